@@ -1,0 +1,51 @@
+from tensortable_core.proto import resource_pb2 as _resource_pb2
+from tensortable_core.proto import tensor_pb2 as _tensor_pb2
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class CreateEmbeddingRequest(_message.Message):
+    __slots__ = ("write_id", "destination", "mutable", "replace", "rows", "commit")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    DESTINATION_FIELD_NUMBER: _ClassVar[int]
+    MUTABLE_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    destination: _resource_pb2.Destination
+    mutable: bool
+    replace: bool
+    rows: _tensor_pb2.Tensor
+    commit: bool
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., mutable: bool = ..., replace: bool = ..., rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., commit: bool = ...) -> None: ...
+
+class EmbeddingLookupRequest(_message.Message):
+    __slots__ = ("embedding", "ids", "max_norm")
+    EMBEDDING_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    MAX_NORM_FIELD_NUMBER: _ClassVar[int]
+    embedding: _resource_pb2.Ref
+    ids: _tensor_pb2.Tensor
+    max_norm: float
+    def __init__(self, embedding: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., max_norm: _Optional[float] = ...) -> None: ...
+
+class EmbeddingLookupResponse(_message.Message):
+    __slots__ = ("rows",)
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    rows: _tensor_pb2.Tensor
+    def __init__(self, rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class UpdateRequest(_message.Message):
+    __slots__ = ("write_id", "embedding", "ids", "rows")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    EMBEDDING_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    embedding: _resource_pb2.Ref
+    ids: _tensor_pb2.Tensor
+    rows: _tensor_pb2.Tensor
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., embedding: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., ids: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...

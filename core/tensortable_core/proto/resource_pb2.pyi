@@ -1,0 +1,111 @@
+from tensortable_core.proto import tensor_pb2 as _tensor_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    KIND_UNSPECIFIED: _ClassVar[Kind]
+    KIND_TABLE: _ClassVar[Kind]
+    KIND_EMBEDDING: _ClassVar[Kind]
+    KIND_MAP: _ClassVar[Kind]
+KIND_UNSPECIFIED: Kind
+KIND_TABLE: Kind
+KIND_EMBEDDING: Kind
+KIND_MAP: Kind
+
+class Field(_message.Message):
+    __slots__ = ("name", "dtype", "shape")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: _tensor_pb2.DType
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Spec(_message.Message):
+    __slots__ = ("kind", "key_dtype", "fields", "mutable")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    KEY_DTYPE_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    MUTABLE_FIELD_NUMBER: _ClassVar[int]
+    kind: Kind
+    key_dtype: _tensor_pb2.DType
+    fields: _containers.RepeatedCompositeFieldContainer[Field]
+    mutable: bool
+    def __init__(self, kind: _Optional[_Union[Kind, str]] = ..., key_dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., mutable: bool = ...) -> None: ...
+
+class Pin(_message.Message):
+    __slots__ = ("lease", "number")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    lease: str
+    number: int
+    def __init__(self, lease: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
+
+class Ref(_message.Message):
+    __slots__ = ("container", "name", "pin", "uid", "spec_id")
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PIN_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    SPEC_ID_FIELD_NUMBER: _ClassVar[int]
+    container: str
+    name: str
+    pin: Pin
+    uid: str
+    spec_id: int
+    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., pin: _Optional[_Union[Pin, _Mapping]] = ..., uid: _Optional[str] = ..., spec_id: _Optional[int] = ...) -> None: ...
+
+class Destination(_message.Message):
+    __slots__ = ("container", "name", "pin")
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PIN_FIELD_NUMBER: _ClassVar[int]
+    container: str
+    name: str
+    pin: Pin
+    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., pin: _Optional[_Union[Pin, _Mapping]] = ...) -> None: ...
+
+class WriteId(_message.Message):
+    __slots__ = ("writer", "sequence")
+    WRITER_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    writer: bytes
+    sequence: int
+    def __init__(self, writer: _Optional[bytes] = ..., sequence: _Optional[int] = ...) -> None: ...
+
+class Description(_message.Message):
+    __slots__ = ("container", "name", "uid", "spec", "spec_id", "size", "nbytes", "refcount", "initialized", "hits", "misses")
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    SPEC_ID_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    NBYTES_FIELD_NUMBER: _ClassVar[int]
+    REFCOUNT_FIELD_NUMBER: _ClassVar[int]
+    INITIALIZED_FIELD_NUMBER: _ClassVar[int]
+    HITS_FIELD_NUMBER: _ClassVar[int]
+    MISSES_FIELD_NUMBER: _ClassVar[int]
+    container: str
+    name: str
+    uid: str
+    spec: Spec
+    spec_id: int
+    size: int
+    nbytes: int
+    refcount: int
+    initialized: bool
+    hits: int
+    misses: int
+    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ..., spec: _Optional[_Union[Spec, _Mapping]] = ..., spec_id: _Optional[int] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., refcount: _Optional[int] = ..., initialized: bool = ..., hits: _Optional[int] = ..., misses: _Optional[int] = ...) -> None: ...
+
+class Done(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...

@@ -1,0 +1,86 @@
+from tensortable_core.proto import resource_pb2 as _resource_pb2
+from tensortable_core.proto import tensor_pb2 as _tensor_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class FindRequest(_message.Message):
+    __slots__ = ("table", "keys", "defaults", "fields", "oov_buckets", "with_mask")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    DEFAULTS_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    OOV_BUCKETS_FIELD_NUMBER: _ClassVar[int]
+    WITH_MASK_FIELD_NUMBER: _ClassVar[int]
+    table: _resource_pb2.Ref
+    keys: _tensor_pb2.Tensor
+    defaults: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    fields: _containers.RepeatedScalarFieldContainer[str]
+    oov_buckets: int
+    with_mask: bool
+    def __init__(self, table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., defaults: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., oov_buckets: _Optional[int] = ..., with_mask: bool = ...) -> None: ...
+
+class FindResponse(_message.Message):
+    __slots__ = ("values", "found")
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    FOUND_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    found: _tensor_pb2.Tensor
+    def __init__(self, values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., found: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class ContainsRequest(_message.Message):
+    __slots__ = ("table", "keys")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    table: _resource_pb2.Ref
+    keys: _tensor_pb2.Tensor
+    def __init__(self, table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class ContainsResponse(_message.Message):
+    __slots__ = ("found",)
+    FOUND_FIELD_NUMBER: _ClassVar[int]
+    found: _tensor_pb2.Tensor
+    def __init__(self, found: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class InsertRequest(_message.Message):
+    __slots__ = ("write_id", "table", "keys", "values", "fields")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    table: _resource_pb2.Ref
+    keys: _tensor_pb2.Tensor
+    values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    fields: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RemoveRequest(_message.Message):
+    __slots__ = ("write_id", "table", "keys")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    table: _resource_pb2.Ref
+    keys: _tensor_pb2.Tensor
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class FillRequest(_message.Message):
+    __slots__ = ("write_id", "table", "keys", "values", "fields", "commit")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    table: _resource_pb2.Ref
+    keys: _tensor_pb2.Tensor
+    values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    fields: _containers.RepeatedScalarFieldContainer[str]
+    commit: bool
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., commit: bool = ...) -> None: ...
