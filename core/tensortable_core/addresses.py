@@ -1,0 +1,18 @@
+"""Server addresses."""
+
+import re
+
+from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+
+DEFAULT_ADDRESS = "127.0.0.1:7433"
+_ADDRESS = re.compile(r"unix:[^\0]+|([\w.-]+|\[[0-9A-Fa-f:.]+(%\w+)?\]):(?P<port>[0-9]{1,5})")
+
+
+def checked_address(address: object) -> str:
+    if isinstance(address, str):
+        match = _ADDRESS.fullmatch(address)
+        if match and int(match["port"] or 0) < 1 << 16:
+            return address
+    raise InvalidArgumentError(
+        f"an address must be host:port or unix:path; got {quoted(address)}", Reason.BAD_ARGUMENT
+    )

@@ -1,0 +1,76 @@
+"""The element types."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+
+
+class DType(Enum):
+    """An element type. Its value is its number in tensor.proto."""
+
+    BOOL = 1
+    INT8 = 2
+    INT16 = 3
+    INT32 = 4
+    INT64 = 5
+    UINT8 = 6
+    UINT16 = 7
+    UINT32 = 8
+    UINT64 = 9
+    FLOAT16 = 10
+    BFLOAT16 = 11
+    FLOAT32 = 12
+    FLOAT64 = 13
+    STR = 14
+    BYTES = 15
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.is_string = self._name_ in ("STR", "BYTES")
+        self.is_integer = "INT" in self._name_
+        self.is_float = "FLOAT" in self._name_
+        special = {"BFLOAT16": ml_dtypes.bfloat16, "STR": object, "BYTES": object}
+        self.numpy: np.dtype[Any] = np.dtype(special.get(self._name_, self._name_.lower()))
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    def accepts(self, other: DType) -> bool:
+        return other is self or (self.is_string and other.is_string)
+
+
+KEY_DTYPES = (DType.INT32, DType.INT64, DType.UINT64, DType.STR, DType.BYTES)
+DTYPE_OF_NUMPY = {dtype.numpy: dtype for dtype in DType if not dtype.is_string}
+_DTYPE_OF_NUMBER = {dtype.number: dtype for dtype in DType}
+
+
+def dtype_from_number(number: int) -> DType:
+    try:
+        return _DTYPE_OF_NUMBER[number]
+    except KeyError:
+        raise InvalidArgumentError(f"unknown dtype number {number}", Reason.BAD_DTYPE) from None
+
+
+def parse_dtype(given: Any, what: str) -> DType:
+    """The dtype that a name, a numpy dtype, or a Python type such as `str` stands for."""
+    if isinstance(given, str) and given.upper() in DType.__members__:
+        return DType[given.upper()]
+    try:
+        # Without this test numpy would read None as float64.
+        found = np.dtype(object if given is None else given)
+    except (TypeError, ValueError):
+        found = np.dtype(object)
+    if found.kind in "UTS":
+        return DType.BYTES if found.kind == "S" else DType.STR
+    if dtype := DTYPE_OF_NUMPY.get(found if found.isnative else found.newbyteorder("=")):
+        return dtype
+    choices = ", ".join(map(str, DType))
+    raise InvalidArgumentError(
+        f"{what} must be one of {choices}; got {quoted(given)}", Reason.BAD_DTYPE
+    )

@@ -1,0 +1,1 @@
+"""The data structures and arithmetic, in pure numpy: no I/O, locks or protobuf."""

@@ -1,0 +1,117 @@
+"""The reading that pools: it finds each bag's rows and hands them to the arithmetic."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensortable_core.arrays import Array, Indices, Mask, Numbers, dtype_of, flatten
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.kernels.matrix import checked_ids, checked_integers, is_padding
+from tensortable_core.kernels.pooling import Combiner, Pooling, check_max_norm
+from tensortable_core.kernels.readings import Piece, Reading, float_column, missing_key
+from tensortable_core.kernels.rows import KEY_COST, RowContents
+from tensortable_core.spec import Kind
+from tensortable_core.strings import Strings
+
+
+class Pool(Reading):
+    def __init__(
+        self,
+        contents: RowContents,
+        keys: Array,
+        offsets: Array | None,
+        *,
+        combiner: Combiner,
+        weights: Array | None,
+        max_norm: float | None,
+        padding_id: int | None,
+        skip_missing: bool,
+    ) -> None:
+        check_max_norm(max_norm)
+        self._pooling = Pooling(float_column(contents, "pool"), combiner, max_norm)
+        self._is_member: Mask | None = None
+        if contents.spec.kind is Kind.TABLE:
+            if padding_id is not None:
+                raise _bad("padding_id is for embeddings; a table can skip missing keys")
+            contents.spec.check_keys(keys)
+        else:
+            if skip_missing:
+                raise _bad("skipping missing keys is for tables; an embedding has padding_id")
+            ids = checked_ids(keys, contents.size, padding_id)
+            if padding_id is not None:
+                self._is_member = ~is_padding(ids, padding_id).reshape(-1)
+        self._offsets = _checked_offsets(keys, offsets)
+        self._weights = None if weights is None else _checked_weights(keys, weights)
+        self._contents = contents
+        self._key_shape, self._keys = keys.shape, flatten(keys)
+        self._skip_missing = skip_missing
+        bags = len(keys) if self._offsets is None else len(self._offsets) - 1
+        row_bytes = max(contents.spec.row_bytes, 8)
+        super().__init__(
+            (bags,), row_bytes, (row_bytes + KEY_COST) * (1 + keys.size // (bags or 1))
+        )
+        self.least_row_bytes = row_bytes
+
+    def piece(self, start: int, max_bytes: int) -> Piece:
+        stop = self._stop(start, max_bytes, self.row_bytes)
+        if self._offsets is None:
+            offsets = np.arange(start, stop + 1) * self._key_shape[1]
+        else:
+            offsets = self._offsets[start : stop + 1]
+        span = slice(int(offsets[0]), int(offsets[-1]))
+        offsets = offsets - span.start
+        rows = self._contents.locate(self._keys[span])
+        weights = None if self._weights is None else self._weights[span]
+        is_member = rows >= 0 if self._is_member is None else self._is_member[span]
+        hits, misses = int(np.count_nonzero(is_member)), 0
+        if hits < len(rows):
+            if self._is_member is None:
+                misses = len(rows) - hits
+                if not self._skip_missing:
+                    position = span.start + int(is_member.argmin())
+                    raise missing_key(self._keys, self._key_shape, position, 'use missing="skip"')
+            members = is_member.nonzero()[0]
+            offsets, rows = members.searchsorted(offsets), rows.take(members)
+            weights = None if weights is None else weights.take(members)
+        return Piece([self._pooling.pool(rows, offsets, weights)], stop, hits, misses)
+
+
+def _checked_offsets(keys: Array, given: Array | None) -> Indices | None:
+    if given is None:
+        if keys.ndim != 2:
+            raise _bad(f"without offsets, keys must be 2-D, a bag to a row; got {keys.shape}")
+        return None
+    offsets = checked_integers(given, "offsets")
+    if keys.ndim != 1:
+        raise _bad(f"with offsets, keys must be 1-D; got {keys.shape}")
+    if offsets.ndim != 1 or not offsets.size:
+        raise _bad(f"offsets must be 1-D, with one more entry than bags; got {offsets.shape}")
+    if int(offsets[0]) != 0 or int(offsets[-1]) != len(keys):
+        raise _bad(
+            f"offsets must start at 0 and end at the number of keys, {len(keys)}; "
+            f"they go from {offsets[0]} to {offsets[-1]}"
+        )
+    if (decreases := offsets[1:] < offsets[:-1]).any():
+        at = int(decreases.argmax())
+        raise _bad(
+            f"offsets must never decrease; {offsets[at + 1]} at position {at + 1} follows "
+            f"{offsets[at]}"
+        )
+    return offsets.astype(np.int64)
+
+
+def _checked_weights(keys: Array, weights: Array) -> Numbers:
+    if isinstance(weights, Strings) or not dtype_of(weights).is_float:
+        raise InvalidArgumentError(
+            f"weights must be floats; got {dtype_of(weights)}", Reason.BAD_DTYPE
+        )
+    if weights.shape != keys.shape:
+        raise InvalidArgumentError(
+            f"weights must have the keys' shape, {keys.shape}; got {weights.shape}",
+            Reason.BAD_SHAPE,
+        )
+    return weights.reshape(-1)
+
+
+def _bad(problem: str) -> InvalidArgumentError:
+    return InvalidArgumentError(problem, Reason.BAD_ARGUMENT)

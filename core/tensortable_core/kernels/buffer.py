@@ -1,0 +1,101 @@
+"""Arrays that grow."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import mmap
+from typing import Any
+
+import numpy as np
+
+from tensortable_core.arrays import Numbers, Shape
+from tensortable_core.limits import MIB
+
+# From this size an array gets a mapping of its own. It then grows without a copy (on Linux), and
+# goes back to the system when dropped, whatever the allocator would have kept.
+_OWN_MAPPING_BYTES = MIB
+_HUGE_PAGE_BYTES = 4 * MIB
+
+
+class Buffer:
+    """Room for rows of one dtype and shape. New room holds zeros."""
+
+    def __init__(self, array: Numbers) -> None:
+        self.array = array
+        self._row_bytes = array.itemsize * math.prod(array.shape[1:])
+        self._mapping: mmap.mmap | None = None
+
+    @staticmethod
+    def zeros(dtype: Any, row_shape: Shape = (), rows: int = 0) -> Buffer:
+        buffer = Buffer(np.zeros((0, *row_shape), dtype))
+        buffer.resize(rows)
+        return buffer
+
+    @property
+    def nbytes(self) -> int:
+        return self.array.nbytes
+
+    def growth(self, rows: int) -> int:
+        """The bytes that grow(rows) would add."""
+        return (self._capacity_for(rows) - len(self.array)) * self._row_bytes
+
+    def grow(self, rows: int) -> None:
+        """Makes room for `rows` rows in all. Nobody may be reading."""
+        self.resize(self._capacity_for(rows))
+
+    def _capacity_for(self, rows: int) -> int:
+        capacity = len(self.array)
+        if rows <= capacity:
+            return capacity
+        return max(
+            rows, capacity + (capacity if self.nbytes < _OWN_MAPPING_BYTES else capacity // 8)
+        )
+
+    def resize(self, rows: int) -> None:
+        if rows == len(self.array):
+            return
+        shape, dtype = (rows, *self.array.shape[1:]), self.array.dtype
+        size = rows * self._row_bytes
+        if size >= _OWN_MAPPING_BYTES and self._remap(shape):
+            return
+        mapping = _new_mapping(size) if size >= _OWN_MAPPING_BYTES else None
+        array = np.zeros(shape, dtype) if mapping is None else _view(mapping, dtype, shape)
+        kept = min(rows, len(self.array))
+        array[:kept] = self.array[:kept]
+        self.array, self._mapping = array, mapping
+
+    def _remap(self, shape: Shape) -> bool:
+        if self._mapping is None:
+            return False
+        old_shape, dtype = self.array.shape, self.array.dtype
+        # A mapping refuses to move while any view of it is alive, ours included.
+        del self.array
+        try:
+            self._mapping.resize(shape[0] * self._row_bytes)
+        except (AttributeError, BufferError, OSError, SystemError):
+            self.array = _view(self._mapping, dtype, old_shape)
+            return False
+        _prefer_huge_pages(self._mapping)
+        self.array = _view(self._mapping, dtype, shape)
+        return True
+
+
+def _new_mapping(size: int) -> mmap.mmap:
+    try:
+        mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"cannot map {size:,} bytes") from error
+    _prefer_huge_pages(mapping)
+    return mapping
+
+
+def _prefer_huge_pages(mapping: mmap.mmap) -> None:
+    # Random reads of a large table otherwise spend much of their time on TLB misses.
+    if len(mapping) >= _HUGE_PAGE_BYTES:
+        with contextlib.suppress(AttributeError, OSError):
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+
+
+def _view(mapping: mmap.mmap, dtype: Any, shape: Shape) -> Numbers:
+    return np.frombuffer(mapping, dtype).reshape(shape)

@@ -1,0 +1,63 @@
+"""What every kind of contents offers, and how it is changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from tensortable_core.arrays import Array
+
+
+@dataclass(frozen=True)
+class Change:
+    """Checked rows to store under keys, or with no values, keys to remove.
+
+    It holds results and never deltas, so applying it again does no harm.
+    """
+
+    keys: Array
+    values: list[Array]
+
+    @property
+    def nbytes(self) -> int:
+        return self.keys.nbytes + sum(array.nbytes for array in self.values)
+
+
+def _nothing() -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Edit:
+    """The steps of one change, in order. No other edit may come between planning and apply().
+
+    All that can run out of room happens before apply(), and changes no answer.
+    """
+
+    # Needs readers shut out.
+    apply: Callable[[], None]
+    # The most that the steps add to the contents' size. If 0, the next two can be skipped.
+    extra_bytes: int = 0
+    # The slow part of making room, during which readers go on.
+    prepare: Callable[[], None] = _nothing
+    # The quick part, which needs readers shut out.
+    grow: Callable[[], None] = _nothing
+
+    def run(self) -> None:
+        self.prepare()
+        self.grow()
+        self.apply()
+
+
+class Contents(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def plan(self, change: Change) -> Edit: ...
+
+    def planning_cost(self, change: Change) -> int:
+        """Roughly the bytes that the change makes plan() and apply() work through."""

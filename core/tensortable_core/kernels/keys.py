@@ -1,0 +1,57 @@
+"""A batch of keys, hashed once and then used for everything."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensortable_core.arrays import Array, Indices, Mask
+from tensortable_core.kernels import hashing
+from tensortable_core.kernels.columns import Column, StringColumn
+from tensortable_core.kernels.index import Index
+from tensortable_core.kernels.words import Words
+from tensortable_core.strings import Strings
+
+
+class KeyBatch:
+    def __init__(self, keys: Array, seed: np.uint64) -> None:
+        self._words: Words | None = None
+        if isinstance(keys, Strings):
+            self._words = Words.pack(keys)
+            self.tags = hashing.hash_words(self._words, seed)
+        else:
+            self.tags = hashing.hash_integers(keys, seed)
+
+    def rows_in(self, index: Index, stored: Column) -> Indices:
+        """The row of each key, or -1."""
+        words = self._words
+        if words is None:
+            return index.find(self.tags, None)
+
+        def confirm(positions: Indices | None, rows: Indices) -> Mask:
+            assert isinstance(stored, StringColumn)
+            return stored.holds(rows, words if positions is None else words.take(positions))
+
+        return index.find(self.tags, confirm)
+
+    def last_occurrences(self) -> Indices | None:
+        """For each key, the position of its last occurrence. None if no key is repeated."""
+        ordered = np.sort(self.tags)
+        if not (ordered[1:] == ordered[:-1]).any():
+            return None
+        last = np.empty(len(self.tags), np.int64)
+        unsettled = self.tags.argsort(kind="stable")
+        while len(unsettled):
+            tags = self.tags.take(unsettled)
+            candidates = unsettled.take(tags.searchsorted(tags, "right") - 1)
+            last[unsettled] = candidates
+            if self._words is None:
+                break
+            # Strings that only share a tag with their candidate go round again among themselves.
+            others = self._words.starts.take(candidates), self._words.lengths.take(candidates)
+            unsettled = unsettled[~self._words.take(unsettled).equal_in(self._words.words, *others)]
+        return last
+
+    def distinct(self) -> Indices | None:
+        """The positions of the last occurrences, in order. None if no key is repeated."""
+        last = self.last_occurrences()
+        return None if last is None else (last == np.arange(len(last))).nonzero()[0]

@@ -1,0 +1,101 @@
+"""An embedding's contents: one column, addressed by row number."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+
+from tensortable_core.arrays import Array, Indices, Numbers, Shape, dtype_of, show_position
+from tensortable_core.dtypes import DType
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.kernels.builders import Workspace
+from tensortable_core.kernels.columns import Column, columns_nbytes
+from tensortable_core.kernels.contents import Change, Edit
+from tensortable_core.kernels.keys import KeyBatch
+from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.words import take_rows
+from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.strings import Strings
+
+
+class MatrixContents(RowContents):
+    def __init__(self, spec: Spec, column: Column, rows: int) -> None:
+        self.spec = spec
+        self.columns = self.values = [column]
+        self.size = self.end = rows
+
+    @classmethod
+    def from_columns(cls, spec: Spec, columns: list[Column], rows: int, space: Workspace) -> Self:
+        return cls(spec, columns[0], rows)
+
+    @property
+    def nbytes(self) -> int:
+        return columns_nbytes(self.columns)
+
+    def locate(self, keys: Array) -> Indices:
+        assert not isinstance(keys, Strings)
+        return keys.astype(np.int64, copy=False)
+
+    def _live_rows(self, start: int, stop: int) -> Indices:
+        return np.arange(start, stop)
+
+    def _keys_of(self, rows: Indices) -> Array:
+        return rows
+
+    def plan(self, change: Change) -> Edit:
+        column, rows, (values,) = self.values[0], self.locate(change.keys), change.values
+        if (distinct := KeyBatch(rows, np.uint64(0)).distinct()) is not None:
+            rows, values = rows.take(distinct), take_rows(values, distinct)
+        return Edit(
+            apply=lambda: column.put(rows, values),
+            extra_bytes=column.growth(self.size, values),
+            grow=lambda: column.grow(self.size, values),
+        )
+
+
+def checked_integers(array: Array, what: str) -> Numbers:
+    if isinstance(array, Strings) or not dtype_of(array).is_integer:
+        raise InvalidArgumentError(
+            f"{what} must be integers; got {dtype_of(array)}", Reason.BAD_DTYPE
+        )
+    return array
+
+
+def checked_ids(array: Array, size: int, padding_id: int | None = None) -> Numbers:
+    """The ids, once each is known to be one of `size` rows or the padding."""
+    ids = checked_integers(array, "ids")
+    if not ids.size or (int(ids.min()) >= 0 and int(ids.max()) < size):
+        return ids
+    # As unsigned, a negative id is past the end too.
+    outside = ids.astype(np.uint64) >= np.uint64(size)
+    if padding_id is not None:
+        outside &= ~is_padding(ids, padding_id)
+    if outside.any():
+        position = int(outside.argmax())
+        raise InvalidArgumentError(
+            f"the id {ids.flat[position]} at {show_position(ids.shape, position)} is out of range: "
+            f"there are {size:,} rows",
+            Reason.ID_OUT_OF_RANGE,
+        )
+    return ids
+
+
+def is_padding(ids: Numbers, padding_id: int) -> Numbers:
+    limits = np.iinfo(ids.dtype)
+    if not limits.min <= padding_id <= limits.max:
+        return np.zeros(ids.shape, np.bool_)
+    return np.asarray(ids == ids.dtype.type(padding_id))
+
+
+def checked_update(spec: Spec, size: int, ids: Array, rows: Array) -> Change:
+    flat_ids = checked_ids(ids, size).reshape(-1).astype(np.int64, copy=False)
+    return Change(flat_ids, [spec.fields[0].checked_rows(rows, ids.shape, "rows")])
+
+
+def matrix_spec(dtype: DType, shape: Shape, *, mutable: bool) -> Spec:
+    if len(shape) < 2:
+        raise InvalidArgumentError(
+            f"a matrix must have two or more dimensions; got the shape {shape}", Reason.BAD_SHAPE
+        )
+    return Spec(Kind.EMBEDDING, fields=(Field("", dtype, shape[1:]),), mutable=mutable)

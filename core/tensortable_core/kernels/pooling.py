@@ -1,0 +1,108 @@
+"""Arithmetic on float rows: clipping to a norm, and combining bags."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from tensortable_core.arrays import Indices, Numbers
+from tensortable_core.dtypes import DType
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.kernels.columns import NumberColumn
+from tensortable_core.limits import KIB
+
+# Rows are gathered and reduced this much at a time, while they are still in cache.
+_BLOCK_BYTES = 256 * KIB
+
+
+class Combiner(Enum):
+    """Its value is its number in rows.proto."""
+
+    SUM = 0
+    MEAN = 1
+    SQRTN = 2
+    MAX = 3
+
+
+def check_max_norm(max_norm: float | None) -> None:
+    if max_norm is not None and not max_norm >= 0:
+        raise InvalidArgumentError(f"max_norm must be 0 or more; got {max_norm}", Reason.BAD_VALUE)
+
+
+def clip_norms(rows: Numbers, max_norm: float) -> None:
+    """Scales down, in place, each row whose L2 norm is over `max_norm`. Others keep their bits."""
+    if not rows.size:
+        return
+    flat = rows.reshape(len(rows), -1)
+    step = max(_BLOCK_BYTES // (8 * flat.shape[1]), 1)
+    with np.errstate(all="ignore"):
+        for start in range(0, len(flat), step):
+            wide = flat[start : start + step].astype(np.float64)
+            norms = np.sqrt(np.einsum("ij,ij->i", wide, wide))
+            # Squares of float64 can overflow or vanish, which the slower hypot avoids.
+            extreme = ~((norms > 1e-150) & (norms < 1e150))
+            norms[extreme] = np.hypot.reduce(wide[extreme], axis=1, initial=0)
+            over = (norms > max_norm).nonzero()[0]
+            flat[start + over] = wide[over] / norms[over, None] * max_norm
+
+
+@dataclass(frozen=True)
+class Pooling:
+    column: NumberColumn
+    combiner: Combiner
+    max_norm: float | None
+
+    def pool(self, rows: Indices, offsets: Indices, weights: Numbers | None) -> Numbers:
+        """One row for each bag rows[offsets[i]:offsets[i + 1]]."""
+        field = self.column.field
+        working = np.float64 if field.dtype is DType.FLOAT64 else np.float32
+        lengths = offsets[1:] - offsets[:-1]
+        pooled = np.zeros((len(lengths), field.width), working)
+        block_rows = max(_BLOCK_BYTES // max(field.row_bytes, 8), 1)
+        with np.errstate(all="ignore"):
+            weights = None if weights is None else weights.astype(working, copy=False)
+            # Bags of one length reduce as one rectangle, twice as fast as add.reduceat.
+            order = lengths.argsort(kind="stable")
+            for bags in np.split(order, np.diff(lengths.take(order)).nonzero()[0] + 1):
+                length = int(lengths[bags[0]]) if len(bags) else 0
+                step = max(block_rows // max(length, 1), 1)
+                for start in range(0, len(bags) if length else 0, step):
+                    block = bags[start : start + step]
+                    members = offsets.take(block)[:, None] + np.arange(length)
+                    block_weights = None if weights is None else weights.take(members)
+                    pooled[block] = self._combine(rows.take(members), block_weights, block_rows)
+            return pooled.astype(field.dtype.numpy, copy=False).reshape(len(lengths), *field.shape)
+
+    def _combine(self, rows: Indices, weights: Numbers | None, block_rows: int) -> Numbers:
+        """Combines each line of `rows`, however long, `block_rows` members at a time."""
+        length = rows.shape[1]
+        total = self._reduce(rows, weights, slice(0, block_rows))
+        merge = np.maximum if self.combiner is Combiner.MAX else np.add
+        for start in range(block_rows, length, block_rows):
+            merge(total, self._reduce(rows, weights, slice(start, start + block_rows)), out=total)
+        if self.combiner in (Combiner.SUM, Combiner.MAX):
+            return total
+        is_mean = self.combiner is Combiner.MEAN
+        if weights is None:
+            total /= length if is_mean else length**0.5
+            return total
+        wide = weights.astype(np.float64)
+        divisors = wide.sum(axis=1) if is_mean else np.sqrt((wide * wide).sum(axis=1))
+        total /= divisors[:, None]
+        total[divisors == 0] = 0
+        return total
+
+    def _reduce(self, rows: Indices, weights: Numbers | None, members: slice) -> Numbers:
+        rows = rows[:, members]
+        values = self.column.take(rows.reshape(-1))
+        if values.itemsize < 4:
+            values = values.astype(np.float32)
+        if self.max_norm is not None:
+            clip_norms(values, self.max_norm)
+        values = values.reshape(*rows.shape, self.column.field.width)
+        if weights is not None:
+            values *= weights[:, members, None]
+        reduced: Numbers = values.max(1) if self.combiner is Combiner.MAX else values.sum(1)
+        return reduced

@@ -1,0 +1,167 @@
+"""A TensorMap's contents, with copy-on-write."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import numpy as np
+
+from tensortable_core.arrays import Array, Shape, check_shape, concatenate, dtype_of, summarize
+from tensortable_core.dtypes import DType
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.kernels.contents import Change, Edit
+from tensortable_core.strings import Strings
+
+_Identity: TypeAlias = tuple[DType, Shape, bytes]
+
+# What Python spends on an entry beside its tensors' bytes, and on its place in one dict.
+_ENTRY_OVERHEAD = 600
+_SLOT_OVERHEAD = 64
+
+
+def _as_stored(array: Array) -> Array:
+    """A copy, as the original may be a view of a whole message."""
+    if isinstance(array, Strings):
+        return Strings(DType.BYTES, array.shape, array.data.copy(), array.offsets.copy())
+    return array.copy()
+
+
+def _identity(key: Array) -> _Identity:
+    if isinstance(key, Strings):
+        return DType.BYTES, key.shape, key.offsets.tobytes() + key.data.tobytes()
+    return dtype_of(key), key.shape, key.tobytes()
+
+
+def entry_bytes(key: Array, value: Array) -> int:
+    return 2 * key.nbytes + value.nbytes + _ENTRY_OVERHEAD
+
+
+class Entry:
+    """Never changed once made, so any number of maps can share it."""
+
+    __slots__ = ("__weakref__", "identity", "key", "nbytes", "value")
+
+    def __init__(self, key: Array, value: Array) -> None:
+        self.key, self.value = _as_stored(key), _as_stored(value)
+        self.identity = _identity(key)
+        self.nbytes = entry_bytes(key, value)
+
+
+class _Storage:
+    def __init__(self, entries: dict[_Identity, Entry], nbytes: int) -> None:
+        self.entries = entries
+        self.nbytes = nbytes
+        self.users: weakref.WeakSet[MapContents] = weakref.WeakSet()
+
+
+class MapContents:
+    def __init__(self, storage: _Storage | None = None) -> None:
+        self._storage = storage or _Storage({}, 0)
+        self._storage.users.add(self)
+
+    @staticmethod
+    def from_entries(entries: Iterable[Entry]) -> MapContents:
+        by_identity = {entry.identity: entry for entry in entries}
+        return MapContents(_Storage(by_identity, sum(e.nbytes for e in by_identity.values())))
+
+    @property
+    def size(self) -> int:
+        return len(self._storage.entries)
+
+    @property
+    def nbytes(self) -> int:
+        """Tensors that are shared with other maps count for each of them."""
+        return self._storage.nbytes
+
+    @property
+    def _is_shared(self) -> bool:
+        return len(self._storage.users) > 1
+
+    def copy(self) -> MapContents:
+        """In constant time. It must not come between an edit's planning and its apply()."""
+        return MapContents(self._storage)
+
+    def entries(self) -> Iterable[Entry]:
+        return self._storage.entries.values()
+
+    def get(self, key: Array) -> Entry | None:
+        return self._storage.entries.get(_identity(key))
+
+    def planning_cost(self, change: Change) -> int:
+        return change.nbytes + self._is_shared * self.size * _ENTRY_OVERHEAD
+
+    def plan(self, change: Change) -> Edit:
+        is_shared = self._is_shared
+
+        def apply() -> None:
+            if is_shared:
+                self._stop_sharing()
+            storage = self._storage
+            if change.values:
+                entry = Entry(change.keys, change.values[0])
+                old = storage.entries.get(entry.identity)
+                storage.entries[entry.identity] = entry
+                storage.nbytes += entry.nbytes
+            else:
+                old = storage.entries.pop(_identity(change.keys), None)
+            storage.nbytes -= old.nbytes if old else 0
+
+        added = sum(entry_bytes(change.keys, value) for value in change.values)
+        return Edit(apply, extra_bytes=added + is_shared * self.size * _SLOT_OVERHEAD)
+
+    def _stop_sharing(self) -> None:
+        shared = self._storage
+        self._storage = _Storage(dict(shared.entries), shared.nbytes)
+        self._storage.users.add(self)
+        # Only now, or the last other user could write in place while it is being copied.
+        shared.users.discard(self)
+
+    def stack_keys(self, dtype: DType) -> Array:
+        keys = [entry.key for entry in self.entries()]
+        if not keys:
+            raise InvalidArgumentError("an empty map has no keys to stack", Reason.BAD_ARGUMENT)
+        for key in keys:
+            if not dtype.accepts(dtype_of(key)):
+                raise InvalidArgumentError(
+                    f"expected keys of {dtype}; found {summarize(key)}", Reason.BAD_DTYPE
+                )
+            if key.shape != keys[0].shape:
+                raise InvalidArgumentError(
+                    f"keys must have one shape to stack; found {keys[0].shape} and {key.shape}",
+                    Reason.BAD_SHAPE,
+                )
+        check_shape((len(keys), *keys[0].shape), "the stack of keys")
+        return concatenate([key.reshape((1, *key.shape)) for key in keys])
+
+    def add(self, other: MapContents) -> MapContents:
+        """The union of the two, with the values under shared keys added."""
+        entries = dict(self._storage.entries)
+        for identity, theirs in other._storage.entries.items():
+            mine = entries.get(identity)
+            entries[identity] = theirs if mine is None else Entry(mine.key, _sum(mine, theirs))
+        return MapContents.from_entries(entries.values())
+
+
+def no_such_key(key: Array) -> InvalidArgumentError:
+    return InvalidArgumentError(f"there is no key {summarize(key)}", Reason.KEY_NOT_FOUND)
+
+
+def _sum(left: Entry, right: Entry) -> Array:
+    first, second = left.value, right.value
+    dtypes = dtype_of(first), dtype_of(second)
+    if isinstance(first, Strings) or isinstance(second, Strings) or DType.BOOL in dtypes:
+        problem, reason = "must be numbers", Reason.BAD_DTYPE
+    elif dtypes[0] is not dtypes[1]:
+        problem, reason = "must have one dtype", Reason.BAD_DTYPE
+    elif first.shape != second.shape:
+        problem, reason = "must have one shape", Reason.BAD_SHAPE
+    else:
+        with np.errstate(all="ignore"):
+            return np.asarray(first + second)
+    raise InvalidArgumentError(
+        f"to be added, the values under the key {summarize(left.key)} {problem}; "
+        f"got {dtypes[0]} {first.shape} and {dtypes[1]} {second.shape}",
+        reason,
+    )

@@ -1,0 +1,31 @@
+"""The sizes that the client and the server agree on. docs/limits.md explains them."""
+
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
+
+MAX_NAME_BYTES = 1024
+MAX_KEY_BYTES = 16 * MIB
+MAX_ROW_BYTES = GIB
+MAX_RECORD_FIELDS = 4096
+MAX_RANK = 32
+MAX_ELEMENTS = 1 << 40
+
+# A write or an answer up to this size happens at one instant.
+ATOMIC_BYTES = 64 * MIB
+# Streams travel in parts of about this size, so that copying and sending overlap.
+PART_BYTES = 512 * KIB
+MAX_GRPC_MESSAGE_BYTES = 2 * ATOMIC_BYTES
+MAX_TUNNEL_MESSAGE_BYTES = 16 * GIB
+MAX_MESSAGE_FIELDS = 4 * MAX_RECORD_FIELDS
+
+# How long the server remembers a write, and so how long a client may retry it.
+WRITE_MEMORY_SECONDS = 600.0
+
+
+def format_bytes(count: float) -> str:
+    """Such as "1.5 MiB"."""
+    for unit, size in (("TiB", 1024 * GIB), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
+        if count >= size:
+            return f"{count / size:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{count:.0f} B"

@@ -1,0 +1,226 @@
+"""A resource's specification, and the checks that arrays must pass to be used with it."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+
+from tensortable_core.arrays import (
+    Array,
+    Shape,
+    check_shape,
+    dtype_of,
+    flatten,
+    show_element,
+    show_position,
+)
+from tensortable_core.dtypes import KEY_DTYPES, DType
+from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason, quoted
+from tensortable_core.limits import (
+    MAX_KEY_BYTES,
+    MAX_NAME_BYTES,
+    MAX_RECORD_FIELDS,
+    MAX_ROW_BYTES,
+    format_bytes,
+)
+from tensortable_core.strings import Strings
+
+
+class Kind(Enum):
+    """Its value is its number in resource.proto."""
+
+    TABLE = 1
+    EMBEDDING = 2
+    MAP = 3
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+@dataclass(frozen=True)
+class Field:
+    """One column. A plain value is a single field with an empty name."""
+
+    name: str
+    dtype: DType
+    shape: Shape = ()
+
+    @cached_property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def row_bytes(self) -> int:
+        """For strings, the offsets alone."""
+        return self.width * self.dtype.numpy.itemsize
+
+    def __str__(self) -> str:
+        text = f"{self.dtype}{list(self.shape) or ''}"
+        return f"{quoted(self.name)}: {text}" if self.name else text
+
+    def noun(self, plain: str) -> str:
+        """What a message calls this field's part of an argument."""
+        return f"field {quoted(self.name)} of the {plain}" if self.name else plain
+
+    def check_storable(self, array: Array, what: str) -> None:
+        check_dtype(array, self.dtype, what)
+        if self.dtype is DType.STR and isinstance(array, Strings):
+            position = array.first_invalid_utf8()
+            if position is not None:
+                raise InvalidArgumentError(
+                    f"{what} must be UTF-8 for the dtype str, but {show_element(array, position)} "
+                    f"at {show_position(array.shape, position)} is not; the dtype bytes takes any",
+                    Reason.BAD_VALUE,
+                )
+
+    def checked_rows(self, array: Array, key_shape: Shape, plain: str = "values") -> Array:
+        """The array with one row for each key, once it has been found fit to store."""
+        what = self.noun(plain)
+        self.check_storable(array, what)
+        if array.shape != key_shape + self.shape:
+            raise InvalidArgumentError(
+                f"{what} must have the shape {key_shape + self.shape}, which is one row of "
+                f"{self.shape} for each of {key_shape}; got {array.shape}",
+                Reason.BAD_SHAPE,
+            )
+        return array.reshape((math.prod(key_shape), *self.shape))
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What a resource holds. An embedding's keys are its int64 row numbers."""
+
+    kind: Kind
+    key_dtype: DType = DType.INT64
+    fields: tuple[Field, ...] = ()
+    mutable: bool = True
+
+    def __post_init__(self) -> None:
+        if self.key_dtype not in KEY_DTYPES:
+            choices = ", ".join(map(str, KEY_DTYPES))
+            raise InvalidArgumentError(
+                f"key_dtype must be one of {choices}; got {self.key_dtype}", Reason.BAD_DTYPE
+            )
+        for field in self.fields:
+            check_shape((1, *field.shape), field.noun("row shape"))
+        if problem := self._problem():
+            raise InvalidArgumentError(problem, Reason.BAD_ARGUMENT)
+
+    def _problem(self) -> str | None:
+        names = [field.name for field in self.fields]
+        if self.kind is Kind.MAP:
+            return "a map is mutable and has no fields" if names or not self.mutable else None
+        if not 1 <= len(names) <= MAX_RECORD_FIELDS:
+            return f"a row must have 1 to {MAX_RECORD_FIELDS:,} fields; got {len(names):,}"
+        if names != [""] and ("" in names or len(set(names)) < len(names)):
+            return f"a record's fields must have distinct, non-empty names; got {quoted(names)}"
+        if any(len(name.encode()) > MAX_NAME_BYTES for name in names):
+            return f"a field's name must be at most {MAX_NAME_BYTES:,} bytes"
+        if self.row_bytes > MAX_ROW_BYTES:
+            limit, size = format_bytes(MAX_ROW_BYTES), format_bytes(self.row_bytes)
+            return f"a row must be at most {limit}; this one would be {size}"
+        return None
+
+    @cached_property
+    def id(self) -> int:
+        """Equal for equal specifications, and never 0."""
+        fields = [(field.name, field.dtype.number, field.shape) for field in self.fields]
+        text = ascii((self.kind.value, self.key_dtype.number, fields, self.mutable))
+        return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little") | 1
+
+    @cached_property
+    def is_record(self) -> bool:
+        return bool(self.fields and self.fields[0].name)
+
+    @cached_property
+    def field_names(self) -> list[str]:
+        """As a request gives them: none for plain values."""
+        return [field.name for field in self.fields if field.name]
+
+    @cached_property
+    def key_field(self) -> Field:
+        return Field("", self.key_dtype)
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return sum(field.row_bytes for field in self.fields)
+
+    def __str__(self) -> str:
+        if self.kind is Kind.MAP:
+            return "map"
+        row = ", ".join(map(str, self.fields))
+        row = f"{{{row}}}" if self.is_record else row
+        keys = f"{self.key_dtype} to " if self.kind is Kind.TABLE else ""
+        return f"{'mutable' if self.mutable else 'static'} {self.kind} of {keys}{row}"
+
+    def check_kind(self, *kinds: Kind) -> None:
+        if self.kind not in kinds:
+            expected = " or ".join(map(str, kinds))
+            raise InvalidArgumentError(
+                f"expected the kind {expected}; found a {self}", Reason.WRONG_KIND
+            )
+
+    def check_mutable(self) -> None:
+        if not self.mutable:
+            raise FailedPreconditionError(
+                "it is static, and only one made with mutable=True can be written", Reason.STATIC
+            )
+
+    def check_static(self) -> None:
+        if self.mutable:
+            raise FailedPreconditionError(
+                "initialize is for static tables, and this one is mutable; use assign or insert",
+                Reason.ALREADY_INITIALIZED,
+            )
+
+    def check_keys(self, keys: Array) -> None:
+        check_dtype(keys, self.key_dtype, "keys")
+        if isinstance(keys, Strings) and keys.data.size > MAX_KEY_BYTES:
+            position = int(keys.lengths.argmax())
+            if (length := int(keys.lengths[position])) > MAX_KEY_BYTES:
+                raise InvalidArgumentError(
+                    f"the key at {show_position(keys.shape, position)} has {length:,} bytes, "
+                    f"and the limit is {format_bytes(MAX_KEY_BYTES)}",
+                    Reason.OVER_LIMIT,
+                )
+
+    def checked_entries(self, keys: Array, values: Sequence[Array]) -> tuple[Array, list[Array]]:
+        """Flat keys and their rows, once they have been found fit to store in a table."""
+        self.check_keys(keys)
+        self.key_field.check_storable(keys, "keys")
+        pairs = zip(self.fields, values, strict=True)
+        return flatten(keys), [field.checked_rows(array, keys.shape) for field, array in pairs]
+
+    def check_field_names(self, names: Sequence[object], what: str, *, complete: bool) -> None:
+        given, known = set(names), set(self.field_names)
+        if unknown := [name for name in names if name not in known]:
+            problem = f"there is no field {quoted(unknown[0])}"
+        elif len(given) < len(names):
+            problem = "a field is given twice"
+        elif complete and (absent := [name for name in self.field_names if name not in given]):
+            problem = f"the field {quoted(absent[0])} is missing"
+        else:
+            return
+        expected = f"the fields are {quoted(self.field_names)}" if known else "values are plain"
+        raise InvalidArgumentError(f"in the {what}, {problem}; {expected}", Reason.BAD_ARGUMENT)
+
+
+MAP_SPEC = Spec(Kind.MAP)
+
+
+def check_dtype(array: Array, expected: DType, what: str) -> None:
+    if not expected.accepts(dtype_of(array)):
+        raise InvalidArgumentError(
+            f"{what} must be {expected}; got {dtype_of(array)}", Reason.BAD_DTYPE
+        )
+
+
+def check_fill_keys(keys: Array) -> None:
+    if keys.ndim != 1:
+        raise InvalidArgumentError(
+            f"keys must be 1-D; got the shape {keys.shape}", Reason.BAD_SHAPE
+        )

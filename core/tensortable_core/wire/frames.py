@@ -1,0 +1,104 @@
+"""Messages to and from the frames of the tunnel (see tunnel.proto)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from grpc import StatusCode
+
+from tensortable_core.errors import (
+    Reason,
+    ResourceExhaustedError,
+    TensorTableError,
+    error_from_status,
+)
+from tensortable_core.limits import MAX_TUNNEL_MESSAGE_BYTES, PART_BYTES, format_bytes
+from tensortable_core.proto.tunnel_pb2 import Failure, Frame
+from tensortable_core.wire.codec import parse, size_of
+from tensortable_core.wire.fields import field_header, locate_fields, malformed, tag
+from tensortable_core.wire.status import capped_message
+from tensortable_core.wire.tensors import Pieces
+
+# Roomy enough that a part of a stream, or a typical batch, is never cut and joined again.
+FRAME_BYTES = 4 * PART_BYTES
+_PAYLOAD = tag(Frame.PAYLOAD_FIELD_NUMBER)
+_CODE_OF_NUMBER = {code.value[0]: code for code in StatusCode}
+
+
+def to_frames(message: Pieces, *, last: bool, method: str = "") -> Iterator[tuple[bytes, bool]]:
+    """Each frame, and whether it is marked as the call's last."""
+    size = size_of(message)
+    if size <= FRAME_BYTES:
+        yield _frame(Frame(method=method, last=last), message, size), last
+        return
+    check_message_size(size)
+    head = Frame(method=method, size=size)
+    waiting: Pieces = []
+    room, unsent = FRAME_BYTES, size
+    for piece in message:
+        view = memoryview(piece)
+        while len(view):
+            waiting.append(view[:room])
+            view, taken = view[room:], len(waiting[-1])
+            room, unsent = room - taken, unsent - taken
+            if not room or not unsent:
+                head.last = last and not unsent
+                yield _frame(head, waiting, FRAME_BYTES - room), head.last
+                head, waiting, room = Frame(), [], FRAME_BYTES
+
+
+def _frame(head: Frame, payload: Pieces, size: int) -> bytes:
+    return b"".join([head.SerializeToString(), field_header(_PAYLOAD, size), *payload])
+
+
+def failure_frame(error: TensorTableError) -> bytes:
+    failure = Failure(code=error.code.value[0], reason=error.reason, message=capped_message(error))
+    return Frame(last=True, failure=failure).SerializeToString()
+
+
+def error_from_failure(failure: Failure) -> TensorTableError:
+    code = _CODE_OF_NUMBER.get(failure.code, StatusCode.UNKNOWN)
+    return error_from_status(code, failure.message, failure.reason)
+
+
+def read_frame(data: bytes) -> tuple[Frame, memoryview]:
+    """The frame's small fields, and a view of its payload."""
+    view = memoryview(data)
+    fields = locate_fields(view, limit=16)
+    if fields is None:
+        raise malformed("a frame has too many fields")
+    payload, small = view[:0], []
+    for field_tag, start, value_start, end in fields:
+        if field_tag == _PAYLOAD:
+            payload = view[value_start:end]
+        else:
+            small.append(view[start:end])
+    return parse(Frame, b"".join(small)), payload
+
+
+def check_message_size(size: int) -> None:
+    if size > MAX_TUNNEL_MESSAGE_BYTES:
+        raise ResourceExhaustedError(
+            f"a message has {format_bytes(size)}, and the limit is "
+            f"{format_bytes(MAX_TUNNEL_MESSAGE_BYTES)}",
+            Reason.OVER_LIMIT,
+        )
+
+
+class Joiner:
+    """Puts together a message that takes several frames."""
+
+    def __init__(self, size: int) -> None:
+        check_message_size(size)
+        self.buffer = np.empty(size, np.uint8)
+        self._filled = 0
+
+    def add(self, frame: Frame, payload: memoryview) -> bool:
+        """Whether the message is now whole."""
+        start, self._filled = self._filled, self._filled + len(payload)
+        size = len(self.buffer)
+        if self._filled > size or (frame.last and self._filled < size):
+            raise malformed(f"its frames hold {self._filled} bytes, but announced {size}")
+        self.buffer[start : self._filled] = np.frombuffer(payload, np.uint8)
+        return self._filled == size

@@ -1,0 +1,80 @@
+"""Every call of the protocol, with its message types."""
+
+from typing import Generic, TypeVar
+
+from google.protobuf.message import Message
+
+from tensortable_core.proto import catalog_pb2 as catalog
+from tensortable_core.proto import embeddings_pb2 as embeddings
+from tensortable_core.proto import leases_pb2 as leases
+from tensortable_core.proto import rows_pb2 as rows
+from tensortable_core.proto import tables_pb2 as tables
+from tensortable_core.proto import tensor_maps_pb2 as maps
+from tensortable_core.proto.resource_pb2 import Description, Done
+
+Request = TypeVar("Request", bound=Message)
+Response = TypeVar("Response", bound=Message)
+
+PACKAGE = "tensortable.v1"
+TUNNEL_SERVICE = f"{PACKAGE}.Tunnel"
+TUNNEL_METHOD = "Exchange"
+
+
+class Method(Generic[Request, Response]):
+    def __init__(self, name: str, request: type[Request], response: type[Response]) -> None:
+        self.service, self.name = f"{PACKAGE}.{name}".split("/")
+        self.path = f"/{self.service}/{self.name}"
+        self.request = request
+        self.response = response
+        self.is_write = "write_id" in request.DESCRIPTOR.fields_by_name
+
+
+CREATE = Method("Catalog/Create", catalog.CreateRequest, Description)
+DESCRIBE = Method("Catalog/Describe", catalog.DescribeRequest, Description)
+LIST_RESOURCES = Method(
+    "Catalog/ListResources", catalog.ListResourcesRequest, catalog.ListResourcesResponse
+)
+LIST_CONTAINERS = Method(
+    "Catalog/ListContainers", catalog.ListContainersRequest, catalog.ListContainersResponse
+)
+DELETE = Method("Catalog/Delete", catalog.DeleteRequest, Done)
+RESET = Method("Catalog/Reset", catalog.ResetRequest, Done)
+PUBLISH = Method("Catalog/Publish", catalog.PublishRequest, Done)
+
+GRANT = Method("Leases/Grant", leases.GrantRequest, leases.Lease)
+RENEW = Method("Leases/Renew", leases.LeaseRequest, leases.Lease)
+REVOKE = Method("Leases/Revoke", leases.LeaseRequest, Done)
+ADD_PINS = Method("Leases/AddPins", leases.AddPinsRequest, leases.AddPinsResponse)
+REMOVE_PINS = Method("Leases/RemovePins", leases.RemovePinsRequest, Done)
+
+FIND = Method("Tables/Find", tables.FindRequest, tables.FindResponse)
+STREAM_FIND = Method("Tables/StreamFind", tables.FindRequest, tables.FindResponse)
+CONTAINS = Method("Tables/Contains", tables.ContainsRequest, tables.ContainsResponse)
+STREAM_CONTAINS = Method("Tables/StreamContains", tables.ContainsRequest, tables.ContainsResponse)
+INSERT = Method("Tables/Insert", tables.InsertRequest, Done)
+REMOVE = Method("Tables/Remove", tables.RemoveRequest, Done)
+ASSIGN = Method("Tables/Assign", tables.FillRequest, Done)
+INITIALIZE = Method("Tables/Initialize", tables.FillRequest, Done)
+
+CREATE_EMBEDDING = Method(
+    "Embeddings/CreateEmbedding", embeddings.CreateEmbeddingRequest, Description
+)
+_LOOKUP = (embeddings.EmbeddingLookupRequest, embeddings.EmbeddingLookupResponse)
+EMBEDDING_LOOKUP = Method("Embeddings/EmbeddingLookup", *_LOOKUP)
+STREAM_EMBEDDING_LOOKUP = Method("Embeddings/StreamEmbeddingLookup", *_LOOKUP)
+UPDATE = Method("Embeddings/Update", embeddings.UpdateRequest, Done)
+
+POOL = Method("Rows/Pool", rows.PoolRequest, rows.PoolResponse)
+STREAM_POOL = Method("Rows/StreamPool", rows.PoolRequest, rows.PoolResponse)
+SCAN = Method("Rows/Scan", rows.ScanRequest, rows.ScanResponse)
+
+INSERT_ENTRY = Method("TensorMaps/InsertEntry", maps.InsertEntryRequest, maps.InsertEntryResponse)
+LOOKUP_ENTRY = Method("TensorMaps/LookupEntry", maps.EntryRequest, maps.TensorResponse)
+ERASE_ENTRY = Method("TensorMaps/EraseEntry", maps.EraseEntryRequest, Done)
+HAS_ENTRY = Method("TensorMaps/HasEntry", maps.EntryRequest, maps.HasEntryResponse)
+LIST_ENTRIES = Method("TensorMaps/ListEntries", maps.ListEntriesRequest, maps.Entries)
+STACK_KEYS = Method("TensorMaps/StackKeys", maps.StackKeysRequest, maps.TensorResponse)
+COPY_MAP = Method("TensorMaps/CopyMap", maps.CopyMapRequest, Description)
+ADD_MAPS = Method("TensorMaps/AddMaps", maps.AddMapsRequest, Description)
+ENCODE_MAP = Method("TensorMaps/EncodeMap", maps.EncodeMapRequest, maps.TensorResponse)
+DECODE_MAP = Method("TensorMaps/DecodeMap", maps.DecodeMapRequest, Description)

@@ -1,0 +1,33 @@
+"""The gRPC settings of both ends, side by side because they must agree."""
+
+from tensortable_core.limits import MAX_GRPC_MESSAGE_BYTES
+
+# Each end pings the other this often, to notice a peer that has vanished.
+_KEEPALIVE_MS = 20_000
+
+_BOTH_ENDS = (
+    ("grpc.max_send_message_length", MAX_GRPC_MESSAGE_BYTES),
+    ("grpc.max_receive_message_length", MAX_GRPC_MESSAGE_BYTES),
+    ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
+    ("grpc.keepalive_timeout_ms", _KEEPALIVE_MS),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+
+CLIENT_OPTIONS = (
+    *_BOTH_ENDS,
+    # Or http_proxy captures even 127.0.0.1.
+    ("grpc.enable_http_proxy", 0),
+    # Or a new channel shares an old one's socket and backoff, even across a fork.
+    ("grpc.use_local_subchannel_pool", 1),
+    # The client retries by itself, with write ids, and gRPC would buffer requests to do the same.
+    ("grpc.enable_retries", 0),
+)
+
+SERVER_OPTIONS = (
+    *_BOTH_ENDS,
+    # Or two servers silently share a port.
+    ("grpc.so_reuseport", 0),
+    # Or the clients' pings end their calls with "Too many pings".
+    ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
+    ("grpc.keepalive_permit_without_calls", 1),
+)

@@ -1,0 +1,40 @@
+"""Specifications to and from their message."""
+
+from typing import Any
+
+from tensortable_core.dtypes import DType, dtype_from_number
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.proto import resource_pb2
+from tensortable_core.spec import Field, Kind, Spec
+
+
+def enum_number(member: DType | Kind) -> Any:
+    """The generated stubs ask for their own enum types, which are plain integers when run."""
+    return member.value
+
+
+def spec_to_message(spec: Spec) -> resource_pb2.Spec:
+    return resource_pb2.Spec(
+        kind=enum_number(spec.kind),
+        key_dtype=enum_number(spec.key_dtype) if spec.kind is Kind.TABLE else None,
+        fields=[
+            resource_pb2.Field(name=field.name, dtype=enum_number(field.dtype), shape=field.shape)
+            for field in spec.fields
+        ],
+        mutable=spec.mutable,
+    )
+
+
+def spec_from_message(message: resource_pb2.Spec) -> Spec:
+    try:
+        kind = Kind(message.kind)
+    except ValueError:
+        raise InvalidArgumentError(
+            f"unknown kind number {message.kind}", Reason.BAD_ARGUMENT
+        ) from None
+    key_dtype = dtype_from_number(message.key_dtype) if kind is Kind.TABLE else DType.INT64
+    fields = tuple(
+        Field(field.name, dtype_from_number(field.dtype), tuple(field.shape))
+        for field in message.fields
+    )
+    return Spec(kind, key_dtype, fields, message.mutable)
