@@ -1,0 +1,5 @@
+"""The TensorTable server, as an object in your own process."""
+
+from tensortable_server.server import Server
+
+__all__ = ["Server"]

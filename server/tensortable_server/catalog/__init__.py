@@ -1,0 +1,1 @@
+"""Names, pins and leases: everything that refers to a resource."""

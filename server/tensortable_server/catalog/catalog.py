@@ -1,0 +1,235 @@
+"""The catalog: the only part of the server that knows names."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
+from types import TracebackType
+
+from tensortable_core.errors import (
+    AlreadyExistsError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    Reason,
+    TensorTableError,
+    quoted,
+)
+from tensortable_core.names import checked_container, checked_name, label
+from tensortable_core.proto.resource_pb2 import Destination, Ref
+from tensortable_core.spec import Kind
+from tensortable_server.catalog.leases import Leases
+from tensortable_server.resources.resource import Resource
+
+
+class Catalog:
+    def __init__(self, leases: Leases) -> None:
+        self.leases = leases
+        self._names: dict[str, dict[str, Resource]] = {}
+        self._by_uid: dict[str, Resource] = {}
+        # Held from checking the names to changing them. Lookups never wait for it.
+        self._changing = asyncio.Lock()
+
+    def containers(self) -> list[str]:
+        return sorted(self._names)
+
+    def names_in(self, container: str) -> Mapping[str, Resource]:
+        return self._names.get(container, {})
+
+    def resolve(self, ref: Ref) -> Resource:
+        if ref.HasField("pin"):
+            return self.leases.resolve(ref.pin)
+        name, uid, spec_id = ref.name, ref.uid, ref.spec_id
+        resource = self.names_in(ref.container).get(name)
+        if resource is None:
+            container = checked_container(ref.container)
+            if uid and not name:
+                return self._with_uid(container, uid)
+            resource = self._named(container, checked_name(name))
+        if (uid and uid != resource.uid) or (spec_id and spec_id != resource.spec.id):
+            raise FailedPreconditionError(
+                f"the name {quoted(name)} now means another resource", Reason.NAME_MOVED
+            )
+        return resource
+
+    def _named(self, container: str, name: str) -> Resource:
+        resource = self.names_in(container).get(name)
+        if resource is None:
+            raise _no_such_name(container, name)
+        return resource
+
+    def _with_uid(self, container: str, uid: str) -> Resource:
+        resource = self._by_uid.get(uid)
+        if resource is None or resource.container != container or not resource.references:
+            raise NotFoundError(
+                f"no resource in container {quoted(container)} has the uid {quoted(uid)}",
+                Reason.RESOURCE_NOT_FOUND,
+            )
+        return resource
+
+    def using(self, ref: Ref, *kinds: Kind) -> _Use:
+        """Holds the resource for a call, and names it in the call's errors."""
+        return _Use(self.resolve(ref), ref.name, kinds)
+
+    def check_destination(self, destination: Destination) -> str:
+        """The destination's container, once a resource could go there."""
+        container = checked_container(destination.container)
+        if destination.HasField("pin"):
+            self.leases.check_new([destination.pin])
+        else:
+            checked_name(destination.name)
+        return container
+
+    def occupant(self, destination: Destination) -> Resource | None:
+        return self.names_in(self.check_destination(destination)).get(destination.name)
+
+    async def add(
+        self,
+        destination: Destination,
+        resource: Resource,
+        settle_for: Callable[[Resource], Awaitable[None]] | None,
+    ) -> Resource:
+        """Gives a new resource its first reference, and returns what the destination now means.
+
+        If the name is taken, `settle_for` raises unless the occupant will do instead. With None,
+        the occupant is replaced. The caller holds the new resource.
+        """
+        if destination.HasField("pin"):
+            self.leases.add([destination.pin], [resource])
+            self._register(resource)
+            return resource
+        async with self._changing:
+            occupant = self.occupant(destination)
+            if occupant is None or settle_for is None:
+                self._register(resource)
+                await self._relink(resource.container, {destination.name: resource})
+                return resource
+        with occupant.held():
+            await settle_for(occupant)
+            return occupant
+
+    def _register(self, resource: Resource) -> None:
+        self._by_uid[resource.uid] = resource
+        resource.on_freed = self._forget
+
+    def _forget(self, resource: Resource) -> None:
+        self._by_uid.pop(resource.uid, None)
+
+    async def delete(self, container: str, name: str, uid: str) -> None:
+        async with self._changing:
+            resource = self._named(container, name)
+            if uid and uid != resource.uid:
+                raise NotFoundError(
+                    f"the name {quoted(name)} in container {quoted(container)} now means another "
+                    "resource",
+                    Reason.RESOURCE_NOT_FOUND,
+                )
+            await self._relink(container, {name: None})
+
+    async def reset(self, container: str) -> None:
+        async with self._changing:
+            await self._relink(container, dict.fromkeys(self.names_in(container)))
+
+    async def publish(
+        self, container: str, sources: Mapping[str, Ref], expect: Mapping[str, str]
+    ) -> None:
+        async with self._changing:
+            with ExitStack() as holds:
+                links = {name: self._source(container, name, ref) for name, ref in sources.items()}
+                for resource in links.values():
+                    holds.enter_context(resource.held())
+                self._check_expectations(container, expect)
+                await self._relink(container, links)
+
+    def _source(self, container: str, name: str, ref: Ref) -> Resource:
+        checked_name(name)
+        resource = self.resolve(ref)
+        subject = f"cannot publish {label(resource.spec.kind, resource.container, ref.name)}"
+        if resource.container != container:
+            raise InvalidArgumentError(
+                f"{subject} in container {quoted(container)}: a resource stays in its own",
+                Reason.WRONG_CONTAINER,
+            )
+        if name == ref.name and not ref.HasField("pin"):
+            raise InvalidArgumentError(
+                f"{subject} under its own name: an unpinned handle means whatever has the name "
+                "now, so this would change nothing; to roll back, keep a pin or another name",
+                Reason.BAD_ARGUMENT,
+            )
+        if resource.contents is None:
+            raise FailedPreconditionError(
+                f"{subject}: it has not been initialized yet", Reason.NOT_INITIALIZED
+            )
+        return resource
+
+    def _check_expectations(self, container: str, expect: Mapping[str, str]) -> None:
+        for name, expected in expect.items():
+            resource = self.names_in(container).get(checked_name(name))
+            if (found := resource.uid if resource else "") != expected:
+                raise FailedPreconditionError(
+                    f"expected the name {quoted(name)} in container {quoted(container)} to "
+                    f"{_meaning(expected)}; found it to {_meaning(found)}",
+                    Reason.NAME_MOVED,
+                )
+
+    async def _relink(self, container: str, links: Mapping[str, Resource | None]) -> None:
+        """Points names at resources, or at nothing. Every change of a name goes through here."""
+        names = self._names.setdefault(container, {})
+        replaced = [names.pop(name) for name in links if name in names]
+        for name, resource in links.items():
+            if resource:
+                names[name] = resource
+                resource.retain()
+        if not names:
+            del self._names[container]
+        for resource in replaced:
+            resource.release()
+
+    def close(self) -> None:
+        self.leases.end_all()
+        for resource in list(self._by_uid.values()):
+            resource.replace(None)
+
+
+class _Use:
+    __slots__ = ("_kinds", "_name", "_resource")
+
+    def __init__(self, resource: Resource, name: str, kinds: tuple[Kind, ...]) -> None:
+        self._resource, self._name, self._kinds = resource, name, kinds
+
+    def __enter__(self) -> Resource:
+        resource = self._resource
+        try:
+            resource.spec.check_kind(*self._kinds)
+        except TensorTableError as error:
+            raise error.about(label("resource", resource.container, self._name)) from None
+        resource.begin_call()
+        return resource
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        resource = self._resource
+        resource.end_call()
+        if isinstance(error, TensorTableError):
+            error.about(label(resource.spec.kind, resource.container, self._name))
+
+
+def name_taken(occupant: Resource, name: str, remedy: str) -> AlreadyExistsError:
+    return AlreadyExistsError(
+        f"the name {quoted(name)} in container {quoted(occupant.container)} is taken by a "
+        f"{occupant.spec}; {remedy}",
+        Reason.NAME_TAKEN,
+    )
+
+
+def _no_such_name(container: str, name: str) -> NotFoundError:
+    return NotFoundError(
+        f"there is no resource {quoted(name)} in container {quoted(container)}",
+        Reason.RESOURCE_NOT_FOUND,
+    )
+
+
+def _meaning(uid: str) -> str:
+    return f"mean the uid {quoted(uid)}" if uid else "be absent"

@@ -1,0 +1,102 @@
+"""Leases, and the pins that end with them."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import secrets
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tensortable_core.errors import InvalidArgumentError, NotFoundError, Reason
+from tensortable_core.proto.resource_pb2 import Pin
+from tensortable_server.resources.resource import Resource
+
+_log = logging.getLogger(__name__)
+# Kept only to tell those who borrowed a pin why it is gone.
+_REMEMBERED_REVOCATIONS = 4096
+
+
+@dataclass
+class _Lease:
+    timer: asyncio.TimerHandle
+    pins: dict[int, Resource] = field(default_factory=dict)
+
+
+class Leases:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        # Leads each id, which tells a lease that ran out from one of an earlier process.
+        self._prefix = secrets.token_hex(8) + "-"
+        self._leases: dict[str, _Lease] = {}
+        self._revoked: OrderedDict[str, None] = OrderedDict()
+
+    def grant(self) -> str:
+        lease_id = self._prefix + secrets.token_hex(16)
+        self._leases[lease_id] = _Lease(self._start_timer(lease_id))
+        return lease_id
+
+    def renew(self, lease_id: str) -> None:
+        lease = self._live(lease_id)
+        lease.timer.cancel()
+        lease.timer = self._start_timer(lease_id)
+
+    def revoke(self, lease_id: str) -> None:
+        if lease_id in self._leases:
+            self._end(lease_id)
+            self._revoked[lease_id] = None
+            if len(self._revoked) > _REMEMBERED_REVOCATIONS:
+                self._revoked.popitem(last=False)
+
+    def end_all(self) -> None:
+        for lease_id in list(self._leases):
+            self._end(lease_id)
+
+    def check_new(self, pins: Sequence[Pin]) -> None:
+        taken = any(pin.number in self._live(pin.lease).pins for pin in pins)
+        if taken or len({(pin.lease, pin.number) for pin in pins}) < len(pins):
+            raise InvalidArgumentError("a pin's number is already in use", Reason.BAD_ARGUMENT)
+
+    def add(self, pins: Sequence[Pin], resources: Sequence[Resource]) -> None:
+        self.check_new(pins)
+        for pin, resource in zip(pins, resources, strict=True):
+            self._leases[pin.lease].pins[pin.number] = resource
+            resource.retain()
+
+    def remove(self, pin: Pin) -> None:
+        lease = self._leases.get(pin.lease)
+        if lease and (resource := lease.pins.pop(pin.number, None)):
+            resource.release()
+
+    def resolve(self, pin: Pin) -> Resource:
+        lease = self._leases.get(pin.lease)
+        if lease and (resource := lease.pins.get(pin.number)):
+            return resource
+        if lease or pin.lease in self._revoked:
+            raise NotFoundError("its pin was closed", Reason.CLOSED)
+        if pin.lease.startswith(self._prefix):
+            raise NotFoundError(
+                f"its pin's lease was lost, after {self.seconds:g} s with no word from its client",
+                Reason.LEASE_LOST,
+            )
+        raise NotFoundError("its pin's lease was lost in a server restart", Reason.SERVER_RESTARTED)
+
+    def _live(self, lease_id: str) -> _Lease:
+        if lease_id not in self._leases:
+            raise NotFoundError("the lease has ended", Reason.UNKNOWN_LEASE)
+        return self._leases[lease_id]
+
+    def _start_timer(self, lease_id: str) -> asyncio.TimerHandle:
+        return asyncio.get_running_loop().call_later(self.seconds, self._expire, lease_id)
+
+    def _expire(self, lease_id: str) -> None:
+        if pins := len(self._leases[lease_id].pins):
+            _log.info("a client's lease ran out, ending %d pin(s)", pins)
+        self._end(lease_id)
+
+    def _end(self, lease_id: str) -> None:
+        lease = self._leases.pop(lease_id)
+        lease.timer.cancel()
+        for resource in lease.pins.values():
+            resource.release()

@@ -1,0 +1,1 @@
+"""From gRPC calls to the catalog and the resources, and back."""

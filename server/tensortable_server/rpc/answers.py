@@ -1,0 +1,63 @@
+"""Runs a reading under its resource's lock, for one response or for a stream of them."""
+
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from tensortable_core.arrays import Array, row_spans
+from tensortable_core.errors import Reason, ResourceExhaustedError
+from tensortable_core.kernels.readings import Piece, Reading
+from tensortable_core.limits import ATOMIC_BYTES, MIB, PART_BYTES, format_bytes
+from tensortable_core.wire.codec import Packet
+from tensortable_server import work
+from tensortable_server.resources.resource import Resource
+
+T = TypeVar("T")
+
+# An answer up to this size goes in one message: a second would cost more than the overlap gains.
+_SINGLE_PART_BYTES = 3 * PART_BYTES
+
+
+async def checked(request: Packet[Any], check: Callable[[], T]) -> T:
+    """Runs checks that go through the request's arrays."""
+    cost = sum(array.nbytes for arrays in request.arrays.values() for array in arrays)
+    return await work.run(cost, check)
+
+
+async def whole_answer(resource: Resource, reading: Reading, instead: str) -> list[Array]:
+    """The reading's arrays, shaped like its keys."""
+    if reading.count <= 1 or reading.count * reading.least_row_bytes <= ATOMIC_BYTES:
+        piece = await _piece(resource, reading, 0, ATOMIC_BYTES)
+        if piece.stop == reading.count:
+            return [array.reshape(reading.shape + array.shape[1:]) for array in piece.arrays]
+    raise ResourceExhaustedError(
+        f"the answer is over the {format_bytes(ATOMIC_BYTES)} of one message; {instead}",
+        Reason.ANSWER_TOO_LARGE,
+    )
+
+
+async def answer_in_parts(
+    resource: Resource, reading: Reading, *, at_one_instant: bool = True
+) -> AsyncIterator[list[Array]]:
+    """The reading's flat arrays, in one or more parts. No lock is held while a part is sent."""
+    # What cannot change is read in small pieces, which stay in cache and overlap with sending.
+    max_bytes = ATOMIC_BYTES if at_one_instant and resource.spec.mutable else MIB
+    start = 0
+    while True:
+        piece = await _piece(resource, reading, start, max_bytes)
+        if sum(array.nbytes for array in piece.arrays) <= _SINGLE_PART_BYTES:
+            yield piece.arrays
+        else:
+            for span in row_spans(piece.arrays, PART_BYTES):
+                yield [array[span] for array in piece.arrays]
+        if (start := piece.stop) >= reading.count:
+            return
+        del piece
+
+
+async def _piece(resource: Resource, reading: Reading, start: int, max_bytes: int) -> Piece:
+    rows = min(reading.count - start, max_bytes // reading.row_bytes + 1)
+    piece = await resource.read(rows * reading.row_cost, partial(reading.piece, start, max_bytes))
+    resource.hits += piece.hits
+    resource.misses += piece.misses
+    return piece

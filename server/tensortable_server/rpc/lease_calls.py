@@ -1,0 +1,53 @@
+"""The Leases service."""
+
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.proto import leases_pb2 as pb
+from tensortable_core.proto.resource_pb2 import Done
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_server.catalog.catalog import Catalog
+from tensortable_server.rpc.descriptions import describe
+from tensortable_server.rpc.replies import Replies
+from tensortable_server.rpc.routes import Route, unary, write
+
+
+class LeaseCalls:
+    def __init__(self, catalog: Catalog, replies: Replies) -> None:
+        self._catalog = catalog
+        self._leases = catalog.leases
+        self.routes: list[Route] = [
+            unary(methods.GRANT, self.grant),
+            unary(methods.RENEW, self.renew),
+            unary(methods.REVOKE, self.revoke),
+            write(methods.ADD_PINS, self.add_pins, replies),
+            unary(methods.REMOVE_PINS, self.remove_pins),
+        ]
+
+    async def grant(self, request: Packet[pb.GrantRequest]) -> Packet[pb.Lease]:
+        return Packet(pb.Lease(id=self._leases.grant(), seconds=self._leases.seconds))
+
+    async def renew(self, request: Packet[pb.LeaseRequest]) -> Packet[pb.Lease]:
+        self._leases.renew(request.head.lease)
+        return Packet(pb.Lease(id=request.head.lease, seconds=self._leases.seconds))
+
+    async def revoke(self, request: Packet[pb.LeaseRequest]) -> Packet[Done]:
+        self._leases.revoke(request.head.lease)
+        return Packet(Done())
+
+    async def add_pins(self, request: Packet[pb.AddPinsRequest]) -> Packet[pb.AddPinsResponse]:
+        refs, pins = request.head.resources, request.head.pins
+        if len(refs) != len(pins):
+            raise InvalidArgumentError(
+                f"expected one pin for each of {len(refs)} resources; got {len(pins)}",
+                Reason.BAD_ARGUMENT,
+            )
+        resources = [self._catalog.resolve(ref) for ref in refs]
+        self._leases.add(pins, resources)
+        pairs = zip(resources, refs, strict=True)
+        described = [await describe(resource, ref.name) for resource, ref in pairs]
+        return Packet(pb.AddPinsResponse(resources=described))
+
+    async def remove_pins(self, request: Packet[pb.RemovePinsRequest]) -> Packet[Done]:
+        for pin in request.head.pins:
+            self._leases.remove(pin)
+        return Packet(Done())

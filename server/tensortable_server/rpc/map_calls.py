@@ -1,0 +1,152 @@
+"""The TensorMaps service."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from tensortable_core.arrays import dtype_of, raw_bytes
+from tensortable_core.dtypes import DType, dtype_from_number
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.kernels.contents import Change
+from tensortable_core.kernels.tensor_map import Entry, MapContents, no_such_key
+from tensortable_core.proto import tensor_maps_pb2 as pb
+from tensortable_core.proto.resource_pb2 import Description, Destination, Done
+from tensortable_core.spec import MAP_SPEC, Kind
+from tensortable_core.strings import Strings
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.map_encoding import decode_map, encode_map, entry_packets
+from tensortable_server import work
+from tensortable_server.catalog.catalog import Catalog, name_taken
+from tensortable_server.resources.resource import Resource
+from tensortable_server.rpc.descriptions import describe
+from tensortable_server.rpc.replies import Replies
+from tensortable_server.rpc.routes import Responses, Route, download, unary, write
+
+T = TypeVar("T")
+
+
+class MapCalls:
+    def __init__(self, catalog: Catalog, replies: Replies) -> None:
+        self._catalog = catalog
+        self.routes: list[Route] = [
+            write(methods.INSERT_ENTRY, self.insert, replies),
+            unary(methods.LOOKUP_ENTRY, self.lookup),
+            write(methods.ERASE_ENTRY, self.erase, replies),
+            unary(methods.HAS_ENTRY, self.has),
+            download(methods.LIST_ENTRIES, self.list_entries),
+            unary(methods.STACK_KEYS, self.stack_keys),
+            write(methods.COPY_MAP, self.copy, replies),
+            write(methods.ADD_MAPS, self.add, replies),
+            unary(methods.ENCODE_MAP, self.encode),
+            write(methods.DECODE_MAP, self.decode, replies),
+        ]
+
+    async def insert(
+        self, request: Packet[pb.InsertEntryRequest]
+    ) -> Packet[pb.InsertEntryResponse]:
+        with self._catalog.using(request.head.map, Kind.MAP) as resource:
+            key, value = request.required("key"), request.required("value")
+            async with resource.writing:
+                stored = not request.head.keep_existing or not await _read(
+                    resource, key.nbytes, lambda contents: contents.get(key)
+                )
+                if stored:
+                    await resource.write(Change(key, [value]))
+        return Packet(pb.InsertEntryResponse(stored=stored))
+
+    async def lookup(self, request: Packet[pb.EntryRequest]) -> Packet[pb.TensorResponse]:
+        with self._catalog.using(request.head.map, Kind.MAP) as resource:
+            entry = await _counted_get(resource, request)
+            if entry is None:
+                raise no_such_key(request.required("key"))
+            return Packet(pb.TensorResponse(), tensor=entry.value)
+
+    async def erase(self, request: Packet[pb.EraseEntryRequest]) -> Packet[Done]:
+        with self._catalog.using(request.head.map, Kind.MAP) as resource:
+            key = request.required("key")
+            async with resource.writing:
+                if not await _read(resource, key.nbytes, lambda contents: contents.get(key)):
+                    raise no_such_key(key)
+                await resource.write(Change(key, []))
+        return Packet(Done())
+
+    async def has(self, request: Packet[pb.EntryRequest]) -> Packet[pb.HasEntryResponse]:
+        with self._catalog.using(request.head.map, Kind.MAP) as resource:
+            return Packet(pb.HasEntryResponse(found=bool(await _counted_get(resource, request))))
+
+    async def list_entries(self, request: Packet[pb.ListEntriesRequest]) -> Responses[pb.Entries]:
+        with self._catalog.using(request.head.map, Kind.MAP) as resource:
+            entries = await _read_all(resource, lambda contents: list(contents.entries()))
+            for packet in entry_packets(entries, with_values=request.head.with_values):
+                yield packet
+
+    async def stack_keys(self, request: Packet[pb.StackKeysRequest]) -> Packet[pb.TensorResponse]:
+        with self._catalog.using(request.head.map, Kind.MAP) as resource:
+            dtype = dtype_from_number(request.head.key_dtype)
+            stacked = await _read_all(resource, lambda contents: contents.stack_keys(dtype))
+            return Packet(pb.TensorResponse(), tensor=stacked)
+
+    async def copy(self, request: Packet[pb.CopyMapRequest]) -> Packet[Description]:
+        with self._catalog.using(request.head.map, Kind.MAP) as resource:
+            contents = await _copy_of(resource)
+        return await self._add_map(request.head.destination, contents)
+
+    async def add(self, request: Packet[pb.AddMapsRequest]) -> Packet[Description]:
+        # Copies, so that no call ever holds the locks of two resources.
+        with self._catalog.using(request.head.other, Kind.MAP) as other:
+            right = await _copy_of(other)
+        with self._catalog.using(request.head.map, Kind.MAP) as resource:
+            left = right if resource is other else await _copy_of(resource)
+            total = await work.run(left.nbytes + right.nbytes, lambda: left.add(right))
+        return await self._add_map(request.head.destination, total)
+
+    async def encode(self, request: Packet[pb.EncodeMapRequest]) -> Packet[pb.TensorResponse]:
+        with self._catalog.using(request.head.map, Kind.MAP) as resource:
+            contents = await _copy_of(resource)
+            data = await work.in_thread(lambda: b"".join(encode_map(contents.entries())))
+            return Packet(pb.TensorResponse(), tensor=np.frombuffer(data, np.uint8))
+
+    async def decode(self, request: Packet[pb.DecodeMapRequest]) -> Packet[Description]:
+        encoded = request.required("encoded")
+        if isinstance(encoded, Strings) or dtype_of(encoded) is not DType.UINT8:
+            raise InvalidArgumentError(
+                f"an encoded map must be uint8; got {dtype_of(encoded)}", Reason.BAD_DTYPE
+            )
+        data = raw_bytes(encoded)
+        contents = await work.in_thread(lambda: MapContents.from_entries(decode_map(data)))
+        return await self._add_map(request.head.destination, contents)
+
+    async def _add_map(
+        self, destination: Destination, contents: MapContents
+    ) -> Packet[Description]:
+        async def refuse(occupant: Resource) -> None:
+            raise name_taken(occupant, destination.name, "publish a private map to take it over")
+
+        resource = Resource(self._catalog.check_destination(destination), MAP_SPEC, contents)
+        with resource.held():
+            await self._catalog.add(destination, resource, refuse)
+            return Packet(await describe(resource, destination.name))
+
+
+async def _read(resource: Resource, cost: int, job: Callable[[MapContents], T]) -> T:
+    contents = resource.contents_as(MapContents)
+    return await resource.read(cost, lambda: job(contents))
+
+
+async def _read_all(resource: Resource, job: Callable[[MapContents], T]) -> T:
+    return await _read(resource, resource.contents_as(MapContents).nbytes, job)
+
+
+async def _counted_get(resource: Resource, request: Packet[pb.EntryRequest]) -> Entry | None:
+    key = request.required("key")
+    entry = await _read(resource, key.nbytes, lambda contents: contents.get(key))
+    resource.hits += entry is not None
+    resource.misses += entry is None
+    return entry
+
+
+async def _copy_of(resource: Resource) -> MapContents:
+    async with resource.writing:
+        return resource.contents_as(MapContents).copy()

@@ -1,0 +1,59 @@
+"""Serves routes as ordinary gRPC methods, for stock stubs in any language."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import aclosing
+from typing import Any
+
+import grpc
+
+from tensortable_core.wire.codec import encode
+from tensortable_core.wire.status import REASON_METADATA_KEY, capped_message
+from tensortable_server.rpc.routes import Requests, Route, as_reply
+
+Context = grpc.aio.ServicerContext
+
+
+def plain_handlers(routes: Iterable[Route]) -> list[grpc.GenericRpcHandler]:
+    services: dict[str, dict[str, Any]] = {}
+    for route in routes:
+        services.setdefault(route.method.service, {})[route.method.name] = _handler(route)
+    return [grpc.method_handlers_generic_handler(*service) for service in services.items()]
+
+
+async def read_message(context: Context[bytes, bytes]) -> bytes | None:
+    message = await context.read()
+    return message if isinstance(message, bytes) else None
+
+
+def _handler(route: Route) -> Any:
+    async def serve(request: Any, context: Context[bytes, bytes]) -> bytes | None:
+        async def requests() -> Requests[Any]:
+            if not route.streams_requests:
+                yield await route.decode(request)
+                return
+            while (message := await read_message(context)) is not None:
+                yield await route.decode(message)
+
+        try:
+            async with aclosing(route.serve(requests())) as responses:
+                async for response in responses:
+                    if not route.streams_responses:
+                        return b"".join(encode(response))
+                    await context.write(b"".join(encode(response)))
+                return None
+        except Exception as error:
+            if context.done():
+                return None
+            reply = as_reply(error, route)
+        context.set_code(reply.code)
+        context.set_details(capped_message(reply))
+        context.set_trailing_metadata(((REASON_METADATA_KEY, reply.reason),))
+        return None
+
+    if route.streams_requests:
+        return grpc.stream_unary_rpc_method_handler(serve)
+    if route.streams_responses:
+        return grpc.unary_stream_rpc_method_handler(serve)
+    return grpc.unary_unary_rpc_method_handler(serve)

@@ -1,0 +1,118 @@
+"""Routes: each call's handler, in the one form that plain gRPC and the tunnel both serve."""
+
+from __future__ import annotations
+
+import logging
+import traceback
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from tensortable_core.errors import Reason, ResourceExhaustedError, TensorTableError
+from tensortable_core.wire.codec import M, Packet, decode
+from tensortable_core.wire.fields import malformed
+from tensortable_core.wire.methods import Method, Request, Response
+from tensortable_server import work
+from tensortable_server.rpc.replies import Replies
+
+_log = logging.getLogger(__name__)
+
+Requests: TypeAlias = AsyncIterator[Packet[M]]
+Responses: TypeAlias = AsyncGenerator[Packet[M], None]
+
+
+@dataclass(frozen=True)
+class Route:
+    method: Method[Any, Any]
+    serve: Callable[[Requests[Any]], Responses[Any]]
+    streams_requests: bool = False
+    streams_responses: bool = False
+
+    async def decode(self, message: bytes | memoryview) -> Packet[Any]:
+        return await work.run(len(message) // 8, lambda: decode(self.method.request, message))
+
+
+def unary(
+    method: Method[Request, Response],
+    handler: Callable[[Packet[Request]], Awaitable[Packet[Response]]],
+) -> Route:
+    async def serve(requests: Requests[Request]) -> Responses[Response]:
+        yield await handler(await first_of(requests))
+
+    return Route(method, serve)
+
+
+def write(
+    method: Method[Request, Response],
+    handler: Callable[[Packet[Request]], Awaitable[Packet[Response]]],
+    replies: Replies,
+) -> Route:
+    def once(request: Packet[Any]) -> Awaitable[Packet[Response]]:
+        return replies.once(request.head.write_id, method.response, lambda: handler(request))
+
+    return unary(method, once)
+
+
+def download(
+    method: Method[Request, Response], handler: Callable[[Packet[Request]], Responses[Response]]
+) -> Route:
+    async def serve(requests: Requests[Request]) -> Responses[Response]:
+        responses = handler(await first_of(requests))
+        try:
+            async for response in responses:
+                yield response
+        finally:
+            await responses.aclose()
+
+    return Route(method, serve, streams_responses=True)
+
+
+def upload(
+    method: Method[Request, Response],
+    handler: Callable[[Packet[Request], Requests[Request]], Awaitable[Packet[Response]]],
+    replies: Replies,
+) -> Route:
+    """The handler gets the first message and then all of them, and commits through `replies`."""
+
+    async def serve(requests: Requests[Request]) -> Responses[Response]:
+        first: Packet[Any] = await first_of(requests)
+        earlier = await replies.earlier(first.head.write_id, method.response)
+        yield earlier or await handler(first, _until_commit(first, requests))
+
+    return Route(method, serve, streams_requests=True)
+
+
+async def first_of(requests: Requests[M]) -> Packet[M]:
+    request = await anext(requests, None)
+    if request is None:
+        raise malformed("the call has no request")
+    return request
+
+
+async def _until_commit(first: Packet[Any], rest: Requests[Any]) -> Requests[Any]:
+    part: Packet[Any] | None = first
+    while part:
+        yield part
+        if part.head.commit:
+            return
+        part = await anext(rest, None)
+    # To gRPC, a client that died and one that finished can look the same.
+    raise malformed("the upload ended without a message that sets commit")
+
+
+def as_reply(error: Exception, route: Route | None) -> TensorTableError:
+    """What the caller is told of an error that ended its call."""
+    if isinstance(error, TensorTableError):
+        reply = error
+    elif isinstance(error, MemoryError):
+        reply = ResourceExhaustedError(
+            "the server's machine is out of memory", Reason.OUT_OF_MEMORY
+        )
+    else:
+        _log.error("%s failed", route.method.path if route else "a call", exc_info=error)
+        reply = TensorTableError(
+            f"the server hit a bug ({type(error).__name__}); its log has the rest", Reason.INTERNAL
+        )
+    # Its frames would keep a deleted resource's memory until the next garbage collection.
+    traceback.clear_frames(error.__traceback__)
+    return reply

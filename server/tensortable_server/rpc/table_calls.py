@@ -1,0 +1,175 @@
+"""The Tables service."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from tensortable_core.arrays import Array, flatten
+from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
+from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
+from tensortable_core.kernels.contents import Change
+from tensortable_core.kernels.readings import Contains, Find, Reading
+from tensortable_core.kernels.table import TableContents
+from tensortable_core.proto import tables_pb2 as pb
+from tensortable_core.proto.resource_pb2 import Done
+from tensortable_core.spec import Kind, Spec, check_fill_keys
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_server import work
+from tensortable_server.catalog.catalog import Catalog
+from tensortable_server.resources.resource import Resource
+from tensortable_server.rpc.answers import answer_in_parts, checked, whole_answer
+from tensortable_server.rpc.replies import Replies
+from tensortable_server.rpc.routes import Requests, Responses, Route, download, unary, upload, write
+
+
+class TableCalls:
+    def __init__(self, catalog: Catalog, replies: Replies) -> None:
+        self._catalog = catalog
+        self._replies = replies
+        self.routes: list[Route] = [
+            unary(methods.FIND, self.find),
+            download(methods.STREAM_FIND, self.stream_find),
+            unary(methods.CONTAINS, self.contains),
+            download(methods.STREAM_CONTAINS, self.stream_contains),
+            write(methods.INSERT, self.insert, replies),
+            write(methods.REMOVE, self.remove, replies),
+            upload(methods.ASSIGN, self.assign, replies),
+            upload(methods.INITIALIZE, self.initialize, replies),
+        ]
+
+    async def find(self, request: Packet[pb.FindRequest]) -> Packet[pb.FindResponse]:
+        with self._catalog.using(request.head.table, Kind.TABLE) as table:
+            reading = await _find_reading(table, request)
+            return _find_response(request, await whole_answer(table, reading, "use StreamFind"))
+
+    async def stream_find(self, request: Packet[pb.FindRequest]) -> Responses[pb.FindResponse]:
+        with self._catalog.using(request.head.table, Kind.TABLE) as table:
+            async for arrays in answer_in_parts(table, await _find_reading(table, request)):
+                yield _find_response(request, arrays)
+
+    async def contains(self, request: Packet[pb.ContainsRequest]) -> Packet[pb.ContainsResponse]:
+        with self._catalog.using(request.head.table, Kind.TABLE) as table:
+            reading = await _contains_reading(table, request)
+            found = await whole_answer(table, reading, "use StreamContains")
+            return Packet(pb.ContainsResponse(), found=found)
+
+    async def stream_contains(
+        self, request: Packet[pb.ContainsRequest]
+    ) -> Responses[pb.ContainsResponse]:
+        with self._catalog.using(request.head.table, Kind.TABLE) as table:
+            async for found in answer_in_parts(table, await _contains_reading(table, request)):
+                yield Packet(pb.ContainsResponse(), found=found)
+
+    async def insert(self, request: Packet[pb.InsertRequest]) -> Packet[Done]:
+        with self._catalog.using(request.head.table, Kind.TABLE) as table:
+            table.spec.check_mutable()
+            change = await checked(request, lambda: _entries(table.spec, request))
+            async with table.writing:
+                await table.write(change)
+        return Packet(Done())
+
+    async def remove(self, request: Packet[pb.RemoveRequest]) -> Packet[Done]:
+        with self._catalog.using(request.head.table, Kind.TABLE) as table:
+            table.spec.check_mutable()
+            keys = request.required("keys")
+            table.spec.check_keys(keys)
+            async with table.writing:
+                await table.write(Change(flatten(keys), []))
+        return Packet(Done())
+
+    async def assign(
+        self, first: Packet[pb.FillRequest], parts: Requests[pb.FillRequest]
+    ) -> Packet[Done]:
+        with self._catalog.using(first.head.table, Kind.TABLE) as table:
+            table.spec.check_mutable()
+            contents = await _receive_contents(table.spec, parts)
+
+            async def commit() -> Packet[Done]:
+                async with table.writing:
+                    table.replace(contents)
+                return Packet(Done())
+
+            return await self._replies.once(first.head.write_id, Done, commit)
+
+    async def initialize(
+        self, first: Packet[pb.FillRequest], parts: Requests[pb.FillRequest]
+    ) -> Packet[Done]:
+        with self._catalog.using(first.head.table, Kind.TABLE) as table:
+            table.spec.check_static()
+            contents = await _receive_contents(table.spec, parts)
+            if not contents.size:
+                raise InvalidArgumentError("it needs one or more keys; got none", Reason.BAD_SHAPE)
+
+            async def commit() -> Packet[Done]:
+                async with table.writing:
+                    if table.contents is None:
+                        table.replace(contents)
+                    else:
+                        await _check_same(table.contents_as(TableContents), contents)
+                return Packet(Done())
+
+            return await self._replies.once(first.head.write_id, Done, commit)
+
+
+async def _find_reading(table: Resource, request: Packet[pb.FindRequest]) -> Reading:
+    head, contents = request.head, table.contents_as(TableContents)
+    defaults = request.repeated("defaults")
+    by_name = _by_field(table.spec, head.fields, defaults, "default") if defaults else {}
+    keys = request.required("keys")
+    return await checked(
+        request, lambda: Find(contents, keys, by_name, head.oov_buckets, with_mask=head.with_mask)
+    )
+
+
+async def _contains_reading(table: Resource, request: Packet[pb.ContainsRequest]) -> Reading:
+    contents, keys = table.contents_as(TableContents), request.required("keys")
+    return await checked(request, lambda: Contains(contents, keys))
+
+
+def _find_response(request: Packet[pb.FindRequest], arrays: list[Array]) -> Packet[pb.FindResponse]:
+    if request.head.with_mask:
+        return Packet(pb.FindResponse(), values=arrays[:-1], found=arrays[-1])
+    return Packet(pb.FindResponse(), values=arrays)
+
+
+def _by_field(spec: Spec, names: Sequence[str], arrays: list[Array], what: str) -> dict[str, Array]:
+    if names or spec.is_record:
+        spec.check_field_names(names, what, complete=what == "values")
+    if len(arrays) != (len(names) if spec.is_record else 1):
+        expected = f"one for each of {len(names)} named fields" if spec.is_record else "one"
+        raise InvalidArgumentError(
+            f"got {len(arrays)} tensors for the {what}; expected {expected}", Reason.BAD_MESSAGE
+        )
+    return dict(zip(names or [""], arrays, strict=True))
+
+
+def _entries(spec: Spec, request: Packet[pb.InsertRequest] | Packet[pb.FillRequest]) -> Change:
+    by_name = _by_field(spec, request.head.fields, request.repeated("values"), "values")
+    values = [by_name[field.name] for field in spec.fields]
+    return Change(*spec.checked_entries(request.required("keys"), values))
+
+
+async def _receive_contents(spec: Spec, parts: Requests[pb.FillRequest]) -> TableContents:
+    space = Workspace()
+    builder = ColumnsBuilder([spec.key_field, *spec.fields], space)
+
+    def append(part: Packet[pb.FillRequest]) -> None:
+        check_fill_keys(part.required("keys"))
+        change = _entries(spec, part)
+        builder.append([change.keys, *change.values])
+
+    async for part in parts:
+        if part.arrays:
+            await work.in_thread(partial(append, part))
+    return await work.in_thread(
+        lambda: TableContents.from_columns(spec, builder.finish(), builder.rows, space)
+    )
+
+
+async def _check_same(present: TableContents, given: TableContents) -> None:
+    if not await work.in_thread(lambda: present.same_as(given)):
+        raise FailedPreconditionError(
+            f"it was already initialized with other contents ({present.size:,} keys there, "
+            f"{given.size:,} given)",
+            Reason.ALREADY_INITIALIZED,
+        )

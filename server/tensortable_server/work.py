@@ -1,0 +1,74 @@
+"""Where work runs. One event loop makes every decision; threads only do what it hands them."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from tensortable_core.limits import MIB
+
+T = TypeVar("T")
+
+# Working through this many bytes takes around a millisecond. For less, a thread costs more than
+# the wait that it would spare other calls.
+INLINE_COST = 2 * MIB
+_THREADS = 32
+
+
+async def run(cost: int, job: Callable[[], T]) -> T:
+    """Runs a job that works through about `cost` bytes."""
+    return job() if cost <= INLINE_COST else await in_thread(job)
+
+
+async def in_thread(job: Callable[[], T]) -> T:
+    return await to_the_end(asyncio.get_running_loop().run_in_executor(None, job))
+
+
+def in_background(job: Callable[[], None]) -> None:
+    try:
+        asyncio.get_running_loop().run_in_executor(None, job)
+    except RuntimeError:
+        # The interpreter is exiting, and has stopped the threads.
+        job()
+
+
+async def to_the_end(work: Awaitable[T]) -> T:
+    """Puts off a cancellation until the work is over, so that the caller's locks still cover it."""
+    future = asyncio.ensure_future(work)
+    cancelled = False
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError:
+            cancelled = True
+    try:
+        if cancelled:
+            future.exception()
+            raise asyncio.CancelledError
+        return future.result()
+    finally:
+        # Or an error's traceback and the future keep each other, and the job's arrays, alive.
+        del future, work
+
+
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+_starting = threading.Lock()
+
+
+def shared_loop() -> asyncio.AbstractEventLoop:
+    """The loop of all this process's servers. grpc.aio has one poller, for which loops compete."""
+    with _starting:
+        if os.getpid() not in _loops:
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            loop.set_default_executor(ThreadPoolExecutor(_THREADS, "tensortable-work"))
+            loop.set_exception_handler(_report)
+            threading.Thread(target=loop.run_forever, name="tensortable-loop", daemon=True).start()
+        return _loops[os.getpid()]
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # This one only means that a loop of the user's own took the poller's wake-up first.
+    if not isinstance(context.get("exception"), BlockingIOError):
+        loop.default_exception_handler(context)
