@@ -1,0 +1,1 @@
+"""Users' data to arrays, and answers back to numpy."""

@@ -1,0 +1,208 @@
+"""Anything array-like to an Array, with no value silently changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from tensortable._arrays.casts import cast_numbers, is_float
+from tensortable._arrays.sources import as_numpy, is_array
+from tensortable_core.arrays import Array, Numbers, Shape, check_shape, show_position, zeros
+from tensortable_core.dtypes import DTYPE_OF_NUMPY, DType
+from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError, quoted
+from tensortable_core.strings import Strings
+
+_TEXT = (str, bytes, bytearray)
+_NUMBERS: tuple[Any, ...] = (Real, np.bool_, DType.BFLOAT16.numpy.type)
+# From here on, a float64 may be an integer that numpy has rounded.
+_EXACT_FLOATS = 2.0**53
+
+
+def to_array(given: Any, dtype: DType, what: str, *, strict: bool = False) -> Array:
+    """The data as `dtype`. With `strict`, an array must have that dtype already."""
+    return _cast(_read(given, what, dtype), dtype, what, strict=strict and is_array(given))
+
+
+def to_keys(given: Any, dtype: DType, *, strict: bool) -> Array:
+    array = _read(given, "keys", dtype)
+    # Almost surely a mask passed by mistake, not the keys 0 and 1.
+    if not isinstance(array, Strings) and array.dtype.kind == "b" and array.size:
+        raise _wrong_dtype("keys", dtype, array)
+    return _cast(array, dtype, "keys", strict=strict and is_array(given))
+
+
+def _cast(array: Array, dtype: DType, what: str, *, strict: bool) -> Array:
+    if dtype.is_string if isinstance(array, Strings) else array.dtype == dtype.numpy:
+        return array
+    if strict:
+        raise _wrong_dtype(what, f'{dtype}, as casting is "no"', array)
+    if not array.size:
+        return zeros(dtype, array.shape)
+    if dtype.is_string or isinstance(array, Strings):
+        raise _wrong_dtype(what, dtype, array)
+    return cast_numbers(array, dtype, what)
+
+
+def to_integers(given: Any, what: str) -> Numbers:
+    """Integers of whatever width they have."""
+    array = _read(given, what, DType.INT64)
+    if not array.size:
+        return np.zeros(array.shape, np.int64)
+    if isinstance(array, Strings) or array.dtype.kind not in "iu":
+        raise _wrong_dtype(what, "integers", array)
+    return array
+
+
+def to_natural(given: Any, what: str) -> Array:
+    """The data in its own dtype. Python's numbers are int64 or float64."""
+    array = _read(given, what, None)
+    if not isinstance(array, Strings) and array.dtype not in DTYPE_OF_NUMPY:
+        raise _wrong_dtype(what, f"one of {', '.join(map(str, DType))}", array)
+    return array
+
+
+def _wrong_dtype(what: str, expected: object, array: Array) -> InvalidArgumentError:
+    return InvalidArgumentError(f"{what} must be {expected}; got {array.dtype}", Reason.BAD_DTYPE)
+
+
+def _read(given: Any, what: str, wanted: DType | None) -> Array:
+    """Strings, or a C-contiguous array in native byte order that has lost nothing."""
+    try:
+        if type(given) is np.ndarray:
+            array = _from_numpy(given, what, wanted)
+        elif is_array(given):
+            array = _from_numpy(as_numpy(given, what), what, wanted)
+        else:
+            array = _from_python(given, what, wanted)
+    except TensorTableError:
+        raise
+    except (ValueError, TypeError, RuntimeError, OverflowError) as error:
+        ragged = "inhomogeneous" in str(error) or "broadcast" in str(error)
+        cause = "its rows differ in length" if ragged else quoted(str(error), 200)
+        raise InvalidArgumentError(
+            f"{what} must form one array, but {cause}", Reason.BAD_SHAPE
+        ) from None
+    check_shape(array.shape, what)
+    return array
+
+
+def _from_numpy(array: Numbers, what: str, wanted: DType | None) -> Array:
+    if array.dtype.kind in "USTO":
+        if array.size and isinstance(array.flat[0], list | tuple | np.ndarray):
+            # A column of vectors, as pandas and Arrow give it.
+            return _from_python(array.tolist(), what, wanted)
+        if not array.size:
+            return zeros(DType.BYTES if array.dtype.kind == "S" else DType.STR, array.shape)
+        return _from_objects(array.reshape(-1).tolist(), array.shape, what, wanted)
+    if array.dtype.isnative and array.flags.c_contiguous:
+        return array
+    return array.astype(array.dtype.newbyteorder("="), order="C")
+
+
+def _from_python(given: Any, what: str, wanted: DType | None) -> Array:
+    if isinstance(given, _TEXT):
+        return _from_objects([given], (), what, wanted)
+    if isinstance(given, list | tuple) and given and isinstance(given[0], _TEXT):
+        return _from_objects(given, (len(given),), what, wanted)
+    if not _starts_with_text(given):
+        array = np.asarray(given)
+        if array.dtype.kind in "biu" or (is_float(array.dtype) and _are_floats(array, wanted)):
+            return _from_numpy(array, what, wanted)
+    objects = np.array(given, object)
+    return _from_objects(objects.reshape(-1).tolist(), objects.shape, what, wanted)
+
+
+def _starts_with_text(given: Any) -> bool:
+    while isinstance(given, list | tuple) and given:
+        given = given[0]
+    return isinstance(given, _TEXT) or (
+        isinstance(given, np.ndarray) and given.dtype.kind in "USTO"
+    )
+
+
+def _are_floats(array: Numbers, wanted: DType | None) -> bool:
+    """numpy also makes floats of integers that have no common type, such as [-1, 2**63]."""
+    if not array.size or array.dtype != np.float64:
+        return True
+    return not (wanted and wanted.is_integer) and not np.any(np.abs(array) >= _EXACT_FLOATS)
+
+
+def _from_objects(items: Sequence[Any], shape: Shape, what: str, wanted: DType | None) -> Array:
+    is_text = isinstance(items[0], _TEXT)
+    if is_text and (strings := _from_plain_str(items)) is not None:
+        return strings.reshape(shape)
+    allowed: tuple[type, ...] = _TEXT if is_text else _NUMBERS
+    types = set(map(type, items))
+    if not all(issubclass(kind, allowed) for kind in types):
+        position = next(i for i, item in enumerate(items) if not isinstance(item, allowed))
+        if isinstance(items[position], list | tuple | np.ndarray):
+            raise ValueError("inhomogeneous")
+        raise InvalidArgumentError(
+            f"{what} must be all numbers or all strings; got {quoted(items[position])} "
+            f"({type(items[position]).__name__}) at {show_position(shape, position)}",
+            Reason.BAD_DTYPE,
+        )
+    if is_text:
+        return _from_text(items, types, what).reshape(shape)
+    return _from_numbers(items, types, what, wanted).reshape(shape)
+
+
+def _from_plain_str(items: Sequence[Any]) -> Strings | None:
+    """The usual case with no loop in Python: join on NULs, and let numpy find them again."""
+    try:
+        joined = "\0".join(items).encode()
+    except (TypeError, UnicodeEncodeError):
+        return None
+    separators = (np.frombuffer(joined, np.uint8) == 0).nonzero()[0]
+    if len(separators) != len(items) - 1:
+        return None
+    data = np.frombuffer(joined.translate(None, b"\0"), np.uint8)
+    offsets = np.empty(len(items) + 1, np.int64)
+    offsets[0], offsets[-1] = 0, len(data)
+    np.subtract(separators, np.arange(len(separators)), out=offsets[1:-1])
+    return Strings(DType.STR, (len(items),), data, offsets)
+
+
+def _from_text(items: Sequence[Any], types: set[type], what: str) -> Strings:
+    dtype = DType.STR if all(issubclass(kind, str) for kind in types) else DType.BYTES
+    try:
+        encoded = [item.encode() if isinstance(item, str) else item for item in items]
+    except UnicodeEncodeError as error:
+        raise InvalidArgumentError(
+            f"in the {what}, {quoted(error.object)} has a lone surrogate, which UTF-8 cannot carry",
+            Reason.BAD_VALUE,
+        ) from None
+    return Strings.from_bytes(dtype, encoded)
+
+
+def _from_numbers(
+    items: Sequence[Any], types: set[type], what: str, wanted: DType | None
+) -> Numbers:
+    if all(issubclass(kind, bool | np.bool_) for kind in types):
+        return np.array(items, np.bool_)
+    integers = [int(item) for item in items if isinstance(item, Integral | np.bool_)]
+    if len(integers) == len(items):
+        for dtype in (np.int64, np.uint64):
+            if np.iinfo(dtype).min <= min(integers) and max(integers) <= np.iinfo(dtype).max:
+                return np.array(integers, dtype)
+        if not (wanted and wanted.is_float):
+            raise InvalidArgumentError(
+                f"the {what} go from {quoted(min(integers))} to {quoted(max(integers))}, which "
+                f"does not fit in {wanted or 'any integer dtype'}",
+                Reason.BAD_VALUE,
+            )
+    float_type = wanted.numpy.type if wanted and wanted.is_float else np.float64
+    for integer in integers:
+        with np.errstate(over="ignore"):
+            if abs(integer) >= _EXACT_FLOATS and (
+                integer.bit_length() > 1023 or float(float_type(float(integer))) != integer
+            ):
+                raise InvalidArgumentError(
+                    f"in the {what}, the integer {quoted(integer)} has no exact "
+                    f"{np.dtype(float_type)}; pass a float to round it",
+                    Reason.BAD_VALUE,
+                )
+    return np.array(items, np.float64)

@@ -1,0 +1,201 @@
+"""The client: the way to a server's resources."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self, TypeVarTuple, cast
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from tensortable._arguments import (
+    bad_argument,
+    checked_amount,
+    checked_choice,
+    checked_flag,
+    table_spec,
+)
+from tensortable._handles.embedding import Embedding
+from tensortable._handles.handle import Handle, target_of
+from tensortable._handles.table import Table
+from tensortable._handles.tensor_map import TensorMap
+from tensortable._plans import catalog, maps, writes
+from tensortable._plans.target import Target
+from tensortable._transport.session import Session, Settings
+from tensortable._values import ResourceInfo
+from tensortable_core.addresses import DEFAULT_ADDRESS, checked_address
+from tensortable_core.names import checked_container
+from tensortable_core.spec import MAP_SPEC, Kind, Spec
+
+Handles = TypeVarTuple("Handles")
+
+
+def connect(
+    address: str | None = None,
+    *,
+    container: str | None = None,
+    timeout: float | None = 30.0,
+    wait_for_ready: bool = True,
+    casting: Literal["same_kind", "no"] = "same_kind",
+) -> Client:
+    """A client of the server at `address`: "host:port" or "unix:path". It connects on first use.
+
+    `address` and `container` fall back to TENSORTABLE_ADDRESS and TENSORTABLE_CONTAINER, then to
+    127.0.0.1:7433 and "default". `timeout` is each call's default limit in seconds (None for no
+    limit). A server that is down is waited for that long, or with `wait_for_ready=False`, not at
+    all. `casting="no"` refuses arrays that do not have the resource's dtype already.
+    """
+    if address is None:
+        address = os.environ.get("TENSORTABLE_ADDRESS") or DEFAULT_ADDRESS
+    if container is None:
+        container = os.environ.get("TENSORTABLE_CONTAINER", "")
+    settings = Settings(
+        address=checked_address(address),
+        timeout=math.inf if timeout is None else checked_amount(timeout, "timeout"),
+        wait_for_ready=checked_flag(wait_for_ready, "wait_for_ready"),
+        strict=checked_choice(casting, "casting", ("same_kind", "no")) == "no",
+    )
+    return Client(Session(settings), checked_container(container), is_view=False)
+
+
+class Client:
+    """Made by `connect`. It is thread-safe, survives fork, and pickles as its settings.
+
+    A name of None makes a private resource, which lasts as long as its handle's pin.
+    """
+
+    def __init__(self, session: Session, container: str, *, is_view: bool) -> None:
+        self._session = session
+        self._container = container
+        self._is_view = is_view
+
+    def create_table(
+        self,
+        name: str | None = None,
+        *,
+        key_dtype: DTypeLike,
+        value_dtype: DTypeLike | Mapping[str, Any],
+        value_shape: int | Sequence[int] = (),
+        mutable: bool = True,
+        timeout: float | None = None,
+    ) -> Table:
+        """Finds or creates a table, atomically, so that every rank of a job may call it.
+
+        For records, `value_dtype` maps each field's name to a dtype or to (dtype, shape).
+        """
+        spec = table_spec(key_dtype, value_dtype, value_shape, mutable)
+        return Table(self._session, self._create(name, spec, timeout))
+
+    def create_embedding(
+        self,
+        name: str | None,
+        matrix: ArrayLike,
+        *,
+        mutable: bool = False,
+        replace: bool = False,
+        timeout: float | None = None,
+    ) -> Embedding:
+        """Uploads a matrix. The name appears, or switches, only when all of it is there.
+
+        A taken name raises AlreadyExistsError, unless `replace` or it has the same static rows.
+        """
+        target = self._session.run(
+            lambda context: writes.create_embedding(
+                context, self._container, name, matrix, mutable=mutable, replace=replace
+            ),
+            timeout,
+        )
+        return Embedding(self._session, target)
+
+    def create_map(self, name: str | None = None, *, timeout: float | None = None) -> TensorMap:
+        """Finds or creates a TensorMap."""
+        return TensorMap(self._session, self._create(name, MAP_SPEC, timeout))
+
+    def decode_map(self, data: bytes, *, timeout: float | None = None) -> TensorMap:
+        """A private map from the bytes of `TensorMap.encode`."""
+        target = self._session.run(
+            lambda context: maps.decode(context, self._container, data), timeout
+        )
+        return TensorMap(self._session, target)
+
+    def open_table(self, name: str, *, timeout: float | None = None) -> Table:
+        return Table(self._session, self._open(name, Kind.TABLE, timeout))
+
+    def open_embedding(self, name: str, *, timeout: float | None = None) -> Embedding:
+        return Embedding(self._session, self._open(name, Kind.EMBEDDING, timeout))
+
+    def open_map(self, name: str, *, timeout: float | None = None) -> TensorMap:
+        return TensorMap(self._session, self._open(name, Kind.MAP, timeout))
+
+    def pin(self, *handles: *Handles, timeout: float | None = None) -> tuple[*Handles]:
+        """Pinned handles for all these, resolved at one instant."""
+        given = cast("tuple[Handle, ...]", handles)
+        targets = [target_of(handle, self._session, "each argument") for handle in given]
+        pinned = self._session.run(lambda context: catalog.pin(context, targets), timeout)
+        pairs = zip(given, pinned, strict=True)
+        return cast("tuple[*Handles]", tuple(type(old)(self._session, new) for old, new in pairs))
+
+    def publish(
+        self,
+        names: Mapping[str, Handle],
+        *,
+        expect: Mapping[str, str | None] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Points all these names at these resources, in one atomic step that copies nothing.
+
+        It raises FailedPreconditionError unless each name in `expect` still has that uid, or
+        for None, is absent.
+        """
+        expect = {} if expect is None else expect
+        for what, given in (("names", names), ("expect", expect)):
+            if not isinstance(given, Mapping):
+                raise bad_argument(what, "a mapping by name", given)
+        sources = {
+            name: target_of(handle, self._session, "what is published")
+            for name, handle in names.items()
+        }
+        self._session.run(
+            lambda context: catalog.publish(context, self._container, sources, expect), timeout
+        )
+
+    def container(self, name: str) -> Client:
+        """A view of another container, over the same connection. Closing it does nothing."""
+        return Client(self._session, checked_container(name), is_view=True)
+
+    def list_resources(self, *, timeout: float | None = None) -> list[ResourceInfo]:
+        """The `info()` of each name in this container, sorted by name."""
+        return self._session.run(lambda _: catalog.list_resources(self._container), timeout)
+
+    def list_containers(self, *, timeout: float | None = None) -> list[str]:
+        """The containers that have a name in them, sorted."""
+        return self._session.run(lambda _: catalog.list_containers(), timeout)
+
+    def reset(self, *, timeout: float | None = None) -> None:
+        """Deletes every name in this container. Pinned resources live on."""
+        self._session.run(lambda _: catalog.reset(self._container), timeout)
+
+    def close(self) -> None:
+        """Ends this client's pins, and disconnects."""
+        if not self._is_view:
+            self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Client of {self._session.settings.address}, container {self._container!r}>"
+
+    def _create(self, name: str | None, spec: Spec, timeout: float | None) -> Target:
+        return self._session.run(
+            lambda context: catalog.create(context, self._container, name, spec), timeout
+        )
+
+    def _open(self, name: str, kind: Kind, timeout: float | None) -> Target:
+        return self._session.run(
+            lambda context: catalog.open_resource(context, self._container, name, kind), timeout
+        )

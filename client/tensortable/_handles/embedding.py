@@ -1,0 +1,61 @@
+"""The handle of an embedding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numpy.typing import ArrayLike, NDArray
+
+from tensortable._handles.handle import Handle
+from tensortable._plans import reads, writes
+from tensortable._values import CombinerName
+
+
+class Embedding(Handle):
+    """A dense matrix, addressed by row number. An id outside it raises InvalidArgumentError."""
+
+    def lookup(
+        self, ids: ArrayLike, *, max_norm: float | None = None, timeout: float | None = None
+    ) -> NDArray[Any]:
+        """The rows, bit for bit, in the shape `ids.shape + matrix.shape[1:]`.
+
+        With `max_norm`, a row whose L2 norm is above it comes back scaled down to it.
+        """
+        return self._attempt(lambda _, reach: reads.lookup(reach, ids, max_norm), timeout)
+
+    def pool(
+        self,
+        ids: ArrayLike,
+        offsets: ArrayLike | None = None,
+        *,
+        combiner: CombinerName = "sum",
+        weights: ArrayLike | None = None,
+        max_norm: float | None = None,
+        padding_id: int | None = None,
+        timeout: float | None = None,
+    ) -> NDArray[Any]:
+        """One row for each bag `ids[offsets[i]:offsets[i + 1]]`, or for each row of 2-D ids.
+
+        Rows are clipped to `max_norm`, then weighted, then combined. `padding_id` is left out of
+        its bags, and an empty bag gives zeros.
+        """
+        return self._attempt(
+            lambda _, reach: reads.pool(
+                reach,
+                ids,
+                offsets,
+                combiner=combiner,
+                weights=weights,
+                max_norm=max_norm,
+                padding_id=padding_id,
+            ),
+            timeout,
+        )
+
+    def update(self, ids: ArrayLike, rows: ArrayLike, *, timeout: float | None = None) -> None:
+        """Overwrites rows, atomically up to 64 MiB. The last of a repeated id wins."""
+        self._attempt(lambda context, reach: writes.update(context, reach, ids, rows), timeout)
+
+    def export(self, *, timeout: float | None = None) -> NDArray[Any]:
+        """The whole matrix."""
+        return self._attempt(lambda _, reach: reads.export(reach), timeout)[0]

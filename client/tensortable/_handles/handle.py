@@ -1,0 +1,97 @@
+"""What every handle can do."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Self
+
+from tensortable._arguments import bad_argument
+from tensortable._plans import catalog
+from tensortable._plans.call import Plan, T
+from tensortable._plans.target import Context, Reach, Target
+from tensortable._transport.session import Session
+from tensortable._values import ResourceInfo, info_from
+from tensortable_core.errors import NotFoundError, Reason
+
+
+class Handle:
+    """The way to a resource: by its name, which holds nothing, or by a pin, which keeps it alive.
+
+    Handles are thread-safe, survive fork, and pickle. A forked, pickled or copied one only borrows
+    its pin. Each call's `timeout` is in seconds, and defaults to the client's.
+    """
+
+    def __init__(self, session: Session, target: Target) -> None:
+        self._session = session
+        self._target = target
+
+    @property
+    def name(self) -> str | None:
+        """The name that it was made, opened or pinned by. None for a private resource."""
+        return self._target.name
+
+    @property
+    def container(self) -> str:
+        return self._target.container
+
+    def size(self, *, timeout: float | None = None) -> int:
+        """The number of keys, rows or entries."""
+        return self._run(self._target.describe, timeout).size
+
+    def info(self, *, timeout: float | None = None) -> ResourceInfo:
+        return info_from(self._run(self._target.describe, timeout))
+
+    def pin(self, *, timeout: float | None = None) -> Self:
+        """A new handle that keeps this resource, whatever happens to its names, until closed."""
+        (target,) = self._run(lambda context: catalog.pin(context, [self._target]), timeout)
+        return type(self)(self._session, target)
+
+    def close(self, *, timeout: float | None = None) -> None:
+        """Ends this handle's pin, if it has one. It never raises for want of a server."""
+        self._session.run(self._target.close, timeout)
+
+    def delete(self, missing_ok: bool = False, *, timeout: float | None = None) -> None:
+        """Removes the name. The resource goes with its last name and pin.
+
+        On a private resource, this is `close`.
+        """
+        self._session.run(
+            lambda context: catalog.delete(context, self._target, missing_ok=missing_ok), timeout
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __copy__(self) -> Self:
+        return type(self)(self._session, copy.copy(self._target))
+
+    def __repr__(self) -> str:
+        target = self._target
+        state = ", closed" if target.is_closed else ", pinned" if target.is_pinned else ""
+        name = repr(self.name) if self.name else "(private)"
+        return f"<{type(self).__name__} {name} in {self.container!r}{state}>"
+
+    def _run(self, plan: Callable[[Context], Plan[T]], timeout: float | None) -> T:
+        if self._session.is_closed and self._target.is_pinned:
+            raise NotFoundError(f"{self._target.label}: its client was closed", Reason.CLOSED)
+        return self._session.run(plan, timeout)
+
+    def _attempt(self, prepare: Callable[[Context, Reach], Plan[T]], timeout: float | None) -> T:
+        def plan(context: Context) -> Plan[T]:
+            return self._target.attempt(context, lambda reach: prepare(context, reach))
+
+        return self._run(plan, timeout)
+
+
+def target_of(handle: object, session: Session, what: str) -> Target:
+    """The target of a handle that was passed to a call of `session`."""
+    if not isinstance(handle, Handle):
+        raise bad_argument(what, "a Table, an Embedding or a TensorMap", handle)
+    # Its name would silently mean something else here.
+    if (theirs := handle._session.settings.address) != session.settings.address:
+        raise bad_argument(what, f"a handle of the server {session.settings.address}", theirs)
+    return handle._target

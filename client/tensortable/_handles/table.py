@@ -1,0 +1,142 @@
+"""The handle of a table."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tensortable._arguments import checked_integer
+from tensortable._files.text_file import TextColumn, TextFile
+from tensortable._handles.handle import Handle
+from tensortable._plans import reads, writes
+from tensortable._values import CombinerName, OovBuckets
+
+Values: TypeAlias = ArrayLike | Mapping[str, Any]
+Default: TypeAlias = Values | OovBuckets | None
+
+
+class Table(Handle):
+    """A hash table from scalar keys to values of one shape, or to records.
+
+    Keys come in any shape, and a result has the shape `keys.shape + value_shape`.
+    """
+
+    def find(
+        self, keys: ArrayLike, default: Default = None, *, timeout: float | None = None
+    ) -> NDArray[Any]:
+        """The value of each key.
+
+        A missing key gets `default`: a scalar, one row, one row for each key, `OovBuckets`, or
+        for records a mapping by field. With None, it raises NotFoundError.
+        """
+        return self._find(keys, default, timeout, with_mask=False)[0]
+
+    def find_with_mask(
+        self, keys: ArrayLike, default: Default, *, timeout: float | None = None
+    ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """The values as from `find`, and whether each key was there."""
+        values, found = self._find(keys, default, timeout, with_mask=True)
+        return values, found
+
+    def _find(
+        self, keys: ArrayLike, default: Default, timeout: float | None, *, with_mask: bool
+    ) -> list[NDArray[Any]]:
+        return self._attempt(
+            lambda context, reach: reads.find(
+                reach, keys, default, with_mask=with_mask, strict=context.strict
+            ),
+            timeout,
+        )
+
+    def contains(self, keys: ArrayLike, *, timeout: float | None = None) -> NDArray[np.bool_]:
+        return self._attempt(
+            lambda context, reach: reads.contains(reach, keys, strict=context.strict), timeout
+        )
+
+    def pool(
+        self,
+        keys: ArrayLike,
+        offsets: ArrayLike | None = None,
+        *,
+        combiner: CombinerName = "sum",
+        weights: ArrayLike | None = None,
+        max_norm: float | None = None,
+        missing: Literal["skip"] | None = None,
+        timeout: float | None = None,
+    ) -> NDArray[Any]:
+        """As `Embedding.pool`. A missing key raises NotFoundError, unless `missing` is "skip"."""
+        return self._attempt(
+            lambda context, reach: reads.pool(
+                reach,
+                keys,
+                offsets,
+                combiner=combiner,
+                weights=weights,
+                max_norm=max_norm,
+                missing=missing,
+                strict=context.strict,
+            ),
+            timeout,
+        )
+
+    def initialize(self, keys: ArrayLike, values: Values, *, timeout: float | None = None) -> None:
+        """Fills a static table, once, all or nothing. The same contents again succeed."""
+        self._attempt(
+            lambda context, reach: writes.initialize(context, reach, keys, values), timeout
+        )
+
+    def initialize_from_file(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        key_column: TextColumn = "whole_line",
+        value_column: TextColumn = "line_number",
+        delimiter: str = "\t",
+        vocab_size: int | None = None,
+        offset: int = 0,
+        timeout: float | None = None,
+    ) -> None:
+        """`initialize` from a text file on this machine, as TensorFlow's TextFileInitializer does.
+
+        A column is a number from 0, "whole_line" or "line_number". `vocab_size` is how many lines
+        to read, and `offset` is added to line numbers.
+        """
+        file = TextFile(path, key_column, value_column, delimiter, vocab_size, offset)
+        self._attempt(lambda _, reach: writes.initialize_from_file(reach, file), timeout)
+
+    def insert(self, keys: ArrayLike, values: Values, *, timeout: float | None = None) -> None:
+        """Stores the values, atomically up to 64 MiB. The last of a repeated key wins."""
+        self._attempt(lambda context, reach: writes.insert(context, reach, keys, values), timeout)
+
+    def remove(self, keys: ArrayLike, *, timeout: float | None = None) -> None:
+        """Removes the keys, atomically up to 64 MiB. A missing key is fine."""
+        self._attempt(lambda context, reach: writes.remove(context, reach, keys), timeout)
+
+    def assign(self, keys: ArrayLike, values: Values, *, timeout: float | None = None) -> None:
+        """Replaces all the contents, all or nothing at any size."""
+        self._attempt(lambda context, reach: writes.assign(context, reach, keys, values), timeout)
+
+    def export(self, *, timeout: float | None = None) -> tuple[NDArray[Any], NDArray[Any]]:
+        """All the keys and their values, in no set order."""
+        keys, values = self._attempt(lambda _, reach: reads.export(reach), timeout)
+        return keys, values
+
+    def scan(
+        self, batch_rows: int = 65536, *, timeout: float | None = None
+    ) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """`export` in batches, while writes go on. A key present throughout appears just once."""
+        batch_rows = checked_integer(batch_rows, "batch_rows", least=1)
+        spec, responses = self._attempt(lambda _, reach: reads.open_scan(reach), timeout)
+
+        # It takes the handle only to keep it, and so its client, alive.
+        def batches(_: Table) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+            regrouped = reads.Batches(spec, batch_rows)
+            for response in responses:
+                yield from ((keys, values) for keys, values in regrouped.add(response))
+            yield from ((keys, values) for keys, values in regrouped.finish())
+
+        return batches(self)

@@ -1,0 +1,116 @@
+"""Making, finding, naming and pinning resources."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from tensortable._arguments import bad_argument
+from tensortable._plans.call import Plan, ask
+from tensortable._plans.target import Context, Target, add_pins, attempt_on_all
+from tensortable._values import ResourceInfo, info_from
+from tensortable_core.errors import NotFoundError, TensorTableError
+from tensortable_core.names import checked_name, label
+from tensortable_core.proto import catalog_pb2 as pb
+from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
+from tensortable_core.spec import Kind, Spec
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.specs import spec_to_message
+
+
+def make(
+    context: Context,
+    container: str,
+    name: str | None,
+    call: Callable[[Destination], Plan[Packet[Description]]],
+) -> Plan[Target]:
+    """Runs a call that makes a resource: under the name or, with None, under a new pin."""
+    if name is not None:
+        response = yield from call(Destination(container=container, name=checked_name(name)))
+        return Target.of(context, response.head)
+    response, (owned,) = yield from context.pins.with_new(
+        1, lambda pins: call(Destination(container=container, pin=pins[0]))
+    )
+    return Target.of(context, response.head, owned)
+
+
+def create(context: Context, container: str, name: str | None, spec: Spec) -> Plan[Target]:
+    def call(destination: Destination) -> Plan[Packet[Description]]:
+        request = pb.CreateRequest(destination=destination, spec=spec_to_message(spec))
+        return ask(methods.CREATE, request)
+
+    return make(context, container, name, call)
+
+
+def open_resource(context: Context, container: str, name: str, kind: Kind) -> Plan[Target]:
+    request = pb.DescribeRequest(resource=Ref(container=container, name=checked_name(name)))
+    target = Target.of(context, (yield from ask(methods.DESCRIBE, request)).head)
+    try:
+        target.reach.spec.check_kind(kind)
+    except TensorTableError as error:
+        raise error.about(label("resource", container, name)) from None
+    return target
+
+
+def pin(context: Context, targets: Sequence[Target]) -> Plan[list[Target]]:
+    descriptions, owned = yield from attempt_on_all(
+        context, targets, lambda refs: add_pins(context, refs)
+    )
+    pinned = [Target.of(context, *pair) for pair in zip(descriptions, owned, strict=True)]
+    for target, result in zip(targets, pinned, strict=True):
+        try:
+            result.reach.spec.check_kind(target.kind)
+        except TensorTableError as error:
+            for each in pinned:
+                yield from each.close(context)
+            raise error.about(label("resource", target.container, target.name)) from None
+    return pinned
+
+
+def publish(
+    context: Context,
+    container: str,
+    sources: Mapping[str, Target],
+    expect: Mapping[str, str | None],
+) -> Plan[object]:
+    names = [checked_name(name) for name in sources]
+    for uid in expect.values():
+        if uid is not None and not (isinstance(uid, str) and uid and uid.isascii()):
+            raise bad_argument("each value of expect", "a uid or None", uid)
+    uids = {checked_name(name): uid or "" for name, uid in expect.items()}
+
+    def call(refs: list[Ref]) -> Plan[object]:
+        links = dict(zip(names, refs, strict=True))
+        return ask(
+            methods.PUBLISH, pb.PublishRequest(container=container, names=links, expect=uids)
+        )
+
+    return attempt_on_all(context, list(sources.values()), call)
+
+
+def delete(context: Context, target: Target, *, missing_ok: bool) -> Plan[None]:
+    if target.name is None:
+        return (yield from target.close(context))
+    # A pinned handle means one resource, so it never deletes that one's successor.
+    uid = target.reach.uid if target.is_pinned else ""
+    try:
+        target.check_open()
+        request = pb.DeleteRequest(container=target.container, name=target.name, uid=uid)
+        yield from ask(methods.DELETE, request)
+    except NotFoundError:
+        if not missing_ok or target.is_closed:
+            raise
+
+
+def reset(container: str) -> Plan[object]:
+    return ask(methods.RESET, pb.ResetRequest(container=container))
+
+
+def list_resources(container: str) -> Plan[list[ResourceInfo]]:
+    response = yield from ask(methods.LIST_RESOURCES, pb.ListResourcesRequest(container=container))
+    return [info_from(description) for description in response.head.resources]
+
+
+def list_containers() -> Plan[list[str]]:
+    response = yield from ask(methods.LIST_CONTAINERS, pb.ListContainersRequest())
+    return list(response.head.containers)

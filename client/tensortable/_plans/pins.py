@@ -1,0 +1,92 @@
+"""The pins that one process owns on one server, and the lease that they share."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Callable
+
+from tensortable._plans.call import Plan, T, ask
+from tensortable_core.errors import NotFoundError, Reason, TensorTableError
+from tensortable_core.proto.leases_pb2 import GrantRequest, Lease, LeaseRequest, RemovePinsRequest
+from tensortable_core.proto.resource_pb2 import Pin
+from tensortable_core.wire import methods
+
+
+class OwnedPin:
+    """Ends its pin when it is dropped."""
+
+    def __init__(self, owner: Pins, pin: Pin) -> None:
+        self.owner = owner
+        self.pin = pin
+        self.is_ended = False
+
+    def __del__(self) -> None:
+        if not self.is_ended:
+            self.owner.end_later(self.pin)
+
+
+class Pins:
+    def __init__(self, end_later: Callable[[Pin], None], on_new_lease: Callable[[], None]) -> None:
+        # Safe to call from a finalizer.
+        self.end_later = end_later
+        self._on_new_lease = on_new_lease
+        self.lease: Lease | None = None
+        self._numbers = itertools.count(1)
+        self._lock = threading.Lock()
+
+    def with_new(
+        self, count: int, use: Callable[[list[Pin]], Plan[T]]
+    ) -> Plan[tuple[T, list[OwnedPin]]]:
+        """Runs a plan that makes `count` pins. If it fails, any that it did make are ended."""
+        while True:
+            lease = self.lease or (yield from self._grant())
+            owned = [
+                OwnedPin(self, Pin(lease=lease.id, number=next(self._numbers)))
+                for _ in range(count)
+            ]
+            try:
+                return (yield from use([each.pin for each in owned])), owned
+            except BaseException as error:
+                owned.clear()
+                if getattr(error, "reason", None) != Reason.UNKNOWN_LEASE:
+                    raise
+                self._forget(lease)
+
+    def _grant(self) -> Plan[Lease]:
+        granted = (yield from ask(methods.GRANT, GrantRequest())).head
+        with self._lock:
+            # If another thread was first, this lease has no pins and just runs out.
+            lease = self.lease = self.lease or granted
+        self._on_new_lease()
+        return lease
+
+    def _forget(self, lease: Lease) -> None:
+        with self._lock:
+            if self.lease is lease:
+                self.lease = None
+
+    def renew(self) -> Plan[None]:
+        if lease := self.lease:
+            try:
+                yield from ask(methods.RENEW, LeaseRequest(lease=lease.id))
+            except NotFoundError:
+                self._forget(lease)
+
+    def end(self, owned: OwnedPin) -> Plan[None]:
+        """Ends the pin now or, if the server is away, as soon as it is back."""
+        try:
+            yield from ask(
+                methods.REMOVE_PINS, RemovePinsRequest(pins=[owned.pin]), is_optional=True
+            )
+        except TensorTableError:
+            self.end_later(owned.pin)
+        owned.is_ended = True
+
+    def revoke(self) -> Plan[None]:
+        lease, self.lease = self.lease, None
+        if lease:
+            # If this fails, the lease runs out by itself.
+            with contextlib.suppress(TensorTableError):
+                yield from ask(methods.REVOKE, LeaseRequest(lease=lease.id), is_optional=True)

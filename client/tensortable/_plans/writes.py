@@ -1,0 +1,163 @@
+"""Writing rows. Each function checks all its input at once, and returns the plan for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tensortable._arguments import checked_flag
+from tensortable._arrays.inputs import to_integers, to_keys, to_natural
+from tensortable._arrays.records import to_rows, to_values
+from tensortable._files.text_file import TextFile
+from tensortable._plans.call import Call, OnlyResponse, Plan, ask, perform
+from tensortable._plans.catalog import make
+from tensortable._plans.target import Context, Reach, Target, add_pins
+from tensortable_core.arrays import Array, dtype_of, flatten, row_spans
+from tensortable_core.errors import Reason, TensorTableError, error_from_status
+from tensortable_core.kernels.matrix import checked_update, matrix_spec
+from tensortable_core.limits import ATOMIC_BYTES, PART_BYTES
+from tensortable_core.names import label
+from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest, UpdateRequest
+from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
+from tensortable_core.proto.tables_pb2 import FillRequest, InsertRequest, RemoveRequest
+from tensortable_core.spec import Kind, check_fill_keys
+from tensortable_core.strings import Strings
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import M, Packet
+from tensortable_core.wire.methods import Method
+
+_UPLOAD_PART_BYTES = 3 * PART_BYTES
+_WRITE_PART_BYTES = ATOMIC_BYTES // 4
+
+
+def insert(context: Context, reach: Reach, keys: Any, values: Any) -> Plan[object]:
+    reach.spec.check_mutable()
+
+    def request(ref: Ref, arrays: list[Array]) -> Packet[InsertRequest]:
+        head = InsertRequest(table=ref, fields=reach.spec.field_names)
+        return Packet(head, keys=arrays[0], values=arrays[1:])
+
+    key_array = to_keys(keys, reach.spec.key_dtype, strict=context.strict)
+    return _write(
+        context, reach, methods.INSERT, request, _entries(context, reach, key_array, values)
+    )
+
+
+def remove(context: Context, reach: Reach, keys: Any) -> Plan[object]:
+    reach.spec.check_mutable()
+    key_array = to_keys(keys, reach.spec.key_dtype, strict=context.strict)
+    reach.spec.check_keys(key_array)
+
+    def request(ref: Ref, arrays: list[Array]) -> Packet[RemoveRequest]:
+        return Packet(RemoveRequest(table=ref), keys=arrays[0])
+
+    return _write(context, reach, methods.REMOVE, request, [flatten(key_array)])
+
+
+def update(context: Context, reach: Reach, ids: Any, rows: Any) -> Plan[object]:
+    reach.spec.check_mutable()
+    id_array = to_integers(ids, "ids")
+    row_array = to_rows(rows, reach.spec.fields[0], id_array.shape, "rows", strict=context.strict)
+    change = checked_update(reach.spec, reach.size, id_array, row_array)
+
+    def request(ref: Ref, arrays: list[Array]) -> Packet[UpdateRequest]:
+        return Packet(UpdateRequest(embedding=ref), ids=arrays[0], rows=arrays[1])
+
+    return _write(context, reach, methods.UPDATE, request, [change.keys, *change.values])
+
+
+def _entries(context: Context, reach: Reach, keys: Array, values: Any) -> list[Array]:
+    """The flat keys, and then each field's rows."""
+    arrays = to_values(values, reach.spec, keys.shape, strict=context.strict)
+    flat_keys, rows = reach.spec.checked_entries(keys, arrays)
+    return [flat_keys, *rows]
+
+
+def _write(
+    context: Context,
+    reach: Reach,
+    method: Method[M, Any],
+    request: Callable[[Ref, list[Array]], Packet[M]],
+    arrays: list[Array],
+) -> Plan[object]:
+    size = sum((array.data if isinstance(array, Strings) else array).nbytes for array in arrays)
+    if size <= ATOMIC_BYTES:
+        return (yield from ask(method, request(reach.write_ref, arrays), is_bound=True))
+    # Under a pin of its own, all the parts reach one resource whatever happens to the name.
+    (description,), (owned,) = yield from add_pins(context, [reach.write_ref])
+    target = Target.of(context, description, owned)
+    failure = None
+    for span in row_spans(arrays, _WRITE_PART_BYTES):
+        part = [array[span] for array in arrays]
+        try:
+            yield from target.attempt(
+                context,
+                lambda now, part=part: ask(method, request(now.ref, part), stepwise=True),  # type: ignore[misc]
+            )
+        except TensorTableError as error:
+            message = f"{error}; the first {span.start:,} of {len(arrays[0]):,} keys were written"
+            failure = (
+                error_from_status(error.code, message, Reason.PARTIAL_WRITE)
+                if span.start
+                else error
+            )
+            break
+    yield from target.close(context)
+    if failure:
+        raise failure
+    return None
+
+
+def assign(context: Context, reach: Reach, keys: Any, values: Any) -> Plan[object]:
+    reach.spec.check_mutable()
+    key_array = to_keys(keys, reach.spec.key_dtype, strict=context.strict)
+    return _fill(methods.ASSIGN, reach, _entries(context, reach, key_array, values))
+
+
+def initialize(context: Context, reach: Reach, keys: Any, values: Any) -> Plan[object]:
+    reach.spec.check_static()
+    key_array = to_keys(keys, reach.spec.key_dtype, strict=context.strict)
+    check_fill_keys(key_array)
+    return _fill(methods.INITIALIZE, reach, _entries(context, reach, key_array, values))
+
+
+def initialize_from_file(reach: Reach, file: TextFile) -> Plan[object]:
+    reach.spec.check_static()
+    return _fill(methods.INITIALIZE, reach, list(file.read(reach.spec)))
+
+
+def _fill(method: Method[FillRequest, Any], reach: Reach, arrays: list[Array]) -> Plan[object]:
+    def requests() -> Iterator[Packet[FillRequest]]:
+        for part, is_last in _parts(arrays):
+            head = FillRequest(table=reach.write_ref, fields=reach.spec.field_names, commit=is_last)
+            yield Packet(head, keys=part[0], values=part[1:])
+
+    return perform(Call(method, requests, OnlyResponse, stepwise=True, is_bound=True))
+
+
+def create_embedding(
+    context: Context, container: str, name: str | None, matrix: Any, *, mutable: bool, replace: bool
+) -> Plan[Target]:
+    mutable, replace = checked_flag(mutable, "mutable"), checked_flag(replace, "replace")
+    try:
+        array = to_natural(matrix, "matrix")
+        matrix_spec(dtype_of(array), array.shape, mutable=mutable)
+    except TensorTableError as error:
+        raise error.about(label(Kind.EMBEDDING, container, name)) from None
+
+    def upload(destination: Destination) -> Plan[Packet[Description]]:
+        def requests() -> Iterator[Packet[CreateEmbeddingRequest]]:
+            for rows, is_last in _parts([array]):
+                head = CreateEmbeddingRequest(
+                    destination=destination, mutable=mutable, replace=replace, commit=is_last
+                )
+                yield Packet(head, rows=rows)
+
+        return perform(Call(methods.CREATE_EMBEDDING, requests, OnlyResponse, stepwise=True))
+
+    return make(context, container, name, upload)
+
+
+def _parts(arrays: list[Array]) -> Iterator[tuple[list[Array], bool]]:
+    for span in row_spans(arrays, _UPLOAD_PART_BYTES):
+        yield [array[span] for array in arrays], span.stop == len(arrays[0])

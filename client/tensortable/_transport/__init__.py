@@ -1,0 +1,1 @@
+"""What runs the plans: streams, deadlines, retries, the lease, and forks."""

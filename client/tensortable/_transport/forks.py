@@ -1,0 +1,69 @@
+"""The gate that makes fork() safe: gRPC cannot be forked in the middle of a call."""
+
+import os
+import threading
+import weakref
+from typing import Protocol
+
+# A call that is stuck, or a fork from inside a call, must not hang the fork for ever.
+_LONGEST_WAIT = 10.0
+
+
+class ForkAware(Protocol):
+    def before_fork(self) -> None: ...
+
+    def after_fork_in_child(self) -> None: ...
+
+
+class _Gate:
+    """Calls pass through it with `with`. A fork shuts it, and waits for those inside to leave."""
+
+    def __init__(self) -> None:
+        self.members: weakref.WeakSet[ForkAware] = weakref.WeakSet()
+        self._reset()
+
+    def _reset(self) -> None:
+        self._changed = threading.Condition()
+        self._inside = 0
+        self._forks = 0
+
+    def join(self, member: ForkAware) -> None:
+        with self._changed:
+            self.members.add(member)
+
+    def __enter__(self) -> None:
+        with self._changed:
+            while self._forks:
+                self._changed.wait()
+            self._inside += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._changed:
+            self._inside -= 1
+            if self._forks:
+                self._changed.notify_all()
+
+    def shut(self) -> None:
+        with self._changed:
+            self._forks += 1
+            self._changed.wait_for(lambda: not self._inside, _LONGEST_WAIT)
+            for member in list(self.members):
+                member.before_fork()
+
+    def reopen(self) -> None:
+        with self._changed:
+            self._forks -= 1
+            self._changed.notify_all()
+
+    def reopen_in_child(self) -> None:
+        self._reset()
+        for member in list(self.members):
+            member.after_fork_in_child()
+
+
+gate = _Gate()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=gate.shut, after_in_parent=gate.reopen, after_in_child=gate.reopen_in_child
+    )

@@ -1,0 +1,106 @@
+"""When to try a call again, and what to raise when time is up. It decides, and does no I/O."""
+
+from __future__ import annotations
+
+import random
+import time
+
+from tensortable._plans.call import Call
+from tensortable_core.errors import (
+    DeadlineExceededError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+)
+from tensortable_core.limits import WRITE_MEMORY_SECONDS
+
+_FIRST_PAUSE = 0.01
+_LONGEST_PAUSE = 1.0
+# Its own, so that retries never disturb a user's seeded `random`.
+_jitter = random.SystemRandom()
+
+
+class Deadline:
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+        self.renew()
+
+    def renew(self, steps: float = 1) -> None:
+        self.at = time.monotonic() + self.timeout * steps
+
+    @property
+    def has_passed(self) -> bool:
+        return time.monotonic() >= self.at
+
+
+class LinkError(Exception):
+    """The stream failed, or never opened."""
+
+    def __init__(self, cause: str, *, was_open: bool) -> None:
+        super().__init__(cause)
+        self.was_open = was_open
+
+
+class Attempts:
+    def __init__(self, call: Call[object], deadline: Deadline, address: str, *, wait: bool) -> None:
+        self._call = call
+        self._deadline = deadline
+        self._address = address
+        self._waits = wait and not call.is_optional
+        self._pause = 0.0
+        self._gives_up_at: float | None = None
+        self._last_failure: TensorTableError | None = None
+        self._may_have_run = False
+
+    def check_time(self) -> None:
+        if self._deadline.has_passed:
+            raise self._last_failure or self.timed_out()
+
+    def timed_out(self) -> DeadlineExceededError:
+        return DeadlineExceededError(
+            f"the server at {self._address} did not answer within {self._deadline.timeout:g} s"
+            + self._doubt(),
+            Reason.TIMED_OUT,
+        )
+
+    def _doubt(self) -> str:
+        in_doubt = self._call.method.is_write and self._may_have_run
+        return "; the write may or may not have happened" if in_doubt else ""
+
+    def failure_for(self, error: LinkError) -> TensorTableError:
+        self._may_have_run |= error.was_open
+        if error.was_open and self._deadline.has_passed:
+            return self.timed_out()
+        verb = "lost the connection to" if error.was_open else "cannot reach"
+        return UnavailableError(
+            f"{verb} the server at {self._address}: {error}{self._doubt()}", Reason.UNREACHABLE
+        )
+
+    def pause_after(self, error: LinkError | TensorTableError) -> float:
+        """The seconds to wait before the next attempt. Raises if there is to be none."""
+        if isinstance(error, LinkError):
+            # An attempt that the deadline cut short says less than the one before it.
+            cut_short = self._deadline.has_passed and not error.was_open
+            failure = (cut_short and self._last_failure) or self.failure_for(error)
+            if not (error.was_open or self._waits):
+                raise failure from None
+        elif isinstance(error, UnavailableError):
+            failure = error
+        elif error.reason == Reason.NAME_MOVED and self._call.is_bound and self._may_have_run:
+            raise UnavailableError(
+                f"the connection to {self._address} was lost, and {error}{self._doubt()}",
+                Reason.OUTCOME_UNKNOWN,
+            ) from None
+        else:
+            raise error
+        self._last_failure = failure
+        now = time.monotonic()
+        # Fixed once, as an upload's deadline moves with each part of each attempt.
+        self._gives_up_at = self._gives_up_at or self._deadline.at
+        if self._call.method.is_write and self._may_have_run:
+            self._gives_up_at = min(self._gives_up_at, now + WRITE_MEMORY_SECONDS / 2)
+        if now >= self._gives_up_at:
+            raise failure from None
+        pause = self._pause * _jitter.uniform(0.5, 1)
+        self._pause = min(self._pause * 2 or _FIRST_PAUSE, _LONGEST_PAUSE)
+        return min(pause, self._gives_up_at - now)

@@ -1,0 +1,83 @@
+"""The plain values that calls take and return."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, cast
+
+from tensortable._arguments import checked_integer
+from tensortable_core.proto.resource_pb2 import Description
+from tensortable_core.spec import Kind
+from tensortable_core.wire.specs import spec_from_message
+
+CombinerName: TypeAlias = Literal["sum", "mean", "sqrtn", "max"]
+KindName: TypeAlias = Literal["table", "embedding", "map"]
+
+
+@dataclass(frozen=True)
+class OovBuckets:
+    """A default that gives a missing key `size + Fingerprint64(key) % n`, as TensorFlow does.
+
+    For static tables of scalar integers.
+    """
+
+    n: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n", checked_integer(self.n, "the number of OOV buckets", least=1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResourceInfo:
+    """What a resource is and holds. The dtypes and shape are as `create_table` takes them."""
+
+    name: str | None
+    container: str
+    kind: KindName
+    uid: str
+    # Keys, rows or entries.
+    size: int
+    nbytes: int
+    # Names and pins.
+    refcount: int
+    # Tables only.
+    key_dtype: str | None
+    # None for a map. For records, from each field's name to its dtype, or its dtype and shape.
+    value_dtype: str | dict[str, str | tuple[str, tuple[int, ...]]] | None
+    value_shape: tuple[int, ...] | None
+    mutable: bool
+    # False only for a static table that awaits `initialize`.
+    initialized: bool
+    # Keys that reads have found, and not found, since the server started.
+    hits: int
+    misses: int
+
+
+def info_from(description: Description) -> ResourceInfo:
+    spec = spec_from_message(description.spec)
+    value_dtype: str | dict[str, str | tuple[str, tuple[int, ...]]] | None = None
+    value_shape: tuple[int, ...] | None = None
+    if spec.is_record:
+        value_dtype = {
+            field.name: (str(field.dtype), field.shape) if field.shape else str(field.dtype)
+            for field in spec.fields
+        }
+        value_shape = ()
+    elif spec.fields:
+        value_dtype, value_shape = str(spec.fields[0].dtype), spec.fields[0].shape
+    return ResourceInfo(
+        name=description.name or None,
+        container=description.container,
+        kind=cast(KindName, str(spec.kind)),
+        uid=description.uid,
+        size=description.size,
+        nbytes=description.nbytes,
+        refcount=description.refcount,
+        key_dtype=str(spec.key_dtype) if spec.kind is Kind.TABLE else None,
+        value_dtype=value_dtype,
+        value_shape=value_shape,
+        mutable=spec.mutable,
+        initialized=description.initialized,
+        hits=description.hits,
+        misses=description.misses,
+    )

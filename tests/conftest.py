@@ -1,0 +1,34 @@
+"""Every test reaches a real server through the real client."""
+
+import uuid
+
+import pytest
+
+import tensortable as tt
+from tensortable_server import Server
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_the_shell(monkeypatch):
+    for variable in ("TENSORTABLE_ADDRESS", "TENSORTABLE_CONTAINER"):
+        monkeypatch.delenv(variable, raising=False)
+
+
+@pytest.fixture(scope="session")
+def server():
+    """Shared by all tests. One that stops or counts on a whole server starts its own."""
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture
+def container():
+    return f"test-{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def client(server, container):
+    """A client of a container of its own."""
+    with tt.connect(server.address, container=container) as connected:
+        yield connected
+        connected.reset()
