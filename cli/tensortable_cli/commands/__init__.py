@@ -1,0 +1,1 @@
+"""One file for each subcommand. Its function's docstring is its help."""

@@ -1,0 +1,67 @@
+"""`tensortable wait`."""
+
+import time
+from typing import Annotated
+
+import typer
+
+import tensortable as tt
+from tensortable_cli.connection import Address, AsJson, Container, connect
+from tensortable_cli.output import print_json, print_line, shown
+from tensortable_core.addresses import DEFAULT_ADDRESS
+from tensortable_core.errors import Reason, quoted
+from tensortable_core.names import DEFAULT_CONTAINER, checked_name
+
+_PAUSE_SECONDS = 0.1
+# Even the last try, or the only one of --timeout 0, needs time for an answer.
+_SHORTEST_TRY_SECONDS = 2.0
+
+
+def wait(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="NAME", help="Names that must be ready.")
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="When to give up. 0 tries once; inf never.")
+    ] = 30,
+    address: Address = DEFAULT_ADDRESS,
+    container: Container = DEFAULT_CONTAINER,
+    json: AsJson = False,
+) -> None:
+    """Wait until the server answers and the names are ready.
+
+    A static table is not ready until it has been initialised.
+
+    Examples:
+      tensortable wait
+      tensortable wait vocab words --timeout 120 && python train.py
+    """
+    if not timeout >= 0:
+        raise typer.BadParameter("it must be 0 or more", param_hint="--timeout")
+    names = [checked_name(name) for name in names or ()]
+    deadline = time.monotonic() + timeout
+    with connect(address, container) as client:
+        while obstacle := _obstacle(client, names, deadline):
+            if time.monotonic() >= deadline:
+                raise obstacle.about(f"not ready after {timeout:g} s")
+            time.sleep(_PAUSE_SECONDS)
+    if json:
+        print_json({"ready": names})
+    else:
+        print_line(f"Ready: {', '.join(map(shown, names)) or address}")
+
+
+def _obstacle(client: tt.Client, names: list[str], deadline: float) -> tt.TensorTableError | None:
+    try:
+        seconds = max(deadline - time.monotonic(), _SHORTEST_TRY_SECONDS)
+        resources = client.list_resources(timeout=seconds)
+    except (tt.UnavailableError, tt.DeadlineExceededError) as error:
+        return error
+    initialized = {resource.name: resource.initialized for resource in resources}
+    if absent := [quoted(name) for name in names if name not in initialized]:
+        return tt.NotFoundError(f"nothing is named {', '.join(absent)}", Reason.RESOURCE_NOT_FOUND)
+    if empty := [quoted(name) for name in names if not initialized[name]]:
+        return tt.FailedPreconditionError(
+            f"nothing has initialised {', '.join(empty)}", Reason.NOT_INITIALIZED
+        )
+    return None

@@ -1,0 +1,44 @@
+"""The options that client commands share, and the way from them to a resource."""
+
+from typing import Annotated
+
+import typer
+
+import tensortable as tt
+
+Address = Annotated[
+    str,
+    typer.Option(
+        "--address",
+        envvar="TENSORTABLE_ADDRESS",
+        metavar="ADDRESS",
+        help="The server: host:port or unix:path.",
+    ),
+]
+Container = Annotated[
+    str,
+    typer.Option(
+        "--container",
+        envvar="TENSORTABLE_CONTAINER",
+        metavar="CONTAINER",
+        help="The container that names are in.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The resource's name.")]
+
+
+def connect(address: str, container: str) -> tt.Client:
+    # Someone at a prompt would rather hear at once that the server is down.
+    return tt.connect(address, container=container, wait_for_ready=False)
+
+
+def open_any(client: tt.Client, name: str) -> tt.Handle:
+    """The resource under a name, of whatever kind it is."""
+    for open_kind in (client.open_table, client.open_embedding):
+        try:
+            return open_kind(name)
+        except tt.InvalidArgumentError as error:
+            if error.reason != "WRONG_KIND":
+                raise
+    return client.open_map(name)

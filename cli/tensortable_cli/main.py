@@ -1,0 +1,87 @@
+"""The `tensortable` command: its subcommands, and how their failures become exit codes."""
+
+import io
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import tensortable as tt
+from tensortable_cli.commands.find import find
+from tensortable_cli.commands.info import info
+from tensortable_cli.commands.ls import ls
+from tensortable_cli.commands.reset import reset
+from tensortable_cli.commands.rm import rm
+from tensortable_cli.commands.serve import serve
+from tensortable_cli.commands.wait import wait
+from tensortable_cli.negative_numbers import TakesNegativeNumbers
+from tensortable_cli.output import print_error, print_line
+
+_FAILED = 1
+_BAD_USAGE = 2
+_NO_ANSWER = 3
+
+app = typer.Typer(
+    name="tensortable",
+    rich_markup_mode="rich",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(serve)
+app.command()(ls)
+app.command()(info)
+app.command(cls=TakesNegativeNumbers)(find)
+app.command()(rm)
+app.command()(reset)
+app.command()(wait)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print_line(f"tensortable {tt.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Lookup tables, embeddings and TensorMaps, served over gRPC.
+
+    Exit codes: 0 done, 1 failed, 2 bad usage, 3 no answer from the server.
+
+    Examples:
+      tensortable serve --in-memory
+      tensortable find vocab hello world
+    """
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Runs one command line, and returns its exit code."""
+    command = typer.main.get_command(app)
+    try:
+        code = command.main(list(arguments) or ["--help"], "tensortable", standalone_mode=False)
+    except tt.TensorTableError as error:
+        hint = "Is `tensortable serve` running there?" if error.reason == "UNREACHABLE" else ""
+        print_error(f"{error} [{error.reason}]", hint)
+        is_silent = error.reason in ("UNREACHABLE", "TIMED_OUT", "OUTCOME_UNKNOWN")
+        return _NO_ANSWER if is_silent else _FAILED
+    except Exception as error:
+        # Typer would print the user's text raw. The class of its usage errors differs by version.
+        if not hasattr(error, "format_message"):
+            raise
+        context = getattr(error, "ctx", None)
+        path = context.command_path if context else "tensortable"
+        print_error(error.format_message(), f"Try `{path} --help`.")
+        return _BAD_USAGE
+    return code if isinstance(code, int) else 0
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A key may have characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,49 @@
+"""Keys and values, as JSON and as text for people."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensortable_cli.output import shown
+
+# A longer row shows this many elements at each end.
+_EDGE = 3
+
+
+def as_json(value: Any) -> Any:
+    """JSON has no NaN and no bytes, so those become "NaN" and text, or {"hex": ...}."""
+    if isinstance(value, np.void) and value.dtype.names:
+        return {name: as_json(value[name]) for name in value.dtype.names}
+    if isinstance(value, np.ndarray):
+        return [as_json(item) for item in value]
+    value = _scalar(value)
+    if isinstance(value, bytes):
+        return {"hex": value.hex()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return value
+
+
+def as_text(value: Any, *, nested: bool = False) -> str:
+    if isinstance(value, np.ndarray):
+        is_long = len(value) > 2 * _EDGE + 2
+        items = [*value[:_EDGE], ..., *value[-_EDGE:]] if is_long else value
+        parts = ("..." if item is ... else as_text(item, nested=True) for item in items)
+        return f"[{', '.join(parts)}]"
+    value = _scalar(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return shown(value) if isinstance(value, str) and not nested else repr(value)
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, np.float32):
+        # The shortest digits that read back as this float32: 0.1, not 0.10000000149011612.
+        return float(str(value))
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return value
+    return value.item() if isinstance(value, np.generic) else value

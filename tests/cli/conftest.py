@@ -1,0 +1,69 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+from tensortable_cli.main import run
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
+
+    @property
+    def rows(self):
+        assert self.code == 0, self.err
+        return [line.split() for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, server, container):
+    """Runs a command line in this process, against the server and container of `client`."""
+    for variable in list(os.environ):
+        if variable.startswith("TENSORTABLE_") or variable in ("FORCE_COLOR", "TTY_COMPATIBLE"):
+            monkeypatch.delenv(variable)
+    monkeypatch.setenv("TENSORTABLE_ADDRESS", server.address)
+    monkeypatch.setenv("TENSORTABLE_CONTAINER", container)
+
+    def call(*arguments):
+        return Result(run(arguments), *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def spawn():
+    """Starts a command line as a process, which ends with the test."""
+    processes = []
+
+    def start(*arguments, **variables):
+        process = subprocess.Popen(
+            [sys.executable, "-m", "tensortable_cli", *arguments],
+            env=os.environ | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        processes.append(process)
+        return process
+
+    yield start
+    for process in processes:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+def vacant_address(tmp_path_factory):
+    """Where nothing listens. The path is short, as a socket's must be."""
+    return f"unix:{tmp_path_factory.mktemp('s')}/s"
