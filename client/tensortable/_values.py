@@ -51,6 +51,8 @@ class ResourceInfo:
     # Keys that reads have found, and not found, since the server started.
     hits: int
     misses: int
+    # If its files are damaged: which, and how. Using it then raises DataLossError.
+    damage: str | None
 
 
 def info_from(description: Description) -> ResourceInfo:
@@ -80,4 +82,5 @@ def info_from(description: Description) -> ResourceInfo:
         initialized=description.initialized,
         hits=description.hits,
         misses=description.misses,
+        damage=description.damage or None,
     )

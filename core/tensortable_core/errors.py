@@ -57,15 +57,25 @@ class Reason(StrEnum):
     STATIC = auto()
     SUPERSEDED = auto()
 
+    BAD_DIRECTORY = auto()
+    DIRECTORY_IN_USE = auto()
+    NEWER_FORMAT = auto()
+
     ANSWER_TOO_LARGE = auto()
+    DISK_FULL = auto()
+    MEMORY_LIMIT = auto()
     OUT_OF_MEMORY = auto()
     OVER_LIMIT = auto()
 
     CANNOT_LISTEN = auto()
     OUTCOME_UNKNOWN = auto()
+    OVERLOADED = auto()
+    STARTING = auto()
+    STORAGE_FAILED = auto()
     UNREACHABLE = auto()
     TIMED_OUT = auto()
 
+    DAMAGED = auto()
     PARTIAL_WRITE = auto()
     INTERNAL = auto()
     UNKNOWN = auto()

@@ -1,5 +1,8 @@
 """The sizes that the client and the server agree on. docs/limits.md explains them."""
 
+import re
+from fractions import Fraction
+
 KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
@@ -18,6 +21,18 @@ PART_BYTES = 512 * KIB
 MAX_GRPC_MESSAGE_BYTES = 2 * ATOMIC_BYTES
 MAX_TUNNEL_MESSAGE_BYTES = 16 * GIB
 MAX_MESSAGE_FIELDS = 4 * MAX_RECORD_FIELDS
+MAX_ANSWER_BYTES = 64 * GIB
+# Rows of no bytes fill no memory or disk, which is what bounds other matrices.
+MAX_EMPTY_ROWS = 1 << 32
+
+# For each server.
+MAX_RESOURCES = 100_000
+MAX_NAMES = 200_000
+MAX_LEASES = 100_000
+MAX_PINS = 1_000_000
+MAX_WRITERS = 500_000
+MAX_CALLS_IN_FLIGHT = 1024
+MAX_TUNNELS = 16_384
 
 # How long the server remembers a write, and so how long a client may retry it.
 WRITE_MEMORY_SECONDS = 600.0
@@ -29,3 +44,14 @@ def format_bytes(count: float) -> str:
         if count >= size:
             return f"{count / size:.1f}".removesuffix(".0") + f" {unit}"
     return f"{count:.0f} B"
+
+
+def parse_bytes(text: str) -> int | None:
+    """The bytes in such as "8GiB", "1.5 GB" or "4096". "8g" is binary, as it is to Docker."""
+    match = re.fullmatch(
+        r"\s*([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*(?:([kmgt])(i?b|i)?|b)?\s*", text.lower()
+    )
+    if not match:
+        return None
+    base: int = 1000 if match[3] == "b" else 1024
+    return int(Fraction(match[1]) * base ** " kmgt".index(match[2] or " "))

@@ -146,6 +146,11 @@ class Spec:
         return Field("", self.key_dtype)
 
     @cached_property
+    def stored_fields(self) -> tuple[Field, ...]:
+        """One for each column: a table's keys, and then the values."""
+        return (self.key_field, *self.fields) if self.kind is Kind.TABLE else self.fields
+
+    @cached_property
     def row_bytes(self) -> int:
         return sum(field.row_bytes for field in self.fields)
 

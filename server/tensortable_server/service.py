@@ -1,6 +1,9 @@
-"""One run of a server, from listening to draining. It lives on the event loop."""
+"""One run of a server, from recovery to draining. It lives on the event loop."""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
 
 import grpc
 
@@ -8,8 +11,14 @@ from tensortable_core.errors import Reason, UnavailableError
 from tensortable_core.wire.options import SERVER_OPTIONS
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
+from tensortable_server.catalog.store import DiskStore, Store
+from tensortable_server.listeners import is_taken
+from tensortable_server.memory import MemoryBudget
+from tensortable_server.rpc.admission import Admission
+from tensortable_server.rpc.backup_calls import BackupCalls
 from tensortable_server.rpc.catalog_calls import CatalogCalls
 from tensortable_server.rpc.embedding_calls import EmbeddingCalls
+from tensortable_server.rpc.health import Health
 from tensortable_server.rpc.lease_calls import LeaseCalls
 from tensortable_server.rpc.map_calls import MapCalls
 from tensortable_server.rpc.plain import plain_handlers
@@ -18,38 +27,90 @@ from tensortable_server.rpc.row_calls import RowCalls
 from tensortable_server.rpc.table_calls import TableCalls
 from tensortable_server.rpc.tunnel import Tunnel
 
-_DRAIN_SECONDS = 5.0
+# Within the ten seconds that Docker allows before it kills.
+_DRAIN_SECONDS = 8.0
+# A short lease is no reason to cut off an upload at the first hiccup.
+_LEAST_STALL_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    data_dir: Path | None
+    memory_limit: int
+    lease_seconds: float
 
 
 class Service:
-    def __init__(self, address: str, lease_seconds: float) -> None:
-        self.catalog = Catalog(Leases(lease_seconds))
-        replies = Replies()
-        routes = [
-            *CatalogCalls(self.catalog, replies).routes,
-            *LeaseCalls(self.catalog, replies).routes,
-            *TableCalls(self.catalog, replies).routes,
-            *EmbeddingCalls(self.catalog, replies).routes,
-            *RowCalls(self.catalog).routes,
-            *MapCalls(self.catalog, replies).routes,
-        ]
-        self._tunnel = Tunnel(routes)
-        handlers = [self._tunnel.handler(), *plain_handlers(routes)]
-        self._grpc = grpc.aio.server(handlers=handlers, options=SERVER_OPTIONS)
+    @classmethod
+    async def start(cls, address: str, settings: Settings) -> Service:
+        if is_taken(address):
+            raise _cannot_listen(address, "it is in use")
+        service = cls(address, settings)
         try:
-            port = self._grpc.add_insecure_port(address)
-        except RuntimeError:
-            raise UnavailableError(
-                f"cannot listen on {address}: it is in use, or not an address of this machine",
-                Reason.CANNOT_LISTEN,
-            ) from None
-        is_tcp = not address.startswith("unix:")
-        self.address = f"{address.rpartition(':')[0]}:{port}" if is_tcp else address
+            await service._recover()
+        except BaseException:
+            await service.stop()
+            raise
+        return service
 
-    async def start(self) -> None:
+    def __init__(self, address: str, settings: Settings) -> None:
+        self.address = address
+        self._budget = MemoryBudget(settings.memory_limit)
+        self._store = DiskStore(settings.data_dir) if settings.data_dir else Store()
+        self.catalog = Catalog(Leases(settings.lease_seconds), self._store, self._budget)
+        self._replies = Replies()
+        self._admission = Admission(max(settings.lease_seconds, _LEAST_STALL_SECONDS))
+        routes = [
+            *CatalogCalls(self.catalog, self._replies).routes,
+            *LeaseCalls(self.catalog, self._replies).routes,
+            *TableCalls(self.catalog, self._replies).routes,
+            *EmbeddingCalls(self.catalog, self._replies).routes,
+            *RowCalls(self.catalog).routes,
+            *MapCalls(self.catalog, self._replies).routes,
+            *BackupCalls(self.catalog).routes,
+        ]
+        self._tunnel = Tunnel(routes, self._admission, self._budget)
+        handlers = [self._tunnel.handler(), *plain_handlers(routes, self._admission)]
+        self._grpc = grpc.aio.server(handlers=handlers, options=SERVER_OPTIONS)
+        self._health = Health(self._grpc)
+
+    async def _recover(self) -> None:
+        """Each resource can be read as soon as it is loaded, and all can be written at the end."""
+        stored, receipts = await self._store.read_catalog(self._budget)
+        for resource, names in stored:
+            self.catalog.restore(resource, names)
+        await self._health.report(is_serving=False)
+        await self._listen()
+        self._budget.is_enforced = False
+        for resource, names in stored:
+            await self._store.load(resource, names[0])
+            receipts += resource.receipts.all()
+        self._budget.is_enforced = True
+        self._replies.restore(receipts)
+        for resource, _ in stored:
+            if resource.persistence and not resource.obstacle:
+                resource.persistence.snapshot_if_due()
+        await self._health.report(is_serving=True)
+
+    async def _listen(self) -> None:
+        try:
+            port = self._grpc.add_insecure_port(self.address)
+        except RuntimeError:
+            raise _cannot_listen(
+                self.address, "it is in use, or not an address of this machine"
+            ) from None
+        if not self.address.startswith("unix:"):
+            self.address = f"{self.address.rpartition(':')[0]}:{port}"
         await self._grpc.start()
 
     async def stop(self) -> None:
+        await self._health.report(is_serving=False)
         self._tunnel.drain()
         await self._grpc.stop(_DRAIN_SECONDS)
-        self.catalog.close()
+        # A write that has begun outlives its call, and the directory stays locked until it ends.
+        await self._admission.wait_until_idle()
+        await self.catalog.close()
+
+
+def _cannot_listen(address: str, cause: str) -> UnavailableError:
+    return UnavailableError(f"cannot listen on {address}: {cause}", Reason.CANNOT_LISTEN)

@@ -23,15 +23,18 @@ async def run(cost: int, job: Callable[[], T]) -> T:
 
 
 async def in_thread(job: Callable[[], T]) -> T:
-    return await to_the_end(asyncio.get_running_loop().run_in_executor(None, job))
+    return await to_the_end(in_background(job))
 
 
-def in_background(job: Callable[[], None]) -> None:
+def in_background(job: Callable[[], T]) -> asyncio.Future[T]:
+    loop = asyncio.get_running_loop()
     try:
-        asyncio.get_running_loop().run_in_executor(None, job)
+        return loop.run_in_executor(None, job)
     except RuntimeError:
         # The interpreter is exiting, and has stopped the threads.
-        job()
+        done = loop.create_future()
+        done.set_result(job())
+        return done
 
 
 async def to_the_end(work: Awaitable[T]) -> T:

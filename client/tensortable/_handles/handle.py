@@ -12,7 +12,7 @@ from tensortable._plans.call import Plan, T
 from tensortable._plans.target import Context, Reach, Target
 from tensortable._transport.session import Session
 from tensortable._values import ResourceInfo, info_from
-from tensortable_core.errors import NotFoundError, Reason
+from tensortable_core.errors import DataLossError, NotFoundError, Reason
 
 
 class Handle:
@@ -37,7 +37,10 @@ class Handle:
 
     def size(self, *, timeout: float | None = None) -> int:
         """The number of keys, rows or entries."""
-        return self._run(self._target.describe, timeout).size
+        description = self._run(self._target.describe, timeout)
+        if description.damage:
+            raise DataLossError(description.damage, Reason.DAMAGED).about(self._target.label)
+        return description.size
 
     def info(self, *, timeout: float | None = None) -> ResourceInfo:
         return info_from(self._run(self._target.describe, timeout))

@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from tensortable._arguments import checked_flag
 from tensortable._arrays.inputs import to_integers, to_keys, to_natural
 from tensortable._arrays.records import to_rows, to_values
 from tensortable._files.text_file import TextFile
-from tensortable._plans.call import Call, OnlyResponse, Plan, ask, perform
+from tensortable._plans import uploads
+from tensortable._plans.call import Plan, ask
 from tensortable._plans.catalog import make
 from tensortable._plans.target import Context, Reach, Target, add_pins
 from tensortable_core.arrays import Array, dtype_of, flatten, row_spans
 from tensortable_core.errors import Reason, TensorTableError, error_from_status
 from tensortable_core.kernels.matrix import checked_update, matrix_spec
-from tensortable_core.limits import ATOMIC_BYTES, PART_BYTES
+from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.names import label
-from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest, UpdateRequest
+from tensortable_core.proto.embeddings_pb2 import UpdateRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
-from tensortable_core.proto.tables_pb2 import FillRequest, InsertRequest, RemoveRequest
+from tensortable_core.proto.tables_pb2 import InsertRequest, RemoveRequest
 from tensortable_core.spec import Kind, check_fill_keys
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import M, Packet
 from tensortable_core.wire.methods import Method
 
-_UPLOAD_PART_BYTES = 3 * PART_BYTES
 _WRITE_PART_BYTES = ATOMIC_BYTES // 4
 
 
@@ -111,28 +111,19 @@ def _write(
 def assign(context: Context, reach: Reach, keys: Any, values: Any) -> Plan[object]:
     reach.spec.check_mutable()
     key_array = to_keys(keys, reach.spec.key_dtype, strict=context.strict)
-    return _fill(methods.ASSIGN, reach, _entries(context, reach, key_array, values))
+    return uploads.fill(reach, uploads.parts_of(_entries(context, reach, key_array, values)))
 
 
 def initialize(context: Context, reach: Reach, keys: Any, values: Any) -> Plan[object]:
     reach.spec.check_static()
     key_array = to_keys(keys, reach.spec.key_dtype, strict=context.strict)
     check_fill_keys(key_array)
-    return _fill(methods.INITIALIZE, reach, _entries(context, reach, key_array, values))
+    return uploads.fill(reach, uploads.parts_of(_entries(context, reach, key_array, values)))
 
 
 def initialize_from_file(reach: Reach, file: TextFile) -> Plan[object]:
     reach.spec.check_static()
-    return _fill(methods.INITIALIZE, reach, list(file.read(reach.spec)))
-
-
-def _fill(method: Method[FillRequest, Any], reach: Reach, arrays: list[Array]) -> Plan[object]:
-    def requests() -> Iterator[Packet[FillRequest]]:
-        for part, is_last in _parts(arrays):
-            head = FillRequest(table=reach.write_ref, fields=reach.spec.field_names, commit=is_last)
-            yield Packet(head, keys=part[0], values=part[1:])
-
-    return perform(Call(method, requests, OnlyResponse, stepwise=True, is_bound=True))
+    return uploads.fill(reach, uploads.parts_of(list(file.read(reach.spec))))
 
 
 def create_embedding(
@@ -146,18 +137,8 @@ def create_embedding(
         raise error.about(label(Kind.EMBEDDING, container, name)) from None
 
     def upload(destination: Destination) -> Plan[Packet[Description]]:
-        def requests() -> Iterator[Packet[CreateEmbeddingRequest]]:
-            for rows, is_last in _parts([array]):
-                head = CreateEmbeddingRequest(
-                    destination=destination, mutable=mutable, replace=replace, commit=is_last
-                )
-                yield Packet(head, rows=rows)
-
-        return perform(Call(methods.CREATE_EMBEDDING, requests, OnlyResponse, stepwise=True))
+        return uploads.matrix(
+            destination, uploads.parts_of([array]), mutable=mutable, replace=replace
+        )
 
     return make(context, container, name, upload)
-
-
-def _parts(arrays: list[Array]) -> Iterator[tuple[list[Array], bool]]:
-    for span in row_spans(arrays, _UPLOAD_PART_BYTES):
-        yield [array[span] for array in arrays], span.stop == len(arrays[0])

@@ -13,6 +13,8 @@ from tensortable_core.kernels.words import Words, elements_of, word_counts
 from tensortable_core.spec import Field
 from tensortable_core.strings import Strings
 
+_REPACK_WORDS = 1 << 16
+
 
 class NumberColumn:
     def __init__(self, field: Field, values: Buffer) -> None:
@@ -45,7 +47,7 @@ class NumberColumn:
 
 
 class StringColumn:
-    """Each element is a (start, length) in a heap of words that is only ever appended to.
+    """Each element is a (start, length) in a heap of words, to which new strings are appended.
 
     Word 0 belongs to no string, so a zeroed element is both unused and a valid empty string.
     """
@@ -105,6 +107,22 @@ class StringColumn:
         spans = self._spans_of(rows)
         self.garbage_bytes += 8 * int(word_counts(spans[:, 1])[spans[:, 0] > 0].sum())
         self._spans.array[elements_of(rows, self.field.width)] = 0
+
+    def repack(self) -> None:
+        """Slides the live strings down over the garbage. Nobody may be reading."""
+        spans, heap = self._spans.array, self._heap.array
+        elements = spans[:, 0].nonzero()[0]
+        elements = elements.take(spans[elements, 0].argsort())
+        ends = word_counts(spans[elements, 1]).cumsum()
+        done, filled = 0, 1
+        while done < len(elements):
+            stop = max(int(ends.searchsorted(filled + _REPACK_WORDS)), done + 1)
+            block = elements[done:stop]
+            packed = Words.gather(heap, spans[block, 0], spans[block, 1])
+            heap[filled : filled + len(packed.words)] = packed.words
+            spans[block] = spans_from(packed, filled)
+            done, filled = stop, filled + len(packed.words)
+        self.heap_bytes, self.garbage_bytes = 8 * filled, 0
 
 
 Column: TypeAlias = NumberColumn | StringColumn

@@ -57,7 +57,18 @@ class Contents(Protocol):
     @property
     def nbytes(self) -> int: ...
 
+    @property
+    def own_bytes(self) -> int:
+        """The part of `nbytes` that goes when these contents go, and that no meter counts."""
+
+    @property
+    def live_bytes(self) -> int:
+        """Roughly the data alone, with no index or spare room."""
+
     def plan(self, change: Change) -> Edit: ...
 
     def planning_cost(self, change: Change) -> int:
         """Roughly the bytes that the change makes plan() and apply() work through."""
+
+    def working_bytes(self, change: Change) -> int:
+        """Roughly the most memory that they need meanwhile, beyond what they keep."""

@@ -10,11 +10,12 @@ import numpy as np
 
 from tensortable_core.arrays import Array, Indices
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
-from tensortable_core.kernels.columns import Column, rows_within, typical_row_bytes
-from tensortable_core.kernels.contents import Change
+from tensortable_core.kernels.columns import Column, StringColumn, rows_within, typical_row_bytes
+from tensortable_core.kernels.contents import Change, Edit
 from tensortable_core.kernels.words import rows_equal
 from tensortable_core.limits import KIB, MIB
 from tensortable_core.spec import Spec
+from tensortable_core.strings import Strings
 
 # Finding a key costs about as much as copying this many bytes.
 KEY_COST = 128
@@ -53,6 +54,21 @@ class RowContents(ABC):
     def planning_cost(self, change: Change) -> int:
         return change.nbytes + 4 * KEY_COST * len(change.keys)
 
+    def working_bytes(self, change: Change) -> int:
+        text = sum(a.nbytes for a in (change.keys, *change.values) if isinstance(a, Strings))
+        return 64 * len(change.keys) + 4 * text
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int: ...
+
+    @abstractmethod
+    def plan(self, change: Change) -> Edit: ...
+
+    @property
+    def own_bytes(self) -> int:
+        return self.nbytes
+
     def rows_from(self, start: int, max_bytes: int) -> tuple[Indices, int]:
         """The next live rows that fit in `max_bytes`, and the number to go on from."""
         stop = min(
@@ -79,11 +95,26 @@ class RowContents(ABC):
         waste += sum(column.garbage_bytes for column in self.columns)
         return waste > _TOLERATED_WASTE and waste > self.live_bytes
 
-    def compacted(self, space: Workspace) -> Self:
-        builder = ColumnsBuilder([column.field for column in self.columns], space)
+    def copy_to(self, space: Workspace) -> ColumnsBuilder:
+        """A builder that has been given the live rows."""
+        builder = ColumnsBuilder(self.spec.stored_fields, space)
         for rows in self._all_rows():
             builder.append([column.take(rows) for column in self.columns])
+        return builder
+
+    def compacted(self, space: Workspace) -> Self:
+        builder = self.copy_to(space)
         return self.from_columns(self.spec, builder.finish(), builder.rows, space)
+
+    @property
+    def is_worth_repacking(self) -> bool:
+        return any(64 * column.garbage_bytes > column.heap_bytes for column in self.columns)
+
+    def repack_strings(self) -> None:
+        """Wins back the room of replaced strings where there is no memory for compacted()."""
+        for column in self.columns:
+            if isinstance(column, StringColumn):
+                column.repack()
 
     def same_as(self, other: RowContents) -> bool:
         """Whether both have the same rows under the same keys, bit for bit and in any order."""

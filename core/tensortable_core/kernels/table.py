@@ -40,7 +40,7 @@ class TableContents(RowContents):
 
     @classmethod
     def empty(cls, spec: Spec) -> Self:
-        columns = ColumnsBuilder([spec.key_field, *spec.fields], Workspace()).finish()
+        columns = ColumnsBuilder(spec.stored_fields, Workspace()).finish()
         return cls.from_columns(spec, columns, 0, Workspace())
 
     @classmethod

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 import numpy as np
@@ -15,6 +15,8 @@ from tensortable_core.kernels.contents import Change, Edit
 from tensortable_core.strings import Strings
 
 _Identity: TypeAlias = tuple[DType, Shape, bytes]
+# Hears of bytes before they are taken, and may raise; and of their release, as a negative number.
+Meter: TypeAlias = Callable[[int], None]
 
 # What Python spends on an entry beside its tensors' bytes, and on its place in one dict.
 _ENTRY_OVERHEAD = 600
@@ -34,19 +36,25 @@ def _identity(key: Array) -> _Identity:
     return dtype_of(key), key.shape, key.tobytes()
 
 
-def entry_bytes(key: Array, value: Array) -> int:
-    return 2 * key.nbytes + value.nbytes + _ENTRY_OVERHEAD
+def unmetered(nbytes: int) -> None:
+    """The Meter that counts nothing."""
 
 
 class Entry:
-    """Never changed once made, so any number of maps can share it."""
+    """Never changed once made, so any number of maps can share it. It is metered once for all."""
 
-    __slots__ = ("__weakref__", "identity", "key", "nbytes", "value")
+    __slots__ = ("_meter", "identity", "key", "nbytes", "value")
 
-    def __init__(self, key: Array, value: Array) -> None:
+    def __init__(self, key: Array, value: Array, meter: Meter = unmetered) -> None:
+        self._meter: Meter = unmetered
+        self.nbytes = 2 * key.nbytes + value.nbytes + _ENTRY_OVERHEAD
+        meter(self.nbytes)
+        self._meter = meter
         self.key, self.value = _as_stored(key), _as_stored(value)
         self.identity = _identity(key)
-        self.nbytes = entry_bytes(key, value)
+
+    def __del__(self) -> None:
+        self._meter(-self.nbytes)
 
 
 class _Storage:
@@ -57,14 +65,16 @@ class _Storage:
 
 
 class MapContents:
-    def __init__(self, storage: _Storage | None = None) -> None:
+    def __init__(self, storage: _Storage | None = None, meter: Meter = unmetered) -> None:
         self._storage = storage or _Storage({}, 0)
         self._storage.users.add(self)
+        self._meter = meter
 
     @staticmethod
-    def from_entries(entries: Iterable[Entry]) -> MapContents:
+    def from_entries(entries: Iterable[Entry], meter: Meter = unmetered) -> MapContents:
         by_identity = {entry.identity: entry for entry in entries}
-        return MapContents(_Storage(by_identity, sum(e.nbytes for e in by_identity.values())))
+        nbytes = sum(entry.nbytes for entry in by_identity.values())
+        return MapContents(_Storage(by_identity, nbytes), meter)
 
     @property
     def size(self) -> int:
@@ -76,12 +86,21 @@ class MapContents:
         return self._storage.nbytes
 
     @property
+    def own_bytes(self) -> int:
+        return 0 if self._is_shared else self.size * _SLOT_OVERHEAD
+
+    @property
+    def live_bytes(self) -> int:
+        # What is left of the overhead stands for each tensor's dtype and shape.
+        return self.nbytes - self.size * (_ENTRY_OVERHEAD - 16)
+
+    @property
     def _is_shared(self) -> bool:
         return len(self._storage.users) > 1
 
     def copy(self) -> MapContents:
         """In constant time. It must not come between an edit's planning and its apply()."""
-        return MapContents(self._storage)
+        return MapContents(self._storage, self._meter)
 
     def entries(self) -> Iterable[Entry]:
         return self._storage.entries.values()
@@ -92,15 +111,18 @@ class MapContents:
     def planning_cost(self, change: Change) -> int:
         return change.nbytes + self._is_shared * self.size * _ENTRY_OVERHEAD
 
+    def working_bytes(self, change: Change) -> int:
+        return change.keys.nbytes
+
     def plan(self, change: Change) -> Edit:
         is_shared = self._is_shared
+        entry = Entry(change.keys, change.values[0], self._meter) if change.values else None
 
         def apply() -> None:
             if is_shared:
                 self._stop_sharing()
             storage = self._storage
-            if change.values:
-                entry = Entry(change.keys, change.values[0])
+            if entry:
                 old = storage.entries.get(entry.identity)
                 storage.entries[entry.identity] = entry
                 storage.nbytes += entry.nbytes
@@ -108,8 +130,8 @@ class MapContents:
                 old = storage.entries.pop(_identity(change.keys), None)
             storage.nbytes -= old.nbytes if old else 0
 
-        added = sum(entry_bytes(change.keys, value) for value in change.values)
-        return Edit(apply, extra_bytes=added + is_shared * self.size * _SLOT_OVERHEAD)
+        # Erasing is how memory is freed, so it never asks for any.
+        return Edit(apply, self.size * _SLOT_OVERHEAD if is_shared and entry else 0)
 
     def _stop_sharing(self) -> None:
         shared = self._storage
@@ -140,8 +162,8 @@ class MapContents:
         entries = dict(self._storage.entries)
         for identity, theirs in other._storage.entries.items():
             mine = entries.get(identity)
-            entries[identity] = theirs if mine is None else Entry(mine.key, _sum(mine, theirs))
-        return MapContents.from_entries(entries.values())
+            entries[identity] = Entry(mine.key, _sum(mine, theirs), self._meter) if mine else theirs
+        return MapContents.from_entries(entries.values(), self._meter)
 
 
 def no_such_key(key: Array) -> InvalidArgumentError:

@@ -63,14 +63,16 @@ class Ref(_message.Message):
     def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., pin: _Optional[_Union[Pin, _Mapping]] = ..., uid: _Optional[str] = ..., spec_id: _Optional[int] = ...) -> None: ...
 
 class Destination(_message.Message):
-    __slots__ = ("container", "name", "pin")
+    __slots__ = ("container", "name", "pin", "to_be_published")
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PIN_FIELD_NUMBER: _ClassVar[int]
+    TO_BE_PUBLISHED_FIELD_NUMBER: _ClassVar[int]
     container: str
     name: str
     pin: Pin
-    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., pin: _Optional[_Union[Pin, _Mapping]] = ...) -> None: ...
+    to_be_published: bool
+    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., pin: _Optional[_Union[Pin, _Mapping]] = ..., to_be_published: bool = ...) -> None: ...
 
 class WriteId(_message.Message):
     __slots__ = ("writer", "sequence")
@@ -81,7 +83,7 @@ class WriteId(_message.Message):
     def __init__(self, writer: _Optional[bytes] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("container", "name", "uid", "spec", "spec_id", "size", "nbytes", "refcount", "initialized", "hits", "misses")
+    __slots__ = ("container", "name", "uid", "spec", "spec_id", "size", "nbytes", "refcount", "initialized", "hits", "misses", "damage")
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
@@ -93,6 +95,7 @@ class Description(_message.Message):
     INITIALIZED_FIELD_NUMBER: _ClassVar[int]
     HITS_FIELD_NUMBER: _ClassVar[int]
     MISSES_FIELD_NUMBER: _ClassVar[int]
+    DAMAGE_FIELD_NUMBER: _ClassVar[int]
     container: str
     name: str
     uid: str
@@ -104,7 +107,8 @@ class Description(_message.Message):
     initialized: bool
     hits: int
     misses: int
-    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ..., spec: _Optional[_Union[Spec, _Mapping]] = ..., spec_id: _Optional[int] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., refcount: _Optional[int] = ..., initialized: bool = ..., hits: _Optional[int] = ..., misses: _Optional[int] = ...) -> None: ...
+    damage: str
+    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ..., spec: _Optional[_Union[Spec, _Mapping]] = ..., spec_id: _Optional[int] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., refcount: _Optional[int] = ..., initialized: bool = ..., hits: _Optional[int] = ..., misses: _Optional[int] = ..., damage: _Optional[str] = ...) -> None: ...
 
 class Done(_message.Message):
     __slots__ = ()

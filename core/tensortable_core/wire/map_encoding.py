@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 
 from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.kernels.tensor_map import Entry
+from tensortable_core.kernels.tensor_map import Entry, Meter, unmetered
 from tensortable_core.limits import PART_BYTES
 from tensortable_core.proto.tensor_maps_pb2 import Entries
 from tensortable_core.wire.codec import Packet, decode, encode, size_of
@@ -48,7 +48,7 @@ def encode_map(entries: Iterable[Entry]) -> Iterator[bytes | memoryview]:
     yield checksum.to_bytes(_CHECKSUM_BYTES, "little")
 
 
-def decode_map(data: memoryview) -> Iterator[Entry]:
+def decode_map(data: memoryview, meter: Meter = unmetered) -> Iterator[Entry]:
     if len(data) <= len(_MAGIC) + _CHECKSUM_BYTES or data[: len(_MAGIC)] != _MAGIC:
         raise _undecodable("they are not from TensorMap.encode()")
     if (version := data[len(_MAGIC)]) != _VERSION:
@@ -68,7 +68,7 @@ def decode_map(data: memoryview) -> Iterator[Entry]:
         keys, values = packet.repeated("keys"), packet.repeated("values")
         if len(keys) != len(values):
             raise _undecodable(f"they have {len(keys)} keys for {len(values)} values")
-        yield from map(Entry, keys, values)
+        yield from (Entry(key, value, meter) for key, value in zip(keys, values, strict=True))
         position += size
 
 

@@ -4,6 +4,7 @@ from typing import Generic, TypeVar
 
 from google.protobuf.message import Message
 
+from tensortable_core.proto import backups_pb2 as backups
 from tensortable_core.proto import catalog_pb2 as catalog
 from tensortable_core.proto import embeddings_pb2 as embeddings
 from tensortable_core.proto import leases_pb2 as leases
@@ -78,3 +79,5 @@ COPY_MAP = Method("TensorMaps/CopyMap", maps.CopyMapRequest, Description)
 ADD_MAPS = Method("TensorMaps/AddMaps", maps.AddMapsRequest, Description)
 ENCODE_MAP = Method("TensorMaps/EncodeMap", maps.EncodeMapRequest, maps.TensorResponse)
 DECODE_MAP = Method("TensorMaps/DecodeMap", maps.DecodeMapRequest, Description)
+
+BACKUP = Method("Backups/Backup", backups.BackupRequest, backups.BackupResponse)

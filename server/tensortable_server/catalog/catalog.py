@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
 from types import TracebackType
 
+from tensortable_core import limits
 from tensortable_core.errors import (
     AlreadyExistsError,
     FailedPreconditionError,
@@ -18,18 +19,30 @@ from tensortable_core.errors import (
 )
 from tensortable_core.names import checked_container, checked_name, label
 from tensortable_core.proto.resource_pb2 import Destination, Ref
-from tensortable_core.spec import Kind
+from tensortable_core.spec import Kind, Spec
+from tensortable_server.catalog.counts import check_count
 from tensortable_server.catalog.leases import Leases
+from tensortable_server.catalog.store import Store
+from tensortable_server.memory import MemoryBudget
+from tensortable_server.receipts import Receipt
 from tensortable_server.resources.resource import Resource
 
 
 class Catalog:
-    def __init__(self, leases: Leases) -> None:
+    def __init__(self, leases: Leases, store: Store, budget: MemoryBudget) -> None:
         self.leases = leases
+        self.store = store
+        self.budget = budget
+        self._name_count = 0
         self._names: dict[str, dict[str, Resource]] = {}
         self._by_uid: dict[str, Resource] = {}
         # Held from checking the names to changing them. Lookups never wait for it.
         self._changing = asyncio.Lock()
+
+    def restore(self, resource: Resource, names: list[str]) -> None:
+        """Takes in a resource that the store already has under these names."""
+        self._register(resource)
+        self._link(resource.container, dict.fromkeys(names, resource))
 
     def containers(self) -> list[str]:
         return sorted(self._names)
@@ -84,11 +97,20 @@ class Catalog:
     def occupant(self, destination: Destination) -> Resource | None:
         return self.names_in(self.check_destination(destination)).get(destination.name)
 
+    def new_resource(self, destination: Destination, spec: Spec) -> Resource:
+        """An empty one, which is freed as soon as it is neither held nor referred to."""
+        container = self.check_destination(destination)
+        check_count(len(self._by_uid) + 1, limits.MAX_RESOURCES, "resources")
+        resource = Resource(container, spec, self.budget)
+        self._register(resource)
+        return resource
+
     async def add(
         self,
         destination: Destination,
         resource: Resource,
         settle_for: Callable[[Resource], Awaitable[None]] | None,
+        receipt: Receipt | None,
     ) -> Resource:
         """Gives a new resource its first reference, and returns what the destination now means.
 
@@ -96,15 +118,18 @@ class Catalog:
         the occupant is replaced. The caller holds the new resource.
         """
         if destination.HasField("pin"):
+            if destination.to_be_published:
+                await self.store.keep(resource)
             self.leases.add([destination.pin], [resource])
-            self._register(resource)
             return resource
-        async with self._changing:
-            occupant = self.occupant(destination)
-            if occupant is None or settle_for is None:
-                self._register(resource)
-                await self._relink(resource.container, {destination.name: resource})
-                return resource
+        occupant = self.occupant(destination)
+        if occupant is None or settle_for is None:
+            await self.store.keep(resource)
+            async with self._changing:
+                occupant = self.occupant(destination)
+                if occupant is None or settle_for is None:
+                    await self._relink(resource.container, {destination.name: resource}, receipt)
+                    return resource
         with occupant.held():
             await settle_for(occupant)
             return occupant
@@ -115,32 +140,46 @@ class Catalog:
 
     def _forget(self, resource: Resource) -> None:
         self._by_uid.pop(resource.uid, None)
+        self.store.discard(resource)
 
-    async def delete(self, container: str, name: str, uid: str) -> None:
+    async def delete(self, container: str, name: str, uid: str, receipt: Receipt | None) -> None:
         async with self._changing:
-            resource = self._named(container, name)
-            if uid and uid != resource.uid:
+            if uid not in ("", self._named(container, name).uid):
                 raise NotFoundError(
                     f"the name {quoted(name)} in container {quoted(container)} now means another "
                     "resource",
                     Reason.RESOURCE_NOT_FOUND,
                 )
-            await self._relink(container, {name: None})
+            await self._relink(container, {name: None}, receipt)
+        # So that the next write finds the room on the disk.
+        await self.store.finish_discarding()
 
-    async def reset(self, container: str) -> None:
+    async def reset(self, container: str, receipt: Receipt | None) -> None:
         async with self._changing:
-            await self._relink(container, dict.fromkeys(self.names_in(container)))
+            await self._relink(container, dict.fromkeys(self.names_in(container)), receipt)
+        await self.store.finish_discarding()
 
     async def publish(
-        self, container: str, sources: Mapping[str, Ref], expect: Mapping[str, str]
+        self,
+        container: str,
+        sources: Mapping[str, Ref],
+        expect: Mapping[str, str],
+        receipt: Receipt | None,
     ) -> None:
-        async with self._changing:
+        check_count(max(len(sources), len(expect)), limits.MAX_NAMES, "names")
+        while True:
             with ExitStack() as holds:
-                links = {name: self._source(container, name, ref) for name, ref in sources.items()}
-                for resource in links.values():
-                    holds.enter_context(resource.held())
-                self._check_expectations(container, expect)
-                await self._relink(container, links)
+                async with self._changing:
+                    links = {name: self._source(container, name, sources[name]) for name in sources}
+                    for resource in links.values():
+                        holds.enter_context(resource.held())
+                    self._check_expectations(container, expect)
+                    private = [each for each in links.values() if not self.store.has(each)]
+                    if not private:
+                        return await self._relink(container, links, receipt)
+                # Outside the lock, as it can take minutes. All is then checked afresh.
+                for resource in private:
+                    await self.store.keep(resource)
 
     def _source(self, container: str, name: str, ref: Ref) -> Resource:
         checked_name(name)
@@ -157,6 +196,7 @@ class Catalog:
                 "now, so this would change nothing; to roll back, keep a pin or another name",
                 Reason.BAD_ARGUMENT,
             )
+        resource.check_usable()
         if resource.contents is None:
             raise FailedPreconditionError(
                 f"{subject}: it has not been initialized yet", Reason.NOT_INITIALIZED
@@ -173,23 +213,36 @@ class Catalog:
                     Reason.NAME_MOVED,
                 )
 
-    async def _relink(self, container: str, links: Mapping[str, Resource | None]) -> None:
+    async def _relink(
+        self, container: str, links: Mapping[str, Resource | None], receipt: Receipt | None
+    ) -> None:
         """Points names at resources, or at nothing. Every change of a name goes through here."""
+        added = sum(1 for name in links if name not in self.names_in(container))
+        if added:
+            check_count(self._name_count + added, limits.MAX_NAMES, "names")
+        await self.store.relink(container, links, receipt)
+        self._link(container, links)
+
+    def _link(self, container: str, links: Mapping[str, Resource | None]) -> None:
         names = self._names.setdefault(container, {})
+        self._name_count -= len(names)
         replaced = [names.pop(name) for name in links if name in names]
         for name, resource in links.items():
             if resource:
                 names[name] = resource
                 resource.retain()
+        self._name_count += len(names)
         if not names:
             del self._names[container]
         for resource in replaced:
             resource.release()
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self.leases.end_all()
+        await self.store.close()
         for resource in list(self._by_uid.values()):
             resource.replace(None)
+            resource.persistence = None
 
 
 class _Use:
@@ -202,6 +255,7 @@ class _Use:
         resource = self._resource
         try:
             resource.spec.check_kind(*self._kinds)
+            resource.check_usable()
         except TensorTableError as error:
             raise error.about(label("resource", resource.container, self._name)) from None
         resource.begin_call()

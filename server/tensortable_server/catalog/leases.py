@@ -9,8 +9,10 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tensortable_core import limits
 from tensortable_core.errors import InvalidArgumentError, NotFoundError, Reason
 from tensortable_core.proto.resource_pb2 import Pin
+from tensortable_server.catalog.counts import check_count
 from tensortable_server.resources.resource import Resource
 
 _log = logging.getLogger(__name__)
@@ -30,9 +32,11 @@ class Leases:
         # Leads each id, which tells a lease that ran out from one of an earlier process.
         self._prefix = secrets.token_hex(8) + "-"
         self._leases: dict[str, _Lease] = {}
+        self._pin_count = 0
         self._revoked: OrderedDict[str, None] = OrderedDict()
 
     def grant(self) -> str:
+        check_count(len(self._leases) + 1, limits.MAX_LEASES, "leases")
         lease_id = self._prefix + secrets.token_hex(16)
         self._leases[lease_id] = _Lease(self._start_timer(lease_id))
         return lease_id
@@ -54,6 +58,7 @@ class Leases:
             self._end(lease_id)
 
     def check_new(self, pins: Sequence[Pin]) -> None:
+        check_count(self._pin_count + len(pins), limits.MAX_PINS, "pins")
         taken = any(pin.number in self._live(pin.lease).pins for pin in pins)
         if taken or len({(pin.lease, pin.number) for pin in pins}) < len(pins):
             raise InvalidArgumentError("a pin's number is already in use", Reason.BAD_ARGUMENT)
@@ -62,11 +67,13 @@ class Leases:
         self.check_new(pins)
         for pin, resource in zip(pins, resources, strict=True):
             self._leases[pin.lease].pins[pin.number] = resource
+            self._pin_count += 1
             resource.retain()
 
     def remove(self, pin: Pin) -> None:
         lease = self._leases.get(pin.lease)
         if lease and (resource := lease.pins.pop(pin.number, None)):
+            self._pin_count -= 1
             resource.release()
 
     def resolve(self, pin: Pin) -> Resource:
@@ -98,5 +105,6 @@ class Leases:
     def _end(self, lease_id: str) -> None:
         lease = self._leases.pop(lease_id)
         lease.timer.cancel()
+        self._pin_count -= len(lease.pins)
         for resource in lease.pins.values():
             resource.release()

@@ -3,32 +3,55 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import logging
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import TYPE_CHECKING, TypeVar
 
-from tensortable_core.errors import FailedPreconditionError, Reason
+from tensortable_core.errors import (
+    DataLossError,
+    FailedPreconditionError,
+    Reason,
+    ResourceExhaustedError,
+    TensorTableError,
+    error_from_status,
+)
 from tensortable_core.kernels.builders import Workspace
-from tensortable_core.kernels.contents import Change, Contents
+from tensortable_core.kernels.contents import Change, Contents, Edit
+from tensortable_core.kernels.index import Index
 from tensortable_core.kernels.matrix import MatrixContents
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.spec import Kind, Spec
 from tensortable_server import allocator, work
+from tensortable_server.memory import Account, MemoryBudget
+from tensortable_server.receipts import Receipt, Receipts
 from tensortable_server.resources.locks import ReadWriteLock
+
+if TYPE_CHECKING:
+    from tensortable_server.resources.persistence import Persistence
+
+_log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Contents)
 
 
 class Resource:
-    def __init__(self, container: str, spec: Spec, contents: Contents | None) -> None:
-        self.uid = uuid.uuid4().hex
+    def __init__(self, container: str, spec: Spec, budget: MemoryBudget, uid: str = "") -> None:
+        self.uid = uid or uuid.uuid4().hex
         self.container = container
         self.spec = spec
-        # None for a static table that awaits its rows.
-        self.contents = contents
+        self.budget = budget
+        # None until it is filled, which for a static table may be long after it is named.
+        self.contents: Contents | None = None
+        self.memory = Account(budget)
+        # None while it is in memory alone.
+        self.persistence: Persistence | None = None
+        self.receipts = Receipts()
+        # Why it cannot be used: it is still being loaded, or it is damaged.
+        self.obstacle: TensorTableError | None = None
         self.hits = self.misses = 0
         # Names and pins.
         self.references = 0
@@ -52,11 +75,11 @@ class Resource:
         self._calls -= 1
         self._free_if_unused()
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
+    @contextlib.contextmanager
+    def held(self) -> Iterator[Resource]:
         self.begin_call()
         try:
-            yield
+            yield self
         finally:
             self.end_call()
 
@@ -65,8 +88,13 @@ class Resource:
             self.on_freed(self)
             self.replace(None)
 
+    def check_usable(self) -> None:
+        if error := self.obstacle:
+            raise error_from_status(error.code, str(error), error.reason)
+
     def contents_as(self, kind: type[C]) -> C:
         if self.contents is None:
+            self.check_usable()
             raise FailedPreconditionError(
                 "it is static and has not been initialized yet", Reason.NOT_INITIALIZED
             )
@@ -85,26 +113,89 @@ class Resource:
         async with self._access.shared():
             return await work.run(cost, job)
 
-    async def write(self, change: Change) -> None:
-        """Makes the change, all at once. The caller holds `writing`."""
+    @contextlib.asynccontextmanager
+    async def turn_to_write(self) -> AsyncIterator[None]:
+        while True:
+            async with self.writing:
+                backlog = self.persistence.backlog() if self.persistence else None
+                if backlog is None:
+                    self.check_usable()
+                    yield
+                    return
+            await asyncio.wait([backlog])
+
+    async def write(self, change: Change, receipt: Receipt | None) -> None:
+        """Makes room, journals the change, and applies it. It must be the caller's turn."""
         contents = self.contents
         assert contents is not None
         cost = contents.planning_cost(change)
-        edit = await work.run(cost, lambda: contents.plan(change))
-        if edit.extra_bytes:
-            await work.run(edit.extra_bytes, edit.prepare)
-            async with self._access.exclusive():
-                await work.run(edit.extra_bytes, edit.grow)
-        async with self._access.exclusive():
-            await work.run(cost, edit.apply)
-        if isinstance(contents, RowContents) and contents.is_wasteful:
-            cost = contents.planning_cost(change) + 16 * contents.live_bytes
-            self.replace(await work.run(cost, lambda: contents.compacted(Workspace())))
+        with self.budget.transit(contents.working_bytes(change), is_essential=not change.values):
+            try:
+                edit = await self._make_room(contents, change, cost)
+                if self.persistence:
+                    await self.persistence.append(change, receipt)
+                await self._apply(edit, cost)
+            finally:
+                self.memory.settle(contents.own_bytes)
+        self.receipts.add(receipt)
+        await self.compact_if_wasteful()
+        if self.persistence:
+            self.persistence.snapshot_if_due()
 
-    def replace(self, contents: Contents | None) -> None:
-        """Calls that are already reading the old contents finish with them."""
+    async def _make_room(self, contents: Contents, change: Change, cost: int) -> Edit:
+        edit = await work.run(cost, lambda: contents.plan(change))
+        if not edit.extra_bytes:
+            return edit
+        try:
+            self.memory.reserve(edit.extra_bytes)
+        except ResourceExhaustedError:
+            if not (isinstance(contents, RowContents) and contents.is_worth_repacking):
+                raise
+            async with self._access.exclusive():
+                await work.in_thread(contents.repack_strings)
+            return await self._make_room(contents, change, cost)
+        await work.run(edit.extra_bytes, edit.prepare)
+        async with self._access.exclusive():
+            await work.run(edit.extra_bytes, edit.grow)
+        return edit
+
+    async def _apply(self, edit: Edit, cost: int) -> None:
+        async with self._access.exclusive():
+            try:
+                await work.run(cost, edit.apply)
+            except Exception as error:
+                # Half a write must never be served. The journal has all of it.
+                _log.critical("a write to %s stopped midway", self.uid, exc_info=error)
+                self.obstacle = DataLossError(
+                    f"a write stopped midway ({type(error).__name__}); if the resource is "
+                    "stored, restarting the server mends it",
+                    Reason.DAMAGED,
+                )
+                self.check_usable()
+
+    async def compact_if_wasteful(self) -> None:
+        """Gives back the room of what was removed, if there is memory to do so."""
+        contents = self.contents
+        if not (self.spec.mutable and isinstance(contents, RowContents) and contents.is_wasteful):
+            return
+        needed = contents.live_bytes + Index.bytes_for(contents.size)
+        if not self.budget.has_room_for(needed):
+            return
+        with Account(self.budget) as meanwhile, contextlib.suppress(MemoryError):
+            meanwhile.settle(needed)
+            self.replace(await work.run(16 * needed, lambda: contents.compacted(Workspace())))
+
+    def replace(self, contents: Contents | None, nbytes: int | None = None) -> None:
+        """Calls that are reading the old contents finish with them, and share their account."""
         old, self.contents = [self.contents], contents
+        self.memory.close()
+        self.memory = Account(self.budget)
+        if contents is not None:
+            self.memory.settle(contents.own_bytes if nbytes is None else nbytes)
         if old[0] is not None and old[0].nbytes > work.INLINE_COST:
+            # A map's entries give their memory back as they go, and the next call may need it.
+            if self.spec.kind is Kind.MAP:
+                old.clear()
             work.in_background(lambda: _discard(old))
 
 

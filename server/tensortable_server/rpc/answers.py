@@ -1,9 +1,11 @@
 """Runs a reading under its resource's lock, for one response or for a stream of them."""
 
 from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
+from tensortable_core import limits
 from tensortable_core.arrays import Array, row_spans
 from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.kernels.readings import Piece, Reading
@@ -27,7 +29,8 @@ async def checked(request: Packet[Any], check: Callable[[], T]) -> T:
 async def whole_answer(resource: Resource, reading: Reading, instead: str) -> list[Array]:
     """The reading's arrays, shaped like its keys."""
     if reading.count <= 1 or reading.count * reading.least_row_bytes <= ATOMIC_BYTES:
-        piece = await _piece(resource, reading, 0, ATOMIC_BYTES)
+        with _counted(resource, reading, ATOMIC_BYTES):
+            piece = await _piece(resource, reading, 0, ATOMIC_BYTES)
         if piece.stop == reading.count:
             return [array.reshape(reading.shape + array.shape[1:]) for array in piece.arrays]
     raise ResourceExhaustedError(
@@ -42,17 +45,37 @@ async def answer_in_parts(
     """The reading's flat arrays, in one or more parts. No lock is held while a part is sent."""
     # What cannot change is read in small pieces, which stay in cache and overlap with sending.
     max_bytes = ATOMIC_BYTES if at_one_instant and resource.spec.mutable else MIB
-    start = 0
-    while True:
-        piece = await _piece(resource, reading, start, max_bytes)
-        if sum(array.nbytes for array in piece.arrays) <= _SINGLE_PART_BYTES:
-            yield piece.arrays
-        else:
-            for span in row_spans(piece.arrays, PART_BYTES):
-                yield [array[span] for array in piece.arrays]
-        if (start := piece.stop) >= reading.count:
-            return
-        del piece
+    _check_size(reading.count * reading.least_row_bytes)
+    start = sent = 0
+    # A scan's piece is small, and its reader may sit on it for as long as it likes.
+    counted = _counted(resource, reading, max_bytes) if at_one_instant else nullcontext()
+    with counted, resource.memory.share():
+        while True:
+            piece = await _piece(resource, reading, start, max_bytes)
+            size = sum(array.nbytes for array in piece.arrays)
+            if at_one_instant:
+                _check_size(sent := sent + size)
+            if size <= _SINGLE_PART_BYTES:
+                yield piece.arrays
+            else:
+                for span in row_spans(piece.arrays, PART_BYTES):
+                    yield [array[span] for array in piece.arrays]
+            if (start := piece.stop) >= reading.count:
+                return
+            del piece
+
+
+def _counted(resource: Resource, reading: Reading, max_bytes: int) -> AbstractContextManager[None]:
+    rows = min(reading.count, max_bytes // reading.row_bytes + 1)
+    return resource.budget.transit(rows * (reading.row_bytes + 16), is_essential=True)
+
+
+def _check_size(nbytes: int) -> None:
+    if nbytes > limits.MAX_ANSWER_BYTES:
+        raise ResourceExhaustedError(
+            f"the answer is over the limit of {format_bytes(limits.MAX_ANSWER_BYTES)}",
+            Reason.ANSWER_TOO_LARGE,
+        )
 
 
 async def _piece(resource: Resource, reading: Reading, start: int, max_bytes: int) -> Piece:

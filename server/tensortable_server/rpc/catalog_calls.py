@@ -9,12 +9,14 @@ from tensortable_core.kernels.tensor_map import MapContents
 from tensortable_core.names import checked_container, checked_name
 from tensortable_core.proto import catalog_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Done
-from tensortable_core.spec import Kind, Spec
+from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.specs import spec_from_message
 from tensortable_server.catalog.catalog import Catalog
+from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.resource import Resource
+from tensortable_server.rpc.creation import add_to_catalog
 from tensortable_server.rpc.descriptions import describe
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Route, unary, write
@@ -37,6 +39,8 @@ class CatalogCalls:
         destination = request.head.destination
         container = self._catalog.check_destination(destination)
         spec = spec_from_message(request.head.spec)
+        if spec.kind is Kind.EMBEDDING:
+            raise InvalidArgumentError("CreateEmbedding makes an embedding", Reason.WRONG_KIND)
 
         async def settle_for(occupant: Resource) -> None:
             if occupant.spec != spec:
@@ -46,10 +50,13 @@ class CatalogCalls:
                     Reason.SPEC_MISMATCH,
                 )
 
-        resource = Resource(container, spec, _empty_contents(spec))
-        with resource.held():
-            found = await self._catalog.add(destination, resource, settle_for)
-            return Packet(await describe(found, destination.name))
+        if occupant := self._catalog.occupant(destination):
+            await settle_for(occupant)
+            return Packet(await describe(occupant, destination.name))
+        with self._catalog.new_resource(destination, spec).held() as resource:
+            resource.replace(_empty_contents(resource))
+            write_id = request.head.write_id
+            return await add_to_catalog(self._catalog, write_id, destination, resource, settle_for)
 
     async def describe(self, request: Packet[pb.DescribeRequest]) -> Packet[Description]:
         ref = request.head.resource
@@ -73,22 +80,22 @@ class CatalogCalls:
     async def delete(self, request: Packet[pb.DeleteRequest]) -> Packet[Done]:
         head = request.head
         container, name = checked_container(head.container), checked_name(head.name)
-        await self._catalog.delete(container, name, head.uid)
+        await self._catalog.delete(container, name, head.uid, receipt_for(head.write_id, Done()))
         return Packet(Done())
 
     async def reset(self, request: Packet[pb.ResetRequest]) -> Packet[Done]:
-        await self._catalog.reset(checked_container(request.head.container))
+        receipt = receipt_for(request.head.write_id, Done())
+        await self._catalog.reset(checked_container(request.head.container), receipt)
         return Packet(Done())
 
     async def publish(self, request: Packet[pb.PublishRequest]) -> Packet[Done]:
         head = request.head
-        await self._catalog.publish(checked_container(head.container), head.names, head.expect)
+        container, receipt = checked_container(head.container), receipt_for(head.write_id, Done())
+        await self._catalog.publish(container, head.names, head.expect, receipt)
         return Packet(Done())
 
 
-def _empty_contents(spec: Spec) -> Contents | None:
-    if spec.kind is Kind.EMBEDDING:
-        raise InvalidArgumentError("CreateEmbedding makes an embedding", Reason.WRONG_KIND)
-    if spec.kind is Kind.MAP:
-        return MapContents()
-    return TableContents.empty(spec) if spec.mutable else None
+def _empty_contents(resource: Resource) -> Contents | None:
+    if resource.spec.kind is Kind.MAP:
+        return MapContents(meter=resource.budget.charge)
+    return TableContents.empty(resource.spec) if resource.spec.mutable else None

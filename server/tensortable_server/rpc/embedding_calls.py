@@ -3,10 +3,10 @@
 from functools import partial
 
 from tensortable_core.arrays import Array, dtype_of
-from tensortable_core.errors import TensorTableError
-from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
+from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
 from tensortable_core.kernels.matrix import MatrixContents, checked_update, matrix_spec
 from tensortable_core.kernels.readings import Lookup, Reading
+from tensortable_core.limits import MAX_EMPTY_ROWS
 from tensortable_core.proto import embeddings_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Done
 from tensortable_core.spec import Kind, Spec
@@ -14,9 +14,11 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_server import work
 from tensortable_server.catalog.catalog import Catalog, name_taken
+from tensortable_server.receipts import receipt_for
+from tensortable_server.resources.building import Building
 from tensortable_server.resources.resource import Resource
 from tensortable_server.rpc.answers import answer_in_parts, checked, whole_answer
-from tensortable_server.rpc.descriptions import describe
+from tensortable_server.rpc.creation import add_to_catalog
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Requests, Responses, Route, download, unary, upload, write
 
@@ -38,35 +40,35 @@ class EmbeddingCalls:
         self, first: Packet[pb.CreateEmbeddingRequest], parts: Requests[pb.CreateEmbeddingRequest]
     ) -> Packet[Description]:
         head, rows = first.head, first.required("rows")
-        name, container = head.destination.name, self._catalog.check_destination(head.destination)
+        destination = head.destination
         spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable)
 
-        def could_be_the_same(occupant: Resource) -> bool:
-            return occupant.spec == spec and not spec.mutable
-
-        # Checked again at the end. This one only spares a doomed upload.
-        occupant = self._catalog.occupant(head.destination)
-        if occupant and not head.replace and not could_be_the_same(occupant):
-            raise name_taken(occupant, name, _REMEDY)
-        contents = await _receive_matrix(spec, parts)
+        def check_could_be_the_same(occupant: Resource) -> None:
+            if occupant.spec != spec or spec.mutable or occupant.obstacle:
+                raise name_taken(occupant, destination.name, _REMEDY)
 
         async def settle_for(occupant: Resource) -> None:
-            if not could_be_the_same(occupant):
-                raise name_taken(occupant, name, _REMEDY)
-            if not await work.in_thread(
-                partial(contents.same_as, occupant.contents_as(MatrixContents))
-            ):
-                raise name_taken(occupant, name, f"its rows differ; {_REMEDY}")
+            check_could_be_the_same(occupant)
+            if not await work.in_thread(partial(resource.rows().same_as, occupant.rows())):
+                raise name_taken(occupant, destination.name, f"its rows differ; {_REMEDY}")
 
         async def commit() -> Packet[Description]:
-            resource = Resource(container, spec, contents)
-            with resource.held():
-                found = await self._catalog.add(
-                    head.destination, resource, None if head.replace else settle_for
-                )
-                return Packet(await describe(found, name))
+            await building.adopt(contents, None)
+            settle = None if head.replace else settle_for
+            return await add_to_catalog(self._catalog, head.write_id, destination, resource, settle)
 
-        return await self._replies.once(head.write_id, Description, commit)
+        # Checked again at the end. This one only spares a doomed upload.
+        if (occupant := self._catalog.occupant(destination)) and not head.replace:
+            check_could_be_the_same(occupant)
+        with self._catalog.new_resource(destination, spec).held() as resource:
+            if destination.name or destination.to_be_published:
+                await self._catalog.store.make_room_for(resource)
+            async with Building(resource) as building:
+                async for part in parts:
+                    if part.arrays:
+                        await building.append(partial(_matrix_arrays, spec, building.rows, part))
+                contents = await building.finish()
+                return await self._replies.once(head.write_id, Description, commit)
 
     async def lookup(
         self, request: Packet[pb.EmbeddingLookupRequest]
@@ -89,8 +91,8 @@ class EmbeddingCalls:
             spec.check_mutable()
             ids, rows = request.required("ids"), request.required("rows")
             change = await checked(request, lambda: checked_update(spec, size, ids, rows))
-            async with embedding.writing:
-                await embedding.write(change)
+            async with embedding.turn_to_write():
+                await embedding.write(change, receipt_for(request.head.write_id, Done()))
         return Packet(Done())
 
 
@@ -102,19 +104,16 @@ async def _lookup_reading(
     return await checked(request, lambda: Lookup(matrix, ids, max_norm))
 
 
-async def _receive_matrix(spec: Spec, parts: Requests[pb.CreateEmbeddingRequest]) -> MatrixContents:
-    space = Workspace()
-    builder = ColumnsBuilder(spec.fields, space)
-
-    def append(rows: Array) -> None:
-        try:
-            builder.append([spec.fields[0].checked_rows(rows, rows.shape[:1] or (1,), "rows")])
-        except TensorTableError as error:
-            raise error.about(f"after row {builder.rows:,} of the matrix") from None
-
-    async for part in parts:
-        if (rows := part.optional("rows")) is not None:
-            await work.in_thread(partial(append, rows))
-    return await work.in_thread(
-        lambda: MatrixContents.from_columns(spec, builder.finish(), builder.rows, space)
-    )
+def _matrix_arrays(
+    spec: Spec, rows_before: int, part: Packet[pb.CreateEmbeddingRequest]
+) -> list[Array]:
+    given = part.required("rows")
+    try:
+        rows = spec.fields[0].checked_rows(given, given.shape[:1] or (1,), "rows")
+    except TensorTableError as error:
+        raise error.about(f"after row {rows_before:,} of the matrix") from None
+    if not spec.row_bytes and rows_before + len(rows) > MAX_EMPTY_ROWS:
+        raise InvalidArgumentError(
+            f"a matrix of empty rows has at most {MAX_EMPTY_ROWS:,} of them", Reason.OVER_LIMIT
+        )
+    return [rows]

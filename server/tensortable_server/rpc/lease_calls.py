@@ -17,10 +17,10 @@ class LeaseCalls:
         self._leases = catalog.leases
         self.routes: list[Route] = [
             unary(methods.GRANT, self.grant),
-            unary(methods.RENEW, self.renew),
-            unary(methods.REVOKE, self.revoke),
+            unary(methods.RENEW, self.renew, is_never_shed=True),
+            unary(methods.REVOKE, self.revoke, is_never_shed=True),
             write(methods.ADD_PINS, self.add_pins, replies),
-            unary(methods.REMOVE_PINS, self.remove_pins),
+            unary(methods.REMOVE_PINS, self.remove_pins, is_never_shed=True),
         ]
 
     async def grant(self, request: Packet[pb.GrantRequest]) -> Packet[pb.Lease]:
@@ -41,6 +41,7 @@ class LeaseCalls:
                 f"expected one pin for each of {len(refs)} resources; got {len(pins)}",
                 Reason.BAD_ARGUMENT,
             )
+        self._leases.check_new(pins)
         resources = [self._catalog.resolve(ref) for ref in refs]
         self._leases.add(pins, resources)
         pairs = zip(resources, refs, strict=True)

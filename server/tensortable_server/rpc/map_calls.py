@@ -11,7 +11,7 @@ from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.contents import Change
 from tensortable_core.kernels.tensor_map import Entry, MapContents, no_such_key
 from tensortable_core.proto import tensor_maps_pb2 as pb
-from tensortable_core.proto.resource_pb2 import Description, Destination, Done
+from tensortable_core.proto.resource_pb2 import Description, Destination, Done, WriteId
 from tensortable_core.spec import MAP_SPEC, Kind
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
@@ -19,8 +19,9 @@ from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.map_encoding import decode_map, encode_map, entry_packets
 from tensortable_server import work
 from tensortable_server.catalog.catalog import Catalog, name_taken
+from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.descriptions import describe
+from tensortable_server.rpc.creation import add_to_catalog
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Responses, Route, download, unary, write
 
@@ -48,13 +49,15 @@ class MapCalls:
     ) -> Packet[pb.InsertEntryResponse]:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
             key, value = request.required("key"), request.required("value")
-            async with resource.writing:
+            async with resource.turn_to_write():
                 stored = not request.head.keep_existing or not await _read(
                     resource, key.nbytes, lambda contents: contents.get(key)
                 )
+                reply = pb.InsertEntryResponse(stored=stored)
                 if stored:
-                    await resource.write(Change(key, [value]))
-        return Packet(pb.InsertEntryResponse(stored=stored))
+                    receipt = receipt_for(request.head.write_id, reply)
+                    await resource.write(Change(key, [value]), receipt)
+        return Packet(reply)
 
     async def lookup(self, request: Packet[pb.EntryRequest]) -> Packet[pb.TensorResponse]:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
@@ -66,10 +69,10 @@ class MapCalls:
     async def erase(self, request: Packet[pb.EraseEntryRequest]) -> Packet[Done]:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
             key = request.required("key")
-            async with resource.writing:
+            async with resource.turn_to_write():
                 if not await _read(resource, key.nbytes, lambda contents: contents.get(key)):
                     raise no_such_key(key)
-                await resource.write(Change(key, []))
+                await resource.write(Change(key, []), receipt_for(request.head.write_id, Done()))
         return Packet(Done())
 
     async def has(self, request: Packet[pb.EntryRequest]) -> Packet[pb.HasEntryResponse]:
@@ -91,7 +94,7 @@ class MapCalls:
     async def copy(self, request: Packet[pb.CopyMapRequest]) -> Packet[Description]:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
             contents = await _copy_of(resource)
-        return await self._add_map(request.head.destination, contents)
+        return await self._add_map(request.head.write_id, request.head.destination, contents)
 
     async def add(self, request: Packet[pb.AddMapsRequest]) -> Packet[Description]:
         # Copies, so that no call ever holds the locks of two resources.
@@ -100,12 +103,13 @@ class MapCalls:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
             left = right if resource is other else await _copy_of(resource)
             total = await work.run(left.nbytes + right.nbytes, lambda: left.add(right))
-        return await self._add_map(request.head.destination, total)
+        return await self._add_map(request.head.write_id, request.head.destination, total)
 
     async def encode(self, request: Packet[pb.EncodeMapRequest]) -> Packet[pb.TensorResponse]:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
             contents = await _copy_of(resource)
-            data = await work.in_thread(lambda: b"".join(encode_map(contents.entries())))
+            with resource.budget.transit(contents.live_bytes):
+                data = await work.in_thread(lambda: b"".join(encode_map(contents.entries())))
             return Packet(pb.TensorResponse(), tensor=np.frombuffer(data, np.uint8))
 
     async def decode(self, request: Packet[pb.DecodeMapRequest]) -> Packet[Description]:
@@ -114,20 +118,21 @@ class MapCalls:
             raise InvalidArgumentError(
                 f"an encoded map must be uint8; got {dtype_of(encoded)}", Reason.BAD_DTYPE
             )
-        data = raw_bytes(encoded)
-        contents = await work.in_thread(lambda: MapContents.from_entries(decode_map(data)))
-        return await self._add_map(request.head.destination, contents)
+        data, meter = raw_bytes(encoded), self._catalog.budget.charge
+        contents = await work.in_thread(
+            lambda: MapContents.from_entries(decode_map(data, meter), meter)
+        )
+        return await self._add_map(request.head.write_id, request.head.destination, contents)
 
     async def _add_map(
-        self, destination: Destination, contents: MapContents
+        self, write_id: WriteId, destination: Destination, contents: MapContents
     ) -> Packet[Description]:
         async def refuse(occupant: Resource) -> None:
             raise name_taken(occupant, destination.name, "publish a private map to take it over")
 
-        resource = Resource(self._catalog.check_destination(destination), MAP_SPEC, contents)
-        with resource.held():
-            await self._catalog.add(destination, resource, refuse)
-            return Packet(await describe(resource, destination.name))
+        with self._catalog.new_resource(destination, MAP_SPEC).held() as resource:
+            resource.replace(contents)
+            return await add_to_catalog(self._catalog, write_id, destination, resource, refuse)
 
 
 async def _read(resource: Resource, cost: int, job: Callable[[MapContents], T]) -> T:

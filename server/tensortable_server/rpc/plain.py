@@ -8,41 +8,64 @@ from typing import Any
 
 import grpc
 
-from tensortable_core.wire.codec import encode
+from tensortable_core.errors import (
+    DeadlineExceededError,
+    Reason,
+    ResourceExhaustedError,
+    TensorTableError,
+)
+from tensortable_core.limits import MAX_GRPC_MESSAGE_BYTES, format_bytes
+from tensortable_core.wire.codec import Packet, encode, size_of
 from tensortable_core.wire.status import REASON_METADATA_KEY, capped_message
+from tensortable_server.rpc.admission import Admission
+from tensortable_server.rpc.peer import Context, Peer, PeerGoneError
 from tensortable_server.rpc.routes import Requests, Route, as_reply
 
-Context = grpc.aio.ServicerContext
 
-
-def plain_handlers(routes: Iterable[Route]) -> list[grpc.GenericRpcHandler]:
+def plain_handlers(routes: Iterable[Route], admission: Admission) -> list[grpc.GenericRpcHandler]:
     services: dict[str, dict[str, Any]] = {}
     for route in routes:
-        services.setdefault(route.method.service, {})[route.method.name] = _handler(route)
+        services.setdefault(route.method.service, {})[route.method.name] = _handler(
+            route, admission
+        )
     return [grpc.method_handlers_generic_handler(*service) for service in services.items()]
 
 
-async def read_message(context: Context[bytes, bytes]) -> bytes | None:
-    message = await context.read()
-    return message if isinstance(message, bytes) else None
+def _serialized(response: Packet[Any]) -> bytes:
+    pieces = encode(response)
+    # gRPC would refuse it too, but only after the copy, and with no reason.
+    if (size := size_of(pieces)) > MAX_GRPC_MESSAGE_BYTES:
+        raise ResourceExhaustedError(
+            f"the answer needs a message of {size:,} bytes, and a plain call's limit is "
+            f"{format_bytes(MAX_GRPC_MESSAGE_BYTES)}; make the call through Tunnel.Exchange",
+            Reason.ANSWER_TOO_LARGE,
+        )
+    return b"".join(pieces)
 
 
-def _handler(route: Route) -> Any:
+def _handler(route: Route, admission: Admission) -> Any:
     async def serve(request: Any, context: Context[bytes, bytes]) -> bytes | None:
+        peer = Peer(context, admission.stall_seconds)
+
         async def requests() -> Requests[Any]:
             if not route.streams_requests:
                 yield await route.decode(request)
                 return
-            while (message := await read_message(context)) is not None:
+            while (message := await peer.read()) is not None:
                 yield await route.decode(message)
 
         try:
-            async with aclosing(route.serve(requests())) as responses:
-                async for response in responses:
-                    if not route.streams_responses:
-                        return b"".join(encode(response))
-                    await context.write(b"".join(encode(response)))
-                return None
+            with admission.admit(is_exempt=route.is_never_shed):
+                async with aclosing(route.serve(requests())) as responses:
+                    async for response in responses:
+                        if not route.streams_responses:
+                            return _serialized(response)
+                        await peer.write(_serialized(response), is_patient=route.may_pause)
+                    return None
+        except PeerGoneError:
+            reply: TensorTableError = DeadlineExceededError(
+                f"the client was silent for {admission.stall_seconds:g} s", Reason.TIMED_OUT
+            )
         except Exception as error:
             if context.done():
                 return None

@@ -5,22 +5,25 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 
 from grpc import StatusCode
 
+from tensortable_core import limits
 from tensortable_core.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
     Reason,
     TensorTableError,
+    UnavailableError,
     error_from_status,
 )
 from tensortable_core.limits import WRITE_MEMORY_SECONDS
 from tensortable_core.proto.resource_pb2 import WriteId
 from tensortable_core.wire.codec import M, Packet, parse
 from tensortable_server import work
+from tensortable_server.receipts import Receipt
 
 _MAX_WRITER_BYTES = 64
 
@@ -44,11 +47,23 @@ class Replies:
     def __init__(self) -> None:
         # By writer, oldest first.
         self._latest: OrderedDict[bytes, _LatestWrite] = OrderedDict()
+        # Until every receipt has been read back, a retry could not be told from a new write.
+        self.is_complete = False
+
+    def restore(self, receipts: Iterable[Receipt]) -> None:
+        for receipt in sorted(receipts, key=lambda each: (each.expires, each.sequence)):
+            known = self._latest.get(receipt.writer)
+            if known is None or known.sequence < receipt.sequence:
+                expires = time.monotonic() + min(
+                    receipt.expires - time.time(), WRITE_MEMORY_SECONDS
+                )
+                write = _LatestWrite(receipt.sequence, expires, reply=receipt.reply)
+                self._latest[receipt.writer] = write
+                self._latest.move_to_end(receipt.writer)
+        self.is_complete = True
 
     async def earlier(self, write_id: WriteId, response: type[M]) -> Packet[M] | None:
         """The outcome of this write, if it has one already."""
-        if not write_id.writer:
-            return None
         write = self._entry(write_id)
         async with write.running:
             return write.outcome(response)
@@ -57,13 +72,15 @@ class Replies:
         self, write_id: WriteId, response: type[M], perform: Callable[[], Awaitable[Packet[M]]]
     ) -> Packet[M]:
         """Performs the write unless it has an outcome. Once begun, it is never cut short."""
-        if not write_id.writer:
-            return await work.to_the_end(perform())
         write = self._entry(write_id)
         async with write.running:
             return write.outcome(response) or await work.to_the_end(_record(write, perform))
 
     def _entry(self, write_id: WriteId) -> _LatestWrite:
+        if not self.is_complete:
+            raise UnavailableError("the server is still loading its data", Reason.STARTING)
+        if not write_id.writer:
+            return _LatestWrite(0, 0)
         if len(write_id.writer) > _MAX_WRITER_BYTES:
             raise InvalidArgumentError(
                 f"a write id's writer is at most {_MAX_WRITER_BYTES} bytes", Reason.OVER_LIMIT
@@ -72,6 +89,11 @@ class Replies:
         while self._latest and next(iter(self._latest.values())).expires < now:
             self._latest.popitem(last=False)
         write = self._latest.get(write_id.writer)
+        if not write and len(self._latest) >= limits.MAX_WRITERS:
+            raise UnavailableError(
+                f"the server remembers its limit of {limits.MAX_WRITERS:,} writers",
+                Reason.OVERLOADED,
+            )
         if write and write.sequence > write_id.sequence:
             raise FailedPreconditionError(
                 "its writer has since sent a later write", Reason.SUPERSEDED

@@ -27,6 +27,10 @@ class Route:
     serve: Callable[[Requests[Any]], Responses[Any]]
     streams_requests: bool = False
     streams_responses: bool = False
+    # Overload must not cost clients their leases.
+    is_never_shed: bool = False
+    # Whether the client may take the responses as slowly as it likes.
+    may_pause: bool = False
 
     async def decode(self, message: bytes | memoryview) -> Packet[Any]:
         return await work.run(len(message) // 8, lambda: decode(self.method.request, message))
@@ -35,11 +39,13 @@ class Route:
 def unary(
     method: Method[Request, Response],
     handler: Callable[[Packet[Request]], Awaitable[Packet[Response]]],
+    *,
+    is_never_shed: bool = False,
 ) -> Route:
     async def serve(requests: Requests[Request]) -> Responses[Response]:
         yield await handler(await first_of(requests))
 
-    return Route(method, serve)
+    return Route(method, serve, is_never_shed=is_never_shed)
 
 
 def write(
@@ -54,7 +60,10 @@ def write(
 
 
 def download(
-    method: Method[Request, Response], handler: Callable[[Packet[Request]], Responses[Response]]
+    method: Method[Request, Response],
+    handler: Callable[[Packet[Request]], Responses[Response]],
+    *,
+    may_pause: bool = False,
 ) -> Route:
     async def serve(requests: Requests[Request]) -> Responses[Response]:
         responses = handler(await first_of(requests))
@@ -64,7 +73,7 @@ def download(
         finally:
             await responses.aclose()
 
-    return Route(method, serve, streams_responses=True)
+    return Route(method, serve, streams_responses=True, may_pause=may_pause)
 
 
 def upload(

@@ -22,7 +22,7 @@ class RowCalls:
         self.routes: list[Route] = [
             unary(methods.POOL, self.pool),
             download(methods.STREAM_POOL, self.stream_pool),
-            download(methods.SCAN, self.scan),
+            download(methods.SCAN, self.scan, may_pause=True),
         ]
 
     async def pool(self, request: Packet[pb.PoolRequest]) -> Packet[pb.PoolResponse]:

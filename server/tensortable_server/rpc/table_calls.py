@@ -5,9 +5,9 @@ from functools import partial
 
 from tensortable_core.arrays import Array, flatten
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
-from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.contents import Change
 from tensortable_core.kernels.readings import Contains, Find, Reading
+from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.proto import tables_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Done
@@ -16,6 +16,8 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_server import work
 from tensortable_server.catalog.catalog import Catalog
+from tensortable_server.receipts import receipt_for
+from tensortable_server.resources.building import Building
 from tensortable_server.resources.resource import Resource
 from tensortable_server.rpc.answers import answer_in_parts, checked, whole_answer
 from tensortable_server.rpc.replies import Replies
@@ -64,8 +66,8 @@ class TableCalls:
         with self._catalog.using(request.head.table, Kind.TABLE) as table:
             table.spec.check_mutable()
             change = await checked(request, lambda: _entries(table.spec, request))
-            async with table.writing:
-                await table.write(change)
+            async with table.turn_to_write():
+                await table.write(change, receipt_for(request.head.write_id, Done()))
         return Packet(Done())
 
     async def remove(self, request: Packet[pb.RemoveRequest]) -> Packet[Done]:
@@ -73,8 +75,10 @@ class TableCalls:
             table.spec.check_mutable()
             keys = request.required("keys")
             table.spec.check_keys(keys)
-            async with table.writing:
-                await table.write(Change(flatten(keys), []))
+            async with table.turn_to_write():
+                await table.write(
+                    Change(flatten(keys), []), receipt_for(request.head.write_id, Done())
+                )
         return Packet(Done())
 
     async def assign(
@@ -82,33 +86,36 @@ class TableCalls:
     ) -> Packet[Done]:
         with self._catalog.using(first.head.table, Kind.TABLE) as table:
             table.spec.check_mutable()
-            contents = await _receive_contents(table.spec, parts)
-
-            async def commit() -> Packet[Done]:
-                async with table.writing:
-                    table.replace(contents)
-                return Packet(Done())
-
-            return await self._replies.once(first.head.write_id, Done, commit)
+            return await self._fill(table, first, parts)
 
     async def initialize(
         self, first: Packet[pb.FillRequest], parts: Requests[pb.FillRequest]
     ) -> Packet[Done]:
         with self._catalog.using(first.head.table, Kind.TABLE) as table:
             table.spec.check_static()
-            contents = await _receive_contents(table.spec, parts)
-            if not contents.size:
+            return await self._fill(table, first, parts)
+
+    async def _fill(
+        self, table: Resource, first: Packet[pb.FillRequest], parts: Requests[pb.FillRequest]
+    ) -> Packet[Done]:
+        spec, write_id = table.spec, first.head.write_id
+        async with Building(table) as building:
+            async for part in parts:
+                if part.arrays:
+                    await building.append(partial(_fill_arrays, spec, part))
+            contents = await building.finish()
+            if not (contents.size or spec.mutable):
                 raise InvalidArgumentError("it needs one or more keys; got none", Reason.BAD_SHAPE)
 
             async def commit() -> Packet[Done]:
                 async with table.writing:
-                    if table.contents is None:
-                        table.replace(contents)
+                    if spec.mutable or table.contents is None:
+                        await building.adopt(contents, receipt_for(write_id, Done()))
                     else:
-                        await _check_same(table.contents_as(TableContents), contents)
+                        await _check_same(table.rows(), contents)
                 return Packet(Done())
 
-            return await self._replies.once(first.head.write_id, Done, commit)
+            return await self._replies.once(write_id, Done, commit)
 
 
 async def _find_reading(table: Resource, request: Packet[pb.FindRequest]) -> Reading:
@@ -149,24 +156,13 @@ def _entries(spec: Spec, request: Packet[pb.InsertRequest] | Packet[pb.FillReque
     return Change(*spec.checked_entries(request.required("keys"), values))
 
 
-async def _receive_contents(spec: Spec, parts: Requests[pb.FillRequest]) -> TableContents:
-    space = Workspace()
-    builder = ColumnsBuilder([spec.key_field, *spec.fields], space)
-
-    def append(part: Packet[pb.FillRequest]) -> None:
-        check_fill_keys(part.required("keys"))
-        change = _entries(spec, part)
-        builder.append([change.keys, *change.values])
-
-    async for part in parts:
-        if part.arrays:
-            await work.in_thread(partial(append, part))
-    return await work.in_thread(
-        lambda: TableContents.from_columns(spec, builder.finish(), builder.rows, space)
-    )
+def _fill_arrays(spec: Spec, part: Packet[pb.FillRequest]) -> list[Array]:
+    check_fill_keys(part.required("keys"))
+    change = _entries(spec, part)
+    return [change.keys, *change.values]
 
 
-async def _check_same(present: TableContents, given: TableContents) -> None:
+async def _check_same(present: RowContents, given: RowContents) -> None:
     if not await work.in_thread(lambda: present.same_as(given)):
         raise FailedPreconditionError(
             f"it was already initialized with other contents ({present.size:,} keys there, "

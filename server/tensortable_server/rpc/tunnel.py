@@ -4,23 +4,36 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable
-from contextlib import aclosing
+from contextlib import ExitStack, aclosing
 from typing import Any
 
 import grpc
 
-from tensortable_core.errors import Reason, error_from_status, quoted
+from tensortable_core import limits
+from tensortable_core.errors import InvalidArgumentError, Reason, error_from_status, quoted
 from tensortable_core.proto.tunnel_pb2 import Frame
 from tensortable_core.wire.codec import Packet, encode
-from tensortable_core.wire.frames import Joiner, failure_frame, read_frame, to_frames
+from tensortable_core.wire.frames import (
+    Joiner,
+    check_message_size,
+    failure_frame,
+    read_frame,
+    to_frames,
+)
 from tensortable_core.wire.methods import TUNNEL_METHOD, TUNNEL_SERVICE
-from tensortable_server.rpc.plain import Context, read_message
+from tensortable_core.wire.status import REASON_METADATA_KEY
+from tensortable_server.memory import MemoryBudget
+from tensortable_server.rpc.admission import Admission
+from tensortable_server.rpc.peer import Context, Peer, PeerGoneError
 from tensortable_server.rpc.routes import Requests, Route, as_reply
 
 
 class Tunnel:
-    def __init__(self, routes: Iterable[Route]) -> None:
+    def __init__(self, routes: Iterable[Route], admission: Admission, budget: MemoryBudget) -> None:
         self._routes = {route.method.path: route for route in routes}
+        self._admission = admission
+        self._budget = budget
+        self._open = 0
         self._idle: set[asyncio.Task[Any]] = set()
         self._is_draining = False
 
@@ -35,41 +48,50 @@ class Tunnel:
             task.cancel()
 
     async def _exchange(self, _: Any, context: Context[bytes, bytes]) -> None:
+        if self._open >= limits.MAX_TUNNELS:
+            message = f"the server has its limit of {limits.MAX_TUNNELS:,} tunnels open"
+            reason = ((REASON_METADATA_KEY, str(Reason.OVERLOADED)),)
+            await context.abort(grpc.StatusCode.UNAVAILABLE, message, reason)
+        peer = Peer(context, self._admission.stall_seconds)
+        self._open += 1
         try:
             await context.send_initial_metadata(())
             while not self._is_draining:
-                await _Call(context).serve(await self._next_call(context), self._routes)
-        except _StreamEndedError:
+                call = _Call(peer, self._admission, self._budget)
+                await call.serve(await self._next_call(peer), self._routes)
+        except PeerGoneError:
             pass
+        finally:
+            self._open -= 1
 
-    async def _next_call(self, context: Context[bytes, bytes]) -> bytes:
+    async def _next_call(self, peer: Peer) -> bytes:
         task = asyncio.current_task()
         assert task is not None
         self._idle.add(task)
         try:
-            return await _next_frame(context)
+            return await _next_frame(peer, is_patient=True)
         except asyncio.CancelledError:
             if self._is_draining:
-                raise _StreamEndedError from None
+                raise PeerGoneError from None
             raise
         finally:
             self._idle.discard(task)
 
 
-class _StreamEndedError(Exception):
-    pass
-
-
-async def _next_frame(context: Context[bytes, bytes]) -> bytes:
-    data = await read_message(context)
+async def _next_frame(peer: Peer, *, is_patient: bool = False) -> bytes:
+    data = await peer.read(is_patient=is_patient)
     if data is None:
-        raise _StreamEndedError
+        raise PeerGoneError
     return data
 
 
 class _Call:
-    def __init__(self, context: Context[bytes, bytes]) -> None:
-        self._context = context
+    def __init__(self, peer: Peer, admission: Admission, budget: MemoryBudget) -> None:
+        self._peer = peer
+        self._admission = admission
+        self._budget = budget
+        # Counts the request that is being worked on, if it took several frames.
+        self._request_memory = ExitStack()
         self._has_all_frames = False
         self._is_readable = True
 
@@ -81,21 +103,29 @@ class _Call:
             if route is None:
                 message = f"this server has no method {quoted(frame.method)}"
                 raise error_from_status(grpc.StatusCode.UNIMPLEMENTED, message, Reason.BAD_MESSAGE)
-            async with aclosing(route.serve(self._requests(route, frame, payload))) as responses:
-                # One behind, to know which is the last without spending a frame on saying so.
-                response = await anext(responses)
-                async for following in responses:
-                    await self._send(response, last=False)
-                    response = following
-            await self._send(response, last=True)
-        except _StreamEndedError:
+            with self._admission.admit(is_exempt=route.is_never_shed), self._request_memory:
+                await self._answer(route, self._requests(route, frame, payload))
+        except PeerGoneError:
             raise
         except Exception as error:
-            await self._write(failure_frame(as_reply(error, route)))
+            await self._peer.write(failure_frame(as_reply(error, route)))
         if not self._is_readable:
-            raise _StreamEndedError
-        while not self._has_all_frames:
-            self._parse(await _next_frame(self._context))
+            raise PeerGoneError
+        try:
+            while not self._has_all_frames:
+                self._parse(await _next_frame(self._peer))
+        except InvalidArgumentError:
+            # The call has had its answer, so there is none to put this failure in.
+            raise PeerGoneError from None
+
+    async def _answer(self, route: Route, requests: Requests[Any]) -> None:
+        async with aclosing(route.serve(requests)) as responses:
+            # One behind, to know which is the last without spending a frame on saying so.
+            response = await anext(responses)
+            async for following in responses:
+                await self._send(route, response, last=False)
+                response = following
+        await self._send(route, response, last=True)
 
     def _parse(self, data: bytes) -> tuple[Frame, memoryview]:
         # After a frame that does not parse, nobody can tell where the next call starts.
@@ -107,22 +137,18 @@ class _Call:
     async def _requests(self, route: Route, frame: Frame, payload: memoryview) -> Requests[Any]:
         while True:
             if frame.size:
+                check_message_size(frame.size)
+                self._request_memory.close()
+                self._request_memory.enter_context(self._budget.transit(frame.size))
                 joiner = Joiner(frame.size)
                 while not joiner.add(frame, payload):
-                    frame, payload = self._parse(await _next_frame(self._context))
+                    frame, payload = self._parse(await _next_frame(self._peer))
                 payload = joiner.buffer.data
             yield await route.decode(payload)
             if frame.last:
                 return
-            frame, payload = self._parse(await _next_frame(self._context))
+            frame, payload = self._parse(await _next_frame(self._peer))
 
-    async def _send(self, response: Packet[Any], *, last: bool) -> None:
+    async def _send(self, route: Route, response: Packet[Any], *, last: bool) -> None:
         for frame, _ in to_frames(encode(response), last=last):
-            await self._write(frame)
-
-    async def _write(self, frame: bytes) -> None:
-        try:
-            await self._context.write(frame)
-        except Exception as error:
-            # grpc.aio raises several private types when the client has gone.
-            raise _StreamEndedError from error
+            await self._peer.write(frame, is_patient=route.may_pause)

@@ -1,0 +1,63 @@
+"""The client's half of `tensortable backup` and `restore`. It is not public API."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from tensortable._client import Client
+from tensortable._handles.handle import Handle
+from tensortable._plans import uploads
+from tensortable._plans.call import Call, Plan, ask, perform
+from tensortable._plans.catalog import create, make
+from tensortable._plans.target import Context, Target
+from tensortable_core.errors import NotFoundError
+from tensortable_core.proto.backups_pb2 import BackupRequest, BackupResponse
+from tensortable_core.proto.catalog_pb2 import CreateRequest, DeleteRequest
+from tensortable_core.proto.resource_pb2 import Description, Destination
+from tensortable_core.spec import Kind, Spec
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.specs import spec_to_message
+
+
+def download(client: Client, container: str | None) -> Iterator[Packet[BackupResponse]]:
+    requests = [Packet(BackupRequest(container=container))]
+
+    def plan(_: Context) -> Plan[Iterator[Packet[BackupResponse]]]:
+        return perform(Call(methods.BACKUP, lambda: requests, None, stepwise=True))
+
+    return client._session.run(plan, None)
+
+
+def upload(client: Client, spec: Spec, parts: uploads.Parts) -> Handle:
+    """A private table or embedding, stored ready for `publish`."""
+
+    def call(destination: Destination) -> Plan[Packet[Description]]:
+        destination.to_be_published = True
+        if spec.kind is Kind.EMBEDDING:
+            return uploads.matrix(destination, parts, mutable=spec.mutable, replace=False)
+        return ask(
+            methods.CREATE, CreateRequest(destination=destination, spec=spec_to_message(spec))
+        )
+
+    def plan(context: Context) -> Plan[Target]:
+        target = yield from make(context, client._container, None, call)
+        if spec.kind is Kind.TABLE:
+            yield from target.attempt(context, lambda reach: uploads.fill(reach, parts))
+        return target
+
+    return Handle(client._session, client._session.run(plan, None))
+
+
+def recreate(client: Client, name: str, spec: Spec, *, replace: bool) -> None:
+    """An empty table under the name."""
+    container = client._container
+
+    def plan(context: Context) -> Plan[Target]:
+        if replace:
+            with contextlib.suppress(NotFoundError):
+                yield from ask(methods.DELETE, DeleteRequest(container=container, name=name))
+        return (yield from create(context, container, name, spec))
+
+    client._session.run(plan, None)

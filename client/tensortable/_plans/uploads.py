@@ -1,0 +1,48 @@
+"""Calls that stream rows up, and take effect only when all are there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from tensortable._plans.call import Call, OnlyResponse, Plan, perform
+from tensortable._plans.target import Reach
+from tensortable_core.arrays import Array, row_spans
+from tensortable_core.limits import PART_BYTES
+from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
+from tensortable_core.proto.resource_pb2 import Description, Destination
+from tensortable_core.proto.tables_pb2 import FillRequest
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+
+# Gives one or more runs of rows, each a table's keys and then the fields. A retry calls it again.
+Parts: TypeAlias = Callable[[], Iterator[list[Array]]]
+
+
+def parts_of(arrays: list[Array]) -> Parts:
+    return lambda: ([array[span] for array in arrays] for span in row_spans(arrays, 3 * PART_BYTES))
+
+
+def fill(reach: Reach, parts: Parts) -> Plan[object]:
+    """Assigns a mutable table's contents, or initialises a static one."""
+
+    def requests() -> Iterator[Packet[FillRequest]]:
+        for keys, *values in parts():
+            head = FillRequest(table=reach.write_ref, fields=reach.spec.field_names)
+            yield Packet(head, keys=keys, values=values)
+        yield Packet(FillRequest(commit=True))
+
+    method = methods.ASSIGN if reach.spec.mutable else methods.INITIALIZE
+    return perform(Call(method, requests, OnlyResponse, stepwise=True, is_bound=True))
+
+
+def matrix(
+    destination: Destination, parts: Parts, *, mutable: bool, replace: bool
+) -> Plan[Packet[Description]]:
+    def requests() -> Iterator[Packet[CreateEmbeddingRequest]]:
+        for rows in parts():
+            head = CreateEmbeddingRequest(destination=destination, mutable=mutable, replace=replace)
+            yield Packet(head, rows=rows)
+        yield Packet(CreateEmbeddingRequest(commit=True))
+
+    return perform(Call(methods.CREATE_EMBEDDING, requests, OnlyResponse, stepwise=True))

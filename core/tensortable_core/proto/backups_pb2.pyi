@@ -1,0 +1,28 @@
+from tensortable_core.proto import resource_pb2 as _resource_pb2
+from tensortable_core.proto import tensor_pb2 as _tensor_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class BackupRequest(_message.Message):
+    __slots__ = ("container",)
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    container: str
+    def __init__(self, container: _Optional[str] = ...) -> None: ...
+
+class BackupResponse(_message.Message):
+    __slots__ = ("format", "resource", "names", "file", "data")
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    format: int
+    resource: _resource_pb2.Description
+    names: _containers.RepeatedScalarFieldContainer[str]
+    file: str
+    data: _tensor_pb2.Tensor
+    def __init__(self, format: _Optional[int] = ..., resource: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ..., file: _Optional[str] = ..., data: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...

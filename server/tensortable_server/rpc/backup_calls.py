@@ -1,0 +1,75 @@
+"""The Backups service."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tensortable_core.errors import DataLossError
+from tensortable_core.limits import MIB
+from tensortable_core.names import checked_container
+from tensortable_core.proto import backups_pb2 as pb
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_server import work
+from tensortable_server.catalog.catalog import Catalog
+from tensortable_server.resources.resource import Resource
+from tensortable_server.rpc.descriptions import describe
+from tensortable_server.rpc.routes import Responses, Route, download
+from tensortable_server.storage.directory import FORMAT_VERSION
+from tensortable_server.storage.resource_files import KeptFile, ResourceFiles
+from tensortable_server.storage.volume import Volume
+
+
+class BackupCalls:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self.routes: list[Route] = [download(methods.BACKUP, self.backup, may_pause=True)]
+
+    async def backup(self, request: Packet[pb.BackupRequest]) -> Responses[pb.BackupResponse]:
+        containers = self._catalog.containers()
+        if request.head.HasField("container"):
+            containers = [checked_container(request.head.container)]
+        names: dict[Resource, list[str]] = {}
+        for container in containers:
+            for name, resource in self._catalog.names_in(container).items():
+                names.setdefault(resource, []).append(name)
+        with ExitStack() as holds:
+            for resource in names:
+                holds.enter_context(resource.held())
+                if not isinstance(resource.obstacle, DataLossError):
+                    resource.check_usable()
+            yield Packet(pb.BackupResponse(format=FORMAT_VERSION))
+            for resource, its_names in names.items():
+                description = await describe(resource, "")
+                yield Packet(pb.BackupResponse(resource=description, names=its_names))
+                if description.damage:
+                    continue
+                async with _kept_files(resource) as files:
+                    for file in files:
+                        for start in range(0, file.size, MIB):
+                            data = await work.in_thread(partial(file.read, start, MIB))
+                            head = pb.BackupResponse(file=file.path.name)
+                            yield Packet(head, data=np.frombuffer(data, np.uint8))
+
+
+@asynccontextmanager
+async def _kept_files(resource: Resource) -> AsyncIterator[list[KeptFile]]:
+    with ExitStack() as scratch:
+        async with resource.writing:
+            if resource.persistence:
+                files = resource.persistence.files
+            else:
+                folder = scratch.enter_context(tempfile.TemporaryDirectory(prefix="tensortable-"))
+                files = ResourceFiles(Volume(), Path(folder), resource.uid, resource.spec)
+                await work.in_thread(lambda: files.store(resource.contents, None, []))
+            kept = files.keep()
+        try:
+            yield kept
+        finally:
+            await work.in_thread(files.let_go)

@@ -1,0 +1,1 @@
+"""The data directory. docs/storage.md gives its format. Everything here blocks."""

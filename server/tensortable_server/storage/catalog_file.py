@@ -1,0 +1,179 @@
+"""The catalog's SQLite database: resources, their names, and the receipts of changes to names."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from tensortable_core.errors import InvalidArgumentError, ResourceExhaustedError, TensorTableError
+from tensortable_core.limits import MIB
+from tensortable_core.proto import resource_pb2
+from tensortable_core.spec import Spec
+from tensortable_core.wire.codec import parse
+from tensortable_core.wire.specs import spec_from_message, spec_to_message
+from tensortable_server.receipts import Receipt
+from tensortable_server.storage.volume import Volume, damaged, disk_full
+
+CATALOG = "catalog.sqlite"
+# Given up when the disk is full, so that SQLite has room to record the deletes that free it.
+_BALLAST = "ballast"
+_BALLAST_BYTES = MIB
+
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS resources"
+    " (uid TEXT PRIMARY KEY, container TEXT, spec BLOB, checksum TEXT) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS names (container TEXT, name BLOB, uid TEXT, checksum TEXT,"
+    " PRIMARY KEY (container, name)) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS receipts (writer BLOB PRIMARY KEY, sequence TEXT, expires REAL,"
+    " reply BLOB, checksum TEXT) WITHOUT ROWID",
+    "CREATE INDEX IF NOT EXISTS receipts_by_expiry ON receipts (expires)",
+)
+
+_Row = tuple[str | bytes | float, ...]
+
+
+@dataclass
+class Listing:
+    """A resource that has a folder, or may have. One with no names is there to be deleted."""
+
+    uid: str
+    container: str
+    spec: Spec
+    names: list[str] = field(default_factory=list)
+
+
+def _checksummed(*values: str | bytes | float) -> _Row:
+    # SQLite checks its pages' structure, but would not notice a changed byte of a value.
+    texts = [v.hex() if isinstance(v, bytes | float) else str(v) for v in values]
+    return (*values, xxhash.xxh3_64_hexdigest(" ".join(texts).encode()))
+
+
+class CatalogFile:
+    def __init__(self, volume: Volume, directory: Path) -> None:
+        self._volume = volume
+        self.path = directory / CATALOG
+        self._lock = threading.Lock()
+        self._forgotten: list[str] = []
+        try:
+            self._database = sqlite3.connect(
+                self.path, isolation_level=None, check_same_thread=False
+            )
+            self._database.execute("PRAGMA synchronous = EXTRA")
+            self._database.execute("PRAGMA fullfsync = ON")
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            raise damaged(self.path, f"cannot be opened: {error}") from None
+
+    def create(self) -> None:
+        def create_tables() -> None:
+            for statement in _SCHEMA:
+                self._database.execute(statement)
+
+        self._transact(create_tables)
+
+    def read(self) -> tuple[list[Listing], list[Receipt]]:
+        try:
+            (verdict,) = self._database.execute("PRAGMA integrity_check(1)").fetchone()
+            if verdict != "ok":
+                raise ValueError(verdict)
+            listings = {
+                uid: Listing(uid, container, spec_from_message(parse(resource_pb2.Spec, spec)))
+                for uid, container, spec in self._rows("resources")
+            }
+            for _, name, uid in self._rows("names"):
+                listings[uid].names.append(name.decode())
+            receipts = [
+                Receipt(writer, int(sequence), expires, reply)
+                for writer, sequence, expires, reply in self._rows("receipts")
+            ]
+        except (sqlite3.Error, InvalidArgumentError, ValueError, KeyError) as error:
+            raise damaged(self.path, f"is damaged: {error}") from None
+        return list(listings.values()), receipts
+
+    def _rows(self, table: str) -> list[list[Any]]:
+        rows = self._database.execute(f"SELECT * FROM {table}").fetchall()
+        if any(row != _checksummed(*row[:-1]) for row in rows):
+            raise ValueError(f"a row of {table} fails its checksum")
+        return [row[:-1] for row in rows]
+
+    def add_resource(self, uid: str, container: str, spec: Spec) -> None:
+        """Comes before its folder, so that a folder which is not listed is never ours to delete."""
+        row = _checksummed(uid, container, spec_to_message(spec).SerializeToString())
+        self.keep_ballast()
+        self._transact(
+            lambda: self._database.execute("INSERT INTO resources VALUES (?, ?, ?, ?)", row)
+        )
+
+    def forget_resource(self, uid: str) -> None:
+        """Once its folder is gone. It is recorded with the next change."""
+        with self._lock:
+            self._forgotten.append(uid)
+
+    def relink(
+        self, container: str, uids: Mapping[str, str | None], receipt: Receipt | None
+    ) -> None:
+        def relink() -> None:
+            execute = self._database.execute
+            for name, uid in uids.items():
+                key = (container, name.encode())
+                if uid is None:
+                    execute("DELETE FROM names WHERE container = ? AND name = ?", key)
+                else:
+                    execute("REPLACE INTO names VALUES (?, ?, ?, ?)", _checksummed(*key, uid))
+            execute("DELETE FROM receipts WHERE expires < ?", (time.time(),))
+            if receipt:
+                values = receipt.writer, str(receipt.sequence), receipt.expires, receipt.reply
+                execute("REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)", _checksummed(*values))
+
+        try:
+            self._transact(relink)
+        except ResourceExhaustedError:
+            if any(uids.values()):
+                raise
+            self._volume.remove(self.path.with_name(_BALLAST))
+            self._transact(relink)
+
+    def keep_ballast(self) -> None:
+        path = self.path.with_name(_BALLAST)
+        with self._lock, contextlib.suppress(TensorTableError):
+            if not path.exists() or path.stat().st_size < _BALLAST_BYTES:
+                with self._volume.open(path, create=True) as file:
+                    # Random, or a file system that compresses would set no room aside.
+                    file.write(0, [os.urandom(_BALLAST_BYTES)])
+
+    def _transact(self, change: Callable[[], object]) -> None:
+        with self._lock:
+            self._volume.check_writable()
+            try:
+                self._database.execute("BEGIN IMMEDIATE")
+                change()
+                forgotten = [(uid,) for uid in self._forgotten]
+                self._database.executemany("DELETE FROM resources WHERE uid = ?", forgotten)
+                self._volume.disk.commit(self._database)
+            except sqlite3.Error as error:
+                with contextlib.suppress(sqlite3.Error):
+                    self._database.execute("ROLLBACK")
+                if self._is_for_want_of_room(error):
+                    raise disk_full(self.path, error) from None
+                self._volume.fail(self.path, error)
+            self._forgotten.clear()
+
+    def _is_for_want_of_room(self, error: sqlite3.Error) -> bool:
+        # SQLite gives both before it commits. The second is its journal failing to be made.
+        code = getattr(error, "sqlite_errorcode", None)
+        is_full = code == sqlite3.SQLITE_FULL or (
+            code == sqlite3.SQLITE_CANTOPEN and shutil.disk_usage(self.path.parent).free < MIB
+        )
+        return is_full and not self._database.in_transaction
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,143 @@
+"""The data directory as a whole: its format, its lock, and the folders of its resources."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import weakref
+from pathlib import Path
+
+from tensortable_core.errors import FailedPreconditionError, Reason
+from tensortable_server.storage.catalog_file import CATALOG, CatalogFile, Listing
+from tensortable_server.storage.resource_files import ResourceFiles
+from tensortable_server.storage.volume import Volume, damaged, reading, shown
+
+FORMAT_VERSION = 1
+FORMAT = "FORMAT"
+RESOURCES = "resources"
+_FORMAT_LINE = re.compile(rb"tensortable ([1-9][0-9]{0,8})\r?\n")
+
+
+class DataDirectory:
+    """Locked for as long as it is open."""
+
+    def __init__(self, path: Path, *, create: bool, only_if_empty: bool = False) -> None:
+        """With `create`, one that holds no data is taken as new, and needs mark_as_complete()."""
+        self.path = path.absolute()
+        self.volume = Volume()
+        self._lock: int | None = self._open_and_lock(create=create)
+        _open_directories.add(self)
+        try:
+            if only_if_empty and any(each.name != "lost+found" for each in self.path.iterdir()):
+                raise self._unusable("is not empty")
+            self.is_new = not self._has_format(may_be_new=create)
+            if not self.is_new and not (self.path / CATALOG).is_file():
+                raise damaged(self.path / CATALOG, "is missing")
+            if self.is_new:
+                self.volume.make_directory(self.path / RESOURCES)
+            self.catalog = CatalogFile(self.volume, self.path)
+            if self.is_new:
+                self.catalog.create()
+        except BaseException:
+            self.unlock()
+            raise
+
+    def _open_and_lock(self, *, create: bool) -> int:
+        try:
+            for folder in reversed((self.path, *self.path.parents)):
+                if create and not folder.exists():
+                    self.volume.disk.make_directory(folder)
+                    self.volume.disk.sync_directory(folder.parent)
+            lock = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            raise self._unusable(f"cannot be opened: {error.strerror}") from None
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            os.close(lock)
+            raise self._unusable("is in use by another server", Reason.DIRECTORY_IN_USE) from None
+        return lock
+
+    def _has_format(self, *, may_be_new: bool) -> bool:
+        path = self.path / FORMAT
+        if not path.exists():
+            if self.folders():
+                raise self._unusable(
+                    f"has resources but no {FORMAT} file: it is an unfinished backup, or damaged"
+                )
+            if not may_be_new:
+                raise self._unusable(f"has no {FORMAT} file, so it is not TensorTable's")
+            return False
+        with reading(path):
+            match = _FORMAT_LINE.fullmatch(path.read_bytes())
+        if not match:
+            raise damaged(path, "does not give a format")
+        if int(match[1]) > FORMAT_VERSION:
+            raise self._unusable(
+                f"has format {int(match[1])}, from a newer TensorTable; this one reads up to "
+                f"format {FORMAT_VERSION}",
+                Reason.NEWER_FORMAT,
+            )
+        return True
+
+    def _unusable(
+        self, problem: str, reason: Reason = Reason.BAD_DIRECTORY
+    ) -> FailedPreconditionError:
+        return FailedPreconditionError(f"the directory {shown(self.path)} {problem}", reason)
+
+    def mark_as_complete(self) -> None:
+        self.volume.install(self.path / FORMAT, f"tensortable {FORMAT_VERSION}\n".encode())
+
+    def folders(self) -> list[Path]:
+        resources = self.path / RESOURCES
+        with reading(resources):
+            return sorted(resources.iterdir()) if resources.exists() else []
+
+    def strangers(self, listings: list[Listing]) -> list[Path]:
+        """Folders that the catalog has never heard of, as after putting back an old copy of it."""
+        known = {listing.uid for listing in listings}
+        return [folder for folder in self.folders() if folder.name not in known]
+
+    def files_of(self, listing: Listing) -> ResourceFiles:
+        path = self.path / RESOURCES / listing.uid
+        return ResourceFiles(self.volume, path, listing.uid, listing.spec)
+
+    def add(self, listing: Listing) -> ResourceFiles:
+        files = self.files_of(listing)
+        self.catalog.add_resource(listing.uid, listing.container, listing.spec)
+        self.volume.make_directory(files.path)
+        return files
+
+    def remove(self, uid: str) -> None:
+        """For a resource that has no names."""
+        if self.volume.remove(self.path / RESOURCES / uid):
+            self.volume.sync_directory(self.path / RESOURCES)
+            self.catalog.forget_resource(uid)
+
+    def close(self) -> None:
+        self.catalog.close()
+        self.unlock()
+
+    def unlock(self) -> None:
+        lock, self._lock = self._lock, None
+        if lock is not None:
+            os.close(lock)
+
+    def __enter__(self) -> DataDirectory:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+_open_directories: weakref.WeakSet[DataDirectory] = weakref.WeakSet()
+
+
+def _unlock_in_child() -> None:
+    # A forked worker's copy of the lock would keep the directory locked after its server stopped.
+    for directory in _open_directories:
+        directory.unlock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)

@@ -1,0 +1,137 @@
+"""A journal: the changes made to one resource since a snapshot began, each synced in turn.
+
+The header says how much of the file is known to be synced. A bad or missing byte below that is
+damage. Above it, it is the torn tail of a write that nobody was told had happened.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+from collections.abc import Iterator, Sequence
+from io import BufferedReader
+from pathlib import Path
+
+import xxhash
+
+from tensortable_core.errors import InvalidArgumentError, TensorTableError
+from tensortable_core.kernels.contents import Change
+from tensortable_core.proto.tensor_maps_pb2 import Entries
+from tensortable_core.wire.codec import Packet, decode, encode, size_of
+from tensortable_server.receipts import Receipt
+from tensortable_server.storage.volume import Volume, damaged, reading
+
+# Checksum, synced length.
+_HEADER = struct.Struct("<QQ")
+# Checksum, length of the body.
+_RECORD = struct.Struct("<QQ")
+# Sequence, expiry, length of the writer, length of the reply.
+_RECEIPT = struct.Struct("<QdII")
+_NO_RECEIPT = Receipt(b"", 0, 0.0, b"")
+
+
+class Journal:
+    def __init__(self, volume: Volume, path: Path, uid: str) -> None:
+        self._volume = volume
+        self.path = path
+        # In every checksum, so that bytes from another file or offset never pass.
+        self._identity = f"{uid}/{path.name}".encode()
+        self.size = _HEADER.size
+        self.records = 0
+
+    def _checksum(self, offset: int, length: int, body: Sequence[bytes | memoryview]) -> int:
+        digest = xxhash.xxh3_64(self._identity + struct.pack("<QQ", offset, length))
+        for piece in body:
+            digest.update(piece)
+        return digest.intdigest()
+
+    def header(self) -> bytes:
+        return _HEADER.pack(self._checksum(0, self.size, []), self.size)
+
+    def create(self) -> None:
+        with self._volume.open(self.path, create=True) as file:
+            file.write(0, [self.header()])
+            file.sync()
+
+    def append(self, change: Change, receipt: Receipt | None) -> None:
+        receipt = receipt or _NO_RECEIPT
+        lengths = len(receipt.writer), len(receipt.reply)
+        body = [
+            _RECEIPT.pack(receipt.sequence, receipt.expires, *lengths),
+            receipt.writer + receipt.reply,
+            *encode(Packet(Entries(), keys=change.keys, values=change.values)),
+        ]
+        self.append_body(body)
+
+    def append_body(self, body: Sequence[bytes | memoryview]) -> None:
+        length = size_of(body)
+        record = [_RECORD.pack(self._checksum(self.size, length, body), length), *body]
+        with self._volume.open(self.path) as file:
+            try:
+                file.write(self.size, record)
+            except TensorTableError:
+                file.truncate(self.size)
+                file.sync()
+                raise
+            file.sync()
+            self.size += _RECORD.size + length
+            self.records += 1
+            # It needs no sync of its own: a header that lags only trusts less than it could.
+            with contextlib.suppress(TensorTableError):
+                file.write(0, [self.header()])
+
+    def replay(self) -> Iterator[tuple[Change, Receipt | None]]:
+        """Every whole record. Afterwards, `size` is where the last of them ends."""
+        with reading(self.path), self.path.open("rb") as file:
+            synced = self._read_header(file)
+            end = self.path.stat().st_size
+            while (body := self._read_body(file, end)) is not None:
+                try:
+                    yield _parse(memoryview(body))
+                except (InvalidArgumentError, struct.error) as error:
+                    problem = f"has a record at byte {self.size:,} that makes no sense: {error}"
+                    raise damaged(self.path, problem) from None
+                self.size += _RECORD.size + len(body)
+                self.records += 1
+        if self.size < synced:
+            problem = "is cut short" if end < synced else "fails its checksum"
+            raise damaged(self.path, f"{problem} at byte {self.size:,} of {synced:,}")
+
+    def _read_header(self, file: BufferedReader) -> int:
+        data = file.read(_HEADER.size)
+        checksum, synced = _HEADER.unpack(data) if len(data) == _HEADER.size else (None, 0)
+        if checksum != self._checksum(0, synced, []):
+            raise damaged(self.path, "has a damaged header")
+        return int(synced)
+
+    def _read_body(self, file: BufferedReader, end: int) -> bytes | None:
+        data = file.read(_RECORD.size)
+        if len(data) < _RECORD.size:
+            return None
+        checksum, length = _RECORD.unpack(data)
+        if self.size + _RECORD.size + length > end:
+            return None
+        body = file.read(length)
+        return body if checksum == self._checksum(self.size, length, [body]) else None
+
+    def resume(self) -> int:
+        """After replay(), drops a torn tail, and gives its length."""
+        with reading(self.path):
+            torn = self.path.stat().st_size - self.size
+        with self._volume.open(self.path) as file:
+            if torn:
+                file.truncate(self.size)
+            # A killed process leaves records in the page cache. They are about to be served.
+            file.sync()
+            with contextlib.suppress(TensorTableError):
+                file.write(0, [self.header()])
+        return torn
+
+
+def _parse(body: memoryview) -> tuple[Change, Receipt | None]:
+    sequence, expires, writer_length, reply_length = _RECEIPT.unpack_from(body)
+    reply_start = _RECEIPT.size + writer_length
+    writer, reply = body[_RECEIPT.size : reply_start], body[reply_start:][:reply_length]
+    packet = decode(Entries, body[reply_start + reply_length :])
+    receipt = Receipt(bytes(writer), sequence, expires, bytes(reply)) if writer_length else None
+    return Change(packet.required("keys"), packet.repeated("values")), receipt

@@ -1,0 +1,114 @@
+"""A resource's manifest: which files hold it. Replacing the manifest is what commits them."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from tensortable_server.receipts import Receipt
+from tensortable_server.storage.volume import damaged, reading
+
+MANIFEST = "manifest"
+NUMBERED_FILE = re.compile(r"([0-9]{6,18})\.(array|journal)")
+
+
+@dataclass(frozen=True)
+class ArrayFile:
+    # An empty array has no file, and an empty name.
+    name: str
+    nbytes: int
+    # One for each block.
+    checksums: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    arrays: tuple[ArrayFile, ...]
+    rows: int = 0
+    # Static tables only: the seed of the stored index.
+    seed: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    uid: str
+    # None for a static table that awaits its rows.
+    snapshot: Snapshot | None
+    # To be replayed over the snapshot, in order.
+    journals: tuple[str, ...]
+    receipts: tuple[Receipt, ...]
+
+    @property
+    def array_files(self) -> list[ArrayFile]:
+        return [array for array in self.snapshot.arrays if array.name] if self.snapshot else []
+
+    @property
+    def file_names(self) -> set[str]:
+        return {MANIFEST, *self.journals, *(array.name for array in self.array_files)}
+
+    def encode(self) -> bytes:
+        return with_checksum(json.dumps(asdict(self), default=bytes.hex).encode() + b"\n")
+
+
+def with_checksum(body: bytes) -> bytes:
+    return xxhash.xxh3_64_hexdigest(body).encode() + b"\n" + body
+
+
+def read_manifest(path: Path, uid: str) -> Manifest:
+    with reading(path):
+        data = path.read_bytes()
+    body = data.partition(b"\n")[2]
+    if data != with_checksum(body):
+        raise damaged(path, "fails its checksum")
+    try:
+        manifest = _from_json(json.loads(body))
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        raise damaged(path, f"makes no sense ({type(error).__name__})") from None
+    if manifest.uid != uid:
+        raise damaged(path, "belongs to another resource")
+    return manifest
+
+
+def _from_json(data: Any) -> Manifest:
+    snapshot = None
+    if (stored := data["snapshot"]) is not None:
+        arrays = tuple(
+            ArrayFile(
+                _file_name(array["name"]) if array["nbytes"] else "",
+                _count(array["nbytes"]),
+                tuple(map(_count, array["checksums"])),
+            )
+            for array in stored["arrays"]
+        )
+        snapshot = Snapshot(arrays, _count(stored["rows"]), _count(stored["seed"]))
+    receipts = tuple(
+        Receipt(
+            bytes.fromhex(receipt["writer"]),
+            _count(receipt["sequence"]),
+            float(receipt["expires"]),
+            bytes.fromhex(receipt["reply"]),
+        )
+        for receipt in data["receipts"]
+    )
+    return Manifest(data["uid"], snapshot, tuple(map(_file_name, data["journals"])), receipts)
+
+
+def _count(value: object) -> int:
+    if not isinstance(value, int) or not 0 <= value < 1 << 64:
+        raise ValueError(value)
+    return value
+
+
+def _file_name(value: str) -> str:
+    if not NUMBERED_FILE.fullmatch(value):
+        raise ValueError(value)
+    return value

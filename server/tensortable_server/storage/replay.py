@@ -1,0 +1,57 @@
+"""Applying a journal's changes to contents, in fewer and larger steps than they were made in."""
+
+from collections.abc import Iterable, Iterator
+
+from tensortable_core.arrays import concatenate, flatten
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.kernels.contents import Change, Contents
+from tensortable_core.kernels.matrix import checked_update
+from tensortable_core.limits import MIB
+from tensortable_core.spec import Kind, Spec
+
+_STEP_BYTES = MIB
+_STEP_CHANGES = 1024
+
+
+def replay(spec: Spec, contents: Contents, changes: Iterable[Change]) -> None:
+    """Raises InvalidArgumentError for a change that does not suit the resource."""
+    checked = (_checked(spec, contents.size, change) for change in changes)
+    for change in checked if spec.kind is Kind.MAP else _merged(checked):
+        contents.plan(change).run()
+
+
+def _checked(spec: Spec, size: int, change: Change) -> Change:
+    is_removal = not change.values and spec.kind is not Kind.EMBEDDING
+    if not is_removal and len(change.values) != max(len(spec.fields), 1):
+        raise InvalidArgumentError(f"a change has {len(change.values)} fields", Reason.BAD_MESSAGE)
+    if spec.kind is Kind.MAP:
+        return change
+    if spec.kind is Kind.EMBEDDING:
+        return checked_update(spec, size, change.keys, change.values[0])
+    if is_removal:
+        spec.check_keys(change.keys)
+        return Change(flatten(change.keys), [])
+    return Change(*spec.checked_entries(change.keys, change.values))
+
+
+def _merged(changes: Iterable[Change]) -> Iterator[Change]:
+    """Runs of stores, and runs of removals, as one: the last of a repeated key wins either way."""
+    run: list[Change] = []
+    nbytes = 0
+    for change in changes:
+        is_full = nbytes + change.nbytes > _STEP_BYTES or len(run) == _STEP_CHANGES
+        if run and (is_full or len(change.values) != len(run[0].values)):
+            yield _joined(run)
+            run, nbytes = [], 0
+        run.append(change)
+        nbytes += change.nbytes
+    if run:
+        yield _joined(run)
+
+
+def _joined(run: list[Change]) -> Change:
+    if len(run) == 1:
+        return run[0]
+    columns = zip(*([change.keys, *change.values] for change in run), strict=True)
+    keys, *values = map(concatenate, columns)
+    return Change(keys, values)

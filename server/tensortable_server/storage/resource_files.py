@@ -1,0 +1,233 @@
+"""One resource's folder: a manifest, a snapshot's arrays, and journals.
+
+One thread at a time may change it, but drafts can be written and kept files read meanwhile.
+"""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tensortable_core.errors import InvalidArgumentError
+from tensortable_core.kernels.contents import Change, Contents
+from tensortable_core.kernels.tensor_map import Meter
+from tensortable_core.spec import Kind, Spec
+from tensortable_server.receipts import Receipt, Receipts
+from tensortable_server.storage.array_files import ArrayReader, unmapped_bytes
+from tensortable_server.storage.drafts import Draft
+from tensortable_server.storage.journal import Journal
+from tensortable_server.storage.manifest import (
+    MANIFEST,
+    NUMBERED_FILE,
+    Manifest,
+    Snapshot,
+    read_manifest,
+)
+from tensortable_server.storage.replay import replay
+from tensortable_server.storage.snapshots import map_snapshot, open_snapshot
+from tensortable_server.storage.volume import Volume, damaged, reading, shown
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class KeptFile:
+    """A file as it was at one instant: `head`, and then what follows that on disk, to `size`."""
+
+    path: Path
+    head: bytes
+    size: int
+
+    def read(self, start: int, length: int) -> bytes:
+        stop = min(start + length, self.size)
+        data = self.head[start:stop]
+        if start + len(data) < stop:
+            with reading(self.path), self.path.open("rb") as file:
+                file.seek(start + len(data))
+                data += file.read(stop - start - len(data))
+        if start + len(data) < stop:
+            raise damaged(self.path, "is cut short")
+        return data
+
+
+class ResourceFiles:
+    def __init__(self, volume: Volume, path: Path, uid: str, spec: Spec) -> None:
+        self._volume = volume
+        self.path = path
+        self._spec = spec
+        self.manifest = Manifest(uid, None, (), ())
+        self.is_installed = False
+        self._journals: list[Journal] = []
+        self._numbers = itertools.count(1)
+        self._keepers = 0
+        self._superseded: list[Path] = []
+        self._lock = threading.Lock()
+
+    @property
+    def snapshot_bytes(self) -> int:
+        return self.manifest.snapshot.nbytes if self.manifest.snapshot else 0
+
+    @property
+    def unmapped_bytes(self) -> int:
+        """The memory that it takes when it is static."""
+        return sum(map(unmapped_bytes, self.manifest.array_files))
+
+    @property
+    def journal_bytes(self) -> int:
+        return sum(journal.size for journal in self._journals)
+
+    @property
+    def journal_records(self) -> int:
+        return sum(journal.records for journal in self._journals)
+
+    def size_on_disk(self) -> int:
+        try:
+            return sum(path.stat().st_size for path in self.path.iterdir())
+        except OSError:
+            return 0
+
+    def _new_path(self, suffix: str) -> Path:
+        return self.path / f"{next(self._numbers):06}.{suffix}"
+
+    def draft(self, reserve: Callable[[int], None] = lambda nbytes: None) -> Draft:
+        return Draft(self._volume, lambda: self._new_path("array"), reserve)
+
+    def close_draft(self, draft: Draft) -> None:
+        """Removes the draft's files, unless they were installed."""
+        draft.close()
+        while draft.paths:
+            self._volume.remove(draft.paths.pop())
+
+    def append(self, change: Change, receipt: Receipt | None) -> None:
+        self._journals[-1].append(change, receipt)
+
+    def start_journal(self) -> None:
+        """Has later changes go to a new journal, which alone is needed once a snapshot is in."""
+        self._install_with_new_journal(self.manifest, self._journals)
+
+    def install_snapshot(
+        self, draft: Draft, snapshot: Snapshot, receipts: Sequence[Receipt]
+    ) -> None:
+        """For a snapshot that was begun after start_journal()."""
+        manifest = replace(self.manifest, snapshot=snapshot, receipts=tuple(receipts))
+        self._install(manifest, self._journals[-1:])
+        draft.paths.clear()
+
+    def store(
+        self, contents: Contents | None, built_in: Draft | None, receipts: Sequence[Receipt]
+    ) -> Contents | None:
+        """Replaces all, and gives the contents to serve, which if static are now mapped."""
+        draft = built_in or self.draft()
+        try:
+            snapshot = draft.of(contents) if contents else None
+            manifest = replace(self.manifest, snapshot=snapshot, receipts=tuple(receipts))
+            if self._spec.mutable:
+                self._install_with_new_journal(manifest, [])
+            else:
+                # Mapped first, as nothing may fail once the manifest is in.
+                contents = map_snapshot(self.path, self._spec, snapshot) if snapshot else None
+                self._install(manifest, [])
+            draft.paths.clear()
+            return contents
+        finally:
+            self.close_draft(draft)
+
+    def _install_with_new_journal(self, manifest: Manifest, kept: list[Journal]) -> None:
+        journal = Journal(self._volume, self._new_path("journal"), manifest.uid)
+        try:
+            journal.create()
+            self._install(manifest, [*kept, journal])
+        except BaseException:
+            self._volume.remove(journal.path)
+            raise
+
+    def _install(self, manifest: Manifest, journals: list[Journal]) -> None:
+        manifest = replace(manifest, journals=tuple(journal.path.name for journal in journals))
+        self._volume.install(self.path / MANIFEST, manifest.encode())
+        with self._lock:
+            superseded = sorted(self.manifest.file_names - manifest.file_names)
+            self._superseded += [self.path / name for name in superseded]
+        self.manifest, self._journals, self.is_installed = manifest, journals, True
+
+    def remove_superseded(self) -> None:
+        """Apart from installing, as deleting large files is slow and need hold up no write."""
+        with self._lock:
+            if self._keepers:
+                return
+            paths, self._superseded = self._superseded, []
+        for path in paths:
+            self._volume.remove(path)
+
+    def keep(self) -> list[KeptFile]:
+        """The files as they are now. None is removed until let_go()."""
+        with self._lock:
+            self._keepers += 1
+        encoded = self.manifest.encode()
+        return [
+            KeptFile(self.path / MANIFEST, encoded, len(encoded)),
+            *(KeptFile(self.path / a.name, b"", a.nbytes) for a in self.manifest.array_files),
+            *(KeptFile(journal.path, journal.header(), journal.size) for journal in self._journals),
+        ]
+
+    def let_go(self) -> None:
+        with self._lock:
+            self._keepers -= 1
+        self.remove_superseded()
+
+    def load(self, meter: Meter, receipts: Receipts) -> Contents | None:
+        """Reads and verifies everything, and changes nothing. Raises DataLossError."""
+        manifest = read_manifest(self.path / MANIFEST, self.manifest.uid)
+        spec, snapshot = self._spec, manifest.snapshot
+        may_be_empty = spec.kind is Kind.TABLE and not spec.mutable
+        if bool(manifest.journals) != spec.mutable or not (snapshot or may_be_empty):
+            raise damaged(self.path / MANIFEST, f"does not describe a {spec}")
+        for receipt in manifest.receipts:
+            receipts.add(receipt)
+        contents = open_snapshot(self.path, spec, snapshot, meter) if snapshot else None
+        journals = [
+            Journal(self._volume, self.path / name, manifest.uid) for name in manifest.journals
+        ]
+        for journal in journals:
+            assert contents is not None
+            try:
+                replay(spec, contents, _changes(journal, receipts))
+            except InvalidArgumentError as error:
+                raise damaged(journal.path, f"does not suit a {spec}: {error}") from None
+        self.manifest, self._journals, self.is_installed = manifest, journals, True
+        return contents
+
+    def verify(self) -> None:
+        """Only the checksums, which takes no memory."""
+        manifest = read_manifest(self.path / MANIFEST, self.manifest.uid)
+        for array in manifest.array_files:
+            ArrayReader(self.path, array).verify()
+        for name in manifest.journals:
+            for _ in Journal(self._volume, self.path / name, manifest.uid).replay():
+                pass
+
+    def resume(self) -> None:
+        """After load(), clears away what a crash left, and makes what was read durable."""
+        self._volume.sync_directory(self.path)
+        for journal in self._journals:
+            if torn := journal.resume():
+                _log.warning(
+                    "dropped an unfinished write of %d bytes from %s", torn, shown(journal.path)
+                )
+        with reading(self.path):
+            names = {path.name for path in self.path.iterdir()}
+        numbered = {
+            name: int(match[1]) for name in names if (match := NUMBERED_FILE.fullmatch(name))
+        }
+        self._numbers = itertools.count(max(numbered.values(), default=0) + 1)
+        for name in sorted(numbered.keys() - self.manifest.file_names):
+            self._volume.remove(self.path / name)
+
+
+def _changes(journal: Journal, receipts: Receipts) -> Iterator[Change]:
+    for change, receipt in journal.replay():
+        receipts.add(receipt)
+        yield change

@@ -1,0 +1,162 @@
+"""The disk, with the rules for its failures.
+
+An operation that fails cleanly refuses one write. A failed sync or rename leaves the disk's state
+unknown, and a second sync can then report success for data that is gone, so from there on nothing
+is written or deleted until a restart reads what is really there.
+"""
+
+from __future__ import annotations
+
+import errno
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tensortable_core.errors import (
+    DataLossError,
+    Reason,
+    ResourceExhaustedError,
+    TensorTableError,
+    UnavailableError,
+    quoted,
+)
+from tensortable_server.storage.disk import Disk
+
+_log = logging.getLogger(__name__)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def shown(path: Path) -> str:
+    return quoted(str(path), 400)
+
+
+def damaged(path: Path, problem: str) -> DataLossError:
+    return DataLossError(f"the file {shown(path)} {problem}", Reason.DAMAGED)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise damaged(path, f"cannot be read: {error.strerror}") from None
+
+
+def disk_full(path: Path, cause: object) -> ResourceExhaustedError:
+    return ResourceExhaustedError(
+        f"the server's disk is full: {cause}, writing {shown(path)}", Reason.DISK_FULL
+    )
+
+
+class Volume:
+    def __init__(self) -> None:
+        self.disk = Disk()
+        self._failure: str | None = None
+
+    def check_writable(self) -> None:
+        if self._failure:
+            raise UnavailableError(
+                f"the server takes no writes until it is restarted, as {self._failure}; "
+                "the write that met this may or may not have happened",
+                Reason.STORAGE_FAILED,
+            )
+
+    def fail(self, path: Path, cause: object) -> None:
+        """Stops all writing, and raises."""
+        if not self._failure:
+            self._failure = f"storing {shown(path)} failed ({cause})"
+            _log.critical("no more writes until a restart: %s", self._failure)
+        self.check_writable()
+
+    @contextmanager
+    def refusable(self, path: Path) -> Iterator[None]:
+        self.check_writable()
+        try:
+            yield
+        except OSError as error:
+            if error.errno in _NO_ROOM:
+                raise disk_full(path, error.strerror) from None
+            message = f"the server cannot write {shown(path)}: {error.strerror}"
+            raise UnavailableError(message, Reason.STORAGE_FAILED) from None
+
+    @contextmanager
+    def decisive(self, path: Path) -> Iterator[None]:
+        self.check_writable()
+        try:
+            yield
+        except OSError as error:
+            self.fail(path, error.strerror)
+
+    def open(self, path: Path, *, create: bool = False) -> File:
+        with self.refusable(path):
+            return File(self, path, self.disk.open(path, create=create))
+
+    def sync_directory(self, path: Path) -> None:
+        with self.decisive(path):
+            self.disk.sync_directory(path)
+
+    def make_directory(self, path: Path) -> None:
+        with self.refusable(path):
+            self.disk.make_directory(path)
+        self.sync_directory(path.parent)
+
+    def install(self, path: Path, data: bytes) -> None:
+        """Replaces a file, all or nothing, and only after the files beside it that it may name."""
+        temporary = path.with_name(f"{path.name}.new")
+        with self.open(temporary, create=True) as file:
+            file.write(0, [data])
+            file.sync()
+        self.sync_directory(path.parent)
+        with self.decisive(path):
+            self.disk.rename(temporary, path)
+        self.sync_directory(path.parent)
+
+    def remove(self, path: Path) -> bool:
+        """Whether it is gone. What stays is tried again at the next start."""
+        try:
+            with self.refusable(path):
+                for child in sorted(path.iterdir()) if path.is_dir() else ():
+                    self.disk.remove(child)
+                self.disk.remove(path)
+        except TensorTableError as error:
+            _log.warning("could not remove %s: %s", shown(path), error)
+            return False
+        return True
+
+
+class File:
+    def __init__(self, volume: Volume, path: Path, descriptor: int) -> None:
+        self._volume, self._path, self._descriptor = volume, path, descriptor
+
+    def write(self, offset: int, pieces: Sequence[bytes | memoryview]) -> None:
+        rest = [piece for piece in pieces if len(piece)]
+        with self._volume.refusable(self._path):
+            while rest:
+                written = self._volume.disk.write(self._descriptor, offset, rest)
+                offset, whole = offset + written, 0
+                while whole < len(rest) and written >= len(rest[whole]):
+                    written, whole = written - len(rest[whole]), whole + 1
+                del rest[:whole]
+                if written:
+                    rest[0] = memoryview(rest[0])[written:]
+
+    def truncate(self, size: int) -> None:
+        with self._volume.decisive(self._path):
+            self._volume.disk.truncate(self._descriptor, size)
+
+    def sync(self) -> None:
+        with self._volume.decisive(self._path):
+            self._volume.disk.sync(self._descriptor)
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+    def __enter__(self) -> File:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
