@@ -24,6 +24,11 @@ Container = Annotated[
         help="The container that names are in.",
     ),
 ]
+# No variable sets this one: a backup must never be narrowed by something left in the shell.
+OnlyContainer = Annotated[
+    str | None,
+    typer.Option("--container", metavar="CONTAINER", help="This container alone, instead of all."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The resource's name.")]
 

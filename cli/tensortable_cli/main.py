@@ -8,10 +8,13 @@ from typing import Annotated
 import typer
 
 import tensortable as tt
+from tensortable_cli.commands.backup import backup
+from tensortable_cli.commands.check import check
 from tensortable_cli.commands.find import find
 from tensortable_cli.commands.info import info
 from tensortable_cli.commands.ls import ls
 from tensortable_cli.commands.reset import reset
+from tensortable_cli.commands.restore import restore
 from tensortable_cli.commands.rm import rm
 from tensortable_cli.commands.serve import serve
 from tensortable_cli.commands.wait import wait
@@ -34,6 +37,9 @@ app.command(cls=TakesNegativeNumbers)(find)
 app.command()(rm)
 app.command()(reset)
 app.command()(wait)
+app.command()(backup)
+app.command()(restore)
+app.command()(check)
 
 
 def _show_version(asked: bool) -> None:
@@ -54,7 +60,7 @@ def _root(
     Exit codes: 0 done, 1 failed, 2 bad usage, 3 no answer from the server.
 
     Examples:
-      tensortable serve --in-memory
+      tensortable serve
       tensortable find vocab hello world
     """
 

@@ -41,5 +41,6 @@ def info(
             ("misses", f"{resource.misses:,}"),
             ("references", f"{resource.refcount:,}"),
             ("uid", resource.uid),
+            *([("damage", resource.damage)] if resource.damage else []),
         ]
     )

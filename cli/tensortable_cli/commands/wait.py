@@ -57,6 +57,10 @@ def _obstacle(client: tt.Client, names: list[str], deadline: float) -> tt.Tensor
         resources = client.list_resources(timeout=seconds)
     except (tt.UnavailableError, tt.DeadlineExceededError) as error:
         return error
+    for resource in resources:
+        if resource.damage and resource.name in names:
+            # No wait will mend it.
+            raise tt.DataLossError(resource.damage, Reason.DAMAGED).about(quoted(resource.name))
     initialized = {resource.name: resource.initialized for resource in resources}
     if absent := [quoted(name) for name in names if name not in initialized]:
         return tt.NotFoundError(f"nothing is named {', '.join(absent)}", Reason.RESOURCE_NOT_FOUND)

@@ -1,0 +1,118 @@
+"""`tensortable restore`."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tensortable as tt
+from tensortable import _backups
+from tensortable_cli.connection import Address, AsJson, OnlyContainer, connect
+from tensortable_cli.verdicts import report
+from tensortable_core.addresses import DEFAULT_ADDRESS
+from tensortable_core.arrays import Array
+from tensortable_core.errors import Reason, quoted
+from tensortable_core.kernels.contents import Contents
+from tensortable_core.kernels.readings import Scan
+from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.tensor_map import MapContents
+from tensortable_core.limits import MIB
+from tensortable_core.names import checked_container
+from tensortable_core.wire.map_encoding import encode_map
+from tensortable_server.storage.catalog_file import Listing
+from tensortable_server.storage.check import Verdict, load, named_listings
+from tensortable_server.storage.directory import DataDirectory
+
+
+def restore(
+    directory: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A backup, or a data directory not in use.")
+    ],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Take over names that the server already has.")
+    ] = False,
+    address: Address = DEFAULT_ADDRESS,
+    container: OnlyContainer = None,
+    json: AsJson = False,
+) -> None:
+    """Load a backup into a running server.
+
+    Each container's names appear at one instant, when all their data is there.
+
+    Examples:
+      tensortable restore backups/monday
+      tensortable restore backups/monday --container ranking --replace
+    """
+    with DataDirectory(directory, create=False) as source, connect(address, "") as client:
+        listings = named_listings(source)
+        if container is not None:
+            listings = [each for each in listings if each.container == checked_container(container)]
+            if not listings:
+                problem = f"the backup has nothing in the container {quoted(container)}"
+                raise tt.NotFoundError(problem, Reason.RESOURCE_NOT_FOUND)
+        groups = {
+            name: list(group) for name, group in groupby(listings, lambda each: each.container)
+        }
+        for name, group in groups.items() if not replace else ():
+            _check_free(client.container(name), group)
+        verdicts = [
+            verdict
+            for name, group in groups.items()
+            for verdict in _restore_container(client.container(name), source, group, replace)
+        ]
+    report(verdicts, f"Restored {{}} from {directory}.", json=json)
+
+
+def _check_free(client: tt.Client, listings: list[Listing]) -> None:
+    taken = {resource.name for resource in client.list_resources()}
+    for listing in listings:
+        for name in taken.intersection(listing.names):
+            raise tt.AlreadyExistsError(
+                f"the name {quoted(name)} in container {quoted(listing.container)} is taken; "
+                "pass --replace to take it over",
+                Reason.NAME_TAKEN,
+            )
+
+
+def _restore_container(
+    client: tt.Client, source: DataDirectory, listings: list[Listing], replace: bool
+) -> list[Verdict]:
+    verdicts, unfilled = [], []
+    handles: dict[str, tt.Handle] = {}
+    for listing in listings:
+        try:
+            contents = load(source, listing)
+        except tt.DataLossError as error:
+            verdicts.append(Verdict(listing, damage=str(error)))
+            continue
+        verdicts.append(Verdict(listing, contents.size if contents else 0))
+        if contents is None:
+            unfilled.append(listing)
+        else:
+            handles |= dict.fromkeys(listing.names, _upload(client, listing, contents))
+        del contents
+    client.publish(handles, expect=None if replace else dict.fromkeys(handles))
+    for handle in handles.values():
+        handle.close()
+    # A table that awaits its rows cannot be published, only created.
+    for listing in unfilled:
+        _backups.recreate(client, listing.names[0], listing.spec, replace=replace)
+    return verdicts
+
+
+def _upload(client: tt.Client, listing: Listing, contents: Contents) -> tt.Handle:
+    if isinstance(contents, MapContents):
+        return client.decode_map(b"".join(encode_map(contents.entries())))
+    assert isinstance(contents, RowContents)
+
+    def parts() -> Iterator[list[Array]]:
+        scan, start = Scan(contents), 0
+        while True:
+            piece = scan.piece(start, MIB)
+            yield piece.arrays
+            if (start := piece.stop) >= scan.count:
+                return
+
+    return _backups.upload(client, listing.spec, parts)
