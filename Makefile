@@ -1,0 +1,81 @@
+# Each target builds the virtual environment that it needs.
+
+PYTHON ?= python3
+# The pinned grpcio-tools and the oldest numpy have no wheels for Python 3.13 or later.
+OLD_PYTHON ?= $(PYTHON)
+# More for pytest, such as: make test ARGS="tests/cli -x"
+ARGS ?=
+
+PINNED := -c requirements/constraints.txt
+INPUTS := pyproject.toml $(wildcard requirements/*.txt)
+
+.PHONY: help demo test test-heavy test-oldest test-packaging lint protos check-protos clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
+
+demo: .venv/ready ## Start a server, load a small sample and print lookups
+	@.venv/bin/python examples/demo.py
+
+test: .venv/ready-test ## Run the tests
+	.venv/bin/python -m pytest $(ARGS)
+
+test-heavy: .venv/ready-test ## Run the tests that move gigabytes
+	.venv/bin/python -m pytest -m heavy $(ARGS)
+
+test-oldest: .venv-oldest/ready ## Run the tests on the oldest dependencies allowed
+	.venv-oldest/bin/python -m pytest $(ARGS)
+
+test-packaging: .venv-lint/ready ## Install as users do, and use the result
+	.venv-lint/bin/python -m pytest -m packaging tests/packaging $(ARGS)
+
+lint: .venv-lint/ready ## Check format, lint, types and the direction of imports
+	.venv-lint/bin/ruff format --check
+	.venv-lint/bin/ruff check
+	.venv-lint/bin/mypy
+	.venv-lint/bin/lint-imports
+
+protos: .venv-protos/ready ## Generate the protobuf classes from protos/
+	.venv-protos/bin/python scripts/generate_protos.py
+
+check-protos: .venv-protos/ready ## Fail if the generated classes have drifted from protos/
+	.venv-protos/bin/python scripts/generate_protos.py --check
+
+clean: ## Remove the environments and caches
+	rm -rf .venv .venv-* .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
+
+# $(call new_venv,PYTHON,TEST,WORDS) makes the target's folder, if PYTHON's version passes TEST.
+define new_venv
+	@$(1) -c 'import sys; sys.exit(0 if $(2) else "This needs $(3)")'
+	$(1) -m venv --clear $(@D)
+endef
+version := sys.version_info[:2]
+VENV = $(call new_venv,$(PYTHON),$(version) >= (3, 11),Python 3.11 or later: set PYTHON)
+OLD_VENV = $(call new_venv,$(OLD_PYTHON),(3, 11) <= $(version) <= (3, 12),Python 3.11 or 3.12: set OLD_PYTHON)
+INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile
+
+.venv/ready: $(INPUTS)
+	$(VENV)
+	$(INSTALL) $(PINNED) -e .
+	@touch $@
+
+.venv/ready-test: .venv/ready
+	$(INSTALL) $(PINNED) -r requirements/test.txt
+	@touch $@
+
+.venv-lint/ready: $(INPUTS)
+	$(VENV)
+	$(INSTALL) $(PINNED) -e . -r requirements/test.txt -r requirements/lint.txt
+	@touch $@
+
+.venv-oldest/ready: $(INPUTS)
+	$(OLD_VENV)
+	$(@D)/bin/python scripts/oldest_requirements.py > $(@D)/oldest.txt
+	sed 's/==.*/==/; s/_/-/g; s/^/^/' $(@D)/oldest.txt | grep -v -f - requirements/constraints.txt > $(@D)/others.txt
+	$(INSTALL) -c $(@D)/oldest.txt -c $(@D)/others.txt -e . -r requirements/test.txt
+	@touch $@
+
+.venv-protos/ready: requirements/protos.txt
+	$(OLD_VENV)
+	$(INSTALL) -r requirements/protos.txt
+	@touch $@
