@@ -69,6 +69,8 @@ class Buffer:
         if self._mapping is None:
             return False
         old_shape, dtype = self.array.shape, self.array.dtype
+        # Shrinking keeps the rest of the last page, which later growth would bring back.
+        self.array[shape[0] :].reshape(-1).view(np.uint8)[: mmap.PAGESIZE] = 0
         # A mapping refuses to move while any view of it is alive, ours included.
         del self.array
         try:
