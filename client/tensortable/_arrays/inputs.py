@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensortable._arrays.casts import cast_numbers, is_float
-from tensortable._arrays.sources import as_numpy, is_array
+from tensortable._arrays.sources import as_numpy, columns_of, is_array, with_numpy_inside
 from tensortable_core.arrays import Array, Numbers, Shape, check_shape, show_position, zeros
 from tensortable_core.dtypes import DTYPE_OF_NUMPY, DType
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError, quoted
@@ -17,8 +17,13 @@ from tensortable_core.strings import Strings
 
 _TEXT = (str, bytes, bytearray)
 _NUMBERS: tuple[Any, ...] = (Real, np.bool_, DType.BFLOAT16.numpy.type)
-# From here on, a float64 may be an integer that numpy has rounded.
-_EXACT_FLOATS = 2.0**53
+# From here on, a float may be an integer that was rounded.
+_EXACT_UP_TO = {
+    DType.BFLOAT16: 2.0**8,
+    DType.FLOAT16: 2.0**11,
+    DType.FLOAT32: 2.0**24,
+    DType.FLOAT64: 2.0**53,
+}
 
 
 def to_array(given: Any, dtype: DType, what: str, *, strict: bool = False) -> Array:
@@ -75,6 +80,7 @@ def _read(given: Any, what: str, wanted: DType | None) -> Array:
             array = _from_numpy(given, what, wanted)
         elif is_array(given):
             array = _from_numpy(as_numpy(given, what), what, wanted)
+            _check_integer_columns(given, array, what, wanted)
         else:
             array = _from_python(given, what, wanted)
     except TensorTableError:
@@ -87,6 +93,19 @@ def _read(given: Any, what: str, wanted: DType | None) -> Array:
         ) from None
     check_shape(array.shape, what)
     return array
+
+
+def _check_integer_columns(given: Any, array: Array, what: str, wanted: DType | None) -> None:
+    """In a frame of mixed columns, integers become floats before any cast can object."""
+    if isinstance(array, Strings) or not (array.size and is_float(array.dtype)):
+        return
+    for name, column in columns_of(given) or ():
+        if (numbers := np.asarray(column)).dtype.kind in "iu":
+            cast_numbers(numbers, _float_for(wanted), f"column {quoted(name)} of the {what}")
+
+
+def _float_for(wanted: DType | None) -> DType:
+    return wanted if wanted and wanted.is_float else DType.FLOAT64
 
 
 def _from_numpy(array: Numbers, what: str, wanted: DType | None) -> Array:
@@ -107,9 +126,11 @@ def _from_python(given: Any, what: str, wanted: DType | None) -> Array:
         return _from_objects([given], (), what, wanted)
     if isinstance(given, list | tuple) and given and isinstance(given[0], _TEXT):
         return _from_objects(given, (len(given),), what, wanted)
+    given = with_numpy_inside(given, what)
     if not _starts_with_text(given):
         array = np.asarray(given)
-        if array.dtype.kind in "biu" or (is_float(array.dtype) and _are_floats(array, wanted)):
+        # Times go this way to be refused: as objects they would pass for integers.
+        if array.dtype.kind in "biumM" or (is_float(array.dtype) and _are_floats(array, wanted)):
             return _from_numpy(array, what, wanted)
     objects = np.array(given, object)
     return _from_objects(objects.reshape(-1).tolist(), objects.shape, what, wanted)
@@ -124,10 +145,13 @@ def _starts_with_text(given: Any) -> bool:
 
 
 def _are_floats(array: Numbers, wanted: DType | None) -> bool:
-    """numpy also makes floats of integers that have no common type, such as [-1, 2**63]."""
+    """numpy also makes floats of the integers in [0.5, 2**24 + 1] and in [-1, 2**63]."""
     if not array.size or array.dtype != np.float64:
         return True
-    return not (wanted and wanted.is_integer) and not np.any(np.abs(array) >= _EXACT_FLOATS)
+    # With no dtype asked for, whole numbers must be looked at to learn which they have.
+    if wanted.is_integer if wanted else np.array_equal(array, np.trunc(array)):
+        return False
+    return not np.any(np.abs(array) >= _EXACT_UP_TO[_float_for(wanted)])
 
 
 def _from_objects(items: Sequence[Any], shape: Shape, what: str, wanted: DType | None) -> Array:
@@ -194,15 +218,15 @@ def _from_numbers(
                 f"does not fit in {wanted or 'any integer dtype'}",
                 Reason.BAD_VALUE,
             )
-    float_type = wanted.numpy.type if wanted and wanted.is_float else np.float64
-    for integer in integers:
-        with np.errstate(over="ignore"):
-            if abs(integer) >= _EXACT_FLOATS and (
-                integer.bit_length() > 1023 or float(float_type(float(integer))) != integer
+    floats = _float_for(wanted)
+    with np.errstate(over="ignore"):
+        for integer in integers:
+            if abs(integer) >= _EXACT_UP_TO[floats] and (
+                integer.bit_length() > 1023 or float(floats.numpy.type(float(integer))) != integer
             ):
                 raise InvalidArgumentError(
-                    f"in the {what}, the integer {quoted(integer)} has no exact "
-                    f"{np.dtype(float_type)}; pass a float to round it",
+                    f"in the {what}, the integer {quoted(integer)} has no exact {floats}; "
+                    "pass a float to round it",
                     Reason.BAD_VALUE,
                 )
     return np.array(items, np.float64)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensortable._arrays.inputs import to_array
+from tensortable._arrays.sources import columns_of
 from tensortable_core.arrays import Array, Shape, zeros
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.spec import Field, Spec
@@ -40,22 +41,20 @@ def to_defaults(given: Any, spec: Spec, *, strict: bool) -> list[Array]:
 def _by_name(given: Any, spec: Spec, what: str, *, complete: bool) -> dict[str, Any]:
     if not spec.is_record:
         return {"": given}
-    names = _field_names(given)
-    if names is None:
+    fields = _named_parts(given)
+    if fields is None:
         raise InvalidArgumentError(
             f"the {what} of a record table must be a mapping, a DataFrame or a structured array; "
             f"got {type(given).__name__}",
             Reason.BAD_ARGUMENT,
         )
-    spec.check_field_names(names, what, complete=complete)
-    return {name: given[name] for name in names}
+    spec.check_field_names([name for name, _ in fields], what, complete=complete)
+    return dict(fields)
 
 
-def _field_names(given: Any) -> list[Any] | None:
+def _named_parts(given: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(given, Mapping):
-        return list(given)
-    if isinstance(given, np.ndarray | np.void):
-        return list(given.dtype.names) if given.dtype.names else None
-    # An Arrow table, whose `columns` are its data, or else a DataFrame.
-    names = getattr(given, "column_names", getattr(given, "columns", None))
-    return None if names is None else list(names)
+        return list(given.items())
+    if isinstance(given, np.ndarray | np.void) and given.dtype.names:
+        return [(name, given[name]) for name in given.dtype.names]
+    return columns_of(given)

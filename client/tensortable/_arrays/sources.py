@@ -1,5 +1,6 @@
 """Other libraries' arrays as numpy arrays, without importing any of those libraries."""
 
+from itertools import chain
 from typing import Any
 
 import ml_dtypes
@@ -7,6 +8,10 @@ import numpy as np
 
 from tensortable_core.arrays import Numbers
 from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.limits import MAX_RANK
+
+_LIBRARIES = ("pandas", "polars", "pyarrow", "torch")
+_COLUMN_LISTS = ("column_names", "columns")
 
 
 def is_array(given: object) -> bool:
@@ -16,32 +21,95 @@ def is_array(given: object) -> bool:
 
 def as_numpy(given: Any, what: str) -> Numbers:
     """Refuses nulls, which numpy would turn into NaN or whatever lies beneath them."""
-    library = type(given).__module__.partition(".")[0]
-    if _has_nulls(given, library):
+    if _has_nulls(given):
         raise InvalidArgumentError(f"{what} must have no nulls", Reason.BAD_VALUE)
-    if hasattr(given, "detach"):
+    if _library(given) == "torch":
         return _from_torch(given, what)
     return np.asarray(given)
 
 
-def _has_nulls(given: Any, library: str) -> bool:
-    if library == "pyarrow":
-        if hasattr(given, "columns"):
-            return any(_has_nulls(column, library) for column in given.columns)
-        if hasattr(given, "chunks"):
-            return any(_has_nulls(chunk, library) for chunk in given.chunks)
-        if hasattr(given, "dictionary_decode"):
-            given = given.dictionary_decode()
-        is_list = hasattr(given.type, "value_type") and hasattr(given, "flatten")
-        return bool(given.null_count) or (is_list and _has_nulls(given.flatten(), library))
+def columns_of(given: Any) -> list[tuple[Any, Any]] | None:
+    """The names and columns of a DataFrame or an Arrow table. None for anything else."""
+    # Asked of the type, as pandas also offers its labels as attributes, and those are any words.
+    attribute = next((name for name in _COLUMN_LISTS if hasattr(type(given), name)), None)
+    if attribute is None:
+        return None
+    # These two allow a repeated name, which indexing would stumble on.
+    if (library := _library(given)) == "pyarrow":
+        return list(zip(given.column_names, given.columns, strict=True))
     if library == "pandas":
-        if hasattr(given, "columns"):
-            return any(_has_nulls(column, library) for _, column in given.items())
+        return list(given.items())
+    return [(name, given[name]) for name in getattr(given, attribute)]
+
+
+def with_numpy_inside(given: Any, what: str) -> Any:
+    """Nested lists, with each array in them read as it would be on its own."""
+    level = [given]
+    for _ in range(MAX_RANK + 1):
+        types = set(map(type, level))
+        if any(map(_needs_reading, types)):
+            return _read_each(given, what)
+        if not types or not all(issubclass(kind, list | tuple) for kind in types):
+            break
+        level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
+    return given
+
+
+def _needs_reading(kind: type) -> bool:
+    return kind is bytearray or (hasattr(kind, "__array__") and not issubclass(kind, np.generic))
+
+
+def _read_each(given: Any, what: str) -> Any:
+    if type(given) is np.ndarray:
+        return given if given.ndim else given[()]
+    if isinstance(given, list | tuple):
+        return [_read_each(item, what) for item in given]
+    if isinstance(given, bytearray):
+        # numpy would take it for a row of numbers.
+        return bytes(given)
+    return _read_each(as_numpy(given, what), what) if _needs_reading(type(given)) else given
+
+
+def _library(given: object) -> str | None:
+    """Subclasses count, wherever they are defined."""
+    for kind in type(given).__mro__:
+        if (library := kind.__module__.partition(".")[0]) in _LIBRARIES:
+            return library
+    return None
+
+
+def _has_nulls(given: Any) -> bool:
+    if (columns := columns_of(given)) is not None:
+        return any(_has_nulls(column) for _, column in columns)
+    library = _library(given)
+    if library == "pyarrow":
+        return _has_arrow_nulls(given)
+    if library == "pandas":
+        if hasattr(given.dtype, "pyarrow_dtype"):
+            # isna() does not look inside lists.
+            return _has_arrow_nulls(getattr(given, "array", given).__arrow_array__())
         # In a column of a numpy dtype, NaN is an ordinary value.
         return not isinstance(given.dtype, np.dtype) and bool(given.isna().any())
     if library == "polars":
-        return bool(np.sum(np.asarray(given.null_count())))
+        return bool(given.null_count())
     return isinstance(given, np.ndarray) and hasattr(given, "mask") and np.ma.is_masked(given)
+
+
+def _has_arrow_nulls(given: Any) -> bool:
+    if hasattr(given, "chunks"):
+        return any(map(_has_arrow_nulls, given.chunks))
+    # null_count sees only the outermost layer.
+    if given.null_count:
+        return True
+    if hasattr(given, "storage"):
+        return _has_arrow_nulls(given.storage)
+    if hasattr(given, "dictionary_decode"):
+        return _has_arrow_nulls(given.dictionary_decode())
+    if hasattr(given, "run_ends"):
+        runs = given.values.slice(given.find_physical_offset(), given.find_physical_length())
+        return _has_arrow_nulls(runs)
+    is_list = hasattr(given.type, "value_type") and hasattr(given, "flatten")
+    return is_list and _has_arrow_nulls(given.flatten())
 
 
 def _from_torch(tensor: Any, what: str) -> Numbers:
