@@ -1,0 +1,91 @@
+"""Answers and writes that are too large for one message."""
+
+import numpy as np
+import pytest
+
+import tensortable as tt
+from tensortable_core.limits import ATOMIC_BYTES, MIB
+from tests.client.samples import as_dict, assert_identical
+
+COUNT = 6000
+
+
+@pytest.mark.parametrize("mutable", [False, True])
+def test_defaults_and_the_mask_stay_with_their_keys_across_parts(client, mutable):
+    table = client.create_table(
+        key_dtype="int64", value_dtype="int64", value_shape=100, mutable=mutable
+    )
+    keys, rows = np.arange(COUNT), np.arange(COUNT * 100).reshape(COUNT, 100)
+    (table.assign if mutable else table.initialize)(keys[::3], rows[::3])
+    values, found = table.find_with_mask(keys.reshape(2, -1), -rows.reshape(2, -1, 100))
+    assert_identical(found, (keys % 3 == 0).reshape(2, -1))
+    assert_identical(values, np.where(keys[:, None] % 3, -rows, rows).reshape(2, -1, 100))
+
+
+@pytest.mark.parametrize("mutable", [False, True])
+def test_strings_of_very_different_lengths_cross_parts(client, mutable):
+    table = client.create_table(key_dtype="str", value_dtype="str", mutable=mutable)
+    entries = {f"k{n}": f"é{n}" * (n % 300) for n in range(0, COUNT, 2)} | {"k8": "x" * 3 * MIB}
+    (table.assign if mutable else table.initialize)(list(entries), list(entries.values()))
+    keys = [f"k{n}" for n in range(COUNT)]
+    expected = [entries.get(key, key * 99) for key in keys]
+    assert table.find(keys, [key * 99 for key in keys]).tolist() == expected
+    assert as_dict(table) == entries
+
+
+def test_oov_buckets_and_missing_keys_keep_their_positions_across_parts(client):
+    table = client.create_table(key_dtype="int64", value_dtype="int64", mutable=False)
+    table.initialize([0], [0])
+    keys, buckets = np.zeros(300_000, np.int64), tt.OovBuckets(10**9)
+    keys[-3:] = 1, 2, 3
+    assert table.find(keys, buckets)[-4:].tolist() == table.find([0, 1, 2, 3], buckets).tolist()
+    with pytest.raises(tt.NotFoundError, match="key 1 at position 299997"):
+        table.find(keys)
+
+
+def test_contains_crosses_parts(client):
+    table = client.create_table(key_dtype="int32", value_dtype="bool", mutable=False)
+    table.initialize([3], [True])
+    keys = np.arange(1_200_000, dtype=np.int32) % 7
+    assert_identical(table.contains(keys), keys == 3)
+
+
+def test_a_write_past_the_atomic_size_is_checked_whole_and_applied_in_order(client):
+    table = client.create_table(key_dtype="str", value_dtype="uint8", value_shape=MIB)
+    count = ATOMIC_BYTES // MIB + 2
+    keys = [str(n % 5) for n in range(count)]
+    rows = np.arange(count, dtype=np.uint8).repeat(MIB).reshape(count, MIB)
+    with pytest.raises(tt.InvalidArgumentError, match="UTF-8"):
+        table.insert([*keys[:-1], b"\xff"], rows)
+    assert table.size() == 0
+    table.insert(keys, rows)
+    assert_identical(table.find(keys[-5:]), rows[-5:])
+
+
+def test_a_conflict_in_the_last_part_of_initialize_leaves_nothing(client):
+    table = client.create_table(
+        key_dtype="int64", value_dtype="int64", value_shape=100, mutable=False
+    )
+    with pytest.raises(tt.FailedPreconditionError, match=f"positions 0 and {COUNT - 1}"):
+        table.initialize(np.arange(COUNT) % (COUNT - 1), np.arange(COUNT * 100).reshape(-1, 100))
+    assert not table.info().initialized
+
+
+@pytest.mark.parametrize("mutable", [False, True])
+def test_a_matrix_is_uploaded_looked_up_pooled_and_exported_in_parts(client, mutable):
+    matrix = np.arange(COUNT * 100.0).reshape(COUNT, 100)
+    embedding = client.create_embedding(None, matrix, mutable=mutable)
+    ids = np.random.default_rng(0).integers(0, COUNT, (COUNT, 2))
+    assert_identical(embedding.export(), matrix)
+    assert_identical(embedding.lookup(ids), matrix[ids])
+    assert_identical(embedding.pool(ids), matrix[ids].sum(1))
+
+
+def test_a_map_is_listed_and_encoded_in_parts(client):
+    tensors = client.create_map()
+    for key in range(5):
+        tensors.insert(key, np.full(MIB // 8, key))
+    items = client.decode_map(tensors.encode()).items()
+    assert sorted(key.item() for key, _ in items) == [0, 1, 2, 3, 4]
+    for key, value in items:
+        assert_identical(value, np.full(MIB // 8, key))
