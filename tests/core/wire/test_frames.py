@@ -1,0 +1,68 @@
+"""Messages of any size travel as the Frames of tunnel.proto."""
+
+import numpy as np
+import pytest
+
+from tensortable_core.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError
+from tensortable_core.limits import MAX_TUNNEL_MESSAGE_BYTES
+from tensortable_core.proto.tunnel_pb2 import Failure, Frame
+from tensortable_core.wire.frames import (
+    FRAME_BYTES,
+    Joiner,
+    error_from_failure,
+    failure_frame,
+    read_frame,
+    to_frames,
+)
+
+
+@pytest.mark.parametrize("size", [0, 1, FRAME_BYTES])
+def test_a_message_that_fits_takes_one_frame(size):
+    ((data, is_last),) = to_frames([bytes(size)], last=True, method="/m")
+    assert Frame.FromString(data) == Frame(method="/m", last=True, payload=bytes(size))
+    assert is_last
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("size", [FRAME_BYTES + 1, 2 * FRAME_BYTES, 3 * FRAME_BYTES - 1])
+def test_a_larger_message_is_cut_up_and_joined_again(size, last):
+    message = np.random.default_rng(0).bytes(size)
+    pieces = [b"", message[:5], memoryview(message)[5:FRAME_BYTES], message[FRAME_BYTES:], b""]
+    frames, flags = zip(*to_frames(pieces, last=last, method="/m"), strict=True)
+    parsed, others = list(map(Frame.FromString, frames)), len(frames) - 1
+    assert [(frame.method, frame.size) for frame in parsed] == [("/m", size)] + [("", 0)] * others
+    assert [frame.last for frame in parsed] == list(flags) == [False] * others + [last]
+
+    joiner = Joiner(size)
+    assert [joiner.add(*read_frame(frame)) for frame in frames] == [False] * others + [True]
+    assert joiner.buffer.tobytes() == message
+
+
+def test_a_payload_is_a_view_of_its_frame():
+    data = Frame(method="/m", payload=b"payload").SerializeToString()
+    frame, payload = read_frame(data)
+    assert (frame.method, payload) == ("/m", b"payload")
+    assert payload.obj is data
+
+
+@pytest.mark.parametrize(("payload", "last"), [(b"12345", False), (b"123", True)])
+def test_frames_must_hold_what_they_announced(payload, last):
+    with pytest.raises(InvalidArgumentError, match="announced 4"):
+        Joiner(4).add(Frame(last=last), memoryview(payload))
+
+
+def test_a_message_over_the_limit_is_refused_before_it_is_allocated():
+    with pytest.raises(ResourceExhaustedError, match="the limit is 16 GiB"):
+        Joiner(MAX_TUNNEL_MESSAGE_BYTES + 1)
+
+
+def test_a_failure_keeps_its_class_reason_and_message():
+    frame = Frame.FromString(failure_frame(NotFoundError("it is gone", "CLOSED")))
+    error = error_from_failure(frame.failure)
+    assert frame.last
+    assert (type(error), error.reason, str(error)) == (NotFoundError, "CLOSED", "it is gone")
+
+
+def test_a_failure_from_a_newer_server_keeps_its_reason():
+    error = error_from_failure(Failure(code=99, reason="NEW", message="m"))
+    assert (error.code.name, error.reason) == ("UNKNOWN", "NEW")
