@@ -3,13 +3,14 @@
 import re
 
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.names import is_encodable
 
 DEFAULT_ADDRESS = "127.0.0.1:7433"
 _ADDRESS = re.compile(r"unix:[^\0]+|([\w.-]+|\[[0-9A-Fa-f:.]+(%\w+)?\]):(?P<port>[0-9]{1,5})")
 
 
 def checked_address(address: object) -> str:
-    if isinstance(address, str):
+    if isinstance(address, str) and is_encodable(address):
         match = _ADDRESS.fullmatch(address)
         if match and int(match["port"] or 0) < 1 << 16:
             return address

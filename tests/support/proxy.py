@@ -28,6 +28,7 @@ class Valve:
         self._set(math.inf, drops=True)
 
     def wait_until_holding(self):
+        """With `after` at 0, a mere HTTP/2 ping can end this wait."""
         assert self._holding.wait(PATIENCE), "nothing reached the valve"
 
     def _set(self, allowance, *, drops):

@@ -141,7 +141,7 @@ class Target:
         # A borrowed pin ends with its owner's, unless a restart took both.
         is_mine = error.reason == Reason.LEASE_LOST and self._is_owned_in(context)
         if not (is_mine or error.reason == Reason.SERVER_RESTARTED):
-            raise error.about(self.label)
+            raise NotFoundError(f"{self.label}: {error}", error.reason) from None
         ref = Ref(container=self.container, uid=failed.uid)
         try:
             (description,), (owned,) = yield from add_pins(context, [ref])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from tensortable._arguments import checked_flag
@@ -13,7 +14,13 @@ from tensortable._plans.call import Call, OnlyResponse, Plan, ask, perform
 from tensortable._plans.catalog import make
 from tensortable._plans.target import Context, Reach, Target, add_pins
 from tensortable_core.arrays import Array, dtype_of, flatten, row_spans
-from tensortable_core.errors import Reason, TensorTableError, error_from_status
+from tensortable_core.errors import (
+    DeadlineExceededError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+    error_from_status,
+)
 from tensortable_core.kernels.matrix import checked_update, matrix_spec
 from tensortable_core.limits import ATOMIC_BYTES, PART_BYTES
 from tensortable_core.names import label
@@ -86,25 +93,21 @@ def _write(
     # Under a pin of its own, all the parts reach one resource whatever happens to the name.
     (description,), (owned,) = yield from add_pins(context, [reach.write_ref])
     target = Target.of(context, description, owned)
-    failure = None
+
+    def write_part(span: slice, now: Reach) -> Plan[object]:
+        return ask(method, request(now.ref, [array[span] for array in arrays]), stepwise=True)
+
     for span in row_spans(arrays, _WRITE_PART_BYTES):
-        part = [array[span] for array in arrays]
         try:
-            yield from target.attempt(
-                context,
-                lambda now, part=part: ask(method, request(now.ref, part), stepwise=True),  # type: ignore[misc]
-            )
+            yield from target.attempt(context, partial(write_part, span))
         except TensorTableError as error:
+            yield from target.close(context)
+            # Only a refusal of the first part is sure to have left nothing behind.
+            if not span.start and not isinstance(error, UnavailableError | DeadlineExceededError):
+                raise
             message = f"{error}; the first {span.start:,} of {len(arrays[0]):,} keys were written"
-            failure = (
-                error_from_status(error.code, message, Reason.PARTIAL_WRITE)
-                if span.start
-                else error
-            )
-            break
+            raise error_from_status(error.code, message, Reason.PARTIAL_WRITE) from None
     yield from target.close(context)
-    if failure:
-        raise failure
     return None
 
 

@@ -96,7 +96,9 @@ class Link:
     def _next_frame(self) -> tuple[Frame, memoryview]:
         try:
             data = next(self._stream)
-        except (grpc.RpcError, StopIteration):
+        except (grpc.RpcError, StopIteration) as error:
+            # The stream raises itself, and would keep every caller's frame for as long as it lives.
+            error.__traceback__ = None
             raise self._failure() from None
         frame, payload = read_frame(data)
         self._is_receiving = not frame.last

@@ -94,6 +94,8 @@ class Attempts:
         else:
             raise error
         self._last_failure = failure
+        # Its frames lead back here, and the cycle would keep the caller's arrays and pins alive.
+        error.__traceback__ = None
         now = time.monotonic()
         # Fixed once, as an upload's deadline moves with each part of each attempt.
         self._gives_up_at = self._gives_up_at or self._deadline.at

@@ -20,6 +20,7 @@ from tensortable._plans.target import Context
 from tensortable._transport.driver import Driver
 from tensortable._transport.forks import gate
 from tensortable._transport.link import Link
+from tensortable._transport.pool import LinkPool
 from tensortable_core.errors import NotFoundError, TensorTableError
 from tensortable_core.proto.leases_pb2 import RemovePinsRequest
 from tensortable_core.proto.resource_pb2 import Pin
@@ -77,7 +78,7 @@ class Session:
 
     def before_fork(self) -> None:
         if self._keeper:
-            self._keeper.driver.close_idle_links()
+            self._keeper.links.discard_idle()
 
     def after_fork_in_child(self) -> None:
         # Even collecting the parent's gRPC objects could hang, or speak on its connections.
@@ -91,7 +92,8 @@ class _Keeper:
     def __init__(self, settings: Settings) -> None:
         # SimpleQueue.put is all that a finalizer may safely call. None only wakes the thread.
         self._chores: queue.SimpleQueue[Pin | Link | None] = queue.SimpleQueue()
-        self.driver = Driver(settings.address, self._chores.put, wait=settings.wait_for_ready)
+        self.links = LinkPool(settings.address, self._chores.put)
+        self.driver = Driver(self.links, wait=settings.wait_for_ready)
         self._pins = Pins(self._chores.put, lambda: self._chores.put(None))
         self.context = Context(self._pins, strict=settings.strict)
         self._ended_pins: list[Pin] = []
@@ -104,12 +106,12 @@ class _Keeper:
 
     def stop(self) -> None:
         self.driver.run(self._pins.revoke(), math.inf)
-        self.driver.close()
+        self.links.close()
         self._chores.put(None)
 
     def _run(self) -> None:
         due: float | None = None
-        while not self._is_stopping and not self.driver.closed.is_set():
+        while not self._is_stopping and not self.links.closed.is_set():
             self._collect_chores(None if due is None else max(due - time.monotonic(), 0))
             lease, started = self._pins.lease, time.monotonic()
             period = lease.seconds / _RENEWALS_PER_LEASE if lease else _RETRY_SECONDS
@@ -124,7 +126,7 @@ class _Keeper:
                 due = time.monotonic() + min(period, _RETRY_SECONDS) / 4
             if not (self._pins.lease or self.context.pinned or self._ended_pins):
                 due = None
-        if not self.driver.closed.is_set():
+        if not self.links.closed.is_set():
             self.stop()
 
     def _collect_chores(self, wait: float | None) -> None:
@@ -133,7 +135,7 @@ class _Keeper:
             while True:
                 if isinstance(chore, Link):
                     with gate:
-                        self.driver.discard(chore)
+                        self.links.discard(chore)
                 elif chore is not None:
                     self._ended_pins.append(chore)
                 chore = self._chores.get_nowait()

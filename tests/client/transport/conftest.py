@@ -1,0 +1,34 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import tensortable as tt
+from tests.support.proxy import Proxy
+
+
+@pytest.fixture
+def background():
+    """Starts a call on another thread, and returns its future."""
+    with ThreadPoolExecutor(4) as pool:
+        yield pool.submit
+
+
+@pytest.fixture
+def proxy(server):
+    with Proxy(server.address) as running:
+        yield running
+
+
+@pytest.fixture
+def distant(proxy, container, client):
+    """A client of the same container as `client`, through the proxy."""
+    with tt.connect(proxy.address, container=container) as connected:
+        yield connected
+
+
+@pytest.fixture
+def table(client):
+    """The table "t", from 1 and 2 to 10 and 20."""
+    table = client.create_table("t", key_dtype="int64", value_dtype="int64")
+    table.insert([1, 2], [10, 20])
+    return table
