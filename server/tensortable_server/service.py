@@ -8,6 +8,7 @@ from tensortable_core.errors import Reason, UnavailableError
 from tensortable_core.wire.options import SERVER_OPTIONS
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
+from tensortable_server.listeners import is_taken
 from tensortable_server.rpc.catalog_calls import CatalogCalls
 from tensortable_server.rpc.embedding_calls import EmbeddingCalls
 from tensortable_server.rpc.lease_calls import LeaseCalls
@@ -35,6 +36,10 @@ class Service:
         ]
         self._tunnel = Tunnel(routes)
         handlers = [self._tunnel.handler(), *plain_handlers(routes)]
+        if is_taken(address):
+            raise UnavailableError(
+                f"cannot listen on {address}: it is in use", Reason.CANNOT_LISTEN
+            )
         self._grpc = grpc.aio.server(handlers=handlers, options=SERVER_OPTIONS)
         try:
             port = self._grpc.add_insecure_port(address)

@@ -8,7 +8,9 @@ from typing import Any
 
 import grpc
 
-from tensortable_core.wire.codec import encode
+from tensortable_core.errors import Reason, ResourceExhaustedError
+from tensortable_core.limits import MAX_GRPC_MESSAGE_BYTES, format_bytes
+from tensortable_core.wire.codec import Packet, encode, size_of
 from tensortable_core.wire.status import REASON_METADATA_KEY, capped_message
 from tensortable_server.rpc.routes import Requests, Route, as_reply
 
@@ -27,6 +29,18 @@ async def read_message(context: Context[bytes, bytes]) -> bytes | None:
     return message if isinstance(message, bytes) else None
 
 
+def _serialized(response: Packet[Any]) -> bytes:
+    pieces = encode(response)
+    # gRPC would refuse it too, but only after the copy, and with no reason.
+    if (size := size_of(pieces)) > MAX_GRPC_MESSAGE_BYTES:
+        raise ResourceExhaustedError(
+            f"the answer needs a message of {size:,} bytes, and a plain call's limit is "
+            f"{format_bytes(MAX_GRPC_MESSAGE_BYTES)}; make the call through Tunnel.Exchange",
+            Reason.ANSWER_TOO_LARGE,
+        )
+    return b"".join(pieces)
+
+
 def _handler(route: Route) -> Any:
     async def serve(request: Any, context: Context[bytes, bytes]) -> bytes | None:
         async def requests() -> Requests[Any]:
@@ -40,8 +54,8 @@ def _handler(route: Route) -> Any:
             async with aclosing(route.serve(requests())) as responses:
                 async for response in responses:
                     if not route.streams_responses:
-                        return b"".join(encode(response))
-                    await context.write(b"".join(encode(response)))
+                        return _serialized(response)
+                    await context.write(_serialized(response))
                 return None
         except Exception as error:
             if context.done():

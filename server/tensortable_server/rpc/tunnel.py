@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 
-from tensortable_core.errors import Reason, error_from_status, quoted
+from tensortable_core.errors import InvalidArgumentError, Reason, error_from_status, quoted
 from tensortable_core.proto.tunnel_pb2 import Frame
 from tensortable_core.wire.codec import Packet, encode
 from tensortable_core.wire.frames import Joiner, failure_frame, read_frame, to_frames
@@ -94,8 +94,12 @@ class _Call:
             await self._write(failure_frame(as_reply(error, route)))
         if not self._is_readable:
             raise _StreamEndedError
-        while not self._has_all_frames:
-            self._parse(await _next_frame(self._context))
+        try:
+            while not self._has_all_frames:
+                self._parse(await _next_frame(self._context))
+        except InvalidArgumentError:
+            # The call has had its answer, so there is none to put this failure in.
+            raise _StreamEndedError from None
 
     def _parse(self, data: bytes) -> tuple[Frame, memoryview]:
         # After a frame that does not parse, nobody can tell where the next call starts.
