@@ -8,11 +8,14 @@ with tt.connect("127.0.0.1:7433") as client:
     users.find([9, 8], default=0)
 """
 
+from tensortable._batch import Batch
 from tensortable._client import Client, connect
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle
 from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
+from tensortable._mirrors.embedding import EmbeddingMirror
+from tensortable._mirrors.table import TableMirror
 from tensortable._values import OovBuckets, ResourceInfo
 from tensortable_core.errors import (
     AlreadyExistsError,
@@ -32,10 +35,12 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AlreadyExistsError",
+    "Batch",
     "Client",
     "DataLossError",
     "DeadlineExceededError",
     "Embedding",
+    "EmbeddingMirror",
     "FailedPreconditionError",
     "Handle",
     "InvalidArgumentError",
@@ -45,6 +50,7 @@ __all__ = [
     "ResourceExhaustedError",
     "ResourceInfo",
     "Table",
+    "TableMirror",
     "TensorMap",
     "TensorTableError",
     "UnauthenticatedError",

@@ -16,6 +16,7 @@ from tensortable._arguments import (
     checked_flag,
     table_spec,
 )
+from tensortable._batch import Batch
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.table import Table
@@ -159,6 +160,10 @@ class Client:
         self._session.run(
             lambda context: catalog.publish(context, self._container, sources, expect), timeout
         )
+
+    def batch(self) -> Batch:
+        """Builds many reads into one round trip: `batch().find(...).lookup(...).run()`."""
+        return Batch(self._session)
 
     def container(self, name: str) -> Client:
         """A view of another container, over the same connection. Closing it does nothing."""

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias, cast
+
+from numpy.typing import ArrayLike
 
 from tensortable._arguments import checked_integer
 from tensortable_core.proto.resource_pb2 import Description
@@ -25,6 +28,10 @@ class OovBuckets:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n", checked_integer(self.n, "the number of OOV buckets", least=1))
+
+
+Values: TypeAlias = ArrayLike | Mapping[str, Any]
+Default: TypeAlias = Values | OovBuckets | None
 
 
 @dataclass(frozen=True, kw_only=True)

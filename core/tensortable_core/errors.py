@@ -52,6 +52,7 @@ class Reason(StrEnum):
     ALREADY_INITIALIZED = auto()
     CLIENT_CLOSED = auto()
     CONFLICTING_VALUES = auto()
+    MUTABLE = auto()
     NAME_MOVED = auto()
     NOT_INITIALIZED = auto()
     STATIC = auto()

@@ -137,6 +137,14 @@ class Spec:
         return bool(self.fields and self.fields[0].name)
 
     @cached_property
+    def has_text(self) -> bool:
+        return any(field.dtype.is_string for field in self.fields)
+
+    @cached_property
+    def is_plain_numbers(self) -> bool:
+        return not (self.is_record or self.has_text)
+
+    @cached_property
     def field_names(self) -> list[str]:
         """As a request gives them: none for plain values."""
         return [field.name for field in self.fields if field.name]

@@ -16,6 +16,7 @@ from tensortable_server.listeners import is_taken
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.rpc.admission import Admission
 from tensortable_server.rpc.backup_calls import BackupCalls
+from tensortable_server.rpc.batch_calls import BatchCalls
 from tensortable_server.rpc.catalog_calls import CatalogCalls
 from tensortable_server.rpc.embedding_calls import EmbeddingCalls
 from tensortable_server.rpc.health import Health
@@ -67,6 +68,7 @@ class Service:
             *EmbeddingCalls(self.catalog, self._replies).routes,
             *RowCalls(self.catalog).routes,
             *MapCalls(self.catalog, self._replies).routes,
+            *BatchCalls(self.catalog).routes,
             *BackupCalls(self.catalog).routes,
         ]
         self._tunnel = Tunnel(routes, self._admission, self._budget)

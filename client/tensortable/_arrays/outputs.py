@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from tensortable_core.arrays import Array, Numbers, Shape
+from tensortable_core.dtypes import DType
 from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.spec import Field
 from tensortable_core.strings import Strings
+
+MASK = (Field("", DType.BOOL),)
 
 
 def to_numpy(array: Array) -> Numbers:
@@ -28,16 +31,16 @@ class Rows:
     """Collects the parts of an answer in one array, which for records is a structured one."""
 
     def __init__(self, fields: tuple[Field, ...], expected: int) -> None:
-        self._fields = fields
+        self.fields = fields
         self._rows = self._allocate(expected)
         self.count = 0
 
     def _allocate(self, count: int) -> Numbers:
-        first = self._fields[0]
+        first = self.fields[0]
         try:
             if first.name:
                 # Zeroed, or the padding between fields would hold whatever was there.
-                return np.zeros(count, _record_dtype(self._fields))
+                return np.zeros(count, _record_dtype(self.fields))
             return np.empty((count, *first.shape), first.dtype.numpy)
         except (MemoryError, ValueError):
             raise ResourceExhaustedError(
@@ -52,7 +55,7 @@ class Rows:
             larger[: self.count] = self._rows[: self.count]
             self._rows = larger
         part = self._rows[self.count : end]
-        for field, array in zip(self._fields, arrays, strict=True):
+        for field, array in zip(self.fields, arrays, strict=True):
             column = part[field.name] if field.name else part
             column[...] = array.to_objects() if isinstance(array, Strings) else array
         self.count = end

@@ -1,5 +1,6 @@
 """Other libraries' arrays as numpy arrays, without importing any of those libraries."""
 
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
@@ -124,3 +125,17 @@ def _from_torch(tensor: Any, what: str) -> Numbers:
         int16 = tensor.new_empty(0).short().dtype
         return np.asarray(np.asarray(tensor.view(int16)).view(ml_dtypes.bfloat16))
     return np.asarray(tensor)
+
+
+def frozen(given: Any) -> Any:
+    """The same data, safe from whatever its owner does to it next."""
+    if isinstance(given, Mapping):
+        return {name: frozen(value) for name, value in given.items()}
+    if isinstance(given, list | tuple):
+        is_flat = set(map(type, given)) <= {int, float, str, bytes}
+        return list(given) if is_flat else [frozen(item) for item in given]
+    # torch's, and then that of numpy, pandas and bytearray. Arrow and TensorFlow never change.
+    for method in ("clone", "copy"):
+        if hasattr(type(given), method):
+            return getattr(given, method)()
+    return given

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
 from tensortable._handles.handle import Handle
-from tensortable._plans import reads, writes
+from tensortable._mirrors.embedding import EmbeddingMirror
+from tensortable._plans import reads, scans, writes
 from tensortable._values import CombinerName
 
 
@@ -21,7 +23,7 @@ class Embedding(Handle):
 
         With `max_norm`, a row whose L2 norm is above it comes back scaled down to it.
         """
-        return self._attempt(lambda _, reach: reads.lookup(reach, ids, max_norm), timeout)
+        return self._attempt(lambda _, reach: reads.lookup(reach, ids, max_norm).plan(), timeout)[0]
 
     def pool(
         self,
@@ -48,9 +50,9 @@ class Embedding(Handle):
                 weights=weights,
                 max_norm=max_norm,
                 padding_id=padding_id,
-            ),
+            ).plan(),
             timeout,
-        )
+        )[0]
 
     def update(self, ids: ArrayLike, rows: ArrayLike, *, timeout: float | None = None) -> None:
         """Overwrites rows, atomically up to 64 MiB. The last of a repeated id wins."""
@@ -58,4 +60,13 @@ class Embedding(Handle):
 
     def export(self, *, timeout: float | None = None) -> NDArray[Any]:
         """The whole matrix."""
-        return self._attempt(lambda _, reach: reads.export(reach), timeout)[0]
+        return self._attempt(lambda _, reach: scans.export(reach), timeout)[0]
+
+    def mirror(
+        self, cache_dir: str | os.PathLike[str] | None = None, *, timeout: float | None = None
+    ) -> EmbeddingMirror:
+        """For a static embedding: a local, memory-mapped copy, downloaded once for the whole host.
+
+        `cache_dir` falls back to TENSORTABLE_CACHE_DIR, then to ~/.cache/tensortable.
+        """
+        return EmbeddingMirror(self._session, self._target, cache_dir, timeout)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterator
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,11 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 from tensortable._arguments import checked_integer
 from tensortable._files.text_file import TextColumn, TextFile
 from tensortable._handles.handle import Handle
-from tensortable._plans import reads, writes
-from tensortable._values import CombinerName, OovBuckets
-
-Values: TypeAlias = ArrayLike | Mapping[str, Any]
-Default: TypeAlias = Values | OovBuckets | None
+from tensortable._mirrors.table import TableMirror
+from tensortable._plans import reads, scans, writes
+from tensortable._values import CombinerName, Default, Values
 
 
 class Table(Handle):
@@ -48,14 +46,15 @@ class Table(Handle):
         return self._attempt(
             lambda context, reach: reads.find(
                 reach, keys, default, with_mask=with_mask, strict=context.strict
-            ),
+            ).plan(),
             timeout,
         )
 
     def contains(self, keys: ArrayLike, *, timeout: float | None = None) -> NDArray[np.bool_]:
         return self._attempt(
-            lambda context, reach: reads.contains(reach, keys, strict=context.strict), timeout
-        )
+            lambda context, reach: reads.contains(reach, keys, strict=context.strict).plan(),
+            timeout,
+        )[0]
 
     def pool(
         self,
@@ -79,9 +78,9 @@ class Table(Handle):
                 max_norm=max_norm,
                 missing=missing,
                 strict=context.strict,
-            ),
+            ).plan(),
             timeout,
-        )
+        )[0]
 
     def initialize(self, keys: ArrayLike, values: Values, *, timeout: float | None = None) -> None:
         """Fills a static table, once, all or nothing. The same contents again succeed."""
@@ -122,7 +121,7 @@ class Table(Handle):
 
     def export(self, *, timeout: float | None = None) -> tuple[NDArray[Any], NDArray[Any]]:
         """All the keys and their values, in no set order."""
-        keys, values = self._attempt(lambda _, reach: reads.export(reach), timeout)
+        keys, values = self._attempt(lambda _, reach: scans.export(reach), timeout)
         return keys, values
 
     def scan(
@@ -130,13 +129,22 @@ class Table(Handle):
     ) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         """`export` in batches, while writes go on. A key present throughout appears just once."""
         batch_rows = checked_integer(batch_rows, "batch_rows", least=1)
-        spec, responses = self._attempt(lambda _, reach: reads.open_scan(reach), timeout)
+        spec, responses = self._attempt(lambda _, reach: scans.open_scan(reach), timeout)
 
         # It takes the handle only to keep it, and so its client, alive.
         def batches(_: Table) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-            regrouped = reads.Batches(spec, batch_rows)
+            regrouped = scans.Batches(spec, batch_rows)
             for response in responses:
                 yield from ((keys, values) for keys, values in regrouped.add(response))
             yield from ((keys, values) for keys, values in regrouped.finish())
 
         return batches(self)
+
+    def mirror(
+        self, cache_dir: str | os.PathLike[str] | None = None, *, timeout: float | None = None
+    ) -> TableMirror:
+        """For a static table: a local, memory-mapped copy, downloaded once for the whole host.
+
+        `cache_dir` falls back to TENSORTABLE_CACHE_DIR, then to ~/.cache/tensortable.
+        """
+        return TableMirror(self._session, self._target, cache_dir, timeout)

@@ -42,9 +42,13 @@ def create(context: Context, container: str, name: str | None, spec: Spec) -> Pl
     return make(context, container, name, call)
 
 
-def open_resource(context: Context, container: str, name: str, kind: Kind) -> Plan[Target]:
+def describe(container: str, name: str) -> Plan[Description]:
     request = pb.DescribeRequest(resource=Ref(container=container, name=checked_name(name)))
-    target = Target.of(context, (yield from ask(methods.DESCRIBE, request)).head)
+    return (yield from ask(methods.DESCRIBE, request)).head
+
+
+def open_resource(context: Context, container: str, name: str, kind: Kind) -> Plan[Target]:
+    target = Target.of(context, (yield from describe(container, name)))
     try:
         target.reach.spec.check_kind(kind)
     except TensorTableError as error:

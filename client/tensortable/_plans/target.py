@@ -18,7 +18,7 @@ from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.specs import spec_from_message
 
-_PIN_ENDINGS = (Reason.CLOSED, Reason.LEASE_LOST, Reason.SERVER_RESTARTED)
+PIN_ENDINGS = (Reason.CLOSED, Reason.LEASE_LOST, Reason.SERVER_RESTARTED)
 
 
 class Context:
@@ -92,14 +92,14 @@ class Target:
         if self.is_closed:
             raise NotFoundError(f"{self.label}: this handle was closed", Reason.CLOSED)
 
-    def attempt(self, context: Context, prepare: Callable[[Reach], Plan[T]]) -> Plan[T]:
-        """Runs an operation. `prepare` checks and converts its arguments, and returns the rest."""
+    def prepared(self, context: Context, prepare: Callable[[Reach], T]) -> Plan[tuple[T, Reach]]:
+        """What `prepare`, which checks and converts arguments, makes for this resource."""
         is_fresh = self.is_pinned
         while True:
             self.check_open()
             reach = self.reach
             try:
-                plan = prepare(reach)
+                return prepare(reach), reach
             except TensorTableError as error:
                 # The arguments may be right for what the name means now.
                 if not is_fresh:
@@ -107,13 +107,17 @@ class Target:
                 if is_fresh or self.reach.uid == reach.uid:
                     raise error.about(self.label) from None
                 is_fresh = True
-                continue
+
+    def attempt(self, context: Context, prepare: Callable[[Reach], Plan[T]]) -> Plan[T]:
+        """Runs an operation. `prepare` checks and converts its arguments, and returns the rest."""
+        while True:
+            plan, reach = yield from self.prepared(context, prepare)
             try:
                 return (yield from plan)
             except TensorTableError as error:
                 if error.reason == Reason.NAME_MOVED:
                     yield from self.describe(context)
-                elif error.reason in _PIN_ENDINGS:
+                elif error.reason in PIN_ENDINGS:
                     yield from self._pin_again(context, reach, error)
                 else:
                     raise
@@ -184,7 +188,7 @@ def attempt_on_all(
         try:
             return (yield from use([target.reach.ref for target in targets]))
         except NotFoundError as error:
-            if error.reason not in _PIN_ENDINGS:
+            if error.reason not in PIN_ENDINGS:
                 raise
         # Each either pins again or says why it cannot.
         for target in targets:

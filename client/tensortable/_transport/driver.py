@@ -81,8 +81,7 @@ class Driver:
     ) -> Any:
         link, rest = self._links.take(), None
         try:
-            link.open(deadline)
-            link.send(_frames(call, write_id), deadline if call.stepwise else None)
+            link.send(_frames(call, write_id), deadline, stepwise=call.stepwise)
             reader = call.reader() if call.reader else None
             while True:
                 message, is_last = link.receive(deadline, stepwise=call.stepwise)
@@ -122,7 +121,9 @@ class _OpenCall:
                 message, self.is_over = self._link.receive(self._deadline, stepwise=True)
             except LinkError as error:
                 self._links.check_open()
-                raise self._attempts.failure_for(error).about("the scan was cut short") from None
+                raise self._attempts.failure_for(error).about(
+                    "the download was cut short"
+                ) from None
             if self.is_over:
                 self._links.give_back(self._link)
         return decode(self._call.method.response, message)

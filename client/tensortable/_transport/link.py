@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import queue
-from collections.abc import Iterable, Iterator
-from typing import Any
+import threading
+from collections.abc import Iterator
 
 import grpc
 
 from tensortable._transport.retries import Deadline, LinkError
+from tensortable._transport.streams import open_stream
 from tensortable._transport.watchdog import watchdog
 from tensortable_core.errors import Reason, error_from_status
 from tensortable_core.limits import MIB
@@ -27,79 +27,74 @@ _BROKEN = {
 }
 # After an upload the server indexes and stores it, which counts as a step for each of these.
 _BYTES_PER_FINAL_STEP = 128 * MIB
+_LONGEST_CLOSE_SECONDS = 1.0
 
 
 class Link:
     def __init__(self, address: str) -> None:
         self._address = address
-        self._outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
         self._channel = grpc.insecure_channel(address, CLIENT_OPTIONS)
-        exchange: Any = self._channel.stream_stream(f"/{TUNNEL_SERVICE}/{TUNNEL_METHOD}")
-        self._stream = exchange(_drain(self._outbox))
+        self._stream = open_stream(self._channel, f"/{TUNNEL_SERVICE}/{TUNNEL_METHOD}")
+        # Held while a thread is in the stream, which close() has to wait out.
+        self._busy = threading.Lock()
         self._is_open = False
-        self._send_error: Exception | None = None
         self._is_sending = False
         self._is_receiving = False
+        self._is_interrupted = False
 
     @property
-    def is_reusable(self) -> bool:
-        return self._is_open and not (self._is_sending or self._is_receiving or self._stream.done())
+    def is_between_calls(self) -> bool:
+        return self._is_open and not (
+            self._is_sending or self._is_receiving or self._is_interrupted
+        )
 
-    def open(self, deadline: Deadline) -> None:
-        """Waits for the server's greeting, so that "never sent" is told apart from "no answer"."""
-        if self._is_open:
-            return
+    @property
+    def seems_alive(self) -> bool:
+        return not self._is_interrupted and self._stream.seems_alive
+
+    def send(
+        self, frames: Iterator[tuple[bytes, bool]], deadline: Deadline, *, stepwise: bool
+    ) -> None:
+        """Starts a call, with its (frame, is last) pairs."""
         watchdog.watch(deadline, self.interrupt)
         try:
-            self._stream.initial_metadata()
+            with self._busy:
+                # Waiting for the server's greeting tells "never sent" apart from "no answer".
+                if not (self._is_open or self._stream.wait_for_greeting()):
+                    raise self._failure()
+                self._is_open = self._is_sending = self._is_receiving = True
+                sent = 0
+                for frame, is_last in frames:
+                    if stepwise:
+                        sent += len(frame)
+                        deadline.renew(1 + is_last * (sent // _BYTES_PER_FINAL_STEP))
+                    if not self._stream.send(frame, is_last=is_last):
+                        return
+                self._is_sending = False
         finally:
             watchdog.unwatch(self.interrupt)
-        if self._stream.done():
-            raise self._failure()
-        self._is_open = True
-
-    def send(self, frames: Iterator[tuple[bytes, bool]], renew: Deadline | None) -> None:
-        """Starts a call. gRPC's thread draws the (frame, is last) pairs at the server's pace."""
-
-        def draw() -> Iterator[bytes]:
-            sent = 0
-            try:
-                for frame, is_last in frames:
-                    sent += len(frame)
-                    if renew:
-                        renew.renew(1 + is_last * (sent // _BYTES_PER_FINAL_STEP))
-                    self._is_sending = not is_last
-                    yield frame
-            except Exception as error:
-                self._send_error = error
-                self.interrupt()
-
-        self._is_sending = self._is_receiving = True
-        self._outbox.put(draw())
 
     def receive(self, deadline: Deadline, *, stepwise: bool) -> tuple[memoryview, bool]:
         """The next message, and whether it is the last."""
         watchdog.watch(deadline, self.interrupt)
         try:
-            frame, payload = self._next_frame()
-            if frame.size:
-                joiner = Joiner(frame.size)
-                while not joiner.add(frame, payload):
-                    if stepwise:
-                        deadline.renew()
-                    frame, payload = self._next_frame()
-                payload = joiner.buffer.data
-            return payload, frame.last
+            with self._busy:
+                frame, payload = self._next_frame()
+                if frame.size:
+                    joiner = Joiner(frame.size)
+                    while not joiner.add(frame, payload):
+                        if stepwise:
+                            deadline.renew()
+                        frame, payload = self._next_frame()
+                    payload = joiner.buffer.data
+                return payload, frame.last
         finally:
             watchdog.unwatch(self.interrupt)
 
     def _next_frame(self) -> tuple[Frame, memoryview]:
-        try:
-            data = next(self._stream)
-        except (grpc.RpcError, StopIteration) as error:
-            # The stream raises itself, and would keep every caller's frame for as long as it lives.
-            error.__traceback__ = None
-            raise self._failure() from None
+        data = self._stream.receive()
+        if data is None:
+            raise self._failure()
         frame, payload = read_frame(data)
         self._is_receiving = not frame.last
         if frame.HasField("failure"):
@@ -107,9 +102,7 @@ class Link:
         return frame, payload
 
     def _failure(self) -> Exception:
-        if self._send_error:
-            return self._send_error
-        code, details = self._stream.code(), self._stream.details() or ""
+        code, details = self._stream.status()
         if code is grpc.StatusCode.UNIMPLEMENTED:
             return LinkError("it is not a TensorTable server", was_open=False)
         if code not in _BROKEN:
@@ -124,14 +117,15 @@ class Link:
 
     def interrupt(self) -> None:
         """Makes whoever waits on the link raise. Safe from any thread."""
+        self._is_interrupted = True
         self._stream.cancel()
 
     def close(self) -> None:
         self.interrupt()
-        self._outbox.put(None)
-        self._channel.close()
-
-
-def _drain(outbox: queue.SimpleQueue[Iterable[bytes] | None]) -> Iterator[bytes]:
-    while (frames := outbox.get()) is not None:
-        yield from frames
+        # Not for ever: a signal's handler may close the client from inside one of its calls.
+        if self._busy.acquire(timeout=_LONGEST_CLOSE_SECONDS):
+            try:
+                self._stream.finish()
+                self._channel.close()
+            finally:
+                self._busy.release()

@@ -35,7 +35,7 @@ class LinkPool:
     def take(self) -> Link:
         self.check_open()
         while link := self._pop_idle():
-            if link.is_reusable:
+            if link.seems_alive:
                 return link
             self.discard(link)
         link = Link(self.address)
@@ -46,7 +46,7 @@ class LinkPool:
         return link
 
     def give_back(self, link: Link) -> None:
-        if link.is_reusable and not self.closed.is_set():
+        if link.is_between_calls and not self.closed.is_set():
             self._idle.append(link)
         else:
             self.discard(link)

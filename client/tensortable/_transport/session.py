@@ -10,6 +10,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,7 @@ from tensortable_core.wire import methods
 
 _RENEWALS_PER_LEASE = 4
 _RETRY_SECONDS = 1.0
+_BACKGROUND_THREADS = 32
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,11 @@ class Session:
         seconds = self.settings.timeout if timeout is None else checked_amount(timeout, "timeout")
         keeper = self._keeper or self._start()
         return keeper.driver.run(plan(keeper.context), seconds)
+
+    def submit(self, job: Callable[[], T]) -> Future[T]:
+        keeper = self._keeper or self._start()
+        keeper.links.check_open()
+        return keeper.background.submit(job)
 
     def _start(self) -> _Keeper:
         with self._lock:
@@ -94,6 +101,8 @@ class _Keeper:
         self._chores: queue.SimpleQueue[Pin | Link | None] = queue.SimpleQueue()
         self.links = LinkPool(settings.address, self._chores.put)
         self.driver = Driver(self.links, wait=settings.wait_for_ready)
+        # Its threads start only as they are needed, and end when it is dropped or shut down.
+        self.background = ThreadPoolExecutor(_BACKGROUND_THREADS, "tensortable-batch")
         self._pins = Pins(self._chores.put, lambda: self._chores.put(None))
         self.context = Context(self._pins, strict=settings.strict)
         self._ended_pins: list[Pin] = []
@@ -107,6 +116,7 @@ class _Keeper:
     def stop(self) -> None:
         self.driver.run(self._pins.revoke(), math.inf)
         self.links.close()
+        self.background.shutdown(wait=False)
         self._chores.put(None)
 
     def _run(self) -> None:

@@ -69,7 +69,7 @@ class _RowForEachKey(Reading):
         self.least_row_bytes = contents.spec.row_bytes
         self._contents = contents
         self._keys = flatten(keys)
-        self._has_text = any(field.dtype.is_string for field in contents.spec.fields)
+        self._has_text = contents.spec.has_text
 
     def _locate(self, start: int, max_bytes: int) -> Indices:
         stop = self._stop(start, max_bytes, self._contents.spec.row_bytes)

@@ -16,23 +16,23 @@ from tensortable_core.proto import resource_pb2 as tensortable_dot_v1_dot_resour
 from tensortable_core.proto import tensor_pb2 as tensortable_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19tensortable/v1/rows.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\"\xba\x02\n\x0bPoolRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\'\n\x07offsets\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12*\n\x08\x63ombiner\x18\x04 \x01(\x0e\x32\x18.tensortable.v1.Combiner\x12\'\n\x07weights\x18\x05 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x15\n\x08max_norm\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\npadding_id\x18\x07 \x01(\x03H\x01\x88\x01\x01\x12\x14\n\x0cskip_missing\x18\x08 \x01(\x08\x42\x0b\n\t_max_normB\r\n\x0b_padding_id\"4\n\x0cPoolResponse\x12$\n\x04rows\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"4\n\x0bScanRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\"j\n\x0cScanResponse\x12$\n\x04keys\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x02 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0c\n\x04size\x18\x03 \x01(\x04*U\n\x08\x43ombiner\x12\x10\n\x0c\x43OMBINER_SUM\x10\x00\x12\x11\n\rCOMBINER_MEAN\x10\x01\x12\x12\n\x0e\x43OMBINER_SQRTN\x10\x02\x12\x10\n\x0c\x43OMBINER_MAX\x10\x03\x32\xd9\x01\n\x04Rows\x12\x41\n\x04Pool\x12\x1b.tensortable.v1.PoolRequest\x1a\x1c.tensortable.v1.PoolResponse\x12I\n\nStreamPool\x12\x1b.tensortable.v1.PoolRequest\x1a\x1c.tensortable.v1.PoolResponse0\x01\x12\x43\n\x04Scan\x12\x1b.tensortable.v1.ScanRequest\x1a\x1c.tensortable.v1.ScanResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19tensortable/v1/rows.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\"\xba\x02\n\x0bPoolRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\'\n\x07offsets\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12*\n\x08\x63ombiner\x18\x04 \x01(\x0e\x32\x18.tensortable.v1.Combiner\x12\'\n\x07weights\x18\x05 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x15\n\x08max_norm\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\npadding_id\x18\x07 \x01(\x03H\x01\x88\x01\x01\x12\x14\n\x0cskip_missing\x18\x08 \x01(\x08\x42\x0b\n\t_max_normB\r\n\x0b_padding_id\"4\n\x0cPoolResponse\x12$\n\x04rows\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"K\n\x0bScanRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x15\n\rwith_checksum\x18\x02 \x01(\x08\"|\n\x0cScanResponse\x12$\n\x04keys\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x02 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x04 \x01(\x06*U\n\x08\x43ombiner\x12\x10\n\x0c\x43OMBINER_SUM\x10\x00\x12\x11\n\rCOMBINER_MEAN\x10\x01\x12\x12\n\x0e\x43OMBINER_SQRTN\x10\x02\x12\x10\n\x0c\x43OMBINER_MAX\x10\x03\x32\xd9\x01\n\x04Rows\x12\x41\n\x04Pool\x12\x1b.tensortable.v1.PoolRequest\x1a\x1c.tensortable.v1.PoolResponse\x12I\n\nStreamPool\x12\x1b.tensortable.v1.PoolRequest\x1a\x1c.tensortable.v1.PoolResponse0\x01\x12\x43\n\x04Scan\x12\x1b.tensortable.v1.ScanRequest\x1a\x1c.tensortable.v1.ScanResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensortable_core.proto.rows_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_COMBINER']._serialized_start=638
-  _globals['_COMBINER']._serialized_end=723
+  _globals['_COMBINER']._serialized_start=679
+  _globals['_COMBINER']._serialized_end=764
   _globals['_POOLREQUEST']._serialized_start=106
   _globals['_POOLREQUEST']._serialized_end=420
   _globals['_POOLRESPONSE']._serialized_start=422
   _globals['_POOLRESPONSE']._serialized_end=474
   _globals['_SCANREQUEST']._serialized_start=476
-  _globals['_SCANREQUEST']._serialized_end=528
-  _globals['_SCANRESPONSE']._serialized_start=530
-  _globals['_SCANRESPONSE']._serialized_end=636
-  _globals['_ROWS']._serialized_start=726
-  _globals['_ROWS']._serialized_end=943
+  _globals['_SCANREQUEST']._serialized_end=551
+  _globals['_SCANRESPONSE']._serialized_start=553
+  _globals['_SCANRESPONSE']._serialized_end=677
+  _globals['_ROWS']._serialized_start=767
+  _globals['_ROWS']._serialized_end=984
 # @@protoc_insertion_point(module_scope)

@@ -46,17 +46,21 @@ class PoolResponse(_message.Message):
     def __init__(self, rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class ScanRequest(_message.Message):
-    __slots__ = ("resource",)
+    __slots__ = ("resource", "with_checksum")
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    WITH_CHECKSUM_FIELD_NUMBER: _ClassVar[int]
     resource: _resource_pb2.Ref
-    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ...) -> None: ...
+    with_checksum: bool
+    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_checksum: bool = ...) -> None: ...
 
 class ScanResponse(_message.Message):
-    __slots__ = ("keys", "values", "size")
+    __slots__ = ("keys", "values", "size", "checksum")
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUM_FIELD_NUMBER: _ClassVar[int]
     keys: _tensor_pb2.Tensor
     values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     size: int
-    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., size: _Optional[int] = ...) -> None: ...
+    checksum: int
+    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., size: _Optional[int] = ..., checksum: _Optional[int] = ...) -> None: ...

@@ -6,10 +6,12 @@ the small fields alone, and Tensor fields are framed here. The bytes are ordinar
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Generic, TypeVar
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Generic, Self, TypeVar
 
 from google.protobuf.message import DecodeError, Message
+from google.protobuf.message_factory import GetMessageClass
 
 from tensortable_core.arrays import Array
 from tensortable_core.errors import InvalidArgumentError, Reason
@@ -19,12 +21,13 @@ from tensortable_core.wire.fields import field_header, locate_fields, malformed,
 from tensortable_core.wire.tensors import Pieces, decode_tensor, encode_tensor
 
 M = TypeVar("M", bound=Message)
+_NO_CHILDREN: Mapping[str, Any] = MappingProxyType({})
 
 
 class Packet(Generic[M]):
     """A message: its small fields in a protobuf object, and its Tensor fields as arrays."""
 
-    __slots__ = ("arrays", "head")
+    __slots__ = ("arrays", "children", "head")
 
     def __init__(self, head: M, **arrays: Array | list[Array] | None) -> None:
         self.head = head
@@ -33,6 +36,12 @@ class Packet(Generic[M]):
             for name, value in arrays.items()
             if value is not None
         }
+        # The fields that are messages with Tensor fields somewhere inside.
+        self.children: Mapping[str, Sequence[Packet[Any]]] = _NO_CHILDREN
+
+    def holding(self, name: str, children: Sequence[Packet[Any]]) -> Self:
+        self.children = {**self.children, name: children}
+        return self
 
     def repeated(self, name: str) -> list[Array]:
         return self.arrays.get(name, [])
@@ -51,15 +60,23 @@ class Packet(Generic[M]):
 
 
 class _TensorFields:
-    """The tags and names of one message type's Tensor fields."""
+    """The fields of one message type that are Tensors, or have some inside."""
 
     def __init__(self, message_type: type[Message]) -> None:
-        self.tag_of = {
-            field.name: tag(field.number)
-            for field in message_type.DESCRIPTOR.fields
-            if field.message_type is Tensor.DESCRIPTOR
+        fields = [field for field in message_type.DESCRIPTOR.fields if _has_tensors(field)]
+        self.tag_of = {field.name: tag(field.number) for field in fields}
+        # The name, and the type of message.
+        self.by_tag: dict[int, tuple[str, Any]] = {
+            tag(field.number): (field.name, GetMessageClass(field.message_type))  # type: ignore[arg-type]
+            for field in fields
         }
-        self.name_of = {field_tag: name for name, field_tag in self.tag_of.items()}
+
+
+def _has_tensors(field: Any) -> bool:
+    inner = field.message_type
+    return inner is Tensor.DESCRIPTOR or (
+        inner is not None and any(map(_has_tensors, inner.fields))
+    )
 
 
 _TENSOR_FIELDS: dict[type[Message], _TensorFields] = {}
@@ -83,30 +100,46 @@ def encode(packet: Packet[M]) -> Pieces:
             tensor = encode_tensor(array)
             pieces.append(field_header(tag_of[name], size_of(tensor)))
             pieces += tensor
+    for name, children in packet.children.items():
+        for child in children:
+            inner = encode(child)
+            pieces.append(field_header(tag_of[name], size_of(inner)))
+            pieces += inner
     return pieces
 
 
 def decode(message_type: type[M], data: bytes | memoryview) -> Packet[M]:
     """The packet in `data`, of which its arrays are views. Every array has been checked."""
-    view = memoryview(data)
-    name_of = _tensor_fields(message_type).name_of
-    if not name_of:
-        return Packet(parse(message_type, bytes(view)))
-    fields = locate_fields(view)
+    return _decode(message_type, memoryview(data), MAX_MESSAGE_FIELDS)[0]
+
+
+def _decode(message_type: type[M], view: memoryview, allowance: int) -> tuple[Packet[M], int]:
+    """The packet, and how many more fields the outermost message may have."""
+    by_tag = _tensor_fields(message_type).by_tag
+    if not by_tag:
+        return Packet(parse(message_type, bytes(view))), allowance
+    fields = locate_fields(view, allowance)
     if fields is None:
         raise InvalidArgumentError(
             f"a message with tensors has at most {MAX_MESSAGE_FIELDS:,} fields", Reason.OVER_LIMIT
         )
+    allowance -= len(fields)
     small = []
     arrays: dict[str, list[Array]] = {}
+    children: dict[str, list[Packet[Any]]] = {}
     for field_tag, start, value_start, end in fields:
-        if name := name_of.get(field_tag):
+        if field_tag not in by_tag:
+            small.append(view[start:end])
+            continue
+        name, inner_type = by_tag[field_tag]
+        if inner_type is Tensor:
             arrays.setdefault(name, []).append(decode_tensor(view[value_start:end], name))
         else:
-            small.append(view[start:end])
+            child, allowance = _decode(inner_type, view[value_start:end], allowance)
+            children.setdefault(name, []).append(child)
     packet = Packet(parse(message_type, b"".join(small)))
-    packet.arrays = arrays
-    return packet
+    packet.arrays, packet.children = arrays, children
+    return packet, allowance
 
 
 def parse(message_type: type[M], data: bytes) -> M:

@@ -1,5 +1,7 @@
 """Protobuf's outermost layer: where each field of a message lies, and how to frame one."""
 
+from functools import lru_cache
+
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.limits import MAX_MESSAGE_FIELDS
 
@@ -26,6 +28,7 @@ def varint(value: int) -> bytes:
     return bytes(encoded)
 
 
+@lru_cache(maxsize=4096)
 def field_header(field_tag: int, length: int) -> bytes:
     return varint(field_tag) + varint(length)
 
@@ -58,7 +61,9 @@ def locate_fields(
                 field_tag, position = read_varint(view, start)
             wire_type = field_tag & 7
             if wire_type == DELIMITED:
-                length, position = read_varint(view, position)
+                length, position = view[position], position + 1
+                if length > 0x7F:
+                    length, position = read_varint(view, position - 1)
                 end = position + length
             elif wire_type == VARINT:
                 end = read_varint(view, position)[1]

@@ -23,7 +23,7 @@ from tensortable_core.wire.tensors import Pieces
 # Roomy enough that a part of a stream, or a typical batch, is never cut and joined again.
 FRAME_BYTES = 4 * PART_BYTES
 _PAYLOAD = tag(Frame.PAYLOAD_FIELD_NUMBER)
-_CODE_OF_NUMBER = {code.value[0]: code for code in StatusCode}
+CODE_OF_NUMBER = {code.value[0]: code for code in StatusCode}
 
 
 def to_frames(message: Pieces, *, last: bool, method: str = "") -> Iterator[tuple[bytes, bool]]:
@@ -58,7 +58,7 @@ def failure_frame(error: TensorTableError) -> bytes:
 
 
 def error_from_failure(failure: Failure) -> TensorTableError:
-    code = _CODE_OF_NUMBER.get(failure.code, StatusCode.UNKNOWN)
+    code = CODE_OF_NUMBER.get(failure.code, StatusCode.UNKNOWN)
     return error_from_status(code, failure.message, failure.reason)
 
 

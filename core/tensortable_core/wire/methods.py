@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 from google.protobuf.message import Message
 
 from tensortable_core.proto import backups_pb2 as backups
+from tensortable_core.proto import batches_pb2 as batches
 from tensortable_core.proto import catalog_pb2 as catalog
 from tensortable_core.proto import embeddings_pb2 as embeddings
 from tensortable_core.proto import leases_pb2 as leases
@@ -80,4 +81,5 @@ ADD_MAPS = Method("TensorMaps/AddMaps", maps.AddMapsRequest, Description)
 ENCODE_MAP = Method("TensorMaps/EncodeMap", maps.EncodeMapRequest, maps.TensorResponse)
 DECODE_MAP = Method("TensorMaps/DecodeMap", maps.DecodeMapRequest, Description)
 
+RUN_BATCH = Method("Batches/RunBatch", batches.BatchRequest, batches.BatchResponse)
 BACKUP = Method("Backups/Backup", backups.BackupRequest, backups.BackupResponse)

@@ -1,13 +1,14 @@
 """Arrays to and from the Tensor message, with no copy of their bytes."""
 
 import math
-from typing import TypeAlias
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tensortable_core.arrays import Array, Indices, Shape, check_shape, dtype_of, raw_bytes
-from tensortable_core.dtypes import DType, dtype_from_number
+from tensortable_core.arrays import Array, Indices, Shape, check_shape, raw_bytes
+from tensortable_core.dtypes import DTYPE_OF_NUMPY, DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.proto.tensor_pb2 import Tensor
 from tensortable_core.strings import Strings
@@ -24,20 +25,52 @@ _NOTHING = memoryview(b"")
 
 
 def encode_tensor(array: Array) -> Pieces:
-    shape = b"".join(map(varint, array.shape))
-    head = bytes((_DTYPE, dtype_of(array).number)) + field_header(_SHAPE, len(shape)) + shape
     if not isinstance(array, Strings):
-        return [head + field_header(_DATA, array.nbytes), raw_bytes(array)]
+        return [_numbers_header(array.dtype, array.shape), raw_bytes(array)]
     return [
-        head + field_header(_DATA, array.data.nbytes),
+        _header(array.dtype, array.shape, array.data.nbytes),
         array.data.data,
         field_header(_OFFSETS, array.offsets.nbytes),
         raw_bytes(array.offsets),
     ]
 
 
+def _header(dtype: DType, shape: Shape, nbytes: int) -> bytes:
+    """All that comes before the data's bytes."""
+    packed = b"".join(map(varint, shape))
+    shape_field = field_header(_SHAPE, len(packed)) + packed
+    return bytes((_DTYPE, dtype.number)) + shape_field + field_header(_DATA, nbytes)
+
+
+# Calls mostly repeat a few dtypes and shapes, so what follows from those is remembered.
+
+
+@lru_cache(maxsize=4096)
+def _numbers_header(dtype: np.dtype[Any], shape: Shape) -> bytes:
+    return _header(DTYPE_OF_NUMPY[dtype], shape, math.prod(shape) * dtype.itemsize)
+
+
+@lru_cache(maxsize=4096)
+def _usual_numbers(start: bytes) -> tuple[np.dtype[Any], Shape, bytes, int] | None:
+    """For a dtype and shape that leave only the size to check: those, the header and the size."""
+    try:
+        head = Tensor.FromString(start)
+        dtype, shape = dtype_from_number(head.dtype), tuple(head.shape)
+        check_shape(shape, "")
+    except (DecodeError, InvalidArgumentError):
+        return None
+    if dtype.is_string or dtype is DType.BOOL:
+        return None
+    header = _numbers_header(dtype.numpy, shape)
+    return dtype.numpy, shape, header, len(header) + math.prod(shape) * dtype.numpy.itemsize
+
+
 def decode_tensor(view: memoryview, what: str) -> Array:
     """The array in a serialised Tensor. It is a view of the message, and may be unaligned."""
+    if len(view) > 4 and (usual := _usual_numbers(bytes(view[: 4 + view[3]]))):
+        numpy_dtype, shape, header, size = usual
+        if len(view) == size and view[: len(header)] == header:
+            return np.ndarray(shape, numpy_dtype, view, len(header))
     head, data, offsets = _split(view)
     try:
         dtype = dtype_from_number(head.dtype)

@@ -81,9 +81,9 @@ class Catalog:
             )
         return resource
 
-    def using(self, ref: Ref, *kinds: Kind) -> _Use:
+    def using(self, ref: Ref, *kinds: Kind) -> Use:
         """Holds the resource for a call, and names it in the call's errors."""
-        return _Use(self.resolve(ref), ref.name, kinds)
+        return Use(self.resolve(ref), ref.name, kinds)
 
     def check_destination(self, destination: Destination) -> str:
         """The destination's container, once a resource could go there."""
@@ -245,14 +245,14 @@ class Catalog:
             resource.persistence = None
 
 
-class _Use:
-    __slots__ = ("_kinds", "_name", "_resource")
+class Use:
+    __slots__ = ("_kinds", "_name", "resource")
 
     def __init__(self, resource: Resource, name: str, kinds: tuple[Kind, ...]) -> None:
-        self._resource, self._name, self._kinds = resource, name, kinds
+        self.resource, self._name, self._kinds = resource, name, kinds
 
     def __enter__(self) -> Resource:
-        resource = self._resource
+        resource = self.resource
         try:
             resource.spec.check_kind(*self._kinds)
             resource.check_usable()
@@ -264,7 +264,7 @@ class _Use:
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        resource = self._resource
+        resource = self.resource
         resource.end_call()
         if isinstance(error, TensorTableError):
             error.about(label(resource.spec.kind, resource.container, self._name))

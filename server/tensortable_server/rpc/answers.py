@@ -9,8 +9,9 @@ from tensortable_core import limits
 from tensortable_core.arrays import Array, row_spans
 from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.kernels.readings import Piece, Reading
+from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import ATOMIC_BYTES, MIB, PART_BYTES, format_bytes
-from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.codec import M, Packet
 from tensortable_server import work
 from tensortable_server.resources.resource import Resource
 
@@ -24,6 +25,13 @@ async def checked(request: Packet[Any], check: Callable[[], T]) -> T:
     """Runs checks that go through the request's arrays."""
     cost = sum(array.nbytes for arrays in request.arrays.values() for array in arrays)
     return await work.run(cost, check)
+
+
+async def reading_of(
+    resource: Resource, request: Packet[M], make: Callable[[RowContents, Packet[M]], Reading]
+) -> Reading:
+    contents = resource.rows()
+    return await checked(request, lambda: make(contents, request))
 
 
 async def whole_answer(resource: Resource, reading: Reading, instead: str) -> list[Array]:

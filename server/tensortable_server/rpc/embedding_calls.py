@@ -5,19 +5,21 @@ from functools import partial
 from tensortable_core.arrays import Array, dtype_of
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
 from tensortable_core.kernels.matrix import MatrixContents, checked_update, matrix_spec
-from tensortable_core.kernels.readings import Lookup, Reading
 from tensortable_core.limits import MAX_EMPTY_ROWS
 from tensortable_core.proto import embeddings_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Done
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.readings import (
+    lookup_reading,
+)
 from tensortable_server import work
 from tensortable_server.catalog.catalog import Catalog, name_taken
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.building import Building
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.answers import answer_in_parts, checked, whole_answer
+from tensortable_server.rpc.answers import answer_in_parts, checked, reading_of, whole_answer
 from tensortable_server.rpc.creation import add_to_catalog
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Requests, Responses, Route, download, unary, upload, write
@@ -74,7 +76,7 @@ class EmbeddingCalls:
         self, request: Packet[pb.EmbeddingLookupRequest]
     ) -> Packet[pb.EmbeddingLookupResponse]:
         with self._catalog.using(request.head.embedding, Kind.EMBEDDING) as embedding:
-            reading = await _lookup_reading(embedding, request)
+            reading = await reading_of(embedding, request, lookup_reading)
             rows = await whole_answer(embedding, reading, "use StreamEmbeddingLookup")
             return Packet(pb.EmbeddingLookupResponse(), rows=rows)
 
@@ -82,7 +84,9 @@ class EmbeddingCalls:
         self, request: Packet[pb.EmbeddingLookupRequest]
     ) -> Responses[pb.EmbeddingLookupResponse]:
         with self._catalog.using(request.head.embedding, Kind.EMBEDDING) as embedding:
-            async for rows in answer_in_parts(embedding, await _lookup_reading(embedding, request)):
+            async for rows in answer_in_parts(
+                embedding, await reading_of(embedding, request, lookup_reading)
+            ):
                 yield Packet(pb.EmbeddingLookupResponse(), rows=rows)
 
     async def update(self, request: Packet[pb.UpdateRequest]) -> Packet[Done]:
@@ -94,14 +98,6 @@ class EmbeddingCalls:
             async with embedding.turn_to_write():
                 await embedding.write(change, receipt_for(request.head.write_id, Done()))
         return Packet(Done())
-
-
-async def _lookup_reading(
-    embedding: Resource, request: Packet[pb.EmbeddingLookupRequest]
-) -> Reading:
-    matrix, ids = embedding.contents_as(MatrixContents), request.required("ids")
-    max_norm = request.head.max_norm if request.head.HasField("max_norm") else None
-    return await checked(request, lambda: Lookup(matrix, ids, max_norm))
 
 
 def _matrix_arrays(

@@ -1,12 +1,11 @@
 """The Tables service."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from tensortable_core.arrays import Array, flatten
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_core.kernels.contents import Change
-from tensortable_core.kernels.readings import Contains, Find, Reading
+from tensortable_core.kernels.readings import Contains, Reading
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.proto import tables_pb2 as pb
@@ -14,12 +13,13 @@ from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.spec import Kind, Spec, check_fill_keys
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.readings import by_field, find_reading
 from tensortable_server import work
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.building import Building
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.answers import answer_in_parts, checked, whole_answer
+from tensortable_server.rpc.answers import answer_in_parts, checked, reading_of, whole_answer
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Requests, Responses, Route, download, unary, upload, write
 
@@ -41,12 +41,14 @@ class TableCalls:
 
     async def find(self, request: Packet[pb.FindRequest]) -> Packet[pb.FindResponse]:
         with self._catalog.using(request.head.table, Kind.TABLE) as table:
-            reading = await _find_reading(table, request)
+            reading = await reading_of(table, request, find_reading)
             return _find_response(request, await whole_answer(table, reading, "use StreamFind"))
 
     async def stream_find(self, request: Packet[pb.FindRequest]) -> Responses[pb.FindResponse]:
         with self._catalog.using(request.head.table, Kind.TABLE) as table:
-            async for arrays in answer_in_parts(table, await _find_reading(table, request)):
+            async for arrays in answer_in_parts(
+                table, await reading_of(table, request, find_reading)
+            ):
                 yield _find_response(request, arrays)
 
     async def contains(self, request: Packet[pb.ContainsRequest]) -> Packet[pb.ContainsResponse]:
@@ -118,16 +120,6 @@ class TableCalls:
             return await self._replies.once(write_id, Done, commit)
 
 
-async def _find_reading(table: Resource, request: Packet[pb.FindRequest]) -> Reading:
-    head, contents = request.head, table.contents_as(TableContents)
-    defaults = request.repeated("defaults")
-    by_name = _by_field(table.spec, head.fields, defaults, "default") if defaults else {}
-    keys = request.required("keys")
-    return await checked(
-        request, lambda: Find(contents, keys, by_name, head.oov_buckets, with_mask=head.with_mask)
-    )
-
-
 async def _contains_reading(table: Resource, request: Packet[pb.ContainsRequest]) -> Reading:
     contents, keys = table.contents_as(TableContents), request.required("keys")
     return await checked(request, lambda: Contains(contents, keys))
@@ -139,19 +131,8 @@ def _find_response(request: Packet[pb.FindRequest], arrays: list[Array]) -> Pack
     return Packet(pb.FindResponse(), values=arrays)
 
 
-def _by_field(spec: Spec, names: Sequence[str], arrays: list[Array], what: str) -> dict[str, Array]:
-    if names or spec.is_record:
-        spec.check_field_names(names, what, complete=what == "values")
-    if len(arrays) != (len(names) if spec.is_record else 1):
-        expected = f"one for each of {len(names)} named fields" if spec.is_record else "one"
-        raise InvalidArgumentError(
-            f"got {len(arrays)} tensors for the {what}; expected {expected}", Reason.BAD_MESSAGE
-        )
-    return dict(zip(names or [""], arrays, strict=True))
-
-
 def _entries(spec: Spec, request: Packet[pb.InsertRequest] | Packet[pb.FillRequest]) -> Change:
-    by_name = _by_field(spec, request.head.fields, request.repeated("values"), "values")
+    by_name = by_field(spec, request.head.fields, request.repeated("values"), "values")
     values = [by_name[field.name] for field in spec.fields]
     return Change(*spec.checked_entries(request.required("keys"), values))
 

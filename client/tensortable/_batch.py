@@ -1,0 +1,125 @@
+"""The builder of a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from numpy.typing import ArrayLike
+
+from tensortable._arguments import bad_argument, checked_amount
+from tensortable._arrays.sources import frozen
+from tensortable._handles.embedding import Embedding
+from tensortable._handles.handle import Handle, target_of
+from tensortable._handles.table import Table
+from tensortable._plans import batches, reads
+from tensortable._plans.target import Reach, Target
+from tensortable._transport.session import Session
+from tensortable._values import CombinerName, Default
+
+
+@dataclass(frozen=True)
+class _Step:
+    target: Target
+    make_read: Callable[..., reads.Read]
+    arguments: dict[str, Any]
+
+    def read(self, reach: Reach) -> reads.Read:
+        return self.make_read(reach, **self.arguments)
+
+
+class Batch:
+    """Many reads in one round trip, with all their names resolved at one instant.
+
+    Made by `Client.batch`. Each step takes the arguments of the handle's own call, appends itself
+    and returns the batch. If one step fails, the whole batch raises.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._steps: list[_Step] = []
+        self._strict = session.settings.strict
+
+    def find(self, table: Table, keys: ArrayLike, default: Default = None) -> Self:
+        return self._add(
+            table, (Table,), reads.find, keys=keys, default=default, strict=self._strict
+        )
+
+    def find_with_mask(self, table: Table, keys: ArrayLike, default: Default) -> Self:
+        """Its result is the pair (values, found)."""
+        return self._add(
+            table,
+            (Table,),
+            reads.find,
+            keys=keys,
+            default=default,
+            with_mask=True,
+            strict=self._strict,
+        )
+
+    def lookup(
+        self, embedding: Embedding, ids: ArrayLike, *, max_norm: float | None = None
+    ) -> Self:
+        return self._add(embedding, (Embedding,), reads.lookup, ids=ids, max_norm=max_norm)
+
+    def pool(
+        self,
+        resource: Table | Embedding,
+        ids: ArrayLike,
+        offsets: ArrayLike | None = None,
+        *,
+        combiner: CombinerName = "sum",
+        weights: ArrayLike | None = None,
+        max_norm: float | None = None,
+        padding_id: int | None = None,
+        missing: Literal["skip"] | None = None,
+    ) -> Self:
+        """`padding_id` is for embeddings, and `missing` for tables."""
+        return self._add(
+            resource,
+            (Table, Embedding),
+            reads.pool,
+            keys=ids,
+            offsets=offsets,
+            combiner=combiner,
+            weights=weights,
+            max_norm=max_norm,
+            padding_id=padding_id,
+            missing=missing,
+            strict=self._strict,
+        )
+
+    def run(self, *, timeout: float | None = None) -> list[Any]:
+        """The result of each step, in order."""
+        return self._run(self._steps, timeout)
+
+    def submit(self, *, timeout: float | None = None) -> Future[list[Any]]:
+        """`run` in the background. It copies the arguments, so their buffers are free at once."""
+        if timeout is not None:
+            checked_amount(timeout, "timeout")
+        steps = [replace(step, arguments=frozen(step.arguments)) for step in self._steps]
+        return self._session.submit(lambda: self._run(steps, timeout))
+
+    def _add(
+        self,
+        handle: Handle,
+        kinds: tuple[type[Handle], ...],
+        make_read: Callable[..., reads.Read],
+        **arguments: Any,
+    ) -> Self:
+        if not isinstance(handle, kinds):
+            expected = " or ".join(kind.__name__ for kind in kinds)
+            raise bad_argument("the step's resource", f"a handle of the type {expected}", handle)
+        target = target_of(handle, self._session, "the step's resource")
+        self._steps.append(_Step(target, make_read, arguments))
+        return self
+
+    def _run(self, steps: list[_Step], timeout: float | None) -> list[Any]:
+        planned = [(step.target, step.read) for step in steps]
+        answers = self._session.run(lambda context: batches.run(context, planned), timeout)
+        return [arrays[0] if len(arrays) == 1 else tuple(arrays) for arrays in answers]
+
+    def __repr__(self) -> str:
+        return f"<Batch of {len(self._steps)} steps>"

@@ -1,0 +1,1 @@
+"""Local, memory-mapped copies of static resources."""

@@ -1,0 +1,141 @@
+"""The folder of copies that a host's processes share, with a folder in it for each uid.
+
+Whoever uses a copy holds a shared lock on it, so one that can be locked alone is not in use. The
+locks end with their processes, however those end.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import re
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tensortable._mirrors.files import open_copy
+from tensortable_core.errors import FailedPreconditionError, Reason, quoted
+from tensortable_core.kernels.rows import RowContents
+from tensortable_core.spec import Spec
+from tensortable_core.wire.fields import malformed
+
+_UID = re.compile(r"[0-9a-f]{32}")
+_IN_USE = "in-use.lock"
+_DOWNLOADING = "downloading.lock"
+# Says which server and name a finished copy was last opened for. Its age is the copy's disuse.
+_ORIGIN = "origin"
+_LONGEST_DISUSE_SECONDS = 7 * 24 * 3600
+
+
+def default_directory() -> Path:
+    if given := os.environ.get("TENSORTABLE_CACHE_DIR"):
+        return Path(given)
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tensortable"
+
+
+class Copy:
+    """Keeps its files from being cleaned up for as long as it lives."""
+
+    def __init__(self, uid: str, contents: RowContents, lock: int) -> None:
+        self.uid = uid
+        self.contents = contents
+        weakref.finalize(self, os.close, lock)
+
+
+class Cache:
+    def __init__(self, directory: Path, origin: str) -> None:
+        self._directory = directory
+        self._origin = origin
+
+    def open(self, uid: str, spec: Spec, download: Callable[[Path], None], *, reread: bool) -> Copy:
+        """The copy of a resource. Of all who ask for one that is not there, one downloads it."""
+        if not _UID.fullmatch(uid):
+            raise malformed(f"the uid {quoted(uid)} cannot name a folder")
+        folder = self._directory / uid
+        try:
+            with contextlib.ExitStack() as on_failure:
+                lock = _mark_in_use(folder)
+                on_failure.callback(self._remove_if_stale, folder)
+                on_failure.callback(os.close, lock)
+                contents = open_copy(folder, spec, reread=reread) or _fetch(folder, spec, download)
+                # A cache that may only be read is still of use.
+                with contextlib.suppress(OSError):
+                    (folder / f"{_ORIGIN}.{os.getpid()}").write_text(self._origin)
+                    (folder / f"{_ORIGIN}.{os.getpid()}").replace(folder / _ORIGIN)
+                on_failure.pop_all()
+        except OSError as error:
+            raise FailedPreconditionError(
+                f"cannot keep a mirror in {quoted(str(self._directory), 300)}: {error.strerror}",
+                Reason.BAD_DIRECTORY,
+            ) from None
+        return Copy(uid, contents, lock)
+
+    def clean_up(self, *, keep: str) -> None:
+        """Removes the copies not in use that are unfinished, superseded, or long unused."""
+        with contextlib.suppress(OSError):
+            for folder in self._directory.iterdir():
+                if _UID.fullmatch(folder.name) and folder.name != keep:
+                    self._remove_if_stale(folder)
+
+    def _remove_if_stale(self, folder: Path) -> None:
+        # Only a folder that has our lock file is ours to remove.
+        with contextlib.suppress(OSError), (folder / _IN_USE).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not _is_current(lock.fileno(), folder / _IN_USE) or not self._is_stale(folder):
+                return
+            for path in folder.iterdir():
+                if path.name != _IN_USE:
+                    path.unlink()
+            # Last, as anyone may start to use the folder again as soon as this is gone.
+            (folder / _IN_USE).unlink()
+            folder.rmdir()
+
+    def _is_stale(self, folder: Path) -> bool:
+        origin = folder / _ORIGIN
+        if not origin.exists() or time.time() - origin.stat().st_mtime > _LONGEST_DISUSE_SECONDS:
+            return True
+        return origin.read_text(errors="replace") == self._origin
+
+
+def _mark_in_use(folder: Path) -> int:
+    while True:
+        folder.mkdir(parents=True, exist_ok=True)
+        # A clean-up may take the folder, or the file, from under us until we have the lock.
+        with contextlib.suppress(FileNotFoundError):
+            lock = os.open(folder / _IN_USE, os.O_RDONLY | os.O_CREAT, 0o666)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH)
+                if _is_current(lock, folder / _IN_USE):
+                    return lock
+            except BaseException:
+                os.close(lock)
+                raise
+            os.close(lock)
+
+
+def _is_current(descriptor: int, path: Path) -> bool:
+    return os.path.samestat(os.fstat(descriptor), path.stat())
+
+
+def _fetch(folder: Path, spec: Spec, download: Callable[[Path], None]) -> RowContents:
+    with _exclusively(folder / _DOWNLOADING):
+        # Another process may have done it while this one waited.
+        if contents := open_copy(folder, spec, reread=True):
+            return contents
+        download(folder)
+        if contents := open_copy(folder, spec, reread=True):
+            return contents
+    raise OSError(0, "what was written does not read back the same")
+
+
+@contextlib.contextmanager
+def _exclusively(path: Path) -> Iterator[None]:
+    with path.open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            # Closing alone would leave it locked by any child that was forked meanwhile.
+            fcntl.flock(lock, fcntl.LOCK_UN)

@@ -1,0 +1,47 @@
+"""Downloading one version of a resource into a copy's files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tensortable._mirrors.files import CopyWriter
+from tensortable._plans.call import Call, Plan, perform
+from tensortable_core.errors import DataLossError, Reason
+from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
+from tensortable_core.spec import Spec
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.readings import scan_checksum
+
+
+class _CopyReader:
+    def __init__(self, folder: Path, spec: Spec) -> None:
+        self._writer = CopyWriter(folder, spec)
+        self._size = 0
+
+    def add(self, response: Packet[ScanResponse]) -> None:
+        arrays = [*response.repeated("keys"), *response.repeated("values")]
+        if scan_checksum(arrays) != response.head.checksum:
+            raise DataLossError("a part of the download was damaged on its way", Reason.DAMAGED)
+        self._writer.append(arrays)
+        self._size = response.head.size
+
+    def result(self) -> CopyWriter:
+        if self._writer.rows != self._size:
+            message = f"the download had {self._writer.rows:,} rows of {self._size:,}"
+            raise DataLossError(message, Reason.DAMAGED)
+        return self._writer
+
+
+def download(container: str, uid: str, spec: Spec, folder: Path) -> Plan[CopyWriter]:
+    """It asks by uid, so neither a publish nor a retry can mix two versions."""
+    request = ScanRequest(resource=Ref(container=container, uid=uid), with_checksum=True)
+    return perform(
+        Call(
+            methods.SCAN,
+            lambda: [Packet(request)],
+            lambda: _CopyReader(folder, spec),
+            stepwise=True,
+        )
+    )

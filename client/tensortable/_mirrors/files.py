@@ -1,0 +1,158 @@
+"""One copy's files: an array in each, and a record that is written last and vouches for them."""
+
+from __future__ import annotations
+
+import json
+import math
+import mmap
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import xxhash
+
+from tensortable_core.arrays import Array, Numbers, Shape, raw_bytes
+from tensortable_core.kernels.buffer import Buffer
+from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
+from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.stored import contents_type, index_arrays, open_static, seed_of
+from tensortable_core.spec import Spec
+
+# A release that lays a copy out otherwise takes another name, and downloads afresh.
+_RECORD = "record-1.json"
+# Whole huge pages, so that a file system which can may map the file with them.
+_WRITE_BYTES = 1 << 22
+
+
+class _ArrayFile:
+    """A Sink."""
+
+    def __init__(self, path: Path, dtype: Any, row_shape: Shape) -> None:
+        self._path, self._dtype, self._row_shape = path, dtype, row_shape
+        self._waiting = bytearray()
+        self._rows = 0
+        self._digest = xxhash.xxh3_64()
+        path.touch()
+
+    def append(self, rows: Numbers) -> None:
+        data = raw_bytes(np.ascontiguousarray(rows))
+        self._digest.update(data)
+        self._rows += len(rows)
+        while len(data):
+            room = _WRITE_BYTES - len(self._waiting)
+            self._waiting += data[:room]
+            data = data[room:]
+            if len(self._waiting) == _WRITE_BYTES:
+                self._flush()
+
+    def _flush(self, *, sync: bool = False) -> None:
+        with self._path.open("ab") as file:
+            file.write(self._waiting)
+            if sync:
+                _sync(file)
+        self._waiting.clear()
+
+    def finish(self) -> Buffer:
+        self._flush(sync=True)
+        return _view(_map(self._path), self._dtype, self._row_shape, self._rows)
+
+    def entry(self) -> dict[str, int]:
+        status = self._path.stat()
+        checksum = self._digest.intdigest()
+        return {"nbytes": status.st_size, "modified": status.st_mtime_ns, "checksum": checksum}
+
+
+class CopyWriter(Workspace):
+    """Starts afresh. Only the holder of the folder's download lock may make one."""
+
+    def __init__(self, folder: Path, spec: Spec) -> None:
+        super().__init__()
+        self._folder, self._spec = folder, spec
+        # Unlinked and never overwritten, as another process may still have them mapped.
+        for path in (folder / _RECORD, *folder.glob("*.array")):
+            path.unlink(missing_ok=True)
+        self._files: list[_ArrayFile] = []
+        self._builder = ColumnsBuilder(spec.stored_fields, self)
+
+    def sink(self, dtype: Any, row_shape: Shape) -> _ArrayFile:
+        self._files.append(
+            _ArrayFile(_array_path(self._folder, len(self._files)), dtype, row_shape)
+        )
+        return self._files[-1]
+
+    @property
+    def rows(self) -> int:
+        return self._builder.rows
+
+    def append(self, arrays: Sequence[Array]) -> None:
+        self._builder.append(arrays)
+
+    def commit(self) -> None:
+        spec = self._spec
+        contents = contents_type(spec).from_columns(spec, self._builder.finish(), self.rows, self)
+        for array in index_arrays(contents):
+            file = self.sink(array.dtype, array.shape[1:])
+            file.append(array)
+            file.finish()
+        arrays = [file.entry() for file in self._files]
+        record = {"spec": spec.id, "rows": self.rows, "seed": seed_of(contents), "arrays": arrays}
+        unfinished = self._folder / f"{_RECORD}.new"
+        unfinished.write_text(json.dumps({**record, "checksum": _checksum_of(record)}))
+        unfinished.replace(self._folder / _RECORD)
+
+
+def open_copy(folder: Path, spec: Spec, *, reread: bool) -> RowContents | None:
+    """None unless a whole, sound copy is there.
+
+    Without `reread`, a file that has not been touched since it was written is taken on trust.
+    """
+    try:
+        record = json.loads((folder / _RECORD).read_text())
+        if record.pop("checksum") != _checksum_of(record) or record["spec"] != spec.id:
+            return None
+    except (FileNotFoundError, ValueError, KeyError, AttributeError, TypeError):
+        return None
+    mappings = []
+    for number, entry in enumerate(record["arrays"]):
+        path = _array_path(folder, number)
+        try:
+            modified, mapping = path.stat().st_mtime_ns, _map(path)
+        except FileNotFoundError:
+            return None
+        is_trusted = not reread and (len(mapping), modified) == (entry["nbytes"], entry["modified"])
+        if not is_trusted and xxhash.xxh3_64_intdigest(mapping) != entry["checksum"]:
+            return None
+        mappings.append(mapping)
+    remaining = iter(mappings)
+    return open_static(
+        spec, record["rows"], record["seed"], lambda *layout: _view(next(remaining), *layout)
+    )
+
+
+def _checksum_of(record: dict[str, Any]) -> int:
+    return xxhash.xxh3_64_intdigest(json.dumps(record, sort_keys=True).encode())
+
+
+def _array_path(folder: Path, number: int) -> Path:
+    return folder / f"{number}.array"
+
+
+def _sync(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _map(path: Path) -> mmap.mmap | bytes:
+    with path.open("rb") as file:
+        # A mapping costs a file descriptor, and cannot be empty.
+        if os.fstat(file.fileno()).st_size < 16 * mmap.PAGESIZE:
+            return file.read()
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _view(data: mmap.mmap | bytes, dtype: Any, row_shape: Shape, rows: int | None) -> Buffer:
+    if rows is None:
+        rows = len(data) // (np.dtype(dtype).itemsize * math.prod(row_shape))
+    return Buffer(np.frombuffer(data, dtype).reshape(rows, *row_shape))

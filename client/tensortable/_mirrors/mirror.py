@@ -1,0 +1,223 @@
+"""What both kinds of mirror do: following a name, pickling, and running the server's kernels."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from tensortable._arguments import bad_argument
+from tensortable._arrays.outputs import MASK, Rows
+from tensortable._mirrors.download import download
+from tensortable._plans import catalog, reads
+from tensortable._plans.target import Target
+from tensortable._transport.session import Session
+from tensortable._values import ResourceInfo, info_from
+from tensortable_core.arrays import Numbers
+from tensortable_core.errors import (
+    DataLossError,
+    FailedPreconditionError,
+    NotFoundError,
+    Reason,
+    TensorTableError,
+)
+from tensortable_core.kernels.readings import Reading
+from tensortable_core.kernels.rows import RowContents
+from tensortable_core.limits import ATOMIC_BYTES
+from tensortable_core.names import label
+from tensortable_core.proto.resource_pb2 import Description
+from tensortable_core.spec import Field
+from tensortable_core.wire.readings import pool_reading
+from tensortable_core.wire.specs import spec_from_message
+
+if TYPE_CHECKING:
+    from tensortable._mirrors.cache import Cache, Copy
+
+
+class Mirror:
+    """A local, memory-mapped copy of one version of a static resource. Its reads make no call.
+
+    It is thread-safe and survives fork. It pickles as a reference to the copy, which all the
+    processes of a host share. Reads take `timeout` only so that it can stand in for a handle.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        target: Target,
+        cache_dir: str | os.PathLike[str] | None,
+        timeout: float | None,
+    ) -> None:
+        if not isinstance(cache_dir, str | os.PathLike | None) or cache_dir == "":
+            raise bad_argument("cache_dir", "a path", cache_dir)
+        self._session = session
+        self._strict = session.settings.strict
+        self._cache_dir = None if cache_dir is None else Path(cache_dir).expanduser().absolute()
+        self._kind, self._container, self._name = target.kind, target.container, target.name
+        self._is_closed = False
+        # The version, and its copy. The copy is None in a process that has yet to open it.
+        self._state: tuple[Description, Copy | None]
+        self._move_to(lambda: session.run(target.describe, timeout), timeout)
+
+    @property
+    def name(self) -> str | None:
+        return self._name
+
+    @property
+    def container(self) -> str:
+        return self._container
+
+    def size(self, *, timeout: float | None = None) -> int:
+        return self._state[0].size
+
+    def info(self, *, timeout: float | None = None) -> ResourceInfo:
+        """The resource's info from when this version was mirrored."""
+        return info_from(self._state[0])
+
+    def refresh(self, *, timeout: float | None = None) -> bool:
+        """Moves to what the name means now, and returns whether that is another resource.
+
+        Reads go on meanwhile. If it raises, the mirror stays as it was.
+        """
+        self._check_open()
+        name, before = self._name, self._state[0].uid
+        if name is None:
+            return False
+
+        def describe() -> Description:
+            return self._session.run(lambda _: catalog.describe(self._container, name), timeout)
+
+        self._move_to(describe, timeout, unless=before)
+        return self._state[0].uid != before
+
+    def close(self) -> None:
+        """Unmaps the copy, and lets it be cleaned up. Dropping the mirror does the same."""
+        self._is_closed, self._state = True, (self._state[0], None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_state": (self._state[0], None)}
+
+    def __repr__(self) -> str:
+        name = repr(self._name) if self._name else "(private)"
+        return f"<{type(self).__name__} of {name} in {self._container!r}, uid {self._state[0].uid}>"
+
+    @property
+    def _label(self) -> str:
+        return f"the mirror of {label(self._kind, self._container, self._name)}"
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise NotFoundError(f"{self._label} was closed", Reason.CLOSED)
+
+    def _move_to(
+        self, describe: Callable[[], Description], timeout: float | None, unless: str = ""
+    ) -> None:
+        missed = ""
+        while (version := describe()).uid != unless:
+            try:
+                self._check_mirrorable(version)
+                self._state = version, self._open(version, timeout, reread=True)
+            except TensorTableError as error:
+                # A publish may have freed this version between the two calls.
+                if error.reason != Reason.RESOURCE_NOT_FOUND or version.uid == missed:
+                    raise error.about(self._label) from None
+                missed = version.uid
+            else:
+                self._cache(version).clean_up(keep=version.uid)
+                return
+
+    def _check_mirrorable(self, version: Description) -> None:
+        spec = spec_from_message(version.spec)
+        spec.check_kind(self._kind)
+        if spec.mutable:
+            raise FailedPreconditionError(
+                "only a static resource can be mirrored, and this one is mutable", Reason.MUTABLE
+            )
+        if version.damage:
+            raise DataLossError(version.damage, Reason.DAMAGED)
+        if not version.initialized:
+            raise FailedPreconditionError("it has not been initialized yet", Reason.NOT_INITIALIZED)
+
+    def _cache(self, version: Description) -> Cache:
+        # Here, so that the rest of the client imports where there is no fcntl.
+        from tensortable._mirrors.cache import Cache, default_directory
+
+        directory = self._cache_dir or default_directory().expanduser()
+        # A private resource has no successor, so its uid stands for its name.
+        origin = (self._session.settings.address, self._container, self._name or version.uid)
+        return Cache(directory, ascii(origin))
+
+    def _open(self, version: Description, timeout: float | None, *, reread: bool) -> Copy:
+        spec = spec_from_message(version.spec)
+
+        def fetch(folder: Path) -> None:
+            plan = download(self._container, version.uid, spec, folder)
+            self._session.run(lambda _: plan, timeout).commit()
+
+        return self._cache(version).open(version.uid, spec, fetch, reread=reread)
+
+    def _contents(self, timeout: float | None) -> RowContents:
+        state = self._state
+        version, copy = state
+        if copy is None:
+            self._check_open()
+            try:
+                copy = self._open(version, timeout, reread=False)
+            except TensorTableError as error:
+                raise error.about(self._label) from None
+            if self._state is state:
+                self._state = version, copy
+        return copy.contents
+
+    def _pool(self, keys: Any, offsets: Any, timeout: float | None, **options: Any) -> Numbers:
+        def reading(contents: RowContents) -> Reading:
+            request = reads.pool_request(
+                contents.spec, keys, offsets, strict=self._strict, **options
+            )
+            return pool_reading(contents, request)
+
+        return self._read(reading, timeout)[0]
+
+    def _read(
+        self,
+        make: Callable[[Any], Reading],
+        timeout: float | None,
+        *,
+        mask: bool = False,
+        values: bool = True,
+    ) -> list[Numbers]:
+        """The reading's values and then its mask, where it has them, shaped like its keys."""
+        contents = self._contents(timeout)
+        try:
+            reading, spec = make(contents), contents.spec
+            if values and spec.is_plain_numbers:
+                # The kernel's arrays are new, and just what the caller wants.
+                arrays: list[Any] = reading.piece(0, sys.maxsize).arrays
+                shape = reading.shape
+                return (
+                    arrays if len(shape) == 1 else [a.reshape(shape + a.shape[1:]) for a in arrays]
+                )
+            groups = [spec.fields] * values + [MASK] * mask
+            return [rows.result(reading.shape) for rows in collect(reading, groups, reading.count)]
+        except TensorTableError as error:
+            raise error.about(self._label) from None
+
+
+def collect(reading: Reading, groups: list[tuple[Field, ...]], expected: int) -> list[Rows]:
+    """Runs a reading to its end, and gathers its arrays in groups of these fields."""
+    gathered, start = [Rows(fields, expected) for fields in groups], 0
+    while start < reading.count:
+        piece = reading.piece(start, ATOMIC_BYTES)
+        arrays = iter(piece.arrays)
+        for rows, fields in zip(gathered, groups, strict=True):
+            rows.add([next(arrays) for _ in fields])
+        start = piece.stop
+    return gathered

@@ -1,0 +1,185 @@
+"""A gRPC stream that is driven by the calling thread.
+
+grpcio's public streams hand each message through two more threads, which is over a third of a small
+call. So the layer beneath them is used where it is as expected, and the public one otherwise.
+"""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import grpc
+
+from tensortable_core.wire.frames import CODE_OF_NUMBER
+
+
+class Stream(Protocol):
+    """For one thread at a time, but for cancel()."""
+
+    def wait_for_greeting(self) -> bool:
+        """Whether the stream opened."""
+
+    @property
+    def seems_alive(self) -> bool: ...
+
+    def send(self, message: bytes, *, is_last: bool) -> bool:
+        """Whether to go on sending: not if the stream has ended, or is known to have an answer."""
+
+    def receive(self) -> bytes | None:
+        """None if the stream has ended."""
+
+    def status(self) -> tuple[grpc.StatusCode, str]:
+        """How it ended."""
+
+    def cancel(self) -> None: ...
+
+    def finish(self) -> None:
+        """After cancel(), frees what is left."""
+
+
+def open_stream(channel: grpc.Channel, path: str) -> Stream:
+    try:
+        return DirectStream(channel, path)
+    except (AttributeError, ImportError, TypeError):
+        return PublicStream(channel, path)
+
+
+_GREETING, _STATUS, _SENT, _RECEIVED = range(4)
+
+
+class DirectStream:
+    def __init__(self, channel: Any, path: str) -> None:
+        from grpc._cython import cygrpc  # type: ignore[attr-defined]
+
+        self._sending = cygrpc.SendMessageOperation
+        self._receiving = cygrpc.ReceiveMessageOperation
+        self._ready = cygrpc.ConnectivityState.ready
+        self._connectivity = channel._channel.check_connectivity_state
+        greeting = (
+            cygrpc.SendInitialMetadataOperation(None, 0),
+            cygrpc.ReceiveInitialMetadataOperation(0),
+        )
+        batches = ((greeting, _GREETING), ((cygrpc.ReceiveStatusOnClientOperation(0),), _STATUS))
+        self._call = channel._channel.segregated_call(
+            0, path.encode(), None, None, None, None, batches, None
+        )
+        # The batches of operations that have been started, and the last operation of those that
+        # have ended but not been looked at.
+        self._due = {_GREETING, _STATUS}
+        self._done: dict[int, Any] = {}
+
+    def _start(self, operations: tuple[Any, ...], tag: int) -> bool:
+        if _STATUS not in self._due or not self._call.operate(operations, tag):
+            return False
+        self._due.add(tag)
+        return True
+
+    def _next_event(self) -> None:
+        try:
+            event = self._call.next_event()
+        except BaseException:
+            # When a signal's handler raises, gRPC cancels and frees the call.
+            self._due.clear()
+            raise
+        self._due.discard(event.tag)
+        self._done[event.tag] = event.batch_operations[-1] if event.success else None
+
+    def _wait_for(self, tag: int) -> Any:
+        while tag in self._due:
+            self._next_event()
+        return self._done.get(tag)
+
+    def wait_for_greeting(self) -> bool:
+        return self._wait_for(_GREETING) is not None and self.seems_alive
+
+    @property
+    def seems_alive(self) -> bool:
+        try:
+            return _STATUS in self._due and bool(self._connectivity(False) == self._ready)
+        except ValueError:
+            # The channel is closed.
+            return False
+
+    def send(self, message: bytes, *, is_last: bool) -> bool:
+        sending = self._sending(message, 0)
+        if _RECEIVED not in self._due:
+            if is_last:
+                return self._start((sending, self._receiving(0)), _RECEIVED)
+            # Listening all the while, as the server may refuse an upload at its first part.
+            self._start((self._receiving(0),), _RECEIVED)
+        if not self._start((sending,), _SENT):
+            return False
+        is_sent = self._wait_for(_SENT) is not None
+        return is_sent and (is_last or _RECEIVED in self._due)
+
+    def receive(self) -> bytes | None:
+        if _RECEIVED not in self._due and _RECEIVED not in self._done:
+            self._start((self._receiving(0),), _RECEIVED)
+        self._wait_for(_RECEIVED)
+        received = self._done.pop(_RECEIVED, None)
+        self._done.pop(_SENT, None)
+        message: bytes | None = received.message() if received else None
+        return message
+
+    def status(self) -> tuple[grpc.StatusCode, str]:
+        status = self._wait_for(_STATUS)
+        if status is None:
+            return grpc.StatusCode.CANCELLED, ""
+        return CODE_OF_NUMBER.get(status.code(), grpc.StatusCode.UNKNOWN), status.details() or ""
+
+    def cancel(self) -> None:
+        self._call.cancel(grpc.StatusCode.CANCELLED.value[0], "cancelled")
+
+    def finish(self) -> None:
+        while self._due:
+            self._next_event()
+
+
+class PublicStream:
+    def __init__(self, channel: grpc.Channel, path: str) -> None:
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        # Keeps an upload from running ahead of the network.
+        room = self._room = threading.Semaphore(2)
+        exchange: Any = channel.stream_stream(path)
+        self._call = exchange(_drain(self._outbox, room))
+        self._call.add_done_callback(lambda _: room.release())
+
+    def wait_for_greeting(self) -> bool:
+        self._call.initial_metadata()
+        return self.seems_alive
+
+    @property
+    def seems_alive(self) -> bool:
+        return not self._call.done()
+
+    def send(self, message: bytes, *, is_last: bool) -> bool:
+        if self.seems_alive:
+            self._room.acquire()
+            self._outbox.put(message)
+        return self.seems_alive
+
+    def receive(self) -> bytes | None:
+        try:
+            return bytes(next(self._call))
+        except (grpc.RpcError, StopIteration) as error:
+            # The call raises itself, and would keep every caller's frame for as long as it lives.
+            error.__traceback__ = None
+            return None
+
+    def status(self) -> tuple[grpc.StatusCode, str]:
+        return self._call.code(), self._call.details() or ""
+
+    def cancel(self) -> None:
+        self._call.cancel()
+
+    def finish(self) -> None:
+        self._outbox.put(None)
+
+
+def _drain(outbox: queue.SimpleQueue[bytes | None], room: threading.Semaphore) -> Iterator[bytes]:
+    while (message := outbox.get()) is not None:
+        yield message
+        room.release()

@@ -1,0 +1,58 @@
+"""Contents as a plain list of arrays, which is how snapshots and mirrors keep them in files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensortable_core.arrays import Numbers, Shape
+from tensortable_core.kernels.buffer import Buffer
+from tensortable_core.kernels.builders import buffer_layouts
+from tensortable_core.kernels.columns import Column, column_from
+from tensortable_core.kernels.index import Index
+from tensortable_core.kernels.matrix import MatrixContents
+from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.table import TableContents
+from tensortable_core.spec import Kind, Spec
+
+# Opens the next array, given its dtype, its row shape, and its length if that is known.
+NextArray: TypeAlias = Callable[[Any, Shape, int | None], Buffer]
+
+
+def contents_type(spec: Spec) -> type[TableContents] | type[MatrixContents]:
+    return TableContents if spec.kind is Kind.TABLE else MatrixContents
+
+
+def index_arrays(contents: RowContents) -> list[Numbers]:
+    """What static contents keep after their columns' arrays, so as to open with no work."""
+    if isinstance(contents, TableContents):
+        return [contents.index.slots, contents.is_live.array]
+    return []
+
+
+def seed_of(contents: RowContents) -> int:
+    return int(contents.seed) if isinstance(contents, TableContents) else 0
+
+
+def open_columns(spec: Spec, rows: int, next_array: NextArray) -> list[Column]:
+    columns = []
+    for field in spec.stored_fields:
+        counts = [rows * field.width, None] if field.dtype.is_string else [rows]
+        layouts = zip(buffer_layouts(field), counts, strict=True)
+        columns.append(
+            column_from(field, [next_array(*layout, count) for layout, count in layouts])
+        )
+    return columns
+
+
+def open_static(
+    spec: Spec, rows: int, seed: int, next_array: NextArray
+) -> TableContents | MatrixContents:
+    columns = open_columns(spec, rows, next_array)
+    if spec.kind is Kind.EMBEDDING:
+        return MatrixContents(spec, columns[0], rows)
+    index = Index(next_array(np.int64, (2,), None).array)
+    is_live = next_array(np.bool_, (), rows)
+    return TableContents(spec, columns, index, seed, is_live, int(np.count_nonzero(is_live.array)))

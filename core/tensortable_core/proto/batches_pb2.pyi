@@ -1,0 +1,34 @@
+from tensortable_core.proto import embeddings_pb2 as _embeddings_pb2
+from tensortable_core.proto import rows_pb2 as _rows_pb2
+from tensortable_core.proto import tables_pb2 as _tables_pb2
+from tensortable_core.proto import tensor_pb2 as _tensor_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class BatchRequest(_message.Message):
+    __slots__ = ("steps",)
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    steps: _containers.RepeatedCompositeFieldContainer[Step]
+    def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ...) -> None: ...
+
+class Step(_message.Message):
+    __slots__ = ("find", "lookup", "pool")
+    FIND_FIELD_NUMBER: _ClassVar[int]
+    LOOKUP_FIELD_NUMBER: _ClassVar[int]
+    POOL_FIELD_NUMBER: _ClassVar[int]
+    find: _tables_pb2.FindRequest
+    lookup: _embeddings_pb2.EmbeddingLookupRequest
+    pool: _rows_pb2.PoolRequest
+    def __init__(self, find: _Optional[_Union[_tables_pb2.FindRequest, _Mapping]] = ..., lookup: _Optional[_Union[_embeddings_pb2.EmbeddingLookupRequest, _Mapping]] = ..., pool: _Optional[_Union[_rows_pb2.PoolRequest, _Mapping]] = ...) -> None: ...
+
+class BatchResponse(_message.Message):
+    __slots__ = ("steps", "tensors")
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    steps: _containers.RepeatedScalarFieldContainer[int]
+    tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    def __init__(self, steps: _Optional[_Iterable[int]] = ..., tensors: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ...) -> None: ...
