@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,19 +29,25 @@ def dtype_of(array: Array) -> DType:
 
 def check_shape(shape: Shape, what: str) -> None:
     if len(shape) > MAX_RANK:
-        problem = f"has {len(shape)} dimensions, and the limit is {MAX_RANK}"
-    elif shape and min(shape) < 0:
-        problem = f"has a negative dimension in its shape {shape}"
-    # A zero must not hide the other dimensions: they still size loops and results.
-    elif math.prod(filter(None, shape)) > MAX_ELEMENTS:
-        problem = f"has the shape {shape}, past the limit of {MAX_ELEMENTS:,} elements"
+        problem: str | None = f"has {len(shape)} dimensions, and the limit is {MAX_RANK}"
     else:
-        return
-    raise InvalidArgumentError(f"{what} {problem}", Reason.BAD_SHAPE)
+        problem = _problem_of(shape)
+    if problem:
+        raise InvalidArgumentError(f"{what} {problem}", Reason.BAD_SHAPE)
+
+
+@lru_cache(maxsize=1024)
+def _problem_of(shape: Shape) -> str | None:
+    if shape and min(shape) < 0:
+        return f"has a negative dimension in its shape {shape}"
+    # A zero must not hide the other dimensions: they still size loops and results.
+    if math.prod(filter(None, shape)) > MAX_ELEMENTS:
+        return f"has the shape {shape}, past the limit of {MAX_ELEMENTS:,} elements"
+    return None
 
 
 def flatten(array: Array) -> Array:
-    return array.reshape((array.size,))
+    return array if array.ndim == 1 else array.reshape((array.size,))
 
 
 def raw_bytes(array: Numbers) -> memoryview:

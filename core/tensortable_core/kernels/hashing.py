@@ -10,10 +10,11 @@ from tensortable_core.kernels.words import Words
 
 Tags: TypeAlias = NDArray[np.uint64]
 
-_FIRST = np.uint64(0xBF58476D1CE4E5B9)
-_SECOND = np.uint64(0x94D049BB133111EB)
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_HALF = np.uint64(32)
+# Arrays, as numpy would turn a scalar into one at each use.
+_FIRST = np.array(0xBF58476D1CE4E5B9, np.uint64)
+_SECOND = np.array(0x94D049BB133111EB, np.uint64)
+_GOLDEN = np.array(0x9E3779B97F4A7C15, np.uint64)
+_HALF = np.array(32, np.uint64)
 
 
 def _mix(values: Tags) -> Tags:
@@ -26,9 +27,7 @@ def _mix(values: Tags) -> Tags:
 
 def hash_integers(keys: Numbers, seed: np.uint64) -> Tags:
     """One to one: integer keys with equal tags are equal."""
-    tags = keys.astype(np.uint64)
-    tags ^= seed
-    return _mix(tags)
+    return _mix((keys.view(np.uint64) if keys.itemsize == 8 else keys.astype(np.uint64)) ^ seed)
 
 
 def hash_words(strings: Words, seed: np.uint64) -> Tags:

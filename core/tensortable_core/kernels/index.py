@@ -16,12 +16,12 @@ from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.hashing import Tags
 
 # Long jobs go in blocks of this many keys, to keep their temporaries small and in cache.
-BLOCK = 1 << 16
+BLOCK = 1 << 14
 _SLOT_BYTES = 16
 _MIN_SLOTS = 8
-# A round costs about the same up to this many slots, so the last few tags look further ahead.
-_SLOTS_PER_ROUND = 768
-_STEPS = np.arange(1, 17)
+# A round has a fixed cost of about this many slots, so the fewer the tags, the further each looks.
+_SLOTS_PER_ROUND = 3072
+_STEPS = np.arange(16)[:, None]
 
 
 def _slots_for(entries: int) -> int:
@@ -29,12 +29,12 @@ def _slots_for(entries: int) -> int:
 
 
 class Index:
-    """Each slot is (tag, row + 1), so that fresh zeroed memory is an empty index."""
+    """Each slot is a tag and a mark, which is row + 1, so that fresh zeroed memory is an empty index."""
 
     def __init__(self, slots: Indices) -> None:
         self.slots = slots
         self._mask = len(slots) - 1
-        self._shift = np.uint64(64 - self._mask.bit_length())
+        self._shift = np.array(64 - self._mask.bit_length(), np.uint64)
 
     @staticmethod
     def with_room_for(entries: int) -> Index:
@@ -64,7 +64,11 @@ class Index:
         Where equal tags may be different keys, `confirm(positions, rows)` says which of those keys
         are the ones in those rows. None for the positions means all of them.
         """
-        return self._search(tags, confirm)[1]
+        rows = self._any_row_with(tags)
+        if confirm is not None and (mistaken := ~confirm(None, rows) & (rows >= 0)).any():
+            among = mistaken.nonzero()[0]
+            rows[among] = self._walk(tags[among], lambda at, found: confirm(among[at], found))[1]
+        return rows
 
     def add(self, tags: Tags, rows: Indices) -> None:
         """Adds keys that are distinct and absent, and for which there is room."""
@@ -76,7 +80,7 @@ class Index:
 
     def remove(self, tags: Tags, rows: Indices) -> None:
         """Removes distinct entries that are present."""
-        gaps, _ = self._search(tags, lambda at, found: found == (rows if at is None else rows[at]))
+        gaps, _ = self._walk(tags, lambda at, found: found == rows[at])
         self.slots[gaps] = 0
         # An entry behind a gap can no longer be reached: lift out the rest of each run, and put
         # those entries back.
@@ -94,43 +98,53 @@ class Index:
     def _home(self, tags: Tags) -> Indices:
         return (tags >> self._shift).view(np.int64)
 
-    def _search(
-        self, tags: Tags, confirm: Callable[[Indices | None, Indices], Mask] | None
-    ) -> tuple[Indices, Indices]:
-        """The slot at which each search ended, and the row there."""
-        at = self._home(tags)
-        rows = self._probe(tags.view(np.int64), at)
-        if confirm is None:
-            return at, rows
-        mistaken = (~confirm(None, rows) & (rows >= 0)).nonzero()[0]
-        while len(mistaken):
-            onward = (at[mistaken] + 1) & self._mask
-            found = self._probe(tags.view(np.int64)[mistaken], onward)
-            at[mistaken], rows[mistaken] = onward, found
-            mistaken = mistaken[~confirm(mistaken, found) & (found >= 0)]
-        return at, rows
-
-    def _probe(self, tags: Indices, at: Indices) -> Indices:
-        """Moves `at` on to the first slot that has the tag or is empty, and gives its row."""
-        entries = self.slots.take(at, axis=0)
-        rows = entries[:, 1] - 1
-        pending = ((entries[:, 0] != tags) & (rows >= 0)).nonzero()[0]
+    def _any_row_with(self, tags: Tags) -> Indices:
+        """For each tag, a row that has it, or -1. It is written to make few calls of numpy."""
+        at, wanted = self._home(tags), tags.view(np.int64)
+        marks, pending, width = self._look(at, wanted)
+        positions = pending
         while len(pending):
-            width = min(_SLOTS_PER_ROUND // len(pending), len(_STEPS))
-            wanted = tags.take(pending)
-            if width < 3:
-                onward = (at.take(pending) + 1) & self._mask
-            else:
-                window = (at.take(pending)[:, None] + _STEPS[:width]) & self._mask
-                entries = self.slots.take(window, axis=0)
-                ends = (entries[..., 0] == wanted[:, None]) | (entries[..., 1] == 0)
-                ends[:, -1] = True
-                onward = (window[:, 0] + ends.argmax(axis=1)) & self._mask
-            entries = self.slots.take(onward, axis=0)
+            at, wanted = at.take(pending) + width, wanted.take(pending)
+            marks[positions], pending, width = self._look(at, wanted)
+            positions = positions.take(pending)
+        marks -= 1
+        return marks
+
+    def _look(self, at: Indices, wanted: Indices) -> tuple[Indices, Indices, int]:
+        """Looks at some slots from each of `at`: the mark or 0, who must go on, and how far."""
+        if len(at) > _SLOTS_PER_ROUND // 8:
+            width = 1 if len(at) > _SLOTS_PER_ROUND // 2 else _SLOTS_PER_ROUND // len(at)
+        else:
+            width = len(_STEPS) if len(at) <= _SLOTS_PER_ROUND // 32 else 8
+        entries = self.slots.take(at if width == 1 else at + _STEPS[:width], axis=0, mode="wrap")
+        seen = entries[..., 1]
+        marks = seen * (entries[..., 0] == wanted)
+        if width == 1:
+            return marks, (marks != seen).nonzero()[0], width
+        # A match is a match wherever in the window it lies, so the order does not matter.
+        marks = np.maximum.reduce(marks)
+        if np.count_nonzero(marks) == len(marks):
+            return marks, marks[:0], width
+        return marks, ((marks == 0) & (np.minimum.reduce(seen) != 0)).nonzero()[0], width
+
+    def _walk(
+        self, tags: Tags, is_it: Callable[[Indices, Indices], Mask]
+    ) -> tuple[Indices, Indices]:
+        """Slot by slot, to the one whose row `is_it(positions, rows)` accepts: it, and the row."""
+        at, wanted = self._home(tags), tags.view(np.int64)
+        rows = np.full(len(tags), -1)
+        pending = np.arange(len(tags))
+        while len(pending):
+            entries = self.slots.take(at.take(pending), axis=0)
             found = entries[:, 1] - 1
-            at[pending], rows[pending] = onward, found
-            pending = pending.take(((entries[:, 0] != wanted) & (found >= 0)).nonzero()[0])
-        return rows
+            goes_on = found >= 0
+            candidates = (goes_on & (entries[:, 0] == wanted.take(pending))).nonzero()[0]
+            ends = candidates[is_it(pending.take(candidates), found.take(candidates))]
+            rows[pending.take(ends)] = found.take(ends)
+            goes_on[ends] = False
+            pending = pending[goes_on]
+            at[pending] = (at.take(pending) + 1) & self._mask
+        return at, rows
 
     def _place(self, entries: Indices) -> None:
         flat = self.slots.reshape(-1)

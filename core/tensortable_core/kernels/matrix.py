@@ -65,10 +65,11 @@ def checked_integers(array: Array, what: str) -> Numbers:
 def checked_ids(array: Array, size: int, padding_id: int | None = None) -> Numbers:
     """The ids, once each is known to be one of `size` rows or the padding."""
     ids = checked_integers(array, "ids")
-    if not ids.size or (int(ids.min()) >= 0 and int(ids.max()) < size):
-        return ids
     # As unsigned, a negative id is past the end too.
-    outside = ids.astype(np.uint64) >= np.uint64(size)
+    unsigned = ids.view(np.uint64) if ids.itemsize == 8 else ids.astype(np.uint64)
+    if not ids.size or int(np.maximum.reduce(unsigned, None)) < size:
+        return ids
+    outside = unsigned >= np.uint64(size)
     if padding_id is not None:
         outside &= ~is_padding(ids, padding_id)
     if outside.any():

@@ -60,7 +60,9 @@ class Reading(ABC):
 
 class _RowForEachKey(Reading):
     def __init__(self, contents: RowContents, keys: Array) -> None:
-        row_bytes = typical_row_bytes(contents.values, contents.size)
+        row_bytes = max(contents.spec.row_bytes, 8)
+        if contents.spec.has_text:
+            row_bytes = typical_row_bytes(contents.values, contents.size)
         super().__init__(
             keys.shape, row_bytes, row_bytes + KEY_COST + keys.nbytes // (keys.size or 1)
         )
