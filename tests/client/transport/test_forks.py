@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -90,6 +91,8 @@ def a_scan_is_open(client, table):
     table.assign(keys, keys)
     batches = table.scan(1000)
     next(batches)
+    # gRPC's thread then waits inside its core, which breaks the child before grpcio 1.80.
+    time.sleep(0.3)
 
     def child():
         assert table.find(7) == 7
