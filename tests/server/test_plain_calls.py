@@ -20,12 +20,12 @@ from tensortable_server import Server, service
 from tests.support.plain import RPCS, array_of, path_of, streaming_of, tensor
 
 # An empty request is a good one for these.
-UNDEMANDING = {"Exchange", "Grant", "ListContainers", "Revoke", "AddPins", "RemovePins"}
+UNDEMANDING = {"Exchange", "Grant", "ListContainers", "Revoke", "AddPins", "RemovePins", "RunBatch"}
 
 
 def test_every_rpc_has_a_route_of_its_streaming_shape(monkeypatch):
     routes, handlers = [], service.plain_handlers
-    monkeypatch.setattr(service, "plain_handlers", lambda got: routes.extend(got) or handlers(got))
+    monkeypatch.setattr(service, "plain_handlers", lambda got, *rest: routes.extend(got) or handlers(got, *rest))
     Server().stop()
     served = [
         (each.method.path, (each.streams_requests, each.streams_responses)) for each in routes

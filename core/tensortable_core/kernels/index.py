@@ -29,7 +29,7 @@ def _slots_for(entries: int) -> int:
 
 
 class Index:
-    """Each slot is a tag and a mark, which is row + 1, so that fresh zeroed memory is an empty index."""
+    """A slot is a tag and a mark, which is row + 1, so that zeroed memory is an empty index."""
 
     def __init__(self, slots: Indices) -> None:
         self.slots = slots

@@ -9,6 +9,7 @@ import tensortable as tt
 
 PUBLIC = """
     connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo
+    Batch TableMirror EmbeddingMirror
     TensorTableError InvalidArgumentError NotFoundError AlreadyExistsError FailedPreconditionError
     ResourceExhaustedError UnavailableError DeadlineExceededError UnauthenticatedError
     PermissionDeniedError DataLossError
