@@ -12,6 +12,8 @@ _LONGEST_WAIT = 10.0
 class ForkAware(Protocol):
     def before_fork(self) -> None: ...
 
+    def after_fork_in_parent(self) -> None: ...
+
     def after_fork_in_child(self) -> None: ...
 
 
@@ -53,6 +55,9 @@ class _Gate:
     def reopen(self) -> None:
         with self._changed:
             self._forks -= 1
+            if not self._forks:
+                for member in list(self.members):
+                    member.after_fork_in_parent()
             self._changed.notify_all()
 
     def reopen_in_child(self) -> None:

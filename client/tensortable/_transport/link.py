@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import queue
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -27,19 +29,32 @@ _BROKEN = {
 }
 # After an upload the server indexes and stores it, which counts as a step for each of these.
 _BYTES_PER_FINAL_STEP = 128 * MIB
+_LONGEST_PAUSE_WAIT = 2.0
+
+
+@functools.cache
+def _keep_grpc_running() -> grpc.Channel:
+    """A channel that never connects and is never closed.
+
+    When its last channel goes, gRPC shuts down in the background under a lock. A child forked
+    just then inherits the lock, and hangs.
+    """
+    return grpc.insecure_channel("unix:/dev/null", CLIENT_OPTIONS)
 
 
 class Link:
     def __init__(self, address: str) -> None:
+        _keep_grpc_running()
         self._address = address
         self._outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
         self._channel = grpc.insecure_channel(address, CLIENT_OPTIONS)
-        exchange: Any = self._channel.stream_stream(f"/{TUNNEL_SERVICE}/{TUNNEL_METHOD}")
-        self._stream = exchange(_drain(self._outbox))
+        self._exchange: Any = self._channel.stream_stream(f"/{TUNNEL_SERVICE}/{TUNNEL_METHOD}")
+        self._stream: Any = self._exchange(_drain(self._outbox))
         self._is_open = False
         self._send_error: Exception | None = None
         self._is_sending = False
         self._is_receiving = False
+        self._resumed: threading.Event | None = None
 
     @property
     def is_reusable(self) -> bool:
@@ -122,11 +137,37 @@ class Link:
         cause = details.rpartition("Failed to connect to remote host: ")[2][:300]
         return LinkError(cause or "it is shutting down", was_open=self._is_open)
 
+    def pause(self) -> None:
+        """Brings the channel's thread out of gRPC's core until `resume`, with the stream intact.
+
+        gRPC skips its own preparations for a fork while a thread waits in there, and the child may
+        then crash. That thread runs callbacks, so a call is made only to hold it in one.
+        """
+        if self._resumed:
+            return
+        resumed = self._resumed = threading.Event()
+        paused = threading.Event()
+
+        def hold() -> None:
+            paused.set()
+            resumed.wait()
+
+        call = self._exchange(iter(resumed.wait, True))
+        if call.add_callback(hold):
+            call.cancel()
+            paused.wait(_LONGEST_PAUSE_WAIT)
+
+    def resume(self) -> None:
+        resumed, self._resumed = self._resumed, None
+        if resumed:
+            resumed.set()
+
     def interrupt(self) -> None:
         """Makes whoever waits on the link raise. Safe from any thread."""
         self._stream.cancel()
 
     def close(self) -> None:
+        self.resume()
         self.interrupt()
         self._outbox.put(None)
         self._channel.close()

@@ -55,9 +55,16 @@ class LinkPool:
         self._all.discard(link)
         link.close()
 
-    def discard_idle(self) -> None:
+    def before_fork(self) -> None:
         while link := self._pop_idle():
             self.discard(link)
+        # What is left carries a scan, which must go on in the parent.
+        for link in self._all.copy():
+            link.pause()
+
+    def after_fork_in_parent(self) -> None:
+        for link in self._all.copy():
+            link.resume()
 
     def close(self) -> None:
         self.closed.set()

@@ -78,7 +78,11 @@ class Session:
 
     def before_fork(self) -> None:
         if self._keeper:
-            self._keeper.links.discard_idle()
+            self._keeper.links.before_fork()
+
+    def after_fork_in_parent(self) -> None:
+        if self._keeper:
+            self._keeper.links.after_fork_in_parent()
 
     def after_fork_in_child(self) -> None:
         # Even collecting the parent's gRPC objects could hang, or speak on its connections.

@@ -31,6 +31,12 @@ def both_sides_go_on(client, table):
     assert table.find(3) == 30
 
 
+def each_fork_closes_the_last_connection(client, table):
+    for _ in range(20):
+        assert table.find(1) == 10
+        in_child(lambda: os._exit(int(table.find(1) != 10)))
+
+
 def a_child_forks_again(client, table):
     def child():
         table.insert([3], [30])
@@ -91,7 +97,7 @@ def a_scan_is_open(client, table):
     table.assign(keys, keys)
     batches = table.scan(1000)
     next(batches)
-    # gRPC's thread then waits inside its core, which breaks the child before grpcio 1.80.
+    # Time for gRPC's thread to settle into waiting inside its core.
     time.sleep(0.3)
 
     def child():
@@ -111,6 +117,7 @@ def pool_workers_get_pickled_handles(client, table):
 
 SCENARIOS = [
     both_sides_go_on,
+    each_fork_closes_the_last_connection,
     a_child_forks_again,
     a_child_that_makes_no_call_exits,
     write_ids_are_fresh_in_each_child,
@@ -132,3 +139,5 @@ def test_across_a_fork(server, container, table, name):
     output, errors = run_function(play, name, server.address, container)
     assert output == "done\n"
     assert "Traceback" not in errors
+    # gRPC says this whenever it forks unprepared, though the child crashes only at times.
+    assert "skipping fork() handlers" not in errors
