@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Iterator
 
@@ -30,8 +31,19 @@ _BYTES_PER_FINAL_STEP = 128 * MIB
 _LONGEST_CLOSE_SECONDS = 1.0
 
 
+@functools.cache
+def _keep_grpc_running() -> grpc.Channel:
+    """A channel that never connects and is never closed.
+
+    When its last channel goes, gRPC shuts down in the background under a lock. A child forked
+    just then inherits the lock, and hangs.
+    """
+    return grpc.insecure_channel("unix:/dev/null", CLIENT_OPTIONS)
+
+
 class Link:
     def __init__(self, address: str) -> None:
+        _keep_grpc_running()
         self._address = address
         self._channel = grpc.insecure_channel(address, CLIENT_OPTIONS)
         self._stream = open_stream(self._channel, f"/{TUNNEL_SERVICE}/{TUNNEL_METHOD}")
@@ -114,6 +126,12 @@ class Link:
         # gRPC leads with its own bookkeeping, and ends with the system's words.
         cause = details.rpartition("Failed to connect to remote host: ")[2][:300]
         return LinkError(cause or "it is shutting down", was_open=self._is_open)
+
+    def pause(self) -> None:
+        self._stream.pause()
+
+    def resume(self) -> None:
+        self._stream.resume()
 
     def interrupt(self) -> None:
         """Makes whoever waits on the link raise. Safe from any thread."""

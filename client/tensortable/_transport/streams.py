@@ -34,6 +34,15 @@ class Stream(Protocol):
     def status(self) -> tuple[grpc.StatusCode, str]:
         """How it ended."""
 
+    def pause(self) -> None:
+        """Keeps every thread out of gRPC's core until resume(), with the stream intact.
+
+        gRPC skips its own preparations for a fork while a thread waits in there, and the child may
+        then crash.
+        """
+
+    def resume(self) -> None: ...
+
     def cancel(self) -> None: ...
 
     def finish(self) -> None:
@@ -48,6 +57,7 @@ def open_stream(channel: grpc.Channel, path: str) -> Stream:
 
 
 _GREETING, _STATUS, _SENT, _RECEIVED = range(4)
+_LONGEST_PAUSE_WAIT = 2.0
 
 
 class DirectStream:
@@ -130,6 +140,12 @@ class DirectStream:
             return grpc.StatusCode.CANCELLED, ""
         return CODE_OF_NUMBER.get(status.code(), grpc.StatusCode.UNKNOWN), status.details() or ""
 
+    def pause(self) -> None:
+        """No thread waits in gRPC between this stream's calls."""
+
+    def resume(self) -> None:
+        pass
+
     def cancel(self) -> None:
         self._call.cancel(grpc.StatusCode.CANCELLED.value[0], "cancelled")
 
@@ -143,8 +159,9 @@ class PublicStream:
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         # Keeps an upload from running ahead of the network.
         room = self._room = threading.Semaphore(2)
-        exchange: Any = channel.stream_stream(path)
-        self._call = exchange(_drain(self._outbox, room))
+        self._resumed: threading.Event | None = None
+        self._exchange: Any = channel.stream_stream(path)
+        self._call = self._exchange(_drain(self._outbox, room))
         self._call.add_done_callback(lambda _: room.release())
 
     def wait_for_greeting(self) -> bool:
@@ -172,10 +189,32 @@ class PublicStream:
     def status(self) -> tuple[grpc.StatusCode, str]:
         return self._call.code(), self._call.details() or ""
 
+    def pause(self) -> None:
+        if self._resumed:
+            return
+        resumed = self._resumed = threading.Event()
+        paused = threading.Event()
+
+        def hold() -> None:
+            paused.set()
+            resumed.wait()
+
+        # The channel's thread runs callbacks, so a call is made only to hold it in one.
+        call = self._exchange(iter(resumed.wait, True))
+        if call.add_callback(hold):
+            call.cancel()
+            paused.wait(_LONGEST_PAUSE_WAIT)
+
+    def resume(self) -> None:
+        resumed, self._resumed = self._resumed, None
+        if resumed:
+            resumed.set()
+
     def cancel(self) -> None:
         self._call.cancel()
 
     def finish(self) -> None:
+        self.resume()
         self._outbox.put(None)
 
 

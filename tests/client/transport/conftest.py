@@ -3,7 +3,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tensortable as tt
+from tensortable._transport import streams
 from tests.support.proxy import Proxy
+
+
+@pytest.fixture(params=["direct", "public"])
+def either_stream(request, monkeypatch):
+    """The public stream stands in where a release of grpcio has changed its inner layer."""
+    if request.param == "public":
+        monkeypatch.setattr(streams, "DirectStream", None)
 
 
 @pytest.fixture

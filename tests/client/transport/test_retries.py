@@ -10,6 +10,8 @@ from tensortable_core.limits import MIB
 from tensortable_server import Server
 from tests.support.processes import ServerProcess, wait_until
 
+pytestmark = pytest.mark.usefixtures("either_stream")
+
 
 @pytest.fixture
 def lose_reply(proxy, distant, background):

@@ -9,6 +9,8 @@ import tensortable as tt
 from tensortable_core.limits import MIB
 from tests.support.processes import ServerProcess, needs_proc, wait_until
 
+pytestmark = pytest.mark.usefixtures("either_stream")
+
 ROWS = 1024
 
 

@@ -6,6 +6,8 @@ import sys
 import pytest
 
 import tensortable as tt
+from tensortable._transport.link import Link
+from tensortable._transport.streams import DirectStream
 
 PUBLIC = """
     connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo
@@ -30,6 +32,7 @@ def test_importing_loads_no_server_or_framework_and_starts_no_thread():
     code = "import sys, threading, tensortable; print(threading.active_count(), *sys.modules)"
     threads, *modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     heavy = {"tensortable_server", "tensortable_cli", "torch", "tensorflow", "pyarrow", "pandas"}
+    heavy.add("ml_dtypes")
     assert heavy.isdisjoint(modules)
     assert threads == "1"
 
@@ -52,3 +55,9 @@ def test_and_then_to_the_defaults():
 def test_a_malformed_address_is_refused(address):
     with pytest.raises(tt.InvalidArgumentError, match="host:port or unix:path"):
         tt.connect(address)
+
+
+def test_this_release_of_grpcio_gets_the_direct_stream(server):
+    link = Link(server.address)
+    link.close()
+    assert type(link._stream) is DirectStream
