@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tensortable_core.dtypes import DTYPE_OF_NUMPY, DType
+from tensortable_core.dtypes import DType, dtype_from_numpy
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
 from tensortable_core.limits import MAX_ELEMENTS, MAX_RANK
 from tensortable_core.strings import Strings
@@ -24,7 +24,9 @@ Array: TypeAlias = Numbers | Strings
 
 
 def dtype_of(array: Array) -> DType:
-    return array.dtype if isinstance(array, Strings) else DTYPE_OF_NUMPY[array.dtype]
+    dtype = array.dtype if isinstance(array, Strings) else dtype_from_numpy(array.dtype)
+    assert dtype is not None
+    return dtype
 
 
 def check_shape(shape: Shape, what: str) -> None:

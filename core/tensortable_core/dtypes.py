@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
@@ -35,8 +35,16 @@ class DType(Enum):
         self.is_string = self._name_ in ("STR", "BYTES")
         self.is_integer = "INT" in self._name_
         self.is_float = "FLOAT" in self._name_
-        special = {"BFLOAT16": ml_dtypes.bfloat16, "STR": object, "BYTES": object}
-        self.numpy: np.dtype[Any] = np.dtype(special.get(self._name_, self._name_.lower()))
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is DType.BFLOAT16:
+            # Only when needed, as this import takes longer than all the others together.
+            import ml_dtypes
+
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
+        return np.dtype(object if self.is_string else str(self))
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -46,8 +54,18 @@ class DType(Enum):
 
 
 KEY_DTYPES = (DType.INT32, DType.INT64, DType.UINT64, DType.STR, DType.BYTES)
-DTYPE_OF_NUMPY = {dtype.numpy: dtype for dtype in DType if not dtype.is_string}
+_DTYPE_OF_NUMPY: dict[np.dtype[Any], DType] = {
+    d.numpy: d for d in DType if not d.is_string and d is not DType.BFLOAT16
+}
 _DTYPE_OF_NUMBER = {dtype.number: dtype for dtype in DType}
+
+
+def dtype_from_numpy(found: np.dtype[Any]) -> DType | None:
+    """For numbers in native byte order."""
+    dtype = _DTYPE_OF_NUMPY.get(found)
+    if dtype is None and found.name == "bfloat16" and found == DType.BFLOAT16.numpy:
+        dtype = _DTYPE_OF_NUMPY[found] = DType.BFLOAT16
+    return dtype
 
 
 def dtype_from_number(number: int) -> DType:
@@ -68,7 +86,7 @@ def parse_dtype(given: Any, what: str) -> DType:
         found = np.dtype(object)
     if found.kind in "UTS":
         return DType.BYTES if found.kind == "S" else DType.STR
-    if dtype := DTYPE_OF_NUMPY.get(found if found.isnative else found.newbyteorder("=")):
+    if dtype := dtype_from_numpy(found if found.isnative else found.newbyteorder("=")):
         return dtype
     choices = ", ".join(map(str, DType))
     raise InvalidArgumentError(

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from tensortable_core.arrays import Mask, Numbers, show_position
-from tensortable_core.dtypes import DType
+from tensortable_core.dtypes import DType, dtype_from_numpy
 from tensortable_core.errors import InvalidArgumentError, Reason
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "f" or dtype == DType.BFLOAT16.numpy
+    return dtype.kind == "f" or dtype_from_numpy(dtype) is DType.BFLOAT16
 
 
 def cast_numbers(array: Numbers, dtype: DType, what: str) -> Numbers:

@@ -11,12 +11,11 @@ import numpy as np
 from tensortable._arrays.casts import cast_numbers, is_float
 from tensortable._arrays.sources import as_numpy, columns_of, is_array, with_numpy_inside
 from tensortable_core.arrays import Array, Numbers, Shape, check_shape, show_position, zeros
-from tensortable_core.dtypes import DTYPE_OF_NUMPY, DType
+from tensortable_core.dtypes import DType, dtype_from_numpy
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError, quoted
 from tensortable_core.strings import Strings
 
 _TEXT = (str, bytes, bytearray)
-_NUMBERS: tuple[Any, ...] = (Real, np.bool_, DType.BFLOAT16.numpy.type)
 # From here on, a float may be an integer that was rounded.
 _EXACT_UP_TO = {
     DType.BFLOAT16: 2.0**8,
@@ -67,7 +66,7 @@ def to_integers(given: Any, what: str) -> Numbers:
 def to_natural(given: Any, what: str) -> Array:
     """The data in its own dtype. Python's numbers are int64 or float64."""
     array = _read(given, what, None)
-    if not isinstance(array, Strings) and array.dtype not in DTYPE_OF_NUMPY:
+    if not isinstance(array, Strings) and dtype_from_numpy(array.dtype) is None:
         raise _wrong_dtype(what, f"one of {', '.join(map(str, DType))}", array)
     return array
 
@@ -161,8 +160,9 @@ def _from_objects(items: Sequence[Any], shape: Shape, what: str, wanted: DType |
     is_text = isinstance(items[0], _TEXT)
     if is_text and (strings := _from_plain_str(items)) is not None:
         return strings.reshape(shape)
-    allowed: tuple[type, ...] = _TEXT if is_text else _NUMBERS
     types = set(map(type, items))
+    bfloats = [kind for kind in types if kind.__name__ == "bfloat16"]
+    allowed: tuple[type, ...] = _TEXT if is_text else (Real, np.bool_, *bfloats)
     if not all(issubclass(kind, allowed) for kind in types):
         position = next(i for i, item in enumerate(items) if not isinstance(item, allowed))
         if isinstance(items[position], list | tuple | np.ndarray):

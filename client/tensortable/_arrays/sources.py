@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tensortable_core.arrays import Numbers
+from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.limits import MAX_RANK
 
@@ -123,7 +123,7 @@ def _from_torch(tensor: Any, what: str) -> Numbers:
     if str(tensor.dtype) == "torch.bfloat16":
         # numpy has no such type to ask for, so the bits cross as integers.
         int16 = tensor.new_empty(0).short().dtype
-        return np.asarray(np.asarray(tensor.view(int16)).view(ml_dtypes.bfloat16))
+        return np.asarray(np.asarray(tensor.view(int16)).view(DType.BFLOAT16.numpy))
     return np.asarray(tensor)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import queue
 import threading
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import grpc
 
@@ -161,8 +161,8 @@ class PublicStream:
         room = self._room = threading.Semaphore(2)
         self._resumed: threading.Event | None = None
         self._exchange: Any = channel.stream_stream(path)
-        self._call = self._exchange(_drain(self._outbox, room))
-        self._call.add_done_callback(lambda _: room.release())
+        self._call: Any = self._exchange(_drain(self._outbox, room))
+        cast(Any, self._call).add_done_callback(lambda _: room.release())
 
     def wait_for_greeting(self) -> bool:
         self._call.initial_metadata()

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tensortable_core.arrays import Array, Indices, Shape, check_shape, raw_bytes
-from tensortable_core.dtypes import DTYPE_OF_NUMPY, DType, dtype_from_number
+from tensortable_core.arrays import Array, Indices, Shape, check_shape, dtype_of, raw_bytes
+from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.proto.tensor_pb2 import Tensor
 from tensortable_core.strings import Strings
@@ -47,7 +47,7 @@ def _header(dtype: DType, shape: Shape, nbytes: int) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _numbers_header(dtype: np.dtype[Any], shape: Shape) -> bytes:
-    return _header(DTYPE_OF_NUMPY[dtype], shape, math.prod(shape) * dtype.itemsize)
+    return _header(dtype_of(np.empty(0, dtype)), shape, math.prod(shape) * dtype.itemsize)
 
 
 @lru_cache(maxsize=4096)
