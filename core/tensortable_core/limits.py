@@ -20,8 +20,17 @@ ATOMIC_BYTES = 64 * MIB
 PART_BYTES = 512 * KIB
 MAX_GRPC_MESSAGE_BYTES = 2 * ATOMIC_BYTES
 MAX_TUNNEL_MESSAGE_BYTES = 16 * GIB
+# Protobuf parses a request that has no tensors whole, into up to thirty times its size.
+MAX_TENSORLESS_REQUEST_BYTES = 8 * MIB
+MAX_PUBLISH_REQUEST_BYTES = 32 * MIB
 MAX_MESSAGE_FIELDS = 4 * MAX_RECORD_FIELDS
 MAX_ANSWER_BYTES = 64 * GIB
+# The descriptions in one answer, each of which repeats its resource's specification.
+MAX_LISTING_BYTES = 64 * MIB
+# The rows that one call pools, as it cannot be stopped in the middle of a bag.
+MAX_POOLED_BYTES = 64 * GIB
+# Keys of the shape (n, 0) cost their sender nothing, whatever n is.
+MAX_EMPTY_BAGS = 1 << 20
 # Rows of no bytes fill no memory or disk, which is what bounds other matrices.
 MAX_EMPTY_ROWS = 1 << 32
 

@@ -21,7 +21,10 @@ from tensortable_core.limits import ATOMIC_BYTES, KIB, MIB, format_bytes, parse_
 
 _TRANSIT_SHARE = 1 / 8
 # The limit on calls in flight bounds these well enough.
-_UNCOUNTED_TRANSIT_BYTES = 256 * KIB
+UNCOUNTED_TRANSIT_BYTES = 256 * KIB
+# How far one call may go past the limit, so that a full server still answers and frees memory.
+_OVERDRAFT_BYTES = ATOMIC_BYTES + MIB
+_ESSENTIAL_OVERDRAFT_BYTES = 3 * ATOMIC_BYTES + MIB
 # Python, numpy and gRPC themselves, and one call's overdraft.
 _PROCESS_BYTES = 256 * MIB
 _DEFAULT_SHARE = 3 / 4
@@ -64,12 +67,13 @@ class MemoryBudget:
         """Counts a call's own memory. For the event loop only.
 
         A call that does not fit is shed while others are in transit. Alone, it may overdraw by one
-        atomic message or, if it is essential, by what it needs, so a full server still answers.
+        atomic message or, if it is essential, by what an atomic answer takes to make.
         """
-        nbytes = nbytes if nbytes > _UNCOUNTED_TRANSIT_BYTES else 0
+        nbytes = nbytes if nbytes > UNCOUNTED_TRANSIT_BYTES else 0
         kept = min(self.kept, self._kept_limit)
         if nbytes and kept + self.in_transit + nbytes > self.limit:
-            if kept + nbytes > self.limit and nbytes > ATOMIC_BYTES + MIB and not is_essential:
+            overdraft = _ESSENTIAL_OVERDRAFT_BYTES if is_essential else _OVERDRAFT_BYTES
+            if nbytes > max(self.limit - kept, overdraft):
                 raise ResourceExhaustedError(
                     f"the call needs {format_bytes(nbytes)} of working memory, but the server's "
                     f"memory limit leaves {format_bytes(self.limit - kept)}; use smaller batches",
@@ -79,6 +83,12 @@ class MemoryBudget:
                 raise UnavailableError(
                     "the server's memory is taken up by other calls", Reason.OVERLOADED
                 )
+        with self.holding(nbytes):
+            yield
+
+    @contextmanager
+    def holding(self, nbytes: int) -> Iterator[None]:
+        """Counts memory that a call has already, so that others are shed in its place."""
         self.in_transit += nbytes
         _own_transit.set(_own_transit.get() + nbytes)
         try:

@@ -70,7 +70,7 @@ class Service:
             *BackupCalls(self.catalog).routes,
         ]
         self._tunnel = Tunnel(routes, self._admission, self._budget)
-        handlers = [self._tunnel.handler(), *plain_handlers(routes, self._admission)]
+        handlers = [self._tunnel.handler(), *plain_handlers(routes, self._admission, self._budget)]
         self._grpc = grpc.aio.server(handlers=handlers, options=SERVER_OPTIONS)
         self._health = Health(self._grpc)
 

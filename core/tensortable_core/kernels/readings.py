@@ -103,7 +103,9 @@ class Find(_RowForEachKey):
             given = defaults[field.name] if field.name in defaults else zeros(field.dtype, ())
             self._fillers.append(Default(field, given, keys.shape))
             if isinstance(given, Strings):
-                self.row_cost += given.data.size // (given.size or 1) * field.width
+                text = given.data.size * field.width // (given.size or 1)
+                self.row_cost += text
+                self.row_bytes += text
 
     def piece(self, start: int, max_bytes: int) -> Piece:
         columns = self._contents.values

@@ -4,6 +4,7 @@ from typing import Any
 
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.limits import MAX_RECORD_FIELDS
 from tensortable_core.proto import resource_pb2
 from tensortable_core.spec import Field, Kind, Spec
 
@@ -32,6 +33,12 @@ def spec_from_message(message: resource_pb2.Spec) -> Spec:
         raise InvalidArgumentError(
             f"unknown kind number {message.kind}", Reason.BAD_ARGUMENT
         ) from None
+    # Spec would refuse them too, but only after each had been converted.
+    if len(message.fields) > MAX_RECORD_FIELDS:
+        raise InvalidArgumentError(
+            f"a row must have 1 to {MAX_RECORD_FIELDS:,} fields; got {len(message.fields):,}",
+            Reason.BAD_ARGUMENT,
+        )
     key_dtype = dtype_from_number(message.key_dtype) if kind is Kind.TABLE else DType.INT64
     fields = tuple(
         Field(field.name, dtype_from_number(field.dtype), tuple(field.shape))

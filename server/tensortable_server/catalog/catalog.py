@@ -27,6 +27,10 @@ from tensortable_server.memory import MemoryBudget
 from tensortable_server.receipts import Receipt
 from tensortable_server.resources.resource import Resource
 
+# What Python spends on a resource, and on each of its fields, before it holds anything.
+_RESOURCE_BYTES = 4 * limits.KIB
+_FIELD_BYTES = limits.KIB
+
 
 class Catalog:
     def __init__(self, leases: Leases, store: Store, budget: MemoryBudget) -> None:
@@ -41,7 +45,7 @@ class Catalog:
 
     def restore(self, resource: Resource, names: list[str]) -> None:
         """Takes in a resource that the store already has under these names."""
-        self._register(resource)
+        self._register(resource, force=True)
         self._link(resource.container, dict.fromkeys(names, resource))
 
     def containers(self) -> list[str]:
@@ -134,12 +138,14 @@ class Catalog:
             await settle_for(occupant)
             return occupant
 
-    def _register(self, resource: Resource) -> None:
+    def _register(self, resource: Resource, *, force: bool = False) -> None:
+        self.budget.charge(_overhead(resource.spec), force=force)
         self._by_uid[resource.uid] = resource
         resource.on_freed = self._forget
 
     def _forget(self, resource: Resource) -> None:
-        self._by_uid.pop(resource.uid, None)
+        if self._by_uid.pop(resource.uid, None):
+            self.budget.charge(-_overhead(resource.spec))
         self.store.discard(resource)
 
     async def delete(self, container: str, name: str, uid: str, receipt: Receipt | None) -> None:
@@ -276,6 +282,10 @@ def name_taken(occupant: Resource, name: str, remedy: str) -> AlreadyExistsError
         f"{occupant.spec}; {remedy}",
         Reason.NAME_TAKEN,
     )
+
+
+def _overhead(spec: Spec) -> int:
+    return _RESOURCE_BYTES + sum(_FIELD_BYTES + len(field.name) for field in spec.fields)
 
 
 def _no_such_name(container: str, name: str) -> NotFoundError:

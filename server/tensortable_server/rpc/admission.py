@@ -18,11 +18,14 @@ class Admission:
         self._idle = asyncio.Event()
         self._idle.set()
 
-    def admit(self, *, is_exempt: bool) -> Admission:
-        if self._in_flight >= limits.MAX_CALLS_IN_FLIGHT and not is_exempt:
+    def admit(self, *, is_exempt: bool, may_pause: bool) -> Admission:
+        most, what = limits.MAX_CALLS_IN_FLIGHT, "calls in flight"
+        if may_pause:
+            # These may never end, so they must leave room for the rest.
+            most, what = most // 2, "calls in flight for a scan or backup to start"
+        if self._in_flight >= most and not is_exempt:
             raise UnavailableError(
-                f"the server has its limit of {limits.MAX_CALLS_IN_FLIGHT:,} calls in flight",
-                Reason.OVERLOADED,
+                f"the server has its limit of {most:,} {what}", Reason.OVERLOADED
             )
         return self
 

@@ -67,7 +67,11 @@ async def answer_in_parts(
 
 def _counted(resource: Resource, reading: Reading, max_bytes: int) -> AbstractContextManager[None]:
     rows = min(reading.count, max_bytes // reading.row_bytes + 1)
-    return resource.budget.transit(rows * (reading.row_bytes + 16), is_essential=True)
+    nbytes = rows * (reading.row_bytes + 16)
+    if reading.row_bytes > ATOMIC_BYTES:
+        # A row cannot be cut, and a default makes one from nothing, so its temporaries count too.
+        nbytes *= 10 if any(field.dtype.is_string for field in resource.spec.fields) else 3
+    return resource.budget.transit(nbytes, is_essential=True)
 
 
 def _check_size(nbytes: int) -> None:

@@ -1,7 +1,5 @@
 """The Catalog service."""
 
-from contextlib import ExitStack
-
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
 from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.table import TableContents
@@ -17,7 +15,7 @@ from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.resource import Resource
 from tensortable_server.rpc.creation import add_to_catalog
-from tensortable_server.rpc.descriptions import describe
+from tensortable_server.rpc.descriptions import describe, describe_all
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Route, unary, write
 
@@ -65,11 +63,8 @@ class CatalogCalls:
     async def list_resources(
         self, request: Packet[pb.ListResourcesRequest]
     ) -> Packet[pb.ListResourcesResponse]:
-        names = dict(self._catalog.names_in(checked_container(request.head.container)))
-        with ExitStack() as holds:
-            for resource in names.values():
-                holds.enter_context(resource.held())
-            described = [await describe(names[name], name) for name in sorted(names)]
+        names = self._catalog.names_in(checked_container(request.head.container))
+        described = await describe_all([(names[name], name) for name in sorted(names)])
         return Packet(pb.ListResourcesResponse(resources=described))
 
     async def list_containers(

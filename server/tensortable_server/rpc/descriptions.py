@@ -1,9 +1,17 @@
 """Resources as the Description message."""
 
-from tensortable_core.errors import DataLossError
+import asyncio
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from tensortable_core import limits
+from tensortable_core.errors import DataLossError, Reason, ResourceExhaustedError
 from tensortable_core.proto.resource_pb2 import Description
 from tensortable_core.wire.specs import spec_to_message
 from tensortable_server.resources.resource import Resource
+
+# Describing this much takes a few milliseconds, after which other calls get a turn.
+_BYTES_PER_TURN = 16 * limits.KIB
 
 
 async def describe(resource: Resource, name: str) -> Description:
@@ -28,3 +36,22 @@ async def describe(resource: Resource, name: str) -> Description:
 
     with resource.held():
         return await resource.read(0, now)
+
+
+async def describe_all(named: Sequence[tuple[Resource, str]]) -> list[Description]:
+    described, size = [], 0
+    with ExitStack() as holds:
+        for resource in {resource for resource, _ in named}:
+            holds.enter_context(resource.held())
+        for resource, name in named:
+            described.append(await describe(resource, name))
+            before, size = size, size + described[-1].ByteSize()
+            if size > limits.MAX_LISTING_BYTES:
+                raise ResourceExhaustedError(
+                    f"the descriptions of {len(named):,} resources are over the limit of "
+                    f"{limits.format_bytes(limits.MAX_LISTING_BYTES)}",
+                    Reason.ANSWER_TOO_LARGE,
+                )
+            if size // _BYTES_PER_TURN > before // _BYTES_PER_TURN:
+                await asyncio.sleep(0)
+    return described

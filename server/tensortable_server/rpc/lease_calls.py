@@ -1,12 +1,14 @@
 """The Leases service."""
 
+from tensortable_core import limits
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.proto import leases_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_server.catalog.catalog import Catalog
-from tensortable_server.rpc.descriptions import describe
+from tensortable_server.catalog.counts import check_count
+from tensortable_server.rpc.descriptions import describe_all
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Route, unary, write
 
@@ -45,10 +47,17 @@ class LeaseCalls:
         resources = [self._catalog.resolve(ref) for ref in refs]
         self._leases.add(pins, resources)
         pairs = zip(resources, refs, strict=True)
-        described = [await describe(resource, ref.name) for resource, ref in pairs]
+        try:
+            described = await describe_all([(resource, ref.name) for resource, ref in pairs])
+        except BaseException:
+            # The caller will never close pins that it was told it did not get.
+            for pin in pins:
+                self._leases.remove(pin)
+            raise
         return Packet(pb.AddPinsResponse(resources=described))
 
     async def remove_pins(self, request: Packet[pb.RemovePinsRequest]) -> Packet[Done]:
+        check_count(len(request.head.pins), limits.MAX_PINS, "pins")
         for pin in request.head.pins:
             self._leases.remove(pin)
         return Packet(Done())

@@ -88,7 +88,11 @@ class MapCalls:
     async def stack_keys(self, request: Packet[pb.StackKeysRequest]) -> Packet[pb.TensorResponse]:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
             dtype = dtype_from_number(request.head.key_dtype)
-            stacked = await _read_all(resource, lambda contents: contents.stack_keys(dtype))
+            key_bytes = await _read_all(
+                resource, lambda contents: sum(entry.key.nbytes for entry in contents.entries())
+            )
+            with resource.budget.transit(key_bytes, is_essential=True):
+                stacked = await _read_all(resource, lambda contents: contents.stack_keys(dtype))
             return Packet(pb.TensorResponse(), tensor=stacked)
 
     async def copy(self, request: Packet[pb.CopyMapRequest]) -> Packet[Description]:

@@ -17,16 +17,19 @@ from tensortable_core.errors import (
 from tensortable_core.limits import MAX_GRPC_MESSAGE_BYTES, format_bytes
 from tensortable_core.wire.codec import Packet, encode, size_of
 from tensortable_core.wire.status import REASON_METADATA_KEY, capped_message
+from tensortable_server.memory import MemoryBudget
 from tensortable_server.rpc.admission import Admission
 from tensortable_server.rpc.peer import Context, Peer, PeerGoneError
 from tensortable_server.rpc.routes import Requests, Route, as_reply
 
 
-def plain_handlers(routes: Iterable[Route], admission: Admission) -> list[grpc.GenericRpcHandler]:
+def plain_handlers(
+    routes: Iterable[Route], admission: Admission, budget: MemoryBudget
+) -> list[grpc.GenericRpcHandler]:
     services: dict[str, dict[str, Any]] = {}
     for route in routes:
         services.setdefault(route.method.service, {})[route.method.name] = _handler(
-            route, admission
+            route, admission, budget
         )
     return [grpc.method_handlers_generic_handler(*service) for service in services.items()]
 
@@ -43,7 +46,7 @@ def _serialized(response: Packet[Any]) -> bytes:
     return b"".join(pieces)
 
 
-def _handler(route: Route, admission: Admission) -> Any:
+def _handler(route: Route, admission: Admission, budget: MemoryBudget) -> Any:
     async def serve(request: Any, context: Context[bytes, bytes]) -> bytes | None:
         peer = Peer(context, admission.stall_seconds)
 
@@ -55,7 +58,10 @@ def _handler(route: Route, admission: Admission) -> Any:
                 yield await route.decode(message)
 
         try:
-            with admission.admit(is_exempt=route.is_never_shed):
+            with (
+                admission.admit(is_exempt=route.is_never_shed, may_pause=route.may_pause),
+                budget.transit(0 if route.streams_requests else len(request)),
+            ):
                 async with aclosing(route.serve(requests())) as responses:
                     async for response in responses:
                         if not route.streams_responses:

@@ -6,12 +6,15 @@ import logging
 import traceback
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
+from tensortable_core import limits
 from tensortable_core.errors import Reason, ResourceExhaustedError, TensorTableError
+from tensortable_core.proto.tensor_pb2 import Tensor
 from tensortable_core.wire.codec import M, Packet, decode
 from tensortable_core.wire.fields import malformed
-from tensortable_core.wire.methods import Method, Request, Response
+from tensortable_core.wire.methods import PUBLISH, Method, Request, Response
 from tensortable_server import work
 from tensortable_server.rpc.replies import Replies
 
@@ -32,7 +35,25 @@ class Route:
     # Whether the client may take the responses as slowly as it likes.
     may_pause: bool = False
 
+    @cached_property
+    def _largest_request(self) -> int:
+        fields = self.method.request.DESCRIPTOR.fields
+        if any(field.message_type is Tensor.DESCRIPTOR for field in fields):
+            return limits.MAX_TUNNEL_MESSAGE_BYTES
+        if self.method is PUBLISH:
+            return limits.MAX_PUBLISH_REQUEST_BYTES
+        return limits.MAX_TENSORLESS_REQUEST_BYTES
+
+    def check_size(self, nbytes: int) -> None:
+        if nbytes > self._largest_request:
+            raise ResourceExhaustedError(
+                f"a {self.method.name} request has {nbytes:,} bytes, and the limit is "
+                f"{limits.format_bytes(self._largest_request)}",
+                Reason.OVER_LIMIT,
+            )
+
     async def decode(self, message: bytes | memoryview) -> Packet[Any]:
+        self.check_size(len(message))
         return await work.run(len(message) // 8, lambda: decode(self.method.request, message))
 
 

@@ -1,6 +1,9 @@
 """The Rows service."""
 
-from tensortable_core.errors import InvalidArgumentError, Reason
+from contextlib import AbstractContextManager
+
+from tensortable_core import limits
+from tensortable_core.errors import InvalidArgumentError, Reason, ResourceExhaustedError
 from tensortable_core.kernels.bags import Pool
 from tensortable_core.kernels.pooling import Combiner
 from tensortable_core.kernels.readings import Reading, Scan
@@ -8,12 +11,15 @@ from tensortable_core.proto import rows_pb2 as pb
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
+from tensortable_server import work
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.resources.resource import Resource
 from tensortable_server.rpc.answers import answer_in_parts, checked, whole_answer
 from tensortable_server.rpc.routes import Responses, Route, download, unary
 
 _KINDS = (Kind.TABLE, Kind.EMBEDDING)
+# Pooling keeps a few 8-byte numbers for each key, however narrow the keys are.
+_POOLING_BYTES_PER_KEY = 32
 
 
 class RowCalls:
@@ -27,12 +33,16 @@ class RowCalls:
 
     async def pool(self, request: Packet[pb.PoolRequest]) -> Packet[pb.PoolResponse]:
         with self._catalog.using(request.head.resource, *_KINDS) as resource:
-            reading = await _pool_reading(resource, request)
-            rows = await whole_answer(resource, reading, "use StreamPool")
+            with _room_to_pool(resource, request):
+                reading = await _pool_reading(resource, request)
+                rows = await whole_answer(resource, reading, "use StreamPool")
             return Packet(pb.PoolResponse(), rows=rows)
 
     async def stream_pool(self, request: Packet[pb.PoolRequest]) -> Responses[pb.PoolResponse]:
-        with self._catalog.using(request.head.resource, *_KINDS) as resource:
+        with (
+            self._catalog.using(request.head.resource, *_KINDS) as resource,
+            _room_to_pool(resource, request),
+        ):
             async for rows in answer_in_parts(resource, await _pool_reading(resource, request)):
                 yield Packet(pb.PoolResponse(), rows=rows)
 
@@ -46,6 +56,21 @@ class RowCalls:
                 yield Packet(pb.ScanResponse(size=size), keys=keys, values=values)
 
 
+def _room_to_pool(
+    resource: Resource, request: Packet[pb.PoolRequest]
+) -> AbstractContextManager[None]:
+    """Pooling is the one read whose work neither its request nor its answer bounds."""
+    keys = request.required("keys")
+    if keys.size * resource.spec.row_bytes > limits.MAX_POOLED_BYTES:
+        most = limits.format_bytes(limits.MAX_POOLED_BYTES)
+        problem = f"one call pools at most {most} of rows"
+    elif not keys.size and keys.ndim and len(keys) > limits.MAX_EMPTY_BAGS:
+        problem = f"one call without keys pools at most {limits.MAX_EMPTY_BAGS:,} bags"
+    else:
+        return resource.budget.transit(keys.size * _POOLING_BYTES_PER_KEY, is_essential=True)
+    raise ResourceExhaustedError(f"{problem}; use smaller batches", Reason.OVER_LIMIT)
+
+
 async def _pool_reading(resource: Resource, request: Packet[pb.PoolRequest]) -> Reading:
     head, contents = request.head, resource.rows()
     try:
@@ -54,7 +79,7 @@ async def _pool_reading(resource: Resource, request: Packet[pb.PoolRequest]) -> 
         raise InvalidArgumentError(
             f"unknown combiner number {head.combiner}", Reason.BAD_ARGUMENT
         ) from None
-    return await checked(
+    reading = await checked(
         request,
         lambda: Pool(
             contents,
@@ -67,3 +92,7 @@ async def _pool_reading(resource: Resource, request: Packet[pb.PoolRequest]) -> 
             skip_missing=head.skip_missing,
         ),
     )
+    # The cost is a mean, and one piece may have nearly all the keys.
+    if reading.count * reading.row_cost > work.INLINE_COST:
+        reading.row_cost = max(reading.row_cost, work.INLINE_COST + 1)
+    return reading

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable
-from contextlib import ExitStack, aclosing
+from contextlib import ExitStack, aclosing, nullcontext
 from typing import Any
 
 import grpc
@@ -12,8 +12,9 @@ import grpc
 from tensortable_core import limits
 from tensortable_core.errors import InvalidArgumentError, Reason, error_from_status, quoted
 from tensortable_core.proto.tunnel_pb2 import Frame
-from tensortable_core.wire.codec import Packet, encode
+from tensortable_core.wire.codec import Packet, encode, size_of
 from tensortable_core.wire.frames import (
+    FRAME_BYTES,
     Joiner,
     check_message_size,
     failure_frame,
@@ -22,7 +23,7 @@ from tensortable_core.wire.frames import (
 )
 from tensortable_core.wire.methods import TUNNEL_METHOD, TUNNEL_SERVICE
 from tensortable_core.wire.status import REASON_METADATA_KEY
-from tensortable_server.memory import MemoryBudget
+from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES, MemoryBudget
 from tensortable_server.rpc.admission import Admission
 from tensortable_server.rpc.peer import Context, Peer, PeerGoneError
 from tensortable_server.rpc.routes import Requests, Route, as_reply
@@ -90,7 +91,7 @@ class _Call:
         self._peer = peer
         self._admission = admission
         self._budget = budget
-        # Counts the request that is being worked on, if it took several frames.
+        # Counts the request that is being worked on, if it is large.
         self._request_memory = ExitStack()
         self._has_all_frames = False
         self._is_readable = True
@@ -103,7 +104,8 @@ class _Call:
             if route is None:
                 message = f"this server has no method {quoted(frame.method)}"
                 raise error_from_status(grpc.StatusCode.UNIMPLEMENTED, message, Reason.BAD_MESSAGE)
-            with self._admission.admit(is_exempt=route.is_never_shed), self._request_memory:
+            admit = self._admission.admit(is_exempt=route.is_never_shed, may_pause=route.may_pause)
+            with admit, self._request_memory:
                 await self._answer(route, self._requests(route, frame, payload))
         except PeerGoneError:
             raise
@@ -138,17 +140,24 @@ class _Call:
         while True:
             if frame.size:
                 check_message_size(frame.size)
+                route.check_size(frame.size)
                 self._request_memory.close()
                 self._request_memory.enter_context(self._budget.transit(frame.size))
                 joiner = Joiner(frame.size)
                 while not joiner.add(frame, payload):
                     frame, payload = self._parse(await _next_frame(self._peer))
                 payload = joiner.buffer.data
+            elif frame.method and len(payload) > UNCOUNTED_TRANSIT_BYTES:
+                self._request_memory.enter_context(self._budget.transit(len(payload)))
             yield await route.decode(payload)
             if frame.last:
                 return
             frame, payload = self._parse(await _next_frame(self._peer))
 
     async def _send(self, route: Route, response: Packet[Any], *, last: bool) -> None:
-        for frame, _ in to_frames(encode(response), last=last):
-            await self._peer.write(frame, is_patient=route.may_pause)
+        message = encode(response)
+        # A slow client keeps a one-message answer alive after its handler has stopped counting it.
+        size = 0 if route.streams_responses else size_of(message)
+        with self._budget.holding(size) if size > FRAME_BYTES else nullcontext():
+            for frame, _ in to_frames(message, last=last):
+                await self._peer.write(frame, is_patient=route.may_pause)
