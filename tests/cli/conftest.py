@@ -2,11 +2,16 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 
+import tensortable as tt
 from tensortable_cli.main import run
+from tensortable_server import Server
+from tests.cli.stock import damage
 
 
 @dataclass
@@ -67,3 +72,26 @@ def spawn():
 def vacant_address(tmp_path_factory):
     """Where nothing listens. The path is short, as a socket's must be."""
     return f"unix:{tmp_path_factory.mktemp('s')}/s"
+
+
+@pytest.fixture
+def start():
+    """Starts a server for this test alone, and returns it with a client."""
+    with ExitStack() as stack:
+
+        def call(**options):
+            server = stack.enter_context(Server(**options))
+            return server, stack.enter_context(tt.connect(server.address, container="default"))
+
+        yield call
+
+
+@pytest.fixture
+def damaged(start, tmp_path):
+    """A data directory with the embeddings "bad" and "good", and the file that is damaged."""
+    directory = tmp_path / "damaged"
+    server, client = start(data_dir=directory)
+    uid = client.create_embedding("bad", np.ones((1000, 64), np.float32)).info().uid
+    client.create_embedding("good", [[7]])
+    server.stop()
+    return directory, damage(directory, uid)

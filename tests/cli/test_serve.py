@@ -1,9 +1,14 @@
 import signal
+from pathlib import Path
 
 import pytest
 
 import tensortable as tt
 from tensortable_cli.commands import serve
+from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
+from tests.server.limits.probes import open_call
+from tests.support.plain import tensor
+from tests.support.processes import wait_until
 
 
 def address_of(process):
@@ -21,6 +26,7 @@ def asked(monkeypatch):
 
     monkeypatch.setattr(serve, "Server", refuse)
     monkeypatch.setattr(serve, "keep_pages_warm", lambda: None)
+    monkeypatch.setattr(serve, "_allow_many_open_files", lambda: None)
     monkeypatch.setattr(serve.signal, "signal", lambda *_: None)
     monkeypatch.setattr(serve.logging, "basicConfig", lambda **_: None)
     return calls
@@ -62,3 +68,55 @@ def test_flags_have_variables(cli, asked, monkeypatch):
     monkeypatch.setenv("TENSORTABLE_LEASE_SECONDS", "2.5")
     cli("serve", "--in-memory")
     assert (asked[0]["address"], asked[0]["lease_seconds"]) == ("127.0.0.1:0", 2.5)
+
+
+def test_storage_and_memory_have_flags_and_variables(cli, asked, monkeypatch):
+    cli("serve", "--data-dir", "flag", "--memory-limit", "1GiB")
+    monkeypatch.setenv("TENSORTABLE_DATA_DIR", "variable")
+    monkeypatch.setenv("TENSORTABLE_MEMORY_LIMIT", "2GiB")
+    cli("serve")
+    monkeypatch.delenv("TENSORTABLE_DATA_DIR")
+    monkeypatch.setenv("TENSORTABLE_IN_MEMORY", "1")
+    cli("serve")
+    assert [(each["data_dir"], each["memory_limit"]) for each in asked] == [
+        (Path("flag"), "1GiB"),
+        (Path("variable"), "2GiB"),
+        (None, "2GiB"),
+    ]
+
+
+def test_in_memory_cannot_go_with_a_data_directory(cli, asked):
+    result = cli("serve", "--in-memory", "--data-dir", "data")
+    assert (result.code, asked) == (2, [])
+    assert "--data-dir" in result.err
+
+
+def test_it_stores_in_the_current_directory_which_no_second_server_may_use(
+    spawn, start, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    first = spawn("serve", "--listen", "127.0.0.1:0", "--memory-limit", "4MiB")
+    with tt.connect(address_of(first)) as client:
+        client.create_embedding("e", [[7]])
+        with pytest.raises(tt.ResourceExhaustedError, match="4 MiB"):
+            client.create_map().insert(0, bytes(4 << 20))
+    second = spawn("serve", "--listen", "127.0.0.1:0")
+    _, err = second.communicate()
+    assert (second.returncode, "DIRECTORY_IN_USE" in err, "Traceback" in err) == (1, True, False)
+    first.kill()
+    first.wait()
+    _, client = start(data_dir=tmp_path / "tensortable-data")
+    assert client.open_embedding("e").lookup(0) == [7]
+
+
+def test_sigterm_lets_a_call_in_progress_finish_and_exits_0(spawn, start, tmp_path):
+    process = spawn("serve", "--listen", "127.0.0.1:0", "--data-dir", str(tmp_path))
+    part = CreateEmbeddingRequest(destination={"name": "e"}, rows=tensor([[7]]))
+    with open_call(address_of(process), "CreateEmbedding", part) as (call, send):
+        wait_until(lambda: any((tmp_path / "resources").iterdir()), "the upload to begin")
+        process.terminate()
+        assert "SIGTERM" in process.stderr.readline()
+        send(CreateEmbeddingRequest(commit=True))
+        assert [reply.size for reply in call] == [1]
+    assert process.wait() == 0
+    assert start(data_dir=tmp_path)[1].open_embedding("e").lookup(0) == [7]

@@ -52,7 +52,8 @@ class BackupCalls:
                     continue
                 async with _kept_files(resource) as files:
                     for file in files:
-                        for start in range(0, file.size, MIB):
+                        # An empty file takes a message too, or it would not be made.
+                        for start in range(0, max(file.size, 1), MIB):
                             data = await work.in_thread(partial(file.read, start, MIB))
                             head = pb.BackupResponse(file=file.path.name)
                             yield Packet(head, data=np.frombuffer(data, np.uint8))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tensortable_core.arrays import raw_bytes
-from tensortable_core.errors import FailedPreconditionError, Reason, quoted
+from tensortable_core.errors import DataLossError, FailedPreconditionError, Reason, quoted
 from tensortable_core.proto.backups_pb2 import BackupResponse
 from tensortable_core.strings import Strings
 from tensortable_core.wire.codec import Packet
@@ -108,6 +108,12 @@ class _Writer:
         if self._files:
             listing = self.verdicts[-1].listing
             self._directory.volume.sync_directory(self._files.path)
-            self._files.verify()
+            try:
+                self._files.verify()
+            except DataLossError as error:
+                # It has rotted on the server's disk since it was loaded. The rest is still wanted.
+                self._directory.remove(listing.uid)
+                self.verdicts[-1] = Verdict(listing, damage=f"as the server stores it, {error}")
+                return
             uids = dict.fromkeys(listing.names, listing.uid)
             self._directory.catalog.relink(listing.container, uids, None)
