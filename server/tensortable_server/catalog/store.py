@@ -88,6 +88,7 @@ class DiskStore(Store):
         # A killed process may have committed without syncing this.
         directory.volume.sync_directory(directory.path)
         listings, receipts = directory.catalog.read()
+        directory.restore_fittings()
         for folder in directory.strangers(listings):
             _log.warning("leaving %s alone, as the catalog does not list it", shown(folder))
         for listing in listings:

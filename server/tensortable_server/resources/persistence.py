@@ -45,6 +45,8 @@ class Persistence:
         self._next_attempt = 0.0
         # Counts replacements of the whole contents, each of which outdates a snapshot under way.
         self._generation = 0
+        # The files that the snapshot under way has replaced, but not yet deleted.
+        self._superseded_bytes = 0
 
     async def append(self, change: Change, receipt: Receipt | None) -> None:
         if self.files.is_installed:
@@ -65,19 +67,23 @@ class Persistence:
     def _live_bytes(self) -> int:
         return self._resource.contents.live_bytes if self._resource.contents else 0
 
+    @property
+    def _stored_bytes(self) -> int:
+        return self.files.snapshot_bytes + self.files.journal_bytes
+
     def backlog(self) -> asyncio.Task[None] | None:
         """The snapshot that writes have to wait for, as they are outrunning it.
 
         This caps the disk at three times the data: the old snapshot, the journals, and the new one.
         """
-        stored = self.files.snapshot_bytes + self.files.journal_bytes
+        stored = (self._superseded_bytes or self.files.snapshot_bytes) + self.files.journal_bytes
         return self._snapshot if stored > self._live_bytes * 15 // 8 + 2 * SLACK_BYTES else None
 
     def snapshot_if_due(self) -> None:
         files, live = self.files, self._live_bytes
         is_due = (
             files.journal_bytes > live // 2 + SLACK_BYTES
-            or files.snapshot_bytes + files.journal_bytes > live * 3 // 2 + SLACK_BYTES
+            or self._stored_bytes > live * 3 // 2 + SLACK_BYTES
             or files.journal_records > live // _RECORD_WEIGHT + SLACK_RECORDS
         )
         may_start = self._resource.references and time.monotonic() >= self._next_attempt
@@ -87,7 +93,7 @@ class Persistence:
             self._snapshot.add_done_callback(self._after_snapshot)
 
     def _after_snapshot(self, task: asyncio.Task[None]) -> None:
-        self._snapshot = None
+        self._snapshot, self._superseded_bytes = None, 0
         if not task.cancelled():
             if error := task.exception():
                 self._next_attempt = time.monotonic() + _RETRY_SECONDS
@@ -126,8 +132,9 @@ class Persistence:
             async with resource.writing:
                 resource.check_usable()
                 if snapshot and is_wanted():
-                    receipts = resource.receipts.all()
+                    receipts, before = resource.receipts.all(), self._stored_bytes
                     await work.in_thread(lambda: files.install_snapshot(draft, snapshot, receipts))
+                    self._superseded_bytes = before - files.journal_bytes
         finally:
             await work.in_thread(lambda: files.close_draft(draft))
         await work.in_thread(files.remove_superseded)

@@ -109,8 +109,9 @@ class CatalogFile:
         """Comes before its folder, so that a folder which is not listed is never ours to delete."""
         row = _checksummed(uid, container, spec_to_message(spec).SerializeToString())
         self.keep_ballast()
+        # It is there already if an earlier attempt could not make the folder.
         self._transact(
-            lambda: self._database.execute("INSERT INTO resources VALUES (?, ?, ?, ?)", row)
+            lambda: self._database.execute("REPLACE INTO resources VALUES (?, ?, ?, ?)", row)
         )
 
     def forget_resource(self, uid: str) -> None:

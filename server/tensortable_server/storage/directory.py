@@ -87,7 +87,16 @@ class DataDirectory:
         return FailedPreconditionError(f"the directory {shown(self.path)} {problem}", reason)
 
     def mark_as_complete(self) -> None:
+        # Whoever made the directory, a user or a killed server, may not have synced its entry.
+        if os.access(self.path.parent, os.R_OK):
+            self.volume.sync_directory(self.path.parent)
         self.volume.install(self.path / FORMAT, f"tensortable {FORMAT_VERSION}\n".encode())
+
+    def restore_fittings(self) -> None:
+        """Puts back what holds no data, but without which no resource could be deleted."""
+        if not (self.path / RESOURCES).exists():
+            self.volume.make_directory(self.path / RESOURCES)
+        self.catalog.keep_ballast()
 
     def folders(self) -> list[Path]:
         resources = self.path / RESOURCES
@@ -114,6 +123,8 @@ class DataDirectory:
         if self.volume.remove(self.path / RESOURCES / uid):
             self.volume.sync_directory(self.path / RESOURCES)
             self.catalog.forget_resource(uid)
+        # Deleting it may have used up the ballast, and the next delete may need that too.
+        self.catalog.keep_ballast()
 
     def close(self) -> None:
         self.catalog.close()

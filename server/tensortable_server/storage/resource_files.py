@@ -29,7 +29,7 @@ from tensortable_server.storage.manifest import (
 )
 from tensortable_server.storage.replay import replay
 from tensortable_server.storage.snapshots import map_snapshot, open_snapshot
-from tensortable_server.storage.volume import Volume, damaged, reading, shown
+from tensortable_server.storage.volume import Volume, damaged, reading, shown, temporary_for
 
 _log = logging.getLogger(__name__)
 
@@ -223,7 +223,8 @@ class ResourceFiles:
             name: int(match[1]) for name in names if (match := NUMBERED_FILE.fullmatch(name))
         }
         self._numbers = itertools.count(max(numbered.values(), default=0) + 1)
-        for name in sorted(numbered.keys() - self.manifest.file_names):
+        ours = {*numbered, temporary_for(self.path / MANIFEST).name}
+        for name in sorted((names & ours) - self.manifest.file_names):
             self._volume.remove(self.path / name)
 
 

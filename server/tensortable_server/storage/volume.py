@@ -50,6 +50,10 @@ def disk_full(path: Path, cause: object) -> ResourceExhaustedError:
     )
 
 
+def temporary_for(path: Path) -> Path:
+    return path.with_name(f"{path.name}.new")
+
+
 class Volume:
     def __init__(self) -> None:
         self.disk = Disk()
@@ -104,10 +108,14 @@ class Volume:
 
     def install(self, path: Path, data: bytes) -> None:
         """Replaces a file, all or nothing, and only after the files beside it that it may name."""
-        temporary = path.with_name(f"{path.name}.new")
-        with self.open(temporary, create=True) as file:
-            file.write(0, [data])
-            file.sync()
+        temporary = temporary_for(path)
+        try:
+            with self.open(temporary, create=True) as file:
+                file.write(0, [data])
+                file.sync()
+        except TensorTableError:
+            self.remove(temporary)
+            raise
         self.sync_directory(path.parent)
         with self.decisive(path):
             self.disk.rename(temporary, path)
