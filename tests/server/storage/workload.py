@@ -1,0 +1,110 @@
+"""A seeded run of every kind of write, and a model of what the server holds after each."""
+
+import copy
+import random
+
+import numpy as np
+
+
+class Workload:
+    """`steps[i](client)` takes the server from `states[i]` to `states[i + 1]`, atomically."""
+
+    def __init__(self, seed):
+        self._rng = random.Random(seed)
+        # Two names of one resource share one dict.
+        self._model = {}
+        self.steps, self.states = [], [{}]
+        self._create_all()
+        writes = [self._insert, self._insert, self._remove, self._update, self._map_insert] * 2
+        writes += [self._update, self._map_erase, self._assign, self._insert]
+        self._rng.shuffle(writes)
+        for write in writes:
+            write()
+        self._change_names()
+
+    def _add(self, step, **names):
+        self._model.update(names)
+        self.steps.append(step)
+        self.states.append(copy.deepcopy(self._model))
+
+    def _rows(self, count):
+        # Long enough for a record to span sectors.
+        keys = self._rng.sample(range(12), count)
+        return {key: self._rng.randbytes(self._rng.randrange(150)).hex() for key in keys}
+
+    def _matrix(self, rows):
+        return [[self._rng.randrange(1000) for _ in range(2)] for _ in range(rows)]
+
+    def _create_all(self):
+        words, matrix, frozen = self._rows(3), self._matrix(4), self._matrix(2)
+        self._add(lambda c: _table(c, "table"), table={})
+        self._add(lambda c: _table(c, "static", mutable=False), static=None)
+        self._add(lambda c: c.open_table("static").initialize(*_columns(words)), static=words)
+        self._add(
+            lambda c: c.create_embedding("matrix", matrix, mutable=True),
+            matrix=dict(enumerate(matrix)),
+        )
+        self._add(lambda c: c.create_embedding("frozen", frozen), frozen=dict(enumerate(frozen)))
+        self._add(lambda c: c.create_map("map"), map={})
+        self._map_insert()
+
+    def _insert(self):
+        rows = self._rows(4)
+        self._model["table"].update(rows)
+        self._add(lambda c: c.open_table("table").insert(*_columns(rows)))
+
+    def _remove(self):
+        keys = list(self._rows(4))
+        for key in keys:
+            self._model["table"].pop(key, None)
+        self._add(lambda c: c.open_table("table").remove(keys))
+
+    def _assign(self):
+        rows = self._rows(5)
+        self._model["table"].clear()
+        self._model["table"].update(rows)
+        self._add(lambda c: c.open_table("table").assign(*_columns(rows)))
+
+    def _update(self):
+        ids, rows = self._rng.sample(range(4), 2), self._matrix(2)
+        self._model["matrix"].update(zip(ids, rows, strict=True))
+        self._add(lambda c: c.open_embedding("matrix").update(ids, rows))
+
+    def _map_insert(self):
+        key, value = len(self.steps), self._matrix(2)
+        self._model["map"][key] = value
+        self._add(lambda c: c.open_map("map").insert(key, np.array(value)))
+
+    def _map_erase(self):
+        key = min(self._model["map"])
+        del self._model["map"][key]
+        self._add(lambda c: c.open_map("map").erase(key))
+
+    def _change_names(self):
+        model, rows, matrix = self._model, self._rows(3), self._matrix(3)
+
+        def publish_private(client):
+            with _table(client, None) as private:
+                private.insert(*_columns(rows))
+                client.publish({"table": private, "old": client.open_table("table")})
+
+        self._add(lambda c: c.open_map("map").copy("copy"), copy=dict(model["map"]))
+        self._add(publish_private, table=dict(rows), old=model["table"])
+        self._add(lambda c: c.publish({"alias": c.open_table("table")}), alias=model["table"])
+        self._insert()
+        self._add(
+            lambda c: c.create_embedding("frozen", matrix, replace=True),
+            frozen=dict(enumerate(matrix)),
+        )
+        del model["old"]
+        self._add(lambda c: c.open_table("old").delete())
+        model.clear()
+        self._add(lambda c: c.reset())
+
+
+def _table(client, name, **options):
+    return client.create_table(name, key_dtype="int64", value_dtype="str", **options)
+
+
+def _columns(rows):
+    return list(rows), list(rows.values())
