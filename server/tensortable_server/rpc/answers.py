@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tensortable_core import limits
-from tensortable_core.arrays import Array, row_spans
+from tensortable_core.arrays import Array, concatenate, row_spans
 from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.kernels.readings import Piece, Reading
 from tensortable_core.limits import ATOMIC_BYTES, MIB, PART_BYTES, format_bytes
+from tensortable_core.strings import Strings
 from tensortable_core.wire.codec import Packet
 from tensortable_server import work
 from tensortable_server.resources.resource import Resource
@@ -18,6 +19,9 @@ T = TypeVar("T")
 
 # An answer up to this size goes in one message: a second would cost more than the overlap gains.
 _SINGLE_PART_BYTES = 3 * PART_BYTES
+# Reading short strings takes this many times their offsets in temporaries.
+_OFFSET_COPIES = 16
+_TEXT_STEP_BYTES = 2 * MIB
 
 
 async def checked(request: Packet[Any], check: Callable[[], T]) -> T:
@@ -68,9 +72,11 @@ async def answer_in_parts(
 def _counted(resource: Resource, reading: Reading, max_bytes: int) -> AbstractContextManager[None]:
     rows = min(reading.count, max_bytes // reading.row_bytes + 1)
     nbytes = rows * (reading.row_bytes + 16)
-    if reading.row_bytes > ATOMIC_BYTES:
+    if reading.row_bytes > _TEXT_STEP_BYTES:
         # A row cannot be cut, and a default makes one from nothing, so its temporaries count too.
-        nbytes *= 10 if any(field.dtype.is_string for field in resource.spec.fields) else 3
+        offsets = sum(field.row_bytes for field in resource.spec.fields if field.dtype.is_string)
+        if offsets or reading.row_bytes > ATOMIC_BYTES:
+            nbytes += 3 * reading.row_bytes + _OFFSET_COPIES * offsets
     return resource.budget.transit(nbytes, is_essential=True)
 
 
@@ -84,7 +90,32 @@ def _check_size(nbytes: int) -> None:
 
 async def _piece(resource: Resource, reading: Reading, start: int, max_bytes: int) -> Piece:
     rows = min(reading.count - start, max_bytes // reading.row_bytes + 1)
-    piece = await resource.read(rows * reading.row_cost, partial(reading.piece, start, max_bytes))
+    job: Callable[[], Piece] = partial(reading.piece, start, max_bytes)
+    fields = resource.spec.fields
+    is_large = min(rows * reading.row_bytes, max_bytes) > _TEXT_STEP_BYTES
+    if is_large and any(field.dtype.is_string for field in fields):
+        job = partial(_text_piece, reading, start, max_bytes, len(fields))
+    piece = await resource.read(rows * reading.row_cost, job)
     resource.hits += piece.hits
     resource.misses += piece.misses
     return piece
+
+
+def _text_piece(reading: Reading, start: int, max_bytes: int, fields: int) -> Piece:
+    """As reading.piece(), but made in small steps, to keep its temporaries small."""
+    steps: list[Piece] = []
+    while start < reading.count:
+        step = reading.piece(start, max(min(max_bytes, _TEXT_STEP_BYTES), 1))
+        # A mask and each array's extra offset are not part of any row.
+        max_bytes -= sum(
+            each.nbytes - 8 * isinstance(each, Strings) for each in step.arrays[:fields]
+        )
+        if steps and max_bytes < 0:
+            break
+        steps.append(step)
+        start = step.stop
+    if len(steps) == 1:
+        return steps[0]
+    arrays = [concatenate(parts) for parts in zip(*(step.arrays for step in steps), strict=True)]
+    hits, misses = sum(step.hits for step in steps), sum(step.misses for step in steps)
+    return Piece(arrays, start, hits, misses)

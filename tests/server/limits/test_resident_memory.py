@@ -52,6 +52,17 @@ def test_small_requests_for_huge_answers_are_refused_before_they_take_memory(own
     assert peak_bytes(process) - before < 48 * MIB
 
 
+def test_an_answer_of_many_short_strings_takes_a_few_times_its_size(own):
+    process = own(ServerProcess(memory_limit=LIMIT))
+    client = own(tt.connect(process.address))
+    table = client.create_table("t", key_dtype="int64", value_dtype="bytes", value_shape=(1024,))
+    table.insert([2047], [[b"y"] * 1024])
+    before = peak_bytes(process)
+    values, found = table.find_with_mask(np.arange(2048), b"x")
+    assert peak_bytes(process) - before < 128 * MIB
+    assert (values[:, -1].tolist(), found.sum()) == ([b"x"] * 2047 + [b"y"], 1)
+
+
 @pytest.mark.parametrize("kind", ["rows", "map"])
 def test_a_server_that_is_pushed_by_many_stays_near_its_limit(own, tmp_path, kind):
     process = own(ServerProcess(memory_limit=LIMIT, data_dir=tmp_path if kind == "rows" else None))
