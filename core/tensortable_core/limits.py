@@ -22,7 +22,16 @@ MAX_GRPC_MESSAGE_BYTES = 2 * ATOMIC_BYTES
 MAX_TUNNEL_MESSAGE_BYTES = 16 * GIB
 MAX_MESSAGE_FIELDS = 16 * MAX_RECORD_FIELDS
 MAX_BATCH_STEPS = 4096
+# Protobuf parses a request that has no tensors whole, into up to thirty times its size.
+MAX_TENSORLESS_REQUEST_BYTES = 8 * MIB
+MAX_PUBLISH_REQUEST_BYTES = 32 * MIB
 MAX_ANSWER_BYTES = 64 * GIB
+# The descriptions in one answer, each of which repeats its resource's specification.
+MAX_LISTING_BYTES = 64 * MIB
+# The rows that one call pools, as it cannot be stopped in the middle of a bag.
+MAX_POOLED_BYTES = 64 * GIB
+# Keys of the shape (n, 0) cost their sender nothing, whatever n is.
+MAX_EMPTY_BAGS = 1 << 20
 # Rows of no bytes fill no memory or disk, which is what bounds other matrices.
 MAX_EMPTY_ROWS = 1 << 32
 
@@ -32,6 +41,8 @@ MAX_NAMES = 200_000
 MAX_LEASES = 100_000
 MAX_PINS = 1_000_000
 MAX_WRITERS = 500_000
+# The replies remembered for them.
+MAX_REPLY_BYTES = 256 * MIB
 MAX_CALLS_IN_FLIGHT = 1024
 MAX_TUNNELS = 16_384
 

@@ -88,6 +88,10 @@ def _tensor_fields(message_type: type[Message]) -> _TensorFields:
     return _TENSOR_FIELDS[message_type]
 
 
+def carries_tensors(message_type: type[Message]) -> bool:
+    return bool(_tensor_fields(message_type).by_tag)
+
+
 def size_of(pieces: Sequence[bytes | memoryview]) -> int:
     return sum(map(len, pieces))
 

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from tensortable_core.arrays import Array, Indices, Shape, check_shape, dtype_of, raw_bytes
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.limits import MAX_MESSAGE_FIELDS, MAX_RANK
 from tensortable_core.proto.tensor_pb2 import Tensor
 from tensortable_core.strings import Strings
 from tensortable_core.wire.fields import VARINT, field_header, locate_fields, malformed, tag, varint
@@ -21,6 +22,7 @@ _DTYPE = tag(Tensor.DTYPE_FIELD_NUMBER, VARINT)
 _SHAPE = tag(Tensor.SHAPE_FIELD_NUMBER)
 _DATA = tag(Tensor.DATA_FIELD_NUMBER)
 _OFFSETS = tag(Tensor.OFFSETS_FIELD_NUMBER)
+_MAX_SHAPE_BYTES = 4096
 _NOTHING = memoryview(b"")
 
 
@@ -94,10 +96,17 @@ def _split(view: memoryview) -> tuple[Tensor, memoryview, memoryview]:
     """The small fields, the data and the offsets."""
     large = {_DATA: _NOTHING, _OFFSETS: _NOTHING}
     small = []
-    fields = locate_fields(view, limit=4)
-    tags = [field[0] for field in fields or ()]
+    fields = locate_fields(view)
+    if fields is None:
+        raise malformed(f"a Tensor has over {MAX_MESSAGE_FIELDS:,} fields; pack its offsets")
+    tags = [field[0] for field in fields]
+    # Before protobuf sees it, as parsing a byte of shape takes sixteen of memory.
+    if sum(end - start for tag_, _, start, end in fields if tag_ == _SHAPE) > _MAX_SHAPE_BYTES:
+        raise InvalidArgumentError(
+            f"a tensor has more dimensions than the limit of {MAX_RANK}", Reason.BAD_SHAPE
+        )
     try:
-        if fields is None or len({_DTYPE, _SHAPE, _DATA, _OFFSETS}.intersection(tags)) < len(tags):
+        if len({_DTYPE, _SHAPE, _DATA, _OFFSETS}.intersection(tags)) < len(tags):
             # Legal, but not how encoders write it: repeated, unpacked or unknown fields.
             whole = Tensor.FromString(bytes(view))
             return whole, memoryview(whole.data), raw_bytes(np.array(whole.offsets, np.uint64))

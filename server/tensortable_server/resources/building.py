@@ -7,10 +7,8 @@ from functools import partial
 
 from tensortable_core.arrays import Array
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
-from tensortable_core.kernels.matrix import MatrixContents
 from tensortable_core.kernels.rows import RowContents
-from tensortable_core.kernels.table import TableContents
-from tensortable_core.spec import Kind
+from tensortable_core.kernels.stored import contents_type
 from tensortable_server import work
 from tensortable_server.memory import Account
 from tensortable_server.receipts import Receipt
@@ -52,7 +50,7 @@ class Building:
 
     async def finish(self) -> RowContents:
         spec = self._resource.spec
-        kind = TableContents if spec.kind is Kind.TABLE else MatrixContents
+        kind = contents_type(spec)
         return await work.in_thread(
             lambda: kind.from_columns(spec, self._columns().finish(), self.rows, self._space)
         )

@@ -1,23 +1,23 @@
 """The Batches service."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tensortable_core.arrays import Array
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
-from tensortable_core.kernels.readings import Reading
-from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import MAX_BATCH_STEPS, PART_BYTES
 from tensortable_core.proto import batches_pb2 as pb
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import malformed
-from tensortable_core.wire.readings import find_reading, lookup_reading, pool_reading
+from tensortable_core.wire.readings import find_reading, lookup_reading
 from tensortable_server.catalog.catalog import Catalog, Use
+from tensortable_server.resources.resource import Resource
 from tensortable_server.rpc.answers import answer_in_parts, reading_of
+from tensortable_server.rpc.pools import pooling
 from tensortable_server.rpc.routes import Responses, Route, download
 
 # Half a part, so that the client unpacks one response while the next is being read.
@@ -26,17 +26,35 @@ _RESPONSE_TENSORS = 1024
 # Small steps run on the loop, and a long row of them would keep other calls waiting.
 _STEPS_PER_TURN = 32
 
+_Parts: TypeAlias = AsyncIterator[list[Array]]
+
+
+async def _find(table: Resource, request: Packet[Any]) -> _Parts:
+    async for part in answer_in_parts(table, await reading_of(table, request, find_reading)):
+        yield part
+
+
+async def _lookup(matrix: Resource, request: Packet[Any]) -> _Parts:
+    async for part in answer_in_parts(matrix, await reading_of(matrix, request, lookup_reading)):
+        yield part
+
+
+async def _pool(resource: Resource, request: Packet[Any]) -> _Parts:
+    async with pooling(resource, request) as reading:
+        async for part in answer_in_parts(resource, reading):
+            yield part
+
 
 class _StepKind(NamedTuple):
     ref_field: str
     kinds: tuple[Kind, ...]
-    make_reading: Callable[[RowContents, Packet[Any]], Reading]
+    answer: Callable[[Resource, Packet[Any]], _Parts]
 
 
 _STEP_KINDS = {
-    "find": _StepKind("table", (Kind.TABLE,), find_reading),
-    "lookup": _StepKind("embedding", (Kind.EMBEDDING,), lookup_reading),
-    "pool": _StepKind("resource", (Kind.TABLE, Kind.EMBEDDING), pool_reading),
+    "find": _StepKind("table", (Kind.TABLE,), _find),
+    "lookup": _StepKind("embedding", (Kind.EMBEDDING,), _lookup),
+    "pool": _StepKind("resource", (Kind.TABLE, Kind.EMBEDDING), _pool),
 }
 
 
@@ -63,8 +81,7 @@ class BatchCalls:
                     resolved.append(self._resolve(step, holds))
                 for number, (use, call, kind) in enumerate(resolved):
                     with use as resource:
-                        reading = await reading_of(resource, call, kind.make_reading)
-                        async for arrays in answer_in_parts(resource, reading):
+                        async for arrays in kind.answer(resource, call):
                             if nbytes > _RESPONSE_BYTES or len(tensors) > _RESPONSE_TENSORS:
                                 yield Packet(pb.BatchResponse(steps=numbers), tensors=tensors)
                                 numbers, tensors, nbytes = [], [], 0

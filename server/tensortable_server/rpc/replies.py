@@ -47,6 +47,7 @@ class Replies:
     def __init__(self) -> None:
         # By writer, oldest first.
         self._latest: OrderedDict[bytes, _LatestWrite] = OrderedDict()
+        self._reply_bytes = 0
         # Until every receipt has been read back, a retry could not be told from a new write.
         self.is_complete = False
 
@@ -58,8 +59,9 @@ class Replies:
                     receipt.expires - time.time(), WRITE_MEMORY_SECONDS
                 )
                 write = _LatestWrite(receipt.sequence, expires, reply=receipt.reply)
+                self._forget(receipt.writer)
                 self._latest[receipt.writer] = write
-                self._latest.move_to_end(receipt.writer)
+                self._reply_bytes += len(receipt.reply)
         self.is_complete = True
 
     async def earlier(self, write_id: WriteId, response: type[M]) -> Packet[M] | None:
@@ -74,7 +76,9 @@ class Replies:
         """Performs the write unless it has an outcome. Once begun, it is never cut short."""
         write = self._entry(write_id)
         async with write.running:
-            return write.outcome(response) or await work.to_the_end(_record(write, perform))
+            return write.outcome(response) or await work.to_the_end(
+                self._record(write_id.writer, write, perform)
+            )
 
     def _entry(self, write_id: WriteId) -> _LatestWrite:
         if not self.is_complete:
@@ -87,31 +91,42 @@ class Replies:
             )
         now = time.monotonic()
         while self._latest and next(iter(self._latest.values())).expires < now:
-            self._latest.popitem(last=False)
+            self._forget(next(iter(self._latest)))
         write = self._latest.get(write_id.writer)
         if not write and len(self._latest) >= limits.MAX_WRITERS:
-            raise UnavailableError(
-                f"the server remembers its limit of {limits.MAX_WRITERS:,} writers",
-                Reason.OVERLOADED,
-            )
+            raise _remembers_too_much(f"{limits.MAX_WRITERS:,} writers")
+        if not write and self._reply_bytes >= limits.MAX_REPLY_BYTES:
+            raise _remembers_too_much(f"{limits.format_bytes(limits.MAX_REPLY_BYTES)} of replies")
         if write and write.sequence > write_id.sequence:
             raise FailedPreconditionError(
                 "its writer has since sent a later write", Reason.SUPERSEDED
             )
         if not write or write.sequence < write_id.sequence:
+            self._forget(write_id.writer)
             write = self._latest[write_id.writer] = _LatestWrite(write_id.sequence, now)
         write.expires = now + WRITE_MEMORY_SECONDS
         self._latest.move_to_end(write_id.writer)
         return write
 
+    def _forget(self, writer: bytes) -> None:
+        if write := self._latest.pop(writer, None):
+            self._reply_bytes -= len(write.reply or b"")
 
-async def _record(write: _LatestWrite, perform: Callable[[], Awaitable[Packet[M]]]) -> Packet[M]:
-    try:
-        reply = await perform()
-    except TensorTableError as error:
-        # Remembered too, or a delayed copy could succeed after the caller was told of a refusal.
-        if error.code is not StatusCode.UNAVAILABLE:
-            write.refusal = (error.code, str(error), error.reason)
-        raise
-    write.reply = reply.head.SerializeToString()
-    return reply
+    async def _record(
+        self, writer: bytes, write: _LatestWrite, perform: Callable[[], Awaitable[Packet[M]]]
+    ) -> Packet[M]:
+        try:
+            reply = await perform()
+        except TensorTableError as error:
+            # Or a delayed copy could succeed after the caller was told of a refusal.
+            if error.code is not StatusCode.UNAVAILABLE:
+                write.refusal = (error.code, str(error), error.reason)
+            raise
+        write.reply = reply.head.SerializeToString()
+        if self._latest.get(writer) is write:
+            self._reply_bytes += len(write.reply)
+        return reply
+
+
+def _remembers_too_much(limit: str) -> UnavailableError:
+    return UnavailableError(f"the server remembers its limit of {limit}", Reason.OVERLOADED)

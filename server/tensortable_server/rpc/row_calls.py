@@ -5,9 +5,10 @@ from tensortable_core.proto import rows_pb2 as pb
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.readings import pool_reading, scan_checksum
+from tensortable_core.wire.readings import scan_checksum
 from tensortable_server.catalog.catalog import Catalog
-from tensortable_server.rpc.answers import answer_in_parts, reading_of, whole_answer
+from tensortable_server.rpc.answers import answer_in_parts, whole_answer
+from tensortable_server.rpc.pools import pooling
 from tensortable_server.rpc.routes import Responses, Route, download, unary
 
 _KINDS = (Kind.TABLE, Kind.EMBEDDING)
@@ -24,16 +25,15 @@ class RowCalls:
 
     async def pool(self, request: Packet[pb.PoolRequest]) -> Packet[pb.PoolResponse]:
         with self._catalog.using(request.head.resource, *_KINDS) as resource:
-            reading = await reading_of(resource, request, pool_reading)
-            rows = await whole_answer(resource, reading, "use StreamPool")
+            async with pooling(resource, request) as reading:
+                rows = await whole_answer(resource, reading, "use StreamPool")
             return Packet(pb.PoolResponse(), rows=rows)
 
     async def stream_pool(self, request: Packet[pb.PoolRequest]) -> Responses[pb.PoolResponse]:
         with self._catalog.using(request.head.resource, *_KINDS) as resource:
-            async for rows in answer_in_parts(
-                resource, await reading_of(resource, request, pool_reading)
-            ):
-                yield Packet(pb.PoolResponse(), rows=rows)
+            async with pooling(resource, request) as reading:
+                async for rows in answer_in_parts(resource, reading):
+                    yield Packet(pb.PoolResponse(), rows=rows)
 
     async def scan(self, request: Packet[pb.ScanRequest]) -> Responses[pb.ScanResponse]:
         with self._catalog.using(request.head.resource, *_KINDS) as resource:

@@ -12,7 +12,7 @@ from tensortable_core.arrays import Numbers, Shape
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.rows import RowContents
-from tensortable_core.kernels.table import TableContents
+from tensortable_core.kernels.stored import index_arrays, seed_of
 from tensortable_core.kernels.tensor_map import Entry, MapContents
 from tensortable_core.limits import MIB
 from tensortable_core.wire.map_encoding import encode_map
@@ -62,12 +62,9 @@ class Draft(Workspace):
         # Unless the contents were built here, and their columns are these files already.
         if not self._writers:
             arrays += [buffer.array for column in contents.columns for buffer in column.buffers]
-        if isinstance(contents, TableContents):
-            arrays += [contents.index.slots, contents.is_live.array]
-        for array in arrays:
+        for array in arrays + index_arrays(contents):
             self.sink(array.dtype, array.shape[1:]).append(array)
-        seed = int(contents.seed) if isinstance(contents, TableContents) else 0
-        return self._seal(contents.end, seed)
+        return self._seal(contents.end, seed_of(contents))
 
     def of_map(self, entries: Iterable[Entry]) -> Snapshot:
         writer, waiting = self.sink(np.uint8, ()), bytearray()

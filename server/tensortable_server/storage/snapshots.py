@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +11,15 @@ from tensortable_core.arrays import raw_bytes
 from tensortable_core.errors import InvalidArgumentError
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import Workspace, buffer_layouts
-from tensortable_core.kernels.columns import Column, column_from
+from tensortable_core.kernels.columns import Column
 from tensortable_core.kernels.contents import Contents
-from tensortable_core.kernels.index import BLOCK, Index
+from tensortable_core.kernels.index import BLOCK
 from tensortable_core.kernels.matrix import MatrixContents
+from tensortable_core.kernels.stored import NextArray, contents_type, open_columns, open_static
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import MapContents, Meter
 from tensortable_core.limits import MAX_ELEMENTS
-from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire.map_encoding import decode_map
 from tensortable_server.storage.array_files import ArrayReader
 from tensortable_server.storage.manifest import MANIFEST, Snapshot
@@ -32,10 +33,9 @@ def open_snapshot(directory: Path, spec: Spec, snapshot: Snapshot, meter: Meter)
     if spec.kind is Kind.MAP:
         return _open_map(readers[0], meter)
     if spec.mutable:
-        columns = _columns(spec, iter(readers), snapshot.rows)
+        columns = open_columns(spec, snapshot.rows, _each_in_turn(readers, ArrayReader.load))
         _check_columns(directory, columns)
-        kind = TableContents if spec.kind is Kind.TABLE else MatrixContents
-        return kind.from_columns(spec, columns, snapshot.rows, Workspace())
+        return contents_type(spec).from_columns(spec, columns, snapshot.rows, Workspace())
     for reader in readers:
         reader.verify()
     contents = map_snapshot(directory, spec, snapshot)
@@ -47,14 +47,13 @@ def open_snapshot(directory: Path, spec: Spec, snapshot: Snapshot, meter: Meter)
 
 def map_snapshot(directory: Path, spec: Spec, snapshot: Snapshot) -> TableContents | MatrixContents:
     """Static contents over files that are known to be sound."""
-    readers = (ArrayReader(directory, file) for file in snapshot.arrays)
-    columns = _columns(spec, readers, snapshot.rows)
-    if spec.kind is Kind.EMBEDDING:
-        return MatrixContents(spec, columns[0], snapshot.rows)
-    index = Index(next(readers).map(np.int64, (2,), None).array)
-    is_live = next(readers).map(np.bool_, (), snapshot.rows)
-    size = int(np.count_nonzero(is_live.array))
-    return TableContents(spec, columns, index, snapshot.seed, is_live, size)
+    readers = [ArrayReader(directory, file) for file in snapshot.arrays]
+    return open_static(spec, snapshot.rows, snapshot.seed, _each_in_turn(readers, ArrayReader.map))
+
+
+def _each_in_turn(readers: list[ArrayReader], read: Callable[..., Buffer]) -> NextArray:
+    remaining = iter(readers)
+    return lambda *layout: read(next(remaining), *layout)
 
 
 def _array_count(spec: Spec) -> int:
@@ -62,16 +61,6 @@ def _array_count(spec: Spec) -> int:
         return 1
     has_index = spec.kind is Kind.TABLE and not spec.mutable
     return sum(len(buffer_layouts(field)) for field in spec.stored_fields) + 2 * has_index
-
-
-def _columns(spec: Spec, readers: Iterator[ArrayReader], rows: int) -> list[Column]:
-    def buffers(field: Field) -> Iterator[Buffer]:
-        counts = [rows * field.width, None] if field.dtype.is_string else [rows]
-        for layout, count in zip(buffer_layouts(field), counts, strict=True):
-            reader = next(readers)
-            yield reader.load(*layout, count) if spec.mutable else reader.map(*layout, count)
-
-    return [column_from(field, list(buffers(field))) for field in spec.stored_fields]
 
 
 def _open_map(reader: ArrayReader, meter: Meter) -> MapContents:
