@@ -6,6 +6,9 @@ OLD_PYTHON ?= $(PYTHON)
 # More for pytest, such as: make test ARGS="tests/cli -x"
 ARGS ?=
 
+# Installs skip compiling, so without this every process that a test starts would compile numpy.
+unexport PYTHONDONTWRITEBYTECODE
+
 PINNED := -c requirements/constraints.txt
 INPUTS := pyproject.toml $(wildcard requirements/*.txt)
 
