@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PINNED := -c requirements/constraints.txt
 INPUTS := pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: help demo test test-heavy test-oldest test-packaging lint protos check-protos clean
+.PHONY: help demo test test-heavy test-long test-oldest test-packaging lint protos check-protos clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -25,6 +25,9 @@ test: .venv/ready-test ## Run the tests
 
 test-heavy: .venv/ready-test ## Run the tests that move gigabytes
 	.venv/bin/python -m pytest -m heavy $(ARGS)
+
+test-long: .venv/ready-long ## Run the fault, kill, fuzz and soak tests at full length
+	.venv/bin/python -m pytest -m long -s $(ARGS)
 
 test-oldest: .venv-oldest/ready ## Run the tests on the oldest dependencies allowed
 	.venv-oldest/bin/python -m pytest $(ARGS)
@@ -66,9 +69,13 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --
 	$(INSTALL) $(PINNED) -r requirements/test.txt
 	@touch $@
 
+.venv/ready-long: .venv/ready-test
+	$(INSTALL) $(PINNED) -r requirements/fuzz.txt
+	@touch $@
+
 .venv-lint/ready: $(INPUTS)
 	$(VENV)
-	$(INSTALL) $(PINNED) -e . -r requirements/test.txt -r requirements/lint.txt
+	$(INSTALL) $(PINNED) -e '.[server]' -r requirements/test.txt -r requirements/lint.txt
 	@touch $@
 
 .venv-oldest/ready: $(INPUTS)
