@@ -62,6 +62,12 @@ class MemoryBudget:
         """For a short while, which may use the share of calls in transit."""
         return self.kept + nbytes <= self.limit or not self.is_enforced
 
+    def is_roomy(self, nbytes: int) -> bool:
+        """Whether transit() would take this much without question."""
+        return (
+            nbytes <= UNCOUNTED_TRANSIT_BYTES or self.kept + self.in_transit + nbytes <= self.limit
+        )
+
     @contextmanager
     def transit(self, nbytes: int, *, is_essential: bool = False) -> Iterator[None]:
         """Counts a call's own memory. For the event loop only.

@@ -25,7 +25,9 @@ class _Gate:
         self._reset()
 
     def _reset(self) -> None:
-        self._changed = threading.Condition()
+        # Calls take the lock itself, which is quicker than going through the condition.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._inside = 0
         self._forks = 0
 
@@ -34,13 +36,13 @@ class _Gate:
             self.members.add(member)
 
     def __enter__(self) -> None:
-        with self._changed:
+        with self._lock:
             while self._forks:
                 self._changed.wait()
             self._inside += 1
 
     def __exit__(self, *exception: object) -> None:
-        with self._changed:
+        with self._lock:
             self._inside -= 1
             if self._forks:
                 self._changed.notify_all()

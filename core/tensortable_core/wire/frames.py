@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 from grpc import StatusCode
@@ -30,7 +31,7 @@ def to_frames(message: Pieces, *, last: bool, method: str = "") -> Iterator[tupl
     """Each frame, and whether it is marked as the call's last."""
     size = size_of(message)
     if size <= FRAME_BYTES:
-        yield _frame(Frame(method=method, last=last), message, size), last
+        yield b"".join([_usual_head(method, last), field_header(_PAYLOAD, size), *message]), last
         return
     check_message_size(size)
     head = Frame(method=method, size=size)
@@ -46,6 +47,11 @@ def to_frames(message: Pieces, *, last: bool, method: str = "") -> Iterator[tupl
                 head.last = last and not unsent
                 yield _frame(head, waiting, FRAME_BYTES - room), head.last
                 head, waiting, room = Frame(), [], FRAME_BYTES
+
+
+@lru_cache(maxsize=256)
+def _usual_head(method: str, last: bool) -> bytes:
+    return Frame(method=method, last=last).SerializeToString()
 
 
 def _frame(head: Frame, payload: Pieces, size: int) -> bytes:

@@ -106,9 +106,14 @@ class Resource:
             return self.contents_as(TableContents)
         return self.contents_as(MatrixContents)
 
+    @property
+    def is_readable_now(self) -> bool:
+        """Whether a job that does not await may read it without the lock."""
+        return not self._access.is_being_written
+
     async def read(self, cost: int, job: Callable[[], T]) -> T:
         """Runs a job that sees no write half done."""
-        if cost <= work.INLINE_COST and not self._access.is_being_written:
+        if cost <= work.INLINE_COST and self.is_readable_now:
             return job()
         async with self._access.shared():
             return await work.run(cost, job)

@@ -38,6 +38,23 @@ async def reading_of(
     return await checked(request, lambda: make(contents, request))
 
 
+def answer_at_once(resource: Resource, reading: Reading) -> list[Array] | None:
+    """The reading's flat arrays, if they are one part that needs no thread, lock or memory."""
+    is_small = (
+        reading.count * reading.row_cost <= work.INLINE_COST
+        and reading.count * reading.row_bytes <= _SINGLE_PART_BYTES
+    )
+    # The size of an answer of strings is only a guess.
+    if not is_small or resource.spec.has_text or not resource.is_readable_now:
+        return None
+    if not resource.budget.is_roomy(reading.count * reading.row_bytes):
+        return None
+    piece = reading.piece(0, ATOMIC_BYTES)
+    resource.hits += piece.hits
+    resource.misses += piece.misses
+    return piece.arrays
+
+
 async def whole_answer(resource: Resource, reading: Reading, instead: str) -> list[Array]:
     """The reading's arrays, shaped like its keys."""
     if reading.count <= 1 or reading.count * reading.least_row_bytes <= ATOMIC_BYTES:
@@ -101,7 +118,7 @@ async def _piece(resource: Resource, reading: Reading, start: int, max_bytes: in
     job: Callable[[], Piece] = partial(reading.piece, start, max_bytes)
     fields = resource.spec.fields
     is_large = min(rows * reading.row_bytes, max_bytes) > _TEXT_STEP_BYTES
-    if is_large and any(field.dtype.is_string for field in fields):
+    if is_large and resource.spec.has_text:
         job = partial(_text_piece, reading, start, max_bytes, len(fields))
     piece = await resource.read(rows * reading.row_cost, job)
     resource.hits += piece.hits

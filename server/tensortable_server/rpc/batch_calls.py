@@ -3,10 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from tensortable_core.arrays import Array
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
+from tensortable_core.kernels.readings import Reading
+from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import MAX_BATCH_STEPS, PART_BYTES
 from tensortable_core.proto import batches_pb2 as pb
 from tensortable_core.spec import Kind
@@ -16,7 +19,7 @@ from tensortable_core.wire.fields import malformed
 from tensortable_core.wire.readings import find_reading, lookup_reading
 from tensortable_server.catalog.catalog import Catalog, Use
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.answers import answer_in_parts, reading_of
+from tensortable_server.rpc.answers import answer_at_once, answer_in_parts, reading_of
 from tensortable_server.rpc.pools import pooling
 from tensortable_server.rpc.routes import Responses, Route, download
 
@@ -26,16 +29,16 @@ _RESPONSE_TENSORS = 1024
 # Small steps run on the loop, and a long row of them would keep other calls waiting.
 _STEPS_PER_TURN = 32
 
+_MakeReading: TypeAlias = Callable[[RowContents, Packet[Any]], Reading]
 _Parts: TypeAlias = AsyncIterator[list[Array]]
 
 
-async def _find(table: Resource, request: Packet[Any]) -> _Parts:
-    async for part in answer_in_parts(table, await reading_of(table, request, find_reading)):
-        yield part
-
-
-async def _lookup(matrix: Resource, request: Packet[Any]) -> _Parts:
-    async for part in answer_in_parts(matrix, await reading_of(matrix, request, lookup_reading)):
+async def _rows(make_reading: _MakeReading, resource: Resource, request: Packet[Any]) -> _Parts:
+    reading = await reading_of(resource, request, make_reading)
+    if (arrays := answer_at_once(resource, reading)) is not None:
+        yield arrays
+        return
+    async for part in answer_in_parts(resource, reading):
         yield part
 
 
@@ -52,8 +55,8 @@ class _StepKind(NamedTuple):
 
 
 _STEP_KINDS = {
-    "find": _StepKind("table", (Kind.TABLE,), _find),
-    "lookup": _StepKind("embedding", (Kind.EMBEDDING,), _lookup),
+    "find": _StepKind("table", (Kind.TABLE,), partial(_rows, find_reading)),
+    "lookup": _StepKind("embedding", (Kind.EMBEDDING,), partial(_rows, lookup_reading)),
     "pool": _StepKind("resource", (Kind.TABLE, Kind.EMBEDDING), _pool),
 }
 

@@ -19,7 +19,13 @@ from tensortable_server.catalog.catalog import Catalog, name_taken
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.building import Building
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.answers import answer_in_parts, checked, reading_of, whole_answer
+from tensortable_server.rpc.answers import (
+    answer_at_once,
+    answer_in_parts,
+    checked,
+    reading_of,
+    whole_answer,
+)
 from tensortable_server.rpc.creation import add_to_catalog
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Requests, Responses, Route, download, unary, upload, write
@@ -34,7 +40,9 @@ class EmbeddingCalls:
         self.routes: list[Route] = [
             upload(methods.CREATE_EMBEDDING, self.create, replies),
             unary(methods.EMBEDDING_LOOKUP, self.lookup),
-            download(methods.STREAM_EMBEDDING_LOOKUP, self.stream_lookup),
+            download(
+                methods.STREAM_EMBEDDING_LOOKUP, self.stream_lookup, at_once=self.lookup_at_once
+            ),
             write(methods.UPDATE, self.update, replies),
         ]
 
@@ -88,6 +96,13 @@ class EmbeddingCalls:
                 embedding, await reading_of(embedding, request, lookup_reading)
             ):
                 yield Packet(pb.EmbeddingLookupResponse(), rows=rows)
+
+    def lookup_at_once(
+        self, request: Packet[pb.EmbeddingLookupRequest]
+    ) -> Packet[pb.EmbeddingLookupResponse] | None:
+        with self._catalog.using(request.head.embedding, Kind.EMBEDDING) as embedding:
+            rows = answer_at_once(embedding, lookup_reading(embedding.rows(), request))
+            return None if rows is None else Packet(pb.EmbeddingLookupResponse(), rows=rows)
 
     async def update(self, request: Packet[pb.UpdateRequest]) -> Packet[Done]:
         with self._catalog.using(request.head.embedding, Kind.EMBEDDING) as embedding:

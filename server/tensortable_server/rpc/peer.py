@@ -20,17 +20,23 @@ class Peer:
 
     async def read(self, *, is_patient: bool = False) -> bytes | None:
         """The next message, or None at the end of the stream."""
-        try:
-            async with asyncio.timeout(None if is_patient else self._stall_seconds):
-                message = await self._context.read()
-        except TimeoutError:
-            raise PeerGoneError from None
+        if is_patient:
+            message = await self._context.read()
+        else:
+            try:
+                async with asyncio.timeout(self._stall_seconds):
+                    message = await self._context.read()
+            except TimeoutError:
+                raise PeerGoneError from None
         return message if isinstance(message, bytes) else None
 
     async def write(self, message: bytes, *, is_patient: bool = False) -> None:
         try:
-            async with asyncio.timeout(None if is_patient else self._stall_seconds):
+            if is_patient:
                 await self._context.write(message)
+            else:
+                async with asyncio.timeout(self._stall_seconds):
+                    await self._context.write(message)
         except Exception as error:
             # grpc.aio raises several private types when the client has gone.
             raise PeerGoneError from error

@@ -33,6 +33,8 @@ class Route:
     is_never_shed: bool = False
     # Whether the client may take the responses as slowly as it likes.
     may_pause: bool = False
+    # A short cut for a small request: its one response, or None if that would take any waiting.
+    at_once: Callable[[Packet[Any]], Packet[Any] | None] | None = None
 
     @cached_property
     def _largest_request(self) -> int:
@@ -83,6 +85,7 @@ def download(
     handler: Callable[[Packet[Request]], Responses[Response]],
     *,
     may_pause: bool = False,
+    at_once: Callable[[Packet[Request]], Packet[Response] | None] | None = None,
 ) -> Route:
     async def serve(requests: Requests[Request]) -> Responses[Response]:
         responses = handler(await first_of(requests))
@@ -92,7 +95,7 @@ def download(
         finally:
             await responses.aclose()
 
-    return Route(method, serve, streams_responses=True, may_pause=may_pause)
+    return Route(method, serve, streams_responses=True, may_pause=may_pause, at_once=at_once)
 
 
 def upload(

@@ -19,7 +19,13 @@ from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.building import Building
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.answers import answer_in_parts, checked, reading_of, whole_answer
+from tensortable_server.rpc.answers import (
+    answer_at_once,
+    answer_in_parts,
+    checked,
+    reading_of,
+    whole_answer,
+)
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Requests, Responses, Route, download, unary, upload, write
 
@@ -30,7 +36,7 @@ class TableCalls:
         self._replies = replies
         self.routes: list[Route] = [
             unary(methods.FIND, self.find),
-            download(methods.STREAM_FIND, self.stream_find),
+            download(methods.STREAM_FIND, self.stream_find, at_once=self.find_at_once),
             unary(methods.CONTAINS, self.contains),
             download(methods.STREAM_CONTAINS, self.stream_contains),
             write(methods.INSERT, self.insert, replies),
@@ -50,6 +56,11 @@ class TableCalls:
                 table, await reading_of(table, request, find_reading)
             ):
                 yield _find_response(request, arrays)
+
+    def find_at_once(self, request: Packet[pb.FindRequest]) -> Packet[pb.FindResponse] | None:
+        with self._catalog.using(request.head.table, Kind.TABLE) as table:
+            arrays = answer_at_once(table, find_reading(table.rows(), request))
+            return None if arrays is None else _find_response(request, arrays)
 
     async def contains(self, request: Packet[pb.ContainsRequest]) -> Packet[pb.ContainsResponse]:
         with self._catalog.using(request.head.table, Kind.TABLE) as table:

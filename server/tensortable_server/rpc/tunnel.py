@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import ExitStack, aclosing, nullcontext
 from typing import Any
 
@@ -12,7 +12,7 @@ import grpc
 from tensortable_core import limits
 from tensortable_core.errors import InvalidArgumentError, Reason, error_from_status, quoted
 from tensortable_core.proto.tunnel_pb2 import Frame
-from tensortable_core.wire.codec import Packet, encode, size_of
+from tensortable_core.wire.codec import Packet, decode, encode, size_of
 from tensortable_core.wire.frames import (
     FRAME_BYTES,
     Joiner,
@@ -26,7 +26,7 @@ from tensortable_core.wire.status import REASON_METADATA_KEY
 from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES, MemoryBudget
 from tensortable_server.rpc.admission import Admission
 from tensortable_server.rpc.peer import Context, Peer, PeerGoneError
-from tensortable_server.rpc.routes import Requests, Route, as_reply
+from tensortable_server.rpc.routes import Route, as_reply
 
 
 class Tunnel:
@@ -105,8 +105,13 @@ class _Call:
                 message = f"this server has no method {quoted(frame.method)}"
                 raise error_from_status(grpc.StatusCode.UNIMPLEMENTED, message, Reason.BAD_MESSAGE)
             admit = self._admission.admit(is_exempt=route.is_never_shed, may_pause=route.may_pause)
-            with admit, self._request_memory:
-                await self._answer(route, self._requests(route, frame, payload))
+            with admit:
+                is_small = frame.last and not frame.size and len(payload) <= UNCOUNTED_TRANSIT_BYTES
+                at_once = route.at_once if is_small else None
+                if at_once and (response := at_once(decode(route.method.request, payload))):
+                    await self._send_at_once(response)
+                else:
+                    await self._answer(route, frame, payload)
         except PeerGoneError:
             raise
         except Exception as error:
@@ -120,14 +125,26 @@ class _Call:
             # The call has had its answer, so there is none to put this failure in.
             raise PeerGoneError from None
 
-    async def _answer(self, route: Route, requests: Requests[Any]) -> None:
-        async with aclosing(route.serve(requests)) as responses:
-            # One behind, to know which is the last without spending a frame on saying so.
-            response = await anext(responses)
-            async for following in responses:
-                await self._send(route, response, last=False)
-                response = following
-        await self._send(route, response, last=True)
+    async def _send_at_once(self, response: Packet[Any]) -> None:
+        for frame, _ in to_frames(encode(response), last=True):
+            with (
+                self._budget.holding(len(frame))
+                if len(frame) > UNCOUNTED_TRANSIT_BYTES
+                else nullcontext()
+            ):
+                await self._peer.write(frame)
+
+    async def _answer(self, route: Route, frame: Frame, payload: memoryview) -> None:
+        # Closed here, as a generator left to the garbage collector costs a task of its own.
+        async with aclosing(self._requests(route, frame, payload)) as requests:
+            with self._request_memory:
+                async with aclosing(route.serve(requests)) as responses:
+                    # One behind, to know which is the last without spending a frame on saying so.
+                    response = await anext(responses)
+                    async for following in responses:
+                        await self._send(route, response, last=False)
+                        response = following
+                await self._send(route, response, last=True)
 
     def _parse(self, data: bytes) -> tuple[Frame, memoryview]:
         # After a frame that does not parse, nobody can tell where the next call starts.
@@ -136,7 +153,9 @@ class _Call:
         self._is_readable, self._has_all_frames = True, frame.last
         return frame, payload
 
-    async def _requests(self, route: Route, frame: Frame, payload: memoryview) -> Requests[Any]:
+    async def _requests(
+        self, route: Route, frame: Frame, payload: memoryview
+    ) -> AsyncGenerator[Packet[Any], None]:
         while True:
             if frame.size:
                 check_message_size(frame.size)
