@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PINNED := -c requirements/constraints.txt
 INPUTS := pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: help demo test test-heavy test-long test-oldest test-packaging lint protos check-protos clean
+.PHONY: help demo test test-heavy test-long test-oldest test-packaging lint protos check-protos bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -34,6 +34,10 @@ test-oldest: .venv-oldest/ready ## Run the tests on the oldest dependencies allo
 
 test-packaging: .venv-lint/ready ## Install as users do, and use the result
 	.venv-lint/bin/python -m pytest -m packaging tests/packaging $(ARGS)
+
+# The peers' programs come last on the PATH, so that one you have installed wins.
+bench: .venv-bench/ready .venv-valkey/ready ## Measure beside the peers; ARGS=--help lists the options
+	PATH="$$PATH:$(CURDIR)/.venv-valkey/bin" .venv-bench/bin/python -m benchmarks $(ARGS)
 
 lint: .venv-lint/ready ## Check format, lint, types and the direction of imports
 	.venv-lint/bin/ruff format --check
@@ -84,6 +88,17 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --
 	sed 's/==.*/==/; s/_/-/g; s/^/^/' $(@D)/oldest.txt | grep -v -f - requirements/constraints.txt > $(@D)/others.txt
 	$(INSTALL) -c $(@D)/oldest.txt -c $(@D)/others.txt -e . -r requirements/test.txt
 	@touch $@
+
+.venv-bench/ready: $(INPUTS)
+	$(VENV)
+	$(INSTALL) $(PINNED) -e . -r requirements/bench.txt
+	@touch $@
+
+# Without Valkey the benchmark still runs, and reports it as missing.
+.venv-valkey/ready:
+	@command -v valkey-server || command -v redis-server \
+		|| { micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge valkey-server && touch $@; } \
+		|| echo "No valkey-server or redis-server on the PATH, and micromamba did not install one"
 
 .venv-protos/ready: requirements/protos.txt
 	$(OLD_VENV)

@@ -1,0 +1,1 @@
+"""TensorTable beside its peers. `make bench ARGS=--help` lists the options."""

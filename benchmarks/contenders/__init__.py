@@ -1,0 +1,1 @@
+"""Each contender's client and server. Only the process that runs one imports its library."""

@@ -1,0 +1,50 @@
+"""Who takes part, and what each needs."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+
+@dataclass(frozen=True)
+class Contender:
+    label: str
+    # A class under benchmarks.contenders.
+    client: str
+    # Contenders that name the same server share it, and its data.
+    server: str
+    libraries: tuple[str, ...] = ()
+    # Whether its processes get the benchmark's allocator settings.
+    tuned: bool = True
+
+    def lacks(self) -> list[str]:
+        absent = [library for library in self.libraries if not find_spec(library)]
+        if self.server == "valkey" and not valkey_program():
+            absent.append("valkey-server")
+        return absent
+
+
+def valkey_program() -> str | None:
+    return shutil.which("valkey-server") or shutil.which("redis-server")
+
+
+OURS = "tensortable"
+_CLIENT = "ours:TensorTableClient"
+CONTENDERS = {
+    OURS: Contender("TensorTable", _CLIENT, OURS),
+    "default": Contender("TensorTable, default allocator", _CLIENT, "default", tuned=False),
+    "unix": Contender("TensorTable, unix: address", _CLIENT, "unix"),
+    "mirror": Contender("TensorTable mirror", "ours:MirrorClient", OURS),
+    "tensorflow": Contender(
+        "TensorFlow", "parameter_server:TensorFlowClient", "tensorflow", ("tensorflow",)
+    ),
+    "valkey": Contender("Valkey", "valkey:ValkeyClient", "valkey", ("redis", "hiredis")),
+    "flight-get": Contender("Arrow Flight, do_get", "flight:GetClient", "flight", ("pyarrow",)),
+    "flight-exchange": Contender(
+        "Arrow Flight, open stream", "flight:ExchangeClient", "flight", ("pyarrow",)
+    ),
+    "socket": Contender("Bare socket", "bare_socket:SocketClient", "socket"),
+}
+# These have no hash table, and hold one matrix.
+BY_ROW_NUMBER = ("flight-get", "flight-exchange", "socket")

@@ -1,0 +1,96 @@
+"""One workload's run: who takes part, their interleaved rounds, and the figures."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks.results import Figure, Result, Timing
+from benchmarks.roster import CONTENDERS, OURS
+from benchmarks.scale import Scale
+from benchmarks.stage import Stage
+from benchmarks.tasks import Task
+
+# No round repeats an earlier one's keys.
+seeds = itertools.count()
+
+
+@dataclass(frozen=True)
+class Entry:
+    contender: str
+    task: Task
+    # Where one contender enters more than once.
+    label: str = ""
+
+
+@dataclass
+class Run:
+    scale: Scale
+    peers: Collection[str]
+    scratch: Path
+    # In memory, and shared with the other workloads.
+    stage: Stage
+    result: Result = field(default_factory=Result)
+
+    def present(self, *names: str) -> list[str]:
+        """Those that can take part. The rest are reported."""
+        for name in names:
+            contender = CONTENDERS[name]
+            if name != OURS and name not in self.peers:
+                self.result.absent[contender.label] = "left out by --peers"
+            elif lacking := contender.lacks():
+                self.result.absent[contender.label] = f"missing {', '.join(lacking)}"
+        return [name for name in names if CONTENDERS[name].label not in self.result.absent]
+
+    def race(
+        self,
+        case: str,
+        entries: Iterable[Entry],
+        stage: Stage | None = None,
+        *,
+        calls: int | None = None,
+        after_round: Callable[[], object] = lambda: None,
+    ) -> dict[str, float]:
+        """Each entry's p50, by its label or else its name. A round is timed, or has `calls`."""
+        stage, entries = stage or self.stage, list(entries)
+        forms: dict[Entry, str] = {}
+        for entry in entries:
+            for dataset in entry.task.datasets:
+                stage.load(entry.contender, dataset)
+            forms[entry] = stage.client(entry.contender).call("prepare", entry.task)
+        length = (0, calls) if calls else (self.scale.round_seconds, 2)
+        times: dict[Entry, list[float]] = {entry: [] for entry in entries}
+        # Round 0 warms up. Short rounds in rotating order spread the machine's moods over all.
+        for number in range(self.scale.rounds + 1):
+            first, seed = number % len(entries), next(seeds)
+            for entry in entries[first:] + entries[:first]:
+                measured = stage.client(entry.contender).call("round", entry.task, seed, *length)
+                times[entry] += measured if number else []
+                after_round()
+        medians = {}
+        for entry in entries:
+            label = entry.label or CONTENDERS[entry.contender].label
+            timing = Timing.of(case, label, times[entry], forms[entry])
+            self.result.timings.append(timing)
+            medians[entry.label or entry.contender] = timing.p50
+        return medians
+
+    def report(
+        self,
+        what: str,
+        value: float | None,
+        unit: str = "x",
+        *,
+        at_least: float | None = None,
+        at_most: float | None = None,
+    ) -> None:
+        self.result.figures.append(Figure(what, value, unit, at_least, at_most))
+
+    def report_speed(
+        self, case: str, medians: dict[str, float], peer: str, target: float, ours: str = OURS
+    ) -> None:
+        ratio = medians[peer] / medians[ours] if {peer, ours} <= medians.keys() else None
+        what = f"{case}: speed of {CONTENDERS[ours].label} against {CONTENDERS[peer].label}"
+        self.report(what, ratio, at_least=target)

@@ -1,0 +1,21 @@
+"""The workloads, in the order that they run."""
+
+from collections.abc import Callable
+
+from benchmarks.run import Run
+from benchmarks.workloads import durability, growth, interference, reads
+
+WORKLOADS: dict[str, Callable[[Run], None]] = {
+    "find": reads.find,
+    "lookup": reads.lookup,
+    "strings": reads.strings,
+    "batch": reads.batch,
+    "pool": reads.pool,
+    "memory": growth.memory,
+    "scaling": growth.scaling,
+    "clients": growth.clients,
+    "insert": durability.insert,
+    "interference": interference.interference,
+    "disk": durability.disk,
+    "restart": durability.restart,
+}

@@ -1,0 +1,84 @@
+"""One client's reads, beside the peers."""
+
+from benchmarks.datasets import Dataset
+from benchmarks.roster import BY_ROW_NUMBER, CONTENDERS, OURS
+from benchmarks.run import Entry, Run
+from benchmarks.tasks import BAG, Task
+
+_FEATURES = 26
+
+
+def find(run: Run) -> None:
+    scale = run.scale
+    table, matrix = Dataset("table", scale.rows), Dataset("matrix", scale.rows, "matrix")
+    run.result.about = (
+        f"Find in {scale.rows:,} rows of 64 float32, by random int64 keys. Arrow Flight and the "
+        "bare socket have no hash table, and gather by row number."
+    )
+    names = run.present(*CONTENDERS)
+    for count, targets in (
+        (scale.few, {"tensorflow": 1.4}),
+        (scale.usual, {"tensorflow": 1.3, "valkey": 7}),
+        (scale.many, {"tensorflow": 1.4, "valkey": 10}),
+    ):
+        case = f"{count:,} keys"
+        entries = [
+            Entry(name, Task("read", (matrix if name in BY_ROW_NUMBER else table,), count))
+            for name in names
+        ]
+        medians = run.race(case, entries)
+        for peer, target in targets.items():
+            run.report_speed(case, medians, peer, target)
+        if count == scale.few:
+            run.report_speed(case, medians, "valkey", 5, "mirror")
+        rivals = [name for name in ("tensorflow", "valkey", *BY_ROW_NUMBER) if name in medians]
+        fastest = min(rivals, key=medians.__getitem__, default="socket")
+        run.report_speed(f"{case}, fastest peer", medians, fastest, 1, "mirror")
+
+
+def lookup(run: Run) -> None:
+    scale = run.scale
+    matrix = Dataset("matrix", scale.rows, "matrix")
+    run.result.about = f"EmbeddingLookup in {scale.rows:,} rows of 64 float32."
+    names = run.present(OURS, "default", "mirror", *BY_ROW_NUMBER)
+    for count, target in ((scale.few, 1), (scale.usual, 1), (scale.many, 1 / 1.25)):
+        case, task = f"{count:,} ids", Task("read", (matrix,), count)
+        medians = run.race(case, [Entry(name, task) for name in names])
+        for peer in ("flight-get", "flight-exchange"):
+            run.report_speed(case, medians, peer, target)
+        run.report_speed(case, medians, "socket", 1, "mirror")
+
+
+def strings(run: Run) -> None:
+    words = Dataset("words", 2 * run.scale.rows, "strings")
+    run.result.about = f"Find among {words.rows:,} string keys, from a Python list, to int64."
+    case, task = f"{run.scale.usual:,} keys", Task("read", (words,), run.scale.usual)
+    medians = run.race(case, [Entry(name, task) for name in run.present(OURS, "tensorflow")])
+    run.report_speed(case, medians, "tensorflow", 1.5)
+
+
+def batch(run: Run) -> None:
+    rows = run.scale.rows_of_each_feature
+    tables = tuple(Dataset(f"feature{n}", rows, width=16, seed=n + 1) for n in range(_FEATURES))
+    run.result.about = (
+        f"One round trip over {_FEATURES} tables, each of {rows:,} rows of 16 float32: a batch, "
+        "a TensorFlow run, or a Valkey pipeline."
+    )
+    case, task = f"{_FEATURES} x 512 keys", Task("batch", tables, 512)
+    names = run.present(OURS, "tensorflow", "valkey")
+    medians = run.race(case, [Entry(name, task) for name in names])
+    run.report_speed(case, medians, "tensorflow", 1.2)
+    run.report_speed(case, medians, "valkey", 6)
+
+
+def pool(run: Run) -> None:
+    matrix, bags = Dataset("matrix", run.scale.rows, "matrix"), run.scale.usual
+    run.result.about = f"Sums of bags from an embedding of {matrix.rows:,} rows of 64 float32."
+    case, there, here = f"{bags:,} bags of {BAG}", "Pool", "Lookup, then sum in the client"
+    entries = [
+        Entry(OURS, Task("pool", (matrix,), bags), there),
+        Entry(OURS, Task("fetch and pool", (matrix,), bags), here),
+    ]
+    medians = run.race(case, entries)
+    ratio = medians[here] / medians[there]
+    run.report(f"{case}: speed against pooling in the client", ratio, at_least=2)
