@@ -33,7 +33,7 @@ class _Step:
 class Batch:
     """Many reads in one round trip, with all their names resolved at one instant.
 
-    Made by `Client.batch`. Each step takes the arguments of the handle's own call, appends itself
+    Made by `Client.batch`. Each step takes the arguments of the handle's own call, copies them,
     and returns the batch. If one step fails, the whole batch raises.
     """
 
@@ -96,11 +96,21 @@ class Batch:
         return self._run(self._steps, timeout)
 
     def submit(self, *, timeout: float | None = None) -> Future[list[Any]]:
-        """`run` in the background. It copies the arguments, so their buffers are free at once."""
+        """`run` in the background. A pinned handle may be closed meanwhile."""
         if timeout is not None:
             checked_amount(timeout, "timeout")
-        steps = [replace(step, arguments=frozen(step.arguments)) for step in self._steps]
-        return self._session.submit(lambda: self._run(steps, timeout))
+        targets = dict.fromkeys(step.target for step in self._steps)
+        loans = {target: target.lend() for target in targets}
+        steps = [replace(step, target=loans[step.target]) for step in self._steps]
+
+        def job() -> list[Any]:
+            try:
+                return self._run(steps, timeout)
+            finally:
+                steps.clear()
+                loans.clear()
+
+        return self._session.submit(job)
 
     def _add(
         self,
@@ -113,7 +123,7 @@ class Batch:
             expected = " or ".join(kind.__name__ for kind in kinds)
             raise bad_argument("the step's resource", f"a handle of the type {expected}", handle)
         target = target_of(handle, self._session, "the step's resource")
-        self._steps.append(_Step(target, make_read, arguments))
+        self._steps.append(_Step(target, make_read, frozen(arguments)))
         return self
 
     def _run(self, steps: list[_Step], timeout: float | None) -> list[Any]:

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import grpc
+
 from tensortable_core.limits import MIB
 
 T = TypeVar("T")
@@ -67,6 +69,8 @@ def shared_loop() -> asyncio.AbstractEventLoop:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
             loop.set_default_executor(ThreadPoolExecutor(_THREADS, "tensortable-work"))
             loop.set_exception_handler(_report)
+            # Never undone: grpc.aio closes its poller when its last user goes, from any thread.
+            loop.call_soon(grpc.aio.init_grpc_aio)
             threading.Thread(target=loop.run_forever, name="tensortable-loop", daemon=True).start()
         return _loops[os.getpid()]
 

@@ -1,5 +1,6 @@
 """Many reads in one round trip."""
 
+import array
 import threading
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.testing import assert_array_equal
 import tensortable as tt
 from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_server import Server
+from tests.support.processes import wait_until
 
 
 @pytest.fixture
@@ -147,3 +149,27 @@ def test_a_batch_holds_its_pins_and_rides_through_a_restart(tmp_path):
         assert batch.run()[0].tolist() == [[7]]
     with pytest.raises(tt.FailedPreconditionError, match="closed"):
         batch.submit()
+
+
+@pytest.mark.parametrize("make", [np.array, list, lambda ids: array.array("q", ids)])
+def test_a_buffer_may_be_reused_between_steps(client, matrix, make):
+    batch, ids = client.batch(), make([0])
+    for row in range(3):
+        ids[0] = row
+        batch.lookup(matrix, ids)
+    assert [rows[0, 0] for rows in batch.run()] == [0, 3, 6]
+
+
+def test_a_submitted_batch_keeps_a_pin_that_is_closed_meanwhile(client, matrix):
+    futures = []
+    for _ in range(20):
+        with matrix.pin() as pinned:
+            futures.append(client.batch().lookup(pinned, [1]).submit())
+    assert [future.result()[0][0, 0] for future in futures] == [3] * 20
+    wait_until(lambda: matrix.info().refcount == 1)
+
+
+def test_a_name_that_took_another_kind_is_refused_with_its_step(client, prices, matrix):
+    client.publish({"prices": matrix})
+    with pytest.raises(tt.InvalidArgumentError, match=r"step 1 of the batch.*kind table"):
+        client.batch().lookup(matrix, 0).find(prices, "oak").run()

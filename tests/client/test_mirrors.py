@@ -1,9 +1,12 @@
 """Local copies of static resources."""
 
+import fcntl
 import json
 import os
 import pickle
+import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -13,7 +16,7 @@ import tensortable as tt
 from tensortable._mirrors import download, files
 from tensortable_server import Server
 from tensortable_server.rpc import row_calls
-from tests.support.processes import PATIENCE, start_function
+from tests.support.processes import PATIENCE, start_function, wait_until
 
 MATRIX = np.arange(400_000, dtype=np.float32).reshape(-1, 4)
 
@@ -239,3 +242,68 @@ def test_a_closed_mirror_and_an_unusable_cache_say_so(embedding, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(tt.FailedPreconditionError, match=r"cannot keep a mirror in .*file"):
         embedding.mirror(tmp_path / "file")
+
+
+@pytest.mark.parametrize("given", ["", "a\0b", "~no-such-user/cache", 7])
+def test_a_cache_dir_that_is_no_path_is_refused(embedding, given):
+    with pytest.raises(tt.InvalidArgumentError, match="cache_dir"):
+        embedding.mirror(given)
+
+
+def test_a_pickled_mirror_outlives_its_parent_s_refresh(client, embedding):
+    mirror = embedding.mirror()
+    pickled = pickle.dumps(mirror)
+    client.create_embedding("e", [[1]], replace=True)
+    assert mirror.refresh()
+    assert_array_equal(pickle.loads(pickled).lookup([3]), MATRIX[[3]])
+
+
+@pytest.fixture
+def hold_download(cache):
+    """Takes the download lock of a uid, as a process that is stuck would."""
+
+    def hold(uid):
+        (cache / uid).mkdir(parents=True)
+        lock = (cache / uid / "downloading.lock").open("a")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return lock
+
+    return hold
+
+
+def test_waiting_for_a_stuck_download_times_out(embedding, hold_download):
+    with (
+        hold_download(embedding.info().uid),
+        pytest.raises(tt.DeadlineExceededError, match="another"),
+    ):
+        embedding.mirror(timeout=1)
+
+
+def test_a_slow_refresh_never_moves_a_mirror_back(client, embedding, hold_download, cache):
+    mirror = embedding.mirror()
+    with (
+        ThreadPoolExecutor() as pool,
+        client.create_embedding("e", [[2]], replace=True).pin() as second,
+    ):
+        with hold_download(second.info().uid):
+            slow = pool.submit(mirror.refresh)
+            wait_until((cache / second.info().uid / "in-use.lock").exists)
+            client.create_embedding("e", [[3]], replace=True)
+            later = pool.submit(mirror.refresh)
+            wait([later], timeout=0.3)
+        assert (slow.result(), later.result()) == (True, True)
+    assert mirror.export().tolist() == [[3]]
+
+
+def test_two_servers_that_filled_one_table_differently_share_no_copy(tmp_path):
+    with Server(data_dir=tmp_path / "0") as server, tt.connect(server.address) as client:
+        client.create_table("t", key_dtype="str", value_dtype="int64", mutable=False)
+    shutil.copytree(tmp_path / "0", tmp_path / "1")
+    for number in (0, 1):
+        with (
+            Server(data_dir=tmp_path / str(number)) as server,
+            tt.connect(server.address) as client,
+        ):
+            table = client.open_table("t")
+            table.initialize(["a"], [number])
+            assert table.mirror().find("a") == number

@@ -1,5 +1,6 @@
 """Other libraries' arrays as numpy arrays, without importing any of those libraries."""
 
+import copy
 from collections.abc import Mapping
 from itertools import chain
 from typing import Any
@@ -129,13 +130,21 @@ def _from_torch(tensor: Any, what: str) -> Numbers:
 
 def frozen(given: Any) -> Any:
     """The same data, safe from whatever its owner does to it next."""
+    if type(given) is np.ndarray and not given.dtype.hasobject:
+        return given.copy()
+    if given is None or isinstance(given, int | float | str | bytes):
+        return given
     if isinstance(given, Mapping):
         return {name: frozen(value) for name, value in given.items()}
     if isinstance(given, list | tuple):
         is_flat = set(map(type, given)) <= {int, float, str, bytes}
         return list(given) if is_flat else [frozen(item) for item in given]
-    # torch's, and then that of numpy, pandas and bytearray. Arrow and TensorFlow never change.
-    for method in ("clone", "copy"):
-        if hasattr(type(given), method):
-            return getattr(given, method)()
-    return given
+    if isinstance(given, memoryview):
+        return np.array(given)
+    if hasattr(type(given), "detach"):
+        return given.detach().clone()
+    try:
+        return copy.deepcopy(given)
+    except (TypeError, copy.Error):
+        # Nothing that can be converted, so the conversion will say what is wrong with it.
+        return np.array(given) if is_array(given) else given

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import math
 import os
 import re
 import time
@@ -15,10 +16,10 @@ import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tensortable._mirrors.files import open_copy
-from tensortable_core.errors import FailedPreconditionError, Reason, quoted
+from tensortable._mirrors.files import Version, open_copy
+from tensortable_core.errors import DeadlineExceededError, FailedPreconditionError, Reason, quoted
 from tensortable_core.kernels.rows import RowContents
-from tensortable_core.spec import Spec
+from tensortable_core.limits import MIB
 from tensortable_core.wire.fields import malformed
 
 _UID = re.compile(r"[0-9a-f]{32}")
@@ -27,6 +28,11 @@ _DOWNLOADING = "downloading.lock"
 # Says which server and name a finished copy was last opened for. Its age is the copy's disuse.
 _ORIGIN = "origin"
 _LONGEST_DISUSE_SECONDS = 7 * 24 * 3600
+# Touched when a mirror is pickled, as whoever gets it takes no lock until its first read.
+_LENT = "lent"
+_LOAN_SECONDS = 3600
+_POLL_SECONDS = 0.02
+_BYTES_PER_INDEX_STEP = 128 * MIB
 
 
 def default_directory() -> Path:
@@ -38,10 +44,15 @@ def default_directory() -> Path:
 class Copy:
     """Keeps its files from being cleaned up for as long as it lives."""
 
-    def __init__(self, uid: str, contents: RowContents, lock: int) -> None:
-        self.uid = uid
+    def __init__(self, folder: Path, contents: RowContents, lock: int) -> None:
+        self._folder = folder
         self.contents = contents
         weakref.finalize(self, os.close, lock)
+
+    def lend(self) -> None:
+        """Keeps them a while longer, for a process that has yet to open them."""
+        with contextlib.suppress(OSError):
+            (self._folder / _LENT).touch()
 
 
 class Cache:
@@ -49,8 +60,11 @@ class Cache:
         self._directory = directory
         self._origin = origin
 
-    def open(self, uid: str, spec: Spec, download: Callable[[Path], None], *, reread: bool) -> Copy:
+    def open(
+        self, version: Version, download: Callable[[Path], None], timeout: float, *, reread: bool
+    ) -> Copy:
         """The copy of a resource. Of all who ask for one that is not there, one downloads it."""
+        uid = version.uid
         if not _UID.fullmatch(uid):
             raise malformed(f"the uid {quoted(uid)} cannot name a folder")
         folder = self._directory / uid
@@ -59,7 +73,9 @@ class Cache:
                 lock = _mark_in_use(folder)
                 on_failure.callback(self._remove_if_stale, folder)
                 on_failure.callback(os.close, lock)
-                contents = open_copy(folder, spec, reread=reread) or _fetch(folder, spec, download)
+                contents = open_copy(folder, version, reread=reread) or _fetch(
+                    folder, version, download, timeout
+                )
                 # A cache that may only be read is still of use.
                 with contextlib.suppress(OSError):
                     (folder / f"{_ORIGIN}.{os.getpid()}").write_text(self._origin)
@@ -70,7 +86,7 @@ class Cache:
                 f"cannot keep a mirror in {quoted(str(self._directory), 300)}: {error.strerror}",
                 Reason.BAD_DIRECTORY,
             ) from None
-        return Copy(uid, contents, lock)
+        return Copy(folder, contents, lock)
 
     def clean_up(self, *, keep: str) -> None:
         """Removes the copies not in use that are unfinished, superseded, or long unused."""
@@ -94,7 +110,9 @@ class Cache:
 
     def _is_stale(self, folder: Path) -> bool:
         origin = folder / _ORIGIN
-        if not origin.exists() or time.time() - origin.stat().st_mtime > _LONGEST_DISUSE_SECONDS:
+        if _age(folder / _LENT) < _LOAN_SECONDS:
+            return False
+        if _age(origin) > _LONGEST_DISUSE_SECONDS:
             return True
         return origin.read_text(errors="replace") == self._origin
 
@@ -119,23 +137,54 @@ def _is_current(descriptor: int, path: Path) -> bool:
     return os.path.samestat(os.fstat(descriptor), path.stat())
 
 
-def _fetch(folder: Path, spec: Spec, download: Callable[[Path], None]) -> RowContents:
-    with _exclusively(folder / _DOWNLOADING):
+def _fetch(
+    folder: Path, version: Version, download: Callable[[Path], None], timeout: float
+) -> RowContents:
+    with _turn_to_download(folder, timeout):
         # Another process may have done it while this one waited.
-        if contents := open_copy(folder, spec, reread=True):
+        if contents := open_copy(folder, version, reread=True):
             return contents
         download(folder)
-        if contents := open_copy(folder, spec, reread=True):
+        if contents := open_copy(folder, version, reread=True):
             return contents
     raise OSError(0, "what was written does not read back the same")
 
 
 @contextlib.contextmanager
-def _exclusively(path: Path) -> Iterator[None]:
-    with path.open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+def _turn_to_download(folder: Path, timeout: float) -> Iterator[None]:
+    with (folder / _DOWNLOADING).open("a") as lock:
+        size, grew_at = -1, 0.0
+        while not _try_lock(lock.fileno()):
+            if size != (size := _size_of(folder)):
+                grew_at = time.monotonic()
+            # Building the index writes nothing, for a time that grows with the size.
+            if time.monotonic() > grew_at + timeout * (1 + size // _BYTES_PER_INDEX_STEP):
+                raise DeadlineExceededError(
+                    f"another process is downloading it, and got no further in {timeout:g} s",
+                    Reason.TIMED_OUT,
+                )
+            time.sleep(_POLL_SECONDS)
         try:
             yield
         finally:
             # Closing alone would leave it locked by any child that was forked meanwhile.
             fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _size_of(folder: Path) -> int:
+    try:
+        return sum(path.stat().st_size for path in folder.iterdir())
+    except FileNotFoundError:
+        return 0
+
+
+def _age(path: Path) -> float:
+    return time.time() - path.stat().st_mtime if path.exists() else math.inf

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tensortable._mirrors.files import CopyWriter
+from tensortable._mirrors.files import CopyWriter, Version
 from tensortable._plans.call import Call, Plan, perform
 from tensortable_core.errors import DataLossError, Reason
 from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
-from tensortable_core.spec import Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.readings import scan_checksum
 
 
 class _CopyReader:
-    def __init__(self, folder: Path, spec: Spec) -> None:
-        self._writer = CopyWriter(folder, spec)
+    def __init__(self, folder: Path, version: Version) -> None:
+        self._writer = CopyWriter(folder, version)
         self._size = 0
 
     def add(self, response: Packet[ScanResponse]) -> None:
@@ -34,14 +33,16 @@ class _CopyReader:
         return self._writer
 
 
-def download(container: str, uid: str, spec: Spec, folder: Path) -> Plan[CopyWriter]:
+def download(version: Version, folder: Path) -> Plan[CopyWriter]:
     """It asks by uid, so neither a publish nor a retry can mix two versions."""
-    request = ScanRequest(resource=Ref(container=container, uid=uid), with_checksum=True)
+    request = ScanRequest(
+        resource=Ref(container=version.container, uid=version.uid), with_checksum=True
+    )
     return perform(
         Call(
             methods.SCAN,
             lambda: [Packet(request)],
-            lambda: _CopyReader(folder, spec),
+            lambda: _CopyReader(folder, version),
             stepwise=True,
         )
     )

@@ -18,12 +18,22 @@ from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.stored import contents_type, index_arrays, open_static, seed_of
-from tensortable_core.spec import Spec
+from tensortable_core.proto.resource_pb2 import Description
+from tensortable_core.wire.specs import spec_from_message
 
 # A release that lays a copy out otherwise takes another name, and downloads afresh.
 _RECORD = "record-1.json"
 # Whole huge pages, so that a file system which can may map the file with them.
 _WRITE_BYTES = 1 << 22
+
+
+class Version:
+    """One static resource's rows, wherever they are."""
+
+    def __init__(self, description: Description) -> None:
+        self.container, self.uid = description.container, description.uid
+        self.spec = spec_from_message(description.spec)
+        self.identity = f"{self.spec.id} {description.contents_id} {description.size}"
 
 
 class _ArrayFile:
@@ -67,14 +77,14 @@ class _ArrayFile:
 class CopyWriter(Workspace):
     """Starts afresh. Only the holder of the folder's download lock may make one."""
 
-    def __init__(self, folder: Path, spec: Spec) -> None:
+    def __init__(self, folder: Path, version: Version) -> None:
         super().__init__()
-        self._folder, self._spec = folder, spec
+        self._folder, self._version = folder, version
         # Unlinked and never overwritten, as another process may still have them mapped.
         for path in (folder / _RECORD, *folder.glob("*.array")):
             path.unlink(missing_ok=True)
         self._files: list[_ArrayFile] = []
-        self._builder = ColumnsBuilder(spec.stored_fields, self)
+        self._builder = ColumnsBuilder(version.spec.stored_fields, self)
 
     def sink(self, dtype: Any, row_shape: Shape) -> _ArrayFile:
         self._files.append(
@@ -90,27 +100,32 @@ class CopyWriter(Workspace):
         self._builder.append(arrays)
 
     def commit(self) -> None:
-        spec = self._spec
+        spec = self._version.spec
         contents = contents_type(spec).from_columns(spec, self._builder.finish(), self.rows, self)
         for array in index_arrays(contents):
             file = self.sink(array.dtype, array.shape[1:])
             file.append(array)
             file.finish()
         arrays = [file.entry() for file in self._files]
-        record = {"spec": spec.id, "rows": self.rows, "seed": seed_of(contents), "arrays": arrays}
+        record = {
+            "version": self._version.identity,
+            "rows": self.rows,
+            "seed": seed_of(contents),
+            "arrays": arrays,
+        }
         unfinished = self._folder / f"{_RECORD}.new"
         unfinished.write_text(json.dumps({**record, "checksum": _checksum_of(record)}))
         unfinished.replace(self._folder / _RECORD)
 
 
-def open_copy(folder: Path, spec: Spec, *, reread: bool) -> RowContents | None:
+def open_copy(folder: Path, version: Version, *, reread: bool) -> RowContents | None:
     """None unless a whole, sound copy is there.
 
     Without `reread`, a file that has not been touched since it was written is taken on trust.
     """
     try:
         record = json.loads((folder / _RECORD).read_text())
-        if record.pop("checksum") != _checksum_of(record) or record["spec"] != spec.id:
+        if record.pop("checksum") != _checksum_of(record) or record["version"] != version.identity:
             return None
     except (FileNotFoundError, ValueError, KeyError, AttributeError, TypeError):
         return None
@@ -127,7 +142,10 @@ def open_copy(folder: Path, spec: Spec, *, reread: bool) -> RowContents | None:
         mappings.append(mapping)
     remaining = iter(mappings)
     return open_static(
-        spec, record["rows"], record["seed"], lambda *layout: _view(next(remaining), *layout)
+        version.spec,
+        record["rows"],
+        record["seed"],
+        lambda *layout: _view(next(remaining), *layout),
     )
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tensortable._arguments import bad_argument
 from tensortable._arrays.outputs import MASK, Rows
 from tensortable._mirrors.download import download
+from tensortable._mirrors.files import Version
 from tensortable._plans import catalog, reads
 from tensortable._plans.target import Target
 from tensortable._transport.session import Session
@@ -50,13 +53,13 @@ class Mirror:
         cache_dir: str | os.PathLike[str] | None,
         timeout: float | None,
     ) -> None:
-        if not isinstance(cache_dir, str | os.PathLike | None) or cache_dir == "":
-            raise bad_argument("cache_dir", "a path", cache_dir)
         self._session = session
         self._strict = session.settings.strict
-        self._cache_dir = None if cache_dir is None else Path(cache_dir).expanduser().absolute()
+        self._cache_dir = None if cache_dir is None else _checked_directory(cache_dir)
         self._kind, self._container, self._name = target.kind, target.container, target.name
         self._is_closed = False
+        # By process, as a forked child may inherit one that is held.
+        self._moving: dict[int, threading.Lock] = {}
         # The version, and its copy. The copy is None in a process that has yet to open it.
         self._state: tuple[Description, Copy | None]
         self._move_to(lambda: session.run(target.describe, timeout), timeout)
@@ -82,15 +85,20 @@ class Mirror:
         Reads go on meanwhile. If it raises, the mirror stays as it was.
         """
         self._check_open()
-        name, before = self._name, self._state[0].uid
+        name = self._name
         if name is None:
             return False
 
         def describe() -> Description:
             return self._session.run(lambda _: catalog.describe(self._container, name), timeout)
 
-        self._move_to(describe, timeout, unless=before)
-        return self._state[0].uid != before
+        # One at a time, or a slow one could move it back after a later one.
+        with self._moving.setdefault(os.getpid(), threading.Lock()):
+            before = self._state[0].uid
+            self._move_to(describe, timeout, unless=before)
+            if self._is_closed:
+                self.close()
+            return self._state[0].uid != before
 
     def close(self) -> None:
         """Unmaps the copy, and lets it be cleaned up. Dropping the mirror does the same."""
@@ -103,7 +111,10 @@ class Mirror:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_state": (self._state[0], None)}
+        version, copy = self._state
+        if copy:
+            copy.lend()
+        return {**self.__dict__, "_state": (version, None), "_moving": {}}
 
     def __repr__(self) -> str:
         name = repr(self._name) if self._name else "(private)"
@@ -156,13 +167,14 @@ class Mirror:
         return Cache(directory, ascii(origin))
 
     def _open(self, version: Description, timeout: float | None, *, reread: bool) -> Copy:
-        spec = spec_from_message(version.spec)
+        wanted = Version(version)
 
         def fetch(folder: Path) -> None:
-            plan = download(self._container, version.uid, spec, folder)
-            self._session.run(lambda _: plan, timeout).commit()
+            self._session.run(lambda _: download(wanted, folder), timeout).commit()
 
-        return self._cache(version).open(version.uid, spec, fetch, reread=reread)
+        return self._cache(version).open(
+            wanted, fetch, self._session.seconds(timeout), reread=reread
+        )
 
     def _contents(self, timeout: float | None) -> RowContents:
         state = self._state
@@ -209,6 +221,13 @@ class Mirror:
             return [rows.result(reading.shape) for rows in collect(reading, groups, reading.count)]
         except TensorTableError as error:
             raise error.about(self._label) from None
+
+
+def _checked_directory(given: object) -> Path:
+    if isinstance(given, str | os.PathLike) and given != "" and "\0" not in str(given):
+        with contextlib.suppress(RuntimeError, TypeError):
+            return Path(given).expanduser().absolute()
+    raise bad_argument("cache_dir", "a path", given)
 
 
 def collect(reading: Reading, groups: list[tuple[Field, ...]], expected: int) -> list[Rows]:

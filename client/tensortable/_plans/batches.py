@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from tensortable._plans.call import Call, Plan, perform
+from tensortable._plans.call import Call, Plan, T, perform
 from tensortable._plans.reads import AnswerReader, Read
 from tensortable._plans.target import PIN_ENDINGS, Context, Reach, Target
 from tensortable_core.arrays import Numbers
@@ -29,18 +29,23 @@ def run(context: Context, steps: Sequence[BatchStep]) -> Plan[list[list[Numbers]
     while True:
         reads = []
         for number, (target, prepare) in enumerate(steps):
-            try:
-                reads.append((yield from target.prepared(context, prepare))[0])
-            except TensorTableError as error:
-                raise error.about(f"step {number} of the batch") from None
+            reads.append((yield from _as_step(number, target.prepared(context, prepare)))[0])
         try:
             return (yield from _send(reads))
         except TensorTableError as error:
             if error.reason != Reason.NAME_MOVED and error.reason not in PIN_ENDINGS:
                 raise
         # Each finds what its name means now, pins again, or says why it cannot.
-        for target in dict.fromkeys(target for target, _ in steps):
-            yield from target.describe(context)
+        first_steps = {target: number for number, (target, _) in reversed(list(enumerate(steps)))}
+        for target, number in first_steps.items():
+            yield from _as_step(number, target.describe(context))
+
+
+def _as_step(number: int, plan: Plan[T]) -> Plan[T]:
+    try:
+        return (yield from plan)
+    except TensorTableError as error:
+        raise error.about(f"step {number} of the batch") from None
 
 
 def _send(reads: list[Read]) -> Plan[list[list[Numbers]]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
+import weakref
 from collections.abc import Callable
 
 from tensortable._plans.call import Plan, T, ask
@@ -21,6 +22,7 @@ class OwnedPin:
         self.owner = owner
         self.pin = pin
         self.is_ended = False
+        self.loans: weakref.WeakSet[object] = weakref.WeakSet()
 
     def __del__(self) -> None:
         if not self.is_ended:

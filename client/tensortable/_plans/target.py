@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -83,6 +84,16 @@ class Target:
     def __getstate__(self) -> dict[str, object]:
         """A copy only borrows the pin."""
         return {**self.__dict__, "_owned": None}
+
+    def lend(self) -> Target:
+        """A target for a call that has yet to start, which keeps the pin until it is dropped."""
+        if not self.is_pinned:
+            return self
+        loan = copy.copy(self)
+        if owned := self._owned:
+            loan._owned = owned
+            owned.loans.add(loan)
+        return loan
 
     @property
     def label(self) -> str:
@@ -167,7 +178,8 @@ class Target:
             owned = self._owned if self._is_owned_in(context) else None
             self.is_closed, self._owned = self.is_pinned, None
             context.pinned.discard(self)
-        if owned:
+        # One that is on loan ends when the last loan is dropped.
+        if owned and not owned.loans:
             yield from context.pins.end(owned)
 
 

@@ -5,7 +5,7 @@ import threading
 import weakref
 from typing import Protocol
 
-# A call that is stuck, or a fork from inside a call, must not hang the fork for ever.
+# A call that is stuck must not hang the fork for ever.
 _LONGEST_WAIT = 10.0
 
 
@@ -28,7 +28,8 @@ class _Gate:
         # Calls take the lock itself, which is quicker than going through the condition.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
-        self._inside = 0
+        # Threads and not a count, which a Ctrl-C between two steps would put out for good.
+        self._inside: set[int] = set()
         self._forks = 0
 
     def join(self, member: ForkAware) -> None:
@@ -39,17 +40,18 @@ class _Gate:
         with self._lock:
             while self._forks:
                 self._changed.wait()
-            self._inside += 1
+            self._inside.add(threading.get_ident())
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
-            self._inside -= 1
+            self._inside.discard(threading.get_ident())
             if self._forks:
                 self._changed.notify_all()
 
     def shut(self) -> None:
         with self._changed:
             self._forks += 1
+            self._inside.discard(threading.get_ident())
             self._changed.wait_for(lambda: not self._inside, _LONGEST_WAIT)
             for member in list(self.members):
                 member.before_fork()

@@ -11,6 +11,10 @@ from tensortable._transport.link import Link
 from tensortable_core.errors import FailedPreconditionError, Reason
 
 
+def closed_error(address: str) -> FailedPreconditionError:
+    return FailedPreconditionError(f"the client of {address} was closed", Reason.CLIENT_CLOSED)
+
+
 class LinkPool:
     def __init__(self, address: str, discard_later: Callable[[Link], None]) -> None:
         self.address = address
@@ -28,9 +32,7 @@ class LinkPool:
 
     def check_open(self) -> None:
         if self.closed.is_set():
-            raise FailedPreconditionError(
-                f"the client of {self.address} was closed", Reason.CLIENT_CLOSED
-            ) from None
+            raise closed_error(self.address) from None
 
     def take(self) -> Link:
         self.check_open()

@@ -10,7 +10,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +18,11 @@ from tensortable._arguments import checked_amount
 from tensortable._plans.call import Plan, T, ask
 from tensortable._plans.pins import Pins
 from tensortable._plans.target import Context
+from tensortable._transport.background import Background
 from tensortable._transport.driver import Driver
 from tensortable._transport.forks import gate
 from tensortable._transport.link import Link
-from tensortable._transport.pool import LinkPool
+from tensortable._transport.pool import LinkPool, closed_error
 from tensortable_core.errors import NotFoundError, TensorTableError
 from tensortable_core.proto.leases_pb2 import RemovePinsRequest
 from tensortable_core.proto.resource_pb2 import Pin
@@ -29,7 +30,6 @@ from tensortable_core.wire import methods
 
 _RENEWALS_PER_LEASE = 4
 _RETRY_SECONDS = 1.0
-_BACKGROUND_THREADS = 32
 
 
 @dataclass(frozen=True)
@@ -57,15 +57,19 @@ class Session:
     def __deepcopy__(self, memo: object) -> Session:
         return self
 
+    def seconds(self, timeout: float | None) -> float:
+        return self.settings.timeout if timeout is None else checked_amount(timeout, "timeout")
+
     def run(self, plan: Callable[[Context], Plan[T]], timeout: float | None) -> T:
-        seconds = self.settings.timeout if timeout is None else checked_amount(timeout, "timeout")
         keeper = self._keeper or self._start()
-        return keeper.driver.run(plan(keeper.context), seconds)
+        return keeper.driver.run(plan(keeper.context), self.seconds(timeout))
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
         keeper = self._keeper or self._start()
-        keeper.links.check_open()
-        return keeper.background.submit(job)
+        with self._lock:
+            if self.is_closed:
+                raise closed_error(self.settings.address)
+            return keeper.background.submit(job)
 
     def _start(self) -> _Keeper:
         with self._lock:
@@ -105,8 +109,7 @@ class _Keeper:
         self._chores: queue.SimpleQueue[Pin | Link | None] = queue.SimpleQueue()
         self.links = LinkPool(settings.address, self._chores.put)
         self.driver = Driver(self.links, wait=settings.wait_for_ready)
-        # Its threads start only as they are needed, and end when it is dropped or shut down.
-        self.background = ThreadPoolExecutor(_BACKGROUND_THREADS, "tensortable-batch")
+        self.background = Background()
         self._pins = Pins(self._chores.put, lambda: self._chores.put(None))
         self.context = Context(self._pins, strict=settings.strict)
         self._ended_pins: list[Pin] = []
@@ -120,7 +123,7 @@ class _Keeper:
     def stop(self) -> None:
         self.driver.run(self._pins.revoke(), math.inf)
         self.links.close()
-        self.background.shutdown(wait=False)
+        self.background.stop()
         self._chores.put(None)
 
     def _run(self) -> None:

@@ -6,6 +6,8 @@ from contextlib import ExitStack
 
 from tensortable_core import limits
 from tensortable_core.errors import DataLossError, Reason, ResourceExhaustedError
+from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.stored import seed_of
 from tensortable_core.proto.resource_pb2 import Description
 from tensortable_core.wire.specs import spec_to_message
 from tensortable_server.resources.resource import Resource
@@ -31,6 +33,9 @@ async def describe(resource: Resource, name: str) -> Description:
             initialized=bool(contents or obstacle),
             hits=resource.hits,
             misses=resource.misses,
+            contents_id=seed_of(contents)
+            if isinstance(contents, RowContents) and not resource.spec.mutable
+            else 0,
             damage=str(obstacle or ""),
         )
 

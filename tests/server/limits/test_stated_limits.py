@@ -42,7 +42,7 @@ TOO_MUCH = {
     "rank": ("Find", lambda: finding(hollow(*[0] * 33)), "limit is 32"),
     "elements": ("Find", lambda: finding(hollow(1 << 41, 0)), "1,099,511,627,776 elements"),
     "key": ("Find", lambda: finding(tensor([bytes(16 * MIB + 1)], "bytes")), "16 MiB"),
-    "message fields": ("Find", lambda: b"\x30\x01" * 20_000, "16,384 fields"),
+    "message fields": ("Find", lambda: b"\x30\x01" * 70_000, "65,536 fields"),
     "request without tensors": ("AddPins", lambda: b"\x12\x00" * (4 * MIB + 1), "8 MiB"),
     "empty rows": (
         "CreateEmbedding",
