@@ -26,8 +26,8 @@ test: .venv/ready-test ## Run the tests
 test-heavy: .venv/ready-test ## Run the tests that move gigabytes
 	.venv/bin/python -m pytest -m heavy $(ARGS)
 
-test-oldest: .venv-oldest/ready ## Run the tests on the oldest dependencies allowed
-	.venv-oldest/bin/python -m pytest $(ARGS)
+test-oldest: .venv-oldest/ready ## Run the core tests on the oldest dependencies allowed
+	.venv-oldest/bin/python -m pytest $(addprefix --ignore=tests/,examples model server/lifetimes) $(ARGS)
 
 test-packaging: .venv-lint/ready ## Install as users do, and use the result
 	.venv-lint/bin/python -m pytest -m packaging tests/packaging $(ARGS)
