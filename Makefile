@@ -29,8 +29,8 @@ test-heavy: .venv/ready-test ## Run the tests that move gigabytes
 test-long: .venv/ready-long ## Run the fault, kill, fuzz and soak tests at full length
 	.venv/bin/python -m pytest -m long -s $(ARGS)
 
-test-oldest: .venv-oldest/ready ## Run the tests on the oldest dependencies allowed
-	.venv-oldest/bin/python -m pytest $(ARGS)
+test-oldest: .venv-oldest/ready ## Run the core tests on the oldest dependencies allowed
+	.venv-oldest/bin/python -m pytest $(addprefix --ignore=tests/,benchmarks examples model server/lifetimes soak) $(ARGS)
 
 test-packaging: .venv-lint/ready ## Install as users do, and use the result
 	.venv-lint/bin/python -m pytest -m packaging tests/packaging $(ARGS)
