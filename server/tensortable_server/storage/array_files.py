@@ -118,12 +118,13 @@ class ArrayReader:
         for _ in self._read_blocks(lambda span: scratch[: span.stop - span.start]):
             pass
 
-    def load(self, dtype: Any, row_shape: Shape, rows: int | None) -> Buffer:
-        """A verified copy in memory. With `rows` None, of as many as there are."""
-        buffer = Buffer.zeros(dtype, row_shape, self._shape(dtype, row_shape, rows)[0])
+    def allocate(self, dtype: Any, row_shape: Shape, rows: int | None) -> Buffer:
+        """Room for the array. With `rows` None, for as many as there are."""
+        return Buffer.zeros(dtype, row_shape, self._shape(dtype, row_shape, rows)[0])
+
+    def read_into(self, buffer: Buffer) -> None:
         for _ in self._read_blocks(raw_bytes(buffer.array).__getitem__):
             pass
-        return buffer
 
     def map(self, dtype: Any, row_shape: Shape, rows: int | None) -> Buffer:
         """A read-only view, which verify() has to vouch for."""

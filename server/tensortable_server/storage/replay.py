@@ -1,6 +1,7 @@
 """Applying a journal's changes to contents, in fewer and larger steps than they were made in."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from tensortable_core.arrays import concatenate, flatten
 from tensortable_core.errors import InvalidArgumentError, Reason
@@ -9,15 +10,24 @@ from tensortable_core.kernels.matrix import checked_update
 from tensortable_core.limits import MIB
 from tensortable_core.spec import Kind, Spec
 
-_STEP_BYTES = MIB
+_STEP_BYTES = 2 * MIB
 _STEP_CHANGES = 1024
 
 
 def replay(spec: Spec, contents: Contents, changes: Iterable[Change]) -> None:
     """Raises InvalidArgumentError for a change that does not suit the resource."""
     checked = (_checked(spec, contents.size, change) for change in changes)
-    for change in checked if spec.kind is Kind.MAP else _merged(checked):
-        contents.plan(change).run()
+    if spec.kind is Kind.MAP:
+        for change in checked:
+            contents.plan(change).run()
+        return
+    steps = _merged(checked)
+    # The next step is read and verified while this one is applied.
+    with ThreadPoolExecutor(1) as meanwhile:
+        coming = meanwhile.submit(next, steps, None)
+        while step := coming.result():
+            coming = meanwhile.submit(next, steps, None)
+            contents.plan(step).run()
 
 
 def _checked(spec: Spec, size: int, change: Change) -> Change:

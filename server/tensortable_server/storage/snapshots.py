@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -33,15 +34,32 @@ def open_snapshot(directory: Path, spec: Spec, snapshot: Snapshot, meter: Meter)
     if spec.kind is Kind.MAP:
         return _open_map(readers[0], meter)
     if spec.mutable:
-        columns = open_columns(spec, snapshot.rows, _each_in_turn(readers, ArrayReader.load))
-        _check_columns(directory, columns)
-        return contents_type(spec).from_columns(spec, columns, snapshot.rows, Workspace())
+        return _load_rows(directory, spec, snapshot.rows, readers)
     for reader in readers:
         reader.verify()
     contents = map_snapshot(directory, spec, snapshot)
     _check_columns(directory, contents.columns)
     if isinstance(contents, TableContents):
         _check_index(readers[-2], contents)
+    return contents
+
+
+def _load_rows(directory: Path, spec: Spec, rows: int, readers: list[ArrayReader]) -> Contents:
+    columns = open_columns(spec, rows, _each_in_turn(readers, ArrayReader.allocate))
+    remaining = iter(readers)
+    # The index is built from the keys while another thread reads the numbers beside them.
+    with ThreadPoolExecutor(1) as meanwhile:
+        later = []
+        for column in columns:
+            for buffer in column.buffers:
+                if column is columns[0] or column.field.dtype.is_string:
+                    next(remaining).read_into(buffer)
+                else:
+                    later.append(meanwhile.submit(next(remaining).read_into, buffer))
+        _check_columns(directory, columns)
+        contents = contents_type(spec).from_columns(spec, columns, rows, Workspace())
+        for reading in later:
+            reading.result()
     return contents
 
 
