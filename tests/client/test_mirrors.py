@@ -108,6 +108,16 @@ def test_an_embedding_s_mirror_answers_as_the_embedding_does(embedding):
         mirror.lookup([100_000])
 
 
+def test_arrays_of_the_table_s_own_dtype_get_the_same_answers(client):
+    keys, values, _, spec = TABLES["vectors"]
+    table = static_table(client, keys, values, **spec)
+    mirror, present, mixed = table.mirror(), np.array([0, 9, 7, 9, -1])[::2], np.array([5, -1])
+    for asked, default in ((present, None), (mixed, 0), (mixed, -1), (mixed[:0], 0)):
+        assert_same(mirror.find(asked, default), table.find(asked, default))
+    with pytest.raises(tt.NotFoundError, match="key 5 at position 0"):
+        mirror.find(mixed)
+
+
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
 def test_an_empty_matrix_can_be_mirrored(client, shape):
     assert client.create_embedding(None, np.zeros(shape)).mirror().export().shape == shape

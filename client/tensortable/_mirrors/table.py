@@ -14,6 +14,7 @@ from tensortable._arrays.outputs import Rows
 from tensortable._arrays.records import to_defaults
 from tensortable._mirrors.mirror import Mirror, collect
 from tensortable._values import CombinerName, Default, OovBuckets
+from tensortable_core.kernels.columns import NumberColumn
 from tensortable_core.kernels.readings import Contains, Find, Scan
 from tensortable_core.kernels.table import TableContents
 
@@ -24,7 +25,36 @@ class TableMirror(Mirror):
     def find(
         self, keys: ArrayLike, default: Default = None, *, timeout: float | None = None
     ) -> NDArray[Any]:
+        if (values := self._find_usual(keys, default)) is not None:
+            return values
         return self._read(lambda table: self._find(table, keys, default, False), timeout)[0]
+
+    def _find_usual(self, keys: Any, default: Default) -> NDArray[Any] | None:
+        """Straight to the kernels, as the general path's checks are a third of a small find.
+
+        None unless keys and default need no converting, and nothing is to be refused.
+        """
+        copy = self._state[1]
+        if copy is None or type(keys) is not np.ndarray or keys.ndim != 1:
+            return None
+        table = copy.contents
+        spec, column = table.spec, table.values[0]
+        if not (spec.key_dtype.is_integer and keys.dtype is spec.key_dtype.numpy):
+            return None
+        is_zero = type(default) is int and not default
+        if (
+            spec.is_record
+            or not isinstance(column, NumberColumn)
+            or not (is_zero or default is None)
+        ):
+            return None
+        rows = table.locate(keys)
+        values = column.take(rows)
+        if np.count_nonzero(missing := rows < 0):
+            if not is_zero:
+                return None
+            values[missing] = 0
+        return values
 
     def find_with_mask(
         self, keys: ArrayLike, default: Default, *, timeout: float | None = None
