@@ -5,6 +5,8 @@ PYTHON ?= python3
 OLD_PYTHON ?= $(PYTHON)
 # More for pytest, such as: make test ARGS="tests/cli -x"
 ARGS ?=
+# Many tests wait on a process or a timeout, so this helps even on two cores. 0 runs them in turn.
+JOBS ?= 3
 
 # Installs skip compiling, so without this every process that a test starts would compile numpy.
 unexport PYTHONDONTWRITEBYTECODE
@@ -21,7 +23,7 @@ demo: .venv/ready ## Start a server, load a small sample and print lookups
 	@.venv/bin/python examples/demo.py
 
 test: .venv/ready-test ## Run the tests
-	.venv/bin/python -m pytest $(ARGS)
+	.venv/bin/python -m pytest -n $(JOBS) $(ARGS)
 
 test-heavy: .venv/ready-test ## Run the tests that move gigabytes
 	.venv/bin/python -m pytest -m heavy $(ARGS)
@@ -30,7 +32,7 @@ test-long: .venv/ready-long ## Run the fault, kill, fuzz and soak tests at full 
 	.venv/bin/python -m pytest -m long -s $(ARGS)
 
 test-oldest: .venv-oldest/ready ## Run the core tests on the oldest dependencies allowed
-	.venv-oldest/bin/python -m pytest $(addprefix --ignore=tests/,benchmarks examples model server/lifetimes soak) $(ARGS)
+	.venv-oldest/bin/python -m pytest -n $(JOBS) $(addprefix --ignore=tests/,benchmarks examples model server/lifetimes soak) $(ARGS)
 
 test-packaging: .venv-lint/ready ## Install as users do, and use the result
 	.venv-lint/bin/python -m pytest -m packaging tests/packaging $(ARGS)

@@ -51,6 +51,8 @@ def run_with_fault(simulate, root, position, fault):
         uids = sorted({each.uid for each in client.list_resources()})
         disk.faults = {}
         restart(server)
+        # A snapshot that the fault stopped starts again now, and has files under way.
+        settle(server)
         assert folders(path) == uids
         assert not list(path.rglob("*.new"))
     shutil.rmtree(root)
