@@ -20,7 +20,7 @@ BLOCK = 1 << 14
 _SLOT_BYTES = 16
 _MIN_SLOTS = 8
 # A round has a fixed cost of about this many slots, so the fewer the tags, the further each looks.
-_SLOTS_PER_ROUND = 3072
+_SLOTS_PER_ROUND = 2048
 _STEPS = np.arange(16)[:, None]
 
 

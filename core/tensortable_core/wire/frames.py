@@ -22,7 +22,7 @@ from tensortable_core.wire.status import capped_message
 from tensortable_core.wire.tensors import Pieces
 
 # Roomy enough that a part of a stream, or a typical batch, is never cut and joined again.
-FRAME_BYTES = 4 * PART_BYTES
+FRAME_BYTES = 6 * PART_BYTES
 _PAYLOAD = tag(Frame.PAYLOAD_FIELD_NUMBER)
 CODE_OF_NUMBER = {code.value[0]: code for code in StatusCode}
 

@@ -18,8 +18,10 @@ from tensortable_server.resources.resource import Resource
 
 T = TypeVar("T")
 
-# An answer up to this size goes in one message: a second would cost more than the overlap gains.
-_SINGLE_PART_BYTES = 3 * PART_BYTES
+# Each message costs about as much as copying half a MiB, and two of these overlap well enough.
+_ANSWER_PART_BYTES = 2 * MIB
+# An answer a little over that is not worth a second message.
+_SINGLE_PART_BYTES = 5 * PART_BYTES
 # Reading short strings takes this many times their offsets in temporaries.
 _OFFSET_COPIES = 16
 _TEXT_STEP_BYTES = 2 * MIB
@@ -73,7 +75,8 @@ async def answer_in_parts(
 ) -> AsyncIterator[list[Array]]:
     """The reading's flat arrays, in one or more parts. No lock is held while a part is sent."""
     # What cannot change is read in small pieces, which stay in cache and overlap with sending.
-    max_bytes = ATOMIC_BYTES if at_one_instant and resource.spec.mutable else MIB
+    max_bytes = ATOMIC_BYTES if resource.spec.mutable else _ANSWER_PART_BYTES
+    max_bytes = max_bytes if at_one_instant else MIB
     _check_size(reading.count * reading.least_row_bytes)
     start = sent = 0
     # A scan's piece is small, and its reader may sit on it for as long as it likes.
@@ -87,7 +90,7 @@ async def answer_in_parts(
             if size <= _SINGLE_PART_BYTES:
                 yield piece.arrays
             else:
-                for span in row_spans(piece.arrays, PART_BYTES):
+                for span in row_spans(piece.arrays, _ANSWER_PART_BYTES):
                     yield [array[span] for array in piece.arrays]
             if (start := piece.stop) >= reading.count:
                 return

@@ -76,6 +76,8 @@ def _handler(route: Route, admission: Admission, budget: MemoryBudget) -> Any:
             if context.done():
                 return None
             reply = as_reply(error, route)
+        finally:
+            peer.close()
         context.set_code(reply.code)
         context.set_details(capped_message(reply))
         context.set_trailing_metadata(((REASON_METADATA_KEY, reply.reason),))

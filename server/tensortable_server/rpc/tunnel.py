@@ -64,6 +64,7 @@ class Tunnel:
             pass
         finally:
             self._open -= 1
+            peer.close()
 
     async def _next_call(self, peer: Peer) -> bytes:
         task = asyncio.current_task()
