@@ -52,7 +52,7 @@ class RowContents(ABC):
         """The contents that these finished columns of `rows` rows make."""
 
     def planning_cost(self, change: Change) -> int:
-        return change.nbytes + 4 * KEY_COST * len(change.keys)
+        return change.nbytes // 2 + 2 * KEY_COST * len(change.keys)
 
     def working_bytes(self, change: Change) -> int:
         text = sum(a.nbytes for a in (change.keys, *change.values) if isinstance(a, Strings))

@@ -114,6 +114,7 @@ class DiskStore(Store):
             return
         resource.obstacle = None
         resource.replace(contents, None if resource.spec.mutable else files.unmapped_bytes)
+        await work.in_thread(files.remove_superseded)
         await resource.compact_if_wasteful()
         if (seconds := time.monotonic() - started) > 1:
             _log.info("loaded %s in %.1f s", subject, seconds)

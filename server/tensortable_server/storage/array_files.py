@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -98,33 +98,33 @@ class ArrayReader:
         if len(self._file.checksums) != -(-expected // _BLOCK_BYTES):
             raise damaged(self.path, "has the wrong number of checksums in its manifest")
 
-    def _read_blocks(self, destination: Callable[[slice], memoryview]) -> Iterator[memoryview]:
+    def _read_blocks(
+        self, destination: Callable[[slice], memoryview], first: int = 0, step: int = 1
+    ) -> None:
         if not self._file.nbytes:
             return
         with reading(self.path), self.path.open("rb") as file:
-            for number, checksum in enumerate(self._file.checksums):
-                start = number * _BLOCK_BYTES
+            for number, checksum in list(enumerate(self._file.checksums))[first::step]:
+                start = file.seek(number * _BLOCK_BYTES)
                 block = destination(slice(start, min(start + _BLOCK_BYTES, self._file.nbytes)))
                 if (
                     file.readinto(block) != len(block)
                     or xxhash.xxh3_64_intdigest(block) != checksum
                 ):
                     raise damaged(self.path, f"fails its checksum in the block at byte {start:,}")
-                yield block
 
     def verify(self) -> None:
         self._check_size()
         scratch = memoryview(bytearray(min(_BLOCK_BYTES, self._file.nbytes)))
-        for _ in self._read_blocks(lambda span: scratch[: span.stop - span.start]):
-            pass
+        self._read_blocks(lambda span: scratch[: span.stop - span.start])
 
     def allocate(self, dtype: Any, row_shape: Shape, rows: int | None) -> Buffer:
         """Room for the array. With `rows` None, for as many as there are."""
         return Buffer.zeros(dtype, row_shape, self._shape(dtype, row_shape, rows)[0])
 
-    def read_into(self, buffer: Buffer) -> None:
-        for _ in self._read_blocks(raw_bytes(buffer.array).__getitem__):
-            pass
+    def read_into(self, buffer: Buffer, share: int = 0, shares: int = 1) -> None:
+        """Verifies as it reads. Threads may each take a share of the blocks."""
+        self._read_blocks(raw_bytes(buffer.array).__getitem__, share, shares)
 
     def map(self, dtype: Any, row_shape: Shape, rows: int | None) -> Buffer:
         """A read-only view, which verify() has to vouch for."""

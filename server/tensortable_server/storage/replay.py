@@ -10,7 +10,7 @@ from tensortable_core.kernels.matrix import checked_update
 from tensortable_core.limits import MIB
 from tensortable_core.spec import Kind, Spec
 
-_STEP_BYTES = 2 * MIB
+_STEP_BYTES = 4 * MIB
 _STEP_CHANGES = 1024
 
 

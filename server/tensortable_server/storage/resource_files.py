@@ -210,7 +210,7 @@ class ResourceFiles:
                 pass
 
     def resume(self) -> None:
-        """After load(), clears away what a crash left, and makes what was read durable."""
+        """After load(), makes what was read durable, and lists what a crash left as superseded."""
         self._volume.sync_directory(self.path)
         for journal in self._journals:
             if torn := journal.resume():
@@ -225,7 +225,7 @@ class ResourceFiles:
         self._numbers = itertools.count(max(numbered.values(), default=0) + 1)
         ours = {*numbered, temporary_for(self.path / MANIFEST).name}
         for name in sorted((names & ours) - self.manifest.file_names):
-            self._volume.remove(self.path / name)
+            self._superseded.append(self.path / name)
 
 
 def _changes(journal: Journal, receipts: Receipts) -> Iterator[Change]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,8 @@ from tensortable_server.storage.array_files import ArrayReader
 from tensortable_server.storage.manifest import MANIFEST, Snapshot
 from tensortable_server.storage.volume import damaged
 
+_READERS = 2
+
 
 def open_snapshot(directory: Path, spec: Spec, snapshot: Snapshot, meter: Meter) -> Contents:
     readers = [ArrayReader(directory, file) for file in snapshot.arrays]
@@ -47,15 +50,16 @@ def open_snapshot(directory: Path, spec: Spec, snapshot: Snapshot, meter: Meter)
 def _load_rows(directory: Path, spec: Spec, rows: int, readers: list[ArrayReader]) -> Contents:
     columns = open_columns(spec, rows, _each_in_turn(readers, ArrayReader.allocate))
     remaining = iter(readers)
-    # The index is built from the keys while another thread reads the numbers beside them.
-    with ThreadPoolExecutor(1) as meanwhile:
+    # The index is built from the keys while other threads read the numbers beside them.
+    with ThreadPoolExecutor(_READERS) as meanwhile:
         later = []
         for column in columns:
             for buffer in column.buffers:
                 if column is columns[0] or column.field.dtype.is_string:
                     next(remaining).read_into(buffer)
                 else:
-                    later.append(meanwhile.submit(next(remaining).read_into, buffer))
+                    read = partial(next(remaining).read_into, buffer, shares=_READERS)
+                    later += [meanwhile.submit(read, share) for share in range(_READERS)]
         _check_columns(directory, columns)
         contents = contents_type(spec).from_columns(spec, columns, rows, Workspace())
         for reading in later:
