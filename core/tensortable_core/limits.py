@@ -16,7 +16,7 @@ MAX_ELEMENTS = 1 << 40
 
 # A write or an answer up to this size happens at one instant.
 ATOMIC_BYTES = 64 * MIB
-# Streams travel in parts of about this size, so that copying and sending overlap.
+# Streams travel in parts of one or a few times this size, so that copying and sending overlap.
 PART_BYTES = 512 * KIB
 MAX_GRPC_MESSAGE_BYTES = 2 * ATOMIC_BYTES
 MAX_TUNNEL_MESSAGE_BYTES = 16 * GIB

@@ -25,7 +25,9 @@ UNDEMANDING = {"Exchange", "Grant", "ListContainers", "Revoke", "AddPins", "Remo
 
 def test_every_rpc_has_a_route_of_its_streaming_shape(monkeypatch):
     routes, handlers = [], service.plain_handlers
-    monkeypatch.setattr(service, "plain_handlers", lambda got, *rest: routes.extend(got) or handlers(got, *rest))
+    monkeypatch.setattr(
+        service, "plain_handlers", lambda got, *rest: routes.extend(got) or handlers(got, *rest)
+    )
     Server().stop()
     served = [
         (each.method.path, (each.streams_requests, each.streams_responses)) for each in routes
