@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from numpy.typing import ArrayLike
 
-from tensortable._arguments import bad_argument, checked_amount
+from tensortable._arguments import bad_argument
 from tensortable._arrays.sources import frozen
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle, target_of
@@ -97,15 +97,14 @@ class Batch:
 
     def submit(self, *, timeout: float | None = None) -> Future[list[Any]]:
         """`run` in the background. A pinned handle may be closed meanwhile."""
-        if timeout is not None:
-            checked_amount(timeout, "timeout")
+        seconds = self._session.seconds(timeout)
         targets = dict.fromkeys(step.target for step in self._steps)
         loans = {target: target.lend() for target in targets}
         steps = [replace(step, target=loans[step.target]) for step in self._steps]
 
         def job() -> list[Any]:
             try:
-                return self._run(steps, timeout)
+                return self._run(steps, seconds)
             finally:
                 steps.clear()
                 loans.clear()

@@ -108,11 +108,6 @@ def _upload(client: tt.Client, listing: Listing, contents: Contents) -> tt.Handl
     assert isinstance(contents, RowContents)
 
     def parts() -> Iterator[list[Array]]:
-        scan, start = Scan(contents), 0
-        while True:
-            piece = scan.piece(start, MIB)
-            yield piece.arrays
-            if (start := piece.stop) >= scan.count:
-                return
+        return (piece.arrays for piece in Scan(contents).pieces(MIB))
 
     return _backups.upload(client, listing.spec, parts)

@@ -232,11 +232,9 @@ def _checked_directory(given: object) -> Path:
 
 def collect(reading: Reading, groups: list[tuple[Field, ...]], expected: int) -> list[Rows]:
     """Runs a reading to its end, and gathers its arrays in groups of these fields."""
-    gathered, start = [Rows(fields, expected) for fields in groups], 0
-    while start < reading.count:
-        piece = reading.piece(start, ATOMIC_BYTES)
+    gathered = [Rows(fields, expected) for fields in groups]
+    for piece in reading.pieces(ATOMIC_BYTES):
         arrays = iter(piece.arrays)
         for rows, fields in zip(gathered, groups, strict=True):
             rows.add([next(arrays) for _ in fields])
-        start = piece.stop
     return gathered

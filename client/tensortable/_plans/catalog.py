@@ -9,7 +9,7 @@ from tensortable._plans.call import Plan, ask
 from tensortable._plans.target import Context, Target, add_pins, attempt_on_all
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.errors import NotFoundError, TensorTableError
-from tensortable_core.names import checked_name, label
+from tensortable_core.names import checked_name
 from tensortable_core.proto import catalog_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
 from tensortable_core.spec import Kind, Spec
@@ -49,10 +49,7 @@ def describe(container: str, name: str) -> Plan[Description]:
 
 def open_resource(context: Context, container: str, name: str, kind: Kind) -> Plan[Target]:
     target = Target.of(context, (yield from describe(container, name)))
-    try:
-        target.reach.spec.check_kind(kind)
-    except TensorTableError as error:
-        raise error.about(label("resource", container, name)) from None
+    target.reach.check_kind(kind)
     return target
 
 
@@ -63,11 +60,11 @@ def pin(context: Context, targets: Sequence[Target]) -> Plan[list[Target]]:
     pinned = [Target.of(context, *pair) for pair in zip(descriptions, owned, strict=True)]
     for target, result in zip(targets, pinned, strict=True):
         try:
-            result.reach.spec.check_kind(target.kind)
-        except TensorTableError as error:
+            result.reach.check_kind(target.kind)
+        except TensorTableError:
             for each in pinned:
                 yield from each.close(context)
-            raise error.about(label("resource", target.container, target.name)) from None
+            raise
     return pinned
 
 

@@ -59,10 +59,16 @@ class Reach:
             Ref(container=container, name=name, pin=pin, uid=description.uid),
         )
 
+    def check_kind(self, kind: Kind) -> None:
+        try:
+            self.spec.check_kind(kind)
+        except TensorTableError as error:
+            raise error.about(label("resource", self.ref.container, self.ref.name)) from None
+
 
 class Target:
-    def __init__(self, kind: Kind, reach: Reach) -> None:
-        self.kind = kind
+    def __init__(self, reach: Reach) -> None:
+        self.kind = reach.spec.kind
         self.reach = reach
         self.container = reach.ref.container
         self.name = reach.ref.name or None
@@ -73,8 +79,7 @@ class Target:
 
     @staticmethod
     def of(context: Context, description: Description, owned: OwnedPin | None = None) -> Target:
-        reach = Reach.of(description, owned.pin if owned else None)
-        target = Target(reach.spec.kind, reach)
+        target = Target(Reach.of(description, owned.pin if owned else None))
         if owned:
             with context.lock:
                 target._owned = owned
@@ -139,10 +144,7 @@ class Target:
         )
         if not self.is_pinned:
             reach = Reach.of(response.head, None)
-            try:
-                reach.spec.check_kind(self.kind)
-            except TensorTableError as error:
-                raise error.about(label("resource", self.container, self.name)) from None
+            reach.check_kind(self.kind)
             self.reach = reach
         return response.head
 

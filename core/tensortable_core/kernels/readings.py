@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,6 +53,14 @@ class Reading(ABC):
     @abstractmethod
     def piece(self, start: int, max_bytes: int) -> Piece:
         """As many rows from `start` as fit in `max_bytes`, and at least one if any is left."""
+
+    def pieces(self, max_bytes: int) -> Iterator[Piece]:
+        """The whole answer, in one or more pieces. For contents that nobody is writing."""
+        piece = self.piece(0, max_bytes)
+        yield piece
+        while piece.stop < self.count:
+            piece = self.piece(piece.stop, max_bytes)
+            yield piece
 
     def _stop(self, start: int, max_bytes: int, row_bytes: int) -> int:
         return min(start + max(max_bytes // max(row_bytes, 1), 1), self.count)

@@ -9,12 +9,12 @@ from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.bags import Pool
 from tensortable_core.kernels.matrix import MatrixContents
 from tensortable_core.kernels.pooling import Combiner
-from tensortable_core.kernels.readings import Find, Lookup, Reading
+from tensortable_core.kernels.readings import Contains, Find, Lookup, Reading
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.proto.embeddings_pb2 import EmbeddingLookupRequest
 from tensortable_core.proto.rows_pb2 import PoolRequest
-from tensortable_core.proto.tables_pb2 import FindRequest
+from tensortable_core.proto.tables_pb2 import ContainsRequest, FindRequest
 from tensortable_core.spec import Spec
 from tensortable_core.strings import Strings
 from tensortable_core.wire.codec import Packet
@@ -26,6 +26,11 @@ def find_reading(table: RowContents, request: Packet[FindRequest]) -> Reading:
     by_name = by_field(table.spec, head.fields, defaults, "default") if defaults else {}
     keys = request.required("keys")
     return Find(table, keys, by_name, head.oov_buckets, with_mask=head.with_mask)
+
+
+def contains_reading(table: RowContents, request: Packet[ContainsRequest]) -> Reading:
+    assert isinstance(table, TableContents)
+    return Contains(table, request.required("keys"))
 
 
 def lookup_reading(matrix: RowContents, request: Packet[EmbeddingLookupRequest]) -> Reading:

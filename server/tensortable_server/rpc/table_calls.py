@@ -5,15 +5,13 @@ from functools import partial
 from tensortable_core.arrays import Array, flatten
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_core.kernels.contents import Change
-from tensortable_core.kernels.readings import Contains, Reading
 from tensortable_core.kernels.rows import RowContents
-from tensortable_core.kernels.table import TableContents
 from tensortable_core.proto import tables_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.spec import Kind, Spec, check_fill_keys
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.readings import by_field, find_reading
+from tensortable_core.wire.readings import by_field, contains_reading, find_reading
 from tensortable_server import work
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
@@ -64,7 +62,7 @@ class TableCalls:
 
     async def contains(self, request: Packet[pb.ContainsRequest]) -> Packet[pb.ContainsResponse]:
         with self._catalog.using(request.head.table, Kind.TABLE) as table:
-            reading = await _contains_reading(table, request)
+            reading = await reading_of(table, request, contains_reading)
             found = await whole_answer(table, reading, "use StreamContains")
             return Packet(pb.ContainsResponse(), found=found)
 
@@ -72,7 +70,9 @@ class TableCalls:
         self, request: Packet[pb.ContainsRequest]
     ) -> Responses[pb.ContainsResponse]:
         with self._catalog.using(request.head.table, Kind.TABLE) as table:
-            async for found in answer_in_parts(table, await _contains_reading(table, request)):
+            async for found in answer_in_parts(
+                table, await reading_of(table, request, contains_reading)
+            ):
                 yield Packet(pb.ContainsResponse(), found=found)
 
     async def insert(self, request: Packet[pb.InsertRequest]) -> Packet[Done]:
@@ -129,11 +129,6 @@ class TableCalls:
                 return Packet(Done())
 
             return await self._replies.once(write_id, Done, commit)
-
-
-async def _contains_reading(table: Resource, request: Packet[pb.ContainsRequest]) -> Reading:
-    contents, keys = table.contents_as(TableContents), request.required("keys")
-    return await checked(request, lambda: Contains(contents, keys))
 
 
 def _find_response(request: Packet[pb.FindRequest], arrays: list[Array]) -> Packet[pb.FindResponse]:
