@@ -35,6 +35,7 @@ class Reason(StrEnum):
     BAD_NAME = auto()
     BAD_SHAPE = auto()
     BAD_VALUE = auto()
+    DUPLICATE_KEY = auto()
     ID_OUT_OF_RANGE = auto()
     SPEC_MISMATCH = auto()
     WRONG_KIND = auto()
@@ -86,6 +87,8 @@ class TensorTableError(Exception):
     """A failed call. `code` is its gRPC status, and `reason` a stable token that says why."""
 
     code: StatusCode = StatusCode.INTERNAL
+    # The rows of an upload that it is about, which a loader turns into lines of its file.
+    _positions: tuple[int, ...] = ()
 
     def __init__(self, message: str, reason: str = Reason.UNKNOWN) -> None:
         super().__init__(message)

@@ -8,12 +8,15 @@ from typing import TypeAlias
 from tensortable._plans.call import Call, OnlyResponse, Plan, perform
 from tensortable._plans.target import Reach
 from tensortable_core.arrays import Array, row_spans
+from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.limits import PART_BYTES
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination
-from tensortable_core.proto.tables_pb2 import FillRequest
+from tensortable_core.proto.tables_pb2 import CreateTableRequest, FillRequest
+from tensortable_core.spec import Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.specs import enum_number, spec_to_message
 
 # Gives one or more runs of rows, each a table's keys and then the fields. A retry calls it again.
 Parts: TypeAlias = Callable[[], Iterator[list[Array]]]
@@ -34,6 +37,24 @@ def fill(reach: Reach, parts: Parts) -> Plan[object]:
 
     method = methods.ASSIGN if reach.spec.mutable else methods.INITIALIZE
     return perform(Call(method, requests, OnlyResponse, stepwise=True, is_bound=True))
+
+
+def table(
+    destination: Destination, spec: Spec, parts: Parts, *, duplicates: Duplicates, replace: bool
+) -> Plan[Packet[Description]]:
+    def requests() -> Iterator[Packet[CreateTableRequest]]:
+        head = CreateTableRequest(
+            destination=destination,
+            spec=spec_to_message(spec),
+            replace=replace,
+            duplicates=enum_number(duplicates),
+        )
+        yield Packet(head)
+        for keys, *values in parts():
+            yield Packet(CreateTableRequest(fields=spec.field_names), keys=keys, values=values)
+        yield Packet(CreateTableRequest(commit=True))
+
+    return perform(Call(methods.CREATE_TABLE, requests, OnlyResponse, stepwise=True))
 
 
 def matrix(

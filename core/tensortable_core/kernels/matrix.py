@@ -13,7 +13,7 @@ from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.columns import Column, columns_nbytes
 from tensortable_core.kernels.contents import Change, Edit
 from tensortable_core.kernels.keys import KeyBatch
-from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.kernels.words import take_rows
 from tensortable_core.spec import Field, Kind, Spec
 from tensortable_core.strings import Strings
@@ -26,7 +26,14 @@ class MatrixContents(RowContents):
         self.size = self.end = rows
 
     @classmethod
-    def from_columns(cls, spec: Spec, columns: list[Column], rows: int, space: Workspace) -> Self:
+    def from_columns(
+        cls,
+        spec: Spec,
+        columns: list[Column],
+        rows: int,
+        space: Workspace,
+        duplicates: Duplicates | None = None,
+    ) -> Self:
         return cls(spec, columns[0], rows)
 
     @property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from enum import Enum
 from typing import Self
 
 import numpy as np
@@ -20,6 +21,14 @@ from tensortable_core.strings import Strings
 # Finding a key costs about as much as copying this many bytes.
 KEY_COST = 128
 _TOLERATED_WASTE = 64 * KIB
+
+
+class Duplicates(Enum):
+    """What becomes of a repeated key. Its value is its number in tables.proto."""
+
+    ERROR = 0
+    FIRST = 1
+    LAST = 2
 
 
 class RowContents(ABC):
@@ -48,7 +57,14 @@ class RowContents(ABC):
 
     @classmethod
     @abstractmethod
-    def from_columns(cls, spec: Spec, columns: list[Column], rows: int, space: Workspace) -> Self:
+    def from_columns(
+        cls,
+        spec: Spec,
+        columns: list[Column],
+        rows: int,
+        space: Workspace,
+        duplicates: Duplicates | None = None,
+    ) -> Self:
         """The contents that these finished columns of `rows` rows make."""
 
     def planning_cost(self, change: Change) -> int:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from tensortable_core.arrays import Array, Indices, row_spans, show_element
-from tensortable_core.errors import FailedPreconditionError, Reason
+from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import Column, columns_nbytes, rows_within, typical_row_bytes
@@ -16,7 +16,7 @@ from tensortable_core.kernels.contents import Change, Edit
 from tensortable_core.kernels.hashing import Tags
 from tensortable_core.kernels.index import BLOCK, Index
 from tensortable_core.kernels.keys import KeyBatch
-from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.kernels.words import rows_equal, take_rows
 from tensortable_core.limits import MIB
 from tensortable_core.spec import Spec
@@ -44,34 +44,55 @@ class TableContents(RowContents):
         return cls.from_columns(spec, columns, 0, Workspace())
 
     @classmethod
-    def from_columns(cls, spec: Spec, columns: list[Column], rows: int, space: Workspace) -> Self:
-        """The last of a repeated key wins. In a static table, its values must be the same."""
+    def from_columns(
+        cls,
+        spec: Spec,
+        columns: list[Column],
+        rows: int,
+        space: Workspace,
+        duplicates: Duplicates | None = None,
+    ) -> Self:
+        """Without `duplicates`, the last of a key wins, and a static table's must all agree."""
         space.reserve(Index.bytes_for(rows) + rows)
         index, is_live = Index.with_room_for(rows), Buffer.zeros(np.bool_, (), rows)
         table = cls(spec, columns, index, secrets.randbits(64), is_live, 0)
-        # Backwards, so that a key that is already in the index is the one that wins.
-        while rows:
-            block = np.arange(rows - 1, max(rows - BLOCK, 0) - 1, -1)
+        # The winners come first, so that a key that is already in the index stays there.
+        left = (
+            range(rows) if duplicates in (Duplicates.ERROR, Duplicates.FIRST) else range(rows)[::-1]
+        )
+        while left:
+            block = np.arange(left.start, left[:BLOCK].stop, left.step)
             count = rows_within(4 * MIB, columns[:1], block)
-            table._index_rows(np.arange(rows - count, rows))
-            rows -= count
+            table._index_rows(block[:count][::-1].copy(), duplicates)
+            left = left[count:]
         if spec.mutable and table.size < table.end:
             table._free = Buffer((~is_live.array).nonzero()[0].copy())
         return table
 
-    def _index_rows(self, rows: Indices) -> None:
+    def _index_rows(self, rows: Indices, duplicates: Duplicates | None) -> None:
         batch = KeyBatch(self._keys.take(rows), self.seed)
-        later, last = batch.rows_in(self.index, self._keys), batch.last_occurrences()
-        winners = np.where(later >= 0, later, rows if last is None else rows.take(last))
+        known, last = batch.rows_in(self.index, self._keys), batch.last_occurrences()
+        winners = np.where(known >= 0, known, rows if last is None else rows.take(last))
         wins = winners == rows
+        if duplicates is Duplicates.ERROR and not wins.all():
+            raise self._duplicate(int(winners[~wins][-1]), int(rows[~wins][-1]))
         self.index.add(batch.tags[wins], rows[wins])
         self.is_live.array[rows] = wins
         self.size += int(np.count_nonzero(wins))
         if self.spec.mutable:
             for column in self.columns:
                 column.clear(rows[~wins])
-        else:
+        elif duplicates is None:
             self._check_agreement(rows[~wins], winners[~wins])
+
+    def _duplicate(self, first: int, second: int) -> InvalidArgumentError:
+        key = show_element(self._keys.take(np.array([first])), 0)
+        error = InvalidArgumentError(
+            f"the key {key} is given twice, at positions {first} and {second} (counting from 0)",
+            Reason.DUPLICATE_KEY,
+        )
+        error._positions = (first, second)
+        return error
 
     def _check_agreement(self, rows: Indices, later_rows: Indices) -> None:
         step = max(4 * MIB // typical_row_bytes(self.values, self.end), 1)

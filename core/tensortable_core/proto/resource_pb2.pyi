@@ -83,7 +83,7 @@ class WriteId(_message.Message):
     def __init__(self, writer: _Optional[bytes] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("container", "name", "uid", "spec", "spec_id", "size", "nbytes", "refcount", "initialized", "hits", "misses", "damage", "contents_id")
+    __slots__ = ("container", "name", "uid", "spec", "spec_id", "size", "nbytes", "refcount", "initialized", "hits", "misses", "damage", "contents_id", "names", "holders")
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
@@ -97,6 +97,8 @@ class Description(_message.Message):
     MISSES_FIELD_NUMBER: _ClassVar[int]
     DAMAGE_FIELD_NUMBER: _ClassVar[int]
     CONTENTS_ID_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    HOLDERS_FIELD_NUMBER: _ClassVar[int]
     container: str
     name: str
     uid: str
@@ -110,7 +112,19 @@ class Description(_message.Message):
     misses: int
     damage: str
     contents_id: int
-    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ..., spec: _Optional[_Union[Spec, _Mapping]] = ..., spec_id: _Optional[int] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., refcount: _Optional[int] = ..., initialized: bool = ..., hits: _Optional[int] = ..., misses: _Optional[int] = ..., damage: _Optional[str] = ..., contents_id: _Optional[int] = ...) -> None: ...
+    names: _containers.RepeatedScalarFieldContainer[str]
+    holders: _containers.RepeatedCompositeFieldContainer[Holder]
+    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ..., spec: _Optional[_Union[Spec, _Mapping]] = ..., spec_id: _Optional[int] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., refcount: _Optional[int] = ..., initialized: bool = ..., hits: _Optional[int] = ..., misses: _Optional[int] = ..., damage: _Optional[str] = ..., contents_id: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., holders: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ...) -> None: ...
+
+class Holder(_message.Message):
+    __slots__ = ("client", "address", "pins")
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    PINS_FIELD_NUMBER: _ClassVar[int]
+    client: str
+    address: str
+    pins: int
+    def __init__(self, client: _Optional[str] = ..., address: _Optional[str] = ..., pins: _Optional[int] = ...) -> None: ...
 
 class Done(_message.Message):
     __slots__ = ()

@@ -1,11 +1,21 @@
 from tensortable_core.proto import resource_pb2 as _resource_pb2
 from tensortable_core.proto import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class Duplicates(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    DUPLICATES_ERROR: _ClassVar[Duplicates]
+    DUPLICATES_FIRST: _ClassVar[Duplicates]
+    DUPLICATES_LAST: _ClassVar[Duplicates]
+DUPLICATES_ERROR: Duplicates
+DUPLICATES_FIRST: Duplicates
+DUPLICATES_LAST: Duplicates
 
 class FindRequest(_message.Message):
     __slots__ = ("table", "keys", "defaults", "fields", "oov_buckets", "with_mask")
@@ -84,3 +94,25 @@ class FillRequest(_message.Message):
     fields: _containers.RepeatedScalarFieldContainer[str]
     commit: bool
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., commit: bool = ...) -> None: ...
+
+class CreateTableRequest(_message.Message):
+    __slots__ = ("write_id", "destination", "spec", "replace", "duplicates", "keys", "values", "fields", "commit")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    DESTINATION_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    DUPLICATES_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    destination: _resource_pb2.Destination
+    spec: _resource_pb2.Spec
+    replace: bool
+    duplicates: Duplicates
+    keys: _tensor_pb2.Tensor
+    values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    fields: _containers.RepeatedScalarFieldContainer[str]
+    commit: bool
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., replace: bool = ..., duplicates: _Optional[_Union[Duplicates, str]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., commit: bool = ...) -> None: ...

@@ -60,12 +60,15 @@ def _frame(head: Frame, payload: Pieces, size: int) -> bytes:
 
 def failure_frame(error: TensorTableError) -> bytes:
     failure = Failure(code=error.code.value[0], reason=error.reason, message=capped_message(error))
+    failure.positions.extend(error._positions)
     return Frame(last=True, failure=failure).SerializeToString()
 
 
 def error_from_failure(failure: Failure) -> TensorTableError:
     code = CODE_OF_NUMBER.get(failure.code, StatusCode.UNKNOWN)
-    return error_from_status(code, failure.message, failure.reason)
+    error = error_from_status(code, failure.message, failure.reason)
+    error._positions = tuple(failure.positions)
+    return error
 
 
 def read_frame(data: bytes) -> tuple[Frame, memoryview]:

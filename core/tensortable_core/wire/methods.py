@@ -57,6 +57,7 @@ INSERT = Method("Tables/Insert", tables.InsertRequest, Done)
 REMOVE = Method("Tables/Remove", tables.RemoveRequest, Done)
 ASSIGN = Method("Tables/Assign", tables.FillRequest, Done)
 INITIALIZE = Method("Tables/Initialize", tables.FillRequest, Done)
+CREATE_TABLE = Method("Tables/CreateTable", tables.CreateTableRequest, Description)
 
 CREATE_EMBEDDING = Method(
     "Embeddings/CreateEmbedding", embeddings.CreateEmbeddingRequest, Description

@@ -1,5 +1,6 @@
 """Specifications to and from their message."""
 
+from enum import Enum
 from typing import Any
 
 from tensortable_core.dtypes import DType, dtype_from_number
@@ -9,7 +10,7 @@ from tensortable_core.proto import resource_pb2
 from tensortable_core.spec import Field, Kind, Spec
 
 
-def enum_number(member: DType | Kind) -> Any:
+def enum_number(member: Enum) -> Any:
     """The generated stubs ask for their own enum types, which are plain integers when run."""
     return member.value
 

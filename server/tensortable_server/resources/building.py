@@ -7,7 +7,7 @@ from functools import partial
 
 from tensortable_core.arrays import Array
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
-from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.kernels.stored import contents_type
 from tensortable_server import work
 from tensortable_server.memory import Account
@@ -48,11 +48,13 @@ class Building:
         """Appends the arrays that `check` returns."""
         await work.in_thread(lambda: self._columns().append(check()))
 
-    async def finish(self) -> RowContents:
+    async def finish(self, duplicates: Duplicates | None = None) -> RowContents:
         spec = self._resource.spec
         kind = contents_type(spec)
         return await work.in_thread(
-            lambda: kind.from_columns(spec, self._columns().finish(), self.rows, self._space)
+            lambda: kind.from_columns(
+                spec, self._columns().finish(), self.rows, self._space, duplicates
+            )
         )
 
     async def adopt(self, contents: RowContents, receipt: Receipt | None) -> None:

@@ -1,13 +1,58 @@
-"""The last step of every call that makes a resource."""
+"""The steps that the calls which make a resource share."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
+from tensortable_core.kernels.rows import RowContents
 from tensortable_core.proto.resource_pb2 import Description, Destination, WriteId
+from tensortable_core.spec import Spec
 from tensortable_core.wire.codec import Packet
-from tensortable_server.catalog.catalog import Catalog
+from tensortable_server import work
+from tensortable_server.catalog.catalog import Catalog, name_taken
 from tensortable_server.receipts import receipt_for
+from tensortable_server.resources.building import Building
 from tensortable_server.resources.resource import Resource
 from tensortable_server.rpc.descriptions import describe
+from tensortable_server.rpc.replies import Replies
+
+_REMEDY = "pass replace=True to take it over"
+
+
+async def create_filled(
+    catalog: Catalog,
+    replies: Replies,
+    write_id: WriteId,
+    destination: Destination,
+    spec: Spec,
+    fill: Callable[[Building], Awaitable[RowContents]],
+    *,
+    replace: bool,
+) -> Packet[Description]:
+    """Makes a table or an embedding, which reaches its destination only once it is whole."""
+
+    def check_could_be_the_same(occupant: Resource) -> None:
+        if occupant.spec != spec or spec.mutable or occupant.obstacle or not occupant.contents:
+            raise name_taken(occupant, destination.name, _REMEDY)
+
+    async def settle_for(occupant: Resource) -> None:
+        check_could_be_the_same(occupant)
+        if not await work.in_thread(partial(resource.rows().same_as, occupant.rows())):
+            raise name_taken(occupant, destination.name, f"its rows differ; {_REMEDY}")
+
+    async def commit() -> Packet[Description]:
+        await building.adopt(contents, None)
+        settle = None if replace else settle_for
+        return await add_to_catalog(catalog, write_id, destination, resource, settle)
+
+    # Checked again at the end. This one only spares a doomed upload.
+    if (occupant := catalog.occupant(destination)) and not replace:
+        check_could_be_the_same(occupant)
+    with catalog.new_resource(destination, spec).held() as resource:
+        if destination.name or destination.to_be_published:
+            await catalog.store.make_room_for(resource)
+        async with Building(resource) as building:
+            contents = await fill(building)
+            return await replies.once(write_id, Description, commit)
 
 
 async def add_to_catalog(

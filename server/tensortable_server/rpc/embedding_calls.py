@@ -5,6 +5,7 @@ from functools import partial
 from tensortable_core.arrays import Array, dtype_of
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
 from tensortable_core.kernels.matrix import MatrixContents, checked_update, matrix_spec
+from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import MAX_EMPTY_ROWS
 from tensortable_core.proto import embeddings_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Done
@@ -14,11 +15,9 @@ from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.readings import (
     lookup_reading,
 )
-from tensortable_server import work
-from tensortable_server.catalog.catalog import Catalog, name_taken
+from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.building import Building
-from tensortable_server.resources.resource import Resource
 from tensortable_server.rpc.answers import (
     answer_at_once,
     answer_in_parts,
@@ -26,11 +25,9 @@ from tensortable_server.rpc.answers import (
     reading_of,
     whole_answer,
 )
-from tensortable_server.rpc.creation import add_to_catalog
+from tensortable_server.rpc.creation import create_filled
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Requests, Responses, Route, download, unary, upload, write
-
-_REMEDY = "pass replace=True to take it over"
 
 
 class EmbeddingCalls:
@@ -50,35 +47,23 @@ class EmbeddingCalls:
         self, first: Packet[pb.CreateEmbeddingRequest], parts: Requests[pb.CreateEmbeddingRequest]
     ) -> Packet[Description]:
         head, rows = first.head, first.required("rows")
-        destination = head.destination
         spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable)
 
-        def check_could_be_the_same(occupant: Resource) -> None:
-            if occupant.spec != spec or spec.mutable or occupant.obstacle:
-                raise name_taken(occupant, destination.name, _REMEDY)
+        async def fill(building: Building) -> RowContents:
+            async for part in parts:
+                if part.arrays:
+                    await building.append(partial(_matrix_arrays, spec, building.rows, part))
+            return await building.finish()
 
-        async def settle_for(occupant: Resource) -> None:
-            check_could_be_the_same(occupant)
-            if not await work.in_thread(partial(resource.rows().same_as, occupant.rows())):
-                raise name_taken(occupant, destination.name, f"its rows differ; {_REMEDY}")
-
-        async def commit() -> Packet[Description]:
-            await building.adopt(contents, None)
-            settle = None if head.replace else settle_for
-            return await add_to_catalog(self._catalog, head.write_id, destination, resource, settle)
-
-        # Checked again at the end. This one only spares a doomed upload.
-        if (occupant := self._catalog.occupant(destination)) and not head.replace:
-            check_could_be_the_same(occupant)
-        with self._catalog.new_resource(destination, spec).held() as resource:
-            if destination.name or destination.to_be_published:
-                await self._catalog.store.make_room_for(resource)
-            async with Building(resource) as building:
-                async for part in parts:
-                    if part.arrays:
-                        await building.append(partial(_matrix_arrays, spec, building.rows, part))
-                contents = await building.finish()
-                return await self._replies.once(head.write_id, Description, commit)
+        return await create_filled(
+            self._catalog,
+            self._replies,
+            head.write_id,
+            head.destination,
+            spec,
+            fill,
+            replace=head.replace,
+        )
 
     async def lookup(
         self, request: Packet[pb.EmbeddingLookupRequest]

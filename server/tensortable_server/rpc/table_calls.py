@@ -1,17 +1,19 @@
 """The Tables service."""
 
 from functools import partial
+from typing import Any
 
 from tensortable_core.arrays import Array, flatten
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_core.kernels.contents import Change
-from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.proto import tables_pb2 as pb
-from tensortable_core.proto.resource_pb2 import Done
+from tensortable_core.proto.resource_pb2 import Description, Done
 from tensortable_core.spec import Kind, Spec, check_fill_keys
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.readings import by_field, contains_reading, find_reading
+from tensortable_core.wire.specs import spec_from_message
 from tensortable_server import work
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
@@ -24,6 +26,7 @@ from tensortable_server.rpc.answers import (
     reading_of,
     whole_answer,
 )
+from tensortable_server.rpc.creation import create_filled
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Requests, Responses, Route, download, unary, upload, write
 
@@ -41,6 +44,7 @@ class TableCalls:
             write(methods.REMOVE, self.remove, replies),
             upload(methods.ASSIGN, self.assign, replies),
             upload(methods.INITIALIZE, self.initialize, replies),
+            upload(methods.CREATE_TABLE, self.create, replies),
         ]
 
     async def find(self, request: Packet[pb.FindRequest]) -> Packet[pb.FindResponse]:
@@ -113,12 +117,7 @@ class TableCalls:
     ) -> Packet[Done]:
         spec, write_id = table.spec, first.head.write_id
         async with Building(table) as building:
-            async for part in parts:
-                if part.arrays:
-                    await building.append(partial(_fill_arrays, spec, part))
-            contents = await building.finish()
-            if not (contents.size or spec.mutable):
-                raise InvalidArgumentError("it needs one or more keys; got none", Reason.BAD_SHAPE)
+            contents = await _uploaded(building, spec, parts, None)
 
             async def commit() -> Packet[Done]:
                 async with table.writing:
@@ -129,6 +128,38 @@ class TableCalls:
                 return Packet(Done())
 
             return await self._replies.once(write_id, Done, commit)
+
+    async def create(
+        self, first: Packet[pb.CreateTableRequest], parts: Requests[pb.CreateTableRequest]
+    ) -> Packet[Description]:
+        head, spec = first.head, spec_from_message(first.head.spec)
+        spec.check_kind(Kind.TABLE)
+        if head.duplicates not in pb.Duplicates.values():
+            raise InvalidArgumentError(
+                f"unknown number {head.duplicates} for duplicates", Reason.BAD_ARGUMENT
+            )
+        fill = partial(_uploaded, spec=spec, parts=parts, duplicates=Duplicates(head.duplicates))
+        return await create_filled(
+            self._catalog,
+            self._replies,
+            head.write_id,
+            head.destination,
+            spec,
+            fill,
+            replace=head.replace,
+        )
+
+
+async def _uploaded(
+    building: Building, spec: Spec, parts: Requests[Any], duplicates: Duplicates | None
+) -> RowContents:
+    async for part in parts:
+        if part.arrays:
+            await building.append(partial(_fill_arrays, spec, part))
+    contents = await building.finish(duplicates)
+    if not (contents.size or spec.mutable):
+        raise InvalidArgumentError("it needs one or more keys; got none", Reason.BAD_SHAPE)
+    return contents
 
 
 def _find_response(request: Packet[pb.FindRequest], arrays: list[Array]) -> Packet[pb.FindResponse]:
