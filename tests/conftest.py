@@ -1,5 +1,6 @@
 """Every test reaches a real server through the real client."""
 
+import os
 import uuid
 
 import pytest
@@ -10,8 +11,8 @@ from tensortable_server import Server
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_the_shell(monkeypatch):
-    for variable in ("TENSORTABLE_ADDRESS", "TENSORTABLE_CONTAINER"):
-        monkeypatch.delenv(variable, raising=False)
+    for variable in [name for name in os.environ if name.startswith("TENSORTABLE_")]:
+        monkeypatch.delenv(variable)
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
 from tensortable._mirrors.embedding import EmbeddingMirror
 from tensortable._mirrors.table import TableMirror
+from tensortable._transport.endpoint import Tls
 from tensortable._values import OovBuckets, ResourceInfo
 from tensortable_core.errors import (
     AlreadyExistsError,
@@ -53,6 +54,7 @@ __all__ = [
     "TableMirror",
     "TensorMap",
     "TensorTableError",
+    "Tls",
     "UnauthenticatedError",
     "UnavailableError",
     "connect",

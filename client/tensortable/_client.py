@@ -21,11 +21,12 @@ from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
+from tensortable._loading import Loading
 from tensortable._plans import catalog, maps, writes
 from tensortable._plans.target import Target
+from tensortable._transport.endpoint import Endpoint, Tls
 from tensortable._transport.session import Session, Settings
 from tensortable._values import ResourceInfo
-from tensortable_core.addresses import DEFAULT_ADDRESS, checked_address
 from tensortable_core.names import checked_container
 from tensortable_core.spec import MAP_SPEC, Kind, Spec
 
@@ -39,20 +40,21 @@ def connect(
     timeout: float | None = 30.0,
     wait_for_ready: bool = True,
     casting: Literal["same_kind", "no"] = "same_kind",
+    token: str | None = None,
+    tls: Tls | None = None,
 ) -> Client:
     """A client of the server at `address`: "host:port" or "unix:path". It connects on first use.
 
     `address` and `container` fall back to TENSORTABLE_ADDRESS and TENSORTABLE_CONTAINER, then to
     127.0.0.1:7433 and "default". `timeout` is each call's default limit in seconds (None for no
     limit). A server that is down is waited for that long, or with `wait_for_ready=False`, not at
-    all. `casting="no"` refuses arrays that do not have the resource's dtype already.
+    all. `casting="no"` refuses arrays that do not have the resource's dtype already. `token`
+    falls back to TENSORTABLE_TOKEN.
     """
-    if address is None:
-        address = os.environ.get("TENSORTABLE_ADDRESS") or DEFAULT_ADDRESS
     if container is None:
         container = os.environ.get("TENSORTABLE_CONTAINER", "")
     settings = Settings(
-        address=checked_address(address),
+        endpoint=Endpoint.of(address, token, tls),
         timeout=math.inf if timeout is None else checked_amount(timeout, "timeout"),
         wait_for_ready=checked_flag(wait_for_ready, "wait_for_ready"),
         strict=checked_choice(casting, "casting", ("same_kind", "no")) == "no",
@@ -60,7 +62,7 @@ def connect(
     return Client(Session(settings), checked_container(container), is_view=False)
 
 
-class Client:
+class Client(Loading):
     """Made by `connect`. It is thread-safe, survives fork, and pickles as its settings.
 
     A name of None makes a private resource, which lasts as long as its handle's pin.

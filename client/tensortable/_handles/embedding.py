@@ -7,13 +7,13 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from tensortable._handles.handle import Handle
+from tensortable._handles.saving import Saving
 from tensortable._mirrors.embedding import EmbeddingMirror
 from tensortable._plans import reads, scans, writes
 from tensortable._values import CombinerName
 
 
-class Embedding(Handle):
+class Embedding(Saving):
     """A dense matrix, addressed by row number. An id outside it raises InvalidArgumentError."""
 
     def lookup(

@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from tensortable._arguments import checked_integer
 from tensortable._files.text_file import TextColumn, TextFile
-from tensortable._handles.handle import Handle
+from tensortable._handles.saving import Saving
 from tensortable._mirrors.table import TableMirror
 from tensortable._plans import reads, scans, writes
 from tensortable._values import CombinerName, Default, Values
 
 
-class Table(Handle):
+class Table(Saving):
     """A hash table from scalar keys to values of one shape, or to records.
 
     Keys come in any shape, and a result has the shape `keys.shape + value_shape`.

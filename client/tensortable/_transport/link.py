@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import grpc
 
+from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.retries import Deadline, LinkError
 from tensortable._transport.streams import open_stream
 from tensortable._transport.watchdog import watchdog
@@ -42,11 +43,12 @@ def _keep_grpc_running() -> grpc.Channel:
 
 
 class Link:
-    def __init__(self, address: str) -> None:
+    def __init__(self, endpoint: Endpoint) -> None:
         _keep_grpc_running()
-        self._address = address
-        self._channel = grpc.insecure_channel(address, CLIENT_OPTIONS)
-        self._stream = open_stream(self._channel, f"/{TUNNEL_SERVICE}/{TUNNEL_METHOD}")
+        self._address = endpoint.address
+        self._channel = endpoint.open_channel()
+        path = f"/{TUNNEL_SERVICE}/{TUNNEL_METHOD}"
+        self._stream = open_stream(self._channel, path, endpoint.metadata)
         # Held while a thread is in the stream, which close() has to wait out.
         self._busy = threading.Lock()
         self._is_open = False

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable
 
+from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.forks import gate
 from tensortable._transport.link import Link
 from tensortable_core.errors import FailedPreconditionError, Reason
@@ -16,8 +17,9 @@ def closed_error(address: str) -> FailedPreconditionError:
 
 
 class LinkPool:
-    def __init__(self, address: str, discard_later: Callable[[Link], None]) -> None:
-        self.address = address
+    def __init__(self, endpoint: Endpoint, discard_later: Callable[[Link], None]) -> None:
+        self._endpoint = endpoint
+        self.address = endpoint.address
         # Safe to call from a finalizer.
         self.discard_later = discard_later
         self.closed = threading.Event()
@@ -40,7 +42,7 @@ class LinkPool:
             if link.seems_alive:
                 return link
             self.discard(link)
-        link = Link(self.address)
+        link = Link(self._endpoint)
         self._all.add(link)
         # `close` may have run just now, and missed it.
         if self.closed.is_set():

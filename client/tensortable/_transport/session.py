@@ -20,6 +20,7 @@ from tensortable._plans.pins import Pins
 from tensortable._plans.target import Context
 from tensortable._transport.background import Background
 from tensortable._transport.driver import Driver
+from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.forks import gate
 from tensortable._transport.link import Link
 from tensortable._transport.pool import LinkPool, closed_error
@@ -34,10 +35,14 @@ _RETRY_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Settings:
-    address: str
+    endpoint: Endpoint
     timeout: float
     wait_for_ready: bool
     strict: bool
+
+    @property
+    def address(self) -> str:
+        return self.endpoint.address
 
 
 class Session:
@@ -107,7 +112,7 @@ class _Keeper:
     def __init__(self, settings: Settings) -> None:
         # SimpleQueue.put is all that a finalizer may safely call. None only wakes the thread.
         self._chores: queue.SimpleQueue[Pin | Link | None] = queue.SimpleQueue()
-        self.links = LinkPool(settings.address, self._chores.put)
+        self.links = LinkPool(settings.endpoint, self._chores.put)
         self.driver = Driver(self.links, wait=settings.wait_for_ready)
         self.background = Background()
         self._pins = Pins(self._chores.put, lambda: self._chores.put(None))

@@ -9,11 +9,13 @@ from __future__ import annotations
 import queue
 import threading
 from collections.abc import Iterator
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeAlias, cast
 
 import grpc
 
 from tensortable_core.wire.frames import CODE_OF_NUMBER
+
+Metadata: TypeAlias = tuple[tuple[str, str], ...]
 
 
 class Stream(Protocol):
@@ -49,11 +51,11 @@ class Stream(Protocol):
         """After cancel(), frees what is left."""
 
 
-def open_stream(channel: grpc.Channel, path: str) -> Stream:
+def open_stream(channel: grpc.Channel, path: str, metadata: Metadata) -> Stream:
     try:
-        return DirectStream(channel, path)
+        return DirectStream(channel, path, metadata)
     except (AttributeError, ImportError, TypeError):
-        return PublicStream(channel, path)
+        return PublicStream(channel, path, metadata)
 
 
 _GREETING, _STATUS, _SENT, _RECEIVED = range(4)
@@ -61,7 +63,7 @@ _LONGEST_PAUSE_WAIT = 2.0
 
 
 class DirectStream:
-    def __init__(self, channel: Any, path: str) -> None:
+    def __init__(self, channel: Any, path: str, metadata: Metadata) -> None:
         from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
         self._sending = cygrpc.SendMessageOperation
@@ -69,12 +71,12 @@ class DirectStream:
         self._ready = cygrpc.ConnectivityState.ready
         self._connectivity = channel._channel.check_connectivity_state
         greeting = (
-            cygrpc.SendInitialMetadataOperation(None, 0),
+            cygrpc.SendInitialMetadataOperation(metadata, 0),
             cygrpc.ReceiveInitialMetadataOperation(0),
         )
         batches = ((greeting, _GREETING), ((cygrpc.ReceiveStatusOnClientOperation(0),), _STATUS))
         self._call = channel._channel.segregated_call(
-            0, path.encode(), None, None, None, None, batches, None
+            0, path.encode(), None, None, metadata, None, batches, None
         )
         # The batches of operations that have been started, and the last operation of those that
         # have ended but not been looked at.
@@ -155,13 +157,13 @@ class DirectStream:
 
 
 class PublicStream:
-    def __init__(self, channel: grpc.Channel, path: str) -> None:
+    def __init__(self, channel: grpc.Channel, path: str, metadata: Metadata) -> None:
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         # Keeps an upload from running ahead of the network.
         room = self._room = threading.Semaphore(2)
         self._resumed: threading.Event | None = None
         self._exchange: Any = channel.stream_stream(path)
-        self._call: Any = self._exchange(_drain(self._outbox, room))
+        self._call: Any = self._exchange(_drain(self._outbox, room), metadata=metadata)
         cast(Any, self._call).add_done_callback(lambda _: room.release())
 
     def wait_for_greeting(self) -> bool:

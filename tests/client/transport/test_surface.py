@@ -6,12 +6,13 @@ import sys
 import pytest
 
 import tensortable as tt
+from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.link import Link
 from tensortable._transport.streams import DirectStream
 
 PUBLIC = """
     connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo
-    Batch TableMirror EmbeddingMirror
+    Batch TableMirror EmbeddingMirror Tls
     TensorTableError InvalidArgumentError NotFoundError AlreadyExistsError FailedPreconditionError
     ResourceExhaustedError UnavailableError DeadlineExceededError UnauthenticatedError
     PermissionDeniedError DataLossError
@@ -58,6 +59,6 @@ def test_a_malformed_address_is_refused(address):
 
 
 def test_this_release_of_grpcio_gets_the_direct_stream(server):
-    link = Link(server.address)
+    link = Link(Endpoint(server.address))
     link.close()
     assert type(link._stream) is DirectStream
