@@ -1,0 +1,33 @@
+"""Where rows come from, as a message names it."""
+
+from __future__ import annotations
+
+from tensortable_core.errors import InvalidArgumentError, Reason
+
+
+class Origin:
+    def __init__(self, label: str, *, has_flags: bool = False) -> None:
+        # Such as "the file 'a.csv'" or "the DataFrame".
+        self.label = label
+        # Whether the user gave the options on a command line.
+        self.has_flags = has_flags
+
+    def error(self, problem: str, place: int | str | None = None) -> InvalidArgumentError:
+        """`place` is a line, counted from 1, or words such as "row 7"."""
+        place = f"line {place}" if isinstance(place, int) else place
+        where = f"{self.label}, {place}" if place else self.label
+        return InvalidArgumentError(f"{where}: {problem}", Reason.BAD_FILE)
+
+    def option(self, name: str, value: object = None) -> str:
+        """An option as this user would write it: blank_lines='keep' or --blank-lines keep."""
+        if not self.has_flags:
+            return f"{name}=" if value is None else f"{name}={value!r}"
+        flag = name.replace("_", "-")
+        if value is False:
+            return f"--no-{flag}"
+        return f"--{flag}" if value is None or value is True else f"--{flag} {value}"
+
+    def needs_extra(self, library: str) -> ImportError:
+        return ImportError(
+            f"reading {self.label} needs {library}: pip install 'tensortable[files]'"
+        )

@@ -1,0 +1,30 @@
+"""What a reader makes of a file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from tensortable_core.arrays import Array
+from tensortable_core.spec import Spec
+
+
+def numbered_row(position: int) -> str:
+    return f"row {position + 1}"
+
+
+@dataclass(frozen=True)
+class Rows:
+    spec: Spec
+    # Reads from the start, a few megabytes at a time: an array for each of `spec.stored_fields`.
+    parts: Callable[[], Iterator[list[Array]]]
+    # Where the row at a position, from 0, lies: "line 7". Only errors ask, so it may read again.
+    place: Callable[[int], str] = numbered_row
+
+
+class Reread(Exception):
+    """Raised from `parts` when later rows need a wider dtype. The upload starts over with these."""
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows)
+        self.rows = rows
