@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tensortable._mirrors.files import Version, open_copy
+from tensortable._transport import cancellation
 from tensortable_core.errors import DeadlineExceededError, FailedPreconditionError, Reason, quoted
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import MIB
@@ -158,7 +159,8 @@ def _turn_to_download(folder: Path, timeout: float) -> Iterator[None]:
             if size != (size := _size_of(folder)):
                 grew_at = time.monotonic()
             # Building the index writes nothing, for a time that grows with the size.
-            if time.monotonic() > grew_at + timeout * (1 + size // _BYTES_PER_INDEX_STEP):
+            is_late = time.monotonic() > grew_at + timeout * (1 + size // _BYTES_PER_INDEX_STEP)
+            if is_late or cancellation.is_cancelled():
                 raise DeadlineExceededError(
                     f"another process is downloading it, and got no further in {timeout:g} s",
                     Reason.TIMED_OUT,

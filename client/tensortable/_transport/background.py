@@ -1,4 +1,4 @@
-"""Threads for submitted batches. A ThreadPoolExecutor's would hold up the interpreter's exit."""
+"""Threads for submitted batches and asyncio calls. An executor's would hold up the exit."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_MAX_THREADS = 32
+MAX_THREADS = 32
 
 
 class Background:
@@ -17,14 +17,14 @@ class Background:
         self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
         self._jobs = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
-        self._unstarted = threading.Semaphore(_MAX_THREADS)
+        self._unstarted = threading.Semaphore(MAX_THREADS)
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
         """Not after stop()."""
         future: Future[T] = Future()
         self._jobs.put((future, job))
         if not self._idle.acquire(blocking=False) and self._unstarted.acquire(blocking=False):
-            threading.Thread(target=self._work, name="tensortable-batch", daemon=True).start()
+            threading.Thread(target=self._work, name="tensortable-call", daemon=True).start()
         return future
 
     def stop(self) -> None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import secrets
+import time
 import traceback
 from collections.abc import Iterator
 from typing import Any
 
 from tensortable._plans.call import Call, Plan, T
+from tensortable._transport import cancellation
 from tensortable._transport.forks import gate
 from tensortable._transport.link import Link
 from tensortable._transport.pool import LinkPool
@@ -19,6 +21,8 @@ from tensortable_core.wire.frames import to_frames
 
 # Tidying up, such as ending a pin, never holds a caller for longer than this.
 _OPTIONAL_CALL_SECONDS = 2.0
+# How soon a pause between attempts notices a cancellation.
+_LONGEST_NAP_SECONDS = 0.05
 
 
 class Driver:
@@ -30,6 +34,7 @@ class Driver:
 
     def run(self, plan: Plan[T], timeout: float) -> T:
         deadline = Deadline(timeout)
+        cancellation.watch(deadline)
         try:
             call = next(plan)
             while True:
@@ -64,10 +69,16 @@ class Driver:
                 except (LinkError, TensorTableError) as error:
                     self._links.check_open()
                     pause = attempts.pause_after(error)
-                self._links.closed.wait(pause)
+                self._rest(pause, deadline)
         finally:
             if write_id:
                 self._idle_writers.append(write_id)
+
+    def _rest(self, seconds: float, deadline: Deadline) -> None:
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0 and not deadline.is_cancelled:
+            if self._links.closed.wait(min(left, _LONGEST_NAP_SECONDS)):
+                return
 
     def _next_write_id(self) -> WriteId:
         try:
@@ -116,6 +127,7 @@ class _OpenCall:
                 "a scan cannot go on in a forked child; start one there", Reason.CLIENT_CLOSED
             )
         self._deadline.renew()
+        cancellation.watch(self._deadline)
         with gate:
             try:
                 message, self.is_over = self._link.receive(self._deadline, stepwise=True)

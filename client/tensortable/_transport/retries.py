@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 import time
 
@@ -23,10 +24,17 @@ _jitter = random.SystemRandom()
 class Deadline:
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
-        self.renew()
+        self.is_cancelled = False
+        self.at = time.monotonic() + timeout
 
     def renew(self, steps: float = 1) -> None:
         self.at = time.monotonic() + self.timeout * steps
+        # Afterwards, as another thread may cancel it at any time.
+        if self.is_cancelled:
+            self.cancel()
+
+    def cancel(self) -> None:
+        self.is_cancelled, self.at = True, -math.inf
 
     @property
     def has_passed(self) -> bool:

@@ -28,6 +28,10 @@ class _Watchdog:
                 threading.Thread(target=self._run, name="tensortable-watchdog", daemon=True).start()
             self._wake.set()
 
+    def look_again(self) -> None:
+        """For when a deadline has been brought forward."""
+        self._wake.set()
+
     def unwatch(self, interrupt: Callable[[], None]) -> None:
         self._watched.pop(interrupt, None)
 

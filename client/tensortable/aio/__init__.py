@@ -1,0 +1,23 @@
+"""The client for asyncio: the same calls and arguments, awaitable.
+
+async with tt.aio.connect("127.0.0.1:7433") as client:
+    users = await client.open_table("users")
+    await users.find([9, 8], default=0)
+"""
+
+from tensortable.aio._batch import Batch
+from tensortable.aio._client import Client, connect
+from tensortable.aio._handles import Embedding, Handle, Table, TensorMap
+from tensortable.aio._mirrors import EmbeddingMirror, TableMirror
+
+__all__ = [
+    "Batch",
+    "Client",
+    "Embedding",
+    "EmbeddingMirror",
+    "Handle",
+    "Table",
+    "TableMirror",
+    "TensorMap",
+    "connect",
+]

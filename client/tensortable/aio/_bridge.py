@@ -1,0 +1,137 @@
+"""Turns the blocking client's methods into coroutines, which run them on the client's threads.
+
+grpc.aio would need a second transport, and it ties a process to one event loop and forks badly.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import copy
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeAlias, TypeVar, overload
+
+from tensortable._transport.background import MAX_THREADS
+from tensortable._transport.cancellation import Cancellation
+from tensortable._transport.session import Session
+from tensortable_core.errors import DeadlineExceededError, Reason
+
+P = ParamSpec("P")
+T = TypeVar("T")
+S = TypeVar("S")
+W = TypeVar("W", bound="Wrapper[Any]")
+Awaited: TypeAlias = Coroutine[Any, Any, T]
+
+
+class Wrapper(Generic[S]):
+    """The awaitable face of a blocking object."""
+
+    def __init__(self, blocking: S) -> None:
+        self._blocking = blocking
+
+    async def _call(self, job: Callable[[], T], timeout: float | None) -> T:
+        return await in_thread(self._blocking._session, job, timeout)  # type: ignore[attr-defined]
+
+    def __copy__(self) -> Self:
+        return type(self)(copy.copy(self._blocking))
+
+    def __repr__(self) -> str:
+        return f"<aio.{repr(self._blocking)[1:]}"
+
+
+def unwrapped(given: Any) -> Any:
+    if isinstance(given, Wrapper):
+        return given._blocking
+    if isinstance(given, Mapping) and any(isinstance(each, Wrapper) for each in given.values()):
+        return {name: unwrapped(each) for name, each in given.items()}
+    return given
+
+
+async def in_thread(session: Session, job: Callable[[], T], timeout: float | None) -> T:
+    if session.is_closed:
+        # It has no threads, and nothing left to wait for.
+        return job()
+    seconds, cancellation = session.seconds(timeout), Cancellation()
+    running = session.submit(lambda: cancellation.run(job))
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+    def report(_: object) -> None:
+        # The loop may have closed meanwhile.
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(done.set)
+
+    running.add_done_callback(report)
+    # This stops only a job that is still queued. One that has begun keeps its own time.
+    timer = loop.call_later(seconds, running.cancel)
+    try:
+        await done.wait()
+    except asyncio.CancelledError:
+        running.cancel()
+        cancellation.cancel()
+        # Or the job could still be reading arrays that the caller goes on to change.
+        await done.wait()
+        raise
+    finally:
+        timer.cancel()
+    if running.cancelled():
+        raise DeadlineExceededError(
+            f"the call to {session.settings.address} was not sent within {seconds:g} s, as the "
+            f"client's {MAX_THREADS} calls at once were all taken",
+            Reason.TIMED_OUT,
+        )
+    return running.result()
+
+
+@overload
+def awaitable(
+    method: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], Awaited[T]]: ...
+
+
+@overload
+def awaitable(
+    method: Callable[Concatenate[Any, P], object], gives: type[W]
+) -> Callable[Concatenate[Any, P], Awaited[W]]: ...
+
+
+def awaitable(method: Callable[..., Any], gives: Any = None) -> Callable[..., Awaited[Any]]:
+    @functools.wraps(method)
+    async def call(self: Wrapper[Any], /, *given: Any, **named: Any) -> Any:
+        result = await self._call(_bound(method, self, given, named), named.get("timeout"))
+        return gives(result) if gives else result
+
+    return call
+
+
+def another(
+    method: Callable[Concatenate[Any, P], object],
+) -> Callable[Concatenate[W, P], Awaited[W]]:
+    """For a method that gives another object of its own class."""
+    blocking = awaitable(method)
+
+    @functools.wraps(method)
+    async def call(self: W, /, *given: Any, **named: Any) -> W:
+        return type(self)(await blocking(self, *given, **named))
+
+    return call
+
+
+def iterable(
+    method: Callable[Concatenate[Any, P], Iterator[T]],
+) -> Callable[Concatenate[Any, P], AsyncIterator[T]]:
+    @functools.wraps(method)
+    async def items(self: Wrapper[Any], /, *given: Any, **named: Any) -> AsyncIterator[T]:
+        timeout = named.get("timeout")
+        blocking = await self._call(_bound(method, self, given, named), timeout)
+        while (item := await self._call(lambda: next(blocking, None), timeout)) is not None:
+            yield item
+
+    return items
+
+
+def _bound(
+    method: Callable[..., T], self: Wrapper[Any], given: tuple[Any, ...], named: dict[str, Any]
+) -> Callable[[], T]:
+    keywords = {name: unwrapped(value) for name, value in named.items()}
+    return functools.partial(method, self._blocking, *map(unwrapped, given), **keywords)

@@ -1,0 +1,78 @@
+"""The client."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVarTuple, cast
+
+from tensortable import _client
+from tensortable.aio._batch import Batch
+from tensortable.aio._bridge import P, Wrapper, awaitable, unwrapped
+from tensortable.aio._handles import Embedding, Handle, Table, TensorMap
+
+Handles = TypeVarTuple("Handles")
+
+
+class Client(Wrapper[_client.Client]):
+    """As `tt.Client`. It belongs to no event loop, and runs up to 32 calls at once."""
+
+    create_table = awaitable(_client.Client.create_table, Table)
+    create_embedding = awaitable(_client.Client.create_embedding, Embedding)
+    create_map = awaitable(_client.Client.create_map, TensorMap)
+    decode_map = awaitable(_client.Client.decode_map, TensorMap)
+    open_table = awaitable(_client.Client.open_table, Table)
+    open_embedding = awaitable(_client.Client.open_embedding, Embedding)
+    open_map = awaitable(_client.Client.open_map, TensorMap)
+    list_resources = awaitable(_client.Client.list_resources)
+    list_containers = awaitable(_client.Client.list_containers)
+    reset = awaitable(_client.Client.reset)
+
+    async def pin(self, *handles: *Handles, timeout: float | None = None) -> tuple[*Handles]:
+        given = cast("tuple[Any, ...]", handles)
+        pinned = await self._call(
+            lambda: self._blocking.pin(*map(unwrapped, given), timeout=timeout), timeout
+        )
+        pairs = zip(given, pinned, strict=True)
+        alike = (type(old)(new) if isinstance(old, Handle) else new for old, new in pairs)
+        return cast("tuple[*Handles]", tuple(alike))
+
+    async def publish(
+        self,
+        names: Mapping[str, Handle],
+        *,
+        expect: Mapping[str, str | None] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        links = unwrapped(names)
+        await self._call(
+            lambda: self._blocking.publish(links, expect=expect, timeout=timeout), timeout
+        )
+
+    def batch(self) -> Batch:
+        return Batch(self._blocking.batch())
+
+    def container(self, name: str) -> Client:
+        return Client(self._blocking.container(name))
+
+    async def close(self) -> None:
+        # Not on the client's own threads, which may all be in the calls that this is to end.
+        await asyncio.to_thread(self._blocking.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+def _giving_a_client(blocking: Callable[P, _client.Client]) -> Callable[P, Client]:
+    @functools.wraps(blocking, assigned=("__doc__",))
+    def connect(*given: P.args, **named: P.kwargs) -> Client:
+        return Client(blocking(*given, **named))
+
+    return connect
+
+
+connect = _giving_a_client(_client.connect)

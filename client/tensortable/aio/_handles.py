@@ -1,0 +1,85 @@
+"""The handles."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from tensortable._handles import embedding, handle, table, tensor_map
+from tensortable.aio._bridge import Wrapper, another, awaitable, iterable, unwrapped
+from tensortable.aio._mirrors import EmbeddingMirror, TableMirror
+
+
+class Handle(Wrapper[Any]):
+    """As `tt.Handle`."""
+
+    _blocking: handle.Handle
+
+    @property
+    def name(self) -> str | None:
+        return self._blocking.name
+
+    @property
+    def container(self) -> str:
+        return self._blocking.container
+
+    size = awaitable(handle.Handle.size)
+    info = awaitable(handle.Handle.info)
+    close = awaitable(handle.Handle.close)
+    delete = awaitable(handle.Handle.delete)
+    pin = another(handle.Handle.pin)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+class Table(Handle):
+    """As `tt.Table`. Use `async for` on `scan`."""
+
+    find = awaitable(table.Table.find)
+    find_with_mask = awaitable(table.Table.find_with_mask)
+    contains = awaitable(table.Table.contains)
+    pool = awaitable(table.Table.pool)
+    initialize = awaitable(table.Table.initialize)
+    initialize_from_file = awaitable(table.Table.initialize_from_file)
+    insert = awaitable(table.Table.insert)
+    remove = awaitable(table.Table.remove)
+    assign = awaitable(table.Table.assign)
+    export = awaitable(table.Table.export)
+    scan = iterable(table.Table.scan)
+    mirror = awaitable(table.Table.mirror, TableMirror)
+
+
+class Embedding(Handle):
+    """As `tt.Embedding`."""
+
+    lookup = awaitable(embedding.Embedding.lookup)
+    pool = awaitable(embedding.Embedding.pool)
+    update = awaitable(embedding.Embedding.update)
+    export = awaitable(embedding.Embedding.export)
+    mirror = awaitable(embedding.Embedding.mirror, EmbeddingMirror)
+
+
+class TensorMap(Handle):
+    """As `tt.TensorMap`."""
+
+    _blocking: tensor_map.TensorMap
+
+    insert = awaitable(tensor_map.TensorMap.insert)
+    lookup = awaitable(tensor_map.TensorMap.lookup)
+    erase = awaitable(tensor_map.TensorMap.erase)
+    has_key = awaitable(tensor_map.TensorMap.has_key)
+    keys = awaitable(tensor_map.TensorMap.keys)
+    items = awaitable(tensor_map.TensorMap.items)
+    stack_keys = awaitable(tensor_map.TensorMap.stack_keys)
+    encode = awaitable(tensor_map.TensorMap.encode)
+    copy = another(tensor_map.TensorMap.copy)
+    zeros_like = another(tensor_map.TensorMap.zeros_like)
+
+    async def add(self, other: TensorMap, *, timeout: float | None = None) -> TensorMap:
+        theirs = unwrapped(other)
+        return TensorMap(
+            await self._call(lambda: self._blocking.add(theirs, timeout=timeout), timeout)
+        )

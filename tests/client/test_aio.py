@@ -1,0 +1,178 @@
+"""The asyncio client."""
+
+import asyncio
+import copy
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+
+import tensortable as tt
+from tensortable import aio
+from tensortable._transport.background import MAX_THREADS
+from tests.support.processes import PATIENCE
+from tests.support.proxy import Proxy
+
+# These make no call.
+NOT_AWAITED = {
+    "Client": {"batch", "container"},
+    "Batch": {"find", "find_with_mask", "lookup", "pool", "apply_gradients", "submit"},
+}
+
+
+def public(kind):
+    return {name: member for name, member in inspect.getmembers(kind) if name[0] != "_"}
+
+
+@pytest.mark.parametrize("name", sorted(set(aio.__all__) - {"connect"}))
+def test_each_class_has_the_blocking_ones_signatures(name):
+    ours, theirs = public(getattr(aio, name)), public(getattr(tt, name))
+    assert ours.keys() == theirs.keys()
+    for member, method in ours.items():
+        if isinstance(theirs[member], property):
+            assert isinstance(method, property)
+            continue
+        assert inspect.signature(method).parameters == inspect.signature(theirs[member]).parameters
+        is_awaited = inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method)
+        assert is_awaited == (member not in NOT_AWAITED.get(name, ())), member
+
+
+def test_every_blocking_class_with_calls_has_its_twin():
+    with_calls = {
+        name
+        for name in tt.__all__
+        if inspect.isclass(kind := getattr(tt, name))
+        and any(
+            inspect.isfunction(method) and "timeout" in inspect.signature(method).parameters
+            for method in public(kind).values()
+        )
+    }
+    assert with_calls | {"connect"} == set(aio.__all__)
+    assert inspect.signature(aio.connect).parameters == inspect.signature(tt.connect).parameters
+
+
+@pytest.fixture
+def proxy(server):
+    with Proxy(server.address) as running:
+        yield running
+
+
+@pytest.fixture
+def run(proxy, container, client):
+    """Runs a scenario on a client behind the proxy, and its table from 1 and 2 to 10 and 20."""
+
+    async def main(scenario):
+        async with aio.connect(proxy.address, container=container) as connected:
+            table = await connected.create_table("t", key_dtype="int64", value_dtype="int64")
+            await table.insert([1, 2], [10, 20])
+            await asyncio.wait_for(scenario(connected, table), PATIENCE)
+
+    return lambda scenario: asyncio.run(main(scenario))
+
+
+def test_handles_go_into_and_come_out_of_calls(run):
+    async def scenario(client, table):
+        words = await client.create_embedding(None, np.eye(2, dtype="float32"))
+        await client.publish({"words": words})
+        pinned, matrix = await client.pin(table, await client.open_embedding("words"))
+        await client.reset()
+        assert (type(pinned), type(matrix)) == (aio.Table, aio.Embedding)
+        batch = client.batch().find(pinned, [2, 3], -1).pool(matrix, [[0, 1]], combiner="mean")
+        for found, pooled in (await batch.run(), await batch.submit()):
+            assert (found.tolist(), pooled.tolist()) == ([20, -1], [[0.5, 0.5]])
+        async with await pinned.pin() as again:
+            assert (await again.info()).refcount == 2
+        assert (await pinned.info()).refcount == 1
+        entries = await client.create_map()
+        await entries.insert(1, 2.0)
+        assert await (await entries.add(await entries.copy())).lookup(1) == 4.0
+
+    run(scenario)
+
+
+def test_scans_and_mirrors(run, tmp_path):
+    async def scenario(client, _):
+        table = await client.create_table("s", key_dtype="str", value_dtype="int8", mutable=False)
+        await table.initialize(["a", "b", "c"], [1, 2, 3])
+        async with await table.mirror(tmp_path) as mirror:
+            for source in (table, mirror):
+                batches = [values.tolist() async for _, values in source.scan(2)]
+                assert batches == [[1, 2], [3]]
+            await client.close()
+            assert await mirror.find("b") == 2
+
+    run(scenario)
+
+
+def test_errors_are_the_blocking_clients(run):
+    async def scenario(client, table):
+        with pytest.raises(tt.NotFoundError, match="the key 3"):
+            await table.find([3])
+        with pytest.raises(tt.InvalidArgumentError, match="timeout"):
+            await table.find([1], timeout="soon")
+        await client.close()
+        with pytest.raises(tt.FailedPreconditionError, match="closed"):
+            await table.find([1])
+
+    run(scenario)
+
+
+def test_more_calls_than_threads_all_get_their_own_answers(run):
+    async def scenario(_, table):
+        answers = await asyncio.gather(*(table.find([0], n) for n in range(3 * MAX_THREADS)))
+        assert np.concatenate(answers).tolist() == list(range(3 * MAX_THREADS))
+
+    run(scenario)
+
+
+def test_a_waiting_call_leaves_the_loop_free_and_can_be_cancelled(run, proxy):
+    async def scenario(_, table):
+        proxy.replies.hold()
+        waiting = asyncio.create_task(table.find([1], timeout=10 * PATIENCE))
+        await asyncio.to_thread(proxy.replies.wait_until_holding)
+        waiting.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await waiting
+        proxy.replies.open()
+        assert await table.find(2) == 20
+
+    run(scenario)
+
+
+def test_a_cancelled_write_is_not_retried(run, proxy, client):
+    async def scenario(_, table):
+        proxy.requests.hold()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(table.insert([1], [11], timeout=10 * PATIENCE), 0.2)
+        proxy.requests.drop()
+        proxy.cut()
+        await table.insert([2], [22])
+
+    run(scenario)
+    assert client.open_table("t").find([1, 2]).tolist() == [10, 22]
+
+
+def test_a_timeout_covers_the_wait_for_a_thread(run, proxy):
+    async def scenario(client, table):
+        proxy.replies.hold()
+        stuck = [asyncio.create_task(table.size(timeout=10 * PATIENCE)) for _ in range(MAX_THREADS)]
+        await asyncio.sleep(0)
+        with pytest.raises(tt.DeadlineExceededError, match="was not sent"):
+            await table.size(timeout=0.1)
+        await client.close()
+        errors = await asyncio.gather(*stuck, return_exceptions=True)
+        assert {error.reason for error in errors} == {"CLIENT_CLOSED"}
+
+    run(scenario)
+
+
+def test_copies_borrow_the_pin_and_work_on_another_loop(run):
+    async def scenario(_, table):
+        pinned = await table.pin()
+        for other in (copy.copy(pinned), pickle.loads(pickle.dumps(pinned))):
+            assert await asyncio.to_thread(asyncio.run, other.find(1)) == 10
+            await other.close()
+        assert await pinned.find(2) == 20
+
+    run(scenario)
