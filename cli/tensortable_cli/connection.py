@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import tensortable as tt
+from tensortable_cli.credentials import given_credentials
 
 Address = Annotated[
     str,
@@ -34,8 +35,15 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The resource's name."
 
 
 def connect(address: str, container: str) -> tt.Client:
+    given = given_credentials()
     # Someone at a prompt would rather hear at once that the server is down.
-    return tt.connect(address, container=container, wait_for_ready=False)
+    return tt.connect(
+        address,
+        container=container,
+        wait_for_ready=False,
+        token=given.token,
+        tls=given.tls_settings(),
+    )
 
 
 def open_any(client: tt.Client, name: str) -> tt.Handle:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
+from itertools import islice
 from types import TracebackType
 
 from tensortable_core import limits
@@ -21,7 +22,7 @@ from tensortable_core.names import checked_container, checked_name, label
 from tensortable_core.proto.resource_pb2 import Destination, Ref
 from tensortable_core.spec import Kind, Spec
 from tensortable_server.catalog.counts import check_count
-from tensortable_server.catalog.leases import Leases
+from tensortable_server.catalog.leases import MAX_DESCRIBED, Leases
 from tensortable_server.catalog.store import Store
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.receipts import Receipt
@@ -40,6 +41,7 @@ class Catalog:
         self._name_count = 0
         self._names: dict[str, dict[str, Resource]] = {}
         self._by_uid: dict[str, Resource] = {}
+        self._names_by_resource: dict[Resource, set[str]] = {}
         # Held from checking the names to changing them. Lookups never wait for it.
         self._changing = asyncio.Lock()
 
@@ -53,6 +55,10 @@ class Catalog:
 
     def names_in(self, container: str) -> Mapping[str, Resource]:
         return self._names.get(container, {})
+
+    def names_of(self, resource: Resource) -> list[str]:
+        """Sorted, and only some if it has very many."""
+        return sorted(islice(self._names_by_resource.get(resource, ()), MAX_DESCRIBED))
 
     def resolve(self, ref: Ref) -> Resource:
         if ref.HasField("pin"):
@@ -232,15 +238,20 @@ class Catalog:
     def _link(self, container: str, links: Mapping[str, Resource | None]) -> None:
         names = self._names.setdefault(container, {})
         self._name_count -= len(names)
-        replaced = [names.pop(name) for name in links if name in names]
+        replaced = {name: names.pop(name) for name in links if name in names}
+        for name, old in replaced.items():
+            self._names_by_resource[old].remove(name)
+            if not self._names_by_resource[old]:
+                del self._names_by_resource[old]
         for name, resource in links.items():
             if resource:
                 names[name] = resource
+                self._names_by_resource.setdefault(resource, set()).add(name)
                 resource.retain()
         self._name_count += len(names)
         if not names:
             del self._names[container]
-        for resource in replaced:
+        for resource in replaced.values():
             resource.release()
 
     async def close(self) -> None:

@@ -5,24 +5,32 @@ from __future__ import annotations
 import asyncio
 import logging
 import secrets
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from tensortable_core import limits
 from tensortable_core.errors import InvalidArgumentError, NotFoundError, Reason
-from tensortable_core.proto.resource_pb2 import Pin
+from tensortable_core.proto.resource_pb2 import Holder, Pin
 from tensortable_server.catalog.counts import check_count
 from tensortable_server.resources.resource import Resource
 
 _log = logging.getLogger(__name__)
 # Kept only to tell those who borrowed a pin why it is gone.
 _REMEMBERED_REVOCATIONS = 4096
+_MAX_CLIENT_CHARACTERS = 200
+# How many of a resource's names, and of its holders, a Description has.
+MAX_DESCRIBED = 100
 
 
-@dataclass
+@dataclass(eq=False)
 class _Lease:
     timer: asyncio.TimerHandle
+    client: str
+    address: str
+    # Stands for the token that it was granted to, if the server has tokens.
+    owner: bytes
     pins: dict[int, Resource] = field(default_factory=dict)
 
 
@@ -33,13 +41,36 @@ class Leases:
         self._prefix = secrets.token_hex(8) + "-"
         self._leases: dict[str, _Lease] = {}
         self._pin_count = 0
+        self._holders: dict[Resource, Counter[_Lease]] = {}
         self._revoked: OrderedDict[str, None] = OrderedDict()
 
-    def grant(self) -> str:
+    def grant(self, client: str = "", address: str = "", owner: bytes = b"") -> str:
         check_count(len(self._leases) + 1, limits.MAX_LEASES, "leases")
         lease_id = self._prefix + secrets.token_hex(16)
-        self._leases[lease_id] = _Lease(self._start_timer(lease_id))
+        self._leases[lease_id] = _Lease(
+            self._start_timer(lease_id), client[:_MAX_CLIENT_CHARACTERS], address, owner
+        )
         return lease_id
+
+    def owner_of(self, lease_id: str) -> bytes | None:
+        """None if the lease has ended."""
+        lease = self._leases.get(lease_id)
+        return lease.owner if lease else None
+
+    def holders_of(self, resource: Resource) -> list[Holder]:
+        """The earliest few."""
+        return [
+            Holder(client=lease.client, address=lease.address, pins=pins)
+            for lease, pins in islice(self._holders.get(resource, {}).items(), MAX_DESCRIBED)
+        ]
+
+    @property
+    def count(self) -> int:
+        return len(self._leases)
+
+    @property
+    def pin_count(self) -> int:
+        return self._pin_count
 
     def renew(self, lease_id: str) -> None:
         lease = self._live(lease_id)
@@ -66,15 +97,26 @@ class Leases:
     def add(self, pins: Sequence[Pin], resources: Sequence[Resource]) -> None:
         self.check_new(pins)
         for pin, resource in zip(pins, resources, strict=True):
-            self._leases[pin.lease].pins[pin.number] = resource
+            lease = self._leases[pin.lease]
+            lease.pins[pin.number] = resource
+            self._holders.setdefault(resource, Counter())[lease] += 1
             self._pin_count += 1
             resource.retain()
 
     def remove(self, pin: Pin) -> None:
         lease = self._leases.get(pin.lease)
         if lease and (resource := lease.pins.pop(pin.number, None)):
-            self._pin_count -= 1
-            resource.release()
+            self._release(lease, resource)
+
+    def _release(self, lease: _Lease, resource: Resource) -> None:
+        self._pin_count -= 1
+        holders = self._holders[resource]
+        holders[lease] -= 1
+        if not holders[lease]:
+            del holders[lease]
+        if not holders:
+            del self._holders[resource]
+        resource.release()
 
     def resolve(self, pin: Pin) -> Resource:
         lease = self._leases.get(pin.lease)
@@ -98,13 +140,15 @@ class Leases:
         return asyncio.get_running_loop().call_later(self.seconds, self._expire, lease_id)
 
     def _expire(self, lease_id: str) -> None:
-        if pins := len(self._leases[lease_id].pins):
-            _log.info("a client's lease ran out, ending %d pin(s)", pins)
+        lease = self._leases[lease_id]
+        if pins := len(lease.pins):
+            _log.info(
+                "the lease of %r at %s ran out, ending %d pin(s)", lease.client, lease.address, pins
+            )
         self._end(lease_id)
 
     def _end(self, lease_id: str) -> None:
         lease = self._leases.pop(lease_id)
         lease.timer.cancel()
-        self._pin_count -= len(lease.pins)
         for resource in lease.pins.values():
-            resource.release()
+            self._release(lease, resource)

@@ -1,0 +1,1 @@
+"""Who may connect, and what each caller may do."""
