@@ -74,8 +74,13 @@ class Reason(StrEnum):
     OVERLOADED = auto()
     STARTING = auto()
     STORAGE_FAILED = auto()
+    TLS_FAILED = auto()
     UNREACHABLE = auto()
     TIMED_OUT = auto()
+
+    BAD_TOKEN = auto()
+    NO_TOKEN = auto()
+    NOT_GRANTED = auto()
 
     DAMAGED = auto()
     PARTIAL_WRITE = auto()

@@ -17,6 +17,7 @@ from tensortable_core.limits import WRITE_MEMORY_SECONDS
 
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 1.0
+_SHUT_OUT = (Reason.TLS_FAILED, Reason.NO_TOKEN, Reason.BAD_TOKEN, Reason.NOT_GRANTED)
 # Its own, so that retries never disturb a user's seeded `random`.
 _jitter = random.SystemRandom()
 
@@ -84,6 +85,11 @@ class Attempts:
             f"{verb} the server at {self._address}: {error}{self._doubt()}", Reason.UNREACHABLE
         )
 
+    def _hides_the_outcome(self, error: TensorTableError) -> bool:
+        """Whether this refusal of a retry says nothing of how an earlier attempt went."""
+        is_moved = error.reason == Reason.NAME_MOVED and self._call.is_bound
+        return bool(self._doubt()) and (is_moved or error.reason in _SHUT_OUT)
+
     def pause_after(self, error: LinkError | TensorTableError) -> float:
         """The seconds to wait before the next attempt. Raises if there is to be none."""
         if isinstance(error, LinkError):
@@ -92,9 +98,9 @@ class Attempts:
             failure = (cut_short and self._last_failure) or self.failure_for(error)
             if not (error.was_open or self._waits):
                 raise failure from None
-        elif isinstance(error, UnavailableError):
+        elif isinstance(error, UnavailableError) and error.reason != Reason.TLS_FAILED:
             failure = error
-        elif error.reason == Reason.NAME_MOVED and self._call.is_bound and self._may_have_run:
+        elif self._hides_the_outcome(error):
             raise UnavailableError(
                 f"the connection to {self._address} was lost, and {error}{self._doubt()}",
                 Reason.OUTCOME_UNKNOWN,
