@@ -95,7 +95,10 @@ class Pooling:
         return total
 
     def _reduce(self, rows: Indices, weights: Numbers | None, members: slice) -> Numbers:
-        rows = rows[:, members]
+        # With the bags side by side, each step of the reduction is one long run of memory. Scalars
+        # are left as they are, which keeps numpy's pairwise sum.
+        axis = 0 if self.column.field.width > 1 else 1
+        rows = rows[:, members].swapaxes(axis, 1)
         values = self.column.take(rows.reshape(-1))
         if values.itemsize < 4:
             values = values.astype(np.float32)
@@ -103,6 +106,6 @@ class Pooling:
             clip_norms(values, self.max_norm)
         values = values.reshape(*rows.shape, self.column.field.width)
         if weights is not None:
-            values *= weights[:, members, None]
-        reduced: Numbers = values.max(1) if self.combiner is Combiner.MAX else values.sum(1)
+            values *= weights[:, members, None].swapaxes(axis, 1)
+        reduced: Numbers = values.max(axis) if self.combiner is Combiner.MAX else values.sum(axis)
         return reduced
