@@ -45,6 +45,10 @@ def test_only_lf_ends_a_line_and_nothing_is_trimmed(load):
     assert load("\n".join(tokens)) == {token: line for line, token in enumerate(tokens)}
 
 
+def test_gzip_is_unpacked(load):
+    assert load(gzip.compress(b"a\nb\n"), "bytes") == {b"a": 0, b"b": 1}
+
+
 def test_keys_of_bytes_need_not_be_text(load):
     assert load(b"\xff\xfe\n\xe9\n", "bytes") == {b"\xff\xfe": 0, b"\xe9": 1}
 
@@ -91,7 +95,6 @@ def test_float_columns_take_the_usual_spellings(load, dtype):
         ("a\nb\n".encode("utf-16-le"), {}, "UTF-16"),
         ("a\nb\n".encode("utf-16-be"), {}, "UTF-16"),
         ("a\nb".encode("utf-16-be"), {}, "UTF-16"),
-        (gzip.compress(b"a\n", mtime=0), {"key_dtype": "bytes"}, "gzip"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_name_and_line(client, load, data, options, problem):

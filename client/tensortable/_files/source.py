@@ -41,6 +41,8 @@ class Source(Origin):
         # The path, or the URL without its secrets.
         self.name = name
         self.is_folder = place.is_folder
+        # Whether a message may suggest that option.
+        self.takes_encoding = True
         self.progress = Progress(total=None if place.is_folder else place.size)
         self._place = place
         self._unpacked: Spool | None = None

@@ -73,8 +73,8 @@ def _codec(source: Source, head: bytes, encoding: str | None) -> str:
         return marked
     if unmarked := _unmarked_encoding(head):
         raise source.error(
-            "it looks like damaged or unmarked UTF-16 or UTF-32; save it as UTF-8, "
-            f"or give {source.option('encoding', unmarked)}"
+            "it looks like damaged or unmarked UTF-16 or UTF-32; save it as UTF-8"
+            + _or_name_it(source, unmarked)
         )
     return "utf-8"
 
@@ -114,10 +114,15 @@ def _undecodable(source: Source, error: UnicodeError, codec: str, line: int) -> 
         line += error.object[: error.start].decode(codec, "replace").count("\n")
         shown = f" {quoted(error.object[error.start : error.end])}"
     return source.error(
-        f"the text{shown} is not {codec.upper()}; save the file as UTF-8, "
-        f"or name its encoding, such as {source.option('encoding', 'cp1252')}",
+        f"the text{shown} is not {codec.upper()}; save the file as UTF-8"
+        + _or_name_it(source, "cp1252"),
         line,
     )
+
+
+def _or_name_it(source: Source, example: str) -> str:
+    advice = f", or name its encoding, such as {source.option('encoding', example)}"
+    return advice if source.takes_encoding else ""
 
 
 class _BlockReader(io.RawIOBase):

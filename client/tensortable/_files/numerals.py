@@ -1,0 +1,93 @@
+"""Numbers from text: exactly, by rounding a float, or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from tensortable._files.lines import shown
+from tensortable_core.arrays import Numbers
+from tensortable_core.dtypes import DType
+from tensortable_core.errors import quoted
+
+# Makes the error for a problem with the cell at a position.
+CellError: TypeAlias = Callable[[str, int], Exception]
+
+# Stricter than Python's int() and float(), which take "1_000".
+INTEGER = re.compile(rb"\s*[+-]?[0-9]{1,400}\s*")
+NUMBER = re.compile(
+    rb"\s*[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)\s*", re.IGNORECASE
+)
+# Below this, importing pyarrow takes longer than it saves.
+_BULK_BYTES = 1 << 18
+
+
+def parse_numbers(cells: list[bytes], dtype: DType, error: CellError) -> Numbers:
+    if dtype.is_integer:
+        _check_spelling(cells, INTEGER, dtype, error)
+        return fitted(list(map(int, cells)), dtype, error)
+    wide = None
+    if b"_" not in b"".join(cells):
+        with contextlib.suppress(ValueError):
+            wide = np.fromiter(map(float, cells), np.float64, len(cells))
+    if wide is None:
+        _check_spelling(cells, NUMBER, dtype, error)
+        raise AssertionError("float() refused a number")
+    numbers = _rounded(wide, dtype)
+    for position in np.isinf(numbers).nonzero()[0].tolist():
+        if b"inf" not in cells[position].lower():
+            raise error(f"{shown(cells[position])} is too large for {dtype}", position)
+    return numbers
+
+
+def parse_spaced_floats(text: bytes, count: int, dtype: DType, error: CellError) -> Numbers:
+    """`count` cells, with one space between each two."""
+    if len(text) >= _BULK_BYTES and (wide := _parse_with_pyarrow(text)) is not None:
+        numbers = _rounded(wide, dtype)
+        if len(numbers) == count and np.isfinite(numbers).all():
+            return numbers
+    return parse_numbers(text.split(b" "), dtype, error)
+
+
+def fitted(numbers: Sequence[int], dtype: DType, error: CellError) -> Numbers:
+    limits = np.iinfo(dtype.numpy)
+    for extreme in (min(numbers, default=0), max(numbers, default=0)):
+        if not limits.min <= extreme <= limits.max:
+            raise error(f"{quoted(extreme)} does not fit in {dtype}", numbers.index(extreme))
+    return np.array(numbers, dtype.numpy)
+
+
+def _check_spelling(
+    cells: list[bytes], spelling: re.Pattern[bytes], dtype: DType, error: CellError
+) -> None:
+    for position, cell in enumerate(cells):
+        if not spelling.fullmatch(cell):
+            raise error(f"{shown(cell)} is not a number of {dtype}", position)
+
+
+def _rounded(wide: Numbers, dtype: DType) -> Numbers:
+    with np.errstate(all="ignore"):
+        return wide.astype(dtype.numpy)
+
+
+def _parse_with_pyarrow(text: bytes) -> Numbers | None:
+    """None if it is not installed, or has a doubt."""
+    try:
+        import pyarrow as pa
+    except ImportError:
+        return None
+    # The cells' bounds once the spaces are gone.
+    spaces = (np.frombuffer(text, np.uint8) == ord(" ")).nonzero()[0]
+    offsets = np.zeros(len(spaces) + 2, np.int32)
+    offsets[1:-1] = spaces - np.arange(len(spaces))
+    offsets[-1] = len(text) - len(spaces)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text.translate(None, b" "))]
+    try:
+        floats = pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    return np.frombuffer(floats.buffers()[1], np.float64, len(floats))

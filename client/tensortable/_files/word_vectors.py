@@ -1,0 +1,138 @@
+"""Word vectors as text: GloVe, and word2vec or fastText, which add a header."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import takewhile
+
+from tensortable._arguments import bad_argument
+from tensortable._files.lines import Lines, line_of_row, read_lines, shown
+from tensortable._files.numerals import NUMBER, parse_spaced_floats
+from tensortable._files.options import Options
+from tensortable._files.rows import Rows
+from tensortable._files.source import Source
+from tensortable._files.vocabularies import to_keys
+from tensortable_core.arrays import Array, Numbers
+from tensortable_core.dtypes import DType
+from tensortable_core.spec import Field
+
+# The number of rows, and of values in each.
+HEADER = re.compile(rb"[ \t]*([0-9]{1,18})[ \t]+([0-9]{1,9})[ \t\r]*")
+_SAMPLE_LINES = 50
+
+
+def read_glove(source: Source, options: Options) -> Rows:
+    sample = _first_lines(source, options).texts[:_SAMPLE_LINES]
+    if len(sample) > 1 and HEADER.fullmatch(sample[0]) and trailing_numbers(sample[1]) > 1:
+        raise source.error(f"it is a header; give {source.option('format', 'word2vec')}", 1)
+    # The commonest, so that an odd row is refused instead of deciding for the others.
+    ((width, _),) = Counter(map(trailing_numbers, sample)).most_common(1)
+    return _rows(source, options, width or max(len(sample[0].split()) - 1, 1), None)
+
+
+def read_word2vec(source: Source, options: Options) -> Rows:
+    first = _first_lines(source, options)
+    count, width = parse_header(source, first.texts[0], first.numbers[0])
+    return _rows(source, options, width, count)
+
+
+def parse_header(source: Source, text: bytes, line: int) -> tuple[int, int]:
+    if not (header := HEADER.fullmatch(text)) or not int(header[2]):
+        raise source.error(
+            f"expected a header with the numbers of rows and of columns; found {shown(text)}. "
+            f"Word vectors with no header are {source.option('format', 'glove')}",
+            line,
+        )
+    return int(header[1]), int(header[2])
+
+
+def vector_dtype(source: Source, options: Options) -> DType:
+    options.allow_only(source, "word vectors", "key_dtype", "value_dtype", "encoding")
+    dtype = options.value_dtype or DType.FLOAT32
+    if not isinstance(dtype, DType) or not dtype.is_float:
+        raise bad_argument("value_dtype", "a float dtype for word vectors", str(dtype))
+    return dtype
+
+
+def trailing_numbers(line: bytes) -> int:
+    """How many end the line, after its token."""
+    cells = line.split()[0 if line.startswith(b" ") else 1 :]
+    return sum(1 for _ in takewhile(NUMBER.fullmatch, reversed(cells)))
+
+
+def _first_lines(source: Source, options: Options) -> Lines:
+    for lines in _entries(source, options, has_header=False):
+        return lines
+    raise source.error("it is empty")
+
+
+def _entries(source: Source, options: Options, *, has_header: bool) -> Iterator[Lines]:
+    for run in read_lines(source, options.encoding):
+        lines = run.without_blanks()
+        if has_header and lines.texts:
+            lines, has_header = lines[1:], False
+        if lines.texts:
+            yield lines
+
+
+def _rows(source: Source, options: Options, width: int, count: int | None) -> Rows:
+    dtype, key_dtype = vector_dtype(source, options), options.key_dtype or DType.STR
+
+    def entries() -> Iterator[Lines]:
+        return _entries(source, options, has_header=count is not None)
+
+    def parts() -> Iterator[list[Array]]:
+        seen = 0
+        for lines in entries():
+            if count is not None and seen + len(lines.texts) > count:
+                problem = f"the header says {count:,} rows, and this is one more"
+                raise source.error(problem, lines.numbers[count - seen])
+            seen += len(lines.texts)
+            tokens, vectors = _parse(source, lines, width, dtype)
+            yield [to_keys(source, lines, tokens, key_dtype), vectors]
+        if count is not None and seen < count:
+            raise source.error(f"the header says {count:,} rows, and the file ends after {seen:,}")
+
+    spec = options.table_spec(key_dtype, Field("", dtype, (width,)))
+    return Rows(spec, parts, lambda position: line_of_row(entries(), position))
+
+
+def _parse(source: Source, lines: Lines, width: int, dtype: DType) -> tuple[list[bytes], Numbers]:
+    tokens, rows = [], []
+    for number, line in zip(lines.numbers, lines.texts, strict=True):
+        token, _, row = line.rstrip(b" ").partition(b" ")
+        if row.count(b" ") != width - 1 or b"\t" in line or row[:1] in b" ":
+            token, row = _split_odd_line(source, line, number, width)
+        tokens.append(token)
+        rows.append(row)
+
+    def error(problem: str, position: int) -> Exception:
+        return source.error(f"the value {problem}", lines.numbers[position // width])
+
+    values = parse_spaced_floats(b" ".join(rows), len(rows) * width, dtype, error)
+    return tokens, values.reshape(len(rows), width)
+
+
+def _split_odd_line(source: Source, line: bytes, number: int, width: int) -> tuple[bytes, bytes]:
+    """One with tabs, with spaces in its token, or with too few or too many values."""
+    token, tab, rest = line.partition(b"\t")
+    if tab and len(cells := rest.split()) == width:
+        return token, b" ".join(cells)
+    token, *cells = line.rstrip(b" \t").rsplit(b" ", width)
+    words = token.split(b" ")
+    # "windows 7" is a token, but "oak 0.5" is a row with a value too many.
+    is_name = words[-1].isdigit() and all(b"." in cell for cell in cells)
+    is_long = len(words) > 1 and NUMBER.fullmatch(words[-1]) and not is_name
+    if is_long or len(cells) < width or not all(map(NUMBER.fullmatch, cells)):
+        found = trailing_numbers(line)
+        if found == width:
+            raise source.error("its values must have one space between each two", number)
+        advice = "; if the token ends in a number, put a tab after it" if is_long else ""
+        problem = f"expected a token and {width:,} numbers; found {found:,} in {shown(line)}"
+        raise source.error(problem + advice, number)
+    if token.endswith(b" ") and token.strip(b" "):
+        problem = f"the token {shown(token)} may or may not end in a space"
+        raise source.error(f"{problem}; put one space or a tab after it", number)
+    return token, b" ".join(cells)
