@@ -8,6 +8,7 @@ with tt.connect("127.0.0.1:7433") as client:
     users.find([9, 8], default=0)
 """
 
+from tensortable import aio
 from tensortable._batch import Batch
 from tensortable._client import Client, connect
 from tensortable._handles.embedding import Embedding
@@ -17,7 +18,7 @@ from tensortable._handles.tensor_map import TensorMap
 from tensortable._mirrors.embedding import EmbeddingMirror
 from tensortable._mirrors.table import TableMirror
 from tensortable._transport.endpoint import Tls
-from tensortable._values import OovBuckets, ResourceInfo
+from tensortable._values import Holder, OovBuckets, ResourceInfo
 from tensortable_core.errors import (
     AlreadyExistsError,
     DataLossError,
@@ -44,6 +45,7 @@ __all__ = [
     "EmbeddingMirror",
     "FailedPreconditionError",
     "Handle",
+    "Holder",
     "InvalidArgumentError",
     "NotFoundError",
     "OovBuckets",
@@ -57,5 +59,6 @@ __all__ = [
     "Tls",
     "UnauthenticatedError",
     "UnavailableError",
+    "aio",
     "connect",
 ]

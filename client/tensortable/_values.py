@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, cast
 
 from numpy.typing import ArrayLike
@@ -34,6 +34,16 @@ Values: TypeAlias = ArrayLike | Mapping[str, Any]
 Default: TypeAlias = Values | OovBuckets | None
 
 
+@dataclass(frozen=True)
+class Holder:
+    """A client that has pins on a resource."""
+
+    # As it describes itself, such as "trainer-3, process 71".
+    client: str
+    address: str
+    pins: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class ResourceInfo:
     """What a resource is and holds. The dtypes and shape are as `create_table` takes them."""
@@ -60,6 +70,9 @@ class ResourceInfo:
     misses: int
     # If its files are damaged: which, and how. Using it then raises DataLossError.
     damage: str | None
+    # From `info()` only: what keeps the resource alive, cut at 100 of each.
+    names: tuple[str, ...] = field(default=(), compare=False)
+    holders: tuple[Holder, ...] = field(default=(), compare=False)
 
 
 def info_from(description: Description) -> ResourceInfo:
@@ -90,4 +103,6 @@ def info_from(description: Description) -> ResourceInfo:
         hits=description.hits,
         misses=description.misses,
         damage=description.damage or None,
+        names=tuple(description.names),
+        holders=tuple(Holder(each.client, each.address, each.pins) for each in description.holders),
     )

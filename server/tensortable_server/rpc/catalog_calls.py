@@ -58,7 +58,11 @@ class CatalogCalls:
 
     async def describe(self, request: Packet[pb.DescribeRequest]) -> Packet[Description]:
         ref = request.head.resource
-        return Packet(await describe(self._catalog.resolve(ref), ref.name))
+        resource = self._catalog.resolve(ref)
+        description = await describe(resource, ref.name)
+        description.names.extend(self._catalog.names_of(resource))
+        description.holders.extend(self._catalog.leases.holders_of(resource))
+        return Packet(description)
 
     async def list_resources(
         self, request: Packet[pb.ListResourcesRequest]

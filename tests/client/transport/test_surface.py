@@ -12,7 +12,7 @@ from tensortable._transport.streams import DirectStream
 
 PUBLIC = """
     connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo
-    Batch TableMirror EmbeddingMirror Tls
+    Batch TableMirror EmbeddingMirror Tls Holder aio
     TensorTableError InvalidArgumentError NotFoundError AlreadyExistsError FailedPreconditionError
     ResourceExhaustedError UnavailableError DeadlineExceededError UnauthenticatedError
     PermissionDeniedError DataLossError
@@ -21,7 +21,9 @@ PUBLIC = """
 
 def test_the_public_names_are_exactly_these():
     assert sorted(tt.__all__) == sorted(PUBLIC.split())
-    assert {name for name in vars(tt) if not name.startswith("_")} == set(tt.__all__)
+    # Importing an adapter binds its name too.
+    bound = {name for name in vars(tt) if not name.startswith("_")} - {"torch", "tensorflow"}
+    assert bound == set(tt.__all__)
 
 
 def test_errors_are_also_the_built_in_ones_that_callers_expect():
