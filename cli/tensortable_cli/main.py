@@ -12,12 +12,15 @@ from tensortable_cli.commands.backup import backup
 from tensortable_cli.commands.check import check
 from tensortable_cli.commands.find import find
 from tensortable_cli.commands.info import info
+from tensortable_cli.commands.load import load
 from tensortable_cli.commands.ls import ls
+from tensortable_cli.commands.publish import publish
 from tensortable_cli.commands.reset import reset
 from tensortable_cli.commands.restore import restore
 from tensortable_cli.commands.rm import rm
 from tensortable_cli.commands.serve import serve
 from tensortable_cli.commands.wait import wait
+from tensortable_cli.credentials import offer_credentials
 from tensortable_cli.negative_numbers import TakesNegativeNumbers
 from tensortable_cli.output import print_error, print_line
 
@@ -31,6 +34,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(serve)
+app.command()(load)
+app.command()(publish)
 app.command()(ls)
 app.command()(info)
 app.command(cls=TakesNegativeNumbers)(find)
@@ -40,6 +45,7 @@ app.command()(wait)
 app.command()(backup)
 app.command()(restore)
 app.command()(check)
+offer_credentials(app)
 
 
 def _show_version(asked: bool) -> None:
@@ -61,6 +67,7 @@ def _root(
 
     Examples:
       tensortable serve
+      tensortable load vocab vocab.txt
       tensortable find vocab hello world
     """
 
@@ -75,6 +82,10 @@ def run(arguments: Sequence[str]) -> int:
         print_error(f"{error} [{error.reason}]", hint)
         is_silent = error.reason in ("UNREACHABLE", "TIMED_OUT", "OUTCOME_UNKNOWN")
         return _NO_ANSWER if is_silent else _FAILED
+    except ImportError as error:
+        # An optional library, which the message says how to install.
+        print_error(str(error))
+        return _FAILED
     except Exception as error:
         # Typer would print the user's text raw. The class of its usage errors differs by version.
         if not hasattr(error, "format_message"):

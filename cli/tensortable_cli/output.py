@@ -14,6 +14,10 @@ def shown(text: str) -> str:
     return text if is_plain else repr(text)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def print_line(line: str) -> None:
     _print(_inert(line))
 

@@ -2,9 +2,135 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import DTypeLike
+
+from tensortable._arguments import bad_argument, checked_choice, checked_flag
+from tensortable._files import readers
+from tensortable._files.options import Format, checked_options
+from tensortable._files.origin import Origin
+from tensortable._files.recognition import recognise
+from tensortable._files.rows import Reread, Rows
+from tensortable._files.source import Source
+from tensortable._handles.embedding import Embedding
+from tensortable._handles.table import Table
+from tensortable._plans.loads import Load
+from tensortable._plans.target import Target
 from tensortable._transport.session import Session
+from tensortable._values import ResourceInfo
+from tensortable_core.kernels.rows import Duplicates
+from tensortable_core.names import checked_name
+
+Location: TypeAlias = str | os.PathLike[str]
 
 
 class Loading:
     _session: Session
     _container: str
+
+    def load_table(
+        self,
+        name: str | None,
+        source: Location | Any,
+        *,
+        format: Format | None = None,
+        key_column: str | int | None = None,
+        value_columns: str | int | Sequence[str | int] | None = None,
+        key_dtype: DTypeLike | None = None,
+        value_dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
+        stack: bool | None = None,
+        fill_null: Any = None,
+        duplicates: Literal["error", "first", "last"] = "error",
+        blank_lines: Literal["error", "keep", "skip"] = "error",
+        header: bool | None = None,
+        encoding: str | None = None,
+        mutable: bool = False,
+        replace: bool = False,
+        timeout: float | None = None,
+    ) -> Table:
+        """Streams up a vocabulary, word vectors or a feature table: a path, a URL or a DataFrame.
+
+        The format is recognised unless given. The name appears, or switches, only when all the
+        rows are there. A taken name raises AlreadyExistsError, unless `replace` or it has the
+        same static contents. `timeout` bounds each step.
+        """
+        options = checked_options(
+            format=format,
+            key_column=key_column,
+            value_columns=value_columns,
+            key_dtype=key_dtype,
+            value_dtype=value_dtype,
+            stack=stack,
+            fill_null=fill_null,
+            blank_lines=blank_lines,
+            header=header,
+            encoding=encoding,
+            mutable=mutable,
+        )
+        checked_choice(duplicates, "duplicates", ("error", "first", "last"))
+        self._check_destination(name, replace, timeout)
+        if isinstance(source, str | os.PathLike):
+            with Source.at(source) as file:
+                rows = readers.table_rows(file, recognise(file, options), options)
+                target, _ = self._load(name, file, rows, duplicates, replace, timeout)
+        else:
+            rows = readers.frame_rows(source, options)
+            origin = Origin(f"the {type(source).__name__}")
+            target, _ = self._load(name, origin, rows, duplicates, replace, timeout)
+        return Table(self._session, target)
+
+    def load_embedding(
+        self,
+        name: str | None,
+        source: Location,
+        *,
+        format: Format | None = None,
+        tensor: str | None = None,
+        header: bool | None = None,
+        encoding: str | None = None,
+        mutable: bool = False,
+        replace: bool = False,
+        timeout: float | None = None,
+    ) -> Embedding:
+        """Streams up a matrix from a path or a URL. Names behave as in `load_table`.
+
+        `tensor` chooses one of the arrays in an .npz or safetensors file.
+        """
+        options = checked_options(
+            format=format, tensor=tensor, header=header, encoding=encoding, mutable=mutable
+        )
+        self._check_destination(name, replace, timeout)
+        if not isinstance(source, str | os.PathLike):
+            raise bad_argument("source", "a path or a URL (create_embedding takes arrays)", source)
+        with Source.at(source) as file:
+            rows = readers.matrix_rows(file, recognise(file, options), options)
+            target, _ = self._load(name, file, rows, "error", replace, timeout)
+        return Embedding(self._session, target)
+
+    def _check_destination(self, name: str | None, replace: bool, timeout: float | None) -> None:
+        """Before a download, or a pass over a large file."""
+        if name is not None:
+            checked_name(name)
+        checked_flag(replace, "replace")
+        self._session.seconds(timeout)
+
+    def _load(
+        self,
+        name: str | None,
+        origin: Origin,
+        rows: Rows,
+        duplicates: str,
+        replace: bool,
+        timeout: float | None,
+    ) -> tuple[Target, ResourceInfo]:
+        load = Load(origin, rows, Duplicates[duplicates.upper()], bool(replace))
+        while True:
+            try:
+                return self._session.run(
+                    lambda context: load.plan(context, self._container, name), timeout
+                )
+            except Reread as wider:
+                load.rows = wider.rows

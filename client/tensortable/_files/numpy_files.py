@@ -18,7 +18,7 @@ from tensortable._files.options import Options
 from tensortable._files.origin import Origin
 from tensortable._files.rows import Rows
 from tensortable._files.source import Source
-from tensortable._files.tensors import Stored, matrix_rows, read_by_columns, read_by_rows
+from tensortable._files.tensors import Stored, chosen_matrix, read_by_columns, read_by_rows
 from tensortable_core.arrays import Array, Shape
 from tensortable_core.dtypes import DType, parse_dtype
 from tensortable_core.errors import InvalidArgumentError, TensorTableError, quoted
@@ -30,11 +30,11 @@ _Opener: TypeAlias = Callable[[bool], AbstractContextManager[BinaryIO]]
 
 def read_npy(source: Source, options: Options) -> Rows:
     stored = _stored(source, lambda seeks: source.open(seekable=seeks), source.size)
-    return matrix_rows(source, {"": stored}, options)
+    return chosen_matrix(source, {"": stored}, options)
 
 
 def read_npz(source: Source, options: Options) -> Rows:
-    return matrix_rows(source, npz_tensors(source), options)
+    return chosen_matrix(source, npz_tensors(source), options)
 
 
 def npz_tensors(source: Source) -> dict[str, Stored]:

@@ -2,20 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import codecs
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, get_args
 
+from tensortable._arguments import bad_argument, checked_choice, checked_flag, checked_integer
 from tensortable._files.origin import Origin
-from tensortable_core.dtypes import DType
-from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.dtypes import DType, parse_dtype
+from tensortable_core.errors import InvalidArgumentError, Reason, quoted
 from tensortable_core.spec import Field, Kind, Spec
+
+Format: TypeAlias = Literal[
+    "vocab",
+    "counts",
+    "json",
+    "glove",
+    "word2vec",
+    "word2vec-binary",
+    "npy",
+    "npz",
+    "safetensors",
+    "parquet",
+    "arrow",
+    "csv",
+    "tsv",
+    "jsonl",
+]
+FORMATS: tuple[str, ...] = get_args(Format)
 
 
 @dataclass(frozen=True)
 class Options:
     """Each has been checked in itself, but not against the file. Column numbers start at 0."""
 
+    # None if it is to be recognised.
+    format: str | None = None
+    header: bool | None = None
     key_column: str | int | None = None
     value_columns: tuple[str | int, ...] | None = None
     key_dtype: DType | None = None
@@ -34,7 +57,7 @@ class Options:
         for field in fields(self):
             given = getattr(self, field.name)
             is_default = given is None or (isinstance(given, str) and given == field.default)
-            if field.name not in (*names, "mutable") and not is_default:
+            if field.name not in (*names, "format", "mutable") and not is_default:
                 raise InvalidArgumentError(
                     f"{origin.label} is read as {what}, "
                     f"to which {origin.option(field.name)} does not apply",
@@ -43,3 +66,67 @@ class Options:
 
     def table_spec(self, key_dtype: DType, *values: Field) -> Spec:
         return Spec(Kind.TABLE, key_dtype, values, self.mutable)
+
+
+def checked_options(**given: Any) -> Options:
+    checks = {
+        "format": lambda value, what: checked_choice(value, what, FORMATS),
+        "header": checked_flag,
+        "key_column": _checked_column,
+        "value_columns": _checked_columns,
+        "key_dtype": parse_dtype,
+        "value_dtype": _checked_dtypes,
+        "stack": checked_flag,
+        "fill_null": lambda value, _: value,
+        "blank_lines": lambda value, what: checked_choice(value, what, ("error", "keep", "skip")),
+        "encoding": _checked_encoding,
+        "tensor": _checked_text,
+        "mutable": checked_flag,
+    }
+    checked: dict[str, Any] = {
+        name: checks[name](value, name)
+        for name, value in given.items()
+        if value is not getattr(Options, name)
+    }
+    return Options(**checked)
+
+
+def _checked_text(given: object, what: str) -> str:
+    if not isinstance(given, str):
+        raise bad_argument(what, "a str", given)
+    return given
+
+
+def _checked_column(given: object, what: str) -> str | int:
+    if isinstance(given, str):
+        return given
+    return checked_integer(given, f"{what}, if not a name,", least=0)
+
+
+def _checked_columns(given: object, what: str) -> tuple[str | int, ...]:
+    if isinstance(given, set | frozenset | bytes):
+        raise bad_argument(what, "names or numbers, in order", given)
+    columns = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not columns:
+        raise bad_argument(what, "one or more columns", given)
+    return tuple(_checked_column(column, f"each of {what}") for column in columns)
+
+
+def _checked_dtypes(given: object, what: str) -> DType | dict[str, DType]:
+    if not isinstance(given, Mapping):
+        return parse_dtype(given, what)
+    return {
+        _checked_text(name, f"each key of {what}"): parse_dtype(dtype, f"{what} of {quoted(name)}")
+        for name, dtype in given.items()
+    }
+
+
+def _checked_encoding(given: object, what: str) -> str:
+    name = _checked_text(given, what)
+    try:
+        # This refuses codecs that are not for text, such as base64.
+        "a".encode(name)
+        codecs.getincrementaldecoder(name)
+    except (LookupError, ValueError):
+        raise bad_argument(what, "a text encoding, such as 'cp1252'", given) from None
+    return name

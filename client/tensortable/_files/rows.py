@@ -20,6 +20,8 @@ class Rows:
     parts: Callable[[], Iterator[list[Array]]]
     # Where the row at a position, from 0, lies: "line 7". Only errors ask, so it may read again.
     place: Callable[[int], str] = numbered_row
+    # Otherwise a file with no rows is taken for a mistake.
+    may_be_empty: bool = False
 
 
 class Reread(Exception):

@@ -10,7 +10,7 @@ from typing import Any
 from tensortable._files.options import Options
 from tensortable._files.rows import Rows
 from tensortable._files.source import Source
-from tensortable._files.tensors import Stored, matrix_rows, read_by_rows
+from tensortable._files.tensors import Stored, chosen_matrix, read_by_rows
 from tensortable_core.arrays import Array
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
@@ -27,7 +27,7 @@ DTYPES = {
 
 
 def read_safetensors(source: Source, options: Options) -> Rows:
-    return matrix_rows(source, tensors(source)[0], options)
+    return chosen_matrix(source, tensors(source)[0], options)
 
 
 def tensors(source: Source) -> tuple[dict[str, Stored], dict[str, str]]:

@@ -33,7 +33,7 @@ class Stored:
     parts: Callable[[], Iterator[Array]]
 
 
-def matrix_rows(origin: Origin, tensors: Mapping[str, Stored], options: Options) -> Rows:
+def chosen_matrix(origin: Origin, tensors: Mapping[str, Stored], options: Options) -> Rows:
     """Of the tensor that is chosen, or the only one."""
     options.allow_only(origin, "a matrix", *(() if "" in tensors else ("tensor",)))
     name = _choose(origin, tensors, options.tensor)
@@ -44,7 +44,7 @@ def matrix_rows(origin: Origin, tensors: Mapping[str, Stored], options: Options)
         spec = matrix_spec(stored.dtype, stored.shape, mutable=options.mutable)
     except InvalidArgumentError as error:
         raise origin.error(str(error), place) from None
-    return Rows(spec, lambda: ([part] for part in stored.parts()))
+    return Rows(spec, lambda: ([part] for part in stored.parts()), may_be_empty=True)
 
 
 def read_by_rows(

@@ -1,0 +1,153 @@
+"""`tensortable load`."""
+
+import sys
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+import tensortable as tt
+from tensortable._files import readers
+from tensortable._files.options import Options, checked_options
+from tensortable._files.recognition import recognise
+from tensortable._files.source import Source
+from tensortable_cli import file_options as flags
+from tensortable_cli.connection import Address, AsJson, Container, Name, connect, open_any
+from tensortable_cli.descriptions import values_of
+from tensortable_cli.output import counted, print_json, print_line, shown
+from tensortable_cli.progress import progress_bar
+from tensortable_core.addresses import DEFAULT_ADDRESS
+from tensortable_core.errors import Reason, quoted
+from tensortable_core.limits import format_bytes
+from tensortable_core.names import DEFAULT_CONTAINER
+
+
+def load(
+    name: Name,
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A path, a URL, or - for standard input.")
+    ],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Switch a taken name, at one instant.")
+    ] = False,
+    if_absent: Annotated[
+        bool, typer.Option("--if-absent", help="Do nothing if the name is taken.")
+    ] = False,
+    mutable: Annotated[bool, typer.Option("--mutable", help="Allow writes to it.")] = False,
+    format: flags.Format = None,
+    kind: flags.Kind = None,
+    tensor: flags.Tensor = None,
+    encoding: flags.Encoding = None,
+    duplicates: flags.Duplicates = "error",
+    blank_lines: flags.BlankLines = "error",
+    key_column: flags.KeyColumn = None,
+    value_columns: flags.ValueColumns = None,
+    key_dtype: flags.KeyDtype = None,
+    value_dtype: flags.ValueDtype = None,
+    stack: flags.Stack = None,
+    fill_null: flags.FillNull = None,
+    header: flags.Header = None,
+    address: Address = DEFAULT_ADDRESS,
+    container: Container = DEFAULT_CONTAINER,
+    json: AsJson = False,
+) -> None:
+    """Load a vocabulary, word vectors, a matrix or a feature table.
+
+    The name appears, or switches, only when all the rows are there.
+
+    Examples:
+      tensortable load vocab vocab.txt --if-absent
+      tensortable load words model.safetensors --tensor wte.weight
+      tensortable load users users.parquet --key-column id --replace
+      xzcat glove.txt.xz | tensortable load glove -
+    """
+    if replace and if_absent:
+        raise typer.BadParameter("it cannot go with --if-absent", param_hint="--replace")
+    options = checked_options(
+        format=format,
+        tensor=tensor,
+        encoding=encoding,
+        blank_lines=blank_lines,
+        key_column=None if key_column is None else flags.column(key_column),
+        value_columns=flags.columns(value_columns),
+        key_dtype=key_dtype,
+        value_dtype=flags.by_column(value_dtype, "--value-dtype"),
+        stack=stack,
+        fill_null=flags.by_column(fill_null, "--fill-null"),
+        header=header,
+        mutable=mutable,
+    )
+    with connect(address, container) as client:
+        # Asked even without --if-absent, so that a server that is down is known before a download.
+        occupant = _occupant(client, name)
+        read_as = None
+        if occupant and if_absent:
+            resource = occupant
+        else:
+            try:
+                with _open(file) as source:
+                    read_as = recognise(source, options)
+                    resource = _upload(
+                        client, name, source, read_as, kind, options, duplicates, replace
+                    )
+            except tt.AlreadyExistsError:
+                if not if_absent:
+                    raise _name_taken(name) from None
+                # Another got there first.
+                read_as, resource = None, open_any(client, name).info()
+    if json:
+        print_json({"loaded": read_as is not None, "format": read_as, **asdict(resource)})
+    elif read_as:
+        print_line(f"Loaded {shown(name)} from {read_as}: {_summary(resource)}.")
+    else:
+        print_line(f"Kept {shown(name)}, which is there already: {_summary(resource)}.")
+
+
+def _occupant(client: tt.Client, name: str) -> tt.ResourceInfo | None:
+    try:
+        return open_any(client, name).info()
+    except (tt.NotFoundError, tt.DataLossError):
+        return None
+
+
+def _open(file: str) -> Source:
+    if file != "-":
+        return Source.at(file, has_flags=True)
+    if sys.stdin is None or sys.stdin.isatty():
+        raise typer.BadParameter("nothing is piped to standard input", param_hint="FILE")
+    return Source.of_stream(sys.stdin.buffer, "standard input", has_flags=True)
+
+
+def _upload(
+    client: tt.Client,
+    name: str,
+    source: Source,
+    format: str,
+    kind: str | None,
+    options: Options,
+    duplicates: str,
+    replace: bool,
+) -> tt.ResourceInfo:
+    with progress_bar("Loading", name, lambda: (source.progress.done, source.progress.total)):
+        if (kind or str(readers.natural_kind(source, format))) == "table":
+            rows = readers.table_rows(source, format, options)
+        elif duplicates != "error":
+            raise typer.BadParameter("an embedding has no keys", param_hint="--duplicates")
+        else:
+            rows = readers.matrix_rows(source, format, options)
+        return client._load(name, source, rows, duplicates, replace, None)[1]
+
+
+def _name_taken(name: str) -> tt.AlreadyExistsError:
+    return tt.AlreadyExistsError(
+        f"the name {quoted(name)} is taken, and not by the same static contents; "
+        "give --replace to switch it, or --if-absent to leave it",
+        Reason.NAME_TAKEN,
+    )
+
+
+def _summary(resource: tt.ResourceInfo) -> str:
+    keys = f"{resource.key_dtype} to " if resource.kind == "table" else ""
+    rows = "" if resource.kind == "map" else f" of {keys}{values_of(resource)}"
+    kind = f"mutable {resource.kind}" if resource.mutable else resource.kind
+    return f"{kind}, {counted(resource.size, 'row')}{rows}, {format_bytes(resource.nbytes)}"

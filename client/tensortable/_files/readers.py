@@ -1,0 +1,62 @@
+"""Which reader takes each format, for a table and for an embedding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tensortable._arguments import bad_argument
+from tensortable._files.json_vocabularies import read_json_vocabulary
+from tensortable._files.numpy_files import read_npy, read_npz
+from tensortable._files.options import Options
+from tensortable._files.rows import Rows
+from tensortable._files.safetensors import read_safetensors
+from tensortable._files.source import Source
+from tensortable._files.vocabularies import read_counts, read_vocabulary
+from tensortable._files.word2vec_binary import read_word2vec_binary
+from tensortable._files.word_vectors import read_glove, read_word2vec
+from tensortable_core.dtypes import DType
+from tensortable_core.spec import Kind, Spec
+
+_Reader = Callable[[Source, Options], Rows]
+
+_VOCABULARIES: dict[str, _Reader] = {
+    "vocab": read_vocabulary,
+    "counts": read_counts,
+    "json": read_json_vocabulary,
+}
+_WORD_VECTORS: dict[str, _Reader] = {
+    "glove": read_glove,
+    "word2vec": read_word2vec,
+    "word2vec-binary": read_word2vec_binary,
+}
+_MATRICES: dict[str, _Reader] = {"npy": read_npy, "npz": read_npz, "safetensors": read_safetensors}
+
+
+def natural_kind(source: Source, format: str) -> Kind:
+    """What the command line makes of a file."""
+    return Kind.EMBEDDING if format in _MATRICES else Kind.TABLE
+
+
+def table_rows(source: Source, format: str, options: Options) -> Rows:
+    if reader := (_VOCABULARIES | _WORD_VECTORS).get(format):
+        return reader(source, options)
+    raise source.error(f"it is read as {format}, which has no keys; load it as an embedding")
+
+
+def frame_rows(frame: object, options: Options) -> Rows:
+    raise bad_argument("source", "a path", frame)
+
+
+def matrix_rows(source: Source, format: str, options: Options) -> Rows:
+    if format in _MATRICES:
+        return _MATRICES[format](source, options)
+    if format in _WORD_VECTORS:
+        # Tokens that are only dropped need not be text.
+        return _without_keys(_WORD_VECTORS[format](source, replace(options, key_dtype=DType.BYTES)))
+    raise source.error(f"it is read as {format}, which is no matrix; load it as a table")
+
+
+def _without_keys(rows: Rows) -> Rows:
+    spec = Spec(Kind.EMBEDDING, fields=rows.spec.fields, mutable=rows.spec.mutable)
+    return replace(rows, spec=spec, parts=lambda: (part[1:] for part in rows.parts()))

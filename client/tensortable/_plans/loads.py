@@ -1,0 +1,105 @@
+"""Uploads what a reader made of a file, and says where in the file a refusal lies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tensortable._files.origin import Origin
+from tensortable._files.rows import Rows
+from tensortable._files.source import Source
+from tensortable._plans import uploads
+from tensortable._plans.call import Plan
+from tensortable._plans.catalog import make
+from tensortable._plans.target import Context, Target
+from tensortable._values import ResourceInfo, info_from
+from tensortable_core.arrays import Array, show_element, zeros
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.kernels.rows import Duplicates
+from tensortable_core.limits import MAX_KEY_BYTES, format_bytes
+from tensortable_core.proto.resource_pb2 import Description, Destination
+from tensortable_core.spec import Kind
+from tensortable_core.strings import Strings
+from tensortable_core.wire.codec import Packet
+
+
+@dataclass
+class Load:
+    origin: Origin
+    rows: Rows
+    duplicates: Duplicates
+    replace: bool
+
+    def plan(
+        self, context: Context, container: str, name: str | None
+    ) -> Plan[tuple[Target, ResourceInfo]]:
+        """With what was loaded, whatever has taken the name since."""
+        descriptions = []
+
+        def upload(destination: Destination) -> Plan[Packet[Description]]:
+            try:
+                response = yield from self._upload(destination)
+            except InvalidArgumentError as error:
+                if error.reason != Reason.DUPLICATE_KEY or len(error._positions) != 2:
+                    raise
+                raise self._repeated(*sorted(error._positions)) from None
+            descriptions.append(response.head)
+            return response
+
+        target = yield from make(context, container, name, upload)
+        return target, info_from(descriptions[-1])
+
+    def _upload(self, destination: Destination) -> Plan[Packet[Description]]:
+        spec = self.rows.spec
+        if spec.kind is Kind.TABLE:
+            return uploads.table(
+                destination, spec, self._parts, duplicates=self.duplicates, replace=self.replace
+            )
+        return uploads.matrix(destination, self._parts, mutable=spec.mutable, replace=self.replace)
+
+    def _parts(self) -> Iterator[list[Array]]:
+        origin, rows, count = self.origin, self.rows, 0
+        if isinstance(origin, Source):
+            origin.progress.done = 0
+        try:
+            for part in rows.parts():
+                if rows.spec.kind is Kind.TABLE:
+                    self._check_keys(part[0], count)
+                if len(part[0]):
+                    count += len(part[0])
+                    yield from uploads.parts_of(part)()
+        except InvalidArgumentError:
+            self._check_unchanged()
+            raise
+        self._check_unchanged()
+        if not count:
+            if not rows.may_be_empty:
+                raise origin.error("it has no rows")
+            yield [zeros(field.dtype, (0, *field.shape)) for field in rows.spec.stored_fields]
+
+    def _check_unchanged(self) -> None:
+        if isinstance(self.origin, Source):
+            self.origin.check_unchanged()
+
+    def _check_keys(self, keys: Array, first: int) -> None:
+        if isinstance(keys, Strings) and keys.data.size > MAX_KEY_BYTES:
+            row = int(keys.lengths.argmax())
+            if keys.lengths[row] > MAX_KEY_BYTES:
+                problem = f"the key is longer than {format_bytes(MAX_KEY_BYTES)}"
+                raise self.origin.error(problem, self.rows.place(first + row))
+
+    def _repeated(self, first: int, second: int) -> InvalidArgumentError:
+        origin, place = self.origin, self.rows.place
+        return InvalidArgumentError(
+            f"{origin.label}, {place(first)} and {place(second)}: the key {self._key(first)} is "
+            f"repeated; give {origin.option('duplicates', 'first')} or "
+            f"{origin.option('duplicates', 'last')} to keep one",
+            Reason.DUPLICATE_KEY,
+        )
+
+    def _key(self, position: int) -> str:
+        for keys, *_ in self.rows.parts():
+            if position < len(keys):
+                return show_element(keys, position)
+            position -= len(keys)
+        return "there"
