@@ -2,11 +2,15 @@
 
 import os
 import threading
+import warnings
 import weakref
 from typing import Protocol
 
 # A call that is stuck must not hang the fork for ever.
 _LONGEST_WAIT = 10.0
+# In the name of grpc.aio's thread, which waits inside gRPC for good. Nothing can call it out, and
+# gRPC does not prepare for a fork while a thread is in there.
+_POLLER = "_poll_wrapper"
 
 
 class ForkAware(Protocol):
@@ -22,6 +26,8 @@ class _Gate:
 
     def __init__(self) -> None:
         self.members: weakref.WeakSet[ForkAware] = weakref.WeakSet()
+        # What kept gRPC from preparing for the latest fork, and for one that led to this process.
+        self._hazard = self._inherited_hazard = ""
         self._reset()
 
     def _reset(self) -> None:
@@ -55,6 +61,7 @@ class _Gate:
             self._changed.wait_for(lambda: not self._inside, _LONGEST_WAIT)
             for member in list(self.members):
                 member.before_fork()
+            self._hazard = self._find_hazard()
 
     def reopen(self) -> None:
         with self._changed:
@@ -66,8 +73,23 @@ class _Gate:
 
     def reopen_in_child(self) -> None:
         self._reset()
+        self._inherited_hazard = self._inherited_hazard or self._hazard
         for member in list(self.members):
             member.after_fork_in_child()
+
+    def warn_if_forked_unprepared(self) -> None:
+        if self._inherited_hazard:
+            warnings.warn(
+                f"this process was forked from one that {self._inherited_hazard}, so gRPC may "
+                'crash or fail to connect here; start workers with "forkserver" or "spawn"',
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+    def _find_hazard(self) -> str:
+        if any(_POLLER in thread.name for thread in threading.enumerate()):
+            return "has run a tensortable_server.Server or grpc.aio"
+        return f"had been in a call for over {_LONGEST_WAIT:g} s" if self._inside else ""
 
 
 gate = _Gate()

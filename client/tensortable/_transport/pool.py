@@ -18,6 +18,7 @@ def closed_error(address: str) -> FailedPreconditionError:
 
 class LinkPool:
     def __init__(self, endpoint: Endpoint, discard_later: Callable[[Link], None]) -> None:
+        gate.warn_if_forked_unprepared()
         self._endpoint = endpoint
         self.address = endpoint.address
         # Safe to call from a finalizer.

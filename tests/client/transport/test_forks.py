@@ -3,14 +3,18 @@
 import multiprocessing
 import os
 import signal
+import socket
 import sys
 import threading
 import time
+import warnings
 
 import numpy as np
 import pytest
 
 import tensortable as tt
+from tensortable._transport import forks
+from tensortable_server import Server
 from tests.support.processes import PATIENCE, run_function
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -141,3 +145,42 @@ def test_across_a_fork(server, container, table, name):
     assert "Traceback" not in errors
     # gRPC says this whenever it forks unprepared, though the child crashes only at times.
     assert "skipping fork() handlers" not in errors
+    assert "RuntimeWarning" not in errors
+
+
+def print_a_child_s_warning(client):
+    if not (pid := os.fork()):
+        # As an error, so that the child never makes the call that it is warned of.
+        warnings.simplefilter("error", RuntimeWarning)
+        try:
+            client.list_containers()
+        except RuntimeWarning as warning:
+            print(warning, flush=True)
+        os._exit(0)
+    os.waitpid(pid, 0)
+
+
+def fork_beside_a_server():
+    with Server() as server, tt.connect(server.address) as client:
+        print_a_child_s_warning(client)
+        assert client.list_containers() == []
+
+
+def test_a_child_is_warned_when_its_parent_hosts_a_server():
+    output, _ = run_function(fork_beside_a_server)
+    assert "has run a tensortable_server.Server" in output
+
+
+def fork_during_a_stuck_call():
+    forks._LONGEST_WAIT = 0.01
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        client = tt.connect(f"127.0.0.1:{silent.getsockname()[1]}")
+        threading.Thread(target=client.list_containers, daemon=True).start()
+        with silent.accept()[0]:
+            print_a_child_s_warning(client)
+            os._exit(0)
+
+
+def test_a_child_is_warned_when_the_fork_could_not_wait_for_a_call():
+    output, _ = run_function(fork_during_a_stuck_call)
+    assert "had been in a call" in output
