@@ -1,4 +1,4 @@
-"""A resource's specification in words, for `ls` and `info`."""
+"""A resource in words, for `ls` and `info`."""
 
 import tensortable as tt
 from tensortable_cli.output import shown
@@ -10,6 +10,20 @@ def state_of(resource: tt.ResourceInfo) -> str:
     if not resource.initialized:
         return "uninitialised"
     return "mutable" if resource.mutable else "static"
+
+
+def miss_rate_of(resource: tt.ResourceInfo) -> str:
+    """Only none shows as 0%, and only all as 100%."""
+    if not (resource.hits and resource.misses):
+        return "100%" if resource.misses else "0%" if resource.hits else "-"
+    percent = 100 * resource.misses / (resource.hits + resource.misses)
+    return "<0.1%" if percent < 0.1 else ">99.9%" if percent > 99.9 else f"{percent:.1f}%"
+
+
+def holder_of(holder: tt.Holder) -> str:
+    """Such as "trainer-3, process 71 at 10.0.0.7:50312 (2 pins)"."""
+    pins = f"{holder.pins:,} pin{'s' * (holder.pins != 1)}"
+    return f"{shown(holder.client or 'a client')} at {shown(holder.address)} ({pins})"
 
 
 def values_of(resource: tt.ResourceInfo) -> str:

@@ -5,6 +5,12 @@ import errno
 import socket
 from urllib.parse import unquote
 
+from tensortable_core.errors import Reason, UnavailableError
+
+
+def cannot_listen(address: str, cause: str) -> UnavailableError:
+    return UnavailableError(f"cannot listen on {address}: {cause}", Reason.CANNOT_LISTEN)
+
 
 def is_taken(address: str) -> bool:
     # gRPC reports every other kind of fault itself.

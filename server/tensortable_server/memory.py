@@ -37,7 +37,7 @@ class MemoryBudget:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self._kept_limit = limit - int(limit * _TRANSIT_SHARE)
+        self.kept_limit = limit - int(limit * _TRANSIT_SHARE)
         # Off during recovery: what was acknowledged is loaded, whatever the limit is now.
         self.is_enforced = True
         self.kept = 0
@@ -49,10 +49,10 @@ class MemoryBudget:
         """Counts memory that is about to be kept or, if negative, has been freed."""
         with self._lock:
             is_refusable = nbytes > 0 and self.is_enforced and not force
-            if is_refusable and self.kept + nbytes > self._kept_limit:
+            if is_refusable and self.kept + nbytes > self.kept_limit:
                 raise ResourceExhaustedError(
                     f"the write needs {format_bytes(nbytes)} more memory, but resources already "
-                    f"hold {format_bytes(self.kept)} of the {format_bytes(self._kept_limit)} that "
+                    f"hold {format_bytes(self.kept)} of the {format_bytes(self.kept_limit)} that "
                     f"the server's memory limit of {format_bytes(self.limit)} leaves them",
                     Reason.MEMORY_LIMIT,
                 )
@@ -76,7 +76,7 @@ class MemoryBudget:
         atomic message or, if it is essential, by what an atomic answer takes to make.
         """
         nbytes = nbytes if nbytes > UNCOUNTED_TRANSIT_BYTES else 0
-        kept = min(self.kept, self._kept_limit)
+        kept = min(self.kept, self.kept_limit)
         if nbytes and kept + self.in_transit + nbytes > self.limit:
             overdraft = _ESSENTIAL_OVERDRAFT_BYTES if is_essential else _OVERDRAFT_BYTES
             if nbytes > max(self.limit - kept, overdraft):

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import importlib.util
 import math
 import os
 import threading
 from collections.abc import Coroutine
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 from tensortable_core.addresses import checked_address
-from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_server import work
+from tensortable_server.access.certificates import TlsFiles
 from tensortable_server.memory import checked_limit, default_limit
 from tensortable_server.service import Service, Settings
 
 T = TypeVar("T")
+_Path: TypeAlias = str | os.PathLike[str]
 
 
 class Server:
@@ -27,27 +31,37 @@ class Server:
     when it stops. `memory_limit` is in bytes or such as "8GiB", and defaults to a share of the
     control group's or the machine's memory. A client that is silent for `lease_seconds` loses its
     pins.
+
+    `tls_cert` and `tls_key` turn TLS on, `tls_client_ca` demands client certificates, and `tokens`
+    demands a token from that file. All are paths, and are read again as they change.
+    `metrics_listen` is the host:port for Prometheus.
     """
 
     def __init__(
         self,
         address: str = "127.0.0.1:0",
         *,
-        data_dir: str | os.PathLike[str] | None = None,
+        data_dir: _Path | None = None,
         memory_limit: int | str | None = None,
         lease_seconds: float = 30,
+        tls_cert: _Path | None = None,
+        tls_key: _Path | None = None,
+        tls_client_ca: _Path | None = None,
+        tokens: _Path | None = None,
+        metrics_listen: str | None = None,
     ) -> None:
         if not 0 < lease_seconds < math.inf:
             raise InvalidArgumentError(
                 f"lease_seconds must be above 0 and finite; got {lease_seconds}", Reason.BAD_VALUE
             )
-        if data_dir == "":
-            raise InvalidArgumentError("data_dir must not be empty", Reason.BAD_VALUE)
         self._address = checked_address(address)
         self._settings = Settings(
-            None if data_dir is None else Path(data_dir).expanduser().absolute(),
+            _checked_path(data_dir, "data_dir"),
             default_limit() if memory_limit is None else checked_limit(memory_limit),
             lease_seconds,
+            _checked_tls(tls_cert, tls_key, tls_client_ca),
+            _checked_path(tokens, "tokens"),
+            None if metrics_listen is None else _checked_metrics_address(metrics_listen),
         )
         self._service: Service | None = None
         self._lock = threading.Lock()
@@ -60,6 +74,11 @@ class Server:
         return self._address
 
     @property
+    def metrics_address(self) -> str | None:
+        """The host:port that serves /metrics and /healthz, if any."""
+        return self._settings.metrics_address
+
+    @property
     def memory_limit(self) -> int:
         """In bytes."""
         return self._settings.memory_limit
@@ -70,6 +89,8 @@ class Server:
             if self._service is None:
                 self._service = _wait_for(Service.start(self._address, self._settings))
                 self._address = self._service.address
+                if metrics := self._service.metrics:
+                    self._settings = replace(self._settings, metrics_address=metrics.address)
                 atexit.register(self.stop)
 
     def stop(self) -> None:
@@ -92,6 +113,38 @@ class Server:
 
     def __repr__(self) -> str:
         return f"<Server at {self._address}, {'serving' if self._service else 'stopped'}>"
+
+
+def _checked_path(path: _Path | None, what: str) -> Path | None:
+    if path is None:
+        return None
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidArgumentError(
+            f"{what} must be a path; got a {type(path).__name__}", Reason.BAD_ARGUMENT
+        )
+    if path == "":
+        raise InvalidArgumentError(f"{what} must not be empty", Reason.BAD_VALUE)
+    return Path(path).expanduser().absolute()
+
+
+def _checked_tls(cert: _Path | None, key: _Path | None, client_ca: _Path | None) -> TlsFiles | None:
+    cert, key = _checked_path(cert, "tls_cert"), _checked_path(key, "tls_key")
+    client_ca = _checked_path(client_ca, "tls_client_ca")
+    if cert and key:
+        return TlsFiles(cert, key, client_ca)
+    if cert or key or client_ca:
+        raise InvalidArgumentError("TLS needs both tls_cert and tls_key", Reason.BAD_ARGUMENT)
+    return None
+
+
+def _checked_metrics_address(address: str) -> str:
+    if checked_address(address).startswith("unix:"):
+        raise InvalidArgumentError("metrics are served on a host:port", Reason.BAD_ARGUMENT)
+    if importlib.util.find_spec("prometheus_client") is None:
+        raise FailedPreconditionError(
+            "metrics need prometheus-client: pip install 'tensortable[server]'", Reason.BAD_ARGUMENT
+        )
+    return address
 
 
 def _wait_for(coroutine: Coroutine[Any, Any, T]) -> T:

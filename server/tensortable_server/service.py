@@ -4,15 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 
-from tensortable_core.errors import Reason, UnavailableError
+from tensortable_core.wire.methods import TUNNEL_SERVICE
 from tensortable_core.wire.options import SERVER_OPTIONS
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import DiskStore, Store
-from tensortable_server.listeners import is_taken
+from tensortable_server.listeners import cannot_listen, is_taken
+from tensortable_server.access.certificates import Certificates, TlsFiles
+from tensortable_server.access.guard import Guard
+from tensortable_server.access.keyring import Keyring
+from tensortable_server.monitoring.calls import CallCounts
+from tensortable_server.rpc.door import Door
+from tensortable_server.rpc.reflection import Reflection
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.rpc.admission import Admission
 from tensortable_server.rpc.backup_calls import BackupCalls
@@ -28,6 +35,9 @@ from tensortable_server.rpc.row_calls import RowCalls
 from tensortable_server.rpc.table_calls import TableCalls
 from tensortable_server.rpc.tunnel import Tunnel
 
+if TYPE_CHECKING:
+    from tensortable_server.monitoring.listener import MetricsListener
+
 # Within the ten seconds that Docker allows before it kills.
 _DRAIN_SECONDS = 8.0
 # A short lease is no reason to cut off an upload at the first hiccup.
@@ -39,15 +49,20 @@ class Settings:
     data_dir: Path | None
     memory_limit: int
     lease_seconds: float
+    tls: TlsFiles | None
+    tokens: Path | None
+    metrics_address: str | None
 
 
 class Service:
     @classmethod
     async def start(cls, address: str, settings: Settings) -> Service:
         if is_taken(address):
-            raise _cannot_listen(address, "it is in use")
+            raise cannot_listen(address, "it is in use")
         service = cls(address, settings)
         try:
+            if settings.metrics_address:
+                service._serve_metrics(settings.metrics_address)
             await service._recover()
         except BaseException:
             await service.stop()
@@ -56,9 +71,13 @@ class Service:
 
     def __init__(self, address: str, settings: Settings) -> None:
         self.address = address
+        self.metrics: MetricsListener | None = None
+        # Before the data directory is made and locked, as these may refuse their files.
+        self._keyring = keyring = Keyring(settings.tokens) if settings.tokens else None
+        self._certificates = Certificates(settings.tls) if settings.tls else None
         self._budget = MemoryBudget(settings.memory_limit)
         self._store = DiskStore(settings.data_dir) if settings.data_dir else Store()
-        self.catalog = Catalog(Leases(settings.lease_seconds), self._store, self._budget)
+        self.catalog = Catalog(Leases(settings.lease_seconds), self._store, self._budget, is_guarded=keyring is not None)
         self._replies = Replies()
         self._admission = Admission(max(settings.lease_seconds, _LEAST_STALL_SECONDS))
         routes = [
@@ -71,17 +90,38 @@ class Service:
             *BatchCalls(self.catalog).routes,
             *BackupCalls(self.catalog).routes,
         ]
-        self._tunnel = Tunnel(routes, self._admission, self._budget)
-        handlers = [self._tunnel.handler(), *plain_handlers(routes, self._admission, self._budget)]
+        if keyring is not None:
+            routes = list(map(Guard(self.catalog.leases).around, routes))
+        self._counts = CallCounts([route.method.path for route in routes])
+        counts = self._counts if settings.metrics_address else None
+        door = Door(self._admission, self._budget, keyring, counts)
+        self._tunnel = Tunnel(routes, door)
+        handlers = [self._tunnel.handler(), *plain_handlers(routes, door)]
         self._grpc = grpc.aio.server(handlers=handlers, options=SERVER_OPTIONS)
-        self._health = Health(self._grpc)
+        services = {TUNNEL_SERVICE, *(route.method.service for route in routes)}
+        self._health = Health(self._grpc, services)
+        self._reflection = Reflection(self._grpc, services)
+
+    def _serve_metrics(self, address: str) -> None:
+        # These need the `server` extra.
+        from tensortable_server.monitoring.listener import MetricsListener
+        from tensortable_server.monitoring.metrics import Metrics
+
+        metrics = Metrics(
+            self._counts,
+            self.catalog,
+            self._admission,
+            self._health,
+            self._keyring,
+            self._certificates,
+        )
+        self.metrics = MetricsListener(address, metrics)
 
     async def _recover(self) -> None:
         """Each resource can be read as soon as it is loaded, and all can be written at the end."""
         stored, receipts = await self._store.read_catalog(self._budget)
         for resource, names in stored:
             self.catalog.restore(resource, names)
-        await self._health.report(is_serving=False)
         await self._listen()
         self._budget.is_enforced = False
         for resource, names in stored:
@@ -92,13 +132,16 @@ class Service:
         for resource, _ in stored:
             if resource.persistence and not resource.obstacle:
                 resource.persistence.snapshot_if_due()
-        await self._health.report(is_serving=True)
+        self._health.report(is_serving=True)
 
     async def _listen(self) -> None:
         try:
-            port = self._grpc.add_insecure_port(self.address)
+            if self._certificates:
+                port = self._grpc.add_secure_port(self.address, self._certificates.credentials())
+            else:
+                port = self._grpc.add_insecure_port(self.address)
         except RuntimeError:
-            raise _cannot_listen(
+            raise cannot_listen(
                 self.address, "it is in use, or not an address of this machine"
             ) from None
         if not self.address.startswith("unix:"):
@@ -106,13 +149,12 @@ class Service:
         await self._grpc.start()
 
     async def stop(self) -> None:
-        await self._health.report(is_serving=False)
+        self._health.drain()
+        self._reflection.drain()
         self._tunnel.drain()
         await self._grpc.stop(_DRAIN_SECONDS)
         # A write that has begun outlives its call, and the directory stays locked until it ends.
         await self._admission.wait_until_idle()
+        if self.metrics:
+            await self.metrics.stop()
         await self.catalog.close()
-
-
-def _cannot_listen(address: str, cause: str) -> UnavailableError:
-    return UnavailableError(f"cannot listen on {address}: {cause}", Reason.CANNOT_LISTEN)

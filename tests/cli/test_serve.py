@@ -28,7 +28,7 @@ def asked(monkeypatch):
     monkeypatch.setattr(serve, "keep_pages_warm", lambda: None)
     monkeypatch.setattr(serve, "_allow_many_open_files", lambda: None)
     monkeypatch.setattr(serve.signal, "signal", lambda *_: None)
-    monkeypatch.setattr(serve.logging, "basicConfig", lambda **_: None)
+    monkeypatch.setattr(serve, "log_to_stderr", lambda **_: None)
     return calls
 
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from tensortable_cli.connection import Address, AsJson, Container, Name, connect, open_any
-from tensortable_cli.descriptions import state_of, values_of
+from tensortable_cli.descriptions import holder_of, miss_rate_of, state_of, values_of
 from tensortable_cli.output import print_json, print_table, shown
 from tensortable_core.addresses import DEFAULT_ADDRESS
 from tensortable_core.limits import format_bytes
@@ -16,7 +16,7 @@ def info(
     container: Container = DEFAULT_CONTAINER,
     json: AsJson = False,
 ) -> None:
-    """Show what a resource is and holds.
+    """Show what a resource is, and who holds it.
 
     Examples:
       tensortable info vocab
@@ -39,7 +39,10 @@ def info(
             ("memory", format_bytes(resource.nbytes)),
             ("hits", f"{resource.hits:,}"),
             ("misses", f"{resource.misses:,}"),
+            ("miss rate", miss_rate_of(resource)),
             ("references", f"{resource.refcount:,}"),
+            *(("also named", shown(other)) for other in resource.names if other != name),
+            *(("pinned by", holder_of(holder)) for holder in resource.holders),
             ("uid", resource.uid),
             *([("damage", resource.damage)] if resource.damage else []),
         ]

@@ -3,11 +3,13 @@
 import contextlib
 import ipaddress
 import logging
+import os
 import resource
 import signal
+from enum import StrEnum
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,9 +18,19 @@ from tensortable_core.addresses import DEFAULT_ADDRESS, checked_address
 from tensortable_core.limits import format_bytes
 from tensortable_server import Server
 from tensortable_server.allocator import keep_pages_warm
+from tensortable_server.monitoring.logs import log_to_stderr
 
 _log = logging.getLogger("tensortable")
 _DEFAULT_DATA_DIR = Path("tensortable-data")
+
+
+class _LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def _file_option(variable: str, help: str) -> Any:
+    return typer.Option(envvar=variable, metavar="FILE", help=help, rich_help_panel="Access")
 
 
 def serve(
@@ -60,12 +72,39 @@ def serve(
             help="How long a silent client keeps its pins.",
         ),
     ] = 30,
+    metrics_listen: Annotated[
+        str | None,
+        typer.Option(
+            envvar="TENSORTABLE_METRICS_LISTEN",
+            metavar="HOST:PORT",
+            help="Serve /metrics and /healthz here, over plain HTTP.",
+        ),
+    ] = None,
+    log_format: Annotated[
+        _LogFormat,
+        typer.Option(envvar="TENSORTABLE_LOG_FORMAT", help="For people, or for programs."),
+    ] = _LogFormat.TEXT,
+    tls_cert: Annotated[
+        Path | None, _file_option("TENSORTABLE_TLS_CERT", "Use TLS, with this PEM certificate.")
+    ] = None,
+    tls_key: Annotated[
+        Path | None, _file_option("TENSORTABLE_TLS_KEY", "That certificate's private key.")
+    ] = None,
+    tls_client_ca: Annotated[
+        Path | None,
+        _file_option("TENSORTABLE_TLS_CLIENT_CA", "Demand client certificates signed by this CA."),
+    ] = None,
+    tokens: Annotated[
+        Path | None,
+        _file_option("TENSORTABLE_TOKENS", "Demand a token that `tensortable token` put here."),
+    ] = None,
     insecure: Annotated[
         bool,
         typer.Option(
             "--insecure",
             envvar="TENSORTABLE_INSECURE",
-            help="Allow an address that other machines can reach.",
+            help="Allow other machines in without TLS and either tokens or client certificates.",
+            rich_help_panel="Access",
         ),
     ] = False,
 ) -> None:
@@ -75,19 +114,22 @@ def serve(
       tensortable serve
       tensortable serve --data-dir /var/lib/tensortable --memory-limit 8GiB
       tensortable serve --in-memory --listen unix:/tmp/tensortable.sock
+      tensortable serve --listen 0.0.0.0:7433 --tls-cert tls.crt --tls-key tls.key --tokens tokens
     """
-    if not (_is_local(checked_address(listen)) or insecure):
-        raise typer.BadParameter(
-            f"{listen} is not a loopback address, and anyone who reaches it could read, change "
-            "and delete everything. Pass --insecure to allow that.",
-            param_hint="--listen",
-        )
+    if (tls_cert or tls_key or tls_client_ca) and not (tls_cert and tls_key):
+        raise typer.BadParameter("TLS needs both", param_hint="--tls-cert and --tls-key")
+    if not insecure:
+        _check_exposure(listen, has_tls=bool(tls_cert), has_logins=bool(tokens or tls_client_ca))
+        _check_metrics_exposure(metrics_listen)
     if in_memory and data_dir is not None:
         raise typer.BadParameter(
             "it cannot go with --data-dir or TENSORTABLE_DATA_DIR", param_hint="--in-memory"
         )
     directory = None if in_memory else data_dir or _DEFAULT_DATA_DIR
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    log_to_stderr(as_json=log_format is _LogFormat.JSON)
+    if log_format is _LogFormat.JSON:
+        # gRPC's core writes lines of its own form straight to stderr.
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     keep_pages_warm()
     _allow_many_open_files()
     # Unlike an Event, a SimpleQueue is safe to use from a signal handler.
@@ -95,8 +137,21 @@ def serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.put(received))
     with Server(
-        listen, data_dir=directory, memory_limit=memory_limit, lease_seconds=lease_seconds
+        listen,
+        data_dir=directory,
+        memory_limit=memory_limit,
+        lease_seconds=lease_seconds,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        tls_client_ca=tls_client_ca,
+        tokens=tokens,
+        metrics_listen=metrics_listen,
     ) as server:
+        demands = {"TLS": tls_cert, "a client certificate": tls_client_ca, "a token": tokens}
+        if needed := [what for what, file in demands.items() if file]:
+            _log.info("clients need %s", " and ".join(needed))
+        if server.metrics_address:
+            _log.info("metrics are at http://%s/metrics", server.metrics_address)
         _log.info(
             "TensorTable %s, %s, with a memory limit of %s, listening on %s",
             tt.__version__,
@@ -106,6 +161,30 @@ def serve(
         )
         _log.info("%s: finishing the calls in progress", signal.Signals(signals.get()).name)
     _log.info("stopped")
+
+
+def _check_exposure(address: str, *, has_tls: bool, has_logins: bool) -> None:
+    if _is_local(checked_address(address)) or (has_tls and has_logins):
+        return
+    risk = (
+        "without TLS, tokens and data would cross the network in the clear"
+        if has_logins
+        else "anyone who reaches it could read, change and delete everything"
+    )
+    raise typer.BadParameter(
+        f"{address} is not a loopback address, and {risk}. Give --tls-cert and --tls-key with "
+        "--tokens or --tls-client-ca, or pass --insecure to allow that.",
+        param_hint="--listen",
+    )
+
+
+def _check_metrics_exposure(address: str | None) -> None:
+    if address is not None and not _is_local(checked_address(address)):
+        raise typer.BadParameter(
+            f"{address} is not a loopback address, and anyone who reaches it could see every "
+            "name and size. Pass --insecure to allow that; TLS and tokens stay on.",
+            param_hint="--metrics-listen",
+        )
 
 
 def _allow_many_open_files() -> None:

@@ -56,7 +56,14 @@ def _obstacle(client: tt.Client, names: list[str], deadline: float) -> tt.Tensor
         seconds = max(deadline - time.monotonic(), _SHORTEST_TRY_SECONDS)
         resources = client.list_resources(timeout=seconds)
     except (tt.UnavailableError, tt.DeadlineExceededError) as error:
+        if error.reason == Reason.TLS_FAILED:
+            raise
         return error
+    except tt.TensorTableError as error:
+        # A probe needs no token to learn that the server answers.
+        if names or error.reason not in (Reason.NO_TOKEN, Reason.NOT_GRANTED):
+            raise
+        return None
     for resource in resources:
         if resource.damage and resource.name in names:
             # No wait will mend it.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
+import socket
 import threading
 import weakref
 from collections.abc import Callable
@@ -57,7 +59,9 @@ class Pins:
                 self._forget(lease)
 
     def _grant(self) -> Plan[Lease]:
-        granted = (yield from ask(methods.GRANT, GrantRequest())).head
+        host = socket.gethostname().encode(errors="replace").decode()
+        request = GrantRequest(client=f"{host}, process {os.getpid()}")
+        granted = (yield from ask(methods.GRANT, request)).head
         with self._lock:
             # If another thread was first, this lease has no pins and just runs out.
             lease = self.lease = self.lease or granted

@@ -3,30 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TypeAlias
 
 import grpc
 
-from tensortable._arguments import bad_argument
+from tensortable._transport.tls import Tls, read_tls, tls_from_environment
 from tensortable_core.addresses import DEFAULT_ADDRESS, checked_address
+from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.wire.options import CLIENT_OPTIONS
 
-Pem: TypeAlias = str | os.PathLike[str] | bytes
+__all__ = ["Endpoint", "Tls"]
 
-
-@dataclass(frozen=True)
-class Tls:
-    """TLS for `connect`. Each part is the path of a PEM file, or its bytes.
-
-    `ca` signed the server's certificate, and defaults to the public roots. `cert` and `key` are
-    the client's own, for a server that asks for them.
-    """
-
-    ca: Pem | None = None
-    cert: Pem | None = None
-    key: Pem | None = field(default=None, repr=False)
+# What gRPC can carry. It would refuse anything else with an error that repeats the token.
+_TOKEN = re.compile(r"[!-~]{0,4096}")
 
 
 @dataclass(frozen=True)
@@ -41,9 +31,16 @@ class Endpoint:
         if address is None:
             address = os.environ.get("TENSORTABLE_ADDRESS") or DEFAULT_ADDRESS
         if token is None:
-            token = os.environ.get("TENSORTABLE_TOKEN")
+            token = os.environ.get("TENSORTABLE_TOKEN", "")
+        if not isinstance(token, str):
+            raise _bad(f"token must be a str; got a {type(token).__name__}")
+        # One that was read from a file ends in a newline.
+        if not _TOKEN.fullmatch(token := token.strip()):
+            raise _bad("token must be at most 4,096 printable ASCII characters, with no spaces")
         if not isinstance(tls, Tls | None):
-            raise bad_argument("tls", "a tt.Tls or None", tls)
+            raise _bad(f"tls must be a tt.Tls or None; got a {type(tls).__name__}")
+        if tls := tls or tls_from_environment():
+            read_tls(tls)
         return Endpoint(checked_address(address), token or None, tls)
 
     @property
@@ -53,10 +50,10 @@ class Endpoint:
     def open_channel(self) -> grpc.Channel:
         if self.tls is None:
             return grpc.insecure_channel(self.address, CLIENT_OPTIONS)
-        ca, key, cert = map(_read, (self.tls.ca, self.tls.key, self.tls.cert))
-        credentials = grpc.ssl_channel_credentials(ca, key, cert)
+        credentials = grpc.ssl_channel_credentials(*read_tls(self.tls))
         return grpc.secure_channel(self.address, credentials, CLIENT_OPTIONS)
 
 
-def _read(pem: Pem | None) -> bytes | None:
-    return pem if pem is None or isinstance(pem, bytes) else Path(pem).read_bytes()
+def _bad(message: str) -> InvalidArgumentError:
+    """Never with the value, which may be a secret."""
+    return InvalidArgumentError(message, Reason.BAD_ARGUMENT)

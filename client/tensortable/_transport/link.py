@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import threading
+import time
 from collections.abc import Iterator
 
 import grpc
 
 from tensortable._transport.endpoint import Endpoint
+from tensortable._transport.handshakes import tls_fault
 from tensortable._transport.retries import Deadline, LinkError
 from tensortable._transport.streams import open_stream
 from tensortable._transport.watchdog import watchdog
-from tensortable_core.errors import Reason, error_from_status
+from tensortable_core.errors import InvalidArgumentError, Reason, UnavailableError, error_from_status
 from tensortable_core.limits import MIB
 from tensortable_core.proto.tunnel_pb2 import Frame
 from tensortable_core.wire.frames import Joiner, error_from_failure, read_frame
@@ -46,7 +48,12 @@ class Link:
     def __init__(self, endpoint: Endpoint) -> None:
         _keep_grpc_running()
         self._address = endpoint.address
-        self._channel = endpoint.open_channel()
+        self._endpoint = endpoint
+        try:
+            self._channel = endpoint.open_channel()
+        except InvalidArgumentError as error:
+            # They were sound at `connect`, so they are probably being replaced.
+            raise LinkError(str(error), was_open=False) from None
         path = f"/{TUNNEL_SERVICE}/{TUNNEL_METHOD}"
         self._stream = open_stream(self._channel, path, endpoint.metadata)
         # Held while a thread is in the stream, which close() has to wait out.
@@ -75,7 +82,7 @@ class Link:
             with self._busy:
                 # Waiting for the server's greeting tells "never sent" apart from "no answer".
                 if not (self._is_open or self._stream.wait_for_greeting()):
-                    raise self._failure()
+                    raise self._failure(deadline.at - time.monotonic())
                 self._is_open = self._is_sending = self._is_receiving = True
                 sent = 0
                 for frame, is_last in frames:
@@ -115,13 +122,20 @@ class Link:
             raise error_from_failure(frame.failure)
         return frame, payload
 
-    def _failure(self) -> Exception:
+    def _failure(self, seconds_to_diagnose: float = 0) -> Exception:
         code, details = self._stream.status()
         if code is grpc.StatusCode.UNIMPLEMENTED:
             return LinkError("it is not a TensorTable server", was_open=False)
         if code not in _BROKEN:
-            return error_from_status(
-                code, f"the server at {self._address}: {details}", Reason.UNKNOWN
+            reason = Reason.UNKNOWN
+            if code is grpc.StatusCode.UNAUTHENTICATED:
+                reason = Reason.BAD_TOKEN if self._endpoint.token else Reason.NO_TOKEN
+            return error_from_status(code, f"the server at {self._address}: {details}", reason)
+        if seconds_to_diagnose > 0 and (
+            fault := tls_fault(self._endpoint, details, seconds_to_diagnose)
+        ):
+            return UnavailableError(
+                f"cannot reach the server at {self._address}: {fault}", Reason.TLS_FAILED
             )
         if code is grpc.StatusCode.CANCELLED and not self._is_open:
             details = "it did not answer in time"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import islice
 from types import TracebackType
@@ -14,11 +14,12 @@ from tensortable_core.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
+    PermissionDeniedError,
     Reason,
     TensorTableError,
     quoted,
 )
-from tensortable_core.names import checked_container, checked_name, label
+from tensortable_core.names import DEFAULT_CONTAINER, checked_container, checked_name, label
 from tensortable_core.proto.resource_pb2 import Destination, Ref
 from tensortable_core.spec import Kind, Spec
 from tensortable_server.catalog.counts import check_count
@@ -34,11 +35,13 @@ _FIELD_BYTES = limits.KIB
 
 
 class Catalog:
-    def __init__(self, leases: Leases, store: Store, budget: MemoryBudget) -> None:
+    def __init__(self, leases: Leases, store: Store, budget: MemoryBudget, *, is_guarded: bool = False) -> None:
         self.leases = leases
         self.store = store
         self.budget = budget
-        self._name_count = 0
+        # Whether access is decided by the container that a Ref gives, which must then be true.
+        self._is_guarded = is_guarded
+        self.name_count = 0
         self._names: dict[str, dict[str, Resource]] = {}
         self._by_uid: dict[str, Resource] = {}
         self._names_by_resource: dict[Resource, set[str]] = {}
@@ -56,13 +59,21 @@ class Catalog:
     def names_in(self, container: str) -> Mapping[str, Resource]:
         return self._names.get(container, {})
 
+    def all_names(self) -> Iterator[tuple[str, Resource]]:
+        for names in self._names.values():
+            yield from names.items()
+
+    @property
+    def resource_count(self) -> int:
+        return len(self._by_uid)
+
     def names_of(self, resource: Resource) -> list[str]:
         """Sorted, and only some if it has very many."""
         return sorted(islice(self._names_by_resource.get(resource, ()), MAX_DESCRIBED))
 
     def resolve(self, ref: Ref) -> Resource:
         if ref.HasField("pin"):
-            return self.leases.resolve(ref.pin)
+            return self._pinned(ref)
         name, uid, spec_id = ref.name, ref.uid, ref.spec_id
         resource = self.names_in(ref.container).get(name)
         if resource is None:
@@ -73,6 +84,15 @@ class Catalog:
         if (uid and uid != resource.uid) or (spec_id and spec_id != resource.spec.id):
             raise FailedPreconditionError(
                 f"the name {quoted(name)} now means another resource", Reason.NAME_MOVED
+            )
+        return resource
+
+    def _pinned(self, ref: Ref) -> Resource:
+        resource = self.leases.resolve(ref.pin)
+        if self._is_guarded and resource.container != (ref.container or DEFAULT_CONTAINER):
+            raise PermissionDeniedError(
+                f"the pin is not of a resource in container {quoted(ref.container)}",
+                Reason.NOT_GRANTED,
             )
         return resource
 
@@ -231,13 +251,13 @@ class Catalog:
         """Points names at resources, or at nothing. Every change of a name goes through here."""
         added = sum(1 for name in links if name not in self.names_in(container))
         if added:
-            check_count(self._name_count + added, limits.MAX_NAMES, "names")
+            check_count(self.name_count + added, limits.MAX_NAMES, "names")
         await self.store.relink(container, links, receipt)
         self._link(container, links)
 
     def _link(self, container: str, links: Mapping[str, Resource | None]) -> None:
         names = self._names.setdefault(container, {})
-        self._name_count -= len(names)
+        self.name_count -= len(names)
         replaced = {name: names.pop(name) for name in links if name in names}
         for name, old in replaced.items():
             self._names_by_resource[old].remove(name)
@@ -248,7 +268,7 @@ class Catalog:
                 names[name] = resource
                 self._names_by_resource.setdefault(resource, set()).add(name)
                 resource.retain()
-        self._name_count += len(names)
+        self.name_count += len(names)
         if not names:
             del self._names[container]
         for resource in replaced.values():

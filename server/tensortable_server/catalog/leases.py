@@ -40,7 +40,7 @@ class Leases:
         # Leads each id, which tells a lease that ran out from one of an earlier process.
         self._prefix = secrets.token_hex(8) + "-"
         self._leases: dict[str, _Lease] = {}
-        self._pin_count = 0
+        self.pin_count = 0
         self._holders: dict[Resource, Counter[_Lease]] = {}
         self._revoked: OrderedDict[str, None] = OrderedDict()
 
@@ -68,10 +68,6 @@ class Leases:
     def count(self) -> int:
         return len(self._leases)
 
-    @property
-    def pin_count(self) -> int:
-        return self._pin_count
-
     def renew(self, lease_id: str) -> None:
         lease = self._live(lease_id)
         lease.timer.cancel()
@@ -89,7 +85,7 @@ class Leases:
             self._end(lease_id)
 
     def check_new(self, pins: Sequence[Pin]) -> None:
-        check_count(self._pin_count + len(pins), limits.MAX_PINS, "pins")
+        check_count(self.pin_count + len(pins), limits.MAX_PINS, "pins")
         taken = any(pin.number in self._live(pin.lease).pins for pin in pins)
         if taken or len({(pin.lease, pin.number) for pin in pins}) < len(pins):
             raise InvalidArgumentError("a pin's number is already in use", Reason.BAD_ARGUMENT)
@@ -100,7 +96,7 @@ class Leases:
             lease = self._leases[pin.lease]
             lease.pins[pin.number] = resource
             self._holders.setdefault(resource, Counter())[lease] += 1
-            self._pin_count += 1
+            self.pin_count += 1
             resource.retain()
 
     def remove(self, pin: Pin) -> None:
@@ -109,7 +105,7 @@ class Leases:
             self._release(lease, resource)
 
     def _release(self, lease: _Lease, resource: Resource) -> None:
-        self._pin_count -= 1
+        self.pin_count -= 1
         holders = self._holders[resource]
         holders[lease] -= 1
         if not holders[lease]:

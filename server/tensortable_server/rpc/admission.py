@@ -18,6 +18,10 @@ class Admission:
         self._idle = asyncio.Event()
         self._idle.set()
 
+    @property
+    def in_flight(self) -> int:
+        return self._in_flight
+
     def admit(self, *, is_exempt: bool, may_pause: bool) -> Admission:
         most, what = limits.MAX_CALLS_IN_FLIGHT, "calls in flight"
         if may_pause:

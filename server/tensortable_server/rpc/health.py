@@ -1,25 +1,60 @@
-"""The standard gRPC health service, where the `server` extra has installed it."""
+"""The standard gRPC health service, where the `server` extra has installed its messages.
+
+The library's own servicer never ends a Watch, which would hold up a drain.
+"""
 
 from __future__ import annotations
 
+import asyncio
+from collections.abc import Collection
 from typing import Any
 
 import grpc
 
+from tensortable_server.rpc.peer import Context
+
 
 class Health:
-    def __init__(self, server: grpc.aio.Server) -> None:
-        self._servicer: Any = None
+    def __init__(self, server: grpc.aio.Server, services: Collection[str]) -> None:
+        self.is_serving = False
+        self._services = {"", *services}
+        self._is_draining = False
+        self._changed = asyncio.Event()
         try:
             # An extra, as its current releases would force protobuf up in clients' environments.
-            from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+            from grpc_health.v1 import health_pb2, health_pb2_grpc
         except ImportError:
             return
-        self._servicer = health.aio.HealthServicer()
-        self._statuses = health_pb2.HealthCheckResponse
-        health_pb2_grpc.add_HealthServicer_to_server(self._servicer, server)
+        self._response: Any = health_pb2.HealthCheckResponse
+        health_pb2_grpc.add_HealthServicer_to_server(self, server)  # type: ignore[arg-type]
 
-    async def report(self, *, is_serving: bool) -> None:
-        if self._servicer:
-            status = self._statuses.SERVING if is_serving else self._statuses.NOT_SERVING
-            await self._servicer.set("", status)
+    def report(self, *, is_serving: bool) -> None:
+        self.is_serving = is_serving
+        changed, self._changed = self._changed, asyncio.Event()
+        changed.set()
+
+    def drain(self) -> None:
+        """Tells each watcher, and ends its stream."""
+        self._is_draining = True
+        self.report(is_serving=False)
+
+    def _status_of(self, service: str) -> str:
+        if service not in self._services:
+            return "SERVICE_UNKNOWN"
+        return "SERVING" if self.is_serving else "NOT_SERVING"
+
+    async def Check(self, request: Any, context: Context[Any, Any]) -> Any:
+        if request.service not in self._services:
+            await context.abort(grpc.StatusCode.NOT_FOUND, "this server has no such service")
+        return self._response(status=self._status_of(request.service))
+
+    async def Watch(self, request: Any, context: Context[Any, Any]) -> None:
+        sent = None
+        while True:
+            if (status := self._status_of(request.service)) != sent:
+                await context.write(self._response(status=status))
+                sent = status
+            elif self._is_draining:
+                return
+            else:
+                await self._changed.wait()

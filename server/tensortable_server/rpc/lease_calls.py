@@ -6,6 +6,7 @@ from tensortable_core.proto import leases_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
+from tensortable_server.access.callers import current_caller
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.counts import check_count
 from tensortable_server.rpc.descriptions import describe_all
@@ -18,7 +19,7 @@ class LeaseCalls:
         self._catalog = catalog
         self._leases = catalog.leases
         self.routes: list[Route] = [
-            unary(methods.GRANT, self.grant),
+            unary(methods.GRANT, self.grant, needs_caller=True),
             unary(methods.RENEW, self.renew, is_never_shed=True),
             unary(methods.REVOKE, self.revoke, is_never_shed=True),
             write(methods.ADD_PINS, self.add_pins, replies),
@@ -26,7 +27,9 @@ class LeaseCalls:
         ]
 
     async def grant(self, request: Packet[pb.GrantRequest]) -> Packet[pb.Lease]:
-        return Packet(pb.Lease(id=self._leases.grant(), seconds=self._leases.seconds))
+        caller = current_caller.get()
+        lease = self._leases.grant(request.head.client, caller.address, caller.identity)
+        return Packet(pb.Lease(id=lease, seconds=self._leases.seconds))
 
     async def renew(self, request: Packet[pb.LeaseRequest]) -> Packet[pb.Lease]:
         self._leases.renew(request.head.lease)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterable
 from contextlib import aclosing
+from time import perf_counter
 from typing import Any
 
 import grpc
@@ -17,19 +19,19 @@ from tensortable_core.errors import (
 from tensortable_core.limits import MAX_GRPC_MESSAGE_BYTES, format_bytes
 from tensortable_core.wire.codec import Packet, encode, size_of
 from tensortable_core.wire.status import REASON_METADATA_KEY, capped_message
-from tensortable_server.memory import MemoryBudget
-from tensortable_server.rpc.admission import Admission
+from tensortable_server.access.callers import Caller, current_caller
+from tensortable_server.rpc.door import Door
 from tensortable_server.rpc.peer import Context, Peer, PeerGoneError
 from tensortable_server.rpc.routes import Requests, Route, as_reply
 
 
 def plain_handlers(
-    routes: Iterable[Route], admission: Admission, budget: MemoryBudget
+    routes: Iterable[Route], door: Door
 ) -> list[grpc.GenericRpcHandler]:
     services: dict[str, dict[str, Any]] = {}
     for route in routes:
         services.setdefault(route.method.service, {})[route.method.name] = _handler(
-            route, admission, budget
+            route, door
         )
     return [grpc.method_handlers_generic_handler(*service) for service in services.items()]
 
@@ -46,8 +48,12 @@ def _serialized(response: Packet[Any]) -> bytes:
     return b"".join(pieces)
 
 
-def _handler(route: Route, admission: Admission, budget: MemoryBudget) -> Any:
+def _handler(route: Route, door: Door) -> Any:
+    admission, budget, counts = door.admission, door.budget, door.counts
+
     async def serve(request: Any, context: Context[bytes, bytes]) -> bytes | None:
+        started = perf_counter() if counts else 0
+        reply: TensorTableError | PeerGoneError | None = None
         peer = Peer(context, admission.stall_seconds)
 
         async def requests() -> Requests[Any]:
@@ -58,6 +64,10 @@ def _handler(route: Route, admission: Admission, budget: MemoryBudget) -> Any:
                 yield await route.decode(message)
 
         try:
+            if route.needs_caller:
+                current_caller.set(caller := Caller(context, door.keyring))
+                if door.keyring is not None:
+                    caller.token()
             with (
                 admission.admit(is_exempt=route.is_never_shed, may_pause=route.may_pause),
                 budget.transit(0 if route.streams_requests else len(request)),
@@ -69,15 +79,21 @@ def _handler(route: Route, admission: Admission, budget: MemoryBudget) -> Any:
                         await peer.write(_serialized(response), is_patient=route.may_pause)
                     return None
         except PeerGoneError:
-            reply: TensorTableError = DeadlineExceededError(
+            reply = DeadlineExceededError(
                 f"the client was silent for {admission.stall_seconds:g} s", Reason.TIMED_OUT
             )
+        except asyncio.CancelledError:
+            reply = PeerGoneError()
+            raise
         except Exception as error:
             if context.done():
+                reply = PeerGoneError()
                 return None
             reply = as_reply(error, route)
         finally:
             peer.close()
+            if counts:
+                counts.record(route.method.path, started, reply)
         context.set_code(reply.code)
         context.set_details(capped_message(reply))
         context.set_trailing_metadata(((REASON_METADATA_KEY, reply.reason),))

@@ -25,7 +25,7 @@ from tensortable_core.wire.codec import M, Packet, parse
 from tensortable_server import work
 from tensortable_server.receipts import Receipt
 
-_MAX_WRITER_BYTES = 64
+MAX_WRITER_BYTES = 64
 
 
 @dataclass
@@ -85,9 +85,9 @@ class Replies:
             raise UnavailableError("the server is still loading its data", Reason.STARTING)
         if not write_id.writer:
             return _LatestWrite(0, 0)
-        if len(write_id.writer) > _MAX_WRITER_BYTES:
+        if len(write_id.writer) > MAX_WRITER_BYTES:
             raise InvalidArgumentError(
-                f"a write id's writer is at most {_MAX_WRITER_BYTES} bytes", Reason.OVER_LIMIT
+                f"a write id's writer is at most {MAX_WRITER_BYTES} bytes", Reason.OVER_LIMIT
             )
         now = time.monotonic()
         while self._latest and next(iter(self._latest.values())).expires < now:

@@ -33,6 +33,8 @@ class Route:
     is_never_shed: bool = False
     # Whether the client may take the responses as slowly as it likes.
     may_pause: bool = False
+    # Whether it reads `current_caller`, which a plain call does not set otherwise.
+    needs_caller: bool = False
     # A short cut for a small request: its one response, or None if that would take any waiting.
     at_once: Callable[[Packet[Any]], Packet[Any] | None] | None = None
 
@@ -62,11 +64,12 @@ def unary(
     handler: Callable[[Packet[Request]], Awaitable[Packet[Response]]],
     *,
     is_never_shed: bool = False,
+    needs_caller: bool = False,
 ) -> Route:
     async def serve(requests: Requests[Request]) -> Responses[Response]:
         yield await handler(await first_of(requests))
 
-    return Route(method, serve, is_never_shed=is_never_shed)
+    return Route(method, serve, is_never_shed=is_never_shed, needs_caller=needs_caller)
 
 
 def write(

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import ExitStack, aclosing, nullcontext
+from time import perf_counter
 from typing import Any
 
 import grpc
 
 from tensortable_core import limits
-from tensortable_core.errors import InvalidArgumentError, Reason, error_from_status, quoted
+from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError, UnauthenticatedError, UnavailableError, error_from_status, quoted
 from tensortable_core.proto.tunnel_pb2 import Frame
 from tensortable_core.wire.codec import Packet, decode, encode, size_of
 from tensortable_core.wire.frames import (
@@ -23,17 +24,18 @@ from tensortable_core.wire.frames import (
 )
 from tensortable_core.wire.methods import TUNNEL_METHOD, TUNNEL_SERVICE
 from tensortable_core.wire.status import REASON_METADATA_KEY
-from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES, MemoryBudget
-from tensortable_server.rpc.admission import Admission
+from tensortable_server.access.callers import Caller, current_caller
+from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES
+from tensortable_server.monitoring.calls import UNKNOWN_METHOD
+from tensortable_server.rpc.door import Door
 from tensortable_server.rpc.peer import Context, Peer, PeerGoneError
 from tensortable_server.rpc.routes import Route, as_reply
 
 
 class Tunnel:
-    def __init__(self, routes: Iterable[Route], admission: Admission, budget: MemoryBudget) -> None:
+    def __init__(self, routes: Iterable[Route], door: Door) -> None:
         self._routes = {route.method.path: route for route in routes}
-        self._admission = admission
-        self._budget = budget
+        self._door = door
         self._open = 0
         self._idle: set[asyncio.Task[Any]] = set()
         self._is_draining = False
@@ -49,22 +51,36 @@ class Tunnel:
             task.cancel()
 
     async def _exchange(self, _: Any, context: Context[bytes, bytes]) -> None:
+        door = self._door
         if self._open >= limits.MAX_TUNNELS:
             message = f"the server has its limit of {limits.MAX_TUNNELS:,} tunnels open"
-            reason = ((REASON_METADATA_KEY, str(Reason.OVERLOADED)),)
-            await context.abort(grpc.StatusCode.UNAVAILABLE, message, reason)
-        peer = Peer(context, self._admission.stall_seconds)
+            await self._refuse(context, UnavailableError(message, Reason.OVERLOADED))
+        current_caller.set(caller := Caller(context, door.keyring))
+        peer = Peer(context, door.admission.stall_seconds)
         self._open += 1
         try:
+            if door.keyring is not None:
+                caller.token()
             await context.send_initial_metadata(())
             while not self._is_draining:
-                call = _Call(peer, self._admission, self._budget)
-                await call.serve(await self._next_call(peer), self._routes)
+                first_frame = await self._next_call(peer)
+                # Before the call takes any memory. The guard checks what the token may do.
+                if door.keyring is not None:
+                    caller.token()
+                await _Call(peer, door).serve(first_frame, self._routes)
+                del first_frame
         except PeerGoneError:
             pass
+        except UnauthenticatedError as error:
+            await self._refuse(context, error)
         finally:
             self._open -= 1
             peer.close()
+
+    async def _refuse(self, context: Context[bytes, bytes], error: TensorTableError) -> None:
+        if self._door.counts:
+            self._door.counts.record(f"/{TUNNEL_SERVICE}/{TUNNEL_METHOD}", perf_counter(), error)
+        await context.abort(error.code, str(error), ((REASON_METADATA_KEY, error.reason),))
 
     async def _next_call(self, peer: Peer) -> bytes:
         task = asyncio.current_task()
@@ -88,17 +104,19 @@ async def _next_frame(peer: Peer, *, is_patient: bool = False) -> bytes:
 
 
 class _Call:
-    def __init__(self, peer: Peer, admission: Admission, budget: MemoryBudget) -> None:
+    def __init__(self, peer: Peer, door: Door) -> None:
         self._peer = peer
-        self._admission = admission
-        self._budget = budget
+        self._admission = door.admission
+        self._budget = door.budget
+        self._counts = door.counts
         # Counts the request that is being worked on, if it is large.
         self._request_memory = ExitStack()
         self._has_all_frames = False
         self._is_readable = True
 
     async def serve(self, first_frame: bytes, routes: dict[str, Route]) -> None:
-        route = None
+        route, counts = None, self._counts
+        started = perf_counter() if counts else 0
         try:
             frame, payload = self._parse(first_frame)
             route = routes.get(frame.method)
@@ -113,10 +131,13 @@ class _Call:
                     await self._send_at_once(response)
                 else:
                     await self._answer(route, frame, payload)
-        except PeerGoneError:
+            if counts:
+                counts.record(route.method.path, started)
+        except (PeerGoneError, asyncio.CancelledError) as error:
+            self._count_failure(route, started, error)
             raise
         except Exception as error:
-            await self._peer.write(failure_frame(as_reply(error, route)))
+            await self._peer.write(self._failure_frame(route, started, error))
         if not self._is_readable:
             raise PeerGoneError
         try:
@@ -125,6 +146,15 @@ class _Call:
         except InvalidArgumentError:
             # The call has had its answer, so there is none to put this failure in.
             raise PeerGoneError from None
+
+    def _failure_frame(self, route: Route | None, started: float, error: Exception) -> bytes:
+        reply = as_reply(error, route)
+        self._count_failure(route, started, reply)
+        return failure_frame(reply)
+
+    def _count_failure(self, route: Route | None, started: float, error: BaseException) -> None:
+        if self._counts:
+            self._counts.record(route.method.path if route else UNKNOWN_METHOD, started, error)
 
     async def _send_at_once(self, response: Packet[Any]) -> None:
         for frame, _ in to_frames(encode(response), last=True):

@@ -1,0 +1,118 @@
+"""Reads and checks PEM files. Given a bad one, gRPC would only fail each handshake."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import ssl
+import tempfile
+from pathlib import Path
+from typing import IO, NoReturn
+
+from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.limits import MIB, format_bytes
+
+_MAX_BYTES = 16 * MIB
+_BEGIN = b"-----BEGIN "
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
+
+
+def read_credentials(source: Path | bytes, what: str) -> bytes:
+    if isinstance(source, bytes):
+        return source
+    try:
+        # A pipe would block, and could not be read again.
+        if source.exists() and not source.is_file():
+            raise _bad(source, what, "is not a regular file")
+        with source.open("rb") as file:
+            is_too_large = os.fstat(file.fileno()).st_size > _MAX_BYTES
+            data = b"" if is_too_large else file.read()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or "its path is not valid"
+        raise _bad(source, what, f"cannot be read: {cause}") from None
+    if is_too_large:
+        raise _bad(source, what, f"is over the limit of {format_bytes(_MAX_BYTES)}")
+    return data
+
+
+def read_certificates(source: Path | bytes, what: str) -> bytes:
+    data = read_credentials(source, what)
+    if problem := _problem_with_certificates(data):
+        raise _bad(source, what, problem)
+    return data
+
+
+def read_identity(cert: Path | bytes, key: Path | bytes) -> tuple[bytes, bytes]:
+    """A private key, and the certificate chain that goes with it."""
+    chain = read_certificates(cert, "TLS certificate")
+    secret = read_credentials(key, "TLS key")
+    if problem := _problem_with_key(secret, chain):
+        raise _bad(key, "TLS key", problem)
+    return secret, chain
+
+
+def load_identity(context: ssl.SSLContext, key: bytes, chain: bytes) -> None:
+    """`ssl` takes these only from a file."""
+    file, path = _scratch_file()
+    with file:
+        file.write(chain + b"\n" + key)
+        file.flush()
+        context.load_cert_chain(path, password=_no_password)
+
+
+def _scratch_file() -> tuple[IO[bytes], str]:
+    # In memory where that can be had: it holds a key, and a container's disk may be read-only.
+    if hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir():
+        descriptor = os.memfd_create("pem")
+        return os.fdopen(descriptor, "wb"), f"/proc/self/fd/{descriptor}"
+    file = tempfile.NamedTemporaryFile()  # noqa: SIM115
+    return file, file.name
+
+
+class _EncryptedError(Exception):
+    pass
+
+
+def _no_password() -> NoReturn:
+    # Or OpenSSL would ask at the terminal.
+    raise _EncryptedError
+
+
+@functools.lru_cache(maxsize=8)
+def _problem_with_certificates(data: bytes) -> str | None:
+    certificates = _CERTIFICATE.findall(data)
+    if data.count(_BEGIN) != data.count(b"-----END "):
+        return "is cut short"
+    if not certificates:
+        return "holds no PEM certificate"
+    try:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(cadata=b"\n".join(certificates).decode("ascii"))
+    except (ssl.SSLError, ValueError):
+        return "holds a damaged certificate"
+    return None
+
+
+@functools.lru_cache(maxsize=8)
+def _problem_with_key(key: bytes, chain: bytes) -> str | None:
+    try:
+        # Without any key that the chain's own file has, which OpenSSL would take instead.
+        certificates = b"\n".join(_CERTIFICATE.findall(chain))
+        load_identity(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), key, certificates)
+    except _EncryptedError:
+        return "is encrypted, and gRPC cannot take a password"
+    except ssl.SSLError as error:
+        if error.reason in ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
+            return "does not belong to the certificate"
+        if error.reason and "TOO_" in error.reason:
+            return f"or its certificate is too weak ({error.reason})"
+        return "holds no usable PEM private key"
+    return None
+
+
+def _bad(source: Path | bytes, what: str, problem: str) -> InvalidArgumentError:
+    # A key or a token that was given in place of a path must not be repeated.
+    is_shown = isinstance(source, Path) and not re.search(r"-----BEGIN |tt_\w{43}", str(source))
+    where = f" {quoted(str(source), 400)}" if is_shown else ""
+    return InvalidArgumentError(f"the {what}{where} {problem}", Reason.BAD_FILE)

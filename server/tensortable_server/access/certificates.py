@@ -1,0 +1,62 @@
+"""The server's TLS files, which are read again for each new connection."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from tensortable_core.errors import InvalidArgumentError
+from tensortable_core.pem import read_certificates, read_identity
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TlsFiles:
+    cert: Path
+    key: Path
+    client_ca: Path | None
+
+
+class Certificates:
+    def __init__(self, files: TlsFiles) -> None:
+        self._files = files
+        self._in_use = self._read()
+        # Why the files as they are now cannot be used.
+        self.fault: str | None = None
+
+    def credentials(self) -> grpc.ServerCredentials:
+        return grpc.dynamic_ssl_server_credentials(
+            self._configuration(),
+            self._if_changed,
+            require_client_authentication=self._files.client_ca is not None,
+        )
+
+    def _read(self) -> tuple[tuple[bytes, bytes], bytes | None]:
+        files = self._files
+        ca = read_certificates(files.client_ca, "TLS client CA") if files.client_ca else None
+        return read_identity(files.cert, files.key), ca
+
+    def _configuration(self) -> grpc.ServerCertificateConfiguration:
+        identity, client_ca = self._in_use
+        return grpc.ssl_server_certificate_configuration([identity], client_ca)
+
+    def _if_changed(self) -> grpc.ServerCertificateConfiguration | None:
+        """gRPC calls this from a thread of its own, before each handshake."""
+        try:
+            found = self._read()
+        except InvalidArgumentError as error:
+            # Two files cannot be replaced at one instant, so this is a normal step of a rotation.
+            if self.fault != str(error):
+                _log.error("keeping the earlier TLS files: %s", error)
+            self.fault = str(error)
+            return None
+        self.fault = None
+        if found == self._in_use:
+            return None
+        self._in_use = found
+        _log.info("the TLS files changed, and new connections use them")
+        return self._configuration()

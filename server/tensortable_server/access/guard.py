@@ -1,0 +1,140 @@
+"""Applies the access table to routes.
+
+It decides from the request alone, before any name is looked up, so a refusal is the same whether
+or not the name exists. The catalog sees to it that a pin leads to the container that its Ref says.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from tensortable_core.errors import NotFoundError, PermissionDeniedError, Reason, quoted
+from tensortable_core.names import DEFAULT_CONTAINER
+from tensortable_core.proto.resource_pb2 import Destination, Pin, Ref
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_server.access.callers import current_caller
+from tensortable_server.access.rules import RULES, STEPS
+from tensortable_server.access.tokens import ALL_CONTAINERS, Level, Token
+from tensortable_server.catalog.leases import Leases
+from tensortable_server.rpc.replies import MAX_WRITER_BYTES
+from tensortable_server.rpc.routes import Requests, Responses, Route
+
+_Method: TypeAlias = methods.Method[Any, Any]
+_Needs: TypeAlias = set[tuple[Level, str]]
+
+
+class Guard:
+    def __init__(self, leases: Leases) -> None:
+        self._leases = leases
+
+    def around(self, route: Route) -> Route:
+        method, short_cut = route.method, route.at_once
+
+        def at_once(request: Packet[Any]) -> Packet[Any] | None:
+            assert short_cut is not None
+            self._check(method, request, current_caller.get().token(), set())
+            return short_cut(request)
+
+        async def serve(requests: Requests[Any]) -> Responses[Any]:
+            caller = current_caller.get()
+            needs: _Needs = set()
+
+            async def checked() -> Responses[Any]:
+                is_first = True
+                async for request in requests:
+                    if is_first:
+                        self._check(method, request, caller.token(), needs)
+                    else:
+                        _check_again(caller.token(), needs)
+                    is_first = False
+                    yield request
+
+            async with aclosing(checked()) as allowed, aclosing(route.serve(allowed)) as responses:
+                async for response in responses:
+                    if route.may_pause:
+                        _check_again(caller.token(), needs)
+                    elif method is methods.LIST_CONTAINERS:
+                        _keep_readable(response.head.containers, caller.token())
+                    yield response
+
+        return replace(route, serve=serve, at_once=short_cut and at_once, needs_caller=True)
+
+    def _check(self, method: _Method, request: Packet[Any], token: Token, needs: _Needs) -> None:
+        """Raises unless the token may make this request, and adds to `needs` what that took."""
+        rule, head = RULES.get(method), request.head
+        if rule is None:
+            raise _not_granted(f"no token may call {method.name}, which has no access rule")
+        for field, level in rule.items():
+            value = getattr(head, field)
+            if level is None:
+                for lease in [value] if isinstance(value, str) else {pin.lease for pin in value}:
+                    self._check_owner(lease, token)
+            elif method is methods.BACKUP and not head.HasField(field):
+                _require(token, level, ALL_CONTAINERS, needs)
+            else:
+                for container in self._containers(value, token):
+                    _require(token, level, container, needs)
+        if method is methods.RUN_BATCH:
+            for step in request.children.get("steps", ()):
+                self._check_step(step, token, needs)
+        if method.is_write and 0 < len(head.write_id.writer) <= MAX_WRITER_BYTES:
+            # Or one token could be given another's remembered reply, or supersede its write.
+            own = hashlib.blake2b(head.write_id.writer, key=token.digest, digest_size=16)
+            head.write_id.writer = own.digest()
+
+    def _check_step(self, step: Packet[Any], token: Token, needs: _Needs) -> None:
+        for kind, calls in step.children.items():
+            if kind not in STEPS:
+                raise _not_granted(f"no token may run the step {kind}, which has no access rule")
+            for call in calls:
+                self._check(STEPS[kind], call, token, needs)
+
+    def _containers(self, value: Any, token: Token) -> Iterator[str]:
+        if isinstance(value, (Ref, Destination)):
+            if value.HasField("pin"):
+                self._check_owner(value.pin.lease, token)
+                if not value.container and isinstance(value, Ref):
+                    value.container = self._container_of(value.pin)
+            yield value.container
+        elif isinstance(value, str):
+            yield value
+        else:
+            for each in value.values() if isinstance(value, Mapping) else value:
+                yield from self._containers(each, token)
+
+    def _container_of(self, pin: Pin) -> str:
+        """A pin is enough to pick a resource, so a Ref may leave its container out."""
+        with suppress(NotFoundError):
+            return self._leases.resolve(pin).container
+        return ""
+
+    def _check_owner(self, lease: str, token: Token) -> None:
+        if self._leases.owner_of(lease) not in (None, token.digest):
+            raise _not_granted("the lease was granted to another token")
+
+
+def _require(token: Token, level: Level, container: str, needs: _Needs) -> None:
+    if not token.allows(level, container):
+        where = f"container {quoted(container or DEFAULT_CONTAINER)}"
+        where = f"all containers ({ALL_CONTAINERS})" if container == ALL_CONTAINERS else where
+        raise _not_granted(f"the token {quoted(token.name)} is not granted {level} on {where}")
+    needs.add((level, container))
+
+
+def _check_again(token: Token, needs: _Needs) -> None:
+    """For a call that can last any time, during which its token may lose a grant."""
+    for level, container in needs:
+        _require(token, level, container, set())
+
+
+def _keep_readable(containers: Any, token: Token) -> None:
+    containers[:] = [each for each in containers if token.allows(Level.READ, each)]
+
+
+def _not_granted(message: str) -> PermissionDeniedError:
+    return PermissionDeniedError(message, Reason.NOT_GRANTED)

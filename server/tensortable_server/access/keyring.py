@@ -1,0 +1,71 @@
+"""The tokens in force: those on the sound lines of the tokens file, as it is now."""
+
+from __future__ import annotations
+
+import hmac
+import logging
+import time
+from pathlib import Path
+
+from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.pem import read_credentials
+from tensortable_server.access.tokens import Token, lines_of
+
+_log = logging.getLogger(__name__)
+
+# How long a revoked token may go on working.
+FRESH_SECONDS = 0.1
+# A token is found by the start of its digest, which is then compared whole in constant time.
+_INDEX_BYTES = 16
+
+
+class Keyring:
+    def __init__(self, path: Path) -> None:
+        """Refuses a file with any fault. Later, a fault costs only the tokens that it touches."""
+        self._path = path
+        self._data: bytes | None = read_credentials(path, "tokens file")
+        self._tokens: dict[bytes, Token] = {}
+        self._stale_at = 0.0
+        self.faults = self._take(self._data)
+        if self.faults:
+            raise bad_tokens_file(path, self.faults[0])
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def find(self, digest: bytes) -> Token | None:
+        index = digest[:_INDEX_BYTES]
+        # A new token works at once, and a file caught in the middle of a write is not believed.
+        if time.monotonic() >= self._stale_at or index not in self._tokens:
+            self.refresh()
+        token = self._tokens.get(index)
+        return token if token and hmac.compare_digest(token.digest, digest) else None
+
+    def refresh(self) -> None:
+        self._stale_at = time.monotonic() + FRESH_SECONDS
+        try:
+            # By its bytes, as a file's times are too coarse to show every change.
+            data = read_credentials(self._path, "tokens file")
+        except InvalidArgumentError as error:
+            if self._data is not None:
+                _log.error("refusing every token: %s", error)
+            self._data, self._tokens, self.faults = None, {}, [str(error)]
+            return
+        if data != self._data:
+            self._data, self.faults = data, self._take(data)
+            _log.info("the tokens file changed, and has %d token(s)", len(self))
+            if self.faults:
+                first = bad_tokens_file(self._path, self.faults[0])
+                _log.error("ignoring %d line(s): %s", len(self.faults), first)
+
+    def _take(self, data: bytes) -> list[str]:
+        lines = list(lines_of(data))
+        sound = (line.token for line in lines if line.token and not line.problem)
+        self._tokens = {token.digest[:_INDEX_BYTES]: token for token in sound}
+        return [line.problem for line in lines if line.problem]
+
+
+def bad_tokens_file(path: Path, problem: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"in the tokens file {quoted(str(path), 400)}, {problem}", Reason.BAD_FILE
+    )

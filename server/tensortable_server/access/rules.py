@@ -1,0 +1,67 @@
+"""The access table: what each method needs of a token. A method that is not here is refused.
+
+A rule gives, for each field of the request that leads to a container, the level needed there.
+Leases and pins have no level, but must be the token's own.
+"""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from tensortable_core.wire import methods as m
+from tensortable_server.access.tokens import Level
+
+Rule: TypeAlias = Mapping[str, Level | None]
+
+_READ, _WRITE, _ADMIN, _OWN = Level.READ, Level.WRITE, Level.ADMIN, None
+
+RULES: dict[m.Method[Any, Any], Rule] = {
+    m.CREATE: {"destination": _WRITE},
+    m.DESCRIBE: {"resource": _READ},
+    m.LIST_RESOURCES: {"container": _READ},
+    # The guard cuts the answer down to what the token may read.
+    m.LIST_CONTAINERS: {},
+    m.DELETE: {"container": _WRITE},
+    m.RESET: {"container": _ADMIN},
+    m.PUBLISH: {"container": _WRITE, "names": _READ},
+    m.GRANT: {},
+    m.RENEW: {"lease": _OWN},
+    m.REVOKE: {"lease": _OWN},
+    m.ADD_PINS: {"resources": _READ, "pins": _OWN},
+    m.REMOVE_PINS: {"pins": _OWN},
+    m.FIND: {"table": _READ},
+    m.STREAM_FIND: {"table": _READ},
+    m.CONTAINS: {"table": _READ},
+    m.STREAM_CONTAINS: {"table": _READ},
+    m.INSERT: {"table": _WRITE},
+    m.REMOVE: {"table": _WRITE},
+    m.ASSIGN: {"table": _WRITE},
+    m.INITIALIZE: {"table": _WRITE},
+    m.CREATE_TABLE: {"destination": _WRITE},
+    m.CREATE_EMBEDDING: {"destination": _WRITE},
+    m.EMBEDDING_LOOKUP: {"embedding": _READ},
+    m.STREAM_EMBEDDING_LOOKUP: {"embedding": _READ},
+    m.UPDATE: {"embedding": _WRITE},
+    m.POOL: {"resource": _READ},
+    m.STREAM_POOL: {"resource": _READ},
+    m.SCAN: {"resource": _READ},
+    m.INSERT_ENTRY: {"map": _WRITE},
+    m.LOOKUP_ENTRY: {"map": _READ},
+    m.ERASE_ENTRY: {"map": _WRITE},
+    m.HAS_ENTRY: {"map": _READ},
+    m.LIST_ENTRIES: {"map": _READ},
+    m.STACK_KEYS: {"map": _READ},
+    m.COPY_MAP: {"map": _READ, "destination": _WRITE},
+    m.ADD_MAPS: {"map": _READ, "other": _READ, "destination": _WRITE},
+    m.ENCODE_MAP: {"map": _READ},
+    m.DECODE_MAP: {"destination": _WRITE},
+    # Each step is checked as the method in STEPS.
+    m.RUN_BATCH: {},
+    # With no container, on all of them: a backup must never be quietly partial.
+    m.BACKUP: {"container": _ADMIN},
+}
+
+STEPS: dict[str, m.Method[Any, Any]] = {
+    "find": m.FIND,
+    "lookup": m.EMBEDDING_LOOKUP,
+    "pool": m.POOL,
+}

@@ -1,0 +1,106 @@
+"""The HTTP port for /metrics and /healthz. Its own threads write the text, off the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import socket
+import socketserver
+import sys
+import threading
+from dataclasses import dataclass
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+from prometheus_client import Metric, generate_latest
+
+from tensortable_server import work
+from tensortable_server.listeners import cannot_listen
+from tensortable_server.monitoring.metrics import Metrics
+
+_log = logging.getLogger(__name__)
+_PATIENCE_SECONDS = 10
+# Each connection takes a thread.
+_MAX_CONNECTIONS = 32
+_POLL_SECONDS = 0.1
+
+
+class MetricsListener(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+
+    def __init__(self, address: str, metrics: Metrics) -> None:
+        """Serves from now on. Call it on the event loop."""
+        self.metrics = metrics
+        self.loop = asyncio.get_running_loop()
+        self._connections: set[object] = set()
+        host, _, port = address.rpartition(":")
+        try:
+            found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_STREAM)
+            self.address_family, _, _, _, where = found[0]
+            super().__init__(where, _Handler)  # type: ignore[arg-type]
+        except (OSError, UnicodeError) as error:
+            raise cannot_listen(address, getattr(error, "strerror", None) or str(error)) from None
+        self.address = f"{host}:{self.server_address[1]}"
+        threading.Thread(
+            target=self.serve_forever, args=[_POLL_SECONDS], name="tensortable-metrics", daemon=True
+        ).start()
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        self._connections.add(request)
+        return len(self._connections) <= _MAX_CONNECTIONS
+
+    def shutdown_request(self, request: Any) -> None:
+        self._connections.discard(request)
+        super().shutdown_request(request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), OSError):
+            _log.exception("a scrape failed")
+
+    async def stop(self) -> None:
+        await work.in_thread(self.shutdown)
+        self.server_close()
+
+
+@dataclass
+class _Scrape:
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: MetricsListener
+    timeout = _PATIENCE_SECONDS
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0]
+        if path == "/metrics":
+            reading = asyncio.run_coroutine_threadsafe(self.server.metrics.read(), self.server.loop)
+            scrape: Any = _Scrape(reading.result(_PATIENCE_SECONDS))
+            self._answer(HTTPStatus.OK, generate_latest(scrape), "text/plain; version=0.0.4")
+        elif path != "/healthz":
+            self._answer(HTTPStatus.NOT_FOUND, b"try /metrics or /healthz\n")
+        elif asyncio.run_coroutine_threadsafe(self._is_serving(), self.server.loop).result(
+            _PATIENCE_SECONDS
+        ):
+            self._answer(HTTPStatus.OK, b"SERVING\n")
+        else:
+            self._answer(HTTPStatus.SERVICE_UNAVAILABLE, b"NOT_SERVING\n")
+
+    async def _is_serving(self) -> bool:
+        """On the loop, so that a server whose loop is stuck does not pass for healthy."""
+        return self.server.metrics.health.is_serving
+
+    def _answer(self, status: HTTPStatus, body: bytes, kind: str = "text/plain") -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", f"{kind}; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        """Probes would fill the log."""

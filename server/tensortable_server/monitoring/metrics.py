@@ -1,0 +1,116 @@
+"""The metrics, read from the server's state at one instant. docs/monitoring.md lists them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate, islice
+
+from prometheus_client import Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+
+from tensortable_core.errors import DataLossError
+from tensortable_server.access.certificates import Certificates
+from tensortable_server.access.keyring import Keyring
+from tensortable_server.catalog.catalog import Catalog
+from tensortable_server.monitoring.calls import BOUNDS, CallCounts
+from tensortable_server.resources.persistence import Persistence
+from tensortable_server.resources.resource import Resource
+from tensortable_server.rpc.admission import Admission
+from tensortable_server.rpc.health import Health
+
+# Names past this many get no series, which bounds a scrape's size and its time on the loop.
+MAX_NAMES = 1000
+
+_OF_RESOURCE: list[tuple[str, str, Callable[[Resource], float]]] = [
+    ("rows", "Keys, rows or entries.", lambda r: r.contents.size if r.contents else 0),
+    ("bytes", "The bytes that hold it.", lambda r: r.contents.nbytes if r.contents else 0),
+    ("keys_asked_total", "Keys that reads have asked for.", lambda r: r.hits + r.misses),
+    ("keys_missed_total", "Keys that reads have not found.", lambda r: r.misses),
+    ("miss_ratio", "Keys missed over keys asked.", lambda r: r.misses / (r.hits + r.misses or 1)),
+    ("damaged", "1 if it is damaged.", lambda r: isinstance(r.obstacle, DataLossError)),
+]
+_OF_FILES: list[tuple[str, str, Callable[[Persistence], float]]] = [
+    ("journal_bytes", "The journal since its snapshot.", lambda p: p.files.journal_bytes),
+    ("journal_records", "The writes that a restart replays.", lambda p: p.files.journal_records),
+    ("snapshot_bytes", "The size of its snapshot.", lambda p: p.files.snapshot_bytes),
+    ("snapshot_running", "1 during a snapshot.", lambda p: p.is_taking_snapshot),
+    ("snapshot_failures_total", "Snapshots that failed.", lambda p: p.failed_snapshots),
+]
+
+
+@dataclass(frozen=True)
+class Metrics:
+    calls: CallCounts
+    catalog: Catalog
+    admission: Admission
+    health: Health
+    keyring: Keyring | None
+    certificates: Certificates | None
+
+    async def read(self) -> list[Metric]:
+        """A coroutine, as only the event loop may look."""
+        return [*self._of_calls(), *self._of_server(), *self._of_access(), *self._of_resources()]
+
+    def _of_calls(self) -> list[Metric]:
+        calls = _family("calls_total", "Calls that have ended.", "method")
+        errors = _family("errors_total", "Calls that failed.", "method", "code", "reason")
+        latency = HistogramMetricFamily(
+            "tensortable_call_seconds", "Calls' time in the server.", labels=["method"]
+        )
+        bounds = [*map(str, BOUNDS), "+Inf"]
+        for method, counts in self.calls.by_method().items():
+            totals = list(accumulate(counts.buckets))
+            calls.add_metric([method], totals[-1])
+            if totals[-1]:
+                latency.add_metric([method], list(zip(bounds, totals, strict=True)), counts.seconds)
+            for (code, reason), count in counts.errors.items():
+                errors.add_metric([method, code, reason], count)
+        return [calls, errors, latency]
+
+    def _of_server(self) -> Iterator[Metric]:
+        catalog, budget = self.catalog, self.catalog.budget
+        yield _gauge("serving", "0 while loading or draining.", self.health.is_serving)
+        yield _gauge("calls_in_flight", "Calls that are running.", self.admission.in_flight)
+        yield _gauge("memory_limit_bytes", "The memory limit.", budget.limit)
+        yield _gauge("memory_kept_limit_bytes", "What resources may hold of it.", budget.kept_limit)
+        yield _gauge("memory_kept_bytes", "What resources hold.", budget.kept)
+        yield _gauge("memory_in_transit_bytes", "What large calls hold.", budget.in_transit)
+        yield _gauge("resources", "Resources, named or private.", catalog.resource_count)
+        yield _gauge("names", "Names in all containers.", catalog.name_count)
+        yield _gauge("leases", "Live leases.", catalog.leases.count)
+        yield _gauge("pins", "Live pins.", catalog.leases.pin_count)
+        yield _gauge("storage_failed", "1 once the disk takes no writes.", catalog.store.has_failed)
+        yield from ProcessCollector(registry=None).collect()
+
+    def _of_access(self) -> Iterator[Metric]:
+        if self.keyring is not None:
+            self.keyring.refresh()
+            yield _gauge("tokens", "Tokens in force.", len(self.keyring))
+            yield _gauge("tokens_file_faults", "Lines that are ignored.", len(self.keyring.faults))
+        if self.certificates:
+            is_bad = self.certificates.fault is not None
+            yield _gauge("tls_files_bad", "1 while earlier TLS files stand in.", is_bad)
+
+    def _of_resources(self) -> Iterator[Metric]:
+        named = list(islice(self.catalog.all_names(), MAX_NAMES))
+        for suffix, meaning, of_resource in _OF_RESOURCE:
+            family = _family(f"resource_{suffix}", meaning, "container", "name")
+            for name, resource in named:
+                family.add_metric([resource.container, name], of_resource(resource))
+            yield family
+        for suffix, meaning, of_files in _OF_FILES:
+            family = _family(f"resource_{suffix}", meaning, "container", "name")
+            for name, resource in named:
+                if resource.persistence:
+                    family.add_metric([resource.container, name], of_files(resource.persistence))
+            yield family
+
+
+def _family(name: str, meaning: str, *labels: str) -> CounterMetricFamily | GaugeMetricFamily:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    return kind(f"tensortable_{name}", meaning, labels=labels)
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"tensortable_{name}", meaning, value)

@@ -1,0 +1,46 @@
+"""gRPC reflection, where the `server` extra has installed it. It shows only the protos."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+from typing import Any
+
+import grpc
+
+from tensortable_server.rpc.peer import Context
+
+_HEALTH_SERVICE = "grpc.health.v1.Health"
+
+
+class Reflection:
+    def __init__(self, server: grpc.aio.Server, services: Collection[str]) -> None:
+        self._streams: set[asyncio.Task[Any] | None] = set()
+        self._is_draining = False
+        try:
+            from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
+        except ImportError:
+            return
+        names = [*services, _HEALTH_SERVICE, reflection.SERVICE_NAME]
+        self._servicer: Any = reflection.aio.ReflectionServicer(names)
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(self, server)
+
+    def drain(self) -> None:
+        """Tools keep their stream open for as long as they run."""
+        self._is_draining = True
+        for task in filter(None, self._streams):
+            task.cancel()
+
+    async def ServerReflectionInfo(
+        self, requests: AsyncIterator[Any], context: Context[Any, Any]
+    ) -> None:
+        task = asyncio.current_task()
+        self._streams.add(task)
+        try:
+            async for response in self._servicer.ServerReflectionInfo(requests, context):
+                await context.write(response)
+        except asyncio.CancelledError:
+            if not self._is_draining:
+                raise
+        finally:
+            self._streams.discard(task)
