@@ -10,26 +10,26 @@ import grpc
 
 from tensortable_core.wire.methods import TUNNEL_SERVICE
 from tensortable_core.wire.options import SERVER_OPTIONS
+from tensortable_server.access.certificates import Certificates, TlsFiles
+from tensortable_server.access.guard import Guard
+from tensortable_server.access.keyring import Keyring
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import DiskStore, Store
 from tensortable_server.listeners import cannot_listen, is_taken
-from tensortable_server.access.certificates import Certificates, TlsFiles
-from tensortable_server.access.guard import Guard
-from tensortable_server.access.keyring import Keyring
-from tensortable_server.monitoring.calls import CallCounts
-from tensortable_server.rpc.door import Door
-from tensortable_server.rpc.reflection import Reflection
 from tensortable_server.memory import MemoryBudget
+from tensortable_server.monitoring.calls import CallCounts
 from tensortable_server.rpc.admission import Admission
 from tensortable_server.rpc.backup_calls import BackupCalls
 from tensortable_server.rpc.batch_calls import BatchCalls
 from tensortable_server.rpc.catalog_calls import CatalogCalls
+from tensortable_server.rpc.door import Door
 from tensortable_server.rpc.embedding_calls import EmbeddingCalls
 from tensortable_server.rpc.health import Health
 from tensortable_server.rpc.lease_calls import LeaseCalls
 from tensortable_server.rpc.map_calls import MapCalls
 from tensortable_server.rpc.plain import plain_handlers
+from tensortable_server.rpc.reflection import Reflection
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.row_calls import RowCalls
 from tensortable_server.rpc.table_calls import TableCalls
@@ -77,7 +77,12 @@ class Service:
         self._certificates = Certificates(settings.tls) if settings.tls else None
         self._budget = MemoryBudget(settings.memory_limit)
         self._store = DiskStore(settings.data_dir) if settings.data_dir else Store()
-        self.catalog = Catalog(Leases(settings.lease_seconds), self._store, self._budget, is_guarded=keyring is not None)
+        self.catalog = Catalog(
+            Leases(settings.lease_seconds),
+            self._store,
+            self._budget,
+            is_guarded=keyring is not None,
+        )
         self._replies = Replies()
         self._admission = Admission(max(settings.lease_seconds, _LEAST_STALL_SECONDS))
         routes = [

@@ -14,6 +14,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from tensortable_core import proto
 from tensortable_core.proto.tensor_pb2 import DType, Tensor
+from tensortable_core.proto.tunnel_pb2 import Frame
 from tests.support.processes import PATIENCE
 
 # The descriptor of each RPC in the protos, by its name alone.
@@ -40,7 +41,8 @@ def streaming_of(rpc):
 class Stubs:
     """Every RPC as an attribute, made as grpcio-tools' stubs make it. Bytes are sent as given."""
 
-    def __init__(self, address):
+    def __init__(self, address, token=None):
+        self._metadata = [("authorization", f"Bearer {token}")] if token else []
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
         self.channel = grpc.insecure_channel(address, options)
         for name, rpc in RPCS.items():
@@ -53,7 +55,7 @@ class Stubs:
             request_serializer=serialized,
             response_deserializer=GetMessageClass(rpc.output_type).FromString,
         )
-        return lambda request: call(request, timeout=PATIENCE)
+        return lambda request: call(request, timeout=PATIENCE, metadata=self._metadata)
 
     def complete(self, name, *requests):
         """Runs an RPC of any shape to its end, and returns the list of its responses."""
@@ -65,9 +67,20 @@ class Stubs:
         """How an RPC fails. It must."""
         with pytest.raises(grpc.RpcError) as caught:
             self.complete(name, *requests)
-        error = caught.value
-        reason = dict(error.trailing_metadata() or ()).get("tensortable-reason")
-        return Refusal(error.code().name, reason, error.details())
+        return _refusal_in(caught.value)
+
+    def outcome(self, name, request, *, tunnelled=False):
+        """A Refusal, whose code is "OK" if the RPC worked."""
+        try:
+            if not tunnelled:
+                self.complete(name, request)
+                return Refusal("OK", None, "")
+            frame = Frame(method=path_of(RPCS[name]), last=True, payload=serialized(request))
+            failure = self.complete("Exchange", frame)[-1].failure
+        except grpc.RpcError as error:
+            return _refusal_in(error)
+        code = next(code for code in grpc.StatusCode if code.value[0] == failure.code)
+        return Refusal(code.name, failure.reason or None, failure.message)
 
     def __enter__(self):
         return self
@@ -80,6 +93,11 @@ class Refusal(NamedTuple):
     code: str
     reason: str | None
     message: str
+
+
+def _refusal_in(error):
+    reason = dict(error.trailing_metadata() or ()).get("tensortable-reason")
+    return Refusal(error.code().name, reason, error.details())
 
 
 def serialized(message):

@@ -14,7 +14,12 @@ from tensortable._transport.handshakes import tls_fault
 from tensortable._transport.retries import Deadline, LinkError
 from tensortable._transport.streams import open_stream
 from tensortable._transport.watchdog import watchdog
-from tensortable_core.errors import InvalidArgumentError, Reason, UnavailableError, error_from_status
+from tensortable_core.errors import (
+    InvalidArgumentError,
+    Reason,
+    UnavailableError,
+    error_from_status,
+)
 from tensortable_core.limits import MIB
 from tensortable_core.proto.tunnel_pb2 import Frame
 from tensortable_core.wire.frames import Joiner, error_from_failure, read_frame

@@ -31,7 +31,7 @@ class Certificates:
     def credentials(self) -> grpc.ServerCredentials:
         return grpc.dynamic_ssl_server_credentials(
             self._configuration(),
-            self._if_changed,
+            self._if_changed,  # type: ignore[arg-type]
             require_client_authentication=self._files.client_ca is not None,
         )
 

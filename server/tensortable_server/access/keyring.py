@@ -35,7 +35,7 @@ class Keyring:
 
     def find(self, digest: bytes) -> Token | None:
         index = digest[:_INDEX_BYTES]
-        # A new token works at once, and a file caught in the middle of a write is not believed.
+        # A miss looks again, so that a new token works at once.
         if time.monotonic() >= self._stale_at or index not in self._tokens:
             self.refresh()
         token = self._tokens.get(index)

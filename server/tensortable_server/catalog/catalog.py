@@ -35,7 +35,9 @@ _FIELD_BYTES = limits.KIB
 
 
 class Catalog:
-    def __init__(self, leases: Leases, store: Store, budget: MemoryBudget, *, is_guarded: bool = False) -> None:
+    def __init__(
+        self, leases: Leases, store: Store, budget: MemoryBudget, *, is_guarded: bool = False
+    ) -> None:
         self.leases = leases
         self.store = store
         self.budget = budget

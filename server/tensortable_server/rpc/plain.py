@@ -25,14 +25,10 @@ from tensortable_server.rpc.peer import Context, Peer, PeerGoneError
 from tensortable_server.rpc.routes import Requests, Route, as_reply
 
 
-def plain_handlers(
-    routes: Iterable[Route], door: Door
-) -> list[grpc.GenericRpcHandler]:
+def plain_handlers(routes: Iterable[Route], door: Door) -> list[grpc.GenericRpcHandler]:
     services: dict[str, dict[str, Any]] = {}
     for route in routes:
-        services.setdefault(route.method.service, {})[route.method.name] = _handler(
-            route, door
-        )
+        services.setdefault(route.method.service, {})[route.method.name] = _handler(route, door)
     return [grpc.method_handlers_generic_handler(*service) for service in services.items()]
 
 

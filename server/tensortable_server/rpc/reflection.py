@@ -23,7 +23,8 @@ class Reflection:
             return
         names = [*services, _HEALTH_SERVICE, reflection.SERVICE_NAME]
         self._servicer: Any = reflection.aio.ReflectionServicer(names)
-        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(self, server)
+        add: Any = reflection_pb2_grpc.add_ServerReflectionServicer_to_server
+        add(self, server)
 
     def drain(self) -> None:
         """Tools keep their stream open for as long as they run."""

@@ -11,7 +11,15 @@ from typing import Any
 import grpc
 
 from tensortable_core import limits
-from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError, UnauthenticatedError, UnavailableError, error_from_status, quoted
+from tensortable_core.errors import (
+    InvalidArgumentError,
+    Reason,
+    TensorTableError,
+    UnauthenticatedError,
+    UnavailableError,
+    error_from_status,
+    quoted,
+)
 from tensortable_core.proto.tunnel_pb2 import Frame
 from tensortable_core.wire.codec import Packet, decode, encode, size_of
 from tensortable_core.wire.frames import (
