@@ -19,6 +19,7 @@ from tensortable_cli.commands.reset import reset
 from tensortable_cli.commands.restore import restore
 from tensortable_cli.commands.rm import rm
 from tensortable_cli.commands.serve import serve
+from tensortable_cli.commands.token import token
 from tensortable_cli.commands.wait import wait
 from tensortable_cli.credentials import offer_credentials
 from tensortable_cli.negative_numbers import TakesNegativeNumbers
@@ -45,6 +46,7 @@ app.command()(wait)
 app.command()(backup)
 app.command()(restore)
 app.command()(check)
+app.command()(token)
 offer_credentials(app)
 
 

@@ -1,3 +1,4 @@
+import json
 import signal
 from pathlib import Path
 
@@ -120,3 +121,42 @@ def test_sigterm_lets_a_call_in_progress_finish_and_exits_0(spawn, start, tmp_pa
         assert [reply.size for reply in call] == [1]
     assert process.wait() == 0
     assert start(data_dir=tmp_path)[1].open_embedding("e").lookup(0) == [7]
+
+
+TLS = ("--tls-cert", "cert", "--tls-key", "key")
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_allowed"),
+    [
+        (TLS, False),
+        (("--tokens", "tokens"), False),
+        (("--tls-client-ca", "ca"), False),
+        (("--tls-cert", "cert", "--tokens", "tokens", "--insecure"), False),
+        ((*TLS, "--tokens", "tokens"), True),
+        ((*TLS, "--tls-client-ca", "ca"), True),
+        ((*TLS, "--tokens", "tokens", "--metrics-listen", "127.0.0.1:0"), True),
+        ((*TLS, "--tokens", "tokens", "--metrics-listen", "0.0.0.0:0"), False),
+        (("--metrics-listen", "0.0.0.0:0", "--insecure"), True),
+    ],
+)
+def test_tls_with_tokens_or_client_certificates_needs_no_insecure(cli, asked, flags, is_allowed):
+    result = cli("serve", "--in-memory", "--listen", "0.0.0.0:0", *flags)
+    assert (result.code, len(asked)) == ((1, 1) if is_allowed else (2, 0))
+
+
+def test_access_flags_have_variables_and_insecure_turns_none_off(cli, asked, monkeypatch):
+    names = ("tls_cert", "tls_key", "tls_client_ca", "tokens")
+    for name in names:
+        monkeypatch.setenv(f"TENSORTABLE_{name.upper()}", name)
+    monkeypatch.setenv("TENSORTABLE_METRICS_LISTEN", "127.0.0.1:0")
+    cli("serve", "--in-memory", "--insecure")
+    assert [asked[0][name] for name in names] == list(map(Path, names))
+    assert asked[0]["metrics_listen"] == "127.0.0.1:0"
+
+
+def test_the_log_is_all_json_on_request(spawn):
+    process = spawn("serve", "--in-memory", "--listen", "127.0.0.1:0", "--log-format", "json")
+    assert "listening on" in json.loads(process.stderr.readline())["message"]
+    process.terminate()
+    assert [json.loads(line)["message"] for line in process.stderr][-1] == "stopped"

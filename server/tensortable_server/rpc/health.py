@@ -13,6 +13,8 @@ import grpc
 
 from tensortable_server.rpc.peer import Context
 
+HEALTH_SERVICE = "grpc.health.v1.Health"
+
 
 class Health:
     def __init__(self, server: grpc.aio.Server, services: Collection[str]) -> None:
@@ -22,11 +24,18 @@ class Health:
         self._changed = asyncio.Event()
         try:
             # An extra, as its current releases would force protobuf up in clients' environments.
-            from grpc_health.v1 import health_pb2, health_pb2_grpc
+            from grpc_health.v1 import health_pb2
         except ImportError:
             return
         self._response: Any = health_pb2.HealthCheckResponse
-        health_pb2_grpc.add_HealthServicer_to_server(self, server)  # type: ignore[arg-type]
+        codec = (health_pb2.HealthCheckRequest.FromString, self._response.SerializeToString)
+        calls: dict[str, Any] = {
+            "Check": grpc.unary_unary_rpc_method_handler(self._check, *codec),
+            "Watch": grpc.unary_stream_rpc_method_handler(self._watch, *codec),
+        }
+        server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(HEALTH_SERVICE, calls)]
+        )
 
     def report(self, *, is_serving: bool) -> None:
         self.is_serving = is_serving
@@ -43,12 +52,12 @@ class Health:
             return "SERVICE_UNKNOWN"
         return "SERVING" if self.is_serving else "NOT_SERVING"
 
-    async def Check(self, request: Any, context: Context[Any, Any]) -> Any:
+    async def _check(self, request: Any, context: Context[Any, Any]) -> Any:
         if request.service not in self._services:
             await context.abort(grpc.StatusCode.NOT_FOUND, "this server has no such service")
         return self._response(status=self._status_of(request.service))
 
-    async def Watch(self, request: Any, context: Context[Any, Any]) -> None:
+    async def _watch(self, request: Any, context: Context[Any, Any]) -> None:
         sent = None
         while True:
             if (status := self._status_of(request.service)) != sent:

@@ -8,9 +8,8 @@ from typing import Any
 
 import grpc
 
+from tensortable_server.rpc.health import HEALTH_SERVICE
 from tensortable_server.rpc.peer import Context
-
-_HEALTH_SERVICE = "grpc.health.v1.Health"
 
 
 class Reflection:
@@ -21,7 +20,7 @@ class Reflection:
             from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
         except ImportError:
             return
-        names = [*services, _HEALTH_SERVICE, reflection.SERVICE_NAME]
+        names = [*services, HEALTH_SERVICE, reflection.SERVICE_NAME]
         self._servicer: Any = reflection.aio.ReflectionServicer(names)
         add: Any = reflection_pb2_grpc.add_ServerReflectionServicer_to_server
         add(self, server)
