@@ -6,6 +6,7 @@ import functools
 import os
 import re
 import ssl
+import stat
 import tempfile
 from pathlib import Path
 from typing import IO, NoReturn
@@ -22,18 +23,17 @@ def read_credentials(source: Path | bytes, what: str) -> bytes:
     if isinstance(source, bytes):
         return source
     try:
+        status = source.stat()
         # A pipe would block, and could not be read again.
-        if source.exists() and not source.is_file():
-            raise _bad(source, what, "is not a regular file")
-        with source.open("rb") as file:
-            is_too_large = os.fstat(file.fileno()).st_size > _MAX_BYTES
-            data = b"" if is_too_large else file.read()
+        is_regular = stat.S_ISREG(status.st_mode)
+        if is_regular and status.st_size <= _MAX_BYTES:
+            return source.read_bytes()
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or "its path is not valid"
         raise _bad(source, what, f"cannot be read: {cause}") from None
-    if is_too_large:
-        raise _bad(source, what, f"is over the limit of {format_bytes(_MAX_BYTES)}")
-    return data
+    if not is_regular:
+        raise _bad(source, what, "is not a regular file")
+    raise _bad(source, what, f"is over the limit of {format_bytes(_MAX_BYTES)}")
 
 
 def read_certificates(source: Path | bytes, what: str) -> bytes:

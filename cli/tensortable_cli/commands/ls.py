@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+import tensortable as tt
 from tensortable_cli.connection import Address, AsJson, Container, connect
 from tensortable_cli.descriptions import miss_rate_of, state_of, values_of
 from tensortable_cli.output import print_json, print_note, print_table, shown
@@ -24,7 +25,7 @@ def ls(
     with connect(address, container) as client:
         resources = client.list_resources()
         if json:
-            print_json([asdict(resource) for resource in resources])
+            print_json([_listed(resource) for resource in resources])
         elif resources:
             rows = [
                 (
@@ -45,3 +46,8 @@ def ls(
             print_note(f"The container {container or DEFAULT_CONTAINER} is empty.")
             if others := client.list_containers():
                 print_note(f"Try --container with one of: {', '.join(others)}")
+
+
+def _listed(resource: tt.ResourceInfo) -> dict[str, object]:
+    """Without what only `info` fills in, which would read as "none"."""
+    return {key: value for key, value in asdict(resource).items() if key not in ("names", "holders")}

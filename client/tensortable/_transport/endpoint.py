@@ -51,7 +51,9 @@ class Endpoint:
         if self.tls is None:
             return grpc.insecure_channel(self.address, CLIENT_OPTIONS)
         credentials = grpc.ssl_channel_credentials(*read_tls(self.tls))
-        return grpc.secure_channel(self.address, credentials, CLIENT_OPTIONS)
+        # Or gRPC would want a certificate for the socket's path.
+        host = [("grpc.default_authority", "localhost")] if self.address.startswith("unix:") else []
+        return grpc.secure_channel(self.address, credentials, [*CLIENT_OPTIONS, *host])
 
 
 def _bad(message: str) -> InvalidArgumentError:
