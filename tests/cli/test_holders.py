@@ -32,6 +32,7 @@ def test_info_shows_other_names_and_who_has_pins(cli, client):
     client.publish({"alias": client.create_map("other")})
     described = cli("info", "m", "--json").json
     assert (described["names"], [each["pins"] for each in described["holders"]]) == (["m"], [1])
+    assert described in cli("ls", "--json").json
     pins[1].close()
     assert cli("info", "m", "--json").json["holders"] == []
 

@@ -1,9 +1,11 @@
 """`tensortable ls`."""
 
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, replace
 
 import tensortable as tt
-from tensortable_cli.connection import Address, AsJson, Container, connect
+from tensortable_cli.connection import Address, AsJson, Container, connect, open_any
 from tensortable_cli.descriptions import miss_rate_of, state_of, values_of
 from tensortable_cli.output import print_json, print_note, print_table, shown
 from tensortable_core.addresses import DEFAULT_ADDRESS
@@ -25,7 +27,7 @@ def ls(
     with connect(address, container) as client:
         resources = client.list_resources()
         if json:
-            print_json([_listed(resource) for resource in resources])
+            print_json([asdict(resource) for resource in _with_holders(client, resources)])
         elif resources:
             rows = [
                 (
@@ -48,6 +50,14 @@ def ls(
                 print_note(f"Try --container with one of: {', '.join(others)}")
 
 
-def _listed(resource: tt.ResourceInfo) -> dict[str, object]:
-    """Without what only `info` fills in, which would read as "none"."""
-    return {key: value for key, value in asdict(resource).items() if key not in ("names", "holders")}
+def _with_holders(client: tt.Client, listed: list[tt.ResourceInfo]) -> Iterator[tt.ResourceInfo]:
+    """As `info` gives them. A listing leaves out holders, which one name alone cannot have."""
+    shared: dict[str, tt.ResourceInfo] = {}
+    for resource in listed:
+        name = resource.name or ""
+        if resource.refcount > 1 and resource.uid not in shared:
+            with suppress(tt.NotFoundError):
+                described = open_any(client, name).info()
+                shared[described.uid] = described
+        known = shared.get(resource.uid) or replace(resource, names=(name,))
+        yield replace(resource, names=known.names, holders=known.holders)
