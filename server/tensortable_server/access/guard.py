@@ -79,9 +79,8 @@ class Guard:
             else:
                 for container in self._containers(value, token):
                     _require(token, level, container, needs)
-        if method is methods.RUN_BATCH:
-            for step in request.children.get("steps", ()):
-                self._check_step(step, token, needs)
+        for step in request.children.get("steps", ()):
+            self._check_step(step, token, needs)
         if method.is_write and 0 < len(head.write_id.writer) <= MAX_WRITER_BYTES:
             # Or one token could be given another's remembered reply, or supersede its write.
             own = hashlib.blake2b(head.write_id.writer, key=token.digest, digest_size=16)
