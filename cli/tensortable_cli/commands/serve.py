@@ -149,7 +149,7 @@ def serve(
     ) as server:
         demands = {"TLS": tls_cert, "a client certificate": tls_client_ca, "a token": tokens}
         if needed := [what for what, file in demands.items() if file]:
-            _log.info("clients need %s", " and ".join(needed))
+            _log.info("clients need: %s", ", ".join(needed))
         if server.metrics_address:
             _log.info("metrics are at http://%s/metrics", server.metrics_address)
         _log.info(

@@ -17,8 +17,6 @@ from tensortable_core.pem import load_identity
 _LONGEST_PROBE_SECONDS = 1.0
 _HUNG_UP = re.compile(r"Socket closed|Connection reset|Broken pipe|end of TCP stream", re.I)
 _ALERT = re.compile(r"ALERT_(\w*CERTIFICATE\w*|UNKNOWN_CA)")
-# A server that is stopping hangs up too, but not this many times and still shake hands.
-_HANG_UPS = 2
 # With empty settings, which any HTTP/2 server answers.
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 
@@ -58,19 +56,31 @@ def _probe(endpoint: Endpoint, until: float) -> str | None:
         _, key, chain = read_tls(endpoint.tls)
         if key and chain:
             load_identity(context, key, chain)
-    for _ in range(_HANG_UPS):
-        with _connect(endpoint.address, until) as plain, context.wrap_socket(plain) as secured:
-            if endpoint.tls is None:
-                return "it uses TLS; pass tls=tt.Tls(ca=...), --tls-ca or TENSORTABLE_TLS_CA"
-            with suppress(ConnectionError, ssl.SSLError):
-                secured.sendall(_HTTP2_PREFACE)
-                if secured.recv(1):
-                    return None
-    return _refused_certificate(endpoint)
+    with _connect(endpoint.address, until) as plain, context.wrap_socket(plain) as secured:
+        if endpoint.tls is None:
+            return "it uses TLS; pass tls=tt.Tls(ca=...), --tls-ca or TENSORTABLE_TLS_CA"
+        secured.settimeout(_left(until))
+        with suppress(ConnectionError, ssl.SSLError):
+            secured.sendall(_HTTP2_PREFACE)
+            if secured.recv(1):
+                return None
+    # A proxy whose server is away also hangs up after a handshake. TLS 1.2 tells the two apart,
+    # as there a refused certificate ends the handshake itself.
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    with _connect(endpoint.address, until) as plain:
+        try:
+            context.wrap_socket(plain).close()
+        except (ssl.SSLEOFError, ssl.SSLZeroReturnError, ConnectionError):
+            return _refused_certificate(endpoint)
+    return None
+
+
+def _left(until: float) -> float:
+    return max(until - time.monotonic(), 0.001)
 
 
 def _connect(address: str, until: float) -> socket.socket:
-    seconds = max(until - time.monotonic(), 0.001)
+    seconds = _left(until)
     if not address.startswith("unix:"):
         host, _, port = address.rpartition(":")
         return socket.create_connection((host.strip("[]"), int(port)), seconds)

@@ -1,5 +1,8 @@
 import pickle
-from contextlib import ExitStack
+import socketserver
+import ssl
+import threading
+from contextlib import ExitStack, suppress
 from datetime import datetime
 
 import pytest
@@ -140,6 +143,25 @@ def test_a_tls_client_waits_out_a_restart(site):
     assert caught.value.reason == "UNREACHABLE"
     site.server.start()
     assert client.list_containers() == []
+
+
+def test_a_tls_proxy_whose_server_is_away_is_waited_for(site):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*site.issue("proxy"))
+    context.set_alpn_protocols(["h2"])
+
+    def hang_up_after_a_handshake(connection, *_):
+        with suppress(OSError):
+            context.wrap_socket(connection, server_side=True).close()
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), hang_up_after_a_handshake) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        address = f"127.0.0.1:{proxy.server_address[1]}"
+        with tt.connect(address, tls=tt.Tls(site.ca())) as client:
+            with pytest.raises(tt.UnavailableError) as caught:
+                client.list_containers(timeout=0.5)
+        proxy.shutdown()
+    assert caught.value.reason == "UNREACHABLE"
 
 
 def test_variables_and_flags_set_it_up(site, monkeypatch):
