@@ -157,9 +157,9 @@ def test_a_tls_proxy_whose_server_is_away_is_waited_for(site):
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), hang_up_after_a_handshake) as proxy:
         threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
         address = f"127.0.0.1:{proxy.server_address[1]}"
-        with tt.connect(address, tls=tt.Tls(site.ca())) as client:
-            with pytest.raises(tt.UnavailableError) as caught:
-                client.list_containers(timeout=0.5)
+        client = site.enter_context(tt.connect(address, tls=tt.Tls(site.ca())))
+        with pytest.raises(tt.UnavailableError) as caught:
+            client.list_containers(timeout=0.5)
         proxy.shutdown()
     assert caught.value.reason == "UNREACHABLE"
 
