@@ -52,11 +52,10 @@ class Source(Origin):
     def at(location: str | os.PathLike[str], *, has_flags: bool = False) -> Source:
         """A path or an fsspec URL."""
         name = os.fsdecode(location)
-        is_url = bool(_URL.match(name)) and not os.path.lexists(name)
-        shown = _URL_SECRETS.sub("", name) if is_url else name
+        shown = without_secrets(name) if is_url(name) else name
         origin = Origin(f"the file {quoted(shown, 300)}")
         with _reading(origin):
-            place = _remote(name, origin) if is_url else _local(name)
+            place = _remote(name, origin) if is_url(name) else _local(name)
         label = f"the folder {quoted(shown, 300)}" if place.is_folder else origin.label
         return Source(place, shown, label, has_flags=has_flags)
 
@@ -175,6 +174,14 @@ class _Watched(io.RawIOBase):
         for file in (self._file, *self._beneath):
             file.close()
         super().close()
+
+
+def is_url(name: str) -> bool:
+    return bool(_URL.match(name)) and not os.path.lexists(name)
+
+
+def without_secrets(text: str) -> str:
+    return _URL_SECRETS.sub("", text)
 
 
 def _local(name: str) -> Place:

@@ -1,0 +1,82 @@
+"""Arrays to Arrow's, and back, without a copy where their layouts agree."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from tensortable_core.arrays import Array, Shape, flatten
+from tensortable_core.dtypes import DType
+from tensortable_core.strings import Strings
+
+# pyarrow has no types.
+ArrowArray: TypeAlias = Any
+ArrowType: TypeAlias = Any
+
+
+def arrow_type(dtype: DType, shape: Shape = ()) -> ArrowType:
+    """Arrow has no bfloat16, so that becomes the float32 of the same value."""
+    if shape:
+        inner = arrow_type(dtype, shape[1:])
+        # Parquet cannot read back a fixed size of 0.
+        return pa.list_(inner, shape[0] or -1)
+    if dtype.is_string:
+        return pa.large_string() if dtype is DType.STR else pa.large_binary()
+    return pa.float32() if dtype is DType.BFLOAT16 else pa.from_numpy_dtype(dtype.numpy)
+
+
+def flat_arrow(array: Array, dtype: DType) -> ArrowArray:
+    """The elements in row-major order."""
+    array = flatten(array)
+    if isinstance(array, Strings):
+        buffers = [None, pa.py_buffer(_aligned(array.offsets)), pa.py_buffer(array.data)]
+        return pa.Array.from_buffers(arrow_type(dtype), array.size, buffers)
+    if dtype is DType.BFLOAT16:
+        array = array.astype(np.float32)
+    # Not pa.array, which imports pandas.
+    data = np.packbits(array, bitorder="little") if dtype is DType.BOOL else _aligned(array)
+    return pa.Array.from_buffers(arrow_type(dtype), array.size, [None, pa.py_buffer(data)])
+
+
+def _aligned(array: Any) -> Any:
+    return np.require(array, requirements=["A", "C"])
+
+
+def to_arrow(array: Array, dtype: DType) -> ArrowArray:
+    """One item for each row, in nested lists if rows have a shape."""
+    result = flat_arrow(array, dtype)
+    for axis in range(array.ndim - 1, 0, -1):
+        count = math.prod(array.shape[:axis])
+        offsets = [] if array.shape[axis] else [pa.py_buffer(np.zeros(count + 1, np.int32))]
+        kind = arrow_type(dtype, array.shape[axis:])
+        result = pa.Array.from_buffers(kind, count, [None, *offsets], children=[result])
+    return result
+
+
+def from_arrow(flat: ArrowArray) -> Array:
+    """For numbers or strings that have no nulls."""
+    count, start = len(flat), flat.offset
+    if pa.types.is_boolean(flat.type):
+        numbers = from_arrow(flat.cast(pa.uint8()))
+        assert not isinstance(numbers, Strings)
+        return numbers.view(np.bool_)
+    if pa.types.is_integer(flat.type) or pa.types.is_floating(flat.type):
+        dtype = np.dtype(flat.type.to_pandas_dtype())
+        if not count:
+            return np.zeros(0, dtype)
+        return np.frombuffer(flat.buffers()[1], dtype, count, start * dtype.itemsize)
+    kind = DType.STR if is_text(flat.type) else DType.BYTES
+    if not count:
+        return Strings.from_bytes(kind, [])
+    flat = flat.cast(arrow_type(kind))
+    _, offset_buffer, data = flat.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, count + 1, 8 * flat.offset)
+    used = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return Strings(kind, (count,), used, offsets - offsets[0])
+
+
+def is_text(kind: ArrowType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())

@@ -1,0 +1,83 @@
+"""The columns of a saved file, and the note in its metadata that says what they are."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from tensortable._files.origin import Origin
+from tensortable_core.dtypes import parse_dtype
+from tensortable_core.errors import FailedPreconditionError, Reason, quoted
+from tensortable_core.spec import Field, Kind, Spec
+
+METADATA_KEY = "tensortable"
+# Raised only when an older release would misread the file.
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    spec: Spec
+    # Only in a checkpoint: the settings and step count, and the columns that follow the values.
+    state: dict[str, Any] | None = None
+    state_fields: tuple[Field, ...] = ()
+
+    @cached_property
+    def columns(self) -> tuple[Field, ...]:
+        """A table's key, the values, and any state. A record's fields keep their names."""
+        taken = set(self.spec.field_names)
+
+        def named(field: Field, name: str) -> Field:
+            while name in taken:
+                name = f"_{name}"
+            return replace(field, name=name)
+
+        keys = [named(self.spec.key_field, "key")] if self.spec.kind is Kind.TABLE else []
+        values = [field if field.name else named(field, "value") for field in self.spec.fields]
+        state = [named(field, f"state.{field.name}") for field in self.state_fields]
+        return (*keys, *values, *state)
+
+    def to_note(self) -> str:
+        note = {
+            "version": VERSION,
+            "kind": str(self.spec.kind),
+            "key_dtype": str(self.spec.key_dtype),
+            "fields": _describe(self.spec.fields),
+        }
+        if self.state is not None:
+            note |= {
+                "mutable": self.spec.mutable,
+                "state": self.state,
+                "state_fields": _describe(self.state_fields),
+            }
+        return json.dumps(note)
+
+    @staticmethod
+    def from_note(text: str | bytes, origin: Origin) -> Layout:
+        try:
+            note = json.loads(text)
+            if note["version"] <= VERSION:
+                kind, keys = Kind[note["kind"].upper()], parse_dtype(note["key_dtype"], "key_dtype")
+                spec = Spec(kind, keys, _fields(note["fields"]), note.get("mutable") is True)
+                return Layout(spec, note.get("state"), _fields(note.get("state_fields", [])))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise origin.error(f"its TensorTable metadata is damaged: {quoted(error)}") from None
+        raise FailedPreconditionError(
+            f"{origin.label} was saved in format {note['version']}, and this release reads up to "
+            f"{VERSION}; upgrade TensorTable",
+            Reason.NEWER_FORMAT,
+        )
+
+
+def _describe(fields: Sequence[Field]) -> list[dict[str, Any]]:
+    return [{"name": each.name, "dtype": str(each.dtype), "shape": each.shape} for each in fields]
+
+
+def _fields(described: list[dict[str, Any]]) -> tuple[Field, ...]:
+    return tuple(
+        Field(str(each["name"]), parse_dtype(each["dtype"], "dtype"), (*map(int, each["shape"]),))
+        for each in described
+    )

@@ -1,0 +1,149 @@
+"""A frame's columns, put together as a table's rows or a matrix."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tensortable._files.options import Options
+from tensortable._files.rows import Rows
+from tensortable._files.tabular.choices import Chooser
+from tensortable._files.tabular.conversion import Converter, converted_batches
+from tensortable._files.tabular.frame import Choice, Content, Frame
+from tensortable_core.arrays import Array
+from tensortable_core.dtypes import KEY_DTYPES, DType, dtype_from_numpy
+from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.strings import Strings
+
+_ID_NAME = re.compile(r"|(?i:(.*[ _.])?(id|idx|index|key|row|unnamed: 0))|.*[a-z](Id|ID)")
+
+
+def rows_of(frame: Frame, options: Options, kind: Kind) -> Rows:
+    if not frame.names:
+        raise frame.error("it has no columns")
+    return _table(frame, options) if kind is Kind.TABLE else _matrix(frame, options)
+
+
+def _table(frame: Frame, options: Options) -> Rows:
+    if frame.layout and frame.layout.spec.kind is Kind.EMBEDDING:
+        raise frame.error("it holds an embedding, which has no keys; load it as an embedding")
+    chooser = Chooser(frame, options)
+    key = chooser.key()
+    values = chooser.values(key)
+    key_content, *contents = frame.contents([key, *values])
+    keys = Converter(frame, key, key_content, _key_dtype(frame, key, key_content))
+    converters = [
+        Converter(frame, choice, content, choice.dtype or content.dtype)
+        for choice, content in zip(values, contents, strict=True)
+    ]
+    stack = options.stack
+    if stack is None:
+        has_text = any(each.dtype.is_string for each in converters)
+        is_by_field = isinstance(options.value_dtype, Mapping)
+        stack = not (frame.is_named or has_text or is_by_field) and len(values) > 1
+    if stack:
+        converters, field = _stacked(frame, converters)
+        fields = [field]
+    elif len(values) > 1 or _is_saved_record(frame, options):
+        chooser.check_field_names(values)
+        fields = [Field(each.choice.name, each.dtype, each.content.shape) for each in converters]
+    else:
+        fields = [Field("", converters[0].dtype, contents[0].shape)]
+
+    def parts() -> Iterator[list[Array]]:
+        for first, *rest in converted_batches(frame, [keys, *converters]):
+            yield [first, _side_by_side(rest)] if stack else [first, *rest]
+
+    spec = options.table_spec(keys.dtype, *fields)
+    return Rows(spec, parts, frame.place, may_be_empty=frame.states_its_dtypes and spec.mutable)
+
+
+def _is_saved_record(frame: Frame, options: Options) -> bool:
+    return bool(frame.layout and frame.layout.spec.is_record) and options.value_columns is None
+
+
+def _key_dtype(frame: Frame, key: Choice, content: Content) -> DType:
+    dtype, choose = key.dtype or content.dtype, frame.origin.option("key_column")
+    if content.shape:
+        raise frame.error(
+            f"{key} holds lists, and a key is one value; choose another with {choose}"
+        )
+    if key.dtype or dtype in KEY_DTYPES:
+        return dtype
+    if dtype.is_integer:
+        return DType.INT64
+    whole = f", or give {key.dtype_option(frame.origin, 'int64')} if all are whole numbers"
+    raise frame.error(
+        f"{key} is {dtype}, and keys are integers or text; choose another with {choose}"
+        + whole * dtype.is_float
+    )
+
+
+def _matrix(frame: Frame, options: Options) -> Rows:
+    chooser = Chooser(frame, options)
+    choices = chooser.values(None)
+    contents = frame.contents(choices)
+    converters = [
+        Converter(frame, choice, content, choice.dtype or content.dtype)
+        for choice, content in zip(choices, contents, strict=True)
+    ]
+    if len(choices) > 1 and options.value_columns is None:
+        _check_is_all_matrix(frame, choices, contents, chooser)
+    is_whole = len(choices) == 1 and bool(contents[0].shape)
+    if is_whole:
+        field = Field("", converters[0].dtype, contents[0].shape)
+    else:
+        converters, field = _stacked(frame, converters)
+
+    def parts() -> Iterator[list[Array]]:
+        for arrays in converted_batches(frame, converters):
+            yield arrays if is_whole else [_side_by_side(arrays)]
+
+    spec = Spec(Kind.EMBEDDING, fields=(field,), mutable=options.mutable)
+    return Rows(spec, parts, frame.place, may_be_empty=frame.states_its_dtypes)
+
+
+def _check_is_all_matrix(
+    frame: Frame, choices: list[Choice], contents: list[Content], chooser: Chooser
+) -> None:
+    """Ids must not slip into a matrix as one more dimension."""
+    if any(content.shape for content in contents):
+        raise frame.error(
+            f"it has the columns {chooser.listing()}; name the one that is the matrix with "
+            f"{frame.origin.option('tensor')}, or load it as a table"
+        )
+    for choice, content in zip(choices, contents, strict=True):
+        is_id = content.dtype.is_integer and _ID_NAME.fullmatch(choice.name)
+        if is_id or content.dtype.is_string or frame.has_index:
+            raise frame.error(
+                f"{choice} seems to hold keys, and an embedding has only row numbers; load it as "
+                f"a table with {frame.origin.option('stack', True)}, or remove that column"
+            )
+
+
+def _stacked(frame: Frame, converters: list[Converter]) -> tuple[list[Converter], Field]:
+    """The same columns in one dtype, and the vector that they make."""
+    for each in converters:
+        if each.dtype.is_string:
+            raise frame.error(
+                f"{each.choice} is text, and only numbers make a vector; "
+                f"leave it out with {frame.origin.option('value_columns')}"
+            )
+    dtype = _common_dtype({each.dtype for each in converters})
+    width = sum(Field("", dtype, each.content.shape).width for each in converters)
+    return [replace(each, dtype=dtype) for each in converters], Field("", dtype, (width,))
+
+
+def _common_dtype(dtypes: set[DType]) -> DType:
+    if len(dtypes) == 1:
+        return next(iter(dtypes))
+    widened = (np.float32 if each is DType.BFLOAT16 else each.numpy for each in dtypes)
+    return dtype_from_numpy(np.result_type(*widened)) or DType.FLOAT64
+
+
+def _side_by_side(arrays: Sequence[Array]) -> Array:
+    numbers = [array for array in arrays if not isinstance(array, Strings)]
+    return np.concatenate([each.reshape(len(each), -1) for each in numbers], axis=1)

@@ -1,0 +1,170 @@
+"""The dtype of a column of text, decided by all its cells."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tensortable._files.arrow_arrays import ArrowArray, from_arrow
+from tensortable._files.tabular.arrow_types import dtype_of_fill
+from tensortable._files.tabular.frame import Choice, Content, Frame
+from tensortable._files.tabular.spellings import NOT_TEXT, Spelling, matches, trimmed
+from tensortable_core.dtypes import DType
+from tensortable_core.errors import InvalidArgumentError, quoted
+
+_WHOLE = (Spelling.INTEGER, Spelling.PADDED)
+_POINTS = (Spelling.POINT, Spelling.POINT_OR_THOUSANDS)
+_COMMAS = (Spelling.COMMA, Spelling.COMMA_OR_THOUSANDS)
+_FRACTIONS = (*_POINTS, *_COMMAS, Spelling.GROUPED)
+_NUMBERS = (*_WHOLE, *_FRACTIONS, Spelling.NOT_FINITE)
+_ABSENT = (Spelling.EMPTY, Spelling.NULL)
+_EXACT_IN_FLOAT64 = 1 << 53
+
+
+class Survey:
+    """Counts a column's cells by spelling, where None is ordinary text."""
+
+    def __init__(self, frame: Frame, choice: Choice) -> None:
+        self._frame, self._choice = frame, choice
+        self._counts: Counter[Spelling | None] = Counter()
+        # The row and the text of the first of each.
+        self._firsts: dict[Spelling | None, tuple[int, str]] = {}
+        self._least = self._most = 0
+        self.last = ""
+
+    def add(self, cells: ArrowArray) -> None:
+        self.last = cells[-1].as_py()
+        rows = np.arange(len(cells)) + self._counts.total()
+        if not self._choice.is_key:
+            cells = trimmed(cells)
+        for spelling in Spelling:
+            if spelling is Spelling.EMPTY:
+                # The usual numbers are gone, and this spares text the remaining patterns.
+                cells, rows = self._take(None, cells, rows, pc.invert(matches(cells, NOT_TEXT)))
+            if not len(cells):
+                return
+            cells, rows = self._take(spelling, cells, rows, matches(cells, spelling.value))
+        self._take(None, cells, rows, cells.is_valid())
+
+    def _take(
+        self, spelling: Spelling | None, cells: ArrowArray, rows: ArrowArray, mask: ArrowArray
+    ) -> tuple[ArrowArray, ArrowArray]:
+        """Counts the cells under the mask, and gives the rest."""
+        if not (count := mask.true_count):
+            return cells, rows
+        is_taken = np.asarray(from_arrow(mask))
+        first = int(is_taken.argmax())
+        self._counts[spelling] += count
+        self._firsts.setdefault(spelling, (int(rows[first]), cells[first].as_py()))
+        if spelling is Spelling.INTEGER:
+            least, most = _range_of(cells.filter(mask))
+            self._least, self._most = min(self._least, least), max(self._most, most)
+        return cells.filter(pc.invert(mask)), rows[~is_taken]
+
+    def count(self, *spellings: Spelling | None) -> int:
+        return sum(self._counts[spelling] for spelling in spellings)
+
+    def shows(self, mark: Spelling) -> bool:
+        """Whether it is a column of numbers, some with this decimal mark beyond doubt."""
+        return bool(self.count(mark)) and not self.count(None)
+
+    def key_content(self) -> Content:
+        """Integers only if every key would be written back as it is."""
+        if self.count(Spelling.INTEGER, Spelling.EMPTY) < self._counts.total():
+            return Content(DType.STR)
+        if self.count(Spelling.EMPTY):
+            raise self._ambiguous([Spelling.EMPTY], "but the other keys are integers")
+        return Content(self._integer_dtype() or DType.STR)
+
+    def value_content(self, delimiter: str, file_marks: set[Spelling]) -> Content:
+        """`file_marks` are the decimal marks that any of the file's columns shows."""
+        asked, numbers = self._choice.dtype, self.count(*_NUMBERS)
+        present = self._counts.total() - self.count(*_ABSENT)
+        if not present:
+            is_text = self.count(Spelling.NULL) and self._choice.fill is None
+            return Content(asked or (DType.STR if is_text else dtype_of_fill(self._choice.fill)))
+        if self.count(Spelling.BOOL) == present:
+            return Content(DType.BOOL)
+        if not asked and numbers < present:
+            # A few words among numbers are more likely slips than a sign that all is text.
+            if 2 * numbers >= present:
+                raise self._ambiguous([None, Spelling.BOOL], "but most of it is numbers")
+            return Content(DType.STR)
+        if self.count(*_WHOLE) == present:
+            return Content(self._whole_dtype())
+        if self.count(Spelling.GROUPED):
+            raise self._ambiguous([Spelling.GROUPED], "which seems to have thousands separators")
+        if not asked and max(self._most, -self._least) > _EXACT_IN_FLOAT64:
+            option = self._choice.dtype_option(self._frame.origin, "float64")
+            raise self._frame.error(
+                f"{self._choice} has fractions, and integers too large for a float to keep; "
+                f"give {option} to round them",
+                self._first_of([*_FRACTIONS, Spelling.NOT_FINITE])[0],
+            )
+        has_commas = self._has_decimal_commas(delimiter, file_marks)
+        return Content(DType.FLOAT64, has_decimal_commas=has_commas)
+
+    def _whole_dtype(self) -> DType:
+        asked = self._choice.dtype
+        # Nothing but a quantity is below zero.
+        if self.count(Spelling.PADDED) and not asked and self._least >= 0:
+            return DType.STR
+        return self._integer_dtype() or asked or DType.STR
+
+    def _integer_dtype(self) -> DType | None:
+        for dtype in (DType.INT64, DType.UINT64):
+            limits = np.iinfo(dtype.numpy)
+            if limits.min <= self._least and self._most <= limits.max:
+                return dtype
+        return None
+
+    def _has_decimal_commas(self, delimiter: str, file_marks: set[Spelling]) -> bool:
+        asked = self._choice.dtype
+        if self.count(*_COMMAS) and self.count(*_POINTS):
+            later = max(_COMMAS, _POINTS, key=self._first_of)
+            raise self._ambiguous(later, "but earlier rows have the other decimal mark")
+        if self.count(*_COMMAS):
+            is_shown = self.count(Spelling.COMMA) or file_marks == {Spelling.COMMA}
+            if is_shown and (delimiter != "," or asked):
+                return True
+            # Semicolons are used where the comma is taken.
+            could_be = is_shown or (delimiter == ";" and not file_marks)
+            if could_be and asked:
+                return True
+            why = "where the comma may or may not be a decimal mark"
+            raise self._ambiguous(_COMMAS, why, may_be_fraction=bool(could_be))
+        if self.count(Spelling.POINT_OR_THOUSANDS) and not self.count(Spelling.POINT):
+            is_unsure = delimiter == ";" and not file_marks
+            if (Spelling.COMMA in file_marks and delimiter != ",") or (is_unsure and not asked):
+                why = "where the point may be a decimal mark or separate thousands"
+                raise self._ambiguous(_POINTS, why, may_be_fraction=is_unsure)
+        return False
+
+    def _first_of(self, spellings: Iterable[Spelling | None]) -> tuple[int, str]:
+        return min(self._firsts[each] for each in spellings if each in self._firsts)
+
+    def _ambiguous(
+        self, spellings: Sequence[Spelling | None], why: str, *, may_be_fraction: bool = False
+    ) -> InvalidArgumentError:
+        choice, origin = self._choice, self._frame.origin
+        row, text = self._first_of(spellings)
+        fraction = f"{choice.dtype_option(origin, 'float64')} to read a fraction, or "
+        return self._frame.error(
+            f"{choice} has {quoted(text) if text else 'an empty cell'}, {why}; correct the file, "
+            f"or give {fraction * may_be_fraction}{choice.dtype_option(origin, 'str')} for text",
+            row,
+        )
+
+
+def _range_of(integers: ArrowArray) -> tuple[int, int]:
+    for kind in (pa.int64(), pa.uint64()):
+        try:
+            extremes = pc.min_max(integers.cast(kind)).as_py()
+        except pa.ArrowInvalid:
+            continue
+        return extremes["min"], extremes["max"]
+    return 0, 1 << 64

@@ -1,0 +1,58 @@
+"""Parquet and Arrow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tensortable._files.arrow_arrays import arrow_type, to_arrow
+from tensortable._files.layout import METADATA_KEY
+from tensortable._files.writers.contents import Contents
+from tensortable_core.limits import MIB
+
+_GROUP_BYTES = 32 * MIB
+
+
+def write_parquet(contents: Contents, file: BinaryIO) -> None:
+    # Vectors seldom repeat or compress, and trying takes most of the time.
+    scalars = [column.name for column in contents.layout.columns if not column.shape]
+    with pq.ParquetWriter(
+        file,
+        _schema(contents),
+        use_dictionary=scalars,
+        write_statistics=scalars,
+        compression=dict.fromkeys(scalars, "snappy") or "none",
+        write_page_checksum=True,
+    ) as writer:
+        for group in _groups(contents):
+            writer.write_table(group, row_group_size=len(group))
+
+
+def write_arrow(contents: Contents, file: BinaryIO) -> None:
+    with pa.ipc.new_file(file, _schema(contents)) as writer:
+        for group in _groups(contents):
+            writer.write_table(group)
+
+
+def _schema(contents: Contents) -> Any:
+    layout = contents.layout
+    fields = [(column.name, arrow_type(column.dtype, column.shape)) for column in layout.columns]
+    return pa.schema(fields, {METADATA_KEY: layout.to_note()})
+
+
+def _groups(contents: Contents) -> Iterator[Any]:
+    schema, columns = _schema(contents), contents.layout.columns
+    batches, size = [], 0
+    for arrays in contents.parts:
+        pairs = zip(arrays, columns, strict=True)
+        converted = [to_arrow(array, column.dtype) for array, column in pairs]
+        batches.append(pa.RecordBatch.from_arrays(converted, schema=schema))
+        size += sum(array.nbytes for array in arrays)
+        if size >= _GROUP_BYTES:
+            yield pa.Table.from_batches(batches)
+            batches, size = [], 0
+    if batches:
+        yield pa.Table.from_batches(batches)

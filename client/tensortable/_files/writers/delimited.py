@@ -1,0 +1,142 @@
+"""CSV and TSV. Arrow's own writer takes no vectors, and writes whole floats as integers."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tensortable._files.arrow_arrays import ArrowArray, flat_arrow, from_arrow
+from tensortable._files.headings import NEEDS_GUARD, TypedHeading, guarded
+from tensortable._files.tabular.spellings import NOT_TEXT
+from tensortable._files.writers.contents import Contents, cannot_hold
+from tensortable_core.arrays import Array
+from tensortable_core.dtypes import DType
+from tensortable_core.spec import Field, Kind
+from tensortable_core.strings import Strings
+
+_PLAIN_NAME = re.compile(r"[^\W\d]([\w ./()%-]*[\w)%])?")
+
+
+def write_csv(contents: Contents, file: BinaryIO) -> None:
+    _write(contents, file, "CSV", ",")
+
+
+def write_tsv(contents: Contents, file: BinaryIO) -> None:
+    _write(contents, file, "TSV", "\t")
+
+
+def _write(contents: Contents, file: BinaryIO, format: str, delimiter: str) -> None:
+    columns = contents.layout.columns
+    for column in columns:
+        if not column.width:
+            raise cannot_hold(format, "empty vectors", column)
+        if format == "TSV" and re.search('[\t\r\n]|^"', column.name):
+            raise cannot_hold(format, "that name", column, "CSV or Parquet")
+    typed = {column for column in columns if _always_needs_dtype(column, contents)}
+    unsure = {column for column in columns if column.dtype is DType.STR} - typed
+
+    def lines() -> Iterator[memoryview]:
+        for arrays in contents.parts:
+            for array, column in zip(arrays, columns, strict=True):
+                if column in unsure and column not in typed and _might_be_misread(array, format):
+                    typed.add(column)
+            yield _lines(arrays, columns, format, delimiter)
+
+    if not unsure:
+        file.write(_header(columns, typed, format, delimiter))
+        for part in lines():
+            file.write(part)
+        return
+    # The header depends on all the text below it.
+    with tempfile.TemporaryFile() as body:
+        body.writelines(lines())
+        body.seek(0)
+        file.write(_header(columns, typed, format, delimiter))
+        shutil.copyfileobj(body, file)
+
+
+def _always_needs_dtype(column: Field, contents: Contents) -> bool:
+    return bool(
+        column.shape
+        or column.dtype is DType.BYTES
+        or contents.layout.spec.kind is Kind.EMBEDDING
+        or not contents.rows
+        or not _PLAIN_NAME.fullmatch(column.name)
+        or re.fullmatch(NOT_TEXT, column.name)
+    )
+
+
+def _might_be_misread(array: Array, format: str) -> bool:
+    pattern = f"^(?:{NOT_TEXT})$|{NEEDS_GUARD}" + ('|^"' if format == "TSV" else "")
+    return bool(pc.any(pc.match_substring_regex(flat_arrow(array, DType.STR), pattern)).as_py())
+
+
+def _header(columns: Sequence[Field], typed: set[Field], format: str, delimiter: str) -> bytes:
+    headings = [text for column in columns for text in _headings(column, column in typed)]
+    if format == "CSV":
+        headings = [_quoted(text) if re.search('[",;|\t\r\n]', text) else text for text in headings]
+    return f"{delimiter.join(headings)}\n".encode()
+
+
+def _lines(
+    arrays: list[Array], columns: Sequence[Field], format: str, delimiter: str
+) -> memoryview:
+    separator, pieces = _text(delimiter), []
+    for array, column in zip(arrays, columns, strict=True):
+        cells = _cells(array, column, format)
+        if column.shape:
+            offsets = flat_arrow(np.arange(len(array) + 1) * column.width, DType.INT64)
+            cells = pc.binary_join(pa.LargeListArray.from_arrays(offsets, cells), separator)
+        pieces.append(cells)
+    rows = pc.binary_join_element_wise(*pieces, separator)
+    lines = from_arrow(pc.binary_join_element_wise(rows, _text("\n"), _text("")))
+    assert isinstance(lines, Strings)
+    return lines.data.data
+
+
+def _headings(column: Field, is_typed: bool) -> list[str]:
+    if not is_typed:
+        return [column.name]
+    return [str(TypedHeading(column.name, column.dtype, at)) for at in np.ndindex(column.shape)]
+
+
+def _cells(array: Array, column: Field, format: str) -> ArrowArray:
+    if isinstance(array, Strings):
+        return _text_cells(array, column, format)
+    if not column.dtype.is_float:
+        return flat_arrow(array, column.dtype).cast(pa.large_string())
+    # The digits of the exact value, so that it is the same number in any dtype that holds it.
+    with np.errstate(invalid="ignore"):
+        wide = array.astype(np.float64)
+        has_whole = bool((wide == np.trunc(wide)).any())
+    cells = flat_arrow(wide, DType.FLOAT64).cast(pa.large_string())
+    return pc.replace_substring_regex(cells, "^(-?[0-9]+)$", r"\1.0") if has_whole else cells
+
+
+def _text_cells(array: Strings, column: Field, format: str) -> ArrowArray:
+    if column.dtype is DType.BYTES and array.first_invalid_utf8() is not None:
+        raise cannot_hold(format, "bytes that are not UTF-8", column)
+    cells = guarded(flat_arrow(array, DType.STR), pc.replace_substring_regex)
+    if format == "CSV":
+        quote = _text('"')
+        return pc.binary_join_element_wise(
+            quote, pc.replace_substring(cells, '"', '""'), quote, _text("")
+        )
+    if pc.any(pc.match_substring_regex(cells, "[\t\r\n]")).as_py():
+        raise cannot_hold(format, "tabs or line breaks", column, "CSV or Parquet")
+    return cells
+
+
+def _quoted(text: str) -> str:
+    return '"{}"'.format(text.replace('"', '""'))
+
+
+def _text(text: str) -> ArrowArray:
+    return flat_arrow(Strings.from_bytes(DType.STR, [text.encode()]), DType.STR)[0]

@@ -1,0 +1,118 @@
+"""A file that appears under its name only once it is complete."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tensortable._arguments import bad_argument
+from tensortable._files.source import is_url, without_secrets
+from tensortable._files.writers.contents import needs_extra
+from tensortable_core.errors import (
+    InvalidArgumentError,
+    Reason,
+    ResourceExhaustedError,
+    TensorTableError,
+    quoted,
+)
+
+
+class Destination:
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        if not isinstance(location, str | os.PathLike) or not os.fspath(location):
+            raise bad_argument("path", "a path or a URL", location)
+        self._location = os.fsdecode(location)
+        self._is_url = is_url(self._location)
+        self.name = without_secrets(self._location) if self._is_url else self._location
+        self.nbytes: int | None = None
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[BinaryIO]:
+        """If the block fails, whatever had the name before still has it."""
+        try:
+            with self._open() as file:
+                yield file
+                with contextlib.suppress(OSError):
+                    self.nbytes = file.tell()
+        except TensorTableError:
+            raise
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def _open(self) -> AbstractContextManager[BinaryIO]:
+        if not self._is_url:
+            return _local_draft(Path(self._location).expanduser())
+        try:
+            from fsspec.core import url_to_fs
+        except ImportError:
+            raise needs_extra("writing to a URL", "fsspec") from None
+        try:
+            return _remote_draft(*url_to_fs(self._location))
+        except ValueError as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> TensorTableError:
+        cause = getattr(error, "strerror", None) or without_secrets(str(error))
+        message = f"cannot write {quoted(self.name, 300)}: {cause or type(error).__name__}"
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            return ResourceExhaustedError(message, Reason.DISK_FULL)
+        return InvalidArgumentError(message, Reason.BAD_FILE)
+
+
+def _draft_name() -> str:
+    # Hidden, so that a reader of the folder's parts passes over it.
+    return f".tensortable-{secrets.token_hex(8)}.part"
+
+
+@contextlib.contextmanager
+def _local_draft(path: Path) -> Iterator[BinaryIO]:
+    if path.exists() and not path.is_file():
+        # A pipe or a device must be written to, not replaced. A folder fails here.
+        with path.open("wb") as file:
+            yield file
+        return
+    # Through any link, as an ordinary write would go.
+    path = Path(os.path.realpath(path))
+    draft = path.with_name(_draft_name())
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    # Not every system can sync a folder.
+    with contextlib.suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+@contextlib.contextmanager
+def _remote_draft(system: Any, path: str) -> Iterator[BinaryIO]:
+    if system.isdir(path):
+        raise IsADirectoryError("it is a folder")
+    folder, slash, _ = path.rpartition("/")
+    draft = f"{folder}{slash}{_draft_name()}"
+    try:
+        with system.open(draft, "wb") as file:
+            yield file
+        system.mv(draft, path)
+    except BaseException as error:
+        with contextlib.suppress(Exception):
+            system.rm_file(draft)
+        if isinstance(error, NotImplementedError):
+            raise OSError("its file system cannot write and rename files") from None
+        raise

@@ -1,0 +1,37 @@
+"""JSON Lines: an object for each row."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tensortable._files.writers.contents import Contents, cannot_hold
+from tensortable_core.arrays import Array
+from tensortable_core.dtypes import DType
+from tensortable_core.spec import Field
+from tensortable_core.strings import Strings
+
+
+def write_json_lines(contents: Contents, file: BinaryIO) -> None:
+    columns = contents.layout.columns
+    for column in columns:
+        if column.dtype is DType.BYTES:
+            raise cannot_hold("JSON Lines", "bytes", column)
+    names = [column.name for column in columns]
+    encode = json.JSONEncoder(separators=(",", ":")).encode
+    for arrays in contents.parts:
+        rows = zip(*map(_items, arrays, columns), strict=True)
+        lines = (encode(dict(zip(names, row, strict=True))) + "\n" for row in rows)
+        file.write("".join(lines).encode())
+
+
+def _items(array: Array, column: Field) -> Any:
+    if isinstance(array, Strings):
+        return array.to_objects().tolist()
+    if column.dtype.is_float:
+        array = array.astype(np.float64)
+        if not np.isfinite(array).all():
+            raise cannot_hold("JSON Lines", "NaN or infinity", column)
+    return array.tolist()

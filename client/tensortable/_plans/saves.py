@@ -1,0 +1,38 @@
+"""A resource's contents at one instant, as a writer takes them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import TypeAlias
+
+from tensortable._files.layout import Layout
+from tensortable._files.writers.contents import Contents
+from tensortable._plans import scans
+from tensortable._plans.call import Plan
+from tensortable._plans.target import Reach
+from tensortable_core.arrays import Array
+from tensortable_core.errors import DataLossError, Reason
+
+# Hears of the rows written so far, and of all.
+Watcher: TypeAlias = Callable[[int, int], None]
+
+
+def open_contents(reach: Reach, watcher: Watcher | None, *, state: bool) -> Plan[Contents]:
+    spec, responses = yield from scans.open_scan(reach)
+    first = next(responses)
+    size = first.head.size
+
+    def parts() -> Iterator[list[Array]]:
+        rows = 0
+        for response in chain([first], responses):
+            arrays = [*response.repeated("keys"), *response.repeated("values")]
+            if len(arrays[0]):
+                rows += len(arrays[0])
+                yield arrays
+            if watcher:
+                watcher(rows, size)
+        if rows != size:
+            raise DataLossError(f"the download had {rows:,} rows of {size:,}", Reason.DAMAGED)
+
+    return Contents(Layout(spec), size, parts())
