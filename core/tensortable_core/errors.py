@@ -55,6 +55,7 @@ class Reason(StrEnum):
     CONFLICTING_VALUES = auto()
     MUTABLE = auto()
     NAME_MOVED = auto()
+    NO_OPTIMIZER = auto()
     NOT_INITIALIZED = auto()
     STATIC = auto()
     SUPERSEDED = auto()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 
@@ -27,7 +27,14 @@ from tensortable_core.limits import (
     MAX_ROW_BYTES,
     format_bytes,
 )
+from tensortable_core.initializers import Initializer, Normal, Uniform
+from tensortable_core.optimizers import initial_state
+from tensortable_core.parameters import bad_parameter
+from tensortable_core.settings import NO_SETTINGS, Settings
 from tensortable_core.strings import Strings
+
+# Of an initial value. For float64, the width of a range must be finite too.
+_LARGEST = {DType.FLOAT16: 65504, DType.BFLOAT16: 3e38, DType.FLOAT32: 3e38, DType.FLOAT64: 8e307}
 
 
 class Kind(Enum):
@@ -90,6 +97,10 @@ class Field:
         return array.reshape((math.prod(key_shape), *self.shape))
 
 
+# The state that a ttl or max_rows needs: when a row was last written, in nanoseconds.
+WRITTEN = Field("written", DType.INT64)
+
+
 @dataclass(frozen=True)
 class Spec:
     """What a resource holds. An embedding's keys are its int64 row numbers."""
@@ -98,6 +109,9 @@ class Spec:
     key_dtype: DType = DType.INT64
     fields: tuple[Field, ...] = ()
     mutable: bool = True
+    initializer: Initializer | None = None
+    # Those that it was created with. Its contents have those of now.
+    settings: Settings = NO_SETTINGS
 
     def __post_init__(self) -> None:
         if self.key_dtype not in KEY_DTYPES:
@@ -109,6 +123,8 @@ class Spec:
             check_shape((1, *field.shape), field.noun("row shape"))
         if problem := self._problem():
             raise InvalidArgumentError(problem, Reason.BAD_ARGUMENT)
+        self._check_initializer()
+        self.check_settings(self.settings)
 
     def _problem(self) -> str | None:
         names = [field.name for field in self.fields]
@@ -130,6 +146,7 @@ class Spec:
         """Equal for equal specifications, and never 0."""
         fields = [(field.name, field.dtype.number, field.shape) for field in self.fields]
         text = ascii((self.kind.value, self.key_dtype.number, fields, self.mutable))
+        text += "".join(self._phrases())
         return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little") | 1
 
     @cached_property
@@ -168,7 +185,79 @@ class Spec:
         row = ", ".join(map(str, self.fields))
         row = f"{{{row}}}" if self.is_record else row
         keys = f"{self.key_dtype} to " if self.kind is Kind.TABLE else ""
-        return f"{'mutable' if self.mutable else 'static'} {self.kind} of {keys}{row}"
+        rest = f" with {', '.join(self._phrases())}" if self._phrases() else ""
+        return f"{'mutable' if self.mutable else 'static'} {self.kind} of {keys}{row}{rest}"
+
+    def _phrases(self) -> list[str]:
+        initializer = [f"initializer={self.initializer}"] if self.initializer else []
+        return initializer + self.settings.phrases()
+
+    def as_static(self) -> Spec:
+        """It keeps the initializer, so that it answers every key alike."""
+        return replace(self, mutable=False, settings=NO_SETTINGS)
+
+    @cached_property
+    def is_plain_floats(self) -> bool:
+        return bool(self.fields) and not self.is_record and self.fields[0].dtype.is_float
+
+    @cached_property
+    def working_dtype(self) -> DType:
+        """The dtype of arithmetic on the rows, and of an optimizer's state."""
+        dtype = self.fields[0].dtype
+        return DType.FLOAT32 if dtype in (DType.FLOAT16, DType.BFLOAT16) else dtype
+
+    def state_fields(self, settings: Settings) -> tuple[Field, ...]:
+        """The columns that these settings need beside the rows."""
+        slots = [
+            Field(name, self.working_dtype, self.fields[0].shape)
+            for name in initial_state(settings.optimizer)
+        ]
+        return (*slots, WRITTEN) if settings.is_timed else tuple(slots)
+
+    def checked_state(self, settings: Settings, state: Sequence[Array], rows: int) -> list[Array]:
+        fields = self.state_fields(settings)
+        if len(state) != len(fields):
+            names = [field.name for field in fields]
+            raise InvalidArgumentError(
+                f"the state must be the arrays {names}; got {len(state)}", Reason.BAD_MESSAGE
+            )
+        pairs = zip(fields, state, strict=True)
+        return [field.checked_rows(array, (rows,), "state") for field, array in pairs]
+
+    def _check_initializer(self) -> None:
+        initializer = self.initializer
+        if not isinstance(initializer, Initializer | None):
+            raise bad_parameter("initializer", "a Zeros, Normal or Uniform", initializer)
+        if initializer and self.kind is not Kind.TABLE:
+            raise InvalidArgumentError("only a table has an initializer", Reason.BAD_ARGUMENT)
+        if isinstance(initializer, Normal):
+            largest = 4.01 * initializer.std
+        elif isinstance(initializer, Uniform):
+            largest = max(-initializer.low, initializer.high)
+        else:
+            return
+        self._check_floats(type(initializer).__name__)
+        if largest > _LARGEST[dtype := self.fields[0].dtype]:
+            raise InvalidArgumentError(
+                f"the values of {initializer} are too large for {dtype}", Reason.BAD_VALUE
+            )
+
+    def check_settings(self, settings: Settings) -> None:
+        if settings.is_timed and self.kind is not Kind.TABLE:
+            raise InvalidArgumentError("only a table has a ttl or max_rows", Reason.BAD_ARGUMENT)
+        if settings != NO_SETTINGS and not self.mutable:
+            raise InvalidArgumentError(
+                f"{settings.phrases()[0]} needs mutable=True", Reason.BAD_ARGUMENT
+            )
+        if settings.optimizer:
+            self._check_floats("an optimizer")
+
+    def _check_floats(self, purpose: str) -> None:
+        if not self.is_plain_floats:
+            found = ", ".join(map(str, self.fields)) or "a map"
+            raise InvalidArgumentError(
+                f"{purpose} needs plain rows of floats; got {found}", Reason.BAD_DTYPE
+            )
 
     def check_kind(self, *kinds: Kind) -> None:
         if self.kind not in kinds:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from tensortable_core.kernels.initial_rows import ColumnWithInitialRows
 from tensortable_core.arrays import Array, Indices, Mask, Numbers, dtype_of, flatten
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.matrix import checked_ids, checked_integers, is_padding
@@ -51,6 +54,9 @@ class Pool(Reading):
             (bags,), row_bytes, (row_bytes + KEY_COST) * (1 + keys.size // (bags or 1))
         )
         self.least_row_bytes = row_bytes
+        self._has_initial_rows = bool(contents.spec.initializer) and not skip_missing
+        if contents.spec.kind is Kind.TABLE and not (skip_missing or self._has_initial_rows):
+            self.required_keys = self._keys
 
     def piece(self, start: int, max_bytes: int) -> Piece:
         stop = self._stop(start, max_bytes, self.row_bytes)
@@ -64,7 +70,12 @@ class Pool(Reading):
         weights = None if self._weights is None else self._weights[span]
         is_member = rows >= 0 if self._is_member is None else self._is_member[span]
         hits, misses = int(np.count_nonzero(is_member)), 0
-        if hits < len(rows):
+        pooling = self._pooling
+        if hits < len(rows) and self._has_initial_rows:
+            misses, rows = len(rows) - hits, np.where(is_member, rows, ~np.arange(len(rows)))
+            column = ColumnWithInitialRows(self._contents.spec, pooling.column, self._keys[span])
+            pooling = replace(pooling, column=column)
+        elif hits < len(rows):
             if self._is_member is None:
                 misses = len(rows) - hits
                 if not self._skip_missing:
@@ -73,7 +84,7 @@ class Pool(Reading):
             members = is_member.nonzero()[0]
             offsets, rows = members.searchsorted(offsets), rows.take(members)
             weights = None if weights is None else weights.take(members)
-        return Piece([self._pooling.pool(rows, offsets, weights)], stop, hits, misses)
+        return Piece([pooling.pool(rows, offsets, weights)], stop, hits, misses)
 
 
 def _checked_offsets(keys: Array, given: Array | None) -> Indices | None:

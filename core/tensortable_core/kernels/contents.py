@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from tensortable_core.arrays import Array
+from tensortable_core.settings import Progress
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,14 @@ class Change:
 
     keys: Array
     values: list[Array]
+    # For the rows that are stored: one array for each column of state.
+    state: list[Array] = field(default_factory=list)
+    # None if it stays as it is.
+    progress: Progress | None = None
 
     @property
     def nbytes(self) -> int:
-        return self.keys.nbytes + sum(array.nbytes for array in self.values)
+        return self.keys.nbytes + sum(array.nbytes for array in self.values + self.state)
 
 
 def _nothing() -> None:
@@ -43,6 +48,8 @@ class Edit:
     prepare: Callable[[], None] = _nothing
     # The quick part, which needs readers shut out.
     grow: Callable[[], None] = _nothing
+    # The bytes that apply() works through beyond those of the change itself.
+    extra_cost: int = 0
 
     def run(self) -> None:
         self.prepare()

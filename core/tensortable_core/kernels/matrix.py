@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from tensortable_core.kernels.rows import Places
+from tensortable_core.settings import NO_SETTINGS, Progress, Settings
 from tensortable_core.arrays import Array, Indices, Numbers, Shape, dtype_of, show_position
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
@@ -21,6 +23,7 @@ from tensortable_core.strings import Strings
 
 class MatrixContents(RowContents):
     def __init__(self, spec: Spec, column: Column, rows: int) -> None:
+        super().__init__()
         self.spec = spec
         self.columns = self.values = [column]
         self.size = self.end = rows
@@ -38,26 +41,42 @@ class MatrixContents(RowContents):
 
     @property
     def nbytes(self) -> int:
-        return columns_nbytes(self.columns)
+        return columns_nbytes(self.stored_columns)
 
     def locate(self, keys: Array) -> Indices:
         assert not isinstance(keys, Strings)
         return keys.astype(np.int64, copy=False)
 
-    def _live_rows(self, start: int, stop: int) -> Indices:
+    def live_rows(self, start: int, stop: int, horizon: int) -> Indices:
         return np.arange(start, stop)
 
     def _keys_of(self, rows: Indices) -> Array:
         return rows
 
+    def places(self, keys: Array) -> Places:
+        rows = self.locate(keys)
+        batch = KeyBatch(rows, np.uint64(0))
+        return Places.of(rows, batch.tags, rows, batch.last_occurrences())
+
     def plan(self, change: Change) -> Edit:
-        column, rows, (values,) = self.values[0], self.locate(change.keys), change.values
-        if (distinct := KeyBatch(rows, np.uint64(0)).distinct()) is not None:
-            rows, values = rows.take(distinct), take_rows(values, distinct)
-        return Edit(
-            apply=lambda: column.put(rows, values),
-            extra_bytes=column.growth(self.size, values),
-            grow=lambda: column.grow(self.size, values),
+        places = self.places(change.keys)
+        arrays = places.pick(change.values + change.state)
+        return self.plan_at(places, arrays, change.progress or self.progress)[1]
+
+    def plan_at(
+        self, places: Places, arrays: list[Array], progress: Progress
+    ) -> tuple[Change, Edit]:
+        column, values = self.values[0], arrays[0]
+
+        def apply() -> None:
+            self._before_changing(places.rows)
+            for each, array in zip(self.stored_columns, arrays, strict=True):
+                each.put(places.rows, array)
+            self.progress = progress
+
+        news = None if progress == self.progress else progress
+        return Change(places.keys, [values], arrays[1:], news), Edit(
+            apply, column.growth(self.size, values), grow=lambda: column.grow(self.size, values)
         )
 
 
@@ -101,9 +120,9 @@ def checked_update(spec: Spec, size: int, ids: Array, rows: Array) -> Change:
     return Change(flat_ids, [spec.fields[0].checked_rows(rows, ids.shape, "rows")])
 
 
-def matrix_spec(dtype: DType, shape: Shape, *, mutable: bool) -> Spec:
+def matrix_spec(dtype: DType, shape: Shape, *, mutable: bool, settings: Settings = NO_SETTINGS) -> Spec:
     if len(shape) < 2:
         raise InvalidArgumentError(
             f"a matrix must have two or more dimensions; got the shape {shape}", Reason.BAD_SHAPE
         )
-    return Spec(Kind.EMBEDDING, fields=(Field("", dtype, shape[1:]),), mutable=mutable)
+    return Spec(Kind.EMBEDDING, fields=(Field("", dtype, shape[1:]),), mutable=mutable, settings=settings)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensortable_core.kernels.initial_rows import InitialRows, is_random
 from tensortable_core.arrays import (
     Array,
     Indices,
@@ -49,6 +50,8 @@ class Reading(ABC):
         self.row_cost = row_cost
         # Enough to know, before any work, that some answers are too large.
         self.least_row_bytes = 0
+        # The flat keys, if one that is missing fails the read.
+        self.required_keys: Array | None = None
 
     @abstractmethod
     def piece(self, start: int, max_bytes: int) -> Piece:
@@ -102,16 +105,24 @@ class Find(_RowForEachKey):
         table.spec.check_keys(keys)
         super().__init__(table, keys)
         self._with_mask = with_mask
-        self._fillers: list[Default | Buckets] = []
+        self._fillers: list[Default | Buckets | InitialRows] = []
         if defaults and oov_buckets:
             raise InvalidArgumentError(
                 "give defaults or OOV buckets, not both", Reason.BAD_ARGUMENT
             )
         if oov_buckets:
             self._fillers.append(Buckets(table.spec, table.size, oov_buckets, self._keys))
-        for field in table.spec.fields if defaults else ():
+        elif not defaults and is_random(table.spec):
+            self._fillers.append(InitialRows(table.spec, self._keys))
+        elif defaults or table.spec.initializer:
+            self._add_defaults(defaults)
+        else:
+            self.required_keys = self._keys
+
+    def _add_defaults(self, defaults: Mapping[str, Array]) -> None:
+        for field in self._contents.spec.fields:
             given = defaults[field.name] if field.name in defaults else zeros(field.dtype, ())
-            self._fillers.append(Default(field, given, keys.shape))
+            self._fillers.append(Default(field, given, self.shape))
             if isinstance(given, Strings):
                 text = given.data.size * field.width // (given.size or 1)
                 self.row_cost += text
@@ -172,16 +183,18 @@ class Lookup(_RowForEachKey):
 
 
 class Scan(Reading):
-    """Its pieces are the keys, if there are any, and the values. It counts row numbers."""
+    """Its pieces are any keys, the values, and any state that is wanted. It counts row numbers."""
 
-    def __init__(self, contents: RowContents) -> None:
-        row_bytes = typical_row_bytes(contents.columns, contents.size)
+    def __init__(self, contents: RowContents, *, with_state: bool = False) -> None:
+        self._columns = contents.stored_columns if with_state else contents.columns
+        row_bytes = typical_row_bytes(self._columns, contents.size)
         super().__init__((contents.end,), row_bytes, row_bytes)
+        self.progress, self.size = contents.progress, contents.count()
         self._contents = contents
 
     def piece(self, start: int, max_bytes: int) -> Piece:
-        rows, stop = self._contents.rows_from(start, max_bytes)
-        return Piece([column.take(rows) for column in self._contents.columns], stop)
+        rows, stop = self._contents.rows_from(start, max_bytes, self._columns)
+        return Piece([column.take(rows) for column in self._columns], stop)
 
 
 def float_column(contents: RowContents, purpose: str) -> NumberColumn:

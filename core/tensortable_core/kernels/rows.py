@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from typing import Self
 
 import numpy as np
 
+from tensortable_core.kernels.recency import Clock
+from tensortable_core.kernels.buffer import Buffer
+from tensortable_core.kernels.columns import NumberColumn
+from tensortable_core.kernels.hashing import Tags
+from tensortable_core.kernels.words import take_rows
+from tensortable_core.optimizers import initial_state
+from tensortable_core.settings import NO_PROGRESS, Progress
+from tensortable_core.spec import Field
 from tensortable_core.arrays import Array, Indices
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import Column, StringColumn, rows_within, typical_row_bytes
@@ -31,6 +41,32 @@ class Duplicates(Enum):
     LAST = 2
 
 
+@dataclass(slots=True)
+class Places:
+    """Where the keys of a write are: each key once, in the order of their last occurrences."""
+
+    keys: Array
+    tags: Tags
+    # -1 for a key that needs a new row. An expired row is still its key's place.
+    rows: Indices
+    # For each key as given, the position of its last occurrence. None if no key is repeated.
+    last: Indices | None = None
+    # The positions of `keys` among those given.
+    distinct: Indices | None = None
+
+    @staticmethod
+    def of(keys: Array, tags: Tags, rows: Indices, last: Indices | None) -> Places:
+        if last is None:
+            return Places(keys, tags, rows)
+        kept = (last == np.arange(len(last))).nonzero()[0]
+        return Places(take_rows(keys, kept), tags.take(kept), rows.take(kept), last, kept)
+
+    def pick(self, arrays: Sequence[Array]) -> list[Array]:
+        """The row of each key's last occurrence."""
+        kept = self.distinct
+        return [array if kept is None else take_rows(array, kept) for array in arrays]
+
+
 class RowContents(ABC):
     """A row keeps its number while it lives, so a walk by number meets it exactly once.
 
@@ -45,12 +81,89 @@ class RowContents(ABC):
     # The row numbers in use, or freed, are below this.
     end: int
 
+    def __init__(self) -> None:
+        self.clock = Clock()
+        self.progress = NO_PROGRESS
+        # One for each of spec.state_fields(progress.settings).
+        self.state: list[NumberColumn] = []
+        # Each is told of rows just before they are changed or removed.
+        self.watchers: set[Callable[[Indices], None]] = set()
+
+    @property
+    def stored_columns(self) -> list[Column]:
+        return [*self.columns, *self.state]
+
+    @property
+    def horizon(self) -> int:
+        """Rows written at or before this time have expired."""
+        return self.clock.horizon(self.progress)
+
+    @abstractmethod
+    def places(self, keys: Array) -> Places:
+        """For flat, checked keys."""
+
+    @abstractmethod
+    def plan_at(
+        self, places: Places, arrays: list[Array], progress: Progress
+    ) -> tuple[Change, Edit]:
+        """For storing each field's rows, and then the optimizer's state, at these places."""
+
+    def unexpired(self, rows: Indices) -> Indices:
+        """The rows, with -1 for each that has expired."""
+        return rows
+
+    def count(self) -> int:
+        """The size that readers see, which leaves out expired rows."""
+        return self.size
+
+    @property
+    def expiry_cost(self) -> int:
+        """Roughly the bytes that expired rows make count() or the next write work through."""
+        return 0
+
+    def resume(self, progress: Progress, space: Workspace, state: Sequence[Column] = ()) -> None:
+        """Gives new contents their settings, and initial state where none is given."""
+        given = {column.field: column for column in state if isinstance(column, NumberColumn)}
+        self.progress = progress
+        self.state = [
+            given.get(field) or self._initial_column(field, space)
+            for field in self.spec.state_fields(progress.settings)
+        ]
+
+    def _initial_column(self, field: Field, space: Workspace) -> NumberColumn:
+        space.reserve(self.end * field.row_bytes)
+        buffer = Buffer.zeros(field.dtype.numpy, field.shape, self.end)
+        if value := self._initial_value(field):
+            buffer.array[...] = value
+        return NumberColumn(field, buffer)
+
+    def _initial_value(self, field: Field) -> float:
+        return initial_state(self.progress.settings.optimizer)[field.name]
+
+    def settle(self, space: Workspace) -> None:  # noqa: B027
+        """Ends resume() and any replay: from now on, rows expire and are evicted."""
+
+    def reconfigured(self, progress: Progress, state: Sequence[Column], space: Workspace) -> Self:
+        """A view of these rows with other columns of state, to be stored before take_over()."""
+        view = copy.copy(self)
+        view.resume(progress, space, state)
+        return view
+
+    def take_over(self, view: Self) -> None:
+        """Nobody may be reading."""
+        self.progress, self.state = view.progress, view.state
+
+    def _before_changing(self, rows: Indices) -> None:
+        for watcher in list(self.watchers):
+            watcher(rows)
+
     @abstractmethod
     def locate(self, keys: Array) -> Indices:
         """The row of each of these flat, checked keys, or -1."""
 
     @abstractmethod
-    def _live_rows(self, start: int, stop: int) -> Indices: ...
+    def live_rows(self, start: int, stop: int, horizon: int) -> Indices:
+        """The rows in this range that are in use, and were written after the horizon."""
 
     @abstractmethod
     def _keys_of(self, rows: Indices) -> Array: ...
@@ -79,48 +192,54 @@ class RowContents(ABC):
     def nbytes(self) -> int: ...
 
     @abstractmethod
-    def plan(self, change: Change) -> Edit: ...
+    def plan(self, change: Change) -> Edit:
+        """Until settle(), for any change. After it, only for a removal or rows with no state."""
 
     @property
     def own_bytes(self) -> int:
         return self.nbytes
 
-    def rows_from(self, start: int, max_bytes: int) -> tuple[Indices, int]:
+    def rows_from(self, start: int, max_bytes: int, columns: list[Column]) -> tuple[Indices, int]:
         """The next live rows that fit in `max_bytes`, and the number to go on from."""
-        stop = min(
-            start + max(max_bytes // typical_row_bytes(self.columns, self.size), 1), self.end
-        )
-        rows = self._live_rows(start, stop)
-        count = rows_within(max_bytes, self.columns, rows)
+        stop = min(start + max(max_bytes // typical_row_bytes(columns, self.size), 1), self.end)
+        rows = self.live_rows(start, stop, self.horizon)
+        count = rows_within(max_bytes, columns, rows)
         return (rows, stop) if count == len(rows) else (rows[:count], int(rows[count]))
 
     def _all_rows(self) -> Iterator[Indices]:
         start = 0
         while start < self.end:
-            rows, start = self.rows_from(start, MIB)
+            rows, start = self.rows_from(start, MIB, self.stored_columns)
             yield rows
 
     @property
     def live_bytes(self) -> int:
-        return self.size * typical_row_bytes(self.columns, self.size)
+        return self.size * typical_row_bytes(self.stored_columns, self.size)
 
     @property
     def is_wasteful(self) -> bool:
         """Whether over half of it is freed rows and replaced strings, which repays compacting."""
-        waste = (self.end - self.size) * sum(column.field.row_bytes for column in self.columns)
-        waste += sum(column.garbage_bytes for column in self.columns)
+        columns = self.stored_columns
+        waste = (self.end - self.size) * sum(column.field.row_bytes for column in columns)
+        waste += sum(column.garbage_bytes for column in columns)
         return waste > _TOLERATED_WASTE and waste > self.live_bytes
 
     def copy_to(self, space: Workspace) -> ColumnsBuilder:
-        """A builder that has been given the live rows."""
-        builder = ColumnsBuilder(self.spec.stored_fields, space)
+        """A builder that has been given the live rows, with their state."""
+        columns = self.stored_columns
+        builder = ColumnsBuilder([column.field for column in columns], space)
         for rows in self._all_rows():
-            builder.append([column.take(rows) for column in self.columns])
+            builder.append([column.take(rows) for column in columns])
         return builder
 
     def compacted(self, space: Workspace) -> Self:
-        builder = self.copy_to(space)
-        return self.from_columns(self.spec, builder.finish(), builder.rows, space)
+        builder, width = self.copy_to(space), len(self.columns)
+        columns = builder.finish()
+        compacted = self.from_columns(self.spec, columns[:width], builder.rows, space)
+        compacted.clock = self.clock
+        compacted.resume(self.progress, space, columns[width:])
+        compacted.settle(space)
+        return compacted
 
     @property
     def is_worth_repacking(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +15,7 @@ from tensortable_core.kernels.index import Index
 from tensortable_core.kernels.matrix import MatrixContents
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.table import TableContents
-from tensortable_core.spec import Kind, Spec
+from tensortable_core.spec import Field, Kind, Spec
 
 # Opens the next array, given its dtype, its row shape, and its length if that is known.
 NextArray: TypeAlias = Callable[[Any, Shape, int | None], Buffer]
@@ -36,9 +36,9 @@ def seed_of(contents: RowContents) -> int:
     return int(contents.seed) if isinstance(contents, TableContents) else 0
 
 
-def open_columns(spec: Spec, rows: int, next_array: NextArray) -> list[Column]:
+def open_columns(fields: Sequence[Field], rows: int, next_array: NextArray) -> list[Column]:
     columns = []
-    for field in spec.stored_fields:
+    for field in fields:
         counts = [rows * field.width, None] if field.dtype.is_string else [rows]
         layouts = zip(buffer_layouts(field), counts, strict=True)
         columns.append(
@@ -50,7 +50,7 @@ def open_columns(spec: Spec, rows: int, next_array: NextArray) -> list[Column]:
 def open_static(
     spec: Spec, rows: int, seed: int, next_array: NextArray
 ) -> TableContents | MatrixContents:
-    columns = open_columns(spec, rows, next_array)
+    columns = open_columns(spec.stored_fields, rows, next_array)
     if spec.kind is Kind.EMBEDDING:
         return MatrixContents(spec, columns[0], rows)
     index = Index(next_array(np.int64, (2,), None).array)

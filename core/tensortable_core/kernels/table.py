@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
+from tensortable_core.kernels.recency import NO_ROWS, Eviction, Recency
+from tensortable_core.kernels.rows import KEY_COST, Places
+from tensortable_core.settings import Progress
+from tensortable_core.spec import WRITTEN, Field
 from tensortable_core.arrays import Array, Indices, row_spans, show_element
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_core.kernels.buffer import Buffer
@@ -26,6 +32,7 @@ class TableContents(RowContents):
     def __init__(
         self, spec: Spec, columns: list[Column], index: Index, seed: int, is_live: Buffer, size: int
     ) -> None:
+        super().__init__()
         self.spec = spec
         self.columns = columns
         self._keys, *self.values = columns
@@ -37,6 +44,8 @@ class TableContents(RowContents):
         self.end = len(is_live.array)
         # A stack of the rows below `end` that are not live.
         self._free = Buffer.zeros(np.int64)
+        # With a ttl or max_rows, once settled.
+        self._recency: Recency | None = None
 
     @classmethod
     def empty(cls, spec: Spec) -> Self:
@@ -112,37 +121,115 @@ class TableContents(RowContents):
     @property
     def nbytes(self) -> int:
         bookkeeping = self.index.slots.nbytes + self.is_live.nbytes + self._free.nbytes
-        return columns_nbytes(self.columns) + bookkeeping
+        bookkeeping += self._recency.nbytes if self._recency else 0
+        return columns_nbytes(self.stored_columns) + bookkeeping
 
     def locate(self, keys: Array) -> Indices:
         if keys.nbytes <= 8 * BLOCK:
-            return KeyBatch(keys, self.seed).rows_in(self.index, self._keys)
+            return self.unexpired(KeyBatch(keys, self.seed).rows_in(self.index, self._keys))
         rows = np.empty(len(keys), np.int64)
         for span in row_spans([keys], 8 * BLOCK):
             rows[span] = KeyBatch(keys[span], self.seed).rows_in(self.index, self._keys)
-        return rows
+        return self.unexpired(rows)
 
-    def _live_rows(self, start: int, stop: int) -> Indices:
-        return self.is_live.array[start:stop].nonzero()[0] + start
+    def live_rows(self, start: int, stop: int, horizon: int) -> Indices:
+        rows = self.is_live.array[start:stop].nonzero()[0] + start
+        return rows[self._recency.is_after(horizon, rows)] if self._recency else rows
 
     def _keys_of(self, rows: Indices) -> Array:
         return self._keys.take(rows)
 
+    def unexpired(self, rows: Indices) -> Indices:
+        if self._recency is None or self.progress.settings.ttl is None:
+            return rows
+        return np.where(self._recency.is_after(self.horizon, rows), rows, -1)
+
+    def count(self) -> int:
+        return self.size - (self._recency.count_until(self.horizon) if self._recency else 0)
+
+    @property
+    def expiry_cost(self) -> int:
+        return KEY_COST * self._recency.backlog(self.horizon) if self._recency else 0
+
+    def _initial_value(self, field: Field) -> float:
+        # Set back so that the times, once moved apart, do not reach into the future.
+        return self.clock.now() - self.end if field is WRITTEN else super()._initial_value(field)
+
+    def settle(self, space: Workspace) -> None:
+        self._expel(self._start_timing(space))
+
+    def _start_timing(self, space: Workspace) -> Indices:
+        """Moves the horizon to where the settings want it, and gives the rows that it passed."""
+        if not self.progress.settings.is_timed:
+            self._recency = None
+            return NO_ROWS
+        if self._recency is None:
+            space.reserve(Recency.bytes_for(self.size))
+            self._recency = Recency(self.state[-1], self.live_rows(0, self.end, 0))
+        eviction = self._eviction(self._recency, self.progress, self.size)
+        self.progress = replace(self.progress, horizon=eviction.horizon)
+        return eviction.rows
+
+    def reconfigured(self, progress: Progress, state: Sequence[Column], space: Workspace) -> Self:
+        view = super().reconfigured(progress, state, space)
+        view._start_timing(space)
+        return view
+
+    def take_over(self, view: Self) -> None:
+        super().take_over(view)
+        self._recency = view._recency
+        if self._recency:
+            self._expel(self._recency.eviction(self.progress.horizon, 0).rows)
+
+    def _eviction(
+        self, recency: Recency, progress: Progress, size: int, spared: Indices = NO_ROWS
+    ) -> Eviction:
+        """What has to go from a table that would otherwise have `size` rows."""
+        horizon = max(self.horizon, self.clock.horizon(progress))
+        return recency.eviction(horizon, size - (progress.settings.max_rows or size), spared)
+
+    def places(self, keys: Array) -> Places:
+        batch = KeyBatch(keys, self.seed)
+        rows = batch.rows_in(self.index, self._keys)
+        return Places.of(keys, batch.tags, rows, batch.last_occurrences())
+
     def plan(self, change: Change) -> Edit:
+        if change.values:
+            places = self.places(change.keys)
+            arrays = places.pick(change.values + change.state)
+            return self._edit(places, arrays, change.progress or self.progress, NO_ROWS)
         batch = KeyBatch(change.keys, self.seed)
-        rows, tags = batch.rows_in(self.index, self._keys), batch.tags
-        if not change.values:
-            rows, first = np.unique(rows, return_index=True)
-            return Edit(lambda: self._remove(tags.take(first)[rows >= 0], rows[rows >= 0]))
-        arrays = [change.keys, *change.values]
-        if (distinct := batch.distinct()) is not None:
-            arrays = [take_rows(array, distinct) for array in arrays]
-            rows, tags = rows.take(distinct), tags.take(distinct)
+        rows, first = np.unique(batch.rows_in(self.index, self._keys), return_index=True)
+        return Edit(lambda: self._remove(batch.tags.take(first)[rows >= 0], rows[rows >= 0]))
+
+    def plan_at(
+        self, places: Places, arrays: list[Array], progress: Progress
+    ) -> tuple[Change, Edit]:
+        evicted, width = NO_ROWS, len(self.values)
+        if recency := self._recency:
+            if (most := progress.settings.max_rows) and len(places.rows) > most:
+                kept = slice(len(places.rows) - most, None)
+                places = Places(places.keys[kept], places.tags[kept], places.rows[kept])
+                arrays = [array[kept] for array in arrays]
+            present = places.rows[places.rows >= 0]
+            size = self.size + len(places.rows) - len(present)
+            eviction = self._eviction(recency, progress, size, present)
+            evicted, progress = eviction.rows, replace(progress, horizon=eviction.horizon)
+            first = max(self.clock.now(), recency.latest + 1, eviction.horizon + 1)
+            arrays = [*arrays, np.arange(first, first + len(places.rows))]
+        news = None if progress == self.progress else progress
+        change = Change(places.keys, arrays[:width], arrays[width:], news)
+        return change, self._edit(places, arrays, progress, evicted)
+
+    def _edit(
+        self, places: Places, arrays: list[Array], progress: Progress, evicted: Indices
+    ) -> Edit:
+        rows, recency = places.rows, self._recency
         new = (rows < 0).nonzero()[0]
-        arrays[0] = take_rows(arrays[0], new)
-        size = self.size + len(new)
+        new_keys = take_rows(places.keys, new)
+        size = self.size + len(new) - len(evicted)
         end = max(self.end, size)
-        incoming = list(zip(self.columns, arrays, strict=True))
+        incoming = list(zip(self.stored_columns, [new_keys, *arrays], strict=True))
         outgrows_index = size > self.index.room
 
         def prepare() -> None:
@@ -153,18 +240,34 @@ class TableContents(RowContents):
             self.is_live.grow(end)
             for column, array in incoming:
                 column.grow(end, array)
+            if recency:
+                recency.grow(size, len(rows))
 
         def apply() -> None:
+            self._before_changing(rows)
+            self._expel(evicted)
             if len(new):
                 rows[new] = new_rows = self._claim_rows(len(new))
-                self._keys.put(new_rows, arrays[0])
-                self.index.add(tags.take(new), new_rows)
+                self._keys.put(new_rows, new_keys)
+                self.index.add(places.tags.take(new), new_rows)
             for column, array in incoming[1:]:
                 column.put(rows, array)
+            if recency:
+                recency.record(rows, progress.horizon)
+            self.progress = progress
 
         extra_bytes = self.is_live.growth(end) + outgrows_index * Index.bytes_for(size)
         extra_bytes += sum(column.growth(end, array) for column, array in incoming)
-        return Edit(apply, extra_bytes, prepare, grow)
+        extra_cost = 2 * KEY_COST * len(evicted)
+        if recency:
+            extra_bytes += recency.growth(size, len(rows))
+            extra_cost += recency.packing_cost(len(rows))
+        return Edit(apply, extra_bytes, prepare, grow, extra_cost)
+
+    def _expel(self, rows: Indices) -> None:
+        for start in range(0, len(rows), BLOCK):
+            block = rows[start : start + BLOCK]
+            self._remove(KeyBatch(self._keys.take(block), self.seed).tags, block)
 
     def _claim_rows(self, count: int) -> Indices:
         free = self.end - self.size
@@ -176,6 +279,9 @@ class TableContents(RowContents):
         return rows
 
     def _remove(self, tags: Tags, rows: Indices) -> None:
+        self._before_changing(rows)
+        if self._recency:
+            self._recency.forget(rows)
         free = self.end - self.size
         self._free.grow(free + len(rows))
         self._free.array[free : free + len(rows)] = rows

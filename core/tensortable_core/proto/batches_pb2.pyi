@@ -1,4 +1,5 @@
 from tensortable_core.proto import embeddings_pb2 as _embeddings_pb2
+from tensortable_core.proto import resource_pb2 as _resource_pb2
 from tensortable_core.proto import rows_pb2 as _rows_pb2
 from tensortable_core.proto import tables_pb2 as _tables_pb2
 from tensortable_core.proto import tensor_pb2 as _tensor_pb2
@@ -15,15 +16,27 @@ class BatchRequest(_message.Message):
     steps: _containers.RepeatedCompositeFieldContainer[Step]
     def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ...) -> None: ...
 
+class WriteBatchRequest(_message.Message):
+    __slots__ = ("steps", "write_id", "batch_id")
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    BATCH_ID_FIELD_NUMBER: _ClassVar[int]
+    steps: _containers.RepeatedCompositeFieldContainer[Step]
+    write_id: _resource_pb2.WriteId
+    batch_id: _resource_pb2.WriteId
+    def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., batch_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ...) -> None: ...
+
 class Step(_message.Message):
-    __slots__ = ("find", "lookup", "pool")
+    __slots__ = ("find", "lookup", "pool", "apply_gradients")
     FIND_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_FIELD_NUMBER: _ClassVar[int]
     POOL_FIELD_NUMBER: _ClassVar[int]
+    APPLY_GRADIENTS_FIELD_NUMBER: _ClassVar[int]
     find: _tables_pb2.FindRequest
     lookup: _embeddings_pb2.EmbeddingLookupRequest
     pool: _rows_pb2.PoolRequest
-    def __init__(self, find: _Optional[_Union[_tables_pb2.FindRequest, _Mapping]] = ..., lookup: _Optional[_Union[_embeddings_pb2.EmbeddingLookupRequest, _Mapping]] = ..., pool: _Optional[_Union[_rows_pb2.PoolRequest, _Mapping]] = ...) -> None: ...
+    apply_gradients: _rows_pb2.ApplyGradientsRequest
+    def __init__(self, find: _Optional[_Union[_tables_pb2.FindRequest, _Mapping]] = ..., lookup: _Optional[_Union[_embeddings_pb2.EmbeddingLookupRequest, _Mapping]] = ..., pool: _Optional[_Union[_rows_pb2.PoolRequest, _Mapping]] = ..., apply_gradients: _Optional[_Union[_rows_pb2.ApplyGradientsRequest, _Mapping]] = ...) -> None: ...
 
 class BatchResponse(_message.Message):
     __slots__ = ("steps", "tensors")

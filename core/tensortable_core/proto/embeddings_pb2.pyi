@@ -1,26 +1,34 @@
 from tensortable_core.proto import resource_pb2 as _resource_pb2
 from tensortable_core.proto import tensor_pb2 as _tensor_pb2
+from tensortable_core.proto import training_pb2 as _training_pb2
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class CreateEmbeddingRequest(_message.Message):
-    __slots__ = ("write_id", "destination", "mutable", "replace", "rows", "commit")
+    __slots__ = ("write_id", "destination", "mutable", "replace", "rows", "commit", "settings", "progress", "state")
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     DESTINATION_FIELD_NUMBER: _ClassVar[int]
     MUTABLE_FIELD_NUMBER: _ClassVar[int]
     REPLACE_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
     write_id: _resource_pb2.WriteId
     destination: _resource_pb2.Destination
     mutable: bool
     replace: bool
     rows: _tensor_pb2.Tensor
     commit: bool
-    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., mutable: bool = ..., replace: bool = ..., rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., commit: bool = ...) -> None: ...
+    settings: _training_pb2.Settings
+    progress: _training_pb2.Progress
+    state: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., mutable: bool = ..., replace: bool = ..., rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., commit: bool = ..., settings: _Optional[_Union[_training_pb2.Settings, _Mapping]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ...) -> None: ...
 
 class EmbeddingLookupRequest(_message.Message):
     __slots__ = ("embedding", "ids", "max_norm")

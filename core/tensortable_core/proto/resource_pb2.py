@@ -13,33 +13,34 @@ _sym_db = _symbol_database.Default()
 
 
 from tensortable_core.proto import tensor_pb2 as tensortable_dot_v1_dot_tensor__pb2
+from tensortable_core.proto import training_pb2 as tensortable_dot_v1_dot_training__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtensortable/v1/resource.proto\x12\x0etensortable.v1\x1a\x1btensortable/v1/tensor.proto\"J\n\x05\x46ield\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x05\x64type\x18\x02 \x01(\x0e\x32\x15.tensortable.v1.DType\x12\r\n\x05shape\x18\x03 \x03(\x03\"\x8c\x01\n\x04Spec\x12\"\n\x04kind\x18\x01 \x01(\x0e\x32\x14.tensortable.v1.Kind\x12(\n\tkey_dtype\x18\x02 \x01(\x0e\x32\x15.tensortable.v1.DType\x12%\n\x06\x66ields\x18\x03 \x03(\x0b\x32\x15.tensortable.v1.Field\x12\x0f\n\x07mutable\x18\x04 \x01(\x08\"$\n\x03Pin\x12\r\n\x05lease\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\"f\n\x03Ref\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12 \n\x03pin\x18\x03 \x01(\x0b\x32\x13.tensortable.v1.Pin\x12\x0b\n\x03uid\x18\x04 \x01(\t\x12\x0f\n\x07spec_id\x18\x05 \x01(\x06\"z\n\x0b\x44\x65stination\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x0e\n\x04name\x18\x02 \x01(\tH\x00\x12\"\n\x03pin\x18\x03 \x01(\x0b\x32\x13.tensortable.v1.PinH\x00\x12\x17\n\x0fto_be_published\x18\x04 \x01(\x08\x42\x0b\n\treference\"+\n\x07WriteId\x12\x0e\n\x06writer\x18\x01 \x01(\x0c\x12\x10\n\x08sequence\x18\x02 \x01(\x04\"\xb0\x02\n\x0b\x44\x65scription\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\"\n\x04spec\x18\x04 \x01(\x0b\x32\x14.tensortable.v1.Spec\x12\x0f\n\x07spec_id\x18\x05 \x01(\x06\x12\x0c\n\x04size\x18\x06 \x01(\x04\x12\x0e\n\x06nbytes\x18\x07 \x01(\x04\x12\x10\n\x08refcount\x18\x08 \x01(\x04\x12\x13\n\x0binitialized\x18\t \x01(\x08\x12\x0c\n\x04hits\x18\n \x01(\x04\x12\x0e\n\x06misses\x18\x0b \x01(\x04\x12\x0e\n\x06\x64\x61mage\x18\x0c \x01(\t\x12\x13\n\x0b\x63ontents_id\x18\r \x01(\x06\x12\r\n\x05names\x18\x0e \x03(\t\x12\'\n\x07holders\x18\x0f \x03(\x0b\x32\x16.tensortable.v1.Holder\"7\n\x06Holder\x12\x0e\n\x06\x63lient\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0c\n\x04pins\x18\x03 \x01(\x04\"\x06\n\x04\x44one*N\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n\nKIND_TABLE\x10\x01\x12\x12\n\x0eKIND_EMBEDDING\x10\x02\x12\x0c\n\x08KIND_MAP\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtensortable/v1/resource.proto\x12\x0etensortable.v1\x1a\x1btensortable/v1/tensor.proto\x1a\x1dtensortable/v1/training.proto\"J\n\x05\x46ield\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x05\x64type\x18\x02 \x01(\x0e\x32\x15.tensortable.v1.DType\x12\r\n\x05shape\x18\x03 \x03(\x03\"\xea\x01\n\x04Spec\x12\"\n\x04kind\x18\x01 \x01(\x0e\x32\x14.tensortable.v1.Kind\x12(\n\tkey_dtype\x18\x02 \x01(\x0e\x32\x15.tensortable.v1.DType\x12%\n\x06\x66ields\x18\x03 \x03(\x0b\x32\x15.tensortable.v1.Field\x12\x0f\n\x07mutable\x18\x04 \x01(\x08\x12\x30\n\x0binitializer\x18\x05 \x01(\x0b\x32\x1b.tensortable.v1.Initializer\x12*\n\x08settings\x18\x06 \x01(\x0b\x32\x18.tensortable.v1.Settings\"$\n\x03Pin\x12\r\n\x05lease\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\"f\n\x03Ref\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12 \n\x03pin\x18\x03 \x01(\x0b\x32\x13.tensortable.v1.Pin\x12\x0b\n\x03uid\x18\x04 \x01(\t\x12\x0f\n\x07spec_id\x18\x05 \x01(\x06\"z\n\x0b\x44\x65stination\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x0e\n\x04name\x18\x02 \x01(\tH\x00\x12\"\n\x03pin\x18\x03 \x01(\x0b\x32\x13.tensortable.v1.PinH\x00\x12\x17\n\x0fto_be_published\x18\x04 \x01(\x08\x42\x0b\n\treference\"+\n\x07WriteId\x12\x0e\n\x06writer\x18\x01 \x01(\x0c\x12\x10\n\x08sequence\x18\x02 \x01(\x04\"\xdc\x02\n\x0b\x44\x65scription\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\"\n\x04spec\x18\x04 \x01(\x0b\x32\x14.tensortable.v1.Spec\x12\x0f\n\x07spec_id\x18\x05 \x01(\x06\x12\x0c\n\x04size\x18\x06 \x01(\x04\x12\x0e\n\x06nbytes\x18\x07 \x01(\x04\x12\x10\n\x08refcount\x18\x08 \x01(\x04\x12\x13\n\x0binitialized\x18\t \x01(\x08\x12\x0c\n\x04hits\x18\n \x01(\x04\x12\x0e\n\x06misses\x18\x0b \x01(\x04\x12\x0e\n\x06\x64\x61mage\x18\x0c \x01(\t\x12\x13\n\x0b\x63ontents_id\x18\r \x01(\x06\x12\r\n\x05names\x18\x0e \x03(\t\x12\'\n\x07holders\x18\x0f \x03(\x0b\x32\x16.tensortable.v1.Holder\x12*\n\x08progress\x18\x10 \x01(\x0b\x32\x18.tensortable.v1.Progress\"7\n\x06Holder\x12\x0e\n\x06\x63lient\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0c\n\x04pins\x18\x03 \x01(\x04\"\x06\n\x04\x44one*N\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n\nKIND_TABLE\x10\x01\x12\x12\n\x0eKIND_EMBEDDING\x10\x02\x12\x0c\n\x08KIND_MAP\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensortable_core.proto.resource_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_KIND']._serialized_start=980
-  _globals['_KIND']._serialized_end=1058
-  _globals['_FIELD']._serialized_start=78
-  _globals['_FIELD']._serialized_end=152
-  _globals['_SPEC']._serialized_start=155
-  _globals['_SPEC']._serialized_end=295
-  _globals['_PIN']._serialized_start=297
-  _globals['_PIN']._serialized_end=333
-  _globals['_REF']._serialized_start=335
-  _globals['_REF']._serialized_end=437
-  _globals['_DESTINATION']._serialized_start=439
-  _globals['_DESTINATION']._serialized_end=561
-  _globals['_WRITEID']._serialized_start=563
-  _globals['_WRITEID']._serialized_end=606
-  _globals['_DESCRIPTION']._serialized_start=609
-  _globals['_DESCRIPTION']._serialized_end=913
-  _globals['_HOLDER']._serialized_start=915
-  _globals['_HOLDER']._serialized_end=970
-  _globals['_DONE']._serialized_start=972
-  _globals['_DONE']._serialized_end=978
+  _globals['_KIND']._serialized_start=1149
+  _globals['_KIND']._serialized_end=1227
+  _globals['_FIELD']._serialized_start=109
+  _globals['_FIELD']._serialized_end=183
+  _globals['_SPEC']._serialized_start=186
+  _globals['_SPEC']._serialized_end=420
+  _globals['_PIN']._serialized_start=422
+  _globals['_PIN']._serialized_end=458
+  _globals['_REF']._serialized_start=460
+  _globals['_REF']._serialized_end=562
+  _globals['_DESTINATION']._serialized_start=564
+  _globals['_DESTINATION']._serialized_end=686
+  _globals['_WRITEID']._serialized_start=688
+  _globals['_WRITEID']._serialized_end=731
+  _globals['_DESCRIPTION']._serialized_start=734
+  _globals['_DESCRIPTION']._serialized_end=1082
+  _globals['_HOLDER']._serialized_start=1084
+  _globals['_HOLDER']._serialized_end=1139
+  _globals['_DONE']._serialized_start=1141
+  _globals['_DONE']._serialized_end=1147
 # @@protoc_insertion_point(module_scope)

@@ -1,4 +1,5 @@
 from tensortable_core.proto import tensor_pb2 as _tensor_pb2
+from tensortable_core.proto import training_pb2 as _training_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -29,16 +30,20 @@ class Field(_message.Message):
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Spec(_message.Message):
-    __slots__ = ("kind", "key_dtype", "fields", "mutable")
+    __slots__ = ("kind", "key_dtype", "fields", "mutable", "initializer", "settings")
     KIND_FIELD_NUMBER: _ClassVar[int]
     KEY_DTYPE_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     MUTABLE_FIELD_NUMBER: _ClassVar[int]
+    INITIALIZER_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
     kind: Kind
     key_dtype: _tensor_pb2.DType
     fields: _containers.RepeatedCompositeFieldContainer[Field]
     mutable: bool
-    def __init__(self, kind: _Optional[_Union[Kind, str]] = ..., key_dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., mutable: bool = ...) -> None: ...
+    initializer: _training_pb2.Initializer
+    settings: _training_pb2.Settings
+    def __init__(self, kind: _Optional[_Union[Kind, str]] = ..., key_dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., mutable: bool = ..., initializer: _Optional[_Union[_training_pb2.Initializer, _Mapping]] = ..., settings: _Optional[_Union[_training_pb2.Settings, _Mapping]] = ...) -> None: ...
 
 class Pin(_message.Message):
     __slots__ = ("lease", "number")
@@ -83,7 +88,7 @@ class WriteId(_message.Message):
     def __init__(self, writer: _Optional[bytes] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("container", "name", "uid", "spec", "spec_id", "size", "nbytes", "refcount", "initialized", "hits", "misses", "damage", "contents_id", "names", "holders")
+    __slots__ = ("container", "name", "uid", "spec", "spec_id", "size", "nbytes", "refcount", "initialized", "hits", "misses", "damage", "contents_id", "names", "holders", "progress")
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
@@ -99,6 +104,7 @@ class Description(_message.Message):
     CONTENTS_ID_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     HOLDERS_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
     container: str
     name: str
     uid: str
@@ -114,7 +120,8 @@ class Description(_message.Message):
     contents_id: int
     names: _containers.RepeatedScalarFieldContainer[str]
     holders: _containers.RepeatedCompositeFieldContainer[Holder]
-    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ..., spec: _Optional[_Union[Spec, _Mapping]] = ..., spec_id: _Optional[int] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., refcount: _Optional[int] = ..., initialized: bool = ..., hits: _Optional[int] = ..., misses: _Optional[int] = ..., damage: _Optional[str] = ..., contents_id: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., holders: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ...) -> None: ...
+    progress: _training_pb2.Progress
+    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ..., spec: _Optional[_Union[Spec, _Mapping]] = ..., spec_id: _Optional[int] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., refcount: _Optional[int] = ..., initialized: bool = ..., hits: _Optional[int] = ..., misses: _Optional[int] = ..., damage: _Optional[str] = ..., contents_id: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., holders: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ...) -> None: ...
 
 class Holder(_message.Message):
     __slots__ = ("client", "address", "pins")

@@ -1,5 +1,6 @@
 from tensortable_core.proto import resource_pb2 as _resource_pb2
 from tensortable_core.proto import tensor_pb2 as _tensor_pb2
+from tensortable_core.proto import training_pb2 as _training_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -46,21 +47,81 @@ class PoolResponse(_message.Message):
     def __init__(self, rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class ScanRequest(_message.Message):
-    __slots__ = ("resource", "with_checksum")
+    __slots__ = ("resource", "with_checksum", "at_one_instant", "with_state")
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     WITH_CHECKSUM_FIELD_NUMBER: _ClassVar[int]
+    AT_ONE_INSTANT_FIELD_NUMBER: _ClassVar[int]
+    WITH_STATE_FIELD_NUMBER: _ClassVar[int]
     resource: _resource_pb2.Ref
     with_checksum: bool
-    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_checksum: bool = ...) -> None: ...
+    at_one_instant: bool
+    with_state: bool
+    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_checksum: bool = ..., at_one_instant: bool = ..., with_state: bool = ...) -> None: ...
 
 class ScanResponse(_message.Message):
-    __slots__ = ("keys", "values", "size", "checksum")
+    __slots__ = ("keys", "values", "size", "checksum", "state", "progress")
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     CHECKSUM_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
     keys: _tensor_pb2.Tensor
     values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     size: int
     checksum: int
-    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., size: _Optional[int] = ..., checksum: _Optional[int] = ...) -> None: ...
+    state: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    progress: _training_pb2.Progress
+    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., size: _Optional[int] = ..., checksum: _Optional[int] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ...) -> None: ...
+
+class AddRequest(_message.Message):
+    __slots__ = ("write_id", "resource", "keys", "deltas")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    DELTAS_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    resource: _resource_pb2.Ref
+    keys: _tensor_pb2.Tensor
+    deltas: _tensor_pb2.Tensor
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., deltas: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class ApplyGradientsRequest(_message.Message):
+    __slots__ = ("write_id", "resource", "keys", "gradients", "lr")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    GRADIENTS_FIELD_NUMBER: _ClassVar[int]
+    LR_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    resource: _resource_pb2.Ref
+    keys: _tensor_pb2.Tensor
+    gradients: _tensor_pb2.Tensor
+    lr: float
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., gradients: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lr: _Optional[float] = ...) -> None: ...
+
+class ConfigureRequest(_message.Message):
+    __slots__ = ("write_id", "resource", "settings", "names")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    resource: _resource_pb2.Ref
+    settings: _training_pb2.Settings
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., settings: _Optional[_Union[_training_pb2.Settings, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class CopyRequest(_message.Message):
+    __slots__ = ("write_id", "resource", "destination", "mutable", "replace")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    DESTINATION_FIELD_NUMBER: _ClassVar[int]
+    MUTABLE_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    resource: _resource_pb2.Ref
+    destination: _resource_pb2.Destination
+    mutable: bool
+    replace: bool
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., mutable: bool = ..., replace: bool = ...) -> None: ...

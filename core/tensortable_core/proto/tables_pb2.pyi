@@ -1,5 +1,6 @@
 from tensortable_core.proto import resource_pb2 as _resource_pb2
 from tensortable_core.proto import tensor_pb2 as _tensor_pb2
+from tensortable_core.proto import training_pb2 as _training_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -96,7 +97,7 @@ class FillRequest(_message.Message):
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., commit: bool = ...) -> None: ...
 
 class CreateTableRequest(_message.Message):
-    __slots__ = ("write_id", "destination", "spec", "replace", "duplicates", "keys", "values", "fields", "commit")
+    __slots__ = ("write_id", "destination", "spec", "replace", "duplicates", "keys", "values", "fields", "commit", "progress", "state")
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     DESTINATION_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -106,6 +107,8 @@ class CreateTableRequest(_message.Message):
     VALUES_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
     write_id: _resource_pb2.WriteId
     destination: _resource_pb2.Destination
     spec: _resource_pb2.Spec
@@ -115,4 +118,6 @@ class CreateTableRequest(_message.Message):
     values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     fields: _containers.RepeatedScalarFieldContainer[str]
     commit: bool
-    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., replace: bool = ..., duplicates: _Optional[_Union[Duplicates, str]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., commit: bool = ...) -> None: ...
+    progress: _training_pb2.Progress
+    state: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., replace: bool = ..., duplicates: _Optional[_Union[Duplicates, str]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., commit: bool = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ...) -> None: ...

@@ -70,6 +70,10 @@ UPDATE = Method("Embeddings/Update", embeddings.UpdateRequest, Done)
 POOL = Method("Rows/Pool", rows.PoolRequest, rows.PoolResponse)
 STREAM_POOL = Method("Rows/StreamPool", rows.PoolRequest, rows.PoolResponse)
 SCAN = Method("Rows/Scan", rows.ScanRequest, rows.ScanResponse)
+ADD = Method("Rows/Add", rows.AddRequest, Done)
+APPLY_GRADIENTS = Method("Rows/ApplyGradients", rows.ApplyGradientsRequest, Done)
+CONFIGURE = Method("Rows/Configure", rows.ConfigureRequest, Done)
+COPY = Method("Rows/Copy", rows.CopyRequest, Description)
 
 INSERT_ENTRY = Method("TensorMaps/InsertEntry", maps.InsertEntryRequest, maps.InsertEntryResponse)
 LOOKUP_ENTRY = Method("TensorMaps/LookupEntry", maps.EntryRequest, maps.TensorResponse)
@@ -83,4 +87,5 @@ ENCODE_MAP = Method("TensorMaps/EncodeMap", maps.EncodeMapRequest, maps.TensorRe
 DECODE_MAP = Method("TensorMaps/DecodeMap", maps.DecodeMapRequest, Description)
 
 RUN_BATCH = Method("Batches/RunBatch", batches.BatchRequest, batches.BatchResponse)
+RUN_WRITE_BATCH = Method("Batches/RunWriteBatch", batches.WriteBatchRequest, batches.BatchResponse)
 BACKUP = Method("Backups/Backup", backups.BackupRequest, backups.BackupResponse)

@@ -3,6 +3,7 @@
 from enum import Enum
 from typing import Any
 
+from tensortable_core.wire.training import initializer_from_message, initializer_to_message, settings_from_message, settings_to_message
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.limits import MAX_RECORD_FIELDS
@@ -24,6 +25,8 @@ def spec_to_message(spec: Spec) -> resource_pb2.Spec:
             for field in spec.fields
         ],
         mutable=spec.mutable,
+        initializer=initializer_to_message(spec.initializer),
+        settings=settings_to_message(spec.settings),
     )
 
 
@@ -45,4 +48,7 @@ def spec_from_message(message: resource_pb2.Spec) -> Spec:
         Field(field.name, dtype_from_number(field.dtype), tuple(field.shape))
         for field in message.fields
     )
-    return Spec(kind, key_dtype, fields, message.mutable)
+    has_initializer = message.HasField("initializer")
+    initializer = initializer_from_message(message.initializer) if has_initializer else None
+    settings = settings_from_message(message.settings)
+    return Spec(kind, key_dtype, fields, message.mutable, initializer, settings)

@@ -1,0 +1,42 @@
+"""What a table gives a key that has no row. kernels/initial_rows.py makes the rows."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import TypeAlias
+
+from tensortable_core.parameters import ANY, NOT_NEGATIVE, Parameters, Range
+
+
+@dataclass(frozen=True)
+class Zeros:
+    """Rows of zeros, or of empty strings."""
+
+
+@dataclass(frozen=True)
+class Normal(Parameters):
+    """Normal around 0, cut at 4 standard deviations. A row depends on the seed and key alone."""
+
+    std: float
+    _: KW_ONLY
+    seed: int
+
+    def __post_init__(self) -> None:
+        self._check(std=NOT_NEGATIVE)
+        self._check_integer("seed", 0, 64)
+
+
+@dataclass(frozen=True)
+class Uniform(Parameters):
+    """Uniform from `low` up to, but not at, `high`. A row depends on the seed and key alone."""
+
+    low: float
+    high: float
+    _: KW_ONLY
+    seed: int
+
+    def __post_init__(self) -> None:
+        self._check(low=ANY)
+        self._check(high=Range("a finite number above low", lambda high: high > self.low))
+        self._check_integer("seed", 0, 64)
+
+
+Initializer: TypeAlias = Zeros | Normal | Uniform

@@ -1,0 +1,151 @@
+"""The order in which a table's rows were last written, for its ttl and max_rows.
+
+No two rows have the same write time. So the rows that have expired or been evicted are exactly
+those written at or before one time, the horizon, and that number is all that has to be stored.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from time import time_ns
+
+import numpy as np
+
+from tensortable_core.arrays import Indices, Mask
+from tensortable_core.kernels.buffer import Buffer
+from tensortable_core.kernels.columns import NumberColumn
+from tensortable_core.settings import Progress
+
+_BLOCK = 1 << 16
+NO_ROWS = np.zeros(0, np.int64)
+
+
+class Clock:
+    """The wall clock in nanoseconds, but it never goes back, which would revive expired rows."""
+
+    def __init__(self) -> None:
+        self.is_stopped = False
+        self._latest = 0
+
+    def now(self) -> int:
+        if not self.is_stopped:
+            self._latest = max(time_ns(), self._latest)
+        return self._latest
+
+    def horizon(self, progress: Progress) -> int:
+        """The horizon as the ttl has moved it by now."""
+        if (ttl := progress.settings.ttl) is None:
+            return progress.horizon
+        return max(progress.horizon, self.now() - int(min(ttl * 1e9, 2.0**63)))
+
+
+@dataclass(frozen=True)
+class Eviction:
+    rows: Indices
+    horizon: int
+
+
+class Recency:
+    """A queue of (row, write time), oldest first. A row's earlier entries are left to go stale."""
+
+    def __init__(self, written: NumberColumn, live_rows: Indices) -> None:
+        """Write times that are equal are moved apart, by nanoseconds."""
+        self._written = written
+        times = written.take(live_rows)
+        order, steps = times.argsort(kind="stable"), np.arange(len(times))
+        rows = live_rows.take(order)
+        times = np.maximum.accumulate(times.take(order) - steps) + steps
+        written.put(rows, times)
+        self._rows, self._times = Buffer(rows), Buffer(times)
+        self._head, self._tail = 0, len(rows)
+        self.latest = int(times[-1]) if len(times) else 0
+
+    @staticmethod
+    def bytes_for(rows: int) -> int:
+        return 16 * rows
+
+    @property
+    def nbytes(self) -> int:
+        return self._rows.nbytes + self._times.nbytes
+
+    def is_after(self, horizon: int, rows: Indices) -> Mask:
+        return self._written.take(rows) > horizon
+
+    def _position_after(self, horizon: int) -> int:
+        times = self._times.array[self._head : self._tail]
+        return self._head + int(times.searchsorted(horizon, "right"))
+
+    def backlog(self, horizon: int) -> int:
+        """How many entries count_until() and eviction() have to go through."""
+        return self._position_after(horizon) - self._head
+
+    def _current(self, start: int, stop: int) -> Indices:
+        """The rows of the entries here that are not stale."""
+        rows = self._rows.array[start:stop]
+        return rows[self._written.take(rows) == self._times.array[start:stop]]
+
+    def count_until(self, horizon: int) -> int:
+        stop = self._position_after(horizon)
+        starts = range(self._head, stop, _BLOCK)
+        return sum(len(self._current(start, min(start + _BLOCK, stop))) for start in starts)
+
+    def eviction(self, horizon: int, at_least: int, spared: Indices = NO_ROWS) -> Eviction:
+        """The rows up to the horizon, and further ones if they are not `at_least` so many."""
+        start = self._position_after(horizon)
+        rows = _without(self._current(self._head, start), spared)
+        found, wanted = [rows], at_least - len(rows)
+        width = 2 * wanted + 256
+        while wanted > 0 and start < self._tail:
+            stop = min(start + width, self._tail)
+            rows = _without(self._current(start, stop), spared)[:wanted]
+            if len(rows):
+                found.append(rows)
+                horizon = int(self._written.take(rows[-1:])[0])
+            start, width, wanted = stop, 2 * width, wanted - len(rows)
+        return Eviction(np.concatenate(found), horizon)
+
+    def _room_for(self, size: int, incoming: int) -> int:
+        # The spare half means that packing comes once for each size / 2 rows that are written.
+        return 0 if self._tail + incoming <= len(self._rows.array) else size * 3 // 2 + incoming
+
+    def growth(self, size: int, incoming: int) -> int:
+        """The bytes that grow() would add, for a table that will have `size` rows."""
+        return 2 * self._rows.growth(self._room_for(size, incoming))
+
+    def grow(self, size: int, incoming: int) -> None:
+        room = self._room_for(size, incoming)
+        self._rows.grow(room)
+        self._times.grow(room)
+
+    def packing_cost(self, incoming: int) -> int:
+        return self.nbytes * 4 if self._room_for(0, incoming) else 0
+
+    def record(self, rows: Indices, horizon: int) -> None:
+        """Takes in rows that have just been written, once those up to the horizon are removed."""
+        self._head = self._position_after(horizon)
+        if not len(rows):
+            return
+        if self._tail + len(rows) > len(self._rows.array):
+            self._pack()
+        times = self._written.take(rows)
+        self._store(self._tail, rows, times)
+        self.latest = int(times[-1])
+
+    def _pack(self) -> None:
+        head, tail = self._head, self._tail
+        self._head = self._tail = 0
+        for start in range(head, tail, _BLOCK):
+            rows = self._current(start, min(start + _BLOCK, tail))
+            self._store(self._tail, rows, self._written.take(rows))
+
+    def _store(self, start: int, rows: Indices, times: Indices) -> None:
+        self._tail = start + len(rows)
+        self._rows.array[start : self._tail] = rows
+        self._times.array[start : self._tail] = times
+
+    def forget(self, rows: Indices) -> None:
+        self._written.put(rows, np.zeros(len(rows), np.int64))
+
+
+def _without(rows: Indices, others: Indices) -> Indices:
+    return rows[~np.isin(rows, others)] if len(rows) and len(others) else rows

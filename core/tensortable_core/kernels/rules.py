@@ -1,0 +1,95 @@
+"""The arithmetic of `add` and of each optimizer's step, on rows that have been gathered."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensortable_core.arrays import Indices, Mask, Numbers
+from tensortable_core.optimizers import Adagrad, Adam, Ftrl, Optimizer, Sgd
+
+
+def summed(rows: Numbers, last: Indices | None, dtype: np.typing.DTypeLike) -> Numbers:
+    """A new array with one row for each key, given the position of each one's last occurrence."""
+    if last is None:
+        return rows.astype(dtype)
+    is_last = last == np.arange(len(last))
+    kept, others = is_last.nonzero()[0], (~is_last).nonzero()[0]
+    totals = rows.take(kept, axis=0).astype(dtype, copy=False)
+    others = others.take(last.take(others).argsort(kind="stable"))
+    groups = last.take(others)
+    starts = np.diff(groups, prepend=-1).nonzero()[0]
+    repeats = rows.take(others, axis=0).astype(dtype, copy=False)
+    totals[kept.searchsorted(groups.take(starts))] += np.add.reduceat(repeats, starts, 0, dtype)
+    return totals
+
+
+def add_integers(rows: Numbers, deltas: Numbers, last: Indices | None) -> Mask:
+    """Adds in place, and says where the sum did not fit."""
+    rough = summed(deltas, last, np.float64) + rows
+    rows += summed(deltas, last, rows.dtype)
+    # A sum that wrapped is off by the dtype's whole range, which rounding cannot hide.
+    overflows: Mask = np.abs(rough - rows) > 2.0 ** (8 * rows.itemsize - 1)
+    return overflows
+
+
+def step(
+    optimizer: Optimizer, lr: float, number: int, w: Numbers, state: Sequence[Numbers], g: Numbers
+) -> None:
+    """Step `number`, from 1. It changes the rows `w` and their state, and uses up `g`."""
+    match optimizer:
+        case Sgd():
+            _sgd(optimizer, lr, w, g, *state)
+        case Adagrad():
+            _adagrad(optimizer, lr, w, g, *state)
+        case Adam():
+            correction = math.sqrt(1 - optimizer.beta2**number) / (1 - optimizer.beta1**number)
+            _adam(optimizer, lr * correction, w, g, *state)
+        case Ftrl():
+            _ftrl(optimizer, lr, w, g, *state)
+
+
+def _sgd(sgd: Sgd, lr: float, w: Numbers, g: Numbers, u: Numbers | None = None) -> None:
+    if u is not None:
+        u *= sgd.momentum
+        u += g
+        g = g + sgd.momentum * u if sgd.nesterov else u.copy()
+    g *= lr
+    w -= g
+
+
+def _adagrad(adagrad: Adagrad, lr: float, w: Numbers, g: Numbers, a: Numbers) -> None:
+    scratch = g * g
+    a += scratch
+    np.sqrt(a, out=scratch)
+    scratch += adagrad.epsilon
+    g /= scratch
+    g *= lr
+    w -= g
+
+
+def _adam(adam: Adam, lr: float, w: Numbers, g: Numbers, m: Numbers, v: Numbers) -> None:
+    scratch = g - m
+    scratch *= 1 - adam.beta1
+    m += scratch
+    g *= g
+    g -= v
+    g *= 1 - adam.beta2
+    v += g
+    np.sqrt(v, out=scratch)
+    scratch += adam.epsilon
+    np.divide(m, scratch, out=scratch)
+    scratch *= lr
+    w -= scratch
+
+
+def _ftrl(ftrl: Ftrl, lr: float, w: Numbers, g: Numbers, a: Numbers, z: Numbers) -> None:
+    before = a**-ftrl.lr_power
+    a += g * g
+    after = a**-ftrl.lr_power
+    z += g - (after - before) / lr * w
+    divisor = after / lr + 2 * ftrl.l2
+    # The divisor is 0 only until an element's first gradient, when the row stays as it is.
+    np.divide(z.clip(-ftrl.l1, ftrl.l1) - z, divisor, out=w, where=divisor != 0)

@@ -1,0 +1,91 @@
+"""The optimizers' parameters, and the state that each keeps. kernels/rules.py has the steps."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from tensortable_core.parameters import (
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Parameters,
+    Range,
+    bad_parameter,
+)
+
+# State may be float32.
+_ACCUMULATOR = Range("a number from 0 to 1e38", lambda number: 0 <= number <= 1e38)
+
+
+@dataclass(frozen=True)
+class Sgd(Parameters):
+    """Gradient descent. A row's momentum moves it only in the steps that name it."""
+
+    lr: float
+    momentum: float = 0
+    nesterov: bool = False
+
+    def __post_init__(self) -> None:
+        self._check(lr=NOT_NEGATIVE, momentum=NOT_NEGATIVE)
+        if not isinstance(self.nesterov, bool | np.bool_):
+            raise bad_parameter("nesterov", "True or False", self.nesterov)
+        object.__setattr__(self, "nesterov", bool(self.nesterov))
+
+
+@dataclass(frozen=True)
+class Adagrad(Parameters):
+    """Adagrad, with `epsilon` added outside the square root."""
+
+    lr: float
+    initial_accumulator: float = 0.1
+    epsilon: float = 1e-7
+
+    def __post_init__(self) -> None:
+        self._check(lr=NOT_NEGATIVE, initial_accumulator=_ACCUMULATOR)
+        self._check(epsilon=NOT_NEGATIVE if self.initial_accumulator else POSITIVE)
+
+
+@dataclass(frozen=True)
+class Adam(Parameters):
+    """Lazy Adam, as torch's SparseAdam: the bias correction counts the whole resource's steps."""
+
+    lr: float
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-7
+
+    def __post_init__(self) -> None:
+        self._check(lr=NOT_NEGATIVE, beta1=FRACTION, beta2=FRACTION, epsilon=POSITIVE)
+
+
+@dataclass(frozen=True)
+class Ftrl(Parameters):
+    """FTRL-Proximal, as in TensorFlow."""
+
+    lr: float
+    initial_accumulator: float = 0.1
+    l1: float = 0
+    l2: float = 0
+    lr_power: float = -0.5
+
+    def __post_init__(self) -> None:
+        self._check(lr=POSITIVE, initial_accumulator=_ACCUMULATOR, l1=NOT_NEGATIVE, l2=NOT_NEGATIVE)
+        self._check(lr_power=Range("a finite number, 0 or less", lambda power: power <= 0))
+
+
+Optimizer: TypeAlias = Sgd | Adagrad | Adam | Ftrl
+
+
+def initial_state(optimizer: Optimizer | None) -> dict[str, float]:
+    """The name of each array that it keeps for a row, and what a new row's is filled with."""
+    match optimizer:
+        case Sgd() if optimizer.momentum:
+            return {"momentum": 0}
+        case Adagrad():
+            return {"accumulator": optimizer.initial_accumulator}
+        case Adam():
+            return {"m": 0, "v": 0}
+        case Ftrl():
+            return {"accumulator": optimizer.initial_accumulator, "linear": 0}
+    return {}

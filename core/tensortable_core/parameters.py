@@ -1,0 +1,51 @@
+"""The base of initializers, optimizers and settings: frozen values that check their numbers."""
+
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import NamedTuple
+
+from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+
+
+class Range(NamedTuple):
+    text: str
+    holds: Callable[[float], bool]
+
+
+ANY = Range("a finite number", lambda number: True)
+POSITIVE = Range("a finite number above 0", lambda number: number > 0)
+NOT_NEGATIVE = Range("a finite number, 0 or more", lambda number: number >= 0)
+FRACTION = Range("at least 0 and below 1", lambda number: 0 <= number < 1)
+
+
+def bad_parameter(what: str, expected: str, given: object) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"{what} must be {expected}; got {quoted(given)}", Reason.BAD_ARGUMENT
+    )
+
+
+def checked_number(given: object, what: str, allowed: Range) -> float:
+    try:
+        number = float(given) if isinstance(given, Real) else math.nan
+    except OverflowError:
+        number = math.inf
+    if isinstance(given, bool) or not (math.isfinite(number) and allowed.holds(number)):
+        raise bad_parameter(what, allowed.text, given)
+    # Adding zero turns -0.0 into 0.0, so that equal values print alike.
+    return number + 0.0
+
+
+class Parameters:
+    """Each check leaves a plain float or int, whatever kind of number was given."""
+
+    def _check(self, **ranges: Range) -> None:
+        for name, allowed in ranges.items():
+            object.__setattr__(self, name, checked_number(getattr(self, name), name, allowed))
+
+    def _check_integer(self, name: str, least: int, bits: int) -> None:
+        given = getattr(self, name)
+        is_integer = isinstance(given, Integral) and not isinstance(given, bool)
+        if not (is_integer and least <= int(given) < 1 << bits):
+            raise bad_parameter(name, f"an integer from {least} to 2**{bits} - 1", given)
+        object.__setattr__(self, name, int(given))

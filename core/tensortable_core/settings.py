@@ -1,0 +1,48 @@
+"""What `configure` can change, and how far a resource's training and expiry have come."""
+
+from dataclasses import dataclass, fields
+
+from tensortable_core.optimizers import Optimizer
+from tensortable_core.parameters import POSITIVE, Parameters, bad_parameter
+
+
+@dataclass(frozen=True)
+class Settings(Parameters):
+    optimizer: Optimizer | None = None
+    ttl: float | None = None
+    max_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.optimizer, Optimizer | None):
+            raise bad_parameter("optimizer", "an Sgd, Adagrad, Adam or Ftrl", self.optimizer)
+        if self.ttl is not None:
+            self._check(ttl=POSITIVE)
+        if self.max_rows is not None:
+            self._check_integer("max_rows", 1, 63)
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether rows need the time of their last write."""
+        return self.ttl is not None or self.max_rows is not None
+
+    def phrases(self) -> list[str]:
+        """Such as "ttl=60.0", for each that is set."""
+        values = {name: getattr(self, name) for name in SETTING_NAMES}
+        return [f"{name}={value}" for name, value in values.items() if value is not None]
+
+
+SETTING_NAMES = tuple(field.name for field in fields(Settings))
+NO_SETTINGS = Settings()
+
+
+@dataclass(frozen=True)
+class Progress:
+    """All that a resource keeps beside its rows and their state."""
+
+    settings: Settings = NO_SETTINGS
+    steps: int = 0
+    # Every row last written at or before this time, in nanoseconds, is gone for good.
+    horizon: int = 0
+
+
+NO_PROGRESS = Progress()
