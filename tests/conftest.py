@@ -7,6 +7,7 @@ import pytest
 
 import tensortable as tt
 from tensortable_server import Server
+from tests.support.clock import clock  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -32,10 +32,14 @@ from tensortable_core.errors import (
     UnauthenticatedError,
     UnavailableError,
 )
+from tensortable_core.initializers import Normal, Uniform, Zeros
+from tensortable_core.optimizers import Adagrad, Adam, Ftrl, Sgd
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Adagrad",
+    "Adam",
     "AlreadyExistsError",
     "Batch",
     "Client",
@@ -44,14 +48,17 @@ __all__ = [
     "Embedding",
     "EmbeddingMirror",
     "FailedPreconditionError",
+    "Ftrl",
     "Handle",
     "Holder",
     "InvalidArgumentError",
+    "Normal",
     "NotFoundError",
     "OovBuckets",
     "PermissionDeniedError",
     "ResourceExhaustedError",
     "ResourceInfo",
+    "Sgd",
     "Table",
     "TableMirror",
     "TensorMap",
@@ -59,6 +66,8 @@ __all__ = [
     "Tls",
     "UnauthenticatedError",
     "UnavailableError",
+    "Uniform",
+    "Zeros",
     "aio",
     "connect",
 ]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,6 +15,15 @@ from tensortable_core.names import is_encodable
 from tensortable_core.spec import Field, Kind, Spec
 
 _INT64_MAX = (1 << 63) - 1
+
+
+class Keep(Enum):
+    """The default of an argument for which None means "clear"."""
+
+    KEEP = "keep"
+
+    def __repr__(self) -> str:
+        return "<unchanged>"
 
 
 def bad_argument(what: str, expected: str, given: object) -> InvalidArgumentError:

@@ -12,13 +12,14 @@ from tensortable._plans.call import Call, Plan, ask, perform
 from tensortable._plans.catalog import create, make
 from tensortable._plans.target import Context, Target
 from tensortable_core.errors import NotFoundError
+from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.proto.backups_pb2 import BackupRequest, BackupResponse
-from tensortable_core.proto.catalog_pb2 import CreateRequest, DeleteRequest
+from tensortable_core.proto.catalog_pb2 import DeleteRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination
+from tensortable_core.settings import Progress
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.specs import spec_to_message
 
 
 def download(client: Client, container: str | None) -> Iterator[Packet[BackupResponse]]:
@@ -30,24 +31,26 @@ def download(client: Client, container: str | None) -> Iterator[Packet[BackupRes
     return client._session.run(plan, None)
 
 
-def upload(client: Client, spec: Spec, parts: uploads.Parts) -> Handle:
-    """A private table or embedding, stored ready for `publish`."""
+def upload(client: Client, spec: Spec, progress: Progress, parts: uploads.Parts) -> Handle:
+    """A private table or embedding, stored ready for `publish`. The parts have its state."""
 
     def call(destination: Destination) -> Plan[Packet[Description]]:
         destination.to_be_published = True
         if spec.kind is Kind.EMBEDDING:
-            return uploads.matrix(destination, parts, mutable=spec.mutable, replace=False)
-        return ask(
-            methods.CREATE, CreateRequest(destination=destination, spec=spec_to_message(spec))
+            return uploads.matrix(
+                destination,
+                parts,
+                mutable=spec.mutable,
+                replace=False,
+                settings=spec.settings,
+                progress=progress,
+            )
+        return uploads.table(
+            destination, spec, parts, duplicates=Duplicates.ERROR, replace=False, progress=progress
         )
 
-    def plan(context: Context) -> Plan[Target]:
-        target = yield from make(context, client._container, None, call)
-        if spec.kind is Kind.TABLE:
-            yield from target.attempt(context, lambda reach: uploads.fill(reach, parts))
-        return target
-
-    return Handle(client._session, client._session.run(plan, None))
+    target = client._session.run(lambda context: make(context, client._container, None, call), None)
+    return Handle(client._session, target)
 
 
 def recreate(client: Client, name: str, spec: Spec, *, replace: bool) -> None:

@@ -14,7 +14,7 @@ from tensortable._arrays.sources import frozen
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.table import Table
-from tensortable._plans import batches, reads
+from tensortable._plans import batches, reads, training
 from tensortable._plans.target import Reach, Target
 from tensortable._transport.session import Session
 from tensortable._values import CombinerName, Default
@@ -23,18 +23,19 @@ from tensortable._values import CombinerName, Default
 @dataclass(frozen=True)
 class _Step:
     target: Target
-    make_read: Callable[..., reads.Read]
+    make: Callable[..., batches.Prepared]
     arguments: dict[str, Any]
 
-    def read(self, reach: Reach) -> reads.Read:
-        return self.make_read(reach, **self.arguments)
+    def prepare(self, reach: Reach) -> batches.Prepared:
+        return self.make(reach, **self.arguments)
 
 
 class Batch:
-    """Many reads in one round trip, with all their names resolved at one instant.
+    """Many calls in one round trip, with all their names resolved at one instant.
 
     Made by `Client.batch`. Each step takes the arguments of the handle's own call, copies them,
-    and returns the batch. If one step fails, the whole batch raises.
+    and returns the batch. If one step fails, the whole batch raises. A read sees the steps before
+    it, and everything is validated before anything is written.
     """
 
     def __init__(self, session: Session) -> None:
@@ -91,6 +92,25 @@ class Batch:
             strict=self._strict,
         )
 
+    def apply_gradients(
+        self,
+        resource: Table | Embedding,
+        keys: ArrayLike,
+        gradients: ArrayLike,
+        *,
+        lr: float | None = None,
+    ) -> Self:
+        """Its result is None."""
+        return self._add(
+            resource,
+            (Table, Embedding),
+            training.gradients_request,
+            keys=keys,
+            gradients=gradients,
+            lr=lr,
+            strict=self._strict,
+        )
+
     def run(self, *, timeout: float | None = None) -> list[Any]:
         """The result of each step, in order."""
         return self._run(self._steps, timeout)
@@ -115,20 +135,23 @@ class Batch:
         self,
         handle: Handle,
         kinds: tuple[type[Handle], ...],
-        make_read: Callable[..., reads.Read],
+        make: Callable[..., batches.Prepared],
         **arguments: Any,
     ) -> Self:
         if not isinstance(handle, kinds):
             expected = " or ".join(kind.__name__ for kind in kinds)
             raise bad_argument("the step's resource", f"a handle of the type {expected}", handle)
         target = target_of(handle, self._session, "the step's resource")
-        self._steps.append(_Step(target, make_read, frozen(arguments)))
+        self._steps.append(_Step(target, make, frozen(arguments)))
         return self
 
     def _run(self, steps: list[_Step], timeout: float | None) -> list[Any]:
-        planned = [(step.target, step.read) for step in steps]
-        answers = self._session.run(lambda context: batches.run(context, planned), timeout)
-        return [arrays[0] if len(arrays) == 1 else tuple(arrays) for arrays in answers]
+        planned = [(step.target, step.prepare) for step in steps]
+        writes = any(step.make is training.gradients_request for step in steps)
+        answers = self._session.run(
+            lambda context: batches.run(context, planned, writes=writes), timeout
+        )
+        return [arrays[0] if len(arrays) == 1 else tuple(arrays) or None for arrays in answers]
 
     def __repr__(self) -> str:
         return f"<Batch of {len(self._steps)} steps>"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -27,7 +28,10 @@ from tensortable._plans.target import Target
 from tensortable._transport.endpoint import Endpoint, Tls
 from tensortable._transport.session import Session, Settings
 from tensortable._values import ResourceInfo
+from tensortable_core import settings as training
+from tensortable_core.initializers import Initializer
 from tensortable_core.names import checked_container
+from tensortable_core.optimizers import Optimizer
 from tensortable_core.spec import MAP_SPEC, Kind, Spec
 
 Handles = TypeVarTuple("Handles")
@@ -81,13 +85,22 @@ class Client(Loading):
         value_dtype: DTypeLike | Mapping[str, Any],
         value_shape: int | Sequence[int] = (),
         mutable: bool = True,
+        initializer: Initializer | None = None,
+        optimizer: Optimizer | None = None,
+        ttl: float | None = None,
+        max_rows: int | None = None,
         timeout: float | None = None,
     ) -> Table:
         """Finds or creates a table, atomically, so that every rank of a job may call it.
 
-        For records, `value_dtype` maps each field's name to a dtype or to (dtype, shape).
+        For records, `value_dtype` maps each field's name to a dtype or to (dtype, shape). `ttl` is
+        the seconds that a row lives after its last write, and `max_rows` evicts the rows written
+        longest ago. A table that exists keeps its settings: give those that it was created with,
+        or those that it has now.
         """
         spec = table_spec(key_dtype, value_dtype, value_shape, mutable)
+        settings = training.Settings(optimizer, ttl, max_rows)
+        spec = dataclasses.replace(spec, initializer=initializer, settings=settings)
         return Table(self._session, self._create(name, spec, timeout))
 
     def create_embedding(
@@ -96,6 +109,7 @@ class Client(Loading):
         matrix: ArrayLike,
         *,
         mutable: bool = False,
+        optimizer: Optimizer | None = None,
         replace: bool = False,
         timeout: float | None = None,
     ) -> Embedding:
@@ -105,7 +119,13 @@ class Client(Loading):
         """
         target = self._session.run(
             lambda context: writes.create_embedding(
-                context, self._container, name, matrix, mutable=mutable, replace=replace
+                context,
+                self._container,
+                name,
+                matrix,
+                mutable=mutable,
+                optimizer=optimizer,
+                replace=replace,
             ),
             timeout,
         )
@@ -164,7 +184,7 @@ class Client(Loading):
         )
 
     def batch(self) -> Batch:
-        """Builds many reads into one round trip: `batch().find(...).lookup(...).run()`."""
+        """Builds many calls into one round trip: `batch().find(...).lookup(...).run()`."""
         return Batch(self._session)
 
     def container(self, name: str) -> Client:

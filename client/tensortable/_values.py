@@ -9,9 +9,12 @@ from typing import Any, Literal, TypeAlias, cast
 from numpy.typing import ArrayLike
 
 from tensortable._arguments import checked_integer
+from tensortable_core.initializers import Initializer
+from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto.resource_pb2 import Description
 from tensortable_core.spec import Kind
 from tensortable_core.wire.specs import spec_from_message
+from tensortable_core.wire.training import progress_from_message
 
 CombinerName: TypeAlias = Literal["sum", "mean", "sqrtn", "max"]
 KindName: TypeAlias = Literal["table", "embedding", "map"]
@@ -70,6 +73,13 @@ class ResourceInfo:
     misses: int
     # If its files are damaged: which, and how. Using it then raises DataLossError.
     damage: str | None
+    initializer: Initializer | None = None
+    # As they are now, after any `configure`.
+    optimizer: Optimizer | None = None
+    ttl: float | None = None
+    max_rows: int | None = None
+    # The steps that the optimizer has taken.
+    steps: int = 0
     # From `info()` only: what keeps the resource alive, cut at 100 of each.
     names: tuple[str, ...] = field(default=(), compare=False)
     holders: tuple[Holder, ...] = field(default=(), compare=False)
@@ -87,6 +97,7 @@ def info_from(description: Description) -> ResourceInfo:
         value_shape = ()
     elif spec.fields:
         value_dtype, value_shape = str(spec.fields[0].dtype), spec.fields[0].shape
+    progress = progress_from_message(description.progress)
     return ResourceInfo(
         name=description.name or None,
         container=description.container,
@@ -103,6 +114,11 @@ def info_from(description: Description) -> ResourceInfo:
         hits=description.hits,
         misses=description.misses,
         damage=description.damage or None,
+        initializer=spec.initializer,
+        optimizer=progress.settings.optimizer,
+        ttl=progress.settings.ttl,
+        max_rows=progress.settings.max_rows,
+        steps=progress.steps,
         names=tuple(description.names),
         holders=tuple(Holder(each.client, each.address, each.pins) for each in description.holders),
     )

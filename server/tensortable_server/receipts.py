@@ -43,6 +43,11 @@ class Receipts:
             self._by_writer.move_to_end(receipt.writer)
         self._expire()
 
+    def has(self, receipt: Receipt) -> bool:
+        """Whether its writer has come this far."""
+        known = self._by_writer.get(receipt.writer)
+        return known is not None and known.sequence >= receipt.sequence
+
     def all(self) -> list[Receipt]:
         self._expire()
         return list(self._by_writer.values())

@@ -33,6 +33,7 @@ from tensortable_server.rpc.reflection import Reflection
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.row_calls import RowCalls
 from tensortable_server.rpc.table_calls import TableCalls
+from tensortable_server.rpc.training_calls import TrainingCalls
 from tensortable_server.rpc.tunnel import Tunnel
 
 if TYPE_CHECKING:
@@ -90,9 +91,10 @@ class Service:
             *LeaseCalls(self.catalog, self._replies).routes,
             *TableCalls(self.catalog, self._replies).routes,
             *EmbeddingCalls(self.catalog, self._replies).routes,
-            *RowCalls(self.catalog).routes,
+            *RowCalls(self.catalog, self._replies).routes,
+            *TrainingCalls(self.catalog, self._replies).routes,
             *MapCalls(self.catalog, self._replies).routes,
-            *BatchCalls(self.catalog).routes,
+            *BatchCalls(self.catalog, self._replies).routes,
             *BackupCalls(self.catalog).routes,
         ]
         if keyring is not None:

@@ -6,6 +6,15 @@ import numpy as np
 
 import tensortable as tt
 
+# The recorded name "add" stands for no optimizer.
+OPTIMIZERS = {
+    "sgd": tt.Sgd,
+    "momentum": tt.Sgd,
+    "adagrad": tt.Adagrad,
+    "ftrl": tt.Ftrl,
+    "lazy_adam": tt.Adam,
+}
+
 
 def dtype_name(recorded):
     return "bytes" if recorded == "string" else recorded
@@ -90,8 +99,19 @@ class Player:
         one.initialize([key], [-1])
         return one.find(keys, buckets) - 1
 
-    def matrix_set(self, matrix, values):
-        self._matrices[matrix] = self._client.create_embedding(None, values)
+    def matrix_set(self, matrix, values, optimizer=None):
+        parameters = dict(optimizer or {})
+        kind = OPTIMIZERS.get(parameters.pop("name", None))
+        self._matrices[matrix] = self._client.create_embedding(
+            None, values, mutable=bool(optimizer), optimizer=kind and kind(**parameters)
+        )
+
+    def matrix_update(self, matrix, ids, values):
+        embedding = self._matrices[matrix]
+        (embedding.apply_gradients if embedding.info().optimizer else embedding.add)(ids, values)
+
+    def matrix_read(self, matrix):
+        return self._matrices[matrix].export()
 
     def embedding_lookup(self, matrix, ids, **options):
         return self._matrices[matrix].lookup(ids, **options)

@@ -10,7 +10,7 @@ import tensortable as tt
 from tensortable_server import Server
 from tests.conformance.player import Player, tensor
 
-FAMILIES = ["embedding", "maps", "resources", "tables", "vocab"]
+FAMILIES = ["embedding", "maps", "optimizers", "resources", "tables", "vocab"]
 SCENARIOS = [
     json.loads(line)
     for family in FAMILIES

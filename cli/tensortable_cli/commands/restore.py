@@ -108,6 +108,6 @@ def _upload(client: tt.Client, listing: Listing, contents: Contents) -> tt.Handl
     assert isinstance(contents, RowContents)
 
     def parts() -> Iterator[list[Array]]:
-        return (piece.arrays for piece in Scan(contents).pieces(MIB))
+        return (piece.arrays for piece in Scan(contents, with_state=True).pieces(MIB))
 
-    return _backups.upload(client, listing.spec, parts)
+    return _backups.upload(client, listing.spec, contents.progress, parts)

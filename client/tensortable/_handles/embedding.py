@@ -7,13 +7,16 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
+from tensortable._arguments import Keep
+from tensortable._handles.copying import Copying
 from tensortable._handles.saving import Saving
 from tensortable._mirrors.embedding import EmbeddingMirror
-from tensortable._plans import reads, scans, writes
+from tensortable._plans import reads, scans, training, writes
 from tensortable._values import CombinerName
+from tensortable_core.optimizers import Optimizer
 
 
-class Embedding(Saving):
+class Embedding(Copying, Saving):
     """A dense matrix, addressed by row number. An id outside it raises InvalidArgumentError."""
 
     def lookup(
@@ -57,6 +60,36 @@ class Embedding(Saving):
     def update(self, ids: ArrayLike, rows: ArrayLike, *, timeout: float | None = None) -> None:
         """Overwrites rows, atomically up to 64 MiB. The last of a repeated id wins."""
         self._attempt(lambda context, reach: writes.update(context, reach, ids, rows), timeout)
+
+    def add(self, ids: ArrayLike, deltas: ArrayLike, *, timeout: float | None = None) -> None:
+        """Adds to the rows, atomically up to 64 MiB. Repeats are summed first.
+
+        A result that overflows or is not finite raises InvalidArgumentError.
+        """
+        self._attempt(lambda context, reach: training.add(context, reach, ids, deltas), timeout)
+
+    def apply_gradients(
+        self,
+        ids: ArrayLike,
+        gradients: ArrayLike,
+        *,
+        lr: float | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """One atomic step of the optimizer, which moves only these rows. Repeats are summed first.
+
+        `lr` replaces the optimizer's for this step. A result that is not finite is refused.
+        """
+        self._attempt(
+            lambda context, reach: training.apply_gradients(context, reach, ids, gradients, lr),
+            timeout,
+        )
+
+    def configure(
+        self, *, optimizer: Optimizer | Keep | None = Keep.KEEP, timeout: float | None = None
+    ) -> None:
+        """Changes the optimizer, as `Table.configure` does."""
+        self._attempt(lambda _, reach: training.configure(reach, optimizer=optimizer), timeout)
 
     def export(self, *, timeout: float | None = None) -> NDArray[Any]:
         """The whole matrix."""

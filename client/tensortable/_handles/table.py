@@ -9,15 +9,17 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tensortable._arguments import checked_integer
+from tensortable._arguments import Keep, checked_integer
 from tensortable._files.text_file import TextColumn, TextFile
+from tensortable._handles.copying import Copying
 from tensortable._handles.saving import Saving
 from tensortable._mirrors.table import TableMirror
-from tensortable._plans import reads, scans, writes
+from tensortable._plans import reads, scans, training, writes
 from tensortable._values import CombinerName, Default, Values
+from tensortable_core.optimizers import Optimizer
 
 
-class Table(Saving):
+class Table(Copying, Saving):
     """A hash table from scalar keys to values of one shape, or to records.
 
     Keys come in any shape, and a result has the shape `keys.shape + value_shape`.
@@ -29,7 +31,8 @@ class Table(Saving):
         """The value of each key.
 
         A missing key gets `default`: a scalar, one row, one row for each key, `OovBuckets`, or
-        for records a mapping by field. With None, it raises NotFoundError.
+        for records a mapping by field. With None, the table's initializer answers, and without
+        one it raises NotFoundError.
         """
         return self._find(keys, default, timeout, with_mask=False)[0]
 
@@ -67,7 +70,7 @@ class Table(Saving):
         missing: Literal["skip"] | None = None,
         timeout: float | None = None,
     ) -> NDArray[Any]:
-        """As `Embedding.pool`. A missing key raises NotFoundError, unless `missing` is "skip"."""
+        """As `Embedding.pool`. A missing key is as in `find`, unless `missing` is "skip"."""
         return self._attempt(
             lambda context, reach: reads.pool(
                 reach,
@@ -118,6 +121,49 @@ class Table(Saving):
     def assign(self, keys: ArrayLike, values: Values, *, timeout: float | None = None) -> None:
         """Replaces all the contents, all or nothing at any size."""
         self._attempt(lambda context, reach: writes.assign(context, reach, keys, values), timeout)
+
+    def add(self, keys: ArrayLike, deltas: ArrayLike, *, timeout: float | None = None) -> None:
+        """Adds to the rows, atomically up to 64 MiB. A missing key starts from its initial row.
+
+        A result that overflows or is not finite raises InvalidArgumentError.
+        """
+        self._attempt(lambda context, reach: training.add(context, reach, keys, deltas), timeout)
+
+    def apply_gradients(
+        self,
+        keys: ArrayLike,
+        gradients: ArrayLike,
+        *,
+        lr: float | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """One atomic step of the optimizer, which moves only these rows. Repeats are summed first.
+
+        `lr` replaces the optimizer's for this step. A result that is not finite is refused.
+        """
+        self._attempt(
+            lambda context, reach: training.apply_gradients(context, reach, keys, gradients, lr),
+            timeout,
+        )
+
+    def configure(
+        self,
+        *,
+        optimizer: Optimizer | Keep | None = Keep.KEEP,
+        ttl: float | Keep | None = Keep.KEEP,
+        max_rows: int | Keep | None = Keep.KEEP,
+        timeout: float | None = None,
+    ) -> None:
+        """Changes the settings given, and keeps the rows. None clears a setting.
+
+        An optimizer of the same kind keeps the state and the step count; another starts afresh.
+        """
+        self._attempt(
+            lambda _, reach: training.configure(
+                reach, optimizer=optimizer, ttl=ttl, max_rows=max_rows
+            ),
+            timeout,
+        )
 
     def export(self, *, timeout: float | None = None) -> tuple[NDArray[Any], NDArray[Any]]:
         """All the keys and their values, in no set order."""

@@ -55,8 +55,14 @@ def export(reach: Reach) -> Plan[list[Numbers]]:
     )
 
 
-def open_scan(reach: Reach) -> Plan[tuple[Spec, Iterator[Packet[ScanResponse]]]]:
-    requests = [Packet(ScanRequest(resource=reach.read_ref))]
+def open_scan(
+    reach: Reach, *, at_one_instant: bool = False, with_state: bool = False
+) -> Plan[tuple[Spec, Iterator[Packet[ScanResponse]]]]:
+    """With state, a response has the progress, and a tensor for each of spec.state_fields()."""
+    head = ScanRequest(
+        resource=reach.read_ref, at_one_instant=at_one_instant, with_state=with_state
+    )
+    requests = [Packet(head)]
     return reach.spec, (yield Call(methods.SCAN, lambda: requests, None, stepwise=True))
 
 

@@ -14,7 +14,7 @@ from tensortable_core.errors import NotFoundError, Reason, TensorTableError
 from tensortable_core.names import label
 from tensortable_core.proto.catalog_pb2 import DescribeRequest
 from tensortable_core.proto.leases_pb2 import AddPinsRequest
-from tensortable_core.proto.resource_pb2 import Description, Pin, Ref
+from tensortable_core.proto.resource_pb2 import Description, Pin, Ref, WriteId
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.specs import spec_from_message
@@ -31,6 +31,8 @@ class Context:
         # Those whose pins this process owns.
         self.pinned: weakref.WeakSet[Target] = weakref.WeakSet()
         self.lock = threading.Lock()
+        # Each is the id of its writer's latest batch. A batch borrows one for all its calls.
+        self.idle_batch_ids: list[WriteId] = []
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,15 @@ from tensortable_core.limits import PART_BYTES
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination
 from tensortable_core.proto.tables_pb2 import CreateTableRequest, FillRequest
+from tensortable_core.settings import NO_SETTINGS, Progress, Settings
 from tensortable_core.spec import Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.specs import enum_number, spec_to_message
+from tensortable_core.wire.training import progress_to_message, settings_to_message
 
 # Gives one or more runs of rows, each a table's keys and then the fields. A retry calls it again.
+# In an upload with `progress`, the state that its settings need comes after the fields.
 Parts: TypeAlias = Callable[[], Iterator[list[Array]]]
 
 
@@ -40,7 +43,13 @@ def fill(reach: Reach, parts: Parts) -> Plan[object]:
 
 
 def table(
-    destination: Destination, spec: Spec, parts: Parts, *, duplicates: Duplicates, replace: bool
+    destination: Destination,
+    spec: Spec,
+    parts: Parts,
+    *,
+    duplicates: Duplicates,
+    replace: bool,
+    progress: Progress | None = None,
 ) -> Plan[Packet[Description]]:
     def requests() -> Iterator[Packet[CreateTableRequest]]:
         head = CreateTableRequest(
@@ -48,22 +57,37 @@ def table(
             spec=spec_to_message(spec),
             replace=replace,
             duplicates=enum_number(duplicates),
+            progress=progress_to_message(progress) if progress else None,
         )
         yield Packet(head)
-        for keys, *values in parts():
-            yield Packet(CreateTableRequest(fields=spec.field_names), keys=keys, values=values)
+        width = len(spec.fields)
+        for keys, *arrays in parts():
+            part = CreateTableRequest(fields=spec.field_names)
+            yield Packet(part, keys=keys, values=arrays[:width], state=arrays[width:])
         yield Packet(CreateTableRequest(commit=True))
 
     return perform(Call(methods.CREATE_TABLE, requests, OnlyResponse, stepwise=True))
 
 
 def matrix(
-    destination: Destination, parts: Parts, *, mutable: bool, replace: bool
+    destination: Destination,
+    parts: Parts,
+    *,
+    mutable: bool,
+    replace: bool,
+    settings: Settings = NO_SETTINGS,
+    progress: Progress | None = None,
 ) -> Plan[Packet[Description]]:
     def requests() -> Iterator[Packet[CreateEmbeddingRequest]]:
-        for rows in parts():
-            head = CreateEmbeddingRequest(destination=destination, mutable=mutable, replace=replace)
-            yield Packet(head, rows=rows)
+        for rows, *state in parts():
+            head = CreateEmbeddingRequest(
+                destination=destination,
+                mutable=mutable,
+                replace=replace,
+                settings=settings_to_message(settings),
+                progress=progress_to_message(progress) if progress else None,
+            )
+            yield Packet(head, rows=rows, state=state)
         yield Packet(CreateEmbeddingRequest(commit=True))
 
     return perform(Call(methods.CREATE_EMBEDDING, requests, OnlyResponse, stepwise=True))

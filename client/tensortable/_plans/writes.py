@@ -25,9 +25,11 @@ from tensortable_core.errors import (
 from tensortable_core.kernels.matrix import checked_update, matrix_spec
 from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.names import label
+from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto.embeddings_pb2 import UpdateRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
 from tensortable_core.proto.tables_pb2 import InsertRequest, RemoveRequest
+from tensortable_core.settings import Settings
 from tensortable_core.spec import Kind, check_fill_keys
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
@@ -45,7 +47,7 @@ def insert(context: Context, reach: Reach, keys: Any, values: Any) -> Plan[objec
         return Packet(head, keys=arrays[0], values=arrays[1:])
 
     key_array = to_keys(keys, reach.spec.key_dtype, strict=context.strict)
-    return _write(
+    return in_atomic_parts(
         context, reach, methods.INSERT, request, _entries(context, reach, key_array, values)
     )
 
@@ -58,7 +60,7 @@ def remove(context: Context, reach: Reach, keys: Any) -> Plan[object]:
     def request(ref: Ref, arrays: list[Array]) -> Packet[RemoveRequest]:
         return Packet(RemoveRequest(table=ref), keys=arrays[0])
 
-    return _write(context, reach, methods.REMOVE, request, [flatten(key_array)])
+    return in_atomic_parts(context, reach, methods.REMOVE, request, [flatten(key_array)])
 
 
 def update(context: Context, reach: Reach, ids: Any, rows: Any) -> Plan[object]:
@@ -70,7 +72,7 @@ def update(context: Context, reach: Reach, ids: Any, rows: Any) -> Plan[object]:
     def request(ref: Ref, arrays: list[Array]) -> Packet[UpdateRequest]:
         return Packet(UpdateRequest(embedding=ref), ids=arrays[0], rows=arrays[1])
 
-    return _write(context, reach, methods.UPDATE, request, [change.keys, *change.values])
+    return in_atomic_parts(context, reach, methods.UPDATE, request, [change.keys, *change.values])
 
 
 def _entries(context: Context, reach: Reach, keys: Array, values: Any) -> list[Array]:
@@ -80,7 +82,7 @@ def _entries(context: Context, reach: Reach, keys: Array, values: Any) -> list[A
     return [flat_keys, *rows]
 
 
-def _write(
+def in_atomic_parts(
     context: Context,
     reach: Reach,
     method: Method[M, Any],
@@ -130,18 +132,30 @@ def initialize_from_file(reach: Reach, file: TextFile) -> Plan[object]:
 
 
 def create_embedding(
-    context: Context, container: str, name: str | None, matrix: Any, *, mutable: bool, replace: bool
+    context: Context,
+    container: str,
+    name: str | None,
+    matrix: Any,
+    *,
+    mutable: bool,
+    optimizer: Optimizer | None,
+    replace: bool,
 ) -> Plan[Target]:
     mutable, replace = checked_flag(mutable, "mutable"), checked_flag(replace, "replace")
     try:
         array = to_natural(matrix, "matrix")
-        matrix_spec(dtype_of(array), array.shape, mutable=mutable)
+        settings = Settings(optimizer)
+        matrix_spec(dtype_of(array), array.shape, mutable=mutable, settings=settings)
     except TensorTableError as error:
         raise error.about(label(Kind.EMBEDDING, container, name)) from None
 
     def upload(destination: Destination) -> Plan[Packet[Description]]:
         return uploads.matrix(
-            destination, uploads.parts_of([array]), mutable=mutable, replace=replace
+            destination,
+            uploads.parts_of([array]),
+            mutable=mutable,
+            replace=replace,
+            settings=settings,
         )
 
     return make(context, container, name, upload)

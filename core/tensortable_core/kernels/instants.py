@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -10,14 +11,14 @@ from tensortable_core.arrays import Array, Indices, concatenate
 from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
-from tensortable_core.kernels.columns import rows_within, typical_row_bytes
+from tensortable_core.kernels.columns import rows_within
 from tensortable_core.kernels.readings import Piece, Scan
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.words import take_rows
 
 _BLOCK = 1 << 16
-# What `_where` says of a row, unless it is the positive number of its saved copy.
-_NOT_WANTED, _IN_PLACE = 0, -1
+# `_where` has this for a row that is unchanged, n + 1 for saved copy n, and 0 for no row.
+_IN_PLACE = -1
 
 
 class Instant(Scan):
@@ -30,10 +31,10 @@ class Instant(Scan):
         self, contents: RowContents, reserve: Callable[[int], None], *, with_state: bool
     ) -> None:
         super().__init__(contents, with_state=with_state)
-        self._reserve = reserve
+        self._reserve, self._reserving = reserve, threading.Lock()
         self._failure: str | None = None
-        fields = [column.field for column in self._columns]
-        self._saved, self._saved_rows = ColumnsBuilder(fields, Workspace()).finish(), 0
+        self._read_until = 0
+        self._saved, self._saved_rows = ColumnsBuilder(self.fields, Workspace()).finish(), 0
         self._where = Buffer.zeros(np.int64, (), self.count).array
         horizon, self.size = contents.horizon, 0
         for start in range(0, self.count, _BLOCK):
@@ -43,10 +44,13 @@ class Instant(Scan):
         contents.watchers.add(self._save)
 
     def close(self) -> None:
+        """From now on it reserves nothing, even for a write that is under way."""
+        with self._reserving:
+            self._reserve = lambda nbytes: None
         self._contents.watchers.discard(self._save)
 
     def _save(self, rows: Indices) -> None:
-        rows = rows[(rows >= 0) & (rows < self.count)]
+        rows = rows[(rows >= self._read_until) & (rows < self.count)]
         rows = rows[self._where.take(rows) == _IN_PLACE]
         if not len(rows):
             return
@@ -54,7 +58,8 @@ class Instant(Scan):
         try:
             for column, saved in zip(self._columns, self._saved, strict=True):
                 array = column.take(rows)
-                self._reserve(saved.growth(end, array))
+                with self._reserving:
+                    self._reserve(saved.growth(end, array))
                 saved.grow(end, array)
                 saved.put(np.arange(start, end), array)
         except (ResourceExhaustedError, MemoryError) as error:
@@ -80,7 +85,7 @@ class Instant(Scan):
         )
         if count < len(rows):
             stop, rows, copies = int(rows[count]), rows[:count], copies[:count]
-        self._where[rows] = _NOT_WANTED
+        self._read_until = start
         return Piece(self._arrays(rows, copies), stop)
 
     def _arrays(self, rows: Indices, copies: Indices) -> list[Array]:

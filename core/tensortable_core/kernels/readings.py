@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensortable_core.kernels.initial_rows import InitialRows, is_random
 from tensortable_core.arrays import (
     Array,
     Indices,
@@ -23,6 +22,7 @@ from tensortable_core.arrays import (
 from tensortable_core.errors import InvalidArgumentError, NotFoundError, Reason
 from tensortable_core.kernels.columns import NumberColumn, rows_within, typical_row_bytes
 from tensortable_core.kernels.defaults import Buckets, Default
+from tensortable_core.kernels.initial_rows import InitialRows, is_random
 from tensortable_core.kernels.matrix import MatrixContents, checked_ids
 from tensortable_core.kernels.pooling import check_max_norm, clip_norms
 from tensortable_core.kernels.rows import KEY_COST, RowContents
@@ -189,6 +189,7 @@ class Scan(Reading):
         self._columns = contents.stored_columns if with_state else contents.columns
         row_bytes = typical_row_bytes(self._columns, contents.size)
         super().__init__((contents.end,), row_bytes, row_bytes)
+        self.fields = [column.field for column in self._columns]
         self.progress, self.size = contents.progress, contents.count()
         self._contents = contents
 

@@ -12,6 +12,7 @@ from time import time_ns
 import numpy as np
 
 from tensortable_core.arrays import Indices, Mask
+from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.columns import NumberColumn
 from tensortable_core.settings import Progress
@@ -81,8 +82,8 @@ class Recency:
 
     def _current(self, start: int, stop: int) -> Indices:
         """The rows of the entries here that are not stale."""
-        rows = self._rows.array[start:stop]
-        return rows[self._written.take(rows) == self._times.array[start:stop]]
+        rows: Indices = self._rows.array[start:stop]
+        return rows.compress(self._written.take(rows) == self._times.array[start:stop])
 
     def count_until(self, horizon: int) -> int:
         stop = self._position_after(horizon)
@@ -145,6 +146,16 @@ class Recency:
 
     def forget(self, rows: Indices) -> None:
         self._written.put(rows, np.zeros(len(rows), np.int64))
+
+
+def bring_to_the_past(times: Indices, now: int) -> None:
+    """For write times from another machine, whose clock may be ahead. It keeps their order."""
+    if len(times) and times.min() <= 0:
+        raise InvalidArgumentError(
+            f"write times must be after 1970; got {times.min()}", Reason.BAD_VALUE
+        )
+    if len(times) and (ahead := int(times.max()) - now) > 0:
+        np.maximum(times - ahead, 1, out=times)
 
 
 def _without(rows: Indices, others: Indices) -> Indices:

@@ -17,7 +17,7 @@ def summed(rows: Numbers, last: Indices | None, dtype: np.typing.DTypeLike) -> N
         return rows.astype(dtype)
     is_last = last == np.arange(len(last))
     kept, others = is_last.nonzero()[0], (~is_last).nonzero()[0]
-    totals = rows.take(kept, axis=0).astype(dtype, copy=False)
+    totals: Numbers = rows.take(kept, axis=0).astype(dtype, copy=False)
     others = others.take(last.take(others).argsort(kind="stable"))
     groups = last.take(others)
     starts = np.diff(groups, prepend=-1).nonzero()[0]

@@ -27,6 +27,11 @@ _log = logging.getLogger(__name__)
 class Store:
     """The interface, and the store of a server that keeps everything in memory."""
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether it takes no more writes until a restart."""
+        return False
+
     async def read_catalog(
         self, budget: MemoryBudget
     ) -> tuple[list[tuple[Resource, list[str]]], list[Receipt]]:
@@ -67,6 +72,10 @@ class DiskStore(Store):
         self._persistences: dict[str, Persistence] = {}
         self._discarding: set[asyncio.Future[None]] = set()
         self._snapshot_pace = asyncio.Lock()
+
+    @property
+    def has_failed(self) -> bool:
+        return self._directory.volume.has_failed
 
     async def read_catalog(
         self, budget: MemoryBudget

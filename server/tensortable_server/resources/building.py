@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from tensortable_core.arrays import Array
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
+from tensortable_core.kernels.columns import Column
+from tensortable_core.kernels.recency import bring_to_the_past
 from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.kernels.stored import contents_type
+from tensortable_core.settings import NO_PROGRESS, NO_SETTINGS, Progress
 from tensortable_server import work
 from tensortable_server.memory import Account
 from tensortable_server.receipts import Receipt
@@ -25,6 +29,8 @@ class Building:
         self._draft = self._files.draft(self._memory.reserve) if self._files and is_mapped else None
         self._space = self._draft or Workspace(self._memory.reserve)
         self._builder: ColumnsBuilder | None = None
+        # Set before the first rows if they come with their state.
+        self.resumed: Progress | None = None
 
     async def __aenter__(self) -> Building:
         return self
@@ -41,25 +47,46 @@ class Building:
 
     def _columns(self) -> ColumnsBuilder:
         if self._builder is None:
-            self._builder = ColumnsBuilder(self._resource.spec.stored_fields, self._space)
+            spec = self._resource.spec
+            state = spec.state_fields(self.resumed.settings) if self.resumed else ()
+            self._builder = ColumnsBuilder((*spec.stored_fields, *state), self._space)
         return self._builder
 
     async def append(self, check: Callable[[], Sequence[Array]]) -> None:
         """Appends the arrays that `check` returns."""
         await work.in_thread(lambda: self._columns().append(check()))
 
+    def with_state(self, arrays: list[Array], state: Sequence[Array]) -> list[Array]:
+        """The arrays, and then the state that came with them, checked."""
+        settings = self.resumed.settings if self.resumed else NO_SETTINGS
+        return arrays + self._resource.spec.checked_state(settings, state, len(arrays[0]))
+
     async def finish(self, duplicates: Duplicates | None = None) -> RowContents:
         spec = self._resource.spec
-        kind = contents_type(spec)
-        return await work.in_thread(
-            lambda: kind.from_columns(
-                spec, self._columns().finish(), self.rows, self._space, duplicates
+
+        def finish() -> RowContents:
+            columns, width = self._columns().finish(), len(spec.stored_fields)
+            contents = contents_type(spec).from_columns(
+                spec, columns[:width], self.rows, self._space, duplicates
             )
-        )
+            if self.resumed:
+                if self.resumed.settings.is_timed:
+                    bring_to_the_past(columns[-1].buffers[0].array, contents.clock.now())
+                self._start(contents, replace(self.resumed, horizon=0), columns[width:])
+            return contents
+
+        return await work.in_thread(finish)
+
+    def _start(self, contents: RowContents, progress: Progress, state: list[Column]) -> None:
+        contents.resume(progress, self._space, state)
+        contents.settle(self._space)
 
     async def adopt(self, contents: RowContents, receipt: Receipt | None) -> None:
-        """Makes them the resource's contents."""
+        """Makes them the resource's contents. Any that it had pass on their settings and steps."""
         resource = self._resource
+        progress = resource.progress if resource.contents else Progress(resource.spec.settings)
+        if not self.resumed and progress != NO_PROGRESS:
+            await work.in_thread(partial(self._start, contents, replace(progress, horizon=0), []))
         if resource.persistence:
             receipts = [*resource.receipts.all(), *filter(None, [receipt])]
             await resource.persistence.store(contents, self._draft, receipts)

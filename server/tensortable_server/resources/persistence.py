@@ -47,6 +47,11 @@ class Persistence:
         self._generation = 0
         # The files that the snapshot under way has replaced, but not yet deleted.
         self._superseded_bytes = 0
+        self.failed_snapshots = 0
+
+    @property
+    def is_taking_snapshot(self) -> bool:
+        return self._snapshot is not None
 
     async def append(self, change: Change, receipt: Receipt | None) -> None:
         if self.files.is_installed:
@@ -62,6 +67,13 @@ class Persistence:
             is_mapped = not self._resource.spec.mutable
             self._resource.replace(stored, self.files.unmapped_bytes if is_mapped else None)
         await work.in_thread(self.files.remove_superseded)
+
+    async def store_view(self, view: RowContents, receipts: Sequence[Receipt]) -> None:
+        """Stores what the contents are about to become in place. Hold `writing`."""
+        if self.files.is_installed:
+            await work.in_thread(lambda: self.files.store(view, None, receipts))
+            self._generation += 1
+            await work.in_thread(self.files.remove_superseded)
 
     @property
     def _live_bytes(self) -> int:
@@ -97,6 +109,7 @@ class Persistence:
         if not task.cancelled():
             if error := task.exception():
                 self._next_attempt = time.monotonic() + _RETRY_SECONDS
+                self.failed_snapshots += 1
                 trace = None if isinstance(error, TensorTableError) else error
                 _log.error("no snapshot of %s: %s", self._resource.uid, error, exc_info=trace)
             else:
@@ -119,14 +132,17 @@ class Persistence:
             await work.in_thread(files.start_journal)
             generation, contents = self._generation, resource.contents
             entries = list(contents.entries()) if isinstance(contents, MapContents) else []
+            scan = None
+            if isinstance(rows := contents, RowContents):
+                scan = await work.run(rows.expiry_cost, lambda: Scan(rows, with_state=True))
 
         def is_wanted() -> bool:
             return generation == self._generation and resource.references > 0
 
         draft = files.draft()
         try:
-            if isinstance(contents, RowContents):
-                snapshot = await self._copy_rows(contents, draft, is_wanted)
+            if scan:
+                snapshot = await self._copy_rows(scan, draft, is_wanted)
             else:
                 snapshot = await work.in_thread(lambda: draft.of_map(entries))
             async with resource.writing:
@@ -140,14 +156,11 @@ class Persistence:
         await work.in_thread(files.remove_superseded)
 
     async def _copy_rows(
-        self, contents: RowContents, draft: Draft, is_wanted: Callable[[], bool]
+        self, scan: Scan, draft: Draft, is_wanted: Callable[[], bool]
     ) -> Snapshot | None:
         resource = self._resource
         with resource.memory.share():
-            builder = await work.in_thread(
-                lambda: ColumnsBuilder(resource.spec.stored_fields, draft)
-            )
-            scan, start = await resource.read(0, lambda: Scan(contents)), 0
+            builder, start = await work.in_thread(lambda: ColumnsBuilder(scan.fields, draft)), 0
             while start < scan.count:
                 if not is_wanted():
                     return None
@@ -155,4 +168,4 @@ class Persistence:
                 async with self._pace:
                     await work.in_thread(partial(builder.append, piece.arrays))
                 start = piece.stop
-            return await work.in_thread(lambda: draft.of_rows(builder))
+            return await work.in_thread(lambda: draft.of_rows(builder, scan.progress))

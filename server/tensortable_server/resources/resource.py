@@ -6,8 +6,8 @@ import asyncio
 import contextlib
 import logging
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from tensortable_core.errors import (
     DataLossError,
@@ -23,6 +23,8 @@ from tensortable_core.kernels.index import Index
 from tensortable_core.kernels.matrix import MatrixContents
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.table import TableContents
+from tensortable_core.kernels.writes import Store, Write
+from tensortable_core.settings import NO_PROGRESS, Progress
 from tensortable_core.spec import Kind, Spec
 from tensortable_server import allocator, work
 from tensortable_server.memory import Account, MemoryBudget
@@ -36,6 +38,7 @@ _log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Contents)
+Commit: TypeAlias = Callable[[Receipt | None], Awaitable[None]]
 
 
 class Resource:
@@ -107,6 +110,17 @@ class Resource:
         return self.contents_as(MatrixContents)
 
     @property
+    def progress(self) -> Progress:
+        return self.contents.progress if isinstance(self.contents, RowContents) else NO_PROGRESS
+
+    @property
+    def expiry_cost(self) -> int:
+        """For read(). It can be known only while no write is being applied."""
+        if not self.progress.settings.is_timed:
+            return 0
+        return self.rows().expiry_cost if self.is_readable_now else work.INLINE_COST + 1
+
+    @property
     def is_readable_now(self) -> bool:
         """Whether a job that does not await may read it without the lock."""
         return not self._access.is_being_written
@@ -129,28 +143,39 @@ class Resource:
                     return
             await asyncio.wait([backlog])
 
-    async def write(self, change: Change, receipt: Receipt | None) -> None:
+    async def write(self, write: Write | Change, receipt: Receipt | None) -> None:
         """Makes room, journals the change, and applies it. It must be the caller's turn."""
+        async with self.prepared(Store(write) if isinstance(write, Change) else write) as commit:
+            await commit(receipt)
+
+    @contextlib.asynccontextmanager
+    async def prepared(self, write: Write) -> AsyncIterator[Commit]:
+        """Validates a write and makes room for it. Only storage can then refuse the commit."""
         contents = self.contents
         assert contents is not None
-        cost = contents.planning_cost(change)
-        with self.budget.transit(contents.working_bytes(change), is_essential=not change.values):
+        cost = write.cost(contents)
+
+        async def commit(receipt: Receipt | None) -> None:
+            if self.persistence:
+                await self.persistence.append(change, receipt)
+            await self.apply(edit, cost)
+            self.receipts.add(receipt)
+
+        is_removal = not write.given.values
+        with self.budget.transit(write.working_bytes(contents), is_essential=is_removal):
             try:
-                edit = await self._make_room(contents, change, cost)
-                if self.persistence:
-                    await self.persistence.append(change, receipt)
-                await self._apply(edit, cost)
+                change, edit = await self._make_room(contents, write, cost)
+                yield commit
             finally:
                 self.memory.settle(contents.own_bytes)
-        self.receipts.add(receipt)
         await self.compact_if_wasteful()
         if self.persistence:
             self.persistence.snapshot_if_due()
 
-    async def _make_room(self, contents: Contents, change: Change, cost: int) -> Edit:
-        edit = await work.run(cost, lambda: contents.plan(change))
+    async def _make_room(self, contents: Contents, write: Write, cost: int) -> tuple[Change, Edit]:
+        change, edit = await work.run(cost, lambda: write.plan(contents))
         if not edit.extra_bytes:
-            return edit
+            return change, edit
         try:
             self.memory.reserve(edit.extra_bytes)
         except ResourceExhaustedError:
@@ -158,16 +183,16 @@ class Resource:
                 raise
             async with self._access.exclusive():
                 await work.in_thread(contents.repack_strings)
-            return await self._make_room(contents, change, cost)
+            return await self._make_room(contents, write, cost)
         await work.run(edit.extra_bytes, edit.prepare)
         async with self._access.exclusive():
             await work.run(edit.extra_bytes, edit.grow)
-        return edit
+        return change, edit
 
-    async def _apply(self, edit: Edit, cost: int) -> None:
+    async def apply(self, edit: Edit, cost: int) -> None:
         async with self._access.exclusive():
             try:
-                await work.run(cost, edit.apply)
+                await work.run(cost + edit.extra_cost, edit.apply)
             except Exception as error:
                 # Half a write must never be served. The journal has all of it.
                 _log.critical("a write to %s stopped midway", self.uid, exc_info=error)

@@ -77,7 +77,7 @@ async def answer_in_parts(
     # What cannot change is read in small pieces, which stay in cache and overlap with sending.
     max_bytes = ATOMIC_BYTES if resource.spec.mutable else _ANSWER_PART_BYTES
     max_bytes = max_bytes if at_one_instant else MIB
-    _check_size(reading.count * reading.least_row_bytes)
+    check_answer_size(reading.count * reading.least_row_bytes)
     start = sent = 0
     # A scan's piece is small, and its reader may sit on it for as long as it likes.
     counted = _counted(resource, reading, max_bytes) if at_one_instant else nullcontext()
@@ -86,7 +86,7 @@ async def answer_in_parts(
             piece = await _piece(resource, reading, start, max_bytes)
             size = sum(array.nbytes for array in piece.arrays)
             if at_one_instant:
-                _check_size(sent := sent + size)
+                check_answer_size(sent := sent + size)
             if size <= _SINGLE_PART_BYTES:
                 yield piece.arrays
             else:
@@ -108,7 +108,7 @@ def _counted(resource: Resource, reading: Reading, max_bytes: int) -> AbstractCo
     return resource.budget.transit(nbytes, is_essential=True)
 
 
-def _check_size(nbytes: int) -> None:
+def check_answer_size(nbytes: int) -> None:
     if nbytes > limits.MAX_ANSWER_BYTES:
         raise ResourceExhaustedError(
             f"the answer is over the limit of {format_bytes(limits.MAX_ANSWER_BYTES)}",

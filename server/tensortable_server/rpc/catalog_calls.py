@@ -1,12 +1,16 @@
 """The Catalog service."""
 
+from dataclasses import replace
+
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import MapContents
 from tensortable_core.names import checked_container, checked_name
 from tensortable_core.proto import catalog_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Done
+from tensortable_core.settings import Progress
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -41,10 +45,14 @@ class CatalogCalls:
             raise InvalidArgumentError("CreateEmbedding makes an embedding", Reason.WRONG_KIND)
 
         async def settle_for(occupant: Resource) -> None:
-            if occupant.spec != spec:
+            # A rank that restarts asks for the first settings, whatever was configured since.
+            now = occupant.spec
+            if occupant.contents:
+                now = replace(now, settings=occupant.progress.settings)
+            if spec not in (occupant.spec, now):
                 raise InvalidArgumentError(
                     f"{quoted(destination.name)} in container {quoted(container)} already exists "
-                    f"as a {occupant.spec}; asked for a {spec}",
+                    f"as a {now}; asked for a {spec}",
                     Reason.SPEC_MISMATCH,
                 )
 
@@ -97,4 +105,9 @@ class CatalogCalls:
 def _empty_contents(resource: Resource) -> Contents | None:
     if resource.spec.kind is Kind.MAP:
         return MapContents(meter=resource.budget.charge)
-    return TableContents.empty(resource.spec) if resource.spec.mutable else None
+    if not resource.spec.mutable:
+        return None
+    table = TableContents.empty(resource.spec)
+    table.resume(Progress(resource.spec.settings), Workspace())
+    table.settle(Workspace())
+    return table

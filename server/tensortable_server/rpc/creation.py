@@ -4,9 +4,13 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from tensortable_core.kernels.rows import RowContents
+from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination, WriteId
+from tensortable_core.proto.tables_pb2 import CreateTableRequest
+from tensortable_core.settings import Progress
 from tensortable_core.spec import Spec
 from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.training import progress_from_message
 from tensortable_server import work
 from tensortable_server.catalog.catalog import Catalog, name_taken
 from tensortable_server.receipts import receipt_for
@@ -27,6 +31,7 @@ async def create_filled(
     fill: Callable[[Building], Awaitable[RowContents]],
     *,
     replace: bool,
+    resumed: Progress | None = None,
 ) -> Packet[Description]:
     """Makes a table or an embedding, which reaches its destination only once it is whole."""
 
@@ -51,8 +56,18 @@ async def create_filled(
         if destination.name or destination.to_be_published:
             await catalog.store.make_room_for(resource)
         async with Building(resource) as building:
+            building.resumed = resumed
             contents = await fill(building)
             return await replies.once(write_id, Description, commit)
+
+
+def resumed_from(spec: Spec, head: CreateTableRequest | CreateEmbeddingRequest) -> Progress | None:
+    """The progress of an upload whose rows come with their state."""
+    if not head.HasField("progress"):
+        return None
+    progress = progress_from_message(head.progress)
+    spec.check_settings(progress.settings)
+    return progress if spec.mutable else None
 
 
 async def add_to_catalog(

@@ -9,7 +9,9 @@ from tensortable_core.errors import DataLossError, Reason, ResourceExhaustedErro
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.stored import seed_of
 from tensortable_core.proto.resource_pb2 import Description
+from tensortable_core.settings import NO_PROGRESS
 from tensortable_core.wire.specs import spec_to_message
+from tensortable_core.wire.training import progress_to_message
 from tensortable_server.resources.resource import Resource
 
 # Describing this much takes a few milliseconds, after which other calls get a turn.
@@ -21,13 +23,15 @@ async def describe(resource: Resource, name: str) -> Description:
         contents, obstacle = resource.contents, resource.obstacle
         if not isinstance(obstacle, DataLossError):
             resource.check_usable()
+        size = contents.size if contents else 0
+        progress = resource.progress
         return Description(
             container=resource.container,
             name=name,
             uid=resource.uid,
             spec=spec_to_message(resource.spec),
             spec_id=resource.spec.id,
-            size=contents.size if contents else 0,
+            size=contents.count() if isinstance(contents, RowContents) else size,
             nbytes=contents.nbytes if contents else 0,
             refcount=resource.references,
             initialized=bool(contents or obstacle),
@@ -37,10 +41,11 @@ async def describe(resource: Resource, name: str) -> Description:
             if isinstance(contents, RowContents) and not resource.spec.mutable
             else 0,
             damage=str(obstacle or ""),
+            progress=None if progress == NO_PROGRESS else progress_to_message(progress),
         )
 
     with resource.held():
-        return await resource.read(0, now)
+        return await resource.read(resource.expiry_cost, now)
 
 
 async def describe_all(named: Sequence[tuple[Resource, str]]) -> list[Description]:

@@ -15,6 +15,7 @@ from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.readings import (
     lookup_reading,
 )
+from tensortable_core.wire.training import settings_from_message
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.building import Building
@@ -25,7 +26,7 @@ from tensortable_server.rpc.answers import (
     reading_of,
     whole_answer,
 )
-from tensortable_server.rpc.creation import create_filled
+from tensortable_server.rpc.creation import create_filled, resumed_from
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Requests, Responses, Route, download, unary, upload, write
 
@@ -47,12 +48,13 @@ class EmbeddingCalls:
         self, first: Packet[pb.CreateEmbeddingRequest], parts: Requests[pb.CreateEmbeddingRequest]
     ) -> Packet[Description]:
         head, rows = first.head, first.required("rows")
-        spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable)
+        settings = settings_from_message(head.settings)
+        spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable, settings=settings)
 
         async def fill(building: Building) -> RowContents:
             async for part in parts:
                 if part.arrays:
-                    await building.append(partial(_matrix_arrays, spec, building.rows, part))
+                    await building.append(partial(_matrix_arrays, building, spec, part))
             return await building.finish()
 
         return await create_filled(
@@ -63,6 +65,7 @@ class EmbeddingCalls:
             spec,
             fill,
             replace=head.replace,
+            resumed=resumed_from(spec, head),
         )
 
     async def lookup(
@@ -101,9 +104,9 @@ class EmbeddingCalls:
 
 
 def _matrix_arrays(
-    spec: Spec, rows_before: int, part: Packet[pb.CreateEmbeddingRequest]
+    building: Building, spec: Spec, part: Packet[pb.CreateEmbeddingRequest]
 ) -> list[Array]:
-    given = part.required("rows")
+    given, rows_before = part.required("rows"), building.rows
     try:
         rows = spec.fields[0].checked_rows(given, given.shape[:1] or (1,), "rows")
     except TensorTableError as error:
@@ -112,4 +115,4 @@ def _matrix_arrays(
         raise InvalidArgumentError(
             f"a matrix of empty rows has at most {MAX_EMPTY_ROWS:,} of them", Reason.OVER_LIMIT
         )
-    return [rows]
+    return building.with_state([rows], part.repeated("state"))

@@ -1,26 +1,40 @@
-"""The Rows service."""
+"""The calls of the Rows service that read."""
 
-from tensortable_core.kernels.readings import Scan
+from dataclasses import replace
+from functools import partial
+
+from tensortable_core.errors import FailedPreconditionError, Reason
+from tensortable_core.kernels.rows import RowContents
+from tensortable_core.limits import MIB
 from tensortable_core.proto import rows_pb2 as pb
+from tensortable_core.proto.resource_pb2 import Description
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.readings import scan_checksum
+from tensortable_core.wire.training import progress_to_message
 from tensortable_server.catalog.catalog import Catalog
+from tensortable_server.resources.building import Building
+from tensortable_server.resources.scanning import scanning
 from tensortable_server.rpc.answers import answer_in_parts, whole_answer
+from tensortable_server.rpc.creation import create_filled
 from tensortable_server.rpc.pools import pooling
+from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Responses, Route, download, unary
 
 _KINDS = (Kind.TABLE, Kind.EMBEDDING)
+_COPY_BYTES = MIB
 
 
 class RowCalls:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, replies: Replies) -> None:
         self._catalog = catalog
+        self._replies = replies
         self.routes: list[Route] = [
             unary(methods.POOL, self.pool),
             download(methods.STREAM_POOL, self.stream_pool),
             download(methods.SCAN, self.scan, may_pause=True),
+            unary(methods.COPY, self.copy),
         ]
 
     async def pool(self, request: Packet[pb.PoolRequest]) -> Packet[pb.PoolResponse]:
@@ -36,13 +50,51 @@ class RowCalls:
                     yield Packet(pb.PoolResponse(), rows=rows)
 
     async def scan(self, request: Packet[pb.ScanRequest]) -> Responses[pb.ScanResponse]:
-        with self._catalog.using(request.head.resource, *_KINDS) as resource:
-            contents = resource.rows()
-            reading, size = await resource.read(0, lambda: (Scan(contents), contents.size))
-            has_keys = resource.spec.kind is Kind.TABLE
-            async for arrays in answer_in_parts(resource, reading, at_one_instant=False):
-                keys, values = arrays[:has_keys], arrays[has_keys:]
-                checksum = scan_checksum(arrays) if request.head.with_checksum else 0
-                yield Packet(
-                    pb.ScanResponse(size=size, checksum=checksum), keys=keys, values=values
-                )
+        head = request.head
+        with self._catalog.using(head.resource, *_KINDS) as resource:
+            has_keys, width = resource.spec.kind is Kind.TABLE, len(resource.spec.stored_fields)
+            async with scanning(
+                resource, at_one_instant=head.at_one_instant, with_state=head.with_state
+            ) as scan:
+                progress = progress_to_message(scan.progress) if head.with_state else None
+                async for arrays in answer_in_parts(resource, scan, at_one_instant=False):
+                    checksum = scan_checksum(arrays[:width]) if head.with_checksum else 0
+                    yield Packet(
+                        pb.ScanResponse(size=scan.size, checksum=checksum, progress=progress),
+                        keys=arrays[:has_keys],
+                        values=arrays[has_keys:width],
+                        state=arrays[width:],
+                    )
+
+    async def copy(self, request: Packet[pb.CopyRequest]) -> Packet[Description]:
+        head = request.head
+        if earlier := await self._replies.earlier(head.write_id, Description):
+            return earlier
+        with self._catalog.using(head.resource, *_KINDS) as source:
+
+            async def fill(building: Building) -> RowContents:
+                async with scanning(source, at_one_instant=True, with_state=head.mutable) as scan:
+                    if not (scan.size or head.mutable) and source.spec.kind is Kind.TABLE:
+                        raise FailedPreconditionError(
+                            "it is empty, and a static table needs one or more keys",
+                            Reason.BAD_SHAPE,
+                        )
+                    building.resumed, start = scan.progress if head.mutable else None, 0
+                    while start < scan.count:
+                        piece = await source.read(
+                            _COPY_BYTES, partial(scan.piece, start, _COPY_BYTES)
+                        )
+                        await building.append(partial(list, piece.arrays))
+                        start = piece.stop
+                return await building.finish()
+
+            spec = replace(source.spec, mutable=True) if head.mutable else source.spec.as_static()
+            return await create_filled(
+                self._catalog,
+                self._replies,
+                head.write_id,
+                head.destination,
+                spec,
+                fill,
+                replace=head.replace,
+            )

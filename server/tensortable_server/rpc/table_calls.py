@@ -26,7 +26,7 @@ from tensortable_server.rpc.answers import (
     reading_of,
     whole_answer,
 )
-from tensortable_server.rpc.creation import create_filled
+from tensortable_server.rpc.creation import create_filled, resumed_from
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Requests, Responses, Route, download, unary, upload, write
 
@@ -147,6 +147,7 @@ class TableCalls:
             spec,
             fill,
             replace=head.replace,
+            resumed=resumed_from(spec, head),
         )
 
 
@@ -155,7 +156,7 @@ async def _uploaded(
 ) -> RowContents:
     async for part in parts:
         if part.arrays:
-            await building.append(partial(_fill_arrays, spec, part))
+            await building.append(partial(_fill_arrays, building, spec, part))
     contents = await building.finish(duplicates)
     if not (contents.size or spec.mutable):
         raise InvalidArgumentError("it needs one or more keys; got none", Reason.BAD_SHAPE)
@@ -174,10 +175,10 @@ def _entries(spec: Spec, request: Packet[pb.InsertRequest] | Packet[pb.FillReque
     return Change(*spec.checked_entries(request.required("keys"), values))
 
 
-def _fill_arrays(spec: Spec, part: Packet[pb.FillRequest]) -> list[Array]:
+def _fill_arrays(building: Building, spec: Spec, part: Packet[pb.FillRequest]) -> list[Array]:
     check_fill_keys(part.required("keys"))
     change = _entries(spec, part)
-    return [change.keys, *change.values]
+    return building.with_state([change.keys, *change.values], part.repeated("state"))
 
 
 async def _check_same(present: RowContents, given: RowContents) -> None:

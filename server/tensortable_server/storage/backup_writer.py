@@ -63,7 +63,7 @@ class _Writer:
 
     def _add(self, response: Packet[BackupResponse]) -> None:
         head = response.head
-        if head.format and head.format != FORMAT_VERSION:
+        if head.format > FORMAT_VERSION:
             raise FailedPreconditionError(
                 f"the server stores format {head.format}, and this program {FORMAT_VERSION}; "
                 "back it up with its own version",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import re
+import threading
 import weakref
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from tensortable_server.storage.catalog_file import CATALOG, CatalogFile, Listin
 from tensortable_server.storage.resource_files import ResourceFiles
 from tensortable_server.storage.volume import Volume, damaged, reading, shown
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FORMAT = "FORMAT"
 RESOURCES = "resources"
 _FORMAT_LINE = re.compile(rb"tensortable ([1-9][0-9]{0,8})\r?\n")
@@ -26,6 +27,7 @@ class DataDirectory:
         """With `create`, one that holds no data is taken as new, and needs mark_as_complete()."""
         self.path = path.absolute()
         self.volume = Volume()
+        self._format, self._raising_format = FORMAT_VERSION, threading.Lock()
         self._lock: int | None = self._open_and_lock(create=create)
         _open_directories.add(self)
         try:
@@ -79,6 +81,7 @@ class DataDirectory:
                 f"format {FORMAT_VERSION}",
                 Reason.NEWER_FORMAT,
             )
+        self._format = int(match[1])
         return True
 
     def _unusable(
@@ -91,6 +94,13 @@ class DataDirectory:
         if os.access(self.path.parent, os.R_OK):
             self.volume.sync_directory(self.path.parent)
         self.volume.install(self.path / FORMAT, f"tensortable {FORMAT_VERSION}\n".encode())
+
+    def _raise_format(self) -> None:
+        """Only when it is needed, so that until then an older server can still be put back."""
+        with self._raising_format:
+            if self._format < FORMAT_VERSION:
+                self.mark_as_complete()
+                self._format = FORMAT_VERSION
 
     def restore_fittings(self) -> None:
         """Puts back what holds no data, but without which no resource could be deleted."""
@@ -110,7 +120,7 @@ class DataDirectory:
 
     def files_of(self, listing: Listing) -> ResourceFiles:
         path = self.path / RESOURCES / listing.uid
-        return ResourceFiles(self.volume, path, listing.uid, listing.spec)
+        return ResourceFiles(self.volume, path, listing.uid, listing.spec, self._raise_format)
 
     def add(self, listing: Listing) -> ResourceFiles:
         files = self.files_of(listing)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.stored import index_arrays, seed_of
 from tensortable_core.kernels.tensor_map import Entry, MapContents
 from tensortable_core.limits import MIB
+from tensortable_core.settings import Progress
 from tensortable_core.wire.map_encoding import encode_map
 from tensortable_server.storage.array_files import ArrayWriter
 from tensortable_server.storage.manifest import Snapshot
@@ -49,12 +51,12 @@ class Draft(Workspace):
             return self.of_map(contents.entries())
         assert isinstance(contents, RowContents)
         if contents.spec.mutable:
-            return self.of_rows(contents.copy_to(self))
+            return self.of_rows(contents.copy_to(self), contents.progress)
         return self._of_static(contents)
 
-    def of_rows(self, builder: ColumnsBuilder) -> Snapshot:
+    def of_rows(self, builder: ColumnsBuilder, progress: Progress) -> Snapshot:
         """For a mutable resource: the live rows that were appended to a builder in this draft."""
-        return self._seal(builder.rows)
+        return replace(self._seal(builder.rows), progress=progress)
 
     def _of_static(self, contents: RowContents) -> Snapshot:
         """The arrays just as they are, index included, so that they only need mapping."""

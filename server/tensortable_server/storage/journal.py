@@ -16,8 +16,9 @@ import xxhash
 
 from tensortable_core.errors import InvalidArgumentError, TensorTableError
 from tensortable_core.kernels.contents import Change
-from tensortable_core.proto.tensor_maps_pb2 import Entries
+from tensortable_core.proto.backups_pb2 import JournalRecord
 from tensortable_core.wire.codec import Packet, decode, encode, size_of
+from tensortable_core.wire.training import progress_from_message, progress_to_message
 from tensortable_server.receipts import Receipt
 from tensortable_server.storage.volume import Volume, damaged, reading
 
@@ -56,10 +57,13 @@ class Journal:
     def append(self, change: Change, receipt: Receipt | None) -> None:
         receipt = receipt or _NO_RECEIPT
         lengths = len(receipt.writer), len(receipt.reply)
+        head = JournalRecord(
+            progress=progress_to_message(change.progress) if change.progress else None
+        )
         body = [
             _RECEIPT.pack(receipt.sequence, receipt.expires, *lengths),
             receipt.writer + receipt.reply,
-            *encode(Packet(Entries(), keys=change.keys, values=change.values)),
+            *encode(Packet(head, keys=change.keys, values=change.values, state=change.state)),
         ]
         self.append_body(body)
 
@@ -132,6 +136,8 @@ def _parse(body: memoryview) -> tuple[Change, Receipt | None]:
     sequence, expires, writer_length, reply_length = _RECEIPT.unpack_from(body)
     reply_start = _RECEIPT.size + writer_length
     writer, reply = body[_RECEIPT.size : reply_start], body[reply_start:][:reply_length]
-    packet = decode(Entries, body[reply_start + reply_length :])
+    packet = decode(JournalRecord, body[reply_start + reply_length :])
     receipt = Receipt(bytes(writer), sequence, expires, bytes(reply)) if writer_length else None
-    return Change(packet.required("keys"), packet.repeated("values")), receipt
+    head, arrays = packet.head, (packet.repeated("values"), packet.repeated("state"))
+    progress = progress_from_message(head.progress) if head.HasField("progress") else None
+    return Change(packet.required("keys"), *arrays, progress), receipt

@@ -10,6 +10,10 @@ from typing import Any
 
 import xxhash
 
+from tensortable_core.proto import training_pb2
+from tensortable_core.settings import NO_PROGRESS, Progress
+from tensortable_core.wire.codec import parse
+from tensortable_core.wire.training import progress_from_message, progress_to_message
 from tensortable_server.receipts import Receipt
 from tensortable_server.storage.volume import damaged, reading
 
@@ -32,6 +36,8 @@ class Snapshot:
     rows: int = 0
     # Static tables only: the seed of the stored index.
     seed: int = 0
+    # As it was when the snapshot began.
+    progress: Progress = NO_PROGRESS
 
     @property
     def nbytes(self) -> int:
@@ -56,7 +62,11 @@ class Manifest:
         return {MANIFEST, *self.journals, *(array.name for array in self.array_files)}
 
     def encode(self) -> bytes:
-        return with_checksum(json.dumps(asdict(self), default=bytes.hex).encode() + b"\n")
+        data = asdict(self)
+        if self.snapshot:
+            message = progress_to_message(self.snapshot.progress)
+            data["snapshot"]["progress"] = message.SerializeToString()
+        return with_checksum(json.dumps(data, default=bytes.hex).encode() + b"\n")
 
 
 def with_checksum(body: bytes) -> bytes:
@@ -89,7 +99,9 @@ def _from_json(data: Any) -> Manifest:
             )
             for array in stored["arrays"]
         )
-        snapshot = Snapshot(arrays, _count(stored["rows"]), _count(stored["seed"]))
+        message = parse(training_pb2.Progress, bytes.fromhex(stored.get("progress", "")))
+        progress = progress_from_message(message)
+        snapshot = Snapshot(arrays, _count(stored["rows"]), _count(stored["seed"]), progress)
     receipts = tuple(
         Receipt(
             bytes.fromhex(receipt["writer"]),

@@ -7,7 +7,9 @@ from tensortable_core.arrays import concatenate, flatten
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.contents import Change, Contents
 from tensortable_core.kernels.matrix import checked_update
+from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import MIB
+from tensortable_core.settings import NO_SETTINGS, Settings
 from tensortable_core.spec import Kind, Spec
 
 _STEP_BYTES = 4 * MIB
@@ -16,7 +18,8 @@ _STEP_CHANGES = 1024
 
 def replay(spec: Spec, contents: Contents, changes: Iterable[Change]) -> None:
     """Raises InvalidArgumentError for a change that does not suit the resource."""
-    checked = (_checked(spec, contents.size, change) for change in changes)
+    settings = contents.progress.settings if isinstance(contents, RowContents) else NO_SETTINGS
+    checked = (_checked(spec, settings, contents.size, change) for change in changes)
     if spec.kind is Kind.MAP:
         for change in checked:
             contents.plan(change).run()
@@ -30,18 +33,25 @@ def replay(spec: Spec, contents: Contents, changes: Iterable[Change]) -> None:
             contents.plan(step).run()
 
 
-def _checked(spec: Spec, size: int, change: Change) -> Change:
+def _checked(spec: Spec, settings: Settings, size: int, change: Change) -> Change:
     is_removal = not change.values and spec.kind is not Kind.EMBEDDING
     if not is_removal and len(change.values) != max(len(spec.fields), 1):
         raise InvalidArgumentError(f"a change has {len(change.values)} fields", Reason.BAD_MESSAGE)
     if spec.kind is Kind.MAP:
         return change
-    if spec.kind is Kind.EMBEDDING:
-        return checked_update(spec, size, change.keys, change.values[0])
     if is_removal:
         spec.check_keys(change.keys)
         return Change(flatten(change.keys), [])
-    return Change(*spec.checked_entries(change.keys, change.values))
+    if spec.kind is Kind.EMBEDDING:
+        rows = checked_update(spec, size, change.keys, change.values[0])
+    else:
+        rows = Change(*spec.checked_entries(change.keys, change.values))
+    if change.progress:
+        spec.check_settings(change.progress.settings)
+        if spec.state_fields(change.progress.settings) != spec.state_fields(settings):
+            raise InvalidArgumentError("a change needs other columns of state", Reason.BAD_MESSAGE)
+    state = spec.checked_state(settings, change.state, len(rows.keys))
+    return Change(rows.keys, rows.values, state, change.progress)
 
 
 def _merged(changes: Iterable[Change]) -> Iterator[Change]:
@@ -62,6 +72,8 @@ def _merged(changes: Iterable[Change]) -> Iterator[Change]:
 def _joined(run: list[Change]) -> Change:
     if len(run) == 1:
         return run[0]
-    columns = zip(*([change.keys, *change.values] for change in run), strict=True)
-    keys, *values = map(concatenate, columns)
-    return Change(keys, values)
+    columns = zip(*([change.keys, *change.values, *change.state] for change in run), strict=True)
+    keys, *arrays = map(concatenate, columns)
+    progress = next((change.progress for change in reversed(run) if change.progress), None)
+    width = len(run[0].values)
+    return Change(keys, arrays[:width], arrays[width:], progress)

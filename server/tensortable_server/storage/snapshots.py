@@ -21,7 +21,7 @@ from tensortable_core.kernels.stored import NextArray, contents_type, open_colum
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import MapContents, Meter
 from tensortable_core.limits import MAX_ELEMENTS
-from tensortable_core.spec import Kind, Spec
+from tensortable_core.spec import Field, Kind, Spec
 from tensortable_core.wire.map_encoding import decode_map
 from tensortable_server.storage.array_files import ArrayReader
 from tensortable_server.storage.manifest import MANIFEST, Snapshot
@@ -32,12 +32,16 @@ _READERS = 2
 
 def open_snapshot(directory: Path, spec: Spec, snapshot: Snapshot, meter: Meter) -> Contents:
     readers = [ArrayReader(directory, file) for file in snapshot.arrays]
-    if len(readers) != _array_count(spec) or snapshot.rows > MAX_ELEMENTS:
+    try:
+        spec.check_settings(snapshot.progress.settings)
+    except InvalidArgumentError as error:
+        raise damaged(directory / MANIFEST, f"does not describe a {spec}: {error}") from None
+    if len(readers) != _array_count(spec, snapshot) or snapshot.rows > MAX_ELEMENTS:
         raise damaged(directory / MANIFEST, f"does not describe a {spec}")
     if spec.kind is Kind.MAP:
         return _open_map(readers[0], meter)
     if spec.mutable:
-        return _load_rows(directory, spec, snapshot.rows, readers)
+        return _load_rows(directory, spec, snapshot, readers)
     for reader in readers:
         reader.verify()
     contents = map_snapshot(directory, spec, snapshot)
@@ -47,8 +51,17 @@ def open_snapshot(directory: Path, spec: Spec, snapshot: Snapshot, meter: Meter)
     return contents
 
 
-def _load_rows(directory: Path, spec: Spec, rows: int, readers: list[ArrayReader]) -> Contents:
-    columns = open_columns(spec, rows, _each_in_turn(readers, ArrayReader.allocate))
+def _fields(spec: Spec, snapshot: Snapshot) -> tuple[Field, ...]:
+    return spec.stored_fields + spec.state_fields(snapshot.progress.settings)
+
+
+def _load_rows(
+    directory: Path, spec: Spec, snapshot: Snapshot, readers: list[ArrayReader]
+) -> Contents:
+    rows, width = snapshot.rows, len(spec.stored_fields)
+    columns = open_columns(
+        _fields(spec, snapshot), rows, _each_in_turn(readers, ArrayReader.allocate)
+    )
     remaining = iter(readers)
     # The index is built from the keys while other threads read the numbers beside them.
     with ThreadPoolExecutor(_READERS) as meanwhile:
@@ -61,7 +74,8 @@ def _load_rows(directory: Path, spec: Spec, rows: int, readers: list[ArrayReader
                     read = partial(next(remaining).read_into, buffer, shares=_READERS)
                     later += [meanwhile.submit(read, share) for share in range(_READERS)]
         _check_columns(directory, columns)
-        contents = contents_type(spec).from_columns(spec, columns, rows, Workspace())
+        contents = contents_type(spec).from_columns(spec, columns[:width], rows, Workspace())
+        contents.resume(snapshot.progress, Workspace(), columns[width:])
         for reading in later:
             reading.result()
     return contents
@@ -78,11 +92,11 @@ def _each_in_turn(readers: list[ArrayReader], read: Callable[..., Buffer]) -> Ne
     return lambda *layout: read(next(remaining), *layout)
 
 
-def _array_count(spec: Spec) -> int:
+def _array_count(spec: Spec, snapshot: Snapshot) -> int:
     if spec.kind is Kind.MAP:
         return 1
     has_index = spec.kind is Kind.TABLE and not spec.mutable
-    return sum(len(buffer_layouts(field)) for field in spec.stored_fields) + 2 * has_index
+    return sum(len(buffer_layouts(field)) for field in _fields(spec, snapshot)) + 2 * has_index
 
 
 def _open_map(reader: ArrayReader, meter: Meter) -> MapContents:

@@ -59,6 +59,10 @@ class Volume:
         self.disk = Disk()
         self._failure: str | None = None
 
+    @property
+    def has_failed(self) -> bool:
+        return self._failure is not None
+
     def check_writable(self) -> None:
         if self._failure:
             raise UnavailableError(

@@ -13,6 +13,7 @@ from tensortable._transport.streams import DirectStream
 PUBLIC = """
     connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo
     Batch TableMirror EmbeddingMirror Tls Holder aio
+    Zeros Normal Uniform Sgd Adagrad Adam Ftrl
     TensorTableError InvalidArgumentError NotFoundError AlreadyExistsError FailedPreconditionError
     ResourceExhaustedError UnavailableError DeadlineExceededError UnauthenticatedError
     PermissionDeniedError DataLossError

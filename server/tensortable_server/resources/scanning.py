@@ -1,0 +1,36 @@
+"""Starting a scan of a resource."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from tensortable_core.kernels.instants import Instant
+from tensortable_core.kernels.readings import Scan
+from tensortable_server.memory import Account
+from tensortable_server.resources.resource import Resource
+
+# What an Instant keeps for each row number.
+_BYTES_PER_ROW = 8
+
+
+@asynccontextmanager
+async def scanning(
+    resource: Resource, *, at_one_instant: bool, with_state: bool = False
+) -> AsyncIterator[Scan]:
+    """The reading, with its memory counted for as long as it is in use."""
+    contents = resource.rows()
+    if not (resource.spec.mutable and (at_one_instant or with_state)):
+        yield await resource.read(resource.expiry_cost, lambda: Scan(contents))
+        return
+    # In a list, so that one which is made after a cancellation is closed too.
+    made: list[Instant] = []
+    with resource.memory.share(), Account(resource.budget) as account:
+        account.settle(_BYTES_PER_ROW * contents.end)
+        try:
+            await resource.read(
+                4 * _BYTES_PER_ROW * contents.end,
+                lambda: made.append(Instant(contents, account.reserve, with_state=with_state)),
+            )
+            yield made[0]
+        finally:
+            for instant in made:
+                instant.close()

@@ -1,0 +1,115 @@
+"""The writes of a batch: all validated first, and then applied once on each resource."""
+
+from contextlib import AsyncExitStack
+from functools import partial
+
+from tensortable_core.arrays import Array, concatenate
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.kernels.keys import KeyBatch
+from tensortable_core.kernels.readings import missing_key
+from tensortable_core.kernels.rows import KEY_COST
+from tensortable_core.kernels.table import TableContents
+from tensortable_core.kernels.words import take_rows
+from tensortable_core.kernels.writes import Deltas, Steps
+from tensortable_core.proto.batches_pb2 import WriteBatchRequest
+from tensortable_core.proto.resource_pb2 import Done, WriteId
+from tensortable_core.wire.codec import Packet
+from tensortable_server.receipts import receipt_for
+from tensortable_server.resources.resource import Resource
+from tensortable_server.rpc.answers import check_answer_size
+from tensortable_server.rpc.batch_steps import Step
+from tensortable_server.rpc.replies import MAX_WRITER_BYTES
+from tensortable_server.rpc.training_calls import gradients_of
+
+# A receipt on one resource must not pass for the outcome of the whole call after a restart. With
+# this in front, its writer is longer than any call's can be.
+_PART_OF_A_BATCH = bytes(MAX_WRITER_BYTES)
+
+
+class BatchWrites:
+    def __init__(self, head: WriteBatchRequest, steps: list[Step]) -> None:
+        given = head.batch_id if head.batch_id.writer else head.write_id
+        if len(given.writer) > MAX_WRITER_BYTES:
+            raise InvalidArgumentError(
+                f"a batch id's writer is at most {MAX_WRITER_BYTES} bytes", Reason.OVER_LIMIT
+            )
+        writer = given.writer and _PART_OF_A_BATCH + given.writer
+        self._id = WriteId(writer=writer, sequence=given.sequence)
+        self._has_written = False
+        self._writes: dict[Resource, list[Step]] = {}
+        # The reads that come before, and after, the writes of their resource.
+        self.early_reads: list[Step] = []
+        self.late_reads: list[Step] = []
+        read_late = set()
+        for step in steps:
+            resource = step.use.resource
+            if step.make_reading and resource in self._writes:
+                self.late_reads.append(step)
+                read_late.add(resource)
+            elif step.make_reading:
+                self.early_reads.append(step)
+            elif resource in read_late:
+                with step:
+                    raise InvalidArgumentError(
+                        "a batch cannot read a resource between two of its writes; use two batches",
+                        Reason.BAD_ARGUMENT,
+                    )
+            else:
+                self._writes.setdefault(resource, []).append(step)
+
+    def _is_written(self, resource: Resource) -> bool:
+        receipt = receipt_for(self._id, Done())
+        return receipt is not None and resource.receipts.has(receipt)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether this attempt, or an earlier one, has written anything."""
+        return self._has_written or any(map(self._is_written, self._writes))
+
+    async def perform(self) -> Packet[Done]:
+        gradients: dict[Resource, list[Deltas]] = {resource: [] for resource in self._writes}
+        for resource, steps in self._writes.items():
+            for step in steps:
+                with step:
+                    gradients[resource].append(await gradients_of(resource, step.request))
+                await step.take_turns()
+        for step in self.late_reads:
+            with step as resource:
+                await _check_read(step, resource, gradients[resource])
+            await step.take_turns()
+        async with AsyncExitStack() as stack:
+            # Every batch takes its turns in one order, so no two wait for each other.
+            for resource in sorted(self._writes, key=lambda each: each.uid):
+                with self._writes[resource][0]:
+                    await stack.enter_async_context(resource.turn_to_write())
+            commits = []
+            for resource, (step, *_) in self._writes.items():
+                if not self._is_written(resource):
+                    with step:
+                        prepared = resource.prepared(Steps(gradients[resource]))
+                        commits.append((step, await stack.enter_async_context(prepared)))
+            for step, commit in commits:
+                with step:
+                    await commit(receipt_for(self._id, Done()))
+                self._has_written = True
+        return Packet(Done())
+
+
+async def _check_read(step: Step, resource: Resource, gradients: list[Deltas]) -> None:
+    reading = await step.check_read(resource)
+    check_answer_size(reading.count * reading.least_row_bytes)
+    if (keys := reading.required_keys) is not None:
+        check = partial(_check_present, resource.contents_as(TableContents), keys, gradients)
+        await resource.read(KEY_COST * len(keys), check)
+
+
+def _check_present(table: TableContents, keys: Array, gradients: list[Deltas]) -> None:
+    """That each key is in the table, or is about to be."""
+    missing = (table.locate(keys) < 0).nonzero()[0]
+    if not len(missing):
+        return
+    both = concatenate([take_rows(keys, missing), *(each.keys for each in gradients)])
+    last = KeyBatch(both, table.seed).last_occurrences()
+    absent = missing if last is None else missing[last[: len(missing)] < len(missing)]
+    if len(absent):
+        raise missing_key(keys, keys.shape, int(absent[0]), "give it a default or an initializer")
