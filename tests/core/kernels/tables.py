@@ -60,7 +60,7 @@ class ListTable:
     def items(self):
         items, start = [], 0
         while start < self.contents.end:
-            rows, start = self.contents.rows_from(start, 4096)
+            rows, start = self.contents.rows_from(start, 4096, self.contents.columns)
             items += zip(*(as_list(c.take(rows)) for c in self.contents.columns), strict=True)
         return sorted(items)
 
