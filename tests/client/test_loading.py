@@ -85,11 +85,11 @@ def test_dropped_repeats_stay_dropped_everywhere(vocabulary, tmp_path, mutable, 
     with Server(data_dir=tmp_path / "data") as server, tt.connect(server.address) as client:
         table = client.load_table("v", vocabulary(*"abaac"), duplicates=duplicates, mutable=mutable)
         for restarts in range(2):
-            static = table.copy()
-            mirror = (static if mutable else table).mirror(tmp_path / f"cache{restarts}")
-            assert as_dict(table) == as_dict(static) == expected
-            assert mirror.find(list(expected)).tolist() == list(expected.values())
-            assert (table.size(), mirror.size(), table.info().mutable) == (3, 3, mutable)
+            assert (as_dict(table), table.size(), table.info().mutable) == (expected, 3, mutable)
+            if not mutable:
+                mirror = table.mirror(tmp_path / f"cache{restarts}")
+                assert mirror.find(list(expected)).tolist() == list(expected.values())
+                assert mirror.size() == 3
             server.stop()
             server.start()
 

@@ -55,9 +55,10 @@ def parse_spaced_floats(text: bytes, count: int, dtype: DType, error: CellError)
 
 def fitted(numbers: Sequence[int], dtype: DType, error: CellError) -> Numbers:
     limits = np.iinfo(dtype.numpy)
-    for extreme in (min(numbers, default=0), max(numbers, default=0)):
-        if not limits.min <= extreme <= limits.max:
-            raise error(f"{quoted(extreme)} does not fit in {dtype}", numbers.index(extreme))
+    fits = range(limits.min, limits.max + 1)
+    if min(numbers, default=0) not in fits or max(numbers, default=0) not in fits:
+        position = next(n for n, number in enumerate(numbers) if number not in fits)
+        raise error(f"{quoted(numbers[position])} does not fit in {dtype}", position)
     return np.array(numbers, dtype.numpy)
 
 

@@ -91,7 +91,7 @@ def _header(origin: Origin, file: Any, size: int | None) -> tuple[Shape, bool, n
             shape, is_fortran, dtype = read(file)
         if dtype.shape or any(type(length) is not int or length < 0 for length in shape):
             raise ValueError(f"its shape is {shape} of {dtype}")
-    except TensorTableError:
+    except (TensorTableError, zipfile.BadZipFile, zlib.error):
         raise
     except Exception as error:  # The header is Python source, whose parser has many errors.
         raise origin.error(f"it has no valid .npy header: {quoted(str(error), 200)}") from None

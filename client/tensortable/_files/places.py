@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import io
 import os
 import stat
@@ -10,8 +11,10 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
+from urllib.parse import unquote_to_bytes, urlsplit
 
 COPY_BYTES = 1 << 20
+_SILENCE_SECONDS = 60
 
 
 class Place(Protocol):
@@ -120,6 +123,25 @@ class Spool:
 
     def close(self) -> None:
         self._file.close()
+
+
+def download(url: str) -> Spool:
+    """Whole, as not every web server can send a part of a file."""
+    # Only when needed, as it brings in TLS and much else.
+    import urllib.request
+
+    parts = urlsplit(url)
+    login, _, host = parts.netloc.rpartition("@")
+    request = urllib.request.Request(parts._replace(netloc=host).geturl())
+    if login:
+        secret = base64.b64encode(unquote_to_bytes(login)).decode()
+        request.add_unredirected_header("Authorization", f"Basic {secret}")
+    with urllib.request.urlopen(request, timeout=_SILENCE_SECONDS) as response:
+        copy = Spool(response.read)
+        if response.length:
+            copy.close()
+            raise OSError(f"the download ended {response.length:,} bytes early")
+    return copy
 
 
 class _SpoolReader(io.RawIOBase):

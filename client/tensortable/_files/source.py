@@ -15,14 +15,22 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, Self
 
 from tensortable._files.origin import Origin
-from tensortable._files.places import LocalPlace, Place, RemotePlace, Spool
+from tensortable._files.places import LocalPlace, Place, RemotePlace, Spool, download
 from tensortable_core.errors import TensorTableError, quoted
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
-# A password or a signature in a URL must not reach a log.
-_URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?.*")
+_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
 _BUFFER_BYTES = 1 << 16
+
+
+def is_url(name: str) -> bool:
+    return bool(_URL.match(name)) and not os.path.lexists(name)
+
+
+def without_secrets(text: str) -> str:
+    """A password or a signature in a URL must not reach a log."""
+    return _URL_SECRETS.sub("", text)
 
 
 @dataclass
@@ -195,16 +203,13 @@ def _local(name: str) -> Place:
 
 
 def _remote(url: str, origin: Origin) -> Place:
+    if url.lower().startswith(("http://", "https://")):
+        return download(url)
     try:
         from fsspec.core import url_to_fs
     except ImportError:
         raise origin.needs_extra("fsspec") from None
-    system, path = url_to_fs(url)
-    # Not every web server can send a part of a file, and some describe it wrongly.
-    if url.lower().startswith(("http://", "https://")):
-        with system.open(path, "rb", block_size=0) as download:
-            return Spool(download.read)
-    return RemotePlace(system, path)
+    return RemotePlace(*url_to_fs(url))
 
 
 @contextlib.contextmanager
@@ -218,7 +223,5 @@ def _reading(origin: Origin) -> Iterator[None]:
     except FileNotFoundError:
         raise origin.error("cannot read it: there is no such file") from None
     except Exception as error:  # Each of fsspec's file systems has errors of its own.
-        cause = getattr(error, "strerror", None) or re.sub(
-            r"(?<=://)[^/\s]*@|\?\S*", "", str(error)
-        )
+        cause = getattr(error, "strerror", None) or without_secrets(str(error))
         raise origin.error(f"cannot read it: {cause or type(error).__name__}") from None

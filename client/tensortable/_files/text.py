@@ -83,8 +83,10 @@ def _marked_encoding(head: bytes) -> str | None:
     for marks, encoding in _WIDE_ENCODINGS:
         # A token of raw bytes may start like a mark, but then the line ends are not wide.
         if head.startswith(marks) and (b"\0" in head or b"\n" not in head):
+            decoder = codecs.getincrementaldecoder(encoding)()
             try:
-                codecs.getincrementaldecoder(encoding)().decode(head[:4096])
+                if "\n" not in decoder.decode(head[:4096]) and len(head) < BLOCK_BYTES:
+                    decoder.decode(head[4096:], final=True)
             except UnicodeError:
                 continue
             return encoding

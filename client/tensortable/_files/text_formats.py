@@ -45,7 +45,8 @@ def format_of_lines(source: Source, options: Options, head: bytes) -> str:
         return "glove"
     if most(lambda line: b"\t" in line):
         is_pairs = most(lambda line: line.count(b"\t") == 1) and split_count(lines[0])
-        return _format_of_pairs(source, options, lines) if is_pairs and not has_columns else "tsv"
+        wants_tsv = options.header is not None or (has_columns and options.value_columns != (1,))
+        return _format_of_pairs(source, options, lines) if is_pairs and not wants_tsv else "tsv"
     # A title and notes may stand above the rows.
     for delimiter in (b";", b",", b"|"):
         delimited = [line for line in lines if delimiter in line.strip(delimiter)]
@@ -61,7 +62,7 @@ def _is_pair(line: bytes) -> bool:
 
 
 def _ends_in_vector(line: bytes) -> bool:
-    _, *cells = line.rstrip().replace(b"\t", b" ", 1).rsplit(b" ", 2)
+    cells = (b"." + line).rsplit(None, 2)[1:]
     if line.count(b"\t") > 1 or line.rfind(b"\t") > line.rstrip().rfind(b" "):
         return False
     # A decimal comma counts, so that it is refused as a number instead of splitting the line.
@@ -92,7 +93,8 @@ def _format_of_pairs(source: Source, options: Options, lines: list[bytes]) -> st
 
 
 def _format_of_delimited(source: Source, lines: list[bytes], delimiter: bytes) -> str:
-    has_numbers = any(NUMBER.fullmatch(cell) for cell in lines[-1].split(delimiter))
+    cells = lines[-1].split(delimiter)
+    has_numbers = any(NUMBER.fullmatch(cell.replace(b",", b".")) for cell in cells)
     if has_numbers and not _VOCABULARY_NAME.search(PurePosixPath(source.name).name):
         return "csv"
     raise source.error(

@@ -58,7 +58,8 @@ def vector_dtype(source: Source, options: Options) -> DType:
 
 def trailing_numbers(line: bytes) -> int:
     """How many end the line, after its token."""
-    cells = line.split()[0 if line.startswith(b" ") else 1 :]
+    _, tab, rest = line.partition(b"\t")
+    cells = rest.split() if tab else line.split()[0 if line.startswith(b" ") else 1 :]
     return sum(1 for _ in takewhile(NUMBER.fullmatch, reversed(cells)))
 
 

@@ -1,4 +1,5 @@
 import gzip
+import http.server
 import os
 import sys
 import threading
@@ -44,6 +45,29 @@ def test_what_cannot_be_read_is_a_bad_file(client, path):
     with pytest.raises(tt.InvalidArgumentError, match="cannot read it") as caught:
         client.load_table("t", path)
     assert caught.value.reason == "BAD_FILE"
+
+
+class Site(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        if self.headers["Authorization"] != "Basic YW5uOmh1c2g=":
+            return self.send_error(401)
+        self.send_response(200)
+        self.send_header("Content-Length", "9" if "short" in self.path else "4")
+        self.end_headers()
+        return self.wfile.write(b"a\nb\n")
+
+
+def test_a_download_must_be_whole_and_its_secrets_stay_out_of_errors(client, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with http.server.HTTPServer(("127.0.0.1", 0), Site) as site:
+        threading.Thread(target=site.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://{{}}:hush@127.0.0.1:{site.server_port}/{{}}.txt?key=hush"
+        assert as_dict(client.load_table(None, url.format("ann", "vocab"))) == ENTRIES
+        for user, name, problem in [("bo", "vocab", "401"), ("ann", "short", "5 bytes early")]:
+            with pytest.raises(tt.InvalidArgumentError, match=f"{name}.txt.*{problem}") as caught:
+                client.load_table(None, url.format(user, name))
+            assert "hush" not in str(caught.value)
+        site.shutdown()
 
 
 @pytest.fixture

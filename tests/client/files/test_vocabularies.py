@@ -115,7 +115,7 @@ def test_a_tokenizer_includes_its_added_tokens(load, vocabulary):
         ("v.txt", "", {}, "empty"),
         ("v.txt", "\ufeff\r\n", {"format": "vocab"}, "no rows"),
         ("v.txt", "7\n007\n", {"key_dtype": "int64"}, "line 2: .*'007' would become 7"),
-        ("v.txt", "\n".join(map(str, range(200))), {"value_dtype": "int8"}, "line 200: .*not fit"),
+        ("v.txt", "\n".join(map(str, range(200))), {"value_dtype": "int8"}, "line 129: .*not fit"),
         ("v.txt", "a\n", {"stack": False}, "stack= does not apply"),
         ("v.txt", "word count\na 5\nb 4\n", {}, "line 1: 'word count' is not a token and a count"),
         ("v.txt", "a  5\nb  4\n", {}, "line 1: .*may or may not end in a space"),

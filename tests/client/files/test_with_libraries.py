@@ -1,11 +1,7 @@
 """URLs through fsspec, and files that the safetensors library wrote."""
 
-import functools
 import gzip
-import http.server
-import threading
 
-import numpy as np
 import pytest
 
 import tensortable as tt
@@ -27,22 +23,6 @@ def test_a_url_that_fails_is_named_without_its_secrets(client, url):
     with pytest.raises(tt.InvalidArgumentError, match=r"://(host|b)/.*cannot read it") as caught:
         client.load_table(None, url)
     assert "hush" not in str(caught.value)
-
-
-@pytest.fixture
-def site(tmp_path):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-def test_a_web_server_need_not_serve_parts_of_files(client, site, tmp_path):
-    np.savez(tmp_path / "m.npz", m=np.eye(3))
-    assert_identical(client.load_embedding(None, f"{site}/m.npz?v=1").export(), np.eye(3))
-    with pytest.raises(tt.InvalidArgumentError, match=r"absent\.txt.*(404|no such file)"):
-        client.load_table(None, f"{site}/absent.txt")
 
 
 def test_each_dtype_of_safetensors_keeps_its_bits(client, tmp_path):
