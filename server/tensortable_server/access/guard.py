@@ -10,11 +10,12 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any, TypeAlias
 
 from tensortable_core.errors import NotFoundError, PermissionDeniedError, Reason, quoted
 from tensortable_core.names import DEFAULT_CONTAINER
-from tensortable_core.proto.resource_pb2 import Destination, Pin, Ref
+from tensortable_core.proto.resource_pb2 import Destination, Pin, Ref, WriteId
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_server.access.callers import current_caller
@@ -81,10 +82,9 @@ class Guard:
                     _require(token, level, container, needs)
         for step in request.children.get("steps", ()):
             self._check_step(step, token, needs)
-        if method.is_write and 0 < len(head.write_id.writer) <= MAX_WRITER_BYTES:
-            # Or one token could be given another's remembered reply, or supersede its write.
-            own = hashlib.blake2b(head.write_id.writer, key=token.digest, digest_size=16)
-            head.write_id.writer = own.digest()
+        if method.is_write:
+            for field in _write_id_fields(method):
+                _make_own(getattr(head, field), token)
 
     def _check_step(self, step: Packet[Any], token: Token, needs: _Needs) -> None:
         for kind, calls in step.children.items():
@@ -129,6 +129,19 @@ def _check_again(token: Token, needs: _Needs) -> None:
     """For a call that can last any time, during which its token may lose a grant."""
     for level, container in needs:
         _require(token, level, container, set())
+
+
+@cache
+def _write_id_fields(method: _Method) -> list[str]:
+    fields = method.request.DESCRIPTOR.fields
+    return [field.name for field in fields if field.message_type is WriteId.DESCRIPTOR]
+
+
+def _make_own(write_id: WriteId, token: Token) -> None:
+    """Or one token could be given another's remembered reply, or supersede its write."""
+    if 0 < len(write_id.writer) <= MAX_WRITER_BYTES:
+        own = hashlib.blake2b(write_id.writer, key=token.digest, digest_size=16)
+        write_id.writer = own.digest()
 
 
 def _keep_readable(containers: Any, token: Token) -> None:

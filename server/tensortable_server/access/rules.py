@@ -44,6 +44,10 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.POOL: {"resource": _READ},
     m.STREAM_POOL: {"resource": _READ},
     m.SCAN: {"resource": _READ},
+    m.ADD: {"resource": _WRITE},
+    m.APPLY_GRADIENTS: {"resource": _WRITE},
+    m.CONFIGURE: {"resource": _WRITE},
+    m.COPY: {"resource": _READ, "destination": _WRITE},
     m.INSERT_ENTRY: {"map": _WRITE},
     m.LOOKUP_ENTRY: {"map": _READ},
     m.ERASE_ENTRY: {"map": _WRITE},
@@ -56,6 +60,7 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.DECODE_MAP: {"destination": _WRITE},
     # Each step is checked as the method in STEPS.
     m.RUN_BATCH: {},
+    m.RUN_WRITE_BATCH: {},
     # With no container, on all of them: a backup must never be quietly partial.
     m.BACKUP: {"container": _ADMIN},
 }
@@ -64,4 +69,5 @@ STEPS: dict[str, m.Method[Any, Any]] = {
     "find": m.FIND,
     "lookup": m.EMBEDDING_LOOKUP,
     "pool": m.POOL,
+    "apply_gradients": m.APPLY_GRADIENTS,
 }

@@ -34,6 +34,8 @@ _OF_FILES: list[tuple[str, str, Callable[[Persistence], float]]] = [
     ("journal_bytes", "The journal since its snapshot.", lambda p: p.files.journal_bytes),
     ("journal_records", "The writes that a restart replays.", lambda p: p.files.journal_records),
     ("snapshot_bytes", "The size of its snapshot.", lambda p: p.files.snapshot_bytes),
+    ("snapshot_running", "1 during a snapshot.", lambda p: p.is_taking_snapshot),
+    ("snapshot_failures_total", "Snapshots that failed.", lambda p: p.failed_snapshots),
 ]
 
 
@@ -78,6 +80,7 @@ class Metrics:
         yield _gauge("names", "Names in all containers.", catalog.name_count)
         yield _gauge("leases", "Live leases.", catalog.leases.count)
         yield _gauge("pins", "Live pins.", catalog.leases.pin_count)
+        yield _gauge("storage_failed", "1 once the disk takes no writes.", catalog.store.has_failed)
         yield from ProcessCollector(registry=None).collect()
 
     def _of_access(self) -> Iterator[Metric]:

@@ -5,6 +5,7 @@ import pytest
 
 import tensortable as tt
 from tensortable_core.proto.backups_pb2 import BackupRequest
+from tensortable_core.proto.batches_pb2 import WriteBatchRequest
 from tensortable_core.proto.catalog_pb2 import CreateRequest, DescribeRequest
 from tensortable_core.proto.leases_pb2 import AddPinsRequest, GrantRequest
 from tensortable_core.proto.resource_pb2 import Pin, Ref, WriteId
@@ -86,6 +87,37 @@ def test_tokens_do_not_share_write_ids(guarded):
         )
         stubs = guarded.stubs(guarded.token({container: "write"}))
         assert stubs.Create(request).container == container
+
+
+def test_nor_batch_ids(guarded):
+    embedding = guarded.admin.create_embedding("e", [[0.0]], mutable=True, optimizer=tt.Sgd(1))
+    call = {
+        "resource": Ref(container="ours", name="e"),
+        "keys": tensor([0]),
+        "gradients": tensor([[1.0]]),
+    }
+    request = WriteBatchRequest(
+        steps=[{"apply_gradients": call}], batch_id=WriteId(writer=b"worker-0", sequence=1)
+    )
+    for _ in range(2):
+        stubs = guarded.stubs(guarded.token({"ours": "write"}))
+        stubs.complete("RunWriteBatch", request)
+        stubs.complete("RunWriteBatch", request)
+    assert embedding.lookup(0) == [-2]
+
+
+def test_one_refused_step_refuses_its_whole_batch(guarded):
+    client = guarded.client(guarded.token({"ours": "write", "shared": "read"}))
+    handles = []
+    for container in ("ours", "shared"):
+        view = guarded.admin.container(container)
+        view.create_embedding("e", [[0.0]], mutable=True, optimizer=tt.Sgd(1))
+        handles.append(client.container(container).open_embedding("e"))
+    ours, shared = handles
+    with pytest.raises(tt.PermissionDeniedError, match="shared"):
+        client.batch().apply_gradients(ours, [0], [[1]]).apply_gradients(shared, [0], [[1]]).run()
+    client.batch().lookup(shared, 0).apply_gradients(ours, [0], [[1]]).run()
+    assert (ours.lookup(0), shared.lookup(0)) == ([-1], [0])
 
 
 def test_a_retry_takes_effect_once_across_a_restart(tmp_path):

@@ -89,11 +89,13 @@ def test_resources_memory_and_journals(server, client, container):
         "miss_ratio": 0.25,
         "damaged": 0,
         "journal_records": 1,
+        "snapshot_running": 0,
+        "snapshot_failures_total": 0,
     }
     assert {metric: seen(f"resource_{metric}", **named) for metric in expected} == expected
     assert seen("resource_journal_bytes", **named) > 48
     assert 0 < seen("memory_kept_bytes") < seen("memory_limit_bytes") == 64 << 20
-    assert [seen(each) for each in ("resources", "names", "pins")] == [2, 1, 1]
+    assert [seen(each) for each in ("resources", "names", "pins", "storage_failed")] == [2, 1, 1, 0]
     private.close()
     table.delete()
     assert Scrape(server).samples("resource_rows") == []
