@@ -10,6 +10,7 @@ import typer
 import tensortable as tt
 from tensortable_cli.commands.backup import backup
 from tensortable_cli.commands.check import check
+from tensortable_cli.commands.export import export
 from tensortable_cli.commands.find import find
 from tensortable_cli.commands.info import info
 from tensortable_cli.commands.load import load
@@ -36,6 +37,7 @@ app = typer.Typer(
 )
 app.command()(serve)
 app.command()(load)
+app.command()(export)
 app.command()(publish)
 app.command()(ls)
 app.command()(info)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from numpy.typing import DTypeLike
 
-from tensortable._arguments import bad_argument, checked_choice, checked_flag
+from tensortable._arguments import checked_choice, checked_flag
 from tensortable._files import readers
-from tensortable._files.options import Format, checked_options
+from tensortable._files.options import Format, Options, checked_options
 from tensortable._files.origin import Origin
 from tensortable._files.recognition import recognise
 from tensortable._files.rows import Reread, Rows
@@ -21,8 +23,13 @@ from tensortable._plans.loads import Load
 from tensortable._plans.target import Target
 from tensortable._transport.session import Session
 from tensortable._values import ResourceInfo
+from tensortable_core.arrays import Array
+from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.names import checked_name
+from tensortable_core.optimizers import Optimizer
+from tensortable_core.settings import Settings
+from tensortable_core.spec import Kind
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -72,42 +79,36 @@ class Loading:
         )
         checked_choice(duplicates, "duplicates", ("error", "first", "last"))
         self._check_destination(name, replace, timeout)
-        if isinstance(source, str | os.PathLike):
-            with Source.at(source) as file:
-                rows = readers.table_rows(file, recognise(file, options), options)
-                target, _ = self._load(name, file, rows, duplicates, replace, timeout)
-        else:
-            rows = readers.frame_rows(source, options)
-            origin = Origin(f"the {type(source).__name__}")
+        with _opened(source, options, Kind.TABLE) as (origin, rows):
             target, _ = self._load(name, origin, rows, duplicates, replace, timeout)
         return Table(self._session, target)
 
     def load_embedding(
         self,
         name: str | None,
-        source: Location,
+        source: Location | Any,
         *,
         format: Format | None = None,
         tensor: str | None = None,
         header: bool | None = None,
         encoding: str | None = None,
         mutable: bool = False,
+        optimizer: Optimizer | None = None,
         replace: bool = False,
         timeout: float | None = None,
     ) -> Embedding:
-        """Streams up a matrix from a path or a URL. Names behave as in `load_table`.
+        """Streams up a matrix from a path, a URL or a DataFrame. Names behave as in `load_table`.
 
-        `tensor` chooses one of the arrays in an .npz or safetensors file.
+        `tensor` chooses one of the arrays in an .npz or safetensors file, or a column.
         """
         options = checked_options(
             format=format, tensor=tensor, header=header, encoding=encoding, mutable=mutable
         )
         self._check_destination(name, replace, timeout)
-        if not isinstance(source, str | os.PathLike):
-            raise bad_argument("source", "a path or a URL (create_embedding takes arrays)", source)
-        with Source.at(source) as file:
-            rows = readers.matrix_rows(file, recognise(file, options), options)
-            target, _ = self._load(name, file, rows, "error", replace, timeout)
+        settings = Settings(optimizer)
+        with _opened(source, options, Kind.EMBEDDING) as (origin, rows):
+            trained = rows if optimizer is None else _with_settings(origin, rows, settings)
+            target, _ = self._load(name, origin, trained, "error", replace, timeout)
         return Embedding(self._session, target)
 
     def _check_destination(self, name: str | None, replace: bool, timeout: float | None) -> None:
@@ -134,3 +135,31 @@ class Loading:
                 )
             except Reread as wider:
                 load.rows = wider.rows
+
+
+@contextlib.contextmanager
+def _opened(source: object, options: Options, kind: Kind) -> Iterator[tuple[Origin, Rows]]:
+    if not isinstance(source, str | os.PathLike):
+        yield Origin(f"the {type(source).__name__}"), readers.frame_rows(source, options, kind)
+        return
+    read = readers.table_rows if kind is Kind.TABLE else readers.matrix_rows
+    with Source.at(source) as file:
+        yield file, read(file, recognise(file, options), options)
+
+
+def _with_settings(origin: Origin, rows: Rows, settings: Settings) -> Rows:
+    if rows.progress:
+        raise InvalidArgumentError(
+            f"{origin.label} is a checkpoint, which resumes with its own optimizer; leave out "
+            "optimizer=, and call configure afterwards to change it",
+            Reason.BAD_ARGUMENT,
+        )
+
+    def parts() -> Iterator[list[Array]]:
+        try:
+            yield from rows.parts()
+        except Reread as wider:
+            raise Reread(_with_settings(origin, wider.rows, settings)) from None
+
+    spec = dataclasses.replace(rows.spec, settings=settings)
+    return dataclasses.replace(rows, spec=spec, parts=parts)

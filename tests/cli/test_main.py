@@ -2,7 +2,7 @@ import pytest
 
 import tensortable as tt
 
-COMMANDS = ["serve", "load", "publish", "ls", "info", "find", "rm", "reset", "wait"]
+COMMANDS = ["serve", "load", "export", "publish", "ls", "info", "find", "rm", "reset", "wait"]
 
 
 def test_version(cli):

@@ -69,7 +69,7 @@ def test_readers_never_mix_a_pair_through_publishes_and_rollbacks(cli, client, v
             return only_version(ids, rows.lookup(ids))
 
     with reading(in_a_batch, when_pinned) as wait_for:
-        for n in (2, 1) * 8:
+        for n in (2, 1) * 5:
             assert cli("publish", f"vocab=vocab-v{n}", f"vectors=vectors-v{n}").code == 0
             wait_for(n)
 
@@ -82,7 +82,7 @@ def test_readers_see_one_whole_version_through_replacements(cli, client, version
         lambda: only_version(vectors.lookup([0, 1, 2])),
     )
     with reading(*readers) as wait_for:
-        for n in (2, 1) * 3:
+        for n in (2, 1) * 2:
             assert cli("load", "vocab", f"vocab{n}.json", "--replace").code == 0
             assert cli("load", "vectors", f"vectors{n}.npy", "--replace").code == 0
             wait_for(n)

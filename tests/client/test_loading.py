@@ -78,6 +78,15 @@ def test_only_a_mutable_one_takes_writes(client, vocabulary, matrix):
     assert embedding.export().tolist() == [[3, 4]]
 
 
+def test_an_embedding_can_be_loaded_for_training(client, matrix):
+    embedding = client.load_embedding("e", matrix(1, 2), mutable=True, optimizer=tt.Sgd(0.5))
+    embedding.apply_gradients([0], [[2, 2]])
+    assert embedding.export().tolist() == [[0, 1]]
+    for options in ({"optimizer": tt.Sgd(0.5)}, {"optimizer": "sgd", "mutable": True}):
+        with pytest.raises(tt.InvalidArgumentError, match="optimizer"):
+            client.load_embedding("f", matrix(1), **options)
+
+
 @pytest.mark.parametrize("mutable", [False, True])
 @pytest.mark.parametrize(("duplicates", "a"), [("first", 0), ("last", 3)])
 def test_dropped_repeats_stay_dropped_everywhere(vocabulary, tmp_path, mutable, duplicates, a):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tensortable_core.arrays import Array
+from tensortable_core.settings import Progress
 from tensortable_core.spec import Spec
 
 
@@ -22,6 +23,8 @@ class Rows:
     place: Callable[[int], str] = numbered_row
     # Otherwise a file with no rows is taken for a mistake.
     may_be_empty: bool = False
+    # A checkpoint's. Each part then has the arrays of its state after the fields.
+    progress: Progress | None = None
 
 
 class Reread(Exception):

@@ -184,14 +184,6 @@ class _Watched(io.RawIOBase):
         super().close()
 
 
-def is_url(name: str) -> bool:
-    return bool(_URL.match(name)) and not os.path.lexists(name)
-
-
-def without_secrets(text: str) -> str:
-    return _URL_SECRETS.sub("", text)
-
-
 def _local(name: str) -> Place:
     if not name:
         raise FileNotFoundError("the path is empty")

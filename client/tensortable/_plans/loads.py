@@ -50,12 +50,24 @@ class Load:
         return target, info_from(descriptions[-1])
 
     def _upload(self, destination: Destination) -> Plan[Packet[Description]]:
-        spec = self.rows.spec
+        spec, progress = self.rows.spec, self.rows.progress
         if spec.kind is Kind.TABLE:
             return uploads.table(
-                destination, spec, self._parts, duplicates=self.duplicates, replace=self.replace
+                destination,
+                spec,
+                self._parts,
+                duplicates=self.duplicates,
+                replace=self.replace,
+                progress=progress,
             )
-        return uploads.matrix(destination, self._parts, mutable=spec.mutable, replace=self.replace)
+        return uploads.matrix(
+            destination,
+            self._parts,
+            mutable=spec.mutable,
+            replace=self.replace,
+            settings=spec.settings,
+            progress=progress,
+        )
 
     def _parts(self) -> Iterator[list[Array]]:
         origin, rows, count = self.origin, self.rows, 0
@@ -75,7 +87,9 @@ class Load:
         if not count:
             if not rows.may_be_empty:
                 raise origin.error("it has no rows")
-            yield [zeros(field.dtype, (0, *field.shape)) for field in rows.spec.stored_fields]
+            state = rows.spec.state_fields(rows.progress.settings) if rows.progress else ()
+            fields = (*rows.spec.stored_fields, *state)
+            yield [zeros(field.dtype, (0, *field.shape)) for field in fields]
 
     def _check_unchanged(self) -> None:
         if isinstance(self.origin, Source):

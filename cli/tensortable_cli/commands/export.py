@@ -1,0 +1,90 @@
+"""`tensortable export`."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tensortable as tt
+from tensortable._files.source import Progress, is_url, without_secrets
+from tensortable._files.writers.formats import FORMATS
+from tensortable._handles.saving import Saved, Saving
+from tensortable_cli.connection import Address, AsJson, Container, Name, connect, open_any
+from tensortable_cli.file_options import choice
+from tensortable_cli.output import counted, print_json, print_line, print_note, shown
+from tensortable_cli.progress import progress_bar
+from tensortable_core.addresses import DEFAULT_ADDRESS
+from tensortable_core.errors import Reason, quoted
+from tensortable_core.limits import format_bytes
+from tensortable_core.names import DEFAULT_CONTAINER
+
+Format = Annotated[
+    str | None, choice("--format", tuple(FORMATS), "Taken from the file's ending unless given.")
+]
+
+
+def export(
+    name: Name,
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A path, a URL, or - for standard output.")
+    ],
+    format: Format = None,
+    state: Annotated[
+        bool, typer.Option("--state", help="Write a checkpoint, with the optimizer's state.")
+    ] = False,
+    address: Address = DEFAULT_ADDRESS,
+    container: Container = DEFAULT_CONTAINER,
+    json: AsJson = False,
+) -> None:
+    """Save a table or an embedding to a file that `load` reads back.
+
+    The rows are those of one instant. The file appears, or is replaced, only when it is complete.
+
+    Examples:
+      tensortable export users users.parquet
+      tensortable export words words.safetensors --state
+      tensortable export vocab - --format csv | head
+    """
+    if file == "-" and (json or not format or sys.stdout.isatty()):
+        problem = "- needs --format and a pipe or a redirection, and cannot go with --json"
+        raise typer.BadParameter(problem, param_hint="FILE")
+    with connect(address, container) as client:
+        resource = open_any(client, name)
+        if not isinstance(resource, Saving):
+            problem = f"{quoted(name)} is a map, and only tables and embeddings have a file format"
+            raise tt.InvalidArgumentError(problem, Reason.WRONG_KIND)
+
+        def save(path: str | Path) -> Saved:
+            rows = Progress()
+
+            def watch(done: int, total: int) -> None:
+                rows.done, rows.total = done, total
+
+            with progress_bar("Exporting", name, lambda: (rows.done, rows.total)):
+                return resource._save(path, state=state, format=format, progress=watch)
+
+        saved = _to_standard_output(save) if file == "-" else save(file)
+    where = without_secrets(file) if is_url(file) else file
+    if json:
+        sizes = {"rows": saved.rows, "nbytes": saved.nbytes}
+        print_json({"exported": name, "file": where, "format": saved.format, **sizes})
+        return
+    size = "" if saved.nbytes is None else f", {format_bytes(saved.nbytes)}"
+    summary = f"{counted(saved.rows, 'row')} of {saved.format}{size}"
+    # A pipe may be the one that this line would go down.
+    say = print_note if file == "-" or saved.nbytes is None else print_line
+    say(f"Exported {shown(name)} to {shown(where)}: {summary}.")
+
+
+def _to_standard_output(save: Callable[[Path], Saved]) -> Saved:
+    """By way of a file, so that a failure prints no part, and a slow reader holds up no server."""
+    with tempfile.TemporaryDirectory() as folder:
+        saved = save(path := Path(folder, "export"))
+        with path.open("rb") as file:
+            shutil.copyfileobj(file, sys.stdout.buffer)
+    sys.stdout.flush()
+    return saved
