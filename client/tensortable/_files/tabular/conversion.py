@@ -104,7 +104,7 @@ class Converter:
             array = parse_numbers(
                 array.cast(pa.large_string()),
                 written_as,
-                has_decimal_commas=self.content.has_decimal_commas,
+                decimal_mark=self.content.decimal_mark,
                 has_nulls=not self.choice.is_key,
             )
         if not array.null_count:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from tensortable._files.source import Source
 from tensortable._files.tabular.frame import Choice, Content, Frame
 from tensortable._files.tabular.heads import read_head
 from tensortable._files.tabular.records import MAX_RECORD_BYTES, count_lines, whole_records
-from tensortable._files.tabular.spellings import Spelling, matches
+from tensortable._files.tabular.spellings import matches
 from tensortable._files.tabular.survey import Survey
 from tensortable._files.tabular.totals import check_last_row
 from tensortable._files.text import text_blocks
@@ -113,12 +113,8 @@ class DelimitedFrame(Frame):
             if not self._columns[choice.index].stated
         }
         self._survey(list(surveys.values()))
-        marks = {
-            mark
-            for choice, survey in surveys.values()
-            for mark in (Spelling.POINT, Spelling.COMMA)
-            if not choice.is_key and survey.shows(mark)
-        }
+        values = (survey for choice, survey in surveys.values() if not choice.is_key)
+        marks = {mark for survey in values for mark in survey.decimal_marks}
 
         def content(choice: Choice) -> Content:
             if stated := self._columns[choice.index].stated:
@@ -165,8 +161,13 @@ class DelimitedFrame(Frame):
         return "its end"
 
     def _runs(self) -> Iterator[tuple[int, bytes]]:
+        """Of the records below the header, each with the line that it starts on."""
         blocks = text_blocks(self._source, self._encoding)
-        return whole_records(blocks, self._head.dialect, self.origin)
+        dialect, first_line = self._head.dialect, self._head.first_line
+        for line, text in whole_records(blocks, dialect, self.origin):
+            records = dialect.records(text, line)
+            above = b"".join(each[1] for each in takewhile(lambda r: r[0] < first_line, records))
+            yield line + count_lines(above), text[len(above) :]
 
     def _rows(self, line: int, text: bytes) -> Iterator[tuple[int, bytes]]:
         dialect = self._head.dialect
@@ -174,7 +175,7 @@ class DelimitedFrame(Frame):
             is_row = not dialect.empty_row.match(record) or (
                 self._keeps_empty_cells and len(dialect.cells(record)) == self._head.width > 1
             )
-            if is_row and number >= self._head.first_line:
+            if is_row:
                 yield number, record
 
     def _tables(self, cells: list[int]) -> Iterator[Any]:
@@ -191,7 +192,7 @@ class DelimitedFrame(Frame):
         )
         for line, text in self._runs():
             rows = text
-            if line < head.first_line or dialect.may_have_empty_rows(text):
+            if dialect.may_have_empty_rows(text):
                 rows = b"".join(record for _, record in self._rows(line, text))
             if not rows:
                 continue

@@ -14,9 +14,8 @@ from tensortable._files.rows import numbered_row
 from tensortable_core.arrays import Shape
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, quoted
-from tensortable_core.limits import MIB
+from tensortable_core.limits import KIB, MIB, PART_BYTES
 
-BATCH_BYTES = 4 * MIB
 MAX_BATCH_ROWS = 1 << 16
 
 
@@ -50,7 +49,8 @@ class Content:
 
     dtype: DType
     shape: Shape = ()
-    has_decimal_commas: bool = False
+    # Where numbers in text need more than parsing. Any other mark in them separates thousands.
+    decimal_mark: str | None = None
 
 
 class Frame(ABC):
@@ -81,5 +81,7 @@ class Frame(ABC):
         return self.origin.error(problem, None if row is None else self.place(row))
 
 
-def rows_per_batch(nbytes: int, rows: int) -> int:
-    return max(1, min(MAX_BATCH_ROWS, BATCH_BYTES * rows // max(nbytes, 1)))
+def rows_per_batch(nbytes: int, rows: int, columns: int) -> int:
+    """Few enough to stay in the cache, and enough to outweigh the cost of each column."""
+    wanted = min(max(3 * PART_BYTES, 64 * KIB * columns), 32 * MIB)
+    return max(1, min(MAX_BATCH_ROWS, wanted * rows // max(nbytes, 1)))

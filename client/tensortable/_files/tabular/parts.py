@@ -57,7 +57,7 @@ def _rows_per_batch(group: Any) -> int:
     columns = map(group.column, range(group.num_columns))
     # What repeats takes next to no room until it is decoded.
     nbytes = sum(max(each.total_uncompressed_size, 4 * each.num_values) for each in columns)
-    return rows_per_batch(nbytes, group.num_rows)
+    return rows_per_batch(nbytes, group.num_rows, group.num_columns)
 
 
 class ArrowPart:
@@ -99,7 +99,7 @@ class TablePart:
 
 
 def _sliced(batch: Any) -> Iterator[Any]:
-    step = rows_per_batch(batch.get_total_buffer_size(), len(batch))
+    step = rows_per_batch(batch.get_total_buffer_size(), len(batch), batch.num_columns)
     return (batch.slice(start, step) for start in range(0, len(batch), step))
 
 

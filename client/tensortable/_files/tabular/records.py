@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tensortable._files.origin import Origin
-from tensortable._files.tabular.frame import BATCH_BYTES
 from tensortable_core.limits import MIB, format_bytes
 
+BATCH_BYTES = 4 * MIB
 MAX_RECORD_BYTES = 64 * MIB
 _IN_QUOTES = rb'"[^"]*+(?:""[^"]*+)*+"'
 _LINE_END = rb"(?:\r\n?+|\n)"

@@ -11,6 +11,8 @@ from tensortable._files.arrow_arrays import ArrowArray
 from tensortable_core.dtypes import DType
 
 _EXPONENT = "[eE][-+]?[0-9]+"
+_LEADING = "[-+]?[1-9][0-9]{0,2}"
+_GAPS = "' \u00a0\u202f"
 _SPACES = " \t\u00a0\u202f"
 
 
@@ -21,13 +23,15 @@ class Spelling(Enum):
     # Such as a postcode or a telephone number, which an integer would not give back.
     PADDED = "[-+]?[0-9]+"
     # A fraction in one country, and thousands in the next.
-    POINT_OR_THOUSANDS = r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}"
+    POINT_OR_THOUSANDS = rf"{_LEADING}\.[0-9]{{3}}"
     POINT = rf"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:{_EXPONENT})?"
     EMPTY = ""
     NOT_FINITE = "[-+]?(?i:nan|inf|infinity)"
-    COMMA_OR_THOUSANDS = "[-+]?[1-9][0-9]{0,2},[0-9]{3}"
+    COMMA_OR_THOUSANDS = f"{_LEADING},[0-9]{{3}}"
     COMMA = f"[-+]?[0-9]+,[0-9]+(?:{_EXPONENT})?"
-    GROUPED = "[-+]?[1-9][0-9]{0,2}(?:[,.' \u00a0\u202f][0-9]{3})+(?:[.,][0-9]+)?"
+    GROUPED_POINT = rf"{_LEADING}(?:[,{_GAPS}][0-9]{{3}})+\.[0-9]+"
+    GROUPED_COMMA = f"{_LEADING}(?:[.{_GAPS}][0-9]{{3}})+,[0-9]+"
+    GROUPED = f"{_LEADING}(?:[,.{_GAPS}][0-9]{{3}})+"
     BOOL = "(?i:true|false)"
     # Only in a column of numbers.
     NULL = r"(?i:na|n/a|#n/a|<na>|null|none|\\N)"
@@ -45,10 +49,11 @@ def matches(cells: ArrowArray, pattern: str) -> ArrowArray:
 
 
 def parse_numbers(
-    cells: ArrowArray, dtype: DType, *, has_nulls: bool, has_decimal_commas: bool = False
+    cells: ArrowArray, dtype: DType, *, has_nulls: bool, decimal_mark: str | None = None
 ) -> ArrowArray:
     """As the widest type of the dtype's kind. A cell that is no such number raises ArrowInvalid."""
-    if has_decimal_commas:
+    if decimal_mark:
+        cells = pc.replace_substring_regex(cells, f"[,.{_GAPS}]".replace(decimal_mark, ""), "")
         cells = pc.replace_substring(cells, ",", ".")
     try:
         return _parse_clean(cells, dtype)

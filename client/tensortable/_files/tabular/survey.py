@@ -17,9 +17,13 @@ from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, quoted
 
 _WHOLE = (Spelling.INTEGER, Spelling.PADDED)
-_POINTS = (Spelling.POINT, Spelling.POINT_OR_THOUSANDS)
-_COMMAS = (Spelling.COMMA, Spelling.COMMA_OR_THOUSANDS)
-_FRACTIONS = (*_POINTS, *_COMMAS, Spelling.GROUPED)
+# By decimal mark: the spellings that show it, and the one in which it may separate thousands.
+_SHOWN = {
+    ".": (Spelling.POINT, Spelling.GROUPED_POINT),
+    ",": (Spelling.COMMA, Spelling.GROUPED_COMMA),
+}
+_DOUBTFUL = {".": Spelling.POINT_OR_THOUSANDS, ",": Spelling.COMMA_OR_THOUSANDS}
+_FRACTIONS = (*_SHOWN["."], *_SHOWN[","], *_DOUBTFUL.values(), Spelling.GROUPED)
 _NUMBERS = (*_WHOLE, *_FRACTIONS, Spelling.NOT_FINITE)
 _ABSENT = (Spelling.EMPTY, Spelling.NULL)
 _EXACT_IN_FLOAT64 = 1 << 53
@@ -68,9 +72,10 @@ class Survey:
     def count(self, *spellings: Spelling | None) -> int:
         return sum(self._counts[spelling] for spelling in spellings)
 
-    def shows(self, mark: Spelling) -> bool:
-        """Whether it is a column of numbers, some with this decimal mark beyond doubt."""
-        return bool(self.count(mark)) and not self.count(None)
+    @property
+    def decimal_marks(self) -> set[str]:
+        """Those that it has beyond doubt, if it is a column of numbers."""
+        return {mark for mark in _SHOWN if self.count(*_SHOWN[mark]) and not self.count(None)}
 
     def key_content(self) -> Content:
         """Integers only if every key would be written back as it is."""
@@ -80,7 +85,7 @@ class Survey:
             raise self._ambiguous([Spelling.EMPTY], "but the other keys are integers")
         return Content(self._integer_dtype() or DType.STR)
 
-    def value_content(self, delimiter: str, file_marks: set[Spelling]) -> Content:
+    def value_content(self, delimiter: str, file_marks: set[str]) -> Content:
         """`file_marks` are the decimal marks that any of the file's columns shows."""
         asked, numbers = self._choice.dtype, self.count(*_NUMBERS)
         present = self._counts.total() - self.count(*_ABSENT)
@@ -89,15 +94,14 @@ class Survey:
             return Content(asked or (DType.STR if is_text else dtype_of_fill(self._choice.fill)))
         if self.count(Spelling.BOOL) == present:
             return Content(DType.BOOL)
-        if not asked and numbers < present:
+        if numbers < present:
             # A few words among numbers are more likely slips than a sign that all is text.
-            if 2 * numbers >= present:
-                raise self._ambiguous([None, Spelling.BOOL], "but most of it is numbers")
+            if asked or 2 * numbers >= present:
+                why = "which is not a number" if asked else "but most of it is numbers"
+                raise self._ambiguous([None, Spelling.BOOL], why)
             return Content(DType.STR)
         if self.count(*_WHOLE) == present:
             return Content(self._whole_dtype())
-        if self.count(Spelling.GROUPED):
-            raise self._ambiguous([Spelling.GROUPED], "which seems to have thousands separators")
         if not asked and max(self._most, -self._least) > _EXACT_IN_FLOAT64:
             option = self._choice.dtype_option(self._frame.origin, "float64")
             raise self._frame.error(
@@ -105,8 +109,11 @@ class Survey:
                 f"give {option} to round them",
                 self._first_of([*_FRACTIONS, Spelling.NOT_FINITE])[0],
             )
-        has_commas = self._has_decimal_commas(delimiter, file_marks)
-        return Content(DType.FLOAT64, has_decimal_commas=has_commas)
+        mark = self._decimal_mark(delimiter, file_marks)
+        is_plain = mark == "." and not self.count(
+            Spelling.GROUPED, Spelling.GROUPED_POINT, Spelling.COMMA_OR_THOUSANDS
+        )
+        return Content(DType.FLOAT64, decimal_mark=None if is_plain else mark)
 
     def _whole_dtype(self) -> DType:
         asked = self._choice.dtype
@@ -122,40 +129,56 @@ class Survey:
                 return dtype
         return None
 
-    def _has_decimal_commas(self, delimiter: str, file_marks: set[Spelling]) -> bool:
-        asked = self._choice.dtype
-        if self.count(*_COMMAS) and self.count(*_POINTS):
-            later = max(_COMMAS, _POINTS, key=self._first_of)
+    def _decimal_mark(self, delimiter: str, file_marks: set[str]) -> str:
+        asked, own = self._choice.dtype, self.decimal_marks
+        if len(own) > 1:
+            later = max(_SHOWN.values(), key=self._first_of)
             raise self._ambiguous(later, "but earlier rows have the other decimal mark")
-        if self.count(*_COMMAS):
-            is_shown = self.count(Spelling.COMMA) or file_marks == {Spelling.COMMA}
-            if is_shown and (delimiter != "," or asked):
-                return True
-            # Semicolons are used where the comma is taken.
-            could_be = is_shown or (delimiter == ";" and not file_marks)
-            if could_be and asked:
-                return True
-            why = "where the comma may or may not be a decimal mark"
-            raise self._ambiguous(_COMMAS, why, may_be_fraction=bool(could_be))
-        if self.count(Spelling.POINT_OR_THOUSANDS) and not self.count(Spelling.POINT):
-            is_unsure = delimiter == ";" and not file_marks
-            if (Spelling.COMMA in file_marks and delimiter != ",") or (is_unsure and not asked):
-                why = "where the point may be a decimal mark or separate thousands"
-                raise self._ambiguous(_POINTS, why, may_be_fraction=is_unsure)
-        return False
+        if own == {","} and delimiter == "," and not asked:
+            raise self._ambiguous(_SHOWN[","], "which may be a fraction or a list", "float64")
+        # A lone 1.200 among 0,5s may be from a writer of the other kind.
+        other = "." if own == {","} else ","
+        if (
+            own
+            and self.count(_DOUBTFUL[other])
+            and not self.count(Spelling.GROUPED, _SHOWN[min(own)][1])
+        ):
+            raise self._ambiguous([_DOUBTFUL[other]], "but other rows have the other decimal mark")
+        if own:
+            return min(own)
+        marks = {mark for mark, spelling in _DOUBTFUL.items() if self.count(spelling)}
+        if not marks and not self.count(Spelling.GROUPED):
+            return "."
+        # A comma that delimits is not the file's decimal mark, whatever stands in quotes.
+        usual = {"."} if delimiter == "," else file_marks or set("." * (delimiter != ";"))
+        could_be_fraction = len(marks) == 1 and not self.count(Spelling.GROUPED)
+        if could_be_fraction and (marks <= usual or (not usual and asked and asked.is_float)):
+            return min(marks)
+        could_be_whole = len(usual) == 1 and not marks & usual
+        if could_be_whole and asked and asked.is_integer:
+            return min(usual)
+        settling = (
+            "int64" if could_be_whole else "float64" if could_be_fraction and not usual else None
+        )
+        why = "where the mark may start a fraction or separate thousands"
+        raise self._ambiguous([*_DOUBTFUL.values(), Spelling.GROUPED], why, settling)
 
     def _first_of(self, spellings: Iterable[Spelling | None]) -> tuple[int, str]:
         return min(self._firsts[each] for each in spellings if each in self._firsts)
 
     def _ambiguous(
-        self, spellings: Sequence[Spelling | None], why: str, *, may_be_fraction: bool = False
+        self, spellings: Sequence[Spelling | None], why: str, number: str | None = None
     ) -> InvalidArgumentError:
+        """`number` is a dtype that would settle it."""
         choice, origin = self._choice, self._frame.origin
         row, text = self._first_of(spellings)
-        fraction = f"{choice.dtype_option(origin, 'float64')} to read a fraction, or "
+        options = [f"{choice.dtype_option(origin, 'str')} for text"]
+        if number:
+            meaning = "thousands" if number == "int64" else "a fraction"
+            options.insert(0, f"{choice.dtype_option(origin, number)} for {meaning}")
         return self._frame.error(
-            f"{choice} has {quoted(text) if text else 'an empty cell'}, {why}; correct the file, "
-            f"or give {fraction * may_be_fraction}{choice.dtype_option(origin, 'str')} for text",
+            f"{choice} has {quoted(text) if text else 'an empty cell'}, {why}; "
+            f"correct the file, or give {' or '.join(options)}",
             row,
         )
 

@@ -74,7 +74,7 @@ class SafetensorsFrame(Frame):
 
     def batches(self, choices: Sequence[Choice]) -> Iterator[list[ArrowArray]]:
         columns = [self.layout.columns[choice.index] for choice in choices]
-        step = rows_per_batch(sum(column.row_bytes for column in columns), 1)
+        step = rows_per_batch(sum(column.row_bytes for column in columns), 1, len(columns))
         with self._source.open(seekable=True) as file:
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             first_byte = file.tell()
