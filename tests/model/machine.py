@@ -3,6 +3,7 @@
 Make it with a function that gives the address of a server with room for one more container.
 """
 
+import copy
 import uuid
 from dataclasses import dataclass, field
 
@@ -20,6 +21,8 @@ KEYS = {
     "bytes": [b"", b"\0", b"a", b"a\0", b"b", b"\xff", b"12345678", b"123456789", b"long" * 20],
 }
 MAP_KEYS = [np.int64(0), np.int32(0), np.float64(0), np.zeros(1, np.int64), np.zeros((0, 2))]
+# Its steps keep whole numbers whole.
+MOMENTUM = tt.Sgd(1, momentum=1)
 
 kinds = st.sampled_from(list(NAMES))
 key_dtypes = st.sampled_from(list(KEYS))
@@ -43,7 +46,23 @@ def identity(key):
 class Resource:
     uid: str
     key_dtype: str | None
+    # In the order of their last writes.
     entries: dict = field(default_factory=dict)
+    max_rows: int | None = None
+    # None without an optimizer.
+    velocities: dict | None = None
+
+    def write(self, rows):
+        for key, row in rows:
+            self.entries.pop(key, None)
+            self.entries[key] = row
+        for key in list(self.entries)[: -self.max_rows] if self.max_rows else ():
+            del self.entries[key]
+        self.forget_removed()
+
+    def forget_removed(self):
+        for key in set(self.velocities or ()) - set(self.entries):
+            del self.velocities[key]
 
 
 @dataclass(eq=False)
@@ -107,7 +126,7 @@ class Machine(RuleBasedStateMachine):
         def call():
             if kind == "map":
                 return self.client.create_map(name)
-            return self.client.create_table(name, key_dtype=key_dtype, value_dtype="int64")
+            return self.client.create_table(name, key_dtype=key_dtype, value_dtype="float64")
 
         if name not in self.names:
             self.adopt(call(), kind, name, key_dtype)
@@ -173,30 +192,81 @@ class Machine(RuleBasedStateMachine):
     # Tables
 
     def table(self, choice, numbers):
-        """A table, its model entries and those keys. None, once checked, if it is gone."""
+        """A table, its model and those keys. None, once checked, if it is gone."""
         held, resource = self.pick(choice, "table")
         if not resource:
             fails(tt.NotFoundError, held.handle.insert, [], [])
             return None
-        return held.handle, resource.entries, [KEYS[resource.key_dtype][n] for n in numbers]
+        return held.handle, resource, [KEYS[resource.key_dtype][n] for n in numbers]
 
     @rule(choice=choices, numbers=key_numbers, first=values, replace_all=st.booleans())
     def insert_or_assign(self, choice, numbers, first, replace_all):
         if found := self.table(choice, numbers):
-            table, entries, keys = found
+            table, resource, keys = found
             rows = list(range(first, first + len(keys)))
             (table.assign if replace_all else table.insert)(keys, rows)
             if replace_all:
-                entries.clear()
-            entries.update(zip(keys, rows, strict=True))
+                resource.entries.clear()
+                resource.forget_removed()
+            resource.write(zip(keys, rows, strict=True))
 
     @rule(choice=choices, numbers=key_numbers)
     def remove(self, choice, numbers):
         if found := self.table(choice, numbers):
-            table, entries, keys = found
+            table, resource, keys = found
             table.remove(keys)
             for key in keys:
-                entries.pop(key, None)
+                resource.entries.pop(key, None)
+            resource.forget_removed()
+
+    @rule(choice=choices, numbers=key_numbers, delta=values)
+    def add(self, choice, numbers, delta):
+        if found := self.table(choice, numbers):
+            table, resource, keys = found
+            table.add(keys, [delta] * len(keys))
+            sums = {key: resource.entries.get(key, 0) + delta * keys.count(key) for key in keys}
+            resource.write((key, sums[key]) for key in keys)
+
+    @rule(choice=choices, numbers=key_numbers, gradient=values, in_a_batch=st.booleans())
+    def step(self, choice, numbers, gradient, in_a_batch):
+        if not (found := self.table(choice, numbers)):
+            return
+        table, resource, keys = found
+        gradients = [gradient] * len(keys)
+        if resource.velocities is None:
+            fails(tt.FailedPreconditionError, table.apply_gradients, keys, gradients)
+            table.configure(optimizer=MOMENTUM)
+            resource.velocities = {}
+        if in_a_batch:
+            self.client.batch().apply_gradients(table, keys, gradients).run()
+        else:
+            table.apply_gradients(keys, gradients)
+        velocities = resource.velocities
+        velocities |= {key: velocities.get(key, 0) + gradient * keys.count(key) for key in keys}
+        resource.write([(key, resource.entries.get(key, 0) - velocities[key]) for key in keys])
+
+    @rule(choice=choices, max_rows=st.sampled_from([None, 2, 5]), clears=st.booleans())
+    def configure(self, choice, max_rows, clears):
+        if found := self.table(choice, []):
+            table, resource, _ = found
+            # Rows that were written without a limit have no order among themselves.
+            if max_rows and not resource.max_rows:
+                table.configure(max_rows=99)
+                table.insert(list(resource.entries), list(resource.entries.values()))
+            table.configure(max_rows=max_rows, **({"optimizer": None} if clears else {}))
+            resource.max_rows = max_rows
+            resource.velocities = None if clears else resource.velocities
+            resource.write([])
+
+    @rule(choice=choices)
+    def copy(self, choice):
+        if found := self.table(choice, []):
+            table, resource, _ = found
+            self.adopt(
+                table.copy(mutable=True), "table", None, resource.key_dtype, resource.entries
+            )
+            twin = self.held[-1].pinned
+            twin.max_rows, twin.velocities = resource.max_rows, copy.copy(resource.velocities)
 
     @rule(choice=choices, numbers=key_numbers)
     def refused_insert(self, choice, numbers):

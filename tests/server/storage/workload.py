@@ -5,6 +5,8 @@ import random
 
 import numpy as np
 
+import tensortable as tt
+
 
 class Workload:
     """`steps[i](client)` takes the server from `states[i]` to `states[i + 1]`, atomically."""
@@ -17,6 +19,7 @@ class Workload:
         self._create_all()
         writes = [self._insert, self._insert, self._remove, self._update, self._map_insert] * 2
         writes += [self._update, self._map_erase, self._assign, self._insert]
+        writes += [self._step] * 4 + [self._add_to_matrix, self._configure, self._change_optimizer]
         self._rng.shuffle(writes)
         for write in writes:
             write()
@@ -47,6 +50,41 @@ class Workload:
         self._add(lambda c: c.create_embedding("frozen", frozen), frozen=dict(enumerate(frozen)))
         self._add(lambda c: c.create_map("map"), map={})
         self._map_insert()
+        self._max_rows, self._momentum, self._velocities = 5, 0.5, {}
+        options = {"key_dtype": "int64", "value_dtype": "float64", "max_rows": self._max_rows}
+        self._add(
+            lambda c: c.create_table("trained", optimizer=tt.Sgd(1, 0.5), **options), trained={}
+        )
+
+    def _step(self):
+        """Its results show whether momentum, and the order of writes, have lasted."""
+        rows, keys, gradients = self._model["trained"], self._rng.sample(range(8), 3), [8, 16, 24]
+        for key, gradient in zip(keys, gradients, strict=True):
+            velocity = self._momentum * self._velocities.get(key, 0) * (key in rows) + gradient
+            rows[key], self._velocities[key] = rows.pop(key, 0) - velocity, velocity
+        self._evict()
+        self._add(
+            lambda c: c.batch().apply_gradients(c.open_table("trained"), keys, gradients).run()
+        )
+
+    def _evict(self):
+        for key in list(self._model["trained"])[: -self._max_rows]:
+            del self._model["trained"][key]
+
+    def _configure(self):
+        self._max_rows = 3
+        self._evict()
+        self._add(lambda c: c.open_table("trained").configure(max_rows=3))
+
+    def _change_optimizer(self):
+        self._momentum, self._max_rows = 0, 2
+        self._evict()
+        self._add(lambda c: c.open_table("trained").configure(optimizer=tt.Sgd(1), max_rows=2))
+
+    def _add_to_matrix(self):
+        row, (deltas,) = self._rng.randrange(4), self._matrix(1)
+        self._model["matrix"][row] = np.add(self._model["matrix"][row], deltas).tolist()
+        self._add(lambda c: c.open_embedding("matrix").add(row, deltas))
 
     def _insert(self):
         rows = self._rows(4)
@@ -89,6 +127,7 @@ class Workload:
                 client.publish({"table": private, "old": client.open_table("table")})
 
         self._add(lambda c: c.open_map("map").copy("copy"), copy=dict(model["map"]))
+        self._add(lambda c: c.open_table("trained").copy("served"), served=dict(model["trained"]))
         self._add(publish_private, table=dict(rows), old=model["table"])
         self._add(lambda c: c.publish({"alias": c.open_table("table")}), alias=model["table"])
         self._insert()
