@@ -9,6 +9,7 @@ import pytest
 import tensortable as tt
 from tensortable_core.limits import MIB
 from tests.cli.stock import damage, everything, files_in, stock
+from tests.client.training.tables import floats, rows_of, state_of
 from tests.support.processes import wait_until
 from tests.support.proxy import Proxy
 
@@ -43,6 +44,25 @@ def test_a_backup_of_every_kind_is_checked_restored_and_served(
     assert everything(restored) == expected
     assert restored.container("shop").open_table("users").info().refcount == 1
     assert everything(start(data_dir=backup)[1]) == expected
+
+
+def test_training_goes_on_from_a_restored_backup(run, start_either):
+    source, client = start_either("source")
+    options = {"initializer": tt.Normal(1, seed=0), "optimizer": tt.Adam(0.1), "max_rows": 2}
+    table = floats(client, "t", **options)
+    table.configure(optimizer=tt.Adam(0.2))
+    table.apply_gradients([2, 1], [1, 2])
+    table.copy("static")
+    matrix = client.create_embedding("m", [[1.0]], mutable=True, optimizer=tt.Ftrl(1))
+    matrix.apply_gradients([0], [[1]])
+    target, restored = start_either("target")
+    assert run("backup", source).code == run("restore", target).code == 0
+    twin = floats(restored, "t", **options)
+    for each in (table, twin):
+        each.apply_gradients([3], [1])
+    assert (state_of(twin), sorted(rows_of(twin))) == (state_of(table), [1, 3])
+    assert state_of(restored.open_embedding("m")) == state_of(matrix)
+    assert restored.open_table("static").find(9) == table.find(9)
 
 
 def test_each_resource_is_as_of_one_instant_under_writes_and_snapshots(

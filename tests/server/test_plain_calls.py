@@ -20,7 +20,16 @@ from tensortable_server import Server, service
 from tests.support.plain import RPCS, array_of, path_of, streaming_of, tensor
 
 # An empty request is a good one for these.
-UNDEMANDING = {"Exchange", "Grant", "ListContainers", "Revoke", "AddPins", "RemovePins", "RunBatch"}
+UNDEMANDING = {
+    "Exchange",
+    "Grant",
+    "ListContainers",
+    "Revoke",
+    "AddPins",
+    "RemovePins",
+    "RunBatch",
+    "RunWriteBatch",
+}
 
 
 def test_every_rpc_has_a_route_of_its_streaming_shape(monkeypatch):

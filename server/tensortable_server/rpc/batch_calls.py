@@ -2,7 +2,13 @@
 
 from contextlib import ExitStack, aclosing
 
-from tensortable_core.errors import Reason, TensorTableError, UnavailableError, error_from_status
+from tensortable_core.errors import (
+    NotFoundError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+    error_from_status,
+)
 from tensortable_core.proto import batches_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.wire import methods
@@ -40,7 +46,14 @@ class BatchCalls:
     ) -> Responses[pb.BatchResponse]:
         answers = Answers()
         with ExitStack() as holds:
-            writes = BatchWrites(request.head, resolve_steps(self._catalog, request, holds))
+            try:
+                writes = BatchWrites(request.head, resolve_steps(self._catalog, request, holds))
+            except NotFoundError as error:
+                # A name was deleted between an attempt that wrote and this retry of it.
+                is_deleted = error.reason == Reason.RESOURCE_NOT_FOUND
+                if is_deleted and await self._replies.earlier(request.head.write_id, Done):
+                    raise _after_writing(error) from None
+                raise
             try:
                 async with aclosing(answers.of(writes.early_reads)) as responses:
                     async for response in responses:
@@ -53,6 +66,10 @@ class BatchCalls:
                 # The client tries again after UNAVAILABLE, which finishes the batch.
                 if isinstance(error, UnavailableError) or not writes.has_begun:
                     raise
-                message = f"{error}; some or all of the batch's gradients were applied"
-                raise error_from_status(error.code, message, Reason.PARTIAL_WRITE) from None
+                raise _after_writing(error) from None
         yield answers.rest()
+
+
+def _after_writing(error: TensorTableError) -> TensorTableError:
+    message = f"{error}; some or all of the batch's gradients were applied"
+    return error_from_status(error.code, message, Reason.PARTIAL_WRITE)

@@ -132,6 +132,7 @@ class TableCalls:
     async def create(
         self, first: Packet[pb.CreateTableRequest], parts: Requests[pb.CreateTableRequest]
     ) -> Packet[Description]:
+        self._catalog.check_destination(first.head.destination)
         head, spec = first.head, spec_from_message(first.head.spec)
         spec.check_kind(Kind.TABLE)
         if head.duplicates not in pb.Duplicates.values():

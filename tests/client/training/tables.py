@@ -1,6 +1,7 @@
 """Tables to train, and what they hold as plain Python values."""
 
 import tensortable as tt
+from tensortable._arrays.outputs import to_numpy
 from tensortable._plans import scans
 from tensortable_core.wire.training import progress_from_message
 
@@ -40,7 +41,9 @@ def state_of(handle):
         columns = [array.tolist() for array in response.repeated("values") + state]
         keys = response.optional("keys")
         keys = (
-            range(len(entries), len(entries) + len(columns[0])) if keys is None else keys.tolist()
+            range(len(entries), len(entries) + len(columns[0]))
+            if keys is None
+            else to_numpy(keys).tolist()
         )
         entries.update(zip(keys, zip(*columns, strict=True), strict=True))
     return progress.settings, progress.steps, entries

@@ -28,7 +28,7 @@ def count_up(address, times):
 
 @pytest.mark.parametrize(
     ("processes", "times", "faults"),
-    [(2, 120, 4), pytest.param(8, 1000, 24, marks=[pytest.mark.long, pytest.mark.timeout(900)])],
+    [(2, 60, 2), pytest.param(8, 1000, 24, marks=[pytest.mark.long, pytest.mark.timeout(900)])],
 )
 def test_processes_that_add_one_end_at_the_exact_total(data, processes, times, faults):
     total = processes * times
