@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PINNED := -c requirements/constraints.txt
 INPUTS := pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: help demo test test-heavy test-long test-oldest test-packaging lint protos check-protos bench clean
+.PHONY: help demo test test-compose test-heavy test-long test-oldest test-packaging lint protos check-protos bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -24,6 +24,10 @@ demo: .venv/ready ## Start a server, load a small sample and print lookups
 
 test: .venv/ready-test ## Run the tests
 	.venv/bin/python -m pytest -n $(JOBS) $(ARGS)
+
+# The time limit on a test must leave out the build of the image, which has its own.
+test-compose: .venv/ready-test ## Build the image, and test it with Docker Compose
+	.venv/bin/python -m pytest -m compose -o timeout_func_only=true tests/compose $(ARGS)
 
 test-heavy: .venv/ready-test ## Run the tests that move gigabytes
 	.venv/bin/python -m pytest -m heavy $(ARGS)

@@ -1,0 +1,108 @@
+"""deploy/compose.yaml as it is shipped."""
+
+import numpy as np
+import pytest
+
+import tensortable as tt
+from tests.compose.harness.commands import attempt
+from tests.compose.harness.project import DEPLOY, Project
+
+pytestmark = pytest.mark.compose
+
+KEYS = np.arange(10_000) * 7
+ROWS = np.random.default_rng(0).random((len(KEYS), 16), dtype=np.float32)
+
+
+@pytest.fixture(scope="module")
+def stack(image):
+    with Project(image, DEPLOY / "compose.yaml") as project:
+        project.up()
+        project["loader"].output()
+        yield project
+
+
+def connect(stack):
+    return tt.connect(stack["server"].address())
+
+
+def store(stack, name):
+    with connect(stack) as client:
+        table = client.create_table(
+            name, key_dtype="int64", value_dtype="float32", value_shape=(16,)
+        )
+        table.insert(KEYS, ROWS)
+
+
+def assert_stored(stack, name):
+    with connect(stack) as client:
+        np.testing.assert_array_equal(client.open_table(name).find(KEYS), ROWS)
+
+
+def test_a_trainer_looks_up_what_the_loader_loaded(stack):
+    lines = [line.split() for line in stack.start("trainer").output().splitlines()]
+    assert lines[-2:] == [["tea", "1"], ["cocoa", "3"]]
+
+
+def test_the_server_is_healthy_and_unprivileged_and_published_on_loopback_alone(stack):
+    server = stack["server"]
+    server.wait_until_healthy()
+    assert server.execute("stat", "--format=%u", "/proc/1").stdout.strip() == "10001"
+    assert server.address().startswith("127.0.0.1:")
+    assert list(server.inspect()["HostConfig"]["PortBindings"]) == ["7433/tcp"]
+
+
+def test_the_health_check_fails_where_no_server_runs(stack):
+    check = stack["server"].inspect()["Config"]["Healthcheck"]["Test"][1:]
+    idle = stack.start("trainer", *check)
+    assert idle.wait() == 1
+    assert "no answer" in idle.logs()
+
+
+def test_the_image_has_its_extras(stack):
+    modules = "grpc_health, grpc_reflection, prometheus_client, pyarrow, safetensors, etcd3gw"
+    done = stack["server"].execute("python", "-c", f"import {modules}")
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_image_alone_refuses_to_serve_without_protection(image):
+    done = attempt("docker", "run", "--rm", "--network=none", image)
+    assert done.returncode != 0
+    assert "--insecure" in done.stderr
+
+
+def test_data_survives_a_kill(stack):
+    store(stack, "killed")
+    server = stack["server"]
+    server.kill()
+    assert server.wait() == 137
+    server.start()
+    assert_stored(stack, "killed")
+
+
+def test_sigterm_stops_the_server_cleanly_though_a_client_is_connected(stack):
+    server = stack["server"]
+    with connect(stack) as client, client.open_table("vocab").pin() as vocab:
+        assert vocab.find("tea") == 1
+        # A server that sat out its 8 seconds of grace would be killed, and exit with 137.
+        stack.compose("stop", "--timeout", "6", "server")
+    try:
+        assert server.wait() == 0
+    finally:
+        server.start()
+
+
+def test_data_survives_down_and_up_and_the_loader_leaves_it_alone(stack):
+    store(stack, "moved")
+    with connect(stack) as client:
+        newer = client.create_table(key_dtype="str", value_dtype="int64", mutable=False)
+        newer.initialize(["tea"], [42])
+        client.publish({"original": client.open_table("vocab").pin(), "vocab": newer})
+    before = stack["server"].id
+    stack.compose("down")
+    stack.up()
+    stack["loader"].output()
+    assert stack["server"].id != before
+    assert_stored(stack, "moved")
+    with connect(stack) as client:
+        assert client.open_table("vocab").find("tea") == 42
+        client.publish({"vocab": client.open_table("original").pin()})
