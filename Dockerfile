@@ -24,15 +24,14 @@ RUN useradd --uid 10001 --user-group --create-home tensortable \
         "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
     && cd /opt/requirements \
     && python3 list_requirements.py pyproject.toml "${EXTRAS}" > wanted.txt \
-    && system_python="$(command -v python3)" \
-    && "${system_python}" -m venv --without-pip /opt/tensortable \
-    && "${system_python}" -m pip --python /opt/tensortable/bin/python install --no-cache-dir \
+    && python3 -m venv --without-pip /opt/tensortable \
+    && pip --python /opt/tensortable/bin/python install --no-cache-dir \
         --constraint constraints.txt --requirement wanted.txt
 
 FROM ${BASE_IMAGE} AS package
 COPY . /source
 RUN python3 -m venv --without-pip /opt/tensortable \
-    && python3 -m pip --python /opt/tensortable/bin/python install --no-cache-dir --no-deps \
+    && pip --python /opt/tensortable/bin/python install --no-cache-dir --no-deps \
         --no-warn-script-location /source \
     && install -m 644 /source/deploy/healthcheck.py /opt/tensortable/
 

@@ -8,13 +8,15 @@
 x-client: &client
   image: ${TENSORTABLE_IMAGE:-tensortable}
   pull_policy: never
-  entrypoint: [sh, -ec]
+  entrypoint: []
   # A shell that is process 1 would ignore SIGTERM.
   init: true
   environment:
     TENSORTABLE_ADDRESS: server:7433
+  # The image's health check and volume are for a server.
   healthcheck:
     disable: true
+  tmpfs: [/var/lib/tensortable]
   depends_on: [server]
 
 services:
@@ -44,6 +46,8 @@ services:
     volumes:
       - ../examples/sample:/tables:ro
     command:
+      - sh
+      - -ec
       - |
         tensortable wait --timeout 600
         tensortable load vocab /tables/vocab.txt --if-absent
@@ -53,6 +57,8 @@ services:
     <<: *client
     profiles: [example]
     command:
+      - sh
+      - -ec
       - |
         tensortable wait vocab --timeout 600
         tensortable find vocab tea cocoa

@@ -45,7 +45,7 @@ def train_through_an_outage():
         raise AssertionError("a wrong answer")
     # Far above the timeout, and far below what TCP or gRPC would take to notice.
     assert time.monotonic() - answered < 10
-    table.add(1, 1, timeout=50)
+    table.insert(1, 43, timeout=50)
     print("recovered with", table.find(1))
 
 

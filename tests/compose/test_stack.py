@@ -1,5 +1,7 @@
 """deploy/compose.yaml as it is shipped."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -106,3 +108,18 @@ def test_data_survives_down_and_up_and_the_loader_leaves_it_alone(stack):
     with connect(stack) as client:
         assert client.open_table("vocab").find("tea") == 42
         client.publish({"vocab": client.open_table("original").pin()})
+
+
+def test_a_backup_on_the_host_restores(stack, tmp_path):
+    def tensortable(*arguments):
+        stack.compose(
+            *("run", "--rm", "-T", "--no-deps", "--user", f"{os.getuid()}:{os.getgid()}"),
+            *("--volume", f"{tmp_path}:/backups", "loader", "tensortable", *arguments),
+        )
+
+    store(stack, "saved")
+    tensortable("backup", "/backups/monday")
+    with connect(stack) as client:
+        client.open_table("saved").delete()
+    tensortable("restore", "/backups/monday", "--replace")
+    assert_stored(stack, "saved")

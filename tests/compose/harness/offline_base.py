@@ -19,7 +19,15 @@ from pathlib import Path
 from tests.compose.harness.commands import ROOT, CommandError, attempt, docker, run
 
 # What the Dockerfile and the wheels expect of a slim Python image.
-_PACKAGES = ["base-files", "base-passwd", "coreutils", "dash", "libstdc++6", "passwd", "python3-pip"]
+_PACKAGES = [
+    "base-files",
+    "base-passwd",
+    "coreutils",
+    "dash",
+    "libstdc++6",
+    "passwd",
+    "python3-pip",
+]
 _APT_CONFIGURATION = """
 Dir::State::lists "{folder}/lists";
 Dir::State::status "/dev/null";

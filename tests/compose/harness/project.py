@@ -45,10 +45,7 @@ class Project:
     def start(self, service, *command):
         """Another container of a service, with its network, mounts and variables."""
         name = f"{self.name}-{service}-{uuid.uuid4().hex[:8]}"
-        options = ["--detach", "--no-deps", "-T", "--name", name]
-        if command:
-            options += ["--entrypoint", command[0]]
-        self.compose("run", *options, service, *command[1:])
+        self.compose("run", "--detach", "--no-deps", "-T", "--name", name, service, *command)
         return Container(name)
 
     def start_function(self, service, function):
