@@ -24,7 +24,8 @@ services:
     image: ${TENSORTABLE_IMAGE:-tensortable}
     build:
       context: ..
-      args: [BASE_IMAGE]
+      args:
+        BASE_IMAGE: ${BASE_IMAGE:-python:3.11-slim-bookworm}
     environment:
       # Without TLS and tokens, whoever reaches the port can read, change and delete everything.
       TENSORTABLE_INSECURE: "1"

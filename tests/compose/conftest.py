@@ -3,6 +3,7 @@ import signal
 import pytest
 
 from tests.compose.harness.image import built_image
+from tests.compose.harness.project import Project
 
 
 @pytest.fixture(scope="session")
@@ -12,3 +13,13 @@ def image():
     with built_image() as tag:
         yield tag
     signal.signal(signal.SIGTERM, before)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and report.when == "call":
+        for project in item.funcargs.values():
+            if isinstance(project, Project):
+                report.sections.append(("Containers' logs", project.logs()))
+    return report

@@ -19,7 +19,7 @@ def built_image():
     name = f"tensortable-test-{uuid.uuid4().hex[:12]}"
     # Every layer that is built on the offline base inherits this.
     label = f"tensortable.test={name}"
-    # Without BASE_IMAGE, the Dockerfile's own default is what gets tested.
+    # Without BASE_IMAGE, the default that users get is what gets tested.
     variables = {"BASE_IMAGE": base} if (base := os.environ.get("BASE_IMAGE")) else {}
     try:
         if not variables and not _can_have(dockerfile_default("BASE_IMAGE")):

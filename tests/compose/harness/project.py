@@ -66,10 +66,10 @@ class Project:
         left = self._listed("container", "--all") + self._listed("network") + self._listed("volume")
         assert not left, f"{self.name} left {left} behind"
 
-    def print_logs(self):
-        for identity in self._listed("container", "--all"):
-            container = Container(identity)
-            print(f"--- {container.inspect()['Name']}\n{container.logs()[-4000:]}")
+    def logs(self):
+        """The end of every container's log."""
+        containers = map(Container, self._listed("container", "--all"))
+        return "\n".join(f"{each.inspect()['Name']}:\n{each.logs()[-4000:]}" for each in containers)
 
     def _listed(self, kind, *options):
         return docker(kind, "ls", "--quiet", "--filter", self._label, *options).split()
@@ -77,9 +77,9 @@ class Project:
     def __enter__(self):
         return self
 
-    def __exit__(self, *exception):
+    def __exit__(self, kind, error, traceback):
         try:
-            # pytest shows this only beside a failure.
-            self.print_logs()
+            if isinstance(error, Exception):
+                error.add_note(self.logs())
         finally:
             self.remove()
