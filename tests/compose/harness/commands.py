@@ -1,9 +1,11 @@
 """Runs Docker, Compose and the other programs that the harness drives."""
 
+import contextlib
 import functools
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -18,9 +20,16 @@ def attempt(*command, timeout=90, **options):
     """The finished process, whatever its exit status."""
     options.setdefault("stdin", subprocess.DEVNULL)
     command = [str(word) for word in command]
-    return subprocess.run(
-        command, capture_output=True, text=True, timeout=timeout, check=False, **options
-    )
+    options |= {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, start_new_session=True, **options) as process:
+        try:
+            output, errors = process.communicate(timeout=timeout)
+        except BaseException:
+            # Its children too, or a build that Compose began would go on after the cleaning up.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
 
 def run(*command, **options):

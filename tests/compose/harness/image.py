@@ -3,14 +3,16 @@
 import contextlib
 import os
 import subprocess
+import time
 import uuid
 
-from tests.compose.harness.commands import attempt, docker
+from tests.compose.harness.commands import attempt, compose_command, docker
 from tests.compose.harness.offline_base import build_offline_base, dockerfile_default
 from tests.compose.harness.project import DEPLOY, Project
 
 _PULL_SECONDS = 300
 _BUILD_SECONDS = 900
+_REMOVAL_SECONDS = 60
 
 
 @contextlib.contextmanager
@@ -21,6 +23,7 @@ def built_image():
     label = f"tensortable.test={name}"
     # Without BASE_IMAGE, the default that users get is what gets tested.
     variables = {"BASE_IMAGE": base} if (base := os.environ.get("BASE_IMAGE")) else {}
+    compose_command()  # Says what is missing, before anything slow.
     try:
         if not variables and not _can_have(dockerfile_default("BASE_IMAGE")):
             print("No base image can be pulled, so this run makes its own")
@@ -30,8 +33,18 @@ def built_image():
             project.compose("build", "--force-rm", "server", timeout=_BUILD_SECONDS)
         yield name
     finally:
-        attempt("docker", "image", "rm", "--no-prune", name)
-        docker("image", "prune", "--all", "--force", "--filter", f"label={label}")
+        _remove(name, label)
+
+
+def _remove(name, label):
+    # After an interruption, the engine may not yet have removed the container of a build's step.
+    if containers := docker("container", "ls", "--all", "--quiet", f"--filter=label={label}"):
+        attempt("docker", "container", "rm", "--force", "--volumes", *containers.split())
+    attempt("docker", "image", "rm", "--no-prune", name)
+    deadline = time.monotonic() + _REMOVAL_SECONDS
+    while docker("image", "ls", "--all", "--quiet", f"--filter=label={label}"):
+        assert time.monotonic() < deadline, f"images with the label {label} are left behind"
+        attempt("docker", "image", "prune", "--all", "--force", f"--filter=label={label}")
 
 
 def _can_have(image):
