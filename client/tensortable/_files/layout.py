@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from tensortable._files import checkpoints
 from tensortable._files.origin import Origin
 from tensortable_core.dtypes import parse_dtype
 from tensortable_core.errors import FailedPreconditionError, Reason, quoted
+from tensortable_core.settings import Progress
 from tensortable_core.spec import Field, Kind, Spec
 
 METADATA_KEY = "tensortable"
@@ -21,9 +23,12 @@ VERSION = 1
 @dataclass(frozen=True)
 class Layout:
     spec: Spec
-    # Only in a checkpoint: the settings and step count, and the columns that follow the values.
-    state: dict[str, Any] | None = None
-    state_fields: tuple[Field, ...] = ()
+    # Only a checkpoint has it.
+    progress: Progress | None = None
+
+    @property
+    def state_fields(self) -> tuple[Field, ...]:
+        return self.spec.state_fields(self.progress.settings) if self.progress else ()
 
     @cached_property
     def columns(self) -> tuple[Field, ...]:
@@ -47,12 +52,8 @@ class Layout:
             "key_dtype": str(self.spec.key_dtype),
             "fields": _describe(self.spec.fields),
         }
-        if self.state is not None:
-            note |= {
-                "mutable": self.spec.mutable,
-                "state": self.state,
-                "state_fields": _describe(self.state_fields),
-            }
+        if self.progress:
+            note["checkpoint"] = checkpoints.describe(self.spec, self.progress)
         return json.dumps(note)
 
     @staticmethod
@@ -61,8 +62,10 @@ class Layout:
             note = json.loads(text)
             if note["version"] <= VERSION:
                 kind, keys = Kind[note["kind"].upper()], parse_dtype(note["key_dtype"], "key_dtype")
-                spec = Spec(kind, keys, _fields(note["fields"]), note.get("mutable") is True)
-                return Layout(spec, note.get("state"), _fields(note.get("state_fields", [])))
+                spec = Spec(kind, keys, _fields(note["fields"]), mutable=False)
+                if "checkpoint" in note:
+                    return Layout(*checkpoints.restore(spec, note["checkpoint"]))
+                return Layout(spec)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise origin.error(f"its TensorTable metadata is damaged: {quoted(error)}") from None
         raise FailedPreconditionError(

@@ -20,7 +20,7 @@ def kind_with_columns(source: Source, format: str) -> Kind | None:
             return Kind.TABLE if _header(source, file, None)[2].names else None
     if format == "safetensors" and (note := tensors(source)[1].get(METADATA_KEY)):
         layout = Layout.from_note(note, source)
-        if layout.spec.kind is Kind.TABLE or layout.state is not None:
+        if layout.spec.kind is Kind.TABLE or layout.progress:
             return layout.spec.kind
     return None
 

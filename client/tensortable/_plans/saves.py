@@ -13,20 +13,23 @@ from tensortable._plans.call import Plan
 from tensortable._plans.target import Reach
 from tensortable_core.arrays import Array
 from tensortable_core.errors import DataLossError, Reason
+from tensortable_core.wire.training import progress_from_message
 
 # Hears of the rows written so far, and of all.
 Watcher: TypeAlias = Callable[[int, int], None]
 
 
 def open_contents(reach: Reach, watcher: Watcher | None, *, state: bool) -> Plan[Contents]:
-    spec, responses = yield from scans.open_scan(reach)
+    spec, responses = yield from scans.open_scan(reach, at_one_instant=True, with_state=state)
     first = next(responses)
     size = first.head.size
 
     def parts() -> Iterator[list[Array]]:
         rows = 0
         for response in chain([first], responses):
-            arrays = [*response.repeated("keys"), *response.repeated("values")]
+            arrays = [
+                each for name in ("keys", "values", "state") for each in response.repeated(name)
+            ]
             if len(arrays[0]):
                 rows += len(arrays[0])
                 yield arrays
@@ -35,4 +38,5 @@ def open_contents(reach: Reach, watcher: Watcher | None, *, state: bool) -> Plan
         if rows != size:
             raise DataLossError(f"the download had {rows:,} rows of {size:,}", Reason.DAMAGED)
 
-    return Contents(Layout(spec), size, parts())
+    progress = progress_from_message(first.head.progress) if state else None
+    return Contents(Layout(spec, progress), size, parts())

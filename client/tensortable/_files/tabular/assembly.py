@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tensortable._files.layout import Layout
 from tensortable._files.options import Options
 from tensortable._files.rows import Rows
 from tensortable._files.tabular.choices import Chooser
@@ -24,7 +25,33 @@ _ID_NAME = re.compile(r"|(?i:(.*[ _.])?(id|idx|index|key|row|unnamed: 0))|.*[a-z
 def rows_of(frame: Frame, options: Options, kind: Kind) -> Rows:
     if not frame.names:
         raise frame.error("it has no columns")
+    # Whoever picks or converts a checkpoint's columns wants its rows alone.
+    is_whole = replace(options, format=None, mutable=False) == Options()
+    if (layout := frame.layout) and layout.progress and layout.spec.kind is kind and is_whole:
+        return _checkpoint(frame, layout)
     return _table(frame, options) if kind is Kind.TABLE else _matrix(frame, options)
+
+
+def _checkpoint(frame: Frame, layout: Layout) -> Rows:
+    is_table = layout.spec.kind is Kind.TABLE
+    choices = [
+        Choice(index, column.name, is_key=is_table and index == 0)
+        for index, column in enumerate(layout.columns)
+    ]
+    converters = []
+    for choice, content, column in zip(
+        choices, frame.contents(choices), layout.columns, strict=True
+    ):
+        if content != Content(column.dtype, column.shape):
+            raise frame.error(f"{choice} is no longer the {column.dtype} that was saved")
+        converters.append(Converter(frame, choice, content, content.dtype))
+    return Rows(
+        layout.spec,
+        lambda: converted_batches(frame, converters),
+        frame.place,
+        may_be_empty=layout.spec.mutable or not is_table,
+        progress=layout.progress if layout.spec.mutable else None,
+    )
 
 
 def _table(frame: Frame, options: Options) -> Rows:

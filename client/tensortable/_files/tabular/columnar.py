@@ -45,6 +45,8 @@ class ColumnarFrame(TypedFrame):
         values = first.names[first.has_index :]
         self.is_named = values != [str(number) for number in range(len(values))]
         self.take_layout(next(iter(parts.values())).schema.metadata)
+        if self.layout and self.layout.progress and len(parts) > 1:
+            raise origin.error("it holds checkpoints, which are not parts of one table; name one")
 
     @staticmethod
     def of_folder(folder: Source) -> ColumnarFrame:

@@ -1,0 +1,158 @@
+import json
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensortable as tt
+from tensortable_server import Server
+from tests.client.samples import as_dict, assert_identical
+
+pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
+
+FIXTURES = Path(__file__).parent / "fixtures"
+FORMATS = ["parquet", "arrow", "safetensors"]
+OPTIMIZERS = [tt.Sgd(0.1, 0.9, True), tt.Adagrad(0.1), tt.Adam(0.01), tt.Ftrl(0.1, l1=0.01)]
+KEYS = np.arange(12)
+
+
+@pytest.fixture(scope="module")
+def other_server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture
+def elsewhere(other_server, container):
+    with tt.connect(other_server.address, container=container) as connected:
+        yield connected
+
+
+def train(resource, steps):
+    for step in steps:
+        keys = (np.arange(4) * 5 + step * 3) % len(KEYS)
+        resource.apply_gradients(keys, (np.add.outer(keys, [step, -step]) % 7 - 3) / 4)
+
+
+def new_table(client, name=None, dtype="float32", **settings):
+    return client.create_table(
+        name,
+        key_dtype="int64",
+        value_dtype=dtype,
+        value_shape=(2,),
+        initializer=tt.Normal(0.1, seed=2**64 - 1),
+        **settings,
+    )
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=lambda each: type(each).__name__)
+def test_later_steps_are_identical_on_another_server(
+    client, elsewhere, tmp_path, format, dtype, optimizer
+):
+    path = tmp_path / f"job.{format}"
+    table = new_table(client, dtype=dtype, optimizer=optimizer, max_rows=7)
+    matrix = client.create_embedding(
+        None, np.ones((12, 2), dtype), mutable=True, optimizer=optimizer
+    )
+    for original, load in ((table, elsewhere.load_table), (matrix, elsewhere.load_embedding)):
+        train(original, range(5))
+        original.save(path, state=True)
+        resumed = load(None, path)
+        for each in (original, resumed):
+            train(each, range(5, 9))
+        read = type(original).find if original is table else type(original).lookup
+        assert_identical(read(resumed, KEYS), read(original, KEYS))
+
+
+def test_every_rank_can_still_create_a_table_that_was_configured(client, elsewhere, tmp_path):
+    table = new_table(client, "t", optimizer=tt.Adam(0.1))
+    table.configure(optimizer=tt.Adam(0.5), ttl=60)
+    table.save(tmp_path / "job.ckpt", state=True)
+    elsewhere.load_table("t", tmp_path / "job.ckpt")
+    info = new_table(elsewhere, "t", optimizer=tt.Adam(0.1)).info()
+    assert (info.size, info.optimizer, info.ttl) == (0, tt.Adam(0.5), 60)
+
+
+def test_rows_expire_when_they_would_have(client, tmp_path, clock):
+    table = client.create_table(key_dtype="str", value_dtype={"state.written": "str"}, ttl=100)
+    table.insert("old", {"state.written": "a"})
+    clock.advance(60)
+    table.insert("new", {"state.written": "b"})
+    table.save(tmp_path / "t.parquet", state=True)
+    resumed = client.load_table(None, tmp_path / "t.parquet")
+    assert resumed.size() == 2
+    clock.advance(60)
+    assert as_dict(resumed) == {"new": ("b",)}
+    assert as_dict(client.load_table(None, tmp_path / "t.parquet")) == {"new": ("b",)}
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_choosing_a_column_takes_the_rows_without_their_state(client, tmp_path, format):
+    path, table = tmp_path / f"t.{format}", new_table(client, optimizer=tt.Adam(0.1))
+    train(table, range(3))
+    table.save(path, state=True)
+    served = client.load_table(None, path, value_columns="value")
+    assert (as_dict(served), served.info().mutable) == (as_dict(table), False)
+    table.copy().save(path, state=True)
+    static = client.load_table(None, path)
+    assert not static.info().mutable
+    assert_identical(static.find([1, 99]), table.find([1, 99]))
+
+
+@pytest.mark.parametrize("state", [False, True])
+def test_a_file_has_one_instant_while_writes_go_on(client, tmp_path, state):
+    keys, saved = np.arange(20_000), threading.Event()
+    table = client.create_table(key_dtype="int64", value_dtype="int64", value_shape=(64,))
+    table.insert(keys, np.zeros((len(keys), 64), "int64"))
+
+    def write():
+        while not saved.is_set():
+            table.add(keys[[0, 9_999, -1]], np.ones((3, 64), "int64"))
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        table.save(tmp_path / "t.safetensors", state=state)
+    finally:
+        saved.set()
+        writer.join()
+    loaded = client.load_table(None, tmp_path / "t.safetensors")
+    assert len(np.unique(loaded.find(keys[[0, 9_999, -1]]))) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "words"),
+    [
+        ({"version": 2}, tt.FailedPreconditionError, "format 2.*upgrade"),
+        ({"checkpoint": {"mutable": True}}, tt.InvalidArgumentError, "metadata is damaged"),
+    ],
+)
+def test_metadata_that_cannot_be_understood_is_refused(client, tmp_path, change, error, words):
+    table = pq.read_table(FIXTURES / "checkpoint-1.parquet")
+    note = json.dumps(json.loads(table.schema.metadata[b"tensortable"]) | change)
+    pq.write_table(table.replace_schema_metadata({"tensortable": note}), tmp_path / "t.parquet")
+    with pytest.raises(error, match=words):
+        client.load_table(None, tmp_path / "t.parquet")
+
+
+def test_a_damaged_value_in_parquet_is_noticed(client, tmp_path):
+    path, value = tmp_path / "m.parquet", np.float64([[0.123456789]])
+    client.create_embedding(None, value).save(path, state=True)
+    path.write_bytes(path.read_bytes().replace(value.tobytes(), bytes(8)))
+    with pytest.raises(tt.InvalidArgumentError, match="damaged"):
+        client.load_embedding(None, path)
+
+
+@pytest.mark.parametrize("format", ["parquet", "safetensors"])
+def test_a_checkpoint_of_format_1_still_resumes(client, format):
+    """The fixtures hold this table after five steps. They are never written again."""
+    expected = new_table(client, optimizer=tt.Adam(0.01), max_rows=7)
+    train(expected, range(9))
+    resumed = client.load_table(None, FIXTURES / f"checkpoint-1.{format}")
+    train(resumed, range(5, 9))
+    assert resumed.contains(KEYS).tolist() == expected.contains(KEYS).tolist()
+    np.testing.assert_allclose(resumed.find(KEYS), expected.find(KEYS), rtol=1e-5)
