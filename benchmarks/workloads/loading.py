@@ -1,0 +1,71 @@
+"""How fast the files that people have become something to read from."""
+
+from importlib.util import find_spec
+
+from benchmarks.datasets import Dataset
+from benchmarks.results import Timing
+from benchmarks.roster import CONTENDERS, OURS
+from benchmarks.run import Run
+from benchmarks.stage import Stage
+from benchmarks.worker import Worker
+
+_OUR_LABEL = CONTENDERS[OURS].label
+
+
+def load(run: Run) -> None:
+    rows = run.scale.rows
+    run.result.about = (
+        "From a file in the page cache to rows of 64 float32 that can be read, in memory. Valkey "
+        "gets pipelined MSETs from the same file, and is compared in its faster form. gensim loads "
+        "into its own process."
+    )
+    # A stage of its own, as every round empties the servers.
+    with Stage(run.scratch) as stage:
+        [ours] = stage.new_clients(OURS, 1, "loading:TensorTableLoader")
+        valkey = gensim = None
+        if run.present("valkey"):
+            [valkey] = stage.new_clients("valkey", 1, "loading:ValkeyLoader")
+        if _has(run, "gensim"):
+            factory = "benchmarks.contenders.loading:GensimLoader"
+            gensim = Worker("gensim", factory, stage.folder / "gensim.log", tuned=True)
+            stage.callback(gensim.close)
+        cases = [(".npy", Dataset("rows.npy", rows, "matrix"), "Valkey", valkey, 5)]
+        if _has(run, "pyarrow"):
+            cases.append(("Parquet", Dataset("rows.parquet", rows), "Valkey", valkey, 5))
+        words = Dataset("words.vec", rows // 5, "strings")
+        cases.append(("word2vec text", words, "gensim", gensim, 3))
+        for format, dataset, label, peer, target in cases:
+            loaders = {_OUR_LABEL: ours} | ({label: peer} if peer else {})
+            case = f"{format}, {dataset.rows:,} rows"
+            medians = _race(run, stage, case, dataset, loaders)
+            run.report(f"{case}: rows a second", 1e6 * dataset.rows / medians[_OUR_LABEL], "")
+            ratio = medians[label] / medians[_OUR_LABEL] if peer else None
+            run.report(f"{case}: speed of {_OUR_LABEL} against {label}", ratio, at_least=target)
+
+
+def _has(run: Run, library: str) -> bool:
+    if not find_spec(library):
+        run.result.absent[library] = f"missing {library}"
+    return library not in run.result.absent
+
+
+def _race(
+    run: Run, stage: Stage, case: str, dataset: Dataset, loaders: dict[str, Worker]
+) -> dict[str, float]:
+    """Each loader's p50 in its fastest form."""
+    path = stage.folder / dataset.name
+    loaders[_OUR_LABEL].call("write", dataset, path)
+    entries = [(label, form) for label in loaders for form in loaders[label].call("list_forms")]
+    times: dict[tuple[str, str], list[float]] = {entry: [] for entry in entries}
+    # Round 0 warms up.
+    for number in range(run.scale.repeats + 1):
+        first = number % len(entries)
+        for label, form in entries[first:] + entries[:first]:
+            seconds = loaders[label].call("round", dataset, path, form)
+            times[label, form] += [seconds] if number else []
+    path.unlink()
+    timings = [Timing.of(case, label, times[label, form], form) for label, form in entries]
+    run.result.timings += timings
+    return {
+        label: min(each.p50 for each in timings if each.contender == label) for label in loaders
+    }
