@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import not_
 
 from tensortable._files.source import Source
 from tensortable._files.text import BLOCK_BYTES, text_blocks
@@ -33,20 +35,26 @@ class Lines:
         return Lines(self.texts[span], self.numbers[span])
 
 
-def read_lines(source: Source, encoding: str | None) -> Iterator[Lines]:
-    """All but the blank ones at the end. They need not be UTF-8."""
+def read_lines(source: Source, encoding: str | None, *, has_cells: bool = False) -> Iterator[Lines]:
+    """All but the blank ones at the end. They need not be UTF-8.
+
+    With `has_cells`, a line of spaces and tabs is blank too. Otherwise it may be a token.
+    """
     number, blanks = 1, 0
     for block in _whole_lines(source, encoding):
-        texts = block.rstrip(b"\n").split(b"\n")
-        if texts == [b""]:
-            blanks += len(block)
+        every = block.split(b"\n")[:-1]
+        if has_cells:
+            every = [b"" if text.isspace() else text for text in every]
+        texts = every[: len(every) - sum(1 for _ in takewhile(not_, reversed(every)))]
+        if not texts:
+            blanks += len(every)
             continue
         while blanks:
             count = min(blanks, BLOCK_BYTES)
             yield Lines([b""] * count, range(number, number + count))
             number, blanks = number + count, blanks - count
         yield Lines(texts, range(number, number + len(texts)))
-        number, blanks = number + len(texts), block.count(b"\n") - len(texts)
+        number, blanks = number + len(texts), len(every) - len(texts)
 
 
 def line_of_row(runs: Iterator[Lines], position: int) -> str:

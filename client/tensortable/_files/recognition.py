@@ -53,7 +53,7 @@ _SUFFIXES = {
 }
 _CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 _JSON = re.compile(rb'\s*(\{\s*"(\\.|[^"\\\n])*"\s*:|\[\s*("(\\.|[^"\\\n])*"\s*,|\{\s*"))')
-_TWO_RECORDS = re.compile(rb"\s*\{[^\n]*\}\s*\n\s*\{")
+_TWO_RECORDS = re.compile(rb"\s*\{[^\n]*\}[ \t\r]*\n\s*\{")
 
 
 def recognise(source: Source, options: Options) -> str:

@@ -25,12 +25,12 @@ _WHOLE_LINES = "if each whole line is a token"
 
 
 def format_of_lines(source: Source, options: Options, head: bytes) -> str:
-    every = [line for line in head.replace(b"\r\n", b"\n").split(b"\n") if line]
+    every = [line for line in head.splitlines() if line.strip()]
     if len(every) > 1 and len(head) > BLOCK_BYTES // 8:
         every.pop()  # It may be cut short.
     lines = every[:_SAMPLE_LINES]
     if not lines:
-        raise source.error("it is empty")
+        return "vocab"
 
     def most(test: Callable[[bytes], object]) -> bool:
         return 2 * sum(bool(test(line)) for line in lines) > len(lines)
@@ -43,8 +43,8 @@ def format_of_lines(source: Source, options: Options, head: bytes) -> str:
         return "word2vec" if has_header else "glove"
     if not has_columns and (most(_ends_in_vector) or all(map(_ends_in_vector, lines[:2]))):
         return "glove"
-    if most(lambda line: b"\t" in line):
-        is_pairs = most(lambda line: line.count(b"\t") == 1) and split_count(lines[0])
+    if most(lambda line: b"\t" in line.rstrip()):
+        is_pairs = most(lambda line: line.rstrip().count(b"\t") == 1) and split_count(lines[0])
         wants_tsv = options.header is not None or (has_columns and options.value_columns != (1,))
         return _format_of_pairs(source, options, lines) if is_pairs and not wants_tsv else "tsv"
     # A title and notes may stand above the rows.
@@ -54,6 +54,11 @@ def format_of_lines(source: Source, options: Options, head: bytes) -> str:
             return "csv" if has_columns else _format_of_delimited(source, delimited, delimiter)
     if most(_is_pair) and (len(lines) > 1 or options.value_columns):
         return _format_of_pairs(source, options, lines)
+    if len(lines) > 1 and most(lambda line: line.endswith((b" ", b"\t"))):
+        raise source.error(
+            f"its lines, such as {shown(lines[0])}, end in white space, and a key is never "
+            f"trimmed; remove it, or give {source.option('format', 'vocab')} to keep it"
+        )
     return "vocab"
 
 

@@ -57,16 +57,20 @@ def to_keys(source: Source, lines: Lines, cells: list[bytes], dtype: DType) -> A
 
 def split_count(line: bytes) -> tuple[bytes, bytes] | None:
     """The token and the number after it."""
-    token, separator, count = line.rstrip(b" \t").rpartition(b"\t" if b"\t" in line else b" ")
+    line = line.rstrip(b" \t")
+    token, separator, count = line.rpartition(b"\t" if b"\t" in line else b" ")
     return (token, count) if separator and NUMBER.fullmatch(count) else None
 
 
 def _rows(source: Source, options: Options, dtype: DType, *, has_counts: bool) -> Rows:
     key_dtype = options.key_dtype or DType.STR
 
+    def entries() -> Iterator[Lines]:
+        return _entries(source, options, has_counts=has_counts)
+
     def parts() -> Iterator[list[Array]]:
         first_id = 0
-        for lines in _entries(source, options):
+        for lines in entries():
             tokens, counts = _split_counts(source, lines) if has_counts else (lines.texts, [])
             if options.value_columns is None:
                 ids = range(first_id, first_id + len(tokens))
@@ -79,11 +83,11 @@ def _rows(source: Source, options: Options, dtype: DType, *, has_counts: bool) -
             first_id += len(tokens)
 
     spec = options.table_spec(key_dtype, Field("", dtype))
-    return Rows(spec, parts, lambda position: line_of_row(_entries(source, options), position))
+    return Rows(spec, parts, lambda position: line_of_row(entries(), position))
 
 
-def _entries(source: Source, options: Options) -> Iterator[Lines]:
-    for lines in read_lines(source, options.encoding):
+def _entries(source: Source, options: Options, *, has_counts: bool) -> Iterator[Lines]:
+    for lines in read_lines(source, options.encoding, has_cells=has_counts):
         if options.blank_lines == "error" and b"" in lines.texts:
             raise source.error(
                 "the line is blank, which leaves the later ids in doubt; give "
@@ -99,7 +103,8 @@ def _split_counts(source: Source, lines: Lines) -> tuple[list[bytes], list[bytes
     for number, line in zip(lines.numbers, lines.texts, strict=True):
         pair = split_count(line) if line else (b"", b"")
         if pair is None:
-            raise source.error(f"{shown(line)} is not a token and a count", number)
+            advice = f"if each whole line is a token, give {source.option('format', 'vocab')}"
+            raise source.error(f"{shown(line)} is not a token and a count; {advice}", number)
         if b"\t" not in line and pair[0].endswith(b" ") and pair[0].strip(b" "):
             problem = f"{shown(pair[0])} may or may not end in a space"
             raise source.error(f"the token {problem}; put one space or a tab after it", number)

@@ -70,7 +70,7 @@ def _first_lines(source: Source, options: Options) -> Lines:
 
 
 def _entries(source: Source, options: Options, *, has_header: bool) -> Iterator[Lines]:
-    for run in read_lines(source, options.encoding):
+    for run in read_lines(source, options.encoding, has_cells=True):
         lines = run.without_blanks()
         if has_header and lines.texts:
             lines, has_header = lines[1:], False

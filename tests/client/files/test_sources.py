@@ -33,7 +33,7 @@ def test_a_pipe_is_read_once(client, tmp_path):
     assert as_dict(client.load_table(None, pipe)) == ENTRIES
 
 
-@pytest.mark.parametrize("name", ["a::b", "x[1]*.txt", "what?.txt", "-"])
+@pytest.mark.parametrize("name", ["a::b", " my é.txt", "x[1]*.txt", "what?.txt", "-"])
 def test_a_path_is_never_a_pattern_or_a_url(client, write, tmp_path, monkeypatch, name):
     write(name, "a\nb\n")
     monkeypatch.chdir(tmp_path)

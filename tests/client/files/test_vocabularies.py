@@ -69,6 +69,7 @@ def test_dtypes_can_be_chosen(client, write, load):
 def test_tokens_with_counts_get_ids_by_line(load, separator):
     data = "the| 90\n,| 41\nnew york| 41\n1990| 3\n".replace("| ", separator)
     assert load("dict.txt", data) == ids("the", ",", "new york", "1990")
+    assert load("dict.txt", data.replace("\n", f"{separator}\n") + "  \n") == load("d", data)
     counts = {"the": 90, ",": 41, "new york": 41, "1990": 3}
     assert load("dict.txt", data, value_columns=1, format="counts") == counts
     assert load("dict.txt", data, format="vocab") == ids(*data.splitlines())

@@ -21,7 +21,7 @@ def as_binary(entries, end=b"\n", count=None, code="f"):
 
 @pytest.mark.parametrize("name", ["vectors", "vectors.txt", "vectors.vec", "vectors.bin"])
 @pytest.mark.parametrize("header", ["", f"{len(TOKENS)} 2\n"], ids=["glove", "word2vec"])
-@pytest.mark.parametrize("end", ["\n", " \r\n\r\n"], ids=["clean", "untidy"])
+@pytest.mark.parametrize("end", ["\n", " \r\n \t\r\n\r\n"], ids=["clean", "untidy"])
 def test_text_keeps_every_token_under_any_name(load, name, header, end):
     assert load(name, header + as_text(VECTORS, end)) == VECTORS
 

@@ -1,0 +1,70 @@
+"""Whatever is done to a file, reading it gives rows that fit their specification, or a refusal."""
+
+import gzip
+import io
+import json
+import random
+import struct
+
+import numpy as np
+import pytest
+
+import tensortable as tt
+from tensortable._files import readers
+from tensortable._files.options import Options
+from tensortable._files.rows import Reread
+from tensortable._files.source import Source
+from tensortable_core.arrays import dtype_of
+
+PIECES = [b"", b" ", b"\n", b"\r", b"\t", b"\0", b"\xff", b"-", b"9" * 20, b"0", b'"', b"[", b"{"]
+
+
+def saved(save, array):
+    save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def safetensors():
+    header = json.dumps({"w": {"dtype": "F32", "shape": [2, 2], "data_offsets": [0, 16]}}).encode()
+    return struct.pack("<Q", len(header)) + header + bytes(16)
+
+
+FILES = {
+    "vocab": gzip.compress("a\nb\né\n".encode("utf-16"), mtime=0),
+    "counts": b"a 9\nb 5\nc 1\n",
+    "json": b'{"added_tokens": [{"id": 1, "content": "b"}], "model": {"vocab": [["a", 0]]}}',
+    "glove": b"a 1.5 2\nb c 3 4\nd 5 6e1\n",
+    "word2vec": b"2 2\na 1 2\nb 3 4\n",
+    "word2vec-binary": b"2 1\na " + struct.pack("<f", 1) + b"\nb " + struct.pack("<f", 2),
+    "npy": saved(np.save, np.ones((2, 3), ">f4", order="F")),
+    "npz": saved(np.savez_compressed, np.ones((2, 3), order="F")),
+    "safetensors": safetensors(),
+}
+
+
+def check_rows(rows):
+    try:
+        for part in rows.parts():
+            found = [(dtype_of(array), array.shape) for array in part]
+            count = len(part[0])
+            assert found == [(f.dtype, (count, *f.shape)) for f in rows.spec.stored_fields]
+    except Reread as wider:
+        check_rows(wider.rows)
+
+
+@pytest.mark.parametrize("count", [150, pytest.param(5000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("format", FILES)
+def test_a_damaged_file_is_read_or_refused(format, count):
+    chance, refusals = random.Random(format), 0
+    read = readers.matrix_rows if format in ("npy", "npz", "safetensors") else readers.table_rows
+    for _ in range(count):
+        data = bytearray(FILES[format])
+        for _ in range(chance.randint(1, 3)):
+            start = chance.randrange(len(data))
+            data[start : start + chance.choice([0, 1, 1, 2])] = chance.choice(PIECES)
+        with Source.of_stream(io.BytesIO(data), "the file") as source:
+            try:
+                check_rows(read(source, format, Options()))
+            except tt.InvalidArgumentError:
+                refusals += 1
+    assert refusals
