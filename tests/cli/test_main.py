@@ -58,3 +58,9 @@ def test_a_real_process_prints_no_traceback(spawn, server):
     assert process.returncode == 1
     assert err.startswith("error: ")
     assert "Traceback" not in err
+
+
+def test_a_flags_choices_complete(spawn):
+    words = {"COMP_WORDS": "tensortable load v f --format word", "COMP_CWORD": "5"}
+    out, _ = spawn("load", _TENSORTABLE_COMPLETE="complete_bash", **words).communicate()
+    assert out.split() == ["word2vec", "word2vec-binary"]
