@@ -1,0 +1,45 @@
+"""Keys with their repeats taken out. Strings are held as bytes, so "a" and b"a" are one key."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensortable._arrays.inputs import to_keys
+from tensortable_core.arrays import Numbers
+from tensortable_core.dtypes import DType
+from tensortable_core.strings import Strings
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The keys as given are `distinct[positions]`."""
+
+    distinct: Numbers
+    positions: Numbers
+
+    @staticmethod
+    def of(given: Any, dtype: DType, *, strict: bool) -> Keys:
+        array = to_keys(given.cpu() if torch.is_tensor(given) else given, dtype, strict=strict)
+        flat = as_objects(array.to_bytes()) if isinstance(array, Strings) else array.reshape(-1)
+        keys = Keys.joined([flat])
+        return Keys(keys.distinct, keys.positions.reshape(array.shape))
+
+    @staticmethod
+    def joined(parts: Sequence[Numbers]) -> Keys:
+        """Of flat arrays of one dtype, end to end."""
+        # Mixed integers could otherwise meet as floats.
+        flat = np.concatenate(parts, casting="no")
+        if not flat.dtype.hasobject:
+            return Keys(*np.unique(flat, return_inverse=True))
+        seen: dict[bytes, int] = {}
+        positions = [seen.setdefault(key, len(seen)) for key in flat.tolist()]
+        return Keys(as_objects(list(seen)), np.array(positions, np.int64))
+
+
+def as_objects(items: list[bytes]) -> Numbers:
+    return np.array(items, object)

@@ -1,0 +1,153 @@
+"""One step for a whole process group. Ranks exchange JSON and plain arrays, never pickles."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from grpc import StatusCode
+
+from tensortable._arguments import bad_argument
+from tensortable._handles.handle import Handle
+from tensortable.torch._keys import as_objects
+from tensortable.torch._modules import Gradients
+from tensortable_core.dtypes import DType
+from tensortable_core.errors import (
+    InvalidArgumentError,
+    Reason,
+    TensorTableError,
+    error_from_status,
+    quoted,
+)
+from tensortable_core.strings import Strings
+
+
+def on_first_rank(
+    group: Any,
+    handles: Sequence[Handle],
+    kept: list[list[Gradients]],
+    apply: Callable[[list[list[Gradients]], int], None],
+) -> None:
+    """Calls `apply` once, with each handle's gradients from all ranks and the number of ranks."""
+    if not isinstance(group, dist.ProcessGroup):
+        raise bad_argument("group", "a process group that this rank is in", group)
+    ranks = _Ranks(group)
+    messages = ranks.gather(_encode(handles, kept) if ranks.own else b"")
+    if ranks.own:
+        if failure := ranks.broadcast(b""):
+            code, message, reason = json.loads(failure)
+            raise error_from_status(StatusCode[code], f"on the first rank: {message}", reason)
+        return
+    try:
+        for rank, theirs in enumerate(messages[1:], 1):
+            for parts, more in zip(kept, _decode(theirs, handles, rank), strict=True):
+                parts.extend(more)
+        apply(kept, len(messages))
+    except BaseException as error:
+        # Whatever it was, the others must not be left waiting.
+        known = error if isinstance(error, TensorTableError) else TensorTableError(repr(error))
+        ranks.broadcast(json.dumps([known.code.name, str(known), known.reason]).encode())
+        raise
+    ranks.broadcast(b"")
+
+
+class _Ranks:
+    """Collectives on bytes of any length, to and from the group's first rank."""
+
+    def __init__(self, group: Any) -> None:
+        self._group = group
+        self.own = dist.get_rank(group)
+        self._count = dist.get_world_size(group)
+        self._first = dist.get_global_rank(group, 0)
+        backend = dist.get_backend(group)
+        self._device = "cuda" if "nccl" in backend and "cpu:" not in backend else "cpu"
+
+    def gather(self, data: bytes) -> list[bytes]:
+        """Empty but on the first rank."""
+        sizes = [self._size(0) for _ in range(self._count)]
+        dist.all_gather(sizes, self._size(len(data)), self._group)
+        own = self._padded(data, max(1, *map(int, sizes)))
+        gathered = None if self.own else [torch.empty_like(own) for _ in sizes]
+        dist.gather(own, gathered, self._first, self._group)
+        pairs = zip(gathered or [], sizes, strict=False)
+        return [each[: int(size)].cpu().numpy().tobytes() for each, size in pairs]
+
+    def broadcast(self, data: bytes) -> bytes:
+        size = self._size(len(data))
+        dist.broadcast(size, self._first, self._group)
+        if not int(size):
+            return b""
+        shared = self._padded(data, int(size))
+        dist.broadcast(shared, self._first, self._group)
+        return bytes(shared.cpu().numpy())
+
+    def _size(self, size: int) -> Any:
+        return torch.tensor([size], dtype=torch.int64, device=self._device)
+
+    def _padded(self, data: bytes, size: int) -> Any:
+        array = np.zeros(size, np.uint8)
+        array[: len(data)] = np.frombuffer(data, np.uint8)
+        return torch.from_numpy(array).to(self._device)
+
+
+def _describe(handle: Handle) -> dict[str, Any]:
+    target = handle._target
+    name = None if target.is_pinned else [target.container, target.name]
+    return {"uid": target.reach.uid, "name": name, "label": target.label}
+
+
+def _encode(handles: Sequence[Handle], kept: list[list[Gradients]]) -> bytes:
+    """A line of JSON, and then arrays as in .npy files."""
+    heads = [
+        {**_describe(handle), "parts": len(parts)}
+        for handle, parts in zip(handles, kept, strict=True)
+    ]
+    message = io.BytesIO()
+    message.write(json.dumps(heads).encode() + b"\n")
+    for part in (part for parts in kept for part in parts):
+        keys = [part.keys]
+        if part.keys.dtype.hasobject:
+            strings = Strings.from_bytes(DType.BYTES, part.keys.tolist())
+            keys = [strings.data, strings.lengths]
+        for array in (*keys, part.rows):
+            np.save(message, array, allow_pickle=False)
+    return message.getvalue()
+
+
+def _decode(data: bytes, handles: Sequence[Handle], rank: int) -> list[list[Gradients]]:
+    message = io.BytesIO(data)
+    heads = json.loads(message.readline())
+    _check_same_resources([_describe(handle) for handle in handles], heads, rank)
+
+    def read_part() -> Gradients:
+        keys = np.load(message, allow_pickle=False)
+        # No integer key is this narrow.
+        if keys.dtype == np.uint8:
+            lengths = np.load(message, allow_pickle=False)
+            keys = as_objects(Strings.from_lengths(DType.BYTES, keys, lengths).to_bytes())
+        return Gradients(keys, np.load(message, allow_pickle=False))
+
+    return [[read_part() for _ in range(head["parts"])] for head in heads]
+
+
+def _check_same_resources(ours: list[Any], theirs: list[Any], rank: int) -> None:
+    if len(ours) != len(theirs):
+        problem = f"has {len(theirs)} remote modules, and the first has {len(ours)}"
+    else:
+        for one, other in zip(ours, theirs, strict=True):
+            if one["uid"] != other["uid"] and not (one["name"] and one["name"] == other["name"]):
+                problem = (
+                    f"trains {other['label']} (uid {quoted(other['uid'])}) where the first trains "
+                    f"{one['label']} (uid {quoted(one['uid'])})"
+                )
+                break
+        else:
+            return
+    raise InvalidArgumentError(
+        f"all ranks must train the same resources, but rank {rank} {problem}", Reason.BAD_ARGUMENT
+    )
