@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -28,3 +29,14 @@ def test_minilm_is_served_bit_for_bit():
     out = output_of("minilm.py")
     assert out.count("bit for bit") == 3
     assert "rows (1, 30522, 384)" in out
+
+
+def test_the_recommender_learns_through_a_crash_and_is_served():
+    pytest.importorskip("torch")
+    out = output_of("recommender.py")
+    before, after = (re.findall(r"loss (\S+)", part) for part in out.split("Killed the server."))
+    assert float(after[-1]) < float(before[-1]) < float(before[0])
+    assert float(after[-1]) < float(before[0]) / 10
+    assert "took 100 of 100 steps" in out
+    liked, usual = re.search(r"recommendation (\S+), and any film (\S+)\.", out).groups()
+    assert float(liked) > float(usual) + 1

@@ -1,0 +1,130 @@
+"""Trains a film recommender on two ranks, through a crash of the server, and then serves it.
+
+It needs torch: pip install 'tensortable[torch]'
+"""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+from contextlib import closing
+from multiprocessing.synchronize import Event
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from ratings import FILMS, TRUE_RATINGS, USERS, Ratings, create_catalog
+from server_process import ServerProcess
+
+import tensortable as tt
+from tensortable.torch import RemoteEmbedding, RemoteEmbeddingBag, prefetch, step
+
+RANKS = 2
+STEPS = 100
+TABLES = {"users": "int64", "films": "int64", "genres": "str"}
+
+
+class Recommender(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, client: tt.Client) -> None:
+        super().__init__()
+        # Every rank makes these calls. The first creates each table, and the others find it.
+        users, films, genres = (
+            client.create_table(
+                f"training/{name}",
+                key_dtype=key_dtype,
+                value_dtype="float32",
+                value_shape=8,
+                initializer=tt.Normal(0.1, seed=seed),
+                optimizer=tt.Adagrad(0.2, initial_accumulator=1e-4),
+            )
+            for seed, (name, key_dtype) in enumerate(TABLES.items())
+        )
+        self.users, self.films = RemoteEmbedding(users), RemoteEmbedding(films)
+        self.genres = RemoteEmbeddingBag(genres, mode="mean")
+        self.usual_rating = torch.nn.Parameter(torch.tensor(2.5))
+
+    def forward(self, user: Any, film: Any, genres: Any) -> Any:
+        style = self.films(film) + self.genres(genres)
+        return self.usual_rating + (self.users(user) * style).sum(dim=1)
+
+
+def train(rank: int, client: tt.Client, meeting: str, halfway: Event, killed: Event) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", meeting, world_size=RANKS, rank=rank)
+    model = Recommender(client)
+    parallel = torch.nn.parallel.DistributedDataParallel(model)
+    dense = torch.optim.SGD(parallel.parameters(), lr=0.1)
+    ratings = Ratings(client.open_table("catalog"), rank, STEPS)
+    loader = torch.utils.data.DataLoader(ratings, batch_size=None, num_workers=2)
+    features = {"user": model.users, "film": model.films, "genres": model.genres}
+
+    for number, batch in enumerate(prefetch(loader, features), 1):
+        predicted = parallel(batch["user"], batch["film"], batch["genres"])
+        loss = torch.nn.functional.mse_loss(predicted, batch["rating"])
+        loss.backward()
+        step(parallel, group=dist.group.WORLD)
+        dense.step()
+        dense.zero_grad()
+
+        if rank == 0 and (number == 1 or number % 20 == 0):
+            print(f"step {number:3}: loss {loss.item():.3f}", flush=True)
+        # Only to time the crash. Getting through it takes no code at all.
+        if rank == 0 and number == STEPS // 2:
+            halfway.set()
+            killed.wait()
+    dist.destroy_process_group()
+
+
+def train_through_a_crash(server: ServerProcess, client: tt.Client, folder: Path) -> None:
+    halfway, killed = multiprocessing.Event(), multiprocessing.Event()
+    arguments = client, (folder / "meeting").as_uri(), halfway, killed
+    method = multiprocessing.get_start_method()
+    ranks = torch.multiprocessing.start_processes(
+        train, arguments, RANKS, join=False, start_method=method
+    )
+    # This raises if a rank fails.
+    while not ranks.join(timeout=0.05):
+        if halfway.is_set() and not killed.is_set():
+            server.kill()
+            print("Killed the server.", flush=True)
+            killed.set()
+            server.start()
+            print("Started it again.", flush=True)
+    steps = client.open_table("training/users").info().steps
+    print(f"The server took {steps} of {STEPS} steps.")
+
+
+def publish(client: tt.Client) -> None:
+    """Serving gets static copies, and switches to all three at one instant."""
+    client.publish({name: client.open_table(f"training/{name}").copy() for name in TABLES})
+    print(f"Published {', '.join(TABLES)}.")
+
+
+def serve(client: tt.Client) -> None:
+    """Needs no torch."""
+    users, films, genres = client.pin(*map(client.open_table, TABLES))
+    styles = films.find(FILMS) + genres.pool(
+        client.open_table("catalog").find(FILMS), combiner="mean"
+    )
+    best = np.argmax(users.find(USERS) @ styles.T, axis=1)
+    liked = TRUE_RATINGS[np.arange(len(USERS)), best].mean()
+    print(f"Users rate their recommendation {liked:.2f}, and any film {TRUE_RATINGS.mean():.2f}.")
+
+
+def main() -> None:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(ServerProcess(Path(folder, "data"))) as server,
+        tt.connect(server.address, container="films", timeout=120) as client,
+    ):
+        create_catalog(client)
+        train_through_a_crash(server, client, Path(folder))
+        publish(client)
+        serve(client)
+
+
+if __name__ == "__main__":
+    main()
