@@ -105,6 +105,19 @@ def test_scans_and_mirrors(run, tmp_path):
     run(scenario)
 
 
+def test_a_table_is_trained_saved_and_loaded(run, tmp_path):
+    async def scenario(client, _):
+        pytest.importorskip("pyarrow")
+        table = await client.create_table(
+            "w", key_dtype="int64", value_dtype="float32", optimizer=tt.Sgd(0.5)
+        )
+        await client.batch().apply_gradients(table, [7], [2.0]).run()
+        await (await table.copy()).save(tmp_path / "w.parquet")
+        assert await (await client.load_table("v", tmp_path / "w.parquet")).find(7) == -1
+
+    run(scenario)
+
+
 def test_errors_are_the_blocking_clients(run):
     async def scenario(client, table):
         with pytest.raises(tt.NotFoundError, match="the key 3"):

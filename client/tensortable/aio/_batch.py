@@ -54,6 +54,17 @@ class Batch(Wrapper[_batch.Batch]):
         )
         return self
 
+    def apply_gradients(
+        self,
+        resource: Table | Embedding,
+        keys: ArrayLike,
+        gradients: ArrayLike,
+        *,
+        lr: float | None = None,
+    ) -> Self:
+        self._blocking.apply_gradients(unwrapped(resource), keys, gradients, lr=lr)
+        return self
+
     run = awaitable(_batch.Batch.run)
 
     def submit(self, *, timeout: float | None = None) -> asyncio.Future[list[Any]]:

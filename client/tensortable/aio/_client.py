@@ -22,6 +22,8 @@ class Client(Wrapper[_client.Client]):
     create_embedding = awaitable(_client.Client.create_embedding, Embedding)
     create_map = awaitable(_client.Client.create_map, TensorMap)
     decode_map = awaitable(_client.Client.decode_map, TensorMap)
+    load_table = awaitable(_client.Client.load_table, Table)
+    load_embedding = awaitable(_client.Client.load_embedding, Embedding)
     open_table = awaitable(_client.Client.open_table, Table)
     open_embedding = awaitable(_client.Client.open_embedding, Embedding)
     open_map = awaitable(_client.Client.open_map, TensorMap)
