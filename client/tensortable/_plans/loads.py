@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from tensortable._files.origin import Origin
 from tensortable._files.rows import Rows
@@ -51,18 +52,25 @@ class Load:
 
     def _upload(self, destination: Destination) -> Plan[Packet[Description]]:
         spec, progress = self.rows.spec, self.rows.progress
+        # The first part may have to unpack the whole file, so it is read before any timeout runs.
+        rest = self._parts()
+        begun = [chain([next(rest)], rest)]
+
+        def parts() -> Iterator[list[Array]]:
+            return begun.pop() if begun else self._parts()
+
         if spec.kind is Kind.TABLE:
             return uploads.table(
                 destination,
                 spec,
-                self._parts,
+                parts,
                 duplicates=self.duplicates,
                 replace=self.replace,
                 progress=progress,
             )
         return uploads.matrix(
             destination,
-            self._parts,
+            parts,
             mutable=spec.mutable,
             replace=self.replace,
             settings=spec.settings,
