@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import TypeAlias
 
+from tensortable_core.dtypes import DType
+from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.parameters import ANY, NOT_NEGATIVE, Parameters, Range
 
 
@@ -40,3 +42,17 @@ class Uniform(Parameters):
 
 
 Initializer: TypeAlias = Zeros | Normal | Uniform
+
+# For float64, the width of a range must be finite too.
+_LARGEST = {DType.FLOAT16: 65504, DType.BFLOAT16: 3e38, DType.FLOAT32: 3e38, DType.FLOAT64: 8e307}
+
+
+def check_fits(initializer: Normal | Uniform, dtype: DType) -> None:
+    if isinstance(initializer, Normal):
+        largest = 4.01 * initializer.std
+    else:
+        largest = max(-initializer.low, initializer.high)
+    if largest > _LARGEST[dtype]:
+        raise InvalidArgumentError(
+            f"the values of {initializer} are too large for {dtype}", Reason.BAD_VALUE
+        )

@@ -20,6 +20,7 @@ from tensortable_core.arrays import (
 )
 from tensortable_core.dtypes import KEY_DTYPES, DType
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason, quoted
+from tensortable_core.initializers import Initializer, Normal, Uniform, check_fits
 from tensortable_core.limits import (
     MAX_KEY_BYTES,
     MAX_NAME_BYTES,
@@ -27,14 +28,10 @@ from tensortable_core.limits import (
     MAX_ROW_BYTES,
     format_bytes,
 )
-from tensortable_core.initializers import Initializer, Normal, Uniform
 from tensortable_core.optimizers import initial_state
 from tensortable_core.parameters import bad_parameter
 from tensortable_core.settings import NO_SETTINGS, Settings
 from tensortable_core.strings import Strings
-
-# Of an initial value. For float64, the width of a range must be finite too.
-_LARGEST = {DType.FLOAT16: 65504, DType.BFLOAT16: 3e38, DType.FLOAT32: 3e38, DType.FLOAT64: 8e307}
 
 
 class Kind(Enum):
@@ -230,17 +227,9 @@ class Spec:
             raise bad_parameter("initializer", "a Zeros, Normal or Uniform", initializer)
         if initializer and self.kind is not Kind.TABLE:
             raise InvalidArgumentError("only a table has an initializer", Reason.BAD_ARGUMENT)
-        if isinstance(initializer, Normal):
-            largest = 4.01 * initializer.std
-        elif isinstance(initializer, Uniform):
-            largest = max(-initializer.low, initializer.high)
-        else:
-            return
-        self._check_floats(type(initializer).__name__)
-        if largest > _LARGEST[dtype := self.fields[0].dtype]:
-            raise InvalidArgumentError(
-                f"the values of {initializer} are too large for {dtype}", Reason.BAD_VALUE
-            )
+        if isinstance(initializer, Normal | Uniform):
+            self._check_floats(type(initializer).__name__)
+            check_fits(initializer, self.fields[0].dtype)
 
     def check_settings(self, settings: Settings) -> None:
         if settings.is_timed and self.kind is not Kind.TABLE:

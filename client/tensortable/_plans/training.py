@@ -15,7 +15,7 @@ from tensortable._plans.catalog import make
 from tensortable._plans.target import Context, Reach, Target
 from tensortable._plans.writes import in_atomic_parts
 from tensortable_core.arrays import Array
-from tensortable_core.kernels.writes import Deltas, check_finite, checked_deltas, delta_field
+from tensortable_core.kernels.deltas import Deltas, check_finite, checked_deltas, delta_field
 from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.parameters import NOT_NEGATIVE, checked_number
 from tensortable_core.proto import rows_pb2 as pb

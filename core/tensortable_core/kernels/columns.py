@@ -40,7 +40,14 @@ class NumberColumn:
 
     def put(self, rows: Indices, values: Array) -> None:
         """The rows must be distinct."""
-        self._values.array[rows] = values
+        array = self._values.array
+        if self.field.width < 2 or not len(rows):
+            array[rows] = values
+            return
+        # As single items, rows are stored more than twice as fast as by indexing.
+        item = np.dtype((np.void, self.field.row_bytes))
+        items = np.ascontiguousarray(values, array.dtype).reshape(-1).view(item)
+        array.reshape(-1).view(item).put(rows, items)
 
     def clear(self, rows: Indices) -> None:
         """Gives up whatever these distinct rows hold outside themselves."""

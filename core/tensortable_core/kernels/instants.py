@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -31,7 +30,7 @@ class Instant(Scan):
         self, contents: RowContents, reserve: Callable[[int], None], *, with_state: bool
     ) -> None:
         super().__init__(contents, with_state=with_state)
-        self._reserve, self._reserving = reserve, threading.Lock()
+        self._reserve = reserve
         self._failure: str | None = None
         self._read_until = 0
         self._saved, self._saved_rows = ColumnsBuilder(self.fields, Workspace()).finish(), 0
@@ -44,9 +43,6 @@ class Instant(Scan):
         contents.watchers.add(self._save)
 
     def close(self) -> None:
-        """From now on it reserves nothing, even for a write that is under way."""
-        with self._reserving:
-            self._reserve = lambda nbytes: None
         self._contents.watchers.discard(self._save)
 
     def _save(self, rows: Indices) -> None:
@@ -58,8 +54,7 @@ class Instant(Scan):
         try:
             for column, saved in zip(self._columns, self._saved, strict=True):
                 array = column.take(rows)
-                with self._reserving:
-                    self._reserve(saved.growth(end, array))
+                self._reserve(saved.growth(end, array))
                 saved.grow(end, array)
                 saved.put(np.arange(start, end), array)
         except (ResourceExhaustedError, MemoryError) as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,22 +14,20 @@ from tensortable_core.arrays import (
     Mask,
     Numbers,
     concatenate,
-    dtype_of,
-    flatten,
     show_element,
     zeros,
 )
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_core.kernels import rules
 from tensortable_core.kernels.contents import Change, Contents, Edit
+from tensortable_core.kernels.deltas import Deltas, check_finite, first_row
 from tensortable_core.kernels.initial_rows import initial_rows
 from tensortable_core.kernels.keys import KeyBatch
-from tensortable_core.kernels.matrix import checked_ids
 from tensortable_core.kernels.rows import KEY_COST, Places, RowContents
 from tensortable_core.kernels.words import take_rows
 from tensortable_core.optimizers import Optimizer, initial_state
 from tensortable_core.settings import Settings
-from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.spec import Spec
 
 
 class Write(ABC):
@@ -82,53 +80,6 @@ class Configure(Write):
         return contents.plan_at(places, arrays, replace(contents.progress, settings=self._settings))
 
 
-@dataclass(frozen=True)
-class Deltas:
-    """Flat keys, and a row to add or a gradient for each."""
-
-    keys: Array
-    rows: Numbers
-    lr: float | None = None
-
-
-def delta_field(spec: Spec, what: str) -> Field:
-    """The field that deltas or gradients go with, if the resource can take any."""
-    spec.check_mutable()
-    dtype = spec.fields[0].dtype
-    if spec.is_record or not (dtype.is_float or (dtype.is_integer and what == "deltas")):
-        kinds = "numbers" if what == "deltas" else "floats"
-        raise InvalidArgumentError(
-            f"{what} need plain rows of {kinds}; this is a {spec}", Reason.BAD_DTYPE
-        )
-    return spec.fields[0]
-
-
-def checked_deltas(
-    spec: Spec, size: int, keys: Array, given: Array, what: str, lr: float | None = None
-) -> Deltas:
-    field = delta_field(spec, what)
-    if field.dtype is not spec.working_dtype and dtype_of(given) is spec.working_dtype:
-        field = replace(field, dtype=spec.working_dtype)
-    if spec.kind is Kind.TABLE:
-        spec.check_keys(keys)
-        spec.key_field.check_storable(keys, "keys")
-    else:
-        keys = checked_ids(keys, size).astype(np.int64, copy=False)
-    rows = field.checked_rows(given, keys.shape, what)
-    assert isinstance(rows, np.ndarray)
-    return Deltas(flatten(keys), rows, lr)
-
-
-def check_finite(deltas: Deltas, what: str) -> None:
-    if not (is_finite := np.isfinite(deltas.rows)).all():
-        row = _first_row(~is_finite)
-        raise InvalidArgumentError(
-            f"{what} must be finite, but those of the key {show_element(deltas.keys, row)} have "
-            f"{deltas.rows[~is_finite][0]}",
-            Reason.BAD_VALUE,
-        )
-
-
 class _Arithmetic(Write):
     def __init__(self, parts: Sequence[Deltas], what: str) -> None:
         keys = concatenate([part.keys for part in parts]) if len(parts) > 1 else parts[0].keys
@@ -151,7 +102,7 @@ class _Arithmetic(Write):
         return rows
 
     def _refusal(self, keys: Array, wrong: Mask, where: str, problem: str) -> InvalidArgumentError:
-        key = show_element(keys, _first_row(wrong))
+        key = show_element(keys, first_row(wrong))
         return InvalidArgumentError(
             f"with these {self._what}, the {where} of the key {key} would {problem}",
             Reason.BAD_VALUE,
@@ -246,7 +197,3 @@ def _state_of(contents: RowContents, rows: Indices) -> list[Numbers]:
         for array, value in zip(state, initial, strict=True):
             array[missing] = value
     return state
-
-
-def _first_row(mask: Mask) -> int:
-    return int(mask.argmax()) // (mask.size // len(mask))

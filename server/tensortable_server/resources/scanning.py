@@ -1,5 +1,6 @@
 """Starting a scan of a resource."""
 
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -21,16 +22,26 @@ async def scanning(
     if not (resource.spec.mutable and (at_one_instant or with_state)):
         yield await resource.read(resource.expiry_cost, lambda: Scan(contents))
         return
+    # A write in a thread may be saving rows, and so reserving, just as the scan ends.
+    account, guard, is_over = Account(resource.budget), threading.Lock(), False
+
+    def reserve(nbytes: int) -> None:
+        with guard:
+            if not is_over:
+                account.reserve(nbytes)
+
     # In a list, so that one which is made after a cancellation is closed too.
     made: list[Instant] = []
-    with resource.memory.share(), Account(resource.budget) as account:
+    with resource.memory.share(), account:
         account.settle(_BYTES_PER_ROW * contents.end)
         try:
             await resource.read(
                 4 * _BYTES_PER_ROW * contents.end,
-                lambda: made.append(Instant(contents, account.reserve, with_state=with_state)),
+                lambda: made.append(Instant(contents, reserve, with_state=with_state)),
             )
             yield made[0]
         finally:
+            with guard:
+                is_over = True
             for instant in made:
                 instant.close()

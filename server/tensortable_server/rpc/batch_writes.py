@@ -5,12 +5,13 @@ from functools import partial
 
 from tensortable_core.arrays import Array, concatenate
 from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.kernels.deltas import Deltas
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.readings import missing_key
 from tensortable_core.kernels.rows import KEY_COST
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.words import take_rows
-from tensortable_core.kernels.writes import Deltas, Steps
+from tensortable_core.kernels.writes import Steps
 from tensortable_core.proto.batches_pb2 import WriteBatchRequest
 from tensortable_core.proto.resource_pb2 import Done, WriteId
 from tensortable_core.wire.codec import Packet

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
-from tensortable_core.kernels.writes import Add, Deltas, Steps, checked_deltas
+from tensortable_core.kernels.deltas import Deltas, checked_deltas
+from tensortable_core.kernels.writes import Add, Steps
 from tensortable_core.proto import rows_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.settings import SETTING_NAMES

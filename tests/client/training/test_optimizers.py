@@ -138,3 +138,17 @@ def test_a_restarted_rank_finds_its_table_as_it_was_configured(client):
 def test_bad_settings_are_refused(client, make, message):
     with pytest.raises(tt.InvalidArgumentError, match=message):
         make(client)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 40)])
+def test_a_large_step_with_many_repeats_follows_the_formula(client, shape):
+    rng, table = (
+        np.random.default_rng(0),
+        floats(client, value_shape=shape, optimizer=tt.Adagrad(2)),
+    )
+    keys, gradients = rng.zipf(1.2, 6000) % 3000, rng.normal(size=(6000, *shape))
+    table.apply_gradients(keys, gradients)
+    sums = np.zeros((3000, *shape))
+    np.add.at(sums, keys, gradients)
+    expected = -2 * sums / np.sqrt(0.1 + sums**2)
+    np.testing.assert_allclose(table.find(np.arange(3000), 0), expected, atol=1e-4)
