@@ -16,17 +16,17 @@ ENTRYPOINT ["tensortable"]
 CMD ["serve"]
 ARG EXTRAS=server,files,cluster
 COPY pyproject.toml requirements/constraints.txt deploy/list_requirements.py /opt/requirements/
-# Slim images lack the standard library's bytecode, which only root can write. Without it, every
+# Only root can write bytecode here, and slim images lack the standard library's. Without it, every
 # command and every health check would begin by compiling.
 RUN useradd --uid 10001 --user-group --create-home tensortable \
     && install -d -o tensortable -g tensortable /var/lib/tensortable \
-    && python3 -m compileall -q -j 0 -x 'site-packages|/tests?/' \
-        "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
     && cd /opt/requirements \
     && python3 list_requirements.py pyproject.toml "${EXTRAS}" > wanted.txt \
     && python3 -m venv --without-pip /opt/tensortable \
-    && pip --python /opt/tensortable/bin/python install --no-cache-dir \
-        --constraint constraints.txt --requirement wanted.txt
+    && pip --python /opt/tensortable/bin/python install --no-cache-dir --no-compile \
+        --constraint constraints.txt --requirement wanted.txt \
+    && python -m compileall -q -j 0 -x '/(tests?|pip|setuptools)/' /opt/tensortable/lib \
+        "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 
 FROM ${BASE_IMAGE} AS package
 COPY . /source

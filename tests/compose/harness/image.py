@@ -42,9 +42,10 @@ def _remove(name, label):
         attempt("docker", "container", "rm", "--force", "--volumes", *containers.split())
     attempt("docker", "image", "rm", "--no-prune", name)
     deadline = time.monotonic() + _REMOVAL_SECONDS
-    while docker("image", "ls", "--all", "--quiet", f"--filter=label={label}"):
-        assert time.monotonic() < deadline, f"images with the label {label} are left behind"
-        attempt("docker", "image", "prune", "--all", "--force", f"--filter=label={label}")
+    # Removing an image takes its untagged parents along, far sooner than `prune` would.
+    while images := docker("image", "ls", "--quiet", f"--filter=label={label}").split():
+        assert time.monotonic() < deadline, f"the images {images} are left behind"
+        attempt("docker", "image", "rm", *images)
 
 
 def _can_have(image):

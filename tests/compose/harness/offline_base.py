@@ -105,6 +105,9 @@ def _unpack(packages, root):
     """Configuring the packages, as debootstrap does, is slow, and only the accounts need it."""
     for package in packages:
         run("dpkg-deb", "--extract", package, root)
+    # The classic builder walks every file at each step.
+    for unread in ("doc", "info", "locale", "man"):
+        shutil.rmtree(root / "usr" / "share" / unread, ignore_errors=True)
     for accounts in ("passwd", "group"):
         shutil.copy(root / f"usr/share/base-passwd/{accounts}.master", root / "etc" / accounts)
     (root / "etc" / "pip.conf").write_text(_PIP_CONFIGURATION)
