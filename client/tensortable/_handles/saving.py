@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import closing
 from dataclasses import dataclass
 
 from tensortable._arguments import checked_flag
@@ -54,5 +55,6 @@ class Saving(Handle):
             contents = self._attempt(
                 lambda _, reach: saves.open_contents(reach, progress, state=state), timeout
             )
-            writer.write(contents, file)
+            with closing(contents):
+                writer.write(contents, file)
         return Saved(writer.format, contents.rows, destination.nbytes, contents.layout.spec)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from itertools import chain
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 from tensortable._files.layout import Layout
 from tensortable._files.writers.contents import Contents
@@ -39,4 +39,6 @@ def open_contents(reach: Reach, watcher: Watcher | None, *, state: bool) -> Plan
             raise DataLossError(f"the download had {rows:,} rows of {size:,}", Reason.DAMAGED)
 
     progress = progress_from_message(first.head.progress) if state else None
-    return Contents(Layout(spec, progress), size, parts())
+    return Contents(
+        Layout(spec, progress), size, parts(), cast("Generator[Any, Any, Any]", responses).close
+    )

@@ -25,9 +25,10 @@ _ID_NAME = re.compile(r"|(?i:(.*[ _.])?(id|idx|index|key|row|unnamed: 0))|.*[a-z
 def rows_of(frame: Frame, options: Options, kind: Kind) -> Rows:
     if not frame.names:
         raise frame.error("it has no columns")
+    layout = frame.layout
+    is_checkpoint = layout and layout.progress and layout.spec.kind is kind
     # Whoever picks or converts a checkpoint's columns wants its rows alone.
-    is_whole = replace(options, format=None, mutable=False) == Options()
-    if (layout := frame.layout) and layout.progress and layout.spec.kind is kind and is_whole:
+    if layout and is_checkpoint and replace(options, format=None, mutable=False) == Options():
         return _checkpoint(frame, layout)
     return _table(frame, options) if kind is Kind.TABLE else _matrix(frame, options)
 
@@ -173,4 +174,4 @@ def _common_dtype(dtypes: set[DType]) -> DType:
 
 def _side_by_side(arrays: Sequence[Array]) -> Array:
     numbers = [array for array in arrays if not isinstance(array, Strings)]
-    return np.concatenate([each.reshape(len(each), -1) for each in numbers], axis=1)
+    return np.concatenate([each.reshape(len(each), each[0].size) for each in numbers], axis=1)

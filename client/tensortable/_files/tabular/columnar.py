@@ -36,7 +36,8 @@ class ColumnarFrame(TypedFrame):
         }
         first, *others = self._arrangements.values()
         later = dict.fromkeys(name for each in others for name in each.names)
-        stored = [*first.names, *(name for name in later if name not in set(first.names))]
+        known = set(first.names)
+        stored = [*first.names, *(name for name in later if name not in known)]
         self._partitions = {
             name: values for name, values in _partitions(list(parts)).items() if name not in stored
         }
@@ -72,7 +73,7 @@ class ColumnarFrame(TypedFrame):
             elif len(indices := part.schema.get_all_field_indices(name)) > 1:
                 raise part.origin.error(f"{len(indices)} columns have the name {quoted(name)}")
             else:
-                own = part.schema.types[indices[0]] if indices else pa.null()
+                own = part.schema.field(indices[0]).type if indices else pa.null()
             if (common := _common_type(kind, own)) is None:
                 raise part.origin.error(
                     f"{choice} is {quoted(str(own))}, but {quoted(str(kind))} in earlier parts"

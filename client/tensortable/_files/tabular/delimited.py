@@ -19,6 +19,7 @@ from tensortable._files.options import Options
 from tensortable._files.source import Source
 from tensortable._files.tabular.frame import Choice, Content, Frame
 from tensortable._files.tabular.heads import read_head
+from tensortable._files.tabular.quotes import QuoteWatch
 from tensortable._files.tabular.records import MAX_RECORD_BYTES, count_lines, whole_records
 from tensortable._files.tabular.spellings import matches
 from tensortable._files.tabular.survey import Survey
@@ -26,9 +27,6 @@ from tensortable._files.tabular.totals import check_last_row
 from tensortable._files.text import text_blocks
 from tensortable_core.errors import quoted
 from tensortable_core.limits import MIB
-
-# As a spreadsheet or pandas quotes a cell of a TSV file: only for a quote or a comma inside.
-_QUOTED_FOR_CAUSE = '"(?:[^"]|"")*(?:""|,)(?:[^"]|"")*"'
 
 
 @dataclass(frozen=True)
@@ -123,7 +121,7 @@ class DelimitedFrame(Frame):
                 return Content(choice.dtype)
             survey = surveys[choice.index][1]
             if choice.is_key:
-                return survey.key_content()
+                return survey.key_content(lambda row: self._has_empty_quotes(choice, row))
             return survey.value_content(self._head.dialect.delimiter, marks)
 
         contents = list(map(content, choices))
@@ -132,7 +130,7 @@ class DelimitedFrame(Frame):
         return contents
 
     def _survey(self, surveys: list[tuple[Choice, Survey]]) -> None:
-        quotes, row = _QuoteWatch(), 0
+        quotes, row = QuoteWatch(), 0
         for arrays in self.batches([choice for choice, _ in surveys]) if surveys else ():
             for (_, survey), cells in zip(surveys, arrays, strict=True):
                 survey.add(cells)
@@ -153,12 +151,20 @@ class DelimitedFrame(Frame):
             yield [_array_of(table, column) for column in columns]
 
     def place(self, row: int) -> str:
+        return f"line {self._record(row)[0]}"
+
+    def _has_empty_quotes(self, choice: Choice, row: int) -> bool:
+        """For a cell that is known to be empty."""
+        cells = self._head.dialect.cells(self._record(row)[1], keep_quotes=True)
+        return bool(cells[self._columns[choice.index].cells.start])
+
+    def _record(self, row: int) -> tuple[int, bytes]:
         for line, text in self._runs():
-            lines = [number for number, _ in self._rows(line, text)]
-            if row < len(lines):
-                return f"line {lines[row]}"
-            row -= len(lines)
-        return "its end"
+            records = list(self._rows(line, text))
+            if row < len(records):
+                return records[row]
+            row -= len(records)
+        raise self.origin.error("it changed while it was being read")
 
     def _runs(self) -> Iterator[tuple[int, bytes]]:
         """Of the records below the header, each with the line that it starts on."""
@@ -224,21 +230,6 @@ class DelimitedFrame(Frame):
                     number,
                 )
         return self.origin.error(f"it cannot be parsed: {quoted(str(error), 200)}", line)
-
-
-class _QuoteWatch:
-    """Looks for a sign that the quotes in a TSV file are text."""
-
-    def __init__(self) -> None:
-        self.first: tuple[int, str] | None = None
-        self.are_text = False
-
-    def add(self, cells: ArrowArray, first_row: int) -> None:
-        opens = pc.starts_with(cells, '"')
-        if opens.true_count and not self.are_text:
-            self.are_text = matches(cells, _QUOTED_FOR_CAUSE).true_count < opens.true_count
-            index = pc.index(opens, True).as_py()
-            self.first = self.first or (first_row + index, cells[index].as_py())
 
 
 def _array_of(table: Any, column: _Column) -> ArrowArray:

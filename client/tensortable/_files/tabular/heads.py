@@ -71,14 +71,11 @@ def _sample(text: bytes, line: int, delimiter: str, format: str) -> tuple[Dialec
     dialect = Dialect(delimiter, not is_plain or bool(re.match(rb'"[^"\t\n]*"\t"', text)))
     records = _records(text, line, dialect)
     width = _usual_width(records)
-    # By the header alone it would trim keys, so every row must agree.
-    rows = [record.text for record in records if len(record.cells) == width]
-    mark = delimiter.encode()
-    if (
-        width > 1
-        and rows[0].count(mark + b" ") == width - 1
-        and all(mark + b" " in row for row in rows[1:2])
-    ):
+    # By the header alone it might trim keys, so the first row must agree.
+    rows = [record for record in records if len(record.cells) == width > 1][:2]
+    is_typed = any(TypedHeading.parse(cell) for row in rows[:1] for cell in row.cells)
+    spaces = [row.text.count(f"{delimiter} ".encode()) for row in rows]
+    if rows and spaces[0] == width - 1 and all(spaces) and not is_typed:
         dialect = replace(dialect, is_spaced=True)
         records = _records(text, line, dialect)
     return dialect, records
@@ -125,7 +122,8 @@ def _find_header(records: list[_Record], options: Options, origin: Origin) -> tu
             sum(map(bool, cells)) > 1 and not cells[0].startswith("#")
             for *_, cells in records[:start]
         )
-        if _is_header(records[start:], options, trusts_words=not is_doubtful):
+        is_told = options.header and not is_doubtful and len(records[0].cells) != width
+        if is_told or _is_header(records[start:], options, trusts_words=not is_doubtful):
             return start, True
     verdict = options.header or _is_header(records, options, trusts_words=True)
     if verdict is None:

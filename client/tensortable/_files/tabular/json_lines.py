@@ -22,6 +22,7 @@ from tensortable._files.text import text_blocks
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
 from tensortable_core.limits import MAX_RANK, MAX_RECORD_FIELDS
+from tensortable_core.names import is_encodable
 
 _LINES = Dialect(",", has_quotes=False)
 _LONG_EXPONENT = re.compile(rb"[eE]\+?[0-9]{3}")
@@ -92,6 +93,8 @@ class JsonLinesFrame(Frame):
     def _new_column(self, name: str, line: int) -> _Found:
         if len(self._found) > 4 * MAX_RECORD_FIELDS:
             raise self.origin.error("its objects have too many different names for columns", line)
+        if not is_encodable(name):
+            raise self.origin.error(f"the name {quoted(name)} has half of a surrogate pair", line)
         return self._found.setdefault(name, _Found())
 
     def contents(self, choices: Sequence[Choice]) -> list[Content]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -33,16 +33,14 @@ class ParquetPart:
     def __init__(self, source: Source) -> None:
         self.origin = source
         with _parsing(source, "Parquet"), source.open(seekable=True) as file:
-            parquet = pq.ParquetFile(file)
+            parquet = _open_parquet(file)
             self.schema, self.rows = parquet.schema_arrow, parquet.metadata.num_rows
 
     def batches(self, names: list[str]) -> Iterator[Any]:
         # Each column has a buffer. With none, or with pre_buffer, a row group is read whole.
         buffer_bytes = min(max(_READ_BUFFERS_BYTES // max(len(names), 1), 8 * KIB), MIB)
         with _parsing(self.origin, "Parquet"), self.origin.open(seekable=True) as file:
-            parquet = pq.ParquetFile(
-                file, buffer_size=buffer_bytes, pre_buffer=False, page_checksum_verification=True
-            )
+            parquet = _open_parquet(file, buffer_bytes)
             rows = 0
             for index in range(parquet.num_row_groups):
                 size = _rows_per_batch(parquet.metadata.row_group(index))
@@ -51,6 +49,17 @@ class ParquetPart:
                     yield batch
             if rows != self.rows:
                 raise self.origin.error(f"it says that it has {self.rows:,} rows, but has {rows:,}")
+
+
+def _open_parquet(file: BinaryIO, buffer_bytes: int = 0) -> Any:
+    return pq.ParquetFile(
+        file,
+        buffer_size=buffer_bytes,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        # Spark's own precision. In nanoseconds, a year such as 9999 would silently wrap.
+        coerce_int96_timestamp_unit="us",
+    )
 
 
 def _rows_per_batch(group: Any) -> int:

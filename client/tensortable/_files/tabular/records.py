@@ -70,13 +70,14 @@ class Dialect:
         quoted = self._quoted_cell if self.has_quotes else rb"(?!)"
         return re.sub(rb"(%s)|(%s) " % (quoted, self._mark), rb"\1\2", text)
 
-    def cells(self, record: bytes) -> list[str]:
+    def cells(self, record: bytes, *, keep_quotes: bool = False) -> list[str]:
         quoted = self._quoted_cell if self.has_quotes else rb"(?!)"
         pattern = rb"(?:(%s)|([^%s\r\n]*+))(?:%s|%s)" % (quoted, self._mark, self._mark, _LINE_END)
-        return [
-            (inside[1:-1].replace(b'""', b'"') if inside else plain).decode(errors="replace")
+        cells = [
+            inside[1:-1].replace(b'""', b'"') if inside and not keep_quotes else inside + plain
             for inside, plain in re.findall(pattern, self.without_spaces(record))
         ]
+        return [cell.decode(errors="replace") for cell in cells]
 
     @cached_property
     def empty_row(self) -> re.Pattern[bytes]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -77,12 +77,12 @@ class Survey:
         """Those that it has beyond doubt, if it is a column of numbers."""
         return {mark for mark in _SHOWN if self.count(*_SHOWN[mark]) and not self.count(None)}
 
-    def key_content(self) -> Content:
+    def key_content(self, has_empty_quotes: Callable[[int], bool]) -> Content:
         """Integers only if every key would be written back as it is."""
-        if self.count(Spelling.INTEGER, Spelling.EMPTY) < self._counts.total():
+        if self.count(Spelling.EMPTY) and not has_empty_quotes(self._firsts[Spelling.EMPTY][0]):
+            raise self._ambiguous([Spelling.EMPTY], "which may be a missing key")
+        if self.count(Spelling.INTEGER) < self._counts.total():
             return Content(DType.STR)
-        if self.count(Spelling.EMPTY):
-            raise self._ambiguous([Spelling.EMPTY], "but the other keys are integers")
         return Content(self._integer_dtype() or DType.STR)
 
     def value_content(self, delimiter: str, file_marks: set[str]) -> Content:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tensortable._files.layout import Layout
@@ -17,6 +17,8 @@ class Contents:
     rows: int
     # Each has an array for each of the layout's columns.
     parts: Iterator[list[Array]]
+    # Lets the server forget the instant, if the parts were not read to their end.
+    close: Callable[[], None]
 
 
 def cannot_hold(format: str, what: str, column: Field, better: str = "Parquet") -> Exception:

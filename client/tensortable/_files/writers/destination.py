@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ from tensortable_core.errors import (
     TensorTableError,
     quoted,
 )
+
+_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[0-9]+")
 
 
 class Destination:
@@ -73,9 +76,9 @@ def _draft_name() -> str:
 
 @contextlib.contextmanager
 def _local_draft(path: Path) -> Iterator[BinaryIO]:
-    if path.exists() and not path.is_file():
+    if _DESCRIPTOR.fullmatch(str(path)) or (path.exists() and not path.is_file()):
         # A pipe or a device must be written to, not replaced. A folder fails here.
-        with path.open("wb") as file:
+        with path.open("ab") as file:
             yield file
         return
     # Through any link, as an ordinary write would go.

@@ -62,7 +62,7 @@ def write_safetensors(contents: Contents, file: BinaryIO) -> None:
     for column in columns:
         if column.name == _SAFETENSORS_METADATA:
             raise cannot_hold("safetensors", "that name", column)
-    if len(columns) == 1 or (isinstance(file, io.BufferedWriter) and file.seekable()):
+    if len(columns) == 1 or (isinstance(file, io.BufferedWriter) and file.mode == "xb"):
         _write_tensors(contents, file)
         return
     # Rows come with all their columns, and the file has one column after another.
@@ -94,6 +94,8 @@ def _write_tensors(contents: Contents, file: IO[bytes]) -> None:
                 file.seek(8 + len(text) + starts[column.name])
             file.write(raw_bytes(_numbers(array)))
             starts[column.name] += array.nbytes
+    if len(columns) > 1:
+        file.seek(0, io.SEEK_END)
 
 
 def _refuse_text(format: str, columns: tuple[Field, ...]) -> None:

@@ -116,6 +116,13 @@ def test_a_list_column_is_a_matrix_once_it_is_chosen(client, tmp_path):
     assert client.load_embedding(None, path, tensor="vector").export().tolist() == [[1, 2], [3, 4]]
 
 
+def test_a_far_year_in_sparks_timestamps_does_not_wrap(client, tmp_path):
+    table = pa.table({"id": [1], "until": [datetime.datetime(9999, 12, 31)]})
+    pq.write_table(table, tmp_path / "t.parquet", use_deprecated_int96_timestamps=True)
+    loaded = client.load_table(None, tmp_path / "t.parquet", value_dtype="str")
+    assert as_dict(loaded) == {1: "9999-12-31 00:00:00.000000"}
+
+
 def write_parts(folder, parts):
     for name, columns in parts.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -143,6 +143,24 @@ def test_ordinary_text_gets_an_ordinary_header(client, tmp_path):
     )
 
 
+def test_a_space_after_each_tab_is_kept_in_a_saved_file(client, tmp_path):
+    table_of(client, [1], {" a": [" b"]}, value_dtype={" a": "str"}).save(tmp_path / "t.tsv")
+    assert as_dict(client.load_table(None, tmp_path / "t.tsv")) == {1: " b"}
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_size_of_the_file_is_reported(client, tmp_path, format):
+    saved = table_of(client, [1], np.array([2]), "int32")._save(tmp_path / "t", format=format)
+    assert (saved.rows, saved.nbytes) == (1, (tmp_path / "t").stat().st_size)
+
+
+def test_an_open_file_is_added_to_and_not_replaced(client, tmp_path):
+    with (tmp_path / "log").open("ab", buffering=0) as file:
+        file.write(b"before\n")
+        table_of(client, [1], np.array([2])).save(f"/dev/fd/{file.fileno()}", format="csv")
+    assert (tmp_path / "log").read_text() == "before\nkey,value\n1,2\n"
+
+
 def test_whole_floats_stay_floats(client, tmp_path):
     table_of(client, [1], np.array([2.0])).save(tmp_path / "t.csv")
     assert client.load_table(None, tmp_path / "t.csv").info().value_dtype == "float64"
