@@ -25,9 +25,13 @@ from tensortable_core.kernels.initial_rows import initial_rows
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.rows import KEY_COST, Places, RowContents
 from tensortable_core.kernels.words import take_rows
+from tensortable_core.limits import KIB
 from tensortable_core.optimizers import Optimizer, initial_state
 from tensortable_core.settings import Settings
 from tensortable_core.spec import Spec
+
+# However few its keys, a step takes as long as working through this many bytes.
+_STEP_COST = 128 * KIB
 
 
 class Write(ABC):
@@ -132,6 +136,9 @@ class Steps(_Arithmetic):
 
     def __init__(self, steps: Sequence[Deltas]) -> None:
         super().__init__(steps, "gradients")
+
+    def cost(self, contents: Contents) -> int:
+        return super().cost(contents) + _STEP_COST * (len(self._parts) - 1)
 
     def plan(self, contents: Contents) -> tuple[Change, Edit]:
         assert isinstance(contents, RowContents)

@@ -4,8 +4,10 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.kernels.instants import Instant
 from tensortable_core.kernels.readings import Scan
+from tensortable_core.limits import format_bytes
 from tensortable_server.memory import Account
 from tensortable_server.resources.resource import Resource
 
@@ -22,6 +24,13 @@ async def scanning(
     if not (resource.spec.mutable and (at_one_instant or with_state)):
         yield await resource.read(resource.expiry_cost, lambda: Scan(contents))
         return
+    # It may use the share of calls in transit, so that a full server can still be saved.
+    if not resource.budget.has_room_for(nbytes := _BYTES_PER_ROW * contents.end):
+        raise ResourceExhaustedError(
+            f"reading it at one instant needs {format_bytes(nbytes)}, which the server's "
+            "memory limit does not leave",
+            Reason.MEMORY_LIMIT,
+        )
     # A write in a thread may be saving rows, and so reserving, just as the scan ends.
     account, guard, is_over = Account(resource.budget), threading.Lock(), False
 
@@ -33,10 +42,10 @@ async def scanning(
     # In a list, so that one which is made after a cancellation is closed too.
     made: list[Instant] = []
     with resource.memory.share(), account:
-        account.settle(_BYTES_PER_ROW * contents.end)
+        account.settle(nbytes)
         try:
             await resource.read(
-                4 * _BYTES_PER_ROW * contents.end,
+                4 * nbytes,
                 lambda: made.append(Instant(contents, reserve, with_state=with_state)),
             )
             yield made[0]

@@ -1,5 +1,6 @@
 """Batches that write."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import tensortable as tt
 from tensortable_server import Server
 from tests.client.training.tables import OPTIMIZERS, floats, rows_of, state_of
+from tests.support.processes import run_function
 
 
 @pytest.fixture
@@ -74,3 +76,19 @@ def test_batches_in_opposite_orders_never_wait_for_each_other(tmp_path):
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(step, range(60)))
         assert rows_of(a) == rows_of(b) == {1: -60}
+
+
+def step_around_a_fork(address, container):
+    client = tt.connect(address, container=container)
+    batch = client.batch().apply_gradients(client.open_table("a"), 1, 1)
+    batch.run()
+    if not (child := os.fork()):
+        batch.run()
+        os._exit(0)
+    os.waitpid(child, 0)
+    batch.run()
+
+
+def test_a_forked_child_s_batch_does_not_pass_for_its_parent_s(server, container, pair):
+    run_function(step_around_a_fork, server.address, container)
+    assert rows_of(pair[0]) == {1: -3}
