@@ -63,6 +63,12 @@ def _table(frame: Frame, options: Options) -> Rows:
     values = chooser.values(key)
     key_content, *contents = frame.contents([key, *values])
     keys = Converter(frame, key, key_content, _key_dtype(frame, key, key_content))
+    if not values:
+        # A fault in the keys is the first thing to mend.
+        next(converted_batches(frame, [keys]), None)
+        advice = f"; a list of tokens needs {frame.origin.option('format', 'vocab')}"
+        problem = f"it has no column of values, only {chooser.listing()}"
+        raise frame.error(problem + advice * frame.has_cells)
     converters = [
         Converter(frame, choice, content, choice.dtype or content.dtype)
         for choice, content in zip(values, contents, strict=True)

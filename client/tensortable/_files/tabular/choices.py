@@ -34,11 +34,6 @@ class Chooser:
         else:
             state = len(frame.layout.state_fields) if frame.layout else 0
             indices = [i for i in range(len(frame.names) - state) if not key or i != key.index]
-        if not indices:
-            raise frame.error(
-                f"it has no column of values, only {self.listing()}; a list of tokens needs "
-                f"{frame.origin.option('format', 'vocab')}"
-            )
         dtypes = self._by_column(options.value_dtype, "value_dtype", indices)
         fills = self._by_column(options.fill_null, "fill_null", indices)
         return [

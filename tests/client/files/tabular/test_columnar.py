@@ -100,6 +100,14 @@ def test_a_column_that_does_not_fit_is_refused(client, source_of, columns, optio
     assert client.list_resources() == []
 
 
+@pytest.mark.parametrize(
+    ("keys", "words"), [([1, 2], "only 'id'$"), ([None, 1], "'id' has a null")]
+)
+def test_keys_alone_are_no_table(client, source_of, keys, words):
+    with pytest.raises(tt.InvalidArgumentError, match=words):
+        client.load_table(None, source_of(id=keys))
+
+
 def test_columns_make_a_record_or_one_vector(client, source_of):
     source = source_of(when=[NOON], a=pa.array([1], "int8"), id=["k"], b=[[0.5, 2]])
     chosen = {"key_column": "id", "value_columns": ["b", 1]}
