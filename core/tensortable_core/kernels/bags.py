@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensortable_core.kernels.initial_rows import ColumnWithInitialRows
 from tensortable_core.arrays import Array, Indices, Mask, Numbers, dtype_of, flatten
 from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.kernels.initial_rows import ColumnWithInitialRows
 from tensortable_core.kernels.matrix import checked_ids, checked_integers, is_padding
 from tensortable_core.kernels.pooling import Combiner, Pooling, check_max_norm
 from tensortable_core.kernels.readings import Piece, Reading, float_column, missing_key

@@ -6,8 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from tensortable_core.kernels.rows import Places
-from tensortable_core.settings import NO_SETTINGS, Progress, Settings
 from tensortable_core.arrays import Array, Indices, Numbers, Shape, dtype_of, show_position
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
@@ -15,8 +13,8 @@ from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.columns import Column, columns_nbytes
 from tensortable_core.kernels.contents import Change, Edit
 from tensortable_core.kernels.keys import KeyBatch
-from tensortable_core.kernels.rows import Duplicates, RowContents
-from tensortable_core.kernels.words import take_rows
+from tensortable_core.kernels.rows import Duplicates, Places, RowContents
+from tensortable_core.settings import NO_SETTINGS, Progress, Settings
 from tensortable_core.spec import Field, Kind, Spec
 from tensortable_core.strings import Strings
 
@@ -120,9 +118,13 @@ def checked_update(spec: Spec, size: int, ids: Array, rows: Array) -> Change:
     return Change(flat_ids, [spec.fields[0].checked_rows(rows, ids.shape, "rows")])
 
 
-def matrix_spec(dtype: DType, shape: Shape, *, mutable: bool, settings: Settings = NO_SETTINGS) -> Spec:
+def matrix_spec(
+    dtype: DType, shape: Shape, *, mutable: bool, settings: Settings = NO_SETTINGS
+) -> Spec:
     if len(shape) < 2:
         raise InvalidArgumentError(
             f"a matrix must have two or more dimensions; got the shape {shape}", Reason.BAD_SHAPE
         )
-    return Spec(Kind.EMBEDDING, fields=(Field("", dtype, shape[1:]),), mutable=mutable, settings=settings)
+    return Spec(
+        Kind.EMBEDDING, fields=(Field("", dtype, shape[1:]),), mutable=mutable, settings=settings
+    )

@@ -9,10 +9,6 @@ from typing import Self
 
 import numpy as np
 
-from tensortable_core.kernels.recency import NO_ROWS, Eviction, Recency
-from tensortable_core.kernels.rows import KEY_COST, Places
-from tensortable_core.settings import Progress
-from tensortable_core.spec import WRITTEN, Field
 from tensortable_core.arrays import Array, Indices, row_spans, show_element
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_core.kernels.buffer import Buffer
@@ -22,10 +18,12 @@ from tensortable_core.kernels.contents import Change, Edit
 from tensortable_core.kernels.hashing import Tags
 from tensortable_core.kernels.index import BLOCK, Index
 from tensortable_core.kernels.keys import KeyBatch
-from tensortable_core.kernels.rows import Duplicates, RowContents
+from tensortable_core.kernels.recency import NO_ROWS, Eviction, Recency
+from tensortable_core.kernels.rows import KEY_COST, Duplicates, Places, RowContents
 from tensortable_core.kernels.words import rows_equal, take_rows
 from tensortable_core.limits import MIB
-from tensortable_core.spec import Spec
+from tensortable_core.settings import Progress
+from tensortable_core.spec import WRITTEN, Field, Spec
 
 
 class TableContents(RowContents):

@@ -3,12 +3,17 @@
 from enum import Enum
 from typing import Any
 
-from tensortable_core.wire.training import initializer_from_message, initializer_to_message, settings_from_message, settings_to_message
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.limits import MAX_RECORD_FIELDS
 from tensortable_core.proto import resource_pb2
 from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.wire.training import (
+    initializer_from_message,
+    initializer_to_message,
+    settings_from_message,
+    settings_to_message,
+)
 
 
 def enum_number(member: Enum) -> Any:
