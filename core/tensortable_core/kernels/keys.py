@@ -36,10 +36,13 @@ class KeyBatch:
     def last_occurrences(self) -> Indices | None:
         """For each key, the position of its last occurrence. None if no key is repeated."""
         ordered = np.sort(self.tags)
-        if not (ordered[1:] == ordered[:-1]).any():
+        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+        if not len(repeated):
             return None
-        last = np.empty(len(self.tags), np.int64)
-        unsettled = self.tags.argsort(kind="stable")
+        last = np.arange(len(self.tags))
+        nearest = repeated.take(repeated.searchsorted(self.tags), mode="clip")
+        unsettled = (nearest == self.tags).nonzero()[0]
+        unsettled = unsettled.take(self.tags.take(unsettled).argsort(kind="stable"))
         while len(unsettled):
             tags = self.tags.take(unsettled)
             candidates = unsettled.take(tags.searchsorted(tags, "right") - 1)
