@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from benchmarks.run import Run
-from benchmarks.workloads import durability, growth, interference, reads
+from benchmarks.workloads import durability, growth, interference, loading, reads, training
 
 WORKLOADS: dict[str, Callable[[Run], None]] = {
     "find": reads.find,
@@ -11,6 +11,8 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "strings": reads.strings,
     "batch": reads.batch,
     "pool": reads.pool,
+    "train": training.train,
+    "load": loading.load,
     "memory": growth.memory,
     "scaling": growth.scaling,
     "clients": growth.clients,
