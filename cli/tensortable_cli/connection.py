@@ -13,7 +13,7 @@ Address = Annotated[
         "--address",
         envvar="TENSORTABLE_ADDRESS",
         metavar="ADDRESS",
-        help="The server: host:port or unix:path.",
+        help="The server: host:port or unix:path. Of a cluster, any nodes, with commas.",
     ),
 ]
 Container = Annotated[

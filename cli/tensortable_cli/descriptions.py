@@ -5,6 +5,8 @@ from tensortable_cli.output import shown
 
 
 def state_of(resource: tt.ResourceInfo) -> str:
+    if resource.unreached_shards:
+        return "unreachable"
     if resource.damage:
         return "damaged"
     if not resource.initialized:

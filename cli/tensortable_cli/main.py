@@ -10,6 +10,7 @@ import typer
 import tensortable as tt
 from tensortable_cli.commands.backup import backup
 from tensortable_cli.commands.check import check
+from tensortable_cli.commands.cluster import cluster
 from tensortable_cli.commands.export import export
 from tensortable_cli.commands.find import find
 from tensortable_cli.commands.info import info
@@ -49,7 +50,9 @@ app.command()(backup)
 app.command()(restore)
 app.command()(check)
 app.command()(token)
+app.add_typer(cluster, name="cluster")
 offer_credentials(app)
+offer_credentials(cluster)
 
 
 def _show_version(asked: bool) -> None:

@@ -12,6 +12,7 @@ from tensortable_core.arrays import Shape
 from tensortable_core.dtypes import parse_dtype
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
 from tensortable_core.names import is_encodable
+from tensortable_core.sharding import Spread
 from tensortable_core.spec import Field, Kind, Spec
 
 _INT64_MAX = (1 << 63) - 1
@@ -61,6 +62,10 @@ def checked_choice(given: object, what: str, choices: Sequence[str]) -> str:
     if not isinstance(given, str) or given not in choices:
         raise bad_argument(what, f"one of {', '.join(map(repr, choices))}", given)
     return given
+
+
+def checked_spread(shards: object, replicas: object) -> Spread:
+    return Spread(checked_integer(shards, "shards"), checked_integer(replicas, "replicas"))
 
 
 def table_spec(key_dtype: Any, value_dtype: Any, value_shape: object, mutable: object) -> Spec:

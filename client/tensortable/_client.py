@@ -15,6 +15,7 @@ from tensortable._arguments import (
     checked_amount,
     checked_choice,
     checked_flag,
+    checked_spread,
     table_spec,
 )
 from tensortable._batch import Batch
@@ -32,6 +33,7 @@ from tensortable_core import settings as training
 from tensortable_core.initializers import Initializer
 from tensortable_core.names import checked_container
 from tensortable_core.optimizers import Optimizer
+from tensortable_core.sharding import WHOLE, Spread
 from tensortable_core.spec import MAP_SPEC, Kind, Spec
 
 Handles = TypeVarTuple("Handles")
@@ -49,6 +51,7 @@ def connect(
 ) -> Client:
     """A client of the server at `address`: "host:port" or "unix:path". It connects on first use.
 
+    For a cluster, give any node, or several separated by commas.
     `address` and `container` fall back to TENSORTABLE_ADDRESS and TENSORTABLE_CONTAINER, then to
     127.0.0.1:7433 and "default". `timeout` is each call's default limit in seconds (None for no
     limit). A server that is down is waited for that long, or with `wait_for_ready=False`, not at
@@ -89,6 +92,8 @@ class Client(Loading):
         optimizer: Optimizer | None = None,
         ttl: float | None = None,
         max_rows: int | None = None,
+        shards: int = 1,
+        replicas: int = 1,
         timeout: float | None = None,
     ) -> Table:
         """Finds or creates a table, atomically, so that every rank of a job may call it.
@@ -101,7 +106,9 @@ class Client(Loading):
         spec = table_spec(key_dtype, value_dtype, value_shape, mutable)
         settings = training.Settings(optimizer, ttl, max_rows)
         spec = dataclasses.replace(spec, initializer=initializer, settings=settings)
-        return Table(self._session, self._create(name, spec, timeout))
+        return Table(
+            self._session, self._create(name, spec, timeout, checked_spread(shards, replicas))
+        )
 
     def create_embedding(
         self,
@@ -111,6 +118,8 @@ class Client(Loading):
         mutable: bool = False,
         optimizer: Optimizer | None = None,
         replace: bool = False,
+        shards: int = 1,
+        replicas: int = 1,
         timeout: float | None = None,
     ) -> Embedding:
         """Uploads a matrix. The name appears, or switches, only when all of it is there.
@@ -126,6 +135,7 @@ class Client(Loading):
                 mutable=mutable,
                 optimizer=optimizer,
                 replace=replace,
+                spread=checked_spread(shards, replicas),
             ),
             timeout,
         )
@@ -217,9 +227,11 @@ class Client(Loading):
     def __repr__(self) -> str:
         return f"<Client of {self._session.settings.address}, container {self._container!r}>"
 
-    def _create(self, name: str | None, spec: Spec, timeout: float | None) -> Target:
+    def _create(
+        self, name: str | None, spec: Spec, timeout: float | None, spread: Spread = WHOLE
+    ) -> Target:
         return self._session.run(
-            lambda context: catalog.create(context, self._container, name, spec), timeout
+            lambda context: catalog.create(context, self._container, name, spec, spread), timeout
         )
 
     def _open(self, name: str, kind: Kind, timeout: float | None) -> Target:

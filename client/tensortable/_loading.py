@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 from numpy.typing import DTypeLike
 
-from tensortable._arguments import checked_choice, checked_flag
+from tensortable._arguments import checked_choice, checked_flag, checked_spread
 from tensortable._files import readers
 from tensortable._files.options import Format, Options, checked_options
 from tensortable._files.origin import Origin
@@ -29,6 +29,7 @@ from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.names import checked_name
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.settings import Settings
+from tensortable_core.sharding import Spread
 from tensortable_core.spec import Kind
 
 Location: TypeAlias = str | os.PathLike[str]
@@ -56,6 +57,8 @@ class Loading:
         encoding: str | None = None,
         mutable: bool = False,
         replace: bool = False,
+        shards: int = 1,
+        replicas: int = 1,
         timeout: float | None = None,
     ) -> Table:
         """Streams up a vocabulary, word vectors or a feature table: a path, a URL or a DataFrame.
@@ -79,8 +82,9 @@ class Loading:
         )
         checked_choice(duplicates, "duplicates", ("error", "first", "last"))
         self._check_destination(name, replace, timeout)
+        spread = checked_spread(shards, replicas)
         with _opened(source, options, Kind.TABLE) as (origin, rows):
-            target, _ = self._load(name, origin, rows, duplicates, replace, timeout)
+            target, _ = self._load(name, origin, rows, duplicates, replace, timeout, spread)
         return Table(self._session, target)
 
     def load_embedding(
@@ -95,6 +99,8 @@ class Loading:
         mutable: bool = False,
         optimizer: Optimizer | None = None,
         replace: bool = False,
+        shards: int = 1,
+        replicas: int = 1,
         timeout: float | None = None,
     ) -> Embedding:
         """Streams up a matrix from a path, a URL or a DataFrame. Names behave as in `load_table`.
@@ -105,10 +111,11 @@ class Loading:
             format=format, tensor=tensor, header=header, encoding=encoding, mutable=mutable
         )
         self._check_destination(name, replace, timeout)
+        spread = checked_spread(shards, replicas)
         settings = Settings(optimizer)
         with _opened(source, options, Kind.EMBEDDING) as (origin, rows):
             trained = rows if optimizer is None else _with_settings(origin, rows, settings)
-            target, _ = self._load(name, origin, trained, "error", replace, timeout)
+            target, _ = self._load(name, origin, trained, "error", replace, timeout, spread)
         return Embedding(self._session, target)
 
     def _check_destination(self, name: str | None, replace: bool, timeout: float | None) -> None:
@@ -126,8 +133,9 @@ class Loading:
         duplicates: str,
         replace: bool,
         timeout: float | None,
+        spread: Spread,
     ) -> tuple[Target, ResourceInfo]:
-        load = Load(origin, rows, Duplicates[duplicates.upper()], bool(replace))
+        load = Load(origin, rows, Duplicates[duplicates.upper()], bool(replace), spread)
         while True:
             try:
                 return self._session.run(

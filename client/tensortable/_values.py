@@ -80,6 +80,10 @@ class ResourceInfo:
     max_rows: int | None = None
     # The steps that the optimizer has taken.
     steps: int = 0
+    shards: int = 1
+    replicas: int = 1
+    # The shards that the counts leave out, as no node that has them answered.
+    unreached_shards: tuple[int, ...] = ()
     # From `info()` only: what keeps the resource alive, cut at 100 of each.
     names: tuple[str, ...] = field(default=(), compare=False)
     holders: tuple[Holder, ...] = field(default=(), compare=False)
@@ -119,6 +123,9 @@ def info_from(description: Description) -> ResourceInfo:
         ttl=progress.settings.ttl,
         max_rows=progress.settings.max_rows,
         steps=progress.steps,
+        shards=description.shards or 1,
+        replicas=description.replicas or 1,
+        unreached_shards=tuple(description.unreached_shards),
         names=tuple(description.names),
         holders=tuple(Holder(each.client, each.address, each.pins) for each in description.holders),
     )

@@ -17,3 +17,9 @@ def checked_address(address: object) -> str:
     raise InvalidArgumentError(
         f"an address must be host:port or unix:path; got {quoted(address)}", Reason.BAD_ARGUMENT
     )
+
+
+def split_addresses(given: str) -> list[str]:
+    """One or more, separated by commas. The path of a lone socket may have commas of its own."""
+    parts = [part.strip() for part in given.split(",")]
+    return parts if len(parts) > 1 and all(map(_ADDRESS.fullmatch, parts)) else [given]

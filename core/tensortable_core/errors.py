@@ -42,6 +42,7 @@ class Reason(StrEnum):
     WRONG_CONTAINER = auto()
 
     KEY_NOT_FOUND = auto()
+    NODE_NOT_FOUND = auto()
     RESOURCE_NOT_FOUND = auto()
     CLOSED = auto()
     LEASE_LOST = auto()
@@ -60,6 +61,13 @@ class Reason(StrEnum):
     STATIC = auto()
     SUPERSEDED = auto()
 
+    IN_CLUSTER = auto()
+    LAYOUT_CHANGED = auto()
+    NOT_A_CLUSTER = auto()
+    SHARDED = auto()
+    TOO_FEW_NODES = auto()
+    WRONG_CLUSTER = auto()
+
     BAD_DIRECTORY = auto()
     DIRECTORY_IN_USE = auto()
     NEWER_FORMAT = auto()
@@ -71,6 +79,8 @@ class Reason(StrEnum):
     OVER_LIMIT = auto()
 
     CANNOT_LISTEN = auto()
+    CATALOG_DOWN = auto()
+    CATCHING_UP = auto()
     OUTCOME_UNKNOWN = auto()
     OVERLOADED = auto()
     STARTING = auto()
@@ -93,7 +103,7 @@ class TensorTableError(Exception):
     """A failed call. `code` is its gRPC status, and `reason` a stable token that says why."""
 
     code: StatusCode = StatusCode.INTERNAL
-    # The rows of an upload that it is about, which a loader turns into lines of its file.
+    # The rows of an upload, or the Refs of a call, that it is about.
     _positions: tuple[int, ...] = ()
 
     def __init__(self, message: str, reason: str = Reason.UNKNOWN) -> None:

@@ -34,6 +34,8 @@ MAX_POOLED_BYTES = 64 * GIB
 MAX_EMPTY_BAGS = 1 << 20
 # Rows of no bytes fill no memory or disk, which is what bounds other matrices.
 MAX_EMPTY_ROWS = 1 << 32
+MAX_SHARDS = 256
+MAX_REPLICAS = 8
 
 # For each server.
 MAX_RESOURCES = 100_000

@@ -1,5 +1,6 @@
 """The TensorTable server, as an object in your own process."""
 
+from tensortable_server.cluster.options import Cluster
 from tensortable_server.server import Server
 
-__all__ = ["Server"]
+__all__ = ["Cluster", "Server"]

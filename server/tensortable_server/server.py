@@ -17,6 +17,7 @@ from tensortable_core.addresses import checked_address
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_server import work
 from tensortable_server.access.certificates import TlsFiles
+from tensortable_server.cluster.options import Cluster
 from tensortable_server.memory import checked_limit, default_limit
 from tensortable_server.service import Service, Settings
 
@@ -34,7 +35,7 @@ class Server:
 
     `tls_cert` and `tls_key` turn TLS on, `tls_client_ca` demands client certificates, and `tokens`
     demands a token from that file. All are paths, and are read again as they change.
-    `metrics_listen` is the host:port for Prometheus.
+    `metrics_listen` is the host:port for Prometheus. With `cluster`, it is a node of one.
     """
 
     def __init__(
@@ -49,12 +50,15 @@ class Server:
         tls_client_ca: _Path | None = None,
         tokens: _Path | None = None,
         metrics_listen: str | None = None,
+        cluster: Cluster | None = None,
     ) -> None:
         if not 0 < lease_seconds < math.inf:
             raise InvalidArgumentError(
                 f"lease_seconds must be above 0 and finite; got {lease_seconds}", Reason.BAD_VALUE
             )
         self._address = checked_address(address)
+        if cluster is not None:
+            cluster.check_suits(self._address, has_tokens=tokens is not None)
         self._settings = Settings(
             _checked_path(data_dir, "data_dir"),
             default_limit() if memory_limit is None else checked_limit(memory_limit),
@@ -62,6 +66,7 @@ class Server:
             _checked_tls(tls_cert, tls_key, tls_client_ca),
             _checked_path(tokens, "tokens"),
             None if metrics_listen is None else _checked_metrics_address(metrics_listen),
+            cluster,
         )
         self._service: Service | None = None
         self._lock = threading.Lock()

@@ -16,6 +16,9 @@ from tensortable_server.access.keyring import Keyring
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import DiskStore, Store
+from tensortable_server.cluster.identity import check_is_alone
+from tensortable_server.cluster.node import Node, routes_of_a_lone_server
+from tensortable_server.cluster.options import Cluster
 from tensortable_server.listeners import cannot_listen, is_taken
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.monitoring.calls import CallCounts
@@ -53,6 +56,7 @@ class Settings:
     tls: TlsFiles | None
     tokens: Path | None
     metrics_address: str | None
+    cluster: Cluster | None
 
 
 class Service:
@@ -78,11 +82,14 @@ class Service:
         self._certificates = Certificates(settings.tls) if settings.tls else None
         self._budget = MemoryBudget(settings.memory_limit)
         self._store = DiskStore(settings.data_dir) if settings.data_dir else Store()
-        self.catalog = Catalog(
-            Leases(settings.lease_seconds),
-            self._store,
-            self._budget,
-            is_guarded=keyring is not None,
+        self._data_dir, seconds = settings.data_dir, settings.lease_seconds
+        self._node = node = settings.cluster and Node(
+            settings.cluster, settings.tls, self._store, self._budget, seconds
+        )
+        self.catalog = (
+            node.catalog
+            if node
+            else Catalog(Leases(seconds), self._store, self._budget, is_guarded=keyring is not None)
         )
         self._replies = Replies()
         self._admission = Admission(max(settings.lease_seconds, _LEAST_STALL_SECONDS))
@@ -97,12 +104,13 @@ class Service:
             *BatchCalls(self.catalog, self._replies).routes,
             *BackupCalls(self.catalog).routes,
         ]
+        routes = node.routes(routes) if node else routes + routes_of_a_lone_server()
         if keyring is not None:
-            routes = list(map(Guard(self.catalog.leases).around, routes))
+            routes = list(map(Guard(node.view if node else self.catalog.leases).around, routes))
         self._counts = CallCounts([route.method.path for route in routes])
         counts = self._counts if settings.metrics_address else None
         door = Door(self._admission, self._budget, keyring, counts)
-        self._tunnel = Tunnel(routes, door)
+        self._tunnel = Tunnel(routes, door, is_a_node=node is not None)
         handlers = [self._tunnel.handler(), *plain_handlers(routes, door)]
         self._grpc = grpc.aio.server(handlers=handlers, options=SERVER_OPTIONS)
         services = {TUNNEL_SERVICE, *(route.method.service for route in routes)}
@@ -129,6 +137,10 @@ class Service:
         stored, receipts = await self._store.read_catalog(self._budget)
         for resource, names in stored:
             self.catalog.restore(resource, names)
+        if self._node:
+            await self._node.open(self._data_dir)
+        else:
+            check_is_alone(self._data_dir)
         await self._listen()
         self._budget.is_enforced = False
         for resource, names in stored:
@@ -139,6 +151,8 @@ class Service:
         for resource, _ in stored:
             if resource.persistence and not resource.obstacle:
                 resource.persistence.snapshot_if_due()
+        if self._node:
+            await self._node.join(self.address)
         self._health.report(is_serving=True)
 
     async def _listen(self) -> None:
@@ -157,6 +171,8 @@ class Service:
 
     async def stop(self) -> None:
         self._health.drain()
+        if self._node:
+            await self._node.leave()
         self._reflection.drain()
         self._tunnel.drain()
         await self._grpc.stop(_DRAIN_SECONDS)
@@ -164,4 +180,6 @@ class Service:
         await self._admission.wait_until_idle()
         if self.metrics:
             await self.metrics.stop()
+        if self._node:
+            self._node.ledger.close()
         await self.catalog.close()

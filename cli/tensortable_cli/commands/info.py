@@ -43,6 +43,8 @@ def info(
             ("references", f"{resource.refcount:,}"),
             *(("also named", shown(other)) for other in resource.names if other != name),
             *(("pinned by", holder_of(holder)) for holder in resource.holders),
+            *([("shards", f"{resource.shards}")] if resource.shards > 1 else []),
+            *([("replicas", f"{resource.replicas}")] if resource.replicas > 1 else []),
             ("uid", resource.uid),
             *([("damage", resource.damage)] if resource.damage else []),
         ]

@@ -20,6 +20,7 @@ from tensortable_core.addresses import DEFAULT_ADDRESS
 from tensortable_core.errors import Reason, quoted
 from tensortable_core.limits import format_bytes
 from tensortable_core.names import DEFAULT_CONTAINER
+from tensortable_core.sharding import Spread
 
 
 def load(
@@ -34,6 +35,8 @@ def load(
         bool, typer.Option("--if-absent", help="Do nothing if the name is taken.")
     ] = False,
     mutable: Annotated[bool, typer.Option("--mutable", help="Allow writes to it.")] = False,
+    shards: Annotated[int, typer.Option(help="In a cluster: split it into this many.")] = 1,
+    replicas: Annotated[int, typer.Option(help="In a cluster: the copies of each shard.")] = 1,
     format: flags.Format = None,
     kind: flags.Kind = None,
     tensor: flags.Tensor = None,
@@ -77,6 +80,7 @@ def load(
         header=header,
         mutable=mutable,
     )
+    spread = Spread(shards, replicas)
     with connect(address, container) as client:
         # Asked even without --if-absent, so that a server that is down is known before a download.
         occupant = _occupant(client, name)
@@ -88,7 +92,7 @@ def load(
                 with _open(file) as source:
                     read_as = recognise(source, options)
                     resource = _upload(
-                        client, name, source, read_as, kind, options, duplicates, replace
+                        client, name, source, read_as, kind, options, duplicates, replace, spread
                     )
             except tt.AlreadyExistsError:
                 if not if_absent:
@@ -127,6 +131,7 @@ def _upload(
     options: Options,
     duplicates: str,
     replace: bool,
+    spread: Spread,
 ) -> tt.ResourceInfo:
     with progress_bar("Loading", name, lambda: (source.progress.done, source.progress.total)):
         if (kind or str(readers.natural_kind(source, format))) == "table":
@@ -135,7 +140,7 @@ def _upload(
             raise typer.BadParameter("an embedding has no keys", param_hint="--duplicates")
         else:
             rows = readers.matrix_rows(source, format, options)
-        return client._load(name, source, rows, duplicates, replace, None)[1]
+        return client._load(name, source, rows, duplicates, replace, None, spread)[1]
 
 
 def _name_taken(name: str) -> tt.AlreadyExistsError:

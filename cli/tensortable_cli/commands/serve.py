@@ -16,7 +16,7 @@ import typer
 import tensortable as tt
 from tensortable_core.addresses import DEFAULT_ADDRESS, checked_address
 from tensortable_core.limits import format_bytes
-from tensortable_server import Server
+from tensortable_server import Cluster, Server
 from tensortable_server.allocator import keep_pages_warm
 from tensortable_server.monitoring.logs import log_to_stderr
 
@@ -31,6 +31,10 @@ class _LogFormat(StrEnum):
 
 def _file_option(variable: str, help: str) -> Any:
     return typer.Option(envvar=variable, metavar="FILE", help=help, rich_help_panel="Access")
+
+
+def _cluster_option(variable: str, metavar: str, help: str) -> Any:
+    return typer.Option(envvar=variable, metavar=metavar, help=help, rich_help_panel="Cluster")
 
 
 def serve(
@@ -107,6 +111,44 @@ def serve(
             rich_help_panel="Access",
         ),
     ] = False,
+    etcd: Annotated[
+        str | None,
+        _cluster_option(
+            "TENSORTABLE_ETCD", "URL[,URL]", "Join the cluster whose catalog is in this etcd."
+        ),
+    ] = None,
+    advertise: Annotated[
+        str | None,
+        _cluster_option(
+            "TENSORTABLE_ADVERTISE", "HOST:PORT", "Where others reach this node, if not --listen."
+        ),
+    ] = None,
+    etcd_ca: Annotated[
+        Path | None, _cluster_option("TENSORTABLE_ETCD_CA", "FILE", "The CA of etcd's certificate.")
+    ] = None,
+    etcd_cert: Annotated[
+        Path | None,
+        _cluster_option("TENSORTABLE_ETCD_CERT", "FILE", "A client certificate for etcd."),
+    ] = None,
+    etcd_key: Annotated[
+        Path | None, _cluster_option("TENSORTABLE_ETCD_KEY", "FILE", "Its private key.")
+    ] = None,
+    etcd_user: Annotated[
+        str | None,
+        _cluster_option(
+            "TENSORTABLE_ETCD_USER", "NAME", "Log in to etcd, with TENSORTABLE_ETCD_PASSWORD."
+        ),
+    ] = None,
+    peer_ca: Annotated[
+        Path | None,
+        _cluster_option("TENSORTABLE_PEER_CA", "FILE", "The CA of the other nodes' certificates."),
+    ] = None,
+    peer_token_file: Annotated[
+        Path | None,
+        _cluster_option(
+            "TENSORTABLE_PEER_TOKEN_FILE", "FILE", "Holds a token with *=read, to fetch replicas."
+        ),
+    ] = None,
 ) -> None:
     """Run a server until SIGTERM or Ctrl-C.
 
@@ -115,6 +157,7 @@ def serve(
       tensortable serve --data-dir /var/lib/tensortable --memory-limit 8GiB
       tensortable serve --in-memory --listen unix:/tmp/tensortable.sock
       tensortable serve --listen 0.0.0.0:7433 --tls-cert tls.crt --tls-key tls.key --tokens tokens
+      tensortable serve --etcd http://127.0.0.1:2379 --listen 127.0.0.1:7434 --data-dir node-2
     """
     if (tls_cert or tls_key or tls_client_ca) and not (tls_cert and tls_key):
         raise typer.BadParameter("TLS needs both", param_hint="--tls-cert and --tls-key")
@@ -125,6 +168,21 @@ def serve(
         raise typer.BadParameter(
             "it cannot go with --data-dir or TENSORTABLE_DATA_DIR", param_hint="--in-memory"
         )
+    cluster = None
+    if etcd:
+        cluster = Cluster(
+            etcd=etcd,
+            advertise=advertise,
+            etcd_ca=etcd_ca,
+            etcd_cert=etcd_cert,
+            etcd_key=etcd_key,
+            etcd_user=etcd_user,
+            etcd_password=os.environ.get("TENSORTABLE_ETCD_PASSWORD") if etcd_user else None,
+            peer_ca=peer_ca,
+            peer_token_file=peer_token_file,
+        )
+    elif advertise or etcd_ca or etcd_cert or etcd_key or etcd_user or peer_ca or peer_token_file:
+        raise typer.BadParameter("the other cluster options need it", param_hint="--etcd")
     directory = None if in_memory else data_dir or _DEFAULT_DATA_DIR
     log_to_stderr(as_json=log_format is _LogFormat.JSON)
     if log_format is _LogFormat.JSON:
@@ -146,6 +204,7 @@ def serve(
         tls_client_ca=tls_client_ca,
         tokens=tokens,
         metrics_listen=metrics_listen,
+        cluster=cluster,
     ) as server:
         demands = {"TLS": tls_cert, "a client certificate": tls_client_ca, "a token": tokens}
         if needed := [what for what, file in demands.items() if file]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Self
 
+from tensortable._arguments import checked_spread
 from tensortable._handles.handle import Handle
 from tensortable._plans import training
 
@@ -15,6 +16,8 @@ class Copying(Handle):
         *,
         mutable: bool = False,
         replace: bool = False,
+        shards: int = 1,
+        replicas: int = 1,
         timeout: float | None = None,
     ) -> Self:
         """An independent resource with the contents of one instant. Writes go on meanwhile.
@@ -24,7 +27,12 @@ class Copying(Handle):
         """
         target = self._attempt(
             lambda context, reach: training.copy(
-                context, reach, name, mutable=mutable, replace=replace
+                context,
+                reach,
+                name,
+                mutable=mutable,
+                replace=replace,
+                spread=checked_spread(shards, replicas),
             ),
             timeout,
         )

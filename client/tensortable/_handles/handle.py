@@ -13,6 +13,7 @@ from tensortable._plans.target import Context, Reach, Target
 from tensortable._transport.session import Session
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.errors import DataLossError, NotFoundError, Reason
+from tensortable_core.proto.resource_pb2 import Description
 
 
 class Handle:
@@ -37,13 +38,13 @@ class Handle:
 
     def size(self, *, timeout: float | None = None) -> int:
         """The number of keys, rows or entries."""
-        description = self._run(self._target.describe, timeout)
+        description = self._describe(timeout)
         if description.damage:
             raise DataLossError(description.damage, Reason.DAMAGED).about(self._target.label)
         return description.size
 
     def info(self, *, timeout: float | None = None) -> ResourceInfo:
-        return info_from(self._run(self._target.describe, timeout))
+        return info_from(self._describe(timeout))
 
     def pin(self, *, timeout: float | None = None) -> Self:
         """A new handle that keeps this resource, whatever happens to its names, until closed."""
@@ -77,6 +78,9 @@ class Handle:
         state = ", closed" if target.is_closed else ", pinned" if target.is_pinned else ""
         name = repr(self.name) if self.name else "(private)"
         return f"<{type(self).__name__} {name} in {self.container!r}{state}>"
+
+    def _describe(self, timeout: float | None) -> Description:
+        return self._run(lambda context: self._target.describe(context, with_counts=True), timeout)
 
     def _run(self, plan: Callable[[Context], Plan[T]], timeout: float | None) -> T:
         if self._session.is_closed and self._target.is_pinned:

@@ -21,12 +21,6 @@ Prepared: TypeAlias = Read | Packet[ApplyGradientsRequest]
 # A target, and how to make the step for whatever it turns out to be.
 BatchStep: TypeAlias = tuple[Target, Callable[[Reach], Prepared]]
 
-_STEP_FIELDS = {
-    methods.STREAM_FIND.path: "find",
-    methods.STREAM_EMBEDDING_LOOKUP.path: "lookup",
-    methods.STREAM_POOL.path: "pool",
-}
-
 
 def run(context: Context, steps: Sequence[BatchStep], *, writes: bool) -> Plan[list[list[Numbers]]]:
     """The arrays of each step's answer."""
@@ -72,7 +66,7 @@ def _as_step(number: int, plan: Plan[T]) -> Plan[T]:
 
 def _send(prepared: list[Prepared], batch_id: WriteId | None) -> Plan[list[list[Numbers]]]:
     steps = [
-        Packet(Step()).holding(_STEP_FIELDS[step.method.path], [step.request])
+        Packet(Step()).holding(methods.STEP_FIELDS[step.method], [step.request])
         if isinstance(step, Read)
         else Packet(Step()).holding("apply_gradients", [step])
         for step in prepared

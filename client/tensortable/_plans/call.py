@@ -47,6 +47,15 @@ class OnlyResponse(Generic[M]):
         return self._response
 
 
+def result_of(call: Call[Any], responses: Iterable[Packet[Any]]) -> Any:
+    if call.reader is None:
+        return iter(responses)
+    reader = call.reader()
+    for response in responses:
+        reader.add(response)
+    return reader.result()
+
+
 def perform(call: Call[T]) -> Plan[T]:
     result: T = yield call
     return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from tensortable._arguments import bad_argument
 from tensortable._plans.call import Plan, ask
@@ -12,6 +13,7 @@ from tensortable_core.errors import NotFoundError, TensorTableError
 from tensortable_core.names import checked_name
 from tensortable_core.proto import catalog_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
+from tensortable_core.sharding import WHOLE, Spread
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -23,27 +25,33 @@ def make(
     container: str,
     name: str | None,
     call: Callable[[Destination], Plan[Packet[Description]]],
+    spread: Spread = WHOLE,
 ) -> Plan[Target]:
     """Runs a call that makes a resource: under the name or, with None, under a new pin."""
+    destination = partial(Destination, shards=spread.shards, replicas=spread.replicas)
     if name is not None:
-        response = yield from call(Destination(container=container, name=checked_name(name)))
+        response = yield from call(destination(container=container, name=checked_name(name)))
         return Target.of(context, response.head)
     response, (owned,) = yield from context.pins.with_new(
-        1, lambda pins: call(Destination(container=container, pin=pins[0]))
+        1, lambda pins: call(destination(container=container, pin=pins[0]))
     )
     return Target.of(context, response.head, owned)
 
 
-def create(context: Context, container: str, name: str | None, spec: Spec) -> Plan[Target]:
+def create(
+    context: Context, container: str, name: str | None, spec: Spec, spread: Spread = WHOLE
+) -> Plan[Target]:
     def call(destination: Destination) -> Plan[Packet[Description]]:
         request = pb.CreateRequest(destination=destination, spec=spec_to_message(spec))
         return ask(methods.CREATE, request)
 
-    return make(context, container, name, call)
+    return make(context, container, name, call, spread)
 
 
 def describe(container: str, name: str) -> Plan[Description]:
-    request = pb.DescribeRequest(resource=Ref(container=container, name=checked_name(name)))
+    request = pb.DescribeRequest(
+        resource=Ref(container=container, name=checked_name(name)), without_counts=True
+    )
     return (yield from ask(methods.DESCRIBE, request)).head
 
 

@@ -19,6 +19,7 @@ from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.limits import MAX_KEY_BYTES, format_bytes
 from tensortable_core.proto.resource_pb2 import Description, Destination
+from tensortable_core.sharding import Spread
 from tensortable_core.spec import Kind
 from tensortable_core.strings import Strings
 from tensortable_core.wire.codec import Packet
@@ -30,6 +31,7 @@ class Load:
     rows: Rows
     duplicates: Duplicates
     replace: bool
+    spread: Spread
 
     def plan(
         self, context: Context, container: str, name: str | None
@@ -47,7 +49,7 @@ class Load:
             descriptions.append(response.head)
             return response
 
-        target = yield from make(context, container, name, upload)
+        target = yield from make(context, container, name, upload, self.spread)
         return target, info_from(descriptions[-1])
 
     def _upload(self, destination: Destination) -> Plan[Packet[Description]]:

@@ -140,9 +140,13 @@ class Target:
                 else:
                     raise
 
-    def describe(self, context: Context) -> Plan[Description]:
+    def describe(self, context: Context, *, with_counts: bool = False) -> Plan[Description]:
         response = yield from self.attempt(
-            context, lambda reach: ask(methods.DESCRIBE, DescribeRequest(resource=reach.ref))
+            context,
+            lambda reach: ask(
+                methods.DESCRIBE,
+                DescribeRequest(resource=reach.ref, without_counts=not with_counts),
+            ),
         )
         if not self.is_pinned:
             reach = Reach.of(response.head, None)

@@ -21,6 +21,7 @@ from tensortable_core.parameters import NOT_NEGATIVE, checked_number
 from tensortable_core.proto import rows_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
 from tensortable_core.settings import Settings
+from tensortable_core.sharding import Spread
 from tensortable_core.spec import Field, Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -83,7 +84,13 @@ def configure(reach: Reach, **given: Any) -> Plan[object]:
 
 
 def copy(
-    context: Context, reach: Reach, name: str | None, *, mutable: bool, replace: bool
+    context: Context,
+    reach: Reach,
+    name: str | None,
+    *,
+    mutable: bool,
+    replace: bool,
+    spread: Spread,
 ) -> Plan[Target]:
     mutable, replace = checked_flag(mutable, "mutable"), checked_flag(replace, "replace")
 
@@ -93,4 +100,4 @@ def copy(
         )
         return ask(methods.COPY, request)
 
-    return make(context, reach.ref.container, name, call)
+    return make(context, reach.ref.container, name, call, spread)

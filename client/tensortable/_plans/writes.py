@@ -30,6 +30,7 @@ from tensortable_core.proto.embeddings_pb2 import UpdateRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
 from tensortable_core.proto.tables_pb2 import InsertRequest, RemoveRequest
 from tensortable_core.settings import Settings
+from tensortable_core.sharding import Spread
 from tensortable_core.spec import Kind, check_fill_keys
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
@@ -140,6 +141,7 @@ def create_embedding(
     mutable: bool,
     optimizer: Optimizer | None,
     replace: bool,
+    spread: Spread,
 ) -> Plan[Target]:
     mutable, replace = checked_flag(mutable, "mutable"), checked_flag(replace, "replace")
     try:
@@ -158,4 +160,4 @@ def create_embedding(
             settings=settings,
         )
 
-    return make(context, container, name, upload)
+    return make(context, container, name, upload, spread)

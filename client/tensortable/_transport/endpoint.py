@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import grpc
 
 from tensortable._transport.tls import Tls, read_tls, tls_from_environment
-from tensortable_core.addresses import DEFAULT_ADDRESS, checked_address
+from tensortable_core.addresses import DEFAULT_ADDRESS, checked_address, split_addresses
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.wire.options import CLIENT_OPTIONS
 
@@ -41,7 +41,8 @@ class Endpoint:
             raise _bad(f"tls must be a tt.Tls or None; got a {type(tls).__name__}")
         if tls := tls or tls_from_environment():
             read_tls(tls)
-        return Endpoint(checked_address(address), token or None, tls)
+        addresses = split_addresses(address) if isinstance(address, str) else [address]
+        return Endpoint(",".join(map(checked_address, addresses)), token or None, tls)
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:

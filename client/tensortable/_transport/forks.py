@@ -4,6 +4,7 @@ import os
 import threading
 import warnings
 import weakref
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 # A call that is stuck must not hang the fork for ever.
@@ -53,6 +54,10 @@ class _Gate:
             self._inside.discard(threading.get_ident())
             if self._forks:
                 self._changed.notify_all()
+
+    def unless_inside(self) -> AbstractContextManager[None]:
+        """For what may be part of a call that is already through, as a copy's scan is."""
+        return nullcontext() if threading.get_ident() in self._inside else self
 
     def shut(self) -> None:
         with self._changed:

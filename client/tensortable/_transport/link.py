@@ -6,6 +6,7 @@ import functools
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 import grpc
 
@@ -14,6 +15,7 @@ from tensortable._transport.handshakes import tls_fault
 from tensortable._transport.retries import Deadline, LinkError
 from tensortable._transport.streams import open_stream
 from tensortable._transport.watchdog import watchdog
+from tensortable_core.conflicts import not_a_cluster
 from tensortable_core.errors import (
     InvalidArgumentError,
     Reason,
@@ -23,7 +25,7 @@ from tensortable_core.errors import (
 from tensortable_core.limits import MIB
 from tensortable_core.proto.tunnel_pb2 import Frame
 from tensortable_core.wire.frames import Joiner, error_from_failure, read_frame
-from tensortable_core.wire.methods import TUNNEL_METHOD, TUNNEL_SERVICE
+from tensortable_core.wire.methods import NODE_METADATA_KEY, TUNNEL_METHOD, TUNNEL_SERVICE
 from tensortable_core.wire.options import CLIENT_OPTIONS
 
 # The statuses that a broken connection or a stopping server gives. Any other is an answer.
@@ -35,7 +37,7 @@ _BROKEN = {
     grpc.StatusCode.UNKNOWN,
 }
 # After an upload the server indexes and stores it, which counts as a step for each of these.
-_BYTES_PER_FINAL_STEP = 128 * MIB
+BYTES_PER_FINAL_STEP = 128 * MIB
 _LONGEST_CLOSE_SECONDS = 1.0
 
 
@@ -49,9 +51,16 @@ def _keep_grpc_running() -> grpc.Channel:
     return grpc.insecure_channel("unix:/dev/null", CLIENT_OPTIONS)
 
 
+class FoundClusterError(Exception):
+    """What was taken for a lone server is a node of a cluster. Nothing has been sent to it."""
+
+
 class Link:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, node: str | None = None) -> None:
+        """With `node`, it is to the cluster's node at that address."""
         _keep_grpc_running()
+        self.node = node
+        endpoint = replace(endpoint, address=node) if node else endpoint
         self._address = endpoint.address
         self._endpoint = endpoint
         try:
@@ -80,25 +89,36 @@ class Link:
 
     def send(
         self, frames: Iterator[tuple[bytes, bool]], deadline: Deadline, *, stepwise: bool
-    ) -> None:
-        """Starts a call, with its (frame, is last) pairs."""
+    ) -> bool:
+        """Sends a call's next (frame, is last) pairs, and returns whether the server took them."""
         watchdog.watch(deadline, self.interrupt)
         try:
             with self._busy:
-                # Waiting for the server's greeting tells "never sent" apart from "no answer".
-                if not (self._is_open or self._stream.wait_for_greeting()):
-                    raise self._failure(deadline.at - time.monotonic())
+                if not self._is_open:
+                    self._open(deadline)
                 self._is_open = self._is_sending = self._is_receiving = True
                 sent = 0
                 for frame, is_last in frames:
                     if stepwise:
                         sent += len(frame)
-                        deadline.renew(1 + is_last * (sent // _BYTES_PER_FINAL_STEP))
+                        deadline.renew(1 + is_last * (sent // BYTES_PER_FINAL_STEP))
                     if not self._stream.send(frame, is_last=is_last):
-                        return
-                self._is_sending = False
+                        return False
+                    self._is_sending = not is_last
+                return True
         finally:
             watchdog.unwatch(self.interrupt)
+
+    def _open(self, deadline: Deadline) -> None:
+        # Waiting for the server's greeting tells "never sent" apart from "no answer".
+        greeting = self._stream.wait_for_greeting()
+        if greeting is None:
+            raise self._failure(deadline.at - time.monotonic())
+        is_a_node = any(key == NODE_METADATA_KEY for key, _ in greeting)
+        if is_a_node and self.node is None:
+            raise FoundClusterError
+        if self.node and not is_a_node:
+            raise not_a_cluster("a list of addresses").about(f"the server at {self._address}")
 
     def receive(self, deadline: Deadline, *, stepwise: bool) -> tuple[memoryview, bool]:
         """The next message, and whether it is the last."""

@@ -1,15 +1,21 @@
-"""One process's links to one server: as many as it has had calls at once."""
+"""One process's links to a server, or to each node: as many as it has had calls at once."""
 
 from __future__ import annotations
 
 import os
 import threading
+import time
 from collections.abc import Callable
 
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.forks import gate
 from tensortable._transport.link import Link
+from tensortable._transport.retries import Deadline
+from tensortable_core.addresses import split_addresses
 from tensortable_core.errors import FailedPreconditionError, Reason
+
+# How soon a pause between attempts notices a cancellation.
+_LONGEST_NAP_SECONDS = 0.05
 
 
 def closed_error(address: str) -> FailedPreconditionError:
@@ -21,12 +27,14 @@ class LinkPool:
         gate.warn_if_forked_unprepared()
         self._endpoint = endpoint
         self.address = endpoint.address
+        self.seeds = split_addresses(endpoint.address)
         # Safe to call from a finalizer.
         self.discard_later = discard_later
         self.closed = threading.Event()
         self._pid = os.getpid()
         self._all: set[Link] = set()
-        self._idle: list[Link] = []
+        # By a node's address, or None for the lone server.
+        self._idle: dict[str | None, list[Link]] = {}
 
     @property
     def is_inherited(self) -> bool:
@@ -37,13 +45,20 @@ class LinkPool:
         if self.closed.is_set():
             raise closed_error(self.address) from None
 
-    def take(self) -> Link:
+    def rest(self, seconds: float, deadline: Deadline) -> None:
+        """Sleeps, unless the client is closed or the call cancelled."""
+        until = time.monotonic() + seconds
+        while (left := until - time.monotonic()) > 0 and not deadline.has_passed:
+            if self.closed.wait(min(left, _LONGEST_NAP_SECONDS)):
+                return
+
+    def take(self, node: str | None) -> Link:
         self.check_open()
-        while link := self._pop_idle():
+        while link := self._pop_idle(node):
             if link.seems_alive:
                 return link
             self.discard(link)
-        link = Link(self._endpoint)
+        link = Link(self._endpoint, node)
         self._all.add(link)
         # `close` may have run just now, and missed it.
         if self.closed.is_set():
@@ -52,7 +67,7 @@ class LinkPool:
 
     def give_back(self, link: Link) -> None:
         if link.is_between_calls and not self.closed.is_set():
-            self._idle.append(link)
+            self._idle.setdefault(link.node, []).append(link)
         else:
             self.discard(link)
 
@@ -61,8 +76,9 @@ class LinkPool:
         link.close()
 
     def before_fork(self) -> None:
-        while link := self._pop_idle():
-            self.discard(link)
+        for node in list(self._idle):
+            while link := self._pop_idle(node):
+                self.discard(link)
         # What is left carries a scan, which must go on in the parent.
         for link in self._all.copy():
             link.pause()
@@ -77,8 +93,8 @@ class LinkPool:
             for link in self._all.copy():
                 self.discard(link)
 
-    def _pop_idle(self) -> Link | None:
+    def _pop_idle(self, node: str | None) -> Link | None:
         try:
-            return self._idle.pop()
-        except IndexError:
+            return self._idle[node].pop()
+        except LookupError:
             return None

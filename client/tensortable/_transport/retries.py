@@ -41,6 +41,24 @@ class Deadline:
     def has_passed(self) -> bool:
         return time.monotonic() >= self.at
 
+    def within(self, seconds: float) -> Deadline:
+        """One that may pass sooner than this, but never later."""
+        return _Within(self, seconds)
+
+
+class _Within(Deadline):
+    def __init__(self, whole: Deadline, seconds: float) -> None:
+        self._whole = whole
+        super().__init__(seconds)
+
+    @property
+    def at(self) -> float:
+        return min(self._at, self._whole.at)
+
+    @at.setter
+    def at(self, at: float) -> None:
+        self._at = at
+
 
 class LinkError(Exception):
     """The stream failed, or never opened."""
@@ -53,8 +71,8 @@ class LinkError(Exception):
 class Attempts:
     def __init__(self, call: Call[object], deadline: Deadline, address: str, *, wait: bool) -> None:
         self._call = call
-        self._deadline = deadline
-        self._address = address
+        self.deadline = deadline
+        self.address = address
         self._waits = wait and not call.is_optional
         self._pause = 0.0
         self._gives_up_at: float | None = None
@@ -62,12 +80,12 @@ class Attempts:
         self._may_have_run = False
 
     def check_time(self) -> None:
-        if self._deadline.has_passed:
+        if self.deadline.has_passed:
             raise self._last_failure or self.timed_out()
 
     def timed_out(self) -> DeadlineExceededError:
         return DeadlineExceededError(
-            f"the server at {self._address} did not answer within {self._deadline.timeout:g} s"
+            f"the server at {self.address} did not answer within {self.deadline.timeout:g} s"
             + self._doubt(),
             Reason.TIMED_OUT,
         )
@@ -78,23 +96,25 @@ class Attempts:
 
     def failure_for(self, error: LinkError) -> TensorTableError:
         self._may_have_run |= error.was_open
-        if error.was_open and self._deadline.has_passed:
+        if error.was_open and self.deadline.has_passed:
             return self.timed_out()
         verb = "lost the connection to" if error.was_open else "cannot reach"
         return UnavailableError(
-            f"{verb} the server at {self._address}: {error}{self._doubt()}", Reason.UNREACHABLE
+            f"{verb} the server at {self.address}: {error}{self._doubt()}", Reason.UNREACHABLE
         )
 
     def _hides_the_outcome(self, error: TensorTableError) -> bool:
         """Whether this refusal of a retry says nothing of how an earlier attempt went."""
-        is_moved = error.reason == Reason.NAME_MOVED and self._call.is_bound
+        is_moved = (
+            error.reason in (Reason.NAME_MOVED, Reason.LAYOUT_CHANGED) and self._call.is_bound
+        )
         return bool(self._doubt()) and (is_moved or error.reason in _SHUT_OUT)
 
     def pause_after(self, error: LinkError | TensorTableError) -> float:
         """The seconds to wait before the next attempt. Raises if there is to be none."""
         if isinstance(error, LinkError):
             # An attempt that the deadline cut short says less than the one before it.
-            cut_short = self._deadline.has_passed and not error.was_open
+            cut_short = self.deadline.has_passed and not error.was_open
             failure = (cut_short and self._last_failure) or self.failure_for(error)
             if not (error.was_open or self._waits):
                 raise failure from None
@@ -102,7 +122,7 @@ class Attempts:
             failure = error
         elif self._hides_the_outcome(error):
             raise UnavailableError(
-                f"the connection to {self._address} was lost, and {error}{self._doubt()}",
+                f"the connection to {self.address} was lost, and {error}{self._doubt()}",
                 Reason.OUTCOME_UNKNOWN,
             ) from None
         else:
@@ -112,7 +132,7 @@ class Attempts:
         error.__traceback__ = None
         now = time.monotonic()
         # Fixed once, as an upload's deadline moves with each part of each attempt.
-        self._gives_up_at = self._gives_up_at or self._deadline.at
+        self._gives_up_at = self._gives_up_at or self.deadline.at
         if self._call.method.is_write and self._may_have_run:
             self._gives_up_at = min(self._gives_up_at, now + WRITE_MEMORY_SECONDS / 2)
         if now >= self._gives_up_at:

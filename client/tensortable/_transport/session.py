@@ -113,9 +113,9 @@ class _Keeper:
         # SimpleQueue.put is all that a finalizer may safely call. None only wakes the thread.
         self._chores: queue.SimpleQueue[Pin | Link | None] = queue.SimpleQueue()
         self.links = LinkPool(settings.endpoint, self._chores.put)
-        self.driver = Driver(self.links, wait=settings.wait_for_ready)
         self.background = Background()
         self._pins = Pins(self._chores.put, lambda: self._chores.put(None))
+        self.driver = Driver(self.links, self._pins, wait=settings.wait_for_ready)
         self.context = Context(self._pins, strict=settings.strict)
         self._ended_pins: list[Pin] = []
         self._is_stopping = False

@@ -21,8 +21,8 @@ Metadata: TypeAlias = tuple[tuple[str, str], ...]
 class Stream(Protocol):
     """For one thread at a time, but for cancel()."""
 
-    def wait_for_greeting(self) -> bool:
-        """Whether the stream opened."""
+    def wait_for_greeting(self) -> Metadata | None:
+        """The server's initial metadata, or None if the stream did not open."""
 
     @property
     def seems_alive(self) -> bool: ...
@@ -104,8 +104,9 @@ class DirectStream:
             self._next_event()
         return self._done.get(tag)
 
-    def wait_for_greeting(self) -> bool:
-        return self._wait_for(_GREETING) is not None and self.seems_alive
+    def wait_for_greeting(self) -> Metadata | None:
+        greeting = self._wait_for(_GREETING)
+        return tuple(greeting.initial_metadata()) if greeting and self.seems_alive else None
 
     @property
     def seems_alive(self) -> bool:
@@ -166,9 +167,9 @@ class PublicStream:
         self._call: Any = self._exchange(_drain(self._outbox, room), metadata=metadata)
         cast(Any, self._call).add_done_callback(lambda _: room.release())
 
-    def wait_for_greeting(self) -> bool:
-        self._call.initial_metadata()
-        return self.seems_alive
+    def wait_for_greeting(self) -> Metadata | None:
+        greeting = self._call.initial_metadata()
+        return tuple(greeting or ()) if self.seems_alive else None
 
     @property
     def seems_alive(self) -> bool:

@@ -27,6 +27,7 @@ from tensortable_core.kernels.matrix import MatrixContents, checked_ids
 from tensortable_core.kernels.pooling import check_max_norm, clip_norms
 from tensortable_core.kernels.rows import KEY_COST, RowContents
 from tensortable_core.kernels.table import TableContents
+from tensortable_core.spec import Spec
 from tensortable_core.strings import Strings
 
 
@@ -105,25 +106,11 @@ class Find(_RowForEachKey):
         table.spec.check_keys(keys)
         super().__init__(table, keys)
         self._with_mask = with_mask
-        self._fillers: list[Default | Buckets | InitialRows] = []
-        if defaults and oov_buckets:
-            raise InvalidArgumentError(
-                "give defaults or OOV buckets, not both", Reason.BAD_ARGUMENT
-            )
-        if oov_buckets:
-            self._fillers.append(Buckets(table.spec, table.size, oov_buckets, self._keys))
-        elif not defaults and is_random(table.spec):
-            self._fillers.append(InitialRows(table.spec, self._keys))
-        elif defaults or table.spec.initializer:
-            self._add_defaults(defaults)
-        else:
+        self._fillers = fillers_for(table.spec, table.size, keys, defaults, oov_buckets)
+        if not self._fillers:
             self.required_keys = self._keys
-
-    def _add_defaults(self, defaults: Mapping[str, Array]) -> None:
-        for field in self._contents.spec.fields:
-            given = defaults[field.name] if field.name in defaults else zeros(field.dtype, ())
-            self._fillers.append(Default(field, given, self.shape))
-            if isinstance(given, Strings):
+        for field in table.spec.fields if self._has_text else ():
+            if isinstance(given := defaults.get(field.name), Strings):
                 text = given.data.size * field.width // (given.size or 1)
                 self.row_cost += text
                 self.row_bytes += text
@@ -146,6 +133,26 @@ class Find(_RowForEachKey):
         if self._with_mask:
             arrays.append(rows >= 0)
         return Piece(arrays, span.stop, len(rows) - len(missing), len(missing))
+
+
+def fillers_for(
+    spec: Spec, size: int, keys: Array, defaults: Mapping[str, Array], oov_buckets: int
+) -> list[Default | Buckets | InitialRows]:
+    """What gives each field's values to a missing key. None of them, if that is an error."""
+    if defaults and oov_buckets:
+        raise InvalidArgumentError("give defaults or OOV buckets, not both", Reason.BAD_ARGUMENT)
+    if oov_buckets:
+        return [Buckets(spec, size, oov_buckets, flatten(keys))]
+    if not defaults and is_random(spec):
+        return [InitialRows(spec, flatten(keys))]
+    return [
+        Default(
+            field,
+            defaults[field.name] if field.name in defaults else zeros(field.dtype, ()),
+            keys.shape,
+        )
+        for field in (spec.fields if defaults or spec.initializer else ())
+    ]
 
 
 class Contains(Reading):

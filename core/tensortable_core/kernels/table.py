@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from tensortable_core.arrays import Array, Indices, row_spans, show_element
-from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
+from tensortable_core.conflicts import conflicting_values, duplicate_key
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import Column, columns_nbytes, rows_within, typical_row_bytes
@@ -82,7 +82,8 @@ class TableContents(RowContents):
         winners = np.where(known >= 0, known, rows if last is None else rows.take(last))
         wins = winners == rows
         if duplicates is Duplicates.ERROR and not wins.all():
-            raise self._duplicate(int(winners[~wins][-1]), int(rows[~wins][-1]))
+            key = show_element(self._keys.take(rows[~wins][-1:]), 0)
+            raise duplicate_key(key, int(winners[~wins][-1]), int(rows[~wins][-1]))
         self.index.add(batch.tags[wins], rows[wins])
         self.is_live.array[rows] = wins
         self.size += int(np.count_nonzero(wins))
@@ -91,15 +92,6 @@ class TableContents(RowContents):
                 column.clear(rows[~wins])
         elif duplicates is None:
             self._check_agreement(rows[~wins], winners[~wins])
-
-    def _duplicate(self, first: int, second: int) -> InvalidArgumentError:
-        key = show_element(self._keys.take(np.array([first])), 0)
-        error = InvalidArgumentError(
-            f"the key {key} is given twice, at positions {first} and {second} (counting from 0)",
-            Reason.DUPLICATE_KEY,
-        )
-        error._positions = (first, second)
-        return error
 
     def _check_agreement(self, rows: Indices, later_rows: Indices) -> None:
         step = max(4 * MIB // typical_row_bytes(self.values, self.end), 1)
@@ -110,11 +102,7 @@ class TableContents(RowContents):
                 if not agree.all():
                     at = int(agree.argmin())
                     key = show_element(self._keys.take(first[at : at + 1]), 0)
-                    raise FailedPreconditionError(
-                        f"the key {key} has two different values, at positions {first[at]} and "
-                        f"{second[at]} (counting from 0)",
-                        Reason.CONFLICTING_VALUES,
-                    )
+                    raise conflicting_values(key, int(first[at]), int(second[at]))
 
     @property
     def nbytes(self) -> int:

@@ -27,16 +27,18 @@ class WriteBatchRequest(_message.Message):
     def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., batch_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("find", "lookup", "pool", "apply_gradients")
+    __slots__ = ("find", "lookup", "pool", "apply_gradients", "number")
     FIND_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_FIELD_NUMBER: _ClassVar[int]
     POOL_FIELD_NUMBER: _ClassVar[int]
     APPLY_GRADIENTS_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
     find: _tables_pb2.FindRequest
     lookup: _embeddings_pb2.EmbeddingLookupRequest
     pool: _rows_pb2.PoolRequest
     apply_gradients: _rows_pb2.ApplyGradientsRequest
-    def __init__(self, find: _Optional[_Union[_tables_pb2.FindRequest, _Mapping]] = ..., lookup: _Optional[_Union[_embeddings_pb2.EmbeddingLookupRequest, _Mapping]] = ..., pool: _Optional[_Union[_rows_pb2.PoolRequest, _Mapping]] = ..., apply_gradients: _Optional[_Union[_rows_pb2.ApplyGradientsRequest, _Mapping]] = ...) -> None: ...
+    number: int
+    def __init__(self, find: _Optional[_Union[_tables_pb2.FindRequest, _Mapping]] = ..., lookup: _Optional[_Union[_embeddings_pb2.EmbeddingLookupRequest, _Mapping]] = ..., pool: _Optional[_Union[_rows_pb2.PoolRequest, _Mapping]] = ..., apply_gradients: _Optional[_Union[_rows_pb2.ApplyGradientsRequest, _Mapping]] = ..., number: _Optional[int] = ...) -> None: ...
 
 class BatchResponse(_message.Message):
     __slots__ = ("steps", "tensors")

@@ -17,10 +17,12 @@ class CreateRequest(_message.Message):
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
-    __slots__ = ("resource",)
+    __slots__ = ("resource", "without_counts")
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_COUNTS_FIELD_NUMBER: _ClassVar[int]
     resource: _resource_pb2.Ref
-    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ...) -> None: ...
+    without_counts: bool
+    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., without_counts: bool = ...) -> None: ...
 
 class ListResourcesRequest(_message.Message):
     __slots__ = ("container",)
@@ -35,8 +37,10 @@ class ListResourcesResponse(_message.Message):
     def __init__(self, resources: _Optional[_Iterable[_Union[_resource_pb2.Description, _Mapping]]] = ...) -> None: ...
 
 class ListContainersRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("least_version",)
+    LEAST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    least_version: int
+    def __init__(self, least_version: _Optional[int] = ...) -> None: ...
 
 class ListContainersResponse(_message.Message):
     __slots__ = ("containers",)

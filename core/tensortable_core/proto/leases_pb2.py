@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from tensortable_core.proto import resource_pb2 as tensortable_dot_v1_dot_resource__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btensortable/v1/leases.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\"\x1e\n\x0cGrantRequest\x12\x0e\n\x06\x63lient\x18\x01 \x01(\t\"\x1d\n\x0cLeaseRequest\x12\r\n\x05lease\x18\x01 \x01(\t\"$\n\x05Lease\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07seconds\x18\x02 \x01(\x01\"\x86\x01\n\x0e\x41\x64\x64PinsRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12&\n\tresources\x18\x02 \x03(\x0b\x32\x13.tensortable.v1.Ref\x12!\n\x04pins\x18\x03 \x03(\x0b\x32\x13.tensortable.v1.Pin\"A\n\x0f\x41\x64\x64PinsResponse\x12.\n\tresources\x18\x01 \x03(\x0b\x32\x1b.tensortable.v1.Description\"6\n\x11RemovePinsRequest\x12!\n\x04pins\x18\x01 \x03(\x0b\x32\x13.tensortable.v1.Pin2\xd5\x02\n\x06Leases\x12<\n\x05Grant\x12\x1c.tensortable.v1.GrantRequest\x1a\x15.tensortable.v1.Lease\x12<\n\x05Renew\x12\x1c.tensortable.v1.LeaseRequest\x1a\x15.tensortable.v1.Lease\x12<\n\x06Revoke\x12\x1c.tensortable.v1.LeaseRequest\x1a\x14.tensortable.v1.Done\x12J\n\x07\x41\x64\x64Pins\x12\x1e.tensortable.v1.AddPinsRequest\x1a\x1f.tensortable.v1.AddPinsResponse\x12\x45\n\nRemovePins\x12!.tensortable.v1.RemovePinsRequest\x1a\x14.tensortable.v1.Doneb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btensortable/v1/leases.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\"\x1e\n\x0cGrantRequest\x12\x0e\n\x06\x63lient\x18\x01 \x01(\t\"\x1d\n\x0cLeaseRequest\x12\r\n\x05lease\x18\x01 \x01(\t\"$\n\x05Lease\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07seconds\x18\x02 \x01(\x01\"\x86\x01\n\x0e\x41\x64\x64PinsRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12&\n\tresources\x18\x02 \x03(\x0b\x32\x13.tensortable.v1.Ref\x12!\n\x04pins\x18\x03 \x03(\x0b\x32\x13.tensortable.v1.Pin\"R\n\x0f\x41\x64\x64PinsResponse\x12.\n\tresources\x18\x01 \x03(\x0b\x32\x1b.tensortable.v1.Description\x12\x0f\n\x07version\x18\x02 \x01(\x04\"6\n\x11RemovePinsRequest\x12!\n\x04pins\x18\x01 \x03(\x0b\x32\x13.tensortable.v1.Pin2\xd5\x02\n\x06Leases\x12<\n\x05Grant\x12\x1c.tensortable.v1.GrantRequest\x1a\x15.tensortable.v1.Lease\x12<\n\x05Renew\x12\x1c.tensortable.v1.LeaseRequest\x1a\x15.tensortable.v1.Lease\x12<\n\x06Revoke\x12\x1c.tensortable.v1.LeaseRequest\x1a\x14.tensortable.v1.Done\x12J\n\x07\x41\x64\x64Pins\x12\x1e.tensortable.v1.AddPinsRequest\x1a\x1f.tensortable.v1.AddPinsResponse\x12\x45\n\nRemovePins\x12!.tensortable.v1.RemovePinsRequest\x1a\x14.tensortable.v1.Doneb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -31,9 +31,9 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_ADDPINSREQUEST']._serialized_start=180
   _globals['_ADDPINSREQUEST']._serialized_end=314
   _globals['_ADDPINSRESPONSE']._serialized_start=316
-  _globals['_ADDPINSRESPONSE']._serialized_end=381
-  _globals['_REMOVEPINSREQUEST']._serialized_start=383
-  _globals['_REMOVEPINSREQUEST']._serialized_end=437
-  _globals['_LEASES']._serialized_start=440
-  _globals['_LEASES']._serialized_end=781
+  _globals['_ADDPINSRESPONSE']._serialized_end=398
+  _globals['_REMOVEPINSREQUEST']._serialized_start=400
+  _globals['_REMOVEPINSREQUEST']._serialized_end=454
+  _globals['_LEASES']._serialized_start=457
+  _globals['_LEASES']._serialized_end=798
 # @@protoc_insertion_point(module_scope)

@@ -37,10 +37,12 @@ class AddPinsRequest(_message.Message):
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resources: _Optional[_Iterable[_Union[_resource_pb2.Ref, _Mapping]]] = ..., pins: _Optional[_Iterable[_Union[_resource_pb2.Pin, _Mapping]]] = ...) -> None: ...
 
 class AddPinsResponse(_message.Message):
-    __slots__ = ("resources",)
+    __slots__ = ("resources", "version")
     RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     resources: _containers.RepeatedCompositeFieldContainer[_resource_pb2.Description]
-    def __init__(self, resources: _Optional[_Iterable[_Union[_resource_pb2.Description, _Mapping]]] = ...) -> None: ...
+    version: int
+    def __init__(self, resources: _Optional[_Iterable[_Union[_resource_pb2.Description, _Mapping]]] = ..., version: _Optional[int] = ...) -> None: ...
 
 class RemovePinsRequest(_message.Message):
     __slots__ = ("pins",)

@@ -54,30 +54,52 @@ class Pin(_message.Message):
     def __init__(self, lease: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
 
 class Ref(_message.Message):
-    __slots__ = ("container", "name", "pin", "uid", "spec_id")
+    __slots__ = ("container", "name", "pin", "uid", "spec_id", "shard")
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PIN_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
     SPEC_ID_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
     container: str
     name: str
     pin: Pin
     uid: str
     spec_id: int
-    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., pin: _Optional[_Union[Pin, _Mapping]] = ..., uid: _Optional[str] = ..., spec_id: _Optional[int] = ...) -> None: ...
+    shard: Shard
+    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., pin: _Optional[_Union[Pin, _Mapping]] = ..., uid: _Optional[str] = ..., spec_id: _Optional[int] = ..., shard: _Optional[_Union[Shard, _Mapping]] = ...) -> None: ...
+
+class Shard(_message.Message):
+    __slots__ = ("uid", "number", "node", "version", "name_version")
+    UID_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    NAME_VERSION_FIELD_NUMBER: _ClassVar[int]
+    uid: str
+    number: int
+    node: str
+    version: int
+    name_version: int
+    def __init__(self, uid: _Optional[str] = ..., number: _Optional[int] = ..., node: _Optional[str] = ..., version: _Optional[int] = ..., name_version: _Optional[int] = ...) -> None: ...
 
 class Destination(_message.Message):
-    __slots__ = ("container", "name", "pin", "to_be_published")
+    __slots__ = ("container", "name", "pin", "to_be_published", "shard", "shards", "replicas")
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PIN_FIELD_NUMBER: _ClassVar[int]
     TO_BE_PUBLISHED_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    REPLICAS_FIELD_NUMBER: _ClassVar[int]
     container: str
     name: str
     pin: Pin
     to_be_published: bool
-    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., pin: _Optional[_Union[Pin, _Mapping]] = ..., to_be_published: bool = ...) -> None: ...
+    shard: Shard
+    shards: int
+    replicas: int
+    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., pin: _Optional[_Union[Pin, _Mapping]] = ..., to_be_published: bool = ..., shard: _Optional[_Union[Shard, _Mapping]] = ..., shards: _Optional[int] = ..., replicas: _Optional[int] = ...) -> None: ...
 
 class WriteId(_message.Message):
     __slots__ = ("writer", "sequence")
@@ -88,7 +110,7 @@ class WriteId(_message.Message):
     def __init__(self, writer: _Optional[bytes] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("container", "name", "uid", "spec", "spec_id", "size", "nbytes", "refcount", "initialized", "hits", "misses", "damage", "contents_id", "names", "holders", "progress")
+    __slots__ = ("container", "name", "uid", "spec", "spec_id", "size", "nbytes", "refcount", "initialized", "hits", "misses", "damage", "contents_id", "names", "holders", "progress", "shards", "replicas", "unreached_shards")
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
@@ -105,6 +127,9 @@ class Description(_message.Message):
     NAMES_FIELD_NUMBER: _ClassVar[int]
     HOLDERS_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    UNREACHED_SHARDS_FIELD_NUMBER: _ClassVar[int]
     container: str
     name: str
     uid: str
@@ -121,7 +146,10 @@ class Description(_message.Message):
     names: _containers.RepeatedScalarFieldContainer[str]
     holders: _containers.RepeatedCompositeFieldContainer[Holder]
     progress: _training_pb2.Progress
-    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ..., spec: _Optional[_Union[Spec, _Mapping]] = ..., spec_id: _Optional[int] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., refcount: _Optional[int] = ..., initialized: bool = ..., hits: _Optional[int] = ..., misses: _Optional[int] = ..., damage: _Optional[str] = ..., contents_id: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., holders: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ...) -> None: ...
+    shards: int
+    replicas: int
+    unreached_shards: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ..., spec: _Optional[_Union[Spec, _Mapping]] = ..., spec_id: _Optional[int] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., refcount: _Optional[int] = ..., initialized: bool = ..., hits: _Optional[int] = ..., misses: _Optional[int] = ..., damage: _Optional[str] = ..., contents_id: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., holders: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., shards: _Optional[int] = ..., replicas: _Optional[int] = ..., unreached_shards: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Holder(_message.Message):
     __slots__ = ("client", "address", "pins")
@@ -134,5 +162,7 @@ class Holder(_message.Message):
     def __init__(self, client: _Optional[str] = ..., address: _Optional[str] = ..., pins: _Optional[int] = ...) -> None: ...
 
 class Done(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("version",)
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    def __init__(self, version: _Optional[int] = ...) -> None: ...

@@ -14,9 +14,11 @@ class Duplicates(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DUPLICATES_ERROR: _ClassVar[Duplicates]
     DUPLICATES_FIRST: _ClassVar[Duplicates]
     DUPLICATES_LAST: _ClassVar[Duplicates]
+    DUPLICATES_AGREE: _ClassVar[Duplicates]
 DUPLICATES_ERROR: Duplicates
 DUPLICATES_FIRST: Duplicates
 DUPLICATES_LAST: Duplicates
+DUPLICATES_AGREE: Duplicates
 
 class FindRequest(_message.Message):
     __slots__ = ("table", "keys", "defaults", "fields", "oov_buckets", "with_mask")

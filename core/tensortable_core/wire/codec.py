@@ -43,6 +43,13 @@ class Packet(Generic[M]):
         self.children = {**self.children, name: children}
         return self
 
+    def with_new_head(self) -> Packet[M]:
+        """A copy whose small fields can be changed. It shares the arrays."""
+        copy = Packet(type(self.head)())
+        copy.head.CopyFrom(self.head)
+        copy.arrays, copy.children = self.arrays, self.children
+        return copy
+
     def repeated(self, name: str) -> list[Array]:
         return self.arrays.get(name, [])
 

@@ -1,18 +1,19 @@
 """Every call of the protocol, with its message types."""
 
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
 
 from tensortable_core.proto import backups_pb2 as backups
 from tensortable_core.proto import batches_pb2 as batches
 from tensortable_core.proto import catalog_pb2 as catalog
+from tensortable_core.proto import cluster_pb2 as cluster
 from tensortable_core.proto import embeddings_pb2 as embeddings
 from tensortable_core.proto import leases_pb2 as leases
 from tensortable_core.proto import rows_pb2 as rows
 from tensortable_core.proto import tables_pb2 as tables
 from tensortable_core.proto import tensor_maps_pb2 as maps
-from tensortable_core.proto.resource_pb2 import Description, Done
+from tensortable_core.proto.resource_pb2 import Description, Done, Ref
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response", bound=Message)
@@ -20,6 +21,8 @@ Response = TypeVar("Response", bound=Message)
 PACKAGE = "tensortable.v1"
 TUNNEL_SERVICE = f"{PACKAGE}.Tunnel"
 TUNNEL_METHOD = "Exchange"
+# In the initial metadata of a tunnel to a cluster's node.
+NODE_METADATA_KEY = "tensortable-node"
 
 
 class Method(Generic[Request, Response]):
@@ -29,6 +32,16 @@ class Method(Generic[Request, Response]):
         self.request = request
         self.response = response
         self.is_write = "write_id" in request.DESCRIPTOR.fields_by_name
+        self._ref_fields = [
+            field.name
+            for field in request.DESCRIPTOR.fields
+            if field.message_type is Ref.DESCRIPTOR
+        ]
+
+    def ref_in(self, request: Request) -> Ref:
+        """For a call that is about one resource."""
+        ref: Ref = getattr(request, self._ref_fields[0])
+        return ref
 
 
 CREATE = Method("Catalog/Create", catalog.CreateRequest, Description)
@@ -89,3 +102,20 @@ DECODE_MAP = Method("TensorMaps/DecodeMap", maps.DecodeMapRequest, Description)
 RUN_BATCH = Method("Batches/RunBatch", batches.BatchRequest, batches.BatchResponse)
 RUN_WRITE_BATCH = Method("Batches/RunWriteBatch", batches.WriteBatchRequest, batches.BatchResponse)
 BACKUP = Method("Backups/Backup", backups.BackupRequest, backups.BackupResponse)
+
+RESOLVE = Method("Cluster/Resolve", cluster.ResolveRequest, cluster.Layouts)
+LIST_LAYOUTS = Method("Cluster/List", cluster.ListRequest, cluster.Layouts)
+ALLOCATE = Method("Cluster/Allocate", cluster.AllocateRequest, cluster.Layouts)
+COMMIT = Method("Cluster/Commit", cluster.CommitRequest, cluster.Layouts)
+CLUSTER_STATUS = Method("Cluster/Status", cluster.StatusRequest, cluster.ClusterStatus)
+DRAIN = Method("Cluster/Drain", cluster.DrainRequest, cluster.ClusterStatus)
+REBALANCE = Method("Cluster/Rebalance", cluster.RebalanceRequest, cluster.ClusterStatus)
+
+# The call that each field of a batch's Step stands for.
+STEPS: dict[str, Method[Any, Any]] = {
+    "find": STREAM_FIND,
+    "lookup": STREAM_EMBEDDING_LOOKUP,
+    "pool": STREAM_POOL,
+    "apply_gradients": APPLY_GRADIENTS,
+}
+STEP_FIELDS = {method: field for field, method in STEPS.items()}

@@ -22,10 +22,14 @@ from tensortable_core.wire.codec import Packet
 
 def find_reading(table: RowContents, request: Packet[FindRequest]) -> Reading:
     assert isinstance(table, TableContents)
-    head, defaults = request.head, request.repeated("defaults")
-    by_name = by_field(table.spec, head.fields, defaults, "default") if defaults else {}
+    head, defaults = request.head, defaults_in(table.spec, request)
     keys = request.required("keys")
-    return Find(table, keys, by_name, head.oov_buckets, with_mask=head.with_mask)
+    return Find(table, keys, defaults, head.oov_buckets, with_mask=head.with_mask)
+
+
+def defaults_in(spec: Spec, request: Packet[FindRequest]) -> dict[str, Array]:
+    defaults = request.repeated("defaults")
+    return by_field(spec, request.head.fields, defaults, "default") if defaults else {}
 
 
 def contains_reading(table: RowContents, request: Packet[ContainsRequest]) -> Reading:

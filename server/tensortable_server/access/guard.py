@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from tensortable_core.errors import NotFoundError, PermissionDeniedError, Reason, quoted
 from tensortable_core.names import DEFAULT_CONTAINER
@@ -19,14 +19,19 @@ from tensortable_core.proto.resource_pb2 import Destination, Pin, Ref, WriteId
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_server.access.callers import current_caller
-from tensortable_server.access.rules import RULES, STEPS
+from tensortable_server.access.rules import EVERYWHERE, RULES
 from tensortable_server.access.tokens import ALL_CONTAINERS, Level, Token
-from tensortable_server.catalog.leases import Leases
 from tensortable_server.rpc.replies import MAX_WRITER_BYTES
 from tensortable_server.rpc.routes import Requests, Responses, Route
 
 _Method: TypeAlias = methods.Method[Any, Any]
 _Needs: TypeAlias = set[tuple[Level, str]]
+
+
+class Leases(Protocol):
+    def owner_of(self, lease_id: str) -> bytes | None: ...
+
+    def container_of(self, pin: Pin) -> str: ...
 
 
 class Guard:
@@ -71,7 +76,9 @@ class Guard:
         if rule is None:
             raise _not_granted(f"no token may call {method.name}, which has no access rule")
         for field, level in rule.items():
-            value = getattr(head, field)
+            if method is methods.COMMIT and field not in ("resource", head.WhichOneof("target")):
+                continue
+            value = ALL_CONTAINERS if field == EVERYWHERE else getattr(head, field)
             if level is None:
                 for lease in [value] if isinstance(value, str) else {pin.lease for pin in value}:
                     self._check_owner(lease, token)
@@ -88,10 +95,10 @@ class Guard:
 
     def _check_step(self, step: Packet[Any], token: Token, needs: _Needs) -> None:
         for kind, calls in step.children.items():
-            if kind not in STEPS:
+            if kind not in methods.STEPS:
                 raise _not_granted(f"no token may run the step {kind}, which has no access rule")
             for call in calls:
-                self._check(STEPS[kind], call, token, needs)
+                self._check(methods.STEPS[kind], call, token, needs)
 
     def _containers(self, value: Any, token: Token) -> Iterator[str]:
         if isinstance(value, (Ref, Destination)):
@@ -109,7 +116,7 @@ class Guard:
     def _container_of(self, pin: Pin) -> str:
         """A pin is enough to pick a resource, so a Ref may leave its container out."""
         with suppress(NotFoundError):
-            return self._leases.resolve(pin).container
+            return self._leases.container_of(pin)
         return ""
 
     def _check_owner(self, lease: str, token: Token) -> None:

@@ -13,6 +13,8 @@ from tensortable_server.access.tokens import Level
 Rule: TypeAlias = Mapping[str, Level | None]
 
 _READ, _WRITE, _ADMIN, _OWN = Level.READ, Level.WRITE, Level.ADMIN, None
+# In place of a field: the level is needed on all containers.
+EVERYWHERE = "*"
 
 RULES: dict[m.Method[Any, Any], Rule] = {
     m.CREATE: {"destination": _WRITE},
@@ -63,11 +65,11 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.RUN_WRITE_BATCH: {},
     # With no container, on all of them: a backup must never be quietly partial.
     m.BACKUP: {"container": _ADMIN},
-}
-
-STEPS: dict[str, m.Method[Any, Any]] = {
-    "find": m.FIND,
-    "lookup": m.EMBEDDING_LOOKUP,
-    "pool": m.POOL,
-    "apply_gradients": m.APPLY_GRADIENTS,
+    m.RESOLVE: {"resources": _READ},
+    m.LIST_LAYOUTS: {"container": _READ},
+    m.ALLOCATE: {"destination": _WRITE},
+    m.COMMIT: {"resource": _WRITE, "destination": _WRITE, "table": _WRITE},
+    m.CLUSTER_STATUS: {EVERYWHERE: _READ},
+    m.DRAIN: {EVERYWHERE: _ADMIN},
+    m.REBALANCE: {EVERYWHERE: _ADMIN},
 }

@@ -8,20 +8,15 @@ from contextlib import ExitStack
 from itertools import islice
 from types import TracebackType
 
-from tensortable_core import limits
+from tensortable_core import conflicts, limits
 from tensortable_core.errors import (
     AlreadyExistsError,
-    FailedPreconditionError,
-    InvalidArgumentError,
-    NotFoundError,
-    PermissionDeniedError,
-    Reason,
     TensorTableError,
-    quoted,
 )
 from tensortable_core.names import DEFAULT_CONTAINER, checked_container, checked_name, label
 from tensortable_core.proto.resource_pb2 import Destination, Ref
 from tensortable_core.spec import Kind, Spec
+from tensortable_server.catalog import refusals
 from tensortable_server.catalog.counts import check_count
 from tensortable_server.catalog.leases import MAX_DESCRIBED, Leases
 from tensortable_server.catalog.store import Store
@@ -84,33 +79,25 @@ class Catalog:
                 return self._with_uid(container, uid)
             resource = self._named(container, checked_name(name))
         if (uid and uid != resource.uid) or (spec_id and spec_id != resource.spec.id):
-            raise FailedPreconditionError(
-                f"the name {quoted(name)} now means another resource", Reason.NAME_MOVED
-            )
+            raise conflicts.name_moved(name)
         return resource
 
     def _pinned(self, ref: Ref) -> Resource:
         resource = self.leases.resolve(ref.pin)
         if self._is_guarded and resource.container != (ref.container or DEFAULT_CONTAINER):
-            raise PermissionDeniedError(
-                f"the pin is not of a resource in container {quoted(ref.container)}",
-                Reason.NOT_GRANTED,
-            )
+            raise refusals.pin_is_elsewhere(ref.container)
         return resource
 
     def _named(self, container: str, name: str) -> Resource:
         resource = self.names_in(container).get(name)
         if resource is None:
-            raise _no_such_name(container, name)
+            raise refusals.no_such_name(container, name)
         return resource
 
     def _with_uid(self, container: str, uid: str) -> Resource:
         resource = self._by_uid.get(uid)
         if resource is None or resource.container != container or not resource.references:
-            raise NotFoundError(
-                f"no resource in container {quoted(container)} has the uid {quoted(uid)}",
-                Reason.RESOURCE_NOT_FOUND,
-            )
+            raise refusals.no_such_uid(container, uid)
         return resource
 
     def using(self, ref: Ref, *kinds: Kind) -> Use:
@@ -120,6 +107,8 @@ class Catalog:
     def check_destination(self, destination: Destination) -> str:
         """The destination's container, once a resource could go there."""
         container = checked_container(destination.container)
+        if max(destination.shards, destination.replicas) > 1:
+            raise conflicts.not_a_cluster("more than one shard or replica")
         if destination.HasField("pin"):
             self.leases.check_new([destination.pin])
         else:
@@ -179,11 +168,7 @@ class Catalog:
     async def delete(self, container: str, name: str, uid: str, receipt: Receipt | None) -> None:
         async with self._changing:
             if uid not in ("", self._named(container, name).uid):
-                raise NotFoundError(
-                    f"the name {quoted(name)} in container {quoted(container)} now means another "
-                    "resource",
-                    Reason.RESOURCE_NOT_FOUND,
-                )
+                raise refusals.name_has_a_successor(container, name)
             await self._relink(container, {name: None}, receipt)
         # So that the next write finds the room on the disk.
         await self.store.finish_discarding()
@@ -218,34 +203,24 @@ class Catalog:
     def _source(self, container: str, name: str, ref: Ref) -> Resource:
         checked_name(name)
         resource = self.resolve(ref)
-        subject = f"cannot publish {label(resource.spec.kind, resource.container, ref.name)}"
-        if resource.container != container:
-            raise InvalidArgumentError(
-                f"{subject} in container {quoted(container)}: a resource stays in its own",
-                Reason.WRONG_CONTAINER,
-            )
-        if name == ref.name and not ref.HasField("pin"):
-            raise InvalidArgumentError(
-                f"{subject} under its own name: an unpinned handle means whatever has the name "
-                "now, so this would change nothing; to roll back, keep a pin or another name",
-                Reason.BAD_ARGUMENT,
-            )
-        resource.check_usable()
-        if resource.contents is None:
-            raise FailedPreconditionError(
-                f"{subject}: it has not been initialized yet", Reason.NOT_INITIALIZED
-            )
+        if resource.container == container:
+            resource.check_usable()
+        is_initialized = resource.contents is not None
+        refusals.check_publishable(
+            container,
+            name,
+            ref,
+            resource.spec.kind,
+            resource.container,
+            is_initialized=is_initialized,
+        )
         return resource
 
     def _check_expectations(self, container: str, expect: Mapping[str, str]) -> None:
-        for name, expected in expect.items():
-            resource = self.names_in(container).get(checked_name(name))
-            if (found := resource.uid if resource else "") != expected:
-                raise FailedPreconditionError(
-                    f"expected the name {quoted(name)} in container {quoted(container)} to "
-                    f"{_meaning(expected)}; found it to {_meaning(found)}",
-                    Reason.NAME_MOVED,
-                )
+        names = self.names_in(container)
+        refusals.check_expectations(
+            container, expect, lambda name: names[name].uid if name in names else ""
+        )
 
     async def _relink(
         self, container: str, links: Mapping[str, Resource | None], receipt: Receipt | None
@@ -310,23 +285,8 @@ class Use:
 
 
 def name_taken(occupant: Resource, name: str, remedy: str) -> AlreadyExistsError:
-    return AlreadyExistsError(
-        f"the name {quoted(name)} in container {quoted(occupant.container)} is taken by a "
-        f"{occupant.spec}; {remedy}",
-        Reason.NAME_TAKEN,
-    )
+    return conflicts.name_taken(occupant.container, name, occupant.spec, remedy)
 
 
 def _overhead(spec: Spec) -> int:
     return _RESOURCE_BYTES + sum(_FIELD_BYTES + len(field.name) for field in spec.fields)
-
-
-def _no_such_name(container: str, name: str) -> NotFoundError:
-    return NotFoundError(
-        f"there is no resource {quoted(name)} in container {quoted(container)}",
-        Reason.RESOURCE_NOT_FOUND,
-    )
-
-
-def _meaning(uid: str) -> str:
-    return f"mean the uid {quoted(uid)}" if uid else "be absent"

@@ -11,15 +11,16 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from tensortable_core import limits
-from tensortable_core.errors import InvalidArgumentError, NotFoundError, Reason
+from tensortable_core.errors import NotFoundError, Reason
 from tensortable_core.proto.resource_pb2 import Holder, Pin
+from tensortable_server.catalog import refusals
 from tensortable_server.catalog.counts import check_count
 from tensortable_server.resources.resource import Resource
 
 _log = logging.getLogger(__name__)
 # Kept only to tell those who borrowed a pin why it is gone.
 _REMEMBERED_REVOCATIONS = 4096
-_MAX_CLIENT_CHARACTERS = 200
+MAX_CLIENT_CHARACTERS = 200
 # How many of a resource's names, and of its holders, a Description has.
 MAX_DESCRIBED = 100
 
@@ -48,7 +49,7 @@ class Leases:
         check_count(len(self._leases) + 1, limits.MAX_LEASES, "leases")
         lease_id = self._prefix + secrets.token_hex(16)
         self._leases[lease_id] = _Lease(
-            self._start_timer(lease_id), client[:_MAX_CLIENT_CHARACTERS], address, owner
+            self._start_timer(lease_id), client[:MAX_CLIENT_CHARACTERS], address, owner
         )
         return lease_id
 
@@ -56,6 +57,9 @@ class Leases:
         """None if the lease has ended."""
         lease = self._leases.get(lease_id)
         return lease.owner if lease else None
+
+    def container_of(self, pin: Pin) -> str:
+        return self.resolve(pin).container
 
     def holders_of(self, resource: Resource) -> list[Holder]:
         """The earliest few."""
@@ -88,7 +92,7 @@ class Leases:
         check_count(self.pin_count + len(pins), limits.MAX_PINS, "pins")
         taken = any(pin.number in self._live(pin.lease).pins for pin in pins)
         if taken or len({(pin.lease, pin.number) for pin in pins}) < len(pins):
-            raise InvalidArgumentError("a pin's number is already in use", Reason.BAD_ARGUMENT)
+            raise refusals.pin_in_use()
 
     def add(self, pins: Sequence[Pin], resources: Sequence[Resource]) -> None:
         self.check_new(pins)
@@ -119,17 +123,14 @@ class Leases:
         if lease and (resource := lease.pins.get(pin.number)):
             return resource
         if lease or pin.lease in self._revoked:
-            raise NotFoundError("its pin was closed", Reason.CLOSED)
+            raise refusals.pin_closed()
         if pin.lease.startswith(self._prefix):
-            raise NotFoundError(
-                f"its pin's lease was lost, after {self.seconds:g} s with no word from its client",
-                Reason.LEASE_LOST,
-            )
+            raise refusals.lease_lost(self.seconds)
         raise NotFoundError("its pin's lease was lost in a server restart", Reason.SERVER_RESTARTED)
 
     def _live(self, lease_id: str) -> _Lease:
         if lease_id not in self._leases:
-            raise NotFoundError("the lease has ended", Reason.UNKNOWN_LEASE)
+            raise refusals.lease_ended()
         return self._leases[lease_id]
 
     def _start_timer(self, lease_id: str) -> asyncio.TimerHandle:

@@ -9,9 +9,9 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
+from tensortable_core.conflicts import not_initialized
 from tensortable_core.errors import (
     DataLossError,
-    FailedPreconditionError,
     Reason,
     ResourceExhaustedError,
     TensorTableError,
@@ -98,9 +98,7 @@ class Resource:
     def contents_as(self, kind: type[C]) -> C:
         if self.contents is None:
             self.check_usable()
-            raise FailedPreconditionError(
-                "it is static and has not been initialized yet", Reason.NOT_INITIALIZED
-            )
+            raise not_initialized()
         assert isinstance(self.contents, kind)
         return self.contents
 

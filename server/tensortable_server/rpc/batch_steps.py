@@ -8,10 +8,11 @@ from types import TracebackType
 from typing import Any, NamedTuple
 
 from tensortable_core.arrays import Array
-from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
+from tensortable_core.conflicts import check_step_count
+from tensortable_core.errors import TensorTableError
 from tensortable_core.kernels.readings import Reading
 from tensortable_core.kernels.rows import RowContents
-from tensortable_core.limits import MAX_BATCH_STEPS, PART_BYTES
+from tensortable_core.limits import PART_BYTES
 from tensortable_core.proto.batches_pb2 import BatchResponse
 from tensortable_core.spec import Kind
 from tensortable_core.wire.codec import Packet
@@ -50,6 +51,8 @@ class Step:
     """Entering it gives its resource, and has errors name the step and the resource."""
 
     number: int
+    # What errors call it.
+    label: int
     use: Use
     request: Packet[Any]
     make_reading: Callable[[RowContents, Packet[Any]], Reading] | None
@@ -58,14 +61,14 @@ class Step:
         try:
             return self.use.__enter__()
         except TensorTableError as error:
-            raise _in_step(self.number, error) from None
+            raise _in_step(self.label, error) from None
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self.use.__exit__(kind, error, traceback)
         if isinstance(error, TensorTableError):
-            _in_step(self.number, error)
+            _in_step(self.label, error)
 
     async def take_turns(self) -> None:
         if (self.number + 1) % _STEPS_PER_TURN == 0:
@@ -100,12 +103,10 @@ def _in_step(number: int, error: TensorTableError) -> TensorTableError:
 def resolve_steps(catalog: Catalog, request: Packet[Any], holds: ExitStack) -> list[Step]:
     """It does not await, so it is one instant."""
     given = request.children.get("steps", [])
-    if len(given) > MAX_BATCH_STEPS:
-        raise InvalidArgumentError(
-            f"a batch has at most {MAX_BATCH_STEPS:,} steps; got {len(given):,}", Reason.OVER_LIMIT
-        )
+    check_step_count(len(given))
     steps = []
     for number, step in enumerate(given):
+        label = step.head.number if step.head.HasField("number") else number
         calls = [(name, call) for name, each in step.children.items() for call in each]
         try:
             if len(calls) != 1:
@@ -116,10 +117,10 @@ def resolve_steps(catalog: Catalog, request: Packet[Any], holds: ExitStack) -> l
             kind = _STEP_KINDS[name]
             use = catalog.using(getattr(call.head, kind.ref_field), *kind.kinds)
         except TensorTableError as error:
-            raise _in_step(number, error) from None
+            raise _in_step(label, error) from None
         use.resource.begin_call()
         holds.callback(use.resource.end_call)
-        steps.append(Step(number, use, call, kind.make_reading))
+        steps.append(Step(number, label, use, call, kind.make_reading))
     return steps
 
 

@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from tensortable_core.arrays import Array, concatenate
+from tensortable_core.conflicts import read_between_writes
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.deltas import Deltas
 from tensortable_core.kernels.keys import KeyBatch
@@ -51,10 +52,7 @@ class BatchWrites:
                 self.early_reads.append(step)
             elif resource in read_late:
                 with step:
-                    raise InvalidArgumentError(
-                        "a batch cannot read a resource between two of its writes; use two batches",
-                        Reason.BAD_ARGUMENT,
-                    )
+                    raise read_between_writes()
             else:
                 self._writes.setdefault(resource, []).append(step)
 

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.conflicts import spec_mismatch
+from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.table import TableContents
@@ -50,11 +51,7 @@ class CatalogCalls:
             if occupant.contents:
                 now = replace(now, settings=occupant.progress.settings)
             if spec not in (occupant.spec, now):
-                raise InvalidArgumentError(
-                    f"{quoted(destination.name)} in container {quoted(container)} already exists "
-                    f"as a {now}; asked for a {spec}",
-                    Reason.SPEC_MISMATCH,
-                )
+                raise spec_mismatch(container, destination.name, now, spec)
 
         if occupant := self._catalog.occupant(destination):
             await settle_for(occupant)

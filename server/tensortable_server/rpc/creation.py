@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from tensortable_core.conflicts import REPLACE
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination, WriteId
@@ -18,8 +19,6 @@ from tensortable_server.resources.building import Building
 from tensortable_server.resources.resource import Resource
 from tensortable_server.rpc.descriptions import describe
 from tensortable_server.rpc.replies import Replies
-
-_REMEDY = "pass replace=True to take it over"
 
 
 async def create_filled(
@@ -37,12 +36,12 @@ async def create_filled(
 
     def check_could_be_the_same(occupant: Resource) -> None:
         if occupant.spec != spec or spec.mutable or occupant.obstacle or not occupant.contents:
-            raise name_taken(occupant, destination.name, _REMEDY)
+            raise name_taken(occupant, destination.name, REPLACE)
 
     async def settle_for(occupant: Resource) -> None:
         check_could_be_the_same(occupant)
         if not await work.in_thread(partial(resource.rows().same_as, occupant.rows())):
-            raise name_taken(occupant, destination.name, f"its rows differ; {_REMEDY}")
+            raise name_taken(occupant, destination.name, f"its rows differ; {REPLACE}")
 
     async def commit() -> Packet[Description]:
         await building.adopt(contents, None)

@@ -1,7 +1,6 @@
 """The Leases service."""
 
 from tensortable_core import limits
-from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.proto import leases_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.wire import methods
@@ -9,6 +8,7 @@ from tensortable_core.wire.codec import Packet
 from tensortable_server.access.callers import current_caller
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.counts import check_count
+from tensortable_server.catalog.refusals import check_one_pin_each
 from tensortable_server.rpc.descriptions import describe_all
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Route, unary, write
@@ -41,11 +41,7 @@ class LeaseCalls:
 
     async def add_pins(self, request: Packet[pb.AddPinsRequest]) -> Packet[pb.AddPinsResponse]:
         refs, pins = request.head.resources, request.head.pins
-        if len(refs) != len(pins):
-            raise InvalidArgumentError(
-                f"expected one pin for each of {len(refs)} resources; got {len(pins)}",
-                Reason.BAD_ARGUMENT,
-            )
+        check_one_pin_each(len(refs), len(pins))
         self._leases.check_new(pins)
         resources = [self._catalog.resolve(ref) for ref in refs]
         self._leases.add(pins, resources)

@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from tensortable_core.arrays import dtype_of, raw_bytes
+from tensortable_core.conflicts import PUBLISH_A_MAP
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.contents import Change
@@ -132,7 +133,7 @@ class MapCalls:
         self, write_id: WriteId, destination: Destination, contents: MapContents
     ) -> Packet[Description]:
         async def refuse(occupant: Resource) -> None:
-            raise name_taken(occupant, destination.name, "publish a private map to take it over")
+            raise name_taken(occupant, destination.name, PUBLISH_A_MAP)
 
         with self._catalog.new_resource(destination, MAP_SPEC).held() as resource:
             resource.replace(contents)

@@ -116,6 +116,15 @@ def upload(
     return Route(method, serve, streams_requests=True)
 
 
+def refused(method: Method[Any, Any], error: Callable[[], TensorTableError]) -> Route:
+    """For a call with one request that this kind of server does not serve."""
+
+    async def refuse(request: Packet[Any]) -> Packet[Any]:
+        raise error()
+
+    return unary(method, refuse)
+
+
 async def first_of(requests: Requests[M]) -> Packet[M]:
     request = await anext(requests, None)
     if request is None:

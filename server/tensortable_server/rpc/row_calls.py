@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from tensortable_core.errors import FailedPreconditionError, Reason
+from tensortable_core.conflicts import nothing_to_copy
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import MIB
 from tensortable_core.proto import rows_pb2 as pb
@@ -74,11 +74,9 @@ class RowCalls:
 
             async def fill(building: Building) -> RowContents:
                 async with scanning(source, at_one_instant=True, with_state=head.mutable) as scan:
-                    if not (scan.size or head.mutable) and source.spec.kind is Kind.TABLE:
-                        raise FailedPreconditionError(
-                            "it is empty, and a static table needs one or more keys",
-                            Reason.BAD_SHAPE,
-                        )
+                    may_be_empty = head.mutable or head.destination.HasField("shard")
+                    if not (scan.size or may_be_empty) and source.spec.kind is Kind.TABLE:
+                        raise nothing_to_copy()
                     building.resumed, start = scan.progress if head.mutable else None, 0
                     while start < scan.count:
                         piece = await source.read(

@@ -3,8 +3,9 @@
 from functools import partial
 from typing import Any
 
+from tensortable_core import conflicts
 from tensortable_core.arrays import Array, flatten
-from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
+from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.contents import Change
 from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.proto import tables_pb2 as pb
@@ -139,7 +140,14 @@ class TableCalls:
             raise InvalidArgumentError(
                 f"unknown number {head.duplicates} for duplicates", Reason.BAD_ARGUMENT
             )
-        fill = partial(_uploaded, spec=spec, parts=parts, duplicates=Duplicates(head.duplicates))
+        agree = head.duplicates == pb.DUPLICATES_AGREE
+        fill = partial(
+            _uploaded,
+            spec=spec,
+            parts=parts,
+            duplicates=None if agree else Duplicates(head.duplicates),
+            is_a_shard=head.destination.HasField("shard"),
+        )
         return await create_filled(
             self._catalog,
             self._replies,
@@ -153,14 +161,19 @@ class TableCalls:
 
 
 async def _uploaded(
-    building: Building, spec: Spec, parts: Requests[Any], duplicates: Duplicates | None
+    building: Building,
+    spec: Spec,
+    parts: Requests[Any],
+    duplicates: Duplicates | None,
+    *,
+    is_a_shard: bool = False,
 ) -> RowContents:
     async for part in parts:
         if part.arrays:
             await building.append(partial(_fill_arrays, building, spec, part))
     contents = await building.finish(duplicates)
-    if not (contents.size or spec.mutable):
-        raise InvalidArgumentError("it needs one or more keys; got none", Reason.BAD_SHAPE)
+    if not (contents.size or spec.mutable or is_a_shard):
+        raise conflicts.no_keys()
     return contents
 
 
@@ -184,8 +197,4 @@ def _fill_arrays(building: Building, spec: Spec, part: Packet[pb.FillRequest]) -
 
 async def _check_same(present: RowContents, given: RowContents) -> None:
     if not await work.in_thread(lambda: present.same_as(given)):
-        raise FailedPreconditionError(
-            f"it was already initialized with other contents ({present.size:,} keys there, "
-            f"{given.size:,} given)",
-            Reason.ALREADY_INITIALIZED,
-        )
+        raise conflicts.already_initialized(present.size, given.size)

@@ -30,7 +30,7 @@ from tensortable_core.wire.frames import (
     read_frame,
     to_frames,
 )
-from tensortable_core.wire.methods import TUNNEL_METHOD, TUNNEL_SERVICE
+from tensortable_core.wire.methods import NODE_METADATA_KEY, TUNNEL_METHOD, TUNNEL_SERVICE
 from tensortable_core.wire.status import REASON_METADATA_KEY
 from tensortable_server.access.callers import Caller, current_caller
 from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES
@@ -41,7 +41,8 @@ from tensortable_server.rpc.routes import Route, as_reply
 
 
 class Tunnel:
-    def __init__(self, routes: Iterable[Route], door: Door) -> None:
+    def __init__(self, routes: Iterable[Route], door: Door, *, is_a_node: bool) -> None:
+        self._greeting = ((NODE_METADATA_KEY, "1"),) if is_a_node else ()
         self._routes = {route.method.path: route for route in routes}
         self._door = door
         self._open = 0
@@ -69,7 +70,7 @@ class Tunnel:
         try:
             if door.keyring is not None:
                 caller.token()
-            await context.send_initial_metadata(())
+            await context.send_initial_metadata(self._greeting)
             while not self._is_draining:
                 first_frame = await self._next_call(peer)
                 # Before the call takes any memory. The guard checks what the token may do.

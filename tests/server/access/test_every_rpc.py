@@ -17,6 +17,8 @@ CALLS = sorted(RPCS.keys() - {"Exchange"})
 ADMIN = {"Reset", "Backup"}
 # They touch no container. The tests of leases and listings cover them.
 FOR_ANY_TOKEN = {"Grant", "Renew", "Revoke", "RemovePins", "ListContainers"}
+# The level that each needs on all containers.
+FOR_OPERATORS = {"Status": "read", "Drain": "admin", "Rebalance": "admin"}
 DENIED = ("PERMISSION_DENIED", "NOT_GRANTED")
 REFUSALS = ("PERMISSION_DENIED", "UNAUTHENTICATED")
 numbers = itertools.count(1)
@@ -37,6 +39,7 @@ class World:
                 "other admin": {"ours": "admin"},
                 "stranger": {"theirs": "admin", "our": "admin", "ours/x": "admin"},
                 "mixed": {"ours": "admin", "theirs": "read"},
+                **{f"* {level}": {"*": level} for level in ("read", "write", "admin")},
             }.items()
         }
 
@@ -82,7 +85,7 @@ def fill(message):
                 value["new"].CopyFrom(Ref(container="ours", name="m"))
                 yield value["new"], message
         elif kind.name == "Step":
-            for call in kind.fields:
+            for call in kind.oneofs_by_name["call"].fields:
                 inner = getattr(value.add(), call.name)
                 # A batch of reads has no write id, and refuses writing steps from everybody.
                 if is_write(inner) and not is_write(message):
@@ -112,8 +115,16 @@ def variants(name):
     for index in range(len(request_for(name)[1])):
         request, sites = request_for(name)
         site, parent = sites[index]
-        is_source = isinstance(site, Ref) and (
-            name in ("AddPins", "Publish") or "destination" in parent.DESCRIPTOR.fields_by_name
+        if name == "Commit" and site is not request.resource:
+            # One of two choices, and filling the second cleared the first.
+            site = request.destination if isinstance(site, Destination) else request.table
+            site.container, site.name = "ours", "m"
+        is_source = (
+            isinstance(site, Ref)
+            and name != "Commit"
+            and (
+                name in ("AddPins", "Publish") or "destination" in parent.DESCRIPTOR.fields_by_name
+            )
         )
         yield request, site, is_write(parent) and not is_source
 
@@ -139,7 +150,7 @@ def test_the_tunnel_itself_needs_a_token(world):
 @every_call
 def test_each_level_allows_just_what_it_says(world, name, tunnelled):
     request, sites = request_for(name)
-    assert bool(sites) == (name not in FOR_ANY_TOKEN)
+    assert bool(sites) == (name not in {*FOR_ANY_TOKEN, *FOR_OPERATORS})
     writes = is_write(request) and name != "AddPins"
     expected = {
         "stranger": name in FOR_ANY_TOKEN,
@@ -147,6 +158,9 @@ def test_each_level_allows_just_what_it_says(world, name, tunnelled):
         "writer": name not in ADMIN,
         "admin": True,
     }
+    if level := FOR_OPERATORS.get(name):
+        expected = dict.fromkeys(expected, False)
+        expected |= {"* read": level == "read", "* write": level == "read", "* admin": True}
     for who, is_allowed in expected.items():
         outcome = world.stubs[who].outcome(name, request, tunnelled=tunnelled)
         assert outcome.code not in REFUSALS if is_allowed else outcome[:2] == DENIED, who
@@ -188,7 +202,8 @@ def test_a_pin_gives_no_more_than_its_token_has(world, name, tunnelled):
                     request.steps.remove(step)
             for site.container in ("ours", "theirs", ""):
                 outcome = world.stubs["mixed"].outcome(name, request, tunnelled=tunnelled)
-                assert outcome[:2] == DENIED
+                # It is the catalog that sees through this one, and a lone server has no Commit.
+                assert outcome[:2] == DENIED or outcome.reason == "NOT_A_CLUSTER"
 
 
 @both_ways
@@ -204,7 +219,7 @@ def test_a_lease_is_its_own_tokens(world, name, tunnelled):
 @both_ways
 def test_a_method_or_step_with_no_rule_is_refused(world, monkeypatch, tunnelled):
     monkeypatch.delitem(rules.RULES, methods.STREAM_FIND)
-    monkeypatch.delitem(rules.STEPS, "pool")
+    monkeypatch.delitem(methods.STEPS, "pool")
     for name in ("StreamFind", "RunBatch"):
         outcome = world.stubs["admin"].outcome(name, request_for(name)[0], tunnelled=tunnelled)
         assert outcome[:2] == DENIED

@@ -1,0 +1,132 @@
+"""`tensortable cluster`."""
+
+import time
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+import tensortable as tt
+from tensortable._cluster import operating
+from tensortable_cli.cluster_report import Report
+from tensortable_cli.connection import Address, AsJson, connect
+from tensortable_cli.output import counted, print_error, print_json, print_line, print_table, shown
+from tensortable_core.addresses import DEFAULT_ADDRESS
+from tensortable_core.errors import Reason
+from tensortable_core.limits import format_bytes
+from tensortable_core.proto.cluster_pb2 import ClusterStatus
+
+_POLL_SECONDS = 0.2
+
+Timeout = Annotated[
+    float,
+    typer.Option(min=0, metavar="SECONDS", help="How long to wait. The moves go on regardless."),
+]
+
+cluster = typer.Typer(help="See a cluster's nodes, and move its static replicas.")
+
+
+@cluster.command()
+def status(address: Address = DEFAULT_ADDRESS, json: AsJson = False) -> None:
+    """Show the nodes, and each shard that is down, degraded or moving.
+
+    Examples:
+      tensortable cluster status --address node-1:7433,node-2:7433
+    """
+    with connect(address, "") as client:
+        report = Report(operating.status(client))
+    if json:
+        print_json(report.as_json())
+        return
+    _print_nodes(report)
+    for shard in report.shards:
+        if shard.state != "ok" or shard.moving_to:
+            moving = f", moving to {', '.join(shard.moving_to)}" if shard.moving_to else ""
+            print_line(f"{shard}: {shard.state}{moving}")
+    if report.catalog_problem:
+        print_line(f"This may be out of date: {report.catalog_problem}")
+
+
+@cluster.command()
+def drain(
+    node: Annotated[str, typer.Argument(metavar="NODE", help="Its id or its address.")],
+    undo: Annotated[bool, typer.Option("--undo", help="Take it back into use.")] = False,
+    timeout: Timeout = 3600,
+    address: Address = DEFAULT_ADDRESS,
+    json: AsJson = False,
+) -> None:
+    """Move a node's static replicas to others, and keep new shards off it.
+
+    Mutable shards stay, and are listed. Copy those resources and publish the copies to move them.
+
+    Examples:
+      tensortable cluster drain node-3:7433
+    """
+    with connect(address, "") as client:
+        report = _settled(client, lambda: operating.drain(client, node, undo=undo), timeout)
+    left = report.shards_on(*(each for each in report.nodes if node in (each.id, each.address)))
+    stuck = [] if undo else [shard for shard in left if not shard.mutable]
+    if json:
+        print_json(report.as_json())
+    elif undo:
+        print_line(f"{shown(node)} takes shards again. `cluster rebalance` moves some to it.")
+    else:
+        print_line(
+            f"{shown(node)} takes no new shards, and has {counted(len(left), 'shard')} left."
+        )
+        for shard in left:
+            cause = (
+                "no other node is up that has it"
+                if shard.state == "down"
+                else "no other node can take it"
+            )
+            print_line(f"{shard}: stays, as {'it is mutable' if shard.mutable else cause}")
+    if stuck:
+        print_error(f"{counted(len(stuck), 'static replica')} could not be moved")
+        raise typer.Exit(1)
+
+
+@cluster.command()
+def rebalance(
+    timeout: Timeout = 3600, address: Address = DEFAULT_ADDRESS, json: AsJson = False
+) -> None:
+    """Move static replicas until the nodes hold about the same.
+
+    Examples:
+      tensortable cluster rebalance
+    """
+    with connect(address, "") as client:
+        report = _settled(client, lambda: operating.rebalance(client), timeout)
+    if json:
+        print_json(report.as_json())
+    else:
+        _print_nodes(report)
+
+
+def _settled(client: tt.Client, start_moves: Callable[[], ClusterStatus], timeout: float) -> Report:
+    """The status once asking for moves starts none."""
+    deadline = time.monotonic() + timeout
+    while (report := Report(start_moves())).moving:
+        while report.moving:
+            if time.monotonic() > deadline:
+                raise tt.DeadlineExceededError(
+                    f"{counted(len(report.moving), 'shard')} still moving after {timeout:g} s; if "
+                    "none arrives, the logs of the nodes that they go to say why",
+                    Reason.TIMED_OUT,
+                )
+            time.sleep(_POLL_SECONDS)
+            report = Report(operating.status(client))
+    return report
+
+
+def _print_nodes(report: Report) -> None:
+    rows = []
+    for node in report.nodes:
+        shards = report.shards_on(node)
+        static = [shard for shard in shards if not shard.mutable]
+        state = ("up" if node.is_up else "down") + (", drained" if node.is_draining else "")
+        size = format_bytes(sum(shard.nbytes for shard in static))
+        counts = (f"{len(shards) - len(static):,}", f"{len(static):,}")
+        rows.append((node.id, shown(node.address), state, *counts, size))
+    header = ("NODE", "ADDRESS", "STATE", "MUTABLE", "STATIC", "STATIC SIZE")
+    print_table(rows, header=header, right=(3, 4, 5))

@@ -1,0 +1,1 @@
+"""Serves a plan's calls from a cluster, with the answers that one server would give."""

@@ -1,0 +1,139 @@
+"""Batches. The reads that come before any write go first, then the writes, and then the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+from tensortable._cluster.directory import Located
+from tensortable._cluster.errands import Errand
+from tensortable._cluster.gathers import Parts
+from tensortable._cluster.reach import Attempt, Cluster
+from tensortable._cluster.reads import Request, answer_all, checked_gather, step_label
+from tensortable._cluster.writes import parts_of
+from tensortable._plans.call import Call, OnlyResponse, result_of
+from tensortable._transport.retries import Deadline
+from tensortable_core.conflicts import check_step_count, read_between_writes
+from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
+from tensortable_core.proto.batches_pb2 import BatchResponse, Step, WriteBatchRequest
+from tensortable_core.proto.resource_pb2 import WriteId
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+
+_Steps: TypeAlias = list[tuple[Request, Located]]
+
+
+def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
+    (batch,) = call.requests()
+    requests = [
+        Request(methods.STEPS[field], packet, number)
+        for number, step in enumerate(batch.children["steps"])
+        for field, (packet,) in step.children.items()
+    ]
+    check_step_count(len(requests))
+    refs = [request.ref for request in requests]
+    if not refs:
+        return result_of(call, [])
+
+    def only_reads(attempt: Attempt) -> list[tuple[Request, Parts]]:
+        answers = answer_all(attempt, list(zip(requests, attempt.found, strict=True)))
+        return list(zip(requests, answers, strict=True))
+
+    def with_writes(found: list[Located]) -> list[tuple[Request, Parts]]:
+        steps = list(zip(requests, found, strict=True))
+        return _with_writes(cluster, steps, batch.head.batch_id, deadline)
+
+    try:
+        if call.method is methods.RUN_BATCH:
+            answered = cluster.read(refs, deadline, only_reads)
+        else:
+            answered = cluster.write(refs, deadline, with_writes)
+    except NotFoundError as error:
+        if error.reason != Reason.RESOURCE_NOT_FOUND or not error._positions:
+            raise
+        raise error.about(step_label(error._positions[0])) from None
+    return result_of(call, _responses(answered))
+
+
+def _responses(answered: Sequence[tuple[Request, Parts]]) -> Iterator[Packet[BatchResponse]]:
+    for request, parts in answered:
+        assert request.number is not None
+        for arrays in parts:
+            yield Packet(BatchResponse(steps=[request.number]), tensors=arrays)
+
+
+def _with_writes(
+    cluster: Cluster, steps: _Steps, batch_id: WriteId, deadline: Deadline
+) -> list[tuple[Request, Parts]]:
+    early, writes, late = _phases(steps)
+    by_node: dict[str, list[tuple[Request, Located, int, Packet[Any]]]] = {}
+    for request, located in writes:
+        with request.naming(located):
+            located.spec.check_mutable()
+            for shard, part in parts_of(located, request.method, request.packet):
+                (node,) = located.shards[shard]
+                by_node.setdefault(node, []).append((request, located, shard, part))
+    for step in late:
+        checked_gather(*step)
+    version = max(located.layout.version for _, located in steps)
+
+    def errands(checks_names: bool) -> list[Errand]:
+        made = []
+        for node, parts in by_node.items():
+            packets = []
+            for request, located, shard, part in parts:
+                aimed = part.with_new_head()
+                located.aim(aimed.head.resource, shard, node, version if checks_names else None)
+                packets.append(
+                    Packet(Step(number=request.number)).holding("apply_gradients", [aimed])
+                )
+            batch = Packet(WriteBatchRequest(batch_id=batch_id)).holding("steps", packets)
+            made.append(cluster.errand(parts[0][1], parts[0][2], node, _write_call(batch)))
+        return made
+
+    answered = _read_these(cluster, early, deadline, version)
+    cluster.write_all(errands, deadline)
+    try:
+        return answered + _read_these(cluster, late, deadline, None)
+    except TensorTableError as error:
+        message = f"{error}; the batch's gradients were applied"
+        raise error_from_status(error.code, message, Reason.PARTIAL_WRITE) from None
+
+
+def _write_call(batch: Packet[WriteBatchRequest]) -> Call[Any]:
+    return Call(methods.RUN_WRITE_BATCH, lambda: (batch,), OnlyResponse, is_bound=True)
+
+
+def _phases(steps: _Steps) -> tuple[_Steps, _Steps, _Steps]:
+    early: _Steps = []
+    writes: _Steps = []
+    late: _Steps = []
+    written, read_late = set[str](), set[str]()
+    for request, located in steps:
+        uid = located.description.uid
+        if request.method is not methods.APPLY_GRADIENTS:
+            (late if uid in written else early).append((request, located))
+            read_late |= {uid} & written
+        elif uid in read_late:
+            with request.naming(located):
+                raise read_between_writes()
+        else:
+            writes.append((request, located))
+            written.add(uid)
+    return early, writes, late
+
+
+def _read_these(
+    cluster: Cluster, steps: _Steps, deadline: Deadline, version: int | None
+) -> list[tuple[Request, Parts]]:
+    """From these very resources, wherever their replicas are now, or else LAYOUT_CHANGED."""
+    if not steps:
+        return []
+    requests = [request for request, _ in steps]
+
+    def job(attempt: Attempt) -> list[Parts]:
+        attempt.version = version
+        return answer_all(attempt, list(zip(requests, attempt.found, strict=True)))
+
+    answers = cluster.read_at([located for _, located in steps], deadline, job)
+    return list(zip(requests, answers, strict=True))

@@ -1,0 +1,196 @@
+"""Getting through to shards, while names move, replicas move and nodes fail."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from tensortable._cluster.directory import Directory, Located
+from tensortable._cluster.errands import Couriers, Errand, Rounds
+from tensortable._cluster.nodes import Nodes
+from tensortable._plans.call import Call
+from tensortable._transport.pool import LinkPool
+from tensortable._transport.retries import Deadline
+from tensortable_core.errors import (
+    DataLossError,
+    DeadlineExceededError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+    error_from_status,
+)
+from tensortable_core.proto.resource_pb2 import Ref
+
+T = TypeVar("T")
+
+# How long a replica may be silent before another is asked. It doubles when all have been.
+_PATIENCE_SECONDS = 1.0
+_OUTDATED = (Reason.LAYOUT_CHANGED, Reason.CATCHING_UP)
+
+
+class Cluster:
+    def __init__(self, links: LinkPool, *, wait: bool) -> None:
+        self.nodes = Nodes(links.seeds)
+        self.couriers = Couriers(links, self.nodes, wait=wait)
+        self.directory = Directory(self.couriers)
+
+    def read(self, refs: Sequence[Ref], deadline: Deadline, job: Callable[[Attempt], T]) -> T:
+        """Runs a job that is safe to repeat, until its shards have all answered."""
+        return self._read(self.directory.locate(refs, deadline), refs, deadline, job)
+
+    def read_at(self, found: list[Located], deadline: Deadline, job: Callable[[Attempt], T]) -> T:
+        """The same for these very layouts. It raises LAYOUT_CHANGED if they no longer hold."""
+        return self._read(found, None, deadline, job)
+
+    def _read(
+        self,
+        found: list[Located],
+        refs: Sequence[Ref] | None,
+        deadline: Deadline,
+        job: Callable[[Attempt], T],
+    ) -> T:
+        rounds = Rounds(self.couriers, deadline)
+        patience, tried = _PATIENCE_SECONDS, set[str]()
+        while True:
+            attempt = Attempt(self, found, deadline, patience)
+            try:
+                return job(attempt)
+            except (UnavailableError, DeadlineExceededError, DataLossError) as error:
+                failure: TensorTableError = error.with_traceback(None)
+            except TensorTableError as error:
+                if error.reason != Reason.LAYOUT_CHANGED or refs is None:
+                    raise
+                failure = _unsettled(error)
+            # A shard with a replica left to try needs no new layout, and no pause.
+            tried |= attempt.failed
+            has_more = bool(attempt.failed) and all(set(each) - tried for each in attempt.choices)
+            if isinstance(failure, DataLossError) and not has_more:
+                raise failure
+            rounds.after(failure, is_exhausted=not has_more)
+            if failure.reason in _OUTDATED and refs is not None:
+                found = self.directory.locate(refs, deadline, afresh=True)
+            elif not has_more:
+                patience, tried = 2 * patience, set()
+                with contextlib.suppress(UnavailableError, DeadlineExceededError):
+                    moved = self.directory.locate(refs or (), deadline.within(2), afresh=True)
+                    found = moved or found
+
+    def write(
+        self, refs: Sequence[Ref], deadline: Deadline, job: Callable[[list[Located]], T]
+    ) -> T:
+        """Runs a job that raises LAYOUT_CHANGED only if it has written nothing."""
+        found, rounds = self.directory.locate(refs, deadline), Rounds(self.couriers, deadline)
+        while True:
+            try:
+                return job(found)
+            except TensorTableError as error:
+                if error.reason != Reason.LAYOUT_CHANGED:
+                    raise
+                rounds.after(_unsettled(error), is_exhausted=True)
+            found = self.directory.locate(refs, deadline, afresh=True)
+
+    def errand(self, located: Located, shard: int, node: str, call: Call[Any]) -> Errand:
+        return Errand(self.nodes.address_of(node), call, located.subject(shard), node)
+
+    def insist(self, errands: Sequence[Errand], deadline: Deadline) -> None:
+        self.couriers.insist(errands, deadline, lambda: self.directory.refresh_nodes(deadline))
+
+    def write_all(
+        self, make_errands: Callable[[bool], list[Errand]], deadline: Deadline
+    ) -> list[Errand]:
+        """Has each shard take its part of a write once. The flag says whether names are checked."""
+        errands = make_errands(True)
+        self.insist(errands, deadline)
+        outdated = [at for at, errand in enumerate(errands) if _is_outdated(errand)]
+        has_begun = any(errand.error is None or errand.is_unanswered for errand in errands)
+        if outdated and has_begun:
+            # The name moved midway. The write belongs to the resource that it first reached.
+            regardless = make_errands(False)
+            for at in outdated:
+                errands[at] = regardless[at]
+            self.insist([errands[at] for at in outdated], deadline)
+            for errand in filter(_is_outdated, errands):
+                # It has been freed, and the write with it.
+                errand.error = None
+        failed = [errand for errand in errands if errand.error]
+        if not failed:
+            return errands
+        errand = min(failed, key=lambda each: (each.is_unanswered, _is_outdated(each)))
+        error = errand.error
+        assert error
+        if len(errands) == 1 or not has_begun:
+            raise error
+        message = f"{error}; the write's parts for other shards may have been applied"
+        reason = error.reason if errand.is_unanswered else Reason.PARTIAL_WRITE
+        raise error_from_status(error.code, message, reason)
+
+
+def _is_outdated(errand: Errand) -> bool:
+    return errand.error is not None and errand.error.reason == Reason.LAYOUT_CHANGED
+
+
+def _unsettled(error: TensorTableError) -> UnavailableError:
+    return UnavailableError(f"the nodes do not agree on the resource: {error}", Reason.CATCHING_UP)
+
+
+class Attempt:
+    """One try at a read."""
+
+    def __init__(
+        self, cluster: Cluster, found: list[Located], deadline: Deadline, patience: float
+    ) -> None:
+        self._cluster, self._patience = cluster, patience
+        self.found, self.deadline = found, deadline
+        self.version: int | None = cluster.directory.version_for(found)
+        # The nodes that did not serve, and the replicas of each shard that was asked of them.
+        self.failed: set[str] = set()
+        self.choices: list[list[str]] = []
+        self._asked: dict[str, list[list[str]]] = {}
+
+    def choose(self, located: Located, shard: int) -> str:
+        replicas = located.shards[shard]
+        node = self._cluster.nodes.choose(replicas)
+        self._asked.setdefault(node, []).append(replicas)
+        return node
+
+    def aim(self, ref: Ref, located: Located, shard: int) -> str:
+        """Points the Ref at one of the shard's replicas, and returns that node."""
+        node = self.choose(located, shard)
+        located.aim(ref, shard, node, self.version)
+        return node
+
+    def errand(self, located: Located, shard: int, node: str, call: Call[Any]) -> Errand:
+        return self._cluster.errand(located, shard, node, call)
+
+    def run(self, errands: Sequence[Errand]) -> list[Any]:
+        for errand in errands:
+            if any(len(replicas) > 1 for replicas in self._asked[errand.node]):
+                errand.patience = min(self._patience, (self.deadline.at - time.monotonic()) / 2)
+        self._cluster.couriers.try_once(errands, self.deadline)
+        return self.results_of(errands)
+
+    def results_of(self, errands: Sequence[Errand]) -> list[Any]:
+        for errand in errands:
+            if errand.is_unanswered or isinstance(errand.error, DataLossError):
+                self._blame(errand)
+        if errors := [errand.error for errand in errands if errand.error]:
+            # What another node says counts for nothing if the layout is out of date.
+            raise min(errors, key=lambda error: error.reason not in _OUTDATED)
+        return [errand.result for errand in errands]
+
+    def watched(self, errand: Errand, responses: Iterator[T]) -> Iterator[T]:
+        """The rest of an errand's responses, whose failure counts as the errand's."""
+        try:
+            yield from responses
+        except (UnavailableError, DeadlineExceededError) as error:
+            self._cluster.couriers.fail(errand, error, self.deadline)
+            self._blame(errand)
+            assert errand.error
+            raise errand.error from None
+
+    def _blame(self, errand: Errand) -> None:
+        self.failed.add(errand.node)
+        self.choices += self._asked[errand.node]
+        self._cluster.nodes.note_failure(errand.address)

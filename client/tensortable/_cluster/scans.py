@@ -1,0 +1,121 @@
+"""Scans. Every shard's stream opens at the start, and holds it whatever becomes of its name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensortable._cluster.reach import Attempt, Cluster
+from tensortable._cluster.splitting import in_order
+from tensortable._plans.call import Call, result_of
+from tensortable._transport.retries import Deadline
+from tensortable_core.arrays import Array
+from tensortable_core.errors import DataLossError, Reason, UnavailableError
+from tensortable_core.limits import MIB
+from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
+from tensortable_core.spec import Kind
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.readings import scan_checksum
+
+Responses: TypeAlias = Iterator[Packet[ScanResponse]]
+
+
+def scan(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
+    (request,) = call.requests()
+
+    def job(attempt: Attempt) -> Any:
+        return result_of(call, open_scan(attempt, request.head)[1])
+
+    return cluster.read([request.head.resource], deadline, job)
+
+
+def open_scan(attempt: Attempt, head: ScanRequest) -> tuple[ScanResponse, Responses]:
+    """What every response says of the whole, and the responses."""
+    located = attempt.found[0]
+    located.check_has_rows()
+    errands = []
+    for shard in range(len(located.shards)):
+        request = Packet(head).with_new_head()
+        node = attempt.aim(request.head.resource, located, shard)
+        errands.append(attempt.errand(located, shard, node, _scan_call(request)))
+    opened = attempt.run(errands)
+    firsts = [next(stream) for stream in opened]
+    whole = _whole([first.head for first in firsts])
+    streams = [
+        attempt.watched(errand, chain([first], rest))
+        for errand, first, rest in zip(errands, firsts, opened, strict=True)
+    ]
+    if located.spec.kind is Kind.EMBEDDING and len(streams) > 1:
+        return whole, _interleaved(streams, whole, with_checksum=head.with_checksum)
+    return whole, _in_turn(streams, whole)
+
+
+def _scan_call(request: Packet[ScanRequest]) -> Call[Any]:
+    return Call(methods.SCAN, lambda: (request,), None, stepwise=True)
+
+
+def _whole(heads: Sequence[ScanResponse]) -> ScanResponse:
+    whole = ScanResponse(size=sum(head.size for head in heads))
+    if heads[0].HasField("progress"):
+        if any(head.progress.settings != heads[0].progress.settings for head in heads):
+            raise UnavailableError(
+                "its shards have different settings; if a configure was cut short, make it again",
+                Reason.CATCHING_UP,
+            )
+        whole.progress.CopyFrom(max((head.progress for head in heads), key=lambda it: it.steps))
+    return whole
+
+
+def _in_turn(streams: Sequence[Responses], whole: ScanResponse) -> Responses:
+    for response in chain(*streams):
+        checksum = response.head.checksum
+        response.head.CopyFrom(whole)
+        response.head.checksum = checksum
+        yield response
+
+
+class _Shard:
+    """One shard's rows, each an embedding's values and then its state, as they come."""
+
+    def __init__(self, responses: Responses, *, with_checksum: bool) -> None:
+        self._responses, self._with_checksum = responses, with_checksum
+        self._arrays = self._next()
+        self.row_bytes = sum(array.nbytes for array in self._arrays) // max(len(self._arrays[0]), 1)
+
+    def _next(self) -> list[Array]:
+        response = next(self._responses, None)
+        if response is None:
+            raise DataLossError("a shard has fewer rows than its share", Reason.DAMAGED)
+        values = response.repeated("values")
+        if self._with_checksum and scan_checksum(values) != response.head.checksum:
+            raise DataLossError("a part of the download was damaged on its way", Reason.DAMAGED)
+        return [*values, *response.repeated("state")]
+
+    def take(self, count: int) -> list[list[Array]]:
+        """For each column, the parts that have its next `count` rows."""
+        runs = []
+        while count > len(self._arrays[0]):
+            runs.append(self._arrays)
+            count, self._arrays = count - len(self._arrays[0]), self._next()
+        runs.append([array[:count] for array in self._arrays])
+        self._arrays = [array[count:] for array in self._arrays]
+        return [list(parts) for parts in zip(*runs, strict=True)]
+
+
+def _interleaved(
+    streams: Sequence[Responses], whole: ScanResponse, *, with_checksum: bool
+) -> Responses:
+    shards, count = [_Shard(each, with_checksum=with_checksum) for each in streams], len(streams)
+    step = count * max(2 * MIB // (count * max(shards[0].row_bytes, 8)), 1)
+    for start in range(0, max(whole.size, 1), step):
+        rows = min(step, whole.size - start)
+        positions = [np.arange(number, rows, count) for number in range(count)]
+        taken = [shard.take(len(places)) for shard, places in zip(shards, positions, strict=True)]
+        values, *state = (in_order(positions, parts) for parts in zip(*taken, strict=True))
+        response = Packet(whole, values=values, state=state).with_new_head()
+        response.head.checksum = scan_checksum([values]) if with_checksum else 0
+        yield response

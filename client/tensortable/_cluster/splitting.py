@@ -1,0 +1,58 @@
+"""A request's keys, dealt out to shards, and the shards' rows put back in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortable._cluster.directory import Located
+from tensortable_core.arrays import Array, Indices, concatenate
+from tensortable_core.kernels.words import take_rows
+from tensortable_core.sharding import positions_by_shard, shards_of_keys
+from tensortable_core.spec import Kind
+from tensortable_core.strings import Strings
+from tensortable_core.wire.fields import malformed
+
+
+class Share(NamedTuple):
+    shard: int
+    # Where its keys are among all.
+    positions: Indices
+    # As the shard knows them: an embedding's row i is row i // N of shard i % N.
+    keys: Array
+
+
+def shares_of(located: Located, keys: Array, *, for_all: bool = False) -> list[Share]:
+    """For flat, checked keys. There is always one, so that some node checks the name."""
+    count = len(located.shards)
+    if located.spec.kind is Kind.TABLE:
+        shards = shards_of_keys(keys, count)
+    else:
+        assert not isinstance(keys, Strings)
+        keys, shards = np.divmod(keys.astype(np.int64, copy=False), count)
+    shares = [
+        Share(shard, positions, take_rows(keys, positions))
+        for shard, positions in enumerate(positions_by_shard(shards, count))
+    ]
+    return shares if for_all else [each for each in shares if len(each.positions)] or shares[:1]
+
+
+def in_order(positions: Sequence[Indices], parts: Sequence[Sequence[Array]]) -> Array:
+    """One array, from each shard's parts and the positions of their rows."""
+    counts = [sum(map(len, each)) for each in parts]
+    if counts != list(map(len, positions)):
+        raise malformed("a shard's answer does not have the rows asked for")
+    first = parts[0][0]
+    if isinstance(first, Strings):
+        sources = np.empty(sum(counts), np.int64)
+        sources[np.concatenate(positions)] = np.arange(len(sources))
+        return take_rows(concatenate([part for each in parts for part in each]), sources)
+    merged = np.empty((sum(counts), *first.shape[1:]), first.dtype)
+    for places, each in zip(positions, parts, strict=True):
+        start = 0
+        for part in each:
+            merged[places[start : start + len(part)]] = part
+            start += len(part)
+    return merged

@@ -1,0 +1,97 @@
+"""Refusals that a lone server makes, and that in a cluster are the client's to make."""
+
+from tensortable_core.errors import (
+    AlreadyExistsError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    Reason,
+    TensorTableError,
+    quoted,
+)
+from tensortable_core.limits import MAX_BATCH_STEPS
+
+REPLACE = "pass replace=True to take it over"
+PUBLISH_A_MAP = "publish a private map to take it over"
+
+
+def name_moved(name: str) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        f"the name {quoted(name)} now means another resource", Reason.NAME_MOVED
+    )
+
+
+def name_taken(container: str, name: str, occupant: object, remedy: str) -> AlreadyExistsError:
+    return AlreadyExistsError(
+        f"the name {quoted(name)} in container {quoted(container)} is taken by a {occupant}; "
+        f"{remedy}",
+        Reason.NAME_TAKEN,
+    )
+
+
+def spec_mismatch(container: str, name: str, found: object, asked: object) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"{quoted(name)} in container {quoted(container)} already exists as a {found}; asked for "
+        f"a {asked}",
+        Reason.SPEC_MISMATCH,
+    )
+
+
+def already_initialized(present: int, given: int) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        f"it was already initialized with other contents ({present:,} keys there, {given:,} given)",
+        Reason.ALREADY_INITIALIZED,
+    )
+
+
+def no_keys() -> InvalidArgumentError:
+    return InvalidArgumentError("it needs one or more keys; got none", Reason.BAD_SHAPE)
+
+
+def not_initialized() -> FailedPreconditionError:
+    return FailedPreconditionError(
+        "it is static and has not been initialized yet", Reason.NOT_INITIALIZED
+    )
+
+
+def nothing_to_copy() -> FailedPreconditionError:
+    return FailedPreconditionError(
+        "it is empty, and a static table needs one or more keys", Reason.BAD_SHAPE
+    )
+
+
+def duplicate_key(key: str, first: int, second: int) -> TensorTableError:
+    problem = f"the key {key} is given twice"
+    return _at(InvalidArgumentError, problem, Reason.DUPLICATE_KEY, first, second)
+
+
+def conflicting_values(key: str, first: int, second: int) -> TensorTableError:
+    problem = f"the key {key} has two different values"
+    return _at(FailedPreconditionError, problem, Reason.CONFLICTING_VALUES, first, second)
+
+
+def _at(
+    kind: type[TensorTableError], problem: str, reason: Reason, first: int, second: int
+) -> TensorTableError:
+    error = kind(f"{problem}, at positions {first} and {second} (counting from 0)", reason)
+    error._positions = (first, second)
+    return error
+
+
+def read_between_writes() -> InvalidArgumentError:
+    return InvalidArgumentError(
+        "a batch cannot read a resource between two of its writes; use two batches",
+        Reason.BAD_ARGUMENT,
+    )
+
+
+def check_step_count(count: int) -> None:
+    if count > MAX_BATCH_STEPS:
+        raise InvalidArgumentError(
+            f"a batch has at most {MAX_BATCH_STEPS:,} steps; got {count:,}", Reason.OVER_LIMIT
+        )
+
+
+def not_a_cluster(what: str) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        f"{what} needs a cluster, and this server was started without --etcd", Reason.NOT_A_CLUSTER
+    )

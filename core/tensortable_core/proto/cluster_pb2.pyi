@@ -1,0 +1,158 @@
+from tensortable_core.proto import resource_pb2 as _resource_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Node(_message.Message):
+    __slots__ = ("id", "address", "is_up", "is_draining")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    IS_UP_FIELD_NUMBER: _ClassVar[int]
+    IS_DRAINING_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    address: str
+    is_up: bool
+    is_draining: bool
+    def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., is_up: bool = ..., is_draining: bool = ...) -> None: ...
+
+class Replicas(_message.Message):
+    __slots__ = ("nodes",)
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, nodes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Layout(_message.Message):
+    __slots__ = ("description", "data_id", "shards", "shard_count", "replica_count", "version", "name_version", "sharding")
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    DATA_ID_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    SHARD_COUNT_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_COUNT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    NAME_VERSION_FIELD_NUMBER: _ClassVar[int]
+    SHARDING_FIELD_NUMBER: _ClassVar[int]
+    description: _resource_pb2.Description
+    data_id: str
+    shards: _containers.RepeatedCompositeFieldContainer[Replicas]
+    shard_count: int
+    replica_count: int
+    version: int
+    name_version: int
+    sharding: int
+    def __init__(self, description: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ..., data_id: _Optional[str] = ..., shards: _Optional[_Iterable[_Union[Replicas, _Mapping]]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., version: _Optional[int] = ..., name_version: _Optional[int] = ..., sharding: _Optional[int] = ...) -> None: ...
+
+class Layouts(_message.Message):
+    __slots__ = ("layouts", "nodes", "version")
+    LAYOUTS_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    layouts: _containers.RepeatedCompositeFieldContainer[Layout]
+    nodes: _containers.RepeatedCompositeFieldContainer[Node]
+    version: int
+    def __init__(self, layouts: _Optional[_Iterable[_Union[Layout, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., version: _Optional[int] = ...) -> None: ...
+
+class ResolveRequest(_message.Message):
+    __slots__ = ("resources", "least_version")
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    LEAST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    resources: _containers.RepeatedCompositeFieldContainer[_resource_pb2.Ref]
+    least_version: int
+    def __init__(self, resources: _Optional[_Iterable[_Union[_resource_pb2.Ref, _Mapping]]] = ..., least_version: _Optional[int] = ...) -> None: ...
+
+class ListRequest(_message.Message):
+    __slots__ = ("container", "least_version")
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    LEAST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    container: str
+    least_version: int
+    def __init__(self, container: _Optional[str] = ..., least_version: _Optional[int] = ...) -> None: ...
+
+class AllocateRequest(_message.Message):
+    __slots__ = ("write_id", "destination", "spec", "shard_count", "replica_count", "without_rows", "first_nodes", "avoided_nodes")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    DESTINATION_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    SHARD_COUNT_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_COUNT_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_ROWS_FIELD_NUMBER: _ClassVar[int]
+    FIRST_NODES_FIELD_NUMBER: _ClassVar[int]
+    AVOIDED_NODES_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    destination: _resource_pb2.Destination
+    spec: _resource_pb2.Spec
+    shard_count: int
+    replica_count: int
+    without_rows: bool
+    first_nodes: _containers.RepeatedScalarFieldContainer[str]
+    avoided_nodes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., without_rows: bool = ..., first_nodes: _Optional[_Iterable[str]] = ..., avoided_nodes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class CommitRequest(_message.Message):
+    __slots__ = ("write_id", "resource", "size", "nbytes", "destination", "table", "replace")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    NBYTES_FIELD_NUMBER: _ClassVar[int]
+    DESTINATION_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    resource: _resource_pb2.Ref
+    size: int
+    nbytes: int
+    destination: _resource_pb2.Destination
+    table: _resource_pb2.Ref
+    replace: bool
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., replace: bool = ...) -> None: ...
+
+class StatusRequest(_message.Message):
+    __slots__ = ("least_version",)
+    LEAST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    least_version: int
+    def __init__(self, least_version: _Optional[int] = ...) -> None: ...
+
+class DrainRequest(_message.Message):
+    __slots__ = ("node", "undo")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    UNDO_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    undo: bool
+    def __init__(self, node: _Optional[str] = ..., undo: bool = ...) -> None: ...
+
+class RebalanceRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Move(_message.Message):
+    __slots__ = ("shard", "target", "source")
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    shard: int
+    target: str
+    source: str
+    def __init__(self, shard: _Optional[int] = ..., target: _Optional[str] = ..., source: _Optional[str] = ...) -> None: ...
+
+class ClusterStatus(_message.Message):
+    __slots__ = ("nodes", "resources", "version", "catalog_problem")
+    class Resource(_message.Message):
+        __slots__ = ("layout", "moves", "nbytes")
+        LAYOUT_FIELD_NUMBER: _ClassVar[int]
+        MOVES_FIELD_NUMBER: _ClassVar[int]
+        NBYTES_FIELD_NUMBER: _ClassVar[int]
+        layout: Layout
+        moves: _containers.RepeatedCompositeFieldContainer[Move]
+        nbytes: int
+        def __init__(self, layout: _Optional[_Union[Layout, _Mapping]] = ..., moves: _Optional[_Iterable[_Union[Move, _Mapping]]] = ..., nbytes: _Optional[int] = ...) -> None: ...
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    CATALOG_PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedCompositeFieldContainer[Node]
+    resources: _containers.RepeatedCompositeFieldContainer[ClusterStatus.Resource]
+    version: int
+    catalog_problem: str
+    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., resources: _Optional[_Iterable[_Union[ClusterStatus.Resource, _Mapping]]] = ..., version: _Optional[int] = ..., catalog_problem: _Optional[str] = ...) -> None: ...

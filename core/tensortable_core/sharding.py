@@ -1,0 +1,76 @@
+"""Which shard a row belongs to. Stored shards rely on it, so version 1 can never change."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensortable_core.arrays import Array, Indices
+from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
+from tensortable_core.kernels.keys import KeyBatch
+from tensortable_core.limits import MAX_REPLICAS, MAX_SHARDS
+from tensortable_core.settings import Settings
+from tensortable_core.spec import Kind, Spec
+
+SHARDING = 1
+_SEED = np.uint64(0x5348415244494E47)
+_HALF = np.uint64(32)
+
+
+def shards_of_keys(keys: Array, count: int) -> Indices:
+    """For a table's flat keys."""
+    tags = KeyBatch(keys, _SEED).tags
+    shards: Indices = ((tags >> _HALF) * np.uint64(count) >> _HALF).view(np.int64)
+    return shards
+
+
+def positions_by_shard(shards: Indices, count: int) -> list[Indices]:
+    """Each in its first order, so that the last of a repeated key stays the last."""
+    # Sorting bytes takes one pass.
+    order = shards.astype(np.uint8).argsort(kind="stable")
+    return np.split(order, np.bincount(shards, minlength=count).cumsum()[:-1])
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How a resource lies over a cluster."""
+
+    shards: int = 1
+    replicas: int = 1
+
+    def __post_init__(self) -> None:
+        counts = (("shards", self.shards, MAX_SHARDS), ("replicas", self.replicas, MAX_REPLICAS))
+        for what, count, most in counts:
+            if not 1 <= count <= most:
+                raise InvalidArgumentError(
+                    f"{what} must be from 1 to {most}; got {count}", Reason.BAD_ARGUMENT
+                )
+
+    def check(self, spec: Spec) -> None:
+        if self.replicas > 1 and spec.mutable:
+            raise InvalidArgumentError(
+                "only a static resource can have more than one replica; a mutable shard has one "
+                "owner",
+                Reason.BAD_ARGUMENT,
+            )
+        if self.shards > 1 and spec.kind is Kind.MAP:
+            raise InvalidArgumentError("a map lives on one node", Reason.BAD_ARGUMENT)
+        self.check_settings(spec.settings)
+
+    def check_settings(self, settings: Settings) -> None:
+        if settings.max_rows is not None:
+            self.check_is_whole("max_rows", "a ttl works on any table")
+
+    def check_is_whole(self, what: str, instead: str) -> None:
+        if self.shards > 1:
+            raise FailedPreconditionError(
+                f"{what} needs a table of one shard, and this one has {self.shards}; {instead}",
+                Reason.SHARDED,
+            )
+
+    def __str__(self) -> str:
+        return f"shards={self.shards} and replicas={self.replicas}"
+
+
+WHOLE = Spread()

@@ -1,0 +1,1 @@
+"""A server as one node of a cluster, whose catalog is in etcd."""

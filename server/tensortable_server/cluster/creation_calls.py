@@ -1,0 +1,134 @@
+"""Making a resource in a cluster: it is placed, filled by its client, and then committed."""
+
+from __future__ import annotations
+
+import uuid
+
+from tensortable_core import limits
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.names import checked_container, checked_name
+from tensortable_core.proto import cluster_pb2 as pb
+from tensortable_core.proto.cluster_records_pb2 import LinkRecord, ResourceRecord
+from tensortable_core.proto.resource_pb2 import Destination, Ref
+from tensortable_core.sharding import SHARDING, Spread
+from tensortable_core.spec import Kind
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.specs import spec_from_message
+from tensortable_server.catalog.counts import check_count
+from tensortable_server.cluster import keys
+from tensortable_server.cluster.layouts import answer, layout_of, resolved
+from tensortable_server.cluster.lease_calls import check_new_pins, put_pin
+from tensortable_server.cluster.ledger import Changes, Ledger, edited
+from tensortable_server.cluster.placement import place
+from tensortable_server.rpc.routes import Route, unary
+
+
+class CreationCalls:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._view = ledger, ledger.view
+        self.routes: list[Route] = [
+            unary(methods.ALLOCATE, self.allocate),
+            unary(methods.COMMIT, self.commit),
+        ]
+
+    async def allocate(self, request: Packet[pb.AllocateRequest]) -> Packet[pb.Layouts]:
+        head, view = request.head, self._view
+        spec, pin = spec_from_message(head.spec), head.destination.pin
+        container = checked_container(head.destination.container)
+        Spread(head.shard_count, head.replica_count).check(spec)
+        if head.without_rows and (spec.kind is not Kind.TABLE or spec.mutable):
+            raise _bad("only a static table can await its rows")
+        if len(head.first_nodes) not in (0, head.shard_count):
+            raise _bad("first_nodes must have one node for each shard")
+
+        def plan(changes: Changes) -> pb.Layouts:
+            check_new_pins(view, [pin])
+            check_count(len(view.resources) + 1, limits.MAX_RESOURCES, "resources")
+            if not view.nodes.keys() >= set(head.first_nodes):
+                raise _bad("first_nodes has a node that is not in the cluster")
+            uid = uuid.uuid4().hex
+            shards = place(
+                view, head.shard_count, head.replica_count, head.first_nodes, head.avoided_nodes
+            )
+            record = ResourceRecord(
+                container=container,
+                spec=head.spec,
+                data_id="" if head.without_rows else uid,
+                shards=[] if head.without_rows else shards,
+                shard_count=head.shard_count,
+                replica_count=head.replica_count,
+                sharding=SHARDING,
+                version=changes.version,
+            )
+            changes.put_resource(uid, record)
+            put_pin(view, changes, pin, uid)
+            return answer(view, [layout_of(view, LinkRecord(uid=uid), record, "")], changes.version)
+
+        return Packet(await self._ledger.change_once(head.write_id, pb.Layouts, plan))
+
+    async def commit(self, request: Packet[pb.CommitRequest]) -> Packet[pb.Layouts]:
+        head, view = request.head, self._view
+
+        def plan(changes: Changes) -> pb.Layouts:
+            pin = head.resource.pin
+            uid = view.resolve(head.resource).uid
+            record = edited(view.resources[uid])
+            if record.is_committed or not head.resource.HasField("pin"):
+                raise _bad("Commit takes the pin from Allocate")
+            record.is_committed, record.nbytes = True, head.nbytes
+            if not record.spec.mutable or Kind(record.spec.kind) is Kind.EMBEDDING:
+                record.size = head.size
+            changes.delete(keys.pin(pin.lease, pin.number))
+            if head.HasField("table"):
+                layout = self._hand_rows_to(changes, uid, record, head.table)
+            else:
+                layout = self._link(changes, uid, record, head.destination, replace=head.replace)
+            return answer(view, [layout], changes.version)
+
+        return Packet(await self._ledger.change_once(head.write_id, pb.Layouts, plan))
+
+    def _link(
+        self,
+        changes: Changes,
+        uid: str,
+        record: ResourceRecord,
+        destination: Destination,
+        *,
+        replace: bool,
+    ) -> pb.Layout:
+        view, container, name = self._view, record.container, destination.name
+        if checked_container(destination.container) != container:
+            raise InvalidArgumentError("a resource stays in its container", Reason.WRONG_CONTAINER)
+        link = LinkRecord(uid=uid, version=changes.version)
+        if destination.HasField("pin"):
+            check_new_pins(view, [destination.pin])
+            put_pin(view, changes, destination.pin, uid)
+        elif (taken := view.link_of(container, checked_name(name))) and not replace:
+            return layout_of(view, taken, view.resources[taken.uid], name)
+        else:
+            check_count(view.name_count + (taken is None), limits.MAX_NAMES, "names")
+            changes.put(keys.name(container, name), link)
+        changes.put_resource(uid, record)
+        return layout_of(view, link, record, name)
+
+    def _hand_rows_to(
+        self, changes: Changes, uid: str, record: ResourceRecord, table: Ref
+    ) -> pb.Layout:
+        view = self._view
+        present = resolved(view, table)
+        waiting = view.resources[present.description.uid]
+        alike = ("container", "spec", "shard_count", "replica_count")
+        if any(getattr(waiting, field) != getattr(record, field) for field in alike):
+            raise _bad("the rows were made for another table")
+        if waiting.shards:
+            return present
+        # The shards go by their data_id, so they change hands without moving.
+        record.version = changes.version
+        changes.delete(keys.RESOURCES + uid)
+        changes.put_resource(present.description.uid, record)
+        return layout_of(view, view.resolve(table), record, table.name)
+
+
+def _bad(problem: str) -> InvalidArgumentError:
+    return InvalidArgumentError(problem, Reason.BAD_ARGUMENT)

@@ -1,0 +1,126 @@
+"""The Leases service in a cluster. A lease is one of etcd's, and its pins are keys under it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import secrets
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+from tensortable_core import limits
+from tensortable_core.errors import NotFoundError
+from tensortable_core.proto import leases_pb2 as pb
+from tensortable_core.proto.cluster_records_pb2 import LeaseRecord, LinkRecord
+from tensortable_core.proto.resource_pb2 import Done, Pin
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_server.access.callers import current_caller
+from tensortable_server.catalog import refusals
+from tensortable_server.catalog.counts import check_count
+from tensortable_server.catalog.leases import MAX_CLIENT_CHARACTERS
+from tensortable_server.cluster import keys
+from tensortable_server.cluster.layouts import resolved
+from tensortable_server.cluster.ledger import OPERATIONS_PER_CHANGE, Changes, Ledger
+from tensortable_server.cluster.view import View
+from tensortable_server.rpc.routes import Route, unary
+
+
+class LeaseCalls:
+    def __init__(self, ledger: Ledger, seconds: float) -> None:
+        self._ledger, self._view, self._etcd = ledger, ledger.view, ledger.etcd
+        self._seconds = seconds
+        self.routes: list[Route] = [
+            unary(methods.GRANT, self.grant, needs_caller=True),
+            unary(methods.RENEW, self.renew, is_never_shed=True),
+            unary(methods.REVOKE, self.revoke, is_never_shed=True),
+            unary(methods.ADD_PINS, self.add_pins),
+            unary(methods.REMOVE_PINS, self.remove_pins, is_never_shed=True),
+        ]
+
+    async def grant(self, request: Packet[pb.GrantRequest]) -> Packet[pb.Lease]:
+        check_count(len(self._view.leases) + 1, limits.MAX_LEASES, "leases")
+        caller, lease_id = current_caller.get(), secrets.token_hex(16)
+        record = LeaseRecord(
+            etcd_lease=await self._ledger.ask(partial(self._etcd.grant, math.ceil(self._seconds))),
+            client=request.head.client[:MAX_CLIENT_CHARACTERS],
+            address=caller.address,
+            owner=caller.identity,
+        )
+        await self._ledger.change(
+            lambda changes: changes.put(keys.LEASES + lease_id, record, record.etcd_lease)
+        )
+        return Packet(pb.Lease(id=lease_id, seconds=self._seconds))
+
+    async def renew(self, request: Packet[pb.LeaseRequest]) -> Packet[pb.Lease]:
+        lease_id = request.head.lease
+        if lease_id not in self._view.leases:
+            await self._ledger.sync()
+        lease = self._view.leases.get(lease_id)
+        is_alive: bool = lease is not None and await self._ledger.ask(
+            partial(self._etcd.keep_alive, lease.etcd_lease)
+        )
+        if not is_alive:
+            raise refusals.lease_ended()
+        return Packet(pb.Lease(id=lease_id, seconds=self._seconds))
+
+    async def revoke(self, request: Packet[pb.LeaseRequest]) -> Packet[Done]:
+        lease_id = request.head.lease
+
+        def plan(changes: Changes) -> LeaseRecord | None:
+            if lease := self._view.leases.get(lease_id):
+                # So that those who borrowed a pin are told that it was closed, and not lost.
+                changes.put(keys.REVOKED + lease_id, Done(), changes.brief_lease)
+                changes.delete(keys.LEASES + lease_id)
+                changes.delete(f"{keys.PINS}{lease_id}/", is_prefix=True)
+            return lease
+
+        if lease := await self._ledger.change(plan):
+            with contextlib.suppress(NotFoundError):
+                await self._ledger.ask(partial(self._etcd.revoke, lease.etcd_lease))
+        return Packet(Done(version=self._view.version))
+
+    async def add_pins(self, request: Packet[pb.AddPinsRequest]) -> Packet[pb.AddPinsResponse]:
+        refs, pins = request.head.resources, request.head.pins
+        refusals.check_one_pin_each(len(refs), len(pins))
+
+        def plan(changes: Changes) -> pb.AddPinsResponse:
+            check_new_pins(self._view, pins)
+            described = [resolved(self._view, ref).description for ref in refs]
+            added = Counter(each.uid for each in described)
+            for pin, description in zip(pins, described, strict=True):
+                put_pin(self._view, changes, pin, description.uid)
+                description.refcount += added[description.uid]
+            return pb.AddPinsResponse(resources=described, version=changes.version)
+
+        write_id = request.head.write_id
+        return Packet(await self._ledger.change_once(write_id, pb.AddPinsResponse, plan))
+
+    async def remove_pins(self, request: Packet[pb.RemovePinsRequest]) -> Packet[Done]:
+        check_count(len(request.head.pins), limits.MAX_PINS, "pins")
+        wanted = {keys.pin(pin.lease, pin.number) for pin in request.head.pins}
+
+        def plan(changes: Changes) -> bool:
+            present = [key for key in wanted if key in self._view.pins]
+            for key in present[:OPERATIONS_PER_CHANGE]:
+                changes.delete(key)
+            return len(present) > OPERATIONS_PER_CHANGE
+
+        while await self._ledger.change(plan):
+            pass
+        return Packet(Done(version=self._view.version))
+
+
+def check_new_pins(view: View, pins: Sequence[Pin]) -> None:
+    check_count(len(view.pins) + len(pins), limits.MAX_PINS, "pins")
+    if any(pin.lease not in view.leases for pin in pins):
+        raise refusals.lease_ended()
+    wanted = {keys.pin(pin.lease, pin.number) for pin in pins}
+    if len(wanted) < len(pins) or any(key in view.pins for key in wanted):
+        raise refusals.pin_in_use()
+
+
+def put_pin(view: View, changes: Changes, pin: Pin, uid: str) -> None:
+    link = LinkRecord(uid=uid, version=changes.version)
+    changes.put(keys.pin(pin.lease, pin.number), link, view.leases[pin.lease].etcd_lease)

@@ -1,0 +1,66 @@
+"""Tells the cluster that this node is up, and where."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+from functools import partial
+
+from tensortable_core.errors import FailedPreconditionError, Reason, TensorTableError
+from tensortable_core.proto.cluster_pb2 import Node
+from tensortable_server.cluster import keys
+from tensortable_server.cluster.etcd import Operation
+from tensortable_server.cluster.ledger import Changes, Ledger
+
+# etcd grants nothing shorter.
+_LEAST_SECONDS = 2
+_BEATS_PER_LEASE = 4
+
+
+class Membership:
+    def __init__(self, ledger: Ledger, node_id: str, address: str, seconds: float) -> None:
+        self._ledger, self._view, self._etcd = ledger, ledger.view, ledger.etcd
+        self._id, self._address = node_id, address
+        self._seconds = max(math.ceil(seconds), _LEAST_SECONDS)
+        self._lease = 0
+
+    async def join(self) -> None:
+        # If it has only moved, what it said at its old address soon runs out.
+        for _ in range(2 * _BEATS_PER_LEASE):
+            if self._view.up.get(self._id, self._address) == self._address:
+                break
+            await asyncio.sleep(self._seconds / _BEATS_PER_LEASE)
+        await self._announce()
+
+    async def _announce(self) -> None:
+        lease = await self._ledger.ask(partial(self._etcd.grant, self._seconds))
+
+        def plan(changes: Changes) -> None:
+            if (twin := self._view.up.get(self._id, self._address)) != self._address:
+                raise FailedPreconditionError(
+                    f"the node {self._id} is already up at {twin}, so one of the two data "
+                    "directories is a copy",
+                    Reason.DIRECTORY_IN_USE,
+                )
+            is_draining = self._view.nodes.get(self._id, Node()).is_draining
+            node = Node(id=self._id, address=self._address, is_draining=is_draining)
+            changes.put(keys.NODES + self._id, node)
+            key = keys.UP + self._id
+            changes.operations[key] = Operation(key, self._address.encode(), lease)
+
+        await self._ledger.change(plan)
+        self._lease = lease
+
+    async def stay(self) -> None:
+        while True:
+            await asyncio.sleep(self._seconds / _BEATS_PER_LEASE)
+            with contextlib.suppress(TensorTableError):
+                if not await self._ledger.ask(partial(self._etcd.keep_alive, self._lease)):
+                    await self._announce()
+
+    async def leave(self) -> None:
+        """So that no new shard is placed here. Without etcd, the lease just runs out."""
+        if self._lease and not self._ledger.problem:
+            with contextlib.suppress(TensorTableError, TimeoutError):
+                await asyncio.wait_for(self._ledger.ask(partial(self._etcd.revoke, self._lease)), 1)

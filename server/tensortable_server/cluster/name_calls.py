@@ -1,0 +1,120 @@
+"""The calls that read and change a cluster's names."""
+
+from __future__ import annotations
+
+from tensortable_core import limits
+from tensortable_core.errors import Reason, ResourceExhaustedError, TensorTableError
+from tensortable_core.names import checked_container, checked_name
+from tensortable_core.proto import catalog_pb2 as pb
+from tensortable_core.proto.cluster_pb2 import Layouts, ListRequest, ResolveRequest
+from tensortable_core.proto.cluster_records_pb2 import LinkRecord
+from tensortable_core.proto.resource_pb2 import Done
+from tensortable_core.spec import Kind
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_server.catalog import refusals
+from tensortable_server.catalog.counts import check_count
+from tensortable_server.cluster import keys
+from tensortable_server.cluster.layouts import answer, layout_of, resolved
+from tensortable_server.cluster.ledger import Changes, Ledger
+from tensortable_server.rpc.routes import Route, unary
+
+
+class NameCalls:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._view = ledger, ledger.view
+        self.routes: list[Route] = [
+            unary(methods.RESOLVE, self.resolve),
+            unary(methods.LIST_LAYOUTS, self.list_layouts),
+            unary(methods.LIST_CONTAINERS, self.list_containers),
+            unary(methods.DELETE, self.delete),
+            unary(methods.RESET, self.reset),
+            unary(methods.PUBLISH, self.publish),
+        ]
+
+    async def resolve(self, request: Packet[ResolveRequest]) -> Packet[Layouts]:
+        view, refs = self._view, request.head.resources
+        check_count(len(refs), limits.MAX_BATCH_STEPS, "resources in a call")
+        await self._ledger.refresh(request.head.least_version)
+        layouts = []
+        for position, ref in enumerate(refs):
+            try:
+                layouts.append(resolved(view, ref))
+            except TensorTableError as error:
+                error._positions = (position,)
+                raise
+        return Packet(answer(view, layouts))
+
+    async def list_layouts(self, request: Packet[ListRequest]) -> Packet[Layouts]:
+        view, container = self._view, checked_container(request.head.container)
+        await self._ledger.refresh(request.head.least_version)
+        listing, size = answer(view, []), 0
+        for name, link in sorted(view.names.get(container, {}).items()):
+            listing.layouts.append(layout_of(view, link, view.resources[link.uid], name))
+            if (size := size + listing.layouts[-1].ByteSize()) > limits.MAX_LISTING_BYTES:
+                most = limits.format_bytes(limits.MAX_LISTING_BYTES)
+                raise ResourceExhaustedError(
+                    f"the listing is over the limit of {most}", Reason.ANSWER_TOO_LARGE
+                )
+        return Packet(listing)
+
+    async def list_containers(
+        self, request: Packet[pb.ListContainersRequest]
+    ) -> Packet[pb.ListContainersResponse]:
+        await self._ledger.refresh(request.head.least_version)
+        return Packet(pb.ListContainersResponse(containers=sorted(self._view.names)))
+
+    async def delete(self, request: Packet[pb.DeleteRequest]) -> Packet[Done]:
+        head = request.head
+        container, name = checked_container(head.container), checked_name(head.name)
+
+        def plan(changes: Changes) -> Done:
+            link = self._view.link_of(container, name)
+            if link is None:
+                raise refusals.no_such_name(container, name)
+            if head.uid not in ("", link.uid):
+                raise refusals.name_has_a_successor(container, name)
+            changes.delete(keys.name(container, name))
+            return Done(version=changes.version)
+
+        return Packet(await self._ledger.change_once(head.write_id, Done, plan))
+
+    async def reset(self, request: Packet[pb.ResetRequest]) -> Packet[Done]:
+        container = checked_container(request.head.container)
+
+        def plan(changes: Changes) -> Done:
+            changes.delete(keys.name(container), is_prefix=True)
+            return Done(version=changes.version)
+
+        return Packet(await self._ledger.change_once(request.head.write_id, Done, plan))
+
+    async def publish(self, request: Packet[pb.PublishRequest]) -> Packet[Done]:
+        head, view = request.head, self._view
+        container = checked_container(head.container)
+
+        def uid_of(name: str) -> str:
+            link = view.link_of(container, name)
+            return link.uid if link else ""
+
+        def plan(changes: Changes) -> Done:
+            for name, ref in head.names.items():
+                checked_name(name)
+                uid = resolved(view, ref).description.uid
+                record = view.resources[uid]
+                refusals.check_publishable(
+                    container,
+                    name,
+                    ref,
+                    Kind(record.spec.kind),
+                    record.container,
+                    is_initialized=bool(record.shards),
+                )
+                if uid != uid_of(name):
+                    link = LinkRecord(uid=uid, version=changes.version)
+                    changes.put(keys.name(container, name), link)
+            refusals.check_expectations(container, head.expect, uid_of)
+            added = sum(not uid_of(name) for name in head.names)
+            check_count(added and view.name_count + added, limits.MAX_NAMES, "names")
+            return Done(version=changes.version)
+
+        return Packet(await self._ledger.change_once(head.write_id, Done, plan))

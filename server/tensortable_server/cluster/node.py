@@ -1,0 +1,127 @@
+"""Puts together what a server needs to be a node."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+from tensortable_core.conflicts import not_a_cluster
+from tensortable_core.errors import FailedPreconditionError, Reason, UnavailableError
+from tensortable_core.wire import methods
+from tensortable_server import work
+from tensortable_server.access.certificates import TlsFiles
+from tensortable_server.catalog.leases import Leases
+from tensortable_server.catalog.store import Store
+from tensortable_server.cluster.caretaker import Caretaker
+from tensortable_server.cluster.creation_calls import CreationCalls
+from tensortable_server.cluster.etcd import Etcd
+from tensortable_server.cluster.fetching import Peers
+from tensortable_server.cluster.identity import Identity, read_identity, write_identity
+from tensortable_server.cluster.lease_calls import LeaseCalls
+from tensortable_server.cluster.ledger import Ledger
+from tensortable_server.cluster.membership import Membership
+from tensortable_server.cluster.name_calls import NameCalls
+from tensortable_server.cluster.operator_calls import OperatorCalls
+from tensortable_server.cluster.options import Cluster, EtcdOptions, checked_file
+from tensortable_server.cluster.patience import patient
+from tensortable_server.cluster.shards import ShardCatalog, in_cluster
+from tensortable_server.cluster.view import View
+from tensortable_server.memory import MemoryBudget
+from tensortable_server.rpc.routes import Route, refused
+from tensortable_server.storage.volume import shown
+
+_log = logging.getLogger(__name__)
+
+# A node counts as down after this share of a lease, and as lost after a whole one.
+_HEARTBEAT_SHARE = 1 / 6
+_ETCD_ATTEMPTS_AT_START = 10
+
+
+class Node:
+    def __init__(
+        self,
+        options: Cluster,
+        tls: TlsFiles | None,
+        store: Store,
+        budget: MemoryBudget,
+        lease_seconds: float,
+    ) -> None:
+        self._advertise, self._lease_seconds = options.advertise, lease_seconds
+        self._peers = Peers(
+            tls, checked_file(options.peer_ca), checked_file(options.peer_token_file)
+        )
+        self.view = View(lease_seconds)
+        self.ledger = Ledger(Etcd(EtcdOptions.of(options)), self.view)
+        self.catalog = ShardCatalog(self.ledger, Leases(lease_seconds), store, budget)
+        self._membership: Membership | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def routes(self, alone: Iterable[Route]) -> list[Route]:
+        """A lone server's routes, with the cluster's in place of those that use names."""
+        routes = {route.method: patient(route, self.ledger) for route in alone}
+        for method in (methods.LIST_RESOURCES, methods.BACKUP):
+            routes[method] = refused(method, in_cluster)
+        own = (
+            *NameCalls(self.ledger).routes,
+            *LeaseCalls(self.ledger, self._lease_seconds).routes,
+            *CreationCalls(self.ledger).routes,
+            *OperatorCalls(self.ledger).routes,
+        )
+        return list((routes | {route.method: route for route in own}).values())
+
+    async def open(self, data_dir: Path | None) -> None:
+        """Reads the catalog, and checks that the restored local one belongs with it."""
+        identity = read_identity(data_dir) if data_dir else None
+        if data_dir and identity is None and self.catalog.name_count:
+            raise FailedPreconditionError(
+                f"the directory {shown(data_dir)} holds a lone server's resources; give a node an "
+                "empty one, and load them into the cluster",
+                Reason.WRONG_CLUSTER,
+            )
+        catalog_id = await self._open_ledger(identity.catalog_id if identity else None)
+        if identity is None:
+            identity = new = Identity(secrets.token_hex(8), catalog_id)
+            if data_dir:
+                await work.in_thread(lambda: write_identity(data_dir, new))
+        self.catalog.node_id = identity.node_id
+        for name in self.catalog.strangers():
+            _log.warning("setting the shard %s aside, as the cluster's catalog lacks it", name)
+
+    async def _open_ledger(self, catalog_id: str | None) -> str:
+        for _ in range(_ETCD_ATTEMPTS_AT_START - 1):
+            try:
+                return await self.ledger.open(catalog_id)
+            except UnavailableError as error:
+                if error.reason != Reason.CATALOG_DOWN:
+                    raise
+            await asyncio.sleep(1)
+        return await self.ledger.open(catalog_id)
+
+    async def join(self, listening_on: str) -> None:
+        address, seconds = self._advertise or listening_on, self._lease_seconds
+        self._membership = Membership(
+            self.ledger, self.catalog.node_id, address, seconds * _HEARTBEAT_SHARE
+        )
+        await self._membership.join()
+        caretaker = Caretaker(self.ledger, self.catalog, self._peers, lost_after=seconds)
+        self._tasks = [*map(asyncio.create_task, (self._membership.stay(), caretaker.run()))]
+        _log.info("joined the cluster as the node %s, at %s", self.catalog.node_id, address)
+
+    async def leave(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self._membership:
+            await self._membership.leave()
+
+
+def routes_of_a_lone_server() -> list[Route]:
+    return [
+        refused(method, partial(not_a_cluster, "this call"))
+        for method in vars(methods).values()
+        if isinstance(method, methods.Method) and method.service == methods.RESOLVE.service
+    ]

@@ -1,0 +1,78 @@
+"""The calls behind `tensortable cluster`."""
+
+from __future__ import annotations
+
+from itertools import islice
+
+from tensortable_core.errors import NotFoundError, Reason, quoted
+from tensortable_core.proto import cluster_pb2 as pb
+from tensortable_core.proto.cluster_records_pb2 import LinkRecord
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_server.cluster import keys, placement
+from tensortable_server.cluster.layouts import layout_of
+from tensortable_server.cluster.ledger import OPERATIONS_PER_CHANGE, Changes, Ledger, edited
+from tensortable_server.cluster.upkeep import start_moves
+from tensortable_server.rpc.routes import Route, unary
+
+
+class OperatorCalls:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._view = ledger, ledger.view
+        self.routes: list[Route] = [
+            unary(methods.CLUSTER_STATUS, self.status),
+            unary(methods.DRAIN, self.drain),
+            unary(methods.REBALANCE, self.rebalance),
+        ]
+
+    async def status(self, request: Packet[pb.StatusRequest]) -> Packet[pb.ClusterStatus]:
+        await self._ledger.refresh(request.head.least_version)
+        return self._status()
+
+    async def drain(self, request: Packet[pb.DrainRequest]) -> Packet[pb.ClusterStatus]:
+        view, wanted = self._view, request.head.node
+
+        def mark(changes: Changes) -> None:
+            found = [node for node in view.nodes.values() if wanted in (node.id, node.address)]
+            if not found:
+                raise NotFoundError(
+                    f"no node has the id or address {quoted(wanted)}", Reason.NODE_NOT_FOUND
+                )
+            for node in map(edited, found):
+                node.is_draining = not request.head.undo
+                changes.put(keys.NODES + node.id, node)
+
+        def move(changes: Changes) -> None:
+            moves = placement.repairs(view, lost_after=float("inf"))
+            start_moves(view, changes, islice(moves, OPERATIONS_PER_CHANGE))
+
+        await self._ledger.change(mark)
+        await self._ledger.change(move)
+        return self._status()
+
+    async def rebalance(self, request: Packet[pb.RebalanceRequest]) -> Packet[pb.ClusterStatus]:
+        def plan(changes: Changes) -> None:
+            moves = placement.balancing(self._view)
+            start_moves(self._view, changes, islice(moves, OPERATIONS_PER_CHANGE))
+
+        await self._ledger.change(plan)
+        return self._status()
+
+    def _status(self) -> Packet[pb.ClusterStatus]:
+        view = self._view
+        resources = [
+            pb.ClusterStatus.Resource(
+                layout=layout_of(view, LinkRecord(uid=uid), record, ""),
+                moves=record.moves,
+                nbytes=record.nbytes,
+            )
+            for uid, record in view.resources.items()
+            if uid in view.references
+        ]
+        status = pb.ClusterStatus(
+            nodes=view.members(),
+            resources=resources,
+            version=view.version,
+            catalog_problem=self._ledger.problem,
+        )
+        return Packet(status)

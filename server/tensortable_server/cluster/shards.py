@@ -1,0 +1,148 @@
+"""A node's own catalog, in which each shard is an ordinary resource under a made-up name."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterator
+
+from tensortable_core.errors import (
+    DataLossError,
+    FailedPreconditionError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+    quoted,
+)
+from tensortable_core.names import checked_container
+from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
+from tensortable_core.proto.resource_pb2 import Destination, Ref, Shard
+from tensortable_core.spec import Spec
+from tensortable_server.catalog.catalog import Catalog
+from tensortable_server.catalog.leases import Leases
+from tensortable_server.catalog.store import Store
+from tensortable_server.cluster.ledger import Ledger
+from tensortable_server.memory import MemoryBudget
+from tensortable_server.receipts import Receipt
+from tensortable_server.resources.resource import Resource
+
+
+def local_name(record: ResourceRecord, shard: int) -> str:
+    return f"{record.data_id}/{shard}"
+
+
+class ShardCatalog(Catalog):
+    """It gives a call a shard only if the view agrees with what the caller believes."""
+
+    def __init__(self, ledger: Ledger, leases: Leases, store: Store, budget: MemoryBudget) -> None:
+        super().__init__(leases, store, budget)
+        self._ledger, self._view = ledger, ledger.view
+        # Empty until the node has joined.
+        self.node_id = ""
+
+    def local(self, record: ResourceRecord, shard: int) -> Resource | None:
+        return self.names_in(record.container).get(local_name(record, shard))
+
+    def resolve(self, ref: Ref) -> Resource:
+        shard = ref.shard
+        record = self._placed_here(ref.container, shard)
+        if shard.name_version:
+            try:
+                link = self._view.resolve(ref)
+            except TensorTableError:
+                raise _outdated() from None
+            if (link.uid, link.version) != (shard.uid, shard.name_version):
+                raise _outdated()
+        resource = self.local(record, shard.number)
+        if resource is None:
+            raise DataLossError(
+                f"shard {shard.number} of the resource {shard.uid} is placed on the node "
+                f"{self.node_id}, which has no files for it",
+                Reason.DAMAGED,
+            )
+        return resource
+
+    def check_destination(self, destination: Destination) -> str:
+        record = self._placed_here(destination.container, destination.shard)
+        destination.name = local_name(record, destination.shard.number)
+        return record.container
+
+    def _placed_here(self, container: str, shard: Shard) -> ResourceRecord:
+        if not shard.uid:
+            raise in_cluster()
+        if not self.node_id:
+            raise UnavailableError("the node has not joined its cluster yet", Reason.STARTING)
+        if shard.node != self.node_id:
+            raise UnavailableError(
+                f"its address now belongs to another node, {self.node_id}", Reason.UNREACHABLE
+            )
+        self._ledger.check_version(shard.version)
+        record = self._view.resources.get(shard.uid)
+        if (
+            record is None
+            or record.container != checked_container(container)
+            or shard.number >= len(record.shards)
+            or self.node_id not in record.shards[shard.number].nodes
+        ):
+            raise _outdated()
+        return record
+
+    async def add(
+        self,
+        destination: Destination,
+        resource: Resource,
+        settle_for: Callable[[Resource], Awaitable[None]] | None,
+        receipt: Receipt | None,
+    ) -> Resource:
+        record = self._placed_here(destination.container, destination.shard)
+        # An upload to a committed shard is only ever compared with it.
+        if record.is_committed and (settle_for is None or self.occupant(destination) is None):
+            raise FailedPreconditionError(
+                f"shard {destination.shard.number} of {quoted(destination.shard.uid)} is committed",
+                Reason.ALREADY_INITIALIZED,
+            )
+        return await super().add(destination, resource, settle_for, receipt)
+
+    def new_replica(self, record: ResourceRecord, spec: Spec) -> Resource:
+        resource = Resource(record.container, spec, self.budget)
+        self._register(resource)
+        return resource
+
+    async def put(
+        self,
+        record: ResourceRecord,
+        shard: int,
+        resource: Resource | None,
+        is_wanted: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """Makes a stored resource the shard or, with None, deletes the shard's files."""
+        async with self._changing:
+            if is_wanted() and (resource or self.local(record, shard)):
+                await self._relink(record.container, {local_name(record, shard): resource}, None)
+        await self.store.finish_discarding()
+
+    def all_names(self) -> Iterator[tuple[str, Resource]]:
+        """As operators know them: "users", or for one of several shards, "users#2"."""
+        for names in self._view.names.values():
+            for name, link in names.items():
+                record = self._view.resources[link.uid]
+                for shard in range(len(record.shards)):
+                    if resource := self.local(record, shard):
+                        yield f"{name}#{shard}" if len(record.shards) > 1 else name, resource
+
+    def strangers(self) -> list[str]:
+        """The shards that are stored here, and that the cluster's catalog does not mention."""
+        known = {record.data_id for record in self._view.resources.values()}
+        return [name for name, _ in super().all_names() if name.partition("/")[0] not in known]
+
+
+def in_cluster() -> FailedPreconditionError:
+    return FailedPreconditionError(
+        "this server is a node of a cluster, where a call says which shard it is for; the Python "
+        "client does that by itself",
+        Reason.IN_CLUSTER,
+    )
+
+
+def _outdated() -> FailedPreconditionError:
+    return FailedPreconditionError(
+        "its name, its pin or its placement has changed; resolve it again", Reason.LAYOUT_CHANGED
+    )

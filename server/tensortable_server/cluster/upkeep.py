@@ -1,0 +1,133 @@
+"""The changes that keep a catalog in order. Any node may plan them, and the first to commit wins.
+
+A replica moves in three steps, each one change, so a crash between any two loses nothing: the move
+is recorded; the target, once it has the rows, takes the source's place; the source, once it has
+deleted its files, removes its tombstone.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from itertools import islice
+
+from tensortable_core.proto.cluster_pb2 import Move
+from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
+from tensortable_server.cluster import keys, placement
+from tensortable_server.cluster.ledger import OPERATIONS_PER_CHANGE, Changes, edited
+from tensortable_server.cluster.view import View
+
+
+def plan(view: View, changes: Changes, lost_after: float) -> None:
+    """The first kind of chore that there is any of, as two kinds could touch one record."""
+    _free_the_unreferenced(view, changes)
+    if not changes.operations:
+        _give_up_moves(view, changes)
+    if not changes.operations:
+        moves = placement.repairs(view, lost_after)
+        start_moves(view, changes, islice(moves, OPERATIONS_PER_CHANGE))
+    if not changes.operations:
+        _forget_a_node(view, changes, lost_after)
+
+
+def _edit_where(
+    view: View,
+    changes: Changes,
+    is_due: Callable[[str, ResourceRecord], bool],
+    edit: Callable[[ResourceRecord], None],
+) -> None:
+    due = (uid for uid, record in view.resources.items() if is_due(uid, record))
+    for uid in islice(due, OPERATIONS_PER_CHANGE):
+        record = edited(view.resources[uid])
+        edit(record)
+        changes.put_resource(uid, record)
+
+
+def _bury(record: ResourceRecord, shard: int, node: str) -> None:
+    tombstone = ResourceRecord.Tombstone(shard=shard, node=node)
+    if tombstone not in record.tombstones:
+        record.tombstones.append(tombstone)
+
+
+def _end_moves(record: ResourceRecord, is_ended: Callable[[Move], bool]) -> None:
+    for move in list(filter(is_ended, record.moves)):
+        # It may have the rows already.
+        _bury(record, move.shard, move.target)
+        record.moves.remove(move)
+
+
+def _free_the_unreferenced(view: View, changes: Changes) -> None:
+    def free(record: ResourceRecord) -> None:
+        _end_moves(record, lambda move: True)
+        for shard, replicas in enumerate(record.shards):
+            for node in replicas.nodes:
+                _bury(record, shard, node)
+        record.ClearField("shards")
+        record.is_freed = True
+
+    _edit_where(view, changes, lambda uid, it: not it.is_freed and uid not in view.references, free)
+
+
+def _give_up_moves(view: View, changes: Changes) -> None:
+    usable = placement.usable_nodes(view)
+
+    def is_hopeless(move: Move) -> bool:
+        return move.target not in usable
+
+    _edit_where(
+        view,
+        changes,
+        lambda _, record: any(map(is_hopeless, record.moves)),
+        lambda record: _end_moves(record, is_hopeless),
+    )
+
+
+def start_moves(view: View, changes: Changes, moves: Iterable[tuple[str, Move]]) -> None:
+    records: dict[str, ResourceRecord] = {}
+    for uid, move in moves:
+        if uid not in records:
+            records[uid] = edited(view.resources[uid])
+        records[uid].moves.append(move)
+    for uid, record in records.items():
+        changes.put_resource(uid, record)
+
+
+def finish_move(view: View, changes: Changes, uid: str, move: Move) -> None:
+    record = edited(view.resources[uid])
+    record.moves.remove(move)
+    nodes = record.shards[move.shard].nodes
+    nodes[list(nodes).index(move.source)] = move.target
+    _bury(record, move.shard, move.source)
+    record.version = changes.version
+    changes.put_resource(uid, record)
+
+
+def remove_tombstones(
+    view: View, changes: Changes, is_done: Callable[[str, ResourceRecord.Tombstone], bool]
+) -> None:
+    """`is_done` is given the record's data_id."""
+
+    def done_in(record: ResourceRecord) -> list[ResourceRecord.Tombstone]:
+        return [each for each in record.tombstones if is_done(record.data_id, each)]
+
+    def remove(record: ResourceRecord) -> None:
+        for tombstone in done_in(record):
+            record.tombstones.remove(tombstone)
+
+    _edit_where(view, changes, lambda _, record: bool(done_in(record)), remove)
+
+
+def _forget_a_node(view: View, changes: Changes, lost_after: float) -> None:
+    """One that has long been down, and holds nothing. Unless drained, it must owe no deletion."""
+    lost = {
+        node for node, since in view.down_since.items() if time.monotonic() - since > lost_after
+    }
+    for record in view.resources.values() if lost else ():
+        lost.difference_update(*(replicas.nodes for replicas in record.shards))
+        owing = {tombstone.node for tombstone in record.tombstones}
+        lost -= {node for node in lost & owing if not view.nodes[node].is_draining}
+    if lost:
+        node = min(lost)
+        remove_tombstones(view, changes, lambda _, tombstone: tombstone.node == node)
+        if not changes.operations:
+            changes.delete(keys.NODES + node)

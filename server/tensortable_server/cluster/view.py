@@ -1,0 +1,175 @@
+"""The catalog as this node last saw it. It does no I/O, so lookups never wait for etcd."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from tensortable_core.conflicts import name_moved
+from tensortable_core.errors import FailedPreconditionError, Reason
+from tensortable_core.names import checked_container, checked_name
+from tensortable_core.proto.cluster_pb2 import Node
+from tensortable_core.proto.cluster_records_pb2 import (
+    HeadRecord,
+    LeaseRecord,
+    LinkRecord,
+    ReceiptRecord,
+    ResourceRecord,
+)
+from tensortable_core.proto.resource_pb2 import Pin, Ref
+from tensortable_server.catalog.refusals import (
+    lease_lost,
+    no_such_name,
+    no_such_uid,
+    pin_closed,
+    pin_is_elsewhere,
+)
+from tensortable_server.cluster import keys
+from tensortable_server.cluster.etcd import Entry
+
+M = TypeVar("M", bound=Message)
+
+
+class View:
+    def __init__(self, lease_seconds: float) -> None:
+        self._lease_seconds = lease_seconds
+        # By the monotonic clock: since when each node has been down, as far as this one knows.
+        self.down_since: dict[str, float] = {}
+        self._clear()
+
+    def _clear(self) -> None:
+        self.head = HeadRecord()
+        self.head_bytes = b""
+        # etcd's revision of the last change that is in here.
+        self.revision = 0
+        self.names: dict[str, dict[str, LinkRecord]] = {}
+        self.resources: dict[str, ResourceRecord] = {}
+        self.leases: dict[str, LeaseRecord] = {}
+        self.pins: dict[str, LinkRecord] = {}
+        self.receipts: dict[str, ReceiptRecord] = {}
+        self.nodes: dict[str, Node] = {}
+        # The address of each node that is up.
+        self.up: dict[str, str] = {}
+        # By uid: the keys of its names and pins.
+        self.references: dict[str, set[str]] = {}
+        self.name_count = 0
+        self._revoked: set[str] = set()
+
+    @property
+    def version(self) -> int:
+        return self.head.version
+
+    def replace(self, entries: Iterable[Entry], revision: int) -> None:
+        self._clear()
+        self.apply(entries)
+        self.revision = revision
+
+    def apply(self, entries: Iterable[Entry]) -> None:
+        """Takes in whole transactions, and passes over those that it has already."""
+        known = self.revision
+        for entry in entries:
+            if entry.revision > known:
+                self._take(entry)
+                self.revision = max(self.revision, entry.revision)
+        now = time.monotonic()
+        self.down_since = {
+            node: self.down_since.get(node, now) for node in self.nodes if node not in self.up
+        }
+
+    def _take(self, entry: Entry) -> None:
+        key, value = entry.key, entry.value
+        kind, slash, rest = key.partition("/")
+        match kind + slash:
+            case keys.HEAD:
+                self.head_bytes = value or b""
+                self.head = HeadRecord.FromString(self.head_bytes)
+            case keys.NAMES:
+                container, _, name = rest.partition(":")
+                names = self.names.setdefault(container, {})
+                self.name_count += (value is not None) - (name in names)
+                self._relink(names, name, key, value)
+                if not names:
+                    del self.names[container]
+            case keys.PINS:
+                self._relink(self.pins, key, key, value)
+            case keys.RESOURCES:
+                _store(self.resources, rest, ResourceRecord, value)
+            case keys.LEASES:
+                _store(self.leases, rest, LeaseRecord, value)
+            case keys.RECEIPTS:
+                _store(self.receipts, rest, ReceiptRecord, value)
+            case keys.NODES:
+                _store(self.nodes, rest, Node, value)
+            case keys.UP if value is not None:
+                self.up[rest] = value.decode()
+            case keys.UP:
+                self.up.pop(rest, None)
+            case keys.REVOKED:
+                (self._revoked.discard if value is None else self._revoked.add)(rest)
+
+    def _relink(self, links: dict[str, LinkRecord], at: str, key: str, value: bytes | None) -> None:
+        if old := links.get(at):
+            self.references[old.uid].remove(key)
+            if not self.references[old.uid]:
+                del self.references[old.uid]
+        _store(links, at, LinkRecord, value)
+        if new := links.get(at):
+            self.references.setdefault(new.uid, set()).add(key)
+
+    def link_of(self, container: str, name: str) -> LinkRecord | None:
+        return self.names.get(container, {}).get(name)
+
+    def resolve(self, ref: Ref) -> LinkRecord:
+        """As Catalog.resolve, but for the conditions on the specification."""
+        if ref.HasField("pin"):
+            link = self.pinned(ref.pin)
+            if self.resources[link.uid].container != checked_container(ref.container):
+                raise pin_is_elsewhere(ref.container)
+            return link
+        container = checked_container(ref.container)
+        if ref.uid and not ref.name:
+            record = self.resources.get(ref.uid)
+            if record is None or record.container != container or ref.uid not in self.references:
+                raise no_such_uid(container, ref.uid)
+            return LinkRecord(uid=ref.uid)
+        named = self.link_of(container, checked_name(ref.name))
+        if named is None:
+            raise no_such_name(container, ref.name)
+        if ref.uid not in ("", named.uid):
+            raise name_moved(ref.name)
+        return named
+
+    def pinned(self, pin: Pin) -> LinkRecord:
+        if link := self.pins.get(keys.pin(pin.lease, pin.number)):
+            return link
+        if pin.lease in self.leases or pin.lease in self._revoked:
+            raise pin_closed()
+        raise lease_lost(self._lease_seconds)
+
+    def committed(self, uid: str) -> ResourceRecord:
+        record = self.resources[uid]
+        if not record.is_committed:
+            raise FailedPreconditionError("its shards are still being made", Reason.NOT_INITIALIZED)
+        return record
+
+    def owner_of(self, lease_id: str) -> bytes | None:
+        lease = self.leases.get(lease_id)
+        return lease.owner if lease else None
+
+    def container_of(self, pin: Pin) -> str:
+        return self.resources[self.pinned(pin).uid].container
+
+    def members(self) -> Iterator[Node]:
+        for node in sorted(self.nodes.values(), key=lambda each: (each.address, each.id)):
+            is_up = node.id in self.up
+            yield Node(id=node.id, address=node.address, is_up=is_up, is_draining=node.is_draining)
+
+
+def _store(records: dict[str, M], key: str, kind: type[M], value: bytes | None) -> None:
+    if value is None:
+        records.pop(key, None)
+    else:
+        records[key] = kind.FromString(value)
