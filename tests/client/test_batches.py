@@ -173,3 +173,20 @@ def test_a_name_that_took_another_kind_is_refused_with_its_step(client, prices, 
     client.publish({"prices": matrix})
     with pytest.raises(tt.InvalidArgumentError, match=r"step 1 of the batch.*kind table"):
         client.batch().lookup(matrix, 0).find(prices, "oak").run()
+
+
+@pytest.mark.parametrize("count", [1, 40, 700])
+def test_tables_that_are_probed_together_give_each_its_own_rows(client, count):
+    random, batch, expected = np.random.default_rng(count), client.batch(), []
+    for number, (dtype, size) in enumerate(
+        [("int64", 4000), ("int32", 3), ("uint64", 900), ("int32", 0), ("int64", 1), ("int32", 500)]
+    ):
+        limits = np.iinfo(dtype)
+        keys = np.unique(random.integers(limits.min, limits.max, 2 * size + 2, dtype))
+        random.shuffle(keys)
+        table = client.create_table(key_dtype=dtype, value_dtype="int64")
+        table.insert(keys[:size], np.arange(size) * 10 + number)
+        for asked in (random.integers(len(keys), size=count), np.zeros(0, int)):
+            batch.find(table, keys[asked], -1)
+            expected.append(np.where(asked < size, asked * 10 + number, -1).tolist())
+    assert [found.tolist() for found in batch.run()] == expected

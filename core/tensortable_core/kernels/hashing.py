@@ -25,7 +25,7 @@ def _mix(values: Tags) -> Tags:
     return values
 
 
-def hash_integers(keys: Numbers, seed: np.uint64) -> Tags:
+def hash_integers(keys: Numbers, seed: np.uint64 | Tags) -> Tags:
     """One to one: integer keys with equal tags are equal."""
     return _mix((keys.view(np.uint64) if keys.itemsize == 8 else keys.astype(np.uint64)) ^ seed)
 

@@ -7,7 +7,8 @@ to pile up.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -26,6 +27,10 @@ _STEPS = np.arange(16)[:, None]
 
 def _slots_for(entries: int) -> int:
     return max(1 << (2 * entries - 1).bit_length(), _MIN_SLOTS)
+
+
+# The slots at these places, which are one or more rows of places for the tags at these positions.
+_SlotsAt: TypeAlias = Callable[[Indices, Indices | None], Indices]
 
 
 class Index:
@@ -64,7 +69,7 @@ class Index:
         Where equal tags may be different keys, `confirm(positions, rows)` says which of those keys
         are the ones in those rows. None for the positions means all of them.
         """
-        rows = self._any_row_with(tags)
+        rows = _any_row_with(tags, self._home(tags), self._slots_at)
         if confirm is not None and (mistaken := ~confirm(None, rows) & (rows >= 0)).any():
             among = mistaken.nonzero()[0]
             rows[among] = self._walk(tags[among], lambda at, found: confirm(among[at], found))[1]
@@ -98,34 +103,8 @@ class Index:
     def _home(self, tags: Tags) -> Indices:
         return (tags >> self._shift).view(np.int64)
 
-    def _any_row_with(self, tags: Tags) -> Indices:
-        """For each tag, a row that has it, or -1. It is written to make few calls of numpy."""
-        at, wanted = self._home(tags), tags.view(np.int64)
-        marks, pending, width = self._look(at, wanted)
-        positions = pending
-        while len(pending):
-            at, wanted = at.take(pending) + width, wanted.take(pending)
-            marks[positions], pending, width = self._look(at, wanted)
-            positions = positions.take(pending)
-        marks -= 1
-        return marks
-
-    def _look(self, at: Indices, wanted: Indices) -> tuple[Indices, Indices, int]:
-        """Looks at some slots from each of `at`: the mark or 0, who must go on, and how far."""
-        if len(at) > _SLOTS_PER_ROUND // 8:
-            width = 1 if len(at) > _SLOTS_PER_ROUND // 2 else _SLOTS_PER_ROUND // len(at)
-        else:
-            width = len(_STEPS) if len(at) <= _SLOTS_PER_ROUND // 32 else 8
-        entries = self.slots.take(at if width == 1 else at + _STEPS[:width], axis=0, mode="wrap")
-        seen = entries[..., 1]
-        marks = seen * (entries[..., 0] == wanted)
-        if width == 1:
-            return marks, (marks != seen).nonzero()[0], width
-        # A match is a match wherever in the window it lies, so the order does not matter.
-        marks = np.maximum.reduce(marks)
-        if np.count_nonzero(marks) == len(marks):
-            return marks, marks[:0], width
-        return marks, ((marks == 0) & (np.minimum.reduce(seen) != 0)).nonzero()[0], width
+    def _slots_at(self, at: Indices, positions: Indices | None) -> Indices:
+        return self.slots.take(at, axis=0, mode="wrap")
 
     def _walk(
         self, tags: Tags, is_it: Callable[[Indices, Indices], Mask]
@@ -159,3 +138,56 @@ class Index:
             flat[at.take(won) - 1] = tags.take(won)
             tags, marks = tags.take(lost), marks.take(lost)
             at = (at.take(lost) + 2) & (len(flat) - 1)
+
+
+def find_in_each(indexes: Sequence[Index], tags: Tags, counts: Sequence[int]) -> Indices:
+    """As Index.find, for a run of the tags in each index, where equal tags are equal keys.
+
+    A small probe is mostly the fixed cost of numpy's calls, and this pays it once for all.
+    """
+    bounds = np.cumsum([0, *counts])
+
+    def slots_at(at: Indices, positions: Indices | None) -> Indices:
+        cuts = (bounds if positions is None else positions.searchsorted(bounds)).tolist()
+        runs = [
+            index.slots.take(at[..., start:stop], axis=0, mode="wrap")
+            for index, start, stop in zip(indexes, cuts, cuts[1:], strict=False)
+            if start < stop
+        ]
+        return np.concatenate(runs, axis=-2)
+
+    shifts = np.array([index._shift for index in indexes]).repeat(counts)
+    return _any_row_with(tags, (tags >> shifts).view(np.int64), slots_at)
+
+
+def _any_row_with(tags: Tags, at: Indices, slots_at: _SlotsAt) -> Indices:
+    """For each tag, a row that has it, or -1. It is written to make few calls of numpy."""
+    wanted = tags.view(np.int64)
+    marks, pending, width = _look(at, wanted, slots_at, None)
+    positions = pending
+    while len(pending):
+        at, wanted = at.take(pending) + width, wanted.take(pending)
+        marks[positions], pending, width = _look(at, wanted, slots_at, positions)
+        positions = positions.take(pending)
+    marks -= 1
+    return marks
+
+
+def _look(
+    at: Indices, wanted: Indices, slots_at: _SlotsAt, positions: Indices | None
+) -> tuple[Indices, Indices, int]:
+    """Looks at some slots from each of `at`: the mark or 0, who must go on, and how far."""
+    if len(at) > _SLOTS_PER_ROUND // 8:
+        width = 1 if len(at) > _SLOTS_PER_ROUND // 2 else _SLOTS_PER_ROUND // len(at)
+    else:
+        width = len(_STEPS) if len(at) <= _SLOTS_PER_ROUND // 32 else 8
+    entries = slots_at(at if width == 1 else at + _STEPS[:width], positions)
+    seen = entries[..., 1]
+    marks = seen * (entries[..., 0] == wanted)
+    if width == 1:
+        return marks, (marks != seen).nonzero()[0], width
+    # A match is a match wherever in the window it lies, so the order does not matter.
+    marks = np.maximum.reduce(marks)
+    if np.count_nonzero(marks) == len(marks):
+        return marks, marks[:0], width
+    return marks, ((marks == 0) & (np.minimum.reduce(seen) != 0)).nonzero()[0], width

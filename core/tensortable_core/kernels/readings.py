@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +22,8 @@ from tensortable_core.arrays import (
 from tensortable_core.errors import InvalidArgumentError, NotFoundError, Reason
 from tensortable_core.kernels.columns import NumberColumn, rows_within, typical_row_bytes
 from tensortable_core.kernels.defaults import Buckets, Default
+from tensortable_core.kernels.hashing import hash_integers
+from tensortable_core.kernels.index import find_in_each
 from tensortable_core.kernels.initial_rows import InitialRows, is_random
 from tensortable_core.kernels.matrix import MatrixContents, checked_ids
 from tensortable_core.kernels.pooling import check_max_norm, clip_norms
@@ -105,7 +107,9 @@ class Find(_RowForEachKey):
     ) -> None:
         table.spec.check_keys(keys)
         super().__init__(table, keys)
-        self._with_mask = with_mask
+        self._table, self._with_mask = table, with_mask
+        # From locate_together(), for the next piece.
+        self._rows: Indices | None = None
         self._fillers = fillers_for(table.spec, table.size, keys, defaults, oov_buckets)
         if not self._fillers:
             self.required_keys = self._keys
@@ -117,7 +121,9 @@ class Find(_RowForEachKey):
 
     def piece(self, start: int, max_bytes: int) -> Piece:
         columns = self._contents.values
-        rows = self._locate(start, max_bytes)
+        rows, self._rows = self._rows, None
+        if rows is None:
+            rows = self._locate(start, max_bytes)
         if self._has_text:
             span = slice(start, start + len(rows))
             default_bytes = (rows < 0) * sum(filler.text_bytes(span) for filler in self._fillers)
@@ -133,6 +139,23 @@ class Find(_RowForEachKey):
         if self._with_mask:
             arrays.append(rows >= 0)
         return Piece(arrays, span.stop, len(rows) - len(missing), len(missing))
+
+
+def locate_together(readings: Sequence[Reading]) -> None:
+    """Speeds up readings that are about to be made whole, with no write in between."""
+    finds = [
+        (each, each._keys)
+        for each in readings
+        if isinstance(each, Find) and not isinstance(each._keys, Strings) and each.count
+    ]
+    if len(finds) < 2:
+        return
+    counts = [find.count for find, _ in finds]
+    keys = np.concatenate([keys for _, keys in finds], dtype=np.uint64, casting="unsafe")
+    tags = hash_integers(keys, np.array([find._table.seed for find, _ in finds]).repeat(counts))
+    rows, start = find_in_each([find._table.index for find, _ in finds], tags, counts), 0
+    for find, _ in finds:
+        find._rows = find._table.unexpired(rows[start : (start := start + find.count)])
 
 
 def fillers_for(

@@ -40,21 +40,25 @@ async def reading_of(
     return await checked(request, lambda: make(contents, request))
 
 
-def answer_at_once(resource: Resource, reading: Reading) -> list[Array] | None:
-    """The reading's flat arrays, if they are one part that needs no thread, lock or memory."""
-    is_small = (
-        reading.count * reading.row_cost <= work.INLINE_COST
-        and reading.count * reading.row_bytes <= _SINGLE_PART_BYTES
-    )
+def is_quick(resource: Resource, reading: Reading) -> bool:
+    """Whether its answer is one part that needs no thread, lock or memory."""
+    nbytes = reading.count * reading.row_bytes
+    is_small = reading.count * reading.row_cost <= work.INLINE_COST and nbytes <= _SINGLE_PART_BYTES
     # The size of an answer of strings is only a guess.
-    if not is_small or resource.spec.has_text or not resource.is_readable_now:
-        return None
-    if not resource.budget.is_roomy(reading.count * reading.row_bytes):
-        return None
+    is_known = not resource.spec.has_text
+    return is_small and is_known and resource.is_readable_now and resource.budget.is_roomy(nbytes)
+
+
+def quick_answer(resource: Resource, reading: Reading) -> list[Array]:
     piece = reading.piece(0, ATOMIC_BYTES)
     resource.hits += piece.hits
     resource.misses += piece.misses
     return piece.arrays
+
+
+def answer_at_once(resource: Resource, reading: Reading) -> list[Array] | None:
+    """The reading's flat arrays, if it is quick."""
+    return quick_answer(resource, reading) if is_quick(resource, reading) else None
 
 
 async def whole_answer(resource: Resource, reading: Reading, instead: str) -> list[Array]:

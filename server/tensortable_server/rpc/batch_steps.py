@@ -1,7 +1,7 @@
 """A batch's steps: resolving them at one instant, and answering those that read."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from types import TracebackType
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tensortable_core.arrays import Array
 from tensortable_core.conflicts import check_step_count
 from tensortable_core.errors import TensorTableError
-from tensortable_core.kernels.readings import Reading
+from tensortable_core.kernels.readings import Reading, locate_together
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import PART_BYTES
 from tensortable_core.proto.batches_pb2 import BatchResponse
@@ -18,9 +18,11 @@ from tensortable_core.spec import Kind
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import malformed
 from tensortable_core.wire.readings import find_reading, lookup_reading, pool_reading
+from tensortable_server import work
 from tensortable_server.catalog.catalog import Catalog, Use
+from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.answers import answer_at_once, answer_in_parts, reading_of
+from tensortable_server.rpc.answers import answer_in_parts, is_quick, quick_answer, reading_of
 from tensortable_server.rpc.pools import pooling
 from tensortable_server.rpc.routes import Responses
 
@@ -88,11 +90,7 @@ class Step:
                 async for part in answer_in_parts(resource, reading):
                     yield part
             return
-        reading = await self.check_read(resource)
-        if (arrays := answer_at_once(resource, reading)) is not None:
-            yield arrays
-            return
-        async for part in answer_in_parts(resource, reading):
+        async for part in answer_in_parts(resource, await self.check_read(resource)):
             yield part
 
 
@@ -132,17 +130,55 @@ class Answers:
         self._tensors: list[Array] = []
         self._nbytes = 0
 
-    async def of(self, reads: Iterable[Step]) -> Responses[BatchResponse]:
+    async def of(self, reads: Sequence[Step]) -> Responses[BatchResponse]:
         """The responses that these fill. What is left over is in rest()."""
-        for step in reads:
+        done = 0
+        while done < len(reads):
+            if self._is_full:
+                yield self.rest()
+            if taken := self._take_quick(reads[done : done + _STEPS_PER_TURN]):
+                done += taken
+            else:
+                step, done = reads[done], done + 1
+                with step as resource:
+                    async for arrays in step.parts(resource):
+                        if self._is_full:
+                            yield self.rest()
+                        self._add(step, arrays)
+            if done < len(reads):
+                await asyncio.sleep(0)
+
+    def _take_quick(self, steps: Sequence[Step]) -> int:
+        """Answers as many of the first steps as can be done in one go, and returns how many."""
+        quick: list[tuple[Step, Reading]] = []
+        cost = tensors = 0
+        for step in steps:
+            nbytes = sum(a.nbytes for arrays in step.request.arrays.values() for a in arrays)
+            if step.make_reading is pool_reading or nbytes > UNCOUNTED_TRANSIT_BYTES:
+                break
+            assert step.make_reading
             with step as resource:
-                async for arrays in step.parts(resource):
-                    if self._nbytes > _RESPONSE_BYTES or len(self._tensors) > _RESPONSE_TENSORS:
-                        yield self.rest()
-                    self._numbers.append(step.number)
-                    self._tensors += arrays
-                    self._nbytes += sum(array.nbytes for array in arrays)
-            await step.take_turns()
+                reading = step.make_reading(resource.rows(), step.request)
+            cost += reading.count * reading.row_cost
+            if (quick and cost > 2 * work.INLINE_COST) or not is_quick(resource, reading):
+                break
+            quick.append((step, reading))
+            if (tensors := tensors + len(resource.spec.fields)) > _RESPONSE_TENSORS:
+                break
+        locate_together([reading for _, reading in quick])
+        for step, reading in quick:
+            with step as resource:
+                self._add(step, quick_answer(resource, reading))
+        return len(quick)
+
+    @property
+    def _is_full(self) -> bool:
+        return self._nbytes > _RESPONSE_BYTES or len(self._tensors) > _RESPONSE_TENSORS
+
+    def _add(self, step: Step, arrays: list[Array]) -> None:
+        self._numbers.append(step.number)
+        self._tensors += arrays
+        self._nbytes += sum(array.nbytes for array in arrays)
 
     def rest(self) -> Packet[BatchResponse]:
         response = Packet(BatchResponse(steps=self._numbers), tensors=self._tensors)
