@@ -1,14 +1,18 @@
 """A real etcd, and nodes on it."""
 
+import json
+import os
 import shutil
+import signal
 import socket
 import subprocess
+import sys
 import uuid
 
 import pytest
 
 from tensortable_server import Cluster, Server
-from tests.support.processes import wait_until
+from tests.support.processes import PATIENCE, start_function, wait_until
 
 
 def free_port():
@@ -82,3 +86,87 @@ class Nodes:
     def __exit__(self, *exception):
         for server in self.servers:
             server.stop()
+
+
+def serve_as_a_node(address, options, cluster):
+    """Until a line, or the end, of its input, so it never outlives the tests."""
+    with Server(address, cluster=Cluster(**cluster), **options) as server:
+        print(server.address, flush=True)
+        sys.stdin.readline()
+
+
+class NodeProcess:
+    """A node in a child process. `options` are Server's, and `cluster` is more of Cluster's."""
+
+    def __init__(self, url, data_dir, *, cluster=None, serve=serve_as_a_node, **options):
+        self.address, self.data_dir, self.serve = "127.0.0.1:0", data_dir, serve
+        settings = [{"data_dir": data_dir, **options}, {"etcd": url, **(cluster or {})}]
+        self._settings = json.loads(json.dumps(settings, default=os.fspath))
+        self.launch()
+
+    def launch(self):
+        self.process = start_function(self.serve, self.address, *self._settings)
+
+    def wait_until_ready(self):
+        address = self.process.stdout.readline().strip()
+        assert address, "the node did not start; its error is on stderr"
+        self.address = address
+        return self
+
+    def start(self):
+        """After `kill` or `stop`, serves again on the same address."""
+        self.launch()
+        self.wait_until_ready()
+
+    def kill(self):
+        """SIGKILL. Fine when it has already ended."""
+        with self.process:
+            self.process.kill()
+
+    def stop(self):
+        try:
+            self.process.communicate("\n", timeout=PATIENCE)
+        finally:
+            self.kill()
+
+    def pause(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+
+
+class NodeProcesses:
+    """As `Nodes`, but each of `servers` is a `NodeProcess`."""
+
+    def __init__(self, url, count, folder, **options):
+        self.url, self._folder, self._options = url, folder, options
+        self.servers = []
+        try:
+            for server in [self._launch() for _ in range(count)]:
+                server.wait_until_ready()
+        except BaseException:
+            self.__exit__()
+            raise
+        self.address = ",".join(server.address for server in self.servers)
+
+    def _launch(self):
+        data_dir = self._folder / f"node-{len(self.servers)}"
+        self.servers.append(NodeProcess(self.url, data_dir, **self._options))
+        return self.servers[-1]
+
+    def add(self):
+        return self._launch().wait_until_ready()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for server in self.servers:
+            server.kill()
