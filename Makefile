@@ -12,9 +12,10 @@ JOBS ?= 3
 unexport PYTHONDONTWRITEBYTECODE
 
 PINNED := -c requirements/constraints.txt
+WITH_ETCD := PATH="$$PATH:$(CURDIR)/.venv-etcd/bin"
 INPUTS := pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: help demo test test-compose test-heavy test-long test-oldest test-packaging lint protos check-protos bench clean
+.PHONY: help demo test test-cluster test-compose test-heavy test-long test-oldest test-packaging lint protos check-protos bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -25,15 +26,18 @@ demo: .venv/ready ## Start a server, load a small sample and print lookups
 test: .venv/ready-test ## Run the tests
 	.venv/bin/python -m pytest -n $(JOBS) $(ARGS)
 
+test-cluster: .venv-full/ready .venv-etcd/ready ## Test shards and replicas on a real etcd
+	$(WITH_ETCD) .venv-full/bin/python -m pytest -n $(JOBS) tests/cluster $(ARGS)
+
 # The time limit on a test must leave out the build of the image, which has its own.
 test-compose: .venv/ready-test ## Build the image, and test it with Docker Compose
 	.venv/bin/python -m pytest -m compose -o timeout_func_only=true tests/compose $(ARGS)
 
-test-heavy: .venv/ready-test ## Run the tests that move gigabytes
-	.venv/bin/python -m pytest -m heavy $(ARGS)
+test-heavy: .venv-full/ready ## Run the tests that move gigabytes
+	.venv-full/bin/python -m pytest -m heavy $(ARGS)
 
-test-long: .venv/ready-long ## Run the fault, kill, fuzz and soak tests at full length
-	.venv/bin/python -m pytest -m long -s $(ARGS)
+test-long: .venv-full/ready .venv-etcd/ready ## Run the fault, kill, fuzz and soak tests at full length
+	$(WITH_ETCD) .venv-full/bin/python -m pytest -m long -s $(ARGS)
 
 test-oldest: .venv-oldest/ready ## Run the core tests on the oldest dependencies allowed
 	.venv-oldest/bin/python -m pytest -n $(JOBS) $(addprefix --ignore=tests/,benchmarks examples model server/lifetimes soak) $(ARGS)
@@ -42,8 +46,8 @@ test-packaging: .venv-lint/ready ## Install as users do, and use the result
 	.venv-lint/bin/python -m pytest -m packaging tests/packaging $(ARGS)
 
 # The peers' programs come last on the PATH, so that one you have installed wins.
-bench: .venv-bench/ready .venv-valkey/ready ## Measure beside the peers; ARGS=--help lists the options
-	PATH="$$PATH:$(CURDIR)/.venv-valkey/bin" .venv-bench/bin/python -m benchmarks $(ARGS)
+bench: .venv-bench/ready .venv-valkey/ready .venv-etcd/ready ## Measure beside the peers; ARGS=--help lists the options
+	PATH="$$PATH:$(CURDIR)/.venv-valkey/bin:$(CURDIR)/.venv-etcd/bin" .venv-bench/bin/python -m benchmarks $(ARGS)
 
 lint: .venv-lint/ready ## Check format, lint, types and the direction of imports
 	.venv-lint/bin/ruff format --check
@@ -79,13 +83,14 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --
 	$(INSTALL) $(PINNED) -r requirements/test.txt
 	@touch $@
 
-.venv/ready-long: .venv/ready-test
-	$(INSTALL) $(PINNED) -r requirements/fuzz.txt
+.venv-full/ready: $(INPUTS)
+	$(VENV)
+	$(INSTALL) $(PINNED) -e '.[server,files,cluster]' -r requirements/test.txt -r requirements/fuzz.txt
 	@touch $@
 
 .venv-lint/ready: $(INPUTS)
 	$(VENV)
-	$(INSTALL) $(PINNED) -e '.[server]' -r requirements/test.txt -r requirements/lint.txt
+	$(INSTALL) $(PINNED) -e '.[server,files,cluster]' -r requirements/test.txt -r requirements/lint.txt
 	@touch $@
 
 .venv-oldest/ready: $(INPUTS)
@@ -97,7 +102,7 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --
 
 .venv-bench/ready: $(INPUTS)
 	$(VENV)
-	$(INSTALL) $(PINNED) -e . -r requirements/bench.txt
+	$(INSTALL) $(PINNED) -e '.[server,files,cluster]' -r requirements/bench.txt
 	@touch $@
 
 # Without Valkey the benchmark still runs, and reports it as missing.
@@ -105,6 +110,12 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --
 	@command -v valkey-server || command -v redis-server \
 		|| { micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge valkey-server && touch $@; } \
 		|| echo "No valkey-server or redis-server on the PATH, and micromamba did not install one"
+
+# Without etcd, the tests of a cluster skip.
+.venv-etcd/ready:
+	@command -v etcd \
+		|| { micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge etcd && touch $@; } \
+		|| echo "No etcd on the PATH, and micromamba did not install one"
 
 .venv-protos/ready: requirements/protos.txt
 	$(OLD_VENV)

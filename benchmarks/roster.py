@@ -44,7 +44,8 @@ CONTENDERS = {
     "flight-exchange": Contender(
         "Arrow Flight, open stream", "flight:ExchangeClient", "flight", ("pyarrow",)
     ),
+    "stream": Contender("Bare gRPC stream", "bare_stream:StreamClient", "stream"),
     "socket": Contender("Bare socket", "bare_socket:SocketClient", "socket"),
 }
 # These have no hash table, and hold one matrix.
-BY_ROW_NUMBER = ("flight-get", "flight-exchange", "socket")
+BY_ROW_NUMBER = ("flight-get", "flight-exchange", "stream", "socket")

@@ -89,7 +89,12 @@ class Run:
         self.result.figures.append(Figure(what, value, unit, at_least, at_most))
 
     def report_speed(
-        self, case: str, medians: dict[str, float], peer: str, target: float, ours: str = OURS
+        self,
+        case: str,
+        medians: dict[str, float],
+        peer: str,
+        target: float | None,
+        ours: str = OURS,
     ) -> None:
         ratio = medians[peer] / medians[ours] if {peer, ours} <= medians.keys() else None
         what = f"{case}: speed of {CONTENDERS[ours].label} against {CONTENDERS[peer].label}"

@@ -19,6 +19,7 @@ from benchmarks.worker import Worker
 _PYTHON_SERVERS = {
     "tensorflow": "parameter_server:TensorFlowServer",
     "flight": "flight:FlightServer",
+    "stream": "bare_stream:StreamServer",
     "socket": "bare_socket:SocketServer",
 }
 _START_SECONDS = 300

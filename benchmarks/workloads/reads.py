@@ -13,7 +13,7 @@ def find(run: Run) -> None:
     table, matrix = Dataset("table", scale.rows), Dataset("matrix", scale.rows, "matrix")
     run.result.about = (
         f"Find in {scale.rows:,} rows of 64 float32, by random int64 keys. Arrow Flight and the "
-        "bare socket have no hash table, and gather by row number."
+        "bare transports have no hash table, and gather by row number."
     )
     names = run.present(*CONTENDERS)
     for count, targets in (
@@ -29,6 +29,7 @@ def find(run: Run) -> None:
         medians = run.race(case, entries)
         for peer, target in targets.items():
             run.report_speed(case, medians, peer, target)
+            run.report_speed(case, medians, peer, None, "stream")
         if count == scale.few:
             run.report_speed(case, medians, "valkey", 5, "mirror")
         rivals = [name for name in ("tensorflow", "valkey", *BY_ROW_NUMBER) if name in medians]
