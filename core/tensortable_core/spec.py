@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -11,15 +10,14 @@ from functools import cached_property
 
 from tensortable_core.arrays import (
     Array,
-    Shape,
     check_shape,
-    dtype_of,
     flatten,
-    show_element,
     show_position,
 )
 from tensortable_core.dtypes import KEY_DTYPES, DType
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason, quoted
+from tensortable_core.fields import WRITTEN, check_dtype
+from tensortable_core.fields import Field as Field
 from tensortable_core.initializers import Initializer, Normal, Uniform, check_fits
 from tensortable_core.limits import (
     MAX_KEY_BYTES,
@@ -43,59 +41,6 @@ class Kind(Enum):
 
     def __str__(self) -> str:
         return self.name.lower()
-
-
-@dataclass(frozen=True)
-class Field:
-    """One column. A plain value is a single field with an empty name."""
-
-    name: str
-    dtype: DType
-    shape: Shape = ()
-
-    @cached_property
-    def width(self) -> int:
-        return math.prod(self.shape)
-
-    @cached_property
-    def row_bytes(self) -> int:
-        """For strings, the offsets alone."""
-        return self.width * self.dtype.numpy.itemsize
-
-    def __str__(self) -> str:
-        text = f"{self.dtype}{list(self.shape) or ''}"
-        return f"{quoted(self.name)}: {text}" if self.name else text
-
-    def noun(self, plain: str) -> str:
-        """What a message calls this field's part of an argument."""
-        return f"field {quoted(self.name)} of the {plain}" if self.name else plain
-
-    def check_storable(self, array: Array, what: str) -> None:
-        check_dtype(array, self.dtype, what)
-        if self.dtype is DType.STR and isinstance(array, Strings):
-            position = array.first_invalid_utf8()
-            if position is not None:
-                raise InvalidArgumentError(
-                    f"{what} must be UTF-8 for the dtype str, but {show_element(array, position)} "
-                    f"at {show_position(array.shape, position)} is not; the dtype bytes takes any",
-                    Reason.BAD_VALUE,
-                )
-
-    def checked_rows(self, array: Array, key_shape: Shape, plain: str = "values") -> Array:
-        """The array with one row for each key, once it has been found fit to store."""
-        what = self.noun(plain)
-        self.check_storable(array, what)
-        if array.shape != key_shape + self.shape:
-            raise InvalidArgumentError(
-                f"{what} must have the shape {key_shape + self.shape}, which is one row of "
-                f"{self.shape} for each of {key_shape}; got {array.shape}",
-                Reason.BAD_SHAPE,
-            )
-        return array.reshape((math.prod(key_shape), *self.shape))
-
-
-# The state that a ttl or max_rows needs: when a row was last written, in nanoseconds.
-WRITTEN = Field("written", DType.INT64)
 
 
 @dataclass(frozen=True)
@@ -301,13 +246,6 @@ class Spec:
 
 
 MAP_SPEC = Spec(Kind.MAP)
-
-
-def check_dtype(array: Array, expected: DType, what: str) -> None:
-    if not expected.accepts(dtype_of(array)):
-        raise InvalidArgumentError(
-            f"{what} must be {expected}; got {dtype_of(array)}", Reason.BAD_DTYPE
-        )
 
 
 def check_fill_keys(keys: Array) -> None:

@@ -9,21 +9,21 @@ from typing import Self
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Indices, row_spans, show_element
-from tensortable_core.conflicts import conflicting_values, duplicate_key
+from tensortable_core.arrays import Array, Indices, row_spans
+from tensortable_core.fields import WRITTEN, Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
-from tensortable_core.kernels.columns import Column, columns_nbytes, rows_within, typical_row_bytes
+from tensortable_core.kernels.columns import Column, columns_nbytes
 from tensortable_core.kernels.contents import Change, Edit
 from tensortable_core.kernels.hashing import Tags
 from tensortable_core.kernels.index import BLOCK, Index
+from tensortable_core.kernels.indexing import index_rows
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.recency import NO_ROWS, Eviction, Recency
 from tensortable_core.kernels.rows import KEY_COST, Duplicates, Places, RowContents
-from tensortable_core.kernels.words import rows_equal, take_rows
-from tensortable_core.limits import MIB
+from tensortable_core.kernels.words import take_rows
 from tensortable_core.settings import Progress
-from tensortable_core.spec import WRITTEN, Field, Spec
+from tensortable_core.spec import Spec
 
 
 class TableContents(RowContents):
@@ -63,46 +63,10 @@ class TableContents(RowContents):
         space.reserve(Index.bytes_for(rows) + rows)
         index, is_live = Index.with_room_for(rows), Buffer.zeros(np.bool_, (), rows)
         table = cls(spec, columns, index, secrets.randbits(64), is_live, 0)
-        # The winners come first, so that a key that is already in the index stays there.
-        left = (
-            range(rows) if duplicates in (Duplicates.ERROR, Duplicates.FIRST) else range(rows)[::-1]
-        )
-        while left:
-            block = np.arange(left.start, left[:BLOCK].stop, left.step)
-            count = rows_within(4 * MIB, columns[:1], block)
-            table._index_rows(block[:count][::-1].copy(), duplicates)
-            left = left[count:]
+        index_rows(table, duplicates)
         if spec.mutable and table.size < table.end:
             table._free = Buffer((~is_live.array).nonzero()[0].copy())
         return table
-
-    def _index_rows(self, rows: Indices, duplicates: Duplicates | None) -> None:
-        batch = KeyBatch(self._keys.take(rows), self.seed)
-        known, last = batch.rows_in(self.index, self._keys), batch.last_occurrences()
-        winners = np.where(known >= 0, known, rows if last is None else rows.take(last))
-        wins = winners == rows
-        if duplicates is Duplicates.ERROR and not wins.all():
-            key = show_element(self._keys.take(rows[~wins][-1:]), 0)
-            raise duplicate_key(key, int(winners[~wins][-1]), int(rows[~wins][-1]))
-        self.index.add(batch.tags[wins], rows[wins])
-        self.is_live.array[rows] = wins
-        self.size += int(np.count_nonzero(wins))
-        if self.spec.mutable:
-            for column in self.columns:
-                column.clear(rows[~wins])
-        elif duplicates is None:
-            self._check_agreement(rows[~wins], winners[~wins])
-
-    def _check_agreement(self, rows: Indices, later_rows: Indices) -> None:
-        step = max(4 * MIB // typical_row_bytes(self.values, self.end), 1)
-        for start in range(0, len(rows), step):
-            first, second = rows[start : start + step], later_rows[start : start + step]
-            for column in self.values:
-                agree = rows_equal(column.take(first), column.take(second))
-                if not agree.all():
-                    at = int(agree.argmin())
-                    key = show_element(self._keys.take(first[at : at + 1]), 0)
-                    raise conflicting_values(key, int(first[at]), int(second[at]))
 
     @property
     def nbytes(self) -> int:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
+from tensortable_core.fields import WRITTEN
 from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.contents import Edit
 from tensortable_core.kernels.writes import Configure
 from tensortable_core.settings import Progress, Settings
-from tensortable_core.spec import WRITTEN
 from tensortable_server import work
 from tensortable_server.receipts import Receipt
 from tensortable_server.resources.resource import Resource
