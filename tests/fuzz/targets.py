@@ -14,11 +14,16 @@ import numpy as np
 
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import DataLossError, InvalidArgumentError, ResourceExhaustedError
+from tensortable_core.initializers import Normal
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.contents import Change
+from tensortable_core.kernels.deltas import checked_deltas
 from tensortable_core.kernels.matrix import MatrixContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import Entry, MapContents, unmetered
+from tensortable_core.kernels.writes import Steps, Store
+from tensortable_core.optimizers import Adagrad, Adam
+from tensortable_core.settings import Progress, Settings
 from tensortable_core.spec import MAP_SPEC, Field, Kind, Spec
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
@@ -26,6 +31,7 @@ from tensortable_core.wire.codec import Packet, decode, encode
 from tensortable_core.wire.frames import Joiner, error_from_failure, read_frame, to_frames
 from tensortable_core.wire.map_encoding import decode_map, encode_map
 from tensortable_core.wire.specs import spec_from_message, spec_to_message
+from tensortable_core.wire.training import progress_from_message, progress_to_message
 from tensortable_server.receipts import Receipt, Receipts
 from tensortable_server.storage.array_files import ArrayWriter
 from tensortable_server.storage.disk import Disk
@@ -41,13 +47,27 @@ _TEXT = Strings(
 )
 _ROW = Field("", DType.FLOAT32, (2,))
 _RECORD = (Field("row", DType.FLOAT32, (2,)), Field("text", DType.STR))
-_MUTABLE = [
+_PLAIN = [
     (Spec(Kind.TABLE, DType.INT64, (_ROW,)), Change(_NUMBERS, [_MATRIX])),
     (Spec(Kind.TABLE, DType.STR, _RECORD), Change(_TEXT, [_MATRIX, _TEXT])),
     (Spec(Kind.EMBEDDING, fields=(_ROW,)), Change(_NUMBERS, [_MATRIX])),
     (MAP_SPEC, Change(_TEXT, [_MATRIX])),
 ]
-_STATIC = [(replace(spec, mutable=False), change) for spec, change in _MUTABLE[:3]]
+# The ttl is so long that the seeds' rows are still there.
+_TIMED = Settings(Adam(0.1), ttl=4e9, max_rows=4)
+_ADAGRAD = Settings(Adagrad(0.1))
+_TRAINED = [
+    (
+        Spec(Kind.TABLE, DType.INT64, (_ROW,), initializer=Normal(1, seed=1), settings=_TIMED),
+        Change(_NUMBERS, [_MATRIX], [_MATRIX, _MATRIX, _NUMBERS + 10], Progress(_TIMED, 3, 5)),
+    ),
+    (
+        Spec(Kind.EMBEDDING, fields=(_ROW,), settings=_ADAGRAD),
+        Change(_NUMBERS, [_MATRIX], [_MATRIX], Progress(_ADAGRAD, 3)),
+    ),
+]
+_MUTABLE = _PLAIN + _TRAINED
+_STATIC = [(replace(spec, mutable=False), change) for spec, change in _PLAIN[:3]]
 _RECEIPT = Receipt(b"writer", 1, 4e9, b"reply")
 
 
@@ -63,9 +83,9 @@ class Messages:
             fields = message_type.DESCRIPTOR.fields
             names = [f.name for f in fields if f.message_type and f.message_type.name == "Tensor"]
             head = message_type()
-            if hasattr(head, "spec"):
-                head.spec.CopyFrom(spec_to_message(_MUTABLE[1][0]))
-            for array in (_MATRIX, _TEXT):
+            for array, (spec, _) in ((_MATRIX, _TRAINED[0]), (_TEXT, _PLAIN[1])):
+                if hasattr(head, "spec"):
+                    head.spec.CopyFrom(spec_to_message(spec))
                 packet = Packet(head, **dict.fromkeys(names, array))
                 yield bytes([number]) + b"".join(encode(packet))
 
@@ -203,7 +223,7 @@ class Snapshots(_Stored):
 
     def write(self, files, data):
         snapshot, content = files.manifest.snapshot, data[1:]
-        if files is self.folders[len(_MUTABLE) - 1]:
+        if self.resources[self.folders.index(files)][0] is MAP_SPEC:
             content += zlib.crc32(content).to_bytes(4, "little")
         writer = ArrayWriter(self.volume, lambda: files.path / "999999.array", np.uint8, ())
         writer.append(np.frombuffer(content, np.uint8))
@@ -234,7 +254,19 @@ def _contents(spec, change):
     builder = ColumnsBuilder(spec.stored_fields, Workspace())
     builder.append([change.keys, *change.values] if is_table else change.values)
     kind = TableContents if is_table else MatrixContents
-    return kind.from_columns(spec, builder.finish(), builder.rows, Workspace())
+    contents = kind.from_columns(spec, builder.finish(), builder.rows, Workspace())
+    if change.progress:
+        contents.resume(change.progress, Workspace())
+        contents.plan(change).run()
+    return contents
+
+
+def _write(contents, write):
+    change, edit = write.plan(contents)
+    # The journal must be able to hold what follows from a fuzzed step count or write time.
+    if change.progress:
+        assert progress_from_message(progress_to_message(change.progress)) == change.progress
+    edit.run()
 
 
 def _use(contents, change=None):
@@ -243,12 +275,19 @@ def _use(contents, change=None):
         encoded = memoryview(b"".join(encode_map(contents.entries())))
         assert len(list(decode_map(encoded))) == contents.size
         return
-    assert contents.copy_to(Workspace()).rows == contents.size
+    # A fuzzed row may be about to expire.
+    contents.clock.is_stopped = True
+    assert contents.copy_to(Workspace()).rows == contents.count()
+    if contents.progress.settings.optimizer:
+        # Refused if the fuzzed state is not finite.
+        with contextlib.suppress(InvalidArgumentError):
+            step = checked_deltas(contents.spec, contents.size, change.keys, _MATRIX, "gradients")
+            _write(contents, Steps([step]))
     if isinstance(contents, TableContents):
         rows = contents.locate(change.keys)
         assert all(len(column.take(rows)) == len(rows) for column in contents.values)
         if contents.spec.mutable:
-            contents.plan(change).run()
-            contents.plan(Change(change.keys, [])).run()
+            _write(contents, Store(Change(change.keys, change.values)))
+            _write(contents, Store(Change(change.keys, [])))
             assert np.all(contents.locate(change.keys) < 0)
             contents.repack_strings()
