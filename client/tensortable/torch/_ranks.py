@@ -34,8 +34,6 @@ def on_first_rank(
     apply: Callable[[list[list[Gradients]], int], None],
 ) -> None:
     """Calls `apply` once, with each handle's gradients from all ranks and the number of ranks."""
-    if not isinstance(group, dist.ProcessGroup):
-        raise bad_argument("group", "a process group that this rank is in", group)
     ranks = _Ranks(group)
     messages = ranks.gather(_encode(handles, kept) if ranks.own else b"")
     if ranks.own:
@@ -56,16 +54,27 @@ def on_first_rank(
     ranks.broadcast(b"")
 
 
+def on_any_rank(group: Any, *, holds: bool) -> bool:
+    return _Ranks(group).total(int(holds)) > 0
+
+
 class _Ranks:
     """Collectives on bytes of any length, to and from the group's first rank."""
 
     def __init__(self, group: Any) -> None:
+        if not isinstance(group, dist.ProcessGroup):
+            raise bad_argument("group", "a process group that this rank is in", group)
         self._group = group
         self.own = dist.get_rank(group)
         self._count = dist.get_world_size(group)
         self._first = dist.get_global_rank(group, 0)
         backend = dist.get_backend(group)
         self._device = "cuda" if "nccl" in backend and "cpu:" not in backend else "cpu"
+
+    def total(self, number: int) -> int:
+        shared = self._size(number)
+        dist.all_reduce(shared, group=self._group)
+        return int(shared)
 
     def gather(self, data: bytes) -> list[bytes]:
         """Empty but on the first rank."""

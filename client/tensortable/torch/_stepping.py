@@ -13,19 +13,24 @@ from tensortable._arguments import bad_argument
 from tensortable._batch import Batch
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.table import Table
-from tensortable.torch import _ranks
+from tensortable.torch import _ranks, _scaling
 from tensortable.torch._keys import Keys
 from tensortable.torch._modules import Gradients, RemoteModule
 from tensortable.torch._resources import identities
 
 
-def step(model: torch.nn.Module, *, lr: float | None = None, group: Any = None) -> None:
+def step(
+    model: torch.nn.Module, *, lr: float | None = None, group: Any = None, scaler: Any = None
+) -> None:
     """Sends the gradients of all the remote modules in `model`, in one round trip.
 
     Each resource that has any takes one step of its optimizer, with `lr` in place of its own if
     given. With a process group, every rank must call this: the first applies the mean of all their
     gradients, and all return or raise when that is over. Without one, each caller's step applies
     on its own. The gradients are gone afterwards, even if it raises.
+
+    Give the `GradScaler` that scaled the loss, if any, and call this before its `update`. A step
+    whose gradients overflowed is then skipped.
     """
     modules = _remote_modules(model)
     # A read that is still on its way would see this step or not, by chance.
@@ -37,6 +42,11 @@ def step(model: torch.nn.Module, *, lr: float | None = None, group: Any = None) 
             handles.append(module.resource)
             kept.append(module._gradients.copy())
             del module._gradients[: len(kept[-1])]
+    _scaling.check_scaler(scaler, modules)
+    if scaler is not None and scaler.is_enabled():
+        if (unscaled := _scaling.unscaled(kept, scaler, model, group)) is None:
+            return
+        kept = unscaled
     if group is None:
         _apply(handles, kept, lr, 1)
     else:

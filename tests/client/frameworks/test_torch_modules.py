@@ -223,6 +223,42 @@ def test_a_refused_step_changes_nothing_and_does_not_spoil_the_next(client, matr
     assert moved(matrix) == {2: 1}
 
 
+def test_steps_with_a_scaler_match_torch_s_through_growth_and_overflow(matrix, module):
+    local = nn.Embedding.from_pretrained(torch.tensor(ROWS), freeze=False)
+    optimizer = torch.optim.SGD(local.parameters(), 1)
+    ours, theirs = (torch.amp.GradScaler("cpu", growth_interval=2) for _ in range(2))
+    for number in range(8):
+        ids, factor = torch.tensor([number, 1, 1]), 1e36 if number == 3 else 0.1
+        ours.scale(module(ids).square().sum() * factor).backward()
+        ttt.step(module, scaler=ours)
+        ours.update()
+        theirs.scale(local(ids).square().sum() * factor).backward()
+        theirs.step(optimizer)
+        theirs.update()
+        optimizer.zero_grad()
+        assert ours.get_scale() == theirs.get_scale()
+    assert_close(matrix.export(), local.weight)
+    assert matrix.info().steps == 7
+
+
+def test_a_forgotten_scaler_is_refused(matrix, module):
+    class Derived(torch.amp.GradScaler):
+        pass
+
+    scaler = Derived("cpu")
+    for given in (None, None, 2.0, torch.amp.GradScaler("cpu")):
+        scaler.scale(module([1]).sum()).backward()
+        with pytest.raises(tt.InvalidArgumentError, match="scaler"):
+            ttt.step(module, scaler=given)
+    module([2]).sum().backward()
+    ttt.step(module, scaler=torch.amp.GradScaler("cpu", enabled=False))
+    scaler.cycle = scaler
+    del scaler
+    module([3]).sum().backward()
+    ttt.step(module)
+    assert moved(matrix) == {2: 1, 3: 1}
+
+
 def test_keys_may_be_reused_before_the_backward_pass(matrix, module):
     ids = torch.tensor([1, 2])
     rows = module(ids)

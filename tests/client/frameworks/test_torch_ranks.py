@@ -79,6 +79,12 @@ def rank_main(rank, address, container, folder):
         module([1]).sum().backward()
     ttt.step(module, group=world)
     seen["one idle"] = module([1]).item()
+    scaled, scaler = ttt.RemoteEmbedding(rows("scaled")), torch.amp.GradScaler("cpu", 8.0)
+    for factor in (torch.inf if rank else 1, 1 + rank):
+        scaler.scale(scaled([1]).sum() * factor).backward()
+        ttt.step(scaled, group=world, scaler=scaler)
+        scaler.update()
+    seen["scaled"] = [scaler.get_scale(), scaled([1]).item()]
     second_alone = dist.new_group([1])
     if rank:
         module([1]).sum().backward()
@@ -134,6 +140,10 @@ def test_an_error_reaches_every_rank(ranks, case, words):
 
 def test_a_rank_without_gradients_counts_in_the_mean(ranks):
     assert [seen["one idle"] for seen in ranks] == [-0.5, -0.5]
+
+
+def test_an_overflow_on_one_rank_skips_the_step_and_lowers_the_scale_on_all(ranks):
+    assert [seen["scaled"] for seen in ranks] == [[4, -1.5], [4, -1.5]]
 
 
 def test_a_group_need_not_include_rank_zero(ranks):
