@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -26,6 +27,7 @@ from tensortable_core.kernels.matrix import checked_update, matrix_spec
 from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.names import label
 from tensortable_core.optimizers import Optimizer
+from tensortable_core.proto.catalog_pb2 import DescribeRequest
 from tensortable_core.proto.embeddings_pb2 import UpdateRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
 from tensortable_core.proto.tables_pb2 import InsertRequest, RemoveRequest
@@ -93,9 +95,7 @@ def in_atomic_parts(
     size = sum((array.data if isinstance(array, Strings) else array).nbytes for array in arrays)
     if size <= ATOMIC_BYTES:
         return (yield from ask(method, request(reach.write_ref, arrays), is_bound=True))
-    # Under a pin of its own, all the parts reach one resource whatever happens to the name.
-    (description,), (owned,) = yield from add_pins(context, [reach.write_ref])
-    target = Target.of(context, description, owned)
+    target = yield from _hold(context, reach)
 
     def write_part(span: slice, now: Reach) -> Plan[object]:
         return ask(method, request(now.ref, [array[span] for array in arrays]), stepwise=True)
@@ -112,6 +112,17 @@ def in_atomic_parts(
             raise error_from_status(error.code, message, Reason.PARTIAL_WRITE) from None
     yield from target.close(context)
     return None
+
+
+def _hold(context: Context, reach: Reach) -> Plan[Target]:
+    """A target that reaches this resource, whatever happens to its name."""
+    request = DescribeRequest(resource=reach.write_ref, without_counts=True)
+    if (yield from ask(methods.DESCRIBE, request)).head.shards:
+        # In a cluster a pin needs etcd, which writes of rows must do without.
+        ref = Ref(container=reach.ref.container, uid=reach.uid)
+        return Target(dataclasses.replace(reach, ref=ref))
+    (description,), (owned,) = yield from add_pins(context, [reach.write_ref])
+    return Target.of(context, description, owned)
 
 
 def assign(context: Context, reach: Reach, keys: Any, values: Any) -> Plan[object]:
