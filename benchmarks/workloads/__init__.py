@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from benchmarks.run import Run
-from benchmarks.workloads import durability, growth, interference, loading, reads, training
+from benchmarks.workloads import cluster, durability, growth, interference, loading, reads, training
 
 WORKLOADS: dict[str, Callable[[Run], None]] = {
     "find": reads.find,
@@ -16,6 +16,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "memory": growth.memory,
     "scaling": growth.scaling,
     "clients": growth.clients,
+    "cluster": cluster.cluster,
     "insert": durability.insert,
     "interference": interference.interference,
     "disk": durability.disk,
