@@ -1,0 +1,168 @@
+"""The Compose cluster under a workload that checks every answer, through one fault after another."""
+
+import contextlib
+from pathlib import Path
+
+import pytest
+
+from tests.compose.cluster.etcd_image import etcd_image
+from tests.compose.cluster.remote import Workload, WorkloadError
+from tests.compose.harness.commands import docker
+from tests.compose.harness.project import DEPLOY, Project
+
+pytestmark = [pytest.mark.compose, pytest.mark.timeout(300, func_only=True)]
+
+HERE = Path(__file__).parent
+NODES = ("node-1", "node-2", "node-3")
+SHARD_WRITERS = {"shard 0", "shard 1", "shard 2"}
+
+
+@pytest.fixture(scope="module")
+def stack(image):
+    files = DEPLOY / "cluster" / "compose.yaml", HERE / "with-workload.yaml"
+    variables = {"WORKLOAD_FOLDER": str(HERE / "workload"), "TENSORTABLE_LEASE_SECONDS": "10"}
+    with etcd_image() as etcd, Project(image, *files, ETCD_IMAGE=etcd, **variables) as project:
+        project.up()
+        project["loader"].output()
+        yield project
+
+
+@pytest.fixture(scope="module")
+def shell(stack):
+    """A client's container, to run things in."""
+    return stack.start("client", "sleep", "infinity")
+
+
+@pytest.fixture(scope="module")
+def running_workload(shell):
+    with contextlib.closing(Workload(shell)) as workload:
+        workload.wait_for_progress()
+        yield workload
+
+
+@pytest.fixture
+def workload(running_workload):
+    """After each fault all must come back, with everything that was ever acknowledged."""
+    yield running_workload
+    running_workload.wait_for_status(is_whole)
+    running_workload.wait_for_progress()
+    running_workload.ask("audit")
+
+
+def is_whole(status):
+    is_up = [node["up"] for node in status["nodes"]]
+    is_ok = all(shard["state"] == "ok" for shard in status["shards"])
+    return is_up == [True] * len(NODES) and is_ok and not status["catalog_problem"]
+
+
+def node_in(status, name):
+    (node,) = (node for node in status["nodes"] if node["address"] == f"{name}:7433")
+    return node
+
+
+def shards_on(status, name, *, mutable):
+    node = node_in(status, name)["id"]
+    return [it for it in status["shards"] if node in it["nodes"] and it["mutable"] == mutable]
+
+
+def tensortable(shell, *arguments):
+    done = shell.execute("tensortable", *arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@contextlib.contextmanager
+def cut_off(stack, name, network):
+    container, network = stack[name].id, f"{stack.name}_{network}"
+    docker("network", "disconnect", network, container)
+    try:
+        yield
+    finally:
+        docker("network", "connect", "--alias", name, network, container)
+
+
+@contextlib.contextmanager
+def killed(container):
+    container.kill()
+    try:
+        yield
+    finally:
+        container.start()
+
+
+def expect_the_loss_of_only(name, fault, workload, then=lambda: None):
+    """Its mutable shard is missed, by name. Static reads and the other shards go on."""
+    status = workload.ask("status")
+    assert shards_on(status, name, mutable=False), "it has no replica for reads to move from"
+    (shard,) = (f"shard {it['shard']}" for it in shards_on(status, name, mutable=True))
+    with fault:
+        failure = workload.next_failure(shard)
+        assert failure.startswith("UnavailableError")
+        assert shard in failure
+        workload.wait_for_progress("reader", *SHARD_WRITERS - {shard})
+        workload.ask("read_as_a_new_client")
+        then()
+
+
+def test_the_loader_spreads_the_sample_over_the_nodes(stack, shell, workload):
+    assert "tea" in tensortable(shell, "find", "vocab", "tea")
+    status = workload.ask("status")
+    for name in NODES:
+        shards = shards_on(status, name, mutable=False)
+        assert ["vocab"] in [shard["names"] for shard in shards]
+
+
+def test_only_the_nodes_can_reach_etcd(stack):
+    assert list(stack["etcd"].inspect()["NetworkSettings"]["Networks"]) == [f"{stack.name}_catalog"]
+    assert f"{stack.name}_catalog" not in stack["loader"].inspect()["NetworkSettings"]["Networks"]
+
+
+def test_a_paused_node(stack, workload):
+    expect_the_loss_of_only("node-1", stack["node-1"].paused(), workload)
+
+
+def test_a_node_that_clients_cannot_reach(stack, workload):
+    expect_the_loss_of_only("node-2", cut_off(stack, "node-2", "default"), workload)
+
+
+def test_a_killed_node_has_its_replicas_rebuilt_and_keeps_its_rows(stack, shell, workload):
+    def wait_for_rebuilding():
+        workload.wait_for_status(lambda status: not shards_on(status, "node-3", mutable=False))
+
+    expect_the_loss_of_only("node-3", killed(stack["node-3"]), workload, wait_for_rebuilding)
+    workload.wait_for_status(is_whole)
+    tensortable(shell, "cluster", "rebalance")
+    assert shards_on(workload.ask("status"), "node-3", mutable=False)
+
+
+def test_a_node_without_etcd_takes_writes_and_serves_no_old_version(stack, workload):
+    # The first address that clients are given, so that they ask it about names.
+    with cut_off(stack, "node-1", "catalog"):
+        workload.ask("publish")
+        workload.wait_for_progress()
+        workload.ask("read_as_a_new_client")
+
+
+def test_without_etcd_rows_are_served_and_names_do_not_change(stack, workload):
+    with killed(stack["etcd"]):
+        with pytest.raises(WorkloadError) as refusal:
+            workload.ask("publish", 5)
+        assert refusal.value.reason == "CATALOG_DOWN"
+        workload.wait_for_progress()
+        workload.ask("read_as_a_new_client")
+        # Or an orchestrator would restart nodes that cannot start again.
+        probe = stack["node-1"].execute("python", "-S", "/opt/tensortable/healthcheck.py")
+        assert probe.returncode == 0, probe.stderr
+    workload.wait_for_status(is_whole)
+    workload.ask("publish")
+
+
+def test_a_rolling_restart_fails_no_read_and_no_patient_write(stack, workload):
+    identities = {node["id"] for node in workload.ask("status")["nodes"]}
+    for name in NODES:
+        old = stack[name].id
+        stack.up("--no-deps", "--force-recreate", name)
+        assert stack[name].id != old
+        stack[name].wait_for_log("listening on")
+    assert {node["id"] for node in workload.ask("status")["nodes"]} == identities
+    assert workload.ask("audit") > 0
