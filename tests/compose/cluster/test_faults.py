@@ -1,4 +1,4 @@
-"""The Compose cluster under a workload that checks every answer, through one fault after another."""
+"""The Compose cluster through one fault after another, under a workload that checks answers."""
 
 import contextlib
 from pathlib import Path
