@@ -3,7 +3,16 @@
 from collections.abc import Callable
 
 from benchmarks.run import Run
-from benchmarks.workloads import cluster, durability, growth, interference, loading, reads, training
+from benchmarks.workloads import (
+    cluster,
+    durability,
+    growth,
+    interference,
+    loading,
+    overhead,
+    reads,
+    training,
+)
 
 WORKLOADS: dict[str, Callable[[Run], None]] = {
     "find": reads.find,
@@ -11,6 +20,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "strings": reads.strings,
     "batch": reads.batch,
     "pool": reads.pool,
+    "overhead": overhead.overhead,
     "train": training.train,
     "load": loading.load,
     "memory": growth.memory,
