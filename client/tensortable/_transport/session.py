@@ -24,7 +24,14 @@ from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.forks import gate
 from tensortable._transport.link import Link
 from tensortable._transport.pool import LinkPool, closed_error
-from tensortable_core.errors import NotFoundError, TensorTableError
+from tensortable_core.errors import (
+    DeadlineExceededError,
+    NotFoundError,
+    PermissionDeniedError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+)
 from tensortable_core.proto.leases_pb2 import RemovePinsRequest
 from tensortable_core.proto.resource_pb2 import Pin
 from tensortable_core.wire import methods
@@ -133,6 +140,7 @@ class _Keeper:
 
     def _run(self) -> None:
         due: float | None = None
+        pause = 0.0
         while not self._is_stopping and not self.links.closed.is_set():
             self._collect_chores(None if due is None else max(due - time.monotonic(), 0))
             lease, started = self._pins.lease, time.monotonic()
@@ -144,8 +152,12 @@ class _Keeper:
                     if started >= due:
                         due = started + period
                         self.driver.run(self._keep_pins(), 2 * period)
-            except TensorTableError:
-                due = time.monotonic() + min(period, _RETRY_SECONDS) / 4
+                        pause = 0
+            except TensorTableError as error:
+                # A refusal may last for good, so it slows to the pace of ordinary renewals.
+                shortest = min(period, _RETRY_SECONDS) / 4
+                pause = shortest if _is_outage(error) else min(max(2 * pause, shortest), period)
+                due = time.monotonic() + pause
             if not (self._pins.lease or self.context.pinned or self._ended_pins):
                 due = None
         if not self.links.closed.is_set():
@@ -178,6 +190,14 @@ class _Keeper:
             except NotFoundError:
                 with self.context.lock:
                     self.context.pinned.discard(target)
+            except PermissionDeniedError:
+                # The grant may come back, and the other containers' pins must not wait for it.
+                continue
+
+
+def _is_outage(error: TensorTableError) -> bool:
+    is_away = isinstance(error, UnavailableError | DeadlineExceededError)
+    return is_away and error.reason != Reason.TLS_FAILED
 
 
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
