@@ -14,7 +14,7 @@ from tensortable_server.rpc.peer import Context
 
 class Reflection:
     def __init__(self, server: grpc.aio.Server, services: Collection[str]) -> None:
-        self._streams: set[asyncio.Task[Any] | None] = set()
+        self._idle: set[asyncio.Task[Any] | None] = set()
         self._is_draining = False
         try:
             from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
@@ -28,19 +28,25 @@ class Reflection:
     def drain(self) -> None:
         """Tools keep their stream open for as long as they run."""
         self._is_draining = True
-        for task in filter(None, self._streams):
+        for task in filter(None, self._idle):
             task.cancel()
 
     async def ServerReflectionInfo(
         self, requests: AsyncIterator[Any], context: Context[Any, Any]
     ) -> None:
         task = asyncio.current_task()
-        self._streams.add(task)
-        try:
-            async for response in self._servicer.ServerReflectionInfo(requests, context):
-                await context.write(response)
-        except asyncio.CancelledError:
-            if not self._is_draining:
-                raise
-        finally:
-            self._streams.discard(task)
+        responses = self._servicer.ServerReflectionInfo(requests, context)
+        while not self._is_draining:
+            # Not during a write: cancelled there, gRPC could never send the stream's status.
+            self._idle.add(task)
+            try:
+                response = await anext(responses, None)
+            except asyncio.CancelledError:
+                if not self._is_draining:
+                    raise
+                return
+            finally:
+                self._idle.discard(task)
+            if response is None:
+                return
+            await context.write(response)

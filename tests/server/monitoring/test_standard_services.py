@@ -1,11 +1,14 @@
 """Health and reflection: open to all, and never in the way of a drain."""
 
+import asyncio
 from queue import SimpleQueue
+from unittest.mock import Mock
 
 import grpc
 import pytest
 
 from tensortable_server import service
+from tensortable_server.rpc.reflection import Reflection
 from tests.support.plain import RPCS
 from tests.support.processes import PATIENCE
 from tests.support.tokens import Guarded
@@ -52,3 +55,24 @@ def test_reflection_lists_every_service_and_ends_with_a_drain(guarded):
     guarded.server.stop()
     assert list(responses) == []
     requests.put(None)
+
+
+def test_a_drain_never_cancels_a_reflection_answer_that_is_being_written():
+    done = []
+
+    async def requests():
+        yield reflection.ServerReflectionRequest(list_services="")
+        await asyncio.Event().wait()
+
+    async def run():
+        served = Reflection(Mock(), [])
+
+        async def write(response):
+            served.drain()
+            await asyncio.sleep(0)
+            done.append(response)
+
+        await served.ServerReflectionInfo(requests(), Mock(write=write))
+
+    asyncio.run(asyncio.wait_for(run(), PATIENCE))
+    assert len(done) == 1
