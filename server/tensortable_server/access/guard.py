@@ -22,7 +22,7 @@ from tensortable_server.access.callers import current_caller
 from tensortable_server.access.rules import EVERYWHERE, RULES
 from tensortable_server.access.tokens import ALL_CONTAINERS, Level, Token
 from tensortable_server.rpc.replies import MAX_WRITER_BYTES
-from tensortable_server.rpc.routes import Requests, Responses, Route
+from tensortable_server.rpc.routes import Requests, Responses, Route, first_of
 
 _Method: TypeAlias = methods.Method[Any, Any]
 _Needs: TypeAlias = set[tuple[Level, str]]
@@ -49,15 +49,14 @@ class Guard:
         async def serve(requests: Requests[Any]) -> Responses[Any]:
             caller = current_caller.get()
             needs: _Needs = set()
+            # Before the route runs at all, as nothing obliges it to begin by reading its request.
+            first = await first_of(requests)
+            self._check(method, first, caller.token(), needs)
 
             async def checked() -> Responses[Any]:
-                is_first = True
+                yield first
                 async for request in requests:
-                    if is_first:
-                        self._check(method, request, caller.token(), needs)
-                    else:
-                        _check_again(caller.token(), needs)
-                    is_first = False
+                    _check_again(caller.token(), needs)
                     yield request
 
             async with aclosing(checked()) as allowed, aclosing(route.serve(allowed)) as responses:

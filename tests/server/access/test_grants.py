@@ -10,6 +10,9 @@ from tensortable_core.proto.catalog_pb2 import CreateRequest, DescribeRequest
 from tensortable_core.proto.leases_pb2 import AddPinsRequest, GrantRequest
 from tensortable_core.proto.resource_pb2 import Pin, Ref, WriteId
 from tensortable_core.proto.tensor_maps_pb2 import InsertEntryRequest
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_server.rpc.routes import Route
 from tests.support.plain import tensor
 from tests.support.tokens import Guarded
 
@@ -146,3 +149,19 @@ def test_a_pinned_handle_pins_again_after_a_restart(tmp_path):
         guarded.server.stop()
         guarded.server.start()
         assert pinned.lookup(0) == [7]
+
+
+def test_a_route_that_never_reads_its_request_is_guarded_all_the_same(tmp_path, monkeypatch):
+    ran = []
+
+    async def serve(requests):
+        ran.append(True)
+        yield Packet(methods.REBALANCE.response())
+
+    careless = Route(methods.REBALANCE, serve)
+    monkeypatch.setattr("tensortable_server.service.routes_of_a_lone_server", lambda: [careless])
+    with Guarded(tmp_path) as guarded:
+        stubs = guarded.stubs(guarded.token({"*": "write"}))
+        for tunnelled in (False, True):
+            outcome = stubs.outcome("Rebalance", methods.REBALANCE.request(), tunnelled=tunnelled)
+            assert (outcome.code, ran) == ("PERMISSION_DENIED", [])
