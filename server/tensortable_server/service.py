@@ -129,6 +129,7 @@ class Service:
             self._health,
             self._keyring,
             self._certificates,
+            self._node.ledger if self._node else None,
         )
         self.metrics = MetricsListener(address, metrics)
 

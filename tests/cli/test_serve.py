@@ -1,6 +1,8 @@
 import json
 import signal
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -138,6 +140,8 @@ TLS = ("--tls-cert", "cert", "--tls-key", "key")
         ((*TLS, "--tokens", "tokens", "--metrics-listen", "127.0.0.1:0"), True),
         ((*TLS, "--tokens", "tokens", "--metrics-listen", "0.0.0.0:0"), False),
         (("--metrics-listen", "0.0.0.0:0", "--insecure"), True),
+        ((*TLS, "--tokens", "tokens", "--metrics-listen", "0.0.0.0:0", "--insecure-metrics"), True),
+        ((*TLS, "--metrics-listen", "0.0.0.0:0", "--insecure-metrics"), False),
     ],
 )
 def test_tls_with_tokens_or_client_certificates_needs_no_insecure(cli, asked, flags, is_allowed):
@@ -160,3 +164,20 @@ def test_the_log_is_all_json_on_request(spawn):
     assert "listening on" in json.loads(process.stderr.readline())["message"]
     process.terminate()
     assert [json.loads(line)["message"] for line in process.stderr][-1] == "stopped"
+
+
+def test_so_is_the_reason_that_it_did_not_start(spawn, server):
+    process = spawn("serve", "--in-memory", "--listen", server.address, "--log-format", "json")
+    line = json.loads(process.communicate()[1])
+    assert (process.returncode, line["level"]) == (1, "ERROR")
+    assert line["message"].endswith("[CANNOT_LISTEN]")
+
+
+def test_an_open_server_says_so_in_its_log(cli, asked, monkeypatch, caplog):
+    stand_in = SimpleNamespace(metrics_address=None, memory_limit=1, address="")
+    monkeypatch.setattr(serve, "Server", lambda *_, **__: nullcontext(stand_in))
+    monkeypatch.setattr(serve.signal, "signal", lambda number, stop: stop(number, None))
+    assert cli("serve", "--in-memory", "--insecure").code == 0
+    assert "anyone" not in caplog.text
+    assert cli("serve", "--in-memory", "--insecure", "--listen", "0.0.0.0:0").code == 0
+    assert "anyone who reaches it can read" in caplog.text

@@ -1,11 +1,11 @@
 """`tensortable serve`."""
 
 import contextlib
-import ipaddress
 import logging
 import os
 import resource
 import signal
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from queue import SimpleQueue
@@ -14,7 +14,8 @@ from typing import Annotated, Any
 import typer
 
 import tensortable as tt
-from tensortable_core.addresses import DEFAULT_ADDRESS, checked_address
+from tensortable_cli.exposure import check_metrics_address, risk_of
+from tensortable_core.addresses import DEFAULT_ADDRESS
 from tensortable_core.limits import format_bytes
 from tensortable_server import Cluster, Server
 from tensortable_server.allocator import keep_pages_warm
@@ -111,6 +112,15 @@ def serve(
             rich_help_panel="Access",
         ),
     ] = False,
+    insecure_metrics: Annotated[
+        bool,
+        typer.Option(
+            "--insecure-metrics",
+            envvar="TENSORTABLE_INSECURE_METRICS",
+            help="Allow other machines in to the metrics port only, which has no TLS or token.",
+            rich_help_panel="Access",
+        ),
+    ] = False,
     etcd: Annotated[
         str | None,
         _cluster_option(
@@ -161,9 +171,15 @@ def serve(
     """
     if (tls_cert or tls_key or tls_client_ca) and not (tls_cert and tls_key):
         raise typer.BadParameter("TLS needs both", param_hint="--tls-cert and --tls-key")
-    if not insecure:
-        _check_exposure(listen, has_tls=bool(tls_cert), has_logins=bool(tokens or tls_client_ca))
-        _check_metrics_exposure(metrics_listen)
+    risk = risk_of(listen, has_tls=bool(tls_cert), has_logins=bool(tokens or tls_client_ca))
+    if risk and not insecure:
+        raise typer.BadParameter(
+            f"{risk}. Give --tls-cert and --tls-key with --tokens or --tls-client-ca, or pass "
+            "--insecure to allow that.",
+            param_hint="--listen",
+        )
+    if not (insecure or insecure_metrics):
+        check_metrics_address(metrics_listen)
     if in_memory and data_dir is not None:
         raise typer.BadParameter(
             "it cannot go with --data-dir or TENSORTABLE_DATA_DIR", param_hint="--in-memory"
@@ -194,18 +210,23 @@ def serve(
     signals: SimpleQueue[int] = SimpleQueue()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.put(received))
-    with Server(
-        listen,
-        data_dir=directory,
-        memory_limit=memory_limit,
-        lease_seconds=lease_seconds,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        tls_client_ca=tls_client_ca,
-        tokens=tokens,
-        metrics_listen=metrics_listen,
-        cluster=cluster,
-    ) as server:
+    with (
+        _logging_failure(log_format),
+        Server(
+            listen,
+            data_dir=directory,
+            memory_limit=memory_limit,
+            lease_seconds=lease_seconds,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+            tls_client_ca=tls_client_ca,
+            tokens=tokens,
+            metrics_listen=metrics_listen,
+            cluster=cluster,
+        ) as server,
+    ):
+        if risk:
+            _log.warning("%s", risk)
         demands = {"TLS": tls_cert, "a client certificate": tls_client_ca, "a token": tokens}
         if needed := [what for what, file in demands.items() if file]:
             _log.info("clients need: %s", ", ".join(needed))
@@ -222,28 +243,16 @@ def serve(
     _log.info("stopped")
 
 
-def _check_exposure(address: str, *, has_tls: bool, has_logins: bool) -> None:
-    if _is_local(checked_address(address)) or (has_tls and has_logins):
-        return
-    risk = (
-        "without TLS, tokens and data would cross the network in the clear"
-        if has_logins
-        else "anyone who reaches it could read, change and delete everything"
-    )
-    raise typer.BadParameter(
-        f"{address} is not a loopback address, and {risk}. Give --tls-cert and --tls-key with "
-        "--tokens or --tls-client-ca, or pass --insecure to allow that.",
-        param_hint="--listen",
-    )
-
-
-def _check_metrics_exposure(address: str | None) -> None:
-    if address is not None and not _is_local(checked_address(address)):
-        raise typer.BadParameter(
-            f"{address} is not a loopback address, and anyone who reaches it could see every "
-            "name and size. Pass --insecure to allow that; TLS and tokens stay on.",
-            param_hint="--metrics-listen",
-        )
+@contextlib.contextmanager
+def _logging_failure(log_format: _LogFormat) -> Iterator[None]:
+    """Why it did not start is the line that a reader of JSON can least afford to drop."""
+    try:
+        yield
+    except tt.TensorTableError as error:
+        if log_format is _LogFormat.TEXT:
+            raise
+        _log.error("%s [%s]", error, error.reason)
+        raise typer.Exit(1) from None
 
 
 def _allow_many_open_files() -> None:
@@ -251,14 +260,3 @@ def _allow_many_open_files() -> None:
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-
-
-def _is_local(address: str) -> bool:
-    host = address.rpartition(":")[0].strip("[]")
-    if address.startswith("unix:") or host.lower() == "localhost":
-        return True
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        # Any other name could resolve to anything by the time that gRPC looks it up.
-        return False

@@ -8,6 +8,7 @@ import typer
 from tensortable_cli.connection import AsJson
 from tensortable_cli.output import print_json, print_line, print_note
 from tensortable_core.errors import quoted
+from tensortable_core.tokens import without_tokens
 from tensortable_server.access.token_edits import add_token, revoke_token
 from tensortable_server.access.tokens import LEVELS, TOKEN_NAME, Level, is_grantable
 
@@ -44,6 +45,10 @@ def token(
       tensortable token --tokens tokens --grant '*=admin'
       tensortable token --tokens tokens --revoke trainer
     """
+    # As when TENSORTABLE_TOKENS is set in place of TENSORTABLE_TOKEN.
+    for flag, text in {"--tokens": str(tokens), "--name": name, "--revoke": revoke}.items():
+        if text and without_tokens(text) != text:
+            raise typer.BadParameter("it takes a name, and was given a token", param_hint=flag)
     if revoke is not None:
         if grant or name is not None:
             raise typer.BadParameter("it cannot go with --grant or --name", param_hint="--revoke")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import grpc
 
@@ -12,6 +13,8 @@ from tensortable_core.errors import InvalidArgumentError
 from tensortable_core.pem import read_certificates, read_identity
 
 _log = logging.getLogger(__name__)
+# The key and its chain, and the clients' CA.
+_Contents: TypeAlias = tuple[tuple[bytes, bytes], bytes | None]
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,7 @@ class Certificates:
     def __init__(self, files: TlsFiles) -> None:
         self._files = files
         self._in_use = self._read()
-        # Why the files as they are now cannot be used.
-        self.fault: str | None = None
+        self._logged_fault = ""
 
     def credentials(self) -> grpc.ServerCredentials:
         return grpc.dynamic_ssl_server_credentials(
@@ -35,7 +37,7 @@ class Certificates:
             require_client_authentication=self._files.client_ca is not None,
         )
 
-    def _read(self) -> tuple[tuple[bytes, bytes], bytes | None]:
+    def _read(self) -> _Contents:
         files = self._files
         ca = read_certificates(files.client_ca, "TLS client CA") if files.client_ca else None
         return read_identity(files.cert, files.key), ca
@@ -44,18 +46,26 @@ class Certificates:
         identity, client_ca = self._in_use
         return grpc.ssl_server_certificate_configuration([identity], client_ca)
 
-    def _if_changed(self) -> grpc.ServerCertificateConfiguration | None:
-        """gRPC calls this from a thread of its own, before each handshake."""
+    def are_usable(self) -> bool:
+        """The files as they are now, as connections last long and a handshake may be far off."""
+        return self._read_if_usable() is not None
+
+    def _read_if_usable(self) -> _Contents | None:
         try:
             found = self._read()
         except InvalidArgumentError as error:
             # Two files cannot be replaced at one instant, so this is a normal step of a rotation.
-            if self.fault != str(error):
+            if self._logged_fault != str(error):
                 _log.error("keeping the earlier TLS files: %s", error)
-            self.fault = str(error)
+            self._logged_fault = str(error)
             return None
-        self.fault = None
-        if found == self._in_use:
+        self._logged_fault = ""
+        return found
+
+    def _if_changed(self) -> grpc.ServerCertificateConfiguration | None:
+        """gRPC calls this from a thread of its own, before each handshake."""
+        found = self._read_if_usable()
+        if found is None or found == self._in_use:
             return None
         self._in_use = found
         _log.info("the TLS files changed, and new connections use them")

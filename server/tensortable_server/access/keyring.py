@@ -53,7 +53,8 @@ class Keyring:
             return
         if data != self._data:
             self._data, self.faults = data, self._take(data)
-            _log.info("the tokens file changed, and has %d token(s)", len(self))
+            level = logging.INFO if self._tokens else logging.ERROR
+            _log.log(level, "the tokens file changed, and has %d token(s)", len(self))
             if self.faults:
                 first = bad_tokens_file(self._path, self.faults[0])
                 _log.error("ignoring %d line(s): %s", len(self.faults), first)

@@ -21,13 +21,14 @@ from tensortable_core.errors import (
     quoted,
 )
 from tensortable_core.pem import read_credentials
+from tensortable_core.tokens import new_token
 from tensortable_server.access.keyring import bad_tokens_file
-from tensortable_server.access.tokens import Level, Token, digest_of, lines_of, new_secret
+from tensortable_server.access.tokens import Level, Token, digest_of, lines_of
 
 
 def add_token(path: Path, grants: Mapping[str, Level], name: str | None = None) -> tuple[str, str]:
     """The new token's name, and the token."""
-    secret = new_secret()
+    secret = new_token()
     digest = digest_of(secret)
     token = Token(name or digest.hex()[:12], digest, grants)
     with _editing(path, os.O_CREAT) as (file, data):

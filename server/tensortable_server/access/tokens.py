@@ -5,8 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-import secrets
-import string
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -18,8 +16,6 @@ from tensortable_core.names import DEFAULT_CONTAINER, checked_container
 ALL_CONTAINERS = "*"
 TOKEN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
 _SHA256 = re.compile(r"[0-9a-fA-F]{64}")
-# 256 bits, which no search can find from their hash, so a slow hash would add nothing.
-_SECRET_CHARACTERS = 43
 
 
 class Level(IntEnum):
@@ -55,11 +51,6 @@ class Token:
         grants = {container: str(level) for container, level in self.grants.items()}
         fields = {"name": self.name, "sha256": self.digest.hex(), "grants": grants}
         return json.dumps(fields).encode() + b"\n"
-
-
-def new_secret() -> str:
-    alphabet = string.ascii_letters + string.digits
-    return "tt_" + "".join(secrets.choice(alphabet) for _ in range(_SECRET_CHARACTERS))
 
 
 def digest_of(secret: str) -> bytes:

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import json
 import logging
+import sys
+import threading
 from datetime import UTC, datetime
+from typing import Any
+
+from tensortable_core.tokens import without_tokens
 
 
 class TextFormatter(logging.Formatter):
@@ -14,7 +19,7 @@ class TextFormatter(logging.Formatter):
         lines = [f"{self.formatTime(record)} {record.levelname} {record.getMessage()}"]
         if record.exc_info:
             lines += [f"  | {line}" for line in self.formatException(record.exc_info).split("\n")]
-        return "\n".join(map(_escaped, lines))
+        return without_tokens("\n".join(map(_escaped, lines)))
 
 
 class JsonFormatter(logging.Formatter):
@@ -29,7 +34,7 @@ class JsonFormatter(logging.Formatter):
         }
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(fields)
+        return json.dumps({name: without_tokens(text) for name, text in fields.items()})
 
 
 def log_to_stderr(*, as_json: bool) -> None:
@@ -38,6 +43,17 @@ def log_to_stderr(*, as_json: bool) -> None:
     handler.setFormatter(JsonFormatter() if as_json else TextFormatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.captureWarnings(True)
+    # Python would print these itself, unescaped.
+    sys.excepthook = lambda _, error, __: _log_uncaught(error)
+    threading.excepthook = sys.unraisablehook = _log_report
+
+
+def _log_report(report: Any) -> None:
+    _log_uncaught(report.exc_value)
+
+
+def _log_uncaught(error: BaseException | None) -> None:
+    logging.getLogger(__name__).error("an error was not handled", exc_info=error)
 
 
 def _escaped(line: str) -> str:

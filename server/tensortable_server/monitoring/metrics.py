@@ -13,6 +13,7 @@ from tensortable_core.errors import DataLossError
 from tensortable_server.access.certificates import Certificates
 from tensortable_server.access.keyring import Keyring
 from tensortable_server.catalog.catalog import Catalog
+from tensortable_server.cluster.ledger import Ledger
 from tensortable_server.monitoring.calls import BOUNDS, CallCounts
 from tensortable_server.resources.persistence import Persistence
 from tensortable_server.resources.resource import Resource
@@ -47,10 +48,12 @@ class Metrics:
     health: Health
     keyring: Keyring | None
     certificates: Certificates | None
+    ledger: Ledger | None
 
     async def read(self) -> list[Metric]:
         """A coroutine, as only the event loop may look."""
-        return [*self._of_calls(), *self._of_server(), *self._of_access(), *self._of_resources()]
+        parts = self._of_calls, self._of_server, self._of_access, self._of_cluster
+        return [metric for part in (*parts, self._of_resources) for metric in part()]
 
     def _of_calls(self) -> list[Metric]:
         calls = _family("calls_total", "Calls that have ended.", "method")
@@ -78,8 +81,9 @@ class Metrics:
         yield _gauge("memory_in_transit_bytes", "What large calls hold.", budget.in_transit)
         yield _gauge("resources", "Resources, named or private.", catalog.resource_count)
         yield _gauge("names", "Names in all containers.", catalog.name_count)
-        yield _gauge("leases", "Live leases.", catalog.leases.count)
-        yield _gauge("pins", "Live pins.", catalog.leases.pin_count)
+        view, own = self.ledger.view if self.ledger else None, catalog.leases
+        yield _gauge("leases", "Live leases.", len(view.leases) if view else own.count)
+        yield _gauge("pins", "Live pins.", len(view.pins) if view else own.pin_count)
         yield _gauge("storage_failed", "1 once the disk takes no writes.", catalog.store.has_failed)
         yield from ProcessCollector(registry=None).collect()
 
@@ -89,8 +93,19 @@ class Metrics:
             yield _gauge("tokens", "Tokens in force.", len(self.keyring))
             yield _gauge("tokens_file_faults", "Lines that are ignored.", len(self.keyring.faults))
         if self.certificates:
-            is_bad = self.certificates.fault is not None
+            is_bad = not self.certificates.are_usable()
             yield _gauge("tls_files_bad", "1 while earlier TLS files stand in.", is_bad)
+
+    def _of_cluster(self) -> Iterator[Metric]:
+        if self.ledger is None:
+            return
+        view, is_usable = self.ledger.view, not self.ledger.problem
+        moves = sum(len(record.moves) for record in view.resources.values())
+        yield _gauge("cluster_catalog_usable", "0 while etcd is down or not ours.", is_usable)
+        yield _gauge("cluster_catalog_version", "The latest change that it has seen.", view.version)
+        yield _gauge("cluster_nodes", "Nodes in the catalog.", len(view.nodes))
+        yield _gauge("cluster_nodes_up", "Nodes that are up.", len(view.up))
+        yield _gauge("cluster_moves", "Replicas being moved or rebuilt.", moves)
 
     def _of_resources(self) -> Iterator[Metric]:
         named = list(islice(self.catalog.all_names(), MAX_NAMES))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
+from tensortable_cli.main import run
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tensortable_server import Server
 from tensortable_server.access.keyring import Keyring
@@ -165,3 +166,13 @@ def test_no_token_reaches_a_log_an_error_or_a_repr(guarded, caplog):
 def test_the_client_takes_a_token_from_the_environment_with_its_newline(guarded, monkeypatch):
     monkeypatch.setenv("TENSORTABLE_TOKEN", guarded.token({"ours": "read"}) + "\n")
     assert guarded.client(None).open_table("t").find(1) == 10
+
+
+def test_a_token_is_not_taken_for_a_name_or_a_file(guarded, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    token = guarded.token({"ours": "read"})
+    before = guarded.file.read_text()
+    for flag in ("--tokens", "--name"):
+        assert run(["token", "--tokens", "tokens", "--grant", "a=read", flag, token]) == 2
+    assert (guarded.file.read_text(), list(tmp_path.iterdir())) == (before, [guarded.file])
+    assert token not in str(capsys.readouterr())

@@ -131,6 +131,15 @@ def test_refusals_and_the_tokens_file_show_and_the_docs_list_every_metric(tmp_pa
     assert [name for name in ours if f"`{name.removeprefix('tensortable_')}" not in page] == []
 
 
+def test_bad_tls_files_show_with_no_handshake_and_so_does_their_mending(tmp_path):
+    issued, pem = pytest.importorskip("trustme").CA().issue_cert("localhost"), tmp_path / "pem"
+    issued.private_key_and_cert_chain_pem.write_to_path(pem)
+    with Server(tls_cert=pem, tls_key=pem, metrics_listen=ANY_PORT) as server:
+        for contents, is_bad in ((b"", 1), (pem.read_bytes(), 0)):
+            pem.write_bytes(contents)
+            assert Scrape(server)("tls_files_bad") == is_bad
+
+
 def test_healthz_follows_the_server_through_a_drain_and_a_restart(server):
     assert (get(server, "/healthz")[0], get(server, "/")[0]) == (200, 404)
     address = server.metrics_address
