@@ -1,6 +1,7 @@
 # TLS and tokens. docs/operations.md says how to make the files and the two tokens.
 #
-#   docker compose -f compose.yaml -f compose.secure.yaml up --detach
+#   echo COMPOSE_FILE=compose.yaml:compose.secure.yaml >> .env
+#   docker compose up --detach
 #
 # Folders are mounted, not files, so that a file that is replaced is seen without a restart.
 
