@@ -8,13 +8,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensortable_core.arrays import Indices, Mask, Numbers
+from tensortable_core.limits import KIB
 from tensortable_core.optimizers import Adagrad, Adam, Ftrl, Optimizer, Sgd
+
+# A rule makes many passes, so it goes in blocks that stay in the cache with their temporaries.
+_BLOCK_BYTES = 192 * KIB
 
 
 def summed(rows: Numbers, last: Indices | None, dtype: np.typing.DTypeLike) -> Numbers:
-    """A new array with one row for each key, given the position of each one's last occurrence."""
+    """One row for each key, given the position of each one's last occurrence. It may be `rows`."""
     if last is None:
-        return rows.astype(dtype)
+        return rows.astype(dtype, copy=False)
     is_last = last == np.arange(len(last))
     kept, others = is_last.nonzero()[0], (~is_last).nonzero()[0]
     totals: Numbers = rows.take(kept, axis=0).astype(dtype, copy=False)
@@ -38,7 +42,18 @@ def add_integers(rows: Numbers, deltas: Numbers, last: Indices | None) -> Mask:
 def step(
     optimizer: Optimizer, lr: float, number: int, w: Numbers, state: Sequence[Numbers], g: Numbers
 ) -> None:
-    """Step `number`, from 1. It changes the rows `w` and their state, and uses up `g`."""
+    """Step `number`, from 1. It changes the rows `w` and their state."""
+    count = max(_BLOCK_BYTES // max(w[:1].nbytes, 1), 1)
+    for start in range(0, len(w), count):
+        span = slice(start, start + count)
+        # The copy is also aligned, which a message's bytes need not be.
+        _step_block(optimizer, lr, number, w[span], [s[span] for s in state], g[span].copy())
+
+
+def _step_block(
+    optimizer: Optimizer, lr: float, number: int, w: Numbers, state: Sequence[Numbers], g: Numbers
+) -> None:
+    """Each rule uses up `g`."""
     match optimizer:
         case Sgd():
             _sgd(optimizer, lr, w, g, *state)
@@ -61,7 +76,7 @@ def _sgd(sgd: Sgd, lr: float, w: Numbers, g: Numbers, u: Numbers | None = None) 
 
 
 def _adagrad(adagrad: Adagrad, lr: float, w: Numbers, g: Numbers, a: Numbers) -> None:
-    scratch = g * g
+    scratch = np.square(g)
     a += scratch
     np.sqrt(a, out=scratch)
     scratch += adagrad.epsilon

@@ -152,3 +152,14 @@ def test_a_large_step_with_many_repeats_follows_the_formula(client, shape):
     np.add.at(sums, keys, gradients)
     expected = -2 * sums / np.sqrt(0.1 + sums**2)
     np.testing.assert_allclose(table.find(np.arange(3000), 0), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize(("count", "width"), [(2000, 64), (4, 64_000)])
+def test_every_row_of_a_large_step_moves_as_it_would_alone(client, optimizer, count, width):
+    large, small = (floats(client, name, value_shape=width, optimizer=optimizer) for name in "ab")
+    keys = np.arange(count)
+    for gradients in np.random.default_rng(0).normal(size=(2, 3, width)):
+        large.apply_gradients(keys, gradients[keys % 3])
+        small.apply_gradients(keys[:3], gradients)
+    np.testing.assert_allclose(large.find(keys), small.find(keys % 3), rtol=1e-6)
