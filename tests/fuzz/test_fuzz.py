@@ -1,6 +1,7 @@
 """No bytes make a reader crash, hang or run out of memory."""
 
 import re
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 
 from tests.fuzz.targets import TARGETS
 
-pytestmark = pytest.mark.parametrize("name", TARGETS)
+each_target = pytest.mark.parametrize("name", TARGETS)
 
 
 def fuzz(name, directory, *flags):
@@ -23,15 +24,25 @@ def fuzz(name, directory, *flags):
     return int(re.search(r"Done (\d+) ", result.stderr)[1])
 
 
+@each_target
 def test_the_seeds_get_past_every_check(name, tmp_path):
     target = TARGETS[name](tmp_path)
     assert {target.run(seed) for seed in list(target.seeds())} == {True}
 
 
+@pytest.mark.parametrize("time", [-(2**63), -1, 2**63 - 1])
+def test_an_impossible_write_time_is_damage(tmp_path, time):
+    target, times = TARGETS["snapshots"](tmp_path), struct.pack("<3q", 10, 11, 12)
+    (seed,) = [seed for seed in target.seeds() if seed.endswith(times)]
+    assert not target.run(seed[:-8] + struct.pack("<q", time))
+
+
+@each_target
 def test_a_short_run_meets_only_clean_errors(name, tmp_path):
     assert fuzz(name, tmp_path, "-seed=1", "-runs=500") >= 500
 
 
+@each_target
 @pytest.mark.long
 @pytest.mark.timeout(600)
 def test_a_long_run_meets_only_clean_errors(name, tmp_path):

@@ -18,6 +18,8 @@ from tensortable_core.kernels.columns import NumberColumn
 from tensortable_core.settings import Progress
 
 _BLOCK = 1 << 16
+# In 2116. It leaves room to count on without overflowing.
+_LAST_TIME = 1 << 62
 NO_ROWS = np.zeros(0, np.int64)
 
 
@@ -53,6 +55,8 @@ class Recency:
         """Write times that are equal are moved apart, by nanoseconds."""
         self._written = written
         times = written.take(live_rows)
+        if len(times) and not 0 <= times.min() <= times.max() <= _LAST_TIME:
+            raise InvalidArgumentError("a row's write time is out of range", Reason.BAD_VALUE)
         order, steps = times.argsort(kind="stable"), np.arange(len(times))
         rows = live_rows.take(order)
         times = np.maximum.accumulate(times.take(order) - steps) + steps

@@ -214,7 +214,12 @@ class ResourceFiles:
             except InvalidArgumentError as error:
                 raise damaged(journal.path, f"does not suit a {spec}: {error}") from None
         if isinstance(contents, RowContents):
-            contents.settle(Workspace())
+            try:
+                contents.settle(Workspace())
+            except InvalidArgumentError as error:
+                raise damaged(
+                    self.path / MANIFEST, f"does not describe a {spec}: {error}"
+                ) from None
         self.manifest, self._journals, self.is_installed = manifest, journals, True
         return contents
 
