@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import tensortable as tt
+from tensortable_cli.closed_pipes import EndsWithItsReader
 from tensortable_cli.commands.backup import backup
 from tensortable_cli.commands.check import check
 from tensortable_cli.commands.cluster import cluster
@@ -33,6 +34,7 @@ _NO_ANSWER = 3
 
 app = typer.Typer(
     name="tensortable",
+    cls=EndsWithItsReader,
     rich_markup_mode="rich",
     context_settings={"help_option_names": ["-h", "--help"]},
 )

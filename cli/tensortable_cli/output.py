@@ -4,8 +4,9 @@ import json
 from collections.abc import Collection, Sequence
 
 from rich.cells import cell_len
-from rich.console import Console
 from rich.text import Text
+
+from tensortable_cli.closed_pipes import RaisingConsole
 
 
 def shown(text: str) -> str:
@@ -60,4 +61,4 @@ def _inert(text: str, style: str = "") -> Text:
 
 
 def _print(text: Text, *, stderr: bool = False) -> None:
-    Console(stderr=stderr, soft_wrap=True).print(text)
+    RaisingConsole(stderr=stderr, soft_wrap=True).print(text)

@@ -49,9 +49,8 @@ def export(
       tensortable export words words.safetensors --state
       tensortable export vocab - --format csv | head
     """
-    if file == "-" and (json or not format or sys.stdout.isatty()):
-        problem = "- needs --format and a pipe or a redirection, and cannot go with --json"
-        raise typer.BadParameter(problem, param_hint="FILE")
+    if file == "-":
+        _check_standard_output(format, json=json)
     with connect(address, container) as client:
         resource = open_any(client, name)
         if not isinstance(resource, Saving):
@@ -78,6 +77,17 @@ def export(
     # A pipe may be the one that this line would go down.
     say = print_note if file == "-" or saved.nbytes is None else print_line
     say(f"Exported {shown(name)} to {shown(where)}: {summary}.")
+
+
+def _check_standard_output(format: str | None, *, json: bool) -> None:
+    for is_wrong, problem in (
+        (not format, "needs --format, such as --format csv"),
+        (json, "cannot go with --json"),
+        # The rows are written raw, and a key may hold terminal escapes.
+        (sys.stdout.isatty(), "needs a pipe or a redirection"),
+    ):
+        if is_wrong:
+            raise typer.BadParameter(f"- {problem}", param_hint="FILE")
 
 
 def _to_standard_output(save: Callable[[Path], Saved]) -> Saved:

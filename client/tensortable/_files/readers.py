@@ -18,7 +18,7 @@ from tensortable._files.saved_files import kind_of_text, kind_with_columns
 from tensortable._files.source import Source
 from tensortable._files.vocabularies import read_counts, read_vocabulary
 from tensortable._files.word2vec_binary import read_word2vec_binary
-from tensortable._files.word_vectors import read_glove, read_word2vec
+from tensortable._files.word_vectors import check_has_tokens, read_glove, read_word2vec
 from tensortable_core.dtypes import DType
 from tensortable_core.spec import Kind, Spec
 
@@ -48,6 +48,8 @@ def natural_kind(source: Source, format: str) -> Kind:
 
 
 def table_rows(source: Source, format: str, options: Options) -> Rows:
+    if format == "glove":
+        check_has_tokens(source, options, Kind.TABLE)
     if reader := (_VOCABULARIES | _WORD_VECTORS).get(format):
         return reader(source, options)
     if format in _TABULAR or kind_with_columns(source, format):
@@ -67,6 +69,8 @@ def matrix_rows(source: Source, format: str, options: Options) -> Rows:
         return cast(Rows, _tabular(source).read_file(source, format, options, Kind.EMBEDDING))
     if format in _MATRICES:
         return _MATRICES[format](source, options)
+    if format == "glove":
+        check_has_tokens(source, options, Kind.EMBEDDING)
     if format in _WORD_VECTORS:
         # Tokens that are only dropped need not be text.
         return _without_keys(_WORD_VECTORS[format](source, replace(options, key_dtype=DType.BYTES)))

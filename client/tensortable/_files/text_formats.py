@@ -21,6 +21,8 @@ from tensortable._files.word_vectors import HEADER
 
 _SAMPLE_LINES = 1000
 _VOCABULARY_NAME = re.compile(r"vocab|token|label|class", re.IGNORECASE)
+# As `uniq -c` counts, and as lists of labels are numbered.
+_NUMBER_FIRST = re.compile(rb" *[0-9]+[:.]? +[^ ]")
 _WHOLE_LINES = "if each whole line is a token"
 
 
@@ -54,6 +56,11 @@ def format_of_lines(source: Source, options: Options, head: bytes) -> str:
             return "csv" if has_columns else _format_of_delimited(source, delimited, delimiter)
     if most(_is_pair) and (len(lines) > 1 or options.value_columns):
         return _format_of_pairs(source, options, lines)
+    if len(lines) > 1 and most(_NUMBER_FIRST.match):
+        raise source.error(
+            f"its lines, such as {shown(lines[-1])}, start with numbers that may be counts or ids; "
+            f"put those after the tokens, or give {source.option('format', 'vocab')} {_WHOLE_LINES}"
+        )
     if len(lines) > 1 and most(lambda line: line.endswith((b" ", b"\t"))):
         raise source.error(
             f"its lines, such as {shown(lines[0])}, end in white space, and a key is never "

@@ -9,14 +9,14 @@ from itertools import takewhile
 
 from tensortable._arguments import bad_argument
 from tensortable._files.lines import Lines, line_of_row, read_lines, shown
-from tensortable._files.numerals import NUMBER, parse_spaced_floats
+from tensortable._files.numerals import INTEGER, NUMBER, parse_spaced_floats
 from tensortable._files.options import Options
 from tensortable._files.rows import Rows
 from tensortable._files.source import Source
 from tensortable._files.vocabularies import to_keys
 from tensortable_core.arrays import Array, Numbers
 from tensortable_core.dtypes import DType
-from tensortable_core.spec import Field
+from tensortable_core.spec import Field, Kind
 
 # The number of rows, and of values in each.
 HEADER = re.compile(rb"[ \t]*([0-9]{1,18})[ \t]+([0-9]{1,9})[ \t\r]*")
@@ -30,6 +30,22 @@ def read_glove(source: Source, options: Options) -> Rows:
     # The commonest, so that an odd row is refused instead of deciding for the others.
     ((width, _),) = Counter(map(trailing_numbers, sample)).most_common(1)
     return _rows(source, options, width or max(len(sample[0].split()) - 1, 1), None)
+
+
+def check_has_tokens(source: Source, options: Options, kind: Kind) -> None:
+    """A bare matrix, as numpy.savetxt writes it, would pass for GloVe and lose its first column."""
+    if options.format:
+        return
+    sample = _first_lines(source, options).texts[:_SAMPLE_LINES]
+    firsts = [line.split(None, 1)[0] for line in sample]
+    # Whole numbers may well be ids, but only a table shows that they were taken as such.
+    are_keys = kind is Kind.TABLE and all(map(INTEGER.fullmatch, firsts))
+    if all(map(NUMBER.fullmatch, firsts)) and not are_keys:
+        raise source.error(
+            f"its lines start with numbers, such as {shown(firsts[0])}, which may be tokens or "
+            f"values; give {source.option('format', 'glove')} if they are tokens, "
+            "or save a plain matrix as .npy or CSV"
+        )
 
 
 def read_word2vec(source: Source, options: Options) -> Rows:

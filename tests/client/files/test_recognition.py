@@ -58,6 +58,8 @@ def test_name_and_content_give_the_format(write, name, data, format):
         (bytes(range(256)) * 4, "format is not known"),
         ("Smith, Ann\nLee, Bo\n", "format='csv', or format='vocab'"),
         ("a \nb \n", "end in white space.*format='vocab'"),
+        ("     50 the\n      3 of\n", "start with numbers.*format='vocab'"),
+        ("0 cat\n1 dog\n", "start with numbers"),
         ("a\t\nb\t\n", "end in white space"),
         ("a\t5\rb\t3\r", "CR alone"),
         ("1,000\n2,000\n", "format='csv', or format='vocab'"),

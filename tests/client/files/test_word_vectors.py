@@ -123,3 +123,18 @@ TWO = {b"a": [1, 2], b"b": [3, 4]}
 def test_a_bad_file_is_refused_with_its_place(load, data, options, problem):
     with pytest.raises(tt.InvalidArgumentError, match=f"vectors.*{problem}"):
         load("vectors", data, **options)
+
+
+@pytest.mark.parametrize("name", ["m.txt", "m.vec"])
+@pytest.mark.parametrize("spelling", ["%.18e", "%g", "%d"])
+def test_a_bare_matrix_never_loses_its_first_column_unasked(client, tmp_path, name, spelling):
+    np.savetxt(path := tmp_path / name, [[1, 2, 3], [4, 5, 6]], spelling)
+    with pytest.raises(tt.InvalidArgumentError, match=r"tokens or values.*format='glove'"):
+        client.load_embedding(None, path)
+    assert client.load_embedding(None, path, format="glove").export().tolist() == [[2, 3], [5, 6]]
+
+
+def test_a_table_takes_whole_numbers_for_tokens_but_not_fractions(load):
+    assert load("v.txt", "7 0.5 1\n9 2 3\n") == {"7": [0.5, 1], "9": [2, 3]}
+    with pytest.raises(tt.InvalidArgumentError, match="tokens or values"):
+        load("v.txt", "7 0.5 1\n0.25 2 3\n")

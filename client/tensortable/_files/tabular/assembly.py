@@ -149,13 +149,23 @@ def _check_is_all_matrix(
             f"it has the columns {chooser.listing()}; name the one that is the matrix with "
             f"{frame.origin.option('tensor')}, or load it as a table"
         )
+    leads_floats = all(content.dtype.is_float for content in contents[1:])
     for choice, content in zip(choices, contents, strict=True):
-        is_id = content.dtype.is_integer and _ID_NAME.fullmatch(choice.name)
+        is_id = content.dtype.is_integer and (
+            _ID_NAME.fullmatch(choice.name) or (leads_floats and _never_repeats(frame, choice))
+        )
         if is_id or content.dtype.is_string or frame.has_index:
             raise frame.error(
                 f"{choice} seems to hold keys, and an embedding has only row numbers; load it as "
                 f"a table with {frame.origin.option('stack', True)}, or remove that column"
             )
+
+
+def _never_repeats(frame: Frame, choice: Choice) -> bool:
+    """In the first batch. Two rows are too few to tell."""
+    for (cells,) in frame.batches([choice]):
+        return len(cells.unique()) == len(cells) > 2
+    return False
 
 
 def _stacked(frame: Frame, converters: list[Converter]) -> tuple[list[Converter], Field]:

@@ -15,7 +15,7 @@ from tensortable._files.origin import Origin
 from tensortable._files.rows import numbered_row
 from tensortable._files.source import Source
 from tensortable._files.tabular.arrow_types import TypedFrame
-from tensortable._files.tabular.frame import Choice
+from tensortable._files.tabular.frame import Choice, are_numbered
 from tensortable._files.tabular.pandas_index import arrangement_of
 from tensortable._files.tabular.parts import ParquetPart, Part
 from tensortable._files.tabular.spellings import Spelling
@@ -42,9 +42,7 @@ class ColumnarFrame(TypedFrame):
             name: values for name, values in _partitions(list(parts)).items() if name not in stored
         }
         self.names, self.has_index = [*stored, *self._partitions], first.has_index
-        # As pandas names the columns of a matrix.
-        values = first.names[first.has_index :]
-        self.is_named = values != [str(number) for number in range(len(values))]
+        self.is_named = not are_numbered(first.names[first.has_index :])
         self.take_layout(next(iter(parts.values())).schema.metadata)
         if self.layout and self.layout.progress and len(parts) > 1:
             raise origin.error("it holds checkpoints, which are not parts of one table; name one")

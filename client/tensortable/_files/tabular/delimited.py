@@ -17,7 +17,7 @@ from tensortable._files.arrow_arrays import ArrowArray
 from tensortable._files.headings import TypedHeading, unguarded
 from tensortable._files.options import Options
 from tensortable._files.source import Source
-from tensortable._files.tabular.frame import Choice, Content, Frame
+from tensortable._files.tabular.frame import Choice, Content, Frame, are_numbered
 from tensortable._files.tabular.heads import read_head
 from tensortable._files.tabular.quotes import QuoteWatch
 from tensortable._files.tabular.records import MAX_RECORD_BYTES, count_lines, whole_records
@@ -45,12 +45,13 @@ class DelimitedFrame(Frame):
         self.origin, self._source, self._encoding = source, source, options.encoding
         self._head = head = read_head(self._first_lines(), format, options, source)
         self._are_quotes_in_doubt = not (head.dialect.has_quotes or options.format)
-        self.is_named = head.headings is not None
         columns = self._columns_of(head.headings)
         # A saved row may well be an empty key with an empty value.
         self._keeps_empty_cells = any(column.stated for column in columns)
         self._columns = self._without_empty_columns(columns)
         self.names = [column.name for column in self._columns]
+        is_pandas_matrix = self.names[:1] == [""] and are_numbered(self.names[1:])
+        self.is_named = head.headings is not None and not is_pandas_matrix
         self.states_its_dtypes = all(column.stated for column in self._columns)
 
     def _first_lines(self) -> bytes:
@@ -91,9 +92,8 @@ class DelimitedFrame(Frame):
 
     def _without_empty_columns(self, columns: list[_Column]) -> list[_Column]:
         """Those with no name and no cells, as a delimiter at the end of each line leaves."""
-        empty = (
-            {each for each in columns if not each.name} if self.is_named else {*columns[1:][-1:]}
-        )
+        unnamed = {each for each in columns if not each.name}
+        empty = unnamed if self._head.headings else {*columns[1:][-1:]}
         for table in self._tables([column.cells.start for column in empty]) if empty else ():
             empty = {
                 column
@@ -218,7 +218,7 @@ class DelimitedFrame(Frame):
         head = self._head
         for number, record in self._rows(line, text):
             if (count := len(head.dialect.cells(record))) != head.width:
-                model = "the header" if self.is_named else "the first row"
+                model = "the header" if head.headings else "the first row"
                 advice = "a cell that holds the delimiter must be in quotes" * (count > head.width)
                 if not head.dialect.has_quotes and b'"' in record:
                     advice = (

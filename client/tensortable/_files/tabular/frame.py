@@ -81,6 +81,11 @@ class Frame(ABC):
         return self.origin.error(problem, None if row is None else self.place(row))
 
 
+def are_numbered(names: list[str]) -> bool:
+    """As pandas names the columns of a matrix."""
+    return names == [str(number) for number in range(len(names))]
+
+
 def rows_per_batch(nbytes: int, rows: int, columns: int) -> int:
     """Few enough to stay in the cache, and enough to outweigh the cost of each column."""
     wanted = min(max(3 * PART_BYTES, 64 * KIB * columns), 32 * MIB)

@@ -21,6 +21,8 @@ _DELIMITERS = "\t;,|"
 _SEPARATOR_LINE = re.compile(rb'"?sep=([\t -~])"?[\t;,]*(?:\r\n?|\n)', re.IGNORECASE)
 _NOT_TEXT = re.compile(NOT_TEXT)
 _ABSENT = re.compile(rf"\s*(?:{Spelling.NULL.value})?\s*")
+_NUMERIC_START = re.compile(r"[-+.]?[0-9]")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 # Over a column of text, only its wording can show that a cell is a name.
 _HEADER_WORD = re.compile(
     "(?i:account|address|alias|brand|category|city|class|code|colou?r|country|currency|customer"
@@ -119,7 +121,7 @@ def _find_header(records: list[_Record], options: Options, origin: Origin) -> tu
     if start and len(records[start].cells) == width:
         # Several cells may be the true header, over rows that are wider than it.
         is_doubtful = any(
-            sum(map(bool, cells)) > 1 and not cells[0].startswith("#")
+            sum(map(bool, cells)) > 1 and not _is_comment(cells, width)
             for *_, cells in records[:start]
         )
         is_told = options.header and not is_doubtful and len(records[0].cells) != width
@@ -141,8 +143,13 @@ def _is_title(cells: list[str], width: int) -> bool:
     return (
         len(cells) != width
         or (width > 1 and not "".join(cells[1:]).strip())
-        or (cells[0].startswith("# ") and ":" in cells[0])
+        or cells[0].startswith("# ")
     )
+
+
+def _is_comment(cells: list[str], width: int) -> bool:
+    """Beyond doubt, as numpy puts a # before a header too."""
+    return cells[0].startswith("#") and (len(cells) != width or ":" in cells[0])
 
 
 def _is_header(records: list[_Record], options: Options, *, trusts_words: bool) -> bool | None:
@@ -156,15 +163,17 @@ def _is_header(records: list[_Record], options: Options, *, trusts_words: bool) 
         return True
     rows = [record.cells for record in records[1:] if len(record.cells) == len(cells)]
     numbers = [cell for cell in cells if _is_number(cell)]
-    is_over_numbers = any(
-        not _NOT_TEXT.fullmatch(cell) and _is_mostly_numbers([row[index] for row in rows])
+    over_numbers = [
+        cell
         for index, cell in enumerate(cells)
-    )
+        if not _NOT_TEXT.fullmatch(cell) and _is_mostly_numbers([row[index] for row in rows])
+    ]
+    is_over_numbers = bool(over_numbers)
     is_worded = trusts_words and any(map(_HEADER_WORD.fullmatch, cells))
     if not numbers:
-        if is_over_numbers or is_worded:
-            return True
-        return None
+        if len(over_numbers) == 1 and _may_be_damaged_number(over_numbers[0], is_worded=is_worded):
+            return None
+        return is_over_numbers or is_worded or None
     # Numbers can be names too: those that pandas gives, or years.
     is_counting = len(numbers) > 1 and numbers == [str(n) for n in range(len(numbers))]
     is_years = all(re.fullmatch("(19|20)[0-9][0-9]", number) for number in numbers)
@@ -178,6 +187,13 @@ def _is_header(records: list[_Record], options: Options, *, trusts_words: bool) 
     ):
         return None
     return False
+
+
+def _may_be_damaged_number(cell: str, *, is_worded: bool) -> bool:
+    """Beside a usual name it takes more to raise a doubt, as "id,x1" is a header."""
+    is_wordless = sum(map(str.isdigit, cell)) >= sum(map(str.isalpha, cell))
+    signs = (is_wordless, bool(_NUMERIC_START.match(cell)))
+    return bool(_SPREADSHEET_ERROR.fullmatch(cell)) or (all(signs) if is_worded else any(signs))
 
 
 def _is_number(cell: str) -> bool:

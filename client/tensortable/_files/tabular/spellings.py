@@ -24,7 +24,9 @@ class Spelling(Enum):
     PADDED = "[-+]?[0-9]+"
     # A fraction in one country, and thousands in the next.
     POINT_OR_THOUSANDS = rf"{_LEADING}\.[0-9]{{3}}"
-    POINT = rf"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:{_EXPONENT})?"
+    POINT = rf"[-+]?(?:[0-9]+\.[0-9]*|\.[0-9]+)(?:{_EXPONENT})?"
+    # It shows no decimal mark, so it goes with either.
+    POWER_OF_TEN = f"[-+]?[0-9]+{_EXPONENT}"
     EMPTY = ""
     NOT_FINITE = "[-+]?(?i:nan|inf|infinity)"
     COMMA_OR_THOUSANDS = f"{_LEADING},[0-9]{{3}}"

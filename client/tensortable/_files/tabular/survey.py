@@ -23,7 +23,13 @@ _SHOWN = {
     ",": (Spelling.COMMA, Spelling.GROUPED_COMMA),
 }
 _DOUBTFUL = {".": Spelling.POINT_OR_THOUSANDS, ",": Spelling.COMMA_OR_THOUSANDS}
-_FRACTIONS = (*_SHOWN["."], *_SHOWN[","], *_DOUBTFUL.values(), Spelling.GROUPED)
+_FRACTIONS = (
+    *_SHOWN["."],
+    *_SHOWN[","],
+    *_DOUBTFUL.values(),
+    Spelling.GROUPED,
+    Spelling.POWER_OF_TEN,
+)
 _NUMBERS = (*_WHOLE, *_FRACTIONS, Spelling.NOT_FINITE)
 _ABSENT = (Spelling.EMPTY, Spelling.NULL)
 _EXACT_IN_FLOAT64 = 1 << 53

@@ -25,6 +25,7 @@ SAVED_AS = {
     "title": "Prices, by city\n\n" + CLEAN,
     "padded title": "Prices,,\n,,\n" + CLEAN,
     "notes": "# Exported: today\n# By: me\n" + CLEAN,
+    "note with a comma": "# By Ann, Bo, Cy\n" + CLEAN,
     "empty rows": "\n" + CLEAN.replace("\nelm", '\n\n  \n,,\n"","",""\nelm') + ",,\n\n",
     "all in quotes": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
     "spaces after commas": CLEAN.replace(",", ", ").replace("Oslo", '"Oslo"'),
@@ -180,7 +181,13 @@ def test_what_is_wrong_or_ambiguous_is_refused(load, text, options, words):
         ("oak,1,2.5,\nelm,3,4,\n", {}, {"oak": [1, 2.5], "elm": [3, 4]}),
         ("oak,1,2\n", {"stack": False}, {"oak": (1, 2)}),
         ("oak,\nelm,2\n", {"fill_null": 0, "header": False}, {"oak": 0, "elm": 2}),
-        (",0,1\noak,0.5,2\n", {"stack": True}, {"oak": [0.5, 2]}),
+        (",0,1\noak,0.5,2\n", {}, {"oak": [0.5, 2]}),
+        ("id;x\n1;0,5\n2;1e-09\n", {}, {1: 0.5, 2: 1e-9}),
+        ("id,x1\noak,2\n", {}, {"oak": 2}),
+        ("id,30d_spend\noak,2\n", {}, {"oak": 2}),
+        ("gene,s1,s2\noak,2,3\n", {}, {"oak": (2, 3)}),
+        ("Artikel;Preis\noak;2\n", {}, {"oak": 2}),
+        ("# word,translation\nname,nom\n", {"header": True}, {"name": "nom"}),
         ("country,2020,2021\nNO,1,2\n", {}, {"NO": (1, 2)}),
         ("code,country\nNA,Namibia\n", {}, {"NA": "Namibia"}),
         ("cat,chat\ndog,chien\n", {"header": False}, {"cat": "chat", "dog": "chien"}),
@@ -197,6 +204,15 @@ def test_what_is_wrong_or_ambiguous_is_refused(load, text, options, words):
 )
 def test_the_first_line_is_a_header_only_if_it_is_one(load, text, options, expected):
     assert load("t.csv", text, **options) == expected
+
+
+@pytest.mark.parametrize("name", ["vocab.txt", "t.tsv"])
+@pytest.mark.parametrize(
+    "first", ["the\t10O", "the\tl00", "the\t9 9", "the\t?", "the\t5many", "name\t1x", "id\t#REF!"]
+)
+def test_a_damaged_number_does_not_make_the_first_row_a_header(load, name, first):
+    with pytest.raises(tt.InvalidArgumentError, match=r"line 1: .*names or the first row"):
+        load(name, f"{first}\nof\t50\nand\t20\n")
 
 
 def test_quotes_in_tsv_are_text_unless_a_program_put_them_there(load):
@@ -225,6 +241,6 @@ def test_whatever_pythons_csv_writes_is_read_back(load, small_batches, seed):
 def test_a_matrix_takes_every_column_but_never_ids(client, write):
     matrix = client.load_embedding(None, write("m.csv", "warm,sweet\n0,0\n1,0.5\n"))
     assert matrix.export().tolist() == [[0, 0], [1, 0.5]]
-    for text in ("item_id,a\n7,0.5\n", ",0,1\n0,0.5,1\n", "oak,0.5\n"):
+    for text in ("item_id,a\n7,0.5\n", ",0,1\n0,0.5,1\n", "oak,0.5\n", "7,0.5\n9,1\n8,2\n"):
         with pytest.raises(tt.InvalidArgumentError, match="seems to hold keys"):
             client.load_embedding(None, write("m.csv", text))
