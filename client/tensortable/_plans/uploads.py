@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from functools import cache
+from typing import TypeAlias, TypeVar
+
+import numpy as np
 
 from tensortable._plans.call import Call, OnlyResponse, Plan, perform
 from tensortable._plans.target import Reach
 from tensortable_core.arrays import Array, row_spans
 from tensortable_core.kernels.rows import Duplicates
-from tensortable_core.limits import PART_BYTES
+from tensortable_core.limits import MIB, PART_BYTES
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination
 from tensortable_core.proto.tables_pb2 import CreateTableRequest, FillRequest
@@ -20,6 +23,8 @@ from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.specs import enum_number, spec_to_message
 from tensortable_core.wire.training import progress_to_message, settings_to_message
 
+T = TypeVar("T")
+
 # Gives one or more runs of rows, each a table's keys and then the fields. A retry calls it again.
 # In an upload with `progress`, the state that its settings need comes after the fields.
 Parts: TypeAlias = Callable[[], Iterator[list[Array]]]
@@ -27,6 +32,20 @@ Parts: TypeAlias = Callable[[], Iterator[list[Array]]]
 
 def parts_of(arrays: list[Array]) -> Parts:
     return lambda: ([array[span] for array in arrays] for span in row_spans(arrays, 3 * PART_BYTES))
+
+
+@cache
+def _keep_pages_warm() -> None:
+    """Halves an upload's CPU time with glibc, which keeps twice the largest block it has freed.
+
+    Otherwise it returns each part's copies to the system, and faults them in again for the next.
+    """
+    np.empty(16 * MIB, np.uint8)
+
+
+def _upload(call: Call[T]) -> Plan[T]:
+    _keep_pages_warm()
+    return perform(call)
 
 
 def fill(reach: Reach, parts: Parts) -> Plan[object]:
@@ -39,7 +58,7 @@ def fill(reach: Reach, parts: Parts) -> Plan[object]:
         yield Packet(FillRequest(commit=True))
 
     method = methods.ASSIGN if reach.spec.mutable else methods.INITIALIZE
-    return perform(Call(method, requests, OnlyResponse, stepwise=True, is_bound=True))
+    return _upload(Call(method, requests, OnlyResponse, stepwise=True, is_bound=True))
 
 
 def table(
@@ -66,7 +85,7 @@ def table(
             yield Packet(part, keys=keys, values=arrays[:width], state=arrays[width:])
         yield Packet(CreateTableRequest(commit=True))
 
-    return perform(Call(methods.CREATE_TABLE, requests, OnlyResponse, stepwise=True))
+    return _upload(Call(methods.CREATE_TABLE, requests, OnlyResponse, stepwise=True))
 
 
 def matrix(
@@ -90,4 +109,4 @@ def matrix(
             yield Packet(head, rows=rows, state=state)
         yield Packet(CreateEmbeddingRequest(commit=True))
 
-    return perform(Call(methods.CREATE_EMBEDDING, requests, OnlyResponse, stepwise=True))
+    return _upload(Call(methods.CREATE_EMBEDDING, requests, OnlyResponse, stepwise=True))

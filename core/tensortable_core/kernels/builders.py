@@ -15,6 +15,8 @@ from tensortable_core.limits import MIB
 from tensortable_core.spec import Field
 from tensortable_core.strings import Strings
 
+_HUGE_PAGE_BYTES = 2 * MIB
+
 
 class Sink(Protocol):
     """One array, written from start to end."""
@@ -42,10 +44,19 @@ class _MemorySink:
 
     def append(self, rows: Numbers) -> None:
         end = self._filled + len(rows)
-        self._reserve(self._buffer.growth(end))
-        self._buffer.grow(end)
+        room = self._room_for(end)
+        self._reserve(self._buffer.growth(room))
+        self._buffer.grow(room)
         self._buffer.array[self._filled : end] = rows
         self._filled = end
+
+    def _room_for(self, rows: int) -> int:
+        """A mapping that ends inside a huge page fills that stretch with small ones, slowly."""
+        growth = self._buffer.growth(rows)
+        if not growth or self._buffer.nbytes < 8 * _HUGE_PAGE_BYTES:
+            return rows
+        nbytes = self._buffer.nbytes + growth
+        return (nbytes + -nbytes % _HUGE_PAGE_BYTES) // self._buffer.array[0:1].nbytes
 
     def finish(self) -> Buffer:
         self._buffer.resize(self._filled)
