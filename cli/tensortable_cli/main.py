@@ -1,6 +1,7 @@
 """The `tensortable` command: its subcommands, and how their failures become exit codes."""
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -110,4 +111,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A key may have characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.argv[1:2] != ["serve"]:
+        # Or gRPC logs a failed handshake above the error that explains it.
+        os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     sys.exit(run(sys.argv[1:]))

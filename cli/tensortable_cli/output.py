@@ -7,6 +7,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from tensortable_cli.closed_pipes import RaisingConsole
+from tensortable_core.tokens import without_tokens
 
 
 def shown(text: str) -> str:
@@ -29,7 +30,7 @@ def print_note(note: str) -> None:
 
 
 def print_error(message: str, hint: str = "") -> None:
-    _print(Text.assemble(("error: ", "bold red"), _inert(message)), stderr=True)
+    _print(Text.assemble(("error: ", "bold red"), _inert(without_tokens(message))), stderr=True)
     if hint:
         print_note(hint)
 
