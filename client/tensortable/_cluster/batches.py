@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+from tensortable._cluster.deliveries import Delivery, deliver
 from tensortable._cluster.directory import Located
 from tensortable._cluster.errands import Errand
 from tensortable._cluster.gathers import Parts
@@ -15,12 +16,27 @@ from tensortable._plans.call import Call, OnlyResponse, result_of
 from tensortable._transport.retries import Deadline
 from tensortable_core.conflicts import check_step_count, read_between_writes
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
+from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import BatchResponse, Step, WriteBatchRequest
 from tensortable_core.proto.resource_pb2 import WriteId
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 
 _Steps: TypeAlias = list[tuple[Request, Located]]
+
+
+class _Part(NamedTuple):
+    """One shard's gradients from one step."""
+
+    number: int | None
+    located: Located
+    shard: int
+    packet: Packet[Any]
+
+    def as_step(self, node: str, version: int | None) -> Packet[Step]:
+        aimed = self.packet.with_new_head()
+        self.located.aim(aimed.head.resource, self.shard, node, version)
+        return Packet(Step(number=self.number)).holding("apply_gradients", [aimed])
 
 
 def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
@@ -66,33 +82,37 @@ def _with_writes(
     cluster: Cluster, steps: _Steps, batch_id: WriteId, deadline: Deadline
 ) -> list[tuple[Request, Parts]]:
     early, writes, late = _phases(steps)
-    by_node: dict[str, list[tuple[Request, Located, int, Packet[Any]]]] = {}
+    by_node: dict[str, list[_Part]] = {}
     for request, located in writes:
         with request.naming(located):
             located.spec.check_mutable()
-            for shard, part in parts_of(located, request.method, request.packet):
+            for shard, packet in parts_of(located, request.method, request.packet):
                 (node,) = located.shards[shard]
-                by_node.setdefault(node, []).append((request, located, shard, part))
+                by_node.setdefault(node, []).append(_Part(request.number, located, shard, packet))
     for step in late:
         checked_gather(*step)
     version = max(located.layout.version for _, located in steps)
 
-    def errands(checks_names: bool) -> list[Errand]:
-        made = []
-        for node, parts in by_node.items():
-            packets = []
-            for request, located, shard, part in parts:
-                aimed = part.with_new_head()
-                located.aim(aimed.head.resource, shard, node, version if checks_names else None)
-                packets.append(
-                    Packet(Step(number=request.number)).holding("apply_gradients", [aimed])
-                )
-            batch = Packet(WriteBatchRequest(batch_id=batch_id)).holding("steps", packets)
-            made.append(cluster.errand(parts[0][1], parts[0][2], node, _write_call(batch)))
-        return made
+    def errand(parts: list[_Part], version: int | None) -> Errand:
+        _, located, shard, _ = parts[0]
+        (node,) = located.shards[shard]
+        packets = [part.as_step(node, version) for part in parts]
+        batch = Packet(WriteBatchRequest(batch_id=batch_id)).holding("steps", packets)
+        call: Call[Any] = Call(
+            methods.RUN_WRITE_BATCH, lambda: (batch,), OnlyResponse, is_bound=True
+        )
+        return cluster.errand(located, shard, node, call)
+
+    def delivery(parts: list[_Part]) -> Delivery:
+        return Delivery(
+            errand(parts, version),
+            [part.located for part in parts],
+            by_uid=lambda: [errand(each, None) for each in _by_shard(parts)],
+        )
 
     answered = _read_these(cluster, early, deadline, version)
-    cluster.write_all(errands, deadline)
+    groups = [group for parts in by_node.values() for group in _groups(parts)]
+    deliver(cluster, [delivery(group) for group in groups], deadline)
     try:
         return answered + _read_these(cluster, late, deadline, None)
     except TensorTableError as error:
@@ -100,8 +120,21 @@ def _with_writes(
         raise error_from_status(error.code, message, Reason.PARTIAL_WRITE) from None
 
 
-def _write_call(batch: Packet[WriteBatchRequest]) -> Call[Any]:
-    return Call(methods.RUN_WRITE_BATCH, lambda: (batch,), OnlyResponse, is_bound=True)
+def _by_shard(parts: list[_Part]) -> Iterable[list[_Part]]:
+    by_shard: dict[tuple[str, int], list[_Part]] = {}
+    for part in parts:
+        by_shard.setdefault((part.located.description.uid, part.shard), []).append(part)
+    return by_shard.values()
+
+
+def _groups(parts: list[_Part]) -> list[list[_Part]]:
+    """Those that share a call. A shard takes a batch once, so its steps stay together."""
+    groups: list[list[_Part]] = [[]]
+    for steps in _by_shard(parts):
+        if len(groups[-1]) + len(steps) > MAX_BATCH_STEPS:
+            groups.append([])
+        groups[-1] += steps
+    return groups
 
 
 def _phases(steps: _Steps) -> tuple[_Steps, _Steps, _Steps]:

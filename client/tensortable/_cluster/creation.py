@@ -196,8 +196,8 @@ def _copy_in_place(
     """Each shard is copied by its own node. None if one is drained, or the name was taken."""
     (source,), deadline = attempt.found, attempt.deadline
     requests = [CopyRequest(mutable=head.mutable) for _ in source.shards]
-    nodes = [attempt.aim(each.resource, source, shard) for shard, each in enumerate(requests)]
     maker.cluster.directory.refresh_nodes(deadline)
+    nodes = [attempt.aim(each.resource, source, shard) for shard, each in enumerate(requests)]
     if any(map(maker.cluster.nodes.is_drained, nodes)):
         return None
 

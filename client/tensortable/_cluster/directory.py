@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -36,6 +37,8 @@ _Key: TypeAlias = tuple[str, str, str, int]
 # How long one node gets before the next is asked. A change may wait for etcd's own timeout.
 _READ_PATIENCE_SECONDS = 2.0
 _CHANGE_PATIENCE_SECONDS = 5.0
+# How long a node gets to see a change, before the caller is told that it is made.
+_NEWS_PATIENCE_SECONDS = 1.0
 _MAX_REMEMBERED = 10_000
 
 
@@ -44,6 +47,8 @@ class Located:
 
     def __init__(self, layout: Layout, ref: Ref, seen_at: int) -> None:
         self.layout, self.seen_at = layout, seen_at
+        # Set when its shards fail a call, which may be because its name means another by now.
+        self.is_doubted = False
         self.description = layout.description
         self.spec = spec_from_message(self.description.spec)
         self.spread = Spread(layout.shard_count, layout.replica_count)
@@ -94,6 +99,7 @@ class Directory:
         # The latest version that this client has seen, and that of its own latest change.
         self.version = self._changed_at = 0
         self._remembered: dict[_Key, Located] = {}
+        self._lock = threading.Lock()
 
     def ask(
         self,
@@ -147,14 +153,24 @@ class Directory:
 
     def _learn_from(self, response: Any, method: Method[Any, Any], request: Any) -> None:
         version = getattr(response, "version", 0)
-        if 0 < version < getattr(request, "least_version", 0):
-            # Only a node that has just asked etcd answers so, after etcd was restored.
-            self.version, self._changed_at, self._remembered = version, version, {}
-        if hasattr(response, "nodes"):
-            self._nodes.learn(response.nodes)
-        self.version = max(self.version, version)
-        if method in _UNLINKING:
-            self._changed_at = max(self._changed_at, version)
+        with self._lock:
+            if 0 < version < getattr(request, "least_version", 0):
+                # Only a node that has just asked etcd answers so, after etcd was restored.
+                self.version, self._changed_at, self._remembered = version, version, {}
+            if hasattr(response, "nodes"):
+                self._nodes.learn(response.nodes)
+            self.version = max(self.version, version)
+            if method in _UNLINKING:
+                self._changed_at = max(self._changed_at, version)
+
+    def announce(self, deadline: Deadline) -> None:
+        """Waits briefly for every node to see this client's changes, so that every client does."""
+        self.refresh_nodes(deadline)
+        request = ResolveRequest(least_version=self.version)
+        call: Call[Any] = Call(methods.RESOLVE, lambda: (Packet(request),), OnlyResponse)
+        addresses = map(self._nodes.address_of, self._nodes.sound())
+        errands = [Errand(each, call, patience=_NEWS_PATIENCE_SECONDS) for each in addresses]
+        self._couriers.try_once(errands, deadline)
 
     def locate(
         self, refs: Sequence[Ref], deadline: Deadline, *, afresh: bool = False
@@ -166,7 +182,7 @@ class Directory:
         if not afresh:
             known = [it for key in keys if (it := self._remembered.get(key))]
             is_current = len(known) == len(keys) and all(
-                it.seen_at >= self._changed_at for it in known
+                it.seen_at >= self._changed_at and not it.is_doubted for it in known
             )
             if is_current and all(map(_suits, refs, known)):
                 return known

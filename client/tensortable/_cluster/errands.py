@@ -39,6 +39,12 @@ class Errand:
     error: TensorTableError | None = None
     # The failure itself, where `error` is what it would come to if it were the last.
     cause: LinkError | TensorTableError | None = None
+    # Whether the wait for another node used up the time before its turn came.
+    is_blameless: bool = False
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.error is not None and self.error.reason == Reason.LAYOUT_CHANGED
 
     @property
     def is_unanswered(self) -> bool:
@@ -56,6 +62,7 @@ class Couriers:
             sent = []
             for errand in errands:
                 errand.error = errand.cause = None
+                errand.is_blameless = deadline.has_passed
                 errand.attempts = errand.attempts or Attempts(
                     errand.call, deadline, errand.address, wait=self.wait
                 )
@@ -68,6 +75,7 @@ class Couriers:
                 except (LinkError, TensorTableError) as error:
                     self.fail(errand, error, deadline)
             for errand, exchange, attempts in sent:
+                errand.is_blameless = deadline.has_passed
                 try:
                     errand.result = exchange.receive(
                         _shortened(deadline, errand.patience),
@@ -84,7 +92,9 @@ class Couriers:
         error.__traceback__, errand.cause = None, error
         attempts = errand.attempts or Attempts(errand.call, deadline, errand.address, wait=False)
         errand.error = attempts.failure_for(error) if isinstance(error, LinkError) else error
-        if errand.is_unanswered:
+        if errand.is_outdated:
+            self.nodes.note_news(errand.address)
+        elif errand.is_unanswered and not errand.is_blameless:
             self.nodes.note_failure(errand.address)
         errand.error = _about(errand, errand.error)
 

@@ -92,13 +92,13 @@ class Maker:
                     draft.shards = [[errand.result.head for errand in each] for each in outcomes]
                     yield draft
                     return
-            errand = min(failed, key=lambda each: each.is_unanswered)
+            errand = min(failed, key=lambda each: (each.is_unanswered, each.is_blameless))
             failure = errand.error
             assert failure
             if first_nodes or not errand.is_unanswered:
                 raise failure
             rounds.after(failure, is_exhausted=False)
-            request.avoided_nodes.extend(each.node for each in failed)
+            request.avoided_nodes.extend(each.node for each in failed if not each.is_blameless)
 
     @contextlib.contextmanager
     def _allocated(
@@ -133,6 +133,8 @@ class Maker:
             ref = Ref(container=target.container, name=target.name, pin=pin)
         answer = self.cluster.directory.ask(methods.COMMIT, request, deadline)
         draft.is_committed = True
+        if replace:
+            self.cluster.directory.announce(deadline)
         (located,) = self.cluster.directory.remember(answer, [ref])
         is_ours = located.description.uid == draft.located.description.uid or (
             bool(draft.shards) and located.layout.data_id == draft.located.layout.data_id

@@ -22,6 +22,8 @@ class Nodes:
         self._failed_at: dict[str, float] = {}
         self._turn = _chance.randrange(1 << 16)
         self._learnt_at = 0.0
+        # The address of the last one to know of a change that this client did not.
+        self._best_informed = ""
 
     def learn(self, nodes: Iterable[Node]) -> None:
         self._by_id = {**self._by_id, **{node.id: node for node in nodes}}
@@ -47,6 +49,12 @@ class Nodes:
     def note_success(self, address: str) -> None:
         self._failed_at.pop(address, None)
 
+    def note_news(self, address: str) -> None:
+        self._best_informed = address
+
+    def sound(self) -> list[str]:
+        return [node for node in self._by_id if not self.is_suspect(node)]
+
     def is_suspect(self, node: str) -> bool:
         known = self._by_id[node]
         return not known.is_up or bool(self._suspicion(known.address))
@@ -70,5 +78,8 @@ class Nodes:
         """Every address, the likeliest to answer first."""
         known = self._by_id.values()
         down = {node.address for node in known} - {node.address for node in known if node.is_up}
-        addresses = dict.fromkeys([*self._seeds, *(node.address for node in known if node.is_up)])
-        return sorted(addresses, key=lambda address: (self._suspicion(address), address in down))
+        addresses = dict.fromkeys([*self._seeds, *(node.address for node in known)])
+        return sorted(
+            addresses,
+            key=lambda each: (self._suspicion(each), each in down, each != self._best_informed),
+        )

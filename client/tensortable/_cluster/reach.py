@@ -19,7 +19,6 @@ from tensortable_core.errors import (
     Reason,
     TensorTableError,
     UnavailableError,
-    error_from_status,
 )
 from tensortable_core.proto.resource_pb2 import Ref
 
@@ -63,6 +62,8 @@ class Cluster:
                 if error.reason != Reason.LAYOUT_CHANGED or refs is None:
                     raise
                 failure = _unsettled(error)
+            for located in found:
+                located.is_doubted = True
             # A shard with a replica left to try needs no new layout, and no pause.
             tried |= attempt.failed
             has_more = bool(attempt.failed) and all(set(each) - tried for each in attempt.choices)
@@ -93,42 +94,6 @@ class Cluster:
 
     def errand(self, located: Located, shard: int, node: str, call: Call[Any]) -> Errand:
         return Errand(self.nodes.address_of(node), call, located.subject(shard), node)
-
-    def insist(self, errands: Sequence[Errand], deadline: Deadline) -> None:
-        self.couriers.insist(errands, deadline, lambda: self.directory.refresh_nodes(deadline))
-
-    def write_all(
-        self, make_errands: Callable[[bool], list[Errand]], deadline: Deadline
-    ) -> list[Errand]:
-        """Has each shard take its part of a write once. The flag says whether names are checked."""
-        errands = make_errands(True)
-        self.insist(errands, deadline)
-        outdated = [at for at, errand in enumerate(errands) if _is_outdated(errand)]
-        has_begun = any(errand.error is None or errand.is_unanswered for errand in errands)
-        if outdated and has_begun:
-            # The name moved midway. The write belongs to the resource that it first reached.
-            regardless = make_errands(False)
-            for at in outdated:
-                errands[at] = regardless[at]
-            self.insist([errands[at] for at in outdated], deadline)
-            for errand in filter(_is_outdated, errands):
-                # It has been freed, and the write with it.
-                errand.error = None
-        failed = [errand for errand in errands if errand.error]
-        if not failed:
-            return errands
-        errand = min(failed, key=lambda each: (each.is_unanswered, _is_outdated(each)))
-        error = errand.error
-        assert error
-        if len(errands) == 1 or not has_begun:
-            raise error
-        message = f"{error}; the write's parts for other shards may have been applied"
-        reason = error.reason if errand.is_unanswered else Reason.PARTIAL_WRITE
-        raise error_from_status(error.code, message, reason)
-
-
-def _is_outdated(errand: Errand) -> bool:
-    return errand.error is not None and errand.error.reason == Reason.LAYOUT_CHANGED
 
 
 def _unsettled(error: TensorTableError) -> UnavailableError:
@@ -173,9 +138,11 @@ class Attempt:
 
     def results_of(self, errands: Sequence[Errand]) -> list[Any]:
         for errand in errands:
-            if errand.is_unanswered or isinstance(errand.error, DataLossError):
+            has_failed = errand.is_unanswered or isinstance(errand.error, DataLossError)
+            if has_failed and not errand.is_blameless:
                 self._blame(errand)
-        if errors := [errand.error for errand in errands if errand.error]:
+        in_order = sorted(errands, key=lambda errand: errand.is_blameless)
+        if errors := [errand.error for errand in in_order if errand.error]:
             # What another node says counts for nothing if the layout is out of date.
             raise min(errors, key=lambda error: error.reason not in _OUTDATED)
         return [errand.result for errand in errands]

@@ -15,7 +15,7 @@ from tensortable._cluster.reach import Attempt, Cluster
 from tensortable._plans.call import Call, result_of
 from tensortable._transport.retries import Deadline
 from tensortable_core.errors import TensorTableError
-from tensortable_core.limits import MAX_BATCH_STEPS, MAX_MESSAGE_FIELDS
+from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse, Step
 from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_core.wire import methods
@@ -123,12 +123,8 @@ def answer_all(attempt: Attempt, reads: Sequence[tuple[Request, Located]]) -> li
 
 def _groups(asked: list[_Asked]) -> Iterator[list[_Asked]]:
     """Those that can share a call. Splitting can take a batch past its limit of steps."""
-    most = min(MAX_BATCH_STEPS, MAX_MESSAGE_FIELDS // 16) if _can_be_steps(asked) else 1
+    most = MAX_BATCH_STEPS if asked[0].question.method in methods.STEP_FIELDS else 1
     return (asked[start : start + most] for start in range(0, len(asked), most))
-
-
-def _can_be_steps(asked: list[_Asked]) -> bool:
-    return asked[0].question.method in methods.STEP_FIELDS
 
 
 def _errand(attempt: Attempt, node: str, group: list[_Asked]) -> Errand:

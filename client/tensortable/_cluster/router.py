@@ -26,8 +26,7 @@ _WRITES = (
     *(m.INSERT_ENTRY, m.ERASE_ENTRY),
 )
 _OF_THE_CATALOG = (
-    *(m.LIST_CONTAINERS, m.DELETE, m.RESET, m.PUBLISH),
-    *(m.GRANT, m.RENEW, m.REVOKE, m.ADD_PINS, m.REMOVE_PINS),
+    *(m.LIST_CONTAINERS, m.GRANT, m.RENEW, m.REVOKE, m.ADD_PINS, m.REMOVE_PINS),
     *(m.ALLOCATE, m.CLUSTER_STATUS, m.DRAIN, m.REBALANCE),
 )
 
@@ -38,6 +37,7 @@ class Router:
         maker = Maker(cluster, pins, run)
         self._handlers: dict[m.Method[Any, Any], Callable[[Call[Any], Deadline], Any]] = {
             **dict.fromkeys(_OF_THE_CATALOG, self._ask_any_node),
+            **dict.fromkeys((m.DELETE, m.RESET, m.PUBLISH), self._move_names),
             **dict.fromkeys(_READS, partial(reads.read, cluster)),
             **dict.fromkeys(_WRITES, partial(writes.write, cluster)),
             m.RUN_BATCH: partial(batches.run, cluster),
@@ -65,6 +65,11 @@ class Router:
             call.method, request.head, deadline, is_optional=call.is_optional
         )
         return result_of(call, [Packet(response)])
+
+    def _move_names(self, call: Call[Any], deadline: Deadline) -> Any:
+        result = self._ask_any_node(call, deadline)
+        self._cluster.directory.announce(deadline)
+        return result
 
 
 def _refuse_backup(call: Call[Any], deadline: Deadline) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from tensortable._cluster.deliveries import Delivery, deliver
 from tensortable._cluster.directory import Located
 from tensortable._cluster.errands import Errand
 from tensortable._cluster.reach import Cluster
@@ -35,18 +36,14 @@ def write(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
         except TensorTableError as error:
             raise error.about(located.label) from None
         if parts is None:
-            return cluster.write_all(lambda _: [_whole(cluster, located, call)], deadline)[0].result
-
-        def errands(checks_names: bool) -> list[Errand]:
-            return [_part(cluster, located, call, *part, checks_names) for part in parts]
-
-        cluster.write_all(errands, deadline)
+            return deliver(cluster, [_whole(cluster, located, call)], deadline)[0].result
+        deliver(cluster, [_part(cluster, located, call, *part) for part in parts], deadline)
         return result_of(call, [Packet(Done())])
 
     return cluster.write([method.ref_in(first.head)], deadline, job)
 
 
-def _whole(cluster: Cluster, located: Located, call: Call[Any]) -> Errand:
+def _whole(cluster: Cluster, located: Located, call: Call[Any]) -> Delivery:
     (node,), aimed = located.shards[0], Ref()
     located.aim(aimed, 0, node, 0)
 
@@ -56,23 +53,22 @@ def _whole(cluster: Cluster, located: Located, call: Call[Any]) -> Errand:
             call.method.ref_in(copy.head).CopyFrom(aimed)
             yield copy
 
-    return cluster.errand(located, 0, node, replace(call, requests=requests, is_bound=True))
+    errand = cluster.errand(located, 0, node, replace(call, requests=requests, is_bound=True))
+    return Delivery(errand, [located], by_uid=list)
 
 
 def _part(
-    cluster: Cluster,
-    located: Located,
-    call: Call[Any],
-    shard: int,
-    part: Packet[Any],
-    checks_names: bool,
-) -> Errand:
-    (node,), request = located.shards[shard], part.with_new_head()
-    located.aim(call.method.ref_in(request.head), shard, node, 0 if checks_names else None)
-    shard_call: Call[Any] = Call(
-        call.method, lambda: (request,), OnlyResponse, call.stepwise, is_bound=True
-    )
-    return cluster.errand(located, shard, node, shard_call)
+    cluster: Cluster, located: Located, call: Call[Any], shard: int, part: Packet[Any]
+) -> Delivery:
+    def errand(version: int | None) -> Errand:
+        (node,), request = located.shards[shard], part.with_new_head()
+        located.aim(call.method.ref_in(request.head), shard, node, version)
+        shard_call: Call[Any] = Call(
+            call.method, lambda: (request,), OnlyResponse, call.stepwise, is_bound=True
+        )
+        return cluster.errand(located, shard, node, shard_call)
+
+    return Delivery(errand(0), [located], by_uid=lambda: [errand(None)])
 
 
 def parts_of(
