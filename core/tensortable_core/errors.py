@@ -20,6 +20,8 @@ from typing import Self
 
 from grpc import StatusCode
 
+from tensortable_core.tokens import without_tokens
+
 
 class Reason(StrEnum):
     """Why a call failed. Programs branch on these tokens, so none is ever renamed."""
@@ -107,12 +109,12 @@ class TensorTableError(Exception):
     _positions: tuple[int, ...] = ()
 
     def __init__(self, message: str, reason: str = Reason.UNKNOWN) -> None:
-        super().__init__(message)
+        super().__init__(without_tokens(message))
         self.reason = str(reason)
 
     def about(self, subject: str) -> Self:
         """Puts the subject in front of the message."""
-        self.args = (f"{subject}: {self}",)
+        self.args = (f"{without_tokens(subject)}: {self}",)
         return self
 
 

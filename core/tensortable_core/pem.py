@@ -112,7 +112,7 @@ def _problem_with_key(key: bytes, chain: bytes) -> str | None:
 
 
 def _bad(source: Path | bytes, what: str, problem: str) -> InvalidArgumentError:
-    # A key or a token that was given in place of a path must not be repeated.
-    is_shown = isinstance(source, Path) and not re.search(r"-----BEGIN |tt_\w{43}", str(source))
+    # A key that was given in place of a path must not be repeated.
+    is_shown = isinstance(source, Path) and "-----BEGIN " not in str(source)
     where = f" {quoted(str(source), 400)}" if is_shown else ""
     return InvalidArgumentError(f"the {what}{where} {problem}", Reason.BAD_FILE)

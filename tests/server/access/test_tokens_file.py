@@ -153,6 +153,10 @@ def test_no_token_reaches_a_log_an_error_or_a_repr(guarded, caplog):
         lambda: tt.connect(token=token + "é"),
         lambda: tt.connect(token=token.encode()),
         lambda: tt.connect(tls=token),
+        lambda: tt.connect(token),
+        lambda: tt.connect(tls=tt.Tls(token)),
+        lambda: client.open_table(token),
+        lambda: client.container(token).list_resources(),
         lambda: Server(tokens=token),
         lambda: Server(tokens=guarded.file),
     ):
