@@ -43,7 +43,8 @@ class Report:
 
     @property
     def moving(self) -> list[ShardReport]:
-        return [shard for shard in self.shards if shard.moving_to]
+        """Without those that wait for a node that has them to come back."""
+        return [shard for shard in self.shards if shard.moving_to and shard.state != "down"]
 
     def shards_on(self, *nodes: Node) -> list[ShardReport]:
         ids = {node.id for node in nodes}

@@ -1,7 +1,9 @@
 """A real etcd, and nodes on it."""
 
+import contextlib
 import json
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -16,8 +18,11 @@ from tests.support.processes import PATIENCE, start_function, wait_until
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Below those that the system hands out, so that nothing takes it before it is used again."""
+    while True:
+        port = 20_000 + secrets.randbelow(12_000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 class Etcd:
@@ -67,8 +72,9 @@ class Etcd:
 class Nodes:
     """Nodes in this process, each with a data directory if there is a `folder`."""
 
-    def __init__(self, url, count=3, folder=None, **options):
+    def __init__(self, url, count=3, folder=None, *, cluster=None, **options):
         self.url, self._folder, self._options = url, folder, options
+        self._cluster = cluster or {}
         self.servers = []
         for _ in range(count):
             self.add()
@@ -76,7 +82,8 @@ class Nodes:
 
     def add(self):
         data_dir = self._folder and self._folder / f"node-{len(self.servers)}"
-        server = Server(data_dir=data_dir, cluster=Cluster(etcd=self.url), **self._options)
+        address, cluster = f"127.0.0.1:{free_port()}", Cluster(etcd=self.url, **self._cluster)
+        server = Server(address, data_dir=data_dir, cluster=cluster, **self._options)
         self.servers.append(server)
         return server
 
@@ -99,7 +106,7 @@ class NodeProcess:
     """A node in a child process. `options` are Server's, and `cluster` is more of Cluster's."""
 
     def __init__(self, url, data_dir, *, cluster=None, serve=serve_as_a_node, **options):
-        self.address, self.data_dir, self.serve = "127.0.0.1:0", data_dir, serve
+        self.address, self.data_dir, self.serve = f"127.0.0.1:{free_port()}", data_dir, serve
         settings = [{"data_dir": data_dir, **options}, {"etcd": url, **(cluster or {})}]
         self._settings = json.loads(json.dumps(settings, default=os.fspath))
         self.launch()

@@ -8,14 +8,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class HeadRecord(_message.Message):
-    __slots__ = ("catalog_id", "format", "version")
+    __slots__ = ("catalog_id", "format", "version", "restores", "nonce")
     CATALOG_ID_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    RESTORES_FIELD_NUMBER: _ClassVar[int]
+    NONCE_FIELD_NUMBER: _ClassVar[int]
     catalog_id: str
     format: int
     version: int
-    def __init__(self, catalog_id: _Optional[str] = ..., format: _Optional[int] = ..., version: _Optional[int] = ...) -> None: ...
+    restores: int
+    nonce: bytes
+    def __init__(self, catalog_id: _Optional[str] = ..., format: _Optional[int] = ..., version: _Optional[int] = ..., restores: _Optional[int] = ..., nonce: _Optional[bytes] = ...) -> None: ...
 
 class LinkRecord(_message.Message):
     __slots__ = ("uid", "version")

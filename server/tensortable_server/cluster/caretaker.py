@@ -81,11 +81,14 @@ class Caretaker:
         ]
         for record, shard in buried:
             await work.to_the_end(self._catalog.put(record, shard, None))
-        if done := {(record.data_id, shard) for record, shard in buried}:
+        done = {(record.data_id, shard) for record, shard in buried}
 
-            def is_done(data_id: str, tombstone: ResourceRecord.Tombstone) -> bool:
-                return tombstone.node == self._node and (data_id, tombstone.shard) in done
+        def is_done(record: ResourceRecord, tombstone: ResourceRecord.Tombstone) -> bool:
+            shard = tombstone.shard
+            is_ours = tombstone.node == self._node and (record.data_id, shard) in done
+            return is_ours and self._catalog.local(record, shard) is None
 
+        if done:
             await self._ledger.change(
                 partial(upkeep.remove_tombstones, self._view, is_done=is_done)
             )
@@ -120,20 +123,21 @@ class Caretaker:
         for uid, shard in self._wanted():
             record = self._view.resources[uid]
             sources = {*record.shards[shard].nodes} & self._view.up.keys() - {self._node}
-            if sources and (uid, shard) not in self._retry_at:
+            if (sources or self._has(record, shard)) and (uid, shard) not in self._retry_at:
                 break
         else:
             return
         self._wake()
         try:
-            await self._bring(uid, record, shard, random.choice(sorted(sources)))
+            await self._bring(uid, record, shard, sources)
         except TensorTableError as error:
             self._retry_at[uid, shard] = time.monotonic() + _RETRY_SECONDS
             if error.reason != Reason.CATALOG_DOWN and self._is_wanted(uid, shard):
                 _log.warning("cannot fetch shard %d of %s: %s", shard, uid, error)
 
-    async def _bring(self, uid: str, record: ResourceRecord, shard: int, source: str) -> None:
+    async def _bring(self, uid: str, record: ResourceRecord, shard: int, sources: set[str]) -> None:
         if not self._has(record, shard):
+            source = random.choice(sorted(sources))
             address = self._view.up[source]
             theirs = Shard(uid=uid, number=shard, node=source, version=record.version)
             is_wanted = partial(self._is_wanted, uid, shard)

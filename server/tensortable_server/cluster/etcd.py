@@ -113,10 +113,11 @@ class Etcd:
     def revoke(self, lease: int) -> None:
         self._call("kv/lease/revoke", {"ID": lease})
 
-    def watch(self, after: int) -> Iterator[list[Entry]]:
-        """The changes past a revision, whole transactions at a time, until it is idle or broken."""
+    def watch(self, known: int) -> Iterator[list[Entry]]:
+        """Whole transactions, from a revision that the caller has, until it is idle or broken."""
         client = self._clients[self._latest]
-        request = {"create_request": {**self._span(""), "start_revision": after + 1}}
+        # Not from the next: if etcd is compacted at just that one, it may leave out its deletions.
+        request = {"create_request": {**self._span(""), "start_revision": known}}
         try:
             with client.session.post(
                 client.get_url("watch"),
@@ -157,9 +158,8 @@ class Etcd:
     def _call_on(self, client: Any, path: str, request: dict[str, Any]) -> Any:
         response = self._post(client, path, request)
         if not response.ok and self._options.user and _asks_to_log_in(response.text):
-            client.session.headers.pop("Authorization", None)
             login = {"name": self._options.user, "password": self._options.password}
-            response = self._post(client, "auth/authenticate", login)
+            response = self._post(client, "auth/authenticate", login, Authorization=None)
             if response.ok:
                 client.session.headers["Authorization"] = response.json()["token"]
                 response = self._post(client, path, request)
@@ -177,10 +177,12 @@ class Etcd:
         raise OSError(cause)
 
     @staticmethod
-    def _post(client: Any, path: str, request: dict[str, Any]) -> Any:
+    def _post(client: Any, path: str, request: dict[str, Any], **headers: None) -> Any:
         # Not client.post(), which has one timeout for all and drops etcd's own words.
         timeout = (_CONNECT_SECONDS, _ANSWER_SECONDS)
-        return client.session.post(client.get_url(path), json=request, timeout=timeout)
+        return client.session.post(
+            client.get_url(path), json=request, headers=headers, timeout=timeout
+        )
 
     def _down(self, cause: str) -> UnavailableError:
         return UnavailableError(

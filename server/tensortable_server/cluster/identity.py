@@ -7,15 +7,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensortable_core.errors import FailedPreconditionError, Reason
+from tensortable_core.proto.cluster_records_pb2 import HeadRecord
 from tensortable_server.storage.volume import Volume, damaged, reading, shown
 
 _NODE = "NODE"
-_LINES = re.compile(rb"node ([0-9a-f]{16})\r?\ncatalog ([0-9a-f]{32})\r?\n")
+_LINES = re.compile(
+    rb"node ([0-9a-f]{16})\r?\ncatalog ([0-9a-f]{32})\r?\n"
+    rb"restores ([0-9]{1,9})\r?\nversion ([0-9]{1,18})\r?\n"
+)
 
 
 class Identity(NamedTuple):
     node_id: str
-    catalog_id: str
+    # The latest that the node is known to have seen. An earlier one in etcd shows a restore.
+    head: HeadRecord
 
 
 def read_identity(data_dir: Path) -> Identity | None:
@@ -26,11 +31,14 @@ def read_identity(data_dir: Path) -> Identity | None:
         match = _LINES.fullmatch(path.read_bytes())
     if not match:
         raise damaged(path, "does not give a node and a catalog")
-    return Identity(match[1].decode(), match[2].decode())
+    head = HeadRecord(catalog_id=match[2].decode(), restores=int(match[3]), version=int(match[4]))
+    return Identity(match[1].decode(), head)
 
 
 def write_identity(data_dir: Path, identity: Identity) -> None:
-    text = f"node {identity.node_id}\ncatalog {identity.catalog_id}\n"
+    node_id, head = identity
+    text = f"node {node_id}\ncatalog {head.catalog_id}\n"
+    text += f"restores {head.restores}\nversion {head.version}\n"
     Volume().install(data_dir / _NODE, text.encode())
 
 

@@ -22,7 +22,7 @@ from tensortable_server.catalog.counts import check_count
 from tensortable_server.catalog.leases import MAX_CLIENT_CHARACTERS
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.layouts import resolved
-from tensortable_server.cluster.ledger import OPERATIONS_PER_CHANGE, Changes, Ledger
+from tensortable_server.cluster.ledger import Changes, Ledger
 from tensortable_server.cluster.view import View
 from tensortable_server.rpc.routes import Route, unary
 
@@ -102,10 +102,11 @@ class LeaseCalls:
         wanted = {keys.pin(pin.lease, pin.number) for pin in request.head.pins}
 
         def plan(changes: Changes) -> bool:
-            present = [key for key in wanted if key in self._view.pins]
-            for key in present[:OPERATIONS_PER_CHANGE]:
+            for key in wanted & self._view.pins.keys():
+                if changes.is_full:
+                    return True
                 changes.delete(key)
-            return len(present) > OPERATIONS_PER_CHANGE
+            return False
 
         while await self._ledger.change(plan):
             pass

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import math
 from functools import partial
 
-from tensortable_core.errors import FailedPreconditionError, Reason, TensorTableError
+from tensortable_core.errors import FailedPreconditionError, NotFoundError, Reason, TensorTableError
 from tensortable_core.proto.cluster_pb2 import Node
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.etcd import Operation
 from tensortable_server.cluster.ledger import Changes, Ledger
+
+_log = logging.getLogger(__name__)
 
 # etcd grants nothing shorter.
 _LEAST_SECONDS = 2
@@ -31,7 +34,10 @@ class Membership:
             if self._view.up.get(self._id, self._address) == self._address:
                 break
             await asyncio.sleep(self._seconds / _BEATS_PER_LEASE)
-        await self._announce()
+        while not self._lease:
+            # On a busy machine, the lease can run out before it is used.
+            with contextlib.suppress(NotFoundError):
+                await self._announce()
 
     async def _announce(self) -> None:
         lease = await self._ledger.ask(partial(self._etcd.grant, self._seconds))
@@ -55,12 +61,15 @@ class Membership:
     async def stay(self) -> None:
         while True:
             await asyncio.sleep(self._seconds / _BEATS_PER_LEASE)
-            with contextlib.suppress(TensorTableError):
+            try:
                 if not await self._ledger.ask(partial(self._etcd.keep_alive, self._lease)):
                     await self._announce()
+            except TensorTableError as error:
+                if error.reason == Reason.DIRECTORY_IN_USE:
+                    _log.error("serving no shards: %s", error)
 
     async def leave(self) -> None:
         """So that no new shard is placed here. Without etcd, the lease just runs out."""
-        if self._lease and not self._ledger.problem:
+        if self._lease:
             with contextlib.suppress(TensorTableError, TimeoutError):
                 await asyncio.wait_for(self._ledger.ask(partial(self._etcd.revoke, self._lease)), 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import secrets
 from collections.abc import Iterable
@@ -10,7 +11,13 @@ from functools import partial
 from pathlib import Path
 
 from tensortable_core.conflicts import not_a_cluster
-from tensortable_core.errors import FailedPreconditionError, Reason, UnavailableError
+from tensortable_core.errors import (
+    FailedPreconditionError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+)
+from tensortable_core.proto.cluster_records_pb2 import HeadRecord
 from tensortable_core.wire import methods
 from tensortable_server import work
 from tensortable_server.access.certificates import TlsFiles
@@ -39,6 +46,7 @@ _log = logging.getLogger(__name__)
 # A node counts as down after this share of a lease, and as lost after a whole one.
 _HEARTBEAT_SHARE = 1 / 6
 _ETCD_ATTEMPTS_AT_START = 10
+_RECORD_SECONDS = 1.0
 
 
 class Node:
@@ -58,6 +66,8 @@ class Node:
         self.ledger = Ledger(Etcd(EtcdOptions.of(options)), self.view)
         self.catalog = ShardCatalog(self.ledger, Leases(lease_seconds), store, budget)
         self._membership: Membership | None = None
+        self._data_dir: Path | None = None
+        self._recorded: HeadRecord | None = None
         self._tasks: list[asyncio.Task[None]] = []
 
     def routes(self, alone: Iterable[Route]) -> list[Route]:
@@ -82,24 +92,38 @@ class Node:
                 "empty one, and load them into the cluster",
                 Reason.WRONG_CLUSTER,
             )
-        catalog_id = await self._open_ledger(identity.catalog_id if identity else None)
-        if identity is None:
-            identity = new = Identity(secrets.token_hex(8), catalog_id)
-            if data_dir:
-                await work.in_thread(lambda: write_identity(data_dir, new))
-        self.catalog.node_id = identity.node_id
+        await self._open_ledger(identity.head if identity else None)
+        self.catalog.node_id = identity.node_id if identity else secrets.token_hex(8)
+        if identity and identity.head.restores != self.view.head.restores:
+            _log.warning("etcd has been restored since this node last ran")
+            await self.catalog.keep_the_unnamed()
+        self._data_dir = data_dir
+        await self._record_head()
         for name in self.catalog.strangers():
-            _log.warning("setting the shard %s aside, as the cluster's catalog lacks it", name)
+            _log.warning("leaving the shard %s alone, as the catalog does not place it here", name)
 
-    async def _open_ledger(self, catalog_id: str | None) -> str:
+    async def _open_ledger(self, known: HeadRecord | None) -> None:
         for _ in range(_ETCD_ATTEMPTS_AT_START - 1):
             try:
-                return await self.ledger.open(catalog_id)
+                return await self.ledger.open(known)
             except UnavailableError as error:
                 if error.reason != Reason.CATALOG_DOWN:
                     raise
             await asyncio.sleep(1)
-        return await self.ledger.open(catalog_id)
+        return await self.ledger.open(known)
+
+    async def _record_head(self) -> None:
+        head = self.view.head
+        if self._data_dir and head != self._recorded:
+            write = partial(write_identity, self._data_dir, Identity(self.catalog.node_id, head))
+            await work.to_the_end(work.in_thread(write))
+            self._recorded = head
+
+    async def _keep_recording(self) -> None:
+        while True:
+            await asyncio.sleep(_RECORD_SECONDS)
+            with contextlib.suppress(TensorTableError):
+                await self._record_head()
 
     async def join(self, listening_on: str) -> None:
         address, seconds = self._advertise or listening_on, self._lease_seconds
@@ -107,8 +131,10 @@ class Node:
             self.ledger, self.catalog.node_id, address, seconds * _HEARTBEAT_SHARE
         )
         await self._membership.join()
+        self.catalog.address = address
         caretaker = Caretaker(self.ledger, self.catalog, self._peers, lost_after=seconds)
-        self._tasks = [*map(asyncio.create_task, (self._membership.stay(), caretaker.run()))]
+        jobs = (self._membership.stay(), caretaker.run(), self._keep_recording())
+        self._tasks = [*map(asyncio.create_task, jobs)]
         _log.info("joined the cluster as the node %s, at %s", self.catalog.node_id, address)
 
     async def leave(self) -> None:
@@ -117,6 +143,8 @@ class Node:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         if self._membership:
             await self._membership.leave()
+            with contextlib.suppress(TensorTableError):
+                await self._record_head()
 
 
 def routes_of_a_lone_server() -> list[Route]:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from itertools import islice
+import math
 
-from tensortable_core.errors import NotFoundError, Reason, quoted
+from tensortable_core.errors import InvalidArgumentError, NotFoundError, Reason, quoted
 from tensortable_core.proto import cluster_pb2 as pb
 from tensortable_core.proto.cluster_records_pb2 import LinkRecord
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_server.cluster import keys, placement
 from tensortable_server.cluster.layouts import layout_of
-from tensortable_server.cluster.ledger import OPERATIONS_PER_CHANGE, Changes, Ledger, edited
+from tensortable_server.cluster.ledger import Changes, Ledger, edited
 from tensortable_server.cluster.upkeep import start_moves
 from tensortable_server.rpc.routes import Route, unary
 
@@ -38,13 +38,19 @@ class OperatorCalls:
                 raise NotFoundError(
                     f"no node has the id or address {quoted(wanted)}", Reason.NODE_NOT_FOUND
                 )
-            for node in map(edited, found):
-                node.is_draining = not request.head.undo
-                changes.put(keys.NODES + node.id, node)
+            if len(found) > 1:
+                states = (f"{it.id} ({'up' if it.id in view.up else 'down'})" for it in found)
+                raise InvalidArgumentError(
+                    f"several nodes have had the address {quoted(wanted)}; give one of the ids "
+                    + ", ".join(sorted(states)),
+                    Reason.BAD_ARGUMENT,
+                )
+            node = edited(found[0])
+            node.is_draining = not request.head.undo
+            changes.put(keys.NODES + node.id, node)
 
         def move(changes: Changes) -> None:
-            moves = placement.repairs(view, lost_after=float("inf"))
-            start_moves(view, changes, islice(moves, OPERATIONS_PER_CHANGE))
+            start_moves(view, changes, placement.repairs(view, lost_after=math.inf))
 
         await self._ledger.change(mark)
         await self._ledger.change(move)
@@ -52,8 +58,7 @@ class OperatorCalls:
 
     async def rebalance(self, request: Packet[pb.RebalanceRequest]) -> Packet[pb.ClusterStatus]:
         def plan(changes: Changes) -> None:
-            moves = placement.balancing(self._view)
-            start_moves(self._view, changes, islice(moves, OPERATIONS_PER_CHANGE))
+            start_moves(self._view, changes, placement.balancing(self._view))
 
         await self._ledger.change(plan)
         return self._status()

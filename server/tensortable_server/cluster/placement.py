@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
@@ -71,8 +70,7 @@ def _movable(view: View) -> Iterator[tuple[str, ResourceRecord, int]]:
 
 def repairs(view: View, lost_after: float) -> Iterator[tuple[str, Move]]:
     """Moves that take the place of replicas on nodes that are drained, or have long been down."""
-    now = time.monotonic()
-    leaving = {node for node, since in view.down_since.items() if now - since > lost_after}
+    leaving = view.down_for(lost_after)
     leaving |= {node.id for node in view.nodes.values() if node.is_draining}
     if not leaving:
         return

@@ -24,6 +24,8 @@ from tensortable_server.memory import MemoryBudget
 from tensortable_server.receipts import Receipt
 from tensortable_server.resources.resource import Resource
 
+_KEPT = "kept/"
+
 
 def local_name(record: ResourceRecord, shard: int) -> str:
     return f"{record.data_id}/{shard}"
@@ -36,7 +38,7 @@ class ShardCatalog(Catalog):
         super().__init__(leases, store, budget)
         self._ledger, self._view = ledger, ledger.view
         # Empty until the node has joined.
-        self.node_id = ""
+        self.node_id = self.address = ""
 
     def local(self, record: ResourceRecord, shard: int) -> Resource | None:
         return self.names_in(record.container).get(local_name(record, shard))
@@ -73,6 +75,10 @@ class ShardCatalog(Catalog):
         if shard.node != self.node_id:
             raise UnavailableError(
                 f"its address now belongs to another node, {self.node_id}", Reason.UNREACHABLE
+            )
+        if self.address and (twin := self._view.up.get(self.node_id, self.address)) != self.address:
+            raise UnavailableError(
+                f"a copy of its data directory has taken its place, at {twin}", Reason.UNREACHABLE
             )
         self._ledger.check_version(shard.version)
         record = self._view.resources.get(shard.uid)
@@ -129,9 +135,33 @@ class ShardCatalog(Catalog):
                         yield f"{name}#{shard}" if len(record.shards) > 1 else name, resource
 
     def strangers(self) -> list[str]:
-        """The shards that are stored here, and that the cluster's catalog does not mention."""
-        known = {record.data_id for record in self._view.resources.values()}
-        return [name for name, _ in super().all_names() if name.partition("/")[0] not in known]
+        """The shards that are stored here, and that the catalog neither wants nor buries here."""
+        known = set()
+        for record in self._view.resources.values():
+            places = [(at, node) for at, each in enumerate(record.shards) for node in each.nodes]
+            places += [(move.shard, move.target) for move in record.moves]
+            places += [(tombstone.shard, tombstone.node) for tombstone in record.tombstones]
+            known |= {local_name(record, shard) for shard, node in places if node == self.node_id}
+        return [name for name, _ in super().all_names() if name not in known]
+
+    async def keep_the_unnamed(self) -> None:
+        """Gives each shard that no name leads to a second local name, which no tombstone ends.
+
+        A restored catalog may free or bury what was named, or moved back here, after its snapshot.
+        """
+        named = {
+            local_name(record, shard)
+            for names in self._view.names.values()
+            for record in (self._view.resources[link.uid] for link in names.values())
+            for shard, replicas in enumerate(record.shards)
+            if self.node_id in replicas.nodes
+        }
+        for name, resource in list(super().all_names()):
+            if name not in named and not name.startswith(_KEPT):
+                # By uid, as a later restore may find other files under the same name.
+                await self._relink(
+                    resource.container, {f"{_KEPT}{name}/{resource.uid}": resource}, None
+                )
 
 
 def in_cluster() -> FailedPreconditionError:

@@ -7,14 +7,12 @@ deleted its files, removes its tombstone.
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterable
-from itertools import islice
 
 from tensortable_core.proto.cluster_pb2 import Move
 from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
 from tensortable_server.cluster import keys, placement
-from tensortable_server.cluster.ledger import OPERATIONS_PER_CHANGE, Changes, edited
+from tensortable_server.cluster.ledger import Changes, edited
 from tensortable_server.cluster.view import View
 
 
@@ -24,8 +22,7 @@ def plan(view: View, changes: Changes, lost_after: float) -> None:
     if not changes.operations:
         _give_up_moves(view, changes)
     if not changes.operations:
-        moves = placement.repairs(view, lost_after)
-        start_moves(view, changes, islice(moves, OPERATIONS_PER_CHANGE))
+        start_moves(view, changes, placement.repairs(view, lost_after))
     if not changes.operations:
         _forget_a_node(view, changes, lost_after)
 
@@ -36,11 +33,12 @@ def _edit_where(
     is_due: Callable[[str, ResourceRecord], bool],
     edit: Callable[[ResourceRecord], None],
 ) -> None:
-    due = (uid for uid, record in view.resources.items() if is_due(uid, record))
-    for uid in islice(due, OPERATIONS_PER_CHANGE):
-        record = edited(view.resources[uid])
-        edit(record)
-        changes.put_resource(uid, record)
+    for uid, record in view.resources.items():
+        if is_due(uid, record):
+            edit(changed := edited(record))
+            changes.put_resource(uid, changed)
+            if changes.is_full:
+                return
 
 
 def _bury(record: ResourceRecord, shard: int, node: str) -> None:
@@ -90,6 +88,8 @@ def start_moves(view: View, changes: Changes, moves: Iterable[tuple[str, Move]])
         records[uid].moves.append(move)
     for uid, record in records.items():
         changes.put_resource(uid, record)
+        if changes.is_full:
+            return
 
 
 def finish_move(view: View, changes: Changes, uid: str, move: Move) -> None:
@@ -103,12 +103,12 @@ def finish_move(view: View, changes: Changes, uid: str, move: Move) -> None:
 
 
 def remove_tombstones(
-    view: View, changes: Changes, is_done: Callable[[str, ResourceRecord.Tombstone], bool]
+    view: View,
+    changes: Changes,
+    is_done: Callable[[ResourceRecord, ResourceRecord.Tombstone], bool],
 ) -> None:
-    """`is_done` is given the record's data_id."""
-
     def done_in(record: ResourceRecord) -> list[ResourceRecord.Tombstone]:
-        return [each for each in record.tombstones if is_done(record.data_id, each)]
+        return [each for each in record.tombstones if is_done(record, each)]
 
     def remove(record: ResourceRecord) -> None:
         for tombstone in done_in(record):
@@ -119,9 +119,7 @@ def remove_tombstones(
 
 def _forget_a_node(view: View, changes: Changes, lost_after: float) -> None:
     """One that has long been down, and holds nothing. Unless drained, it must owe no deletion."""
-    lost = {
-        node for node, since in view.down_since.items() if time.monotonic() - since > lost_after
-    }
+    lost = view.down_for(lost_after)
     for record in view.resources.values() if lost else ():
         lost.difference_update(*(replicas.nodes for replicas in record.shards))
         owing = {tombstone.node for tombstone in record.tombstones}

@@ -37,7 +37,7 @@ class View:
     def __init__(self, lease_seconds: float) -> None:
         self._lease_seconds = lease_seconds
         # By the monotonic clock: since when each node has been down, as far as this one knows.
-        self.down_since: dict[str, float] = {}
+        self._down_since: dict[str, float] = {}
         self._clear()
 
     def _clear(self) -> None:
@@ -75,8 +75,8 @@ class View:
                 self._take(entry)
                 self.revision = max(self.revision, entry.revision)
         now = time.monotonic()
-        self.down_since = {
-            node: self.down_since.get(node, now) for node in self.nodes if node not in self.up
+        self._down_since = {
+            node: self._down_since.get(node, now) for node in self.nodes if node not in self.up
         }
 
     def _take(self, entry: Entry) -> None:
@@ -161,6 +161,10 @@ class View:
 
     def container_of(self, pin: Pin) -> str:
         return self.resources[self.pinned(pin).uid].container
+
+    def down_for(self, seconds: float) -> set[str]:
+        now = time.monotonic()
+        return {node for node, since in self._down_since.items() if now - since > seconds}
 
     def members(self) -> Iterator[Node]:
         for node in sorted(self.nodes.values(), key=lambda each: (each.address, each.id)):

@@ -1,0 +1,231 @@
+"""Keeps the view in step with etcd, for as long as etcd holds this node's catalog."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import threading
+import time
+import uuid
+from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any, TypeVar
+
+from tensortable_core.errors import Reason, TensorTableError, UnavailableError
+from tensortable_core.proto.cluster_records_pb2 import HeadRecord
+from tensortable_server.cluster import keys
+from tensortable_server.cluster.etcd import CompactedError, Entry, Etcd, Operation
+from tensortable_server.cluster.view import View
+
+_log = logging.getLogger(__name__)
+
+FORMAT = 1
+T = TypeVar("T")
+
+# How long the watch gets to bring a change, before the whole catalog is read instead.
+_WATCH_SECONDS = 2.0
+# How long a read waits for etcd, or for the view, before it makes do.
+_PATIENCE_SECONDS = 0.5
+_RETRY_SECONDS = 0.25
+
+
+def new_head(catalog_id: str, restores: int, version: int) -> HeadRecord:
+    nonce = secrets.token_bytes(8)
+    return HeadRecord(
+        catalog_id=catalog_id, format=FORMAT, restores=restores, version=version, nonce=nonce
+    )
+
+
+class Follower:
+    def __init__(self, etcd: Etcd, view: View) -> None:
+        self.etcd = etcd
+        self.view = view
+        # Why etcd cannot be used. While there is one, calls fail at once.
+        self.problem = ""
+        # Called on the loop whenever the view has changed.
+        self.on_change: Callable[[], None] = lambda: None
+        self._changed = asyncio.Event()
+        self._stopped = threading.Event()
+        self._recovery: asyncio.Task[None] | None = None
+
+    async def open(self, known: HeadRecord | None) -> None:
+        """Reads the catalog whose head this node last saw. With None, it is any, or a new one."""
+        while True:
+            entry = await self._ask(partial(self.etcd.get, keys.HEAD))
+            if entry is None and known is None:
+                head = new_head(uuid.uuid4().hex, restores=0, version=1)
+            else:
+                catalog_id = known.catalog_id if known else ""
+                head = self._checked_head(entry, HeadRecord(catalog_id=catalog_id))
+                if known is None or _age(head) >= _age(known):
+                    break
+                # So that all the nodes know of the restore, however late they come back.
+                version = max(head.version, known.version) + 1
+                head = new_head(known.catalog_id, known.restores + 1, version)
+            put = Operation(keys.HEAD, head.SerializeToString())
+            await self._ask(partial(self.etcd.change_if, keys.HEAD, entry and entry.value, [put]))
+        self.view.head = head
+        await self._reload()
+        self._report("")
+        self._recovery = asyncio.create_task(self._recover())
+        loop = asyncio.get_running_loop()
+        threading.Thread(
+            target=self._follow, args=(loop,), name="tensortable-watch", daemon=True
+        ).start()
+
+    def close(self) -> None:
+        self._stopped.set()
+        if self._recovery:
+            self._recovery.cancel()
+        self.etcd.close()
+
+    def check_usable(self) -> None:
+        if self.problem:
+            raise UnavailableError(self.problem, Reason.CATALOG_DOWN)
+
+    async def ask(self, call: Callable[[], T]) -> T:
+        """Makes one of `etcd`'s calls."""
+        self.check_usable()
+        return await self._ask(call)
+
+    async def sync(self) -> None:
+        """Brings the view up to now."""
+        self.check_usable()
+        await self.catch_up_with(await self._read_head())
+
+    async def catch_up_with(self, head: HeadRecord) -> None:
+        await self._wait_until(head.version, _WATCH_SECONDS)
+        if self.view.version <= head.version and self.view.head != head:
+            await self._reload()
+
+    async def refresh(self, least_version: int) -> None:
+        """For a read: up to now if etcd is quick to answer, and otherwise to this version."""
+
+        async def is_synced() -> bool:
+            with contextlib.suppress(TensorTableError):
+                await self.sync()
+            return not self.problem
+
+        syncing = asyncio.ensure_future(is_synced())
+        await asyncio.wait([syncing], timeout=_PATIENCE_SECONDS)
+        # Once synced, the caller can have seen a later one only if etcd has been restored since.
+        if not (syncing.done() and syncing.result()):
+            self.check_version(least_version)
+
+    async def wait_for(self, version: int) -> None:
+        """For a short while, and only if it can be expected to come."""
+        if self.view.version < version and not self.problem:
+            await self._wait_until(version, _PATIENCE_SECONDS)
+
+    def check_version(self, least: int) -> None:
+        if self.view.version < least:
+            raise UnavailableError(
+                f"the node has version {self.view.version} of the cluster's catalog, and the call "
+                f"needs {least}" + (f"; {self.problem}" if self.problem else ""),
+                Reason.CATCHING_UP,
+            )
+
+    async def _ask(self, call: Callable[[], T]) -> T:
+        try:
+            return await self.etcd.in_thread(call)
+        except UnavailableError as error:
+            self._report(str(error))
+            raise
+
+    def _report(self, problem: str) -> None:
+        if problem and not self.problem:
+            _log.warning("%s", problem)
+        elif self.problem and not problem:
+            _log.info("the cluster's catalog can be used again")
+        self.problem = problem
+
+    async def _wait_until(self, version: int, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self.view.version < version:
+                    await self._changed.wait()
+
+    async def _read_head(self) -> HeadRecord:
+        known = self.view.head
+        return self._checked_head(await self._ask(partial(self.etcd.get, keys.HEAD)), known)
+
+    async def _reload(self) -> None:
+        known, known_revision = self.view.head, self.view.revision
+        entries, revision = await self._ask(self.etcd.get_all)
+        self._checked_head(next((each for each in entries if each.key == keys.HEAD), None), known)
+        # Unless the watch has meanwhile brought something later.
+        if self.view.revision == known_revision or self.view.revision <= revision:
+            self.view.replace(entries, revision)
+            self._announce()
+
+    def _checked_head(self, entry: Entry | None, known: HeadRecord) -> HeadRecord:
+        """`known` is a head that was seen before this one was asked for, or a part of one."""
+        head = HeadRecord.FromString(entry.value) if entry and entry.value else None
+        if head is None:
+            found = "no catalog"
+        elif known.catalog_id not in ("", head.catalog_id):
+            found = f"another cluster's catalog, {head.catalog_id}"
+        elif head.format > FORMAT:
+            found = f"a catalog in format {head.format}, from a later release"
+        elif known.version and (head.restores != known.restores or head.version < known.version):
+            found = "a restored catalog, which takes a restart of the node"
+        else:
+            return head
+        ours = known.catalog_id or "none yet"
+        problem = f"etcd holds {found}; this node belongs to {ours}, and leaves its data as it is"
+        if self.problem not in ("", problem):
+            _log.warning("%s", problem)
+        self._report(problem)
+        raise UnavailableError(problem, Reason.WRONG_CLUSTER)
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+        self.on_change()
+
+    async def _recover(self) -> None:
+        while True:
+            await asyncio.sleep(_RETRY_SECONDS)
+            if self.problem:
+                with contextlib.suppress(TensorTableError):
+                    await self._read_head()
+                    await self._reload()
+                    self._report("")
+
+    async def _place_to_watch_from(self) -> int:
+        self.check_usable()
+        # A watch could bring the rest, but would not show if it follows from what the view has.
+        if await self._read_head() != self.view.head:
+            await self._reload()
+        return self.view.revision
+
+    async def _take_in(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            if entry.key == keys.HEAD and entry.revision > self.view.revision:
+                self._checked_head(entry, self.view.head)
+        self.view.apply(entries)
+        self._announce()
+
+    def _follow(self, loop: asyncio.AbstractEventLoop) -> None:
+        def on_loop(step: Coroutine[Any, Any, T]) -> T:
+            return asyncio.run_coroutine_threadsafe(step, loop).result()
+
+        while not self._stopped.is_set():
+            started = time.monotonic()
+            # The last two: the node is stopping, or the interpreter is exiting.
+            with contextlib.suppress(TensorTableError, CancelledError, RuntimeError):
+                try:
+                    for entries in self.etcd.watch(on_loop(self._place_to_watch_from())):
+                        if self._stopped.is_set():
+                            return
+                        on_loop(self._take_in(entries))
+                except CompactedError:
+                    on_loop(self._reload())
+            self._stopped.wait(started + _RETRY_SECONDS - time.monotonic())
+
+
+def _age(head: HeadRecord) -> tuple[int, int]:
+    return head.restores, head.version
