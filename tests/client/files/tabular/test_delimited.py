@@ -155,6 +155,7 @@ def test_the_last_row_has_a_say_in_the_types(load, small_batches):
         ("cat,chat\ndog,chien\n", {}, "line 1.*header=True or header=False"),
         ("Mexico City,Mexico\nOslo,Norway\n", {}, "line 1.*header=True"),
         ("id,kind\na,brand,\nb,shop,\n", {}, "line 2.*3 cells"),
+        ("oak,about 5\nelm,7\n", {}, "line 1.*header=True"),
         ("id,x\n", {}, "no rows"),
         ("\n\n", {}, "empty"),
         ("id\n1\n", {}, "no column of values"),
@@ -186,6 +187,8 @@ def test_what_is_wrong_or_ambiguous_is_refused(load, text, options, words):
         ("id,x1\noak,2\n", {}, {"oak": 2}),
         ("id,30d_spend\noak,2\n", {}, {"oak": 2}),
         ("gene,s1,s2\noak,2,3\n", {}, {"oak": (2, 3)}),
+        ("Artikel;Preis 2024\noak;2\n", {}, {"oak": 2}),
+        ("ngram\tfreq\noak\t2\nelm\t1\n", {}, {"oak": 2, "elm": 1}),
         ("Artikel;Preis\noak;2\n", {}, {"oak": 2}),
         ("# word,translation\nname,nom\n", {"header": True}, {"name": "nom"}),
         ("country,2020,2021\nNO,1,2\n", {}, {"NO": (1, 2)}),
@@ -208,7 +211,18 @@ def test_the_first_line_is_a_header_only_if_it_is_one(load, text, options, expec
 
 @pytest.mark.parametrize("name", ["vocab.txt", "t.tsv"])
 @pytest.mark.parametrize(
-    "first", ["the\t10O", "the\tl00", "the\t9 9", "the\t?", "the\t5many", "name\t1x", "id\t#REF!"]
+    "first",
+    [
+        "the\t10O",
+        "the\tl00",
+        "the\t9 9",
+        "the\t?",
+        "the\t5many",
+        "the\tfive",
+        "the\tabout 50",
+        "name\t1x",
+        "id\t#REF!",
+    ],
 )
 def test_a_damaged_number_does_not_make_the_first_row_a_header(load, name, first):
     with pytest.raises(tt.InvalidArgumentError, match=r"line 1: .*names or the first row"):
