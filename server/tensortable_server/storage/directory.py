@@ -33,6 +33,8 @@ class DataDirectory:
         try:
             if only_if_empty and any(each.name != "lost+found" for each in self.path.iterdir()):
                 raise self._unusable("is not empty")
+            if create and not os.access(self.path, os.W_OK | os.X_OK):
+                raise self._unusable(f"cannot be written by this user ({os.getuid()})")
             self.is_new = not self._has_format(may_be_new=create)
             if not self.is_new and not (self.path / CATALOG).is_file():
                 raise damaged(self.path / CATALOG, "is missing")
