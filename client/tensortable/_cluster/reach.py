@@ -52,8 +52,12 @@ class Cluster:
     ) -> T:
         rounds = Rounds(self.couriers, deadline)
         patience, tried = _PATIENCE_SECONDS, set[str]()
+        has_moved = False
         while True:
-            attempt = Attempt(self, found, deadline, patience)
+            # Names resolved within this call, since a node said that they had moved, need no
+            # second check. A stream of publishes could fail that for ever.
+            version = None if has_moved else self.directory.version_for(found)
+            attempt = Attempt(self, found, version, deadline, patience)
             try:
                 return job(attempt)
             except (UnavailableError, DeadlineExceededError, DataLossError) as error:
@@ -61,7 +65,7 @@ class Cluster:
             except TensorTableError as error:
                 if error.reason != Reason.LAYOUT_CHANGED or refs is None:
                     raise
-                failure = _unsettled(error)
+                failure, has_moved = _unsettled(error), True
             for located in found:
                 located.is_doubted = True
             # A shard with a replica left to try needs no new layout, and no pause.
@@ -104,11 +108,17 @@ class Attempt:
     """One try at a read."""
 
     def __init__(
-        self, cluster: Cluster, found: list[Located], deadline: Deadline, patience: float
+        self,
+        cluster: Cluster,
+        found: list[Located],
+        version: int | None,
+        deadline: Deadline,
+        patience: float,
     ) -> None:
         self._cluster, self._patience = cluster, patience
         self.found, self.deadline = found, deadline
-        self.version: int | None = cluster.directory.version_for(found)
+        # See Located.aim.
+        self.version = version
         # The nodes that did not serve, and the replicas of each shard that was asked of them.
         self.failed: set[str] = set()
         self.choices: list[list[str]] = []
