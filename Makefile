@@ -15,7 +15,7 @@ PINNED := -c requirements/constraints.txt
 WITH_ETCD := PATH="$$PATH:$(CURDIR)/.venv-etcd/bin"
 INPUTS := pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: help demo test test-cluster test-compose test-heavy test-long test-oldest test-packaging lint protos check-protos bench clean
+.PHONY: help demo test test-cluster test-compose test-kubernetes test-heavy test-long test-oldest test-packaging lint protos check-protos bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -30,8 +30,11 @@ test-cluster: .venv-full/ready .venv-etcd/ready ## Test shards and replicas on a
 	$(WITH_ETCD) .venv-full/bin/python -m pytest -n $(JOBS) tests/cluster $(ARGS)
 
 # The time limit on a test must leave out the build of the image, which has its own.
-test-compose: .venv/ready-test ## Build the image, and test it with Docker Compose
-	.venv/bin/python -m pytest -m compose -o timeout_func_only=true tests/compose $(ARGS)
+test-compose: .venv/ready-test .venv-etcd/ready ## Build the image, and test it with Docker Compose
+	$(WITH_ETCD) .venv/bin/python -m pytest -m compose -o timeout_func_only=true tests/compose $(ARGS)
+
+test-kubernetes: .venv-full/ready .venv-etcd/ready .venv-kubernetes/ready ## Give the manifests to a real API server
+	$(WITH_ETCD):"$(CURDIR)/.venv-kubernetes/bin" .venv-full/bin/python -m pytest tests/kubernetes $(ARGS)
 
 test-heavy: .venv-full/ready ## Run the tests that move gigabytes
 	.venv-full/bin/python -m pytest -m heavy $(ARGS)
@@ -105,17 +108,22 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --
 	$(INSTALL) $(PINNED) -e '.[server,files,cluster]' -r requirements/bench.txt
 	@touch $@
 
-# Without Valkey the benchmark still runs, and reports it as missing.
-.venv-valkey/ready:
-	@command -v valkey-server || command -v redis-server \
-		|| { micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge valkey-server && touch $@; } \
-		|| echo "No valkey-server or redis-server on the PATH, and micromamba did not install one"
+# $(call program,COMMAND,PACKAGE) takes a program from conda-forge, unless it is on the PATH. If
+# there is none, its tests skip, and the benchmark reports it as missing.
+define program
+	@command -v $(1) \
+		|| { micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge $(2) && touch $@; } \
+		|| echo "No $(1) on the PATH, and micromamba did not install one"
+endef
 
-# Without etcd, the tests of a cluster skip.
+.venv-valkey/ready:
+	$(call program,$(if $(shell command -v redis-server),redis-server,valkey-server),valkey-server)
+
 .venv-etcd/ready:
-	@command -v etcd \
-		|| { micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge etcd && touch $@; } \
-		|| echo "No etcd on the PATH, and micromamba did not install one"
+	$(call program,etcd,etcd)
+
+.venv-kubernetes/ready:
+	$(call program,kube-apiserver,kubernetes-server)
 
 .venv-protos/ready: requirements/protos.txt
 	$(OLD_VENV)
