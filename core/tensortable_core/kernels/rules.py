@@ -12,7 +12,7 @@ from tensortable_core.limits import KIB
 from tensortable_core.optimizers import Adagrad, Adam, Ftrl, Optimizer, Sgd
 
 # A rule makes many passes, so it goes in blocks that stay in the cache with their temporaries.
-_BLOCK_BYTES = 192 * KIB
+_BLOCK_BYTES = 256 * KIB
 
 
 def summed(rows: Numbers, last: Indices | None, dtype: np.typing.DTypeLike) -> Numbers:
