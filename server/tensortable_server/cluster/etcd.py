@@ -148,7 +148,7 @@ class Etcd:
         for number in [*range(first, len(self._clients)), *range(first)]:
             try:
                 answer = self._call_on(self._clients[number], path, request)
-            except (OSError, ValueError) as error:
+            except (OSError, json.JSONDecodeError) as error:
                 cause = _root_cause(error)
             else:
                 self._latest = number

@@ -1,0 +1,35 @@
+import http.client
+
+import pytest
+
+from tests.cluster.nodes.rig import mutable
+from tests.support.processes import wait_until
+
+parser = pytest.importorskip("prometheus_client.parser")
+
+
+def scrape(server):
+    connection = http.client.HTTPConnection(server.metrics_address)
+    connection.request("GET", "/metrics")
+    text = connection.getresponse().read().decode()
+    connection.close()
+    return {
+        (sample.name.removeprefix("tensortable_"), sample.labels.get("name")): sample.value
+        for family in parser.text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+
+
+def test_a_node_shows_its_shards_the_clusters_pins_and_etcds_state(start, own_etcd):
+    nodes, client = start(1, own_etcd.url, metrics_listen="127.0.0.1:0")
+    (server,) = nodes.servers
+    nodes.add().stop()
+    with mutable(client, shards=2).pin():
+        values = scrape(server)
+    expected = {"leases": 1, "pins": 1, "cluster_catalog_usable": 1, "cluster_moves": 0}
+    expected |= {"cluster_nodes": 2, "cluster_nodes_up": 1}
+    assert {name: values[name, None] for name in expected} == expected
+    assert values["resource_rows", "counts#0"] + values["resource_rows", "counts#1"] == 60
+    client.close()
+    own_etcd.kill()
+    wait_until(lambda: not scrape(server)["cluster_catalog_usable", None], "etcd to be missed")
