@@ -7,6 +7,7 @@ import pytest
 import tensortable as tt
 from tensortable_cli.main import run
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
+from tensortable_core.tokens import new_token
 from tensortable_server import Server
 from tensortable_server.access.keyring import Keyring
 from tensortable_server.access.token_edits import add_token, revoke_token
@@ -180,3 +181,10 @@ def test_a_token_is_not_taken_for_a_name_or_a_file(guarded, tmp_path, monkeypatc
         assert run(["token", "--tokens", "tokens", "--grant", "a=read", flag, token]) == 2
     assert (guarded.file.read_text(), list(tmp_path.iterdir())) == (before, [guarded.file])
     assert token not in str(capsys.readouterr())
+
+
+def test_nor_does_a_usage_error_repeat_one(capsys):
+    token = new_token()
+    assert run(["ls", "--token=", token]) == 2
+    assert "<a token>" in (said := capsys.readouterr().err)
+    assert token not in said
