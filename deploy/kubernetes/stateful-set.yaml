@@ -11,8 +11,6 @@ spec:
   replicas: 3
   # No node needs another in order to start. Updates still take one at a time.
   podManagementPolicy: Parallel
-  # Clients pass over a node for 10 seconds after it fails them, so the next one waits longer.
-  minReadySeconds: 15
   selector:
     matchLabels:
       app.kubernetes.io/name: tensortable

@@ -93,7 +93,8 @@ def killed(container):
 def expect_the_loss_of_only(name, fault, workload, then=lambda: None):
     """Its mutable shard is missed, by name. Static reads and the other shards go on."""
     status = workload.ask("status")
-    assert shards_on(status, name, mutable=False), "it has no replica for reads to move from"
+    replicas = shards_on(status, name, mutable=False)
+    assert ["table"] in [it["names"] for it in replicas], "no read would have to move"
     (shard,) = (f"shard {it['shard']}" for it in shards_on(status, name, mutable=True))
     with fault:
         failure = workload.next_failure(shard)
@@ -104,7 +105,7 @@ def expect_the_loss_of_only(name, fault, workload, then=lambda: None):
         then()
 
 
-def test_the_loader_spreads_the_sample_over_the_nodes(stack, shell, workload):
+def test_the_loader_spreads_the_sample_over_the_nodes(shell, workload):
     assert "tea" in tensortable(shell, "find", "vocab", "tea")
     status = workload.ask("status")
     for name in NODES:
@@ -126,10 +127,13 @@ def test_a_node_that_clients_cannot_reach(stack, workload):
 
 
 def test_a_killed_node_has_its_replicas_rebuilt_and_keeps_its_rows(stack, shell, workload):
-    def wait_for_rebuilding():
+    def wait_for_rebuilding_and_publish():
         workload.wait_for_status(lambda status: not shards_on(status, "node-3", mutable=False))
+        workload.wait_for_progress("reader")
+        workload.ask("publish")
 
-    expect_the_loss_of_only("node-3", killed(stack["node-3"]), workload, wait_for_rebuilding)
+    fault = killed(stack["node-3"])
+    expect_the_loss_of_only("node-3", fault, workload, wait_for_rebuilding_and_publish)
     workload.wait_for_status(is_whole)
     tensortable(shell, "cluster", "rebalance")
     assert shards_on(workload.ask("status"), "node-3", mutable=False)
@@ -164,5 +168,6 @@ def test_a_rolling_restart_fails_no_read_and_no_patient_write(stack, workload):
         stack.up("--no-deps", "--force-recreate", name)
         assert stack[name].id != old
         stack[name].wait_for_log("listening on")
+        workload.wait_for_progress()
     assert {node["id"] for node in workload.ask("status")["nodes"]} == identities
     assert workload.ask("audit") > 0
