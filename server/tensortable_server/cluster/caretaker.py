@@ -44,8 +44,9 @@ class Caretaker:
 
     async def run(self) -> None:
         # Apart, so that a long fetch holds up no deletion.
-        chores = (self._tidy, self._fetch_the_next)
-        await asyncio.gather(*map(self._repeat, chores, self._wakes))
+        async with asyncio.TaskGroup() as group:
+            for chore, wake in zip((self._tidy, self._fetch_the_next), self._wakes, strict=True):
+                group.create_task(self._repeat(chore, wake))
 
     async def _repeat(self, chore: Callable[[], Awaitable[None]], wake: asyncio.Event) -> None:
         while True:
@@ -64,7 +65,9 @@ class Caretaker:
             spent = min(10 * (time.thread_time() - started), _IDLE_SECONDS)
             await asyncio.sleep(max(spent, _LEAST_PAUSE_SECONDS) * random.uniform(1, 2))
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(wake.wait(), _IDLE_SECONDS)
+                # Not wait_for, which loses a cancellation that comes together with the wake.
+                async with asyncio.timeout(_IDLE_SECONDS):
+                    await wake.wait()
 
     async def _tidy(self) -> None:
         # Any number of nodes could do this at once, but all but one would be planning in vain.

@@ -60,9 +60,11 @@ class Peers:
             async with self.channel(address) as channel:
                 scan: Any = channel.unary_stream(methods.SCAN.path)
                 call = scan(request, metadata=metadata)
-                while isinstance(
-                    data := await asyncio.wait_for(call.read(), _STALL_SECONDS), bytes
-                ):
+                while True:
+                    async with asyncio.timeout(_STALL_SECONDS):
+                        data = await call.read()
+                    if not isinstance(data, bytes):
+                        return
                     yield decode(ScanResponse, data)
         except (grpc.aio.AioRpcError, OSError) as error:
             cause = error.details() if isinstance(error, grpc.aio.AioRpcError) else repr(error)

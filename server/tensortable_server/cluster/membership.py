@@ -72,4 +72,5 @@ class Membership:
         """So that no new shard is placed here. Without etcd, the lease just runs out."""
         if self._lease:
             with contextlib.suppress(TensorTableError, TimeoutError):
-                await asyncio.wait_for(self._ledger.ask(partial(self._etcd.revoke, self._lease)), 1)
+                async with asyncio.timeout(1):
+                    await self._ledger.ask(partial(self._etcd.revoke, self._lease))
