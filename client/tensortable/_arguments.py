@@ -11,9 +11,10 @@ import numpy as np
 from tensortable_core.arrays import Shape
 from tensortable_core.dtypes import parse_dtype
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.fields import Field
 from tensortable_core.names import is_encodable
 from tensortable_core.sharding import Spread
-from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.spec import Kind, Spec
 
 _INT64_MAX = (1 << 63) - 1
 

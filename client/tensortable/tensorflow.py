@@ -22,7 +22,7 @@ from tensortable._mirrors.mirror import Mirror
 from tensortable._mirrors.table import TableMirror
 from tensortable_core.arrays import Numbers
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
-from tensortable_core.spec import Field
+from tensortable_core.fields import Field
 from tensortable_core.strings import Strings
 
 with needing_extra("tensorflow"):

@@ -16,8 +16,7 @@ from tensortable_core.arrays import (
 )
 from tensortable_core.dtypes import KEY_DTYPES, DType
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason, quoted
-from tensortable_core.fields import WRITTEN, check_dtype
-from tensortable_core.fields import Field as Field
+from tensortable_core.fields import WRITTEN, Field, check_dtype
 from tensortable_core.initializers import Initializer, Normal, Uniform, check_fits
 from tensortable_core.limits import (
     MAX_KEY_BYTES,

@@ -30,8 +30,13 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def scans(monkeypatch):
     """One entry for each download that the server begins."""
-    begun, scan = [], row_calls.Scan
-    monkeypatch.setattr(row_calls, "Scan", lambda contents: begun.append(1) or scan(contents))
+    begun, scanning = [], row_calls.scanning
+
+    def counted(*given, **named):
+        begun.append(1)
+        return scanning(*given, **named)
+
+    monkeypatch.setattr(row_calls, "scanning", counted)
     return begun
 
 

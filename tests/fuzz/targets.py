@@ -14,6 +14,7 @@ import numpy as np
 
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import DataLossError, InvalidArgumentError, ResourceExhaustedError
+from tensortable_core.fields import Field
 from tensortable_core.initializers import Normal
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.contents import Change
@@ -24,7 +25,7 @@ from tensortable_core.kernels.tensor_map import Entry, MapContents, unmetered
 from tensortable_core.kernels.writes import Steps, Store
 from tensortable_core.optimizers import Adagrad, Adam
 from tensortable_core.settings import Progress, Settings
-from tensortable_core.spec import MAP_SPEC, Field, Kind, Spec
+from tensortable_core.spec import MAP_SPEC, Kind, Spec
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, decode, encode

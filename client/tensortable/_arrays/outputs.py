@@ -11,7 +11,7 @@ import numpy as np
 from tensortable_core.arrays import Array, Numbers, Shape
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import Reason, ResourceExhaustedError
-from tensortable_core.spec import Field
+from tensortable_core.fields import Field
 from tensortable_core.strings import Strings
 
 MASK = (Field("", DType.BOOL),)

@@ -11,7 +11,8 @@ from tensortable._arrays.sources import columns_of
 from tensortable_core.arrays import Array, Shape, zeros
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.spec import Field, Spec
+from tensortable_core.fields import Field
+from tensortable_core.spec import Spec
 
 
 def to_values(given: Any, spec: Spec, key_shape: Shape, *, strict: bool) -> list[Array]:

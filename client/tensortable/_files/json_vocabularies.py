@@ -15,9 +15,9 @@ from tensortable._files.vocabularies import id_dtype
 from tensortable_core.arrays import Array
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
+from tensortable_core.fields import Field
 from tensortable_core.limits import MIB, format_bytes
 from tensortable_core.names import is_encodable
-from tensortable_core.spec import Field
 from tensortable_core.strings import Strings
 
 # JSON is parsed whole.

@@ -12,8 +12,9 @@ from tensortable._files import checkpoints
 from tensortable._files.origin import Origin
 from tensortable_core.dtypes import parse_dtype
 from tensortable_core.errors import FailedPreconditionError, Reason, quoted
+from tensortable_core.fields import Field
 from tensortable_core.settings import Progress
-from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.spec import Kind, Spec
 
 METADATA_KEY = "tensortable"
 # Raised only when an older release would misread the file.

@@ -11,7 +11,8 @@ from tensortable._arguments import bad_argument, checked_choice, checked_flag, c
 from tensortable._files.origin import Origin
 from tensortable_core.dtypes import DType, parse_dtype
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
-from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.fields import Field
+from tensortable_core.spec import Kind, Spec
 
 Format: TypeAlias = Literal[
     "vocab",

@@ -12,7 +12,7 @@ from tensortable._files.rows import Reread, Rows
 from tensortable._files.source import Source
 from tensortable_core.arrays import Array
 from tensortable_core.dtypes import DType
-from tensortable_core.spec import Field
+from tensortable_core.fields import Field
 
 _OPTIONS = ("key_dtype", "value_dtype", "blank_lines", "encoding")
 

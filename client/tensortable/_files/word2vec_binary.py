@@ -17,8 +17,8 @@ from tensortable._files.word_vectors import parse_header, vector_dtype
 from tensortable_core.arrays import Array, Numbers
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
+from tensortable_core.fields import Field
 from tensortable_core.limits import MAX_KEY_BYTES
-from tensortable_core.spec import Field
 from tensortable_core.strings import Strings
 
 _HEADER_BYTES = 100

@@ -16,7 +16,8 @@ from tensortable._files.source import Source
 from tensortable._files.vocabularies import to_keys
 from tensortable_core.arrays import Array, Numbers
 from tensortable_core.dtypes import DType
-from tensortable_core.spec import Field, Kind
+from tensortable_core.fields import Field
+from tensortable_core.spec import Kind
 
 # The number of rows, and of values in each.
 HEADER = re.compile(rb"[ \t]*([0-9]{1,18})[ \t]+([0-9]{1,9})[ \t\r]*")

@@ -26,12 +26,12 @@ from tensortable_core.errors import (
     Reason,
     TensorTableError,
 )
+from tensortable_core.fields import Field
 from tensortable_core.kernels.readings import Reading
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.names import label
 from tensortable_core.proto.resource_pb2 import Description
-from tensortable_core.spec import Field
 from tensortable_core.wire.readings import pool_reading
 from tensortable_core.wire.specs import spec_from_message
 

@@ -14,11 +14,12 @@ from tensortable._plans.target import Reach
 from tensortable._values import OovBuckets
 from tensortable_core.arrays import Array, Numbers, Shape
 from tensortable_core.dtypes import DType
+from tensortable_core.fields import Field
 from tensortable_core.kernels.pooling import Combiner
 from tensortable_core.proto.embeddings_pb2 import EmbeddingLookupRequest
 from tensortable_core.proto.rows_pb2 import PoolRequest
 from tensortable_core.proto.tables_pb2 import ContainsRequest, FindRequest
-from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import malformed

@@ -15,6 +15,7 @@ from tensortable._plans.catalog import make
 from tensortable._plans.target import Context, Reach, Target
 from tensortable._plans.writes import in_atomic_parts
 from tensortable_core.arrays import Array
+from tensortable_core.fields import Field
 from tensortable_core.kernels.deltas import Deltas, check_finite, checked_deltas, delta_field
 from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.parameters import NOT_NEGATIVE, checked_number
@@ -22,7 +23,7 @@ from tensortable_core.proto import rows_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
 from tensortable_core.settings import Settings
 from tensortable_core.sharding import Spread
-from tensortable_core.spec import Field, Kind
+from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.training import settings_to_message

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from tensortable_core.arrays import Array, Numbers, Shape, row_spans
+from tensortable_core.fields import Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.columns import Column, column_from, spans_from
 from tensortable_core.kernels.words import Words
 from tensortable_core.limits import MIB
-from tensortable_core.spec import Field
 from tensortable_core.strings import Strings
 
 _HUGE_PAGE_BYTES = 2 * MIB

@@ -8,9 +8,9 @@ from typing import TypeAlias
 import numpy as np
 
 from tensortable_core.arrays import Array, Indices, Mask, Numbers
+from tensortable_core.fields import Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.words import Words, elements_of, word_counts
-from tensortable_core.spec import Field
 from tensortable_core.strings import Strings
 
 _REPACK_WORDS = 1 << 16

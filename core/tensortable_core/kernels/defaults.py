@@ -10,8 +10,9 @@ import numpy as np
 
 from tensortable_core.arrays import Array, Indices, Shape, concatenate, flatten
 from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.fields import Field
 from tensortable_core.kernels.words import Words, elements_of, take_rows
-from tensortable_core.spec import Field, Spec
+from tensortable_core.spec import Spec
 from tensortable_core.strings import Strings
 
 

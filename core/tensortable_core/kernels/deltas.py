@@ -15,8 +15,9 @@ from tensortable_core.arrays import (
     show_element,
 )
 from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.fields import Field
 from tensortable_core.kernels.matrix import checked_ids
-from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.spec import Kind, Spec
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,14 @@ import numpy as np
 from tensortable_core.arrays import Array, Indices, Numbers, Shape, dtype_of, show_position
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.fields import Field
 from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.columns import Column, columns_nbytes
 from tensortable_core.kernels.contents import Change, Edit
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.rows import Duplicates, Places, RowContents
 from tensortable_core.settings import NO_SETTINGS, Progress, Settings
-from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
 
 

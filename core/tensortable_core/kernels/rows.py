@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from tensortable_core.arrays import Array, Indices
+from tensortable_core.fields import Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import (
@@ -28,7 +29,7 @@ from tensortable_core.kernels.words import rows_equal, take_rows
 from tensortable_core.limits import KIB, MIB
 from tensortable_core.optimizers import initial_state
 from tensortable_core.settings import NO_PROGRESS, Progress
-from tensortable_core.spec import Field, Spec
+from tensortable_core.spec import Spec
 from tensortable_core.strings import Strings
 
 # Finding a key costs about as much as copying this many bytes.

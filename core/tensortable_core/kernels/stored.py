@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensortable_core.arrays import Numbers, Shape
+from tensortable_core.fields import Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import buffer_layouts
 from tensortable_core.kernels.columns import Column, column_from
@@ -15,7 +16,7 @@ from tensortable_core.kernels.index import Index
 from tensortable_core.kernels.matrix import MatrixContents
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.table import TableContents
-from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.spec import Kind, Spec
 
 # Opens the next array, given its dtype, its row shape, and its length if that is known.
 NextArray: TypeAlias = Callable[[Any, Shape, int | None], Buffer]

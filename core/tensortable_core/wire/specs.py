@@ -5,9 +5,10 @@ from typing import Any
 
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.fields import Field
 from tensortable_core.limits import MAX_RECORD_FIELDS
 from tensortable_core.proto import resource_pb2
-from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire.training import (
     initializer_from_message,
     initializer_to_message,

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensortable_core.arrays import raw_bytes
 from tensortable_core.errors import InvalidArgumentError
+from tensortable_core.fields import Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import Workspace, buffer_layouts
 from tensortable_core.kernels.columns import Column
@@ -21,7 +22,7 @@ from tensortable_core.kernels.stored import NextArray, contents_type, open_colum
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import MapContents, Meter
 from tensortable_core.limits import MAX_ELEMENTS
-from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire.map_encoding import decode_map
 from tensortable_server.storage.array_files import ArrayReader
 from tensortable_server.storage.manifest import MANIFEST, Snapshot

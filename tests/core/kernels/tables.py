@@ -3,10 +3,11 @@
 import numpy as np
 
 from tensortable_core.dtypes import DType
+from tensortable_core.fields import Field
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.contents import Change
 from tensortable_core.kernels.table import TableContents
-from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
 
 

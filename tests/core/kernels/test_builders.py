@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from tensortable_core.dtypes import DType
+from tensortable_core.fields import Field
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.limits import MIB
-from tensortable_core.spec import Field
 
 
 @pytest.mark.parametrize("width", [256, 1000, 3 * MIB + 1])

@@ -16,7 +16,8 @@ from tensortable._files.tabular.conversion import Converter, converted_batches
 from tensortable._files.tabular.frame import Choice, Content, Frame
 from tensortable_core.arrays import Array
 from tensortable_core.dtypes import KEY_DTYPES, DType, dtype_from_numpy
-from tensortable_core.spec import Field, Kind, Spec
+from tensortable_core.fields import Field
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
 
 _ID_NAME = re.compile(r"|(?i:(.*[ _.])?(id|idx|index|key|row|unnamed: 0))|.*[a-z](Id|ID)")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tensortable._files.layout import Layout
 from tensortable_core.arrays import Array
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
-from tensortable_core.spec import Field
+from tensortable_core.fields import Field
 
 
 @dataclass(frozen=True)

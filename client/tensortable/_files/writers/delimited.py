@@ -18,7 +18,8 @@ from tensortable._files.tabular.spellings import NOT_TEXT
 from tensortable._files.writers.contents import Contents, cannot_hold
 from tensortable_core.arrays import Array
 from tensortable_core.dtypes import DType
-from tensortable_core.spec import Field, Kind
+from tensortable_core.fields import Field
+from tensortable_core.spec import Kind
 from tensortable_core.strings import Strings
 
 _PLAIN_NAME = re.compile(r"[^\W\d]([\w ./()%-]*[\w)%])?")

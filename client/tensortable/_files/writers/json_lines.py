@@ -10,7 +10,7 @@ import numpy as np
 from tensortable._files.writers.contents import Contents, cannot_hold
 from tensortable_core.arrays import Array
 from tensortable_core.dtypes import DType
-from tensortable_core.spec import Field
+from tensortable_core.fields import Field
 from tensortable_core.strings import Strings
 
 

@@ -16,7 +16,8 @@ from tensortable._files.writers.contents import Contents, cannot_hold
 from tensortable_core.arrays import Array, Numbers, raw_bytes
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.spec import Field, Kind
+from tensortable_core.fields import Field
+from tensortable_core.spec import Kind
 from tensortable_core.strings import Strings
 
 # numpy refuses to load a header of 10,000 bytes.
