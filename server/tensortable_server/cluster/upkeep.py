@@ -8,6 +8,8 @@ deleted its files, removes its tombstone.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import groupby
+from operator import itemgetter
 
 from tensortable_core.proto.cluster_pb2 import Move
 from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
@@ -81,12 +83,10 @@ def _give_up_moves(view: View, changes: Changes) -> None:
 
 
 def start_moves(view: View, changes: Changes, moves: Iterable[tuple[str, Move]]) -> None:
-    records: dict[str, ResourceRecord] = {}
-    for uid, move in moves:
-        if uid not in records:
-            records[uid] = edited(view.resources[uid])
-        records[uid].moves.append(move)
-    for uid, record in records.items():
+    """As many as fit. Each resource's moves must come together."""
+    for uid, its_own in groupby(moves, key=itemgetter(0)):
+        record = edited(view.resources[uid])
+        record.moves.extend(move for _, move in its_own)
         changes.put_resource(uid, record)
         if changes.is_full:
             return
