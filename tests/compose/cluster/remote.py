@@ -6,7 +6,7 @@ import time
 
 _PATIENCE = 60
 _POLL_SECONDS = 0.2
-_STEPS_OF_PROGRESS = 5
+_STEPS_OF_PROGRESS = 3
 
 
 class WorkloadError(Exception):

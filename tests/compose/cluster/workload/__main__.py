@@ -15,7 +15,8 @@ from tensortable_cli.cluster_report import Report
 # Longer than any fault lasts.
 _PATIENCE = 90
 _HASTE = 2
-_PAUSE_SECONDS = 0.05
+# Or the jobs would take the processors from a node that is starting.
+_PAUSE_SECONDS = 0.15
 
 
 class Workload:

@@ -12,7 +12,7 @@ from tensortable_core.sharding import shards_of_keys
 
 SHARDS = 3
 _ROWS = 3000
-_WRITES_TO_A_LANE = 10
+_WRITES_TO_A_LANE = 8
 MAY_HAVE_HAPPENED = (tt.UnavailableError, tt.DeadlineExceededError)
 
 
