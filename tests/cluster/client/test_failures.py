@@ -7,9 +7,11 @@ import pytest
 
 import tensortable as tt
 from tensortable._cluster import operating
+from tensortable_server import Cluster, Server
 from tests.cluster.client.samples import KEYS, ONES, SHARDS, addresses_of, counters, repeating
-from tests.support.cluster import NodeProcesses, Nodes
+from tests.support.cluster import NodeProcesses, Nodes, free_port
 from tests.support.processes import wait_until
+from tests.support.proxy import Proxy
 
 MATRIX = np.arange(6000, dtype="float32").reshape(-1, 2)
 faults = pytest.mark.parametrize("fault", ["kill", "pause"])
@@ -127,3 +129,22 @@ def test_reads_spread_over_replicas(etcd):
             hits.append(words.info().hits)
     assert hits[0] == 150
     assert min(-np.diff([*hits, 0])) > 15
+
+
+@pytest.mark.parametrize("in_a_batch", [False, True])
+def test_a_write_whose_reply_one_node_lost_counts_once(etcd, background, in_a_batch):
+    url, address = etcd.new_cluster_url(), f"127.0.0.1:{free_port()}"
+    with (
+        Proxy(address) as proxy,
+        Server(address, cluster=Cluster(etcd=url, advertise=proxy.address)),
+        Nodes(url, count=2) as others,
+        tt.connect(others.address) as client,
+    ):
+        table = counters(client, "t")
+        batch = client.batch().apply_gradients(table, KEYS, ONES)
+        proxy.replies.hold()
+        writing = background(batch.run if in_a_batch else lambda: table.apply_gradients(KEYS, ONES))
+        proxy.replies.wait_until_holding()
+        proxy.cut()
+        writing.result()
+        assert (set(table.find(KEYS)), table.info().steps) == ({-1}, 1)
