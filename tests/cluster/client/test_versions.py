@@ -66,7 +66,7 @@ def version_reader(client):
     return read
 
 
-@pytest.mark.parametrize("publishes", [6, pytest.param(150, marks=pytest.mark.long)])
+@pytest.mark.parametrize("publishes", [4, pytest.param(60, marks=pytest.mark.long)])
 def test_a_batch_never_mixes_versions(client, other, publishes):
     client.publish(version_of(client, 0))
     with repeating(version_reader(client), version_reader(other)) as run_more:

@@ -5,6 +5,7 @@ import inspect
 import pytest
 
 import tensortable as tt
+from tests.server.conftest import embedding, table  # noqa: F401
 from tests.support.cluster import Nodes
 
 

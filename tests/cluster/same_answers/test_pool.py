@@ -1,0 +1,1 @@
+from tests.client.test_pool import *  # noqa: F403

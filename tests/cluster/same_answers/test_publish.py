@@ -1,0 +1,1 @@
+from tests.server.lifetimes.test_publish import *  # noqa: F403

@@ -1,0 +1,1 @@
+from tests.client.test_scan import *  # noqa: F403
