@@ -36,7 +36,7 @@ def contents(resource):
     return keys[order], values[order]
 
 
-@pytest.fixture(params=[2, 7], ids="{} shards".format)
+@pytest.fixture(params=[pytest.param(2, marks=pytest.mark.long), 7], ids="{} shards".format)
 def compare(request, client, lone, tmp_path):
     """A scenario takes a client, a count of shards, a generator and a folder. It yields results."""
 
