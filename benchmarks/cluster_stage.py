@@ -60,7 +60,7 @@ class ClusterStage(Stage):
         command += ["--listen-client-urls", url, "--advertise-client-urls", url]
         command += ["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer]
         command += ["--initial-cluster", f"default={peer}"]
-        self._start(command, "ready to serve client requests", tuned=False)
+        self.start(command, "ready to serve client requests", tuned=False)
         return url
 
     def _start_node(self, data_dir: Path, joining: list[str]) -> Server:
@@ -68,7 +68,7 @@ class ClusterStage(Stage):
         command += ["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]
         command += ["--data-dir", str(data_dir)] if self._durable else ["--in-memory"]
         ready = r"(?s):(\d+)/metrics.*listening on (\S+)\n"
-        process, match = self._start(command, ready, tuned=True)
+        process, match = self.start(command, ready, tuned=True)
         self._metrics_ports.append(int(match[1]))
         return Server(match[2], process)
 

@@ -54,7 +54,7 @@ class Stage(ExitStack):
             if kind == "tensorflow":
                 print(_TENSORFLOW_WARNING, file=sys.stderr)
             if kind in _PYTHON_SERVERS:
-                worker = self._worker(f"the {kind} server", _PYTHON_SERVERS[kind], tuned=True)
+                worker = self.start_worker(f"the {kind} server", _PYTHON_SERVERS[kind], tuned=True)
                 self._servers[kind] = Server(worker.call("listen"), worker.process, worker)
             elif kind == "valkey":
                 self._servers[kind] = self._start_valkey()
@@ -74,7 +74,7 @@ class Stage(ExitStack):
     def new_clients(self, name: str, count: int, factory: str | None = None) -> list[Worker]:
         contender = CONTENDERS[name]
         workers = [
-            self._worker(contender.label, factory or contender.client, tuned=contender.tuned)
+            self.start_worker(contender.label, factory or contender.client, tuned=contender.tuned)
             for _ in range(count)
         ]
         for worker in workers:
@@ -94,7 +94,7 @@ class Stage(ExitStack):
     def note_loaded(self, name: str, dataset: Dataset) -> None:
         self._loaded.add((CONTENDERS[name].server, dataset))
 
-    def _worker(self, label: str, factory: str, *, tuned: bool) -> Worker:
+    def start_worker(self, label: str, factory: str, *, tuned: bool) -> Worker:
         worker = Worker(label, f"benchmarks.contenders.{factory}", next(self._logs), tuned=tuned)
         self.callback(worker.close)
         return worker
@@ -106,7 +106,7 @@ class Stage(ExitStack):
             listen = f"unix:{self.enter_context(tempfile.TemporaryDirectory())}/socket"
         storage = ["--data-dir", str(self.data_dir)] if self._durable else ["--in-memory"]
         command = [sys.executable, "-m", "tensortable_cli", "serve", "--listen", listen, *storage]
-        process, ready = self._start(command, r"listening on (\S+)\n", tuned=tuned)
+        process, ready = self.start(command, r"listening on (\S+)\n", tuned=tuned)
         return Server(ready[1], process)
 
     def _start_valkey(self) -> Server:
@@ -117,10 +117,10 @@ class Stage(ExitStack):
             command += ["--appendonly", "yes", "--appendfsync", "always"]
             # It is spared the rewriting of its log, although we take our snapshots.
             command += ["--auto-aof-rewrite-percentage", "0"]
-        process, _ = self._start(command, "Ready to accept connections", tuned=True)
+        process, _ = self.start(command, "Ready to accept connections", tuned=True)
         return Server(f"127.0.0.1:{port}", process)
 
-    def _start(
+    def start(
         self, command: list[str], ready: str, *, tuned: bool
     ) -> tuple[Process, re.Match[str]]:
         process = Process(command, next(self._logs), tuned=tuned)

@@ -117,9 +117,9 @@ def _enter(stage: Stage, label: str, task: Task) -> _Entrant:
     elif label == _TLS:
         ca = _issue(pem := stage.folder / "server.pem")
         flags = ["--tls-cert", str(pem), "--tls-key", str(pem)]
-    client = stage._worker(label, "secured:SecuredClient", tuned=True)
+    client = stage.start_worker(label, "secured:SecuredClient", tuned=True)
     command = [*_TENSORTABLE, "serve", "--in-memory", "--listen", "127.0.0.1:0", *flags]
-    process, ready = stage._start(command, r"listening on (\S+)\n", tuned=True)
+    process, ready = stage.start(command, r"listening on (\S+)\n", tuned=True)
     client.call("connect_with", ready[1], token, ca)
     client.call("load", task.dataset)
     client.call("prepare", task)
