@@ -1,6 +1,7 @@
 """The Compose cluster through one fault after another, under a workload that checks answers."""
 
 import contextlib
+import json
 from pathlib import Path
 
 import pytest
@@ -105,9 +106,9 @@ def expect_the_loss_of_only(name, fault, workload, then=lambda: None):
         then()
 
 
-def test_the_loader_spreads_the_sample_over_the_nodes(shell, workload):
-    assert "tea" in tensortable(shell, "find", "vocab", "tea")
-    status = workload.ask("status")
+def test_the_loader_spreads_the_sample_over_the_nodes(shell):
+    assert tensortable(shell, "find", "vocab", "tea").split()[-2:] == ["tea", "1"]
+    status = json.loads(tensortable(shell, "cluster", "status", "--json"))
     for name in NODES:
         shards = shards_on(status, name, mutable=False)
         assert ["vocab"] in [shard["names"] for shard in shards]
