@@ -24,6 +24,8 @@ def samples_in(page):
 def test_the_samples_run_and_their_assertions_hold(page, monkeypatch, tmp_path):
     for framework in re.findall(r"^import (torch|tensorflow)\b", page.read_text("utf-8"), re.M):
         pytest.importorskip(framework)
+    if re.search(r"\.(csv|parquet)\b", "".join(samples_in(page))):
+        pytest.importorskip("pyarrow")
     monkeypatch.chdir(tmp_path)
     with Server() as server:
         monkeypatch.setenv("TENSORTABLE_ADDRESS", server.address)

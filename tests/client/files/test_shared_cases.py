@@ -13,6 +13,11 @@ SAMPLES = SHARED / "samples"
 pytestmark = pytest.mark.skipif(not SAMPLES.exists(), reason="the public sample files are absent")
 
 
+def skip_if_unreadable(name):
+    if name.endswith((".csv", ".tsv", ".parquet")):
+        pytest.importorskip("pyarrow")
+
+
 def cases():
     lines = (SHARED / "file-cases.jsonl").read_bytes().splitlines() if SAMPLES.exists() else []
     return [pytest.param(case, id=case["about"]) for case in map(json.loads, lines)]
@@ -20,6 +25,7 @@ def cases():
 
 @pytest.mark.parametrize("case", cases())
 def test_an_awkward_file(client, write, case):
+    skip_if_unreadable(case["file"])
     path = write(case["file"], bytes.fromhex(case["hex"]) if "hex" in case else case["text"])
     if "refused" in case:
         with pytest.raises(tt.InvalidArgumentError) as caught:
@@ -69,6 +75,7 @@ def test_a_public_matrix(client):
     ],
 )
 def test_a_public_file_that_is_refused(client, name, problem):
+    skip_if_unreadable(name)
     load = client.load_embedding if name.endswith(".npz") else client.load_table
     with pytest.raises(tt.InvalidArgumentError, match=problem):
         load("t", SAMPLES / name)
