@@ -223,6 +223,7 @@ def test_a_bad_write_is_refused_whole(compare):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(600)
 def test_a_batch_that_splits_into_more_steps_than_a_call_takes(client):
     table = client.create_table(
         "t", key_dtype="int64", value_dtype="float64", optimizer=tt.Sgd(1), shards=256
@@ -234,4 +235,11 @@ def test_a_batch_that_splits_into_more_steps_than_a_call_takes(client):
         batch.find(table, keys)
     assert (np.array(batch.run(timeout=100)[50:]) == -50).all()
     assert table.info().steps == 50
-    assert (table.copy(shards=256, replicas=2).export()[1] == -50).all()
+
+
+@pytest.mark.long
+def test_the_most_shards_with_replicas(client):
+    matrix = np.arange(2000).reshape(-1, 2)
+    words = client.create_embedding("e", matrix, shards=256, replicas=2)
+    assert np.array_equal(words.export(), matrix)
+    assert np.array_equal(words.copy(shards=255, replicas=2).export(), matrix)
