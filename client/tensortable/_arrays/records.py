@@ -33,7 +33,7 @@ def to_rows(given: Any, field: Field, key_shape: Shape, plain: str, *, strict: b
 
 def to_defaults(given: Any, spec: Spec, *, strict: bool) -> list[Array]:
     if type(given) in (int, float) and not spec.is_record:
-        return [_number(repr(given) if type(given) is float else given, spec.fields[0].dtype)]
+        return [to_number(given, spec.fields[0].dtype)]
     by_name = _by_name(given, spec, "default", complete=False)
     return [
         to_array(by_name[field.name], field.dtype, field.noun("default"), strict=strict)
@@ -41,6 +41,10 @@ def to_defaults(given: Any, spec: Spec, *, strict: bool) -> list[Array]:
         else zeros(field.dtype, ())
         for field in spec.fields
     ]
+
+
+def to_number(given: Any, dtype: DType) -> Array:
+    return _number(repr(given) if type(given) is float else given, dtype)
 
 
 @lru_cache(maxsize=256)

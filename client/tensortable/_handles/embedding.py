@@ -26,7 +26,12 @@ class Embedding(Copying, Saving):
 
         With `max_norm`, a row whose L2 norm is above it comes back scaled down to it.
         """
-        return self._attempt(lambda _, reach: reads.lookup(reach, ids, max_norm).plan(), timeout)[0]
+        return self._read_rows(
+            ids,
+            "" if max_norm is None else None,
+            lambda _, reach: reads.lookup(reach, ids, max_norm),
+            timeout,
+        )
 
     def pool(
         self,

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Callable, Hashable
+from typing import Any, Self
+
+import numpy as np
 
 from tensortable._arguments import bad_argument
 from tensortable._plans import catalog
 from tensortable._plans.call import Plan, T
+from tensortable._plans.reads import Read
+from tensortable._plans.repeats import Repeat
 from tensortable._plans.target import Context, Reach, Target
+from tensortable._transport.retries import Deadline
 from tensortable._transport.session import Session
 from tensortable._values import ResourceInfo, info_from
+from tensortable_core.arrays import Numbers
 from tensortable_core.errors import DataLossError, NotFoundError, Reason
 from tensortable_core.proto.resource_pb2 import Description
+
+_MAX_REPEATS = 256
 
 
 class Handle:
@@ -26,6 +34,11 @@ class Handle:
     def __init__(self, session: Session, target: Target) -> None:
         self._session = session
         self._target = target
+        # By what else the read was given, and the keys' dtype and shape.
+        self._repeats: dict[tuple[Hashable, object, object], Repeat | None] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_repeats": {}}
 
     @property
     def name(self) -> str | None:
@@ -82,16 +95,46 @@ class Handle:
     def _describe(self, timeout: float | None) -> Description:
         return self._run(lambda context: self._target.describe(context, with_counts=True), timeout)
 
-    def _run(self, plan: Callable[[Context], Plan[T]], timeout: float | None) -> T:
+    def _run(self, plan: Callable[[Context], Plan[T]], timeout: float | Deadline | None) -> T:
         if self._session.is_closed and self._target.is_pinned:
             raise NotFoundError(f"{self._target.label}: its client was closed", Reason.CLOSED)
         return self._session.run(plan, timeout)
 
-    def _attempt(self, prepare: Callable[[Context, Reach], Plan[T]], timeout: float | None) -> T:
+    def _attempt(
+        self, prepare: Callable[[Context, Reach], Plan[T]], timeout: float | Deadline | None
+    ) -> T:
         def plan(context: Context) -> Plan[T]:
             return self._target.attempt(context, lambda reach: prepare(context, reach))
 
         return self._run(plan, timeout)
+
+    def _read_rows(
+        self,
+        keys: Any,
+        variant: Hashable,
+        make_read: Callable[[Context, Reach], Read],
+        timeout: float | Deadline | None,
+    ) -> Numbers:
+        """A read of one array. Equal variants, if not None, differ in their keys alone."""
+        target, kind = self._target, None
+        if variant is not None and type(keys) is np.ndarray:
+            kind = variant, keys.dtype, keys.shape
+            repeat = self._repeats.get(kind)
+            if repeat and repeat.reach is target.reach and not target.is_closed:
+                timeout = self._session.deadline(timeout)
+                # Whatever goes wrong, the read is made in full, and then fails or is retried.
+                if (rows := self._session.repeat(repeat, keys, timeout)) is not None:
+                    return rows
+
+        def prepare(context: Context, reach: Reach) -> Plan[list[Numbers]]:
+            read = make_read(context, reach)
+            if kind and not ((known := self._repeats.get(kind)) and known.reach is reach):
+                if len(self._repeats) >= _MAX_REPEATS:
+                    self._repeats = {}
+                self._repeats[kind] = Repeat.of(reach, read, keys)
+            return read.plan()
+
+        return self._attempt(prepare, timeout)[0]
 
 
 def target_of(handle: object, session: Session, what: str) -> Target:

@@ -34,24 +34,25 @@ class Table(Copying, Saving):
         for records a mapping by field. With None, the table's initializer answers, and without
         one it raises NotFoundError.
         """
-        return self._find(keys, default, timeout, with_mask=False)[0]
+        return self._read_rows(
+            keys,
+            # As text, or -0.0 would pass for 0.0.
+            repr(default) if default is None or type(default) in (int, float) else None,
+            lambda context, reach: reads.find(reach, keys, default, strict=context.strict),
+            timeout,
+        )
 
     def find_with_mask(
         self, keys: ArrayLike, default: Default, *, timeout: float | None = None
     ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The values as from `find`, and whether each key was there."""
-        values, found = self._find(keys, default, timeout, with_mask=True)
-        return values, found
-
-    def _find(
-        self, keys: ArrayLike, default: Default, timeout: float | None, *, with_mask: bool
-    ) -> list[NDArray[Any]]:
-        return self._attempt(
+        values, found = self._attempt(
             lambda context, reach: reads.find(
-                reach, keys, default, with_mask=with_mask, strict=context.strict
+                reach, keys, default, with_mask=True, strict=context.strict
             ).plan(),
             timeout,
         )
+        return values, found
 
     def contains(self, keys: ArrayLike, *, timeout: float | None = None) -> NDArray[np.bool_]:
         return self._attempt(

@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 from tensortable._arguments import checked_integer
 from tensortable._arrays.inputs import to_keys
 from tensortable._arrays.outputs import Rows
-from tensortable._arrays.records import to_defaults
+from tensortable._arrays.records import to_defaults, to_number
 from tensortable._mirrors.mirror import Mirror, collect
 from tensortable._values import CombinerName, Default, OovBuckets
-from tensortable_core.kernels.columns import NumberColumn
+from tensortable_core.errors import InvalidArgumentError
 from tensortable_core.kernels.readings import Contains, Find, Scan
 from tensortable_core.kernels.table import TableContents
+from tensortable_core.kernels.usual import usual_find
 
 
 class TableMirror(Mirror):
@@ -25,36 +26,16 @@ class TableMirror(Mirror):
     def find(
         self, keys: ArrayLike, default: Default = None, *, timeout: float | None = None
     ) -> NDArray[Any]:
-        if (values := self._find_usual(keys, default)) is not None:
-            return values
+        table = self._contents(timeout)
+        assert isinstance(table, TableContents)
+        if table.spec.is_plain_numbers and (default is None or type(default) in (int, float)):
+            try:
+                scalar = None if default is None else to_number(default, table.spec.fields[0].dtype)
+            except InvalidArgumentError as error:
+                raise error.about(self._label) from None
+            if found := usual_find(table, keys, scalar):
+                return found[0]
         return self._read(lambda table: self._find(table, keys, default, False), timeout)[0]
-
-    def _find_usual(self, keys: Any, default: Default) -> NDArray[Any] | None:
-        """Straight to the kernels, as the general path's checks are a third of a small find.
-
-        None unless keys and default need no converting, and nothing is to be refused.
-        """
-        copy = self._state[1]
-        if copy is None or type(keys) is not np.ndarray or keys.ndim != 1:
-            return None
-        table = copy.contents
-        spec, column = table.spec, table.values[0]
-        if not (spec.key_dtype.is_integer and keys.dtype is spec.key_dtype.numpy):
-            return None
-        is_zero = type(default) is int and not default
-        if (
-            spec.is_record
-            or not isinstance(column, NumberColumn)
-            or not (is_zero or default is None)
-        ):
-            return None
-        rows = table.locate(keys)
-        values = column.take(rows)
-        if np.count_nonzero(missing := rows < 0):
-            if not is_zero:
-                return None
-            values[missing] = 0
-        return values
 
     def find_with_mask(
         self, keys: ArrayLike, default: Default, *, timeout: float | None = None

@@ -80,7 +80,8 @@ def find(reach: Reach, keys: Any, default: Any, *, with_mask: bool = False, stri
         defaults = to_defaults(default, spec, strict=strict)
         if spec.is_record:
             head.fields.extend(spec.field_names)
-    request = Packet(head, keys=key_array, defaults=defaults)
+    # The keys come last, so that the rest can be repeated as it is.
+    request = Packet(head, defaults=defaults, keys=key_array)
     columns = {"values": spec.fields, "found": MASK} if with_mask else {"values": spec.fields}
     return Read(methods.STREAM_FIND, request, key_array.shape, key_array.size, columns)
 

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from tensortable._plans.call import Call, Plan, T
 from tensortable._plans.pins import Pins
-from tensortable._transport import cancellation
+from tensortable._plans.repeats import Repeat
 from tensortable._transport.exchange import Exchange, WriteIds
 from tensortable._transport.forks import gate
 from tensortable._transport.link import FoundClusterError
 from tensortable._transport.pool import LinkPool
 from tensortable._transport.retries import Attempts, Deadline, LinkError
+from tensortable_core.arrays import Numbers
 from tensortable_core.errors import TensorTableError
 
 if TYPE_CHECKING:
@@ -31,11 +32,19 @@ class Driver:
             self._take_for_a_cluster()
 
     def run(self, plan: Plan[T], timeout: float) -> T:
-        deadline = Deadline(timeout)
-        cancellation.watch(deadline)
-        return self._run_until(plan, deadline)
+        return self.run_until(plan, Deadline(timeout))
 
-    def _run_until(self, plan: Plan[T], deadline: Deadline) -> T:
+    def repeat(self, repeat: Repeat, keys: Numbers, deadline: Deadline) -> Numbers | None:
+        """One try, on a link that is already open to a lone server."""
+        with gate:
+            if deadline.has_passed or (link := self._links.pop_idle(None)) is None:
+                return None
+            try:
+                return link.repeat(repeat.request_start + keys.tobytes(), repeat.rows_in, deadline)
+            finally:
+                self._links.give_back(link)
+
+    def run_until(self, plan: Plan[T], deadline: Deadline) -> T:
         try:
             call = next(plan)
             while True:
@@ -70,7 +79,7 @@ class Driver:
         # Only now, as most clients never need it.
         from tensortable._cluster.router import Router
 
-        router = Router(self._links, self._pins, self._run_until, wait=self._wait)
+        router = Router(self._links, self._pins, self.run_until, wait=self._wait)
         self._router = self._router or router
         return self._router
 

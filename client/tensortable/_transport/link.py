@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import grpc
 
+from tensortable._plans.call import T
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.handshakes import tls_fault
 from tensortable._transport.retries import Deadline, LinkError
@@ -134,6 +135,23 @@ class Link:
                         frame, payload = self._next_frame()
                     payload = joiner.buffer.data
                 return payload, frame.last
+        finally:
+            watchdog.unwatch(self.interrupt)
+
+    def repeat(
+        self, frame: bytes, recognise: Callable[[bytes], T | None], deadline: Deadline
+    ) -> T | None:
+        """A call of one frame each way, between two others. None if it ends in any other way."""
+        watchdog.watch(deadline, self.interrupt)
+        try:
+            with self._busy:
+                self._is_receiving = True
+                answer = self._stream.receive() if self._stream.send(frame, is_last=True) else None
+                if answer is None:
+                    return None
+                result = recognise(answer)
+                self._is_receiving = result is None and not read_frame(answer)[0].last
+                return result
         finally:
             watchdog.unwatch(self.interrupt)
 

@@ -54,7 +54,7 @@ class LinkPool:
 
     def take(self, node: str | None) -> Link:
         self.check_open()
-        while link := self._pop_idle(node):
+        while link := self.pop_idle(node):
             if link.seems_alive:
                 return link
             self.discard(link)
@@ -77,7 +77,7 @@ class LinkPool:
 
     def before_fork(self) -> None:
         for node in list(self._idle):
-            while link := self._pop_idle(node):
+            while link := self.pop_idle(node):
                 self.discard(link)
         # What is left carries a scan, which must go on in the parent.
         for link in self._all.copy():
@@ -93,7 +93,7 @@ class LinkPool:
             for link in self._all.copy():
                 self.discard(link)
 
-    def _pop_idle(self, node: str | None) -> Link | None:
+    def pop_idle(self, node: str | None) -> Link | None:
         try:
             return self._idle[node].pop()
         except LookupError:

@@ -17,13 +17,17 @@ from typing import Any
 from tensortable._arguments import checked_amount
 from tensortable._plans.call import Plan, T, ask
 from tensortable._plans.pins import Pins
+from tensortable._plans.repeats import Repeat
 from tensortable._plans.target import Context
+from tensortable._transport import cancellation
 from tensortable._transport.background import Background
 from tensortable._transport.driver import Driver
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.forks import gate
 from tensortable._transport.link import Link
 from tensortable._transport.pool import LinkPool, closed_error
+from tensortable._transport.retries import Deadline
+from tensortable_core.arrays import Numbers
 from tensortable_core.errors import (
     DeadlineExceededError,
     NotFoundError,
@@ -72,9 +76,19 @@ class Session:
     def seconds(self, timeout: float | None) -> float:
         return self.settings.timeout if timeout is None else checked_amount(timeout, "timeout")
 
-    def run(self, plan: Callable[[Context], Plan[T]], timeout: float | None) -> T:
+    def deadline(self, timeout: float | Deadline | None) -> Deadline:
+        if isinstance(timeout, Deadline):
+            return timeout
+        deadline = Deadline(self.seconds(timeout))
+        cancellation.watch(deadline)
+        return deadline
+
+    def run(self, plan: Callable[[Context], Plan[T]], timeout: float | Deadline | None) -> T:
         keeper = self._keeper or self._start()
-        return keeper.driver.run(plan(keeper.context), self.seconds(timeout))
+        return keeper.driver.run_until(plan(keeper.context), self.deadline(timeout))
+
+    def repeat(self, repeat: Repeat, keys: Numbers, deadline: Deadline) -> Numbers | None:
+        return self._keeper.driver.repeat(repeat, keys, deadline) if self._keeper else None
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
         keeper = self._keeper or self._start()

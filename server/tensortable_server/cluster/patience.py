@@ -7,7 +7,6 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from tensortable_core.errors import Reason, UnavailableError
 from tensortable_core.proto.resource_pb2 import Destination, Ref
 from tensortable_core.wire.codec import Packet
 from tensortable_server.cluster.ledger import Ledger
@@ -15,17 +14,6 @@ from tensortable_server.rpc.routes import Requests, Responses, Route
 
 
 def patient(route: Route, ledger: Ledger) -> Route:
-    short_cut = route.at_once
-
-    def at_once(request: Packet[Any]) -> Packet[Any] | None:
-        assert short_cut is not None
-        try:
-            return short_cut(request)
-        except UnavailableError as error:
-            if error.reason != Reason.CATCHING_UP:
-                raise
-            return None
-
     async def serve(requests: Requests[Any]) -> Responses[Any]:
         async def when_ready() -> Responses[Any]:
             async for request in requests:
@@ -36,7 +24,7 @@ def patient(route: Route, ledger: Ledger) -> Route:
             async for response in responses:
                 yield response
 
-    return replace(route, serve=serve, at_once=short_cut and at_once)
+    return replace(route, serve=serve)
 
 
 def _versions_in(request: Packet[Any]) -> Iterator[int]:

@@ -22,6 +22,10 @@ class Admission:
     def in_flight(self) -> int:
         return self._in_flight
 
+    @property
+    def is_full(self) -> bool:
+        return self._in_flight >= limits.MAX_CALLS_IN_FLIGHT
+
     def admit(self, *, is_exempt: bool, may_pause: bool) -> Admission:
         most, what = limits.MAX_CALLS_IN_FLIGHT, "calls in flight"
         if may_pause:

@@ -9,7 +9,7 @@ from tensortable_core import limits
 from tensortable_core.arrays import Array, concatenate, row_spans
 from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.kernels.readings import Piece, Reading
-from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.rows import KEY_COST, RowContents
 from tensortable_core.limits import ATOMIC_BYTES, MIB, PART_BYTES, format_bytes
 from tensortable_core.strings import Strings
 from tensortable_core.wire.codec import M, Packet
@@ -42,11 +42,22 @@ async def reading_of(
 
 def is_quick(resource: Resource, reading: Reading) -> bool:
     """Whether its answer is one part that needs no thread, lock or memory."""
-    nbytes = reading.count * reading.row_bytes
-    is_small = reading.count * reading.row_cost <= work.INLINE_COST and nbytes <= _SINGLE_PART_BYTES
     # The size of an answer of strings is only a guess.
-    is_known = not resource.spec.has_text
-    return is_small and is_known and resource.is_readable_now and resource.budget.is_roomy(nbytes)
+    return not resource.spec.has_text and has_room_at_once(
+        resource, reading.count * reading.row_bytes, reading.count * reading.row_cost
+    )
+
+
+def has_room_at_once(resource: Resource, nbytes: int, cost: int) -> bool:
+    is_small = cost <= work.INLINE_COST and nbytes <= _SINGLE_PART_BYTES
+    return is_small and resource.is_readable_now and resource.budget.is_roomy(nbytes)
+
+
+def can_answer_at_once(resource: Resource, keys: Array) -> bool:
+    """Before any reading is made, for rows of plain numbers."""
+    nbytes = keys.size * resource.spec.row_bytes
+    cost = nbytes + keys.size * KEY_COST + keys.nbytes
+    return not resource.obstacle and has_room_at_once(resource, nbytes, cost)
 
 
 def quick_answer(resource: Resource, reading: Reading) -> list[Array]:

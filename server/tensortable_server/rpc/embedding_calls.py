@@ -6,6 +6,7 @@ from tensortable_core.arrays import Array, dtype_of
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
 from tensortable_core.kernels.matrix import MatrixContents, checked_update, matrix_spec
 from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.usual import usual_lookup
 from tensortable_core.limits import MAX_EMPTY_ROWS
 from tensortable_core.proto import embeddings_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Done
@@ -22,6 +23,7 @@ from tensortable_server.resources.building import Building
 from tensortable_server.rpc.answers import (
     answer_at_once,
     answer_in_parts,
+    can_answer_at_once,
     checked,
     reading_of,
     whole_answer,
@@ -88,9 +90,16 @@ class EmbeddingCalls:
     def lookup_at_once(
         self, request: Packet[pb.EmbeddingLookupRequest]
     ) -> Packet[pb.EmbeddingLookupResponse] | None:
-        with self._catalog.using(request.head.embedding, Kind.EMBEDDING) as embedding:
-            rows = answer_at_once(embedding, lookup_reading(embedding.rows(), request))
-            return None if rows is None else Packet(pb.EmbeddingLookupResponse(), rows=rows)
+        head, ids = request.head, request.required("ids")
+        embedding = self._catalog.resolve(head.embedding)
+        matrix = embedding.contents
+        if not (isinstance(matrix, MatrixContents) and can_answer_at_once(embedding, ids)):
+            return None
+        if not head.HasField("max_norm") and (usual := usual_lookup(matrix, ids)) is not None:
+            embedding.hits += len(usual)
+            return Packet(pb.EmbeddingLookupResponse(), rows=usual)
+        rows = answer_at_once(embedding, lookup_reading(matrix, request))
+        return None if rows is None else Packet(pb.EmbeddingLookupResponse(), rows=rows)
 
     async def update(self, request: Packet[pb.UpdateRequest]) -> Packet[Done]:
         with self._catalog.using(request.head.embedding, Kind.EMBEDDING) as embedding:

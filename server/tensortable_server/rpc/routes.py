@@ -36,6 +36,7 @@ class Route:
     # Whether it reads `current_caller`, which a plain call does not set otherwise.
     needs_caller: bool = False
     # A short cut for a small request: its one response, or None if that would take any waiting.
+    # After None or an error the call is served in full, so it must then have changed nothing.
     at_once: Callable[[Packet[Any]], Packet[Any] | None] | None = None
 
     @cached_property

@@ -8,6 +8,8 @@ from tensortable_core.arrays import Array, flatten
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.contents import Change
 from tensortable_core.kernels.rows import Duplicates, RowContents
+from tensortable_core.kernels.table import TableContents
+from tensortable_core.kernels.usual import usual_find
 from tensortable_core.proto import tables_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Done
 from tensortable_core.spec import Kind, Spec, check_fill_keys
@@ -23,6 +25,7 @@ from tensortable_server.resources.resource import Resource
 from tensortable_server.rpc.answers import (
     answer_at_once,
     answer_in_parts,
+    can_answer_at_once,
     checked,
     reading_of,
     whole_answer,
@@ -61,9 +64,19 @@ class TableCalls:
                 yield _find_response(request, arrays)
 
     def find_at_once(self, request: Packet[pb.FindRequest]) -> Packet[pb.FindResponse] | None:
-        with self._catalog.using(request.head.table, Kind.TABLE) as table:
-            arrays = answer_at_once(table, find_reading(table.rows(), request))
-            return None if arrays is None else _find_response(request, arrays)
+        head, keys = request.head, request.required("keys")
+        table = self._catalog.resolve(head.table)
+        contents = table.contents
+        if not (isinstance(contents, TableContents) and can_answer_at_once(table, keys)):
+            return None
+        is_plain = not (head.with_mask or head.oov_buckets or head.fields)
+        if is_plain and (found := usual_find(contents, keys, request.optional("defaults"))):
+            values, misses = found
+            table.hits += len(values) - misses
+            table.misses += misses
+            return Packet(pb.FindResponse(), values=values)
+        arrays = answer_at_once(table, find_reading(contents, request))
+        return None if arrays is None else _find_response(request, arrays)
 
     async def contains(self, request: Packet[pb.ContainsRequest]) -> Packet[pb.ContainsResponse]:
         with self._catalog.using(request.head.table, Kind.TABLE) as table:

@@ -21,7 +21,7 @@ from tensortable_core.errors import (
     quoted,
 )
 from tensortable_core.proto.tunnel_pb2 import Frame
-from tensortable_core.wire.codec import Packet, decode, encode, size_of
+from tensortable_core.wire.codec import Packet, encode, size_of
 from tensortable_core.wire.frames import (
     FRAME_BYTES,
     Joiner,
@@ -38,6 +38,7 @@ from tensortable_server.monitoring.calls import UNKNOWN_METHOD
 from tensortable_server.rpc.door import Door
 from tensortable_server.rpc.peer import Context, Peer, PeerGoneError
 from tensortable_server.rpc.routes import Route, as_reply
+from tensortable_server.rpc.shortcut import Shortcut
 
 
 class Tunnel:
@@ -45,6 +46,7 @@ class Tunnel:
         self._greeting = ((NODE_METADATA_KEY, "1"),) if is_a_node else ()
         self._routes = {route.method.path: route for route in routes}
         self._door = door
+        self._shortcut = Shortcut(self._routes, door)
         self._open = 0
         self._idle: set[asyncio.Task[Any]] = set()
         self._is_draining = False
@@ -76,8 +78,14 @@ class Tunnel:
                 # Before the call takes any memory. The guard checks what the token may do.
                 if door.keyring is not None:
                     caller.token()
-                await _Call(peer, door).serve(first_frame, self._routes)
-                del first_frame
+                if (answer := self._shortcut.answer(first_frame)) is None:
+                    await _Call(peer, door).serve(first_frame, self._routes)
+                elif len(answer) <= UNCOUNTED_TRANSIT_BYTES:
+                    await peer.write(answer)
+                else:
+                    with door.budget.holding(len(answer)):
+                        await peer.write(answer)
+                del first_frame, answer
         except PeerGoneError:
             pass
         except UnauthenticatedError as error:
@@ -134,12 +142,7 @@ class _Call:
                 raise error_from_status(grpc.StatusCode.UNIMPLEMENTED, message, Reason.BAD_MESSAGE)
             admit = self._admission.admit(is_exempt=route.is_never_shed, may_pause=route.may_pause)
             with admit:
-                is_small = frame.last and not frame.size and len(payload) <= UNCOUNTED_TRANSIT_BYTES
-                at_once = route.at_once if is_small else None
-                if at_once and (response := at_once(decode(route.method.request, payload))):
-                    await self._send_at_once(response)
-                else:
-                    await self._answer(route, frame, payload)
+                await self._answer(route, frame, payload)
             if counts:
                 counts.record(route.method.path, started)
         except (PeerGoneError, asyncio.CancelledError) as error:
@@ -164,15 +167,6 @@ class _Call:
     def _count_failure(self, route: Route | None, started: float, error: BaseException) -> None:
         if self._counts:
             self._counts.record(route.method.path if route else UNKNOWN_METHOD, started, error)
-
-    async def _send_at_once(self, response: Packet[Any]) -> None:
-        for frame, _ in to_frames(encode(response), last=True):
-            with (
-                self._budget.holding(len(frame))
-                if len(frame) > UNCOUNTED_TRANSIT_BYTES
-                else nullcontext()
-            ):
-                await self._peer.write(frame)
 
     async def _answer(self, route: Route, frame: Frame, payload: memoryview) -> None:
         # Closed here, as a generator left to the garbage collector costs a task of its own.

@@ -1,0 +1,44 @@
+"""The usual find and lookup, with few steps: flat integers, to rows of plain numbers.
+
+Each gives None for anything else, or anything wrong, which a Reading then answers or refuses.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensortable_core.arrays import Numbers
+from tensortable_core.kernels.matrix import MatrixContents
+from tensortable_core.kernels.table import TableContents
+
+_INT64 = np.dtype(np.int64)
+
+
+def usual_find(table: TableContents, keys: Any, default: Any) -> tuple[Numbers, int] | None:
+    """The rows, and how many keys were missing. `default` is None or a scalar array."""
+    spec = table.spec
+    is_usual = spec.is_plain_numbers and spec.key_dtype.is_integer and type(keys) is np.ndarray
+    if not (is_usual and keys.ndim == 1 and keys.dtype is spec.key_dtype.numpy):
+        return None
+    if default is not None and (default.ndim or default.dtype is not spec.fields[0].dtype.numpy):
+        return None
+    rows = table.locate(keys)
+    values: Any = table.values[0].take(rows)
+    if misses := np.count_nonzero(missing := rows < 0):
+        if default is None:
+            return None
+        values[missing] = default
+    return values, int(misses)
+
+
+def usual_lookup(matrix: MatrixContents, ids: Any) -> Numbers | None:
+    is_usual = matrix.spec.is_plain_numbers and type(ids) is np.ndarray and ids.dtype is _INT64
+    if not (is_usual and ids.ndim == 1 and len(ids)):
+        return None
+    # As unsigned, a negative id is past the end too.
+    if int(np.maximum.reduce(ids.view(np.uint64))) >= matrix.size:
+        return None
+    rows = matrix.values[0].take(ids)
+    return rows if isinstance(rows, np.ndarray) else None
