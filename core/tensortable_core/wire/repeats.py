@@ -6,10 +6,12 @@ its caches, so code that need not run again saves far more than it takes in a ti
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from google.protobuf.message import Message
 
 from tensortable_core.arrays import Numbers, Shape
 from tensortable_core.limits import KIB
@@ -27,10 +29,13 @@ def start_of(packet: Packet[Any], method: str = "") -> bytes:
     return frame[: len(frame) - arrays[-1].nbytes]
 
 
-@lru_cache(maxsize=_MAX_REMEMBERED)
-def start_of_answer(kind: Any, field: str, dtype: np.dtype[Any], shape: Shape) -> bytes:
+def _start_of_answer(kind: type[Message], field: str, dtype: np.dtype[Any], shape: Shape) -> bytes:
     """For a response that is one array of numbers and nothing else."""
     return start_of(Packet(kind(), **{field: np.empty(shape, dtype)}))
+
+
+start_of_answer: Callable[[Any, str, np.dtype[Any], Shape], bytes]
+start_of_answer = lru_cache(maxsize=_MAX_REMEMBERED)(_start_of_answer)
 
 
 class _Known(NamedTuple):
