@@ -15,7 +15,10 @@ from tensortable_core.limits import MIB
 # From this size an array gets a mapping of its own. It then grows without a copy (on Linux), and
 # goes back to the system when dropped, whatever the allocator would have kept.
 _OWN_MAPPING_BYTES = MIB
-_HUGE_PAGE_BYTES = 4 * MIB
+_HAS_HUGE_PAGES = hasattr(mmap, "MADV_HUGEPAGE")
+_HUGE_PAGE_BYTES = 2 * MIB
+# Linux 6.1 and later. Python has no name for it.
+_MADV_COLLAPSE = 25
 
 
 class Buffer:
@@ -74,29 +77,42 @@ class Buffer:
         # A mapping refuses to move while any view of it is alive, ours included.
         del self.array
         try:
-            self._mapping.resize(shape[0] * self._row_bytes)
+            _resize(self._mapping, shape[0] * self._row_bytes)
         except (AttributeError, BufferError, OSError, SystemError):
             self.array = _view(self._mapping, dtype, old_shape)
             return False
-        _prefer_huge_pages(self._mapping)
         self.array = _view(self._mapping, dtype, shape)
         return True
 
 
 def _new_mapping(size: int) -> mmap.mmap:
     try:
-        mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        mapping = mmap.mmap(-1, _in_whole_huge_pages(size), flags=mmap.MAP_PRIVATE)
     except OSError as error:
         raise MemoryError(f"cannot map {size:,} bytes") from error
-    _prefer_huge_pages(mapping)
+    if _HAS_HUGE_PAGES:
+        mapping.resize(size)
+        # Random reads of a large table otherwise spend much of their time on TLB misses.
+        with contextlib.suppress(OSError):
+            mapping.madvise(mmap.MADV_HUGEPAGE)
     return mapping
 
 
-def _prefer_huge_pages(mapping: mmap.mmap) -> None:
-    # Random reads of a large table otherwise spend much of their time on TLB misses.
-    if len(mapping) >= _HUGE_PAGE_BYTES:
-        with contextlib.suppress(AttributeError, OSError):
-            mapping.madvise(mmap.MADV_HUGEPAGE)
+def _resize(mapping: mmap.mmap, size: int) -> None:
+    old_size = len(mapping)
+    if size > old_size:
+        mapping.resize(_in_whole_huge_pages(size))
+    mapping.resize(size)
+    # The old end was filled with small pages, as a huge one did not fit there.
+    seam = old_size - old_size % _HUGE_PAGE_BYTES
+    if _HAS_HUGE_PAGES and seam < old_size and seam + _HUGE_PAGE_BYTES <= size:
+        with contextlib.suppress(OSError):
+            mapping.madvise(_MADV_COLLAPSE, seam, _HUGE_PAGE_BYTES)
+
+
+def _in_whole_huge_pages(size: int) -> int:
+    """Linux aligns a mapping of such a size. One that moves out of line loses its huge pages."""
+    return size + -size % _HUGE_PAGE_BYTES if _HAS_HUGE_PAGES else size
 
 
 def _view(mapping: mmap.mmap, dtype: Any, shape: Shape) -> Numbers:
