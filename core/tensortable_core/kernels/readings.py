@@ -196,6 +196,8 @@ class Contains(Reading):
 class Lookup(_RowForEachKey):
     def __init__(self, matrix: MatrixContents, ids: Array, max_norm: float | None) -> None:
         super().__init__(matrix, checked_ids(ids, matrix.size))
+        # It has no key to find.
+        self.row_cost -= KEY_COST
         check_max_norm(max_norm)
         if max_norm is not None:
             float_column(matrix, "max_norm")

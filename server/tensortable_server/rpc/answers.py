@@ -18,8 +18,8 @@ from tensortable_server.resources.resource import Resource
 
 T = TypeVar("T")
 
-# Each message costs about as much as copying half a MiB, and two of these overlap well enough.
-_ANSWER_PART_BYTES = 2 * MIB
+# Each message costs about as much as copying half a MiB, and a larger part would need a thread.
+_ANSWER_PART_BYTES = 3 * PART_BYTES
 # An answer a little over that is not worth a second message.
 _SINGLE_PART_BYTES = 5 * PART_BYTES
 # Reading short strings takes this many times their offsets in temporaries.
