@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -62,7 +63,10 @@ def spawn():
         processes.append(process)
         return process
 
+    # A shell starts its background jobs with SIGINT ignored, and a child would inherit that.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield start
+    signal.signal(signal.SIGINT, previous)
     for process in processes:
         with process:
             process.kill()

@@ -151,8 +151,6 @@ def test_pooling_a_table(compare, initializer):
 
 @pytest.mark.parametrize("kind", ["table", "embedding"])
 def test_adam_through_batches_checkpoints_and_resharding(compare, kind):
-    pytest.importorskip("safetensors")
-
     def scenario(client, shards, rng, folder):
         def train(resource):
             # Most shards get no keys of the small steps, and must count them all the same.
