@@ -11,6 +11,7 @@ from tensortable_server import Cluster
 from tensortable_server.cluster.etcd import Etcd
 from tensortable_server.cluster.identity import read_identity
 from tensortable_server.cluster.options import EtcdOptions
+from tests.support.folders import paths_under
 from tests.support.processes import wait_until
 
 ROWS = np.arange(4000, dtype="float32").reshape(500, 8)
@@ -48,7 +49,7 @@ def node_id(data_dir):
 
 def stored(folder):
     """The folder of each shard in this data directory, or in any below it."""
-    return sorted(folder.glob("**/resources/*"))
+    return [path for path in paths_under(folder) if path.parent.name == "resources"]
 
 
 def static(client, name="rows", **spread):

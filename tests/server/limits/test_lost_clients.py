@@ -20,6 +20,7 @@ from tests.server.limits.probes import (
     wait_until_holding,
     wide_table,
 )
+from tests.support.folders import paths_under
 from tests.support.plain import tensor
 from tests.support.processes import wait_until
 from tests.support.proxy import Proxy
@@ -33,7 +34,7 @@ def lose_patience(server):
 
 
 def stored_files(data_dir):
-    return sorted((data_dir / "resources").glob("**/*")) if data_dir else []
+    return paths_under(data_dir / "resources") if data_dir else []
 
 
 def first_part(rpc):
