@@ -1,7 +1,7 @@
 """A resource in words, for `ls` and `info`."""
 
 import tensortable as tt
-from tensortable_cli.output import shown
+from tensortable_cli.output import counted, shown
 
 
 def state_of(resource: tt.ResourceInfo) -> str:
@@ -24,7 +24,7 @@ def miss_rate_of(resource: tt.ResourceInfo) -> str:
 
 def holder_of(holder: tt.Holder) -> str:
     """Such as "trainer-3, process 71 at 10.0.0.7:50312 (2 pins)"."""
-    pins = f"{holder.pins:,} pin{'s' * (holder.pins != 1)}"
+    pins = counted(holder.pins, "pin")
     return f"{shown(holder.client or 'a client')} at {shown(holder.address)} ({pins})"
 
 

@@ -95,3 +95,7 @@ def not_a_cluster(what: str) -> FailedPreconditionError:
     return FailedPreconditionError(
         f"{what} needs a cluster, and this server was started without --etcd", Reason.NOT_A_CLUSTER
     )
+
+
+def step_label(number: int) -> str:
+    return f"step {number} of the batch"

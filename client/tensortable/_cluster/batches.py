@@ -10,11 +10,11 @@ from tensortable._cluster.directory import Located
 from tensortable._cluster.errands import Errand
 from tensortable._cluster.gathers import Parts
 from tensortable._cluster.reach import Attempt, Cluster
-from tensortable._cluster.reads import Request, answer_all, checked_gather, step_label
+from tensortable._cluster.reads import Request, answer_all, checked_gather
 from tensortable._cluster.writes import parts_of
 from tensortable._plans.call import Call, OnlyResponse, result_of
 from tensortable._transport.retries import Deadline
-from tensortable_core.conflicts import check_step_count, read_between_writes
+from tensortable_core.conflicts import check_step_count, read_between_writes, step_label
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
 from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import BatchResponse, Step, WriteBatchRequest

@@ -11,7 +11,8 @@ from typing import Any
 
 from tensortable._cluster.nodes import Nodes
 from tensortable._plans.call import Call
-from tensortable._transport.exchange import Exchange, WriteIds
+from tensortable._plans.write_ids import WriteIds
+from tensortable._transport.exchange import Exchange
 from tensortable._transport.forks import gate
 from tensortable._transport.pool import LinkPool
 from tensortable._transport.retries import Attempts, Deadline, LinkError

@@ -14,6 +14,7 @@ from tensortable._cluster.gathers import Gather, Parts, Question, gather_for
 from tensortable._cluster.reach import Attempt, Cluster
 from tensortable._plans.call import Call, result_of
 from tensortable._transport.retries import Deadline
+from tensortable_core.conflicts import step_label
 from tensortable_core.errors import TensorTableError
 from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse, Step
@@ -44,10 +45,6 @@ class Request:
         except TensorTableError as error:
             error.about(located.label)
             raise error if self.number is None else error.about(step_label(self.number)) from None
-
-
-def step_label(number: int) -> str:
-    return f"step {number} of the batch"
 
 
 def read(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:

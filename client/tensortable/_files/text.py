@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import codecs
-import io
 from collections.abc import Iterator
-from typing import Any, BinaryIO
 
 from tensortable._files.source import Source
 from tensortable_core.errors import quoted
@@ -16,11 +14,6 @@ _WIDE_ENCODINGS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 )
-
-
-def open_text(source: Source, encoding: str | None) -> BinaryIO:
-    """`text_blocks` as a file, which cannot seek."""
-    return io.BufferedReader(_BlockReader(text_blocks(source, encoding)))
 
 
 def text_head(source: Source, encoding: str | None) -> bytes:
@@ -125,21 +118,3 @@ def _undecodable(source: Source, error: UnicodeError, codec: str, line: int) -> 
 def _or_name_it(source: Source, example: str) -> str:
     advice = f", or name its encoding, such as {source.option('encoding', example)}"
     return advice if source.takes_encoding else ""
-
-
-class _BlockReader(io.RawIOBase):
-    def __init__(self, blocks: Iterator[bytes]) -> None:
-        self._blocks, self._rest = blocks, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        rest = self._rest or memoryview(next(self._blocks, b""))
-        count = min(len(buffer), len(rest))
-        buffer[:count], self._rest = rest[:count], rest[count:]
-        return count
-
-    def close(self) -> None:
-        self._blocks = iter(())
-        super().close()

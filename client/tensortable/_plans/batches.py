@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -10,6 +9,7 @@ from tensortable._plans.call import Call, Plan, T, perform
 from tensortable._plans.reads import AnswerReader, Read
 from tensortable._plans.target import PIN_ENDINGS, Context, Reach, Target
 from tensortable_core.arrays import Numbers
+from tensortable_core.conflicts import step_label
 from tensortable_core.errors import Reason, TensorTableError
 from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse, Step, WriteBatchRequest
 from tensortable_core.proto.resource_pb2 import WriteId
@@ -28,15 +28,11 @@ def run(context: Context, steps: Sequence[BatchStep], *, writes: bool) -> Plan[l
         return (yield from _run(context, steps, None))
     # A restart that cuts the writes short also ends the pins, and the call that follows the new
     # pins has a new write id. This one stays the same.
-    try:
-        latest = context.idle_batch_ids.pop()
-    except IndexError:
-        latest = WriteId(writer=secrets.token_bytes(16))
-    batch_id = WriteId(writer=latest.writer, sequence=latest.sequence + 1)
+    batch_id = context.batch_ids.borrow()
     try:
         return (yield from _run(context, steps, batch_id))
     finally:
-        context.idle_batch_ids.append(batch_id)
+        context.batch_ids.give_back(batch_id)
 
 
 def _run(
@@ -61,7 +57,7 @@ def _as_step(number: int, plan: Plan[T]) -> Plan[T]:
     try:
         return (yield from plan)
     except TensorTableError as error:
-        raise error.about(f"step {number} of the batch") from None
+        raise error.about(step_label(number)) from None
 
 
 def _send(prepared: list[Prepared], batch_id: WriteId | None) -> Plan[list[list[Numbers]]]:

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 from tensortable._plans.call import Plan, T, ask
 from tensortable._plans.pins import OwnedPin, Pins
+from tensortable._plans.write_ids import WriteIds
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError
 from tensortable_core.names import label
 from tensortable_core.proto.catalog_pb2 import DescribeRequest
 from tensortable_core.proto.leases_pb2 import AddPinsRequest
-from tensortable_core.proto.resource_pb2 import Description, Pin, Ref, WriteId
+from tensortable_core.proto.resource_pb2 import Description, Pin, Ref
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.specs import spec_from_message
@@ -31,8 +32,8 @@ class Context:
         # Those whose pins this process owns.
         self.pinned: weakref.WeakSet[Target] = weakref.WeakSet()
         self.lock = threading.Lock()
-        # Each is the id of its writer's latest batch. A batch borrows one for all its calls.
-        self.idle_batch_ids: list[WriteId] = []
+        # A batch borrows one for all its calls.
+        self.batch_ids = WriteIds()
 
 
 @dataclass(frozen=True)

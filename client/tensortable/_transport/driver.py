@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from tensortable._plans.call import Call, Plan, T
 from tensortable._plans.pins import Pins
 from tensortable._plans.repeats import Repeat
-from tensortable._transport.exchange import Exchange, WriteIds
+from tensortable._plans.write_ids import WriteIds
+from tensortable._transport.exchange import Exchange
 from tensortable._transport.forks import gate
 from tensortable._transport.link import FoundClusterError
 from tensortable._transport.pool import LinkPool

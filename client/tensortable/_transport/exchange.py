@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,22 +15,6 @@ from tensortable_core.errors import FailedPreconditionError, Reason
 from tensortable_core.proto.resource_pb2 import WriteId
 from tensortable_core.wire.codec import Packet, decode, encode
 from tensortable_core.wire.frames import to_frames
-
-
-class WriteIds:
-    """A write borrows one for all its attempts, so a writer never has two under way."""
-
-    def __init__(self) -> None:
-        # Each is the id of its writer's latest write.
-        self._idle: list[WriteId] = []
-        self.give_back = self._idle.append
-
-    def borrow(self) -> WriteId:
-        try:
-            latest = self._idle.pop()
-        except IndexError:
-            return WriteId(writer=secrets.token_bytes(16), sequence=1)
-        return WriteId(writer=latest.writer, sequence=latest.sequence + 1)
 
 
 class Exchange:

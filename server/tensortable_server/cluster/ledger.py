@@ -19,7 +19,6 @@ from google.protobuf.message import Message
 
 from tensortable_core.errors import (
     FailedPreconditionError,
-    InvalidArgumentError,
     NotFoundError,
     Reason,
     TensorTableError,
@@ -32,7 +31,7 @@ from tensortable_server.cluster import keys
 from tensortable_server.cluster.etcd import Etcd, Operation
 from tensortable_server.cluster.follower import Follower, new_head
 from tensortable_server.cluster.view import View
-from tensortable_server.rpc.replies import MAX_WRITER_BYTES
+from tensortable_server.rpc.replies import check_writer
 
 # Within etcd's default limits of 128 and 1.5 MiB, with room for the head and one more record.
 _OPERATIONS_PER_CHANGE = 100
@@ -108,10 +107,7 @@ class Ledger(Follower):
         self, write_id: WriteId, response: type[M], plan: Callable[[Changes], M]
     ) -> M:
         """A change whose retry, on whichever node, gets the first reply again."""
-        if len(write_id.writer) > MAX_WRITER_BYTES:
-            raise InvalidArgumentError(
-                f"a write id's writer is at most {MAX_WRITER_BYTES} bytes", Reason.OVER_LIMIT
-            )
+        check_writer(write_id)
         # One is needed anyway, as a transaction may be sent again to another member of etcd.
         writer = write_id.writer.hex() or secrets.token_hex(16)
 

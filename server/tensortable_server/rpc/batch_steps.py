@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Any, NamedTuple
 
 from tensortable_core.arrays import Array
-from tensortable_core.conflicts import check_step_count
+from tensortable_core.conflicts import check_step_count, step_label
 from tensortable_core.errors import TensorTableError
 from tensortable_core.kernels.readings import Reading, locate_together
 from tensortable_core.kernels.rows import RowContents
@@ -95,7 +95,7 @@ class Step:
 
 
 def _in_step(number: int, error: TensorTableError) -> TensorTableError:
-    return error.about(f"step {number} of the batch")
+    return error.about(step_label(number))
 
 
 def resolve_steps(catalog: Catalog, request: Packet[Any], holds: ExitStack) -> list[Step]:

@@ -5,7 +5,6 @@ from functools import partial
 
 from tensortable_core.arrays import Array, concatenate
 from tensortable_core.conflicts import read_between_writes
-from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.deltas import Deltas
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.readings import missing_key
@@ -20,7 +19,7 @@ from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.resource import Resource
 from tensortable_server.rpc.answers import check_answer_size
 from tensortable_server.rpc.batch_steps import Step
-from tensortable_server.rpc.replies import MAX_WRITER_BYTES
+from tensortable_server.rpc.replies import MAX_WRITER_BYTES, check_writer
 from tensortable_server.rpc.training_calls import gradients_of
 
 # A receipt on one resource must not pass for the outcome of the whole call after a restart. With
@@ -31,10 +30,7 @@ _PART_OF_A_BATCH = bytes(MAX_WRITER_BYTES)
 class BatchWrites:
     def __init__(self, head: WriteBatchRequest, steps: list[Step]) -> None:
         given = head.batch_id if head.batch_id.writer else head.write_id
-        if len(given.writer) > MAX_WRITER_BYTES:
-            raise InvalidArgumentError(
-                f"a batch id's writer is at most {MAX_WRITER_BYTES} bytes", Reason.OVER_LIMIT
-            )
+        check_writer(given, "batch id")
         writer = given.writer and _PART_OF_A_BATCH + given.writer
         self._id = WriteId(writer=writer, sequence=given.sequence)
         self._has_written = False

@@ -85,10 +85,7 @@ class Replies:
             raise UnavailableError("the server is still loading its data", Reason.STARTING)
         if not write_id.writer:
             return _LatestWrite(0, 0)
-        if len(write_id.writer) > MAX_WRITER_BYTES:
-            raise InvalidArgumentError(
-                f"a write id's writer is at most {MAX_WRITER_BYTES} bytes", Reason.OVER_LIMIT
-            )
+        check_writer(write_id)
         now = time.monotonic()
         while self._latest and next(iter(self._latest.values())).expires < now:
             self._forget(next(iter(self._latest)))
@@ -130,3 +127,10 @@ class Replies:
 
 def _remembers_too_much(limit: str) -> UnavailableError:
     return UnavailableError(f"the server remembers its limit of {limit}", Reason.OVERLOADED)
+
+
+def check_writer(given: WriteId, what: str = "write id") -> None:
+    if len(given.writer) > MAX_WRITER_BYTES:
+        raise InvalidArgumentError(
+            f"a {what}'s writer is at most {MAX_WRITER_BYTES} bytes", Reason.OVER_LIMIT
+        )
