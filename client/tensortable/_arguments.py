@@ -10,9 +10,10 @@ import numpy as np
 
 from tensortable_core.arrays import Shape
 from tensortable_core.dtypes import parse_dtype
-from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.errors import quoted
 from tensortable_core.fields import Field
 from tensortable_core.names import is_encodable
+from tensortable_core.parameters import bad_argument
 from tensortable_core.sharding import Spread
 from tensortable_core.spec import Kind, Spec
 
@@ -26,12 +27,6 @@ class Keep(Enum):
 
     def __repr__(self) -> str:
         return "<unchanged>"
-
-
-def bad_argument(what: str, expected: str, given: object) -> InvalidArgumentError:
-    return InvalidArgumentError(
-        f"{what} must be {expected}; got {quoted(given)}", Reason.BAD_ARGUMENT
-    )
 
 
 def checked_integer(given: object, what: str, *, least: int = -_INT64_MAX - 1) -> int:

@@ -9,7 +9,6 @@ from typing import Any, Literal, Self
 
 from numpy.typing import ArrayLike
 
-from tensortable._arguments import bad_argument
 from tensortable._arrays.sources import frozen
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle, target_of
@@ -18,6 +17,7 @@ from tensortable._plans import batches, reads, training
 from tensortable._plans.target import Reach, Target
 from tensortable._transport.session import Session
 from tensortable._values import CombinerName, Default
+from tensortable_core.parameters import bad_argument
 
 
 @dataclass(frozen=True)

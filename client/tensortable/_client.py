@@ -11,7 +11,6 @@ from typing import Any, Literal, Self, TypeVarTuple, cast
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensortable._arguments import (
-    bad_argument,
     checked_amount,
     checked_choice,
     checked_flag,
@@ -33,6 +32,7 @@ from tensortable_core import settings as training
 from tensortable_core.initializers import Initializer
 from tensortable_core.names import checked_container
 from tensortable_core.optimizers import Optimizer
+from tensortable_core.parameters import bad_argument
 from tensortable_core.sharding import WHOLE, Spread
 from tensortable_core.spec import MAP_SPEC, Kind, Spec
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from tensortable._arguments import bad_argument
 from tensortable._handles.handle import Handle
 from tensortable._mirrors.mirror import Mirror
+from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Spec
 from tensortable_core.wire.specs import spec_from_message
 

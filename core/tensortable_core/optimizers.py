@@ -11,7 +11,7 @@ from tensortable_core.parameters import (
     POSITIVE,
     Parameters,
     Range,
-    bad_parameter,
+    bad_argument,
 )
 
 # State may be float32.
@@ -29,7 +29,7 @@ class Sgd(Parameters):
     def __post_init__(self) -> None:
         self._check(lr=NOT_NEGATIVE, momentum=NOT_NEGATIVE)
         if not isinstance(self.nesterov, bool | np.bool_):
-            raise bad_parameter("nesterov", "True or False", self.nesterov)
+            raise bad_argument("nesterov", "True or False", self.nesterov)
         object.__setattr__(self, "nesterov", bool(self.nesterov))
 
 

@@ -19,7 +19,7 @@ NOT_NEGATIVE = Range("a finite number, 0 or more", lambda number: number >= 0)
 FRACTION = Range("at least 0 and below 1", lambda number: 0 <= number < 1)
 
 
-def bad_parameter(what: str, expected: str, given: object) -> InvalidArgumentError:
+def bad_argument(what: str, expected: str, given: object) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"{what} must be {expected}; got {quoted(given)}", Reason.BAD_ARGUMENT
     )
@@ -31,7 +31,7 @@ def checked_number(given: object, what: str, allowed: Range) -> float:
     except OverflowError:
         number = math.inf
     if isinstance(given, bool) or not (math.isfinite(number) and allowed.holds(number)):
-        raise bad_parameter(what, allowed.text, given)
+        raise bad_argument(what, allowed.text, given)
     # Adding zero turns -0.0 into 0.0, so that equal values print alike.
     return number + 0.0
 
@@ -47,5 +47,5 @@ class Parameters:
         given = getattr(self, name)
         is_integer = isinstance(given, Integral) and not isinstance(given, bool)
         if not (is_integer and least <= int(given) < 1 << bits):
-            raise bad_parameter(name, f"an integer from {least} to 2**{bits} - 1", given)
+            raise bad_argument(name, f"an integer from {least} to 2**{bits} - 1", given)
         object.__setattr__(self, name, int(given))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 
 from tensortable_core.optimizers import Optimizer
-from tensortable_core.parameters import POSITIVE, Parameters, bad_parameter
+from tensortable_core.parameters import POSITIVE, Parameters, bad_argument
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Settings(Parameters):
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, Optimizer | None):
-            raise bad_parameter("optimizer", "an Sgd, Adagrad, Adam or Ftrl", self.optimizer)
+            raise bad_argument("optimizer", "an Sgd, Adagrad, Adam or Ftrl", self.optimizer)
         if self.ttl is not None:
             self._check(ttl=POSITIVE)
         if self.max_rows is not None:

@@ -26,7 +26,7 @@ from tensortable_core.limits import (
     format_bytes,
 )
 from tensortable_core.optimizers import initial_state
-from tensortable_core.parameters import bad_parameter
+from tensortable_core.parameters import bad_argument
 from tensortable_core.settings import NO_SETTINGS, Settings
 from tensortable_core.strings import Strings
 
@@ -168,7 +168,7 @@ class Spec:
     def _check_initializer(self) -> None:
         initializer = self.initializer
         if not isinstance(initializer, Initializer | None):
-            raise bad_parameter("initializer", "a Zeros, Normal or Uniform", initializer)
+            raise bad_argument("initializer", "a Zeros, Normal or Uniform", initializer)
         if initializer and self.kind is not Kind.TABLE:
             raise InvalidArgumentError("only a table has an initializer", Reason.BAD_ARGUMENT)
         if isinstance(initializer, Normal | Uniform):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from typing import Any, TypeAlias
 
-from tensortable._arguments import bad_argument
 from tensortable._files.numerals import fitted
 from tensortable._files.options import Options
 from tensortable._files.rows import Rows
@@ -18,6 +17,7 @@ from tensortable_core.errors import quoted
 from tensortable_core.fields import Field
 from tensortable_core.limits import MIB, format_bytes
 from tensortable_core.names import is_encodable
+from tensortable_core.parameters import bad_argument
 from tensortable_core.strings import Strings
 
 # JSON is parsed whole.

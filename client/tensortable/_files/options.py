@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias, get_args
 
-from tensortable._arguments import bad_argument, checked_choice, checked_flag, checked_integer
+from tensortable._arguments import checked_choice, checked_flag, checked_integer
 from tensortable._files.origin import Origin
 from tensortable_core.dtypes import DType, parse_dtype
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
 from tensortable_core.fields import Field
+from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind, Spec
 
 Format: TypeAlias = Literal[

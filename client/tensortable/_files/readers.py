@@ -7,7 +7,6 @@ from dataclasses import replace
 from types import ModuleType
 from typing import cast
 
-from tensortable._arguments import bad_argument
 from tensortable._files.json_vocabularies import read_json_vocabulary
 from tensortable._files.numpy_files import read_npy, read_npz
 from tensortable._files.options import Options
@@ -20,6 +19,7 @@ from tensortable._files.vocabularies import read_counts, read_vocabulary
 from tensortable._files.word2vec_binary import read_word2vec_binary
 from tensortable._files.word_vectors import check_has_tokens, read_glove, read_word2vec
 from tensortable_core.dtypes import DType
+from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind, Spec
 
 _Reader = Callable[[Source, Options], Rows]

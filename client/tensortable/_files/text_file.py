@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from tensortable._arguments import bad_argument, checked_choice, checked_integer
+from tensortable._arguments import checked_choice, checked_integer
 from tensortable._files.lines import read_lines, shown
 from tensortable._files.numerals import fitted, parse_numbers
 from tensortable._files.source import Source
@@ -19,6 +19,7 @@ from tensortable_core.errors import FailedPreconditionError, InvalidArgumentErro
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.words import rows_equal, take_rows
 from tensortable_core.names import is_encodable
+from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Spec
 from tensortable_core.strings import Strings
 

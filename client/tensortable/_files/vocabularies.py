@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensortable._arguments import bad_argument
 from tensortable._files.lines import Lines, line_of_row, read_lines, shown, to_tokens
 from tensortable._files.numerals import INTEGER, NUMBER, CellError, fitted, parse_numbers
 from tensortable._files.options import Options
@@ -13,6 +12,7 @@ from tensortable._files.source import Source
 from tensortable_core.arrays import Array
 from tensortable_core.dtypes import DType
 from tensortable_core.fields import Field
+from tensortable_core.parameters import bad_argument
 
 _OPTIONS = ("key_dtype", "value_dtype", "blank_lines", "encoding")
 

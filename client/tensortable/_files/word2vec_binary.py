@@ -8,7 +8,6 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tensortable._arguments import bad_argument
 from tensortable._files.options import Options
 from tensortable._files.rows import Reread, Rows
 from tensortable._files.source import Source
@@ -19,6 +18,7 @@ from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
 from tensortable_core.fields import Field
 from tensortable_core.limits import MAX_KEY_BYTES
+from tensortable_core.parameters import bad_argument
 from tensortable_core.strings import Strings
 
 _HEADER_BYTES = 100

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import takewhile
 
-from tensortable._arguments import bad_argument
 from tensortable._files.lines import Lines, line_of_row, read_lines, shown
 from tensortable._files.numerals import INTEGER, NUMBER, parse_spaced_floats
 from tensortable._files.options import Options
@@ -17,6 +16,7 @@ from tensortable._files.vocabularies import to_keys
 from tensortable_core.arrays import Array, Numbers
 from tensortable_core.dtypes import DType
 from tensortable_core.fields import Field
+from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind
 
 # The number of rows, and of values in each.

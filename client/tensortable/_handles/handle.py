@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensortable._arguments import bad_argument
 from tensortable._plans import catalog
 from tensortable._plans.call import Plan, T
 from tensortable._plans.reads import Read
@@ -19,6 +18,7 @@ from tensortable._transport.session import Session
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.arrays import Numbers
 from tensortable_core.errors import DataLossError, NotFoundError, Reason
+from tensortable_core.parameters import bad_argument
 from tensortable_core.proto.resource_pb2 import Description
 
 _MAX_REPEATS = 256

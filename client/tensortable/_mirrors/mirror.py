@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from tensortable._arguments import bad_argument
 from tensortable._arrays.outputs import MASK, Rows
 from tensortable._mirrors.download import download
 from tensortable._mirrors.files import Version
@@ -31,6 +30,7 @@ from tensortable_core.kernels.readings import Reading
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.names import label
+from tensortable_core.parameters import bad_argument
 from tensortable_core.proto.resource_pb2 import Description
 from tensortable_core.wire.readings import pool_reading
 from tensortable_core.wire.specs import spec_from_message

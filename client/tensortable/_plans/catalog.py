@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from tensortable._arguments import bad_argument
 from tensortable._plans.call import Plan, ask
 from tensortable._plans.target import Context, Target, add_pins, attempt_on_all
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.errors import NotFoundError, TensorTableError
 from tensortable_core.names import checked_name
+from tensortable_core.parameters import bad_argument
 from tensortable_core.proto import catalog_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
 from tensortable_core.sharding import WHOLE, Spread

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensortable._arguments import bad_argument, checked_flag
+from tensortable._arguments import checked_flag
 from tensortable._arrays.inputs import to_natural
 from tensortable._arrays.outputs import to_numpy
 from tensortable._plans.call import Call, Plan, ask, perform, then
@@ -14,6 +14,7 @@ from tensortable._plans.catalog import create, make
 from tensortable._plans.target import Context, Reach, Target, attempt_on_all
 from tensortable_core.arrays import Numbers
 from tensortable_core.dtypes import parse_dtype
+from tensortable_core.parameters import bad_argument
 from tensortable_core.proto import tensor_maps_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
 from tensortable_core.spec import MAP_SPEC

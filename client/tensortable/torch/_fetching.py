@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from tensortable._arguments import bad_argument
 from tensortable._batch import Batch
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.table import Table
@@ -18,6 +17,7 @@ from tensortable.torch._keys import Keys
 from tensortable.torch._modules import Fetched, RemoteEmbedding, RemoteEmbeddingBag, RemoteModule
 from tensortable.torch._resources import route_of
 from tensortable_core.arrays import Numbers
+from tensortable_core.parameters import bad_argument
 
 _Module = RemoteEmbedding | RemoteEmbeddingBag
 

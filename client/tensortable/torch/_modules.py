@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 import torch
 
-from tensortable._arguments import bad_argument, checked_choice, checked_flag
+from tensortable._arguments import checked_choice, checked_flag
 from tensortable._arrays.inputs import to_integers
 from tensortable._frameworks import check_type, spec_of
 from tensortable._handles.embedding import Embedding
@@ -21,6 +21,7 @@ from tensortable._mirrors.table import TableMirror
 from tensortable.torch._keys import Keys
 from tensortable_core.arrays import Numbers
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
+from tensortable_core.parameters import bad_argument
 
 Resource: TypeAlias = Table | Embedding | TableMirror | EmbeddingMirror
 

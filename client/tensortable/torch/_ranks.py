@@ -12,7 +12,6 @@ import torch
 import torch.distributed as dist
 from grpc import StatusCode
 
-from tensortable._arguments import bad_argument
 from tensortable._handles.handle import Handle
 from tensortable.torch._keys import as_objects
 from tensortable.torch._modules import Gradients
@@ -24,6 +23,7 @@ from tensortable_core.errors import (
     error_from_status,
     quoted,
 )
+from tensortable_core.parameters import bad_argument
 from tensortable_core.strings import Strings
 
 

@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary, WeakSet
 import numpy as np
 import torch
 
-from tensortable._arguments import bad_argument
 from tensortable.torch import _ranks
 from tensortable.torch._modules import Gradients, RemoteModule
 from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.parameters import bad_argument
 
 # The base class moved in torch 2.3.
 _GradScaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensortable._arguments import bad_argument
 from tensortable._batch import Batch
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.table import Table
@@ -17,6 +16,7 @@ from tensortable.torch import _ranks, _scaling
 from tensortable.torch._keys import Keys
 from tensortable.torch._modules import Gradients, RemoteModule
 from tensortable.torch._resources import identities
+from tensortable_core.parameters import bad_argument
 
 
 def step(

@@ -6,7 +6,6 @@ import sys
 
 import pyarrow as pa
 
-from tensortable._arguments import bad_argument
 from tensortable._files.options import Options
 from tensortable._files.origin import Origin
 from tensortable._files.rows import Rows
@@ -19,6 +18,7 @@ from tensortable._files.tabular.frame import Frame
 from tensortable._files.tabular.json_lines import JsonLinesFrame
 from tensortable._files.tabular.parts import ArrowPart, ParquetPart, TablePart
 from tensortable._files.tabular.tensor_files import SafetensorsFrame, StructuredFrame
+from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind
 
 _COLUMN_OPTIONS = (

@@ -13,7 +13,6 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tensortable._arguments import bad_argument
 from tensortable._files.source import is_url, without_secrets
 from tensortable._files.writers.contents import needs_extra
 from tensortable_core.errors import (
@@ -23,6 +22,7 @@ from tensortable_core.errors import (
     TensorTableError,
     quoted,
 )
+from tensortable_core.parameters import bad_argument
 
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[0-9]+")
 
