@@ -113,6 +113,7 @@ class Service:
         self._tunnel = Tunnel(routes, door, is_a_node=node is not None)
         handlers = [self._tunnel.handler(), *plain_handlers(routes, door)]
         self._grpc = grpc.aio.server(handlers=handlers, options=SERVER_OPTIONS)
+        self._is_listening = False
         services = {TUNNEL_SERVICE, *(route.method.service for route in routes)}
         self._health = Health(self._grpc, services)
         self._reflection = Reflection(self._grpc, services)
@@ -169,6 +170,7 @@ class Service:
         if not self.address.startswith("unix:"):
             self.address = f"{self.address.rpartition(':')[0]}:{port}"
         await self._grpc.start()
+        self._is_listening = True
 
     async def stop(self) -> None:
         self._health.drain()
@@ -176,6 +178,10 @@ class Service:
             await self._node.leave()
         self._reflection.drain()
         self._tunnel.drain()
+        if not self._is_listening:
+            # gRPC can only stop what has started. Any other server logs itself as it is freed, and
+            # a handler that keeps the record then crashes the process.
+            await self._grpc.start()
         await self._grpc.stop(_DRAIN_SECONDS)
         # A write that has begun outlives its call, and the directory stays locked until it ends.
         await self._admission.wait_until_idle()

@@ -1,5 +1,7 @@
 """The server as an object: listening, stopping and starting again."""
 
+import gc
+import logging
 import math
 import socket
 import tempfile
@@ -97,6 +99,19 @@ def test_a_file_in_the_sockets_place_is_left_alone(socket_path):
     with pytest.raises(tt.UnavailableError, match="cannot listen"):
         Server(f"unix:{socket_path}")
     assert socket_path.read_text() == "precious"
+
+
+def test_a_failed_start_puts_no_freed_object_in_the_log(socket_path, caplog, monkeypatch):
+    # The filter drops each record, as keeping such a one crashes the interpreter later.
+    messages, log = [], logging.getLogger("grpc._cython.cygrpc")
+    monkeypatch.setattr(log, "filters", [lambda record: messages.append(record.msg)])
+    caplog.set_level("DEBUG", log.name)
+    with pytest.raises(tt.UnavailableError, match="cannot listen"):
+        Server(f"unix:{socket_path}/below-a-missing-folder")
+    # The loop lets go of the failure once it has run something else.
+    Server().stop()
+    gc.collect()
+    assert [message for message in messages if "__dealloc__" in message] == []
 
 
 @pytest.mark.parametrize("address", ["", "7433", "127.0.0.1", "127.0.0.1:65536", "unix:", 7433])
