@@ -42,6 +42,23 @@ def test_json_has_the_format_and_all_of_info(cli):
     )
 
 
+def test_a_header_that_was_guessed_is_shown(cli, tmp_path):
+    pytest.importorskip("pyarrow")
+    (tmp_path / "t.csv").write_text("apple,oops\npear,2\nplum,3\n")
+    ending = ". Took line 1 as the header: 'apple', 'oops'. If it is a row, give --no-header.\n"
+    assert cli("load", "t", "t.csv").out.endswith(ending)
+    assert cli("load", "t", "t.csv", "--json").json["header"] == ["apple", "oops"]
+    assert "header" not in cli("load", "t", "t.csv", "--header").out
+    (tmp_path / "saved.csv").write_text("key::str,value\n007,2\n")
+    (tmp_path / "bare.csv").write_text("pear,2\n")
+    for file in ("saved.csv", "bare.csv"):
+        assert "header" not in cli("load", file, file).out
+    (tmp_path / "m.csv").write_text("Title\n\na\x1b,b,c,d,e,f,g,h,i,j\n" + "0.5," * 9 + "0.5\n")
+    out = cli("load", "m", "m.csv", "--kind", "embedding").out
+    assert "line 3 as the header: 'a\\x1b', 'b', " in out
+    assert "'h' and 2 more. " in out
+
+
 def test_a_taken_name_needs_a_flag(cli, client):
     assert cli("load", "v", "ab.txt").code == cli("load", "v", "ab.txt").code == 0
     result = cli("load", "v", "c.txt")

@@ -10,6 +10,7 @@ import tensortable as tt
 from tensortable._files import readers
 from tensortable._files.options import Options, checked_options
 from tensortable._files.recognition import recognise
+from tensortable._files.rows import GuessedHeader
 from tensortable._files.source import Source
 from tensortable_cli import file_options as flags
 from tensortable_cli.connection import Address, AsJson, Container, Name, connect, open_any
@@ -21,6 +22,8 @@ from tensortable_core.errors import Reason, quoted
 from tensortable_core.limits import format_bytes
 from tensortable_core.names import DEFAULT_CONTAINER
 from tensortable_core.sharding import Spread
+
+_NAMES_SHOWN = 8
 
 
 def load(
@@ -84,14 +87,14 @@ def load(
     with connect(address, container) as client:
         # Asked even without --if-absent, so that a server that is down is known before a download.
         occupant = _occupant(client, name)
-        read_as = None
+        read_as, guess = None, None
         if occupant and if_absent:
             resource = occupant
         else:
             try:
                 with _open(file) as source:
                     read_as = recognise(source, options)
-                    resource = _upload(
+                    resource, guess = _upload(
                         client, name, source, read_as, kind, options, duplicates, replace, spread
                     )
             except tt.AlreadyExistsError:
@@ -100,9 +103,12 @@ def load(
                 # Another got there first.
                 read_as, resource = None, open_any(client, name).info()
     if json:
-        print_json({"loaded": read_as is not None, "format": read_as, **asdict(resource)})
+        guessed = {"header": guess.names} if guess else {}
+        print_json(
+            {"loaded": read_as is not None, "format": read_as, **guessed, **asdict(resource)}
+        )
     elif read_as:
-        print_line(f"Loaded {shown(name)} from {read_as}: {_summary(resource)}.")
+        print_line(f"Loaded {shown(name)} from {read_as}: {_summary(resource)}.{_notice(guess)}")
     else:
         print_line(f"Kept {shown(name)}, which is there already: {_summary(resource)}.")
 
@@ -132,7 +138,7 @@ def _upload(
     duplicates: str,
     replace: bool,
     spread: Spread,
-) -> tt.ResourceInfo:
+) -> tuple[tt.ResourceInfo, GuessedHeader | None]:
     with progress_bar("Loading", name, lambda: (source.progress.done, source.progress.total)):
         if (kind or str(readers.natural_kind(source, format))) == "table":
             rows = readers.table_rows(source, format, options)
@@ -140,7 +146,8 @@ def _upload(
             raise typer.BadParameter("an embedding has no keys", param_hint="--duplicates")
         else:
             rows = readers.matrix_rows(source, format, options)
-        return client._load(name, source, rows, duplicates, replace, None, spread)[1]
+        _, resource = client._load(name, source, rows, duplicates, replace, None, spread)
+    return resource, rows.guessed_header
 
 
 def _name_taken(name: str) -> tt.AlreadyExistsError:
@@ -149,6 +156,15 @@ def _name_taken(name: str) -> tt.AlreadyExistsError:
         "give --replace to switch it, or --if-absent to leave it",
         Reason.NAME_TAKEN,
     )
+
+
+def _notice(guess: GuessedHeader | None) -> str:
+    if guess is None:
+        return ""
+    names = ", ".join(quoted(name, 40) for name in guess.names[:_NAMES_SHOWN])
+    if len(guess.names) > _NAMES_SHOWN:
+        names += f" and {len(guess.names) - _NAMES_SHOWN:,} more"
+    return f" Took line {guess.line} as the header: {names}. If it is a row, give --no-header."
 
 
 def _summary(resource: tt.ResourceInfo) -> str:

@@ -15,6 +15,14 @@ def numbered_row(position: int) -> str:
 
 
 @dataclass(frozen=True)
+class GuessedHeader:
+    """A line that was taken for names unasked. A row with a word for its number looks the same."""
+
+    line: int
+    names: list[str]
+
+
+@dataclass(frozen=True)
 class Rows:
     spec: Spec
     # Reads from the start, a few megabytes at a time: an array for each of `spec.stored_fields`.
@@ -25,6 +33,7 @@ class Rows:
     may_be_empty: bool = False
     # A checkpoint's. Each part then has the arrays of its state after the fields.
     progress: Progress | None = None
+    guessed_header: GuessedHeader | None = None
 
 
 class Reread(Exception):

@@ -31,7 +31,8 @@ def rows_of(frame: Frame, options: Options, kind: Kind) -> Rows:
     # Whoever picks or converts a checkpoint's columns wants its rows alone.
     if layout and is_checkpoint and replace(options, format=None, mutable=False) == Options():
         return _checkpoint(frame, layout)
-    return _table(frame, options) if kind is Kind.TABLE else _matrix(frame, options)
+    rows = _table(frame, options) if kind is Kind.TABLE else _matrix(frame, options)
+    return replace(rows, guessed_header=frame.guessed_header)
 
 
 def _checkpoint(frame: Frame, layout: Layout) -> Rows:

@@ -16,6 +16,7 @@ from pyarrow import csv
 from tensortable._files.arrow_arrays import ArrowArray
 from tensortable._files.headings import TypedHeading, unguarded
 from tensortable._files.options import Options
+from tensortable._files.rows import GuessedHeader
 from tensortable._files.source import Source
 from tensortable._files.tabular.frame import Choice, Content, Frame, are_numbered
 from tensortable._files.tabular.heads import read_head
@@ -53,6 +54,8 @@ class DelimitedFrame(Frame):
         is_pandas_matrix = self.names[:1] == [""] and are_numbered(self.names[1:])
         self.is_named = head.headings is not None and not is_pandas_matrix
         self.states_its_dtypes = all(column.stated for column in self._columns)
+        if head.headings and options.header is None and not any(each.stated for each in columns):
+            self.guessed_header = GuessedHeader(head.top_line, self.names)
 
     def _first_lines(self) -> bytes:
         text = b""

@@ -10,7 +10,7 @@ from typing import Any
 from tensortable._files.arrow_arrays import ArrowArray
 from tensortable._files.layout import Layout
 from tensortable._files.origin import Origin
-from tensortable._files.rows import numbered_row
+from tensortable._files.rows import GuessedHeader, numbered_row
 from tensortable_core.arrays import Shape
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, quoted
@@ -66,6 +66,7 @@ class Frame(ABC):
     layout: Layout | None = None
     # Whether it is complete even with no rows.
     states_its_dtypes = False
+    guessed_header: GuessedHeader | None = None
 
     @abstractmethod
     def contents(self, choices: Sequence[Choice]) -> list[Content]: ...

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tensortable._files.headings import TypedHeading
 from tensortable._files.options import Options
 from tensortable._files.origin import Origin
+from tensortable._files.tabular.likeness import has_form_of, stands_for_number
 from tensortable._files.tabular.spellings import NOT_TEXT, Spelling
 from tensortable_core.errors import quoted
 
@@ -34,6 +35,15 @@ class Record(NamedTuple):
     line: int
     text: bytes
     cells: list[str]
+
+
+class _Column:
+    """A cell of the line in question, and those below it."""
+
+    def __init__(self, top: str, below: list[str]) -> None:
+        self.top, self.below = top, below
+        self.has_numbers = _is_mostly_numbers(below)
+        self.is_word_over_numbers = self.has_numbers and not _NOT_TEXT.fullmatch(top)
 
 
 def usual_width(records: list[Record]) -> int:
@@ -92,12 +102,19 @@ def _is_header(records: list[Record], options: Options, *, trusts_words: bool) -
     if any(map(TypedHeading.parse, cells)) or names & {cell.casefold() for cell in cells}:
         return True
     rows = [record.cells for record in records[1:] if len(record.cells) == len(cells)]
-    numbers = [cell for cell in cells if is_number(cell)]
-    over_numbers = [
-        cell
-        for index, cell in enumerate(cells)
-        if not _NOT_TEXT.fullmatch(cell) and _is_mostly_numbers([row[index] for row in rows])
+    columns = [
+        _Column(cell, [row[index].strip() for row in rows]) for index, cell in enumerate(cells)
     ]
+    verdict = _by_words_and_numbers(records, columns, trusts_words=trusts_words)
+    return None if verdict and _is_like_rows(columns) else verdict
+
+
+def _by_words_and_numbers(
+    records: list[Record], columns: list[_Column], *, trusts_words: bool
+) -> bool | None:
+    cells = [column.top for column in columns]
+    numbers = [cell for cell in cells if is_number(cell)]
+    over_numbers = [column.top for column in columns if column.is_word_over_numbers]
     is_over_numbers = bool(over_numbers)
     is_worded = trusts_words and any(map(_HEADER_WORD.fullmatch, cells))
     if not numbers:
@@ -110,6 +127,10 @@ def _is_header(records: list[Record], options: Options, *, trusts_words: bool) -
     is_counting = len(numbers) > 1 and numbers == [str(n) for n in range(len(numbers))]
     is_years = all(re.fullmatch("(19|20)[0-9][0-9]", number) for number in numbers)
     is_labelled = is_over_numbers or not cells[0] or bool(_HEADER_WORD.fullmatch(cells[0]))
+    # 0 and 1 are common values too, so a lone word further right may be a slip among them.
+    is_slip = len(over_numbers) == 1 and not (columns[0].is_word_over_numbers or is_worded)
+    if is_counting and is_slip and cells[0]:
+        return None
     if is_labelled and (is_counting or (is_years and len(numbers) > 1)):
         return True
     if (
@@ -119,6 +140,30 @@ def _is_header(records: list[Record], options: Options, *, trusts_words: bool) -
     ):
         return None
     return False
+
+
+def _is_like_rows(columns: list[_Column]) -> bool:
+    """A word above numbers may be a name or a slip, so only the rest of its line can tell."""
+    words = [column.top for column in columns if column.is_word_over_numbers]
+    if any(_HEADER_WORD.fullmatch(word) or _COUNT_WORD.search(word) for word in words):
+        return False
+    texts = [column for column in columns if not column.has_numbers]
+    has_form = any(has_form_of(column.top, column.below) for column in texts)
+    # "key,v1" above "a,v2" is a header, and one that `save` may write.
+    if has_form and not _HEADER_WORD.fullmatch(columns[0].top):
+        return True
+    # The first column's name may well be among its keys, as "word" is, and pandas leaves it empty.
+    values = columns[1:]
+    recurring = {
+        each.top for each in values if each.top and each.top in each.below and not each.has_numbers
+    }
+    is_worded = any(
+        _HEADER_WORD.fullmatch(each.top) for each in columns if each.top not in recurring
+    )
+    if recurring and not is_worded:
+        return True
+    has_stand_in = any(each.has_numbers and stands_for_number(each.top) for each in values)
+    return has_stand_in and all(map(stands_for_number, words)) and not (words and is_worded)
 
 
 def _may_be_damaged_number(cell: str, *, is_worded: bool) -> bool:

@@ -24,6 +24,8 @@ class Head:
     width: int
     # None if the file has no header.
     headings: list[str] | None
+    # The line of the header, or of the first row if there is none.
+    top_line: int
     # Records that start above this line are not rows.
     first_line: int
 
@@ -42,8 +44,9 @@ def read_head(text: bytes, format: str, options: Options, origin: Origin) -> Hea
     start, has_header = find_header(records, options, origin)
     first = records[start]
     if not has_header:
-        return Head(dialect, len(first.cells), None, first.line)
-    return Head(dialect, len(first.cells), first.cells, first.line + count_lines(first.text))
+        return Head(dialect, len(first.cells), None, first.line, first.line)
+    below = first.line + count_lines(first.text)
+    return Head(dialect, len(first.cells), first.cells, first.line, below)
 
 
 def _sample(text: bytes, line: int, delimiter: str, format: str) -> tuple[Dialect, list[Record]]:

@@ -229,6 +229,54 @@ def test_a_damaged_number_does_not_make_the_first_row_a_header(load, name, first
         load(name, f"{first}\nof\t50\nand\t20\n")
 
 
+@pytest.mark.parametrize(("name", "delimiter"), [("t.csv", ","), ("t.tsv", "\t")])
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "apple,unknown pear,2 plum,3",
+        "apple,Five pear,2 plum,3",
+        "name,NA pear,2 plum,3",
+        "name, pear,2 plum,3",
+        "u17,oops u8,2 u203,3",
+        "2024-01-01,closed,shut 2024-01-02,2,5 2024-01-03,3,4",
+        "ann@a.example,oops bo@b.example,2 cy@c.example,3",
+        "https://a.example/x,oops http://b.example,2 https://c.example,3",
+        "9f86d081884c7d65,oops 60303ae22b998861,2 fd61a03af4f77d87,3",
+        "apple,red,oops pear,green,2 plum,red,3",
+        "apple,0,1,oops pear,1,1,2 plum,0,0,3",
+        "ann,user bo,admin cy,user",
+        "A-1,user A-2,admin A-3,guest",
+    ],
+)
+def test_a_first_line_that_is_like_the_rows_is_not_dropped(load, name, delimiter, lines):
+    text = lines.replace(",", delimiter).replace(" ", "\n")
+    with pytest.raises(tt.InvalidArgumentError, match=r"line 1: .*header=True or header=False"):
+        load(name, text)
+    assert len(load(name, text, header=False, value_dtype="str")) == 3
+    assert len(load(name, text, header=True)) == 2
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "fruit,price pear,2 plum,3",
+        "model,error a,2 b,3",
+        "col1,col2 u1,2 u2,3",
+        "Wort,Anzahl Wort,2 und,3",
+        "first,second,count a,second,2 b,third,3",
+        "id,type a,type b,class",
+        "key,v1 a,v2 b,v3",
+        "key,five a,2 b,3",
+        ",name 0,a 1,b",
+        ",0,1,target a,1,1,2 b,0,0,3",
+        "word,0,1 a,1,1 b,0,0",
+        "region,NA,EU a,1,2 b,3,4",
+    ],
+)
+def test_an_ordinary_header_needs_no_option(load, lines):
+    assert len(load("t.csv", lines.replace(" ", "\n"))) == 2
+
+
 def test_quotes_in_tsv_are_text_unless_a_program_put_them_there(load):
     assert load("t.tsv", 'word\tn\n"\t1\n"a"\t2\n""""\t3\n') == {'"': 1, '"a"': 2, '""""': 3}
     assert load("t.tsv", '"word"\t"n"\n"a"\t1\n') == {"a": 1}
