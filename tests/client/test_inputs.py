@@ -1,5 +1,7 @@
 """Python's and numpy's data converts exactly, or is refused."""
 
+from collections import deque
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -121,6 +123,54 @@ def test_nothing_but_an_integer_that_fits_finds_an_integer_key(client, keys):
     for call in (table.find, table.contains, table.remove):
         with pytest.raises(tt.InvalidArgumentError, match="keys"):
             call(keys)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [True, 0],
+        (0, False),
+        [0, np.True_],
+        [np.uint64(0), True],
+        [[0, 1], [1, True]],
+        [np.array(True), 0],
+        [np.array([0, 1]), np.array([True, False])],
+        [np.array([0, 1]), [0, True]],
+        [range(2), [0, True]],
+        deque([0, True]),
+        np.array([0, True], object),
+    ],
+    ids=lambda given: " ".join(ascii(given).split()),
+)
+def test_a_bool_among_numbers_is_no_key_or_id(client, tmp_path, keys):
+    table = client.create_table(key_dtype="int64", value_dtype="float32", value_shape=1)
+    table.insert([0, 1], [[5], [6]])
+    matrix = client.create_embedding(None, [[5.0], [6.0]], mutable=True)
+    entries = client.create_map()
+    rows = np.ones((*np.shape(keys), 1))
+    with table.copy().mirror(tmp_path) as near, matrix.copy().mirror(tmp_path) as near_matrix:
+        reads = (table.find, table.contains, table.pool, near.find, near.contains, near.pool)
+        lookups = (matrix.lookup, matrix.pool, near_matrix.lookup, near_matrix.pool)
+        for call in (*reads, *lookups, table.remove, entries.has_key):
+            with pytest.raises(tt.InvalidArgumentError, match=r"the bool (True|False) at position"):
+                call(keys)
+    for write in (table.insert, table.assign, table.add, matrix.update, matrix.add, entries.insert):
+        with pytest.raises(tt.InvalidArgumentError, match="the bool"):
+            write(keys, rows)
+    assert table.find([0, 1]).tolist() == matrix.export().tolist() == [[5], [6]]
+
+
+def test_a_bool_is_no_offset_but_may_be_a_value(client):
+    with pytest.raises(tt.InvalidArgumentError, match=r"offsets.* the bool True at position 1"):
+        client.create_embedding(None, [[True, 0.5]]).pool([0, 0], [0, True])
+    assert stored(client, [True, 5], "int64").tolist() == [1, 5]
+
+
+@pytest.mark.parametrize(("library", "maker"), [("pandas", "DataFrame"), ("pyarrow", "table")])
+def test_a_column_of_bools_among_others_is_no_ids(client, library, maker):
+    frame = getattr(pytest.importorskip(library), maker)({"a": [0], "b": [True]})
+    with pytest.raises(tt.InvalidArgumentError, match=r"ids.* bool"):
+        client.create_embedding(None, [[5.0], [6.0]]).lookup(frame)
 
 
 def test_casting_no_refuses_arrays_of_another_dtype_but_takes_lists(server, container):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from array import array as StandardArray
 from collections.abc import Sequence
+from itertools import chain
 from numbers import Integral, Real
+from operator import attrgetter
 from typing import Any, cast
 
 import numpy as np
@@ -13,9 +16,15 @@ from tensortable._arrays.sources import as_numpy, columns_of, is_array, with_num
 from tensortable_core.arrays import Array, Numbers, Shape, check_shape, show_position, zeros
 from tensortable_core.dtypes import DType, dtype_from_numpy
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError, quoted
+from tensortable_core.limits import MAX_RANK
 from tensortable_core.strings import Strings
 
 _TEXT = (str, bytes, bytearray)
+_BOOLS = frozenset((bool, np.bool_))
+# Their elements are of one type.
+_UNIFORM = frozenset((np.ndarray, range, StandardArray, memoryview))
+# Among these, a bool would silently pick row 0 or 1. Among values it is only a number.
+_NAMING_ROWS = ("key", "keys", "ids", "offsets")
 # From here on, a float may be an integer that was rounded.
 _EXACT_UP_TO = {
     DType.BFLOAT16: 2.0**8,
@@ -82,7 +91,7 @@ def _read(given: Any, what: str, wanted: DType | None) -> Array:
             array = _from_numpy(given, what, wanted)
         elif is_array(given):
             array = _from_numpy(as_numpy(given, what), what, wanted)
-            _check_integer_columns(given, array, what, wanted)
+            _check_columns(given, array, what, wanted)
         else:
             array = _from_python(given, what, wanted)
     except TensorTableError:
@@ -97,13 +106,18 @@ def _read(given: Any, what: str, wanted: DType | None) -> Array:
     return array
 
 
-def _check_integer_columns(given: Any, array: Array, what: str, wanted: DType | None) -> None:
-    """In a frame of mixed columns, integers become floats before any cast can object."""
-    if isinstance(array, Strings) or not (array.size and is_float(array.dtype)):
+def _check_columns(given: Any, array: Array, what: str, wanted: DType | None) -> None:
+    """In a frame of mixed columns, integers and bools widen before any cast can object."""
+    if isinstance(array, Strings) or not array.size or array.dtype.kind == "b":
+        return
+    if not (is_float(array.dtype) or what in _NAMING_ROWS):
         return
     for name, column in columns_of(given) or ():
-        if (numbers := np.asarray(column)).dtype.kind in "iu":
-            cast_numbers(numbers, _float_for(wanted), f"column {quoted(name)} of the {what}")
+        numbers, label = np.asarray(column), f"column {quoted(name)} of the {what}"
+        if numbers.dtype.kind == "b" and what in _NAMING_ROWS:
+            raise InvalidArgumentError(f"{label} has bools, among numbers", Reason.BAD_DTYPE)
+        if numbers.dtype.kind in "iu" and is_float(array.dtype):
+            cast_numbers(numbers, _float_for(wanted), label)
 
 
 def _float_for(wanted: DType | None) -> DType:
@@ -128,14 +142,48 @@ def _from_python(given: Any, what: str, wanted: DType | None) -> Array:
         return _from_objects([given], (), what, wanted)
     if isinstance(given, list | tuple) and given and isinstance(given[0], _TEXT):
         return _from_objects(given, (len(given),), what, wanted)
-    given = with_numpy_inside(given, what)
+    types = _leaf_types(given) if what in _NAMING_ROWS and not _starts_with_text(given) else set()
+    # A second pass over plain integers would add half to the time.
+    if not (types and all(map(_is_integer, types))):
+        given = with_numpy_inside(given, what)
     if not _starts_with_text(given):
         array = np.asarray(given)
+        if array.dtype.kind in "iuf" and not all(map(_is_integer, types - _UNIFORM)):
+            _refuse_bools(np.array(given, object).reshape(-1).tolist(), array.shape, what)
         # Times go this way to be refused: as objects they would pass for integers.
         if array.dtype.kind in "biumM" or (is_float(array.dtype) and _are_floats(array, wanted)):
             return _from_numpy(array, what, wanted)
     objects = np.array(given, object)
     return _from_objects(objects.reshape(-1).tolist(), objects.shape, what, wanted)
+
+
+def _leaf_types(given: Any) -> set[type]:
+    """Of the first level that is not all lists. If it is all arrays, of their elements too."""
+    level = [given]
+    for _ in range(MAX_RANK + 1):
+        types = set(map(type, level))
+        if not types or not types <= {list, tuple}:
+            break
+        level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
+    if types == {np.ndarray}:
+        types.update(dtype.type for dtype in set(map(attrgetter("dtype"), level)))
+    elif np.ndarray in types:
+        types.add(object)
+    return types
+
+
+def _is_integer(kind: type) -> bool:
+    return kind is int or issubclass(kind, np.integer)
+
+
+def _refuse_bools(items: Sequence[Any], shape: Shape, what: str) -> None:
+    if not _BOOLS.isdisjoint(map(type, items)):
+        position = next(i for i, item in enumerate(items) if type(item) in _BOOLS)
+        raise InvalidArgumentError(
+            f"{what} must not mix bools with numbers; got the bool {items[position]} "
+            f"at {show_position(shape, position)}",
+            Reason.BAD_DTYPE,
+        )
 
 
 def _starts_with_text(given: Any) -> bool:
@@ -174,6 +222,8 @@ def _from_objects(items: Sequence[Any], shape: Shape, what: str, wanted: DType |
         )
     if is_text:
         return _from_text(items, types, what).reshape(shape)
+    if what in _NAMING_ROWS and types & _BOOLS and types - _BOOLS:
+        _refuse_bools(items, shape, what)
     return _from_numbers(items, types, what, wanted).reshape(shape)
 
 
