@@ -22,8 +22,14 @@ from tensortable_core.errors import Reason, quoted
 from tensortable_core.limits import format_bytes
 from tensortable_core.names import DEFAULT_CONTAINER
 from tensortable_core.sharding import Spread
+from tensortable_core.spec import Kind
 
 _NAMES_SHOWN = 8
+_READERS = {
+    None: readers.natural_rows,
+    "table": readers.table_rows,
+    "embedding": readers.matrix_rows,
+}
 
 
 def load(
@@ -140,12 +146,9 @@ def _upload(
     spread: Spread,
 ) -> tuple[tt.ResourceInfo, GuessedHeader | None]:
     with progress_bar("Loading", name, lambda: (source.progress.done, source.progress.total)):
-        if (kind or str(readers.natural_kind(source, format))) == "table":
-            rows = readers.table_rows(source, format, options)
-        elif duplicates != "error":
+        rows = _READERS[kind](source, format, options)
+        if rows.spec.kind is Kind.EMBEDDING and duplicates != "error":
             raise typer.BadParameter("an embedding has no keys", param_hint="--duplicates")
-        else:
-            rows = readers.matrix_rows(source, format, options)
         _, resource = client._load(name, source, rows, duplicates, replace, None, spread)
     return resource, rows.guessed_header
 

@@ -38,13 +38,15 @@ _MATRICES: dict[str, _Reader] = {"npy": read_npy, "npz": read_npz, "safetensors"
 _TABULAR = ("parquet", "arrow", "csv", "tsv", "jsonl")
 
 
-def natural_kind(source: Source, format: str) -> Kind:
-    """What the command line makes of a file."""
-    if format in _MATRICES:
-        return kind_with_columns(source, format) or Kind.EMBEDDING
+def natural_rows(source: Source, format: str, options: Options) -> Rows:
+    """What the command line makes of a file, unless it is told the kind."""
     if format in ("parquet", "arrow"):
-        return Kind(_tabular(source).saved_kind(source, format))
-    return kind_of_text(source) if format in _TABULAR else Kind.TABLE
+        return cast(Rows, _tabular(source).read_file(source, format, options, None))
+    if format in _MATRICES:
+        kind = kind_with_columns(source, format) or Kind.EMBEDDING
+    else:
+        kind = kind_of_text(source) if format in _TABULAR else Kind.TABLE
+    return (table_rows if kind is Kind.TABLE else matrix_rows)(source, format, options)
 
 
 def table_rows(source: Source, format: str, options: Options) -> Rows:

@@ -77,4 +77,4 @@ def _stored(source: Source, entry: Any, first_byte: int) -> Stored:
             file.seek(first_byte + start)
             yield from read_by_rows(source, file, dtype.numpy, shape)
 
-    return Stored(dtype, shape, parts)
+    return Stored(dtype, shape, parts, first_byte + start)

@@ -31,6 +31,8 @@ class Stored:
     shape: Shape
     # Its rows from the start, a few megabytes at a time.
     parts: Callable[[], Iterator[Array]]
+    # Where it starts in a safetensors file, for a reader of several at once.
+    first_byte: int = 0
 
 
 def chosen_matrix(origin: Origin, tensors: Mapping[str, Stored], options: Options) -> Rows:

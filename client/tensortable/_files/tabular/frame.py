@@ -17,6 +17,8 @@ from tensortable_core.errors import InvalidArgumentError, quoted
 from tensortable_core.limits import KIB, MIB, PART_BYTES
 
 MAX_BATCH_ROWS = 1 << 16
+# Every integer up to this one.
+EXACT_IN_FLOAT64 = 1 << 53
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from tensortable._files.arrow_arrays import ArrowArray, arrow_type
 from tensortable._files.options import Options
 from tensortable._files.source import Source
 from tensortable._files.tabular.arrow_types import dtype_of_fill
-from tensortable._files.tabular.frame import Choice, Content, Frame
+from tensortable._files.tabular.frame import EXACT_IN_FLOAT64, Choice, Content, Frame
 from tensortable._files.tabular.records import Dialect, whole_records
 from tensortable._files.text import text_blocks
 from tensortable_core.dtypes import DType
@@ -27,7 +27,6 @@ from tensortable_core.names import is_encodable
 _LINES = Dialect(",", has_quotes=False)
 _LONG_EXPONENT = re.compile(rb"[eE]\+?[0-9]{3}")
 _NOUNS = {bool: "true or false", int: "a number", float: "a number", str: "text", dict: "an object"}
-_EXACT_IN_FLOAT64 = 1 << 53
 
 
 @dataclass
@@ -73,7 +72,7 @@ class _Found:
         if types == {int}:
             return DType.UINT64 if self.least >= 0 and self.most < 1 << 64 else None
         if types in ({float}, {int, float}):
-            return DType.FLOAT64 if max(self.most, -self.least) <= _EXACT_IN_FLOAT64 else None
+            return DType.FLOAT64 if max(self.most, -self.least) <= EXACT_IN_FLOAT64 else None
         return DType.STR if types == {str} else DType.BOOL if types == {bool} else None
 
 

@@ -32,18 +32,16 @@ _COLUMN_OPTIONS = (
 )
 
 
-def read_file(source: Source, format: str, options: Options, kind: Kind) -> Rows:
-    return rows_of(_open_file(source, format, options), options, kind)
+def read_file(source: Source, format: str, options: Options, kind: Kind | None) -> Rows:
+    """With no kind, it is what `save` wrote. Anyone else's file is a table."""
+    frame = _open_file(source, format, options)
+    if kind is None:
+        kind = frame.layout.spec.kind if frame.layout else Kind.TABLE
+    return rows_of(frame, options, kind)
 
 
 def read_frame(frame: object, options: Options, kind: Kind) -> Rows:
     return rows_of(_open_frame(frame, options), options, kind)
-
-
-def saved_kind(source: Source, format: str) -> Kind:
-    """What `save` wrote to a Parquet or Arrow file. Anyone else's is a table."""
-    layout = _open_file(source, format, Options()).layout
-    return layout.spec.kind if layout else Kind.TABLE
 
 
 def _open_file(source: Source, format: str, options: Options) -> Frame:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tensortable._files.arrow_arrays import ArrowArray, from_arrow
 from tensortable._files.tabular.arrow_types import dtype_of_fill
-from tensortable._files.tabular.frame import Choice, Content, Frame
+from tensortable._files.tabular.frame import EXACT_IN_FLOAT64, Choice, Content, Frame
 from tensortable._files.tabular.spellings import NOT_TEXT, Spelling, matches, trimmed
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, quoted
@@ -32,7 +32,6 @@ _FRACTIONS = (
 )
 _NUMBERS = (*_WHOLE, *_FRACTIONS, Spelling.NOT_FINITE)
 _ABSENT = (Spelling.EMPTY, Spelling.NULL)
-_EXACT_IN_FLOAT64 = 1 << 53
 
 
 class Survey:
@@ -108,7 +107,7 @@ class Survey:
             return Content(DType.STR)
         if self.count(*_WHOLE) == present:
             return Content(self._whole_dtype())
-        if not asked and max(self._most, -self._least) > _EXACT_IN_FLOAT64:
+        if not asked and max(self._most, -self._least) > EXACT_IN_FLOAT64:
             option = self._choice.dtype_option(self._frame.origin, "float64")
             raise self._frame.error(
                 f"{self._choice} has fractions, and integers too large for a float to keep; "

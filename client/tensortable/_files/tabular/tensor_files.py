@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -63,6 +62,7 @@ class SafetensorsFrame(Frame):
         stored, metadata = tensors(source)
         self.layout = Layout.from_note(metadata[METADATA_KEY], source)
         self.names = [column.name for column in self.layout.columns]
+        self._first_bytes = {name: each.first_byte for name, each in stored.items()}
         self._rows = next((each.shape[0] for each in stored.values() if each.shape), 0)
         described = {c.name: (c.dtype, (self._rows, *c.shape)) for c in self.layout.columns}
         if described != {name: (each.dtype, each.shape) for name, each in stored.items()}:
@@ -76,13 +76,10 @@ class SafetensorsFrame(Frame):
         columns = [self.layout.columns[choice.index] for choice in choices]
         step = rows_per_batch(sum(column.row_bytes for column in columns), 1, len(columns))
         with self._source.open(seekable=True) as file:
-            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-            first_byte = file.tell()
             for start in range(0, self._rows, step):
                 count, arrays = min(step, self._rows - start), []
                 for column in columns:
-                    offset = header[column.name]["data_offsets"][0] + start * column.row_bytes
-                    file.seek(first_byte + offset)
+                    file.seek(self._first_bytes[column.name] + start * column.row_bytes)
                     data = np.frombuffer(file.read(count * column.row_bytes), column.dtype.numpy)
                     if data.size != count * column.width:
                         raise self.error("it is cut short")
