@@ -2,37 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
-
 from tensortable._handles import embedding, handle, table, tensor_map
-from tensortable.aio._bridge import Wrapper, another, awaitable, iterable, unwrapped
+from tensortable.aio._bridge import another, awaitable, iterable, unwrapped
 from tensortable.aio._mirrors import EmbeddingMirror, TableMirror
+from tensortable.aio._named import Named
 
 
-class Handle(Wrapper[Any]):
+class Handle(Named):
     """As `tt.Handle`."""
 
     _blocking: handle.Handle
-
-    @property
-    def name(self) -> str | None:
-        return self._blocking.name
-
-    @property
-    def container(self) -> str:
-        return self._blocking.container
 
     size = awaitable(handle.Handle.size)
     info = awaitable(handle.Handle.info)
     close = awaitable(handle.Handle.close)
     delete = awaitable(handle.Handle.delete)
     pin = another(handle.Handle.pin)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()
 
 
 class Table(Handle):

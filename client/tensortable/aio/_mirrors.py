@@ -2,33 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
-
 from tensortable._mirrors import embedding, mirror, table
-from tensortable.aio._bridge import Wrapper, awaitable, iterable
+from tensortable.aio._bridge import awaitable, iterable
+from tensortable.aio._named import Named
 
 
-class Mirror(Wrapper[Any]):
+class Mirror(Named):
     _blocking: mirror.Mirror
-
-    @property
-    def name(self) -> str | None:
-        return self._blocking.name
-
-    @property
-    def container(self) -> str:
-        return self._blocking.container
 
     size = awaitable(mirror.Mirror.size)
     info = awaitable(mirror.Mirror.info)
     refresh = awaitable(mirror.Mirror.refresh)
     close = awaitable(mirror.Mirror.close)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()
 
 
 class TableMirror(Mirror):
