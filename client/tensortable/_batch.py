@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from tensortable._arrays.sources import frozen
@@ -14,20 +14,12 @@ from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.table import Table
 from tensortable._plans import batches, reads, training
-from tensortable._plans.target import Reach, Target
+from tensortable._plans.batches import BatchStep
+from tensortable._plans.repeats import variant_of
+from tensortable._plans.target import Target
 from tensortable._transport.session import Session
 from tensortable._values import CombinerName, Default
 from tensortable_core.parameters import bad_argument
-
-
-@dataclass(frozen=True)
-class _Step:
-    target: Target
-    make: Callable[..., batches.Prepared]
-    arguments: dict[str, Any]
-
-    def prepare(self, reach: Reach) -> batches.Prepared:
-        return self.make(reach, **self.arguments)
 
 
 class Batch:
@@ -40,13 +32,12 @@ class Batch:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._steps: list[_Step] = []
+        self._steps: list[BatchStep] = []
         self._strict = session.settings.strict
 
     def find(self, table: Table, keys: ArrayLike, default: Default = None) -> Self:
-        return self._add(
-            table, (Table,), reads.find, keys=keys, default=default, strict=self._strict
-        )
+        arguments = {"keys": keys, "default": default, "strict": self._strict}
+        return self._add_read(table, Table, reads.find, arguments, "keys", variant_of(default))
 
     def find_with_mask(self, table: Table, keys: ArrayLike, default: Default) -> Self:
         """Its result is the pair (values, found)."""
@@ -63,7 +54,8 @@ class Batch:
     def lookup(
         self, embedding: Embedding, ids: ArrayLike, *, max_norm: float | None = None
     ) -> Self:
-        return self._add(embedding, (Embedding,), reads.lookup, ids=ids, max_norm=max_norm)
+        arguments, variant = {"ids": ids, "max_norm": max_norm}, "" if max_norm is None else None
+        return self._add_read(embedding, Embedding, reads.lookup, arguments, "ids", variant)
 
     def pool(
         self,
@@ -113,14 +105,14 @@ class Batch:
 
     def run(self, *, timeout: float | None = None) -> list[Any]:
         """The result of each step, in order."""
-        return self._run(self._steps, timeout)
+        return self._run(self._steps.copy(), timeout)
 
     def submit(self, *, timeout: float | None = None) -> Future[list[Any]]:
         """`run` in the background. A pinned handle may be closed meanwhile."""
         seconds = self._session.seconds(timeout)
         targets = dict.fromkeys(step.target for step in self._steps)
         loans = {target: target.lend() for target in targets}
-        steps = [replace(step, target=loans[step.target]) for step in self._steps]
+        steps = [step._replace(target=loans[step.target]) for step in self._steps]
 
         def job() -> list[Any]:
             try:
@@ -138,18 +130,36 @@ class Batch:
         make: Callable[..., batches.Prepared],
         **arguments: Any,
     ) -> Self:
+        self._steps.append(BatchStep(self._target_of(handle, kinds), make, frozen(arguments), None))
+        return self
+
+    def _add_read(
+        self,
+        handle: Handle,
+        kind: type[Handle],
+        make: Callable[..., reads.Read],
+        arguments: dict[str, Any],
+        keys_argument: str,
+        variant: Hashable,
+    ) -> Self:
+        """With a variant, all its arguments but the keys are immutable."""
+        if variant is None or type(arguments[keys_argument]) is not np.ndarray:
+            return self._add(handle, (kind,), make, **arguments)
+        target = self._target_of(handle, (kind,))
+        keys = arguments[keys_argument] = frozen(arguments[keys_argument])
+        self._steps.append(BatchStep(target, make, arguments, (handle._repeats, variant, keys)))
+        return self
+
+    def _target_of(self, handle: Handle, kinds: tuple[type[Handle], ...]) -> Target:
         if not isinstance(handle, kinds):
             expected = " or ".join(kind.__name__ for kind in kinds)
             raise bad_argument("the step's resource", f"a handle of the type {expected}", handle)
-        target = target_of(handle, self._session, "the step's resource")
-        self._steps.append(_Step(target, make, frozen(arguments)))
-        return self
+        return target_of(handle, self._session, "the step's resource")
 
-    def _run(self, steps: list[_Step], timeout: float | None) -> list[Any]:
-        planned = [(step.target, step.prepare) for step in steps]
+    def _run(self, steps: list[BatchStep], timeout: float | None) -> list[Any]:
         writes = any(step.make is training.gradients_request for step in steps)
         answers = self._session.run(
-            lambda context: batches.run(context, planned, writes=writes), timeout
+            lambda context: batches.run(context, steps, writes=writes), timeout
         )
         return [arrays[0] if len(arrays) == 1 else tuple(arrays) or None for arrays in answers]
 

@@ -6,12 +6,10 @@ import copy
 from collections.abc import Callable, Hashable
 from typing import Any, Self
 
-import numpy as np
-
 from tensortable._plans import catalog
 from tensortable._plans.call import Plan, T
 from tensortable._plans.reads import Read
-from tensortable._plans.repeats import Repeat
+from tensortable._plans.repeats import Repeats
 from tensortable._plans.target import Context, Reach, Target
 from tensortable._transport.retries import Deadline
 from tensortable._transport.session import Session
@@ -20,8 +18,6 @@ from tensortable_core.arrays import Numbers
 from tensortable_core.errors import DataLossError, NotFoundError, Reason
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto.resource_pb2 import Description
-
-_MAX_REPEATS = 256
 
 
 class Handle:
@@ -34,11 +30,7 @@ class Handle:
     def __init__(self, session: Session, target: Target) -> None:
         self._session = session
         self._target = target
-        # By what else the read was given, and the keys' dtype and shape.
-        self._repeats: dict[tuple[Hashable, object, object], Repeat | None] = {}
-
-    def __getstate__(self) -> dict[str, object]:
-        return {**self.__dict__, "_repeats": {}}
+        self._repeats = Repeats()
 
     @property
     def name(self) -> str | None:
@@ -115,23 +107,16 @@ class Handle:
         make_read: Callable[[Context, Reach], Read],
         timeout: float | Deadline | None,
     ) -> Numbers:
-        """A read of one array. Equal variants, if not None, differ in their keys alone."""
-        target, kind = self._target, None
-        if variant is not None and type(keys) is np.ndarray:
-            kind = variant, keys.dtype, keys.shape
-            repeat = self._repeats.get(kind)
-            if repeat and repeat.reach is target.reach and not target.is_closed:
-                timeout = self._session.deadline(timeout)
-                # Whatever goes wrong, the read is made in full, and then fails or is retried.
-                if (rows := self._session.repeat(repeat, keys, timeout)) is not None:
-                    return rows
+        """A read of one array. See Repeats for the variant."""
+        if repeat := self._repeats.find(self._target, variant, keys):
+            timeout = self._session.deadline(timeout)
+            # Whatever goes wrong, the read is made in full, and then fails or is retried.
+            if (rows := self._session.repeat(repeat, keys, timeout)) is not None:
+                return rows
 
         def prepare(context: Context, reach: Reach) -> Plan[list[Numbers]]:
             read = make_read(context, reach)
-            if kind and not ((known := self._repeats.get(kind)) and known.reach is reach):
-                if len(self._repeats) >= _MAX_REPEATS:
-                    self._repeats = {}
-                self._repeats[kind] = Repeat.of(reach, read, keys)
+            self._repeats.learn(reach, variant, keys, read)
             return read.plan()
 
         return self._attempt(prepare, timeout)[0]

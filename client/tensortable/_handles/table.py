@@ -15,6 +15,7 @@ from tensortable._handles.copying import Copying
 from tensortable._handles.saving import Saving
 from tensortable._mirrors.table import TableMirror
 from tensortable._plans import reads, scans, training, writes
+from tensortable._plans.repeats import variant_of
 from tensortable._values import CombinerName, Default, Values
 from tensortable_core.optimizers import Optimizer
 
@@ -36,8 +37,7 @@ class Table(Copying, Saving):
         """
         return self._read_rows(
             keys,
-            # As text, or -0.0 would pass for 0.0.
-            repr(default) if default is None or type(default) in (int, float) else None,
+            variant_of(default),
             lambda context, reach: reads.find(reach, keys, default, strict=context.strict),
             timeout,
         )

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from tensortable._plans.call import Call, Plan, T, perform
 from tensortable._plans.reads import AnswerReader, Read
+from tensortable._plans.repeats import Repeat, Repeats
 from tensortable._plans.target import PIN_ENDINGS, Context, Reach, Target
 from tensortable_core.arrays import Numbers
 from tensortable_core.conflicts import step_label
@@ -16,10 +19,26 @@ from tensortable_core.proto.resource_pb2 import WriteId
 from tensortable_core.proto.rows_pb2 import ApplyGradientsRequest
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.fields import malformed
+from tensortable_core.wire.tensors import Pieces
 
 Prepared: TypeAlias = Read | Packet[ApplyGradientsRequest]
-# A target, and how to make the step for whatever it turns out to be.
-BatchStep: TypeAlias = tuple[Target, Callable[[Reach], Prepared]]
+
+
+class BatchStep(NamedTuple):
+    target: Target
+    make: Callable[..., Prepared]
+    arguments: dict[str, Any]
+    # For a read that may be a repeat: its handle's repeats, its variant and its keys.
+    again: tuple[Repeats, Hashable, Numbers] | None
+
+    def prepare(self, reach: Reach) -> Prepared:
+        """For whatever the target turns out to be."""
+        step = self.make(reach, **self.arguments)
+        if self.again and isinstance(step, Read):
+            repeats, variant, keys = self.again
+            repeats.learn(reach, variant, keys, step)
+        return step
 
 
 def run(context: Context, steps: Sequence[BatchStep], *, writes: bool) -> Plan[list[list[Numbers]]]:
@@ -39,16 +58,19 @@ def _run(
     context: Context, steps: Sequence[BatchStep], batch_id: WriteId | None
 ) -> Plan[list[list[Numbers]]]:
     while True:
-        prepared = []
-        for number, (target, prepare) in enumerate(steps):
-            prepared.append((yield from _as_step(number, target.prepared(context, prepare)))[0])
+        if (call := _repeated(steps)) is None:
+            prepared = []
+            for number, step in enumerate(steps):
+                plan = step.target.prepared(context, step.prepare)
+                prepared.append((yield from _as_step(number, plan))[0])
+            call = _call(prepared, batch_id)
         try:
-            return (yield from _send(prepared, batch_id))
+            return (yield from perform(call))
         except TensorTableError as error:
             if error.reason != Reason.NAME_MOVED and error.reason not in PIN_ENDINGS:
                 raise
         # Each finds what its name means now, pins again, or says why it cannot.
-        first_steps = {target: number for number, (target, _) in reversed(list(enumerate(steps)))}
+        first_steps = {step.target: number for number, step in reversed(list(enumerate(steps)))}
         for target, number in first_steps.items():
             yield from _as_step(number, target.describe(context))
 
@@ -60,7 +82,7 @@ def _as_step(number: int, plan: Plan[T]) -> Plan[T]:
         raise error.about(step_label(number)) from None
 
 
-def _send(prepared: list[Prepared], batch_id: WriteId | None) -> Plan[list[list[Numbers]]]:
+def _call(prepared: list[Prepared], batch_id: WriteId | None) -> Call[list[list[Numbers]]]:
     steps = [
         Packet(Step()).holding(methods.STEP_FIELDS[step.method], [step.request])
         if isinstance(step, Read)
@@ -70,9 +92,27 @@ def _send(prepared: list[Prepared], batch_id: WriteId | None) -> Plan[list[list[
     head = WriteBatchRequest(batch_id=batch_id) if batch_id else BatchRequest()
     requests: list[Packet[Any]] = [Packet(head).holding("steps", steps)]
     method = methods.RUN_WRITE_BATCH if batch_id else methods.RUN_BATCH
-    return perform(
-        Call(method, lambda: requests, lambda: _BatchReader(prepared), is_bound=bool(batch_id))
-    )
+    return Call(method, lambda: requests, lambda: _BatchReader(prepared), is_bound=bool(batch_id))
+
+
+def _repeated(steps: Sequence[BatchStep]) -> Call[list[list[Numbers]]] | None:
+    """The call from ready-made bytes, if there are steps and each is a repeat."""
+    repeats: list[Repeat] = []
+    encoded: Pieces = []
+    for target, _, _, again in steps:
+        if again is None or (repeat := again[0].find(target, again[1], again[2])) is None:
+            return None
+        repeats.append(repeat)
+        encoded += repeat.step_start, again[2].tobytes()
+    if not repeats:
+        return None
+
+    def requests() -> Iterable[Packet[Any]]:
+        """Only a cluster needs them, to split."""
+        pairs = zip(steps, repeats, strict=True)
+        return _call([step.prepare(repeat.reach) for step, repeat in pairs], None).requests()
+
+    return Call(methods.RUN_BATCH, requests, lambda: _RepeatsReader(repeats), encoded=encoded)
 
 
 class _BatchReader:
@@ -89,3 +129,24 @@ class _BatchReader:
 
     def result(self) -> list[list[Numbers]]:
         return [reader.result() if reader else [] for reader in self._readers]
+
+
+class _RepeatsReader:
+    """Each answer is small, one array of numbers, and almost always one part."""
+
+    def __init__(self, repeats: list[Repeat]) -> None:
+        self._repeats = repeats
+        self._parts: list[list[Any]] = [[] for _ in repeats]
+
+    def add(self, response: Packet[BatchResponse]) -> None:
+        for number, rows in zip(response.head.steps, response.repeated("tensors"), strict=False):
+            self._parts[number].append(rows.copy())
+
+    def result(self) -> list[list[Numbers]]:
+        try:
+            return [
+                [(parts[0] if len(parts) == 1 else np.concatenate(parts)).reshape(repeat.shape)]
+                for parts, repeat in zip(self._parts, self._repeats, strict=True)
+            ]
+        except ValueError:
+            raise malformed("the answer does not have the rows asked for") from None

@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from tensortable_core.wire.codec import M, Packet
 from tensortable_core.wire.methods import Method, Request, Response
+from tensortable_core.wire.tensors import Pieces
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -34,6 +35,8 @@ class Call(Generic[T]):
     is_bound: bool = False
     # Whether to give up as soon as the server cannot be reached.
     is_optional: bool = False
+    # Its one request as it would be encoded, if that is at hand. It has no write id.
+    encoded: Pieces | None = None
 
 
 Plan: TypeAlias = Generator[Call[Any], Any, T]

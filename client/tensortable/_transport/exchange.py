@@ -30,7 +30,10 @@ class Exchange:
     def send(self, write_id: WriteId | None, deadline: Deadline) -> None:
         assert self.link
         call = self._call
-        frames = frames_of(call.requests(), call.method.path, write_id)
+        if call.encoded:
+            frames = to_frames(call.encoded, last=True, method=call.method.path)
+        else:
+            frames = frames_of(call.requests(), call.method.path, write_id)
         self.link.send(frames, deadline, stepwise=call.stepwise)
 
     def receive(self, deadline: Deadline, attempts: Attempts, *, renews: bool = False) -> Any:

@@ -22,13 +22,11 @@ from tensortable_core.arrays import (
 from tensortable_core.errors import InvalidArgumentError, NotFoundError, Reason
 from tensortable_core.kernels.columns import NumberColumn, rows_within, typical_row_bytes
 from tensortable_core.kernels.defaults import Buckets, Default
-from tensortable_core.kernels.hashing import hash_integers
-from tensortable_core.kernels.index import find_in_each
 from tensortable_core.kernels.initial_rows import InitialRows, is_random
 from tensortable_core.kernels.matrix import MatrixContents, checked_ids
 from tensortable_core.kernels.pooling import check_max_norm, clip_norms
 from tensortable_core.kernels.rows import KEY_COST, RowContents
-from tensortable_core.kernels.table import TableContents
+from tensortable_core.kernels.table import TableContents, locate_in_each
 from tensortable_core.spec import Spec
 from tensortable_core.strings import Strings
 
@@ -148,14 +146,9 @@ def locate_together(readings: Sequence[Reading]) -> None:
         for each in readings
         if isinstance(each, Find) and not isinstance(each._keys, Strings) and each.count
     ]
-    if len(finds) < 2:
-        return
-    counts = [find.count for find, _ in finds]
-    keys = np.concatenate([keys for _, keys in finds], dtype=np.uint64, casting="unsafe")
-    tags = hash_integers(keys, np.array([find._table.seed for find, _ in finds]).repeat(counts))
-    rows, start = find_in_each([find._table.index for find, _ in finds], tags, counts), 0
-    for find, _ in finds:
-        find._rows = find._table.unexpired(rows[start : (start := start + find.count)])
+    located = locate_in_each([find._table for find, _ in finds], [keys for _, keys in finds])
+    for (find, _), rows in zip(finds, located, strict=True):
+        find._rows = rows
 
 
 def fillers_for(

@@ -5,18 +5,19 @@ from __future__ import annotations
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Indices, row_spans
+from tensortable_core.arrays import Array, Indices, Numbers, row_spans
 from tensortable_core.fields import WRITTEN, Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import Column, columns_nbytes
 from tensortable_core.kernels.contents import Change, Edit
-from tensortable_core.kernels.hashing import Tags
-from tensortable_core.kernels.index import BLOCK, Index
+from tensortable_core.kernels.hashing import Tags, hash_integers
+from tensortable_core.kernels.index import BLOCK, Index, find_in_each
 from tensortable_core.kernels.indexing import index_rows
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.recency import NO_ROWS, Eviction, Recency
@@ -240,3 +241,17 @@ class TableContents(RowContents):
             column.clear(rows)
         self.is_live.array[rows] = False
         self.size -= len(rows)
+
+
+def locate_in_each(tables: Sequence[TableContents], keys: Sequence[Numbers]) -> list[Indices]:
+    """As `locate` for each table and its flat integer keys, of which it has at least one."""
+    if len(tables) < 2:
+        return [table.locate(each) for table, each in zip(tables, keys, strict=True)]
+    counts = [len(each) for each in keys]
+    joined = np.concatenate(keys, dtype=np.uint64, casting="unsafe")
+    tags = hash_integers(joined, np.array([table.seed for table in tables]).repeat(counts))
+    rows = find_in_each([table.index for table in tables], tags, counts)
+    return [
+        table.unexpired(rows[stop - count : stop])
+        for table, count, stop in zip(tables, counts, accumulate(counts), strict=True)
+    ]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensortable_core.arrays import Numbers
+from tensortable_core.arrays import Indices, Numbers
 from tensortable_core.kernels.matrix import MatrixContents
 from tensortable_core.kernels.table import TableContents
 
@@ -18,13 +18,20 @@ _INT64 = np.dtype(np.int64)
 
 def usual_find(table: TableContents, keys: Any, default: Any) -> tuple[Numbers, int] | None:
     """The rows, and how many keys were missing. `default` is None or a scalar array."""
+    is_usual = is_usual_find(table, keys, default)
+    return usual_values(table, table.locate(keys), default) if is_usual else None
+
+
+def is_usual_find(table: TableContents, keys: Any, default: Any) -> bool:
     spec = table.spec
     is_usual = spec.is_plain_numbers and spec.key_dtype.is_integer and type(keys) is np.ndarray
     if not (is_usual and keys.ndim == 1 and keys.dtype is spec.key_dtype.numpy):
-        return None
-    if default is not None and (default.ndim or default.dtype is not spec.fields[0].dtype.numpy):
-        return None
-    rows = table.locate(keys)
+        return False
+    return default is None or (not default.ndim and default.dtype is spec.fields[0].dtype.numpy)
+
+
+def usual_values(table: TableContents, rows: Indices, default: Any) -> tuple[Numbers, int] | None:
+    """The rest of usual_find(), once its keys are located."""
     values: Any = table.values[0].take(rows)
     if misses := np.count_nonzero(missing := rows < 0):
         if default is None:

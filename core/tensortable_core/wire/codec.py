@@ -99,22 +99,27 @@ def carries_tensors(message_type: type[Message]) -> bool:
     return bool(_tensor_fields(message_type).by_tag)
 
 
+def tag_of(message_type: type[Message], name: str) -> int:
+    """For a field that is a Tensor, or has some inside."""
+    return _tensor_fields(message_type).tag_of[name]
+
+
 def size_of(pieces: Sequence[bytes | memoryview]) -> int:
     return sum(map(len, pieces))
 
 
 def encode(packet: Packet[M]) -> Pieces:
     pieces: Pieces = [packet.head.SerializeToString()]
-    tag_of = _tensor_fields(type(packet.head)).tag_of
+    tags = _tensor_fields(type(packet.head)).tag_of
     for name, arrays in packet.arrays.items():
         for array in arrays:
             tensor = encode_tensor(array)
-            pieces.append(field_header(tag_of[name], size_of(tensor)))
+            pieces.append(field_header(tags[name], size_of(tensor)))
             pieces += tensor
     for name, children in packet.children.items():
         for child in children:
             inner = encode(child)
-            pieces.append(field_header(tag_of[name], size_of(inner)))
+            pieces.append(field_header(tags[name], size_of(inner)))
             pieces += inner
     return pieces
 

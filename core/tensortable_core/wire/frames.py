@@ -31,7 +31,7 @@ def to_frames(message: Pieces, *, last: bool, method: str = "") -> Iterator[tupl
     """Each frame, and whether it is marked as the call's last."""
     size = size_of(message)
     if size <= FRAME_BYTES:
-        yield b"".join([_usual_head(method, last), field_header(_PAYLOAD, size), *message]), last
+        yield b"".join([start_of_frame(size, last=last, method=method), *message]), last
         return
     check_message_size(size)
     head = Frame(method=method, size=size)
@@ -47,6 +47,11 @@ def to_frames(message: Pieces, *, last: bool, method: str = "") -> Iterator[tupl
                 head.last = last and not unsent
                 yield _frame(head, waiting, FRAME_BYTES - room), head.last
                 head, waiting, room = Frame(), [], FRAME_BYTES
+
+
+def start_of_frame(size: int, *, last: bool, method: str = "") -> bytes:
+    """What comes before a message of this size, which must fit in one frame."""
+    return _usual_head(method, last) + field_header(_PAYLOAD, size)
 
 
 @lru_cache(maxsize=256)

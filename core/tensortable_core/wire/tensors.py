@@ -28,7 +28,7 @@ _NOTHING = memoryview(b"")
 
 def encode_tensor(array: Array) -> Pieces:
     if not isinstance(array, Strings):
-        return [_numbers_header(array.dtype, array.shape), raw_bytes(array)]
+        return [numbers_header(array.dtype, array.shape), raw_bytes(array)]
     return [
         _header(array.dtype, array.shape, array.data.nbytes),
         array.data.data,
@@ -48,7 +48,7 @@ def _header(dtype: DType, shape: Shape, nbytes: int) -> bytes:
 
 
 @lru_cache(maxsize=4096)
-def _numbers_header(dtype: np.dtype[Any], shape: Shape) -> bytes:
+def numbers_header(dtype: np.dtype[Any], shape: Shape) -> bytes:
     return _header(dtype_of(np.empty(0, dtype)), shape, math.prod(shape) * dtype.itemsize)
 
 
@@ -63,7 +63,7 @@ def _usual_numbers(start: bytes) -> tuple[np.dtype[Any], Shape, bytes, int] | No
         return None
     if dtype.is_string or dtype is DType.BOOL:
         return None
-    header = _numbers_header(dtype.numpy, shape)
+    header = numbers_header(dtype.numpy, shape)
     return dtype.numpy, shape, header, len(header) + math.prod(shape) * dtype.numpy.itemsize
 
 

@@ -14,6 +14,7 @@ from tensortable_core.limits import ATOMIC_BYTES, MIB, PART_BYTES, format_bytes
 from tensortable_core.strings import Strings
 from tensortable_core.wire.codec import M, Packet
 from tensortable_server import work
+from tensortable_server.memory import MemoryBudget
 from tensortable_server.resources.resource import Resource
 
 T = TypeVar("T")
@@ -49,8 +50,12 @@ def is_quick(resource: Resource, reading: Reading) -> bool:
 
 
 def has_room_at_once(resource: Resource, nbytes: int, cost: int) -> bool:
-    is_small = cost <= work.INLINE_COST and nbytes <= _SINGLE_PART_BYTES
-    return is_small and resource.is_readable_now and resource.budget.is_roomy(nbytes)
+    is_cheap = cost <= work.INLINE_COST
+    return is_cheap and resource.is_readable_now and fits_one_part(resource.budget, nbytes)
+
+
+def fits_one_part(budget: MemoryBudget, nbytes: int) -> bool:
+    return nbytes <= _SINGLE_PART_BYTES and budget.is_roomy(nbytes)
 
 
 def can_answer_at_once(resource: Resource, keys: Array) -> bool:

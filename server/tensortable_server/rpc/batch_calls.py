@@ -1,6 +1,7 @@
 """The Batches service."""
 
 from contextlib import ExitStack, aclosing
+from functools import partial
 
 from tensortable_core.errors import (
     NotFoundError,
@@ -19,6 +20,7 @@ from tensortable_server.rpc.batch_steps import Answers, resolve_steps
 from tensortable_server.rpc.batch_writes import BatchWrites
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Responses, Route, download
+from tensortable_server.rpc.usual_batches import batch_at_once
 
 
 class BatchCalls:
@@ -26,7 +28,7 @@ class BatchCalls:
         self._catalog = catalog
         self._replies = replies
         self.routes: list[Route] = [
-            download(methods.RUN_BATCH, self.run),
+            download(methods.RUN_BATCH, self.run, at_once=partial(batch_at_once, catalog)),
             download(methods.RUN_WRITE_BATCH, self.run_with_writes),
         ]
 

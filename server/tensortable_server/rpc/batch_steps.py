@@ -31,6 +31,7 @@ _RESPONSE_BYTES = PART_BYTES // 2
 _RESPONSE_TENSORS = 1024
 # Small steps run on the loop, and a long row of them would keep other calls waiting.
 _STEPS_PER_TURN = 32
+COST_PER_TURN = 2 * work.INLINE_COST
 
 
 class _StepKind(NamedTuple):
@@ -160,7 +161,7 @@ class Answers:
             with step as resource:
                 reading = step.make_reading(resource.rows(), step.request)
             cost += reading.count * reading.row_cost
-            if (quick and cost > 2 * work.INLINE_COST) or not is_quick(resource, reading):
+            if (quick and cost > COST_PER_TURN) or not is_quick(resource, reading):
                 break
             quick.append((step, reading))
             if (tensors := tensors + len(resource.spec.fields)) > _RESPONSE_TENSORS:

@@ -9,18 +9,23 @@ from typing import Any
 import numpy as np
 
 from tensortable_core.arrays import raw_bytes
-from tensortable_core.wire.codec import Packet, decode, encode
+from tensortable_core.wire.codec import Packet, decode, encode, tag_of
 from tensortable_core.wire.frames import read_frame, to_frames
-from tensortable_core.wire.repeats import KnownRequests, start_of_answer
+from tensortable_core.wire.methods import RUN_BATCH
+from tensortable_core.wire.repeats import KnownRequests, KnownSteps, start_of_answer
 from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES
 from tensortable_server.rpc.door import Door
 from tensortable_server.rpc.routes import Route
+
+# More would keep other calls waiting.
+_MOST_STEPS = 128
 
 
 class Shortcut:
     def __init__(self, routes: Mapping[str, Route], door: Door) -> None:
         self._routes, self._admission, self._counts = routes, door.admission, door.counts
         self._known = KnownRequests()
+        self._known_steps = KnownSteps()
 
     def answer(self, frame: bytes) -> bytes | None:
         """The frame of the answer. With None, the call has changed nothing, and is to be served."""
@@ -46,15 +51,18 @@ class Shortcut:
         route = self._routes.get(frame.method)
         if not (route and route.at_once and frame.last and not frame.size):
             return None
+        if route.method is RUN_BATCH:
+            batch = self._known_steps.decode(payload, _MOST_STEPS)
+            return (frame.method, batch) if batch else None
         request = decode(route.method.request, payload)
         self._known.learn(data, frame.method, request)
         return frame.method, request
 
 
 def _frame_of(response: Packet[Any]) -> bytes:
-    """A short cut's response is one part, with nothing in its head."""
+    """A short cut's response is one part, and only a batch's has anything in its head."""
     (field, (array, *more)), *others = response.arrays.items()
-    if more or others or not isinstance(array, np.ndarray):
+    if more or others or field == "tensors" or not isinstance(array, np.ndarray):
         return next(to_frames(encode(response), last=True))[0]
-    start = start_of_answer(type(response.head), field, array.dtype, array.shape)
+    start = start_of_answer(tag_of(type(response.head), field), array.dtype, array.shape)
     return b"".join((start, raw_bytes(array)))

@@ -44,6 +44,15 @@ def test_a_narrowed_grant_applies_to_pins_that_are_held(guarded):
     assert pinned.find(1) == 10
 
 
+def test_a_lost_grant_stops_a_repeated_batch(guarded):
+    guarded.admin.create_embedding("e", [[7]])
+    client = guarded.client(guarded.token({"ours": "read"}))
+    batch = client.batch().lookup(client.open_embedding("e"), np.zeros(1, "int64"))
+    assert [batch.run()[0].tolist() for _ in range(3)] == [[[7]]] * 3
+    guarded.file.write_text(guarded.file.read_text().replace('"ours"', '"shared"'))
+    assert reason_of(batch.run) == "NOT_GRANTED"
+
+
 def test_revoking_cuts_a_scan_short(guarded):
     table = guarded.admin.create_table(
         "large", key_dtype="int64", value_dtype="int64", value_shape=1024
