@@ -1,13 +1,11 @@
-"""JSON Lines. Python parses it, as Arrow rounds large integers and turns text into times."""
+"""JSON Lines. One pass decides the dtypes, and a second reads the rows."""
 
 from __future__ import annotations
 
 import json
-import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +15,7 @@ from tensortable._files.options import Options
 from tensortable._files.source import Source
 from tensortable._files.tabular.arrow_types import dtype_of_fill
 from tensortable._files.tabular.frame import EXACT_IN_FLOAT64, Choice, Content, Frame
+from tensortable._files.tabular.json_objects import Objects, parse_lines
 from tensortable._files.tabular.records import Dialect, whole_records
 from tensortable._files.text import text_blocks
 from tensortable_core.dtypes import DType
@@ -25,7 +24,8 @@ from tensortable_core.limits import MAX_RANK, MAX_RECORD_FIELDS
 from tensortable_core.names import is_encodable
 
 _LINES = Dialect(",", has_quotes=False)
-_LONG_EXPONENT = re.compile(rb"[eE]\+?[0-9]{3}")
+# Rows that are looked at together. If they have anything new, they are looked at one by one.
+_GROUP_ROWS = 256
 _NOUNS = {bool: "true or false", int: "a number", float: "a number", str: "text", dict: "an object"}
 
 
@@ -40,6 +40,25 @@ class _Found:
     most: int = 0
     # The first row of another shape: its line, and what it has.
     uneven: tuple[int, str] | None = None
+
+    def add_all(self, values: list[Any], lines: list[int]) -> None:
+        if not self._add_if_usual(values):
+            for value, line in zip(values, lines, strict=True):
+                if value is not None:
+                    self.add(value, line)
+
+    def _add_if_usual(self, values: list[Any]) -> bool:
+        """If they have the known shape and known types, no line needs to be noted."""
+        level = [value for value in values if value is not None]
+        for size in self.shape or ():
+            if not (set(map(type, level)) <= {list} and set(map(len, level)) <= {size}):
+                return False
+            level = list(chain.from_iterable(level))
+        types = set(map(type, level)) - {type(None)}
+        if not types <= self.lines.keys():
+            return False
+        self._widen(level, types)
+        return True
 
     def add(self, value: Any, line: int) -> None:
         if self.shape == () and type(value) in self.lines:
@@ -60,6 +79,9 @@ class _Found:
             self.uneven = (line, f"the shape {tuple(shape)}, where earlier rows have {self.shape}")
         for kind in types:
             self.lines.setdefault(kind, line)
+        self._widen(level, types)
+
+    def _widen(self, level: list[Any], types: set[type]) -> None:
         if int in types:
             integers = [item for item in level if type(item) is int]
             self.least, self.most = min(self.least, *integers), max(self.most, *integers)
@@ -80,14 +102,26 @@ class JsonLinesFrame(Frame):
     def __init__(self, source: Source, options: Options) -> None:
         self.origin, self._source, self._encoding = source, source, options.encoding
         self._found: dict[str, _Found] = {}
-        for line, row in chain.from_iterable(self._runs()):
+        for rows, lines in self._runs(is_checked=False):
+            for start in range(0, len(rows), _GROUP_ROWS):
+                group = slice(start, start + _GROUP_ROWS)
+                self._survey(rows[group], lines[group])
+        if not self._found:
+            raise source.error("it is empty")
+        self.names = list(self._found)
+
+    def _survey(self, rows: list[dict[str, Any]], lines: list[int]) -> None:
+        names = set[str]().union(*rows)
+        # A pass for each name pays only if most rows have it.
+        if names <= self._found.keys() and len(names) * len(rows) <= 4 * sum(map(len, rows)):
+            for name in names:
+                self._found[name].add_all(_column(rows, name), lines)
+            return
+        for row, line in zip(rows, lines, strict=True):
             for name, value in row.items():
                 found = self._found.get(name) or self._new_column(name, line)
                 if value is not None:
                     found.add(value, line)
-        if not self._found:
-            raise source.error("it is empty")
-        self.names = list(self._found)
 
     def _new_column(self, name: str, line: int) -> _Found:
         if len(self._found) > 4 * MAX_RECORD_FIELDS:
@@ -132,10 +166,8 @@ class JsonLinesFrame(Frame):
         for run in self._runs():
             yield [self._array(self.names[choice.index], choice, run) for choice in choices]
 
-    def _array(
-        self, name: str, choice: Choice, run: list[tuple[int, dict[str, Any]]]
-    ) -> ArrowArray:
-        found, values = self._found[name], [row.get(name) for _, row in run]
+    def _array(self, name: str, choice: Choice, run: Objects) -> ArrowArray:
+        found, values = self._found[name], _column(run.rows, name)
         dtype = found.natural_dtype()
         kind = arrow_type(dtype or DType.STR)
         for _ in found.shape or ():
@@ -144,57 +176,25 @@ class JsonLinesFrame(Frame):
             return pa.array(values if dtype else _as_text(values), kind)
         except UnicodeError as error:
             text = getattr(error, "object", "")
-            line = next((line for line, row in run if text in _leaves(row.get(name))), None)
+            pairs = zip(run.lines, values, strict=True)
+            line = next((line for line, value in pairs if text in _leaves(value)), None)
             raise self.origin.error(f"{choice} has half of a surrogate pair", line) from None
 
     def place(self, row: int) -> str:
         for run in self._runs():
-            if row < len(run):
-                return f"line {run[row][0]}"
-            row -= len(run)
+            if row < len(run.lines):
+                return f"line {run.lines[row]}"
+            row -= len(run.lines)
         return "its end"
 
-    def _runs(self) -> Iterator[list[tuple[int, dict[str, Any]]]]:
+    def _runs(self, *, is_checked: bool = True) -> Iterator[Objects]:
         blocks = text_blocks(self._source, self._encoding)
         for first, text in whole_records(blocks, _LINES, self.origin):
-            lines = enumerate(text.splitlines(), first)
-            decoder = _CAREFUL if _LONG_EXPONENT.search(text) else _QUICK
-            yield [
-                (number, self._parse(decoder, line, number))
-                for number, line in lines
-                if line.strip()
-            ]
-
-    def _parse(self, decoder: json.JSONDecoder, line: bytes, number: int) -> dict[str, Any]:
-        try:
-            row = decoder.decode(line.decode())
-        except (ValueError, RecursionError) as error:
-            cause = error
-            if isinstance(error, json.JSONDecodeError):
-                cause = ValueError(f"{error.msg.removesuffix(' at')} at character {error.colno}")
-            problem = f"{quoted(line.decode(), 40)} is not one JSON object on one line: {cause}"
-            raise self.origin.error(problem, number) from None
-        if not isinstance(row, dict):
-            problem = f"{quoted(line.decode(), 40)} is not an object, as each line must be"
-            raise self.origin.error(problem, number)
-        return row
+            yield parse_lines(text, first, self.origin, is_checked=is_checked)
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    row = dict(pairs)
-    if len(row) < len(pairs):
-        raise ValueError("it has a name twice")
-    return row
-
-
-def _finite(text: str) -> float:
-    if math.isinf(number := float(text)):
-        raise ValueError(f"{quoted(text)} is too large for a float")
-    return number
-
-
-_QUICK = json.JSONDecoder(object_pairs_hook=_object)
-_CAREFUL = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite)
+def _column(rows: list[dict[str, Any]], name: str) -> list[Any]:
+    return list(map(dict.get, rows, repeat(name)))
 
 
 def _as_text(value: Any) -> Any:

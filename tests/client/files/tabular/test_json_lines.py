@@ -44,13 +44,29 @@ def test_an_option_settles_an_uneven_file(load, second, options, expected):
         ('{"id": null, "v": [3, 4]}', "every row needs a key"),
         ('{"id": 2, "v": [0.5, 9007199254740993]}', "no one dtype"),
         ('{"id": 2, "v": [0.5, 1e999]}', "too large"),
+        pytest.param('{"id": 2, "v": [0.5, -' + "9" * 400 + ".0]}", "too large", id="long"),
         ('{"id": 2, "id": 3}', "a name twice"),
+        ('{"id": 2, "v": [3, 4], "id" : 3}', "a name twice"),
+        ('{"id": 2, "v": [3, 4]} {"id": 3, "v": [3, 4]}', "Extra data"),
+        ('{"id": 2,\n"v": [3, 4]}', "not one JSON object"),
+        ('{"id": 007, "v": [3, 4]}', "not one JSON object"),
+        ("oops", "not one JSON object"),
         ('{"id": 2, "v": [3, 4], "s": "\\ud800"}', "surrogate"),
         ('{"id": 2, "v": [3', "not one JSON object"),
         ("[2, 3]", "not an object"),
         ('{"id": 1, "v": [3, 4]}', "repeated"),
     ],
 )
-def test_a_bad_line_is_named(load, second, words):
-    with pytest.raises(tt.InvalidArgumentError, match=f"t.jsonl.*line 3.*{words}"):
-        load("t.jsonl", '{"id": 1, "v": [1, 2]}\n\n' + second)
+@pytest.mark.parametrize("above", [1, 1000])
+def test_a_bad_line_is_named(load, second, words, above):
+    good = "".join(f'{{"id": {1 - n}, "v": [1, 2]}}\n' for n in range(above))
+    with pytest.raises(tt.InvalidArgumentError, match=f"t.jsonl.*line {above + 2}.*{words}"):
+        load("t.jsonl", f"{good}\n{second}")
+
+
+def test_a_late_line_has_a_say_in_the_types(load):
+    text = "".join(f'{{"id": {n}, "n": 1, "x": 1, "s": "a\\":"}}\n' for n in range(1000))
+    text += ' {"id": 9007199254740993, "n": 18446744073709551615, "x": -Infinity, "s": "007"} '
+    loaded = load("t.jsonl", text)
+    assert repr(loaded[0]) == repr((1, 1.0, 'a":'))
+    assert loaded[2**53 + 1] == (2**64 - 1, float("-inf"), "007")
