@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import http.client
 import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,7 @@ _ANSWER_SECONDS = 3.0
 _IDLE_WATCH_SECONDS = 5.0
 _PAGE_KEYS = 2000
 _THREADS = 10
+_NOT_ETCD = "it does not answer as etcd's client port does, with its JSON gateway on"
 
 T = TypeVar("T")
 
@@ -165,6 +167,8 @@ class Etcd:
                 response = self._post(client, path, request)
         if response.ok:
             return response.json()
+        if response.status_code == http.client.NOT_FOUND and not response.text.startswith("{"):
+            raise OSError(_NOT_ETCD)
         cause = _cause_in(response.json()) if response.text.startswith("{") else response.text[:200]
         if "lease not found" in cause:
             raise lease_ended()
@@ -226,4 +230,7 @@ def _cause_in(answer: dict[str, Any]) -> str:
 def _root_cause(error: BaseException) -> str:
     while inner := error.__cause__ or error.__context__:
         error = inner
+    # Its text is the other protocol's bytes. Not its subclass, which is a closed connection.
+    if type(error) is http.client.BadStatusLine:
+        return _NOT_ETCD
     return str(error)[:200] or type(error).__name__
