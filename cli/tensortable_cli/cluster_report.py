@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import asdict, dataclass
 
 from tensortable_cli.output import shown
-from tensortable_core.proto.cluster_pb2 import ClusterStatus, Node
+from tensortable_core.proto.cluster_pb2 import Checkup, ClusterStatus, Node
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,16 @@ class ShardReport:
     nbytes: int
     nodes: list[str]
     moving_to: list[str]
-    # "ok", "degraded" with some replicas down, or "down".
+    # "ok", "degraded" with some replicas down or damaged, "damaged" with all damaged, or "down".
     state: str
+    # By node: what is wrong with its files.
+    damage: dict[str, str]
+    # Why it is not moving, if every node that could take it has failed to fetch it.
+    stuck: str | None
+
+    @property
+    def is_served(self) -> bool:
+        return self.state in ("ok", "degraded")
 
     def __str__(self) -> str:
         name = shown(self.names[0]) if self.names else f"(private, {self.uid[:8]})"
@@ -32,9 +41,14 @@ class Report:
         self.nodes = list(status.nodes)
         self.catalog_problem = status.catalog_problem
         up = {node.id for node in self.nodes if node.is_up}
+        self._checkups = {checkup.node: checkup for checkup in status.checkups}
+        damage: defaultdict[tuple[str, int], dict[str, str]] = defaultdict(dict)
+        for checkup in status.checkups:
+            for each in checkup.damage:
+                damage[each.uid, each.shard][checkup.node] = each.problem
         self.shards = sorted(
             (
-                _shard(resource, number, up)
+                _shard(resource, number, up, damage[resource.layout.description.uid, number])
                 for resource in status.resources
                 for number in range(len(resource.layout.shards))
             ),
@@ -43,8 +57,11 @@ class Report:
 
     @property
     def moving(self) -> list[ShardReport]:
-        """Without those that wait for a node that has them to come back."""
-        return [shard for shard in self.shards if shard.moving_to and shard.state != "down"]
+        """Without those that are stuck, or that no node can give."""
+        return [it for it in self.shards if it.moving_to and it.is_served and not it.stuck]
+
+    def checkup_of(self, node: Node) -> Checkup:
+        return self._checkups.get(node.id, Checkup())
 
     def shards_on(self, *nodes: Node) -> list[ShardReport]:
         ids = {node.id for node in nodes}
@@ -53,7 +70,14 @@ class Report:
     def as_json(self) -> dict[str, object]:
         return {
             "nodes": [
-                {"id": it.id, "address": it.address, "up": it.is_up, "drained": it.is_draining}
+                {
+                    "id": it.id,
+                    "address": it.address,
+                    "up": it.is_up,
+                    "drained": it.is_draining,
+                    "problem": self.checkup_of(it).problem or None,
+                    "kept_shards": self.checkup_of(it).kept_shards,
+                }
                 for it in self.nodes
             ],
             "shards": list(map(asdict, self.shards)),
@@ -61,10 +85,19 @@ class Report:
         }
 
 
-def _shard(resource: ClusterStatus.Resource, number: int, up: set[str]) -> ShardReport:
+def _shard(
+    resource: ClusterStatus.Resource, number: int, up: set[str], damage: dict[str, str]
+) -> ShardReport:
     layout = resource.layout
     description, nodes = layout.description, list(layout.shards[number].nodes)
-    serving = len(up.intersection(nodes))
+    # A node may be a change ahead of the status, or behind it.
+    damage = {node: damage[node] for node in nodes if node in damage}
+    moves = [move for move in resource.moves if move.shard == number]
+    stuck = (
+        f"{move.failed_targets[-1]} could not fetch it: {move.problem}"
+        for move in moves
+        if move.target in move.failed_targets
+    )
     return ShardReport(
         description.container,
         list(description.names),
@@ -73,6 +106,14 @@ def _shard(resource: ClusterStatus.Resource, number: int, up: set[str]) -> Shard
         description.spec.mutable,
         resource.nbytes // layout.shard_count,
         nodes,
-        [move.target for move in resource.moves if move.shard == number],
-        "ok" if serving == len(nodes) else "degraded" if serving else "down",
+        [move.target for move in moves],
+        _state(set(nodes), up, set(damage)),
+        damage,
+        next(stuck, None),
     )
+
+
+def _state(nodes: set[str], up: set[str], damaged: set[str]) -> str:
+    if serving := (nodes & up) - damaged:
+        return "ok" if serving == nodes else "degraded"
+    return "damaged" if damaged == nodes else "down"

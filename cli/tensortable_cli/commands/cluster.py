@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import typer
 
 import tensortable as tt
 from tensortable._cluster import operating
-from tensortable_cli.cluster_report import Report
+from tensortable_cli.cluster_report import Report, ShardReport
 from tensortable_cli.connection import Address, AsJson, connect
 from tensortable_cli.output import counted, print_error, print_json, print_line, print_table, shown
 from tensortable_core.addresses import DEFAULT_ADDRESS
@@ -28,7 +29,7 @@ cluster = typer.Typer(help="See a cluster's nodes, and move its static replicas.
 
 @cluster.command()
 def status(address: Address = DEFAULT_ADDRESS, json: AsJson = False) -> None:
-    """Show the nodes, and each shard that is down, degraded or moving.
+    """Show the nodes, and each shard that is down, damaged, degraded or moving.
 
     Examples:
       tensortable cluster status --address node-1:7433,node-2:7433
@@ -42,7 +43,16 @@ def status(address: Address = DEFAULT_ADDRESS, json: AsJson = False) -> None:
     for shard in report.shards:
         if shard.state != "ok" or shard.moving_to:
             moving = f", moving to {', '.join(shard.moving_to)}" if shard.moving_to else ""
-            print_line(f"{shard}: {shard.state}{moving}")
+            _print_shard(shard, f"{shard.state}{moving}")
+    for node in report.nodes:
+        checkup = report.checkup_of(node)
+        if checkup.problem:
+            print_line(f"{node.id} is up, but its shards were not checked: {checkup.problem}")
+        if checkup.kept_shards:
+            print_line(
+                f"{node.id} keeps {counted(checkup.kept_shards, 'shard')} that the catalog does "
+                'not place there; see "Restoring etcd" in docs/cluster.md'
+            )
     if report.catalog_problem:
         print_line(f"This may be out of date: {report.catalog_problem}")
 
@@ -63,7 +73,7 @@ def drain(
       tensortable cluster drain node-3:7433
     """
     with connect(address, "") as client:
-        report = _settled(client, lambda: operating.drain(client, node, undo=undo), timeout)
+        report = _settled(client, partial(operating.drain, client, node, undo=undo), timeout)
     left = report.shards_on(*(each for each in report.nodes if node in (each.id, each.address)))
     stuck = [] if undo else [shard for shard in left if not shard.mutable]
     if json:
@@ -75,15 +85,8 @@ def drain(
             f"{shown(node)} takes no new shards, and has {counted(len(left), 'shard')} left."
         )
         for shard in left:
-            cause = (
-                "no other node is up that has it"
-                if shard.state == "down"
-                else "no other node can take it"
-            )
-            print_line(f"{shard}: stays, as {'it is mutable' if shard.mutable else cause}")
-    if stuck:
-        print_error(f"{counted(len(stuck), 'static replica')} could not be moved")
-        raise typer.Exit(1)
+            _print_shard(shard, f"stays, as {_why_it_stays(shard)}")
+    _fail_for(stuck)
 
 
 @cluster.command()
@@ -96,17 +99,41 @@ def rebalance(
       tensortable cluster rebalance
     """
     with connect(address, "") as client:
-        report = _settled(client, lambda: operating.rebalance(client), timeout)
+        report = _settled(client, partial(operating.rebalance, client), timeout)
+    stuck = [shard for shard in report.shards if shard.stuck]
     if json:
         print_json(report.as_json())
     else:
         _print_nodes(report)
+        for shard in stuck:
+            _print_shard(shard, f"stays, as {_why_it_stays(shard)}")
+    _fail_for(stuck)
 
 
-def _settled(client: tt.Client, start_moves: Callable[[], ClusterStatus], timeout: float) -> Report:
+def _why_it_stays(shard: ShardReport) -> str:
+    if shard.mutable:
+        return "it is mutable"
+    if shard.state == "down":
+        return "no other node is up that has it"
+    if shard.state == "damaged":
+        return "it is damaged"
+    return "its move is stuck" if shard.stuck else "no other node can take it"
+
+
+def _fail_for(stuck: list[ShardReport]) -> None:
+    if stuck:
+        print_error(f"{counted(len(stuck), 'static replica')} could not be moved")
+        raise typer.Exit(1)
+
+
+def _settled(
+    client: tt.Client, start_moves: Callable[..., ClusterStatus], timeout: float
+) -> Report:
     """The status once asking for moves starts none."""
     deadline = time.monotonic() + timeout
-    while (report := Report(start_moves())).moving:
+    # Only once, or a move that is stuck for good would be tried for ever.
+    report = Report(start_moves(replan_stuck=True))
+    while report.moving:
         while report.moving:
             if time.monotonic() > deadline:
                 raise tt.DeadlineExceededError(
@@ -116,7 +143,16 @@ def _settled(client: tt.Client, start_moves: Callable[[], ClusterStatus], timeou
                 )
             time.sleep(_POLL_SECONDS)
             report = Report(operating.status(client))
+        report = Report(start_moves())
     return report
+
+
+def _print_shard(shard: ShardReport, summary: str) -> None:
+    print_line(f"{shard}: {summary}")
+    for node, problem in shard.damage.items():
+        print_line(f"  damaged on {node}: {problem}")
+    if shard.stuck:
+        print_line(f"  {shard.stuck}")
 
 
 def _print_nodes(report: Report) -> None:

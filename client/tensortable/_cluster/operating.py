@@ -19,12 +19,13 @@ def status(client: Client) -> ClusterStatus:
     return _ask(client, methods.CLUSTER_STATUS, StatusRequest())
 
 
-def drain(client: Client, node: str, *, undo: bool) -> ClusterStatus:
-    return _ask(client, methods.DRAIN, DrainRequest(node=node, undo=undo))
+def drain(client: Client, node: str, *, undo: bool, replan_stuck: bool = False) -> ClusterStatus:
+    request = DrainRequest(node=node, undo=undo, replan_stuck=replan_stuck)
+    return _ask(client, methods.DRAIN, request)
 
 
-def rebalance(client: Client) -> ClusterStatus:
-    return _ask(client, methods.REBALANCE, RebalanceRequest())
+def rebalance(client: Client, *, replan_stuck: bool = False) -> ClusterStatus:
+    return _ask(client, methods.REBALANCE, RebalanceRequest(replan_stuck=replan_stuck))
 
 
 def _ask(client: Client, method: methods.Method[Any, ClusterStatus], request: Any) -> ClusterStatus:

@@ -6,7 +6,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tensortable._cluster import batches, creation, descriptions, maps, reads, scans, writes
+from tensortable._cluster import (
+    batches,
+    checkups,
+    creation,
+    descriptions,
+    maps,
+    reads,
+    scans,
+    writes,
+)
 from tensortable._cluster.making import Maker, RunPlan
 from tensortable._cluster.reach import Cluster
 from tensortable._plans.call import Call, result_of
@@ -27,8 +36,9 @@ _WRITES = (
 )
 _OF_THE_CATALOG = (
     *(m.LIST_CONTAINERS, m.GRANT, m.RENEW, m.REVOKE, m.ADD_PINS, m.REMOVE_PINS),
-    *(m.ALLOCATE, m.CLUSTER_STATUS, m.DRAIN, m.REBALANCE),
+    m.ALLOCATE,
 )
+_OF_OPERATORS = (m.CLUSTER_STATUS, m.DRAIN, m.REBALANCE)
 
 
 class Router:
@@ -37,6 +47,7 @@ class Router:
         maker = Maker(cluster, pins, run)
         self._handlers: dict[m.Method[Any, Any], Callable[[Call[Any], Deadline], Any]] = {
             **dict.fromkeys(_OF_THE_CATALOG, self._ask_any_node),
+            **dict.fromkeys(_OF_OPERATORS, partial(checkups.with_checkups, cluster)),
             **dict.fromkeys((m.DELETE, m.RESET, m.PUBLISH), self._move_names),
             **dict.fromkeys(_READS, partial(reads.read, cluster)),
             **dict.fromkeys(_WRITES, partial(writes.write, cluster)),

@@ -109,35 +109,66 @@ class CommitRequest(_message.Message):
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., replace: bool = ...) -> None: ...
 
 class StatusRequest(_message.Message):
-    __slots__ = ("least_version",)
+    __slots__ = ("least_version", "checkup_only")
     LEAST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    CHECKUP_ONLY_FIELD_NUMBER: _ClassVar[int]
     least_version: int
-    def __init__(self, least_version: _Optional[int] = ...) -> None: ...
+    checkup_only: bool
+    def __init__(self, least_version: _Optional[int] = ..., checkup_only: bool = ...) -> None: ...
 
 class DrainRequest(_message.Message):
-    __slots__ = ("node", "undo")
+    __slots__ = ("node", "undo", "replan_stuck")
     NODE_FIELD_NUMBER: _ClassVar[int]
     UNDO_FIELD_NUMBER: _ClassVar[int]
+    REPLAN_STUCK_FIELD_NUMBER: _ClassVar[int]
     node: str
     undo: bool
-    def __init__(self, node: _Optional[str] = ..., undo: bool = ...) -> None: ...
+    replan_stuck: bool
+    def __init__(self, node: _Optional[str] = ..., undo: bool = ..., replan_stuck: bool = ...) -> None: ...
 
 class RebalanceRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("replan_stuck",)
+    REPLAN_STUCK_FIELD_NUMBER: _ClassVar[int]
+    replan_stuck: bool
+    def __init__(self, replan_stuck: bool = ...) -> None: ...
 
 class Move(_message.Message):
-    __slots__ = ("shard", "target", "source")
+    __slots__ = ("shard", "target", "source", "failed_targets", "problem")
     SHARD_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
+    FAILED_TARGETS_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
     shard: int
     target: str
     source: str
-    def __init__(self, shard: _Optional[int] = ..., target: _Optional[str] = ..., source: _Optional[str] = ...) -> None: ...
+    failed_targets: _containers.RepeatedScalarFieldContainer[str]
+    problem: str
+    def __init__(self, shard: _Optional[int] = ..., target: _Optional[str] = ..., source: _Optional[str] = ..., failed_targets: _Optional[_Iterable[str]] = ..., problem: _Optional[str] = ...) -> None: ...
+
+class Checkup(_message.Message):
+    __slots__ = ("node", "damage", "kept_shards", "problem")
+    class Damage(_message.Message):
+        __slots__ = ("uid", "shard", "problem")
+        UID_FIELD_NUMBER: _ClassVar[int]
+        SHARD_FIELD_NUMBER: _ClassVar[int]
+        PROBLEM_FIELD_NUMBER: _ClassVar[int]
+        uid: str
+        shard: int
+        problem: str
+        def __init__(self, uid: _Optional[str] = ..., shard: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    DAMAGE_FIELD_NUMBER: _ClassVar[int]
+    KEPT_SHARDS_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    damage: _containers.RepeatedCompositeFieldContainer[Checkup.Damage]
+    kept_shards: int
+    problem: str
+    def __init__(self, node: _Optional[str] = ..., damage: _Optional[_Iterable[_Union[Checkup.Damage, _Mapping]]] = ..., kept_shards: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class ClusterStatus(_message.Message):
-    __slots__ = ("nodes", "resources", "version", "catalog_problem")
+    __slots__ = ("nodes", "resources", "version", "catalog_problem", "checkups")
     class Resource(_message.Message):
         __slots__ = ("layout", "moves", "nbytes")
         LAYOUT_FIELD_NUMBER: _ClassVar[int]
@@ -151,8 +182,10 @@ class ClusterStatus(_message.Message):
     RESOURCES_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     CATALOG_PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    CHECKUPS_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     resources: _containers.RepeatedCompositeFieldContainer[ClusterStatus.Resource]
     version: int
     catalog_problem: str
-    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., resources: _Optional[_Iterable[_Union[ClusterStatus.Resource, _Mapping]]] = ..., version: _Optional[int] = ..., catalog_problem: _Optional[str] = ...) -> None: ...
+    checkups: _containers.RepeatedCompositeFieldContainer[Checkup]
+    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., resources: _Optional[_Iterable[_Union[ClusterStatus.Resource, _Mapping]]] = ..., version: _Optional[int] = ..., catalog_problem: _Optional[str] = ..., checkups: _Optional[_Iterable[_Union[Checkup, _Mapping]]] = ...) -> None: ...

@@ -7,6 +7,7 @@ import contextlib
 import logging
 import random
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
@@ -24,6 +25,8 @@ _log = logging.getLogger(__name__)
 _IDLE_SECONDS = 1.0
 _LEAST_PAUSE_SECONDS = 0.01
 _RETRY_SECONDS = 2.0
+# Before a move is another node's turn. Enough to outlast a source that has died unnoticed.
+_FETCH_ATTEMPTS = 5
 
 
 class Caretaker:
@@ -36,6 +39,8 @@ class Caretaker:
         self._wakes = (asyncio.Event(), asyncio.Event())
         # By uid and shard: when a fetch that failed may be tried again.
         self._retry_at: dict[tuple[str, int], float] = {}
+        # Likewise: how many have failed in a row.
+        self._failures: Counter[tuple[str, int]] = Counter()
         ledger.on_change = self._wake
 
     def _wake(self) -> None:
@@ -121,12 +126,15 @@ class Caretaker:
         return resource is not None and not isinstance(resource.obstacle, DataLossError)
 
     async def _fetch_the_next(self) -> None:
-        now = time.monotonic()
-        self._retry_at = {key: at for key, at in self._retry_at.items() if at > now}
-        for uid, shard in self._wanted():
+        # Those that failed go last, or a few that fail slowly would hold up all the rest.
+        wanted = sorted(self._wanted(), key=lambda key: self._retry_at.get(key, 0))
+        for key in self._retry_at.keys() - wanted:
+            del self._retry_at[key], self._failures[key]
+        for uid, shard in wanted:
             record = self._view.resources[uid]
             sources = {*record.shards[shard].nodes} & self._view.up.keys() - {self._node}
-            if (sources or self._has(record, shard)) and (uid, shard) not in self._retry_at:
+            is_due = self._retry_at.get((uid, shard), 0) <= time.monotonic()
+            if is_due and (sources or self._has(record, shard)):
                 break
         else:
             return
@@ -137,10 +145,22 @@ class Caretaker:
             self._retry_at[uid, shard] = time.monotonic() + _RETRY_SECONDS
             if error.reason != Reason.CATALOG_DOWN and self._is_wanted(uid, shard):
                 _log.warning("cannot fetch shard %d of %s: %s", shard, uid, error)
+                self._failures[uid, shard] += 1
+                if self._failures[uid, shard] % _FETCH_ATTEMPTS == 0:
+                    await self._ledger.change(partial(self._pass_on, uid, shard, str(error)))
+
+    def _pass_on(self, uid: str, shard: int, problem: str, changes: Changes) -> None:
+        if not self._is_wanted(uid, shard):
+            return
+        # A damaged replica of its own is no move, and stays this node's to mend.
+        if self._node not in self._view.resources[uid].shards[shard].nodes:
+            upkeep.fail_move(self._view, changes, uid, shard, problem)
 
     async def _bring(self, uid: str, record: ResourceRecord, shard: int, sources: set[str]) -> None:
         if not self._has(record, shard):
-            source = random.choice(sorted(sources))
+            # In turn, so that one bad source is not taken for a fault of this node's.
+            turn = hash((uid, shard)) + self._failures[uid, shard]
+            source = sorted(sources)[turn % len(sources)]
             address = self._view.up[source]
             theirs = Shard(uid=uid, number=shard, node=source, version=record.version)
             is_wanted = partial(self._is_wanted, uid, shard)

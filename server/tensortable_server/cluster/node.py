@@ -79,7 +79,7 @@ class Node:
             *NameCalls(self.ledger).routes,
             *LeaseCalls(self.ledger, self._lease_seconds).routes,
             *CreationCalls(self.ledger).routes,
-            *OperatorCalls(self.ledger).routes,
+            *OperatorCalls(self.ledger, self.catalog).routes,
         )
         return list((routes | {route.method: route for route in own}).values())
 
@@ -99,8 +99,13 @@ class Node:
             await self.catalog.keep_the_unnamed()
         self._data_dir = data_dir
         await self._record_head()
-        for name in self.catalog.strangers():
-            _log.warning("leaving the shard %s alone, as the catalog does not place it here", name)
+        for name, resource in self.catalog.strangers():
+            _log.warning(
+                "leaving the shard %s of the container %s alone, as the catalog does not place it "
+                "here",
+                name,
+                resource.container,
+            )
 
     async def _open_ledger(self, known: HeadRecord | None) -> None:
         for _ in range(_ETCD_ATTEMPTS_AT_START - 1):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from tensortable_core.errors import InvalidArgumentError, NotFoundError, Reason, quoted
 from tensortable_core.proto import cluster_pb2 as pb
@@ -12,13 +13,14 @@ from tensortable_core.wire.codec import Packet
 from tensortable_server.cluster import keys, placement
 from tensortable_server.cluster.layouts import layout_of
 from tensortable_server.cluster.ledger import Changes, Ledger, edited
-from tensortable_server.cluster.upkeep import start_moves
+from tensortable_server.cluster.shards import ShardCatalog
+from tensortable_server.cluster.upkeep import give_up_stuck_moves, start_moves
 from tensortable_server.rpc.routes import Route, unary
 
 
 class OperatorCalls:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._view = ledger, ledger.view
+    def __init__(self, ledger: Ledger, catalog: ShardCatalog) -> None:
+        self._ledger, self._view, self._catalog = ledger, ledger.view, catalog
         self.routes: list[Route] = [
             unary(methods.CLUSTER_STATUS, self.status),
             unary(methods.DRAIN, self.drain),
@@ -26,6 +28,8 @@ class OperatorCalls:
         ]
 
     async def status(self, request: Packet[pb.StatusRequest]) -> Packet[pb.ClusterStatus]:
+        if request.head.checkup_only:
+            return Packet(pb.ClusterStatus(checkups=[self._catalog.checkup()]))
         await self._ledger.refresh(request.head.least_version)
         return self._status()
 
@@ -53,6 +57,8 @@ class OperatorCalls:
             start_moves(view, changes, placement.repairs(view, lost_after=math.inf))
 
         await self._ledger.change(mark)
+        if request.head.replan_stuck:
+            await self._ledger.change(partial(give_up_stuck_moves, view))
         await self._ledger.change(move)
         return self._status()
 
@@ -60,6 +66,8 @@ class OperatorCalls:
         def plan(changes: Changes) -> None:
             start_moves(self._view, changes, placement.balancing(self._view))
 
+        if request.head.replan_stuck:
+            await self._ledger.change(partial(give_up_stuck_moves, self._view))
         await self._ledger.change(plan)
         return self._status()
 

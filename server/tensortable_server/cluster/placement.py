@@ -85,6 +85,17 @@ def repairs(view: View, lost_after: float) -> Iterator[tuple[str, Move]]:
             yield uid, Move(shard=shard, source=sources[0], target=target)
 
 
+def next_target(view: View, record: ResourceRecord, move: Move) -> str:
+    """For a move whose target has failed: an untried node, or the one that failed longest ago."""
+    usable, holders = usable_nodes(view), record.shards[move.shard].nodes
+    # It only evens out the nodes. Elsewhere it would not, and a rebalance would never end.
+    if all(node in usable for node in holders):
+        return move.target
+    loads, turns = _loads(view), {node: turn for turn, node in enumerate(move.failed_targets)}
+    targets = (node for node in usable if node not in holders)
+    return min(targets, key=lambda node: (turns.get(node, -1), loads[node]), default=move.target)
+
+
 def balancing(view: View) -> Iterator[tuple[str, Move]]:
     """Moves, each of which brings two nodes' loads closer together."""
     usable, loads = usable_nodes(view), _loads(view)

@@ -13,6 +13,7 @@ from tensortable_core.errors import (
     quoted,
 )
 from tensortable_core.names import checked_container
+from tensortable_core.proto.cluster_pb2 import Checkup
 from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
 from tensortable_core.proto.resource_pb2 import Destination, Ref, Shard
 from tensortable_core.spec import Spec
@@ -67,11 +68,14 @@ class ShardCatalog(Catalog):
         destination.name = local_name(record, destination.shard.number)
         return record.container
 
+    def _check_has_joined(self) -> None:
+        if not self.node_id:
+            raise UnavailableError("the node has not joined its cluster yet", Reason.STARTING)
+
     def _placed_here(self, container: str, shard: Shard) -> ResourceRecord:
         if not shard.uid:
             raise in_cluster()
-        if not self.node_id:
-            raise UnavailableError("the node has not joined its cluster yet", Reason.STARTING)
+        self._check_has_joined()
         if shard.node != self.node_id:
             raise UnavailableError(
                 f"its address now belongs to another node, {self.node_id}", Reason.UNREACHABLE
@@ -134,7 +138,24 @@ class ShardCatalog(Catalog):
                     if resource := self.local(record, shard):
                         yield f"{name}#{shard}" if len(record.shards) > 1 else name, resource
 
-    def strangers(self) -> list[str]:
+    def checkup(self) -> Checkup:
+        self._check_has_joined()
+        # A set, as one that is kept may have two names.
+        kept = {resource for _, resource in self.strangers()}
+        return Checkup(node=self.node_id, damage=self._damage(), kept_shards=len(kept))
+
+    def _damage(self) -> Iterator[Checkup.Damage]:
+        for uid, record in self._view.resources.items():
+            for shard, replicas in enumerate(record.shards if record.is_committed else ()):
+                if self.node_id not in replicas.nodes:
+                    continue
+                resource = self.local(record, shard)
+                if resource is None:
+                    yield Checkup.Damage(uid=uid, shard=shard, problem="it has no files for it")
+                elif isinstance(resource.obstacle, DataLossError):
+                    yield Checkup.Damage(uid=uid, shard=shard, problem=str(resource.obstacle))
+
+    def strangers(self) -> list[tuple[str, Resource]]:
         """The shards that are stored here, and that the catalog neither wants nor buries here."""
         known = set()
         for record in self._view.resources.values():
@@ -142,7 +163,7 @@ class ShardCatalog(Catalog):
             places += [(move.shard, move.target) for move in record.moves]
             places += [(tombstone.shard, tombstone.node) for tombstone in record.tombstones]
             known |= {local_name(record, shard) for shard, node in places if node == self.node_id}
-        return [name for name, _ in super().all_names() if name not in known]
+        return [(name, resource) for name, resource in super().all_names() if name not in known]
 
     async def keep_the_unnamed(self) -> None:
         """Gives each shard that no name leads to a second local name, which no tombstone ends.

@@ -17,6 +17,9 @@ from tensortable_server.cluster import keys, placement
 from tensortable_server.cluster.ledger import Changes, edited
 from tensortable_server.cluster.view import View
 
+# Each of a resource's shards may have one, and its record must fit in one transaction.
+_PROBLEM_CHARACTERS = 400
+
 
 def plan(view: View, changes: Changes, lost_after: float) -> None:
     """The first kind of chore that there is any of, as two kinds could touch one record."""
@@ -70,10 +73,14 @@ def _free_the_unreferenced(view: View, changes: Changes) -> None:
 
 def _give_up_moves(view: View, changes: Changes) -> None:
     usable = placement.usable_nodes(view)
+    _give_up_where(view, changes, lambda move: move.target not in usable)
 
-    def is_hopeless(move: Move) -> bool:
-        return move.target not in usable
 
+def give_up_stuck_moves(view: View, changes: Changes) -> None:
+    _give_up_where(view, changes, lambda move: move.target in move.failed_targets)
+
+
+def _give_up_where(view: View, changes: Changes, is_hopeless: Callable[[Move], bool]) -> None:
     _edit_where(
         view,
         changes,
@@ -90,6 +97,20 @@ def start_moves(view: View, changes: Changes, moves: Iterable[tuple[str, Move]])
         changes.put_resource(uid, record)
         if changes.is_full:
             return
+
+
+def fail_move(view: View, changes: Changes, uid: str, shard: int, problem: str) -> None:
+    """Records that its target cannot fetch the shard, and gives the next one a turn."""
+    record = edited(view.resources[uid])
+    move = next(each for each in record.moves if each.shard == shard)
+    failed = move.target
+    move.failed_targets[:] = [*(node for node in move.failed_targets if node != failed), failed]
+    move.problem = problem[:_PROBLEM_CHARACTERS]
+    move.target = placement.next_target(view, record, move)
+    if move.target != failed:
+        _bury(record, shard, failed)
+    if record != view.resources[uid]:
+        changes.put_resource(uid, record)
 
 
 def finish_move(view: View, changes: Changes, uid: str, move: Move) -> None:

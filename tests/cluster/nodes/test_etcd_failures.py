@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import time
@@ -6,7 +7,7 @@ import pytest
 
 import tensortable as tt
 from tensortable_server import Cluster, Server
-from tensortable_server.cluster import follower
+from tensortable_server.cluster import follower, node
 from tensortable_server.cluster.etcd import Etcd, Operation
 from tests.cluster.nodes.rig import (
     KEYS,
@@ -190,3 +191,39 @@ def test_a_restored_etcd_deletes_nothing(start, own_etcd, tmp_path, wait_for_pro
     with Server(data_dir=tmp_path / "node-1") as lone, tt.connect(lone.address) as rescuer:
         kept = [each for each in rescuer.list_resources() if each.name.startswith("kept/")]
         assert [each.size > 0 for each in kept] == [True, True]
+
+
+def test_kept_shards_are_reported_until_they_are_deleted(
+    start, own_etcd, tmp_path, cluster_command, caplog
+):
+    nodes, client = start(1, own_etcd.url)
+    (server,), data_dir = nodes.servers, tmp_path / "node-0"
+    old = mutable(client, "old")
+    restore = snapshot(own_etcd, tmp_path / "snapshot")
+    mutable(client.container("team"), "new")
+    server.stop()
+    restore()
+    server.start()
+    assert "keeps 1 shard that the catalog" in cluster_command(nodes.address, "status").out
+
+    # As docs/cluster.md says to.
+    server.stop()
+    (data_dir / "NODE").rename(tmp_path / "NODE")
+    logged = re.findall(r"leaving the shard (\S+) of the container (\S+) alone", caplog.text)
+    with Server(data_dir=data_dir) as lone, tt.connect(lone.address) as rescuer:
+        for name, container in logged:
+            kept = rescuer.container(container).open_table(name)
+            assert is_whole(kept)
+            kept.delete()
+    (tmp_path / "NODE").rename(data_dir / "NODE")
+    server.start()
+    assert "keeps" not in cluster_command(nodes.address, "status").out
+    assert len(stored(data_dir)) == 1
+    assert is_whole(old)
+
+
+def test_an_address_that_is_not_etcds_client_port_is_said_to_be_so(etcd, server, monkeypatch):
+    monkeypatch.setattr(node, "_ETCD_ATTEMPTS_AT_START", 1)
+    for address in (f"127.0.0.1:{etcd._peer_port}", server.address):
+        with pytest.raises(tt.UnavailableError, match="does not answer as etcd's client port"):
+            Server(cluster=Cluster(etcd=f"http://{address}"))
