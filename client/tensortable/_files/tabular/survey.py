@@ -43,6 +43,8 @@ class Survey:
         # The row and the text of the first of each.
         self._firsts: dict[Spelling | None, tuple[int, str]] = {}
         self._least = self._most = 0
+        # Whether a point or comma, and not only gaps, stands in a number that is just grouped.
+        self._has_marked_groups = False
         self.last = ""
 
     def add(self, cells: ArrowArray) -> None:
@@ -72,6 +74,8 @@ class Survey:
         if spelling is Spelling.INTEGER:
             least, most = _range_of(cells.filter(mask))
             self._least, self._most = min(self._least, least), max(self._most, most)
+        if spelling is Spelling.GROUPED:
+            self._has_marked_groups |= bool(matches(cells.filter(mask), ".*[.,].*").true_count)
         return cells.filter(pc.invert(mask)), rows[~is_taken]
 
     def count(self, *spellings: Spelling | None) -> int:
@@ -152,7 +156,12 @@ class Survey:
         if own:
             return min(own)
         marks = {mark for mark, spelling in _DOUBTFUL.items() if self.count(spelling)}
-        if not marks and not self.count(Spelling.GROUPED):
+        if not marks and not self._has_marked_groups:
+            # A gap starts no fraction, but telephone numbers have gaps too.
+            if self.count(Spelling.GROUPED) and not asked:
+                raise self._ambiguous(
+                    [Spelling.GROUPED], "which may be a number or a code", "int64"
+                )
             return "."
         # A comma that delimits is not the file's decimal mark, whatever stands in quotes.
         usual = {"."} if delimiter == "," else file_marks or set("." * (delimiter != ";"))
