@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from tensortable_core.kernels.columns import NumberColumn
 from tensortable_core.limits import KIB
 
 # Rows are gathered and reduced this much at a time, while they are still in cache.
-_BLOCK_BYTES = 256 * KIB
+_BLOCK_BYTES = 512 * KIB
 
 
 class Combiner(Enum):
@@ -48,6 +50,32 @@ def clip_norms(rows: Numbers, max_norm: float) -> None:
             flat[start + over] = wide[over] / norms[over, None] * max_norm
 
 
+def _rectangles(
+    offsets: Indices, lengths: Indices, block_rows: int
+) -> Iterator[tuple[slice | Indices, Callable[[Numbers], Numbers]]]:
+    """Blocks of bags of one length, and what picks their members, a bag to a line.
+
+    A rectangle reduces twice as fast as add.reduceat.
+    """
+    if len(lengths) and (length := int(lengths[0])) and (lengths == length).all():
+        step = max(block_rows // length, 1)
+        for start in range(0, len(lengths), step):
+            bags = slice(start, start + step)
+            yield bags, partial(_lines, length, bags)
+        return
+    order = lengths.argsort(kind="stable")
+    for alike in np.split(order, np.diff(lengths.take(order)).nonzero()[0] + 1):
+        length = int(lengths[alike[0]]) if len(alike) else 0
+        step = max(block_rows // max(length, 1), 1)
+        for start in range(0, len(alike) if length else 0, step):
+            block = alike[start : start + step]
+            yield block, partial(np.take, indices=offsets.take(block)[:, None] + np.arange(length))
+
+
+def _lines(length: int, bags: slice, members: Numbers) -> Numbers:
+    return members.reshape(-1, length)[bags]
+
+
 @dataclass(frozen=True)
 class Pooling:
     column: NumberColumn
@@ -55,7 +83,7 @@ class Pooling:
     max_norm: float | None
 
     def pool(self, rows: Indices, offsets: Indices, weights: Numbers | None) -> Numbers:
-        """One row for each bag rows[offsets[i]:offsets[i + 1]]."""
+        """One row for each bag rows[offsets[i]:offsets[i + 1]]. The bags take up all `rows`."""
         field = self.column.field
         working = np.float64 if field.dtype is DType.FLOAT64 else np.float32
         lengths = offsets[1:] - offsets[:-1]
@@ -63,16 +91,9 @@ class Pooling:
         block_rows = max(_BLOCK_BYTES // max(field.row_bytes, 8), 1)
         with np.errstate(all="ignore"):
             weights = None if weights is None else weights.astype(working, copy=False)
-            # Bags of one length reduce as one rectangle, twice as fast as add.reduceat.
-            order = lengths.argsort(kind="stable")
-            for bags in np.split(order, np.diff(lengths.take(order)).nonzero()[0] + 1):
-                length = int(lengths[bags[0]]) if len(bags) else 0
-                step = max(block_rows // max(length, 1), 1)
-                for start in range(0, len(bags) if length else 0, step):
-                    block = bags[start : start + step]
-                    members = offsets.take(block)[:, None] + np.arange(length)
-                    block_weights = None if weights is None else weights.take(members)
-                    pooled[block] = self._combine(rows.take(members), block_weights, block_rows)
+            for bags, members in _rectangles(offsets, lengths, block_rows):
+                block_weights = None if weights is None else members(weights)
+                pooled[bags] = self._combine(members(rows), block_weights, block_rows)
             return pooled.astype(field.dtype.numpy, copy=False).reshape(len(lengths), *field.shape)
 
     def _combine(self, rows: Indices, weights: Numbers | None, block_rows: int) -> Numbers:
