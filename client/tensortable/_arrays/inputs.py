@@ -236,7 +236,7 @@ def _from_plain_str(items: Sequence[Any]) -> Strings | None:
     separators = (np.frombuffer(joined, np.uint8) == 0).nonzero()[0]
     if len(separators) != len(items) - 1:
         return None
-    data = np.frombuffer(joined.translate(None, b"\0"), np.uint8)
+    data = np.frombuffer(joined.replace(b"\0", b""), np.uint8)
     offsets = np.empty(len(items) + 1, np.int64)
     offsets[0], offsets[-1] = 0, len(data)
     np.subtract(separators, np.arange(len(separators)), out=offsets[1:-1])
