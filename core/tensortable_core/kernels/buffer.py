@@ -16,7 +16,7 @@ from tensortable_core.limits import MIB
 # goes back to the system when dropped, whatever the allocator would have kept.
 _OWN_MAPPING_BYTES = MIB
 _HAS_HUGE_PAGES = hasattr(mmap, "MADV_HUGEPAGE")
-_HUGE_PAGE_BYTES = 2 * MIB
+HUGE_PAGE_BYTES = 2 * MIB
 # Linux 6.1 and later. Python has no name for it.
 _MADV_COLLAPSE = 25
 
@@ -104,15 +104,15 @@ def _resize(mapping: mmap.mmap, size: int) -> None:
         mapping.resize(_in_whole_huge_pages(size))
     mapping.resize(size)
     # The old end was filled with small pages, as a huge one did not fit there.
-    seam = old_size - old_size % _HUGE_PAGE_BYTES
-    if _HAS_HUGE_PAGES and seam < old_size and seam + _HUGE_PAGE_BYTES <= size:
+    seam = old_size - old_size % HUGE_PAGE_BYTES
+    if _HAS_HUGE_PAGES and seam < old_size and seam + HUGE_PAGE_BYTES <= size:
         with contextlib.suppress(OSError):
-            mapping.madvise(_MADV_COLLAPSE, seam, _HUGE_PAGE_BYTES)
+            mapping.madvise(_MADV_COLLAPSE, seam, HUGE_PAGE_BYTES)
 
 
 def _in_whole_huge_pages(size: int) -> int:
     """Linux aligns a mapping of such a size. One that moves out of line loses its huge pages."""
-    return size + -size % _HUGE_PAGE_BYTES if _HAS_HUGE_PAGES else size
+    return size + -size % HUGE_PAGE_BYTES if _HAS_HUGE_PAGES else size
 
 
 def _view(mapping: mmap.mmap, dtype: Any, shape: Shape) -> Numbers:

@@ -9,13 +9,11 @@ import numpy as np
 
 from tensortable_core.arrays import Array, Numbers, Shape, row_spans
 from tensortable_core.fields import Field
-from tensortable_core.kernels.buffer import Buffer
+from tensortable_core.kernels.buffer import HUGE_PAGE_BYTES, Buffer
 from tensortable_core.kernels.columns import Column, column_from, spans_from
 from tensortable_core.kernels.words import Words
 from tensortable_core.limits import MIB
 from tensortable_core.strings import Strings
-
-_HUGE_PAGE_BYTES = 2 * MIB
 
 
 class Sink(Protocol):
@@ -53,10 +51,10 @@ class _MemorySink:
     def _room_for(self, rows: int) -> int:
         """A mapping that ends inside a huge page fills that stretch with small ones, slowly."""
         growth = self._buffer.growth(rows)
-        if not growth or self._buffer.nbytes < 8 * _HUGE_PAGE_BYTES:
+        if not growth or self._buffer.nbytes < 8 * HUGE_PAGE_BYTES:
             return rows
         nbytes = self._buffer.nbytes + growth
-        return (nbytes + -nbytes % _HUGE_PAGE_BYTES) // self._buffer.array[0:1].nbytes
+        return (nbytes + -nbytes % HUGE_PAGE_BYTES) // self._buffer.array[0:1].nbytes
 
     def finish(self) -> Buffer:
         self._buffer.resize(self._filled)
