@@ -130,7 +130,7 @@ class Batch:
         make: Callable[..., batches.Prepared],
         **arguments: Any,
     ) -> Self:
-        self._steps.append(BatchStep(self._target_of(handle, kinds), make, frozen(arguments), None))
+        self._steps.append(BatchStep(self._target_of(handle, kinds), make, frozen(arguments)))
         return self
 
     def _add_read(
@@ -147,7 +147,7 @@ class Batch:
             return self._add(handle, (kind,), make, **arguments)
         target = self._target_of(handle, (kind,))
         keys = arguments[keys_argument] = frozen(arguments[keys_argument])
-        self._steps.append(BatchStep(target, make, arguments, (handle._repeats, variant, keys)))
+        self._steps.append(BatchStep(target, make, arguments, handle._repeats, variant, keys))
         return self
 
     def _target_of(self, handle: Handle, kinds: tuple[type[Handle], ...]) -> Target:

@@ -69,12 +69,37 @@ def test_errors_name_their_step_and_hits_are_counted_once(client):
     assert first.info().hits == 5
 
 
-def test_an_id_outside_its_embedding_is_refused(client):
-    embedding = client.create_embedding("e", np.eye(2))
-    warmed(lambda: client.batch().lookup(embedding, keys(0, 1)).run())
-    for bad in (2, -1):
+@pytest.mark.parametrize("dtype", ["int64", "int32", "int8"])
+def test_an_id_outside_its_embedding_is_refused(client, dtype):
+    embedding = client.create_embedding("e", np.arange(300)[:, None])
+    (rows,) = warmed(lambda: client.batch().lookup(embedding, keys(0, 127, dtype=dtype)).run())
+    assert rows.tolist() == [[0], [127]]
+    for bad in (-1,) if dtype == "int8" else (300, -1):
         with pytest.raises(tt.InvalidArgumentError, match=f"step 0.*id {bad} at position 1"):
-            client.batch().lookup(embedding, keys(0, bad)).run()
+            client.batch().lookup(embedding, keys(0, bad, dtype=dtype)).run()
+
+
+def test_a_bad_default_is_refused_with_its_step(client):
+    with pytest.raises(tt.InvalidArgumentError, match=r"step 0.*default"):
+        finds(client, (table_of(client, "t", 1), keys(1), 10**5000))
+
+
+@pytest.mark.skipif(np.__version__ < "2", reason="numpy 1 has at most 32 dimensions itself")
+def test_too_many_dimensions_are_refused_with_their_step_each_time(client):
+    table = table_of(client, None, 1)
+    for _ in range(3):
+        with pytest.raises(tt.InvalidArgumentError, match=r"step 1.*33 dimensions"):
+            finds(client, (table, keys(1), 0), (table, np.zeros((1,) * 33, "int64"), 0))
+
+
+def test_asking_for_the_size_does_not_make_the_next_batch_start_afresh(client):
+    table = table_of(client, "t", 1)
+    finds(client, (table, keys(1), 0))
+    assert table.size() == 2
+    assert table._repeats.find(table._target, 0, keys(2))
+    client.publish({"t": table_of(client, None, 3, "int32")})
+    assert table.size() == 2
+    assert repr(finds(client, (table, keys(1), 0))) == "[[3]]"
 
 
 def test_an_initializer_answers_for_missing_keys(client):

@@ -29,15 +29,16 @@ class BatchStep(NamedTuple):
     target: Target
     make: Callable[..., Prepared]
     arguments: dict[str, Any]
-    # For a read that may be a repeat: its handle's repeats, its variant and its keys.
-    again: tuple[Repeats, Hashable, Numbers] | None
+    # For a read that may be a repeat: its handle's repeats, its variant, and the keys.
+    repeats: Repeats | None = None
+    variant: Hashable = None
+    keys: Any = None
 
     def prepare(self, reach: Reach) -> Prepared:
         """For whatever the target turns out to be."""
         step = self.make(reach, **self.arguments)
-        if self.again and isinstance(step, Read):
-            repeats, variant, keys = self.again
-            repeats.learn(reach, variant, keys, step)
+        if self.repeats and isinstance(step, Read):
+            self.repeats.learn(reach, self.variant, self.keys, step)
         return step
 
 
@@ -99,11 +100,12 @@ def _repeated(steps: Sequence[BatchStep]) -> Call[list[list[Numbers]]] | None:
     """The call from ready-made bytes, if there are steps and each is a repeat."""
     repeats: list[Repeat] = []
     encoded: Pieces = []
-    for target, _, _, again in steps:
-        if again is None or (repeat := again[0].find(target, again[1], again[2])) is None:
+    for step in steps:
+        repeat = step.repeats and step.repeats.find(step.target, step.variant, step.keys)
+        if not repeat:
             return None
         repeats.append(repeat)
-        encoded += repeat.step_start, again[2].tobytes()
+        encoded += repeat.step_start, step.keys.tobytes()
     if not repeats:
         return None
 

@@ -12,7 +12,7 @@ import numpy as np
 from tensortable._plans.reads import Read
 from tensortable._plans.target import Reach, Target
 from tensortable_core.arrays import Numbers, Shape
-from tensortable_core.limits import MIB
+from tensortable_core.limits import MAX_RANK, MIB
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import encode, tag_of
 from tensortable_core.wire.frames import start_of_frame
@@ -24,8 +24,10 @@ _MAX_REMEMBERED = 256
 
 
 def variant_of(default: Any) -> Hashable:
-    """For a find. As text, or -0.0 would pass for 0.0."""
-    return repr(default) if default is None or type(default) in (int, float) else None
+    """For a find. A float goes as text, or -0.0 would pass for 0.0."""
+    if type(default) is int:
+        return default
+    return repr(default) if default is None or type(default) is float else None
 
 
 @dataclass(slots=True)
@@ -72,7 +74,8 @@ class _Pattern:
         return _Pattern(method, opening, *tags)
 
     def repeat(self, reach: Reach, keys: Numbers) -> Repeat | None:
-        if not 0 < keys.size * max(reach.spec.row_bytes, keys.itemsize) <= _MAX_BYTES:
+        nbytes = keys.size * max(reach.spec.row_bytes, keys.itemsize)
+        if not 0 < nbytes <= _MAX_BYTES or keys.ndim > MAX_RANK:
             return None
         method, (column,) = self.method, reach.spec.fields
         start = self.opening + start_of_array(self.keys_tag, keys.dtype, keys.shape)
@@ -102,7 +105,10 @@ class Repeats:
         if type(keys) is not np.ndarray or not (known := self._patterns.get((variant, keys.dtype))):
             return None
         reach, pattern = known
-        if pattern is None or reach is not target.reach or target.is_closed:
+        if pattern is None or target.is_closed:
+            return None
+        # Each `size` or `info` gives the target a new one, which mostly leads the same way.
+        if reach is not target.reach and reach.read_ref != target.reach.read_ref:
             return None
         if (repeat := pattern.by_shape.get(keys.shape)) is None:
             if len(pattern.by_shape) >= _MAX_REMEMBERED:

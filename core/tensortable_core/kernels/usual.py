@@ -40,10 +40,16 @@ def usual_values(table: TableContents, rows: Indices, default: Any) -> tuple[Num
     return values, int(misses)
 
 
+def is_usual_lookup(matrix: MatrixContents, ids: Any) -> bool:
+    is_usual = matrix.spec.is_plain_numbers and type(ids) is np.ndarray and ids.dtype.kind == "i"
+    return is_usual and ids.ndim == 1 and len(ids) > 0
+
+
 def usual_lookup(matrix: MatrixContents, ids: Any) -> Numbers | None:
-    is_usual = matrix.spec.is_plain_numbers and type(ids) is np.ndarray and ids.dtype is _INT64
-    if not (is_usual and ids.ndim == 1 and len(ids)):
+    if not is_usual_lookup(matrix, ids):
         return None
+    if ids.dtype is not _INT64:
+        ids = ids.astype(_INT64)
     # As unsigned, a negative id is past the end too.
     if int(np.maximum.reduce(ids.view(np.uint64))) >= matrix.size:
         return None

@@ -8,7 +8,12 @@ from tensortable_core.arrays import Array, Numbers, check_shape
 from tensortable_core.kernels.matrix import MatrixContents
 from tensortable_core.kernels.rows import KEY_COST
 from tensortable_core.kernels.table import TableContents, locate_in_each
-from tensortable_core.kernels.usual import is_usual_find, usual_lookup, usual_values
+from tensortable_core.kernels.usual import (
+    is_usual_find,
+    is_usual_lookup,
+    usual_lookup,
+    usual_values,
+)
 from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse
 from tensortable_core.wire.codec import Packet
@@ -39,7 +44,9 @@ def batch_at_once(catalog: Catalog, request: Packet[BatchRequest]) -> Packet[Bat
                 return None
             tables.append(contents)
             keys_of_tables.append(keys)
-        elif not isinstance(contents, MatrixContents) or head.HasField("max_norm"):
+        elif head.HasField("max_norm") or not (
+            isinstance(contents, MatrixContents) and is_usual_lookup(contents, keys)
+        ):
             return None
         steps.append((resource, contents, call, keys))
         count += len(keys)
