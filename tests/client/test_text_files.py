@@ -2,15 +2,15 @@
 
 import codecs
 import gzip
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tensortable as tt
 from tests.client.samples import as_dict
+from tests.support.public_samples import SAMPLES, needs_samples
 
-BERT_VOCABULARY = Path(__file__).parents[3] / "shared" / "samples" / "bert-chinese-vocab.txt"
+BERT_VOCABULARY = SAMPLES / "bert-chinese-vocab.txt"
 TEXT = "[PAD]\ncafé\n中\n"
 COLUMNS = {"key_column": 0, "value_column": 1}
 
@@ -124,7 +124,7 @@ def test_a_missing_file_is_named(client, tmp_path):
         table.initialize_from_file(tmp_path / "absent.txt")
 
 
-@pytest.mark.skipif(not BERT_VOCABULARY.exists(), reason="the public sample files are absent")
+@needs_samples
 def test_the_chinese_bert_vocabulary_keeps_its_ids(client):
     table = client.create_table(key_dtype="str", value_dtype="int64", mutable=False)
     table.initialize_from_file(BERT_VOCABULARY)

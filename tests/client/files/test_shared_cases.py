@@ -1,16 +1,14 @@
 """Other people's files, and a list of awkward ones. Both are kept outside the project."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tensortable as tt
+from tests.support.public_samples import SAMPLES, SHARED, needs_samples
 
-SHARED = Path(__file__).parents[4] / "shared"
-SAMPLES = SHARED / "samples"
-pytestmark = pytest.mark.skipif(not SAMPLES.exists(), reason="the public sample files are absent")
+pytestmark = needs_samples
 
 
 def skip_if_unreadable(name):
