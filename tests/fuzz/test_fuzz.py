@@ -30,7 +30,7 @@ def test_the_seeds_get_past_every_check(name, tmp_path):
     assert {target.run(seed) for seed in list(target.seeds())} == {True}
 
 
-@pytest.mark.parametrize("time", [-(2**63), -1, 2**63 - 1])
+@pytest.mark.parametrize("time", [-(2**63), -1, 0, 2**63 - 1])
 def test_an_impossible_write_time_is_damage(tmp_path, time):
     target, times = TARGETS["snapshots"](tmp_path), struct.pack("<3q", 10, 11, 12)
     (seed,) = [seed for seed in target.seeds() if seed.endswith(times)]

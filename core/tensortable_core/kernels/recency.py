@@ -55,7 +55,8 @@ class Recency:
         """Write times that are equal are moved apart, by nanoseconds."""
         self._written = written
         times = written.take(live_rows)
-        if len(times) and not 0 <= times.min() <= times.max() <= _LAST_TIME:
+        # 0 is what a removed row has.
+        if len(times) and not 0 < times.min() <= times.max() <= _LAST_TIME:
             raise InvalidArgumentError("a row's write time is out of range", Reason.BAD_VALUE)
         order, steps = times.argsort(kind="stable"), np.arange(len(times))
         rows = live_rows.take(order)
