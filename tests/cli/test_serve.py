@@ -1,5 +1,7 @@
 import json
+import os
 import signal
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,7 +13,7 @@ from tensortable_cli.commands import serve
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tests.server.limits.probes import open_call
 from tests.support.plain import tensor
-from tests.support.processes import wait_until
+from tests.support.processes import PATIENCE, wait_until
 
 
 def address_of(process):
@@ -43,6 +45,18 @@ def test_it_serves_on_the_logged_port_and_exits_0_on_a_signal(spawn, number):
         process.send_signal(number)
         assert process.wait() == 0
     assert process.stderr.read().endswith("stopped\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it names a thread by its Linux id")
+def test_a_signal_that_another_thread_takes_stops_it_too(spawn):
+    process = spawn("serve", "--in-memory", "--listen", "127.0.0.1:0")
+    with tt.connect(address_of(process)) as client:
+        client.list_resources()
+    threads = sorted(int(each.name) for each in Path(f"/proc/{process.pid}/task").iterdir())
+    threads.remove(process.pid)
+    # Linux hands the process's signal to the thread that was named.
+    os.kill(threads[0], signal.SIGTERM)
+    assert process.wait(PATIENCE) == 0
 
 
 def test_a_port_in_use_is_an_error_without_a_traceback(spawn, server):

@@ -8,7 +8,7 @@ import signal
 from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Annotated, Any
 
 import typer
@@ -23,6 +23,7 @@ from tensortable_server.monitoring.logs import log_to_stderr
 
 _log = logging.getLogger("tensortable")
 _DEFAULT_DATA_DIR = Path("tensortable-data")
+_SIGNAL_CHECK_SECONDS = 0.25
 
 
 class _LogFormat(StrEnum):
@@ -239,8 +240,15 @@ def serve(
             format_bytes(server.memory_limit),
             server.address,
         )
-        _log.info("%s: finishing the calls in progress", signal.Signals(signals.get()).name)
+        _log.info("%s: finishing the calls in progress", _next_signal(signals).name)
     _log.info("stopped")
+
+
+def _next_signal(signals: SimpleQueue[int]) -> signal.Signals:
+    """Python runs handlers on this thread, but a signal that lands on another does not wake it."""
+    while True:
+        with contextlib.suppress(Empty):
+            return signal.Signals(signals.get(timeout=_SIGNAL_CHECK_SECONDS))
 
 
 @contextlib.contextmanager
