@@ -27,6 +27,11 @@ def find_reading(table: RowContents, request: Packet[FindRequest]) -> Reading:
     return Find(table, keys, defaults, head.oov_buckets, with_mask=head.with_mask)
 
 
+def is_plain_find(head: FindRequest) -> bool:
+    """Whether it asks for nothing that usual_find() does not give."""
+    return not (head.with_mask or head.oov_buckets or head.fields)
+
+
 def defaults_in(spec: Spec, request: Packet[FindRequest]) -> dict[str, Array]:
     defaults = request.repeated("defaults")
     return by_field(spec, request.head.fields, defaults, "default") if defaults else {}

@@ -15,7 +15,7 @@ from tensortable_core.proto.resource_pb2 import Description, Done
 from tensortable_core.spec import Kind, Spec, check_fill_keys
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.readings import by_field, contains_reading, find_reading
+from tensortable_core.wire.readings import by_field, contains_reading, find_reading, is_plain_find
 from tensortable_core.wire.specs import spec_from_message
 from tensortable_server import work
 from tensortable_server.catalog.catalog import Catalog
@@ -69,7 +69,7 @@ class TableCalls:
         contents = table.contents
         if not (isinstance(contents, TableContents) and can_answer_at_once(table, keys)):
             return None
-        is_plain = not (head.with_mask or head.oov_buckets or head.fields)
+        is_plain = is_plain_find(head)
         if is_plain and (found := usual_find(contents, keys, request.optional("defaults"))):
             values, misses = found
             table.hits += len(values) - misses

@@ -17,7 +17,7 @@ from tensortable_core.kernels.usual import (
 from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.readings import find_reading
+from tensortable_core.wire.readings import find_reading, is_plain_find
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.resources.resource import Resource
 from tensortable_server.rpc.answers import fits_one_part
@@ -79,6 +79,5 @@ def batch_at_once(catalog: Catalog, request: Packet[BatchRequest]) -> Packet[Bat
 
 
 def _is_usual(table: TableContents, call: Packet[Any], keys: Numbers) -> bool:
-    head = call.head
-    is_plain = not (head.with_mask or head.oov_buckets or head.fields)
+    is_plain = is_plain_find(call.head)
     return is_plain and len(keys) > 0 and is_usual_find(table, keys, call.optional("defaults"))
