@@ -1,14 +1,12 @@
 """What a server gives away by listening where other machines can reach it."""
 
-import ipaddress
-
 import typer
 
-from tensortable_core.addresses import checked_address
+from tensortable_core.addresses import checked_address, is_local
 
 
 def risk_of(address: str, *, has_tls: bool, has_logins: bool) -> str | None:
-    if _is_local(checked_address(address)) or (has_tls and has_logins):
+    if is_local(checked_address(address)) or (has_tls and has_logins):
         return None
     risk = (
         "without TLS, tokens and data cross the network in the clear"
@@ -19,20 +17,9 @@ def risk_of(address: str, *, has_tls: bool, has_logins: bool) -> str | None:
 
 
 def check_metrics_address(address: str | None) -> None:
-    if address is not None and not _is_local(checked_address(address)):
+    if address is not None and not is_local(checked_address(address)):
         raise typer.BadParameter(
             f"{address} is not a loopback address, and anyone who reaches it can see every "
             "name and size. Pass --insecure-metrics to allow that.",
             param_hint="--metrics-listen",
         )
-
-
-def _is_local(address: str) -> bool:
-    host = address.rpartition(":")[0].strip("[]")
-    if address.startswith("unix:") or host.lower() == "localhost":
-        return True
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        # Any other name could resolve to anything by the time that gRPC looks it up.
-        return False

@@ -1,5 +1,6 @@
 """Server addresses."""
 
+import ipaddress
 import re
 
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
@@ -23,3 +24,15 @@ def split_addresses(given: str) -> list[str]:
     """One or more, separated by commas. The path of a lone socket may have commas of its own."""
     parts = [part.strip() for part in given.split(",")]
     return parts if len(parts) > 1 and all(map(_ADDRESS.fullmatch, parts)) else [given]
+
+
+def is_local(address: str) -> bool:
+    """Whether traffic to this host:port or socket stays on this machine."""
+    host = address.rpartition(":")[0].strip("[]")
+    if address.startswith("unix:") or host.lower() == "localhost":
+        return True
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        # Any other name could resolve to anything by the time that it is looked up.
+        return False

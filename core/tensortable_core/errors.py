@@ -56,6 +56,7 @@ class Reason(StrEnum):
     ALREADY_INITIALIZED = auto()
     CLIENT_CLOSED = auto()
     CONFLICTING_VALUES = auto()
+    INSECURE = auto()
     MUTABLE = auto()
     NAME_MOVED = auto()
     NO_OPTIMIZER = auto()
@@ -77,6 +78,7 @@ class Reason(StrEnum):
     ANSWER_TOO_LARGE = auto()
     DISK_FULL = auto()
     MEMORY_LIMIT = auto()
+    OUT_OF_FILES = auto()
     OUT_OF_MEMORY = auto()
     OVER_LIMIT = auto()
 
