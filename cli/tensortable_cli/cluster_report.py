@@ -16,11 +16,12 @@ class ShardReport:
     uid: str
     shard: int
     mutable: bool
-    # Its share of the resource's size when that was made.
-    nbytes: int
+    # As its node reports it now. None for a mutable shard whose node does not answer.
+    nbytes: int | None
     nodes: list[str]
     moving_to: list[str]
-    # "ok", "degraded" with some replicas down or damaged, "damaged" with all damaged, or "down".
+    # "ok", "degraded" with some replicas down, damaged or yet to be fetched, "damaged" with all
+    # damaged, or "down".
     state: str
     # By node: what is wrong with its files.
     damage: dict[str, str]
@@ -46,9 +47,10 @@ class Report:
         for checkup in status.checkups:
             for each in checkup.damage:
                 damage[each.uid, each.shard][checkup.node] = each.problem
+        sizes = {key: size for checkup in status.checkups for key, size in checkup.nbytes.items()}
         self.shards = sorted(
             (
-                _shard(resource, number, up, damage[resource.layout.description.uid, number])
+                _shard(resource, number, up, damage[resource.layout.description.uid, number], sizes)
                 for resource in status.resources
                 for number in range(len(resource.layout.shards))
             ),
@@ -86,10 +88,15 @@ class Report:
 
 
 def _shard(
-    resource: ClusterStatus.Resource, number: int, up: set[str], damage: dict[str, str]
+    resource: ClusterStatus.Resource,
+    number: int,
+    up: set[str],
+    damage: dict[str, str],
+    sizes: dict[str, int],
 ) -> ShardReport:
     layout = resource.layout
     description, nodes = layout.description, list(layout.shards[number].nodes)
+    share = resource.nbytes // layout.shard_count
     # A node may be a change ahead of the status, or behind it.
     damage = {node: damage[node] for node in nodes if node in damage}
     moves = [move for move in resource.moves if move.shard == number]
@@ -104,16 +111,16 @@ def _shard(
         description.uid,
         number,
         description.spec.mutable,
-        resource.nbytes // layout.shard_count,
+        sizes.get(f"{description.uid}/{number}", None if description.spec.mutable else share),
         nodes,
         [move.target for move in moves],
-        _state(set(nodes), up, set(damage)),
+        _state(set(nodes), up, set(damage), layout.replica_count),
         damage,
         next(stuck, None),
     )
 
 
-def _state(nodes: set[str], up: set[str], damaged: set[str]) -> str:
+def _state(nodes: set[str], up: set[str], damaged: set[str], replicas: int) -> str:
     if serving := (nodes & up) - damaged:
-        return "ok" if serving == nodes else "degraded"
+        return "ok" if len(serving) >= replicas else "degraded"
     return "damaged" if damaged == nodes else "down"

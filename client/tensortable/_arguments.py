@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from numbers import Integral, Real
 from typing import Any
@@ -60,8 +61,24 @@ def checked_choice(given: object, what: str, choices: Sequence[str]) -> str:
     return given
 
 
-def checked_spread(shards: object, replicas: object) -> Spread:
-    return Spread(checked_integer(shards, "shards"), checked_integer(replicas, "replicas"))
+@dataclass(frozen=True)
+class SpreadRequest:
+    """The shards and replicas that were asked for. Destination in resource.proto explains each."""
+
+    shards: int = 0
+    replicas: int = 0
+    default_shards: int = 0
+
+
+def checked_spread(shards: object, replicas: object) -> SpreadRequest:
+    given = {
+        what: checked_integer(count, what)
+        for what, count in (("shards", shards), ("replicas", replicas))
+        if count is not None
+    }
+    # This checks their ranges.
+    Spread(**given)
+    return SpreadRequest(**given)
 
 
 def table_spec(key_dtype: Any, value_dtype: Any, value_shape: object, mutable: object) -> Spec:

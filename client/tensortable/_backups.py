@@ -31,11 +31,13 @@ def download(client: Client, container: str | None) -> Iterator[Packet[BackupRes
     return client._session.run(plan, None)
 
 
-def upload(client: Client, spec: Spec, progress: Progress, parts: uploads.Parts) -> Handle:
+def upload(
+    client: Client, spec: Spec, progress: Progress, parts: uploads.Parts, shards: int
+) -> Handle:
     """A private table or embedding, stored ready for `publish`. The parts have its state."""
 
     def call(destination: Destination) -> Plan[Packet[Description]]:
-        destination.to_be_published = True
+        destination.to_be_published, destination.shards = True, shards
         if spec.kind is Kind.EMBEDDING:
             return uploads.matrix(
                 destination,

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeVarTuple, cast
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensortable._arguments import (
+    SpreadRequest,
     checked_amount,
     checked_choice,
     checked_flag,
@@ -30,10 +31,9 @@ from tensortable._transport.session import Session, Settings
 from tensortable._values import ResourceInfo
 from tensortable_core import settings as training
 from tensortable_core.initializers import Initializer
-from tensortable_core.names import checked_container
+from tensortable_core.names import DEFAULT_CONTAINER, checked_container
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.parameters import bad_argument
-from tensortable_core.sharding import WHOLE, Spread
 from tensortable_core.spec import MAP_SPEC, Kind, Spec
 
 Handles = TypeVarTuple("Handles")
@@ -59,14 +59,14 @@ def connect(
     falls back to TENSORTABLE_TOKEN.
     """
     if container is None:
-        container = os.environ.get("TENSORTABLE_CONTAINER", "")
+        container = os.environ.get("TENSORTABLE_CONTAINER", DEFAULT_CONTAINER)
     settings = Settings(
         endpoint=Endpoint.of(address, token, tls),
         timeout=math.inf if timeout is None else checked_amount(timeout, "timeout"),
         wait_for_ready=checked_flag(wait_for_ready, "wait_for_ready"),
         strict=checked_choice(casting, "casting", ("same_kind", "no")) == "no",
     )
-    return Client(Session(settings), checked_container(container), is_view=False)
+    return Client(Session(settings), container, is_view=False)
 
 
 class Client(Loading):
@@ -77,7 +77,8 @@ class Client(Loading):
 
     def __init__(self, session: Session, container: str, *, is_view: bool) -> None:
         self._session = session
-        self._container = container
+        self._container = checked_container(container)
+        self._container_as_given = container
         self._is_view = is_view
 
     def create_table(
@@ -115,16 +116,17 @@ class Client(Loading):
         name: str | None,
         matrix: ArrayLike,
         *,
-        mutable: bool = False,
+        mutable: bool | None = None,
         optimizer: Optimizer | None = None,
         replace: bool = False,
-        shards: int = 1,
-        replicas: int = 1,
+        shards: int | None = None,
+        replicas: int | None = None,
         timeout: float | None = None,
     ) -> Embedding:
         """Uploads a matrix. The name appears, or switches, only when all of it is there.
 
         A taken name raises AlreadyExistsError, unless `replace` or it has the same static rows.
+        It is static unless `mutable`. With `replace`, what is not given stays as the name had it.
         """
         target = self._session.run(
             lambda context: writes.create_embedding(
@@ -174,13 +176,16 @@ class Client(Loading):
         names: Mapping[str, Handle],
         *,
         expect: Mapping[str, str | None] | None = None,
+        replace: bool = False,
         timeout: float | None = None,
     ) -> None:
         """Points all these names at these resources, in one atomic step that copies nothing.
 
         It raises FailedPreconditionError unless each name in `expect` still has that uid, or
-        for None, is absent.
+        for None, is absent. Taking a mutable resource's last name for a static resource, or for one
+        of another kind, raises AlreadyExistsError unless `replace`.
         """
+        replace = checked_flag(replace, "replace")
         expect = {} if expect is None else expect
         for what, given in (("names", names), ("expect", expect)):
             if not isinstance(given, Mapping):
@@ -190,7 +195,10 @@ class Client(Loading):
             for name, handle in names.items()
         }
         self._session.run(
-            lambda context: catalog.publish(context, self._container, sources, expect), timeout
+            lambda context: catalog.publish(
+                context, self._container, sources, expect, replace=replace
+            ),
+            timeout,
         )
 
     def batch(self) -> Batch:
@@ -199,7 +207,7 @@ class Client(Loading):
 
     def container(self, name: str) -> Client:
         """A view of another container, over the same connection. Closing it does nothing."""
-        return Client(self._session, checked_container(name), is_view=True)
+        return Client(self._session, name, is_view=True)
 
     def list_resources(self, *, timeout: float | None = None) -> list[ResourceInfo]:
         """The `info()` of each name in this container, sorted by name."""
@@ -210,8 +218,11 @@ class Client(Loading):
         return self._session.run(lambda _: catalog.list_containers(), timeout)
 
     def reset(self, *, timeout: float | None = None) -> None:
-        """Deletes every name in this container. Pinned resources live on."""
-        self._session.run(lambda _: catalog.reset(self._container), timeout)
+        """Deletes every name in this container. Pinned resources live on.
+
+        It is refused if the container was given as "", which is what an unset variable gives.
+        """
+        self._session.run(lambda _: catalog.reset(self._container_as_given), timeout)
 
     def close(self) -> None:
         """Ends this client's pins, and disconnects."""
@@ -228,7 +239,11 @@ class Client(Loading):
         return f"<Client of {self._session.settings.address}, container {self._container!r}>"
 
     def _create(
-        self, name: str | None, spec: Spec, timeout: float | None, spread: Spread = WHOLE
+        self,
+        name: str | None,
+        spec: Spec,
+        timeout: float | None,
+        spread: SpreadRequest | None = None,
     ) -> Target:
         return self._session.run(
             lambda context: catalog.create(context, self._container, name, spec, spread), timeout

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from numpy.typing import DTypeLike
 
-from tensortable._arguments import checked_choice, checked_flag, checked_spread
+from tensortable._arguments import SpreadRequest, checked_choice, checked_flag, checked_spread
 from tensortable._files import readers
 from tensortable._files.options import Format, Options, checked_options
 from tensortable._files.origin import Origin
@@ -23,13 +22,10 @@ from tensortable._plans.loads import Load
 from tensortable._plans.target import Target
 from tensortable._transport.session import Session
 from tensortable._values import ResourceInfo
-from tensortable_core.arrays import Array
-from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.names import checked_name
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.settings import Settings
-from tensortable_core.sharding import Spread
 from tensortable_core.spec import Kind
 
 Location: TypeAlias = str | os.PathLike[str]
@@ -55,17 +51,18 @@ class Loading:
         blank_lines: Literal["error", "keep", "skip"] = "error",
         header: bool | None = None,
         encoding: str | None = None,
-        mutable: bool = False,
+        mutable: bool | None = None,
         replace: bool = False,
-        shards: int = 1,
-        replicas: int = 1,
+        shards: int | None = None,
+        replicas: int | None = None,
         timeout: float | None = None,
     ) -> Table:
         """Streams up a vocabulary, word vectors or a feature table: a path, a URL or a DataFrame.
 
         The format is recognised unless given. The name appears, or switches, only when all the
         rows are there. A taken name raises AlreadyExistsError, unless `replace` or it has the
-        same static contents. `timeout` bounds each step.
+        same static contents. With `replace`, what is not given stays as the name had it: `mutable`,
+        `shards`, `replicas` and the settings. `timeout` bounds each step.
         """
         options = checked_options(
             format=format,
@@ -84,7 +81,9 @@ class Loading:
         self._check_destination(name, replace, timeout)
         spread = checked_spread(shards, replicas)
         with _opened(source, options, Kind.TABLE) as (origin, rows):
-            target, _ = self._load(name, origin, rows, duplicates, replace, timeout, spread)
+            target, _ = self._load(
+                name, origin, rows, duplicates, replace, timeout, spread, mutable
+            )
         return Table(self._session, target)
 
     def load_embedding(
@@ -96,11 +95,11 @@ class Loading:
         tensor: str | None = None,
         header: bool | None = None,
         encoding: str | None = None,
-        mutable: bool = False,
+        mutable: bool | None = None,
         optimizer: Optimizer | None = None,
         replace: bool = False,
-        shards: int = 1,
-        replicas: int = 1,
+        shards: int | None = None,
+        replicas: int | None = None,
         timeout: float | None = None,
     ) -> Embedding:
         """Streams up a matrix from a path, a URL or a DataFrame. Names behave as in `load_table`.
@@ -112,10 +111,11 @@ class Loading:
         )
         self._check_destination(name, replace, timeout)
         spread = checked_spread(shards, replicas)
-        settings = Settings(optimizer)
+        optimizer = Settings(optimizer).optimizer
         with _opened(source, options, Kind.EMBEDDING) as (origin, rows):
-            trained = rows if optimizer is None else _with_settings(origin, rows, settings)
-            target, _ = self._load(name, origin, trained, "error", replace, timeout, spread)
+            target, _ = self._load(
+                name, origin, rows, "error", replace, timeout, spread, mutable, optimizer
+            )
         return Embedding(self._session, target)
 
     def _check_destination(self, name: str | None, replace: bool, timeout: float | None) -> None:
@@ -133,9 +133,13 @@ class Loading:
         duplicates: str,
         replace: bool,
         timeout: float | None,
-        spread: Spread,
+        spread: SpreadRequest,
+        mutable: bool | None,
+        optimizer: Optimizer | None = None,
     ) -> tuple[Target, ResourceInfo]:
-        load = Load(origin, rows, Duplicates[duplicates.upper()], bool(replace), spread)
+        load = Load(
+            origin, rows, Duplicates[duplicates.upper()], bool(replace), spread, mutable, optimizer
+        )
         while True:
             try:
                 return self._session.run(
@@ -153,21 +157,3 @@ def _opened(source: object, options: Options, kind: Kind) -> Iterator[tuple[Orig
     read = readers.table_rows if kind is Kind.TABLE else readers.matrix_rows
     with Source.at(source) as file:
         yield file, read(file, recognise(file, options), options)
-
-
-def _with_settings(origin: Origin, rows: Rows, settings: Settings) -> Rows:
-    if rows.progress:
-        raise InvalidArgumentError(
-            f"{origin.label} is a checkpoint, which resumes with its own optimizer; leave out "
-            "optimizer=, and call configure afterwards to change it",
-            Reason.BAD_ARGUMENT,
-        )
-
-    def parts() -> Iterator[list[Array]]:
-        try:
-            yield from rows.parts()
-        except Reread as wider:
-            raise Reread(_with_settings(origin, wider.rows, settings)) from None
-
-    spec = dataclasses.replace(rows.spec, settings=settings)
-    return dataclasses.replace(rows, spec=spec, parts=parts)

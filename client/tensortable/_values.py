@@ -84,7 +84,7 @@ class ResourceInfo:
     replicas: int = 1
     # The shards that the counts leave out, as no node that has them answered.
     unreached_shards: tuple[int, ...] = ()
-    # From `info()` only: what keeps the resource alive, cut at 100 of each.
+    # What keeps the resource alive, cut at 100 of each.
     names: tuple[str, ...] = field(default=(), compare=False)
     holders: tuple[Holder, ...] = field(default=(), compare=False)
 

@@ -24,6 +24,16 @@ def checked_container(container: object) -> str:
     raise InvalidArgumentError(f"a container {problem}; got {quoted(container)}", Reason.BAD_NAME)
 
 
+def checked_container_to_reset(container: object) -> str:
+    """An empty one is refused, because that is what an unset variable gives."""
+    if container == "":
+        raise InvalidArgumentError(
+            f"the container to reset is empty; to reset {quoted(DEFAULT_CONTAINER)}, name it",
+            Reason.BAD_NAME,
+        )
+    return checked_container(container)
+
+
 def checked_name(name: object) -> str:
     if not isinstance(name, str):
         problem = "must be a str"

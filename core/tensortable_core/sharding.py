@@ -51,7 +51,7 @@ class Spread:
         if self.replicas > 1 and spec.mutable:
             raise InvalidArgumentError(
                 "only a static resource can have more than one replica; a mutable shard has one "
-                "owner",
+                "owner, so give replicas=1",
                 Reason.BAD_ARGUMENT,
             )
         if self.shards > 1 and spec.kind is Kind.MAP:
@@ -71,6 +71,3 @@ class Spread:
 
     def __str__(self) -> str:
         return f"shards={self.shards} and replicas={self.replicas}"
-
-
-WHOLE = Spread()

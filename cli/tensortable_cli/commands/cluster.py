@@ -161,7 +161,7 @@ def _print_nodes(report: Report) -> None:
         shards = report.shards_on(node)
         static = [shard for shard in shards if not shard.mutable]
         state = ("up" if node.is_up else "down") + (", drained" if node.is_draining else "")
-        size = format_bytes(sum(shard.nbytes for shard in static))
+        size = format_bytes(sum(shard.nbytes or 0 for shard in static))
         counts = (f"{len(shards) - len(static):,}", f"{len(static):,}")
         rows.append((node.id, shown(node.address), state, *counts, size))
     header = ("NODE", "ADDRESS", "STATE", "MUTABLE", "STATIC", "STATIC SIZE")

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import tensortable as tt
+from tensortable._arguments import SpreadRequest, checked_spread
 from tensortable._files import readers
 from tensortable._files.options import Options, checked_options
 from tensortable._files.recognition import recognise
@@ -21,10 +22,10 @@ from tensortable_core.addresses import DEFAULT_ADDRESS
 from tensortable_core.errors import Reason, quoted
 from tensortable_core.limits import format_bytes
 from tensortable_core.names import DEFAULT_CONTAINER
-from tensortable_core.sharding import Spread
 from tensortable_core.spec import Kind
 
 _NAMES_SHOWN = 8
+_KEPT = "as what it replaces"
 _READERS = {
     None: readers.natural_rows,
     "table": readers.table_rows,
@@ -43,9 +44,16 @@ def load(
     if_absent: Annotated[
         bool, typer.Option("--if-absent", help="Do nothing if the name is taken.")
     ] = False,
-    mutable: Annotated[bool, typer.Option("--mutable", help="Allow writes to it.")] = False,
-    shards: Annotated[int, typer.Option(help="In a cluster: split it into this many.")] = 1,
-    replicas: Annotated[int, typer.Option(help="In a cluster: the copies of each shard.")] = 1,
+    mutable: Annotated[
+        bool | None,
+        typer.Option("--mutable/--static", help="Allow writes to it, or not.", show_default=_KEPT),
+    ] = None,
+    shards: Annotated[
+        int | None, typer.Option(help="In a cluster: split it into this many.", show_default=_KEPT)
+    ] = None,
+    replicas: Annotated[
+        int | None, typer.Option(help="In a cluster: the copies of each shard.", show_default=_KEPT)
+    ] = None,
     format: flags.Format = None,
     kind: flags.Kind = None,
     tensor: flags.Tensor = None,
@@ -89,19 +97,28 @@ def load(
         header=header,
         mutable=mutable,
     )
-    spread = Spread(shards, replicas)
+    spread = checked_spread(shards, replicas)
     with connect(address, container) as client:
         # Asked even without --if-absent, so that a server that is down is known before a download.
         occupant = _occupant(client, name)
         read_as, guess = None, None
         if occupant and if_absent:
-            resource = occupant
+            resource = occupant.info()
         else:
             try:
                 with _open(file) as source:
                     read_as = recognise(source, options)
                     resource, guess = _upload(
-                        client, name, source, read_as, kind, options, duplicates, replace, spread
+                        client,
+                        name,
+                        source,
+                        read_as,
+                        kind,
+                        options,
+                        duplicates,
+                        replace,
+                        spread,
+                        mutable,
                     )
             except tt.AlreadyExistsError:
                 if not if_absent:
@@ -119,9 +136,9 @@ def load(
         print_line(f"Kept {shown(name)}, which is there already: {_summary(resource)}.")
 
 
-def _occupant(client: tt.Client, name: str) -> tt.ResourceInfo | None:
+def _occupant(client: tt.Client, name: str) -> tt.Handle | None:
     try:
-        return open_any(client, name).info()
+        return open_any(client, name)
     except (tt.NotFoundError, tt.DataLossError):
         return None
 
@@ -143,13 +160,14 @@ def _upload(
     options: Options,
     duplicates: str,
     replace: bool,
-    spread: Spread,
+    spread: SpreadRequest,
+    mutable: bool | None,
 ) -> tuple[tt.ResourceInfo, GuessedHeader | None]:
     with progress_bar("Loading", name, lambda: (source.progress.done, source.progress.total)):
         rows = _READERS[kind](source, format, options)
         if rows.spec.kind is Kind.EMBEDDING and duplicates != "error":
             raise typer.BadParameter("an embedding has no keys", param_hint="--duplicates")
-        _, resource = client._load(name, source, rows, duplicates, replace, None, spread)
+        _, resource = client._load(name, source, rows, duplicates, replace, None, spread, mutable)
     return resource, rows.guessed_header
 
 

@@ -1,11 +1,8 @@
 """`tensortable ls`."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
-import tensortable as tt
-from tensortable_cli.connection import Address, AsJson, Container, connect, open_any
+from tensortable_cli.connection import Address, AsJson, Container, connect
 from tensortable_cli.descriptions import miss_rate_of, state_of, values_of
 from tensortable_cli.output import print_json, print_note, print_table, shown
 from tensortable_core.addresses import DEFAULT_ADDRESS
@@ -27,7 +24,7 @@ def ls(
     with connect(address, container) as client:
         resources = client.list_resources()
         if json:
-            print_json([asdict(resource) for resource in _with_holders(client, resources)])
+            print_json([asdict(resource) for resource in resources])
         elif resources:
             rows = [
                 (
@@ -48,16 +45,3 @@ def ls(
             print_note(f"The container {container or DEFAULT_CONTAINER} is empty.")
             if others := client.list_containers():
                 print_note(f"Try --container with one of: {', '.join(others)}")
-
-
-def _with_holders(client: tt.Client, listed: list[tt.ResourceInfo]) -> Iterator[tt.ResourceInfo]:
-    """As `info` gives them. A listing leaves out holders, which one name alone cannot have."""
-    shared: dict[str, tt.ResourceInfo] = {}
-    for resource in listed:
-        name = resource.name or ""
-        if resource.refcount > 1 and resource.uid not in shared:
-            with suppress(tt.NotFoundError):
-                described = open_any(client, name).info()
-                shared[described.uid] = described
-        known = shared.get(resource.uid) or replace(resource, names=(name,))
-        yield replace(resource, names=known.names, holders=known.holders)

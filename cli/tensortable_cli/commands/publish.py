@@ -18,6 +18,12 @@ def publish(
             metavar="NAME=SOURCE...", help="A name, and the name of what it is to mean."
         ),
     ],
+    replace: Annotated[
+        bool,
+        typer.Option(
+            "--replace", help="Even free a mutable resource for a static one, or another kind."
+        ),
+    ] = False,
     address: Address = DEFAULT_ADDRESS,
     container: Container = DEFAULT_CONTAINER,
     json: AsJson = False,
@@ -34,7 +40,8 @@ def publish(
     if len(sources) < len(pairs):
         raise typer.BadParameter("a name is given twice", param_hint="NAME=SOURCE")
     with connect(address, container) as client:
-        client.publish({name: open_any(client, source) for name, source in sources.items()})
+        handles = {name: open_any(client, source) for name, source in sources.items()}
+        client.publish(handles, replace=replace)
     if json:
         print_json({"published": sources})
     else:

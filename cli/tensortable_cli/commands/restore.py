@@ -81,6 +81,7 @@ def _restore_container(
 ) -> list[Verdict]:
     verdicts, unfilled = [], []
     handles: dict[str, tt.Handle] = {}
+    shards = {resource.name: resource.shards for resource in client.list_resources()}
     for listing in listings:
         try:
             contents = load(source, listing)
@@ -91,9 +92,10 @@ def _restore_container(
         if contents is None:
             unfilled.append(listing)
         else:
-            handles |= dict.fromkeys(listing.names, _upload(client, listing, contents))
+            kept = max(shards.get(name, 1) for name in listing.names)
+            handles |= dict.fromkeys(listing.names, _upload(client, listing, contents, kept))
         del contents
-    client.publish(handles, expect=None if replace else dict.fromkeys(handles))
+    client.publish(handles, expect=None if replace else dict.fromkeys(handles), replace=replace)
     for handle in handles.values():
         handle.close()
     # A table that awaits its rows cannot be published, only created.
@@ -102,7 +104,7 @@ def _restore_container(
     return verdicts
 
 
-def _upload(client: tt.Client, listing: Listing, contents: Contents) -> tt.Handle:
+def _upload(client: tt.Client, listing: Listing, contents: Contents, shards: int) -> tt.Handle:
     if isinstance(contents, MapContents):
         return client.decode_map(b"".join(encode_map(contents.entries())))
     assert isinstance(contents, RowContents)
@@ -110,4 +112,4 @@ def _upload(client: tt.Client, listing: Listing, contents: Contents) -> tt.Handl
     def parts() -> Iterator[list[Array]]:
         return (piece.arrays for piece in Scan(contents, with_state=True).pieces(MIB))
 
-    return _backups.upload(client, listing.spec, contents.progress, parts)
+    return _backups.upload(client, listing.spec, contents.progress, parts, shards)

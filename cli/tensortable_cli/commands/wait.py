@@ -30,7 +30,7 @@ def wait(
 ) -> None:
     """Wait until the server answers and the names are ready.
 
-    A static table is not ready until it has been initialised.
+    A static table is not ready until it has been initialised, nor is a name with a shard down.
 
     Examples:
       tensortable wait
@@ -75,4 +75,8 @@ def _obstacle(client: tt.Client, names: list[str], deadline: float) -> tt.Tensor
         return tt.FailedPreconditionError(
             f"nothing has initialised {', '.join(empty)}", Reason.NOT_INITIALIZED
         )
+    for resource in resources:
+        if resource.unreached_shards and resource.name in names:
+            problem = f"no node answers for shard {resource.unreached_shards[0]}"
+            return tt.UnavailableError(problem, Reason.UNREACHABLE).about(quoted(resource.name))
     return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -72,9 +73,12 @@ def upload(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
         rows = first.required("rows")
         spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable)
         spec = replace(spec, settings=settings_from_message(head.settings))
-    spread_of(head.destination).check_settings(settings_from_message(head.progress.settings))
+    spread = maker.spread_for(head.destination, spec.kind, deadline)
+    spread.check_settings(settings_from_message(head.progress.settings))
     rows_to_send = Upload(call.method, call.requests)
-    made = _make(maker, head.destination, spec, rows_to_send, deadline, replace=head.replace)
+    made = _make(
+        maker, head.destination, spec, spread, rows_to_send, deadline, replace=head.replace
+    )
     return result_of(call, [Packet(made)])
 
 
@@ -82,13 +86,14 @@ def _make(
     maker: Maker,
     destination: Destination,
     spec: Spec,
+    spread: Spread,
     rows: Upload,
     deadline: Deadline,
     *,
     replace: bool,
     if_empty: Callable[[], TensorTableError] = conflicts.no_keys,
 ) -> Description:
-    container, name, spread = destination.container, destination.name, spread_of(destination)
+    container, name = destination.container, destination.name
     spread.check(spec)
     while True:
         found = None if replace else maker.occupant(destination, deadline)
@@ -166,12 +171,14 @@ def initialize(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
 def copy(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
     (request,) = call.requests()
     head, cluster = request.head, maker.cluster
-    destination, spread = head.destination, spread_of(head.destination)
 
     def job(attempt: Attempt) -> Description:
         (source,) = attempt.found
         source.check_has_rows()
         spec = replace(source.spec, mutable=True) if head.mutable else source.spec.as_static()
+        destination = deepcopy(head.destination)
+        destination.shards = destination.shards or len(source.shards)
+        spread = maker.spread_for(destination, spec.kind, deadline)
         is_alike = spread == Spread(len(source.shards), 1)
         is_free = is_alike and (head.replace or maker.occupant(destination, deadline) is None)
         if is_free and (made := _copy_in_place(maker, attempt, head, spec)):
@@ -181,6 +188,7 @@ def copy(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
             maker,
             destination,
             spec,
+            spread,
             rows,
             deadline,
             replace=head.replace,

@@ -31,7 +31,9 @@ def describe(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
     refs = [request.head.resource]
     (located,) = cluster.directory.locate(refs, deadline, afresh=True)
     description = located.description
-    if not request.head.without_counts:
+    if request.head.without_waiting:
+        description = _as_far_as_known(cluster, located, deadline, silent=set())
+    elif not request.head.without_counts:
         description = cluster.read(refs, deadline, partial(_counted, cluster))
     return result_of(call, [Packet(description)])
 

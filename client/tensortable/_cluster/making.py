@@ -18,7 +18,7 @@ from tensortable_core.errors import NotFoundError, Reason, TensorTableError
 from tensortable_core.proto.cluster_pb2 import AllocateRequest, CommitRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination, Pin, Ref
 from tensortable_core.sharding import Spread
-from tensortable_core.spec import Spec
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.methods import Method
@@ -154,6 +154,11 @@ class Maker:
         except NotFoundError:
             return None
 
+    def spread_for(self, destination: Destination, kind: Kind, deadline: Deadline) -> Spread:
+        """The counts that were asked for, and for the others, those that the name has."""
+        found = self.occupant(destination, deadline)
+        return spread_of(destination, found.spread if found and found.spec.kind is kind else None)
+
     def on_each_shard(
         self,
         method: Method[Any, Any],
@@ -180,5 +185,7 @@ class Maker:
         return fill
 
 
-def spread_of(destination: Destination) -> Spread:
-    return Spread(destination.shards or 1, destination.replicas or 1)
+def spread_of(destination: Destination, kept: Spread | None = None) -> Spread:
+    """The counts that were asked for, and for the others, those of `kept`."""
+    kept = kept or Spread(destination.default_shards or 1)
+    return Spread(destination.shards or kept.shards, destination.replicas or kept.replicas)

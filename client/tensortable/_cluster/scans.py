@@ -59,7 +59,7 @@ def _scan_call(request: Packet[ScanRequest]) -> Call[Any]:
 
 
 def _whole(heads: Sequence[ScanResponse]) -> ScanResponse:
-    whole = ScanResponse(size=sum(head.size for head in heads))
+    whole = ScanResponse(size=sum(head.size for head in heads), shards=len(heads))
     if heads[0].HasField("progress"):
         if any(head.progress.settings != heads[0].progress.settings for head in heads):
             raise UnavailableError(

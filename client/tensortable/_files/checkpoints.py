@@ -15,7 +15,7 @@ from tensortable_core.settings import Progress, Settings
 from tensortable_core.spec import Spec
 
 
-def describe(spec: Spec, progress: Progress) -> dict[str, Any]:
+def describe(spec: Spec, progress: Progress, shards: int) -> dict[str, Any]:
     return {
         "mutable": spec.mutable,
         "initializer": _describe_rule(spec.initializer),
@@ -24,10 +24,11 @@ def describe(spec: Spec, progress: Progress) -> dict[str, Any]:
         "settings": _describe_settings(progress.settings),
         "steps": progress.steps,
         "horizon": progress.horizon,
+        "shards": shards,
     }
 
 
-def restore(spec: Spec, described: dict[str, Any]) -> tuple[Spec, Progress]:
+def restore(spec: Spec, described: dict[str, Any]) -> tuple[Spec, Progress, int]:
     spec = replace(
         spec,
         mutable=checked_flag(described["mutable"], "mutable"),
@@ -39,7 +40,8 @@ def restore(spec: Spec, described: dict[str, Any]) -> tuple[Spec, Progress]:
     steps, horizon = (
         checked_integer(described[name], name, least=0) for name in ("steps", "horizon")
     )
-    return spec, Progress(settings, steps, horizon)
+    shards = checked_integer(described.get("shards", 1), "shards", least=1)
+    return spec, Progress(settings, steps, horizon), shards
 
 
 def _describe_settings(settings: Settings) -> dict[str, Any]:

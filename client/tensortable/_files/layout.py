@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from tensortable._files import checkpoints
+from tensortable._files import checkpoints, checksums
 from tensortable._files.origin import Origin
 from tensortable_core.dtypes import parse_dtype
 from tensortable_core.errors import FailedPreconditionError, Reason, quoted
@@ -24,8 +24,9 @@ VERSION = 1
 @dataclass(frozen=True)
 class Layout:
     spec: Spec
-    # Only a checkpoint has it.
+    # Only a checkpoint has these.
     progress: Progress | None = None
+    shards: int = 1
 
     @property
     def state_fields(self) -> tuple[Field, ...]:
@@ -46,16 +47,18 @@ class Layout:
         state = [named(field, f"state.{field.name}") for field in self.state_fields]
         return (*keys, *values, *state)
 
-    def to_note(self) -> str:
+    def to_metadata(self) -> dict[str, str]:
+        """A checkpoint's has a blank checksum, for the writer to fill in."""
         note = {
             "version": VERSION,
             "kind": str(self.spec.kind),
             "key_dtype": str(self.spec.key_dtype),
             "fields": _describe(self.spec.fields),
         }
-        if self.progress:
-            note["checkpoint"] = checkpoints.describe(self.spec, self.progress)
-        return json.dumps(note)
+        if not self.progress:
+            return {METADATA_KEY: json.dumps(note)}
+        note["checkpoint"] = checkpoints.describe(self.spec, self.progress, self.shards)
+        return {METADATA_KEY: json.dumps(note), checksums.METADATA_KEY: checksums.BLANK.decode()}
 
     @staticmethod
     def from_note(text: str | bytes, origin: Origin) -> Layout:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -71,7 +71,7 @@ class Options:
 
 
 def checked_options(**given: Any) -> Options:
-    checks = {
+    checks: dict[str, Callable[[Any, str], object]] = {
         "format": lambda value, what: checked_choice(value, what, FORMATS),
         "header": checked_flag,
         "key_column": _checked_column,
@@ -83,7 +83,7 @@ def checked_options(**given: Any) -> Options:
         "blank_lines": lambda value, what: checked_choice(value, what, ("error", "keep", "skip")),
         "encoding": _checked_encoding,
         "tensor": _checked_text,
-        "mutable": checked_flag,
+        "mutable": lambda value, what: value is not None and checked_flag(value, what),
     }
     checked: dict[str, Any] = {
         name: checks[name](value, name)

@@ -33,6 +33,8 @@ class Rows:
     may_be_empty: bool = False
     # A checkpoint's. Each part then has the arrays of its state after the fields.
     progress: Progress | None = None
+    # How many shards a checkpoint was saved from.
+    shards: int = 1
     guessed_header: GuessedHeader | None = None
 
 

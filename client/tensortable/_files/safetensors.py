@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from tensortable._files import checksums
 from tensortable._files.options import Options
 from tensortable._files.rows import Rows
 from tensortable._files.source import Source
@@ -27,6 +28,7 @@ DTYPES = {
 
 
 def read_safetensors(source: Source, options: Options) -> Rows:
+    checksums.verify(source)
     return chosen_matrix(source, tensors(source)[0], options)
 
 

@@ -16,14 +16,15 @@ class Copying(Handle):
         *,
         mutable: bool = False,
         replace: bool = False,
-        shards: int = 1,
-        replicas: int = 1,
+        shards: int | None = None,
+        replicas: int | None = None,
         timeout: float | None = None,
     ) -> Self:
         """An independent resource with the contents of one instant. Writes go on meanwhile.
 
         A mutable copy keeps the settings and the optimizer's state. A taken name raises
-        AlreadyExistsError, unless `replace` or it has the same static contents.
+        AlreadyExistsError, unless `replace` or it has the same static contents. Unless they are
+        given, it has this resource's `shards`, and the `replicas` of what it replaces.
         """
         target = self._attempt(
             lambda context, reach: training.copy(

@@ -49,7 +49,8 @@ class Saving(Handle):
         timeout: float | None = None,
         progress: saves.Watcher | None = None,
     ) -> Saved:
-        state, destination = checked_flag(state, "state"), Destination(path)
+        state = checked_flag(state, "state")
+        destination = Destination(path, state=state)
         writer = Writer(destination.name, format, state=state)
         with destination.writing() as file:
             contents = self._attempt(

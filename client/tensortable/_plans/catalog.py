@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from tensortable._arguments import SpreadRequest
 from tensortable._plans.call import Plan, ask
 from tensortable._plans.target import Context, Target, add_pins, attempt_on_all
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.errors import NotFoundError, TensorTableError
-from tensortable_core.names import checked_name
+from tensortable_core.names import checked_container_to_reset, checked_name
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto import catalog_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
-from tensortable_core.sharding import WHOLE, Spread
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -25,10 +26,10 @@ def make(
     container: str,
     name: str | None,
     call: Callable[[Destination], Plan[Packet[Description]]],
-    spread: Spread = WHOLE,
+    spread: SpreadRequest | None = None,
 ) -> Plan[Target]:
     """Runs a call that makes a resource: under the name or, with None, under a new pin."""
-    destination = partial(Destination, shards=spread.shards, replicas=spread.replicas)
+    destination = partial(Destination, **(dataclasses.asdict(spread) if spread else {}))
     if name is not None:
         response = yield from call(destination(container=container, name=checked_name(name)))
         return Target.of(context, response.head)
@@ -39,7 +40,11 @@ def make(
 
 
 def create(
-    context: Context, container: str, name: str | None, spec: Spec, spread: Spread = WHOLE
+    context: Context,
+    container: str,
+    name: str | None,
+    spec: Spec,
+    spread: SpreadRequest | None = None,
 ) -> Plan[Target]:
     def call(destination: Destination) -> Plan[Packet[Description]]:
         request = pb.CreateRequest(destination=destination, spec=spec_to_message(spec))
@@ -81,6 +86,8 @@ def publish(
     container: str,
     sources: Mapping[str, Target],
     expect: Mapping[str, str | None],
+    *,
+    replace: bool,
 ) -> Plan[object]:
     names = [checked_name(name) for name in sources]
     for uid in expect.values():
@@ -90,9 +97,8 @@ def publish(
 
     def call(refs: list[Ref]) -> Plan[object]:
         links = dict(zip(names, refs, strict=True))
-        return ask(
-            methods.PUBLISH, pb.PublishRequest(container=container, names=links, expect=uids)
-        )
+        request = pb.PublishRequest(container=container, names=links, expect=uids, replace=replace)
+        return ask(methods.PUBLISH, request)
 
     return attempt_on_all(context, list(sources.values()), call)
 
@@ -112,12 +118,18 @@ def delete(context: Context, target: Target, *, missing_ok: bool) -> Plan[None]:
 
 
 def reset(container: str) -> Plan[object]:
-    return ask(methods.RESET, pb.ResetRequest(container=container))
+    return ask(methods.RESET, pb.ResetRequest(container=checked_container_to_reset(container)))
 
 
 def list_resources(container: str) -> Plan[list[ResourceInfo]]:
     response = yield from ask(methods.LIST_RESOURCES, pb.ListResourcesRequest(container=container))
-    return [info_from(description) for description in response.head.resources]
+    listed = [info_from(description) for description in response.head.resources]
+    # Only a resource's first entry is sure to have its names and holders.
+    first = {info.uid: info for info in reversed(listed)}
+    return [
+        dataclasses.replace(info, names=first[info.uid].names, holders=first[info.uid].holders)
+        for info in listed
+    ]
 
 
 def list_containers() -> Plan[list[str]]:

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+from tensortable._arguments import SpreadRequest
 from tensortable._files.origin import Origin
 from tensortable._files.rows import Rows
 from tensortable._files.source import Source
 from tensortable._plans import uploads
 from tensortable._plans.call import Plan
 from tensortable._plans.catalog import make
+from tensortable._plans.replacing import present_spec, spec_to_upload
 from tensortable._plans.target import Context, Target
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.arrays import Array, show_element, zeros
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.limits import MAX_KEY_BYTES, format_bytes
+from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto.resource_pb2 import Description, Destination
-from tensortable_core.sharding import Spread
-from tensortable_core.spec import Kind
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
 from tensortable_core.wire.codec import Packet
 
@@ -31,17 +34,32 @@ class Load:
     rows: Rows
     duplicates: Duplicates
     replace: bool
-    spread: Spread
+    spread: SpreadRequest
+    mutable: bool | None
+    optimizer: Optimizer | None
 
     def plan(
         self, context: Context, container: str, name: str | None
     ) -> Plan[tuple[Target, ResourceInfo]]:
         """With what was loaded, whatever has taken the name since."""
-        descriptions = []
+        rows, descriptions = self.rows, []
+        if rows.progress and self.optimizer:
+            raise InvalidArgumentError(
+                f"{self.origin.label} is a checkpoint, which resumes with its own optimizer; leave "
+                "out optimizer=, and call configure afterwards to change it",
+                Reason.BAD_ARGUMENT,
+            )
+        spec = spec_to_upload(
+            rows.spec,
+            (yield from present_spec(container, name)) if self.replace else None,
+            mutable=self.mutable,
+            optimizer=self.optimizer,
+            is_resumed=rows.progress is not None,
+        )
 
         def upload(destination: Destination) -> Plan[Packet[Description]]:
             try:
-                response = yield from self._upload(destination)
+                response = yield from self._upload(destination, spec)
             except InvalidArgumentError as error:
                 if error.reason != Reason.DUPLICATE_KEY or len(error._positions) != 2:
                     raise
@@ -49,17 +67,20 @@ class Load:
             descriptions.append(response.head)
             return response
 
-        target = yield from make(context, container, name, upload, self.spread)
+        spread = dataclasses.replace(self.spread, default_shards=rows.shards)
+        target = yield from make(context, container, name, upload, spread)
         return target, info_from(descriptions[-1])
 
-    def _upload(self, destination: Destination) -> Plan[Packet[Description]]:
-        spec, progress = self.rows.spec, self.rows.progress
+    def _upload(self, destination: Destination, spec: Spec) -> Plan[Packet[Description]]:
+        progress = self.rows.progress if spec.mutable else None
+        # A checkpoint that is loaded as a static resource leaves its state behind.
+        columns = slice(None if progress else len(spec.stored_fields))
         # The first part may have to unpack the whole file, so it is read before any timeout runs.
         rest = self._parts()
         begun = [chain([next(rest)], rest)]
 
         def parts() -> Iterator[list[Array]]:
-            return begun.pop() if begun else self._parts()
+            return (part[columns] for part in (begun.pop() if begun else self._parts()))
 
         if spec.kind is Kind.TABLE:
             return uploads.table(

@@ -40,5 +40,8 @@ def open_contents(reach: Reach, watcher: Watcher | None, *, state: bool) -> Plan
 
     progress = progress_from_message(first.head.progress) if state else None
     return Contents(
-        Layout(spec, progress), size, parts(), cast("Generator[Any, Any, Any]", responses).close
+        Layout(spec, progress, first.head.shards or 1),
+        size,
+        parts(),
+        cast("Generator[Any, Any, Any]", responses).close,
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensortable._arguments import Keep, checked_flag
+from tensortable._arguments import Keep, SpreadRequest, checked_flag
 from tensortable._arrays.inputs import to_integers, to_keys, to_natural
 from tensortable._arrays.records import to_rows
 from tensortable._arrays.sources import is_array
@@ -22,7 +22,6 @@ from tensortable_core.parameters import NOT_NEGATIVE, checked_number
 from tensortable_core.proto import rows_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
 from tensortable_core.settings import Settings
-from tensortable_core.sharding import Spread
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -91,7 +90,7 @@ def copy(
     *,
     mutable: bool,
     replace: bool,
-    spread: Spread,
+    spread: SpreadRequest,
 ) -> Plan[Target]:
     mutable, replace = checked_flag(mutable, "mutable"), checked_flag(replace, "replace")
 

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tensortable._arguments import checked_flag
+from tensortable._arguments import SpreadRequest, checked_flag
 from tensortable._arrays.inputs import to_integers, to_keys, to_natural
 from tensortable._arrays.records import to_rows, to_values
 from tensortable._files.text_file import TextFile
 from tensortable._plans import uploads
 from tensortable._plans.call import Plan, ask
 from tensortable._plans.catalog import make
+from tensortable._plans.replacing import present_spec, spec_to_upload
 from tensortable._plans.target import Context, Reach, Target, add_pins
 from tensortable_core.arrays import Array, dtype_of, flatten, row_spans
 from tensortable_core.errors import (
@@ -32,7 +33,6 @@ from tensortable_core.proto.embeddings_pb2 import UpdateRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
 from tensortable_core.proto.tables_pb2 import InsertRequest, RemoveRequest
 from tensortable_core.settings import Settings
-from tensortable_core.sharding import Spread
 from tensortable_core.spec import Kind, check_fill_keys
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
@@ -149,16 +149,20 @@ def create_embedding(
     name: str | None,
     matrix: Any,
     *,
-    mutable: bool,
+    mutable: bool | None,
     optimizer: Optimizer | None,
     replace: bool,
-    spread: Spread,
+    spread: SpreadRequest,
 ) -> Plan[Target]:
-    mutable, replace = checked_flag(mutable, "mutable"), checked_flag(replace, "replace")
+    mutable = None if mutable is None else checked_flag(mutable, "mutable")
+    replace = checked_flag(replace, "replace")
+    replaced = (yield from present_spec(container, name)) if replace else None
     try:
         array = to_natural(matrix, "matrix")
-        settings = Settings(optimizer)
-        matrix_spec(dtype_of(array), array.shape, mutable=mutable, settings=settings)
+        spec = matrix_spec(dtype_of(array), array.shape, mutable=False)
+        spec = spec_to_upload(
+            spec, replaced, mutable=mutable, optimizer=Settings(optimizer).optimizer
+        )
     except TensorTableError as error:
         raise error.about(label(Kind.EMBEDDING, container, name)) from None
 
@@ -166,9 +170,9 @@ def create_embedding(
         return uploads.matrix(
             destination,
             uploads.parts_of([array]),
-            mutable=mutable,
+            mutable=spec.mutable,
             replace=replace,
-            settings=settings,
+            settings=spec.settings,
         )
 
-    return make(context, container, name, upload, spread)
+    return (yield from make(context, container, name, upload, spread))

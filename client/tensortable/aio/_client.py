@@ -45,11 +45,13 @@ class Client(Wrapper[_client.Client]):
         names: Mapping[str, Handle],
         *,
         expect: Mapping[str, str | None] | None = None,
+        replace: bool = False,
         timeout: float | None = None,
     ) -> None:
         links = unwrapped(names)
         await self._call(
-            lambda: self._blocking.publish(links, expect=expect, timeout=timeout), timeout
+            lambda: self._blocking.publish(links, expect=expect, replace=replace, timeout=timeout),
+            timeout,
         )
 
     def batch(self) -> Batch:

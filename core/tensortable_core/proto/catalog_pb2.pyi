@@ -17,12 +17,14 @@ class CreateRequest(_message.Message):
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
-    __slots__ = ("resource", "without_counts")
+    __slots__ = ("resource", "without_counts", "without_waiting")
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     WITHOUT_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_WAITING_FIELD_NUMBER: _ClassVar[int]
     resource: _resource_pb2.Ref
     without_counts: bool
-    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., without_counts: bool = ...) -> None: ...
+    without_waiting: bool
+    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., without_counts: bool = ..., without_waiting: bool = ...) -> None: ...
 
 class ListResourcesRequest(_message.Message):
     __slots__ = ("container",)
@@ -69,7 +71,7 @@ class ResetRequest(_message.Message):
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., container: _Optional[str] = ...) -> None: ...
 
 class PublishRequest(_message.Message):
-    __slots__ = ("write_id", "container", "names", "expect")
+    __slots__ = ("write_id", "container", "names", "expect", "replace")
     class NamesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -88,8 +90,10 @@ class PublishRequest(_message.Message):
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     EXPECT_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
     write_id: _resource_pb2.WriteId
     container: str
     names: _containers.MessageMap[str, _resource_pb2.Ref]
     expect: _containers.ScalarMap[str, str]
-    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., container: _Optional[str] = ..., names: _Optional[_Mapping[str, _resource_pb2.Ref]] = ..., expect: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    replace: bool
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., container: _Optional[str] = ..., names: _Optional[_Mapping[str, _resource_pb2.Ref]] = ..., expect: _Optional[_Mapping[str, str]] = ..., replace: bool = ...) -> None: ...

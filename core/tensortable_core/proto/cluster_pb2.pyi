@@ -147,7 +147,7 @@ class Move(_message.Message):
     def __init__(self, shard: _Optional[int] = ..., target: _Optional[str] = ..., source: _Optional[str] = ..., failed_targets: _Optional[_Iterable[str]] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class Checkup(_message.Message):
-    __slots__ = ("node", "damage", "kept_shards", "problem")
+    __slots__ = ("node", "damage", "kept_shards", "problem", "nbytes")
     class Damage(_message.Message):
         __slots__ = ("uid", "shard", "problem")
         UID_FIELD_NUMBER: _ClassVar[int]
@@ -157,15 +157,24 @@ class Checkup(_message.Message):
         shard: int
         problem: str
         def __init__(self, uid: _Optional[str] = ..., shard: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
+    class NbytesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     NODE_FIELD_NUMBER: _ClassVar[int]
     DAMAGE_FIELD_NUMBER: _ClassVar[int]
     KEPT_SHARDS_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    NBYTES_FIELD_NUMBER: _ClassVar[int]
     node: str
     damage: _containers.RepeatedCompositeFieldContainer[Checkup.Damage]
     kept_shards: int
     problem: str
-    def __init__(self, node: _Optional[str] = ..., damage: _Optional[_Iterable[_Union[Checkup.Damage, _Mapping]]] = ..., kept_shards: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
+    nbytes: _containers.ScalarMap[str, int]
+    def __init__(self, node: _Optional[str] = ..., damage: _Optional[_Iterable[_Union[Checkup.Damage, _Mapping]]] = ..., kept_shards: _Optional[int] = ..., problem: _Optional[str] = ..., nbytes: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class ClusterStatus(_message.Message):
     __slots__ = ("nodes", "resources", "version", "catalog_problem", "checkups")

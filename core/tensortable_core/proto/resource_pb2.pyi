@@ -84,7 +84,7 @@ class Shard(_message.Message):
     def __init__(self, uid: _Optional[str] = ..., number: _Optional[int] = ..., node: _Optional[str] = ..., version: _Optional[int] = ..., name_version: _Optional[int] = ...) -> None: ...
 
 class Destination(_message.Message):
-    __slots__ = ("container", "name", "pin", "to_be_published", "shard", "shards", "replicas")
+    __slots__ = ("container", "name", "pin", "to_be_published", "shard", "shards", "replicas", "default_shards")
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PIN_FIELD_NUMBER: _ClassVar[int]
@@ -92,6 +92,7 @@ class Destination(_message.Message):
     SHARD_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_SHARDS_FIELD_NUMBER: _ClassVar[int]
     container: str
     name: str
     pin: Pin
@@ -99,7 +100,8 @@ class Destination(_message.Message):
     shard: Shard
     shards: int
     replicas: int
-    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., pin: _Optional[_Union[Pin, _Mapping]] = ..., to_be_published: bool = ..., shard: _Optional[_Union[Shard, _Mapping]] = ..., shards: _Optional[int] = ..., replicas: _Optional[int] = ...) -> None: ...
+    default_shards: int
+    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., pin: _Optional[_Union[Pin, _Mapping]] = ..., to_be_published: bool = ..., shard: _Optional[_Union[Shard, _Mapping]] = ..., shards: _Optional[int] = ..., replicas: _Optional[int] = ..., default_shards: _Optional[int] = ...) -> None: ...
 
 class WriteId(_message.Message):
     __slots__ = ("writer", "sequence")

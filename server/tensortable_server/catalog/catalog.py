@@ -184,6 +184,8 @@ class Catalog:
         sources: Mapping[str, Ref],
         expect: Mapping[str, str],
         receipt: Receipt | None,
+        *,
+        replace: bool,
     ) -> None:
         check_count(max(len(sources), len(expect)), limits.MAX_NAMES, "names")
         while True:
@@ -193,6 +195,8 @@ class Catalog:
                     for resource in links.values():
                         holds.enter_context(resource.held())
                     self._check_expectations(container, expect)
+                    if not replace:
+                        self._check_keeps_data(container, links)
                     private = [each for each in links.values() if not self.store.has(each)]
                     if not private:
                         return await self._relink(container, links, receipt)
@@ -215,6 +219,13 @@ class Catalog:
             is_initialized=is_initialized,
         )
         return resource
+
+    def _check_keeps_data(self, container: str, links: Mapping[str, Resource]) -> None:
+        names, sources = self.names_in(container), set(links.values())
+        for name in links.keys() & names.keys():
+            old = names[name]
+            if old not in sources and self._names_by_resource[old] <= links.keys():
+                refusals.check_keeps_data(container, name, old.spec, links[name].spec)
 
     def _check_expectations(self, container: str, expect: Mapping[str, str]) -> None:
         names = self.names_in(container)

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
+from tensortable_core.conflicts import name_taken
 from tensortable_core.errors import (
+    AlreadyExistsError,
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
@@ -12,7 +14,9 @@ from tensortable_core.errors import (
 )
 from tensortable_core.names import checked_name, label
 from tensortable_core.proto.resource_pb2 import Ref
-from tensortable_core.spec import Kind
+from tensortable_core.spec import Kind, Spec
+
+_PUBLISH_ANYWAY = "if that is meant, give replace=True or --replace"
 
 
 def no_such_name(container: str, name: str) -> NotFoundError:
@@ -88,6 +92,18 @@ def check_publishable(
         raise FailedPreconditionError(
             f"{subject}: it has not been initialized yet", Reason.NOT_INITIALIZED
         )
+
+
+def check_keeps_data(container: str, name: str, old: Spec, new: Spec) -> None:
+    """For a publish that takes the last name of `old`. Swapped arguments look like this."""
+    if old.mutable and (not new.mutable or new.kind is not old.kind):
+        remedy = f"publishing a {new} over it would delete it; {_PUBLISH_ANYWAY}"
+        raise name_taken(container, name, old, remedy)
+
+
+def replicas_would_be_lost(container: str, name: str, old: Spec, count: int) -> AlreadyExistsError:
+    remedy = f"a mutable resource cannot keep its {count} replicas; {_PUBLISH_ANYWAY}"
+    return name_taken(container, name, old, remedy)
 
 
 def check_expectations(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensortable_core import limits
 from tensortable_core.errors import Reason, ResourceExhaustedError, TensorTableError
-from tensortable_core.names import checked_container, checked_name
+from tensortable_core.names import checked_container, checked_container_to_reset, checked_name
 from tensortable_core.proto import catalog_pb2 as pb
 from tensortable_core.proto.cluster_pb2 import Layouts, ListRequest, ResolveRequest
 from tensortable_core.proto.cluster_records_pb2 import LinkRecord
@@ -12,11 +12,12 @@ from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.specs import spec_from_message
 from tensortable_server.catalog import refusals
 from tensortable_server.catalog.counts import check_count
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.layouts import answer, layout_of, resolved
-from tensortable_server.cluster.ledger import Changes, Ledger
+from tensortable_server.cluster.ledger import Changes, Ledger, edited
 from tensortable_server.rpc.routes import Route, unary
 
 
@@ -80,7 +81,7 @@ class NameCalls:
         return Packet(await self._ledger.change_once(head.write_id, Done, plan))
 
     async def reset(self, request: Packet[pb.ResetRequest]) -> Packet[Done]:
-        container = checked_container(request.head.container)
+        container = checked_container_to_reset(request.head.container)
 
         def plan(changes: Changes) -> Done:
             changes.delete(keys.name(container), is_prefix=True)
@@ -97,9 +98,10 @@ class NameCalls:
             return link.uid if link else ""
 
         def plan(changes: Changes) -> Done:
+            uids = {}
             for name, ref in head.names.items():
                 checked_name(name)
-                uid = resolved(view, ref).description.uid
+                uid = uids[name] = resolved(view, ref).description.uid
                 record = view.resources[uid]
                 refusals.check_publishable(
                     container,
@@ -113,8 +115,36 @@ class NameCalls:
                     link = LinkRecord(uid=uid, version=changes.version)
                     changes.put(keys.name(container, name), link)
             refusals.check_expectations(container, head.expect, uid_of)
+            self._take_over(changes, container, uids, replace=head.replace)
             added = sum(not uid_of(name) for name in head.names)
             check_count(added and view.name_count + added, limits.MAX_NAMES, "names")
             return Done(version=changes.version)
 
         return Packet(await self._ledger.change_once(head.write_id, Done, plan))
+
+    def _take_over(
+        self, changes: Changes, container: str, uids: dict[str, str], *, replace: bool
+    ) -> None:
+        """Checks what a publish displaces, and gives each source the replicas of its new name."""
+        view, sources = self._view, set(uids.values())
+        moved = {keys.name(container, name) for name in uids}
+        replicas: dict[str, int] = {}
+        for name, uid in uids.items():
+            if (link := view.link_of(container, name)) is None:
+                continue
+            old, new = view.resources[link.uid], view.resources[uid]
+            old_spec = spec_from_message(old.spec)
+            names = (key for key in view.references[link.uid] if key.startswith(keys.NAMES))
+            if not replace and link.uid not in sources and moved.issuperset(names):
+                refusals.check_keeps_data(container, name, old_spec, spec_from_message(new.spec))
+            if old.replica_count <= replicas.get(uid, new.replica_count):
+                continue
+            if not new.spec.mutable:
+                replicas[uid] = old.replica_count
+            elif not replace:
+                raise refusals.replicas_would_be_lost(container, name, old_spec, old.replica_count)
+        for uid, count in replicas.items():
+            record = edited(view.resources[uid])
+            # The catalog's upkeep sees that replicas are missing, and has them fetched.
+            record.replica_count = count
+            changes.put_resource(uid, record)

@@ -69,16 +69,23 @@ def _movable(view: View) -> Iterator[tuple[str, ResourceRecord, int]]:
 
 
 def repairs(view: View, lost_after: float) -> Iterator[tuple[str, Move]]:
-    """Moves that take the place of replicas on nodes that are drained, or have long been down."""
+    """Moves that add missing replicas, or replace those on nodes that are drained or long down."""
     leaving = view.down_for(lost_after)
     leaving |= {node.id for node in view.nodes.values() if node.is_draining}
-    if not leaving:
+    is_short = (
+        len(replicas.nodes) < record.replica_count
+        for record in view.resources.values()
+        for replicas in record.shards
+    )
+    if not leaving and not any(is_short):
         return
     usable, loads = usable_nodes(view), _loads(view)
     for uid, record, shard in _movable(view):
         holders = record.shards[shard].nodes
         # One that is down goes first, as the other still serves.
         sources = sorted(leaving.intersection(holders), key=lambda node: node in view.up)
+        if len(holders) < record.replica_count:
+            sources = [""]
         if sources and (targets := [node for node in usable if node not in holders]):
             target = min(targets, key=loads.__getitem__)
             loads[target] += weight(record)
@@ -89,7 +96,7 @@ def next_target(view: View, record: ResourceRecord, move: Move) -> str:
     """For a move whose target has failed: an untried node, or the one that failed longest ago."""
     usable, holders = usable_nodes(view), record.shards[move.shard].nodes
     # It only evens out the nodes. Elsewhere it would not, and a rebalance would never end.
-    if all(node in usable for node in holders):
+    if move.source and all(node in usable for node in holders):
         return move.target
     loads, turns = _loads(view), {node: turn for turn, node in enumerate(move.failed_targets)}
     targets = (node for node in usable if node not in holders)

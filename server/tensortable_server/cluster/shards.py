@@ -142,18 +142,22 @@ class ShardCatalog(Catalog):
         self._check_has_joined()
         # A set, as one that is kept may have two names.
         kept = {resource for _, resource in self.strangers()}
-        return Checkup(node=self.node_id, damage=self._damage(), kept_shards=len(kept))
+        checkup = Checkup(node=self.node_id, kept_shards=len(kept))
+        for uid, shard, resource in self._placed():
+            if resource is None:
+                checkup.damage.add(uid=uid, shard=shard, problem="it has no files for it")
+            elif isinstance(resource.obstacle, DataLossError):
+                checkup.damage.add(uid=uid, shard=shard, problem=str(resource.obstacle))
+            elif resource.contents:
+                checkup.nbytes[f"{uid}/{shard}"] = resource.contents.nbytes
+        return checkup
 
-    def _damage(self) -> Iterator[Checkup.Damage]:
+    def _placed(self) -> Iterator[tuple[str, int, Resource | None]]:
+        """The uid and number of each shard that belongs here, and what this node has of it."""
         for uid, record in self._view.resources.items():
             for shard, replicas in enumerate(record.shards if record.is_committed else ()):
-                if self.node_id not in replicas.nodes:
-                    continue
-                resource = self.local(record, shard)
-                if resource is None:
-                    yield Checkup.Damage(uid=uid, shard=shard, problem="it has no files for it")
-                elif isinstance(resource.obstacle, DataLossError):
-                    yield Checkup.Damage(uid=uid, shard=shard, problem=str(resource.obstacle))
+                if self.node_id in replicas.nodes:
+                    yield uid, shard, self.local(record, shard)
 
     def strangers(self) -> list[tuple[str, Resource]]:
         """The shards that are stored here, and that the catalog neither wants nor buries here."""

@@ -117,8 +117,11 @@ def finish_move(view: View, changes: Changes, uid: str, move: Move) -> None:
     record = edited(view.resources[uid])
     record.moves.remove(move)
     nodes = record.shards[move.shard].nodes
-    nodes[list(nodes).index(move.source)] = move.target
-    _bury(record, move.shard, move.source)
+    if move.source:
+        nodes[list(nodes).index(move.source)] = move.target
+        _bury(record, move.shard, move.source)
+    else:
+        nodes.append(move.target)
     record.version = changes.version
     changes.put_resource(uid, record)
 

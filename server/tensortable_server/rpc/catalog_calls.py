@@ -8,7 +8,7 @@ from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import MapContents
-from tensortable_core.names import checked_container, checked_name
+from tensortable_core.names import checked_container, checked_container_to_reset, checked_name
 from tensortable_core.proto import catalog_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Done
 from tensortable_core.settings import Progress
@@ -65,15 +65,23 @@ class CatalogCalls:
         ref = request.head.resource
         resource = self._catalog.resolve(ref)
         description = await describe(resource, ref.name)
+        self._add_references(description, resource)
+        return Packet(description)
+
+    def _add_references(self, description: Description, resource: Resource) -> None:
         description.names.extend(self._catalog.names_of(resource))
         description.holders.extend(self._catalog.leases.holders_of(resource))
-        return Packet(description)
 
     async def list_resources(
         self, request: Packet[pb.ListResourcesRequest]
     ) -> Packet[pb.ListResourcesResponse]:
         names = self._catalog.names_in(checked_container(request.head.container))
-        described = await describe_all([(names[name], name) for name in sorted(names)])
+        named = [(names[name], name) for name in sorted(names)]
+        described, seen = await describe_all(named), set()
+        for (resource, _), description in zip(named, described, strict=True):
+            if resource not in seen:
+                seen.add(resource)
+                self._add_references(description, resource)
         return Packet(pb.ListResourcesResponse(resources=described))
 
     async def list_containers(
@@ -89,13 +97,15 @@ class CatalogCalls:
 
     async def reset(self, request: Packet[pb.ResetRequest]) -> Packet[Done]:
         receipt = receipt_for(request.head.write_id, Done())
-        await self._catalog.reset(checked_container(request.head.container), receipt)
+        await self._catalog.reset(checked_container_to_reset(request.head.container), receipt)
         return Packet(Done())
 
     async def publish(self, request: Packet[pb.PublishRequest]) -> Packet[Done]:
         head = request.head
         container, receipt = checked_container(head.container), receipt_for(head.write_id, Done())
-        await self._catalog.publish(container, head.names, head.expect, receipt)
+        await self._catalog.publish(
+            container, head.names, head.expect, receipt, replace=head.replace
+        )
         return Packet(Done())
 
 

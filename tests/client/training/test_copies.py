@@ -30,7 +30,7 @@ def through_a_checkpoint(client, handle):
         [a for name in ("keys", "values", "state") for a in r.repeated(name)] for r in responses
     ]
     progress = progress_from_message(responses[0].head.progress)
-    uploaded = _backups.upload(client, spec, progress, lambda: iter(parts))
+    uploaded = _backups.upload(client, spec, progress, lambda: iter(parts), shards=1)
     return type(handle)(uploaded._session, uploaded._target)
 
 

@@ -54,6 +54,7 @@ def _checkpoint(frame: Frame, layout: Layout) -> Rows:
         frame.place,
         may_be_empty=layout.spec.mutable or not is_table,
         progress=layout.progress if layout.spec.mutable else None,
+        shards=layout.shards,
     )
 
 

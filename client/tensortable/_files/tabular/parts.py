@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, Protocol
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tensortable._files import checksums
 from tensortable._files.origin import Origin
 from tensortable._files.source import Source
 from tensortable._files.tabular.frame import rows_per_batch
@@ -32,6 +33,7 @@ class Part(Protocol):
 class ParquetPart:
     def __init__(self, source: Source) -> None:
         self.origin = source
+        checksums.verify(source)
         with _parsing(source, "Parquet"), source.open(seekable=True) as file:
             parquet = _open_parquet(file)
             self.schema, self.rows = parquet.schema_arrow, parquet.metadata.num_rows
@@ -75,6 +77,8 @@ class ArrowPart:
     def __init__(self, source: Source) -> None:
         self.origin = source
         self._is_file = source.head(6) == b"ARROW1"
+        if self._is_file:
+            checksums.verify(source)
         with self._open() as (schema, batches):
             self.schema, self.rows = schema, sum(map(len, batches))
 

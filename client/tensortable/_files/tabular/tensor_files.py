@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tensortable._arrays.inputs import to_natural
+from tensortable._files import checksums
 from tensortable._files.arrow_arrays import ArrowArray, to_arrow
 from tensortable._files.layout import METADATA_KEY, Layout
 from tensortable._files.numpy_files import _header
@@ -59,6 +60,7 @@ class SafetensorsFrame(Frame):
 
     def __init__(self, source: Source) -> None:
         self.origin, self._source = source, source
+        checksums.verify(source)
         stored, metadata = tensors(source)
         self.layout = Layout.from_note(metadata[METADATA_KEY], source)
         self.names = [column.name for column in self.layout.columns]

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import gzip
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias, cast
 
-from tensortable._files.source import is_url, without_secrets
+from tensortable._files import checksums
+from tensortable._files.source import GZIP_MAGIC, is_url, without_secrets
 from tensortable._files.writers.contents import needs_extra
 from tensortable_core.errors import (
+    AlreadyExistsError,
     InvalidArgumentError,
     Reason,
     ResourceExhaustedError,
@@ -25,16 +29,18 @@ from tensortable_core.errors import (
 from tensortable_core.parameters import bad_argument
 
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[0-9]+")
+_Opener: TypeAlias = Callable[[], BinaryIO]
 
 
 class Destination:
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(self, location: str | os.PathLike[str], *, state: bool) -> None:
         if not isinstance(location, str | os.PathLike) or not os.fspath(location):
             raise bad_argument("path", "a path or a URL", location)
         self._location = os.fsdecode(location)
         self._is_url = is_url(self._location)
         self.name = without_secrets(self._location) if self._is_url else self._location
         self.nbytes: int | None = None
+        self._has_state = state
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[BinaryIO]:
@@ -51,15 +57,24 @@ class Destination:
 
     def _open(self) -> AbstractContextManager[BinaryIO]:
         if not self._is_url:
-            return _local_draft(Path(self._location).expanduser())
+            return _local_draft(Path(self._location).expanduser(), self._check_replaceable)
         try:
             from fsspec.core import url_to_fs
         except ImportError:
             raise needs_extra("writing to a URL", "fsspec") from None
         try:
-            return _remote_draft(*url_to_fs(self._location))
+            system, path = url_to_fs(self._location)
+            return _remote_draft(system, path, self._check_replaceable)
         except ValueError as error:
             raise self._failure(error) from None
+
+    def _check_replaceable(self, open_present: _Opener) -> None:
+        if not self._has_state and _is_checkpoint(open_present):
+            raise AlreadyExistsError(
+                f"{quoted(self.name, 300)} is a checkpoint, whose state this would destroy; save "
+                "with the state (state=True, or --state), use another name, or delete it first",
+                Reason.NAME_TAKEN,
+            )
 
     def _failure(self, error: Exception) -> TensorTableError:
         cause = getattr(error, "strerror", None) or without_secrets(str(error))
@@ -69,13 +84,23 @@ class Destination:
         return InvalidArgumentError(message, Reason.BAD_FILE)
 
 
+def _is_checkpoint(open_file: _Opener) -> bool:
+    with open_file() as file:
+        if file.read(len(GZIP_MAGIC)) != GZIP_MAGIC:
+            return checksums.is_checkpoint(file)
+        file.seek(0)
+        with contextlib.suppress(EOFError, zlib.error, gzip.BadGzipFile):
+            return checksums.is_checkpoint(cast(BinaryIO, gzip.GzipFile(fileobj=file)))
+    return False
+
+
 def _draft_name() -> str:
     # Hidden, so that a reader of the folder's parts passes over it.
     return f".tensortable-{secrets.token_hex(8)}.part"
 
 
 @contextlib.contextmanager
-def _local_draft(path: Path) -> Iterator[BinaryIO]:
+def _local_draft(path: Path, check: Callable[[_Opener], None]) -> Iterator[BinaryIO]:
     if _DESCRIPTOR.fullmatch(str(path)) or (path.exists() and not path.is_file()):
         # A pipe or a device must be written to, not replaced. A folder fails here.
         with path.open("ab") as file:
@@ -83,9 +108,14 @@ def _local_draft(path: Path) -> Iterator[BinaryIO]:
         return
     # Through any link, as an ordinary write would go.
     path = Path(os.path.realpath(path))
+    if path.exists():
+        # A rename ignores the file's own permissions, and os.access ignores its mode for root.
+        if not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+            raise PermissionError("it is read-only")
+        check(lambda: path.open("rb"))
     draft = path.with_name(_draft_name())
     try:
-        with draft.open("xb") as file:
+        with draft.open("x+b") as file:
             if path.exists():
                 shutil.copymode(path, draft)
             yield file
@@ -104,9 +134,11 @@ def _local_draft(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextlib.contextmanager
-def _remote_draft(system: Any, path: str) -> Iterator[BinaryIO]:
+def _remote_draft(system: Any, path: str, check: Callable[[_Opener], None]) -> Iterator[BinaryIO]:
     if system.isdir(path):
         raise IsADirectoryError("it is a folder")
+    if system.isfile(path):
+        check(lambda: system.open(path, "rb"))
     folder, slash, _ = path.rpartition("/")
     draft = f"{folder}{slash}{_draft_name()}"
     try:

@@ -10,7 +10,7 @@ from typing import IO, BinaryIO
 
 import numpy as np
 
-from tensortable._files.layout import METADATA_KEY
+from tensortable._files import checksums
 from tensortable._files.safetensors import DTYPES
 from tensortable._files.writers.contents import Contents, cannot_hold
 from tensortable_core.arrays import Array, Numbers, raw_bytes
@@ -63,7 +63,8 @@ def write_safetensors(contents: Contents, file: BinaryIO) -> None:
     for column in columns:
         if column.name == _SAFETENSORS_METADATA:
             raise cannot_hold("safetensors", "that name", column)
-    if len(columns) == 1 or (isinstance(file, io.BufferedWriter) and file.mode == "xb"):
+    is_one_pass = len(columns) == 1 and not contents.layout.progress
+    if is_one_pass or isinstance(file, io.BufferedRandom):
         _write_tensors(contents, file)
         return
     # Rows come with all their columns, and the file has one column after another.
@@ -75,7 +76,7 @@ def write_safetensors(contents: Contents, file: BinaryIO) -> None:
 
 def _write_tensors(contents: Contents, file: IO[bytes]) -> None:
     columns = contents.layout.columns
-    header: dict[str, object] = {_SAFETENSORS_METADATA: {METADATA_KEY: contents.layout.to_note()}}
+    header: dict[str, object] = {_SAFETENSORS_METADATA: contents.layout.to_metadata()}
     starts, end = {}, 0
     # The widest first, which keeps every tensor aligned.
     for column in sorted(columns, key=lambda column: -column.dtype.numpy.itemsize):
@@ -97,6 +98,8 @@ def _write_tensors(contents: Contents, file: IO[bytes]) -> None:
             starts[column.name] += array.nbytes
     if len(columns) > 1:
         file.seek(0, io.SEEK_END)
+    if contents.layout.progress:
+        checksums.fill_in(file)
 
 
 def _refuse_text(format: str, columns: tuple[Field, ...]) -> None:
