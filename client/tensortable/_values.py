@@ -22,15 +22,20 @@ KindName: TypeAlias = Literal["table", "embedding", "map"]
 
 @dataclass(frozen=True)
 class OovBuckets:
-    """A default that gives a missing key `size + Fingerprint64(key) % n`, as TensorFlow does.
+    """A default that gives a missing key `start + Fingerprint64(key) % n`, as TensorFlow does.
 
-    For static tables of scalar integers.
+    It is for static tables of scalar integers. `start` is the table's size unless it is given. A
+    find is refused if one of the table's keys has a bucket's id.
     """
 
     n: int
+    start: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n", checked_integer(self.n, "the number of OOV buckets", least=1))
+        if self.start is not None:
+            start = checked_integer(self.start, "the start of the OOV buckets", least=0)
+            object.__setattr__(self, "start", start)
 
 
 Values: TypeAlias = ArrayLike | Mapping[str, Any]

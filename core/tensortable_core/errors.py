@@ -42,6 +42,7 @@ class Reason(StrEnum):
     SPEC_MISMATCH = auto()
     WRONG_KIND = auto()
     WRONG_CONTAINER = auto()
+    WRONG_SHARD = auto()
 
     KEY_NOT_FOUND = auto()
     NODE_NOT_FOUND = auto()

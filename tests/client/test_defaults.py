@@ -63,9 +63,9 @@ def test_a_default_that_the_dtype_cannot_hold_is_refused(client, dtype, default)
 def test_oov_buckets_follow_the_size_by_the_fingerprint_of_a_keys_spelling(client, dtype):
     table = client.create_table(key_dtype=dtype, value_dtype="int64", mutable=False)
     keys, count = awkward(dtype).tolist(), 2**62 + 1
-    table.initialize(keys[:1] * 2, [50, 50])
+    table.initialize(keys[:1] * 2, [-50, -50])
     spellings = [key if dtype == "bytes" else str(key).encode() for key in keys[1:]]
-    expected = [50, *(1 + farmhash.fingerprint64(text) % count for text in spellings)]
+    expected = [-50, *(1 + farmhash.fingerprint64(text) % count for text in spellings)]
     values, found = table.find_with_mask(keys, tt.OovBuckets(count))
     assert values.tolist() == expected
     assert len(set(expected)) == 6
@@ -97,3 +97,23 @@ def test_oov_buckets_need_a_static_table_of_scalar_integers(client, dtype, value
 def test_the_number_of_buckets_is_a_positive_integer(count):
     with pytest.raises(tt.InvalidArgumentError, match="OOV buckets"):
         tt.OovBuckets(count)
+
+
+@pytest.mark.parametrize("ids", [[1, 2, 3, 4], [0, 1, 2, 6]], ids=["from 1", "with a gap"])
+def test_no_unknown_key_gets_a_known_keys_id(client, tmp_path, ids):
+    table = client.create_table(key_dtype="str", value_dtype="int64", mutable=False)
+    table.initialize(list("abcd"), ids)
+    unknown = [str(number) for number in range(50)]
+    with table.mirror(tmp_path) as mirror:
+        for reader in (table, mirror):
+            with pytest.raises(tt.InvalidArgumentError, match=f"the id {ids[-1]}, which a key"):
+                reader.find(["a"], tt.OovBuckets(3))
+            assert set(reader.find(unknown, tt.OovBuckets(3, start=7))) == {7, 8, 9}
+
+
+def test_oov_buckets_may_lie_in_a_gap_or_before_the_ids(client):
+    table = client.create_table(key_dtype="str", value_dtype="int64", mutable=False)
+    table.initialize(["a", "b"], [1, 4])
+    unknown = [str(number) for number in range(50)]
+    assert set(table.find(unknown, tt.OovBuckets(2))) == {2, 3}
+    assert set(table.find(unknown, tt.OovBuckets(1, start=0))) == {0}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tensortable._cluster.deliveries import Delivery, deliver
@@ -55,7 +55,7 @@ def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
         answers = answer_all(attempt, list(zip(requests, attempt.found, strict=True)))
         return list(zip(requests, answers, strict=True))
 
-    def with_writes(found: list[Located]) -> list[tuple[Request, Parts]]:
+    def with_writes(found: list[Located]) -> Callable[[], list[tuple[Request, Parts]]]:
         steps = list(zip(requests, found, strict=True))
         return _with_writes(cluster, steps, batch.head.batch_id, deadline)
 
@@ -80,7 +80,8 @@ def _responses(answered: Sequence[tuple[Request, Parts]]) -> Iterator[Packet[Bat
 
 def _with_writes(
     cluster: Cluster, steps: _Steps, batch_id: WriteId, deadline: Deadline
-) -> list[tuple[Request, Parts]]:
+) -> Callable[[], list[tuple[Request, Parts]]]:
+    """Checks the steps, and returns the job that runs them."""
     early, writes, late = _phases(steps)
     by_node: dict[str, list[_Part]] = {}
     for request, located in writes:
@@ -89,7 +90,7 @@ def _with_writes(
             for shard, packet in parts_of(located, request.method, request.packet):
                 (node,) = located.shards[shard]
                 by_node.setdefault(node, []).append(_Part(request.number, located, shard, packet))
-    for step in late:
+    for step in (*early, *late):
         checked_gather(*step)
     version = max(located.layout.version for _, located in steps)
 
@@ -110,14 +111,17 @@ def _with_writes(
             by_uid=lambda: [errand(each, None) for each in _by_shard(parts)],
         )
 
-    answered = _read_these(cluster, early, deadline, version)
-    groups = [group for parts in by_node.values() for group in _groups(parts)]
-    deliver(cluster, [delivery(group) for group in groups], deadline)
-    try:
-        return answered + _read_these(cluster, late, deadline, None)
-    except TensorTableError as error:
-        message = f"{error}; the batch's gradients were applied"
-        raise error_from_status(error.code, message, Reason.PARTIAL_WRITE) from None
+    def send() -> list[tuple[Request, Parts]]:
+        answered = _read_these(cluster, early, deadline, version)
+        groups = [group for parts in by_node.values() for group in _groups(parts)]
+        deliver(cluster, [delivery(group) for group in groups], deadline)
+        try:
+            return answered + _read_these(cluster, late, deadline, None)
+        except TensorTableError as error:
+            message = f"{error}; the batch's gradients were applied"
+            raise error_from_status(error.code, message, Reason.PARTIAL_WRITE) from None
+
+    return send
 
 
 def _by_shard(parts: list[_Part]) -> Iterable[list[_Part]]:

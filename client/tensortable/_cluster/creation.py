@@ -134,9 +134,15 @@ def initialize(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
     ref = next(iter(call.requests())).head.table
     given = 0
 
-    def job(found: list[Located]) -> None:
+    def prepare(found: list[Located]) -> Callable[[], None]:
         (table,) = found
+        try:
+            table.spec.check_static()
+        except TensorTableError as error:
+            raise error.about(table.label) from None
+        return partial(send, table)
 
+    def send(table: Located) -> None:
         def requests() -> Iterator[Packet[CreateTableRequest]]:
             nonlocal given
             spec, given = table.description.spec, 0
@@ -148,7 +154,6 @@ def initialize(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
 
         rows, container = Upload(methods.CREATE_TABLE, requests), table.description.container
         try:
-            table.spec.check_static()
             if not table.shards:
                 fill = partial(deal, maker.cluster, upload=rows, deadline=deadline)
                 with maker.draft(container, table.spec, table.spread, fill, deadline) as draft:
@@ -164,7 +169,7 @@ def initialize(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
         except TensorTableError as error:
             raise error.about(table.label) from None
 
-    maker.cluster.write([ref], deadline, job)
+    maker.cluster.write([ref], deadline, prepare)
     return result_of(call, [Packet(call.method.response())])
 
 

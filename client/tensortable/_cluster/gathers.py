@@ -1,6 +1,6 @@
 """Each kind of read as the requests for its shards, and what to make of their answers.
 
-Shards only give rows. Defaults, buckets and pooling are the server's own kernels, run here on the
+Shards only give rows. Defaults and pooling are the server's own kernels, run here on the
 whole answer, which is why it is the same to the bit as one server's.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -55,6 +56,8 @@ def gather_for(located: Located, method: Method[Any, Any], request: Packet[Any])
     """It has checked the request, if it is to go to several shards."""
     if len(located.shards) == 1:
         return _Whole(method, request)
+    if method is methods.STREAM_FIND and request.head.oov_buckets:
+        return _FindWithBuckets(located, request)
     kinds: dict[Method[Any, Any], Callable[[Located, Packet[Any]], Gather]] = {
         methods.STREAM_FIND: _Find,
         methods.STREAM_CONTAINS: _Contains,
@@ -104,9 +107,7 @@ class _Find(_Rows):
         spec.check_keys(keys)
         for field in spec.fields:
             check_shape(keys.shape + field.shape, "the answer")
-        self._fillers = fillers_for(
-            spec, located.description.size, keys, defaults_in(spec, request), head.oov_buckets
-        )
+        self._fillers = fillers_for(spec, keys, defaults_in(spec, request))
         self._keys, self._with_mask = keys, head.with_mask
         self._ask(located, flatten(keys))
 
@@ -120,6 +121,22 @@ class _Find(_Rows):
             pairs, span = zip(self._fillers, values, strict=True), slice(0, len(found))
             values = [filler.fill(array, missing, span) for filler, array in pairs]
         return [[*values, found] if self._with_mask else values]
+
+
+class _FindWithBuckets(_Rows):
+    """Every shard is asked, because each must check that none of its keys has a bucket's id."""
+
+    def __init__(self, located: Located, request: Packet[FindRequest]) -> None:
+        keys = request.required("keys")
+        located.spec.check_keys(keys)
+        self._shares = shares_of(located, flatten(keys), for_all=True)
+        self.questions = [
+            Question(each.shard, methods.STREAM_FIND, Packet(copy(request.head), keys=each.keys))
+            for each in self._shares
+        ]
+
+    def answer(self, answers: list[Parts]) -> Parts:
+        return [self._merged(answers)]
 
 
 class _Contains(_Rows):

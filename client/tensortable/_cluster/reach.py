@@ -63,8 +63,13 @@ class Cluster:
             except (UnavailableError, DeadlineExceededError, DataLossError) as error:
                 failure: TensorTableError = error.with_traceback(None)
             except TensorTableError as error:
-                if error.reason != Reason.LAYOUT_CHANGED or refs is None:
+                if refs is None:
                     raise
+                if error.reason != Reason.LAYOUT_CHANGED:
+                    if attempt.has_asked or not (newer := self._newer(found, refs, deadline)):
+                        raise
+                    found = newer
+                    continue
                 failure, has_moved = _unsettled(error), True
             for located in found:
                 located.is_doubted = True
@@ -83,18 +88,39 @@ class Cluster:
                     found = moved or found
 
     def write(
-        self, refs: Sequence[Ref], deadline: Deadline, job: Callable[[list[Located]], T]
+        self,
+        refs: Sequence[Ref],
+        deadline: Deadline,
+        prepare: Callable[[list[Located]], Callable[[], T]],
     ) -> T:
-        """Runs a job that raises LAYOUT_CHANGED only if it has written nothing."""
+        """`prepare` checks a write against the layouts, and returns the job that sends it.
+
+        That job raises LAYOUT_CHANGED only if it has written nothing.
+        """
         found, rounds = self.directory.locate(refs, deadline), Rounds(self.couriers, deadline)
         while True:
             try:
-                return job(found)
+                send = prepare(found)
+            except TensorTableError:
+                if not (newer := self._newer(found, refs, deadline)):
+                    raise
+                found = newer
+                continue
+            try:
+                return send()
             except TensorTableError as error:
                 if error.reason != Reason.LAYOUT_CHANGED:
                     raise
                 rounds.after(_unsettled(error), is_exhausted=True)
             found = self.directory.locate(refs, deadline, afresh=True)
+
+    def _newer(
+        self, found: list[Located], refs: Sequence[Ref], deadline: Deadline
+    ) -> list[Located] | None:
+        """The present layouts, if they differ. No refusal may rest on a remembered layout."""
+        present = self.directory.locate(refs, deadline, afresh=True)
+        versions = [[each.layout.version for each in layouts] for layouts in (found, present)]
+        return present if versions[0] != versions[1] else None
 
     def errand(self, located: Located, shard: int, node: str, call: Call[Any]) -> Errand:
         return Errand(self.nodes.address_of(node), call, located.subject(shard), node)
@@ -123,6 +149,11 @@ class Attempt:
         self.failed: set[str] = set()
         self.choices: list[list[str]] = []
         self._asked: dict[str, list[list[str]]] = {}
+
+    @property
+    def has_asked(self) -> bool:
+        """Whether any node has had the chance to say that a layout is out of date."""
+        return bool(self._asked)
 
     def choose(self, located: Located, shard: int) -> str:
         replicas = located.shards[shard]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -28,19 +28,23 @@ def write(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
     method = call.method
     first = next(iter(call.requests()))
 
-    def job(found: list[Located]) -> Any:
+    def prepare(found: list[Located]) -> Callable[[], Any]:
         (located,) = found
         try:
             located.spec.check_mutable()
             parts = None if len(located.shards) == 1 else parts_of(located, method, first)
         except TensorTableError as error:
             raise error.about(located.label) from None
-        if parts is None:
-            return deliver(cluster, [_whole(cluster, located, call)], deadline)[0].result
-        deliver(cluster, [_part(cluster, located, call, *part) for part in parts], deadline)
-        return result_of(call, [Packet(Done())])
 
-    return cluster.write([method.ref_in(first.head)], deadline, job)
+        def send() -> Any:
+            if parts is None:
+                return deliver(cluster, [_whole(cluster, located, call)], deadline)[0].result
+            deliver(cluster, [_part(cluster, located, call, *part) for part in parts], deadline)
+            return result_of(call, [Packet(Done())])
+
+        return send
+
+    return cluster.write([method.ref_in(first.head)], deadline, prepare)
 
 
 def _whole(cluster: Cluster, located: Located, call: Call[Any]) -> Delivery:

@@ -95,10 +95,14 @@ def _metadata(file: IO[bytes]) -> tuple[int, bytes]:
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
     head = file.read(9)
-    if magic := next((each for each in (b"PAR1", b"ARROW1") if head.startswith(each)), None):
+    file.seek(max(size - 6, 0))
+    # Parquet's readers look only at the magic at the end.
+    tail, is_safetensors = file.read(), head[8:] == b"{"
+    magics = (each for each in (b"PAR1", b"ARROW1") if tail.endswith(each))
+    if magic := next((it for it in magics if head.startswith(it) or not is_safetensors), None):
         end = file.seek(max(size - len(magic) - 4, 0))
         start = max(end - int.from_bytes(file.read(4), "little"), end - _MAX_METADATA_BYTES, 0)
-    elif head[8:] == b"{":
+    elif is_safetensors:
         start, end = 8, min(8 + int.from_bytes(head[:8], "little"), size, _MAX_METADATA_BYTES)
     else:
         return 0, b""

@@ -48,8 +48,10 @@ class TableMirror(Mirror):
     def _find(self, table: TableContents, keys: Any, default: Default, with_mask: bool) -> Find:
         spec = table.spec
         key_array = to_keys(keys, spec.key_dtype, strict=self._strict)
-        if default is None or isinstance(default, OovBuckets):
-            return Find(table, key_array, {}, default.n if default else 0, with_mask=with_mask)
+        if default is None:
+            return Find(table, key_array, {}, with_mask=with_mask)
+        if isinstance(default, OovBuckets):
+            return Find(table, key_array, {}, default.n, default.start, with_mask=with_mask)
         arrays = to_defaults(default, spec, strict=self._strict)
         defaults = {field.name: array for field, array in zip(spec.fields, arrays, strict=True)}
         return Find(table, key_array, defaults, with_mask=with_mask)

@@ -75,7 +75,7 @@ def find(reach: Reach, keys: Any, default: Any, *, with_mask: bool = False, stri
     key_array = to_keys(keys, spec.key_dtype, strict=strict)
     defaults = None
     if isinstance(default, OovBuckets):
-        head.oov_buckets = default.n
+        head.MergeFrom(FindRequest(oov_buckets=default.n, oov_start=default.start))
     elif default is not None:
         defaults = to_defaults(default, spec, strict=strict)
         if spec.is_record:

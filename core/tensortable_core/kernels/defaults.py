@@ -11,8 +11,8 @@ import numpy as np
 from tensortable_core.arrays import Array, Indices, Shape, concatenate, flatten
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import Field
+from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.words import Words, elements_of, take_rows
-from tensortable_core.spec import Spec
 from tensortable_core.strings import Strings
 
 
@@ -60,21 +60,28 @@ class Default:
 
 
 class Buckets:
-    """TensorFlow's out-of-vocabulary buckets: ids from `size` on, picked by a hash of the key."""
+    """TensorFlow's out-of-vocabulary buckets: ids from `start` on, picked by a hash of the key."""
 
-    def __init__(self, spec: Spec, size: int, count: int, keys: Array) -> None:
-        field = spec.fields[0]
+    def __init__(self, table: TableContents, count: int, start: int | None, keys: Array) -> None:
+        spec, field = table.spec, table.spec.fields[0]
         if spec.mutable or spec.is_record or field.shape or not field.dtype.is_integer:
             raise InvalidArgumentError(
                 f"OOV buckets need a static table of scalar integers; this is a {spec}",
                 Reason.BAD_ARGUMENT,
             )
-        if size + count - 1 > np.iinfo(field.dtype.numpy).max:
+        start = table.size if start is None else start
+        if start < 0 or start + count - 1 > np.iinfo(field.dtype.numpy).max:
             raise InvalidArgumentError(
-                f"{count:,} OOV buckets after {size:,} keys do not fit in {field.dtype}",
+                f"{count:,} OOV buckets from the id {start:,} do not fit in {field.dtype}",
                 Reason.BAD_VALUE,
             )
-        self._size, self._count, self._keys = np.uint64(size), np.uint64(count), keys
+        if (taken := table.least_value_from(start)) is not None and taken < start + count:
+            raise InvalidArgumentError(
+                f"OOV buckets from the id {start:,} would give unknown keys the id {taken:,}, "
+                "which a key in the table has; give OovBuckets a start past its largest id",
+                Reason.BAD_VALUE,
+            )
+        self._start, self._count, self._keys = np.uint64(start), np.uint64(count), keys
 
     def text_bytes(self, span: slice) -> int:
         return 0
@@ -87,5 +94,5 @@ class Buckets:
             keys.to_bytes() if isinstance(keys, Strings) else keys.astype("S20").tolist()
         )
         hashes = np.fromiter(map(farmhash.fingerprint64, spellings), np.uint64, len(missing))
-        values[missing] = hashes % self._count + self._size
+        values[missing] = hashes % self._count + self._start
         return values

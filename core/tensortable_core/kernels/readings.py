@@ -100,6 +100,7 @@ class Find(_RowForEachKey):
         keys: Array,
         defaults: Mapping[str, Array],
         oov_buckets: int = 0,
+        oov_start: int | None = None,
         *,
         with_mask: bool = False,
     ) -> None:
@@ -108,7 +109,15 @@ class Find(_RowForEachKey):
         self._table, self._with_mask = table, with_mask
         # From locate_together(), for the next piece.
         self._rows: Indices | None = None
-        self._fillers = fillers_for(table.spec, table.size, keys, defaults, oov_buckets)
+        if defaults and oov_buckets:
+            raise InvalidArgumentError(
+                "give defaults or OOV buckets, not both", Reason.BAD_ARGUMENT
+            )
+        self._fillers: Sequence[Default | Buckets | InitialRows] = (
+            [Buckets(table, oov_buckets, oov_start, self._keys)]
+            if oov_buckets
+            else fillers_for(table.spec, keys, defaults)
+        )
         if not self._fillers:
             self.required_keys = self._keys
         for field in table.spec.fields if self._has_text else ():
@@ -152,13 +161,9 @@ def locate_together(readings: Sequence[Reading]) -> None:
 
 
 def fillers_for(
-    spec: Spec, size: int, keys: Array, defaults: Mapping[str, Array], oov_buckets: int
-) -> list[Default | Buckets | InitialRows]:
+    spec: Spec, keys: Array, defaults: Mapping[str, Array]
+) -> list[Default | InitialRows]:
     """What gives each field's values to a missing key. None of them, if that is an error."""
-    if defaults and oov_buckets:
-        raise InvalidArgumentError("give defaults or OOV buckets, not both", Reason.BAD_ARGUMENT)
-    if oov_buckets:
-        return [Buckets(spec, size, oov_buckets, flatten(keys))]
     if not defaults and is_random(spec):
         return [InitialRows(spec, flatten(keys))]
     return [

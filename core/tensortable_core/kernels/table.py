@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from tensortable_core.kernels.rows import KEY_COST, Duplicates, Places, RowConte
 from tensortable_core.kernels.words import take_rows
 from tensortable_core.settings import Progress
 from tensortable_core.spec import Spec
+
+_MAX_REMEMBERED_STARTS = 16
 
 
 class TableContents(RowContents):
@@ -45,6 +47,7 @@ class TableContents(RowContents):
         self._free = Buffer.zeros(np.int64)
         # With a ttl or max_rows, once settled.
         self._recency: Recency | None = None
+        self._least_values: dict[int, int | None] = {}
 
     @classmethod
     def empty(cls, spec: Spec) -> Self:
@@ -86,6 +89,20 @@ class TableContents(RowContents):
     def live_rows(self, start: int, stop: int, horizon: int) -> Indices:
         rows = self.is_live.array[start:stop].nonzero()[0] + start
         return rows[self._recency.is_after(horizon, rows)] if self._recency else rows
+
+    def least_value_from(self, start: int) -> int | None:
+        """The least value that is `start` or more, in a static table of scalar integers."""
+        known = self._least_values
+        if start not in known:
+            least = []
+            for first in range(0, self.end, BLOCK):
+                values: Any = self.values[0].take(self.live_rows(first, first + BLOCK, 0))
+                if len(values := values[values >= start]):
+                    least.append(int(values.min()))
+            # Callers choose the starts, so only a few are kept.
+            kept = known if len(known) < _MAX_REMEMBERED_STARTS else {}
+            known = self._least_values = {**kept, start: min(least, default=None)}
+        return known[start]
 
     def _keys_of(self, rows: Indices) -> Array:
         return self._keys.take(rows)

@@ -21,20 +21,22 @@ DUPLICATES_LAST: Duplicates
 DUPLICATES_AGREE: Duplicates
 
 class FindRequest(_message.Message):
-    __slots__ = ("table", "keys", "defaults", "fields", "oov_buckets", "with_mask")
+    __slots__ = ("table", "keys", "defaults", "fields", "oov_buckets", "with_mask", "oov_start")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     DEFAULTS_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     OOV_BUCKETS_FIELD_NUMBER: _ClassVar[int]
     WITH_MASK_FIELD_NUMBER: _ClassVar[int]
+    OOV_START_FIELD_NUMBER: _ClassVar[int]
     table: _resource_pb2.Ref
     keys: _tensor_pb2.Tensor
     defaults: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     fields: _containers.RepeatedScalarFieldContainer[str]
     oov_buckets: int
     with_mask: bool
-    def __init__(self, table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., defaults: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., oov_buckets: _Optional[int] = ..., with_mask: bool = ...) -> None: ...
+    oov_start: int
+    def __init__(self, table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., defaults: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., oov_buckets: _Optional[int] = ..., with_mask: bool = ..., oov_start: _Optional[int] = ...) -> None: ...
 
 class FindResponse(_message.Message):
     __slots__ = ("values", "found")

@@ -24,7 +24,8 @@ def find_reading(table: RowContents, request: Packet[FindRequest]) -> Reading:
     assert isinstance(table, TableContents)
     head, defaults = request.head, defaults_in(table.spec, request)
     keys = request.required("keys")
-    return Find(table, keys, defaults, head.oov_buckets, with_mask=head.with_mask)
+    start = head.oov_start if head.HasField("oov_start") else None
+    return Find(table, keys, defaults, head.oov_buckets, start, with_mask=head.with_mask)
 
 
 def is_plain_find(head: FindRequest) -> bool:

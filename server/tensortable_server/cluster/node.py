@@ -35,6 +35,7 @@ from tensortable_server.cluster.name_calls import NameCalls
 from tensortable_server.cluster.operator_calls import OperatorCalls
 from tensortable_server.cluster.options import Cluster, EtcdOptions, checked_file
 from tensortable_server.cluster.patience import patient
+from tensortable_server.cluster.shard_requests import for_shards
 from tensortable_server.cluster.shards import ShardCatalog, in_cluster
 from tensortable_server.cluster.view import View
 from tensortable_server.memory import MemoryBudget
@@ -72,6 +73,7 @@ class Node:
 
     def routes(self, alone: Iterable[Route]) -> list[Route]:
         """A lone server's routes, with the cluster's in place of those that use names."""
+        alone = [for_shards(route, self.view) for route in alone]
         routes = {route.method: patient(route, self.ledger) for route in alone}
         for method in (methods.LIST_RESOURCES, methods.BACKUP):
             routes[method] = refused(method, in_cluster)

@@ -147,12 +147,66 @@ def test_a_damaged_value_in_parquet_is_noticed(client, tmp_path):
         client.load_embedding(None, path)
 
 
-@pytest.mark.parametrize("format", ["parquet", "safetensors"])
-def test_a_checkpoint_of_format_1_still_resumes(client, format):
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("checkpoint-1*")), ids=lambda it: it.name)
+def test_a_checkpoint_of_format_1_still_resumes(client, path):
     """The fixtures hold this table after five steps. They are never written again."""
     expected = new_table(client, optimizer=tt.Adam(0.01), max_rows=7)
     train(expected, range(9))
-    resumed = client.load_table(None, FIXTURES / f"checkpoint-1.{format}")
+    resumed = client.load_table(None, path)
     train(resumed, range(5, 9))
     assert resumed.contains(KEYS).tolist() == expected.contains(KEYS).tolist()
     np.testing.assert_allclose(resumed.find(KEYS), expected.find(KEYS), rtol=1e-5)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_no_flipped_bit_loads_as_other_numbers(client, tmp_path, format):
+    path = tmp_path / f"job.{format}"
+    table = new_table(client, optimizer=tt.Adam(0.01))
+    train(table, range(3))
+    table.save(path, state=True)
+    sound, refused = path.read_bytes(), 0
+    positions = range(0, len(sound), 7)
+    for position in positions:
+        damaged = bytearray(sound)
+        damaged[position] ^= 1 << position % 8
+        path.write_bytes(damaged)
+        try:
+            loaded = client.load_table(None, path)
+        except tt.InvalidArgumentError:
+            refused += 1
+        else:
+            # A flip in the checksum's own label leaves it unchecked, but then the rest is sound.
+            assert abs(position - sound.rindex(b"tensortable-xxh3-128:")) < 53
+            assert_identical(loaded.find(KEYS), table.find(KEYS))
+    assert refused >= len(positions) - 8
+
+
+@pytest.mark.parametrize("name", [*(f"job.{format}" for format in FORMATS), "job.arrow.gz"])
+def test_bare_rows_do_not_overwrite_a_checkpoint(client, tmp_path, name):
+    table, path = new_table(client, optimizer=tt.Adam(0.01)), tmp_path / name
+    train(table, range(3))
+    table.save(path)
+    table.save(path, state=True)
+    table.save(path, state=True)
+    checkpoint = path.read_bytes()
+    with pytest.raises(tt.AlreadyExistsError, match="is a checkpoint"):
+        table.save(path)
+    assert path.read_bytes() == checkpoint
+
+
+def test_a_read_only_file_is_not_overwritten(client, tmp_path):
+    path = tmp_path / "rows.parquet"
+    path.write_bytes(b"kept")
+    path.chmod(0o444)
+    with pytest.raises(tt.InvalidArgumentError, match="read-only"):
+        new_table(client).save(path, state=True)
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"kept", [path])
+
+
+def test_a_checkpoint_is_static_if_that_is_asked_for(client, tmp_path):
+    table = new_table(client, optimizer=tt.Adam(0.01), ttl=3600)
+    train(table, range(3))
+    table.save(tmp_path / "job.parquet", state=True)
+    static = client.load_table(None, tmp_path / "job.parquet", mutable=False)
+    assert (static.info().mutable, static.info().optimizer) == (False, None)
+    assert_identical(static.find(KEYS), table.find(KEYS))

@@ -1,3 +1,7 @@
+import ast
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -45,3 +49,18 @@ def test_each_of_the_most_shards_gets_its_keys_in_their_order():
     shards = shards_of_keys(np.arange(5000), 256)
     for shard, positions in enumerate(positions_by_shard(shards, 256)):
         assert positions.tolist() == np.flatnonzero(shards == shard).tolist()
+
+
+def test_the_documented_program_and_vectors_give_the_same_shards():
+    page = (Path(__file__).parents[3] / "docs/cluster-protocol.md").read_text()
+    program = {}
+    exec(re.search(r"```python\n(SEED.*?)```", page, re.DOTALL)[1], program)
+    vectors = re.findall(r"^\| `(.+)` \| `(0x\w+)` \| (\d+) \| (\d+) \|$", page, re.MULTILINE)
+    assert len(vectors) == 9
+    for text, tag, *shards in vectors:
+        key = ast.literal_eval(text)
+        keys = np.int64([key]) if isinstance(key, int) else strings([key])
+        assert program["tag"](key) == int(tag, 16)
+        assert [shards_of_keys(keys, count)[0] for count in (3, 251)] == list(map(int, shards))
+    expected = [program["shard"](text, 251) for text in TEXTS]
+    assert shards_of_keys(strings(TEXTS), 251).tolist() == expected

@@ -1,0 +1,93 @@
+"""What a load, a copy or a publish keeps of the shards and replicas that it replaces."""
+
+import numpy as np
+import pytest
+
+import tensortable as tt
+from tensortable_cli.main import run
+from tests.cluster.nodes.rig import settled
+from tests.support.processes import wait_until
+
+MATRIX = np.arange(60, dtype="float32").reshape(30, 2)
+
+
+def spread(client, name):
+    (info,) = [each for each in client.list_resources() if each.name == name]
+    return info.shards, info.replicas
+
+
+@pytest.fixture
+def vocabulary(tmp_path):
+    path = tmp_path / "vocab.txt"
+    path.write_text("".join(f"word{number}\n" for number in range(30)))
+    return path
+
+
+def test_a_load_keeps_the_shards_and_replicas_that_are_not_given(start, vocabulary):
+    nodes, client = start()
+    client.load_table("v", vocabulary, shards=3, replicas=2)
+    client.load_table("v", vocabulary, replace=True)
+    assert spread(client, "v") == (3, 2)
+    load = ["load", "v", str(vocabulary), "--replace", "--address", nodes.address]
+    assert (run(load), spread(client, "v")) == (0, (3, 2))
+    assert (run([*load, "--shards", "1"]), spread(client, "v")) == (0, (1, 2))
+    client.create_embedding("e", MATRIX, shards=2, replicas=3)
+    client.create_embedding("e", -MATRIX, replace=True)
+    assert spread(client, "e") == (2, 3)
+
+
+def test_a_copy_has_its_sources_shards_and_a_checkpoint_records_them(start, tmp_path):
+    _, client = start()
+    source = client.create_embedding("e", MATRIX, mutable=True, shards=3)
+    source.copy("copy")
+    source.copy("whole", shards=1)
+    source.save(tmp_path / "e.parquet", state=True)
+    client.load_embedding("resumed", tmp_path / "e.parquet")
+    client.load_embedding("two", tmp_path / "e.parquet", shards=2)
+    shards = {info.name: info.shards for info in client.list_resources()}
+    assert shards == {"e": 3, "copy": 3, "whole": 1, "resumed": 3, "two": 2}
+
+
+def test_a_sharded_checkpoint_loads_on_a_lone_server(start, tmp_path, server, container):
+    _, client = start()
+    client.create_embedding("e", MATRIX, shards=3).save(tmp_path / "e.arrow", state=True)
+    with tt.connect(server.address, container=container) as lone:
+        assert np.array_equal(lone.load_embedding(None, tmp_path / "e.arrow").export(), MATRIX)
+
+
+def test_a_name_that_is_published_over_keeps_its_replicas(start, url):
+    def served_record():
+        return next(it for it in settled(url) if not it.spec.mutable)
+
+    nodes, client = start()
+    served = client.create_embedding("e", MATRIX, shards=3, replicas=2)
+    trained = client.create_embedding("trained", -MATRIX, mutable=True, shards=3)
+    with pytest.raises(tt.AlreadyExistsError, match="cannot keep its 2 replicas"):
+        client.publish({"e": trained})
+    client.publish({"e": trained.copy(None)})
+    assert spread(client, "e") == (3, 2)
+    wait_until(lambda: all(len(it.nodes) == 2 for it in served_record().shards), "the replicas")
+    nodes.servers[0].stop()
+    assert np.array_equal(served.lookup(np.arange(30)), -MATRIX)
+
+
+def test_a_name_with_a_shard_down_is_not_ready_and_can_be_replaced(start, vocabulary, capsys):
+    nodes, client = start()
+    client.load_table("v", vocabulary, mutable=True, shards=3)
+    address = ["--address", nodes.servers[0].address]
+    assert run(["wait", "v", *address]) == 0
+    nodes.servers[2].stop()
+    assert run(["wait", "v", "--timeout", "1", *address]) != 0
+    assert "no node answers for shard" in capsys.readouterr().err
+    assert run(["load", "v", str(vocabulary), "--replace", *address]) == 0
+    assert run(["wait", "v", *address]) == 0
+    info = client.open_table("v").info()
+    assert (info.size, info.shards, info.mutable) == (30, 3, True)
+
+
+def test_status_has_a_mutable_shards_present_size(start, cluster_command):
+    nodes, client = start()
+    table = client.create_table("t", key_dtype="int64", value_dtype="int64", shards=2)
+    table.insert(np.arange(50_000), np.arange(50_000))
+    shards = cluster_command(nodes.address, "status", "--json").json["shards"]
+    assert sum(shard["nbytes"] for shard in shards) == table.info().nbytes > 800_000
