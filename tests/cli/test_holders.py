@@ -29,7 +29,7 @@ def test_info_shows_other_names_and_who_has_pins(cli, client):
     assert f"process {os.getpid()} at 127.0.0.1:" in out
     assert "(2 pins)" in out
     pins[0].close()
-    client.publish({"alias": client.create_map("other")})
+    client.publish({"alias": client.create_map("other")}, replace=True)
     described = cli("info", "m", "--json").json
     assert (described["names"], [each["pins"] for each in described["holders"]]) == (["m"], [1])
     assert described in cli("ls", "--json").json

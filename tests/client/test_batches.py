@@ -170,7 +170,7 @@ def test_a_submitted_batch_keeps_a_pin_that_is_closed_meanwhile(client, matrix):
 
 
 def test_a_name_that_took_another_kind_is_refused_with_its_step(client, prices, matrix):
-    client.publish({"prices": matrix})
+    client.publish({"prices": matrix}, replace=True)
     with pytest.raises(tt.InvalidArgumentError, match=r"step 1 of the batch.*kind table"):
         client.batch().lookup(matrix, 0).find(prices, "oak").run()
 

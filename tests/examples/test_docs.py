@@ -15,10 +15,11 @@ def samples_in(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-# The wire protocol's sample needs generated stubs, so tests/packaging runs it.
+# The wire protocol's sample needs generated stubs, so tests/packaging runs it. The cluster
+# protocol's is the shard hash, which tests/cluster checks.
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if samples_in(page) and page.name != "wire-protocol.md"],
+    [page for page in PAGES if samples_in(page) and not page.name.endswith("-protocol.md")],
     ids=lambda page: page.name,
 )
 def test_the_samples_run_and_their_assertions_hold(page, monkeypatch, tmp_path):

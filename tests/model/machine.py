@@ -175,7 +175,7 @@ class Machine(RuleBasedStateMachine):
         expected = {None: None, "now": {name: uid}, "stale": {name: "0" * 32}}[expect]
 
         def call():
-            self.client.publish({name: held.handle}, expect=expected)
+            self.client.publish({name: held.handle}, expect=expected, replace=True)
 
         if not resource:
             fails(tt.NotFoundError, call)

@@ -29,9 +29,9 @@ def test_two_names_swap(client, table, embedding):
 
 def test_a_pin_rolls_a_name_back(client, table):
     old = table.pin()
-    client.publish({"t": client.create_map()})
+    client.publish({"t": client.create_map()}, replace=True)
     assert old.info().refcount == 1
-    client.publish({"t": old})
+    client.publish({"t": old}, replace=True)
     client.publish({"t": old})
     assert (table.find(1), table.info().refcount) == (10, 2)
 
@@ -81,7 +81,10 @@ def test_of_rivals_that_expect_one_version_one_wins(client, table):
     expect = {"t": table.info().uid}
     rivals = [client.create_map() for _ in range(8)]
     with ThreadPoolExecutor(8) as pool:
-        tries = [pool.submit(client.publish, {"t": rival}, expect=expect) for rival in rivals]
+        tries = [
+            pool.submit(client.publish, {"t": rival}, expect=expect, replace=True)
+            for rival in rivals
+        ]
     (winner,) = (rival for rival, each in zip(rivals, tries, strict=True) if not each.exception())
     assert meanings(client) == {"t": winner.info().uid}
 

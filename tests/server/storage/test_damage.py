@@ -103,7 +103,7 @@ def test_a_damaged_resource_can_be_deleted_or_published_over(data, lost):
         with pytest.raises(tt.DataLossError):
             client.open_map("deleted").insert(1, 1)
         client.open_map("deleted").delete(timeout=5)
-        client.publish({"replaced": client.create_embedding(None, [[1]])}, timeout=5)
+        client.publish({"replaced": client.create_embedding(None, [[1]])}, replace=True, timeout=5)
     assert recovered(data) == {"replaced": {0: [1]}}
     assert len(list(data.glob("resources/*"))) == 1
 
