@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import base64
 import functools
 import os
 import re
 import ssl
 import stat
 import tempfile
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, NoReturn
 
+from tensortable_core import x509
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
 from tensortable_core.limits import MIB, format_bytes
+from tensortable_core.shortages import as_shortage, naming_shortages
 
 _MAX_BYTES = 16 * MIB
 _BEGIN = b"-----BEGIN "
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
+_PRIVATE_KEY = re.compile(rb"-----BEGIN (?:RSA )?PRIVATE KEY-----[^-]*-----END ")
 
 
 def read_credentials(source: Path | bytes, what: str) -> bytes:
@@ -29,6 +34,8 @@ def read_credentials(source: Path | bytes, what: str) -> bytes:
         if is_regular and status.st_size <= _MAX_BYTES:
             return source.read_bytes()
     except (OSError, ValueError) as error:
+        if shortage := as_shortage(error, f"read the {what}"):
+            raise shortage from None
         cause = getattr(error, "strerror", None) or "its path is not valid"
         raise _bad(source, what, f"cannot be read: {cause}") from None
     if not is_regular:
@@ -47,9 +54,17 @@ def read_identity(cert: Path | bytes, key: Path | bytes) -> tuple[bytes, bytes]:
     """A private key, and the certificate chain that goes with it."""
     chain = read_certificates(cert, "TLS certificate")
     secret = read_credentials(key, "TLS key")
-    if problem := _problem_with_key(secret, chain):
-        raise _bad(key, "TLS key", problem)
+    with naming_shortages("check the TLS key"):
+        if problem := _problem_with_key(secret, chain):
+            raise _bad(key, "TLS key", problem)
     return secret, chain
+
+
+def check_dates(source: Path, chain: bytes) -> None:
+    """Raises unless the first certificate of a chain from read_identity() is valid now."""
+    start, end = _parsed(chain)[0].validity
+    if not start <= datetime.now(UTC) <= end:
+        raise _bad(source, "TLS certificate", f"is valid only from {start} to {end}")
 
 
 def load_identity(context: ssl.SSLContext, key: bytes, chain: bytes) -> None:
@@ -89,9 +104,11 @@ def _problem_with_certificates(data: bytes) -> str | None:
     try:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.load_verify_locations(cadata=b"\n".join(certificates).decode("ascii"))
-    except (ssl.SSLError, ValueError):
+        kinds = [each.key_kind for each in _parsed(data)]
+    except (ssl.SSLError, ValueError, IndexError):
         return "holds a damaged certificate"
-    return None
+    # A bundle of authorities may have others too, which gRPC passes over.
+    return None if set(kinds) & set(x509.ISSUER_KEYS) else _unusable_key(kinds[0])
 
 
 @functools.lru_cache(maxsize=8)
@@ -108,7 +125,36 @@ def _problem_with_key(key: bytes, chain: bytes) -> str | None:
         if error.reason and "TOO_" in error.reason:
             return f"or its certificate is too weak ({error.reason})"
         return "holds no usable PEM private key"
+    return _problem_for_grpc(key, chain)
+
+
+def _problem_for_grpc(key: bytes, chain: bytes) -> str | None:
+    own, *issuers = _parsed(chain)
+    if own.key_kind not in x509.HANDSHAKE_KEYS:
+        return _unusable_key(own.key_kind)
+    block = _PRIVATE_KEY.search(key)
+    if own.key_kind == "RSA" and block and x509.has_extra_primes(_der(block[0])):
+        return _unusable_key("RSA with more than two primes")
+    if issuers and issuers[0].key_kind not in x509.ISSUER_KEYS:
+        return f"has a certificate whose issuer {_unusable_key(issuers[0].key_kind)}"
+    if not (own.is_self_signed or own.has_usable_signature):
+        return (
+            "has a certificate whose signature gRPC cannot verify; have it signed with SHA-256, "
+            "and RSA (PKCS #1 v1.5) or ECDSA"
+        )
     return None
+
+
+def _unusable_key(kind: str) -> str:
+    return f"uses {kind}, which gRPC cannot use; it needs RSA, P-256 or P-384"
+
+
+def _parsed(chain: bytes) -> list[x509.Certificate]:
+    return [x509.Certificate(_der(block)) for block in _CERTIFICATE.findall(chain)]
+
+
+def _der(block: bytes) -> bytes:
+    return base64.b64decode(block.split(b"-----")[2])
 
 
 def _bad(source: Path | bytes, what: str, problem: str) -> InvalidArgumentError:

@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 import grpc
 
-from tensortable_core.errors import InvalidArgumentError
-from tensortable_core.pem import read_certificates, read_identity
+from tensortable_core.errors import InvalidArgumentError, ResourceExhaustedError
+from tensortable_core.pem import check_dates, read_certificates, read_identity
 
 _log = logging.getLogger(__name__)
 # The key and its chain, and the clients' CA.
@@ -48,11 +48,16 @@ class Certificates:
 
     def are_usable(self) -> bool:
         """The files as they are now, as connections last long and a handshake may be far off."""
-        return self._read_if_usable() is not None
+        self._read_if_usable()
+        return not self._logged_fault
 
     def _read_if_usable(self) -> _Contents | None:
         try:
             found = self._read()
+            check_dates(self._files.cert, chain=found[0][1])
+        except ResourceExhaustedError:
+            # The files are not at fault, and the next handshake reads them again.
+            return None
         except InvalidArgumentError as error:
             # Two files cannot be replaced at one instant, so this is a normal step of a rotation.
             if self._logged_fault != str(error):

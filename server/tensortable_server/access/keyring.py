@@ -7,7 +7,13 @@ import logging
 import time
 from pathlib import Path
 
-from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.errors import (
+    InvalidArgumentError,
+    Reason,
+    ResourceExhaustedError,
+    UnavailableError,
+    quoted,
+)
 from tensortable_core.pem import read_credentials
 from tensortable_server.access.tokens import Token, lines_of
 
@@ -23,6 +29,7 @@ class Keyring:
     def __init__(self, path: Path) -> None:
         """Refuses a file with any fault. Later, a fault costs only the tokens that it touches."""
         self._path = path
+        self._version = _version_of(path)
         self._data: bytes | None = read_credentials(path, "tokens file")
         self._tokens: dict[bytes, Token] = {}
         self._stale_at = 0.0
@@ -42,15 +49,24 @@ class Keyring:
         return token if token and hmac.compare_digest(token.digest, digest) else None
 
     def refresh(self) -> None:
+        """Raises UnavailableError if the file has changed, and a shortage keeps it unread."""
         self._stale_at = time.monotonic() + FRESH_SECONDS
+        version = _version_of(self._path)
         try:
             # By its bytes, as a file's times are too coarse to show every change.
             data = read_credentials(self._path, "tokens file")
+        except ResourceExhaustedError as error:
+            if version is not None and version == self._version:
+                return
+            self._stale_at = 0.0
+            raise UnavailableError(f"the server {error}", error.reason) from None
         except InvalidArgumentError as error:
             if self._data is not None:
                 _log.error("refusing every token: %s", error)
             self._data, self._tokens, self.faults = None, {}, [str(error)]
+            self._version = None
             return
+        self._version = version
         if data != self._data:
             self._data, self.faults = data, self._take(data)
             level = logging.INFO if self._tokens else logging.ERROR
@@ -64,6 +80,15 @@ class Keyring:
         sound = (line.token for line in lines if line.token and not line.problem)
         self._tokens = {token.digest[:_INDEX_BYTES]: token for token in sound}
         return [line.problem for line in lines if line.problem]
+
+
+def _version_of(path: Path) -> tuple[int, ...] | None:
+    """The best sign of a change that can be had without a file descriptor."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def bad_tokens_file(path: Path, problem: str) -> InvalidArgumentError:

@@ -21,6 +21,7 @@ from tensortable_core.errors import (
     quoted,
 )
 from tensortable_core.pem import read_credentials
+from tensortable_core.shortages import as_shortage
 from tensortable_core.tokens import new_token
 from tensortable_server.access.keyring import bad_tokens_file
 from tensortable_server.access.tokens import Level, Token, digest_of, lines_of
@@ -71,7 +72,7 @@ def _editing(path: Path, flags: int) -> Iterator[tuple[BinaryIO, bytes]]:
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
-        raise InvalidArgumentError(
+        raise as_shortage(error, "write the tokens file") or InvalidArgumentError(
             f"cannot write the tokens file {quoted(str(path), 400)}: {error.strerror or error}",
             Reason.BAD_FILE,
         ) from None

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, islice
 
 from prometheus_client import Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from tensortable_core.errors import DataLossError
+from tensortable_core.errors import DataLossError, UnavailableError
 from tensortable_server.access.certificates import Certificates
 from tensortable_server.access.keyring import Keyring
 from tensortable_server.catalog.catalog import Catalog
@@ -89,7 +90,8 @@ class Metrics:
 
     def _of_access(self) -> Iterator[Metric]:
         if self.keyring is not None:
-            self.keyring.refresh()
+            with suppress(UnavailableError):
+                self.keyring.refresh()
             yield _gauge("tokens", "Tokens in force.", len(self.keyring))
             yield _gauge("tokens_file_faults", "Lines that are ignored.", len(self.keyring.faults))
         if self.certificates:

@@ -88,7 +88,7 @@ class Tunnel:
                 del first_frame, answer
         except PeerGoneError:
             pass
-        except UnauthenticatedError as error:
+        except (UnauthenticatedError, UnavailableError) as error:
             await self._refuse(context, error)
         finally:
             self._open -= 1

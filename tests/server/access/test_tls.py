@@ -218,3 +218,11 @@ def test_a_key_is_never_shown(site):
     with pytest.raises(tt.InvalidArgumentError) as caught:
         site.serve((cert, key.read_text()))
     assert "BEGIN" not in str(caught.value)
+
+
+def test_a_rotation_to_a_certificate_that_is_not_valid_now_is_refused(site, caplog):
+    site.serve()
+    for dates in (EXPIRED, {"not_before": datetime(2999, 1, 1), "not_after": datetime(3000, 1, 1)}):
+        site.issue("server", **dates)
+        assert site.client(tt.Tls(site.ca())).list_containers() == []
+        assert f"is valid only from {dates['not_before']}" in caplog.text
