@@ -19,7 +19,7 @@ COPY pyproject.toml requirements/constraints.txt deploy/list_requirements.py /op
 # Only root can write bytecode here, and slim images lack the standard library's. Without it, every
 # command and every health check would begin by compiling.
 RUN useradd --uid 10001 --user-group --create-home tensortable \
-    && install -d -o tensortable -g tensortable /var/lib/tensortable \
+    && install -d -m 700 -o tensortable -g tensortable /var/lib/tensortable \
     && cd /opt/requirements \
     && python3 list_requirements.py pyproject.toml "${EXTRAS}" > wanted.txt \
     && python3 -m venv --without-pip /opt/tensortable \

@@ -9,7 +9,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import machine, markdown, results
+from benchmarks import isolation, machine, markdown, results
 from benchmarks.roster import CONTENDERS
 from benchmarks.run import Run
 from benchmarks.scale import FULL, SMALL
@@ -94,6 +94,8 @@ def _unwind(received: int, frame: object) -> None:
 
 def main() -> int:
     options = _parse()
+    if "tensorflow" in options.peers and not options.report_only:
+        isolation.isolate()
     for number in _INTERRUPTIONS:
         signal.signal(number, _unwind)
     path = (options.out or _ROOT / "benchmarks") / "results.json"

@@ -6,6 +6,8 @@ import shutil
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+from benchmarks.isolation import is_isolated
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -22,6 +24,8 @@ class Contender:
         absent = [library for library in self.libraries if not find_spec(library)]
         if self.server == "valkey" and not valkey_program():
             absent.append("valkey-server")
+        if self.server == "tensorflow" and not is_isolated():
+            absent.append("a network namespace")
         return absent
 
 

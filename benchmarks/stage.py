@@ -23,10 +23,6 @@ _PYTHON_SERVERS = {
     "socket": "bare_socket:SocketServer",
 }
 _START_SECONDS = 300
-_TENSORFLOW_WARNING = (
-    "TensorFlow's server listens on every interface, even when given 127.0.0.1, and runs any "
-    "graph that it is sent. On a network that you do not trust, leave it out with --peers."
-)
 
 
 @dataclass(frozen=True)
@@ -51,8 +47,6 @@ class Stage(ExitStack):
         contender = CONTENDERS[name]
         kind = contender.server
         if kind not in self._servers:
-            if kind == "tensorflow":
-                print(_TENSORFLOW_WARNING, file=sys.stderr)
             if kind in _PYTHON_SERVERS:
                 worker = self.start_worker(f"the {kind} server", _PYTHON_SERVERS[kind], tuned=True)
                 self._servers[kind] = Server(worker.call("listen"), worker.process, worker)

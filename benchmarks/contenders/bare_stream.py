@@ -14,7 +14,8 @@ from benchmarks.contenders.client import Call, Client
 from benchmarks.datasets import Array, Dataset
 from benchmarks.tasks import Task
 from tensortable._transport.streams import open_stream
-from tensortable_core.wire.options import CLIENT_OPTIONS, SERVER_OPTIONS
+from tensortable_core.wire.options import CLIENT_OPTIONS, server_options
+from tensortable_server.listeners import max_connections
 from tensortable_server.work import shared_loop
 
 _PART_ROWS = 8192
@@ -30,7 +31,9 @@ class StreamServer:
     async def _start(self) -> str:
         gather: Any = grpc.stream_stream_rpc_method_handler(self._gather)
         handler = grpc.method_handlers_generic_handler("Bare", {"Gather": gather})
-        self._server = grpc.aio.server(handlers=[handler], options=SERVER_OPTIONS)
+        self._server = grpc.aio.server(
+            handlers=[handler], options=server_options(max_connections())
+        )
         port = self._server.add_insecure_port("127.0.0.1:0")
         await self._server.start()
         return f"127.0.0.1:{port}"

@@ -12,12 +12,15 @@ from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
 from benchmarks.contenders.client import Call, Client
 from benchmarks.datasets import Dataset
+from benchmarks.isolation import is_isolated
 from benchmarks.processes import free_port
 from benchmarks.tasks import Task
 
 
 class TensorFlowServer:
     def listen(self) -> str:
+        if not is_isolated():
+            raise RuntimeError("TensorFlow's server runs only in a network namespace")
         address = f"127.0.0.1:{free_port()}"
         self._server = tf.distribute.Server({"ps": [address]}, protocol="grpc")
         return address

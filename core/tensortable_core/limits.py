@@ -47,6 +47,8 @@ MAX_WRITERS = 500_000
 MAX_REPLY_BYTES = 256 * MIB
 MAX_CALLS_IN_FLIGHT = 1024
 MAX_TUNNELS = 16_384
+# How long it keeps a tunnel that has no call, and a connection that has no stream.
+IDLE_SECONDS = 120.0
 
 # How long the server remembers a write, and so how long a client may retry it.
 WRITE_MEMORY_SECONDS = 600.0

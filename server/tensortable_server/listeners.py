@@ -1,15 +1,34 @@
-"""Whether an address is taken. gRPC does not always say."""
+"""Whether a server can listen on an address, and how many connections it may accept."""
 
 import contextlib
 import errno
+import os
+import resource
 import socket
 from urllib.parse import unquote
 
 from tensortable_core.errors import Reason, UnavailableError
 
+_LARGEST_OPTION = 1 << 30
+# Enough for the event loop, gRPC, the listeners and the catalog.
+_DESCRIPTORS_TO_START = 16
+
 
 def cannot_listen(address: str, cause: str) -> UnavailableError:
     return UnavailableError(f"cannot listen on {address}: {cause}", Reason.CANNOT_LISTEN)
+
+
+def check_descriptors_to_start() -> None:
+    """Raises OSError if there are too few, as gRPC would then abort the whole process."""
+    with contextlib.ExitStack() as opened:
+        for _ in range(_DESCRIPTORS_TO_START):
+            opened.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+
+
+def max_connections() -> int:
+    """Half of the process's file descriptors, which leaves the rest for its files."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return limit // 2 if 0 < limit < 2 * _LARGEST_OPTION else _LARGEST_OPTION
 
 
 def is_taken(address: str) -> bool:

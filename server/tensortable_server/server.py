@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import atexit
 import importlib.util
+import logging
 import math
 import os
 import threading
@@ -15,12 +16,16 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 from tensortable_core.addresses import checked_address
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
+from tensortable_core.shortages import naming_shortages
 from tensortable_server import work
 from tensortable_server.access.certificates import TlsFiles
+from tensortable_server.access.exposure import check_exposure, risk_of
 from tensortable_server.cluster.options import Cluster
+from tensortable_server.listeners import check_descriptors_to_start
 from tensortable_server.memory import checked_limit, default_limit
 from tensortable_server.service import Service, Settings
 
+_log = logging.getLogger(__name__)
 T = TypeVar("T")
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -36,6 +41,10 @@ class Server:
     `tls_cert` and `tls_key` turn TLS on, `tls_client_ca` demands client certificates, and `tokens`
     demands a token from that file. All are paths, and are read again as they change.
     `metrics_listen` is the host:port for Prometheus. With `cluster`, it is a node of one.
+
+    An address other than a loopback one needs TLS with tokens or client certificates, or else
+    `insecure`. `insecure_metrics` allows only the metrics there. A `data_dir` that was served with
+    tokens or client certificates opens without them only with `drop_auth`.
     """
 
     def __init__(
@@ -51,14 +60,21 @@ class Server:
         tokens: _Path | None = None,
         metrics_listen: str | None = None,
         cluster: Cluster | None = None,
+        insecure: bool = False,
+        insecure_metrics: bool = False,
+        drop_auth: bool = False,
     ) -> None:
         if not 0 < lease_seconds < math.inf:
             raise InvalidArgumentError(
                 f"lease_seconds must be above 0 and finite; got {lease_seconds}", Reason.BAD_VALUE
             )
+        # The text "0", as from a variable, would count as true.
+        if not all(isinstance(each, bool) for each in (insecure, insecure_metrics, drop_auth)):
+            raise InvalidArgumentError(
+                "insecure, insecure_metrics and drop_auth must be True or False",
+                Reason.BAD_ARGUMENT,
+            )
         self._address = checked_address(address)
-        if cluster is not None:
-            cluster.check_suits(self._address, has_tokens=tokens is not None)
         self._settings = Settings(
             _checked_path(data_dir, "data_dir"),
             default_limit() if memory_limit is None else checked_limit(memory_limit),
@@ -67,11 +83,20 @@ class Server:
             _checked_path(tokens, "tokens"),
             None if metrics_listen is None else _checked_metrics_address(metrics_listen),
             cluster,
+            insecure,
+            drop_auth,
         )
+        risk = risk_of(address, has_tls=bool(tls_cert), has_auth=bool(tokens or tls_client_ca))
+        if not insecure:
+            check_exposure(risk, metrics_listen, insecure_metrics=insecure_metrics)
+        if cluster is not None:
+            cluster.check_suits(self._address, has_tokens=tokens is not None, insecure=insecure)
         self._service: Service | None = None
         self._lock = threading.Lock()
         self._pid = os.getpid()
         self.start()
+        if risk:
+            _log.warning("%s", risk)
 
     @property
     def address(self) -> str:
@@ -92,7 +117,9 @@ class Server:
         """Serves again on the same address, as after a restart. Does nothing while serving."""
         with self._lock:
             if self._service is None:
-                self._service = _wait_for(Service.start(self._address, self._settings))
+                with naming_shortages("start the server"):
+                    check_descriptors_to_start()
+                    self._service = _wait_for(Service.start(self._address, self._settings))
                 self._address = self._service.address
                 if metrics := self._service.metrics:
                     self._settings = replace(self._settings, metrics_address=metrics.address)

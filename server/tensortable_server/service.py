@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING
 import grpc
 
 from tensortable_core.wire.methods import TUNNEL_SERVICE
-from tensortable_core.wire.options import SERVER_OPTIONS
+from tensortable_core.wire.options import server_options
 from tensortable_server.access.certificates import Certificates, TlsFiles
 from tensortable_server.access.guard import Guard
 from tensortable_server.access.keyring import Keyring
+from tensortable_server.access.write_ids import with_own_write_ids
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import DiskStore, Store
 from tensortable_server.cluster.identity import check_is_alone
 from tensortable_server.cluster.node import Node, routes_of_a_lone_server
 from tensortable_server.cluster.options import Cluster
-from tensortable_server.listeners import cannot_listen, is_taken
+from tensortable_server.listeners import cannot_listen, is_taken, max_connections
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.monitoring.calls import CallCounts
 from tensortable_server.rpc.admission import Admission
@@ -38,6 +39,7 @@ from tensortable_server.rpc.row_calls import RowCalls
 from tensortable_server.rpc.table_calls import TableCalls
 from tensortable_server.rpc.training_calls import TrainingCalls
 from tensortable_server.rpc.tunnel import Tunnel
+from tensortable_server.storage.auth_file import CLIENT_CERTIFICATES, TOKENS, Auth
 
 if TYPE_CHECKING:
     from tensortable_server.monitoring.listener import MetricsListener
@@ -57,6 +59,13 @@ class Settings:
     tokens: Path | None
     metrics_address: str | None
     cluster: Cluster | None
+    insecure: bool
+    drop_auth: bool
+
+    @property
+    def auth(self) -> Auth:
+        files = {TOKENS: self.tokens, CLIENT_CERTIFICATES: self.tls and self.tls.client_ca}
+        return Auth(frozenset(demand for demand, file in files.items() if file), self.drop_auth)
 
 
 class Service:
@@ -81,7 +90,7 @@ class Service:
         self._keyring = keyring = Keyring(settings.tokens) if settings.tokens else None
         self._certificates = Certificates(settings.tls) if settings.tls else None
         self._budget = MemoryBudget(settings.memory_limit)
-        self._store = DiskStore(settings.data_dir) if settings.data_dir else Store()
+        self._store = DiskStore(settings.data_dir, settings.auth) if settings.data_dir else Store()
         self._data_dir, seconds = settings.data_dir, settings.lease_seconds
         self._node = node = settings.cluster and Node(
             settings.cluster, settings.tls, self._store, self._budget, seconds
@@ -107,12 +116,14 @@ class Service:
         routes = node.routes(routes) if node else routes + routes_of_a_lone_server()
         if keyring is not None:
             routes = list(map(Guard(node.view if node else self.catalog.leases).around, routes))
+        else:
+            routes = list(map(with_own_write_ids, routes))
         self._counts = CallCounts([route.method.path for route in routes])
         counts = self._counts if settings.metrics_address else None
         door = Door(self._admission, self._budget, keyring, counts)
         self._tunnel = Tunnel(routes, door, is_a_node=node is not None)
         handlers = [self._tunnel.handler(), *plain_handlers(routes, door)]
-        self._grpc = grpc.aio.server(handlers=handlers, options=SERVER_OPTIONS)
+        self._grpc = grpc.aio.server(handlers=handlers, options=server_options(max_connections()))
         self._is_listening = False
         services = {TUNNEL_SERVICE, *(route.method.service for route in routes)}
         self._health = Health(self._grpc, services)

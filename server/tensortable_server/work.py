@@ -5,7 +5,8 @@ import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from queue import SimpleQueue
+from typing import Any, TypeVar, cast
 
 import grpc
 
@@ -30,13 +31,18 @@ async def in_thread(job: Callable[[], T]) -> T:
 
 def in_background(job: Callable[[], T]) -> asyncio.Future[T]:
     loop = asyncio.get_running_loop()
+    # An executor that cannot start a thread raises, but keeps the job, which must not run twice.
+    is_accepted: SimpleQueue[bool] = SimpleQueue()
     try:
-        return loop.run_in_executor(None, job)
+        future = loop.run_in_executor(None, lambda: job() if is_accepted.get() else None)
     except RuntimeError:
-        # The interpreter is exiting, and has stopped the threads.
+        # The system has no thread to give, or the interpreter is exiting.
+        is_accepted.put(False)
         done = loop.create_future()
         done.set_result(job())
         return done
+    is_accepted.put(True)
+    return cast("asyncio.Future[T]", future)
 
 
 async def to_the_end(work: Awaitable[T]) -> T:

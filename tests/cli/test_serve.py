@@ -2,18 +2,18 @@ import json
 import os
 import signal
 import sys
-from contextlib import nullcontext
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 import tensortable as tt
 from tensortable_cli.commands import serve
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
+from tensortable_server import Server
 from tests.server.limits.probes import open_call
 from tests.support.plain import tensor
 from tests.support.processes import PATIENCE, wait_until
+from tests.support.tokens import Guarded
 
 
 def address_of(process):
@@ -22,14 +22,20 @@ def address_of(process):
 
 @pytest.fixture
 def asked(monkeypatch):
-    """What `serve` asks of Server, which here never listens and leaves this process as it is."""
+    """What `serve` asks of Server and it accepts. It never listens, or changes this process."""
     calls = []
 
-    def refuse(address, **settings):
-        calls.append({"address": address, **settings})
-        raise tt.UnavailableError("a stand-in", "CANNOT_LISTEN")
+    class NeverStarted(Server):
+        def __init__(self, address, **settings):
+            self.call = {"address": address, **settings}
+            super().__init__(address, **settings)
 
-    monkeypatch.setattr(serve, "Server", refuse)
+        def start(self):
+            calls.append(self.call)
+            raise tt.UnavailableError("a stand-in", "CANNOT_LISTEN")
+
+    monkeypatch.setattr(serve, "Server", NeverStarted)
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: True)
     monkeypatch.setattr(serve, "keep_pages_warm", lambda: None)
     monkeypatch.setattr(serve, "_allow_many_open_files", lambda: None)
     monkeypatch.setattr(serve.signal, "signal", lambda *_: None)
@@ -187,11 +193,10 @@ def test_so_is_the_reason_that_it_did_not_start(spawn, server):
     assert line["message"].endswith("[CANNOT_LISTEN]")
 
 
-def test_an_open_server_says_so_in_its_log(cli, asked, monkeypatch, caplog):
-    stand_in = SimpleNamespace(metrics_address=None, memory_limit=1, address="")
-    monkeypatch.setattr(serve, "Server", lambda *_, **__: nullcontext(stand_in))
-    monkeypatch.setattr(serve.signal, "signal", lambda number, stop: stop(number, None))
-    assert cli("serve", "--in-memory", "--insecure").code == 0
-    assert "anyone" not in caplog.text
-    assert cli("serve", "--in-memory", "--insecure", "--listen", "0.0.0.0:0").code == 0
-    assert "anyone who reaches it can read" in caplog.text
+def test_a_directory_that_had_tokens_needs_drop_auth(spawn, tmp_path):
+    Guarded(tmp_path, data_dir=tmp_path / "data").close()
+    command = ("serve", "--listen", "127.0.0.1:0", "--data-dir", str(tmp_path / "data"))
+    refused = spawn(*command, "--insecure")
+    assert ("--drop-auth" in refused.communicate()[1], refused.returncode) == (True, 2)
+    with tt.connect(address_of(spawn(*command, "--drop-auth"))) as client:
+        assert client.list_containers() == []

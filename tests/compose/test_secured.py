@@ -108,3 +108,12 @@ def test_the_health_check_needs_no_client_certificate(image, secrets):
             pytest.raises(tt.UnavailableError),
         ):
             client.list_resources()
+
+
+def test_the_open_file_alone_does_not_bring_the_secured_data_back_open(image, secrets):
+    with Project(image, *FILES, **secrets.variables) as stack:
+        stack.up("server")
+        stack["server"].wait_until_healthy()
+        stack.use_files(FILES[0])
+        stack.up("server")
+        wait_until(lambda: "--drop-auth" in stack["server"].logs(), "the server's refusal")

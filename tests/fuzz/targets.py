@@ -139,7 +139,7 @@ class _UnsyncedDisk(Disk):
     def sync(self, file):
         pass
 
-    def sync_directory(self, path):
+    def sync_directory(self, directory):
         pass
 
 

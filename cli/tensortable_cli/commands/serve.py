@@ -14,8 +14,8 @@ from typing import Annotated, Any
 import typer
 
 import tensortable as tt
-from tensortable_cli.exposure import check_metrics_address, risk_of
 from tensortable_core.addresses import DEFAULT_ADDRESS
+from tensortable_core.errors import Reason
 from tensortable_core.limits import format_bytes
 from tensortable_server import Cluster, Server
 from tensortable_server.allocator import keep_pages_warm
@@ -109,7 +109,8 @@ def serve(
         typer.Option(
             "--insecure",
             envvar="TENSORTABLE_INSECURE",
-            help="Allow other machines in without TLS and either tokens or client certificates.",
+            help="Allow other machines in without TLS and either tokens or client certificates, "
+            "and send them etcd's password and the peer token without TLS.",
             rich_help_panel="Access",
         ),
     ] = False,
@@ -119,6 +120,16 @@ def serve(
             "--insecure-metrics",
             envvar="TENSORTABLE_INSECURE_METRICS",
             help="Allow other machines in to the metrics port only, which has no TLS or token.",
+            rich_help_panel="Access",
+        ),
+    ] = False,
+    drop_auth: Annotated[
+        bool,
+        typer.Option(
+            "--drop-auth",
+            envvar="TENSORTABLE_DROP_AUTH",
+            help="Open a data directory without the tokens or client certificates that it was "
+            "served with. It is needed once.",
             rich_help_panel="Access",
         ),
     ] = False,
@@ -172,15 +183,6 @@ def serve(
     """
     if (tls_cert or tls_key or tls_client_ca) and not (tls_cert and tls_key):
         raise typer.BadParameter("TLS needs both", param_hint="--tls-cert and --tls-key")
-    risk = risk_of(listen, has_tls=bool(tls_cert), has_logins=bool(tokens or tls_client_ca))
-    if risk and not insecure:
-        raise typer.BadParameter(
-            f"{risk}. Give --tls-cert and --tls-key with --tokens or --tls-client-ca, or pass "
-            "--insecure to allow that.",
-            param_hint="--listen",
-        )
-    if not (insecure or insecure_metrics):
-        check_metrics_address(metrics_listen)
     if in_memory and data_dir is not None:
         raise typer.BadParameter(
             "it cannot go with --data-dir or TENSORTABLE_DATA_DIR", param_hint="--in-memory"
@@ -224,10 +226,11 @@ def serve(
             tokens=tokens,
             metrics_listen=metrics_listen,
             cluster=cluster,
+            insecure=insecure,
+            insecure_metrics=insecure_metrics,
+            drop_auth=drop_auth,
         ) as server,
     ):
-        if risk:
-            _log.warning("%s", risk)
         demands = {"TLS": tls_cert, "a client certificate": tls_client_ca, "a token": tokens}
         if needed := [what for what, file in demands.items() if file]:
             _log.info("clients need: %s", ", ".join(needed))
@@ -257,6 +260,8 @@ def _logging_failure(log_format: _LogFormat) -> Iterator[None]:
     try:
         yield
     except tt.TensorTableError as error:
+        if error.reason == Reason.INSECURE:
+            raise typer.BadParameter(str(error)) from None
         if log_format is _LogFormat.TEXT:
             raise
         _log.error("%s [%s]", error, error.reason)

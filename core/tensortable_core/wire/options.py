@@ -1,13 +1,13 @@
 """The gRPC settings of both ends, side by side because they must agree."""
 
-from tensortable_core.limits import MAX_GRPC_MESSAGE_BYTES
+from tensortable_core import limits
 
 # Each end pings the other this often, to notice a peer that has vanished.
 _KEEPALIVE_MS = 20_000
 
 _BOTH_ENDS = (
-    ("grpc.max_send_message_length", MAX_GRPC_MESSAGE_BYTES),
-    ("grpc.max_receive_message_length", MAX_GRPC_MESSAGE_BYTES),
+    ("grpc.max_send_message_length", limits.MAX_GRPC_MESSAGE_BYTES),
+    ("grpc.max_receive_message_length", limits.MAX_GRPC_MESSAGE_BYTES),
     ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
     ("grpc.keepalive_timeout_ms", _KEEPALIVE_MS),
     ("grpc.http2.max_pings_without_data", 0),
@@ -23,11 +23,17 @@ CLIENT_OPTIONS = (
     ("grpc.enable_retries", 0),
 )
 
-SERVER_OPTIONS = (
-    *_BOTH_ENDS,
-    # Or two servers silently share a port.
-    ("grpc.so_reuseport", 0),
-    # Or the clients' pings end their calls with "Too many pings".
-    ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
-    ("grpc.keepalive_permit_without_calls", 1),
-)
+
+def server_options(max_connections: int) -> tuple[tuple[str, int], ...]:
+    return (
+        *_BOTH_ENDS,
+        # Or two servers silently share a port.
+        ("grpc.so_reuseport", 0),
+        # Or the clients' pings end their calls with "Too many pings".
+        ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.max_allowed_incoming_connections", max_connections),
+        # A connection that never speaks, or that has no stream, gives up its place.
+        ("grpc.server_handshake_timeout_ms", _KEEPALIVE_MS),
+        ("grpc.max_connection_idle_ms", round(1000 * limits.IDLE_SECONDS)),
+    )

@@ -16,14 +16,15 @@ from tensortable_server.access.tokens import Token, digest_of
 class Caller:
     """It lasts as long as its gRPC stream, while its token may be revoked at any time."""
 
-    __slots__ = ("_digest", "_keyring", "_peer")
+    __slots__ = ("_keyring", "_peer", "digest")
 
     def __init__(
         self, context: grpc.aio.ServicerContext[Any, Any], keyring: Keyring | None
     ) -> None:
         self._peer = context.peer()
         self._keyring = keyring
-        self._digest = None if keyring is None else _digest_in(context.invocation_metadata())
+        # Of the token that it sent, whether or not the server checks it.
+        self.digest = _digest_in(context.invocation_metadata())
 
     @property
     def address(self) -> str:
@@ -32,17 +33,17 @@ class Caller:
     @property
     def identity(self) -> bytes:
         """The same for all callers with one token, and empty on a server without tokens."""
-        return self._digest or b""
+        return b"" if self._keyring is None else self.digest or b""
 
     def token(self) -> Token:
         """Its token as of now. Only for a server that has tokens."""
-        if self._digest is None or self._keyring is None:
+        if self.digest is None or self._keyring is None:
             raise UnauthenticatedError(
                 "a token is needed, and none came; pass token= or set TENSORTABLE_TOKEN, or over "
                 "plain gRPC send the metadata 'authorization: Bearer TOKEN'",
                 Reason.NO_TOKEN,
             )
-        token = self._keyring.find(self._digest)
+        token = self._keyring.find(self.digest)
         if token is None:
             raise UnauthenticatedError("the token is unknown, or was revoked", Reason.BAD_TOKEN)
         return token

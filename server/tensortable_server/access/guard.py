@@ -6,22 +6,20 @@ or not the name exists. The catalog sees to it that a pin leads to the container
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from functools import cache
 from typing import Any, Protocol, TypeAlias
 
 from tensortable_core.errors import NotFoundError, PermissionDeniedError, Reason, quoted
 from tensortable_core.names import DEFAULT_CONTAINER
-from tensortable_core.proto.resource_pb2 import Destination, Pin, Ref, WriteId
+from tensortable_core.proto.resource_pb2 import Destination, Pin, Ref
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_server.access.callers import current_caller
 from tensortable_server.access.rules import EVERYWHERE, RULES
 from tensortable_server.access.tokens import ALL_CONTAINERS, Level, Token
-from tensortable_server.rpc.replies import MAX_WRITER_BYTES
+from tensortable_server.access.write_ids import make_own
 from tensortable_server.rpc.routes import Requests, Responses, Route, first_of
 
 _Method: TypeAlias = methods.Method[Any, Any]
@@ -88,9 +86,7 @@ class Guard:
                     _require(token, level, container, needs)
         for step in request.children.get("steps", ()):
             self._check_step(step, token, needs)
-        if method.is_write:
-            for field in _write_id_fields(method):
-                _make_own(getattr(head, field), token)
+        make_own(method, head, token.digest)
 
     def _check_step(self, step: Packet[Any], token: Token, needs: _Needs) -> None:
         for kind, calls in step.children.items():
@@ -135,19 +131,6 @@ def _check_again(token: Token, needs: _Needs) -> None:
     """For a call that can last any time, during which its token may lose a grant."""
     for level, container in needs:
         _require(token, level, container, set())
-
-
-@cache
-def _write_id_fields(method: _Method) -> list[str]:
-    fields = method.request.DESCRIPTOR.fields
-    return [field.name for field in fields if field.message_type is WriteId.DESCRIPTOR]
-
-
-def _make_own(write_id: WriteId, token: Token) -> None:
-    """Or one token could be given another's remembered reply, or supersede its write."""
-    if 0 < len(write_id.writer) <= MAX_WRITER_BYTES:
-        own = hashlib.blake2b(write_id.writer, key=token.digest, digest_size=16)
-        write_id.writer = own.digest()
 
 
 def _keep_readable(containers: Any, token: Token) -> None:

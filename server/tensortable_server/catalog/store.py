@@ -16,6 +16,7 @@ from tensortable_server.memory import MemoryBudget
 from tensortable_server.receipts import Receipt
 from tensortable_server.resources.persistence import Persistence
 from tensortable_server.resources.resource import Resource
+from tensortable_server.storage.auth_file import Auth, check_auth, record_auth
 from tensortable_server.storage.catalog_file import Listing
 from tensortable_server.storage.directory import DataDirectory
 from tensortable_server.storage.resource_files import ResourceFiles
@@ -67,8 +68,9 @@ class Store:
 
 
 class DiskStore(Store):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, auth: Auth) -> None:
         self._directory = DataDirectory(path, create=True)
+        self._auth = auth
         self._persistences: dict[str, Persistence] = {}
         self._discarding: set[asyncio.Future[None]] = set()
         self._snapshot_pace = asyncio.Lock()
@@ -92,11 +94,12 @@ class DiskStore(Store):
     def _read_and_tidy(self) -> tuple[list[Listing], list[Receipt]]:
         """The named resources, smallest first, so that few wait behind a large one."""
         directory = self._directory
-        if directory.is_new:
-            directory.mark_as_complete()
         # A killed process may have committed without syncing this.
         directory.volume.sync_directory(directory.path)
         listings, receipts = directory.catalog.read()
+        check_auth(directory, self._auth)
+        directory.write_format()
+        record_auth(directory, self._auth)
         directory.restore_fittings()
         for folder in directory.strangers(listings):
             _log.warning("leaving %s alone, as the catalog does not list it", shown(folder))

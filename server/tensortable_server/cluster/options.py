@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import SplitResult, urlsplit
 
-from tensortable_core.addresses import checked_address
+from tensortable_core.addresses import checked_address, is_local
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason, quoted
 
 _DEFAULT_PREFIX = "/tensortable"
@@ -47,12 +47,19 @@ class Cluster:
                 "a cluster needs etcd3gw: pip install 'tensortable[cluster]'", Reason.BAD_ARGUMENT
             )
 
-    def check_suits(self, listen: str, *, has_tokens: bool) -> None:
+    def check_suits(self, listen: str, *, has_tokens: bool, insecure: bool) -> None:
         host, _, port = (self.advertise or listen).rpartition(":")
         if host in ("0.0.0.0", "[::]") or (self.advertise and port == "0"):
             raise _bad(f"others cannot reach a node at {host}:{port}; advertise a host and a port")
         if has_tokens and self.peer_token_file is None:
             raise _bad("with tokens, a node needs a peer token file, to fetch replicas from others")
+        for url in EtcdOptions.of(self).endpoints if self.etcd_password and not insecure else ():
+            if url.scheme == "http" and not is_local(f"{url.hostname}:{url.port}"):
+                raise FailedPreconditionError(
+                    f"etcd's password would go to {url.netloc} in the clear. Use https://, or pass "
+                    "--insecure (insecure=True) to allow that",
+                    Reason.INSECURE,
+                )
 
 
 @dataclass(frozen=True)

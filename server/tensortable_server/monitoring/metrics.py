@@ -21,8 +21,13 @@ from tensortable_server.resources.resource import Resource
 from tensortable_server.rpc.admission import Admission
 from tensortable_server.rpc.health import Health
 
-# Names past this many get no series, which bounds a scrape's size and its time on the loop.
+# Sound names past this many get no series, which bounds a scrape's size.
 MAX_NAMES = 1000
+
+
+def _is_damaged(resource: Resource) -> bool:
+    return isinstance(resource.obstacle, DataLossError)
+
 
 _OF_RESOURCE: list[tuple[str, str, Callable[[Resource], float]]] = [
     ("rows", "Keys, rows or entries.", lambda r: r.contents.size if r.contents else 0),
@@ -30,7 +35,7 @@ _OF_RESOURCE: list[tuple[str, str, Callable[[Resource], float]]] = [
     ("keys_asked_total", "Keys that reads have asked for.", lambda r: r.hits + r.misses),
     ("keys_missed_total", "Keys that reads have not found.", lambda r: r.misses),
     ("miss_ratio", "Keys missed over keys asked.", lambda r: r.misses / (r.hits + r.misses or 1)),
-    ("damaged", "1 if it is damaged.", lambda r: isinstance(r.obstacle, DataLossError)),
+    ("damaged", "1 if it is damaged.", _is_damaged),
 ]
 _OF_FILES: list[tuple[str, str, Callable[[Persistence], float]]] = [
     ("journal_bytes", "The journal since its snapshot.", lambda p: p.files.journal_bytes),
@@ -66,8 +71,7 @@ class Metrics:
         for method, counts in self.calls.by_method().items():
             totals = list(accumulate(counts.buckets))
             calls.add_metric([method], totals[-1])
-            if totals[-1]:
-                latency.add_metric([method], list(zip(bounds, totals, strict=True)), counts.seconds)
+            latency.add_metric([method], list(zip(bounds, totals, strict=True)), counts.seconds)
             for (code, reason), count in counts.errors.items():
                 errors.add_metric([method, code, reason], count)
         return [calls, errors, latency]
@@ -110,7 +114,10 @@ class Metrics:
         yield _gauge("cluster_moves", "Replicas being moved or rebuilt.", moves)
 
     def _of_resources(self) -> Iterator[Metric]:
-        named = list(islice(self.catalog.all_names(), MAX_NAMES))
+        names = self.catalog.all_names()
+        named = list(islice(names, MAX_NAMES))
+        # Damage must raise its alert, wherever the name comes in the list.
+        named += islice((each for each in names if _is_damaged(each[1])), MAX_NAMES)
         for suffix, meaning, of_resource in _OF_RESOURCE:
             family = _family(f"resource_{suffix}", meaning, "container", "name")
             for name, resource in named:

@@ -9,6 +9,8 @@ from typing import TypeVar
 
 import grpc
 
+from tensortable_core import limits
+
 T = TypeVar("T")
 Context = grpc.aio.ServicerContext
 
@@ -29,22 +31,21 @@ class Peer:
         self._gives_up_at: float | None = None
         self._has_stalled = False
 
-    async def read(self, *, is_patient: bool = False) -> bytes | None:
-        """The next message, or None at the end of the stream."""
-        reading = self._context.read()
-        message = await (reading if is_patient else self._unless_stalled(reading))
+    async def read(self, *, within: float | None = None) -> bytes | None:
+        """The next message, or None at the end of the stream. `within` replaces the stall time."""
+        message = await self._unless_stalled(self._context.read(), within or self._stall_seconds)
         return message if isinstance(message, bytes) else None
 
     async def write(self, message: bytes, *, is_patient: bool = False) -> None:
         try:
             writing = self._context.write(message)
-            await (writing if is_patient else self._unless_stalled(writing))
+            await (writing if is_patient else self._unless_stalled(writing, self._stall_seconds))
         except Exception as error:
             # grpc.aio raises several private types when the client has gone.
             raise PeerGoneError from error
 
-    async def _unless_stalled(self, operation: Awaitable[T]) -> T:
-        self._gives_up_at = time.monotonic() + self._stall_seconds
+    async def _unless_stalled(self, operation: Awaitable[T], seconds: float) -> T:
+        self._gives_up_at = time.monotonic() + seconds
         if self._timer is None:
             self._check()
         try:
@@ -61,7 +62,9 @@ class Peer:
         if self._gives_up_at is None:
             return
         if (left := self._gives_up_at - time.monotonic()) > 0:
-            self._timer = asyncio.get_running_loop().call_later(left, self._check)
+            # The timer outlasts this wait, so it must be in time for the shortest next one.
+            delay = min(left, self._stall_seconds, limits.IDLE_SECONDS)
+            self._timer = asyncio.get_running_loop().call_later(delay, self._check)
         elif self._task:
             self._has_stalled = True
             self._task.cancel()

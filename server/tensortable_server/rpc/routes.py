@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from tensortable_core import limits
 from tensortable_core.errors import Reason, ResourceExhaustedError, TensorTableError
+from tensortable_core.shortages import as_shortage
 from tensortable_core.wire.codec import M, Packet, carries_tensors, decode
 from tensortable_core.wire.fields import malformed
 from tensortable_core.wire.methods import PUBLISH, Method, Request, Response
@@ -152,6 +153,8 @@ def as_reply(error: Exception, route: Route | None) -> TensorTableError:
         reply = ResourceExhaustedError(
             "the server's machine is out of memory", Reason.OUT_OF_MEMORY
         )
+    elif shortage := as_shortage(error, "serve the call"):
+        reply = shortage
     else:
         _log.error("%s failed", route.method.path if route else "a call", exc_info=error)
         reply = TensorTableError(

@@ -34,7 +34,7 @@ from tensortable_core.wire.methods import NODE_METADATA_KEY, TUNNEL_METHOD, TUNN
 from tensortable_core.wire.status import REASON_METADATA_KEY
 from tensortable_server.access.callers import Caller, current_caller
 from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES
-from tensortable_server.monitoring.calls import UNKNOWN_METHOD
+from tensortable_server.monitoring.calls import TUNNEL_PATH, UNKNOWN_METHOD
 from tensortable_server.rpc.door import Door
 from tensortable_server.rpc.peer import Context, Peer, PeerGoneError
 from tensortable_server.rpc.routes import Route, as_reply
@@ -96,7 +96,7 @@ class Tunnel:
 
     async def _refuse(self, context: Context[bytes, bytes], error: TensorTableError) -> None:
         if self._door.counts:
-            self._door.counts.record(f"/{TUNNEL_SERVICE}/{TUNNEL_METHOD}", perf_counter(), error)
+            self._door.counts.record(TUNNEL_PATH, perf_counter(), error)
         await context.abort(error.code, str(error), ((REASON_METADATA_KEY, error.reason),))
 
     async def _next_call(self, peer: Peer) -> bytes:
@@ -104,7 +104,7 @@ class Tunnel:
         assert task is not None
         self._idle.add(task)
         try:
-            return await _next_frame(peer, is_patient=True)
+            return await _next_frame(peer, within=limits.IDLE_SECONDS)
         except asyncio.CancelledError:
             if self._is_draining:
                 raise PeerGoneError from None
@@ -113,8 +113,8 @@ class Tunnel:
             self._idle.discard(task)
 
 
-async def _next_frame(peer: Peer, *, is_patient: bool = False) -> bytes:
-    data = await peer.read(is_patient=is_patient)
+async def _next_frame(peer: Peer, *, within: float | None = None) -> bytes:
+    data = await peer.read(within=within)
     if data is None:
         raise PeerGoneError
     return data

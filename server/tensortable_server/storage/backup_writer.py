@@ -28,7 +28,7 @@ def write_backup(
     path: Path, download: Callable[[], Iterable[Packet[BackupResponse]]]
 ) -> list[Verdict]:
     """If it fails, it leaves the directory empty."""
-    with DataDirectory(path, create=True, only_if_empty=True) as directory:
+    with DataDirectory(path, create=True, is_new_backup=True) as directory:
         writer = _Writer(directory)
         try:
             writer.write(download())
@@ -59,7 +59,7 @@ class _Writer:
         finally:
             if self._file:
                 self._file.close()
-        self._directory.mark_as_complete()
+        self._directory.write_format()
 
     def _add(self, response: Packet[BackupResponse]) -> None:
         head = response.head

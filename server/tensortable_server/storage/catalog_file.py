@@ -15,14 +15,28 @@ from typing import Any
 
 import xxhash
 
-from tensortable_core.errors import InvalidArgumentError, ResourceExhaustedError, TensorTableError
+from tensortable_core.errors import (
+    InvalidArgumentError,
+    Reason,
+    ResourceExhaustedError,
+    TensorTableError,
+    UnavailableError,
+)
 from tensortable_core.limits import MIB
 from tensortable_core.proto import resource_pb2
 from tensortable_core.spec import Spec
 from tensortable_core.wire.codec import parse
 from tensortable_core.wire.specs import spec_from_message, spec_to_message
 from tensortable_server.receipts import Receipt
-from tensortable_server.storage.volume import Volume, damaged, disk_full
+from tensortable_server.storage.disk import FILE_MODE
+from tensortable_server.storage.volume import (
+    Volume,
+    damaged,
+    disk_full,
+    raise_if_shortage,
+    reading,
+    shown,
+)
 
 CATALOG = "catalog.sqlite"
 # Given up when the disk is full, so that SQLite has room to record the deletes that free it.
@@ -59,11 +73,14 @@ def _checksummed(*values: str | bytes | float) -> _Row:
 
 
 class CatalogFile:
-    def __init__(self, volume: Volume, directory: Path) -> None:
+    def __init__(self, volume: Volume, directory: Path, *, create: bool) -> None:
         self._volume = volume
         self.path = directory / CATALOG
         self._lock = threading.Lock()
         self._forgotten: list[str] = []
+        # SQLite would let everyone read a new file, and does not say why it cannot open one.
+        with (volume.refusable if create else reading)(self.path):
+            os.close(os.open(self.path, os.O_RDONLY | (os.O_CREAT if create else 0), FILE_MODE))
         try:
             self._database = sqlite3.connect(
                 self.path, isolation_level=None, check_same_thread=False
@@ -71,14 +88,10 @@ class CatalogFile:
             self._database.execute("PRAGMA synchronous = EXTRA")
             self._database.execute("PRAGMA fullfsync = ON")
         except (sqlite3.Error, UnicodeDecodeError) as error:
+            self._raise_if_unopened(error)
             raise damaged(self.path, f"cannot be opened: {error}") from None
-
-    def create(self) -> None:
-        def create_tables() -> None:
-            for statement in _SCHEMA:
-                self._database.execute(statement)
-
-        self._transact(create_tables)
+        if create:
+            self._transact(lambda: [self._database.execute(statement) for statement in _SCHEMA])
 
     def read(self) -> tuple[list[Listing], list[Receipt]]:
         try:
@@ -96,6 +109,7 @@ class CatalogFile:
                 for writer, sequence, expires, reply in self._rows("receipts")
             ]
         except (sqlite3.Error, InvalidArgumentError, ValueError, KeyError) as error:
+            self._raise_if_unopened(error)
             raise damaged(self.path, f"is damaged: {error}") from None
         return list(listings.values()), receipts
 
@@ -135,13 +149,18 @@ class CatalogFile:
                 values = receipt.writer, str(receipt.sequence), receipt.expires, receipt.reply
                 execute("REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)", _checksummed(*values))
 
+        if any(uids.values()):
+            self._transact(relink)
+        else:
+            self.even_if_full(lambda: self._transact(relink))
+
+    def even_if_full(self, write: Callable[[], None]) -> None:
+        """Runs a small write, and gives up the ballast for it if the disk is full."""
         try:
-            self._transact(relink)
+            write()
         except ResourceExhaustedError:
-            if any(uids.values()):
-                raise
             self._volume.remove(self.path.with_name(_BALLAST))
-            self._transact(relink)
+            write()
 
     def keep_ballast(self) -> None:
         path = self.path.with_name(_BALLAST)
@@ -153,28 +172,52 @@ class CatalogFile:
 
     def _transact(self, change: Callable[[], object]) -> None:
         with self._lock:
-            self._volume.check_writable()
+            self._check_descriptors()
             try:
                 self._database.execute("BEGIN IMMEDIATE")
                 change()
                 forgotten = [(uid,) for uid in self._forgotten]
                 self._database.executemany("DELETE FROM resources WHERE uid = ?", forgotten)
                 self._volume.disk.commit(self._database)
-            except sqlite3.Error as error:
-                with contextlib.suppress(sqlite3.Error):
+            except (sqlite3.Error, MemoryError) as error:
+                with contextlib.suppress(sqlite3.Error, MemoryError):
                     self._database.execute("ROLLBACK")
-                if self._is_for_want_of_room(error):
-                    raise disk_full(self.path, error) from None
+                # SQLite gives each of these before it commits.
+                if not self._database.in_transaction:
+                    raise_if_shortage(error, "write", self.path)
+                    if self._is_for_want_of_room(error):
+                        raise disk_full(self.path, error, self._volume.owner) from None
+                    self._raise_if_unopened(error)
                 self._volume.fail(self.path, error)
             self._forgotten.clear()
 
-    def _is_for_want_of_room(self, error: sqlite3.Error) -> bool:
-        # SQLite gives both before it commits. The second is its journal failing to be made.
-        code = getattr(error, "sqlite_errorcode", None)
-        is_full = code == sqlite3.SQLITE_FULL or (
-            code == sqlite3.SQLITE_CANTOPEN and shutil.disk_usage(self.path.parent).free < MIB
+    def _check_descriptors(self) -> None:
+        """Raises unless SQLite can open its journal and the directory.
+
+        It reports a shortage for the first with no cause, and skips a sync for the second.
+        """
+        with (
+            self._volume.open_directory(self.path.parent),
+            self._volume.open_directory(self.path.parent),
+        ):
+            pass
+
+    def _raise_if_unopened(self, error: Exception) -> None:
+        if _code_of(error) == sqlite3.SQLITE_CANTOPEN:
+            self._check_descriptors()
+            message = f"{self._volume.owner} cannot open {shown(self.path)} or its journal"
+            raise UnavailableError(message, Reason.STORAGE_FAILED) from None
+
+    def _is_for_want_of_room(self, error: Exception) -> bool:
+        # The second is its journal failing to be made.
+        return _code_of(error) == sqlite3.SQLITE_FULL or (
+            _code_of(error) == sqlite3.SQLITE_CANTOPEN
+            and shutil.disk_usage(self.path.parent).free < MIB
         )
-        return is_full and not self._database.in_transaction
 
     def close(self) -> None:
         self._database.close()
+
+
+def _code_of(error: Exception) -> int | None:
+    return getattr(error, "sqlite_errorcode", None)

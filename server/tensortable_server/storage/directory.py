@@ -5,44 +5,53 @@ from __future__ import annotations
 import fcntl
 import os
 import re
-import threading
 import weakref
 from pathlib import Path
 
-from tensortable_core.errors import FailedPreconditionError, Reason
+from tensortable_core.errors import FailedPreconditionError, Reason, quoted
 from tensortable_server.storage.catalog_file import CATALOG, CatalogFile, Listing
 from tensortable_server.storage.resource_files import ResourceFiles
-from tensortable_server.storage.volume import Volume, damaged, reading, shown
+from tensortable_server.storage.volume import (
+    Volume,
+    damaged,
+    raise_if_shortage,
+    reading,
+    shown,
+    temporary_for,
+)
 
 FORMAT_VERSION = 2
 FORMAT = "FORMAT"
 RESOURCES = "resources"
+# What a server that is killed while it makes a directory can leave there.
+_UNFINISHED = {RESOURCES, CATALOG, f"{CATALOG}-journal", temporary_for(Path(FORMAT)).name}
 _FORMAT_LINE = re.compile(rb"tensortable ([1-9][0-9]{0,8})\r?\n")
 
 
 class DataDirectory:
     """Locked for as long as it is open."""
 
-    def __init__(self, path: Path, *, create: bool, only_if_empty: bool = False) -> None:
-        """With `create`, one that holds no data is taken as new, and needs mark_as_complete()."""
+    def __init__(self, path: Path, *, create: bool, is_new_backup: bool = False) -> None:
+        """With `create`, one that holds no data is taken as new, and needs write_format()."""
         self.path = path.absolute()
-        self.volume = Volume()
-        self._format, self._raising_format = FORMAT_VERSION, threading.Lock()
+        self.volume = Volume("this machine") if is_new_backup else Volume()
         self._lock: int | None = self._open_and_lock(create=create)
         _open_directories.add(self)
         try:
-            if only_if_empty and any(each.name != "lost+found" for each in self.path.iterdir()):
+            with reading(self.path):
+                entries = {each.name for each in self.path.iterdir()} - {"lost+found"}
+            if is_new_backup and entries:
                 raise self._unusable("is not empty")
             if create and not os.access(self.path, os.W_OK | os.X_OK):
                 raise self._unusable(f"cannot be written by this user ({os.getuid()})")
-            self.is_new = not self._has_format(may_be_new=create)
-            if not self.is_new and not (self.path / CATALOG).is_file():
-                raise damaged(self.path / CATALOG, "is missing")
-            if self.is_new:
+            is_new = FORMAT not in entries
+            self._format = None if is_new else self._read_format()
+            if is_new:
+                self._check_is_unused(entries, create=create)
                 self.volume.make_directory(self.path / RESOURCES)
-            self.catalog = CatalogFile(self.volume, self.path)
-            if self.is_new:
-                self.catalog.create()
+            elif not (self.path / CATALOG).is_file():
+                raise damaged(self.path / CATALOG, "is missing")
+            self.catalog = CatalogFile(self.volume, self.path, create=is_new)
         except BaseException:
             self.unlock()
             raise
@@ -52,9 +61,10 @@ class DataDirectory:
             for folder in reversed((self.path, *self.path.parents)):
                 if create and not folder.exists():
                     self.volume.disk.make_directory(folder)
-                    self.volume.disk.sync_directory(folder.parent)
+                    self.volume.sync_directory(folder.parent)
             lock = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:
+            raise_if_shortage(error, "open", self.path)
             raise self._unusable(f"cannot be opened: {error.strerror}") from None
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -63,16 +73,24 @@ class DataDirectory:
             raise self._unusable("is in use by another server", Reason.DIRECTORY_IN_USE) from None
         return lock
 
-    def _has_format(self, *, may_be_new: bool) -> bool:
+    def _check_is_unused(self, entries: set[str], *, create: bool) -> None:
+        """Raises unless a directory that has no FORMAT may become a new one."""
+        if CATALOG in entries and self.folders():
+            raise self._unusable(
+                f"has resources but no {FORMAT} file: it is an unfinished backup, or damaged"
+            )
+        if not create:
+            raise self._unusable(f"has no {FORMAT} file, so it is not TensorTable's")
+        # The resources folder is made first, and stays empty until FORMAT is written.
+        is_unfinished = (self.path / RESOURCES).is_dir() and not self.folders()
+        if others := entries - _UNFINISHED if is_unfinished else entries:
+            raise self._unusable(
+                f"has no {FORMAT} file, and holds other files, such as {quoted(min(others))}; "
+                "give a new or empty directory"
+            )
+
+    def _read_format(self) -> int:
         path = self.path / FORMAT
-        if not path.exists():
-            if self.folders():
-                raise self._unusable(
-                    f"has resources but no {FORMAT} file: it is an unfinished backup, or damaged"
-                )
-            if not may_be_new:
-                raise self._unusable(f"has no {FORMAT} file, so it is not TensorTable's")
-            return False
         with reading(path):
             match = _FORMAT_LINE.fullmatch(path.read_bytes())
         if not match:
@@ -83,26 +101,26 @@ class DataDirectory:
                 f"format {FORMAT_VERSION}",
                 Reason.NEWER_FORMAT,
             )
-        self._format = int(match[1])
-        return True
+        return int(match[1])
 
     def _unusable(
         self, problem: str, reason: Reason = Reason.BAD_DIRECTORY
     ) -> FailedPreconditionError:
         return FailedPreconditionError(f"the directory {shown(self.path)} {problem}", reason)
 
-    def mark_as_complete(self) -> None:
+    def write_format(self) -> None:
+        """Completes a new directory, or moves an older one to the current format."""
+        if self._format == FORMAT_VERSION:
+            return
         # Whoever made the directory, a user or a killed server, may not have synced its entry.
         if os.access(self.path.parent, os.R_OK):
             self.volume.sync_directory(self.path.parent)
-        self.volume.install(self.path / FORMAT, f"tensortable {FORMAT_VERSION}\n".encode())
+        self.install(FORMAT, f"tensortable {FORMAT_VERSION}\n")
+        self._format = FORMAT_VERSION
 
-    def _raise_format(self) -> None:
-        """Only when it is needed, so that until then an older server can still be put back."""
-        with self._raising_format:
-            if self._format < FORMAT_VERSION:
-                self.mark_as_complete()
-                self._format = FORMAT_VERSION
+    def install(self, name: str, text: str) -> None:
+        """Writes a small file that a server needs to start, even on a full disk."""
+        self.catalog.even_if_full(lambda: self.volume.install(self.path / name, text.encode()))
 
     def restore_fittings(self) -> None:
         """Puts back what holds no data, but without which no resource could be deleted."""
@@ -122,7 +140,7 @@ class DataDirectory:
 
     def files_of(self, listing: Listing) -> ResourceFiles:
         path = self.path / RESOURCES / listing.uid
-        return ResourceFiles(self.volume, path, listing.uid, listing.spec, self._raise_format)
+        return ResourceFiles(self.volume, path, listing.uid, listing.spec)
 
     def add(self, listing: Listing) -> ResourceFiles:
         files = self.files_of(listing)

@@ -8,11 +8,13 @@ from pathlib import Path
 
 # The most buffers that one pwritev is sure to take.
 _MAX_BUFFERS = 1024
+# Only the owner may read what is stored.
+FILE_MODE, _DIRECTORY_MODE = 0o600, 0o700
 
 
 class Disk:
     def open(self, path: Path, *, create: bool) -> int:
-        return os.open(path, os.O_WRONLY | (os.O_CREAT | os.O_TRUNC if create else 0), 0o666)
+        return os.open(path, os.O_WRONLY | (os.O_CREAT | os.O_TRUNC if create else 0), FILE_MODE)
 
     def write(self, file: int, offset: int, pieces: Sequence[bytes | memoryview]) -> int:
         """The number of bytes written, which may be short."""
@@ -28,15 +30,14 @@ class Disk:
         else:
             os.fdatasync(file)
 
-    def sync_directory(self, path: Path) -> None:
-        directory = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(directory)
-        finally:
-            os.close(directory)
+    def open_directory(self, path: Path) -> int:
+        return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+
+    def sync_directory(self, directory: int) -> None:
+        os.fsync(directory)
 
     def make_directory(self, path: Path) -> None:
-        path.mkdir(exist_ok=True)
+        path.mkdir(_DIRECTORY_MODE, exist_ok=True)
 
     def rename(self, source: Path, target: Path) -> None:
         source.replace(target)

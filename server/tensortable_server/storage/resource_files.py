@@ -17,7 +17,6 @@ from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.contents import Change, Contents
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.tensor_map import Meter
-from tensortable_core.settings import NO_PROGRESS, NO_SETTINGS
 from tensortable_core.spec import Kind, Spec
 from tensortable_server.receipts import Receipt, Receipts
 from tensortable_server.storage.array_files import ArrayReader, unmapped_bytes
@@ -58,16 +57,7 @@ class KeptFile:
 
 
 class ResourceFiles:
-    def __init__(
-        self,
-        volume: Volume,
-        path: Path,
-        uid: str,
-        spec: Spec,
-        raise_format: Callable[[], None] = lambda: None,
-    ) -> None:
-        """`raise_format` is called before anything that format 1 cannot hold is stored."""
-        self._raise_format = raise_format
+    def __init__(self, volume: Volume, path: Path, uid: str, spec: Spec) -> None:
         self._volume = volume
         self.path = path
         self._spec = spec
@@ -136,10 +126,6 @@ class ResourceFiles:
         draft = built_in or self.draft()
         try:
             snapshot = draft.of(contents) if contents else None
-            # A journal has state or progress only after a snapshot with settings.
-            is_trained = snapshot and snapshot.progress != NO_PROGRESS
-            if is_trained or self._spec.initializer or self._spec.settings != NO_SETTINGS:
-                self._raise_format()
             manifest = replace(self.manifest, snapshot=snapshot, receipts=tuple(receipts))
             if self._spec.mutable:
                 self._install_with_new_journal(manifest, [])

@@ -16,12 +16,14 @@ from pathlib import Path
 
 from tensortable_core.errors import (
     DataLossError,
+    FailedPreconditionError,
     Reason,
     ResourceExhaustedError,
     TensorTableError,
     UnavailableError,
     quoted,
 )
+from tensortable_core.shortages import as_shortage
 from tensortable_server.storage.disk import Disk
 
 _log = logging.getLogger(__name__)
@@ -36,17 +38,29 @@ def damaged(path: Path, problem: str) -> DataLossError:
     return DataLossError(f"the file {shown(path)} {problem}", Reason.DAMAGED)
 
 
+def raise_if_shortage(error: BaseException, action: str, path: Path) -> None:
+    """A shortage passes, so it is raised as UNAVAILABLE, which clients retry."""
+    if shortage := as_shortage(error, f"{action} {shown(path)}"):
+        raise UnavailableError(str(shortage), shortage.reason) from None
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Reports an OSError as damage, unless its cause lies outside the file."""
     try:
         yield
+    except PermissionError:
+        raise FailedPreconditionError(
+            f"{shown(path)} cannot be read by this user ({os.getuid()})", Reason.BAD_DIRECTORY
+        ) from None
     except OSError as error:
+        raise_if_shortage(error, "read", path)
         raise damaged(path, f"cannot be read: {error.strerror}") from None
 
 
-def disk_full(path: Path, cause: object) -> ResourceExhaustedError:
+def disk_full(path: Path, cause: object, owner: str = "the server") -> ResourceExhaustedError:
     return ResourceExhaustedError(
-        f"the server's disk is full: {cause}, writing {shown(path)}", Reason.DISK_FULL
+        f"{owner}'s disk is full: {cause}, writing {shown(path)}", Reason.DISK_FULL
     )
 
 
@@ -55,7 +69,9 @@ def temporary_for(path: Path) -> Path:
 
 
 class Volume:
-    def __init__(self) -> None:
+    def __init__(self, owner: str = "the server") -> None:
+        """`owner` is whose disk it is, for messages."""
+        self.owner = owner
         self.disk = Disk()
         self._failure: str | None = None
 
@@ -66,7 +82,7 @@ class Volume:
     def check_writable(self) -> None:
         if self._failure:
             raise UnavailableError(
-                f"the server takes no writes until it is restarted, as {self._failure}; "
+                f"{self.owner} takes no writes until it is restarted, as {self._failure}; "
                 "the write that met this may or may not have happened",
                 Reason.STORAGE_FAILED,
             )
@@ -84,9 +100,10 @@ class Volume:
         try:
             yield
         except OSError as error:
+            raise_if_shortage(error, "write", path)
             if error.errno in _NO_ROOM:
-                raise disk_full(path, error.strerror) from None
-            message = f"the server cannot write {shown(path)}: {error.strerror}"
+                raise disk_full(path, error.strerror, self.owner) from None
+            message = f"{self.owner} cannot write {shown(path)}: {error.strerror}"
             raise UnavailableError(message, Reason.STORAGE_FAILED) from None
 
     @contextmanager
@@ -101,9 +118,18 @@ class Volume:
         with self.refusable(path):
             return File(self, path, self.disk.open(path, create=create))
 
+    @contextmanager
+    def open_directory(self, path: Path) -> Iterator[int]:
+        with self.refusable(path):
+            directory = self.disk.open_directory(path)
+        try:
+            yield directory
+        finally:
+            os.close(directory)
+
     def sync_directory(self, path: Path) -> None:
-        with self.decisive(path):
-            self.disk.sync_directory(path)
+        with self.open_directory(path) as directory, self.decisive(path):
+            self.disk.sync_directory(directory)
 
     def make_directory(self, path: Path) -> None:
         with self.refusable(path):
@@ -117,13 +143,22 @@ class Volume:
             with self.open(temporary, create=True) as file:
                 file.write(0, [data])
                 file.sync()
+            # The directory is opened first, because nothing may be refused after the rename.
+            with self.open_directory(path.parent) as directory, self.decisive(path):
+                self.disk.sync_directory(directory)
+                self._rename(temporary, path)
+                self.disk.sync_directory(directory)
         except TensorTableError:
             self.remove(temporary)
             raise
-        self.sync_directory(path.parent)
-        with self.decisive(path):
-            self.disk.rename(temporary, path)
-        self.sync_directory(path.parent)
+
+    def _rename(self, source: Path, target: Path) -> None:
+        try:
+            self.disk.rename(source, target)
+        except OSError as error:
+            # A rename that fails for want of memory has changed nothing.
+            raise_if_shortage(error, "write", target)
+            raise
 
     def remove(self, path: Path) -> bool:
         """Whether it is gone. What stays is tried again at the next start."""

@@ -17,17 +17,20 @@ class Project:
     def __init__(self, image, *files, **variables):
         self.name = f"tensortable-test-{uuid.uuid4().hex[:12]}"
         self._label = f"label=com.docker.compose.project={self.name}"
-        self._command = [*compose_command(), "--project-name", self.name]
-        # A developer's own .env must not reach the tests.
-        self._command += ["--env-file", ROOT / "tests" / "compose" / "any-port.env"]
-        for file in files:
-            self._command += ["--file", file]
+        self.use_files(*files)
         inherited = {
             name: value
             for name, value in os.environ.items()
             if not name.startswith(("TENSORTABLE_", "COMPOSE_", "BASE_IMAGE"))
         }
         self._environment = inherited | {"TENSORTABLE_IMAGE": image} | variables
+
+    def use_files(self, *files):
+        self._command = [*compose_command(), "--project-name", self.name]
+        # A developer's own .env must not reach the tests.
+        self._command += ["--env-file", ROOT / "tests" / "compose" / "any-port.env"]
+        for file in files:
+            self._command += ["--file", file]
 
     def compose(self, *arguments, **options):
         return run(*self._command, *arguments, env=self._environment, **options)

@@ -1,3 +1,4 @@
+import ast
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -67,7 +68,9 @@ def test_calls_errors_and_latency_are_counted_by_method(server, client):
     assert seen("calls_total", method="Catalog/ListContainers") == 1
     assert seen("calls_total", method="Tables/Insert") == 0
     assert {
-        (s.labels["method"], s.labels["reason"], s.value) for s in seen.samples("errors_total")
+        (s.labels["method"], s.labels["reason"], s.value)
+        for s in seen.samples("errors_total")
+        if s.value
     } == {
         ("Tables/StreamFind", "KEY_NOT_FOUND", 1),
         ("Catalog/Describe", "RESOURCE_NOT_FOUND", 1),
@@ -115,6 +118,50 @@ def test_only_so_many_names_get_series(server, client, monkeypatch):
     client.publish(dict.fromkeys("abcde", client.create_map()))
     seen = Scrape(server)
     assert (len(seen.samples("resource_rows")), seen("names")) == (2, 5)
+
+
+def test_damage_shows_past_that_many_too(server, client, tmp_path, monkeypatch):
+    monkeypatch.setattr("tensortable_server.monitoring.metrics.MAX_NAMES", 1)
+    client.create_map("a")
+    last = client.create_embedding("z", [[1] * 1000])
+    (array,) = (tmp_path / "data" / "resources" / last.info().uid).glob("*.array")
+    server.stop()
+    array.write_bytes(array.read_bytes()[::-1])
+    server.start()
+    assert [each.value for each in Scrape(server).samples("resource_damaged")] == [0, 1]
+
+
+def test_every_series_of_calls_is_there_before_its_first_rise(server, client):
+    def series():
+        seen, metrics = Scrape(server), ("calls_total", "errors_total", "call_seconds_count")
+        return {(s.name, *s.labels.values()): s.value for m in metrics for s in seen.samples(m)}
+
+    before = series()
+    with pytest.raises(tt.NotFoundError):
+        client.open_table("absent")
+    with Stubs(server.address) as stubs:
+        stubs.complete("Exchange", Frame(method="/a/b", last=True))
+    after = series()
+    first = ("tensortable_errors_total", "NOT_FOUND", "Catalog/Describe", "RESOURCE_NOT_FOUND")
+    assert (before[first], after[first], after.keys()) == (0, 1, before.keys())
+
+
+def test_so_is_every_error_that_the_source_raises(server):
+    known = {(s.labels["code"], s.labels["reason"]) for s in Scrape(server).samples("errors_total")}
+    root = Path(__file__).parents[3]
+    raised = {
+        (getattr(tt, node.func.id).code.name, argument.attr)
+        for path in (*root.glob("server/**/*.py"), *root.glob("core/**/*.py"))
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "").endswith("Error")
+        for argument in node.args
+        if isinstance(argument, ast.Attribute) and getattr(argument.value, "id", "") == "Reason"
+    }
+    # These keep a server from starting, or never reach one.
+    assert {reason for _, reason in raised - known} <= {
+        *("BAD_ARGUMENT", "BAD_FILE", "CANNOT_LISTEN", "DIRECTORY_IN_USE", "INSECURE"),
+        *("NEWER_FORMAT", "WRONG_CLUSTER"),
+    }
 
 
 def test_refusals_and_the_tokens_file_show_and_the_docs_list_every_metric(tmp_path):

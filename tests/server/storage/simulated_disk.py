@@ -178,7 +178,14 @@ class SimulatedDisk(Disk):
         path, number = self._open[file]
         self._perform("sync", path, lambda fault: self._sync("sync", path, number))
 
-    def sync_directory(self, path):
+    def open_directory(self, path):
+        directory = Disk.open_directory(self, path)
+        self._open[directory] = (path, None)
+        return directory
+
+    def sync_directory(self, directory):
+        path, _ = self._open[directory]
+
         def operation(fault):
             if path in self._numbers:
                 self._sync("sync_directory", path, self._numbers[path])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
+from tensortable_cli.main import run
 from tensortable_core.errors import Reason
 from tensortable_server import Server
 from tests.server.storage.serving import everything, folders, recovered, restart, serving, settle
@@ -170,3 +171,11 @@ def test_a_full_disk_serves_reads_and_deletes_and_then_writes_again(simulate, tm
             hog.delete()
             kept.insert([number], [number])
     assert recovered(data) == {"kept": {0: 0, 1: 1, 2: 2}}
+
+
+def test_a_backup_blames_its_own_disk_for_being_full(simulate, tmp_path, data, capsys):
+    with serving(data) as (server, client):
+        client.create_embedding("e", np.zeros((1000, 100)))
+        simulate(tmp_path / "small").capacity = 100_000
+        assert run(["backup", str(tmp_path / "small/backup"), "--address", server.address]) == 1
+    assert "this machine's disk is full" in capsys.readouterr().err

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-import tensortable as tt
 from tests.server.storage.serving import everything, recovered, serving
 
 FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
@@ -50,20 +49,11 @@ def test_it_takes_new_writes(copy):
     expected = CONTENTS | {"set": CONTENTS["set"] | {b"new": []}}
     del expected["map"]
     assert recovered(copy) == expected
-    assert (copy / "FORMAT").read_text() == "tensortable 1\n"
 
 
-@pytest.mark.parametrize(
-    "train",
-    [
-        lambda c: c.open_table("table").configure(optimizer=tt.Sgd(1)),
-        lambda c: c.create_table(
-            "new", key_dtype="str", value_dtype="str", mutable=False, initializer=tt.Zeros()
-        ),
-    ],
-)
-def test_what_an_older_server_would_misread_raises_the_format(copy, train):
-    with serving(copy) as (_, client):
-        train(client)
+def test_a_server_moves_it_to_the_current_format_even_on_a_full_disk(copy, simulate, tmp_path):
+    (copy / "ballast").write_bytes(bytes(4096))
+    disk = simulate(tmp_path)
+    disk.capacity = disk.used_bytes()
+    assert recovered(copy) == CONTENTS
     assert (copy / "FORMAT").read_text() == "tensortable 2\n"
-    assert recovered(copy).items() >= CONTENTS.items()

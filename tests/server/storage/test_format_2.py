@@ -37,7 +37,8 @@ def test_each_optimizer_has_its_state(client, name, optimizer, entries):
 
 
 def test_the_settings_that_a_table_was_created_with_still_find_it(client):
-    client.create_table("sgd", key_dtype="str", value_dtype="float16", optimizer=tt.Sgd(1))
+    table = client.create_table("sgd", key_dtype="str", value_dtype="float16", optimizer=tt.Sgd(1))
+    assert rows_of(table) == {"a": -3, "b": -1.5}
 
 
 def test_an_embedding_has_its_state(client):
@@ -54,3 +55,4 @@ def test_rows_expire_and_are_evicted_in_the_order_of_their_writes(client, clock)
 
 def test_a_static_table_has_its_initializer(client):
     assert client.open_table("static").info().initializer == tt.Uniform(-1, 1, seed=3)
+    assert rows_of(client.open_table("static")) == {1: 5}
