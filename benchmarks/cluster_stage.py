@@ -20,7 +20,7 @@ _LIBC = ctypes.CDLL(None)
 
 
 def lacking() -> list[str]:
-    libraries = [name for name in ("etcd3gw", "prometheus_client") if not find_spec(name)]
+    libraries = [] if find_spec("prometheus_client") else ["prometheus_client"]
     return libraries if shutil.which("etcd") else ["etcd", *libraries]
 
 

@@ -30,7 +30,7 @@ def test_a_missing_etcd_is_reported(run, tmp_path, monkeypatch):
 @pytest.mark.long
 @pytest.mark.timeout(600)
 def test_it_counts_cpu_time_and_rows_in_every_setup(run):
-    pytest.importorskip("etcd3gw")
+    pytest.importorskip("prometheus_client")
     if not shutil.which("etcd"):
         pytest.skip("needs etcd on the PATH")
     cluster.cluster(run)

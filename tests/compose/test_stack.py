@@ -61,7 +61,7 @@ def test_the_health_check_fails_where_no_server_runs(stack):
 
 
 def test_the_image_has_its_extras(stack):
-    modules = "grpc_health, grpc_reflection, prometheus_client, pyarrow, fsspec, etcd3gw"
+    modules = "grpc_health, grpc_reflection, prometheus_client, pyarrow, fsspec"
     done = stack["server"].execute("python", "-c", f"import {modules}")
     assert done.returncode == 0, done.stderr
 

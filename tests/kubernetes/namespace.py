@@ -42,4 +42,5 @@ class Namespace:
 
     def _path(self, version, kind):
         root = "apis" if "/" in version else "api"
-        return f"/{root}/{version}/namespaces/{self.name}/{kind.lower()}s"
+        plural = re.sub("y$", "ie", kind.lower()) + "s"
+        return f"/{root}/{version}/namespaces/{self.name}/{plural}"

@@ -43,6 +43,14 @@ def test_the_budget_lets_one_pod_go_at_a_time(deployed, pods, ready, allowed):
     assert budget["status"]["disruptionsAllowed"] == allowed
 
 
+def test_only_the_port_with_tokens_is_open_to_all(deployed, pods):
+    (policy,) = deployed.list("networking.k8s.io/v1", "NetworkPolicy")
+    selected = policy["spec"]["podSelector"]["matchLabels"].items()
+    assert all(selected <= pod["metadata"]["labels"].items() for pod in pods)
+    open_to_all = [rule["ports"] for rule in policy["spec"]["ingress"] if "from" not in rule]
+    assert open_to_all == [[{"port": "grpc", "protocol": "TCP"}]]
+
+
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "complaint"),
     [

@@ -28,23 +28,28 @@ def free_port():
 class Etcd:
     """One member on loopback. `flags` are more of etcd's own."""
 
-    def __init__(self, folder, *flags, scheme="http"):
+    def __init__(self, folder, *flags, scheme="http", uses_config_file=False):
         if not shutil.which("etcd"):
             pytest.skip("needs etcd on the PATH")
-        self.folder, self._flags = folder, flags
+        self.folder, self._flags, self._uses_config_file = folder, flags, uses_config_file
         self.port, self._peer_port = free_port(), free_port()
         self.url = f"{scheme}://127.0.0.1:{self.port}"
         self.start()
 
     def start(self):
         peer = f"http://127.0.0.1:{self._peer_port}"
-        command = [
-            *("etcd", "--data-dir", self.folder / "data", "--initial-cluster", f"default={peer}"),
-            *("--listen-client-urls", self.url, "--advertise-client-urls", self.url),
-            *("--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer),
-            *self._flags,
-        ]
+        settings = {
+            "name": "default",
+            "data-dir": str(self.folder / "data"),
+            "initial-cluster": f"default={peer}",
+            **dict.fromkeys(("listen-client-urls", "advertise-client-urls"), self.url),
+            **dict.fromkeys(("listen-peer-urls", "initial-advertise-peer-urls"), peer),
+        }
+        command = ["etcd", *(f"--{name}={it}" for name, it in settings.items()), *self._flags]
         self.folder.mkdir(exist_ok=True)
+        if self._uses_config_file:
+            (self.folder / "config").write_text(json.dumps(settings))
+            command = ["etcd", "--config-file", self.folder / "config"]
         with (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         wait_until(self._is_ready, "etcd to start")

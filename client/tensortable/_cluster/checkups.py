@@ -35,8 +35,7 @@ def with_checkups(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
 def _checkup(errand: Errand) -> Checkup:
     if errand.error:
         return Checkup(node=errand.node, problem=str(errand.error))
-    # A node of an earlier release gives none.
-    checkup: Checkup = next(iter(errand.result.head.checkups), Checkup(node=errand.node))
+    checkup: Checkup = errand.result.head.checkups[0]
     if checkup.node != errand.node:
         problem = f"the node {checkup.node} answers at its address, {errand.address}"
         return Checkup(node=errand.node, problem=problem)

@@ -37,8 +37,6 @@ _Key: TypeAlias = tuple[str, str, str, int]
 # How long one node gets before the next is asked. A change may wait for etcd's own timeout.
 _READ_PATIENCE_SECONDS = 2.0
 _CHANGE_PATIENCE_SECONDS = 5.0
-# How long a node gets to see a change, before the caller is told that it is made.
-_NEWS_PATIENCE_SECONDS = 1.0
 _MAX_REMEMBERED = 10_000
 
 
@@ -138,9 +136,14 @@ class Directory:
                     if errand.error is None:
                         response: Response = errand.result.head
                         self._learn_from(response, method, request)
+                        # The lease must be renewed even if this node fails.
+                        if method is methods.GRANT and not self._nodes.are_known:
+                            self.refresh_nodes(deadline)
                         return response
                     if not errand.is_unanswered:
                         raise errand.error
+                    if self._finds_other_nodes(errand.error, request, deadline):
+                        break
                     rounds.after(errand.error, is_exhausted=address == addresses[-1])
                 patience *= 2
         except (UnavailableError, DeadlineExceededError):
@@ -150,6 +153,15 @@ class Directory:
         finally:
             if write_id:
                 couriers.write_ids.give_back(write_id)
+
+    def _finds_other_nodes(self, error: TensorTableError, request: Any, deadline: Deadline) -> bool:
+        """A node that has lost etcd may be the only one that this client was given."""
+        is_cut_off = error.reason in (Reason.CATALOG_DOWN, Reason.CATCHING_UP)
+        is_for_nodes = isinstance(request, ResolveRequest) and not request.resources
+        if self._nodes.are_known or is_for_nodes or not is_cut_off:
+            return False
+        self.refresh_nodes(deadline)
+        return self._nodes.are_known
 
     def _learn_from(self, response: Any, method: Method[Any, Any], request: Any) -> None:
         version = getattr(response, "version", 0)
@@ -162,15 +174,6 @@ class Directory:
             self.version = max(self.version, version)
             if method in _UNLINKING:
                 self._changed_at = max(self._changed_at, version)
-
-    def announce(self, deadline: Deadline) -> None:
-        """Waits briefly for every node to see this client's changes, so that every client does."""
-        self.refresh_nodes(deadline)
-        request = ResolveRequest(least_version=self.version)
-        call: Call[Any] = Call(methods.RESOLVE, lambda: (Packet(request),), OnlyResponse)
-        addresses = map(self._nodes.address_of, self._nodes.sound())
-        errands = [Errand(each, call, patience=_NEWS_PATIENCE_SECONDS) for each in addresses]
-        self._couriers.try_once(errands, deadline)
 
     def locate(
         self, refs: Sequence[Ref], deadline: Deadline, *, afresh: bool = False

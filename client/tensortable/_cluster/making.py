@@ -133,8 +133,6 @@ class Maker:
             ref = Ref(container=target.container, name=target.name, pin=pin)
         answer = self.cluster.directory.ask(methods.COMMIT, request, deadline)
         draft.is_committed = True
-        if replace:
-            self.cluster.directory.announce(deadline)
         (located,) = self.cluster.directory.remember(answer, [ref])
         is_ours = located.description.uid == draft.located.description.uid or (
             bool(draft.shards) and located.layout.data_id == draft.located.layout.data_id

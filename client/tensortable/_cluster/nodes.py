@@ -30,6 +30,10 @@ class Nodes:
         self._learnt_at = time.monotonic()
 
     @property
+    def are_known(self) -> bool:
+        return bool(self._by_id)
+
+    @property
     def are_worth_asking_about(self) -> bool:
         """Whether one that was down may be back, or one that failed is about to be tried again."""
         if time.monotonic() - self._learnt_at < _SUSPICION_SECONDS / 2:
@@ -51,9 +55,6 @@ class Nodes:
 
     def note_news(self, address: str) -> None:
         self._best_informed = address
-
-    def sound(self) -> list[str]:
-        return [node for node in self._by_id if not self.is_suspect(node)]
 
     def is_suspect(self, node: str) -> bool:
         known = self._by_id[node]

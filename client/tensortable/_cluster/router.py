@@ -36,7 +36,7 @@ _WRITES = (
 )
 _OF_THE_CATALOG = (
     *(m.LIST_CONTAINERS, m.GRANT, m.RENEW, m.REVOKE, m.ADD_PINS, m.REMOVE_PINS),
-    m.ALLOCATE,
+    *(m.ALLOCATE, m.DELETE, m.RESET, m.PUBLISH),
 )
 _OF_OPERATORS = (m.CLUSTER_STATUS, m.DRAIN, m.REBALANCE)
 
@@ -48,7 +48,6 @@ class Router:
         self._handlers: dict[m.Method[Any, Any], Callable[[Call[Any], Deadline], Any]] = {
             **dict.fromkeys(_OF_THE_CATALOG, self._ask_any_node),
             **dict.fromkeys(_OF_OPERATORS, partial(checkups.with_checkups, cluster)),
-            **dict.fromkeys((m.DELETE, m.RESET, m.PUBLISH), self._move_names),
             **dict.fromkeys(_READS, partial(reads.read, cluster)),
             **dict.fromkeys(_WRITES, partial(writes.write, cluster)),
             m.RUN_BATCH: partial(batches.run, cluster),
@@ -76,11 +75,6 @@ class Router:
             call.method, request.head, deadline, is_optional=call.is_optional
         )
         return result_of(call, [Packet(response)])
-
-    def _move_names(self, call: Call[Any], deadline: Deadline) -> Any:
-        result = self._ask_any_node(call, deadline)
-        self._cluster.directory.announce(deadline)
-        return result
 
 
 def _refuse_backup(call: Call[Any], deadline: Deadline) -> None:

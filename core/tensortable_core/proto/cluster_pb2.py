@@ -15,13 +15,15 @@ _sym_db = _symbol_database.Default()
 from tensortable_core.proto import resource_pb2 as tensortable_dot_v1_dot_resource__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctensortable/v1/cluster.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\"G\n\x04Node\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\r\n\x05is_up\x18\x03 \x01(\x08\x12\x13\n\x0bis_draining\x18\x04 \x01(\x08\"\x19\n\x08Replicas\x12\r\n\x05nodes\x18\x01 \x03(\t\"\xda\x01\n\x06Layout\x12\x30\n\x0b\x64\x65scription\x18\x01 \x01(\x0b\x32\x1b.tensortable.v1.Description\x12\x0f\n\x07\x64\x61ta_id\x18\x02 \x01(\t\x12(\n\x06shards\x18\x03 \x03(\x0b\x32\x18.tensortable.v1.Replicas\x12\x13\n\x0bshard_count\x18\x04 \x01(\r\x12\x15\n\rreplica_count\x18\x05 \x01(\r\x12\x0f\n\x07version\x18\x06 \x01(\x04\x12\x14\n\x0cname_version\x18\x07 \x01(\x04\x12\x10\n\x08sharding\x18\x08 \x01(\r\"h\n\x07Layouts\x12\'\n\x07layouts\x18\x01 \x03(\x0b\x32\x16.tensortable.v1.Layout\x12#\n\x05nodes\x18\x02 \x03(\x0b\x32\x14.tensortable.v1.Node\x12\x0f\n\x07version\x18\x03 \x01(\x04\"O\n\x0eResolveRequest\x12&\n\tresources\x18\x01 \x03(\x0b\x32\x13.tensortable.v1.Ref\x12\x15\n\rleast_version\x18\x02 \x01(\x04\"7\n\x0bListRequest\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x15\n\rleast_version\x18\x02 \x01(\x04\"\x80\x02\n\x0f\x41llocateRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x30\n\x0b\x64\x65stination\x18\x02 \x01(\x0b\x32\x1b.tensortable.v1.Destination\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.tensortable.v1.Spec\x12\x13\n\x0bshard_count\x18\x04 \x01(\r\x12\x15\n\rreplica_count\x18\x05 \x01(\r\x12\x14\n\x0cwithout_rows\x18\x06 \x01(\x08\x12\x13\n\x0b\x66irst_nodes\x18\x07 \x03(\t\x12\x15\n\ravoided_nodes\x18\x08 \x03(\t\"\xf4\x01\n\rCommitRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x0e\n\x06nbytes\x18\x04 \x01(\x04\x12\x32\n\x0b\x64\x65stination\x18\x05 \x01(\x0b\x32\x1b.tensortable.v1.DestinationH\x00\x12$\n\x05table\x18\x06 \x01(\x0b\x32\x13.tensortable.v1.RefH\x00\x12\x0f\n\x07replace\x18\x07 \x01(\x08\x42\x08\n\x06target\"<\n\rStatusRequest\x12\x15\n\rleast_version\x18\x01 \x01(\x04\x12\x14\n\x0c\x63heckup_only\x18\x02 \x01(\x08\"@\n\x0c\x44rainRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0c\n\x04undo\x18\x02 \x01(\x08\x12\x14\n\x0creplan_stuck\x18\x03 \x01(\x08\"(\n\x10RebalanceRequest\x12\x14\n\x0creplan_stuck\x18\x01 \x01(\x08\"^\n\x04Move\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x16\n\x0e\x66\x61iled_targets\x18\x04 \x03(\t\x12\x0f\n\x07problem\x18\x05 \x01(\t\"\x88\x02\n\x07\x43heckup\x12\x0c\n\x04node\x18\x01 \x01(\t\x12.\n\x06\x64\x61mage\x18\x02 \x03(\x0b\x32\x1e.tensortable.v1.Checkup.Damage\x12\x13\n\x0bkept_shards\x18\x03 \x01(\r\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12\x33\n\x06nbytes\x18\x05 \x03(\x0b\x32#.tensortable.v1.Checkup.NbytesEntry\x1a\x35\n\x06\x44\x61mage\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\r\n\x05shard\x18\x02 \x01(\r\x12\x0f\n\x07problem\x18\x03 \x01(\t\x1a-\n\x0bNbytesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\xad\x02\n\rClusterStatus\x12#\n\x05nodes\x18\x01 \x03(\x0b\x32\x14.tensortable.v1.Node\x12\x39\n\tresources\x18\x02 \x03(\x0b\x32&.tensortable.v1.ClusterStatus.Resource\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x17\n\x0f\x63\x61talog_problem\x18\x04 \x01(\t\x12)\n\x08\x63heckups\x18\x05 \x03(\x0b\x32\x17.tensortable.v1.Checkup\x1ag\n\x08Resource\x12&\n\x06layout\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Layout\x12#\n\x05moves\x18\x02 \x03(\x0b\x32\x14.tensortable.v1.Move\x12\x0e\n\x06nbytes\x18\x03 \x01(\x04\x32\xef\x03\n\x07\x43luster\x12\x42\n\x07Resolve\x12\x1e.tensortable.v1.ResolveRequest\x1a\x17.tensortable.v1.Layouts\x12<\n\x04List\x12\x1b.tensortable.v1.ListRequest\x1a\x17.tensortable.v1.Layouts\x12\x44\n\x08\x41llocate\x12\x1f.tensortable.v1.AllocateRequest\x1a\x17.tensortable.v1.Layouts\x12@\n\x06\x43ommit\x12\x1d.tensortable.v1.CommitRequest\x1a\x17.tensortable.v1.Layouts\x12\x46\n\x06Status\x12\x1d.tensortable.v1.StatusRequest\x1a\x1d.tensortable.v1.ClusterStatus\x12\x44\n\x05\x44rain\x12\x1c.tensortable.v1.DrainRequest\x1a\x1d.tensortable.v1.ClusterStatus\x12L\n\tRebalance\x12 .tensortable.v1.RebalanceRequest\x1a\x1d.tensortable.v1.ClusterStatusb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctensortable/v1/cluster.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\"G\n\x04Node\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\r\n\x05is_up\x18\x03 \x01(\x08\x12\x13\n\x0bis_draining\x18\x04 \x01(\x08\"\x19\n\x08Replicas\x12\r\n\x05nodes\x18\x01 \x03(\t\"\xda\x01\n\x06Layout\x12\x30\n\x0b\x64\x65scription\x18\x01 \x01(\x0b\x32\x1b.tensortable.v1.Description\x12\x0f\n\x07\x64\x61ta_id\x18\x02 \x01(\t\x12(\n\x06shards\x18\x03 \x03(\x0b\x32\x18.tensortable.v1.Replicas\x12\x13\n\x0bshard_count\x18\x04 \x01(\r\x12\x15\n\rreplica_count\x18\x05 \x01(\r\x12\x0f\n\x07version\x18\x06 \x01(\x04\x12\x14\n\x0cname_version\x18\x07 \x01(\x04\x12\x10\n\x08sharding\x18\x08 \x01(\r\"h\n\x07Layouts\x12\'\n\x07layouts\x18\x01 \x03(\x0b\x32\x16.tensortable.v1.Layout\x12#\n\x05nodes\x18\x02 \x03(\x0b\x32\x14.tensortable.v1.Node\x12\x0f\n\x07version\x18\x03 \x01(\x04\"O\n\x0eResolveRequest\x12&\n\tresources\x18\x01 \x03(\x0b\x32\x13.tensortable.v1.Ref\x12\x15\n\rleast_version\x18\x02 \x01(\x04\"7\n\x0bListRequest\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x15\n\rleast_version\x18\x02 \x01(\x04\"\x80\x02\n\x0f\x41llocateRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x30\n\x0b\x64\x65stination\x18\x02 \x01(\x0b\x32\x1b.tensortable.v1.Destination\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.tensortable.v1.Spec\x12\x13\n\x0bshard_count\x18\x04 \x01(\r\x12\x15\n\rreplica_count\x18\x05 \x01(\r\x12\x14\n\x0cwithout_rows\x18\x06 \x01(\x08\x12\x13\n\x0b\x66irst_nodes\x18\x07 \x03(\t\x12\x15\n\ravoided_nodes\x18\x08 \x03(\t\"\xf4\x01\n\rCommitRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x0e\n\x06nbytes\x18\x04 \x01(\x04\x12\x32\n\x0b\x64\x65stination\x18\x05 \x01(\x0b\x32\x1b.tensortable.v1.DestinationH\x00\x12$\n\x05table\x18\x06 \x01(\x0b\x32\x13.tensortable.v1.RefH\x00\x12\x0f\n\x07replace\x18\x07 \x01(\x08\x42\x08\n\x06target\"S\n\x0cNamesRequest\x12\x15\n\rleast_version\x18\x01 \x01(\x04\x12\x1a\n\rknown_version\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\x10\n\x0e_known_version\"\xc2\x01\n\x05Names\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x12\n\ncatalog_id\x18\x02 \x01(\t\x12\x10\n\x08restores\x18\x03 \x01(\r\x12\x0f\n\x07version\x18\x04 \x01(\x04\x12\x0f\n\x07\x64igests\x18\x05 \x03(\x06\x12\x33\n\x07holders\x18\x06 \x03(\x0b\x32\".tensortable.v1.Names.HoldersEntry\x1a.\n\x0cHoldersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"<\n\rStatusRequest\x12\x15\n\rleast_version\x18\x01 \x01(\x04\x12\x14\n\x0c\x63heckup_only\x18\x02 \x01(\x08\"@\n\x0c\x44rainRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0c\n\x04undo\x18\x02 \x01(\x08\x12\x14\n\x0creplan_stuck\x18\x03 \x01(\x08\"(\n\x10RebalanceRequest\x12\x14\n\x0creplan_stuck\x18\x01 \x01(\x08\"^\n\x04Move\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x16\n\x0e\x66\x61iled_targets\x18\x04 \x03(\t\x12\x0f\n\x07problem\x18\x05 \x01(\t\"\x88\x02\n\x07\x43heckup\x12\x0c\n\x04node\x18\x01 \x01(\t\x12.\n\x06\x64\x61mage\x18\x02 \x03(\x0b\x32\x1e.tensortable.v1.Checkup.Damage\x12\x13\n\x0bkept_shards\x18\x03 \x01(\r\x12\x0f\n\x07problem\x18\x04 \x01(\t\x12\x33\n\x06nbytes\x18\x05 \x03(\x0b\x32#.tensortable.v1.Checkup.NbytesEntry\x1a\x35\n\x06\x44\x61mage\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\r\n\x05shard\x18\x02 \x01(\r\x12\x0f\n\x07problem\x18\x03 \x01(\t\x1a-\n\x0bNbytesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\xad\x02\n\rClusterStatus\x12#\n\x05nodes\x18\x01 \x03(\x0b\x32\x14.tensortable.v1.Node\x12\x39\n\tresources\x18\x02 \x03(\x0b\x32&.tensortable.v1.ClusterStatus.Resource\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x17\n\x0f\x63\x61talog_problem\x18\x04 \x01(\t\x12)\n\x08\x63heckups\x18\x05 \x03(\x0b\x32\x17.tensortable.v1.Checkup\x1ag\n\x08Resource\x12&\n\x06layout\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Layout\x12#\n\x05moves\x18\x02 \x03(\x0b\x32\x14.tensortable.v1.Move\x12\x0e\n\x06nbytes\x18\x03 \x01(\x04\x32\xb0\x04\n\x07\x43luster\x12\x42\n\x07Resolve\x12\x1e.tensortable.v1.ResolveRequest\x1a\x17.tensortable.v1.Layouts\x12<\n\x04List\x12\x1b.tensortable.v1.ListRequest\x1a\x17.tensortable.v1.Layouts\x12\x44\n\x08\x41llocate\x12\x1f.tensortable.v1.AllocateRequest\x1a\x17.tensortable.v1.Layouts\x12@\n\x06\x43ommit\x12\x1d.tensortable.v1.CommitRequest\x1a\x17.tensortable.v1.Layouts\x12?\n\x08GetNames\x12\x1c.tensortable.v1.NamesRequest\x1a\x15.tensortable.v1.Names\x12\x46\n\x06Status\x12\x1d.tensortable.v1.StatusRequest\x1a\x1d.tensortable.v1.ClusterStatus\x12\x44\n\x05\x44rain\x12\x1c.tensortable.v1.DrainRequest\x1a\x1d.tensortable.v1.ClusterStatus\x12L\n\tRebalance\x12 .tensortable.v1.RebalanceRequest\x1a\x1d.tensortable.v1.ClusterStatusb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensortable_core.proto.cluster_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
+  _globals['_NAMES_HOLDERSENTRY']._options = None
+  _globals['_NAMES_HOLDERSENTRY']._serialized_options = b'8\001'
   _globals['_CHECKUP_NBYTESENTRY']._options = None
   _globals['_CHECKUP_NBYTESENTRY']._serialized_options = b'8\001'
   _globals['_NODE']._serialized_start=79
@@ -40,24 +42,30 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_ALLOCATEREQUEST']._serialized_end=901
   _globals['_COMMITREQUEST']._serialized_start=904
   _globals['_COMMITREQUEST']._serialized_end=1148
-  _globals['_STATUSREQUEST']._serialized_start=1150
-  _globals['_STATUSREQUEST']._serialized_end=1210
-  _globals['_DRAINREQUEST']._serialized_start=1212
-  _globals['_DRAINREQUEST']._serialized_end=1276
-  _globals['_REBALANCEREQUEST']._serialized_start=1278
-  _globals['_REBALANCEREQUEST']._serialized_end=1318
-  _globals['_MOVE']._serialized_start=1320
-  _globals['_MOVE']._serialized_end=1414
-  _globals['_CHECKUP']._serialized_start=1417
-  _globals['_CHECKUP']._serialized_end=1681
-  _globals['_CHECKUP_DAMAGE']._serialized_start=1581
-  _globals['_CHECKUP_DAMAGE']._serialized_end=1634
-  _globals['_CHECKUP_NBYTESENTRY']._serialized_start=1636
-  _globals['_CHECKUP_NBYTESENTRY']._serialized_end=1681
-  _globals['_CLUSTERSTATUS']._serialized_start=1684
-  _globals['_CLUSTERSTATUS']._serialized_end=1985
-  _globals['_CLUSTERSTATUS_RESOURCE']._serialized_start=1882
-  _globals['_CLUSTERSTATUS_RESOURCE']._serialized_end=1985
-  _globals['_CLUSTER']._serialized_start=1988
-  _globals['_CLUSTER']._serialized_end=2483
+  _globals['_NAMESREQUEST']._serialized_start=1150
+  _globals['_NAMESREQUEST']._serialized_end=1233
+  _globals['_NAMES']._serialized_start=1236
+  _globals['_NAMES']._serialized_end=1430
+  _globals['_NAMES_HOLDERSENTRY']._serialized_start=1384
+  _globals['_NAMES_HOLDERSENTRY']._serialized_end=1430
+  _globals['_STATUSREQUEST']._serialized_start=1432
+  _globals['_STATUSREQUEST']._serialized_end=1492
+  _globals['_DRAINREQUEST']._serialized_start=1494
+  _globals['_DRAINREQUEST']._serialized_end=1558
+  _globals['_REBALANCEREQUEST']._serialized_start=1560
+  _globals['_REBALANCEREQUEST']._serialized_end=1600
+  _globals['_MOVE']._serialized_start=1602
+  _globals['_MOVE']._serialized_end=1696
+  _globals['_CHECKUP']._serialized_start=1699
+  _globals['_CHECKUP']._serialized_end=1963
+  _globals['_CHECKUP_DAMAGE']._serialized_start=1863
+  _globals['_CHECKUP_DAMAGE']._serialized_end=1916
+  _globals['_CHECKUP_NBYTESENTRY']._serialized_start=1918
+  _globals['_CHECKUP_NBYTESENTRY']._serialized_end=1963
+  _globals['_CLUSTERSTATUS']._serialized_start=1966
+  _globals['_CLUSTERSTATUS']._serialized_end=2267
+  _globals['_CLUSTERSTATUS_RESOURCE']._serialized_start=2164
+  _globals['_CLUSTERSTATUS_RESOURCE']._serialized_end=2267
+  _globals['_CLUSTER']._serialized_start=2270
+  _globals['_CLUSTER']._serialized_end=2830
 # @@protoc_insertion_point(module_scope)

@@ -108,6 +108,37 @@ class CommitRequest(_message.Message):
     replace: bool
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., replace: bool = ...) -> None: ...
 
+class NamesRequest(_message.Message):
+    __slots__ = ("least_version", "known_version")
+    LEAST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    KNOWN_VERSION_FIELD_NUMBER: _ClassVar[int]
+    least_version: int
+    known_version: int
+    def __init__(self, least_version: _Optional[int] = ..., known_version: _Optional[int] = ...) -> None: ...
+
+class Names(_message.Message):
+    __slots__ = ("node", "catalog_id", "restores", "version", "digests", "holders")
+    class HoldersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    CATALOG_ID_FIELD_NUMBER: _ClassVar[int]
+    RESTORES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    HOLDERS_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    catalog_id: str
+    restores: int
+    version: int
+    digests: _containers.RepeatedScalarFieldContainer[int]
+    holders: _containers.ScalarMap[str, str]
+    def __init__(self, node: _Optional[str] = ..., catalog_id: _Optional[str] = ..., restores: _Optional[int] = ..., version: _Optional[int] = ..., digests: _Optional[_Iterable[int]] = ..., holders: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
 class StatusRequest(_message.Message):
     __slots__ = ("least_version", "checkup_only")
     LEAST_VERSION_FIELD_NUMBER: _ClassVar[int]

@@ -69,16 +69,30 @@ class ResourceRecord(_message.Message):
     def __init__(self, container: _Optional[str] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., data_id: _Optional[str] = ..., shards: _Optional[_Iterable[_Union[_cluster_pb2.Replicas, _Mapping]]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., sharding: _Optional[int] = ..., is_committed: bool = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., is_freed: bool = ..., moves: _Optional[_Iterable[_Union[_cluster_pb2.Move, _Mapping]]] = ..., tombstones: _Optional[_Iterable[_Union[ResourceRecord.Tombstone, _Mapping]]] = ..., version: _Optional[int] = ...) -> None: ...
 
 class LeaseRecord(_message.Message):
-    __slots__ = ("etcd_lease", "client", "address", "owner")
+    __slots__ = ("etcd_lease", "client", "address", "owner", "seconds")
     ETCD_LEASE_FIELD_NUMBER: _ClassVar[int]
     CLIENT_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
     etcd_lease: int
     client: str
     address: str
     owner: bytes
-    def __init__(self, etcd_lease: _Optional[int] = ..., client: _Optional[str] = ..., address: _Optional[str] = ..., owner: _Optional[bytes] = ...) -> None: ...
+    seconds: float
+    def __init__(self, etcd_lease: _Optional[int] = ..., client: _Optional[str] = ..., address: _Optional[str] = ..., owner: _Optional[bytes] = ..., seconds: _Optional[float] = ...) -> None: ...
+
+class NameLeaseRecord(_message.Message):
+    __slots__ = ("address", "witnesses", "version", "revoked_at")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    WITNESSES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    REVOKED_AT_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    witnesses: _containers.RepeatedScalarFieldContainer[str]
+    version: int
+    revoked_at: int
+    def __init__(self, address: _Optional[str] = ..., witnesses: _Optional[_Iterable[str]] = ..., version: _Optional[int] = ..., revoked_at: _Optional[int] = ...) -> None: ...
 
 class ReceiptRecord(_message.Message):
     __slots__ = ("sequence", "reply")

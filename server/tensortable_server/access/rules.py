@@ -69,6 +69,7 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.LIST_LAYOUTS: {"container": _READ},
     m.ALLOCATE: {"destination": _WRITE},
     m.COMMIT: {"resource": _WRITE, "destination": _WRITE, "table": _WRITE},
+    m.GET_NAMES: {EVERYWHERE: _READ},
     m.CLUSTER_STATUS: {EVERYWHERE: _READ},
     m.DRAIN: {EVERYWHERE: _ADMIN},
     m.REBALANCE: {EVERYWHERE: _ADMIN},

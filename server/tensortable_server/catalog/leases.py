@@ -8,18 +8,20 @@ import secrets
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 
 from tensortable_core import limits
 from tensortable_core.errors import NotFoundError, Reason
 from tensortable_core.proto.resource_pb2 import Holder, Pin
 from tensortable_server.catalog import refusals
 from tensortable_server.catalog.counts import check_count
+from tensortable_server.catalog.uptime import Uptime
 from tensortable_server.resources.resource import Resource
 
 _log = logging.getLogger(__name__)
 # Kept only to tell those who borrowed a pin why it is gone.
 _REMEMBERED_REVOCATIONS = 4096
+_SWEEPS_PER_LEASE = 20
 MAX_CLIENT_CHARACTERS = 200
 # How many of a resource's names, and of its holders, a Description has.
 MAX_DESCRIBED = 100
@@ -27,7 +29,8 @@ MAX_DESCRIBED = 100
 
 @dataclass(eq=False)
 class _Lease:
-    timer: asyncio.TimerHandle
+    # By the uptime clock.
+    ends_at: float
     client: str
     address: str
     # Stands for the token that it was granted to, if the server has tokens.
@@ -40,7 +43,11 @@ class Leases:
         self.seconds = seconds
         # Leads each id, which tells a lease that ran out from one of an earlier process.
         self._prefix = secrets.token_hex(8) + "-"
-        self._leases: dict[str, _Lease] = {}
+        # In the order in which they run out.
+        self._leases: OrderedDict[str, _Lease] = OrderedDict()
+        self._sweep_seconds = seconds / _SWEEPS_PER_LEASE
+        self._uptime = Uptime(step=2 * self._sweep_seconds)
+        self._sweeper: asyncio.TimerHandle | None = None
         self.pin_count = 0
         self._holders: dict[Resource, Counter[_Lease]] = {}
         self._revoked: OrderedDict[str, None] = OrderedDict()
@@ -49,8 +56,9 @@ class Leases:
         check_count(len(self._leases) + 1, limits.MAX_LEASES, "leases")
         lease_id = self._prefix + secrets.token_hex(16)
         self._leases[lease_id] = _Lease(
-            self._start_timer(lease_id), client[:MAX_CLIENT_CHARACTERS], address, owner
+            self._uptime.advance() + self.seconds, client[:MAX_CLIENT_CHARACTERS], address, owner
         )
+        self._schedule_sweep()
         return lease_id
 
     def owner_of(self, lease_id: str) -> bytes | None:
@@ -73,9 +81,8 @@ class Leases:
         return len(self._leases)
 
     def renew(self, lease_id: str) -> None:
-        lease = self._live(lease_id)
-        lease.timer.cancel()
-        lease.timer = self._start_timer(lease_id)
+        self._live(lease_id).ends_at = self._uptime.advance() + self.seconds
+        self._leases.move_to_end(lease_id)
 
     def revoke(self, lease_id: str) -> None:
         if lease_id in self._leases:
@@ -133,8 +140,15 @@ class Leases:
             raise refusals.lease_ended()
         return self._leases[lease_id]
 
-    def _start_timer(self, lease_id: str) -> asyncio.TimerHandle:
-        return asyncio.get_running_loop().call_later(self.seconds, self._expire, lease_id)
+    def _schedule_sweep(self) -> None:
+        if self._leases and self._sweeper is None:
+            self._sweeper = asyncio.get_running_loop().call_later(self._sweep_seconds, self._sweep)
+
+    def _sweep(self) -> None:
+        self._sweeper, now = None, self._uptime.advance()
+        self._schedule_sweep()
+        for lease_id in list(takewhile(lambda it: self._leases[it].ends_at <= now, self._leases)):
+            self._expire(lease_id)
 
     def _expire(self, lease_id: str) -> None:
         lease = self._leases[lease_id]
@@ -146,6 +160,5 @@ class Leases:
 
     def _end(self, lease_id: str) -> None:
         lease = self._leases.pop(lease_id)
-        lease.timer.cancel()
         for resource in lease.pins.values():
             self._release(lease, resource)

@@ -16,8 +16,9 @@ from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
 from tensortable_core.proto.resource_pb2 import Shard
 from tensortable_server import work
 from tensortable_server.cluster import upkeep
-from tensortable_server.cluster.fetching import Peers, fetch
+from tensortable_server.cluster.fetching import fetch
 from tensortable_server.cluster.ledger import Changes, Ledger
+from tensortable_server.cluster.peers import Peers
 from tensortable_server.cluster.shards import ShardCatalog
 
 _log = logging.getLogger(__name__)
@@ -76,7 +77,7 @@ class Caretaker:
 
     async def _tidy(self) -> None:
         # Any number of nodes could do this at once, but all but one would be planning in vain.
-        if self._node == min(self._view.up, default=""):
+        if self._node == self._view.leader:
             plan = partial(upkeep.plan, self._view, lost_after=self._lost_after)
             plan(trial := Changes(0, 0))
             if trial.operations:

@@ -17,16 +17,18 @@ from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.specs import spec_from_message
 from tensortable_server.catalog.counts import check_count
 from tensortable_server.cluster import keys
+from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.layouts import answer, layout_of, resolved
 from tensortable_server.cluster.lease_calls import check_new_pins, put_pin
 from tensortable_server.cluster.ledger import Changes, Ledger, edited
+from tensortable_server.cluster.membership import wait_for_rejoining_nodes
 from tensortable_server.cluster.placement import place
 from tensortable_server.rpc.routes import Route, unary
 
 
 class CreationCalls:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._view = ledger, ledger.view
+    def __init__(self, ledger: Ledger, confirmer: Confirmer) -> None:
+        self._ledger, self._view, self._confirmer = ledger, ledger.view, confirmer
         self.routes: list[Route] = [
             unary(methods.ALLOCATE, self.allocate),
             unary(methods.COMMIT, self.commit),
@@ -65,6 +67,7 @@ class CreationCalls:
             put_pin(view, changes, pin, uid)
             return answer(view, [layout_of(view, LinkRecord(uid=uid), record, "")], changes.version)
 
+        await wait_for_rejoining_nodes(self._ledger)
         return Packet(await self._ledger.change_once(head.write_id, pb.Layouts, plan))
 
     async def commit(self, request: Packet[pb.CommitRequest]) -> Packet[pb.Layouts]:
@@ -86,7 +89,10 @@ class CreationCalls:
                 layout = self._link(changes, uid, record, head.destination, replace=head.replace)
             return answer(view, [layout], changes.version)
 
-        return Packet(await self._ledger.change_once(head.write_id, pb.Layouts, plan))
+        layouts = await self._ledger.change_once(head.write_id, pb.Layouts, plan)
+        if not head.destination.HasField("pin"):
+            await self._confirmer.confirm(layouts.version)
+        return Packet(layouts)
 
     def _link(
         self,

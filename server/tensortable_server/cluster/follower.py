@@ -30,6 +30,8 @@ _WATCH_SECONDS = 2.0
 # How long a read waits for etcd, or for the view, before it makes do.
 _PATIENCE_SECONDS = 0.5
 _RETRY_SECONDS = 0.25
+# How often a node checks that etcd takes writes, as reads go on under its NOSPACE alarm.
+_PROBE_SECONDS = 2.0
 
 
 def new_head(catalog_id: str, restores: int, version: int) -> HeadRecord:
@@ -49,7 +51,7 @@ class Follower:
         self.on_change: Callable[[], None] = lambda: None
         self._changed = asyncio.Event()
         self._stopped = threading.Event()
-        self._recovery: asyncio.Task[None] | None = None
+        self._monitoring: asyncio.Task[None] | None = None
 
     async def open(self, known: HeadRecord | None) -> None:
         """Reads the catalog whose head this node last saw. With None, it is any, or a new one."""
@@ -70,7 +72,7 @@ class Follower:
         self.view.head = head
         await self._reload()
         self._report("")
-        self._recovery = asyncio.create_task(self._recover())
+        self._monitoring = asyncio.create_task(self._monitor())
         loop = asyncio.get_running_loop()
         threading.Thread(
             target=self._follow, args=(loop,), name="tensortable-watch", daemon=True
@@ -78,8 +80,8 @@ class Follower:
 
     def close(self) -> None:
         self._stopped.set()
-        if self._recovery:
-            self._recovery.cancel()
+        if self._monitoring:
+            self._monitoring.cancel()
         self.etcd.close()
 
     def check_usable(self) -> None:
@@ -95,30 +97,42 @@ class Follower:
         """Brings the view up to now."""
         self.check_usable()
         await self.catch_up_with(await self._read_head())
+        self.view.uptime.advance()
 
     async def catch_up_with(self, head: HeadRecord) -> None:
         await self._wait_until(head.version, _WATCH_SECONDS)
         if self.view.version <= head.version and self.view.head != head:
             await self._reload()
 
-    async def refresh(self, least_version: int) -> None:
-        """For a read: up to now if etcd is quick to answer, and otherwise to this version."""
+    async def sync_within(self, seconds: float) -> bool:
+        """Whether the view was brought up to now in that time."""
 
         async def is_synced() -> bool:
-            with contextlib.suppress(TensorTableError):
+            try:
                 await self.sync()
-            return not self.problem
+            except TensorTableError:
+                return False
+            return True
 
         syncing = asyncio.ensure_future(is_synced())
-        await asyncio.wait([syncing], timeout=_PATIENCE_SECONDS)
+        await asyncio.wait([syncing], timeout=seconds)
+        return syncing.done() and syncing.result()
+
+    async def refresh(self, least_version: int) -> None:
+        """For a read: up to now if etcd is quick to answer, and otherwise to this version."""
         # Once synced, the caller can have seen a later one only if etcd has been restored since.
-        if not (syncing.done() and syncing.result()):
+        if not await self.sync_within(_PATIENCE_SECONDS):
             self.check_version(least_version)
 
-    async def wait_for(self, version: int) -> None:
+    async def wait_for(self, version: int, seconds: float = _PATIENCE_SECONDS) -> None:
         """For a short while, and only if it can be expected to come."""
         if self.view.version < version and not self.problem:
-            await self._wait_until(version, _PATIENCE_SECONDS)
+            await self._wait_until(version, seconds)
+
+    async def wait_for_change(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._changed.wait()
 
     def check_version(self, least: int) -> None:
         if self.view.version < least:
@@ -186,14 +200,19 @@ class Follower:
         self._changed = asyncio.Event()
         self.on_change()
 
-    async def _recover(self) -> None:
+    async def _monitor(self) -> None:
+        probe_at = 0.0
         while True:
             await asyncio.sleep(_RETRY_SECONDS)
-            if self.problem:
-                with contextlib.suppress(TensorTableError):
+            with contextlib.suppress(TensorTableError):
+                if self.problem:
                     await self._read_head()
+                    await self._ask(self.etcd.check_writable)
                     await self._reload()
                     self._report("")
+                elif time.monotonic() >= probe_at:
+                    probe_at = time.monotonic() + _PROBE_SECONDS
+                    await self._ask(self.etcd.check_writable)
 
     async def _place_to_watch_from(self) -> int:
         self.check_usable()

@@ -7,8 +7,10 @@ LEASES = "leases/"
 PINS = "pins/"
 REVOKED = "revoked/"
 RECEIPTS = "receipts/"
+HEARTBEATS = "heartbeats/"
 NODES = "nodes/"
 UP = "up/"
+NAME_LEASES = "name-leases/"
 
 
 def name(container: str, name: str = "") -> str:

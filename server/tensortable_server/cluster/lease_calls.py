@@ -1,9 +1,12 @@
-"""The Leases service in a cluster. A lease is one of etcd's, and its pins are keys under it."""
+"""The Leases service in a cluster.
+
+etcd's own leases run out while no node can reach it, so one of them holds only a heartbeat key. The
+nodes end a client's lease once its heartbeat has been missing while they could take renewals.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import math
 import secrets
 from collections import Counter
 from collections.abc import Sequence
@@ -22,8 +25,9 @@ from tensortable_server.catalog.counts import check_count
 from tensortable_server.catalog.leases import MAX_CLIENT_CHARACTERS
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.layouts import resolved
-from tensortable_server.cluster.ledger import Changes, Ledger
-from tensortable_server.cluster.view import View
+from tensortable_server.cluster.ledger import Changes, Ledger, edited
+from tensortable_server.cluster.upkeep import end_lease
+from tensortable_server.cluster.view import View, heartbeat_seconds
 from tensortable_server.rpc.routes import Route, unary
 
 
@@ -43,27 +47,43 @@ class LeaseCalls:
         check_count(len(self._view.leases) + 1, limits.MAX_LEASES, "leases")
         caller, lease_id = current_caller.get(), secrets.token_hex(16)
         record = LeaseRecord(
-            etcd_lease=await self._ledger.ask(partial(self._etcd.grant, math.ceil(self._seconds))),
             client=request.head.client[:MAX_CLIENT_CHARACTERS],
             address=caller.address,
             owner=caller.identity,
+            seconds=self._seconds,
         )
-        await self._ledger.change(
-            lambda changes: changes.put(keys.LEASES + lease_id, record, record.etcd_lease)
-        )
+        await self._start_heartbeat(lease_id, record, is_new=True)
         return Packet(pb.Lease(id=lease_id, seconds=self._seconds))
 
     async def renew(self, request: Packet[pb.LeaseRequest]) -> Packet[pb.Lease]:
         lease_id = request.head.lease
         if lease_id not in self._view.leases:
             await self._ledger.sync()
-        lease = self._view.leases.get(lease_id)
-        is_alive: bool = lease is not None and await self._ledger.ask(
-            partial(self._etcd.keep_alive, lease.etcd_lease)
-        )
-        if not is_alive:
+        if (lease := self._view.leases.get(lease_id)) is None:
             raise refusals.lease_ended()
-        return Packet(pb.Lease(id=lease_id, seconds=self._seconds))
+        # The length that it was granted with, as the nodes' options may differ.
+        record = edited(lease)
+        record.seconds = lease.seconds or self._seconds
+        is_renewed = await self._ledger.ask(partial(self._etcd.keep_alive, lease.etcd_lease))
+        if not (is_renewed or await self._start_heartbeat(lease_id, record, is_new=False)):
+            raise refusals.lease_ended()
+        return Packet(pb.Lease(id=lease_id, seconds=record.seconds))
+
+    async def _start_heartbeat(self, lease_id: str, record: LeaseRecord, *, is_new: bool) -> bool:
+        """Stores the record with a new heartbeat. False if the lease has ended meanwhile."""
+
+        def plan(changes: Changes) -> bool:
+            if is_live := is_new or lease_id in self._view.leases:
+                changes.put(keys.LEASES + lease_id, record)
+                changes.put(keys.HEARTBEATS + lease_id, Done(), record.etcd_lease)
+            return is_live
+
+        grant = partial(self._etcd.grant, heartbeat_seconds(record.seconds))
+        while True:
+            record.etcd_lease = await self._ledger.ask(grant)
+            # After a pause, etcd's lease may have run out before it is used.
+            with contextlib.suppress(NotFoundError):
+                return await self._ledger.change(plan)
 
     async def revoke(self, request: Packet[pb.LeaseRequest]) -> Packet[Done]:
         lease_id = request.head.lease
@@ -72,8 +92,7 @@ class LeaseCalls:
             if lease := self._view.leases.get(lease_id):
                 # So that those who borrowed a pin are told that it was closed, and not lost.
                 changes.put(keys.REVOKED + lease_id, Done(), changes.brief_lease)
-                changes.delete(keys.LEASES + lease_id)
-                changes.delete(f"{keys.PINS}{lease_id}/", is_prefix=True)
+                end_lease(changes, lease_id)
             return lease
 
         if lease := await self._ledger.change(plan):
@@ -124,4 +143,6 @@ def check_new_pins(view: View, pins: Sequence[Pin]) -> None:
 
 def put_pin(view: View, changes: Changes, pin: Pin, uid: str) -> None:
     link = LinkRecord(uid=uid, version=changes.version)
-    changes.put(keys.pin(pin.lease, pin.number), link, view.leases[pin.lease].etcd_lease)
+    lease = view.leases[pin.lease]
+    etcd_lease = 0 if lease.seconds else lease.etcd_lease
+    changes.put(keys.pin(pin.lease, pin.number), link, etcd_lease)

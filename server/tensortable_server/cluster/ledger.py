@@ -2,7 +2,7 @@
 
 A change is planned on the view, and commits only if the head is still the one that the view has.
 That puts all changes in one order, so a plan can check whatever it likes. The one thing that can
-happen behind its back is a lease running out, which only takes pins away.
+happen behind its back is that a key with an etcd lease goes, such as a heartbeat.
 """
 
 from __future__ import annotations

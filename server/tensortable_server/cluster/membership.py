@@ -11,21 +11,22 @@ from functools import partial
 from tensortable_core.errors import FailedPreconditionError, NotFoundError, Reason, TensorTableError
 from tensortable_core.proto.cluster_pb2 import Node
 from tensortable_server.cluster import keys
-from tensortable_server.cluster.etcd import Operation
+from tensortable_server.cluster.etcd import LEAST_LEASE_SECONDS, Operation
 from tensortable_server.cluster.ledger import Changes, Ledger
 
 _log = logging.getLogger(__name__)
 
-# etcd grants nothing shorter.
-_LEAST_SECONDS = 2
 _BEATS_PER_LEASE = 4
+_MOST_BEAT_SECONDS = 1.0
+# After an outage of etcd every node counts as down, and one that is running rejoins within this.
+_REJOIN_SECONDS = 2.5
 
 
 class Membership:
     def __init__(self, ledger: Ledger, node_id: str, address: str, seconds: float) -> None:
         self._ledger, self._view, self._etcd = ledger, ledger.view, ledger.etcd
         self._id, self._address = node_id, address
-        self._seconds = max(math.ceil(seconds), _LEAST_SECONDS)
+        self._seconds = max(math.ceil(seconds), LEAST_LEASE_SECONDS)
         self._lease = 0
 
     async def join(self) -> None:
@@ -60,7 +61,7 @@ class Membership:
 
     async def stay(self) -> None:
         while True:
-            await asyncio.sleep(self._seconds / _BEATS_PER_LEASE)
+            await asyncio.sleep(min(self._seconds / _BEATS_PER_LEASE, _MOST_BEAT_SECONDS))
             try:
                 if not await self._ledger.ask(partial(self._etcd.keep_alive, self._lease)):
                     await self._announce()
@@ -74,3 +75,14 @@ class Membership:
             with contextlib.suppress(TensorTableError, TimeoutError):
                 async with asyncio.timeout(1):
                     await self._ledger.ask(partial(self._etcd.revoke, self._lease))
+
+
+async def wait_for_rejoining_nodes(ledger: Ledger) -> None:
+    """Or the first node to rejoin after an outage of etcd would get all of a resource's shards."""
+    view = ledger.view
+    while True:
+        just_down = view.name_leases.keys() - view.up.keys() - view.down_for(_REJOIN_SECONDS)
+        if all(view.name_leases[node].revoked_at for node in just_down):
+            return
+        await ledger.wait_for_change(_MOST_BEAT_SECONDS / 4)
+        await ledger.sync()

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tensortable_core import limits
 from tensortable_core.errors import Reason, ResourceExhaustedError, TensorTableError
 from tensortable_core.names import checked_container, checked_container_to_reset, checked_name
 from tensortable_core.proto import catalog_pb2 as pb
-from tensortable_core.proto.cluster_pb2 import Layouts, ListRequest, ResolveRequest
+from tensortable_core.proto.cluster_pb2 import (
+    Layouts,
+    ListRequest,
+    Names,
+    NamesRequest,
+    ResolveRequest,
+)
 from tensortable_core.proto.cluster_records_pb2 import LinkRecord
-from tensortable_core.proto.resource_pb2 import Done
+from tensortable_core.proto.resource_pb2 import Done, WriteId
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -16,14 +24,17 @@ from tensortable_core.wire.specs import spec_from_message
 from tensortable_server.catalog import refusals
 from tensortable_server.catalog.counts import check_count
 from tensortable_server.cluster import keys
+from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.layouts import answer, layout_of, resolved
 from tensortable_server.cluster.ledger import Changes, Ledger, edited
+from tensortable_server.cluster.name_lease import NameLease
 from tensortable_server.rpc.routes import Route, unary
 
 
 class NameCalls:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, lease: NameLease, confirmer: Confirmer) -> None:
         self._ledger, self._view = ledger, ledger.view
+        self._lease, self._confirmer = lease, confirmer
         self.routes: list[Route] = [
             unary(methods.RESOLVE, self.resolve),
             unary(methods.LIST_LAYOUTS, self.list_layouts),
@@ -31,12 +42,28 @@ class NameCalls:
             unary(methods.DELETE, self.delete),
             unary(methods.RESET, self.reset),
             unary(methods.PUBLISH, self.publish),
+            unary(methods.GET_NAMES, self.get_names, is_never_shed=True),
         ]
+
+    async def get_names(self, request: Packet[NamesRequest]) -> Packet[Names]:
+        return Packet(await self._lease.answer(request.head))
+
+    async def _refresh(self, least_version: int) -> None:
+        await self._ledger.refresh(least_version)
+        await self._lease.wait_until_held()
+        self._lease.check_view_is_current()
+
+    async def _change(self, write_id: WriteId, plan: Callable[[Changes], Done]) -> Packet[Done]:
+        done = await self._ledger.change_once(write_id, Done, plan)
+        await self._confirmer.confirm(done.version)
+        return Packet(done)
 
     async def resolve(self, request: Packet[ResolveRequest]) -> Packet[Layouts]:
         view, refs = self._view, request.head.resources
         check_count(len(refs), limits.MAX_BATCH_STEPS, "resources in a call")
-        await self._ledger.refresh(request.head.least_version)
+        # Without names, even a node that is cut off tells a client where the others are.
+        is_by_pin = all(keys.pin(ref.pin.lease, ref.pin.number) in view.pins for ref in refs)
+        await (self._ledger.refresh if is_by_pin else self._refresh)(request.head.least_version)
         layouts = []
         for position, ref in enumerate(refs):
             try:
@@ -48,7 +75,7 @@ class NameCalls:
 
     async def list_layouts(self, request: Packet[ListRequest]) -> Packet[Layouts]:
         view, container = self._view, checked_container(request.head.container)
-        await self._ledger.refresh(request.head.least_version)
+        await self._refresh(request.head.least_version)
         listing, size = answer(view, []), 0
         for name, link in sorted(view.names.get(container, {}).items()):
             listing.layouts.append(layout_of(view, link, view.resources[link.uid], name))
@@ -62,7 +89,7 @@ class NameCalls:
     async def list_containers(
         self, request: Packet[pb.ListContainersRequest]
     ) -> Packet[pb.ListContainersResponse]:
-        await self._ledger.refresh(request.head.least_version)
+        await self._refresh(request.head.least_version)
         return Packet(pb.ListContainersResponse(containers=sorted(self._view.names)))
 
     async def delete(self, request: Packet[pb.DeleteRequest]) -> Packet[Done]:
@@ -78,7 +105,7 @@ class NameCalls:
             changes.delete(keys.name(container, name))
             return Done(version=changes.version)
 
-        return Packet(await self._ledger.change_once(head.write_id, Done, plan))
+        return await self._change(head.write_id, plan)
 
     async def reset(self, request: Packet[pb.ResetRequest]) -> Packet[Done]:
         container = checked_container_to_reset(request.head.container)
@@ -87,7 +114,7 @@ class NameCalls:
             changes.delete(keys.name(container), is_prefix=True)
             return Done(version=changes.version)
 
-        return Packet(await self._ledger.change_once(request.head.write_id, Done, plan))
+        return await self._change(request.head.write_id, plan)
 
     async def publish(self, request: Packet[pb.PublishRequest]) -> Packet[Done]:
         head, view = request.head, self._view
@@ -120,7 +147,7 @@ class NameCalls:
             check_count(added and view.name_count + added, limits.MAX_NAMES, "names")
             return Done(version=changes.version)
 
-        return Packet(await self._ledger.change_once(head.write_id, Done, plan))
+        return await self._change(head.write_id, plan)
 
     def _take_over(
         self, changes: Changes, container: str, uids: dict[str, str], *, replace: bool

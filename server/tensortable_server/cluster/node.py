@@ -24,17 +24,19 @@ from tensortable_server.access.certificates import TlsFiles
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import Store
 from tensortable_server.cluster.caretaker import Caretaker
+from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.creation_calls import CreationCalls
 from tensortable_server.cluster.etcd import Etcd
-from tensortable_server.cluster.fetching import Peers
 from tensortable_server.cluster.identity import Identity, read_identity, write_identity
 from tensortable_server.cluster.lease_calls import LeaseCalls
 from tensortable_server.cluster.ledger import Ledger
 from tensortable_server.cluster.membership import Membership
 from tensortable_server.cluster.name_calls import NameCalls
+from tensortable_server.cluster.name_lease import NameLease
 from tensortable_server.cluster.operator_calls import OperatorCalls
 from tensortable_server.cluster.options import Cluster, EtcdOptions, checked_file
 from tensortable_server.cluster.patience import patient
+from tensortable_server.cluster.peers import Peers
 from tensortable_server.cluster.shard_requests import for_shards
 from tensortable_server.cluster.shards import ShardCatalog, in_cluster
 from tensortable_server.cluster.view import View
@@ -65,7 +67,11 @@ class Node:
         )
         self.view = View(lease_seconds)
         self.ledger = Ledger(Etcd(EtcdOptions.of(options)), self.view)
-        self.catalog = ShardCatalog(self.ledger, Leases(lease_seconds), store, budget)
+        self._name_lease = NameLease(self.ledger, self._peers)
+        self._confirmer = Confirmer(self.ledger, self._name_lease)
+        self.catalog = ShardCatalog(
+            self.ledger, self._name_lease, Leases(lease_seconds), store, budget
+        )
         self._membership: Membership | None = None
         self._data_dir: Path | None = None
         self._recorded: HeadRecord | None = None
@@ -74,13 +80,13 @@ class Node:
     def routes(self, alone: Iterable[Route]) -> list[Route]:
         """A lone server's routes, with the cluster's in place of those that use names."""
         alone = [for_shards(route, self.view) for route in alone]
-        routes = {route.method: patient(route, self.ledger) for route in alone}
+        routes = {route.method: patient(route, self.ledger, self._name_lease) for route in alone}
         for method in (methods.LIST_RESOURCES, methods.BACKUP):
             routes[method] = refused(method, in_cluster)
         own = (
-            *NameCalls(self.ledger).routes,
+            *NameCalls(self.ledger, self._name_lease, self._confirmer).routes,
             *LeaseCalls(self.ledger, self._lease_seconds).routes,
-            *CreationCalls(self.ledger).routes,
+            *CreationCalls(self.ledger, self._confirmer).routes,
             *OperatorCalls(self.ledger, self.catalog).routes,
         )
         return list((routes | {route.method: route for route in own}).values())
@@ -96,6 +102,7 @@ class Node:
             )
         await self._open_ledger(identity.head if identity else None)
         self.catalog.node_id = identity.node_id if identity else secrets.token_hex(8)
+        self._name_lease.node_id = self.catalog.node_id
         if identity and identity.head.restores != self.view.head.restores:
             _log.warning("etcd has been restored since this node last ran")
             await self.catalog.keep_the_unnamed()
@@ -138,9 +145,16 @@ class Node:
             self.ledger, self.catalog.node_id, address, seconds * _HEARTBEAT_SHARE
         )
         await self._membership.join()
+        await self._name_lease.acquire(address)
         self.catalog.address = address
         caretaker = Caretaker(self.ledger, self.catalog, self._peers, lost_after=seconds)
-        jobs = (self._membership.stay(), caretaker.run(), self._keep_recording())
+        jobs = (
+            self._membership.stay(),
+            self._name_lease.keep(),
+            self._confirmer.run(),
+            caretaker.run(),
+            self._keep_recording(),
+        )
         self._tasks = [*map(asyncio.create_task, jobs)]
         _log.info("joined the cluster as the node %s, at %s", self.catalog.node_id, address)
 
@@ -149,9 +163,11 @@ class Node:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         if self._membership:
+            await self._name_lease.release()
             await self._membership.leave()
             with contextlib.suppress(TensorTableError):
                 await self._record_head()
+        await self._peers.close()
 
 
 def routes_of_a_lone_server() -> list[Route]:

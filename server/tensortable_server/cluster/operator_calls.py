@@ -52,6 +52,11 @@ class OperatorCalls:
             node = edited(found[0])
             node.is_draining = not request.head.undo
             changes.put(keys.NODES + node.id, node)
+            if node.is_draining and node.id not in view.up and node.id in view.name_leases:
+                # The operator says that it has stopped, so no witness has to learn of anything.
+                record = edited(view.name_leases[node.id])
+                record.ClearField("witnesses")
+                changes.put(keys.NAME_LEASES + node.id, record)
 
         def move(changes: Changes) -> None:
             start_moves(view, changes, placement.repairs(view, lost_after=math.inf))

@@ -1,4 +1,4 @@
-"""Has a call wait for the view. A client often hears of a change just before this node does."""
+"""Has a call wait for the name lease, and for a change that its client heard of first."""
 
 from __future__ import annotations
 
@@ -10,14 +10,18 @@ from typing import Any
 from tensortable_core.proto.resource_pb2 import Destination, Ref
 from tensortable_core.wire.codec import Packet
 from tensortable_server.cluster.ledger import Ledger
+from tensortable_server.cluster.name_lease import NameLease
 from tensortable_server.rpc.routes import Requests, Responses, Route
 
 
-def patient(route: Route, ledger: Ledger) -> Route:
+def patient(route: Route, ledger: Ledger, name_lease: NameLease) -> Route:
     async def serve(requests: Requests[Any]) -> Responses[Any]:
         async def when_ready() -> Responses[Any]:
             async for request in requests:
-                await ledger.wait_for(max(_versions_in(request), default=0))
+                sites = list(_sites_in(request))
+                await ledger.wait_for(max((it.shard.version for it in sites), default=0))
+                if any(it.shard.name_version and not it.HasField("pin") for it in sites):
+                    await name_lease.wait_until_held()
                 yield request
 
         async with aclosing(when_ready()) as ready, aclosing(route.serve(ready)) as responses:
@@ -27,10 +31,10 @@ def patient(route: Route, ledger: Ledger) -> Route:
     return replace(route, serve=serve)
 
 
-def _versions_in(request: Packet[Any]) -> Iterator[int]:
+def _sites_in(request: Packet[Any]) -> Iterator[Ref | Destination]:
     for _, value in request.head.ListFields():
         if isinstance(value, (Ref, Destination)):
-            yield value.shard.version
+            yield value
     for children in request.children.values():
         for child in children:
-            yield from _versions_in(child)
+            yield from _sites_in(child)

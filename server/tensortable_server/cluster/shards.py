@@ -21,6 +21,7 @@ from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import Store
 from tensortable_server.cluster.ledger import Ledger
+from tensortable_server.cluster.name_lease import NameLease
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.receipts import Receipt
 from tensortable_server.resources.resource import Resource
@@ -35,9 +36,16 @@ def local_name(record: ResourceRecord, shard: int) -> str:
 class ShardCatalog(Catalog):
     """It gives a call a shard only if the view agrees with what the caller believes."""
 
-    def __init__(self, ledger: Ledger, leases: Leases, store: Store, budget: MemoryBudget) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        name_lease: NameLease,
+        leases: Leases,
+        store: Store,
+        budget: MemoryBudget,
+    ) -> None:
         super().__init__(leases, store, budget)
-        self._ledger, self._view = ledger, ledger.view
+        self._ledger, self._view, self._name_lease = ledger, ledger.view, name_lease
         # Empty until the node has joined.
         self.node_id = self.address = ""
 
@@ -54,6 +62,11 @@ class ShardCatalog(Catalog):
                 raise _outdated() from None
             if (link.uid, link.version) != (shard.uid, shard.name_version):
                 raise _outdated()
+            # A pin never comes to mean another resource.
+            if not ref.HasField("pin"):
+                if self._name_lease.has_moved(record.container, ref.name, link):
+                    raise _outdated()
+                self._name_lease.check()
         resource = self.local(record, shard.number)
         if resource is None:
             raise DataLossError(

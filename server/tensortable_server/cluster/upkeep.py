@@ -23,13 +23,27 @@ _PROBLEM_CHARACTERS = 400
 
 def plan(view: View, changes: Changes, lost_after: float) -> None:
     """The first kind of chore that there is any of, as two kinds could touch one record."""
-    _free_the_unreferenced(view, changes)
+    _end_expired_leases(view, changes)
+    if not changes.operations:
+        _free_the_unreferenced(view, changes)
     if not changes.operations:
         _give_up_moves(view, changes)
     if not changes.operations:
         start_moves(view, changes, placement.repairs(view, lost_after))
     if not changes.operations:
         _forget_a_node(view, changes, lost_after)
+
+
+def end_lease(changes: Changes, lease_id: str) -> None:
+    changes.delete(keys.LEASES + lease_id)
+    changes.delete(f"{keys.PINS}{lease_id}/", is_prefix=True)
+
+
+def _end_expired_leases(view: View, changes: Changes) -> None:
+    for lease_id in view.expired_leases():
+        end_lease(changes, lease_id)
+        if changes.is_full:
+            return
 
 
 def _edit_where(
@@ -143,7 +157,7 @@ def remove_tombstones(
 
 def _forget_a_node(view: View, changes: Changes, lost_after: float) -> None:
     """One that has long been down, and holds nothing. Unless drained, it must owe no deletion."""
-    lost = view.down_for(lost_after)
+    lost = view.down_for(lost_after) - view.name_leases.keys()
     for record in view.resources.values() if lost else ():
         lost.difference_update(*(replicas.nodes for replicas in record.shards))
         owing = {tombstone.node for tombstone in record.tombstones}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import time
+import math
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ from tensortable_core.proto.cluster_records_pb2 import (
     HeadRecord,
     LeaseRecord,
     LinkRecord,
+    NameLeaseRecord,
     ReceiptRecord,
     ResourceRecord,
 )
@@ -27,8 +28,9 @@ from tensortable_server.catalog.refusals import (
     pin_closed,
     pin_is_elsewhere,
 )
+from tensortable_server.catalog.uptime import Uptime
 from tensortable_server.cluster import keys
-from tensortable_server.cluster.etcd import Entry
+from tensortable_server.cluster.etcd import LEAST_LEASE_SECONDS, Entry
 
 M = TypeVar("M", bound=Message)
 
@@ -36,7 +38,9 @@ M = TypeVar("M", bound=Message)
 class View:
     def __init__(self, lease_seconds: float) -> None:
         self._lease_seconds = lease_seconds
-        # By the monotonic clock: since when each node has been down, as far as this one knows.
+        # Each sync with etcd advances it, and the name lease's renewals sync every second.
+        self.uptime = Uptime(step=1.0)
+        # By that clock: since when each node has been down, as far as this one knows.
         self._down_since: dict[str, float] = {}
         self._clear()
 
@@ -48,11 +52,15 @@ class View:
         self.names: dict[str, dict[str, LinkRecord]] = {}
         self.resources: dict[str, ResourceRecord] = {}
         self.leases: dict[str, LeaseRecord] = {}
+        self.heartbeats: set[str] = set()
+        # By the uptime clock: since when each lease has been without its heartbeat.
+        self._silent_since: dict[str, float] = {}
         self.pins: dict[str, LinkRecord] = {}
         self.receipts: dict[str, ReceiptRecord] = {}
         self.nodes: dict[str, Node] = {}
         # The address of each node that is up.
         self.up: dict[str, str] = {}
+        self.name_leases: dict[str, NameLeaseRecord] = {}
         # By uid: the keys of its names and pins.
         self.references: dict[str, set[str]] = {}
         self.name_count = 0
@@ -61,6 +69,11 @@ class View:
     @property
     def version(self) -> int:
         return self.head.version
+
+    @property
+    def leader(self) -> str:
+        """The node that does the catalog's upkeep. Nothing breaks if two do it at once."""
+        return min(self.up, default="")
 
     def replace(self, entries: Iterable[Entry], revision: int) -> None:
         self._clear()
@@ -74,7 +87,7 @@ class View:
             if entry.revision > known:
                 self._take(entry)
                 self.revision = max(self.revision, entry.revision)
-        now = time.monotonic()
+        now = self.uptime.seconds
         self._down_since = {
             node: self._down_since.get(node, now) for node in self.nodes if node not in self.up
         }
@@ -99,16 +112,29 @@ class View:
                 _store(self.resources, rest, ResourceRecord, value)
             case keys.LEASES:
                 _store(self.leases, rest, LeaseRecord, value)
+                self._note_silence(rest)
+            case keys.HEARTBEATS:
+                (self.heartbeats.discard if value is None else self.heartbeats.add)(rest)
+                self._note_silence(rest)
             case keys.RECEIPTS:
                 _store(self.receipts, rest, ReceiptRecord, value)
             case keys.NODES:
                 _store(self.nodes, rest, Node, value)
+            case keys.NAME_LEASES:
+                _store(self.name_leases, rest, NameLeaseRecord, value)
             case keys.UP if value is not None:
                 self.up[rest] = value.decode()
             case keys.UP:
                 self.up.pop(rest, None)
             case keys.REVOKED:
                 (self._revoked.discard if value is None else self._revoked.add)(rest)
+
+    def _note_silence(self, lease_id: str) -> None:
+        lease = self.leases.get(lease_id)
+        if lease and lease.seconds and lease_id not in self.heartbeats:
+            self._silent_since.setdefault(lease_id, self.uptime.seconds)
+        else:
+            self._silent_since.pop(lease_id, None)
 
     def _relink(self, links: dict[str, LinkRecord], at: str, key: str, value: bytes | None) -> None:
         if old := links.get(at):
@@ -163,13 +189,25 @@ class View:
         return self.resources[self.pinned(pin).uid].container
 
     def down_for(self, seconds: float) -> set[str]:
-        now = time.monotonic()
+        now = self.uptime.seconds
         return {node for node, since in self._down_since.items() if now - since > seconds}
+
+    def expired_leases(self) -> list[str]:
+        return [
+            lease_id
+            for lease_id, since in self._silent_since.items()
+            if self.uptime.seconds - since > heartbeat_seconds(self.leases[lease_id].seconds)
+        ]
 
     def members(self) -> Iterator[Node]:
         for node in sorted(self.nodes.values(), key=lambda each: (each.address, each.id)):
             is_up = node.id in self.up
             yield Node(id=node.id, address=node.address, is_up=is_up, is_draining=node.is_draining)
+
+
+def heartbeat_seconds(lease_seconds: float) -> int:
+    """A lease's heartbeat lasts this long in etcd, and the lease as long again without it."""
+    return max(math.ceil(lease_seconds / 2), LEAST_LEASE_SECONDS)
 
 
 def _store(records: dict[str, M], key: str, kind: type[M], value: bytes | None) -> None:

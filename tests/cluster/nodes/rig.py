@@ -1,5 +1,6 @@
 """What the tests of nodes look at: etcd's keys, the nodes' files, and a reader's answers."""
 
+import subprocess
 import threading
 from contextlib import closing
 
@@ -20,6 +21,11 @@ KEYS = np.arange(60)
 
 def etcd_at(url):
     return closing(Etcd(EtcdOptions.of(Cluster(etcd=url))))
+
+
+def etcdctl(etcd, *arguments):
+    command = ["etcdctl", "--endpoints", etcd.url, *map(str, arguments)]
+    subprocess.run(command, check=True, capture_output=True)
 
 
 def keys_in(url, prefix=""):

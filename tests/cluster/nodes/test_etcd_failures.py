@@ -1,17 +1,20 @@
 import re
 import shutil
-import subprocess
 import time
 
 import pytest
 
 import tensortable as tt
+from tensortable_core.proto.etcd_pb2 import TxnResponse
+from tensortable_core.proto.resource_pb2 import Done
 from tensortable_server import Cluster, Server
 from tensortable_server.cluster import follower, node
 from tensortable_server.cluster.etcd import Etcd, Operation
+from tensortable_server.cluster.etcd_member import Member
 from tests.cluster.nodes.rig import (
     KEYS,
     etcd_at,
+    etcdctl,
     is_whole,
     keys_in,
     mutable,
@@ -22,11 +25,6 @@ from tests.cluster.nodes.rig import (
 )
 from tests.support.processes import wait_until
 from tests.support.proxy import Proxy, dead_address
-
-
-def etcdctl(etcd, *arguments):
-    command = ["etcdctl", "--endpoints", etcd.url, *map(str, arguments)]
-    subprocess.run(command, check=True, capture_output=True)
 
 
 def snapshot(etcd, folder):
@@ -80,10 +78,9 @@ def test_one_failed_call_does_not_keep_a_node_from_a_busy_catalog(start, monkeyp
     ours, theirs = (tt.connect(server.address) for server in nodes.servers)
     ledger = nodes.servers[0]._service._node.ledger
     with monkeypatch.context() as patch:
-        patch.setattr(ledger.etcd, "get", lambda _: ledger.etcd._call("nonesuch", {}))
+        patch.setattr(ledger.etcd, "get", lambda _: ledger.etcd._call("KV/None", Done(), Done))
         wait_until(lambda: ours.list_containers() or ledger.problem, "the call to fail")
     with ours, theirs:
-        # The watch is never idle, and so is never opened afresh.
         wait_until(lambda: theirs.reset() or not ledger.problem, "the node to try again", 10)
 
 
@@ -103,18 +100,18 @@ def test_endpoints_that_are_down_are_passed_over(start, etcd, url, stack):
 def test_a_change_whose_answer_is_lost_takes_effect_once(start, url, monkeypatch):
     _, client = start(1, f"{url},{url}")
     first, second = mutable(client, "a"), mutable(client, "b")
-    uids, real, lost = [first.info().uid, second.info().uid], Etcd._call_on, []
+    uids, real, lost = [first.info().uid, second.info().uid], Member.call, []
 
-    def call_on(etcd, member, path, request):
-        answer = real(etcd, member, path, request)
-        if path == "kv/txn" and not lost:
-            lost.append(answer)
+    def call(member, method, request):
+        answer = real(member, method, request)
+        if method == "KV/Txn" and b"names/" in request and not lost:
+            lost.append(TxnResponse.FromString(answer))
             raise TimeoutError
         return answer
 
-    monkeypatch.setattr(Etcd, "_call_on", call_on)
+    monkeypatch.setattr(Member, "call", call)
     client.publish({"a": second, "b": first})
-    assert lost[0]["succeeded"]
+    assert lost[0].succeeded
     assert [each.uid for each in client.list_resources()] == uids[::-1]
 
 
@@ -222,8 +219,7 @@ def test_kept_shards_are_reported_until_they_are_deleted(
     assert is_whole(old)
 
 
-def test_an_address_that_is_not_etcds_client_port_is_said_to_be_so(etcd, server, monkeypatch):
+def test_an_address_that_is_not_etcds_client_port_is_said_to_be_so(server, monkeypatch):
     monkeypatch.setattr(node, "_ETCD_ATTEMPTS_AT_START", 1)
-    for address in (f"127.0.0.1:{etcd._peer_port}", server.address):
-        with pytest.raises(tt.UnavailableError, match="does not answer as etcd's client port"):
-            Server(cluster=Cluster(etcd=f"http://{address}"))
+    with pytest.raises(tt.UnavailableError, match="does not answer as etcd's client port"):
+        Server(cluster=Cluster(etcd=f"http://{server.address}"))

@@ -1,5 +1,3 @@
-import subprocess
-
 import pytest
 
 import tensortable as tt
@@ -8,7 +6,7 @@ from tensortable_server import Cluster, Server
 from tensortable_server.access.token_edits import add_token
 from tensortable_server.access.tokens import Level
 from tensortable_server.cluster import node
-from tests.cluster.nodes.rig import is_whole, mutable, records_in, settled, static, stored
+from tests.cluster.nodes.rig import etcdctl, is_whole, mutable, records_in, settled, static, stored
 from tests.support.cluster import Etcd, Nodes
 from tests.support.processes import wait_until
 
@@ -21,7 +19,7 @@ PASSWORD = "a-secret-of-etcd"
 def pem(tmp_path):
     """Files by name: "ca", a "cert" and "key" that it issued, and another authority's "other"."""
     authority = trustme.CA()
-    issued = authority.issue_cert("127.0.0.1")
+    issued = authority.issue_cert("127.0.0.1", common_name="node")
     blobs = {
         "ca": authority.cert_pem,
         "cert": issued.cert_chain_pems[0],
@@ -101,9 +99,8 @@ def test_etcd_with_tls_and_client_certificates(etcd, tmp_path, pem, stack, refus
         assert is_whole(mutable(client, shards=2))
 
 
-def test_etcd_with_a_user_who_has_only_the_prefix(etcd, tmp_path, stack, refusal, caplog):
-    caplog.set_level("DEBUG")
-    own = stack.enter_context(Etcd(tmp_path / "etcd", "--bcrypt-cost", "4"))
+def enable_auth(etcd, *options):
+    """With a user "node", who has only the default prefix."""
     for command in [
         "user add root:root",
         "user grant-role root root",
@@ -113,8 +110,38 @@ def test_etcd_with_a_user_who_has_only_the_prefix(etcd, tmp_path, stack, refusal
         "user grant-role node node",
         "auth enable",
     ]:
-        arguments = ["etcdctl", "--endpoints", own.url, *command.split()]
-        subprocess.run(arguments, check=True, capture_output=True)
+        etcdctl(etcd, *options, *command.split())
+
+
+@pytest.mark.parametrize("login", [{}, {"etcd_user": "node", "etcd_password": PASSWORD}])
+def test_etcd_with_auth_takes_a_certificate_with_a_common_name(etcd, tmp_path, pem, stack, login):
+    flags = ("--cert-file", pem["cert"], "--key-file", pem["key"], "--trusted-ca-file", pem["ca"])
+    own = Etcd(tmp_path / "etcd", *flags, "--client-cert-auth", "--bcrypt-cost=4", scheme="https")
+    stack.enter_context(own)
+    enable_auth(own, "--cacert", pem["ca"], "--cert", pem["cert"], "--key", pem["key"])
+    files = {"etcd_ca": pem["ca"], "etcd_cert": pem["cert"], "etcd_key": pem["key"]}
+    nodes = stack.enter_context(Nodes(own.url, 1, cluster=files | login))
+    with tt.connect(nodes.address) as client:
+        assert is_whole(mutable(client))
+
+
+def test_a_node_logs_in_again_after_etcds_users_change(etcd, tmp_path, stack):
+    """etcd then refuses each earlier JWT, with "revision in header is old"."""
+    (tmp_path / "secret").write_text(PASSWORD)
+    jwt = f"--auth-token=jwt,priv-key={tmp_path / 'secret'},sign-method=HS256"
+    own = stack.enter_context(Etcd(tmp_path / "etcd", jwt, "--bcrypt-cost=4"))
+    enable_auth(own)
+    login = {"etcd_user": "node", "etcd_password": PASSWORD}
+    nodes = stack.enter_context(Nodes(own.url, 1, cluster=login))
+    etcdctl(own, "--user", "root:root", "role", "add", "another")
+    with tt.connect(nodes.address) as client:
+        assert is_whole(mutable(client))
+
+
+def test_etcd_with_a_user_who_has_only_the_prefix(etcd, tmp_path, stack, refusal, caplog):
+    caplog.set_level("DEBUG")
+    own = stack.enter_context(Etcd(tmp_path / "etcd", "--bcrypt-cost", "4"))
+    enable_auth(own)
     assert "user name is empty" in refusal(etcd=own.url)
     wrong = refusal(etcd=own.url, etcd_user="node", etcd_password=PASSWORD + "!")
     assert "authentication failed" in wrong

@@ -18,7 +18,7 @@ ADMIN = {"Reset", "Backup"}
 # They touch no container. The tests of leases and listings cover them.
 FOR_ANY_TOKEN = {"Grant", "Renew", "Revoke", "RemovePins", "ListContainers"}
 # The level that each needs on all containers.
-FOR_OPERATORS = {"Status": "read", "Drain": "admin", "Rebalance": "admin"}
+FOR_OPERATORS = {"GetNames": "read", "Status": "read", "Drain": "admin", "Rebalance": "admin"}
 DENIED = ("PERMISSION_DENIED", "NOT_GRANTED")
 REFUSALS = ("PERMISSION_DENIED", "UNAUTHENTICATED")
 numbers = itertools.count(1)

@@ -1,6 +1,8 @@
 """Pins last as long as their client is heard from, and memory returns when they end."""
 
+import os
 import pickle
+import signal
 import sys
 import time
 
@@ -41,6 +43,16 @@ def test_a_killed_client_loses_its_pins_and_the_memory_returns():
             holder.kill()
         wait_until(lambda: shared.info().refcount == 1, "the lease to run out")
         wait_until(lambda: server.resident_bytes() < full - 0.9 * SIZE, "the memory to return")
+
+
+def test_a_pause_of_the_server_ends_no_lease():
+    with ServerProcess(lease_seconds=LEASE_SECONDS) as server, tt.connect(server.address) as client:
+        private = client.create_map()
+        os.kill(server.pid, signal.SIGSTOP)
+        time.sleep(1.5 * LEASE_SECONDS)
+        os.kill(server.pid, signal.SIGCONT)
+        time.sleep(LEASE_SECONDS / 2)
+        assert private.size() == 0
 
 
 def nothing(embedding):

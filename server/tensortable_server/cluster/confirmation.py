@@ -1,0 +1,123 @@
+"""Holds back the reply to a change of names until no node serves their old meanings."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+from functools import partial
+
+from tensortable_core.errors import Reason, TensorTableError, UnavailableError
+from tensortable_core.proto.cluster_pb2 import NamesRequest
+from tensortable_server.cluster import keys
+from tensortable_server.cluster.ledger import Changes, Ledger, edited
+from tensortable_server.cluster.name_lease import NAME_LEASE_SECONDS, NameLease
+
+_log = logging.getLogger(__name__)
+
+# The other node's clock may run this much slower than ours.
+_CLOCK_RATIO = 1.1
+# How long a revoked lease's witnesses get to learn of that, before the caller is told to retry.
+_WITNESS_SECONDS = 1.0
+_POLL_SECONDS = 0.1
+_IDLE_SECONDS = 1.0
+
+
+class Confirmer:
+    """Has the other nodes confirm a change, and ends the name leases of those that do not."""
+
+    def __init__(self, ledger: Ledger, lease: NameLease) -> None:
+        self._ledger, self._view, self._lease = ledger, ledger.view, lease
+        # By node and version of the revocation: when that lease must have run out.
+        self._ends: dict[tuple[str, int], float] = {}
+
+    async def confirm(self, version: int) -> None:
+        """Returns once each node knows this version, or can no longer serve by name."""
+        answered: dict[str, int] = {}
+        await self._ask(list(self._view.name_leases), answered)
+        if not self._behind(version, answered):
+            return
+        try:
+            await self._ledger.change(partial(self._revoke, version, answered))
+            await self._outwait(version, answered)
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"the change is recorded, but a node may still serve the old names: {error}",
+                Reason(error.reason),
+            ) from None
+
+    async def run(self) -> None:
+        """Ends the leases of dead nodes, so that changes need not wait and witnesses are alive."""
+        view = self._view
+        while True:
+            await asyncio.sleep(_IDLE_SECONDS)
+            is_due = view.leader == self._lease.node_id and view.name_leases.keys() - view.up.keys()
+            if is_due and not self._ledger.problem:
+                with contextlib.suppress(TensorTableError):
+                    await self.confirm(view.version)
+
+    async def _ask(self, nodes: list[str], answered: dict[str, int]) -> None:
+        answers = await self._lease.ask(nodes, NamesRequest(least_version=self._view.version))
+        answered |= {node: names.version for node, names in answers.items()}
+
+    def _knows(self, node: str, version: int, answered: dict[str, int]) -> bool:
+        record = self._view.name_leases.get(node)
+        # A node that this one cannot reach still confirms through etcd, by writing its record.
+        known = max(answered.get(node, 0), record.version if record else 0)
+        return node == self._lease.node_id or known >= version
+
+    def _behind(self, version: int, answered: dict[str, int]) -> list[str]:
+        return [node for node in self._view.name_leases if not self._knows(node, version, answered)]
+
+    def _revoke(self, version: int, answered: dict[str, int], changes: Changes) -> None:
+        for node in self._behind(version, answered):
+            record = edited(self._view.name_leases[node])
+            if not record.revoked_at:
+                record.revoked_at = changes.version
+                changes.put(keys.NAME_LEASES + node, record)
+
+    async def _outwait(self, version: int, answered: dict[str, int]) -> None:
+        view = self._view
+        await self._ask([at for at, it in view.name_leases.items() if not it.revoked_at], answered)
+        gives_up_at = time.monotonic() + _WITNESS_SECONDS
+        while behind := self._behind(version, answered):
+            revoked = {(node, record.revoked_at) for node, record in view.name_leases.items()}
+            self._ends = {key: end for key, end in self._ends.items() if key in revoked}
+            for node in behind:
+                record = view.name_leases[node]
+                key = (node, record.revoked_at)
+                aware = sum(self._knows(it, record.revoked_at, answered) for it in record.witnesses)
+                # Any majority that could renew the lease now has a member who knows better.
+                if record.revoked_at and 2 * aware >= len(record.witnesses):
+                    end = time.monotonic() + NAME_LEASE_SECONDS * _CLOCK_RATIO
+                    self._ends.setdefault(key, end)
+                elif key not in self._ends and time.monotonic() > gives_up_at:
+                    raise UnavailableError(
+                        f"the node {node} at {record.address} has not confirmed it, and too few "
+                        "nodes are up to rule that out; start it or, if it has stopped for good, "
+                        f"run `tensortable cluster drain {node}`",
+                        Reason.CATCHING_UP,
+                    )
+            if self._expired():
+                await self._remove_expired()
+            else:
+                await self._ledger.wait_for_change(_POLL_SECONDS)
+
+    def _expired(self) -> list[str]:
+        now = time.monotonic()
+        return [
+            node
+            for node, record in self._view.name_leases.items()
+            if self._ends.get((node, record.revoked_at), now) < now
+        ]
+
+    async def _remove_expired(self) -> None:
+        def plan(changes: Changes) -> list[str]:
+            for node in (expired := self._expired()):
+                changes.delete(keys.NAME_LEASES + node)
+            return expired
+
+        for node in await self._ledger.change(plan):
+            cause = self._lease.failures.get(node, "it is behind")
+            _log.warning("ended the name lease of the node %s: %s", node, cause)

@@ -1,0 +1,94 @@
+"""The calls that a node makes to the others."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from tensortable_core.errors import Reason, UnavailableError
+from tensortable_core.proto.cluster_pb2 import Names, NamesRequest
+from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet, decode
+from tensortable_core.wire.options import CLIENT_OPTIONS
+from tensortable_server.access.certificates import TlsFiles
+
+_STALL_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Peers:
+    """How this node reaches the others. They use TLS if it does."""
+
+    tls: TlsFiles | None
+    ca: str | None
+    token_file: str | None
+    # By address: a channel whose last call was answered, and which no call is using.
+    _idle: dict[str, grpc.aio.Channel] = field(default_factory=dict)
+
+    async def scan(self, address: str, ref: Ref) -> AsyncGenerator[Packet[ScanResponse], None]:
+        request = ScanRequest(resource=ref, with_checksum=True).SerializeToString()
+        with _reaching(address):
+            async with self._channel(address) as channel:
+                scan: Any = channel.unary_stream(methods.SCAN.path)
+                call = scan(request, metadata=self._metadata())
+                while True:
+                    async with asyncio.timeout(_STALL_SECONDS):
+                        data = await call.read()
+                    if not isinstance(data, bytes):
+                        return
+                    yield decode(ScanResponse, data)
+
+    async def names(self, address: str, request: NamesRequest, timeout: float) -> Names:
+        with _reaching(address):
+            channel = self._idle.pop(address, None) or self._channel(address)
+            try:
+                call: Any = channel.unary_unary(methods.GET_NAMES.path)
+                data = await call(
+                    request.SerializeToString(), metadata=self._metadata(), timeout=timeout
+                )
+                self._idle.setdefault(address, channel)
+                return decode(Names, data).head
+            finally:
+                # A channel that has failed would back off for minutes, and keep old certificates.
+                if self._idle.get(address) is not channel:
+                    await channel.close()
+
+    async def close(self) -> None:
+        while self._idle:
+            await self._idle.popitem()[1].close()
+
+    def _channel(self, address: str) -> grpc.aio.Channel:
+        if self.tls is None:
+            return grpc.aio.insecure_channel(address, CLIENT_OPTIONS)
+        # Read each time, so that they rotate.
+        ca = self.ca or self.tls.client_ca
+        credentials = grpc.ssl_channel_credentials(
+            Path(ca).read_bytes() if ca else None,
+            self.tls.key.read_bytes(),
+            self.tls.cert.read_bytes(),
+        )
+        return grpc.aio.secure_channel(address, credentials, CLIENT_OPTIONS)
+
+    def _metadata(self) -> tuple[tuple[str, str], ...]:
+        token = Path(self.token_file).read_bytes().strip() if self.token_file else b""
+        if not re.fullmatch(rb"[!-~]*", token):
+            raise OSError(f"{self.token_file} must hold one token and nothing else")
+        return (("authorization", f"Bearer {token.decode()}"),) if token else ()
+
+
+@contextmanager
+def _reaching(address: str) -> Iterator[None]:
+    try:
+        yield
+    except (grpc.aio.AioRpcError, OSError) as error:
+        cause = error.details() if isinstance(error, grpc.aio.AioRpcError) else repr(error)
+        raise UnavailableError(f"the node at {address}: {cause}", Reason.UNREACHABLE) from None
