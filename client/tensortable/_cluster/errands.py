@@ -159,9 +159,11 @@ class Rounds:
     def after(self, error: TensorTableError, *, is_exhausted: bool) -> None:
         """Raises if time is up. `is_exhausted` says that there is nowhere new to try."""
         now = time.monotonic()
-        # An attempt that the deadline cut short says less than the one before it.
+        # An attempt that timed out, or reached no node, says less than a node's own refusal.
         is_vaguer = self._failure and (
-            self._deadline.has_passed or self._failure.reason == Reason.CATALOG_DOWN
+            self._deadline.has_passed
+            or self._failure.reason == Reason.CATALOG_DOWN
+            or (self._failure.reason, error.reason) == (Reason.CATCHING_UP, Reason.UNREACHABLE)
         )
         self._failure = failure = self._failure if is_vaguer and self._failure else error
         # Fixed once, as an upload's deadline moves with each part of each attempt.

@@ -167,6 +167,15 @@ class NameLease:
         await self._write_record()
         self._extend(started)
 
+    async def wait_until_a_witness(self) -> None:
+        """For a short while. If a node died before it listed this one, changes could be stuck."""
+        view, gives_up_at = self._view, _now() + _PEER_SECONDS
+        while _now() < gives_up_at and any(
+            node in view.up and self.node_id not in record.witnesses
+            for node, record in view.name_leases.items()
+        ):
+            await self._ledger.wait_for_change(_ETCD_SECONDS)
+
     async def keep(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._keep_renewing())

@@ -156,6 +156,7 @@ class Node:
             self._keep_recording(),
         )
         self._tasks = [*map(asyncio.create_task, jobs)]
+        await self._name_lease.wait_until_a_witness()
         _log.info("joined the cluster as the node %s, at %s", self.catalog.node_id, address)
 
     async def leave(self) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
+from tensortable._cluster.errands import Couriers
 from tensortable_server import Cluster, Server
 from tests.cluster.client.samples import (
     KEYS,
@@ -112,25 +113,39 @@ def test_once_publish_returns_even_a_slow_node_knows(laggard):
     assert (old.find(key), new.find(key)) == (0, 1)
 
 
-def test_a_write_whose_name_moves_midway_stays_with_one_resource(laggard):
-    admin = laggard.admin
-    old, table = counters(admin, "t").pin(), laggard.client.open_table("t")
-    laggard.news.hold()
-    # It is placed on the other two.
-    new = counters(admin, None)
-    admin.publish({"t": new})
+@pytest.fixture
+def midway(monkeypatch):
+    """Has a change made once the next call to several nodes has reached the first."""
+    real = Couriers.try_once
+
+    def call(change):
+        def try_once(couriers, errands, deadline):
+            if len(errands) > 1:
+                monkeypatch.setattr(Couriers, "try_once", real)
+                real(couriers, errands[:1], deadline)
+                change()
+                errands = errands[1:]
+            real(couriers, errands, deadline)
+
+        monkeypatch.setattr(Couriers, "try_once", try_once)
+
+    return call
+
+
+def test_a_write_whose_name_moves_midway_stays_with_one_resource(client, other, midway):
+    old, table = counters(other, "t").pin(), client.open_table("t")
+    new = counters(other, None)
+    midway(lambda: other.publish({"t": new}))
     table.add(KEYS, ONES)
     assert (set(old.find(KEYS)), set(new.find(KEYS))) == ({1}, {0})
     table.add(KEYS, ONES)
     assert (set(old.find(KEYS)), set(new.find(KEYS))) == ({1}, {1})
 
 
-def test_a_table_deleted_midway_takes_no_other_steps_of_the_batch_with_it(laggard):
-    client = laggard.client
+def test_a_table_deleted_midway_takes_no_other_steps_of_the_batch_with_it(client, other, midway):
     doomed, kept = counters(client, "doomed"), counters(client, "kept")
     batch = client.batch().apply_gradients(doomed, KEYS, ONES).apply_gradients(kept, KEYS, ONES)
     batch.run()
-    laggard.news.hold()
-    laggard.admin.open_table("doomed").delete()
+    midway(other.open_table("doomed").delete)
     batch.run()
     assert set(kept.find(KEYS)) == {-2}

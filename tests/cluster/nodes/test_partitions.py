@@ -8,7 +8,6 @@ import pytest
 import tensortable as tt
 from tensortable._cluster import operating
 from tensortable_core.errors import Reason, UnavailableError
-from tensortable_core.proto.cluster_records_pb2 import NameLeaseRecord
 from tensortable_server.cluster.name_lease import NAME_LEASE_SECONDS
 from tensortable_server.cluster.peers import Peers
 from tests.cluster.nodes.rig import KEYS, is_whole, keys_in, mutable
@@ -27,7 +26,6 @@ def split(etcd, url, stack, tmp_path):
     nodes.url = url
     nodes.add()
     publisher = stack.enter_context(tt.connect(nodes.add().address))
-    wait_until(lambda: all_have_witnesses(url, 3), "the nodes to know of each other")
     operating.drain(publisher, nodes.address, undo=False)
     draft = mutable(publisher, "draft")
     assert is_whole(users)
@@ -36,11 +34,6 @@ def split(etcd, url, stack, tmp_path):
         link=link, nodes=nodes, users=users, other=other, publisher=publisher, draft=draft
     )
     link.cut()
-
-
-def all_have_witnesses(url, count):
-    records = map(NameLeaseRecord.FromString, keys_in(url, "name-leases/").values())
-    return [len(record.witnesses) for record in records] == [count] * count
 
 
 def test_a_node_without_etcd_learns_from_the_others_that_a_name_has_moved(split):
@@ -92,7 +85,6 @@ def test_a_paused_node_takes_no_write_for_a_name_that_was_deleted_meanwhile(url,
 def test_a_change_waits_while_the_silent_nodes_could_be_a_majority(url, stack, tmp_path):
     nodes = stack.enter_context(NodeProcesses(url, 3, tmp_path))
     client = stack.enter_context(tt.connect(nodes.servers[0].address))
-    wait_until(lambda: all_have_witnesses(url, 3), "the nodes to know of each other")
     for server in nodes.servers[1:]:
         server.kill()
     with pytest.raises(tt.UnavailableError, match="tensortable cluster drain"):
