@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import SplitResult, urlsplit
@@ -42,10 +41,6 @@ class Cluster:
         EtcdOptions.of(self)
         checked_file(self.peer_ca)
         checked_file(self.peer_token_file)
-        if not find_spec("etcd3gw"):
-            raise FailedPreconditionError(
-                "a cluster needs etcd3gw: pip install 'tensortable[cluster]'", Reason.BAD_ARGUMENT
-            )
 
     def check_suits(self, listen: str, *, has_tokens: bool, insecure: bool) -> None:
         host, _, port = (self.advertise or listen).rpartition(":")
