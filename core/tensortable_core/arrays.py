@@ -22,6 +22,8 @@ Shape: TypeAlias = tuple[int, ...]
 # Numbers here are always C-contiguous, in native byte order, and of a DType.
 Array: TypeAlias = Numbers | Strings
 
+_RUN_BYTES_PER_COLUMN = 4096
+
 
 def dtype_of(array: Array) -> DType:
     dtype = array.dtype if isinstance(array, Strings) else dtype_from_numpy(array.dtype)
@@ -74,6 +76,15 @@ def concatenate(arrays: Sequence[Array]) -> Array:
     lengths = np.concatenate([part.lengths for part in parts])
     shape = (sum(map(len, parts)), *first.shape[1:])
     return Strings.from_lengths(first.dtype, data, lengths).reshape(shape)
+
+
+def run_bytes(nbytes: int, columns: int) -> int:
+    """How much to take in one run of rows: `nbytes`, or more if there are many columns.
+
+    Each run has a fixed cost for each column. With runs of a fixed size, ten times the columns
+    would make ten times the runs, and so cost a hundred times as much.
+    """
+    return max(nbytes, columns * _RUN_BYTES_PER_COLUMN)
 
 
 def row_spans(arrays: Sequence[Array], max_bytes: int) -> Iterator[slice]:

@@ -5,7 +5,10 @@ import pytest
 
 import tensortable as tt
 from tensortable_core.limits import ATOMIC_BYTES, MIB
+from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.proto.rows_pb2 import ScanRequest
 from tests.client.samples import as_dict, assert_identical
+from tests.support.plain import Stubs
 
 COUNT = 6000
 
@@ -89,3 +92,17 @@ def test_a_map_is_listed_and_encoded_in_parts(client):
     assert sorted(key.item() for key, _ in items) == [0, 1, 2, 3, 4]
     for key, value in items:
         assert_identical(value, np.full(MIB // 8, key))
+
+
+def test_a_table_of_many_columns_travels_in_runs_that_grow_with_them(client, server, container):
+    columns, keys = {f"c{number}": "int64" for number in range(900)}, np.arange(1100)
+    table = client.create_table("wide", key_dtype="int64", value_dtype=columns, mutable=False)
+    table.initialize(keys, dict.fromkeys(columns, -keys))
+    assert table.copy().export()[1]["c899"].tolist() == (-keys).tolist()
+    request = ScanRequest(resource=Ref(container=container, name="wide"), large_parts=True)
+    with Stubs(server.address) as stubs:
+        large = stubs.complete("Scan", request)
+        request.large_parts = False
+        small = stubs.complete("Scan", request)
+    assert [part.keys.shape[0] for part in large] == [512, 512, 76]
+    assert max(part.ByteSize() for part in small) < 1.1 * 2**20

@@ -18,7 +18,6 @@ from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.readings import Scan
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.tensor_map import MapContents
-from tensortable_core.limits import MIB
 from tensortable_core.names import checked_container
 from tensortable_core.wire.map_encoding import encode_map
 from tensortable_server.storage.catalog_file import Listing
@@ -110,6 +109,7 @@ def _upload(client: tt.Client, listing: Listing, contents: Contents, shards: int
     assert isinstance(contents, RowContents)
 
     def parts() -> Iterator[list[Array]]:
-        return (piece.arrays for piece in Scan(contents, with_state=True).pieces(MIB))
+        scan = Scan(contents, with_state=True)
+        return (piece.arrays for piece in scan.pieces(scan.piece_bytes))
 
     return _backups.upload(client, listing.spec, contents.progress, parts, shards)

@@ -231,7 +231,7 @@ def _scanned(attempt: Attempt, spec: Spec, spread: Spread) -> Upload:
 
     def requests() -> Iterator[Packet[Any]]:
         whole, responses = open_scan(
-            attempt, ScanRequest(at_one_instant=True, with_state=spec.mutable)
+            attempt, ScanRequest(large_parts=True, at_one_instant=True, with_state=spec.mutable)
         )
         progress = progress_from_message(whole.progress) if spec.mutable else None
         if progress:

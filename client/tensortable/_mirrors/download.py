@@ -36,7 +36,9 @@ class _CopyReader:
 def download(version: Version, folder: Path) -> Plan[CopyWriter]:
     """It asks by uid, so neither a publish nor a retry can mix two versions."""
     request = ScanRequest(
-        resource=Ref(container=version.container, uid=version.uid), with_checksum=True
+        resource=Ref(container=version.container, uid=version.uid),
+        with_checksum=True,
+        large_parts=True,
     )
     return perform(
         Call(

@@ -49,7 +49,7 @@ class _ExportReader:
 
 
 def export(reach: Reach) -> Plan[list[Numbers]]:
-    requests = [Packet(ScanRequest(resource=reach.read_ref))]
+    requests = [Packet(ScanRequest(resource=reach.read_ref, large_parts=True))]
     return perform(
         Call(methods.SCAN, lambda: requests, lambda: _ExportReader(reach.spec), stepwise=True)
     )
@@ -60,7 +60,10 @@ def open_scan(
 ) -> Plan[tuple[Spec, Iterator[Packet[ScanResponse]]]]:
     """With state, a response has the progress, and a tensor for each of spec.state_fields()."""
     head = ScanRequest(
-        resource=reach.read_ref, at_one_instant=at_one_instant, with_state=with_state
+        large_parts=True,
+        resource=reach.read_ref,
+        at_one_instant=at_one_instant,
+        with_state=with_state,
     )
     requests = [Packet(head)]
     return reach.spec, (yield Call(methods.SCAN, lambda: requests, None, stepwise=True))

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensortable._plans.call import Call, OnlyResponse, Plan, perform
 from tensortable._plans.target import Reach
-from tensortable_core.arrays import Array, row_spans
+from tensortable_core.arrays import Array, row_spans, run_bytes
 from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.limits import MIB, PART_BYTES
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
@@ -31,7 +31,8 @@ Parts: TypeAlias = Callable[[], Iterator[list[Array]]]
 
 
 def parts_of(arrays: list[Array]) -> Parts:
-    return lambda: ([array[span] for array in arrays] for span in row_spans(arrays, 3 * PART_BYTES))
+    nbytes = run_bytes(3 * PART_BYTES, len(arrays))
+    return lambda: ([array[span] for array in arrays] for span in row_spans(arrays, nbytes))
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Numbers, Shape, row_spans
+from tensortable_core.arrays import Array, Numbers, Shape, row_spans, run_bytes
 from tensortable_core.fields import Field
 from tensortable_core.kernels.buffer import HUGE_PAGE_BYTES, Buffer
 from tensortable_core.kernels.columns import Column, column_from, spans_from
@@ -76,7 +76,7 @@ class ColumnsBuilder:
         self.rows = 0
 
     def append(self, arrays: Sequence[Array]) -> None:
-        for span in row_spans(arrays, 4 * MIB):
+        for span in row_spans(arrays, run_bytes(4 * MIB, len(arrays))):
             for builder, array in zip(self._builders, arrays, strict=True):
                 builder.append(array[span])
         self.rows += len(arrays[0])

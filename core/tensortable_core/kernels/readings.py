@@ -15,6 +15,7 @@ from tensortable_core.arrays import (
     Shape,
     check_shape,
     flatten,
+    run_bytes,
     show_element,
     show_position,
     zeros,
@@ -27,6 +28,7 @@ from tensortable_core.kernels.matrix import MatrixContents, checked_ids
 from tensortable_core.kernels.pooling import check_max_norm, clip_norms
 from tensortable_core.kernels.rows import KEY_COST, RowContents
 from tensortable_core.kernels.table import TableContents, locate_in_each
+from tensortable_core.limits import MIB
 from tensortable_core.spec import Spec
 from tensortable_core.strings import Strings
 
@@ -220,6 +222,8 @@ class Scan(Reading):
         row_bytes = typical_row_bytes(self._columns, contents.size)
         super().__init__((contents.end,), row_bytes, row_bytes)
         self.fields = [column.field for column in self._columns]
+        # A good size for a piece.
+        self.piece_bytes = run_bytes(MIB, len(self._columns))
         self.progress, self.size = contents.progress, contents.count()
         self._contents = contents
 

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Indices
+from tensortable_core.arrays import Array, Indices, run_bytes
 from tensortable_core.fields import Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
@@ -211,9 +211,9 @@ class RowContents(ABC):
         return (rows, stop) if count == len(rows) else (rows[:count], int(rows[count]))
 
     def _all_rows(self) -> Iterator[Indices]:
-        start = 0
+        start, columns = 0, self.stored_columns
         while start < self.end:
-            rows, start = self.rows_from(start, MIB, self.stored_columns)
+            rows, start = self.rows_from(start, run_bytes(MIB, len(columns)), columns)
             yield rows
 
     @property

@@ -31,7 +31,6 @@ SLACK_BYTES = 2 * MIB
 SLACK_RECORDS = 4096
 # Replaying a record takes about as long as loading this much of a snapshot.
 _RECORD_WEIGHT = 64 * KIB
-_PIECE_BYTES = MIB
 _RETRY_SECONDS = 10.0
 
 
@@ -164,7 +163,8 @@ class Persistence:
             while start < scan.count:
                 if not is_wanted():
                     return None
-                piece = await resource.read(_PIECE_BYTES, partial(scan.piece, start, _PIECE_BYTES))
+                nbytes = scan.piece_bytes
+                piece = await resource.read(nbytes, partial(scan.piece, start, nbytes))
                 async with self._pace:
                     await work.in_thread(partial(builder.append, piece.arrays))
                 start = piece.stop

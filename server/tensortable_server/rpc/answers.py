@@ -1,14 +1,14 @@
 """Runs a reading under its resource's lock, for one response or for a stream of them."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
 
 from tensortable_core import limits
-from tensortable_core.arrays import Array, concatenate, row_spans
+from tensortable_core.arrays import Array, concatenate, row_spans, run_bytes
 from tensortable_core.errors import Reason, ResourceExhaustedError
-from tensortable_core.kernels.readings import Piece, Reading
+from tensortable_core.kernels.readings import Piece, Reading, Scan
 from tensortable_core.kernels.rows import KEY_COST, RowContents
 from tensortable_core.limits import ATOMIC_BYTES, MIB, PART_BYTES, format_bytes
 from tensortable_core.strings import Strings
@@ -90,31 +90,43 @@ async def whole_answer(resource: Resource, reading: Reading, instead: str) -> li
     )
 
 
-async def answer_in_parts(
-    resource: Resource, reading: Reading, *, at_one_instant: bool = True
-) -> AsyncIterator[list[Array]]:
+async def answer_in_parts(resource: Resource, reading: Reading) -> AsyncIterator[list[Array]]:
     """The reading's flat arrays, in one or more parts. No lock is held while a part is sent."""
     # What cannot change is read in small pieces, which stay in cache and overlap with sending.
     max_bytes = ATOMIC_BYTES if resource.spec.mutable else _ANSWER_PART_BYTES
-    max_bytes = max_bytes if at_one_instant else MIB
     check_answer_size(reading.count * reading.least_row_bytes)
     start = sent = 0
-    # A scan's piece is small, and its reader may sit on it for as long as it likes.
-    counted = _counted(resource, reading, max_bytes) if at_one_instant else nullcontext()
-    with counted, resource.memory.share():
+    with _counted(resource, reading, max_bytes), resource.memory.share():
         while True:
             piece = await _piece(resource, reading, start, max_bytes)
-            size = sum(array.nbytes for array in piece.arrays)
-            if at_one_instant:
-                check_answer_size(sent := sent + size)
-            if size <= _SINGLE_PART_BYTES:
-                yield piece.arrays
-            else:
-                for span in row_spans(piece.arrays, _ANSWER_PART_BYTES):
-                    yield [array[span] for array in piece.arrays]
+            check_answer_size(sent := sent + sum(array.nbytes for array in piece.arrays))
+            for part in _in_parts(piece.arrays):
+                yield part
             if (start := piece.stop) >= reading.count:
                 return
-            del piece
+            del piece, part
+
+
+async def scan_in_parts(
+    resource: Resource, scan: Scan, *, large: bool
+) -> AsyncIterator[list[Array]]:
+    """The same for a scan. Its pieces are not counted, as its reader may keep one for any time."""
+    start = 0
+    with resource.memory.share():
+        while True:
+            piece = await _piece(resource, scan, start, scan.piece_bytes if large else MIB)
+            for part in [piece.arrays] if large else _in_parts(piece.arrays):
+                yield part
+            if (start := piece.stop) >= scan.count:
+                return
+
+
+def _in_parts(arrays: list[Array]) -> Iterator[list[Array]]:
+    if sum(array.nbytes for array in arrays) <= _SINGLE_PART_BYTES:
+        yield arrays
+        return
+    for span in row_spans(arrays, _ANSWER_PART_BYTES):
+        yield [array[span] for array in arrays]
 
 
 def _counted(resource: Resource, reading: Reading, max_bytes: int) -> AbstractContextManager[None]:
@@ -140,20 +152,23 @@ async def _piece(resource: Resource, reading: Reading, start: int, max_bytes: in
     rows = min(reading.count - start, max_bytes // reading.row_bytes + 1)
     job: Callable[[], Piece] = partial(reading.piece, start, max_bytes)
     fields = resource.spec.fields
-    is_large = min(rows * reading.row_bytes, max_bytes) > _TEXT_STEP_BYTES
+    step_bytes = run_bytes(_TEXT_STEP_BYTES, 2 * len(fields))
+    is_large = min(rows * reading.row_bytes, max_bytes) > step_bytes
     if is_large and resource.spec.has_text:
-        job = partial(_text_piece, reading, start, max_bytes, len(fields))
+        job = partial(_text_piece, reading, start, max_bytes, step_bytes, len(fields))
     piece = await resource.read(rows * reading.row_cost, job)
     resource.hits += piece.hits
     resource.misses += piece.misses
     return piece
 
 
-def _text_piece(reading: Reading, start: int, max_bytes: int, fields: int) -> Piece:
+def _text_piece(
+    reading: Reading, start: int, max_bytes: int, step_bytes: int, fields: int
+) -> Piece:
     """As reading.piece(), but made in small steps, to keep its temporaries small."""
     steps: list[Piece] = []
     while start < reading.count:
-        step = reading.piece(start, max(min(max_bytes, _TEXT_STEP_BYTES), 1))
+        step = reading.piece(start, max(min(max_bytes, step_bytes), 1))
         # A mask and each array's extra offset are not part of any row.
         max_bytes -= sum(
             each.nbytes - 8 * isinstance(each, Strings) for each in step.arrays[:fields]

@@ -5,7 +5,6 @@ from functools import partial
 
 from tensortable_core.conflicts import nothing_to_copy
 from tensortable_core.kernels.rows import RowContents
-from tensortable_core.limits import MIB
 from tensortable_core.proto import rows_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description
 from tensortable_core.spec import Kind
@@ -16,14 +15,13 @@ from tensortable_core.wire.training import progress_to_message
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.resources.building import Building
 from tensortable_server.resources.scanning import scanning
-from tensortable_server.rpc.answers import answer_in_parts, whole_answer
+from tensortable_server.rpc.answers import answer_in_parts, scan_in_parts, whole_answer
 from tensortable_server.rpc.creation import create_filled
 from tensortable_server.rpc.pools import pooling
 from tensortable_server.rpc.replies import Replies
 from tensortable_server.rpc.routes import Responses, Route, download, unary
 
 _KINDS = (Kind.TABLE, Kind.EMBEDDING)
-_COPY_BYTES = MIB
 
 
 class RowCalls:
@@ -57,7 +55,7 @@ class RowCalls:
                 resource, at_one_instant=head.at_one_instant, with_state=head.with_state
             ) as scan:
                 progress = progress_to_message(scan.progress) if head.with_state else None
-                async for arrays in answer_in_parts(resource, scan, at_one_instant=False):
+                async for arrays in scan_in_parts(resource, scan, large=head.large_parts):
                     checksum = scan_checksum(arrays[:width]) if head.with_checksum else 0
                     yield Packet(
                         pb.ScanResponse(size=scan.size, checksum=checksum, progress=progress),
@@ -80,7 +78,7 @@ class RowCalls:
                     building.resumed, start = scan.progress if head.mutable else None, 0
                     while start < scan.count:
                         piece = await source.read(
-                            _COPY_BYTES, partial(scan.piece, start, _COPY_BYTES)
+                            scan.piece_bytes, partial(scan.piece, start, scan.piece_bytes)
                         )
                         await building.append(partial(list, piece.arrays))
                         start = piece.stop
