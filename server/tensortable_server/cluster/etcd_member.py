@@ -31,7 +31,8 @@ class Member:
     """Its calls block, and raise OSError with etcd's own words."""
 
     def __init__(self, url: SplitResult, options: EtcdOptions) -> None:
-        self._target = url.netloc if url.port else f"{url.netloc.removesuffix(':')}:2379"
+        address = url.netloc if url.port else f"{url.netloc.removesuffix(':')}:2379"
+        self._target = f"dns:///{address}"
         self._has_tls, self._options = url.scheme == "https", options
         self._lock = threading.Lock()
         self._channel: grpc.Channel | None = None
