@@ -43,6 +43,7 @@ def connect(address: str, container: str) -> tt.Client:
         wait_for_ready=False,
         token=given.token,
         tls=given.tls_settings(),
+        insecure=given.insecure,
     )
 
 

@@ -38,6 +38,9 @@ class Credentials:
     tls_client_key: Annotated[
         Path | None, _option("--tls-client-key", "That certificate's private key.", "FILE")
     ] = None
+    insecure: Annotated[
+        bool, _option("--insecure", "Allow a token to cross the network without TLS.")
+    ] = False
 
     def tls_settings(self) -> tt.Tls | None:
         files = (self.tls_ca, self.tls_client_cert, self.tls_client_key)

@@ -1,7 +1,9 @@
 """The `tensortable` command: its subcommands, and how their failures become exit codes."""
 
+import contextlib
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -9,6 +11,7 @@ from typing import Annotated
 import typer
 
 import tensortable as tt
+from tensortable._disks import as_exhaustion
 from tensortable_cli.closed_pipes import EndsWithItsReader
 from tensortable_cli.commands.backup import backup
 from tensortable_cli.commands.check import check
@@ -32,6 +35,8 @@ from tensortable_cli.output import print_error, print_line
 _FAILED = 1
 _BAD_USAGE = 2
 _NO_ANSWER = 3
+# A shell adds the signal's number to this.
+_SIGNALLED = 128
 
 app = typer.Typer(
     name="tensortable",
@@ -97,6 +102,9 @@ def run(arguments: Sequence[str]) -> int:
         print_error(str(error))
         return _FAILED
     except Exception as error:
+        if exhaustion := as_exhaustion(error, "finish the command"):
+            print_error(f"{exhaustion} [{exhaustion.reason}]")
+            return _FAILED
         # Typer would print the user's text raw. The class of its usage errors differs by version.
         if not hasattr(error, "format_message"):
             raise
@@ -114,4 +122,18 @@ def main() -> None:
     if sys.argv[1:2] != ["serve"]:
         # Or gRPC logs a failed handshake above the error that explains it.
         os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-    sys.exit(run(sys.argv[1:]))
+        _clean_up_on_signals()
+    code = run(sys.argv[1:])
+    if code == _FAILED:
+        # Python would report a full disk again at exit, and change the code.
+        with contextlib.suppress(OSError):
+            sys.stdout.close()
+    sys.exit(code)
+
+
+def _clean_up_on_signals() -> None:
+    """They unwind the command as Ctrl-C does, so that it removes its unfinished files."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        # One that is ignored, as under nohup, stays so.
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(_SIGNALLED + received))

@@ -17,6 +17,7 @@ from tensortable._plans import batches, reads, training
 from tensortable._plans.batches import BatchStep
 from tensortable._plans.repeats import variant_of
 from tensortable._plans.target import Target
+from tensortable._transport.retries import Deadline
 from tensortable._transport.session import Session
 from tensortable._values import CombinerName, Default
 from tensortable_core.parameters import bad_argument
@@ -108,20 +109,25 @@ class Batch:
         return self._run(self._steps.copy(), timeout)
 
     def submit(self, *, timeout: float | None = None) -> Future[list[Any]]:
-        """`run` in the background. A pinned handle may be closed meanwhile."""
-        seconds = self._session.seconds(timeout)
+        """`run` in the background, with `timeout` counted from now.
+
+        A pinned handle may be closed meanwhile.
+        """
+        return self._submit(self._session.deadline(timeout))
+
+    def _submit(self, deadline: Deadline) -> Future[list[Any]]:
         targets = dict.fromkeys(step.target for step in self._steps)
         loans = {target: target.lend() for target in targets}
         steps = [step._replace(target=loans[step.target]) for step in self._steps]
 
         def job() -> list[Any]:
             try:
-                return self._run(steps, seconds)
+                return self._run(steps, deadline)
             finally:
                 steps.clear()
                 loans.clear()
 
-        return self._session.submit(job)
+        return self._session.submit(job, deadline)
 
     def _add(
         self,
@@ -156,7 +162,7 @@ class Batch:
             raise bad_argument("the step's resource", f"a handle of the type {expected}", handle)
         return target_of(handle, self._session, "the step's resource")
 
-    def _run(self, steps: list[BatchStep], timeout: float | None) -> list[Any]:
+    def _run(self, steps: list[BatchStep], timeout: float | Deadline | None) -> list[Any]:
         writes = any(step.make is training.gradients_request for step in steps)
         answers = self._session.run(
             lambda context: batches.run(context, steps, writes=writes), timeout

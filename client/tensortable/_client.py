@@ -48,6 +48,7 @@ def connect(
     casting: Literal["same_kind", "no"] = "same_kind",
     token: str | None = None,
     tls: Tls | None = None,
+    insecure: bool | None = None,
 ) -> Client:
     """A client of the server at `address`: "host:port" or "unix:path". It connects on first use.
 
@@ -56,12 +57,15 @@ def connect(
     127.0.0.1:7433 and "default". `timeout` is each call's default limit in seconds (None for no
     limit). A server that is down is waited for that long, or with `wait_for_ready=False`, not at
     all. `casting="no"` refuses arrays that do not have the resource's dtype already. `token`
-    falls back to TENSORTABLE_TOKEN.
+    falls back to TENSORTABLE_TOKEN. Off loopback it needs `tls`, unless `insecure` or
+    TENSORTABLE_INSECURE allows it in the clear.
     """
+    if insecure is not None:
+        insecure = checked_flag(insecure, "insecure")
     if container is None:
         container = os.environ.get("TENSORTABLE_CONTAINER", DEFAULT_CONTAINER)
     settings = Settings(
-        endpoint=Endpoint.of(address, token, tls),
+        endpoint=Endpoint.of(address, token, tls, insecure),
         timeout=math.inf if timeout is None else checked_amount(timeout, "timeout"),
         wait_for_ready=checked_flag(wait_for_ready, "wait_for_ready"),
         strict=checked_choice(casting, "casting", ("same_kind", "no")) == "no",
@@ -70,7 +74,7 @@ def connect(
 
 
 class Client(Loading):
-    """Made by `connect`. It is thread-safe, survives fork, and pickles as its settings.
+    """Made by `connect`. It is thread-safe, survives fork, and pickles without its secrets.
 
     A name of None makes a private resource, which lasts as long as its handle's pin.
     """

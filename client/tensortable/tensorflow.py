@@ -93,7 +93,7 @@ def _read_in_graph(resource: Handle | Mirror, read: _Read, keys: Any, option: An
     if not option_tensors:
         option = frozen(option)
 
-    def run(key_array: Any, *option_arrays: Any) -> list[Numbers]:
+    def run(_: Any, key_array: Any, *option_arrays: Any) -> list[Numbers]:
         rows = read(key_array, _filled(option, list(option_arrays)))
         if (now := spec_of(resource)).fields != spec.fields:
             raise FailedPreconditionError(
@@ -103,11 +103,27 @@ def _read_in_graph(resource: Handle | Mirror, read: _Read, keys: Any, option: An
         return _columns(rows)
 
     dtypes = [_dtype(field) for field in spec.fields]
-    columns = tf.numpy_function(run, [keys, *option_tensors], dtypes, name="TensorTableRead")
+    inputs = [_stateful_zero(), keys, *option_tensors]
+    # tf.data cannot checkpoint an iterator that has a stateful call to Python.
+    columns = tf.numpy_function(run, inputs, dtypes, stateful=False, name="TensorTableRead")
     columns = tf.nest.flatten(columns)
+    with tf.control_dependencies(columns):
+        _stateful_zero()
     for column, field in zip(columns, spec.fields, strict=True):
         column.set_shape(keys.shape.concatenate(field.shape))
     return _packed(columns, spec.fields)
+
+
+def _stateful_zero() -> Any:
+    """A tensor from an op that counts as stateful, but which tf.data can checkpoint.
+
+    A read that depends on one is not folded into a constant, and a read between two keeps its place
+    among a function's side effects.
+    """
+    empty = tf.raw_ops.RangeDataset(
+        start=0, stop=0, step=1, output_types=[tf.int64], output_shapes=[[]]
+    )
+    return tf.raw_ops.DatasetCardinality(input_dataset=empty)
 
 
 def _flattened(option: Any, keys: Any) -> Any:

@@ -50,6 +50,10 @@ def read_certificates(source: Path | bytes, what: str) -> bytes:
     return data
 
 
+def only_certificates(data: bytes) -> bytes:
+    return b"\n".join(_CERTIFICATE.findall(data))
+
+
 def read_identity(cert: Path | bytes, key: Path | bytes) -> tuple[bytes, bytes]:
     """A private key, and the certificate chain that goes with it."""
     chain = read_certificates(cert, "TLS certificate")

@@ -189,3 +189,38 @@ def test_copies_borrow_the_pin_and_work_on_another_loop(run):
         assert await pinned.find(2) == 20
 
     run(scenario)
+
+
+def test_a_mirrors_reads_never_wait_behind_calls(run, proxy, tmp_path):
+    async def scenario(client, table):
+        mirror = await (await client.create_embedding("e", [[7]])).mirror(tmp_path)
+        # Pickled together, the two share a client, and the mirror has yet to open its copy.
+        for handle, local in ((table, mirror), pickle.loads(pickle.dumps((table, mirror)))):
+            proxy.replies.hold()
+            stuck = asyncio.gather(
+                *(handle.size(timeout=10 * PATIENCE) for _ in range(MAX_THREADS))
+            )
+            await asyncio.sleep(0)
+            assert await local.lookup(0) == [7]
+            proxy.replies.open()
+            await stuck
+
+    run(scenario)
+
+
+def test_a_cancelled_submit_is_not_retried(run, proxy, client):
+    async def scenario(connected, _):
+        table = await connected.create_table(
+            "w", key_dtype="int64", value_dtype="float32", optimizer=tt.Sgd(1)
+        )
+        proxy.requests.hold()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(
+                connected.batch().apply_gradients(table, [1], [1.0]).submit(), 0.2
+            )
+        proxy.requests.drop()
+        proxy.cut()
+        await asyncio.sleep(0.2)
+        assert await table.size() == 0
+
+    run(scenario)

@@ -1,5 +1,6 @@
 """Local copies of static resources."""
 
+import errno
 import fcntl
 import json
 import os
@@ -322,3 +323,40 @@ def test_two_servers_that_filled_one_table_differently_share_no_copy(tmp_path):
             table = client.open_table("t")
             table.initialize(["a"], [number])
             assert table.mirror().find("a") == number
+
+
+def test_a_refresh_waits_for_another_only_until_its_timeout(
+    client, embedding, hold_download, cache
+):
+    mirror = embedding.mirror()
+    uid = client.create_embedding("e", [[2]], replace=True).info().uid
+    with ThreadPoolExecutor() as pool, hold_download(uid):
+        slow = pool.submit(mirror.refresh)
+        wait_until((cache / uid / "in-use.lock").exists)
+        with pytest.raises(tt.DeadlineExceededError, match="another refresh"):
+            mirror.refresh(timeout=0.1)
+    assert slow.result()
+
+
+def test_a_cache_is_private(embedding, cache):
+    pickle.dumps(embedding.mirror())
+    modes = {(path.is_dir(), path.stat().st_mode & 0o777) for path in (cache, *cache.rglob("*"))}
+    assert modes == {(True, 0o700), (False, 0o600)}
+
+
+def test_a_full_cache_clears_what_is_not_in_use_or_names_the_disk(client, cache, monkeypatch):
+    flush = files._ArrayFile._flush
+
+    def flush_to_a_disk_for_two(file, **options):
+        flush(file, **options)
+        if sum(path.stat().st_size for path in cache.glob("*/*")) > 2.5 * MATRIX.nbytes:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(files._ArrayFile, "_flush", flush_to_a_disk_for_two)
+    a, b, c = (client.create_embedding(name, MATRIX) for name in "abc")
+    with a.mirror() as kept:
+        with b.mirror(), pytest.raises(tt.ResourceExhaustedError, match="client's disk") as caught:
+            c.mirror()
+        assert caught.value.reason == "DISK_FULL"
+        assert_array_equal(c.mirror().export(), kept.export())
+    assert {folder.name for folder in cache.iterdir()} == {a.info().uid, c.info().uid}

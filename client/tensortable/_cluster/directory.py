@@ -21,7 +21,6 @@ from tensortable_core.errors import (
     TensorTableError,
     UnavailableError,
 )
-from tensortable_core.limits import WRITE_MEMORY_SECONDS
 from tensortable_core.names import label
 from tensortable_core.proto.cluster_pb2 import Layout, Layouts, ResolveRequest
 from tensortable_core.proto.resource_pb2 import Ref, Shard
@@ -113,9 +112,6 @@ class Directory:
             request.least_version = self.version
         call: Call[Any] = Call(method, lambda: (Packet(request),), OnlyResponse)
         patience = _READ_PATIENCE_SECONDS if method is methods.RESOLVE else _CHANGE_PATIENCE_SECONDS
-        # A write is remembered only for so long.
-        if method.is_write and deadline.at > time.monotonic() + WRITE_MEMORY_SECONDS / 2:
-            deadline = deadline.within(WRITE_MEMORY_SECONDS / 2)
         write_id = couriers.write_ids.borrow() if method.is_write else None
         attempts = Attempts(call, deadline, "", wait=couriers.wait)
         rounds = Rounds(couriers, deadline, may_wait=not is_optional)

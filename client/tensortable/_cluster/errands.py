@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -14,8 +13,9 @@ from tensortable._plans.call import Call
 from tensortable._plans.write_ids import WriteIds
 from tensortable._transport.exchange import Exchange
 from tensortable._transport.forks import gate
+from tensortable._transport.interrupts import DeferredInterrupt
 from tensortable._transport.pool import LinkPool
-from tensortable._transport.retries import Attempts, Deadline, LinkError
+from tensortable._transport.retries import Attempts, Deadline, LinkError, RetryPolicy
 from tensortable_core.errors import (
     DeadlineExceededError,
     Reason,
@@ -59,7 +59,7 @@ class Couriers:
 
     def try_once(self, errands: Sequence[Errand], deadline: Deadline) -> None:
         """Leaves each with a result or an error."""
-        with gate.unless_inside(), ExitStack() as exchanges:
+        with gate.unless_inside(), DeferredInterrupt(deadline), ExitStack() as exchanges:
             sent = []
             for errand in errands:
                 errand.error = errand.cause = None
@@ -71,7 +71,9 @@ class Couriers:
                 try:
                     exchange = Exchange(self.links, errand.address, errand.call)
                     exchanges.callback(exchange.close)
-                    exchange.send(errand.write_id, _shortened(deadline, errand.patience))
+                    exchange.send(
+                        errand.write_id, _shortened(deadline, errand.patience), errand.attempts
+                    )
                     sent.append((errand, exchange, errand.attempts))
                 except (LinkError, TensorTableError) as error:
                     self.fail(errand, error, deadline)
@@ -88,11 +90,12 @@ class Couriers:
                     self.fail(errand, error, deadline)
 
     def fail(self, errand: Errand, error: LinkError | TensorTableError, deadline: Deadline) -> None:
-        self.links.check_open()
         traceback.clear_frames(error.__traceback__)
         error.__traceback__, errand.cause = None, error
         attempts = errand.attempts or Attempts(errand.call, deadline, errand.address, wait=False)
-        errand.error = attempts.failure_for(error) if isinstance(error, LinkError) else error
+        attempts.note_failure(error)
+        self.links.check_open(attempts.doubt)
+        errand.error = attempts.failure_for(error)
         if errand.is_outdated:
             self.nodes.note_news(errand.address)
         elif errand.is_unanswered and not errand.is_blameless:
@@ -150,30 +153,12 @@ class Rounds:
     """Paces the attempts at something that another node, or a later layout, may serve."""
 
     def __init__(self, couriers: Couriers, deadline: Deadline, *, may_wait: bool = True) -> None:
-        self._couriers, self._deadline = couriers, deadline
-        self._waits = may_wait and couriers.wait
-        self._pause = 0.0
-        self._gives_up_at: float | None = None
-        self._failure: TensorTableError | None = None
+        self._links, self._deadline = couriers.links, deadline
+        self._policy = RetryPolicy(deadline, wait=may_wait and couriers.wait)
 
     def after(self, error: TensorTableError, *, is_exhausted: bool) -> None:
         """Raises if time is up. `is_exhausted` says that there is nowhere new to try."""
-        now = time.monotonic()
-        # An attempt that timed out, or reached no node, says less than a node's own refusal.
-        is_vaguer = self._failure and (
-            self._deadline.has_passed
-            or self._failure.reason == Reason.CATALOG_DOWN
-            or (self._failure.reason, error.reason) == (Reason.CATCHING_UP, Reason.UNREACHABLE)
-        )
-        self._failure = failure = self._failure if is_vaguer and self._failure else error
-        # Fixed once, as an upload's deadline moves with each part of each attempt.
-        self._gives_up_at = self._gives_up_at or self._deadline.at
-        is_down = error.reason in (Reason.UNREACHABLE, Reason.CATALOG_DOWN, Reason.TLS_FAILED)
-        is_hopeless = is_down and (not self._waits or error.reason == Reason.TLS_FAILED)
-        if is_exhausted and not is_hopeless:
-            self._couriers.links.rest(min(self._pause, self._gives_up_at - now), self._deadline)
-            self._pause = min(self._pause * 2 or 0.005, 0.5)
-        is_late = time.monotonic() >= self._gives_up_at or self._deadline.has_passed
-        if is_late or (is_exhausted and is_hopeless):
-            self._failure = None
-            raise failure from None
+        is_down = error.reason in (Reason.UNREACHABLE, Reason.CATALOG_DOWN)
+        pause = self._policy.pause_after(error, is_down=is_down, is_exhausted=is_exhausted)
+        self._links.rest(pause, self._deadline)
+        self._policy.check_time()

@@ -16,6 +16,7 @@ from tensortable._cluster.splitting import Share, shares_of
 from tensortable._plans.call import Call, OnlyResponse
 from tensortable._transport.exchange import Exchange
 from tensortable._transport.forks import gate
+from tensortable._transport.interrupts import DeferredInterrupt
 from tensortable._transport.link import BYTES_PER_FINAL_STEP
 from tensortable._transport.retries import Attempts, Deadline, LinkError
 from tensortable_core.arrays import show_element
@@ -65,7 +66,7 @@ def deal(
 ) -> list[list[Errand]]:
     """The outcome at each shard's replicas, or at these nodes. It stops at the first refusal."""
     couriers = cluster.couriers
-    with gate, ExitStack() as exchanges:
+    with gate, DeferredInterrupt(deadline), ExitStack() as exchanges:
         streams = []
         for shard, replicas in enumerate(nodes or located.shards):
             for node in replicas:

@@ -1,4 +1,4 @@
-"""The folder of copies that a host's processes share, with a folder in it for each uid.
+"""The folder of copies that a user's processes share, with a folder in it for each uid.
 
 Whoever uses a copy holds a shared lock on it, so one that can be locked alone is not in use. The
 locks end with their processes, however those end.
@@ -16,7 +16,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tensortable._mirrors.files import Version, open_copy
+from tensortable._disks import as_exhaustion, is_disk_full
+from tensortable._mirrors.files import PRIVATE_FILE, PRIVATE_FOLDER, Version, open_copy, write_whole
 from tensortable._transport import cancellation
 from tensortable_core.errors import DeadlineExceededError, FailedPreconditionError, Reason, quoted
 from tensortable_core.kernels.rows import RowContents
@@ -53,7 +54,7 @@ class Copy:
     def lend(self) -> None:
         """Keeps them a while longer, for a process that has yet to open them."""
         with contextlib.suppress(OSError):
-            (self._folder / _LENT).touch()
+            (self._folder / _LENT).touch(PRIVATE_FILE)
 
 
 class Cache:
@@ -70,60 +71,89 @@ class Cache:
             raise malformed(f"the uid {quoted(uid)} cannot name a folder")
         folder = self._directory / uid
         try:
-            with contextlib.ExitStack() as on_failure:
-                lock = _mark_in_use(folder)
-                on_failure.callback(self._remove_if_stale, folder)
-                on_failure.callback(os.close, lock)
-                contents = open_copy(folder, version, reread=reread) or _fetch(
-                    folder, version, download, timeout
-                )
-                # A cache that may only be read is still of use.
-                with contextlib.suppress(OSError):
-                    (folder / f"{_ORIGIN}.{os.getpid()}").write_text(self._origin)
-                    (folder / f"{_ORIGIN}.{os.getpid()}").replace(folder / _ORIGIN)
-                on_failure.pop_all()
+            try:
+                return self._open(folder, version, download, timeout, reread=reread)
+            except OSError as error:
+                if not (is_disk_full(error) and self._clear()):
+                    raise
+            return self._open(folder, version, download, timeout, reread=reread)
         except OSError as error:
-            raise FailedPreconditionError(
-                f"cannot keep a mirror in {quoted(str(self._directory), 300)}: {error.strerror}",
-                Reason.BAD_DIRECTORY,
+            action = f"keep a mirror in {quoted(str(self._directory), 300)}"
+            raise as_exhaustion(error, action) or FailedPreconditionError(
+                f"cannot {action}: {error.strerror}", Reason.BAD_DIRECTORY
             ) from None
+
+    def _open(
+        self,
+        folder: Path,
+        version: Version,
+        download: Callable[[Path], None],
+        timeout: float,
+        *,
+        reread: bool,
+    ) -> Copy:
+        with contextlib.ExitStack() as on_failure:
+            lock = _mark_in_use(folder)
+            on_failure.callback(_remove_if, self._is_stale, folder)
+            on_failure.callback(os.close, lock)
+            if not (contents := open_copy(folder, version, reread=reread)):
+                self.clean_up(keep=folder.name)
+                contents = _fetch(folder, version, download, timeout)
+            # A cache that may only be read is still of use.
+            with contextlib.suppress(OSError):
+                write_whole(folder / _ORIGIN, self._origin)
+            on_failure.pop_all()
         return Copy(folder, contents, lock)
 
     def clean_up(self, *, keep: str) -> None:
         """Removes the copies not in use that are unfinished, superseded, or long unused."""
-        with contextlib.suppress(OSError):
-            for folder in self._directory.iterdir():
-                if _UID.fullmatch(folder.name) and folder.name != keep:
-                    self._remove_if_stale(folder)
+        for folder in self._folders():
+            if folder.name != keep:
+                _remove_if(self._is_stale, folder)
 
-    def _remove_if_stale(self, folder: Path) -> None:
-        # Only a folder that has our lock file is ours to remove.
-        with contextlib.suppress(OSError), (folder / _IN_USE).open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not _is_current(lock.fileno(), folder / _IN_USE) or not self._is_stale(folder):
-                return
+    def _clear(self) -> int:
+        """Removes every copy that is neither in use nor lent, and returns how many."""
+        return sum(_remove_if(lambda _: True, folder) for folder in self._folders())
+
+    def _folders(self) -> list[Path]:
+        try:
+            return [each for each in self._directory.iterdir() if _UID.fullmatch(each.name)]
+        except OSError:
+            return []
+
+    def _is_stale(self, folder: Path) -> bool:
+        origin = folder / _ORIGIN
+        if _age(origin) > _LONGEST_DISUSE_SECONDS:
+            return True
+        return origin.read_text(errors="replace") == self._origin
+
+
+def _remove_if(is_unwanted: Callable[[Path], bool], folder: Path) -> bool:
+    """Returns whether it removed the copy. One that is in use or lent stays."""
+    # Only a folder that has our lock file is ours to remove.
+    with contextlib.suppress(OSError), (folder / _IN_USE).open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        is_free = (
+            _is_current(lock.fileno(), folder / _IN_USE) and _age(folder / _LENT) >= _LOAN_SECONDS
+        )
+        if is_free and is_unwanted(folder):
             for path in folder.iterdir():
                 if path.name != _IN_USE:
                     path.unlink()
             # Last, as anyone may start to use the folder again as soon as this is gone.
             (folder / _IN_USE).unlink()
             folder.rmdir()
-
-    def _is_stale(self, folder: Path) -> bool:
-        origin = folder / _ORIGIN
-        if _age(folder / _LENT) < _LOAN_SECONDS:
-            return False
-        if _age(origin) > _LONGEST_DISUSE_SECONDS:
             return True
-        return origin.read_text(errors="replace") == self._origin
+    return False
 
 
 def _mark_in_use(folder: Path) -> int:
     while True:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.parent.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+        folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
         # A clean-up may take the folder, or the file, from under us until we have the lock.
         with contextlib.suppress(FileNotFoundError):
-            lock = os.open(folder / _IN_USE, os.O_RDONLY | os.O_CREAT, 0o666)
+            lock = os.open(folder / _IN_USE, os.O_RDONLY | os.O_CREAT, PRIVATE_FILE)
             try:
                 fcntl.flock(lock, fcntl.LOCK_SH)
                 if _is_current(lock, folder / _IN_USE):
@@ -153,6 +183,7 @@ def _fetch(
 
 @contextlib.contextmanager
 def _turn_to_download(folder: Path, timeout: float) -> Iterator[None]:
+    (folder / _DOWNLOADING).touch(PRIVATE_FILE)
     with (folder / _DOWNLOADING).open("a") as lock:
         size, grew_at = -1, 0.0
         while not _try_lock(lock.fileno()):

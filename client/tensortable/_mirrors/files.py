@@ -25,6 +25,8 @@ from tensortable_core.wire.specs import spec_from_message
 _RECORD = "record-1.json"
 # Whole huge pages, so that a file system which can may map the file with them.
 _WRITE_BYTES = 1 << 22
+# A copy has rows that may have taken a token to read.
+PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 
 
 class Version:
@@ -44,7 +46,7 @@ class _ArrayFile:
         self._waiting = bytearray()
         self._rows = 0
         self._digest = xxhash.xxh3_64()
-        path.touch()
+        path.touch(PRIVATE_FILE)
 
     def append(self, rows: Numbers) -> None:
         data = raw_bytes(np.ascontiguousarray(rows))
@@ -113,9 +115,16 @@ class CopyWriter(Workspace):
             "seed": seed_of(contents),
             "arrays": arrays,
         }
-        unfinished = self._folder / f"{_RECORD}.new"
-        unfinished.write_text(json.dumps({**record, "checksum": _checksum_of(record)}))
-        unfinished.replace(self._folder / _RECORD)
+        write_whole(
+            self._folder / _RECORD, json.dumps({**record, "checksum": _checksum_of(record)})
+        )
+
+
+def write_whole(path: Path, text: str) -> None:
+    unfinished = path.with_name(f"{path.name}.{os.getpid()}")
+    unfinished.touch(PRIVATE_FILE)
+    unfinished.write_text(text)
+    unfinished.replace(path)
 
 
 def open_copy(folder: Path, version: Version, *, reread: bool) -> RowContents | None:

@@ -20,6 +20,7 @@ from tensortable._values import ResourceInfo, info_from
 from tensortable_core.arrays import Numbers
 from tensortable_core.errors import (
     DataLossError,
+    DeadlineExceededError,
     FailedPreconditionError,
     NotFoundError,
     Reason,
@@ -37,6 +38,9 @@ from tensortable_core.wire.specs import spec_from_message
 
 if TYPE_CHECKING:
     from tensortable._mirrors.cache import Cache, Copy
+
+# How soon a wait for another refresh notices its deadline or a cancellation.
+_POLL_SECONDS = 0.05
 
 
 class Mirror:
@@ -93,12 +97,20 @@ class Mirror:
             return self._session.run(lambda _: catalog.describe(self._container, name), timeout)
 
         # One at a time, or a slow one could move it back after a later one.
-        with self._moving.setdefault(os.getpid(), threading.Lock()):
+        moving = self._moving.setdefault(os.getpid(), threading.Lock())
+        deadline = self._session.deadline(timeout)
+        while not moving.acquire(timeout=_POLL_SECONDS):
+            if deadline.has_passed:
+                message = f"another refresh was still running after {deadline.timeout:g} s"
+                raise DeadlineExceededError(message, Reason.TIMED_OUT).about(self._label)
+        try:
             before = self._state[0].uid
             self._move_to(describe, timeout, unless=before)
             if self._is_closed:
                 self.close()
             return self._state[0].uid != before
+        finally:
+            moving.release()
 
     def close(self) -> None:
         """Unmaps the copy, and lets it be cleaned up. Dropping the mirror does the same."""
@@ -123,6 +135,10 @@ class Mirror:
     @property
     def _label(self) -> str:
         return f"the mirror of {label(self._kind, self._container, self._name)}"
+
+    @property
+    def _is_mapped(self) -> bool:
+        return self._state[1] is not None
 
     def _check_open(self) -> None:
         if self._is_closed:

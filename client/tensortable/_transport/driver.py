@@ -11,6 +11,7 @@ from tensortable._plans.repeats import Repeat
 from tensortable._plans.write_ids import WriteIds
 from tensortable._transport.exchange import Exchange
 from tensortable._transport.forks import gate
+from tensortable._transport.interrupts import DeferredInterrupt
 from tensortable._transport.link import FoundClusterError
 from tensortable._transport.pool import LinkPool
 from tensortable._transport.retries import Attempts, Deadline, LinkError
@@ -37,7 +38,7 @@ class Driver:
 
     def repeat(self, repeat: Repeat, keys: Numbers, deadline: Deadline) -> Numbers | None:
         """One try, on a link that is already open to a lone server."""
-        with gate:
+        with gate, DeferredInterrupt(deadline):
             if deadline.has_passed or (link := self._links.pop_idle(None)) is None:
                 return None
             try:
@@ -92,15 +93,16 @@ class Driver:
             while True:
                 attempts.check_time()
                 try:
-                    with gate:
+                    with gate, DeferredInterrupt(deadline):
                         exchange = Exchange(links, None, call)
                         try:
-                            exchange.send(write_id, deadline)
+                            exchange.send(write_id, deadline, attempts)
                             return exchange.receive(deadline, attempts)
                         finally:
                             exchange.close()
                 except (LinkError, TensorTableError) as error:
-                    links.check_open()
+                    attempts.note_failure(error)
+                    links.check_open(attempts.doubt)
                     pause = attempts.pause_after(error)
                 links.rest(pause, deadline)
         finally:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
 
 import grpc
 
-from tensortable._transport.tls import Tls, read_tls, tls_from_environment
-from tensortable_core.addresses import DEFAULT_ADDRESS, checked_address, split_addresses
-from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable._transport.tls import Tls, is_switched_on, read_tls, tls_from_environment
+from tensortable_core.addresses import DEFAULT_ADDRESS, checked_address, is_local, split_addresses
+from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
+from tensortable_core.pem import only_certificates
 from tensortable_core.wire.options import CLIENT_OPTIONS
 
 __all__ = ["Endpoint", "Tls"]
@@ -24,37 +27,83 @@ class Endpoint:
     address: str
     token: str | None = field(default=None, repr=False)
     tls: Tls | None = None
+    insecure: bool = False
 
     @staticmethod
-    def of(address: str | None, token: str | None, tls: Tls | None) -> Endpoint:
+    def of(
+        address: str | None, token: str | None, tls: Tls | None, insecure: bool | None
+    ) -> Endpoint:
         """From the arguments of `connect`, and for those left out, the environment."""
         if address is None:
             address = os.environ.get("TENSORTABLE_ADDRESS") or DEFAULT_ADDRESS
-        if token is None:
-            token = os.environ.get("TENSORTABLE_TOKEN", "")
-        if not isinstance(token, str):
-            raise _bad(f"token must be a str; got a {type(token).__name__}")
-        # One that was read from a file ends in a newline.
-        if not _TOKEN.fullmatch(token := token.strip()):
-            raise _bad("token must be at most 4,096 printable ASCII characters, with no spaces")
         if not isinstance(tls, Tls | None):
             raise _bad(f"tls must be a tt.Tls or None; got a {type(tls).__name__}")
         if tls := tls or tls_from_environment():
             read_tls(tls)
-        addresses = split_addresses(address) if isinstance(address, str) else [address]
-        return Endpoint(",".join(map(checked_address, addresses)), token or None, tls)
+        if insecure is None:
+            insecure = is_switched_on("TENSORTABLE_INSECURE")
+        given = split_addresses(address) if isinstance(address, str) else [address]
+        addresses = [checked_address(each) for each in given]
+        endpoint = Endpoint(",".join(addresses), _checked_token(token), tls, insecure)
+        for each in addresses:
+            endpoint._check_private(each)
+        return endpoint
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle may be saved and shared, so it has no token, and no key or certificate."""
+        ca = self.tls.ca if self.tls else None
+        if isinstance(ca, bytes):
+            # The contents may have a key among the certificates.
+            ca = only_certificates(ca)
+        return _with_own_credentials, (self.address, self.tls and Tls(ca))
+
+    def _check_private(self, address: str) -> None:
+        if self.token and not (self.tls or self.insecure or is_local(address)):
+            raise FailedPreconditionError(
+                f"{address} is not a loopback address, and without TLS the token would cross the "
+                "network in the clear; use TLS (tls=tt.Tls(), --tls), or allow this with "
+                "insecure=True, --insecure or TENSORTABLE_INSECURE=1",
+                Reason.INSECURE,
+            )
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
         return (("authorization", f"Bearer {self.token}"),) if self.token else ()
 
     def open_channel(self) -> grpc.Channel:
+        # Again, for a node that a cluster named, and for an endpoint that was unpickled.
+        self._check_private(self.address)
         if self.tls is None:
             return grpc.insecure_channel(self.address, CLIENT_OPTIONS)
         credentials = grpc.ssl_channel_credentials(*read_tls(self.tls))
         # Or gRPC would want a certificate for the socket's path.
         host = [("grpc.default_authority", "localhost")] if self.address.startswith("unix:") else []
         return grpc.secure_channel(self.address, credentials, [*CLIENT_OPTIONS, *host])
+
+
+def _with_own_credentials(address: str, pickled: Tls | None) -> Endpoint:
+    """An unpickled endpoint. Pickles name this function, so it must keep its name and module."""
+    tls = tls_from_environment() or pickled
+    if tls and pickled and tls.ca is None:
+        tls = replace(tls, ca=pickled.ca)
+    return Endpoint(address, _checked_token(None), tls, is_switched_on("TENSORTABLE_INSECURE"))
+
+
+# What multiprocessing sends to its workers is never stored.
+ForkingPickler.register(
+    Endpoint, lambda it: (Endpoint, (it.address, it.token, it.tls, it.insecure))
+)
+
+
+def _checked_token(token: object) -> str | None:
+    if token is None:
+        token = os.environ.get("TENSORTABLE_TOKEN", "")
+    if not isinstance(token, str):
+        raise _bad(f"token must be a str; got a {type(token).__name__}")
+    # One that was read from a file ends in a newline.
+    if not _TOKEN.fullmatch(token := token.strip()):
+        raise _bad("token must be at most 4,096 printable ASCII characters, with no spaces")
+    return token or None
 
 
 def _bad(message: str) -> InvalidArgumentError:

@@ -8,6 +8,7 @@ from typing import Any
 from tensortable._plans.call import Call
 from tensortable._transport import cancellation
 from tensortable._transport.forks import gate
+from tensortable._transport.interrupts import DeferredInterrupt
 from tensortable._transport.link import Link
 from tensortable._transport.pool import LinkPool
 from tensortable._transport.retries import Attempts, Deadline, LinkError
@@ -27,13 +28,16 @@ class Exchange:
         self._links, self._call = links, call
         self.link: Link | None = links.take(node)
 
-    def send(self, write_id: WriteId | None, deadline: Deadline) -> None:
+    def send(self, write_id: WriteId | None, deadline: Deadline, attempts: Attempts) -> None:
         assert self.link
         call = self._call
         if call.encoded:
             frames = to_frames(call.encoded, last=True, method=call.method.path)
         else:
             frames = frames_of(call.requests(), call.method.path, write_id)
+        if call.method.is_write:
+            attempts.check_remembered()
+            frames = _frames_of_write(frames, attempts)
         self.link.send(frames, deadline, stepwise=call.stepwise)
 
     def receive(self, deadline: Deadline, attempts: Attempts, *, renews: bool = False) -> Any:
@@ -76,7 +80,7 @@ class _OpenCall:
         deadline = self._attempts.deadline
         deadline.renew()
         cancellation.watch(deadline)
-        with gate.unless_inside():
+        with gate.unless_inside(), DeferredInterrupt(deadline):
             try:
                 message, self.is_over = self._link.receive(deadline, stepwise=True)
             except LinkError as error:
@@ -98,6 +102,18 @@ def _responses(first: Packet[Any], rest: _OpenCall | None) -> Iterator[Packet[An
     del first
     while rest and not rest.is_over:
         yield rest.next_response()
+
+
+def _frames_of_write(
+    frames: Iterator[tuple[bytes, bool]], attempts: Attempts
+) -> Iterator[tuple[bytes, bool]]:
+    for number, (frame, is_last) in enumerate(frames):
+        if number == 0:
+            # Again, as connecting and reading a file can each take any time.
+            attempts.check_remembered()
+        if is_last:
+            attempts.note_sent()
+        yield frame, is_last
 
 
 def frames_of(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import functools
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -23,8 +25,9 @@ from tensortable_core.errors import (
     UnavailableError,
     error_from_status,
 )
-from tensortable_core.limits import MIB
+from tensortable_core.limits import KIB, MIB, format_bytes
 from tensortable_core.proto.tunnel_pb2 import Frame
+from tensortable_core.shortages import as_shortage
 from tensortable_core.wire.frames import Joiner, error_from_failure, read_frame
 from tensortable_core.wire.methods import NODE_METADATA_KEY, TUNNEL_METHOD, TUNNEL_SERVICE
 from tensortable_core.wire.options import CLIENT_OPTIONS
@@ -40,6 +43,8 @@ _BROKEN = {
 # After an upload the server indexes and stores it, which counts as a step for each of these.
 BYTES_PER_FINAL_STEP = 128 * MIB
 _LONGEST_CLOSE_SECONDS = 1.0
+# nginx's default, less the bytes that gRPC adds to each frame.
+_USUAL_BODY_LIMIT = MIB - KIB
 
 
 @functools.cache
@@ -61,6 +66,7 @@ class Link:
         """With `node`, it is to the cluster's node at that address."""
         _keep_grpc_running()
         self.node = node
+        self.idle_since = 0.0
         endpoint = replace(endpoint, address=node) if node else endpoint
         self._address = endpoint.address
         self._endpoint = endpoint
@@ -74,9 +80,12 @@ class Link:
         # Held while a thread is in the stream, which close() has to wait out.
         self._busy = threading.Lock()
         self._is_open = False
+        self._is_reused = False
         self._is_sending = False
         self._is_receiving = False
         self._is_interrupted = False
+        # In all its calls, which a proxy counts as one request body.
+        self._bytes_sent = 0
 
     @property
     def is_between_calls(self) -> bool:
@@ -97,12 +106,17 @@ class Link:
             with self._busy:
                 if not self._is_open:
                     self._open(deadline)
+                self._is_reused = self._is_open
                 self._is_open = self._is_sending = self._is_receiving = True
                 sent = 0
                 for frame, is_last in frames:
                     if stepwise:
                         sent += len(frame)
                         deadline.renew(1 + is_last * (sent // BYTES_PER_FINAL_STEP))
+                    # The watchdog's interruption could come just after the frame has gone.
+                    if deadline.has_passed:
+                        raise LinkError("the time ran out before it was sent", was_open=True)
+                    self._bytes_sent += len(frame)
                     if not self._stream.send(frame, is_last=is_last):
                         return False
                     self._is_sending = not is_last
@@ -180,6 +194,17 @@ class Link:
             return UnavailableError(
                 f"cannot reach the server at {self._address}: {fault}", Reason.TLS_FAILED
             )
+        if "RST_STREAM" in details and self._bytes_sent >= _USUAL_BODY_LIMIT:
+            cause = (
+                f"the stream was reset after {format_bytes(self._bytes_sent)}, as by a proxy that "
+                "limits a request's body, which the whole stream is; for nginx, set "
+                "client_max_body_size 0"
+            )
+            return LinkError(cause, was_open=True, seems_too_large=not self._is_reused)
+        for number in (errno.EMFILE, errno.ENFILE):
+            shortage = as_shortage(OSError(number, ""), f"connect to {self._address}")
+            if shortage and not self._is_open and os.strerror(number) in details:
+                return UnavailableError(f"this client {shortage}", shortage.reason)
         if code is grpc.StatusCode.CANCELLED and not self._is_open:
             details = "it did not answer in time"
         # gRPC leads with its own bookkeeping, and ends with the system's words.

@@ -1,7 +1,9 @@
-"""One process's links to a server, or to each node: as many as it has had calls at once."""
+"""One process's links to a server, or to each node: as many as it lately had calls at once."""
 
 from __future__ import annotations
 
+import contextlib
+import math
 import os
 import threading
 import time
@@ -16,20 +18,30 @@ from tensortable_core.errors import FailedPreconditionError, Reason
 
 # How soon a pause between attempts notices a cancellation.
 _LONGEST_NAP_SECONDS = 0.05
+# Under the minute after which proxies commonly break a silent stream.
+IDLE_SECONDS = 30.0
 
 
-def closed_error(address: str) -> FailedPreconditionError:
-    return FailedPreconditionError(f"the client of {address} was closed", Reason.CLIENT_CLOSED)
+def closed_error(address: str, doubt: str = "") -> FailedPreconditionError:
+    return FailedPreconditionError(
+        f"the client of {address} was closed{doubt}", Reason.CLIENT_CLOSED
+    )
 
 
 class LinkPool:
-    def __init__(self, endpoint: Endpoint, discard_later: Callable[[Link], None]) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        discard_later: Callable[[Link], None],
+        on_new_link: Callable[[], None],
+    ) -> None:
         gate.warn_if_forked_unprepared()
         self._endpoint = endpoint
         self.address = endpoint.address
         self.seeds = split_addresses(endpoint.address)
         # Safe to call from a finalizer.
         self.discard_later = discard_later
+        self._on_new_link = on_new_link
         self.closed = threading.Event()
         self._pid = os.getpid()
         self._all: set[Link] = set()
@@ -41,9 +53,10 @@ class LinkPool:
         """Whether this is a forked child, which must not touch its parent's links."""
         return os.getpid() != self._pid
 
-    def check_open(self) -> None:
+    def check_open(self, doubt: str = "") -> None:
+        """`doubt` ends the message."""
         if self.closed.is_set():
-            raise closed_error(self.address) from None
+            raise closed_error(self.address, doubt) from None
 
     def rest(self, seconds: float, deadline: Deadline) -> None:
         """Sleeps, unless the client is closed or the call cancelled."""
@@ -60,6 +73,7 @@ class LinkPool:
             self.discard(link)
         link = Link(self._endpoint, node)
         self._all.add(link)
+        self._on_new_link()
         # `close` may have run just now, and missed it.
         if self.closed.is_set():
             link.interrupt()
@@ -67,6 +81,7 @@ class LinkPool:
 
     def give_back(self, link: Link) -> None:
         if link.is_between_calls and not self.closed.is_set():
+            link.idle_since = time.monotonic()
             self._idle.setdefault(link.node, []).append(link)
         else:
             self.discard(link)
@@ -74,6 +89,21 @@ class LinkPool:
     def discard(self, link: Link) -> None:
         self._all.discard(link)
         link.close()
+
+    def close_idle(self) -> float:
+        """Closes the links that have long been unused, and returns when to do so again."""
+        now = time.monotonic()
+        again_at = now + IDLE_SECONDS if self._all else math.inf
+        for idle in list(self._idle.values()):
+            for link in idle.copy():
+                if link.idle_since + IDLE_SECONDS > now:
+                    again_at = min(again_at, link.idle_since + IDLE_SECONDS)
+                    continue
+                # A call may have taken it just now.
+                with gate, contextlib.suppress(ValueError):
+                    idle.remove(link)
+                    self.discard(link)
+        return again_at
 
     def before_fork(self) -> None:
         for node in list(self._idle):

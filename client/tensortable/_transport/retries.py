@@ -14,15 +14,32 @@ from tensortable_core.errors import (
     UnavailableError,
 )
 from tensortable_core.limits import WRITE_MEMORY_SECONDS
+from tensortable_core.wire import methods
 
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 1.0
-_SHUT_OUT = (Reason.TLS_FAILED, Reason.NO_TOKEN, Reason.BAD_TOKEN, Reason.NOT_GRANTED)
+# Half of the server's memory. The other half is for a retry's way there.
+_RESEND_SECONDS = WRITE_MEMORY_SECONDS / 2
+_SHUT_OUT = (
+    Reason.TLS_FAILED,
+    Reason.NO_TOKEN,
+    Reason.BAD_TOKEN,
+    Reason.NOT_GRANTED,
+    Reason.INSECURE,
+)
+# A proxy also resets a stream when its server stops, but not several times in a row.
+_MOST_RESETS = 3
+_NEVER_RAN = (Reason.OVERLOADED, Reason.STARTING)
 # Its own, so that retries never disturb a user's seeded `random`.
 _jitter = random.SystemRandom()
 
 
 class Deadline:
+    """The time that one operation has, for all its calls and their retries."""
+
+    # See Attempts._first_ran_at.
+    batch_first_ran_at = math.inf
+
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
         self.is_cancelled = False
@@ -63,44 +80,131 @@ class _Within(Deadline):
 class LinkError(Exception):
     """The stream failed, or never opened."""
 
-    def __init__(self, cause: str, *, was_open: bool) -> None:
+    def __init__(self, cause: str, *, was_open: bool, seems_too_large: bool = False) -> None:
         super().__init__(cause)
         self.was_open = was_open
+        # Whether this call alone seems to be more than a proxy lets through.
+        self.seems_too_large = seems_too_large
+
+
+class RetryPolicy:
+    """How long to pause after a failure, and when to give up: for one server and for a cluster."""
+
+    def __init__(self, deadline: Deadline, *, wait: bool) -> None:
+        self._deadline, self._waits = deadline, wait
+        self._pause = 0.0
+        self._gives_up_at: float | None = None
+        # What to raise on giving up.
+        self.failure: TensorTableError | None = None
+
+    def pause_after(
+        self, failure: TensorTableError, *, is_down: bool, is_exhausted: bool = True
+    ) -> float:
+        """The seconds to wait before the next attempt. Raises if there is to be none.
+
+        `is_down` says that the server is away, and `is_exhausted` that no other is left to try.
+        """
+        if failure.reason == Reason.OUTCOME_UNKNOWN:
+            raise failure from None
+        # An attempt that timed out, or reached no node, says less than a node's own refusal.
+        is_vaguer = self.failure and (
+            self._deadline.has_passed
+            or self.failure.reason == Reason.CATALOG_DOWN
+            or (self.failure.reason, failure.reason) == (Reason.CATCHING_UP, Reason.UNREACHABLE)
+        )
+        self.failure = self.failure if is_vaguer and self.failure else failure
+        # Fixed once, as an upload's deadline moves with each part of each attempt.
+        self._gives_up_at = self._gives_up_at or self._deadline.at
+        left = self._gives_up_at - time.monotonic()
+        is_hopeless = failure.reason == Reason.TLS_FAILED or (is_down and not self._waits)
+        if left <= 0 or (is_exhausted and is_hopeless):
+            raise self._take_failure() from None
+        if not is_exhausted:
+            return 0
+        pause = self._pause * _jitter.uniform(0.5, 1)
+        self._pause = min(self._pause * 2 or _FIRST_PAUSE, _LONGEST_PAUSE)
+        return min(pause, left)
+
+    def check_time(self) -> None:
+        if self.failure and self._deadline.has_passed:
+            raise self._take_failure() from None
+
+    def _take_failure(self) -> TensorTableError:
+        # Its frames lead back here, and the cycle would keep the caller's arrays and pins alive.
+        failure, self.failure = self.failure, None
+        assert failure
+        return failure
 
 
 class Attempts:
+    """One call's attempts: whether one may have run, and so whether it may be sent again."""
+
     def __init__(self, call: Call[object], deadline: Deadline, address: str, *, wait: bool) -> None:
         self._call = call
         self.deadline = deadline
         self.address = address
-        self._waits = wait and not call.is_optional
-        self._pause = 0.0
-        self._gives_up_at: float | None = None
-        self._last_failure: TensorTableError | None = None
+        self._policy = RetryPolicy(deadline, wait=wait and not call.is_optional)
+        # These are by the wall clock, which goes on while this machine sleeps.
+        self._sent_at = math.inf
+        # When the first attempt that may have run was sent. A batch keeps its id through several
+        # calls, so its operation holds this time for all of them.
+        self._first_ran_at = math.inf
+        self._is_batch = call.method is methods.RUN_WRITE_BATCH
         self._may_have_run = False
+        self._last_cause = ""
+        self._resets = 0
 
     def check_time(self) -> None:
+        self._policy.check_time()
         if self.deadline.has_passed:
-            raise self._last_failure or self.timed_out()
+            raise self.timed_out()
+
+    def check_remembered(self) -> None:
+        """Refuses to send a write again when the server may have forgotten that it ran."""
+        ran_at = self.deadline.batch_first_ran_at if self._is_batch else self._first_ran_at
+        if time.time() - ran_at > _RESEND_SECONDS:
+            raise UnavailableError(
+                f"a write to {self.address} may or may not have happened, and after "
+                f"{_RESEND_SECONDS:g} s it is not sent again, as it could apply twice"
+                + (self._last_cause and f"; the last attempt: {self._last_cause}"),
+                Reason.OUTCOME_UNKNOWN,
+            )
+
+    def note_sent(self) -> None:
+        """Call it just before a write's last frame goes. Without that frame it cannot run."""
+        self._sent_at = time.time()
 
     def timed_out(self) -> DeadlineExceededError:
         return DeadlineExceededError(
             f"the server at {self.address} did not answer within {self.deadline.timeout:g} s"
-            + self._doubt(),
+            + self.doubt,
             Reason.TIMED_OUT,
         )
 
-    def _doubt(self) -> str:
-        in_doubt = self._call.method.is_write and self._may_have_run
-        return "; the write may or may not have happened" if in_doubt else ""
+    @property
+    def doubt(self) -> str:
+        return "; the write may or may not have happened" if self._may_have_run else ""
 
-    def failure_for(self, error: LinkError) -> TensorTableError:
-        self._may_have_run |= error.was_open
+    def note_failure(self, error: LinkError | TensorTableError) -> None:
+        sent_at, self._sent_at = self._sent_at, math.inf
+        reason = getattr(error, "reason", None)
+        is_open_ended = isinstance(error, LinkError | UnavailableError) and reason not in _NEVER_RAN
+        if is_open_ended and sent_at < math.inf:
+            self._first_ran_at = min(self._first_ran_at, sent_at)
+            if self._is_batch:
+                self.deadline.batch_first_ran_at = min(self.deadline.batch_first_ran_at, sent_at)
+            self._may_have_run |= reason in (None, Reason.STORAGE_FAILED)
+        self._last_cause = str(error)
+
+    def failure_for(self, error: LinkError | TensorTableError) -> TensorTableError:
+        """What a failure comes to, if its attempt is the last."""
+        if not isinstance(error, LinkError):
+            return error
         if error.was_open and self.deadline.has_passed:
             return self.timed_out()
         verb = "lost the connection to" if error.was_open else "cannot reach"
         return UnavailableError(
-            f"{verb} the server at {self.address}: {error}{self._doubt()}", Reason.UNREACHABLE
+            f"{verb} the server at {self.address}: {error}{self.doubt}", Reason.UNREACHABLE
         )
 
     def _hides_the_outcome(self, error: TensorTableError) -> bool:
@@ -108,35 +212,26 @@ class Attempts:
         is_moved = (
             error.reason in (Reason.NAME_MOVED, Reason.LAYOUT_CHANGED) and self._call.is_bound
         )
-        return bool(self._doubt()) and (is_moved or error.reason in _SHUT_OUT)
+        return self._may_have_run and (is_moved or error.reason in _SHUT_OUT)
 
     def pause_after(self, error: LinkError | TensorTableError) -> float:
         """The seconds to wait before the next attempt. Raises if there is to be none."""
-        if isinstance(error, LinkError):
-            # An attempt that the deadline cut short says less than the one before it.
-            cut_short = self.deadline.has_passed and not error.was_open
-            failure = (cut_short and self._last_failure) or self.failure_for(error)
-            if not (error.was_open or self._waits):
-                raise failure from None
-        elif isinstance(error, UnavailableError) and error.reason != Reason.TLS_FAILED:
-            failure = error
-        elif self._hides_the_outcome(error):
-            raise UnavailableError(
-                f"the connection to {self.address} was lost, and {error}{self._doubt()}",
-                Reason.OUTCOME_UNKNOWN,
-            ) from None
-        else:
-            raise error
-        self._last_failure = failure
+        failure = self.failure_for(error)
+        if isinstance(error, TensorTableError):
+            if self._hides_the_outcome(error):
+                raise UnavailableError(
+                    f"an attempt at {self.address} failed, and then {error}{self.doubt}",
+                    Reason.OUTCOME_UNKNOWN,
+                ) from None
+            if not isinstance(error, UnavailableError):
+                raise error
+        self._resets = self._resets + 1 if getattr(error, "seems_too_large", False) else 0
+        if self._resets >= _MOST_RESETS:
+            raise failure from None
+        is_down = isinstance(error, LinkError) and not error.was_open
+        if not is_down:
+            # It reached the server, so it says more than any attempt before it.
+            self._policy.failure = None
         # Its frames lead back here, and the cycle would keep the caller's arrays and pins alive.
         error.__traceback__ = None
-        now = time.monotonic()
-        # Fixed once, as an upload's deadline moves with each part of each attempt.
-        self._gives_up_at = self._gives_up_at or self.deadline.at
-        if self._call.method.is_write and self._may_have_run:
-            self._gives_up_at = min(self._gives_up_at, now + WRITE_MEMORY_SECONDS / 2)
-        if now >= self._gives_up_at:
-            raise failure from None
-        pause = self._pause * _jitter.uniform(0.5, 1)
-        self._pause = min(self._pause * 2 or _FIRST_PAUSE, _LONGEST_PAUSE)
-        return min(pause, self._gives_up_at - now)
+        return self._policy.pause_after(failure, is_down=is_down)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import math
 import queue
 import threading
@@ -20,7 +21,7 @@ from tensortable._plans.pins import Pins
 from tensortable._plans.repeats import Repeat
 from tensortable._plans.target import Context
 from tensortable._transport import cancellation
-from tensortable._transport.background import Background
+from tensortable._transport.background import Background, Work
 from tensortable._transport.driver import Driver
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.forks import gate
@@ -90,12 +91,12 @@ class Session:
     def repeat(self, repeat: Repeat, keys: Numbers, deadline: Deadline) -> Numbers | None:
         return self._keeper.driver.repeat(repeat, keys, deadline) if self._keeper else None
 
-    def submit(self, job: Callable[[], T]) -> Future[T]:
+    def submit(self, job: Callable[[], T], deadline: Deadline, work: Work = Work.CALL) -> Future[T]:
         keeper = self._keeper or self._start()
         with self._lock:
             if self.is_closed:
                 raise closed_error(self.settings.address)
-            return keeper.background.submit(job)
+            return keeper.background.submit(job, deadline, work)
 
     def _start(self) -> _Keeper:
         with self._lock:
@@ -133,9 +134,10 @@ class _Keeper:
     def __init__(self, settings: Settings) -> None:
         # SimpleQueue.put is all that a finalizer may safely call. None only wakes the thread.
         self._chores: queue.SimpleQueue[Pin | Link | None] = queue.SimpleQueue()
-        self.links = LinkPool(settings.endpoint, self._chores.put)
-        self.background = Background()
-        self._pins = Pins(self._chores.put, lambda: self._chores.put(None))
+        wake = functools.partial(self._chores.put, None)
+        self.links = LinkPool(settings.endpoint, self._chores.put, wake)
+        self.background = Background(settings.address)
+        self._pins = Pins(self._chores.put, wake)
         self.driver = Driver(self.links, self._pins, wait=settings.wait_for_ready)
         self.context = Context(self._pins, strict=settings.strict)
         self._ended_pins: list[Pin] = []
@@ -156,12 +158,16 @@ class _Keeper:
         due: float | None = None
         pause = 0.0
         while not self._is_stopping and not self.links.closed.is_set():
-            self._collect_chores(None if due is None else max(due - time.monotonic(), 0))
+            wait = min(due or math.inf, self.links.close_idle()) - time.monotonic()
+            self._collect_chores(None if wait == math.inf else max(wait, 0))
+            if not self._has_pins:
+                due = None
+                continue
             lease, started = self._pins.lease, time.monotonic()
             period = lease.seconds / _RENEWALS_PER_LEASE if lease else _RETRY_SECONDS
             due = due or started + period
             try:
-                if not self._is_stopping:
+                if not self._is_stopping and (started >= due or not pause):
                     self.driver.run(self._end_pins(), 2 * period)
                     if started >= due:
                         due = started + period
@@ -172,10 +178,12 @@ class _Keeper:
                 shortest = min(period, _RETRY_SECONDS) / 4
                 pause = shortest if _is_outage(error) else min(max(2 * pause, shortest), period)
                 due = time.monotonic() + pause
-            if not (self._pins.lease or self.context.pinned or self._ended_pins):
-                due = None
         if not self.links.closed.is_set():
             self.stop()
+
+    @property
+    def _has_pins(self) -> bool:
+        return bool(self._pins.lease or self.context.pinned or self._ended_pins)
 
     def _collect_chores(self, wait: float | None) -> None:
         with contextlib.suppress(queue.Empty):

@@ -62,12 +62,16 @@ def read_tls(tls: Tls) -> TlsContents:
 
 def tls_from_environment() -> Tls | None:
     files = [os.environ.get(variable) or None for variable in _VARIABLES]
-    switch = os.environ.get("TENSORTABLE_TLS", "").strip().lower()
+    return Tls(*files) if is_switched_on("TENSORTABLE_TLS") or any(files) else None
+
+
+def is_switched_on(variable: str) -> bool:
+    switch = os.environ.get(variable, "").strip().lower()
     if switch not in _ON + _OFF:
         raise InvalidArgumentError(
-            f"TENSORTABLE_TLS must be 1 or 0; got {quoted(switch)}", Reason.BAD_ARGUMENT
+            f"{variable} must be 1 or 0; got {quoted(switch)}", Reason.BAD_ARGUMENT
         )
-    return Tls(*files) if switch in _ON or any(files) else None
+    return switch in _ON
 
 
 def _source(given: object, part: str) -> Path | bytes | None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
+import queue
 import threading
 import time
 from collections.abc import Callable
@@ -16,7 +18,8 @@ _LONGEST_SLEEP = 60.0
 class _Watchdog:
     def __init__(self) -> None:
         self._watched: dict[Callable[[], None], Deadline] = {}
-        self._wake = threading.Event()
+        # Not an Event, whose lock a signal's handler could not take.
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._wakes_at = math.inf
         self._start_once = threading.Lock()
 
@@ -26,11 +29,11 @@ class _Watchdog:
         if deadline.at < self._wakes_at:
             if self._start_once.acquire(blocking=False):
                 threading.Thread(target=self._run, name="tensortable-watchdog", daemon=True).start()
-            self._wake.set()
+            self._wake.put(None)
 
     def look_again(self) -> None:
         """For when a deadline has been brought forward."""
-        self._wake.set()
+        self._wake.put(None)
 
     def unwatch(self, interrupt: Callable[[], None]) -> None:
         self._watched.pop(interrupt, None)
@@ -38,9 +41,11 @@ class _Watchdog:
     def _run(self) -> None:
         while True:
             self._wakes_at = math.inf
-            self._wake.clear()
+            while not self._wake.empty():
+                self._wake.get()
             self._wakes_at = self._interrupt_the_late()
-            self._wake.wait(self._wakes_at - time.monotonic())
+            with contextlib.suppress(queue.Empty):
+                self._wake.get(timeout=max(self._wakes_at - time.monotonic(), 0))
 
     def _interrupt_the_late(self) -> float:
         """When to look again."""

@@ -12,10 +12,10 @@ import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeAlias, TypeVar, overload
 
-from tensortable._transport.background import MAX_THREADS
+from tensortable._transport.background import Work
 from tensortable._transport.cancellation import Cancellation
+from tensortable._transport.retries import Deadline
 from tensortable._transport.session import Session
-from tensortable_core.errors import DeadlineExceededError, Reason
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -48,12 +48,15 @@ def unwrapped(given: Any) -> Any:
     return given
 
 
-async def in_thread(session: Session, job: Callable[[], T], timeout: float | None) -> T:
+async def in_thread(
+    session: Session, job: Callable[[], T], timeout: float | None, work: Work = Work.CALL
+) -> T:
     if session.is_closed:
         # It has no threads, and nothing left to wait for.
         return job()
-    seconds, cancellation = session.seconds(timeout), Cancellation()
-    running = session.submit(lambda: cancellation.run(job))
+    # This deadline is for the queue. A job that has begun keeps its own time.
+    deadline, cancellation = Deadline(session.seconds(timeout)), Cancellation()
+    running = session.submit(lambda: cancellation.run(job), deadline, work)
     loop, done = asyncio.get_running_loop(), asyncio.Event()
 
     def report(_: object) -> None:
@@ -62,8 +65,6 @@ async def in_thread(session: Session, job: Callable[[], T], timeout: float | Non
             loop.call_soon_threadsafe(done.set)
 
     running.add_done_callback(report)
-    # This stops only a job that is still queued. One that has begun keeps its own time.
-    timer = loop.call_later(seconds, running.cancel)
     try:
         await done.wait()
     except asyncio.CancelledError:
@@ -72,14 +73,6 @@ async def in_thread(session: Session, job: Callable[[], T], timeout: float | Non
         # Or the job could still be reading arrays that the caller goes on to change.
         await done.wait()
         raise
-    finally:
-        timer.cancel()
-    if running.cancelled():
-        raise DeadlineExceededError(
-            f"the call to {session.settings.address} was not sent within {seconds:g} s, as the "
-            f"client's {MAX_THREADS} calls at once were all taken",
-            Reason.TIMED_OUT,
-        )
     return running.result()
 
 

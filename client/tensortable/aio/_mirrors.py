@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+
 from tensortable._mirrors import embedding, mirror, table
-from tensortable.aio._bridge import awaitable, iterable
+from tensortable._transport.background import Work
+from tensortable.aio._bridge import T, awaitable, in_thread, iterable
 from tensortable.aio._named import Named
 
 
@@ -12,8 +16,16 @@ class Mirror(Named):
 
     size = awaitable(mirror.Mirror.size)
     info = awaitable(mirror.Mirror.info)
-    refresh = awaitable(mirror.Mirror.refresh)
     close = awaitable(mirror.Mirror.close)
+
+    async def refresh(self, *, timeout: float | None = None) -> bool:
+        return await super()._call(lambda: self._blocking.refresh(timeout=timeout), timeout)
+
+    async def _call(self, job: Callable[[], T], timeout: float | None) -> T:
+        session = self._blocking._session
+        if self._blocking._is_mapped:
+            return await in_thread(session, job, math.inf, Work.MIRROR_READ)
+        return await in_thread(session, job, timeout, Work.MIRROR_OPENING)
 
 
 class TableMirror(Mirror):

@@ -194,3 +194,34 @@ def test_errors_name_their_cause(vocab, matrix, run):
 
 def test_the_plain_client_also_keeps_a_scalar_tensor_s_trailing_nul(vocab):
     assert vocab.find(tf.constant(b"tea\0")) == 2
+
+
+def test_an_iterator_is_checkpointed_and_restored(client, through, tmp_path):
+    embedding = through(client.create_embedding("e", MATRIX))
+
+    def start():
+        rows = tf.data.Dataset.range(4).map(lambda i: ttf.lookup(embedding, i), 2).prefetch(1)
+        return tf.train.Checkpoint(rows=iter(rows))
+
+    first, second = start(), start()
+    next(first.rows)
+    second.restore(first.save(str(tmp_path / "checkpoint"))).assert_consumed()
+    assert_identical(np.stack(list(second.rows)), MATRIX[1:])
+
+
+def test_reads_of_constant_keys_keep_their_place_among_side_effects(client):
+    table = client.create_table("t", key_dtype="int64", value_dtype="int64")
+
+    @tf.function
+    def count():
+        before = ttf.find(table, [1], 0)
+        tf.numpy_function(lambda: table.add([1], [1]), [], [])
+        return before, ttf.find(table, [1], 0)
+
+    assert [[int(each[0]) for each in count()] for _ in range(20)] == [
+        [n, n + 1] for n in range(20)
+    ]
+    rows = iter(tf.data.Dataset.range(200).map(lambda _: ttf.find(table, [1], 0)))
+    assert next(rows) == 20
+    table.add([1], [1])
+    assert list(rows)[-1] == 21

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
+from tests.support.tokens import Guarded
 
 torch = pytest.importorskip("torch")
 ttt = pytest.importorskip("tensortable.torch")
@@ -324,3 +325,14 @@ def test_mistakes_are_named(client, matrix, module):
     }.items():
         with pytest.raises(tt.InvalidArgumentError, match=message):
             mistake()
+
+
+def test_a_saved_model_has_no_token(tmp_path):
+    with Guarded(tmp_path) as guarded:
+        token = guarded.token({"ours": "write"})
+        embedding = guarded.client(token).create_embedding("e", np.float32([[7]]))
+        torch.save(ttt.RemoteEmbedding(embedding), tmp_path / "model.pt")
+        assert token.encode() not in (tmp_path / "model.pt").read_bytes()
+        model = torch.load(tmp_path / "model.pt", weights_only=False)
+        with pytest.raises(tt.UnauthenticatedError):
+            model(torch.tensor([0]))

@@ -5,6 +5,8 @@ import pytest
 
 import tensortable as tt
 from tensortable_core.limits import MIB
+from tensortable_server.rpc.replies import Replies
+from tests.support.processes import wait_until
 
 KEYS = np.arange(72)
 
@@ -50,12 +52,26 @@ def test_a_failure_midway_is_a_partial_write(proxy, container, wide, values, bac
     assert np.array_equal(wide.find(KEYS[:15]), values[:15])
 
 
-def test_a_first_part_in_doubt_is_a_partial_write(proxy, container, wide, values, background):
+def test_a_first_part_in_doubt_is_a_partial_write(
+    proxy, container, wide, values, background, monkeypatch
+):
+    once = Replies.once
+
+    async def lose_the_reply(*arguments):
+        reply = await once(*arguments)
+        if has_begun:
+            proxy.replies.drop()
+        return reply
+
+    has_begun = False
+    monkeypatch.setattr(Replies, "once", lose_the_reply)
     with tt.connect(proxy.address, container=container, wait_for_ready=False) as impatient:
         proxy.requests.hold(after=8 * MIB)
         writing = background(impatient.open_table("wide").insert, KEYS, values)
         proxy.requests.wait_until_holding()
-        # The client cannot tell this from a part that was applied, and whose reply was lost.
+        has_begun = True
+        proxy.requests.open()
+        wait_until(wide.size)
         proxy.close()
         with pytest.raises(tt.UnavailableError, match="may or may not") as caught:
             writing.result()

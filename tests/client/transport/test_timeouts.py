@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import tensortable as tt
+from tensortable._transport.background import MAX_THREADS
 from tensortable_core.limits import MIB
-from tests.support.processes import wait_until
+from tests.support.processes import PATIENCE, wait_until
 from tests.support.proxy import dead_address
 
 
@@ -100,3 +101,16 @@ def test_an_uploads_timeout_bounds_each_step_and_not_the_whole(proxy, distant, b
 def test_a_timeout_must_be_a_number_of_seconds(table, timeout):
     with pytest.raises(tt.InvalidArgumentError, match="timeout"):
         table.size(timeout=timeout)
+
+
+def test_a_submitted_batch_fails_in_the_queue_and_is_never_sent(proxy, distant, client):
+    near = client.create_table("w", key_dtype="int64", value_dtype="float32", optimizer=tt.Sgd(1))
+    far = distant.open_table("w")
+    proxy.replies.hold()
+    stuck = [distant.batch().find(far, [1], 0).submit(timeout=math.inf) for _ in range(MAX_THREADS)]
+    late = distant.batch().apply_gradients(far, [1], [1.0]).submit(timeout=0.1)
+    with pytest.raises(tt.DeadlineExceededError, match="was not sent"):
+        late.result(PATIENCE)
+    proxy.replies.open()
+    assert all(future.result() == [0] for future in stuck)
+    assert far.size() == near.size() == 0

@@ -1,4 +1,5 @@
 import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ def test_a_reader_finds_pins_scans_and_mirrors_but_changes_nothing(guarded, tmp_
     assert client.batch().find(table, [1]).lookup(embedding, 1).run() == [10, 2]
     assert table.export()[1] == [10]
     assert embedding.mirror(tmp_path / "cache").lookup(0) == [1]
-    assert pickle.loads(pickle.dumps(table)).find(1) == 10
+    assert pickle.loads(ForkingPickler.dumps(table)).find(1) == 10
     with pytest.raises(tt.PermissionDeniedError, match=r"'serving' is not granted write on .*ours"):
         table.insert([1], [11])
     with pytest.raises(tt.PermissionDeniedError):

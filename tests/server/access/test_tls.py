@@ -58,8 +58,9 @@ def site(tmp_path):
         yield made
 
 
-def test_tls_carries_calls_with_a_token_and_survives_pickling(site):
+def test_tls_carries_calls_with_a_token_and_survives_pickling(site, monkeypatch):
     _, token = add_token(site.folder / "tokens", {"default": Level.WRITE})
+    monkeypatch.setenv("TENSORTABLE_TOKEN", token)
     site.serve(site.issue("server", OURS.create_child_ca()), tokens=site.folder / "tokens")
     pem = OURS.cert_pem.bytes()
     for ca in (site.ca(), str(site.ca()), pem, pem.decode()):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
@@ -12,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensortable._disks import temporary_file
 from tensortable._files.arrow_arrays import ArrowArray, flat_arrow, from_arrow
 from tensortable._files.headings import NEEDS_GUARD, TypedHeading, guarded
 from tensortable._files.tabular.spellings import NOT_TEXT
@@ -56,7 +56,7 @@ def _write(contents: Contents, file: BinaryIO, format: str, delimiter: str) -> N
             file.write(part)
         return
     # The header depends on all the text below it.
-    with tempfile.TemporaryFile() as body:
+    with temporary_file() as body:
         body.writelines(lines())
         body.seek(0)
         file.write(_header(columns, typed, format, delimiter))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import gzip
 import os
 import re
@@ -15,6 +14,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias, cast
 
+from tensortable._disks import as_exhaustion, is_disk_full
 from tensortable._files import checksums
 from tensortable._files.source import GZIP_MAGIC, is_url, without_secrets
 from tensortable._files.writers.contents import needs_extra
@@ -77,11 +77,12 @@ class Destination:
             )
 
     def _failure(self, error: Exception) -> TensorTableError:
+        action = f"write {quoted(self.name, 300)}"
         cause = getattr(error, "strerror", None) or without_secrets(str(error))
-        message = f"cannot write {quoted(self.name, 300)}: {cause or type(error).__name__}"
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        message = f"cannot {action}: {cause or type(error).__name__}"
+        if self._is_url and is_disk_full(error):
             return ResourceExhaustedError(message, Reason.DISK_FULL)
-        return InvalidArgumentError(message, Reason.BAD_FILE)
+        return as_exhaustion(error, action) or InvalidArgumentError(message, Reason.BAD_FILE)
 
 
 def _is_checkpoint(open_file: _Opener) -> bool:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import io
 import json
 import shutil
-import tempfile
 from typing import IO, BinaryIO
 
 import numpy as np
 
+from tensortable._disks import temporary_file
 from tensortable._files import checksums
 from tensortable._files.safetensors import DTYPES
 from tensortable._files.writers.contents import Contents, cannot_hold
@@ -68,7 +68,7 @@ def write_safetensors(contents: Contents, file: BinaryIO) -> None:
         _write_tensors(contents, file)
         return
     # Rows come with all their columns, and the file has one column after another.
-    with tempfile.TemporaryFile() as staged:
+    with temporary_file() as staged:
         _write_tensors(contents, staged)
         staged.seek(0)
         shutil.copyfileobj(staged, file)
