@@ -93,7 +93,12 @@ class Service:
         self._store = DiskStore(settings.data_dir, settings.auth) if settings.data_dir else Store()
         self._data_dir, seconds = settings.data_dir, settings.lease_seconds
         self._node = node = settings.cluster and Node(
-            settings.cluster, settings.tls, self._store, self._budget, seconds
+            settings.cluster,
+            settings.tls,
+            self._store,
+            self._budget,
+            seconds,
+            insecure=settings.insecure,
         )
         self.catalog = (
             node.catalog

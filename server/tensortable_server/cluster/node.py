@@ -60,10 +60,12 @@ class Node:
         store: Store,
         budget: MemoryBudget,
         lease_seconds: float,
+        *,
+        insecure: bool,
     ) -> None:
         self._advertise, self._lease_seconds = options.advertise, lease_seconds
         self._peers = Peers(
-            tls, checked_file(options.peer_ca), checked_file(options.peer_token_file)
+            tls, checked_file(options.peer_ca), checked_file(options.peer_token_file), insecure
         )
         self.view = View(lease_seconds)
         self.ledger = Ledger(Etcd(EtcdOptions.of(options)), self.view)

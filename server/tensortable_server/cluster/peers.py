@@ -12,6 +12,7 @@ from typing import Any
 
 import grpc
 
+from tensortable_core.addresses import is_local
 from tensortable_core.errors import Reason, UnavailableError
 from tensortable_core.proto.cluster_pb2 import Names, NamesRequest
 from tensortable_core.proto.resource_pb2 import Ref
@@ -31,6 +32,8 @@ class Peers:
     tls: TlsFiles | None
     ca: str | None
     token_file: str | None
+    # Whether the token may go to another machine without TLS.
+    insecure: bool
     # By address: a channel whose last call was answered, and which no call is using.
     _idle: dict[str, grpc.aio.Channel] = field(default_factory=dict)
 
@@ -68,6 +71,11 @@ class Peers:
 
     def _channel(self, address: str) -> grpc.aio.Channel:
         if self.tls is None:
+            if self.token_file and not (self.insecure or is_local(address)):
+                raise OSError(
+                    "the peer token would cross the network in the clear; give this node TLS, or "
+                    "pass --insecure (insecure=True) to allow that"
+                )
             return grpc.aio.insecure_channel(address, CLIENT_OPTIONS)
         # Read each time, so that they rotate.
         ca = self.ca or self.tls.client_ca

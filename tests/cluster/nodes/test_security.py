@@ -88,6 +88,25 @@ def test_a_move_waits_for_the_right_token_and_authority(url, tmp_path, pem, capl
     assert not any(secret in caplog.text for secret in (admin, reader, narrow))
 
 
+@pytest.mark.parametrize("insecure", [False, True])
+def test_the_peer_token_leaves_loopback_in_the_clear_only_if_insecure(
+    url, tmp_path, caplog, stack, monkeypatch, insecure
+):
+    caplog.set_level("DEBUG")
+    tokens, peer_token = tmp_path / "tokens", tmp_path / "peer-token"
+    peer_token.write_text(admin := add_token(tokens, {"*": Level.ADMIN}, None)[1])
+    options = {"cluster": {"peer_token_file": peer_token}, "tokens": tokens, "insecure": insecure}
+    nodes = stack.enter_context(Nodes(url, 2, tmp_path, **options))
+    # The nodes take each other for other machines.
+    monkeypatch.setattr("tensortable_server.cluster.peers.is_local", lambda address: False)
+    rows = move_a_replica(nodes, stack.enter_context(tt.connect(nodes.address, token=admin)))
+    if insecure:
+        check_has_moved(url, tmp_path, rows)
+    else:
+        wait_until(lambda: "would cross the network in the clear" in caplog.text, "the refusal")
+        assert records_in(url)[0].moves
+
+
 def test_etcd_with_tls_and_client_certificates(etcd, tmp_path, pem, stack, refusal):
     flags = ("--cert-file", pem["cert"], "--key-file", pem["key"], "--trusted-ca-file", pem["ca"])
     own = Etcd(tmp_path / "etcd", *flags, "--client-cert-auth", scheme="https")
