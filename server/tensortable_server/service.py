@@ -167,7 +167,7 @@ class Service:
         self._budget.is_enforced = True
         self._replies.restore(receipts)
         for resource, _ in stored:
-            if resource.persistence and not resource.obstacle:
+            if resource.persistence and not resource.unusable:
                 resource.persistence.snapshot_if_due()
         if self._node:
             await self._node.join(self.address)

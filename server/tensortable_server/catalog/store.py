@@ -86,7 +86,7 @@ class DiskStore(Store):
         named = []
         for listing in listings:
             resource = Resource(listing.container, listing.spec, budget, listing.uid)
-            resource.obstacle = UnavailableError("the server is still loading it", Reason.STARTING)
+            resource.unusable = UnavailableError("the server is still loading it", Reason.STARTING)
             self._attach(resource, self._directory.files_of(listing))
             named.append((resource, listing.names))
         return named, receipts
@@ -122,9 +122,9 @@ class DiskStore(Store):
             await work.in_thread(files.resume)
         except DataLossError as error:
             _log.error("%s is damaged: %s", subject, error)
-            resource.obstacle = DataLossError(str(error), error.reason)
+            resource.unusable = DataLossError(str(error), error.reason)
             return
-        resource.obstacle = None
+        resource.unusable = None
         resource.replace(contents, None if resource.spec.mutable else files.unmapped_bytes)
         await work.in_thread(files.remove_superseded)
         await resource.compact_if_wasteful()

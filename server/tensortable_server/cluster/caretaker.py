@@ -124,7 +124,7 @@ class Caretaker:
 
     def _has(self, record: ResourceRecord, shard: int) -> bool:
         resource = self._catalog.local(record, shard)
-        return resource is not None and not isinstance(resource.obstacle, DataLossError)
+        return resource is not None and not isinstance(resource.unusable, DataLossError)
 
     async def _fetch_the_next(self) -> None:
         # Those that failed go last, or a few that fail slowly would hold up all the rest.

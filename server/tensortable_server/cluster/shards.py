@@ -159,8 +159,8 @@ class ShardCatalog(Catalog):
         for uid, shard, resource in self._placed():
             if resource is None:
                 checkup.damage.add(uid=uid, shard=shard, problem="it has no files for it")
-            elif isinstance(resource.obstacle, DataLossError):
-                checkup.damage.add(uid=uid, shard=shard, problem=str(resource.obstacle))
+            elif isinstance(resource.unusable, DataLossError):
+                checkup.damage.add(uid=uid, shard=shard, problem=str(resource.unusable))
             elif resource.contents:
                 checkup.nbytes[f"{uid}/{shard}"] = resource.contents.nbytes
         return checkup

@@ -26,7 +26,7 @@ MAX_NAMES = 1000
 
 
 def _is_damaged(resource: Resource) -> bool:
-    return isinstance(resource.obstacle, DataLossError)
+    return isinstance(resource.unusable, DataLossError)
 
 
 _OF_RESOURCE: list[tuple[str, str, Callable[[Resource], float]]] = [

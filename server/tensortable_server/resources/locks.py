@@ -13,7 +13,6 @@ class ReadWriteLock:
         self._readers = 0
         self._no_readers = asyncio.Event()
         self._no_readers.set()
-        self.is_being_written = False
 
     @asynccontextmanager
     async def shared(self) -> AsyncIterator[None]:
@@ -31,8 +30,4 @@ class ReadWriteLock:
     async def exclusive(self) -> AsyncIterator[None]:
         async with self._gate:
             await self._no_readers.wait()
-            self.is_being_written = True
-            try:
-                yield
-            finally:
-                self.is_being_written = False
+            yield

@@ -54,7 +54,9 @@ class Resource:
         self.persistence: Persistence | None = None
         self.receipts = Receipts()
         # Why it cannot be used: it is still being loaded, or it is damaged.
-        self.obstacle: TensorTableError | None = None
+        self.unusable: TensorTableError | None = None
+        # While it is False, a job that does not await may read the contents without a lock.
+        self.is_being_written = False
         self.hits = self.misses = 0
         # Names and pins.
         self.references = 0
@@ -92,7 +94,7 @@ class Resource:
             self.replace(None)
 
     def check_usable(self) -> None:
-        if error := self.obstacle:
+        if error := self.unusable:
             raise error_from_status(error.code, str(error), error.reason)
 
     def contents_as(self, kind: type[C]) -> C:
@@ -116,19 +118,23 @@ class Resource:
         """For read(). It can be known only while no write is being applied."""
         if not self.progress.settings.is_timed:
             return 0
-        return self.rows().expiry_cost if self.is_readable_now else work.INLINE_COST + 1
-
-    @property
-    def is_readable_now(self) -> bool:
-        """Whether a job that does not await may read it without the lock."""
-        return not self._access.is_being_written
+        return work.INLINE_COST + 1 if self.is_being_written else self.rows().expiry_cost
 
     async def read(self, cost: int, job: Callable[[], T]) -> T:
         """Runs a job that sees no write half done."""
-        if cost <= work.INLINE_COST and self.is_readable_now:
+        if cost <= work.INLINE_COST and not self.is_being_written:
             return job()
         async with self._access.shared():
             return await work.run(cost, job)
+
+    @contextlib.asynccontextmanager
+    async def _exclusive(self) -> AsyncIterator[None]:
+        async with self._access.exclusive():
+            self.is_being_written = True
+            try:
+                yield
+            finally:
+                self.is_being_written = False
 
     @contextlib.asynccontextmanager
     async def turn_to_write(self) -> AsyncIterator[None]:
@@ -179,22 +185,22 @@ class Resource:
         except ResourceExhaustedError:
             if not (isinstance(contents, RowContents) and contents.is_worth_repacking):
                 raise
-            async with self._access.exclusive():
+            async with self._exclusive():
                 await work.in_thread(contents.repack_strings)
             return await self._make_room(contents, write, cost)
         await work.run(edit.extra_bytes, edit.prepare)
-        async with self._access.exclusive():
+        async with self._exclusive():
             await work.run(edit.extra_bytes, edit.grow)
         return change, edit
 
     async def apply(self, edit: Edit, cost: int) -> None:
-        async with self._access.exclusive():
+        async with self._exclusive():
             try:
                 await work.run(cost + edit.extra_cost, edit.apply)
             except Exception as error:
                 # Half a write must never be served. The journal has all of it.
                 _log.critical("a write to %s stopped midway", self.uid, exc_info=error)
-                self.obstacle = DataLossError(
+                self.unusable = DataLossError(
                     f"a write stopped midway ({type(error).__name__}); if the resource is "
                     "stored, restarting the server mends it",
                     Reason.DAMAGED,

@@ -51,7 +51,7 @@ def is_quick(resource: Resource, reading: Reading) -> bool:
 
 def has_room_at_once(resource: Resource, nbytes: int, cost: int) -> bool:
     is_cheap = cost <= work.INLINE_COST
-    return is_cheap and resource.is_readable_now and fits_one_part(resource.budget, nbytes)
+    return is_cheap and not resource.is_being_written and fits_one_part(resource.budget, nbytes)
 
 
 def fits_one_part(budget: MemoryBudget, nbytes: int) -> bool:
@@ -62,7 +62,7 @@ def can_answer_at_once(resource: Resource, keys: Array) -> bool:
     """Before any reading is made, for rows of plain numbers."""
     nbytes = keys.size * resource.spec.row_bytes
     cost = nbytes + keys.size * KEY_COST + keys.nbytes
-    return not resource.obstacle and has_room_at_once(resource, nbytes, cost)
+    return not resource.unusable and has_room_at_once(resource, nbytes, cost)
 
 
 def quick_answer(resource: Resource, reading: Reading) -> list[Array]:

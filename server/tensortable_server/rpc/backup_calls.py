@@ -42,7 +42,7 @@ class BackupCalls:
         with ExitStack() as holds:
             for resource in names:
                 holds.enter_context(resource.held())
-                if not isinstance(resource.obstacle, DataLossError):
+                if not isinstance(resource.unusable, DataLossError):
                     resource.check_usable()
             yield Packet(pb.BackupResponse(format=FORMAT_VERSION))
             for resource, its_names in names.items():

@@ -35,7 +35,7 @@ async def create_filled(
     """Makes a table or an embedding, which reaches its destination only once it is whole."""
 
     def check_could_be_the_same(occupant: Resource) -> None:
-        if occupant.spec != spec or spec.mutable or occupant.obstacle or not occupant.contents:
+        if occupant.spec != spec or spec.mutable or occupant.unusable or not occupant.contents:
             raise name_taken(occupant, destination.name, REPLACE)
 
     async def settle_for(occupant: Resource) -> None:

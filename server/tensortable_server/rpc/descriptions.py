@@ -20,8 +20,8 @@ _BYTES_PER_TURN = 16 * limits.KIB
 
 async def describe(resource: Resource, name: str) -> Description:
     def now() -> Description:
-        contents, obstacle = resource.contents, resource.obstacle
-        if not isinstance(obstacle, DataLossError):
+        contents, unusable = resource.contents, resource.unusable
+        if not isinstance(unusable, DataLossError):
             resource.check_usable()
         size = contents.size if contents else 0
         progress = resource.progress
@@ -34,13 +34,13 @@ async def describe(resource: Resource, name: str) -> Description:
             size=contents.count() if isinstance(contents, RowContents) else size,
             nbytes=contents.nbytes if contents else 0,
             refcount=resource.references,
-            initialized=bool(contents or obstacle),
+            initialized=bool(contents or unusable),
             hits=resource.hits,
             misses=resource.misses,
             contents_id=seed_of(contents)
             if isinstance(contents, RowContents) and not resource.spec.mutable
             else 0,
-            damage=str(obstacle or ""),
+            damage=str(unusable or ""),
             progress=None if progress == NO_PROGRESS else progress_to_message(progress),
         )
 

@@ -34,7 +34,7 @@ def batch_at_once(catalog: Catalog, request: Packet[BatchRequest]) -> Packet[Bat
         head, is_find = call.head, name == "find"
         resource = catalog.resolve(head.table if is_find else head.embedding)
         contents, (keys,) = resource.contents, call.arrays["keys" if is_find else "ids"]
-        if resource.obstacle or not resource.is_readable_now or not isinstance(keys, np.ndarray):
+        if resource.unusable or resource.is_being_written or not isinstance(keys, np.ndarray):
             return None
         if keys.ndim != 1:
             check_shape(keys.shape + resource.spec.fields[0].shape, "the answer")
