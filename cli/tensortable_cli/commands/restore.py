@@ -15,8 +15,8 @@ from tensortable_core.addresses import DEFAULT_ADDRESS
 from tensortable_core.arrays import Array
 from tensortable_core.errors import Reason, quoted
 from tensortable_core.kernels.contents import Contents
-from tensortable_core.kernels.readings import Scan
 from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.scans import Scan
 from tensortable_core.kernels.tensor_map import MapContents
 from tensortable_core.names import checked_container
 from tensortable_core.wire.map_encoding import encode_map

@@ -16,13 +16,13 @@ import numpy as np
 
 from tensortable._cluster.directory import Located
 from tensortable._cluster.splitting import Share, in_order, shares_of
-from tensortable_core.arrays import Array, Indices, check_shape, flatten, zeros
+from tensortable_core.arrays import Array, Indices, flatten, zeros
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import Column, NumberColumn
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.matrix import MatrixContents, checked_ids
-from tensortable_core.kernels.readings import fillers_for, missing_key
+from tensortable_core.kernels.reads import Find
 from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.words import take_rows
@@ -33,7 +33,8 @@ from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.methods import Method
-from tensortable_core.wire.readings import defaults_in, lookup_reading, pool_reading
+from tensortable_core.wire.readings import lookup_reading, pool_reading
+from tensortable_core.wire.reads import FIND
 
 # An answer: in each of its parts, an array for each field and then any mask.
 Parts: TypeAlias = list[list[Array]]
@@ -104,10 +105,10 @@ def _rows_question(spec: Spec, share: Share, max_norm: float | None) -> Question
 class _Find(_Rows):
     def __init__(self, located: Located, request: Packet[FindRequest]) -> None:
         spec, head, keys = located.spec, request.head, request.required("keys")
-        spec.check_keys(keys)
-        for field in spec.fields:
-            check_shape(keys.shape + field.shape, "the answer")
-        self._fillers = fillers_for(spec, keys, defaults_in(spec, request))
+        read = FIND.prepare(spec, request)
+        assert isinstance(read, Find)
+        read.check(keys, 0)
+        self._read = read
         self._keys, self._with_mask = keys, head.with_mask
         self._ask(located, flatten(keys))
 
@@ -115,11 +116,8 @@ class _Find(_Rows):
         *values, found = self._merged(answers)
         assert not isinstance(found, Strings)
         if len(missing := (~found).nonzero()[0]):
-            if not self._fillers:
-                keys = self._keys
-                raise missing_key(flatten(keys), keys.shape, int(missing[0]), "pass a default")
-            pairs, span = zip(self._fillers, values, strict=True), slice(0, len(found))
-            values = [filler.fill(array, missing, span) for filler, array in pairs]
+            keys = self._keys
+            self._read.fill(values, missing, flatten(keys), keys.shape, slice(0, len(found)))
         return [[*values, found] if self._with_mask else values]
 
 

@@ -53,7 +53,7 @@ class _Stream:
         request.head.destination.CopyFrom(self._destination)
         request.head.replace = False
         self.nbytes += sum(array.nbytes for arrays in request.arrays.values() for array in arrays)
-        frames = to_frames(encode(request), last=request.head.commit, method=method)
+        frames = iter(to_frames(encode(request), last=request.head.commit, method=method))
         return self.exchange.link.send(frames, deadline, stepwise=True)
 
 

@@ -11,7 +11,8 @@ from tensortable._mirrors.mirror import Mirror, collect
 from tensortable._plans.reads import checked_norm
 from tensortable._values import CombinerName
 from tensortable_core.kernels.matrix import MatrixContents
-from tensortable_core.kernels.readings import Lookup, Scan
+from tensortable_core.kernels.reads import Cursor, Lookup
+from tensortable_core.kernels.scans import Scan
 
 
 class EmbeddingMirror(Mirror):
@@ -20,8 +21,8 @@ class EmbeddingMirror(Mirror):
     def lookup(
         self, ids: ArrayLike, *, max_norm: float | None = None, timeout: float | None = None
     ) -> NDArray[Any]:
-        def reading(matrix: MatrixContents) -> Lookup:
-            return Lookup(matrix, to_integers(ids, "ids"), checked_norm(max_norm))
+        def reading(matrix: MatrixContents) -> Cursor:
+            return Lookup(matrix.spec, checked_norm(max_norm)).open(matrix, to_integers(ids, "ids"))
 
         return self._read(reading, timeout)[0]
 

@@ -27,7 +27,7 @@ from tensortable_core.errors import (
     TensorTableError,
 )
 from tensortable_core.fields import Field
-from tensortable_core.kernels.readings import Reading
+from tensortable_core.kernels.reads import Cursor
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.names import label
@@ -206,7 +206,7 @@ class Mirror:
         return copy.contents
 
     def _pool(self, keys: Any, offsets: Any, timeout: float | None, **options: Any) -> Numbers:
-        def reading(contents: RowContents) -> Reading:
+        def reading(contents: RowContents) -> Cursor:
             request = reads.pool_request(
                 contents.spec, keys, offsets, strict=self._strict, **options
             )
@@ -216,7 +216,7 @@ class Mirror:
 
     def _read(
         self,
-        make: Callable[[Any], Reading],
+        make: Callable[[Any], Cursor],
         timeout: float | None,
         *,
         mask: bool = False,
@@ -246,7 +246,7 @@ def _checked_directory(given: object) -> Path:
     raise bad_argument("cache_dir", "a path", given)
 
 
-def collect(reading: Reading, groups: list[tuple[Field, ...]], expected: int) -> list[Rows]:
+def collect(reading: Cursor, groups: list[tuple[Field, ...]], expected: int) -> list[Rows]:
     """Runs a reading to its end, and gathers its arrays in groups of these fields."""
     gathered = [Rows(fields, expected) for fields in groups]
     for piece in reading.pieces(ATOMIC_BYTES):

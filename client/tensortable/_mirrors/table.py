@@ -15,7 +15,9 @@ from tensortable._arrays.records import to_defaults, to_number
 from tensortable._mirrors.mirror import Mirror, collect
 from tensortable._values import CombinerName, Default, OovBuckets
 from tensortable_core.errors import InvalidArgumentError
-from tensortable_core.kernels.readings import Contains, Find, Scan
+from tensortable_core.kernels.buckets import Buckets
+from tensortable_core.kernels.reads import Contains, Cursor, Find
+from tensortable_core.kernels.scans import Scan
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.usual import usual_find
 
@@ -45,20 +47,22 @@ class TableMirror(Mirror):
         )
         return values, found
 
-    def _find(self, table: TableContents, keys: Any, default: Default, with_mask: bool) -> Find:
+    def _find(self, table: TableContents, keys: Any, default: Default, with_mask: bool) -> Cursor:
         spec = table.spec
         key_array = to_keys(keys, spec.key_dtype, strict=self._strict)
-        if default is None:
-            return Find(table, key_array, {}, with_mask=with_mask)
+        defaults, buckets = {}, None
         if isinstance(default, OovBuckets):
-            return Find(table, key_array, {}, default.n, default.start, with_mask=with_mask)
-        arrays = to_defaults(default, spec, strict=self._strict)
-        defaults = {field.name: array for field, array in zip(spec.fields, arrays, strict=True)}
-        return Find(table, key_array, defaults, with_mask=with_mask)
+            buckets = Buckets(spec, default.n, default.start)
+        elif default is not None:
+            arrays = to_defaults(default, spec, strict=self._strict)
+            defaults = {field.name: array for field, array in zip(spec.fields, arrays, strict=True)}
+        return Find(spec, defaults, buckets, with_mask=with_mask).open(table, key_array)
 
     def contains(self, keys: ArrayLike, *, timeout: float | None = None) -> NDArray[np.bool_]:
-        def reading(table: TableContents) -> Contains:
-            return Contains(table, to_keys(keys, table.spec.key_dtype, strict=self._strict))
+        def reading(table: TableContents) -> Cursor:
+            return Contains(table.spec).open(
+                table, to_keys(keys, table.spec.key_dtype, strict=self._strict)
+            )
 
         return self._read(reading, timeout, mask=True, values=False)[0]
 

@@ -19,8 +19,7 @@ from tensortable_core.proto.resource_pb2 import WriteId
 from tensortable_core.proto.rows_pb2 import ApplyGradientsRequest
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.fields import malformed
-from tensortable_core.wire.tensors import Pieces
+from tensortable_core.wire.fields import Pieces, malformed
 
 Prepared: TypeAlias = Read | Packet[ApplyGradientsRequest]
 

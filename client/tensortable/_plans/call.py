@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from tensortable_core.wire.codec import M, Packet
+from tensortable_core.wire.fields import Pieces
 from tensortable_core.wire.methods import Method, Request, Response
-from tensortable_core.wire.tensors import Pieces
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

@@ -32,7 +32,7 @@ class Exchange:
         assert self.link
         call = self._call
         if call.encoded:
-            frames = to_frames(call.encoded, last=True, method=call.method.path)
+            frames = iter(to_frames(call.encoded, last=True, method=call.method.path))
         else:
             frames = frames_of(call.requests(), call.method.path, write_id)
         if call.method.is_write:

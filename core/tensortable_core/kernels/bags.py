@@ -1,4 +1,4 @@
-"""The reading that pools: it finds each bag's rows and hands them to the arithmetic."""
+"""The read that pools: it finds each bag's rows and hands them to the arithmetic."""
 
 from __future__ import annotations
 
@@ -8,58 +8,84 @@ import numpy as np
 
 from tensortable_core.arrays import Array, Indices, Mask, Numbers, dtype_of, flatten
 from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.kernels.columns import NumberColumn
 from tensortable_core.kernels.initial_rows import ColumnWithInitialRows
 from tensortable_core.kernels.matrix import checked_ids, checked_integers, is_padding
 from tensortable_core.kernels.pooling import Combiner, Pooling, check_max_norm
-from tensortable_core.kernels.readings import Piece, Reading, float_column, missing_key
+from tensortable_core.kernels.reads import Cursor, Piece, Read, check_floats, missing_key
 from tensortable_core.kernels.rows import KEY_COST, RowContents
-from tensortable_core.spec import Kind
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
 
 
-class Pool(Reading):
+class Pool(Read):
+    """One row for each bag of a table's keys or an embedding's ids."""
+
     def __init__(
         self,
-        contents: RowContents,
-        keys: Array,
-        offsets: Array | None,
+        spec: Spec,
         *,
         combiner: Combiner,
-        weights: Array | None,
         max_norm: float | None,
         padding_id: int | None,
         skip_missing: bool,
     ) -> None:
         check_max_norm(max_norm)
-        self._pooling = Pooling(float_column(contents, "pool"), combiner, max_norm)
+        check_floats(spec, "pool")
+        if spec.kind is Kind.TABLE and padding_id is not None:
+            raise _bad("padding_id is for embeddings; a table can skip missing keys")
+        if spec.kind is Kind.EMBEDDING and skip_missing:
+            raise _bad("skipping missing keys is for tables; an embedding has padding_id")
+        self.spec, self.fields = spec, spec.fields
+        self.combiner, self.max_norm = combiner, max_norm
+        self.padding_id, self.skip_missing = padding_id, skip_missing
+
+    def open(
+        self,
+        contents: RowContents,
+        keys: Array,
+        offsets: Array | None = None,
+        weights: Array | None = None,
+    ) -> Cursor:
+        return _BagCursor(self, contents, keys, offsets, weights)
+
+
+class _BagCursor(Cursor):
+    """The cursor of a Pool."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        contents: RowContents,
+        keys: Array,
+        offsets: Array | None,
+        weights: Array | None,
+    ) -> None:
+        spec, column = pool.spec, contents.values[0]
+        assert isinstance(column, NumberColumn)
+        self._pooling = Pooling(column, pool.combiner, pool.max_norm)
         self._is_member: Mask | None = None
-        if contents.spec.kind is Kind.TABLE:
-            if padding_id is not None:
-                raise _bad("padding_id is for embeddings; a table can skip missing keys")
-            contents.spec.check_keys(keys)
+        if spec.kind is Kind.TABLE:
+            spec.check_keys(keys)
         else:
-            if skip_missing:
-                raise _bad("skipping missing keys is for tables; an embedding has padding_id")
-            ids = checked_ids(keys, contents.size, padding_id)
-            if padding_id is not None:
-                self._is_member = ~is_padding(ids, padding_id).reshape(-1)
+            ids = checked_ids(keys, contents.size, pool.padding_id)
+            if pool.padding_id is not None:
+                self._is_member = ~is_padding(ids, pool.padding_id).reshape(-1)
         self._offsets = _checked_offsets(keys, offsets)
         self._weights = None if weights is None else _checked_weights(keys, weights)
         self._contents = contents
         self._key_shape, self._keys = keys.shape, flatten(keys)
-        self._skip_missing = skip_missing
-        bags = len(keys) if self._offsets is None else len(self._offsets) - 1
-        row_bytes = max(contents.spec.row_bytes, 8)
-        super().__init__(
-            (bags,), row_bytes, (row_bytes + KEY_COST) * (1 + keys.size // (bags or 1))
-        )
-        self.least_row_bytes = row_bytes
-        self._has_initial_rows = bool(contents.spec.initializer) and not skip_missing
-        if contents.spec.kind is Kind.TABLE and not (skip_missing or self._has_initial_rows):
+        self._skip_missing = pool.skip_missing
+        self.count = len(keys) if self._offsets is None else len(self._offsets) - 1
+        self.shape = (self.count,)
+        self.row_bytes = self.least_row_bytes = max(spec.row_bytes, 8)
+        self.row_cost = (self.row_bytes + KEY_COST) * (1 + keys.size // (self.count or 1))
+        self._has_initial_rows = bool(spec.initializer) and not pool.skip_missing
+        if spec.kind is Kind.TABLE and not (pool.skip_missing or self._has_initial_rows):
             self.required_keys = self._keys
 
     def piece(self, start: int, max_bytes: int) -> Piece:
-        stop = self._stop(start, max_bytes, self.row_bytes)
+        stop = self._stop(start, max_bytes)
         if self._offsets is None:
             offsets = np.arange(start, stop + 1) * self._key_shape[1]
         else:

@@ -94,21 +94,6 @@ def _normal_quantiles() -> tuple[Numbers, Numbers]:
     return quantiles, np.diff(quantiles)
 
 
-class InitialRows:
-    """What missing keys get, in the manner of a Default."""
-
-    def __init__(self, spec: Spec, keys: Array) -> None:
-        self._spec, self._keys = spec, keys
-
-    def text_bytes(self, span: slice) -> int:
-        return 0
-
-    def fill(self, values: Array, missing: Indices, span: slice) -> Array:
-        assert isinstance(values, np.ndarray)
-        values[missing] = initial_rows(self._spec, take_rows(self._keys[span], missing))
-        return values
-
-
 class ColumnWithInitialRows(NumberColumn):
     """A view for reading, in which row ~i is the initial row of keys[i]."""
 

@@ -11,8 +11,9 @@ from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import rows_within
-from tensortable_core.kernels.readings import Piece, Scan
+from tensortable_core.kernels.reads import Piece
 from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.scans import Scan
 from tensortable_core.kernels.words import take_rows
 
 _BLOCK = 1 << 16
@@ -71,7 +72,7 @@ class Instant(Scan):
                 f"there is no memory to keep the rows that are written meanwhile: {self._failure}",
                 Reason.MEMORY_LIMIT,
             )
-        stop = self._stop(start, max_bytes, self.row_bytes)
+        stop = self._stop(start, max_bytes)
         rows = self._where[start:stop].nonzero()[0] + start
         copies = np.maximum(self._where.take(rows) - 1, -1)
         count = min(

@@ -80,11 +80,17 @@ class TableContents(RowContents):
 
     def locate(self, keys: Array) -> Indices:
         if keys.nbytes <= 8 * BLOCK:
-            return self.unexpired(KeyBatch(keys, self.seed).rows_in(self.index, self._keys))
-        rows = np.empty(len(keys), np.int64)
-        for span in row_spans([keys], 8 * BLOCK):
-            rows[span] = KeyBatch(keys[span], self.seed).rows_in(self.index, self._keys)
-        return self.unexpired(rows)
+            rows = self._rows_of(keys)
+        else:
+            rows = np.empty(len(keys), np.int64)
+            for span in row_spans([keys], 8 * BLOCK):
+                rows[span] = self._rows_of(keys[span])
+        return self.unexpired(rows) if self._recency else rows
+
+    def _rows_of(self, keys: Array) -> Indices:
+        if isinstance(keys, np.ndarray):
+            return self.index.find(hash_integers(keys, self.seed), None)
+        return KeyBatch(keys, self.seed).rows_in(self.index, self._keys)
 
     def live_rows(self, start: int, stop: int, horizon: int) -> Indices:
         rows = self.is_live.array[start:stop].nonzero()[0] + start

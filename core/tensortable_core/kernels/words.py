@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tensortable_core.arrays import Array, Indices, Mask, Shape
+from tensortable_core.arrays import Array, Indices, Mask, Shape, concatenate, flatten
 from tensortable_core.dtypes import DType
 from tensortable_core.strings import Strings
 
@@ -110,3 +110,14 @@ def rows_equal(left: Array, right: Array) -> Mask:
         bits = f"u{left.itemsize}"
         equal = left.view(bits) == right.view(bits)
     return np.asarray(equal.reshape(len(left), -1).all(axis=1))
+
+
+def fill_rows(values: Strings, rows: Indices, filler: Strings) -> Strings:
+    """The values, with `filler` in these rows. It is a scalar, one row, or a row for each."""
+    both = concatenate([flatten(values), flatten(filler)])
+    assert isinstance(both, Strings)
+    sources = np.arange(values.size)
+    gaps = elements_of(rows, values.size // len(values))
+    # The remainder repeats a scalar or one row.
+    sources[gaps] = values.size + np.arange(len(gaps)) % max(filler.size, 1)
+    return Words.pack(both).take(sources).unpack(values.dtype, values.shape)

@@ -14,11 +14,18 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
 from tensortable_core.arrays import Array
-from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.limits import MAX_MESSAGE_FIELDS
 from tensortable_core.proto.tensor_pb2 import Tensor
-from tensortable_core.wire.fields import field_header, locate_fields, malformed, tag
-from tensortable_core.wire.tensors import Pieces, decode_tensor, encode_tensor
+from tensortable_core.wire.fields import (
+    Pieces,
+    decode_tensor,
+    field_header,
+    locate_fields,
+    malformed,
+    tag,
+    tensor_field,
+    too_many_fields,
+)
 
 M = TypeVar("M", bound=Message)
 _NO_CHILDREN: Mapping[str, Any] = MappingProxyType({})
@@ -113,9 +120,7 @@ def encode(packet: Packet[M]) -> Pieces:
     tags = _tensor_fields(type(packet.head)).tag_of
     for name, arrays in packet.arrays.items():
         for array in arrays:
-            tensor = encode_tensor(array)
-            pieces.append(field_header(tags[name], size_of(tensor)))
-            pieces += tensor
+            pieces += tensor_field(tags[name], array)
     for name, children in packet.children.items():
         for child in children:
             inner = encode(child)
@@ -136,9 +141,7 @@ def _decode(message_type: type[M], view: memoryview, allowance: int) -> tuple[Pa
         return Packet(parse(message_type, bytes(view))), allowance
     fields = locate_fields(view, allowance)
     if fields is None:
-        raise InvalidArgumentError(
-            f"a message with tensors has at most {MAX_MESSAGE_FIELDS:,} fields", Reason.OVER_LIMIT
-        )
+        raise too_many_fields()
     allowance -= len(fields)
     small = []
     arrays: dict[str, list[Array]] = {}

@@ -1,9 +1,22 @@
-"""Protobuf's outermost layer: where each field of a message lies, and how to frame one."""
+"""Protobuf's outermost layer: where a message's fields lie, and arrays as Tensor fields.
 
+No array's bytes are copied, in either direction.
+"""
+
+import math
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any, TypeAlias
 
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from tensortable_core.arrays import Array, Indices, Shape, check_shape, dtype_of, raw_bytes
+from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.limits import MAX_MESSAGE_FIELDS
+from tensortable_core.limits import MAX_MESSAGE_FIELDS, MAX_RANK
+from tensortable_core.proto.tensor_pb2 import Tensor
+from tensortable_core.strings import Strings
 
 VARINT = 0
 FIXED64 = 1
@@ -17,6 +30,17 @@ def malformed(problem: str) -> InvalidArgumentError:
 
 def tag(number: int, wire_type: int = DELIMITED) -> int:
     return number << 3 | wire_type
+
+
+# A serialised message, in pieces that have not been joined yet.
+Pieces: TypeAlias = list[bytes | memoryview]
+
+_DTYPE = tag(Tensor.DTYPE_FIELD_NUMBER, VARINT)
+_SHAPE = tag(Tensor.SHAPE_FIELD_NUMBER)
+_DATA = tag(Tensor.DATA_FIELD_NUMBER)
+_OFFSETS = tag(Tensor.OFFSETS_FIELD_NUMBER)
+_MAX_SHAPE_BYTES = 4096
+_NOTHING = memoryview(b"")
 
 
 def varint(value: int) -> bytes:
@@ -78,3 +102,143 @@ def locate_fields(
     if position > size:
         raise malformed("it ends in the middle of a field")
     return found
+
+
+def split_tensors(
+    message: memoryview, names: Mapping[int, str]
+) -> tuple[list[memoryview], list[tuple[str, Array]]]:
+    """A message's other fields, still encoded, and the arrays in those with these tags."""
+    fields = locate_fields(message)
+    if fields is None:
+        raise too_many_fields()
+    rest, arrays = [], []
+    for field_tag, start, value_start, end in fields:
+        if (name := names.get(field_tag)) is None:
+            rest.append(message[start:end])
+        else:
+            arrays.append((name, decode_tensor(message[value_start:end], name)))
+    return rest, arrays
+
+
+def too_many_fields() -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"a message with tensors has at most {MAX_MESSAGE_FIELDS:,} fields", Reason.OVER_LIMIT
+    )
+
+
+def tensor_field(field_tag: int, array: Array) -> Pieces:
+    """The array as a field of a message."""
+    if isinstance(array, np.ndarray):
+        data = array.reshape(-1).view(np.uint8).data
+        return [_start_of_numbers(field_tag, array.dtype, array.shape), data]
+    start = _header(array.dtype, array.shape, array.data.nbytes)
+    offsets_start = field_header(_OFFSETS, array.offsets.nbytes)
+    size = len(start) + len(offsets_start) + array.nbytes
+    pieces: Pieces = [start, array.data.data, offsets_start, raw_bytes(array.offsets)]
+    return [field_header(field_tag, size), *pieces]
+
+
+def _header(dtype: DType, shape: Shape, nbytes: int) -> bytes:
+    """All that comes before the data's bytes."""
+    packed = b"".join(map(varint, shape))
+    shape_field = field_header(_SHAPE, len(packed)) + packed
+    return bytes((_DTYPE, dtype.number)) + shape_field + field_header(_DATA, nbytes)
+
+
+# Calls mostly repeat a few dtypes and shapes, so what follows from those is remembered.
+
+
+@lru_cache(maxsize=4096)
+def _start_of_numbers(field_tag: int, dtype: np.dtype[Any], shape: Shape) -> bytes:
+    nbytes = math.prod(shape) * dtype.itemsize
+    header = _header(dtype_of(np.empty(0, dtype)), shape, nbytes)
+    return field_header(field_tag, len(header) + nbytes) + header
+
+
+@lru_cache(maxsize=4096)
+def _layout_of_numbers(start: bytes) -> tuple[np.dtype[Any], Shape, bytes, int] | None:
+    """For a Tensor of numbers that starts so: its dtype, shape, header and whole size."""
+    try:
+        head = Tensor.FromString(start)
+        dtype, shape = dtype_from_number(head.dtype), tuple(head.shape)
+        check_shape(shape, "")
+    except (DecodeError, InvalidArgumentError):
+        return None
+    if dtype.is_string or dtype is DType.BOOL:
+        return None
+    header = _header(dtype, shape, nbytes := math.prod(shape) * dtype.numpy.itemsize)
+    return dtype.numpy, shape, header, len(header) + nbytes
+
+
+def decode_tensor(view: memoryview, what: str) -> Array:
+    """The array in a serialised Tensor. It is a view of the message, and may be unaligned."""
+    if len(view) > 4 and (layout := _layout_of_numbers(bytes(view[: 4 + view[3]]))):
+        numpy_dtype, shape, header, size = layout
+        if len(view) == size and view[: len(header)] == header:
+            return np.ndarray(shape, numpy_dtype, view, len(header))
+    head, data, offsets = _split(view)
+    try:
+        dtype = dtype_from_number(head.dtype)
+    except InvalidArgumentError as error:
+        raise error.about(what) from None
+    shape = tuple(head.shape)
+    check_shape(shape, what)
+    if dtype.is_string:
+        checked = _checked_offsets(offsets, shape, len(data), what)
+        return Strings(dtype, shape, np.frombuffer(data, np.uint8), checked)
+    if len(offsets):
+        raise _inconsistent(what, f"has string offsets, but the dtype {dtype}")
+    if len(data) != (expected := math.prod(shape) * dtype.numpy.itemsize):
+        raise _inconsistent(what, f"has {len(data)} bytes, but {dtype} {shape} takes {expected}")
+    if dtype is DType.BOOL and len(data) and np.frombuffer(data, np.uint8).max() > 1:
+        raise _inconsistent(what, "has a bool that is neither 0 nor 1")
+    return np.frombuffer(data, dtype.numpy).reshape(shape)
+
+
+def _split(view: memoryview) -> tuple[Tensor, memoryview, memoryview]:
+    """The small fields, the data and the offsets."""
+    large = {_DATA: _NOTHING, _OFFSETS: _NOTHING}
+    small = []
+    fields = locate_fields(view)
+    if fields is None:
+        raise malformed(f"a Tensor has over {MAX_MESSAGE_FIELDS:,} fields; pack its offsets")
+    tags = [field[0] for field in fields]
+    # Before protobuf sees it, as parsing a byte of shape takes sixteen of memory.
+    if sum(end - start for tag_, _, start, end in fields if tag_ == _SHAPE) > _MAX_SHAPE_BYTES:
+        raise InvalidArgumentError(
+            f"a tensor has more dimensions than the limit of {MAX_RANK}", Reason.BAD_SHAPE
+        )
+    try:
+        if len({_DTYPE, _SHAPE, _DATA, _OFFSETS}.intersection(tags)) < len(tags):
+            # Legal, but not how encoders write it: repeated, unpacked or unknown fields.
+            whole = Tensor.FromString(bytes(view))
+            return whole, memoryview(whole.data), raw_bytes(np.array(whole.offsets, np.uint64))
+        for field_tag, start, value_start, end in fields:
+            if field_tag in large:
+                large[field_tag] = view[value_start:end]
+            else:
+                small.append(view[start:end])
+        return Tensor.FromString(b"".join(small)), large[_DATA], large[_OFFSETS]
+    except DecodeError:
+        raise malformed("a Tensor does not parse") from None
+
+
+def _checked_offsets(encoded: memoryview, shape: Shape, data_size: int, what: str) -> Indices:
+    count = math.prod(shape)
+    if count == 0 and not len(encoded):
+        encoded = memoryview(bytes(8))
+    if len(encoded) != 8 * (count + 1):
+        got = f"{len(encoded) / 8:.15g}"
+        raise _inconsistent(what, f"has {got} string offsets, but {shape} takes {count + 1}")
+    offsets = np.frombuffer(encoded, np.int64).copy()
+    if offsets[0] != 0 or offsets[-1] != data_size:
+        raise _inconsistent(
+            what, f"has string offsets from {offsets[0]} to {offsets[-1]}, not 0 to {data_size}"
+        )
+    if (backwards := offsets[1:] < offsets[:-1]).any():
+        raise _inconsistent(what, f"has string offsets that go backwards at {backwards.argmax()}")
+    return offsets
+
+
+def _inconsistent(what: str, problem: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"the tensor {what} {problem}", Reason.BAD_MESSAGE)

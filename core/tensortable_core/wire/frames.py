@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -16,10 +16,9 @@ from tensortable_core.errors import (
 )
 from tensortable_core.limits import MAX_TUNNEL_MESSAGE_BYTES, PART_BYTES, format_bytes
 from tensortable_core.proto.tunnel_pb2 import Failure, Frame
-from tensortable_core.wire.codec import parse, size_of
-from tensortable_core.wire.fields import field_header, locate_fields, malformed, tag
+from tensortable_core.wire.codec import parse
+from tensortable_core.wire.fields import Pieces, field_header, locate_fields, malformed, tag
 from tensortable_core.wire.status import capped_message
-from tensortable_core.wire.tensors import Pieces
 
 # Roomy enough that a part of a stream, or a typical batch, is never cut and joined again.
 FRAME_BYTES = 6 * PART_BYTES
@@ -27,12 +26,17 @@ _PAYLOAD = tag(Frame.PAYLOAD_FIELD_NUMBER)
 CODE_OF_NUMBER = {code.value[0]: code for code in StatusCode}
 
 
-def to_frames(message: Pieces, *, last: bool, method: str = "") -> Iterator[tuple[bytes, bool]]:
+def to_frames(message: Pieces, *, last: bool, method: str = "") -> Iterable[tuple[bytes, bool]]:
     """Each frame, and whether it is marked as the call's last."""
-    size = size_of(message)
-    if size <= FRAME_BYTES:
-        yield b"".join([start_of_frame(size, last=last, method=method), *message]), last
-        return
+    size = sum(map(len, message))
+    if size > FRAME_BYTES:
+        return _in_several_frames(message, size, last, method)
+    return ((b"".join([start_of_frame(size, last=last, method=method), *message]), last),)
+
+
+def _in_several_frames(
+    message: Pieces, size: int, last: bool, method: str
+) -> Iterator[tuple[bytes, bool]]:
     check_message_size(size)
     head = Frame(method=method, size=size)
     waiting: Pieces = []
@@ -51,11 +55,11 @@ def to_frames(message: Pieces, *, last: bool, method: str = "") -> Iterator[tupl
 
 def start_of_frame(size: int, *, last: bool, method: str = "") -> bytes:
     """What comes before a message of this size, which must fit in one frame."""
-    return _usual_head(method, last) + field_header(_PAYLOAD, size)
+    return _encoded_head(method, last) + field_header(_PAYLOAD, size)
 
 
 @lru_cache(maxsize=256)
-def _usual_head(method: str, last: bool) -> bytes:
+def _encoded_head(method: str, last: bool) -> bytes:
     return Frame(method=method, last=last).SerializeToString()
 
 
@@ -77,7 +81,7 @@ def error_from_failure(failure: Failure) -> TensorTableError:
 
 
 def read_frame(data: bytes) -> tuple[Frame, memoryview]:
-    """The frame's small fields, and a view of its payload."""
+    """The frame's small fields, which must not be changed, and a view of its payload."""
     view = memoryview(data)
     fields = locate_fields(view, limit=16)
     if fields is None:
@@ -88,7 +92,13 @@ def read_frame(data: bytes) -> tuple[Frame, memoryview]:
             payload = view[value_start:end]
         else:
             small.append(view[start:end])
-    return parse(Frame, b"".join(small)), payload
+    head = b"".join(small)
+    return _parsed_head(head) if len(head) < 128 else parse(Frame, head), payload
+
+
+@lru_cache(maxsize=256)
+def _parsed_head(head: bytes) -> Frame:
+    return parse(Frame, head)
 
 
 def check_message_size(size: int) -> None:

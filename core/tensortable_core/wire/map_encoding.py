@@ -12,8 +12,7 @@ from tensortable_core.kernels.tensor_map import Entry, Meter, unmetered
 from tensortable_core.limits import PART_BYTES
 from tensortable_core.proto.tensor_maps_pb2 import Entries
 from tensortable_core.wire.codec import Packet, decode, encode, size_of
-from tensortable_core.wire.fields import read_varint, varint
-from tensortable_core.wire.tensors import Pieces
+from tensortable_core.wire.fields import Pieces, read_varint, varint
 
 _MAGIC = b"TTMAP"
 _VERSION = 1

@@ -16,9 +16,13 @@ from tensortable_core.arrays import Array, Numbers, Shape
 from tensortable_core.limits import KIB
 from tensortable_core.proto.batches_pb2 import BatchRequest, Step
 from tensortable_core.wire.codec import Packet, decode, tag_of
-from tensortable_core.wire.fields import field_header, locate_fields
+from tensortable_core.wire.fields import (
+    _start_of_numbers,
+    decode_tensor,
+    field_header,
+    locate_fields,
+)
 from tensortable_core.wire.frames import start_of_frame
-from tensortable_core.wire.tensors import decode_tensor, numbers_header
 
 _MAX_START_BYTES = 4 * KIB
 _MAX_REMEMBERED = 1024
@@ -29,9 +33,7 @@ _KEYS_OF_STEP = {"find": "keys", "lookup": "ids"}
 @lru_cache(maxsize=4 * _MAX_REMEMBERED)
 def start_of_array(field_tag: int, dtype: np.dtype[Any], shape: Shape) -> bytes:
     """A Tensor field, up to its numbers."""
-    header = numbers_header(dtype, shape)
-    size = len(header) + math.prod(shape) * dtype.itemsize
-    return field_header(field_tag, size) + header
+    return _start_of_numbers(field_tag, dtype, shape)
 
 
 @lru_cache(maxsize=_MAX_REMEMBERED)

@@ -12,8 +12,8 @@ from functools import partial
 from tensortable_core.errors import TensorTableError
 from tensortable_core.kernels.builders import ColumnsBuilder
 from tensortable_core.kernels.contents import Change, Contents
-from tensortable_core.kernels.readings import Scan
 from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.scans import Scan
 from tensortable_core.kernels.tensor_map import MapContents
 from tensortable_core.limits import KIB, MIB
 from tensortable_server import work

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.kernels.instants import Instant
-from tensortable_core.kernels.readings import Scan
+from tensortable_core.kernels.scans import Scan
 from tensortable_core.limits import format_bytes
 from tensortable_server.memory import Account
 from tensortable_server.resources.resource import Resource

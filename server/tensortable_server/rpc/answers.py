@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 from tensortable_core import limits
 from tensortable_core.arrays import Array, concatenate, row_spans, run_bytes
 from tensortable_core.errors import Reason, ResourceExhaustedError
-from tensortable_core.kernels.readings import Piece, Reading, Scan
+from tensortable_core.kernels.reads import Cursor, Piece
 from tensortable_core.kernels.rows import KEY_COST, RowContents
+from tensortable_core.kernels.scans import Scan
 from tensortable_core.limits import ATOMIC_BYTES, MIB, PART_BYTES, format_bytes
 from tensortable_core.strings import Strings
 from tensortable_core.wire.codec import M, Packet
@@ -23,7 +24,7 @@ T = TypeVar("T")
 _ANSWER_PART_BYTES = 3 * PART_BYTES
 # An answer a little over that is not worth a second message.
 _SINGLE_PART_BYTES = 5 * PART_BYTES
-# Reading short strings takes this many times their offsets in temporaries.
+# Cursor short strings takes this many times their offsets in temporaries.
 _OFFSET_COPIES = 16
 _TEXT_STEP_BYTES = 2 * MIB
 
@@ -35,13 +36,13 @@ async def checked(request: Packet[Any], check: Callable[[], T]) -> T:
 
 
 async def reading_of(
-    resource: Resource, request: Packet[M], make: Callable[[RowContents, Packet[M]], Reading]
-) -> Reading:
+    resource: Resource, request: Packet[M], make: Callable[[RowContents, Packet[M]], Cursor]
+) -> Cursor:
     contents = resource.rows()
     return await checked(request, lambda: make(contents, request))
 
 
-def is_quick(resource: Resource, reading: Reading) -> bool:
+def is_quick(resource: Resource, reading: Cursor) -> bool:
     """Whether its answer is one part that needs no thread, lock or memory."""
     # The size of an answer of strings is only a guess.
     return not resource.spec.has_text and has_room_at_once(
@@ -65,19 +66,19 @@ def can_answer_at_once(resource: Resource, keys: Array) -> bool:
     return not resource.unusable and has_room_at_once(resource, nbytes, cost)
 
 
-def quick_answer(resource: Resource, reading: Reading) -> list[Array]:
+def quick_answer(resource: Resource, reading: Cursor) -> list[Array]:
     piece = reading.piece(0, ATOMIC_BYTES)
     resource.hits += piece.hits
     resource.misses += piece.misses
     return piece.arrays
 
 
-def answer_at_once(resource: Resource, reading: Reading) -> list[Array] | None:
+def answer_at_once(resource: Resource, reading: Cursor) -> list[Array] | None:
     """The reading's flat arrays, if it is quick."""
     return quick_answer(resource, reading) if is_quick(resource, reading) else None
 
 
-async def whole_answer(resource: Resource, reading: Reading, instead: str) -> list[Array]:
+async def whole_answer(resource: Resource, reading: Cursor, instead: str) -> list[Array]:
     """The reading's arrays, shaped like its keys."""
     if reading.count <= 1 or reading.count * reading.least_row_bytes <= ATOMIC_BYTES:
         with _counted(resource, reading, ATOMIC_BYTES):
@@ -90,7 +91,7 @@ async def whole_answer(resource: Resource, reading: Reading, instead: str) -> li
     )
 
 
-async def answer_in_parts(resource: Resource, reading: Reading) -> AsyncIterator[list[Array]]:
+async def answer_in_parts(resource: Resource, reading: Cursor) -> AsyncIterator[list[Array]]:
     """The reading's flat arrays, in one or more parts. No lock is held while a part is sent."""
     # What cannot change is read in small pieces, which stay in cache and overlap with sending.
     max_bytes = ATOMIC_BYTES if resource.spec.mutable else _ANSWER_PART_BYTES
@@ -129,7 +130,7 @@ def _in_parts(arrays: list[Array]) -> Iterator[list[Array]]:
         yield [array[span] for array in arrays]
 
 
-def _counted(resource: Resource, reading: Reading, max_bytes: int) -> AbstractContextManager[None]:
+def _counted(resource: Resource, reading: Cursor, max_bytes: int) -> AbstractContextManager[None]:
     rows = min(reading.count, max_bytes // reading.row_bytes + 1)
     nbytes = rows * (reading.row_bytes + 16)
     if reading.row_bytes > _TEXT_STEP_BYTES:
@@ -148,7 +149,7 @@ def check_answer_size(nbytes: int) -> None:
         )
 
 
-async def _piece(resource: Resource, reading: Reading, start: int, max_bytes: int) -> Piece:
+async def _piece(resource: Resource, reading: Cursor, start: int, max_bytes: int) -> Piece:
     rows = min(reading.count - start, max_bytes // reading.row_bytes + 1)
     job: Callable[[], Piece] = partial(reading.piece, start, max_bytes)
     fields = resource.spec.fields
@@ -162,9 +163,7 @@ async def _piece(resource: Resource, reading: Reading, start: int, max_bytes: in
     return piece
 
 
-def _text_piece(
-    reading: Reading, start: int, max_bytes: int, step_bytes: int, fields: int
-) -> Piece:
+def _text_piece(reading: Cursor, start: int, max_bytes: int, step_bytes: int, fields: int) -> Piece:
     """As reading.piece(), but made in small steps, to keep its temporaries small."""
     steps: list[Piece] = []
     while start < reading.count:

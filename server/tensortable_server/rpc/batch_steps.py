@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tensortable_core.arrays import Array
 from tensortable_core.conflicts import check_step_count, step_label
 from tensortable_core.errors import TensorTableError
-from tensortable_core.kernels.readings import Reading, locate_together
+from tensortable_core.kernels.reads import Cursor, locate_together
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import PART_BYTES
 from tensortable_core.proto.batches_pb2 import BatchResponse
@@ -38,7 +38,7 @@ class _StepKind(NamedTuple):
     ref_field: str
     kinds: tuple[Kind, ...]
     # None for a write.
-    make_reading: Callable[[RowContents, Packet[Any]], Reading] | None
+    make_reading: Callable[[RowContents, Packet[Any]], Cursor] | None
 
 
 _STEP_KINDS = {
@@ -58,7 +58,7 @@ class Step:
     label: int
     use: Use
     request: Packet[Any]
-    make_reading: Callable[[RowContents, Packet[Any]], Reading] | None
+    make_reading: Callable[[RowContents, Packet[Any]], Cursor] | None
 
     def __enter__(self) -> Resource:
         try:
@@ -77,7 +77,7 @@ class Step:
         if (self.number + 1) % _STEPS_PER_TURN == 0:
             await asyncio.sleep(0)
 
-    async def check_read(self, resource: Resource) -> Reading:
+    async def check_read(self, resource: Resource) -> Cursor:
         """All that can be known to be wrong with it before it reads."""
         if self.make_reading is pool_reading:
             async with pooling(resource, self.request) as reading:
@@ -151,7 +151,7 @@ class Answers:
 
     def _take_quick(self, steps: Sequence[Step]) -> int:
         """Answers as many of the first steps as can be done in one go, and returns how many."""
-        quick: list[tuple[Step, Reading]] = []
+        quick: list[tuple[Step, Cursor]] = []
         cost = tensors = 0
         for step in steps:
             nbytes = sum(a.nbytes for arrays in step.request.arrays.values() for a in arrays)

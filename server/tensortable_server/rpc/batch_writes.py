@@ -7,7 +7,7 @@ from tensortable_core.arrays import Array, concatenate
 from tensortable_core.conflicts import read_between_writes
 from tensortable_core.kernels.deltas import Deltas
 from tensortable_core.kernels.keys import KeyBatch
-from tensortable_core.kernels.readings import missing_key
+from tensortable_core.kernels.reads import missing_key
 from tensortable_core.kernels.rows import KEY_COST
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.words import take_rows

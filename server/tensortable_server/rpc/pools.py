@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from tensortable_core import limits
 from tensortable_core.errors import Reason, ResourceExhaustedError
-from tensortable_core.kernels.readings import Reading
+from tensortable_core.kernels.reads import Cursor
 from tensortable_core.proto.rows_pb2 import PoolRequest
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.readings import pool_reading
@@ -18,7 +18,7 @@ _BYTES_PER_KEY = 32
 
 
 @asynccontextmanager
-async def pooling(resource: Resource, request: Packet[PoolRequest]) -> AsyncIterator[Reading]:
+async def pooling(resource: Resource, request: Packet[PoolRequest]) -> AsyncIterator[Cursor]:
     """The reading, with its memory counted for as long as it is in use."""
     keys = request.required("keys")
     if keys.size * resource.spec.row_bytes > limits.MAX_POOLED_BYTES:

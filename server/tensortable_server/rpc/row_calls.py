@@ -10,7 +10,7 @@ from tensortable_core.proto.resource_pb2 import Description
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.readings import scan_checksum
+from tensortable_core.wire.scans import scan_checksum
 from tensortable_core.wire.training import progress_to_message
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.resources.building import Building

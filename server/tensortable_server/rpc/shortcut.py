@@ -63,6 +63,6 @@ def _frame_of(response: Packet[Any]) -> bytes:
     """A short cut's response is one part."""
     (field, (array, *more)), *others = response.arrays.items()
     if more or others or response.head.ByteSize() or not isinstance(array, np.ndarray):
-        return next(to_frames(encode(response), last=True))[0]
+        return next(iter(to_frames(encode(response), last=True)))[0]
     start = start_of_answer(tag_of(type(response.head), field), array.dtype, array.shape)
     return b"".join((start, raw_bytes(array)))

@@ -15,7 +15,8 @@ from tensortable_core.proto.resource_pb2 import Description, Done
 from tensortable_core.spec import Kind, Spec, check_fill_keys
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.readings import by_field, contains_reading, find_reading, is_plain_find
+from tensortable_core.wire.readings import contains_reading, find_reading, is_plain_find
+from tensortable_core.wire.reads import by_field
 from tensortable_core.wire.specs import spec_from_message
 from tensortable_server import work
 from tensortable_server.catalog.catalog import Catalog

@@ -18,11 +18,10 @@ LENGTHS = [0, 3, 1, 0, 3, 2500, 7, *[2] * 300, 0]
 def pooled(matrix, ids, offsets, combiner, *, weights=None, max_norm=None, padding_id=None):
     spec = matrix_spec(DType[matrix.dtype.name.upper()], matrix.shape, mutable=False)
     contents = MatrixContents(spec, NumberColumn(spec.fields[0], Buffer(matrix)), len(matrix))
-    options = {"weights": weights, "max_norm": max_norm, "padding_id": padding_id}
-    reading = Pool(contents, ids, offsets, combiner=combiner, skip_missing=False, **options)
-    pieces = [reading.piece(0, 20_000)]
-    while pieces[-1].stop < reading.count:
-        pieces.append(reading.piece(pieces[-1].stop, 20_000))
+    pool = Pool(
+        spec, combiner=combiner, max_norm=max_norm, padding_id=padding_id, skip_missing=False
+    )
+    pieces = pool.open(contents, ids, offsets, weights).pieces(20_000)
     return np.concatenate([piece.arrays[0] for piece in pieces])
 
 

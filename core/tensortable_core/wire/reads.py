@@ -1,0 +1,117 @@
+"""Reads on the wire: which fields of a request are its arrays, and the Read that the rest mean.
+
+All of a request but its arrays is its shape. Calls with equal shapes share one prepared Read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensortable_core.arrays import Array
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.kernels.bags import Pool
+from tensortable_core.kernels.buckets import Buckets
+from tensortable_core.kernels.pooling import Combiner
+from tensortable_core.kernels.reads import Contains, Find, Lookup, Read
+from tensortable_core.proto.batches_pb2 import Step
+from tensortable_core.proto.embeddings_pb2 import EmbeddingLookupRequest
+from tensortable_core.proto.rows_pb2 import PoolRequest
+from tensortable_core.proto.tables_pb2 import FindRequest
+from tensortable_core.spec import Kind, Spec
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet, tag_of
+from tensortable_core.wire.methods import Method
+
+
+class ReadOperation:
+    """One of find, contains, lookup and pool."""
+
+    def __init__(
+        self,
+        method: Method[Any, Any],
+        unary_method: Method[Any, Any],
+        kinds: tuple[Kind, ...],
+        array_fields: tuple[str, ...],
+        values_field: str | None,
+        prepare: Callable[[Spec, Packet[Any]], Read],
+    ) -> None:
+        # The method that answers in flat parts, and the one that answers in one message.
+        self.method, self.unary_method = method, unary_method
+        self.kinds = kinds
+        # In the order of Read.open's arguments.
+        self.array_fields = array_fields
+        self.array_tags = {tag_of(method.request, name): name for name in array_fields}
+        # The response's field for the values. Its mask, if it can have one, is in "found".
+        self.values_field = values_field
+        answers = method.response.DESCRIPTOR.fields_by_name
+        self.answer_tags = {tag_of(method.response, name): name for name in answers}
+        # It takes a request with or without its arrays.
+        self.prepare = prepare
+        # Its field in a batch's Step, which contains does not have.
+        self.step_field = methods.STEP_FIELDS.get(method)
+        self.step_tag = tag_of(Step, self.step_field) if self.step_field else 0
+
+
+def _find(spec: Spec, request: Packet[FindRequest]) -> Read:
+    head, given = request.head, request.repeated("defaults")
+    defaults = by_field(spec, head.fields, given, "default") if given else {}
+    start = head.oov_start if head.HasField("oov_start") else None
+    buckets = Buckets(spec, head.oov_buckets, start) if head.oov_buckets else None
+    return Find(spec, defaults, buckets, with_mask=head.with_mask)
+
+
+def _contains(spec: Spec, request: Packet[Any]) -> Read:
+    return Contains(spec)
+
+
+def _lookup(spec: Spec, request: Packet[EmbeddingLookupRequest]) -> Read:
+    return Lookup(spec, request.head.max_norm if request.head.HasField("max_norm") else None)
+
+
+def _pool(spec: Spec, request: Packet[PoolRequest]) -> Read:
+    head = request.head
+    try:
+        combiner = Combiner(head.combiner)
+    except ValueError:
+        raise InvalidArgumentError(
+            f"unknown combiner number {head.combiner}", Reason.BAD_ARGUMENT
+        ) from None
+    return Pool(
+        spec,
+        combiner=combiner,
+        max_norm=head.max_norm if head.HasField("max_norm") else None,
+        padding_id=head.padding_id if head.HasField("padding_id") else None,
+        skip_missing=head.skip_missing,
+    )
+
+
+_TABLE, _EMBEDDING = (Kind.TABLE,), (Kind.EMBEDDING,)
+FIND = ReadOperation(methods.STREAM_FIND, methods.FIND, _TABLE, ("keys",), "values", _find)
+CONTAINS = ReadOperation(
+    methods.STREAM_CONTAINS, methods.CONTAINS, _TABLE, ("keys",), None, _contains
+)
+LOOKUP = ReadOperation(
+    methods.STREAM_EMBEDDING_LOOKUP, methods.EMBEDDING_LOOKUP, _EMBEDDING, ("ids",), "rows", _lookup
+)
+POOL = ReadOperation(
+    methods.STREAM_POOL,
+    methods.POOL,
+    _TABLE + _EMBEDDING,
+    ("keys", "offsets", "weights"),
+    "rows",
+    _pool,
+)
+READ_OPERATIONS = (FIND, CONTAINS, LOOKUP, POOL)
+
+
+def by_field(spec: Spec, names: Sequence[str], arrays: list[Array], what: str) -> dict[str, Array]:
+    """A request's tensors, by the names of their fields."""
+    if names or spec.is_record:
+        spec.check_field_names(names, what, complete=what == "values")
+    if len(arrays) != (len(names) if spec.is_record else 1):
+        expected = f"one for each of {len(names)} named fields" if spec.is_record else "one"
+        raise InvalidArgumentError(
+            f"got {len(arrays)} tensors for the {what}; expected {expected}", Reason.BAD_MESSAGE
+        )
+    return dict(zip(names or [""], arrays, strict=True))
