@@ -14,6 +14,16 @@ from tensortable_server.access.certificates import Certificates, TlsFiles
 from tensortable_server.access.guard import Guard
 from tensortable_server.access.keyring import Keyring
 from tensortable_server.access.write_ids import with_own_write_ids
+from tensortable_server.calls.backup_calls import BackupCalls
+from tensortable_server.calls.batch_calls import BatchCalls
+from tensortable_server.calls.catalog_calls import CatalogCalls
+from tensortable_server.calls.embedding_calls import EmbeddingCalls
+from tensortable_server.calls.lease_calls import LeaseCalls
+from tensortable_server.calls.map_calls import MapCalls
+from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.row_calls import RowCalls
+from tensortable_server.calls.table_calls import TableCalls
+from tensortable_server.calls.training_calls import TrainingCalls
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import DiskStore, Store
@@ -23,23 +33,13 @@ from tensortable_server.cluster.options import Cluster
 from tensortable_server.listeners import cannot_listen, is_taken, max_connections
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.monitoring.calls import CallCounts
-from tensortable_server.rpc.admission import Admission
-from tensortable_server.rpc.backup_calls import BackupCalls
-from tensortable_server.rpc.batch_calls import BatchCalls
-from tensortable_server.rpc.catalog_calls import CatalogCalls
-from tensortable_server.rpc.door import Door
-from tensortable_server.rpc.embedding_calls import EmbeddingCalls
-from tensortable_server.rpc.health import Health
-from tensortable_server.rpc.lease_calls import LeaseCalls
-from tensortable_server.rpc.map_calls import MapCalls
-from tensortable_server.rpc.plain import plain_handlers
-from tensortable_server.rpc.reflection import Reflection
-from tensortable_server.rpc.replies import Replies
-from tensortable_server.rpc.row_calls import RowCalls
-from tensortable_server.rpc.table_calls import TableCalls
-from tensortable_server.rpc.training_calls import TrainingCalls
-from tensortable_server.rpc.tunnel import Tunnel
 from tensortable_server.storage.auth_file import CLIENT_CERTIFICATES, TOKENS, Auth
+from tensortable_server.transport.admission import Admission
+from tensortable_server.transport.door import Door
+from tensortable_server.transport.health import Health
+from tensortable_server.transport.plain import plain_handlers
+from tensortable_server.transport.reflection import Reflection
+from tensortable_server.transport.tunnel import Tunnel
 
 if TYPE_CHECKING:
     from tensortable_server.monitoring.listener import MetricsListener

@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 import tensortable as tt
 from tensortable._mirrors import download, files
 from tensortable_server import Server
-from tensortable_server.rpc import row_calls
+from tensortable_server.calls import row_calls
 from tests.support.processes import PATIENCE, start_function, wait_until
 
 MATRIX = np.arange(400_000, dtype=np.float32).reshape(-1, 4)

@@ -20,7 +20,7 @@ from tensortable_server.access.callers import current_caller
 from tensortable_server.access.rules import EVERYWHERE, RULES
 from tensortable_server.access.tokens import ALL_CONTAINERS, Level, Token
 from tensortable_server.access.write_ids import make_own
-from tensortable_server.rpc.routes import Requests, Responses, Route, first_of
+from tensortable_server.calls.routes import Requests, Responses, Route, first_of
 
 _Method: TypeAlias = methods.Method[Any, Any]
 _Needs: TypeAlias = set[tuple[Level, str]]

@@ -15,6 +15,7 @@ from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.specs import spec_from_message
+from tensortable_server.calls.routes import Route, unary
 from tensortable_server.catalog.counts import check_count
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.confirmation import Confirmer
@@ -23,7 +24,6 @@ from tensortable_server.cluster.lease_calls import check_new_pins, put_pin
 from tensortable_server.cluster.ledger import Changes, Ledger, edited
 from tensortable_server.cluster.membership import wait_for_rejoining_nodes
 from tensortable_server.cluster.placement import place
-from tensortable_server.rpc.routes import Route, unary
 
 
 class CreationCalls:

@@ -20,6 +20,7 @@ from tensortable_core.proto.resource_pb2 import Done, Pin
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_server.access.callers import current_caller
+from tensortable_server.calls.routes import Route, unary
 from tensortable_server.catalog import refusals
 from tensortable_server.catalog.counts import check_count
 from tensortable_server.catalog.leases import MAX_CLIENT_CHARACTERS
@@ -28,7 +29,6 @@ from tensortable_server.cluster.layouts import resolved
 from tensortable_server.cluster.ledger import Changes, Ledger, edited
 from tensortable_server.cluster.upkeep import end_lease
 from tensortable_server.cluster.view import View, heartbeat_seconds
-from tensortable_server.rpc.routes import Route, unary
 
 
 class LeaseCalls:

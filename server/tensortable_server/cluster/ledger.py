@@ -27,11 +27,11 @@ from tensortable_core.limits import KIB, WRITE_MEMORY_SECONDS
 from tensortable_core.proto.cluster_records_pb2 import ReceiptRecord, ResourceRecord
 from tensortable_core.proto.resource_pb2 import WriteId
 from tensortable_server import work
+from tensortable_server.calls.replies import check_writer
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.etcd import Etcd, Operation
 from tensortable_server.cluster.follower import Follower, new_head
 from tensortable_server.cluster.view import View
-from tensortable_server.rpc.replies import check_writer
 
 # Within etcd's default limits of 128 and 1.5 MiB, with room for the head and one more record.
 _OPERATIONS_PER_CHANGE = 100

@@ -21,6 +21,7 @@ from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.specs import spec_from_message
+from tensortable_server.calls.routes import Route, unary
 from tensortable_server.catalog import refusals
 from tensortable_server.catalog.counts import check_count
 from tensortable_server.cluster import keys
@@ -28,7 +29,6 @@ from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.layouts import answer, layout_of, resolved
 from tensortable_server.cluster.ledger import Changes, Ledger, edited
 from tensortable_server.cluster.name_lease import NameLease
-from tensortable_server.rpc.routes import Route, unary
 
 
 class NameCalls:

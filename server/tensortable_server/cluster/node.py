@@ -21,6 +21,7 @@ from tensortable_core.proto.cluster_records_pb2 import HeadRecord
 from tensortable_core.wire import methods
 from tensortable_server import work
 from tensortable_server.access.certificates import TlsFiles
+from tensortable_server.calls.routes import Route, refused
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import Store
 from tensortable_server.cluster.caretaker import Caretaker
@@ -41,7 +42,6 @@ from tensortable_server.cluster.shard_requests import for_shards
 from tensortable_server.cluster.shards import ShardCatalog, in_cluster
 from tensortable_server.cluster.view import View
 from tensortable_server.memory import MemoryBudget
-from tensortable_server.rpc.routes import Route, refused
 from tensortable_server.storage.volume import shown
 
 _log = logging.getLogger(__name__)

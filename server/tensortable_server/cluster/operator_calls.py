@@ -10,12 +10,12 @@ from tensortable_core.proto import cluster_pb2 as pb
 from tensortable_core.proto.cluster_records_pb2 import LinkRecord
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
+from tensortable_server.calls.routes import Route, unary
 from tensortable_server.cluster import keys, placement
 from tensortable_server.cluster.layouts import layout_of
 from tensortable_server.cluster.ledger import Changes, Ledger, edited
 from tensortable_server.cluster.shards import ShardCatalog
 from tensortable_server.cluster.upkeep import give_up_stuck_moves, start_moves
-from tensortable_server.rpc.routes import Route, unary
 
 
 class OperatorCalls:

@@ -9,9 +9,9 @@ from typing import Any
 
 from tensortable_core.proto.resource_pb2 import Destination, Ref
 from tensortable_core.wire.codec import Packet
+from tensortable_server.calls.routes import Requests, Responses, Route
 from tensortable_server.cluster.ledger import Ledger
 from tensortable_server.cluster.name_lease import NameLease
-from tensortable_server.rpc.routes import Requests, Responses, Route
 
 
 def patient(route: Route, ledger: Ledger, name_lease: NameLease) -> Route:

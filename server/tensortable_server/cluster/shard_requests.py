@@ -18,8 +18,8 @@ from tensortable_core.proto.tables_pb2 import FindRequest
 from tensortable_core.sharding import shards_of_keys
 from tensortable_core.wire.codec import Packet
 from tensortable_server import work
+from tensortable_server.calls.routes import Requests, Responses, Route
 from tensortable_server.cluster.view import View
-from tensortable_server.rpc.routes import Requests, Responses, Route
 
 # A shard's number, the count of shards, and keys that were sent to it.
 _Sent = tuple[int, int, Array]

@@ -18,8 +18,8 @@ from tensortable_server.cluster.ledger import Ledger
 from tensortable_server.monitoring.calls import BOUNDS, CallCounts
 from tensortable_server.resources.persistence import Persistence
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.admission import Admission
-from tensortable_server.rpc.health import Health
+from tensortable_server.transport.admission import Admission
+from tensortable_server.transport.health import Health
 
 # Sound names past this many get no series, which bounds a scrape's size.
 MAX_NAMES = 1000

@@ -5,7 +5,7 @@ import pytest
 
 import tensortable as tt
 from tensortable_core.limits import MIB
-from tensortable_server.rpc.replies import Replies
+from tensortable_server.calls.replies import Replies
 from tests.support.processes import wait_until
 
 KEYS = np.arange(72)

@@ -9,7 +9,7 @@ import tensortable as tt
 from tensortable._transport import retries
 from tensortable_core.errors import Reason
 from tensortable_server import Server, receipts
-from tensortable_server.rpc.replies import Replies
+from tensortable_server.calls.replies import Replies
 from tests.support.processes import PATIENCE, wait_until
 from tests.support.proxy import Proxy
 

@@ -5,7 +5,7 @@ import pytest
 import tensortable as tt
 from tensortable._transport import endpoint
 from tensortable_core.errors import Reason
-from tensortable_server.rpc.replies import Replies
+from tensortable_server.calls.replies import Replies
 from tests.client.transport.test_resends import minutes_pass  # noqa: F401
 from tests.support.processes import PATIENCE
 

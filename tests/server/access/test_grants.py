@@ -13,7 +13,7 @@ from tensortable_core.proto.resource_pb2 import Pin, Ref, WriteId
 from tensortable_core.proto.tensor_maps_pb2 import InsertEntryRequest
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_server.rpc.routes import Route
+from tensortable_server.calls.routes import Route
 from tests.support.plain import tensor
 from tests.support.tokens import Guarded
 

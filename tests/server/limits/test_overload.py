@@ -14,7 +14,7 @@ from tensortable_core.proto.rows_pb2 import ScanRequest
 from tensortable_core.proto.tables_pb2 import InsertRequest
 from tensortable_core.proto.tunnel_pb2 import Frame
 from tensortable_core.wire import methods
-from tensortable_server.rpc.admission import Admission
+from tensortable_server.transport.admission import Admission
 from tests.server.limits.probes import (
     announcing,
     budget_of,

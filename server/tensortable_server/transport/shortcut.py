@@ -13,9 +13,9 @@ from tensortable_core.wire.codec import Packet, decode, encode, tag_of
 from tensortable_core.wire.frames import read_frame, to_frames
 from tensortable_core.wire.methods import RUN_BATCH
 from tensortable_core.wire.repeats import KnownRequests, KnownSteps, start_of_answer
+from tensortable_server.calls.routes import Route
 from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES
-from tensortable_server.rpc.door import Door
-from tensortable_server.rpc.routes import Route
+from tensortable_server.transport.door import Door
 
 # More would keep other calls waiting.
 _MOST_STEPS = 128

@@ -14,12 +14,12 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.training import settings_from_message
 from tensortable_server import work
+from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.routes import Route, write
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.configuring import configure
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.replies import Replies
-from tensortable_server.rpc.routes import Route, write
 
 _KINDS = (Kind.TABLE, Kind.EMBEDDING)
 

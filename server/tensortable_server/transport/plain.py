@@ -20,9 +20,9 @@ from tensortable_core.limits import MAX_GRPC_MESSAGE_BYTES, format_bytes
 from tensortable_core.wire.codec import Packet, encode, size_of
 from tensortable_core.wire.status import REASON_METADATA_KEY, capped_message
 from tensortable_server.access.callers import Caller, current_caller
-from tensortable_server.rpc.door import Door
-from tensortable_server.rpc.peer import Context, Peer, PeerGoneError
-from tensortable_server.rpc.routes import Requests, Route, as_reply
+from tensortable_server.calls.routes import Requests, Route, as_reply
+from tensortable_server.transport.door import Door
+from tensortable_server.transport.peer import Context, Peer, PeerGoneError
 
 
 def plain_handlers(routes: Iterable[Route], door: Door) -> list[grpc.GenericRpcHandler]:

@@ -19,12 +19,12 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.map_encoding import decode_map, encode_map, entry_packets
 from tensortable_server import work
+from tensortable_server.calls.creation import add_to_catalog
+from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.routes import Responses, Route, download, unary, write
 from tensortable_server.catalog.catalog import Catalog, name_taken
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.creation import add_to_catalog
-from tensortable_server.rpc.replies import Replies
-from tensortable_server.rpc.routes import Responses, Route, download, unary, write
 
 T = TypeVar("T")
 

@@ -13,12 +13,12 @@ from tensortable_core.spec import Spec
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.training import progress_from_message
 from tensortable_server import work
+from tensortable_server.calls.descriptions import describe
+from tensortable_server.calls.replies import Replies
 from tensortable_server.catalog.catalog import Catalog, name_taken
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.building import Building
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.descriptions import describe
-from tensortable_server.rpc.replies import Replies
 
 
 async def create_filled(

@@ -8,8 +8,8 @@ from typing import Any
 
 import grpc
 
-from tensortable_server.rpc.health import HEALTH_SERVICE
-from tensortable_server.rpc.peer import Context
+from tensortable_server.transport.health import HEALTH_SERVICE
+from tensortable_server.transport.peer import Context
 
 
 class Reflection:

@@ -19,11 +19,7 @@ from tensortable_core.wire.readings import contains_reading, find_reading, is_pl
 from tensortable_core.wire.reads import by_field
 from tensortable_core.wire.specs import spec_from_message
 from tensortable_server import work
-from tensortable_server.catalog.catalog import Catalog
-from tensortable_server.receipts import receipt_for
-from tensortable_server.resources.building import Building
-from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.answers import (
+from tensortable_server.calls.answers import (
     answer_at_once,
     answer_in_parts,
     can_answer_at_once,
@@ -31,9 +27,21 @@ from tensortable_server.rpc.answers import (
     reading_of,
     whole_answer,
 )
-from tensortable_server.rpc.creation import create_filled, resumed_from
-from tensortable_server.rpc.replies import Replies
-from tensortable_server.rpc.routes import Requests, Responses, Route, download, unary, upload, write
+from tensortable_server.calls.creation import create_filled, resumed_from
+from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.routes import (
+    Requests,
+    Responses,
+    Route,
+    download,
+    unary,
+    upload,
+    write,
+)
+from tensortable_server.catalog.catalog import Catalog
+from tensortable_server.receipts import receipt_for
+from tensortable_server.resources.building import Building
+from tensortable_server.resources.resource import Resource
 
 
 class TableCalls:

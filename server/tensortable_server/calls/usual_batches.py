@@ -18,10 +18,10 @@ from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.readings import find_reading, is_plain_find
+from tensortable_server.calls.answers import fits_one_part
+from tensortable_server.calls.batch_steps import COST_PER_TURN
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.answers import fits_one_part
-from tensortable_server.rpc.batch_steps import COST_PER_TURN
 
 
 def batch_at_once(catalog: Catalog, request: Packet[BatchRequest]) -> Packet[BatchResponse] | None:

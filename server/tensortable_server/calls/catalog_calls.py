@@ -16,13 +16,13 @@ from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.specs import spec_from_message
+from tensortable_server.calls.creation import add_to_catalog
+from tensortable_server.calls.descriptions import describe, describe_all
+from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.routes import Route, unary, write
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.creation import add_to_catalog
-from tensortable_server.rpc.descriptions import describe, describe_all
-from tensortable_server.rpc.replies import Replies
-from tensortable_server.rpc.routes import Route, unary, write
 
 
 class CatalogCalls:

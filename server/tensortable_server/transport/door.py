@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tensortable_server.access.keyring import Keyring
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.monitoring.calls import CallCounts
-from tensortable_server.rpc.admission import Admission
+from tensortable_server.transport.admission import Admission
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,12 +19,12 @@ from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import malformed
 from tensortable_core.wire.readings import find_reading, lookup_reading, pool_reading
 from tensortable_server import work
+from tensortable_server.calls.answers import answer_in_parts, is_quick, quick_answer, reading_of
+from tensortable_server.calls.pools import pooling
+from tensortable_server.calls.routes import Responses
 from tensortable_server.catalog.catalog import Catalog, Use
 from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.answers import answer_in_parts, is_quick, quick_answer, reading_of
-from tensortable_server.rpc.pools import pooling
-from tensortable_server.rpc.routes import Responses
 
 # Half a part, so that the client unpacks one response while the next is being read.
 _RESPONSE_BYTES = PART_BYTES // 2

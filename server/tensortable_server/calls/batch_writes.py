@@ -15,12 +15,12 @@ from tensortable_core.kernels.writes import Steps
 from tensortable_core.proto.batches_pb2 import WriteBatchRequest
 from tensortable_core.proto.resource_pb2 import Done, WriteId
 from tensortable_core.wire.codec import Packet
+from tensortable_server.calls.answers import check_answer_size
+from tensortable_server.calls.batch_steps import Step
+from tensortable_server.calls.replies import MAX_WRITER_BYTES, check_writer
+from tensortable_server.calls.training_calls import gradients_of
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.answers import check_answer_size
-from tensortable_server.rpc.batch_steps import Step
-from tensortable_server.rpc.replies import MAX_WRITER_BYTES, check_writer
-from tensortable_server.rpc.training_calls import gradients_of
 
 # A receipt on one resource must not pass for the outcome of the whole call after a restart. With
 # this in front, its writer is longer than any call's can be.

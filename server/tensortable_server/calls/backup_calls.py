@@ -17,10 +17,10 @@ from tensortable_core.proto import backups_pb2 as pb
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_server import work
+from tensortable_server.calls.descriptions import describe
+from tensortable_server.calls.routes import Responses, Route, download
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.descriptions import describe
-from tensortable_server.rpc.routes import Responses, Route, download
 from tensortable_server.storage.directory import FORMAT_VERSION
 from tensortable_server.storage.resource_files import KeptFile, ResourceFiles
 from tensortable_server.storage.volume import Volume

@@ -10,8 +10,8 @@ from tensortable_core.proto.rows_pb2 import PoolRequest
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.readings import pool_reading
 from tensortable_server import work
+from tensortable_server.calls.answers import reading_of
 from tensortable_server.resources.resource import Resource
-from tensortable_server.rpc.answers import reading_of
 
 # It keeps a few 8-byte numbers for each key, however narrow the keys are.
 _BYTES_PER_KEY = 32

@@ -33,12 +33,12 @@ from tensortable_core.wire.frames import (
 from tensortable_core.wire.methods import NODE_METADATA_KEY, TUNNEL_METHOD, TUNNEL_SERVICE
 from tensortable_core.wire.status import REASON_METADATA_KEY
 from tensortable_server.access.callers import Caller, current_caller
+from tensortable_server.calls.routes import Route, as_reply
 from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES
 from tensortable_server.monitoring.calls import TUNNEL_PATH, UNKNOWN_METHOD
-from tensortable_server.rpc.door import Door
-from tensortable_server.rpc.peer import Context, Peer, PeerGoneError
-from tensortable_server.rpc.routes import Route, as_reply
-from tensortable_server.rpc.shortcut import Shortcut
+from tensortable_server.transport.door import Door
+from tensortable_server.transport.peer import Context, Peer, PeerGoneError
+from tensortable_server.transport.shortcut import Shortcut
 
 
 class Tunnel:

@@ -16,7 +16,7 @@ from tensortable_core.wire.codec import M, Packet, carries_tensors, decode
 from tensortable_core.wire.fields import malformed
 from tensortable_core.wire.methods import PUBLISH, Method, Request, Response
 from tensortable_server import work
-from tensortable_server.rpc.replies import Replies
+from tensortable_server.calls.replies import Replies
 
 _log = logging.getLogger(__name__)
 

@@ -15,12 +15,12 @@ from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import malformed
+from tensortable_server.calls.batch_steps import Answers, resolve_steps
+from tensortable_server.calls.batch_writes import BatchWrites
+from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.routes import Responses, Route, download
+from tensortable_server.calls.usual_batches import batch_at_once
 from tensortable_server.catalog.catalog import Catalog
-from tensortable_server.rpc.batch_steps import Answers, resolve_steps
-from tensortable_server.rpc.batch_writes import BatchWrites
-from tensortable_server.rpc.replies import Replies
-from tensortable_server.rpc.routes import Responses, Route, download
-from tensortable_server.rpc.usual_batches import batch_at_once
 
 
 class BatchCalls:

@@ -12,14 +12,14 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.scans import scan_checksum
 from tensortable_core.wire.training import progress_to_message
+from tensortable_server.calls.answers import answer_in_parts, scan_in_parts, whole_answer
+from tensortable_server.calls.creation import create_filled
+from tensortable_server.calls.pools import pooling
+from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.routes import Responses, Route, download, unary
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.resources.building import Building
 from tensortable_server.resources.scanning import scanning
-from tensortable_server.rpc.answers import answer_in_parts, scan_in_parts, whole_answer
-from tensortable_server.rpc.creation import create_filled
-from tensortable_server.rpc.pools import pooling
-from tensortable_server.rpc.replies import Replies
-from tensortable_server.rpc.routes import Responses, Route, download, unary
 
 _KINDS = (Kind.TABLE, Kind.EMBEDDING)
 

@@ -1,1 +1,0 @@
-"""From gRPC calls to the catalog and the resources, and back."""

@@ -1,0 +1,1 @@
+"""Carries calls between the network and the handlers."""
