@@ -116,7 +116,7 @@ class Account:
         self._budget.charge(nbytes)
         self._nbytes += nbytes
 
-    def settle(self, nbytes: int) -> None:
+    def correct_to(self, nbytes: int) -> None:
         """Corrects it to what is really held, whether that fits or not."""
         self._budget.charge(nbytes - self._nbytes, force=True)
         self._nbytes = nbytes
@@ -128,7 +128,7 @@ class Account:
     def close(self) -> None:
         self._holders -= 1
         if not self._holders:
-            self.settle(0)
+            self.correct_to(0)
 
     def __enter__(self) -> Account:
         return self

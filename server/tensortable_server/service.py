@@ -17,10 +17,10 @@ from tensortable_server.access.write_ids import with_own_write_ids
 from tensortable_server.calls.backup_calls import BackupCalls
 from tensortable_server.calls.batch_calls import BatchCalls
 from tensortable_server.calls.catalog_calls import CatalogCalls
+from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.embedding_calls import EmbeddingCalls
 from tensortable_server.calls.lease_calls import LeaseCalls
 from tensortable_server.calls.map_calls import MapCalls
-from tensortable_server.calls.replies import Replies
 from tensortable_server.calls.row_calls import RowCalls
 from tensortable_server.calls.table_calls import TableCalls
 from tensortable_server.calls.training_calls import TrainingCalls
@@ -105,17 +105,17 @@ class Service:
             if node
             else Catalog(Leases(seconds), self._store, self._budget, is_guarded=keyring is not None)
         )
-        self._replies = Replies()
+        self._deduplicator = Deduplicator()
         self._admission = Admission(max(settings.lease_seconds, _LEAST_STALL_SECONDS))
         routes = [
-            *CatalogCalls(self.catalog, self._replies).routes,
-            *LeaseCalls(self.catalog, self._replies).routes,
-            *TableCalls(self.catalog, self._replies).routes,
-            *EmbeddingCalls(self.catalog, self._replies).routes,
-            *RowCalls(self.catalog, self._replies).routes,
-            *TrainingCalls(self.catalog, self._replies).routes,
-            *MapCalls(self.catalog, self._replies).routes,
-            *BatchCalls(self.catalog, self._replies).routes,
+            *CatalogCalls(self.catalog, self._deduplicator).routes,
+            *LeaseCalls(self.catalog, self._deduplicator).routes,
+            *TableCalls(self.catalog, self._deduplicator).routes,
+            *EmbeddingCalls(self.catalog, self._deduplicator).routes,
+            *RowCalls(self.catalog, self._deduplicator).routes,
+            *TrainingCalls(self.catalog, self._deduplicator).routes,
+            *MapCalls(self.catalog, self._deduplicator).routes,
+            *BatchCalls(self.catalog, self._deduplicator).routes,
             *BackupCalls(self.catalog).routes,
         ]
         routes = node.routes(routes) if node else routes + routes_of_a_lone_server()
@@ -165,7 +165,7 @@ class Service:
             await self._store.load(resource, names[0])
             receipts += resource.receipts.all()
         self._budget.is_enforced = True
-        self._replies.restore(receipts)
+        self._deduplicator.restore(receipts)
         for resource, _ in stored:
             if resource.persistence and not resource.unusable:
                 resource.persistence.snapshot_if_due()

@@ -144,7 +144,7 @@ class RowContents(ABC):
     def _initial_value(self, field: Field) -> float:
         return initial_state(self.progress.settings.optimizer)[field.name]
 
-    def settle(self, space: Workspace) -> None:  # noqa: B027
+    def start_expiry(self, space: Workspace) -> None:  # noqa: B027
         """Ends resume() and any replay: from now on, rows expire and are evicted."""
 
     def reconfigured(self, progress: Progress, state: Sequence[Column], space: Workspace) -> Self:
@@ -197,7 +197,7 @@ class RowContents(ABC):
 
     @abstractmethod
     def plan(self, change: Change) -> Edit:
-        """Until settle(), for any change. After it, only for a removal or rows with no state."""
+        """Until start_expiry(), for any change. Later, only for removals or stateless rows."""
 
     @property
     def own_bytes(self) -> int:
@@ -242,7 +242,7 @@ class RowContents(ABC):
         compacted = self.from_columns(self.spec, columns[:width], builder.rows, space)
         compacted.clock = self.clock
         compacted.resume(self.progress, space, columns[width:])
-        compacted.settle(space)
+        compacted.start_expiry(space)
         return compacted
 
     @property

@@ -45,7 +45,7 @@ class TableContents(RowContents):
         self.end = len(is_live.array)
         # A stack of the rows below `end` that are not live.
         self._free = Buffer.zeros(np.int64)
-        # With a ttl or max_rows, once settled.
+        # With a ttl or max_rows, after start_expiry().
         self._recency: Recency | None = None
         self._least_values: dict[int, int | None] = {}
 
@@ -129,7 +129,7 @@ class TableContents(RowContents):
         # Set back so that the times, once moved apart, do not reach into the future.
         return self.clock.now() - self.end if field is WRITTEN else super()._initial_value(field)
 
-    def settle(self, space: Workspace) -> None:
+    def start_expiry(self, space: Workspace) -> None:
         self._expel(self._start_timing(space))
 
     def _start_timing(self, space: Workspace) -> Indices:

@@ -13,7 +13,7 @@ from typing import Any
 from tensortable_core.proto.resource_pb2 import WriteId
 from tensortable_core.wire.methods import Method
 from tensortable_server.access.callers import current_caller
-from tensortable_server.calls.replies import MAX_WRITER_BYTES
+from tensortable_server.calls.deduplication import MAX_WRITER_BYTES
 from tensortable_server.calls.routes import Requests, Responses, Route
 
 

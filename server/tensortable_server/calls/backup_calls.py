@@ -62,7 +62,7 @@ class BackupCalls:
 @asynccontextmanager
 async def _kept_files(resource: Resource) -> AsyncIterator[list[KeptFile]]:
     with ExitStack() as scratch:
-        async with resource.writing:
+        async with resource.write_lock:
             if resource.persistence:
                 files = resource.persistence.files
             else:

@@ -17,16 +17,16 @@ from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import malformed
 from tensortable_server.calls.batch_steps import Answers, resolve_steps
 from tensortable_server.calls.batch_writes import BatchWrites
-from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import Responses, Route, download
 from tensortable_server.calls.usual_batches import batch_at_once
 from tensortable_server.catalog.catalog import Catalog
 
 
 class BatchCalls:
-    def __init__(self, catalog: Catalog, replies: Replies) -> None:
+    def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
-        self._replies = replies
+        self._deduplicator = deduplicator
         self.routes: list[Route] = [
             download(methods.RUN_BATCH, self.run, at_once=partial(batch_at_once, catalog)),
             download(methods.RUN_WRITE_BATCH, self.run_with_writes),
@@ -53,14 +53,14 @@ class BatchCalls:
             except NotFoundError as error:
                 # A name was deleted between an attempt that wrote and this retry of it.
                 is_deleted = error.reason == Reason.RESOURCE_NOT_FOUND
-                if is_deleted and await self._replies.earlier(request.head.write_id, Done):
+                if is_deleted and await self._deduplicator.earlier(request.head.write_id, Done):
                     raise _after_writing(error) from None
                 raise
             try:
                 async with aclosing(answers.of(writes.early_reads)) as responses:
                     async for response in responses:
                         yield response
-                await self._replies.once(request.head.write_id, Done, writes.perform)
+                await self._deduplicator.once(request.head.write_id, Done, writes.perform)
                 async with aclosing(answers.of(writes.late_reads)) as responses:
                     async for response in responses:
                         yield response

@@ -17,7 +17,7 @@ from tensortable_core.proto.resource_pb2 import Done, WriteId
 from tensortable_core.wire.codec import Packet
 from tensortable_server.calls.answers import check_answer_size
 from tensortable_server.calls.batch_steps import Step
-from tensortable_server.calls.replies import MAX_WRITER_BYTES, check_writer
+from tensortable_server.calls.deduplication import MAX_WRITER_BYTES, check_writer
 from tensortable_server.calls.training_calls import gradients_of
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.resource import Resource

@@ -17,8 +17,8 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.specs import spec_from_message
 from tensortable_server.calls.creation import add_to_catalog
+from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.descriptions import describe, describe_all
-from tensortable_server.calls.replies import Replies
 from tensortable_server.calls.routes import Route, unary, write
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
@@ -26,16 +26,16 @@ from tensortable_server.resources.resource import Resource
 
 
 class CatalogCalls:
-    def __init__(self, catalog: Catalog, replies: Replies) -> None:
+    def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
         self.routes: list[Route] = [
-            write(methods.CREATE, self.create, replies),
+            write(methods.CREATE, self.create, deduplicator),
             unary(methods.DESCRIBE, self.describe),
             unary(methods.LIST_RESOURCES, self.list_resources),
             unary(methods.LIST_CONTAINERS, self.list_containers),
-            write(methods.DELETE, self.delete, replies),
-            write(methods.RESET, self.reset, replies),
-            write(methods.PUBLISH, self.publish, replies),
+            write(methods.DELETE, self.delete, deduplicator),
+            write(methods.RESET, self.reset, deduplicator),
+            write(methods.PUBLISH, self.publish, deduplicator),
         ]
 
     async def create(self, request: Packet[pb.CreateRequest]) -> Packet[Description]:
@@ -45,7 +45,7 @@ class CatalogCalls:
         if spec.kind is Kind.EMBEDDING:
             raise InvalidArgumentError("CreateEmbedding makes an embedding", Reason.WRONG_KIND)
 
-        async def settle_for(occupant: Resource) -> None:
+        async def check_occupant(occupant: Resource) -> None:
             # A rank that restarts asks for the first settings, whatever was configured since.
             now = occupant.spec
             if occupant.contents:
@@ -54,12 +54,14 @@ class CatalogCalls:
                 raise spec_mismatch(container, destination.name, now, spec)
 
         if occupant := self._catalog.occupant(destination):
-            await settle_for(occupant)
+            await check_occupant(occupant)
             return Packet(await describe(occupant, destination.name))
         with self._catalog.new_resource(destination, spec).held() as resource:
             resource.replace(_empty_contents(resource))
             write_id = request.head.write_id
-            return await add_to_catalog(self._catalog, write_id, destination, resource, settle_for)
+            return await add_to_catalog(
+                self._catalog, write_id, destination, resource, check_occupant
+            )
 
     async def describe(self, request: Packet[pb.DescribeRequest]) -> Packet[Description]:
         ref = request.head.resource
@@ -116,5 +118,5 @@ def _empty_contents(resource: Resource) -> Contents | None:
         return None
     table = TableContents.empty(resource.spec)
     table.resume(Progress(resource.spec.settings), Workspace())
-    table.settle(Workspace())
+    table.start_expiry(Workspace())
     return table

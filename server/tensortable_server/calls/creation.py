@@ -13,21 +13,21 @@ from tensortable_core.spec import Spec
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.training import progress_from_message
 from tensortable_server import work
+from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.descriptions import describe
-from tensortable_server.calls.replies import Replies
 from tensortable_server.catalog.catalog import Catalog, name_taken
 from tensortable_server.receipts import receipt_for
-from tensortable_server.resources.building import Building
+from tensortable_server.resources.builder import ContentsBuilder
 from tensortable_server.resources.resource import Resource
 
 
 async def create_filled(
     catalog: Catalog,
-    replies: Replies,
+    deduplicator: Deduplicator,
     write_id: WriteId,
     destination: Destination,
     spec: Spec,
-    fill: Callable[[Building], Awaitable[RowContents]],
+    fill: Callable[[ContentsBuilder], Awaitable[RowContents]],
     *,
     replace: bool,
     resumed: Progress | None = None,
@@ -38,15 +38,15 @@ async def create_filled(
         if occupant.spec != spec or spec.mutable or occupant.unusable or not occupant.contents:
             raise name_taken(occupant, destination.name, REPLACE)
 
-    async def settle_for(occupant: Resource) -> None:
+    async def check_occupant(occupant: Resource) -> None:
         check_could_be_the_same(occupant)
         if not await work.in_thread(partial(resource.rows().same_as, occupant.rows())):
             raise name_taken(occupant, destination.name, f"its rows differ; {REPLACE}")
 
     async def commit() -> Packet[Description]:
-        await building.adopt(contents, None)
-        settle = None if replace else settle_for
-        return await add_to_catalog(catalog, write_id, destination, resource, settle)
+        await builder.adopt(contents, None)
+        check = None if replace else check_occupant
+        return await add_to_catalog(catalog, write_id, destination, resource, check)
 
     # Checked again at the end. This one only spares a doomed upload.
     if (occupant := catalog.occupant(destination)) and not replace:
@@ -54,10 +54,10 @@ async def create_filled(
     with catalog.new_resource(destination, spec).held() as resource:
         if destination.name or destination.to_be_published:
             await catalog.store.make_room_for(resource)
-        async with Building(resource) as building:
-            building.resumed = resumed
-            contents = await fill(building)
-            return await replies.once(write_id, Description, commit)
+        async with ContentsBuilder(resource) as builder:
+            builder.resumed = resumed
+            contents = await fill(builder)
+            return await deduplicator.once(write_id, Description, commit)
 
 
 def resumed_from(spec: Spec, head: CreateTableRequest | CreateEmbeddingRequest) -> Progress | None:
@@ -74,11 +74,11 @@ async def add_to_catalog(
     write_id: WriteId,
     destination: Destination,
     resource: Resource,
-    settle_for: Callable[[Resource], Awaitable[None]] | None,
+    check_occupant: Callable[[Resource], Awaitable[None]] | None,
 ) -> Packet[Description]:
     """See Catalog.add."""
     # Made beforehand, as it is stored with the name.
     reply = await describe(resource, destination.name)
     reply.refcount = 1
-    found = await catalog.add(destination, resource, settle_for, receipt_for(write_id, reply))
+    found = await catalog.add(destination, resource, check_occupant, receipt_for(write_id, reply))
     return Packet(reply if found is resource else await describe(found, destination.name))

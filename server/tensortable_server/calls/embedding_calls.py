@@ -26,7 +26,7 @@ from tensortable_server.calls.answers import (
     whole_answer,
 )
 from tensortable_server.calls.creation import create_filled, resumed_from
-from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import (
     Requests,
     Responses,
@@ -38,20 +38,20 @@ from tensortable_server.calls.routes import (
 )
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
-from tensortable_server.resources.building import Building
+from tensortable_server.resources.builder import ContentsBuilder
 
 
 class EmbeddingCalls:
-    def __init__(self, catalog: Catalog, replies: Replies) -> None:
+    def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
-        self._replies = replies
+        self._deduplicator = deduplicator
         self.routes: list[Route] = [
-            upload(methods.CREATE_EMBEDDING, self.create, replies),
+            upload(methods.CREATE_EMBEDDING, self.create, deduplicator),
             unary(methods.EMBEDDING_LOOKUP, self.lookup),
             download(
                 methods.STREAM_EMBEDDING_LOOKUP, self.stream_lookup, at_once=self.lookup_at_once
             ),
-            write(methods.UPDATE, self.update, replies),
+            write(methods.UPDATE, self.update, deduplicator),
         ]
 
     async def create(
@@ -61,15 +61,15 @@ class EmbeddingCalls:
         settings = settings_from_message(head.settings)
         spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable, settings=settings)
 
-        async def fill(building: Building) -> RowContents:
+        async def fill(builder: ContentsBuilder) -> RowContents:
             async for part in parts:
                 if part.arrays:
-                    await building.append(partial(_matrix_arrays, building, spec, part))
-            return await building.finish()
+                    await builder.append(partial(_matrix_arrays, builder, spec, part))
+            return await builder.finish()
 
         return await create_filled(
             self._catalog,
-            self._replies,
+            self._deduplicator,
             head.write_id,
             head.destination,
             spec,
@@ -121,9 +121,9 @@ class EmbeddingCalls:
 
 
 def _matrix_arrays(
-    building: Building, spec: Spec, part: Packet[pb.CreateEmbeddingRequest]
+    builder: ContentsBuilder, spec: Spec, part: Packet[pb.CreateEmbeddingRequest]
 ) -> list[Array]:
-    given, rows_before = part.required("rows"), building.rows
+    given, rows_before = part.required("rows"), builder.rows
     try:
         rows = spec.fields[0].checked_rows(given, given.shape[:1] or (1,), "rows")
     except TensorTableError as error:
@@ -132,4 +132,4 @@ def _matrix_arrays(
         raise InvalidArgumentError(
             f"a matrix of empty rows has at most {MAX_EMPTY_ROWS:,} of them", Reason.OVER_LIMIT
         )
-    return building.with_state([rows], part.repeated("state"))
+    return builder.with_state([rows], part.repeated("state"))

@@ -6,8 +6,8 @@ from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_server.access.callers import current_caller
+from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.descriptions import describe_all
-from tensortable_server.calls.replies import Replies
 from tensortable_server.calls.routes import Route, unary, write
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.counts import check_count
@@ -15,14 +15,14 @@ from tensortable_server.catalog.refusals import check_one_pin_each
 
 
 class LeaseCalls:
-    def __init__(self, catalog: Catalog, replies: Replies) -> None:
+    def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
         self._leases = catalog.leases
         self.routes: list[Route] = [
             unary(methods.GRANT, self.grant, needs_caller=True),
             unary(methods.RENEW, self.renew, is_never_shed=True),
             unary(methods.REVOKE, self.revoke, is_never_shed=True),
-            write(methods.ADD_PINS, self.add_pins, replies),
+            write(methods.ADD_PINS, self.add_pins, deduplicator),
             unary(methods.REMOVE_PINS, self.remove_pins, is_never_shed=True),
         ]
 

@@ -20,7 +20,7 @@ from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.map_encoding import decode_map, encode_map, entry_packets
 from tensortable_server import work
 from tensortable_server.calls.creation import add_to_catalog
-from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import Responses, Route, download, unary, write
 from tensortable_server.catalog.catalog import Catalog, name_taken
 from tensortable_server.receipts import receipt_for
@@ -30,19 +30,19 @@ T = TypeVar("T")
 
 
 class MapCalls:
-    def __init__(self, catalog: Catalog, replies: Replies) -> None:
+    def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
         self.routes: list[Route] = [
-            write(methods.INSERT_ENTRY, self.insert, replies),
+            write(methods.INSERT_ENTRY, self.insert, deduplicator),
             unary(methods.LOOKUP_ENTRY, self.lookup),
-            write(methods.ERASE_ENTRY, self.erase, replies),
+            write(methods.ERASE_ENTRY, self.erase, deduplicator),
             unary(methods.HAS_ENTRY, self.has),
             download(methods.LIST_ENTRIES, self.list_entries),
             unary(methods.STACK_KEYS, self.stack_keys),
-            write(methods.COPY_MAP, self.copy, replies),
-            write(methods.ADD_MAPS, self.add, replies),
+            write(methods.COPY_MAP, self.copy, deduplicator),
+            write(methods.ADD_MAPS, self.add, deduplicator),
             unary(methods.ENCODE_MAP, self.encode),
-            write(methods.DECODE_MAP, self.decode, replies),
+            write(methods.DECODE_MAP, self.decode, deduplicator),
         ]
 
     async def insert(
@@ -158,5 +158,5 @@ async def _counted_get(resource: Resource, request: Packet[pb.EntryRequest]) -> 
 
 
 async def _copy_of(resource: Resource) -> MapContents:
-    async with resource.writing:
+    async with resource.write_lock:
         return resource.contents_as(MapContents).copy()

@@ -16,7 +16,7 @@ from tensortable_core.wire.codec import M, Packet, carries_tensors, decode
 from tensortable_core.wire.fields import malformed
 from tensortable_core.wire.methods import PUBLISH, Method, Request, Response
 from tensortable_server import work
-from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.deduplication import Deduplicator
 
 _log = logging.getLogger(__name__)
 
@@ -77,10 +77,10 @@ def unary(
 def write(
     method: Method[Request, Response],
     handler: Callable[[Packet[Request]], Awaitable[Packet[Response]]],
-    replies: Replies,
+    deduplicator: Deduplicator,
 ) -> Route:
     def once(request: Packet[Any]) -> Awaitable[Packet[Response]]:
-        return replies.once(request.head.write_id, method.response, lambda: handler(request))
+        return deduplicator.once(request.head.write_id, method.response, lambda: handler(request))
 
     return unary(method, once)
 
@@ -106,13 +106,13 @@ def download(
 def upload(
     method: Method[Request, Response],
     handler: Callable[[Packet[Request], Requests[Request]], Awaitable[Packet[Response]]],
-    replies: Replies,
+    deduplicator: Deduplicator,
 ) -> Route:
-    """The handler gets the first message and then all of them, and commits through `replies`."""
+    """The handler gets the first message and then all of them, and de-duplicates its commit."""
 
     async def serve(requests: Requests[Request]) -> Responses[Response]:
         first: Packet[Any] = await first_of(requests)
-        earlier = await replies.earlier(first.head.write_id, method.response)
+        earlier = await deduplicator.earlier(first.head.write_id, method.response)
         yield earlier or await handler(first, _until_commit(first, requests))
 
     return Route(method, serve, streams_requests=True)

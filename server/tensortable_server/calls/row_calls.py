@@ -14,20 +14,20 @@ from tensortable_core.wire.scans import scan_checksum
 from tensortable_core.wire.training import progress_to_message
 from tensortable_server.calls.answers import answer_in_parts, scan_in_parts, whole_answer
 from tensortable_server.calls.creation import create_filled
+from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.pools import pooling
-from tensortable_server.calls.replies import Replies
 from tensortable_server.calls.routes import Responses, Route, download, unary
 from tensortable_server.catalog.catalog import Catalog
-from tensortable_server.resources.building import Building
+from tensortable_server.resources.builder import ContentsBuilder
 from tensortable_server.resources.scanning import scanning
 
 _KINDS = (Kind.TABLE, Kind.EMBEDDING)
 
 
 class RowCalls:
-    def __init__(self, catalog: Catalog, replies: Replies) -> None:
+    def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
-        self._replies = replies
+        self._deduplicator = deduplicator
         self.routes: list[Route] = [
             unary(methods.POOL, self.pool),
             download(methods.STREAM_POOL, self.stream_pool),
@@ -66,28 +66,28 @@ class RowCalls:
 
     async def copy(self, request: Packet[pb.CopyRequest]) -> Packet[Description]:
         head = request.head
-        if earlier := await self._replies.earlier(head.write_id, Description):
+        if earlier := await self._deduplicator.earlier(head.write_id, Description):
             return earlier
         with self._catalog.using(head.resource, *_KINDS) as source:
 
-            async def fill(building: Building) -> RowContents:
+            async def fill(builder: ContentsBuilder) -> RowContents:
                 async with scanning(source, at_one_instant=True, with_state=head.mutable) as scan:
                     may_be_empty = head.mutable or head.destination.HasField("shard")
                     if not (scan.size or may_be_empty) and source.spec.kind is Kind.TABLE:
                         raise nothing_to_copy()
-                    building.resumed, start = scan.progress if head.mutable else None, 0
+                    builder.resumed, start = scan.progress if head.mutable else None, 0
                     while start < scan.count:
                         piece = await source.read(
                             scan.piece_bytes, partial(scan.piece, start, scan.piece_bytes)
                         )
-                        await building.append(partial(list, piece.arrays))
+                        await builder.append(partial(list, piece.arrays))
                         start = piece.stop
-                return await building.finish()
+                return await builder.finish()
 
             spec = replace(source.spec, mutable=True) if head.mutable else source.spec.as_static()
             return await create_filled(
                 self._catalog,
-                self._replies,
+                self._deduplicator,
                 head.write_id,
                 head.destination,
                 spec,

@@ -28,7 +28,7 @@ from tensortable_server.calls.answers import (
     whole_answer,
 )
 from tensortable_server.calls.creation import create_filled, resumed_from
-from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import (
     Requests,
     Responses,
@@ -40,24 +40,24 @@ from tensortable_server.calls.routes import (
 )
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
-from tensortable_server.resources.building import Building
+from tensortable_server.resources.builder import ContentsBuilder
 from tensortable_server.resources.resource import Resource
 
 
 class TableCalls:
-    def __init__(self, catalog: Catalog, replies: Replies) -> None:
+    def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
-        self._replies = replies
+        self._deduplicator = deduplicator
         self.routes: list[Route] = [
             unary(methods.FIND, self.find),
             download(methods.STREAM_FIND, self.stream_find, at_once=self.find_at_once),
             unary(methods.CONTAINS, self.contains),
             download(methods.STREAM_CONTAINS, self.stream_contains),
-            write(methods.INSERT, self.insert, replies),
-            write(methods.REMOVE, self.remove, replies),
-            upload(methods.ASSIGN, self.assign, replies),
-            upload(methods.INITIALIZE, self.initialize, replies),
-            upload(methods.CREATE_TABLE, self.create, replies),
+            write(methods.INSERT, self.insert, deduplicator),
+            write(methods.REMOVE, self.remove, deduplicator),
+            upload(methods.ASSIGN, self.assign, deduplicator),
+            upload(methods.INITIALIZE, self.initialize, deduplicator),
+            upload(methods.CREATE_TABLE, self.create, deduplicator),
         ]
 
     async def find(self, request: Packet[pb.FindRequest]) -> Packet[pb.FindResponse]:
@@ -139,18 +139,18 @@ class TableCalls:
         self, table: Resource, first: Packet[pb.FillRequest], parts: Requests[pb.FillRequest]
     ) -> Packet[Done]:
         spec, write_id = table.spec, first.head.write_id
-        async with Building(table) as building:
-            contents = await _uploaded(building, spec, parts, None)
+        async with ContentsBuilder(table) as builder:
+            contents = await _uploaded(builder, spec, parts, None)
 
             async def commit() -> Packet[Done]:
-                async with table.writing:
+                async with table.write_lock:
                     if spec.mutable or table.contents is None:
-                        await building.adopt(contents, receipt_for(write_id, Done()))
+                        await builder.adopt(contents, receipt_for(write_id, Done()))
                     else:
                         await _check_same(table.rows(), contents)
                 return Packet(Done())
 
-            return await self._replies.once(write_id, Done, commit)
+            return await self._deduplicator.once(write_id, Done, commit)
 
     async def create(
         self, first: Packet[pb.CreateTableRequest], parts: Requests[pb.CreateTableRequest]
@@ -172,7 +172,7 @@ class TableCalls:
         )
         return await create_filled(
             self._catalog,
-            self._replies,
+            self._deduplicator,
             head.write_id,
             head.destination,
             spec,
@@ -183,7 +183,7 @@ class TableCalls:
 
 
 async def _uploaded(
-    building: Building,
+    builder: ContentsBuilder,
     spec: Spec,
     parts: Requests[Any],
     duplicates: Duplicates | None,
@@ -192,8 +192,8 @@ async def _uploaded(
 ) -> RowContents:
     async for part in parts:
         if part.arrays:
-            await building.append(partial(_fill_arrays, building, spec, part))
-    contents = await building.finish(duplicates)
+            await builder.append(partial(_fill_arrays, builder, spec, part))
+    contents = await builder.finish(duplicates)
     if not (contents.size or spec.mutable or is_a_shard):
         raise conflicts.no_keys()
     return contents
@@ -211,10 +211,10 @@ def _entries(spec: Spec, request: Packet[pb.InsertRequest] | Packet[pb.FillReque
     return Change(*spec.checked_entries(request.required("keys"), values))
 
 
-def _fill_arrays(building: Building, spec: Spec, part: Packet[pb.FillRequest]) -> list[Array]:
+def _fill_arrays(builder: ContentsBuilder, spec: Spec, part: Packet[pb.FillRequest]) -> list[Array]:
     check_fill_keys(part.required("keys"))
     change = _entries(spec, part)
-    return building.with_state([change.keys, *change.values], part.repeated("state"))
+    return builder.with_state([change.keys, *change.values], part.repeated("state"))
 
 
 async def _check_same(present: RowContents, given: RowContents) -> None:

@@ -14,7 +14,7 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.training import settings_from_message
 from tensortable_server import work
-from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import Route, write
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
@@ -25,12 +25,12 @@ _KINDS = (Kind.TABLE, Kind.EMBEDDING)
 
 
 class TrainingCalls:
-    def __init__(self, catalog: Catalog, replies: Replies) -> None:
+    def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
         self.routes: list[Route] = [
-            write(methods.ADD, self.add, replies),
-            write(methods.APPLY_GRADIENTS, self.apply_gradients, replies),
-            write(methods.CONFIGURE, self.configure, replies),
+            write(methods.ADD, self.add, deduplicator),
+            write(methods.APPLY_GRADIENTS, self.apply_gradients, deduplicator),
+            write(methods.CONFIGURE, self.configure, deduplicator),
         ]
 
     async def add(self, request: Packet[pb.AddRequest]) -> Packet[Done]:

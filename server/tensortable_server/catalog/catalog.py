@@ -130,12 +130,12 @@ class Catalog:
         self,
         destination: Destination,
         resource: Resource,
-        settle_for: Callable[[Resource], Awaitable[None]] | None,
+        check_occupant: Callable[[Resource], Awaitable[None]] | None,
         receipt: Receipt | None,
     ) -> Resource:
         """Gives a new resource its first reference, and returns what the destination now means.
 
-        If the name is taken, `settle_for` raises unless the occupant will do instead. With None,
+        If the name is taken, `check_occupant` raises unless the occupant will do. With None,
         the occupant is replaced. The caller holds the new resource.
         """
         if destination.HasField("pin"):
@@ -144,15 +144,15 @@ class Catalog:
             self.leases.add([destination.pin], [resource])
             return resource
         occupant = self.occupant(destination)
-        if occupant is None or settle_for is None:
+        if occupant is None or check_occupant is None:
             await self.store.keep(resource)
             async with self._changing:
                 occupant = self.occupant(destination)
-                if occupant is None or settle_for is None:
+                if occupant is None or check_occupant is None:
                     await self._relink(resource.container, {destination.name: resource}, receipt)
                     return resource
         with occupant.held():
-            await settle_for(occupant)
+            await check_occupant(occupant)
             return occupant
 
     def _register(self, resource: Resource, *, force: bool = False) -> None:

@@ -144,7 +144,7 @@ class DiskStore(Store):
         return resource.persistence is not None and resource.persistence.files.is_installed
 
     async def keep(self, resource: Resource) -> None:
-        async with resource.writing:
+        async with resource.write_lock:
             if not self.has(resource):
                 await self.make_room_for(resource)
                 persistence = self._persistences[resource.uid]

@@ -16,7 +16,7 @@ from tensortable_core.wire.scans import scan_checksum
 from tensortable_core.wire.specs import spec_from_message
 from tensortable_server.cluster.peers import Peers
 from tensortable_server.cluster.shards import ShardCatalog
-from tensortable_server.resources.building import Building
+from tensortable_server.resources.builder import ContentsBuilder
 
 
 async def fetch(
@@ -31,17 +31,20 @@ async def fetch(
     ref = Ref(container=record.container, shard=shard)
     with catalog.new_replica(record, spec_from_message(record.spec)).held() as resource:
         await catalog.store.make_room_for(resource)
-        async with Building(resource) as building, aclosing(peers.scan(address, ref)) as parts:
+        async with (
+            ContentsBuilder(resource) as builder,
+            aclosing(peers.scan(address, ref)) as parts,
+        ):
             size = None
             async for part in parts:
                 if not is_wanted():
                     return
                 size = part.head.size
-                await building.append(partial(_checked_arrays, part))
-            contents = await building.finish()
+                await builder.append(partial(_checked_arrays, part))
+            contents = await builder.finish()
             if contents.size != size:
                 raise DataLossError(f"{contents.size:,} rows came of {size}", Reason.DAMAGED)
-            await building.adopt(contents, None)
+            await builder.adopt(contents, None)
         await catalog.put(record, shard.number, resource, is_wanted)
 
 

@@ -27,7 +27,7 @@ from tensortable_core.limits import KIB, WRITE_MEMORY_SECONDS
 from tensortable_core.proto.cluster_records_pb2 import ReceiptRecord, ResourceRecord
 from tensortable_core.proto.resource_pb2 import WriteId
 from tensortable_server import work
-from tensortable_server.calls.replies import check_writer
+from tensortable_server.calls.deduplication import check_writer
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.etcd import Etcd, Operation
 from tensortable_server.cluster.follower import Follower, new_head

@@ -112,17 +112,17 @@ class ShardCatalog(Catalog):
         self,
         destination: Destination,
         resource: Resource,
-        settle_for: Callable[[Resource], Awaitable[None]] | None,
+        check_occupant: Callable[[Resource], Awaitable[None]] | None,
         receipt: Receipt | None,
     ) -> Resource:
         record = self._placed_here(destination.container, destination.shard)
         # An upload to a committed shard is only ever compared with it.
-        if record.is_committed and (settle_for is None or self.occupant(destination) is None):
+        if record.is_committed and (check_occupant is None or self.occupant(destination) is None):
             raise FailedPreconditionError(
                 f"shard {destination.shard.number} of {quoted(destination.shard.uid)} is committed",
                 Reason.ALREADY_INITIALIZED,
             )
-        return await super().add(destination, resource, settle_for, receipt)
+        return await super().add(destination, resource, check_occupant, receipt)
 
     def new_replica(self, record: ResourceRecord, spec: Spec) -> Resource:
         resource = Resource(record.container, spec, self.budget)

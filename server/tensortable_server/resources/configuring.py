@@ -48,6 +48,6 @@ async def _change_columns(
             await persistence.store_view(view, [*resource.receipts.all(), *filter(None, [receipt])])
         await resource.apply(Edit(lambda: contents.take_over(view)), contents.nbytes)
     finally:
-        resource.memory.settle(contents.own_bytes)
+        resource.memory.correct_to(contents.own_bytes)
     resource.receipts.add(receipt)
     await resource.compact_if_wasteful()

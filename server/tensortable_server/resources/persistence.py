@@ -59,7 +59,7 @@ class Persistence:
     async def store(
         self, contents: Contents | None, draft: Draft | None, receipts: Sequence[Receipt]
     ) -> None:
-        """Makes these the resource's contents, on disk and then in memory. Hold `writing`."""
+        """Makes these the resource's contents, on disk and then in memory. Hold `write_lock`."""
         stored = await work.in_thread(lambda: self.files.store(contents, draft, receipts))
         self._generation += 1
         if stored is not self._resource.contents:
@@ -68,7 +68,7 @@ class Persistence:
         await work.in_thread(self.files.remove_superseded)
 
     async def store_view(self, view: RowContents, receipts: Sequence[Receipt]) -> None:
-        """Stores what the contents are about to become in place. Hold `writing`."""
+        """Stores what the contents are about to become in place. Hold `write_lock`."""
         if self.files.is_installed:
             await work.in_thread(lambda: self.files.store(view, None, receipts))
             self._generation += 1
@@ -126,7 +126,7 @@ class Persistence:
         resource, files = self._resource, self.files
         if shutil.disk_usage(files.path).free < self._live_bytes:
             raise disk_full(files.path, "no room for a snapshot")
-        async with resource.writing:
+        async with resource.write_lock:
             resource.check_usable()
             await work.in_thread(files.start_journal)
             generation, contents = self._generation, resource.contents
@@ -144,7 +144,7 @@ class Persistence:
                 snapshot = await self._copy_rows(scan, draft, is_wanted)
             else:
                 snapshot = await work.in_thread(lambda: draft.of_map(entries))
-            async with resource.writing:
+            async with resource.write_lock:
                 resource.check_usable()
                 if snapshot and is_wanted():
                     receipts, before = resource.receipts.all(), self._stored_bytes

@@ -63,7 +63,7 @@ class Resource:
         self.on_freed: Callable[[Resource], None] = lambda resource: None
         self._calls = 0
         # Held for the whole of a write. Readers are shut out only for its last step.
-        self.writing = asyncio.Lock()
+        self.write_lock = asyncio.Lock()
         self._access = ReadWriteLock()
 
     def retain(self) -> None:
@@ -139,7 +139,7 @@ class Resource:
     @contextlib.asynccontextmanager
     async def turn_to_write(self) -> AsyncIterator[None]:
         while True:
-            async with self.writing:
+            async with self.write_lock:
                 backlog = self.persistence.backlog() if self.persistence else None
                 if backlog is None:
                     self.check_usable()
@@ -171,7 +171,7 @@ class Resource:
                 change, edit = await self._make_room(contents, write, cost)
                 yield commit
             finally:
-                self.memory.settle(contents.own_bytes)
+                self.memory.correct_to(contents.own_bytes)
         await self.compact_if_wasteful()
         if self.persistence:
             self.persistence.snapshot_if_due()
@@ -216,7 +216,7 @@ class Resource:
         if not self.budget.has_room_for(needed):
             return
         with Account(self.budget) as meanwhile, contextlib.suppress(MemoryError):
-            meanwhile.settle(needed)
+            meanwhile.correct_to(needed)
             self.replace(await work.run(16 * needed, lambda: contents.compacted(Workspace())))
 
     def replace(self, contents: Contents | None, nbytes: int | None = None) -> None:
@@ -225,7 +225,7 @@ class Resource:
         self.memory.close()
         self.memory = Account(self.budget)
         if contents is not None:
-            self.memory.settle(contents.own_bytes if nbytes is None else nbytes)
+            self.memory.correct_to(contents.own_bytes if nbytes is None else nbytes)
         if old[0] is not None and old[0].nbytes > work.INLINE_COST:
             # A map's entries give their memory back as they go, and the next call may need it.
             if self.spec.kind is Kind.MAP:

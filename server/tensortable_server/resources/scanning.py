@@ -42,7 +42,7 @@ async def scanning(
     # In a list, so that one which is made after a cancellation is closed too.
     made: list[Instant] = []
     with resource.memory.share(), account:
-        account.settle(nbytes)
+        account.correct_to(nbytes)
         try:
             await resource.read(
                 4 * nbytes,

@@ -201,7 +201,7 @@ class ResourceFiles:
                 raise damaged(journal.path, f"does not suit a {spec}: {error}") from None
         if isinstance(contents, RowContents):
             try:
-                contents.settle(Workspace())
+                contents.start_expiry(Workspace())
             except InvalidArgumentError as error:
                 raise damaged(
                     self.path / MANIFEST, f"does not describe a {spec}: {error}"

@@ -5,7 +5,7 @@ import pytest
 
 import tensortable as tt
 from tensortable_core.limits import MIB
-from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.deduplication import Deduplicator
 from tests.support.processes import wait_until
 
 KEYS = np.arange(72)
@@ -55,7 +55,7 @@ def test_a_failure_midway_is_a_partial_write(proxy, container, wide, values, bac
 def test_a_first_part_in_doubt_is_a_partial_write(
     proxy, container, wide, values, background, monkeypatch
 ):
-    once = Replies.once
+    once = Deduplicator.once
 
     async def lose_the_reply(*arguments):
         reply = await once(*arguments)
@@ -64,7 +64,7 @@ def test_a_first_part_in_doubt_is_a_partial_write(
         return reply
 
     has_begun = False
-    monkeypatch.setattr(Replies, "once", lose_the_reply)
+    monkeypatch.setattr(Deduplicator, "once", lose_the_reply)
     with tt.connect(proxy.address, container=container, wait_for_ready=False) as impatient:
         proxy.requests.hold(after=8 * MIB)
         writing = background(impatient.open_table("wide").insert, KEYS, values)

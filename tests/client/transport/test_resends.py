@@ -9,7 +9,7 @@ import tensortable as tt
 from tensortable._transport import retries
 from tensortable_core.errors import Reason
 from tensortable_server import Server, receipts
-from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.deduplication import Deduplicator
 from tests.support.processes import PATIENCE, wait_until
 from tests.support.proxy import Proxy
 
@@ -23,7 +23,7 @@ WRITES = {
 def minutes_pass(monkeypatch):
     """Moves the wall clock of this process's clients and servers."""
     clock = types.SimpleNamespace(**vars(time))
-    for module in (retries.__name__, receipts.__name__, Replies.__module__):
+    for module in (retries.__name__, receipts.__name__, Deduplicator.__module__):
         monkeypatch.setattr(f"{module}.time", clock)
 
     def advance(minutes):
@@ -67,7 +67,7 @@ def test_a_write_that_hangs_until_a_restart_applies_once(
 def test_the_window_opens_with_any_refusal_after_which_the_write_may_have_run(
     server, container, table, monkeypatch, minutes_pass, reason, outcome, background
 ):
-    once, sends = Replies.once, []
+    once, sends = Deduplicator.once, []
 
     def refuse_twice(*arguments):
         sends.append(1)
@@ -78,7 +78,7 @@ def test_the_window_opens_with_any_refusal_after_which_the_write_may_have_run(
 
     with tt.connect(server.address, container=container, timeout=None) as client:
         handle = client.open_table("t")
-        monkeypatch.setattr(Replies, "once", refuse_twice)
+        monkeypatch.setattr(Deduplicator, "once", refuse_twice)
         error = background(handle.add, [1], [1]).exception(PATIENCE)
         monkeypatch.undo()
     assert (error and error.reason) == outcome

@@ -5,7 +5,7 @@ import pytest
 import tensortable as tt
 from tensortable._transport import endpoint
 from tensortable_core.errors import Reason
-from tensortable_server.calls.replies import Replies
+from tensortable_server.calls.deduplication import Deduplicator
 from tests.client.transport.test_resends import minutes_pass  # noqa: F401
 from tests.support.processes import PATIENCE
 
@@ -28,7 +28,7 @@ def test_a_shard_is_not_sent_a_write_that_it_may_have_forgotten(
 
     with tt.connect(nodes.address, container=container, timeout=None) as patient:
         table = patient.open_table("t")
-        monkeypatch.setattr(Replies, "once", fail)
+        monkeypatch.setattr(Deduplicator, "once", fail)
         error = background(table.add, [1], [1]).exception(PATIENCE)
         monkeypatch.undo()
     assert (error.reason, len(sends)) == ("OUTCOME_UNKNOWN", 2)

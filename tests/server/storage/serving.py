@@ -19,7 +19,7 @@ def restart(server):
     server.start()
 
 
-def settle(server):
+def wait_for_background_work(server):
     """Waits for snapshots and deletions, so that a run's file operations come in one order."""
 
     async def wait():

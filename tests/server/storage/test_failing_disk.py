@@ -10,7 +10,14 @@ import tensortable as tt
 from tensortable_cli.main import run
 from tensortable_core.errors import Reason
 from tensortable_server import Server
-from tests.server.storage.serving import everything, folders, recovered, restart, serving, settle
+from tests.server.storage.serving import (
+    everything,
+    folders,
+    recovered,
+    restart,
+    serving,
+    wait_for_background_work,
+)
 from tests.server.storage.simulated_disk import FAULTS, write_after_power_cut
 from tests.server.storage.workload import Workload
 
@@ -43,7 +50,7 @@ def run_with_fault(simulate, root, position, fault):
                 server.start()
                 if found == before:
                     step(client)
-            settle(server)
+            wait_for_background_work(server)
             steps_after += len(disk.operations) > position
             if steps_after > 2:
                 break
@@ -53,7 +60,7 @@ def run_with_fault(simulate, root, position, fault):
         disk.faults = {}
         restart(server)
         # A snapshot that the fault stopped starts again now, and has files under way.
-        settle(server)
+        wait_for_background_work(server)
         assert folders(path) == uids
         assert not list(path.rglob("*.new"))
     shutil.rmtree(root)

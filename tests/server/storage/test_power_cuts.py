@@ -8,7 +8,7 @@ import pytest
 
 import tensortable as tt
 from tensortable_server import Server
-from tests.server.storage.serving import recovered, serving, settle
+from tests.server.storage.serving import recovered, serving, wait_for_background_work
 from tests.server.storage.simulated_disk import SURVIVALS, write_after_power_cut
 from tests.server.storage.workload import Workload
 
@@ -25,7 +25,7 @@ def moments_of(seed, disk, *, overlap):
             step(client)
             allowed[0] = [workload.states[number + 1]]
             if not overlap:
-                settle(server)
+                wait_for_background_work(server)
     moments.append((disk.image(), allowed[0]))
     return moments
 

@@ -16,7 +16,7 @@ from tests.server.storage.serving import (
     recovered,
     restart,
     serving,
-    settle,
+    wait_for_background_work,
 )
 from tests.server.storage.workload import Workload
 from tests.support.processes import PATIENCE, needs_proc, wait_until
@@ -198,7 +198,7 @@ def test_a_write_whose_reply_was_lost_takes_effect_once_across_a_restart(
         wait_until(has_happened, "the write")
         proxy.cut()
         later_writes(direct)
-        settle(server)
+        wait_for_background_work(server)
         expected = everything(direct)
         restart(server)
         has_restarted.set()

@@ -9,7 +9,7 @@ import pytest
 
 from tensortable_server.resources import persistence
 from tensortable_server.storage.resource_files import ResourceFiles
-from tests.server.storage.serving import folder_of, recovered, serving, settle
+from tests.server.storage.serving import folder_of, recovered, serving, wait_for_background_work
 from tests.support.processes import PATIENCE
 
 
@@ -62,7 +62,7 @@ def test_a_snapshot_that_is_overtaken_halfway_recovers_right(data, monkeypatch, 
                 table.delete()
         finally:
             may_go_on.set()
-        settle(server)
+        wait_for_background_work(server)
         assert len(list(folder.glob("*.journal"))) == (meanwhile != "delete")
         assert len(list(folder.glob("*.array"))) == 3 * (meanwhile != "delete")
     assert recovered(data) == ({} if meanwhile == "delete" else {"table": model})

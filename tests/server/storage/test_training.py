@@ -8,7 +8,7 @@ import pytest
 import tensortable as tt
 from tensortable_server.resources import persistence
 from tests.client.training.tables import OPTIMIZERS, floats, rows_of, state_of
-from tests.server.storage.serving import restart, serving, settle
+from tests.server.storage.serving import restart, serving, wait_for_background_work
 
 
 @pytest.mark.parametrize("has_snapshots", [False, True])
@@ -48,7 +48,7 @@ def test_an_embedding_resumes_its_steps(data):
         matrix.configure(optimizer=tt.Adam(0.1))
         for row in range(4):
             matrix.apply_gradients([row, 0], [[1, 2], [3, 4]])
-            settle(server)
+            wait_for_background_work(server)
         matrix.apply_gradients([], [])
         before = state_of(matrix)
         restart(server)

@@ -43,7 +43,7 @@ class _LatestWrite:
         return None if self.reply is None else Packet(parse(response, self.reply))
 
 
-class Replies:
+class Deduplicator:
     def __init__(self) -> None:
         # By writer, oldest first.
         self._latest: OrderedDict[bytes, _LatestWrite] = OrderedDict()

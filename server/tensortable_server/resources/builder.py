@@ -19,7 +19,7 @@ from tensortable_server.receipts import Receipt
 from tensortable_server.resources.resource import Resource
 
 
-class Building:
+class ContentsBuilder:
     def __init__(self, resource: Resource) -> None:
         self._resource = resource
         self._memory = Account(resource.budget)
@@ -32,7 +32,7 @@ class Building:
         # Set before the first rows if they come with their state.
         self.resumed: Progress | None = None
 
-    async def __aenter__(self) -> Building:
+    async def __aenter__(self) -> ContentsBuilder:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -79,7 +79,7 @@ class Building:
 
     def _start(self, contents: RowContents, progress: Progress, state: list[Column]) -> None:
         contents.resume(progress, self._space, state)
-        contents.settle(self._space)
+        contents.start_expiry(self._space)
 
     async def adopt(self, contents: RowContents, receipt: Receipt | None) -> None:
         """Makes them the resource's contents. Any that it had pass on their settings and steps."""
@@ -92,5 +92,5 @@ class Building:
             await resource.persistence.store(contents, self._draft, receipts)
         else:
             resource.replace(contents)
-        self._memory.settle(0)
+        self._memory.correct_to(0)
         resource.receipts.add(receipt)
