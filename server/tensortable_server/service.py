@@ -146,7 +146,7 @@ class Service:
             self._health,
             self._keyring,
             self._certificates,
-            self._node.ledger if self._node else None,
+            self._node.etcd_catalog if self._node else None,
         )
         self.metrics = MetricsListener(address, metrics)
 
@@ -204,5 +204,5 @@ class Service:
         if self.metrics:
             await self.metrics.stop()
         if self._node:
-            self._node.ledger.close()
+            self._node.etcd_catalog.close()
         await self.catalog.close()

@@ -1,4 +1,4 @@
-"""Holds back the reply to a change of names until no node serves their old meanings."""
+"""Delays the reply to a change of names until no node serves their old resources."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from functools import partial
 from tensortable_core.errors import Reason, TensorTableError, UnavailableError
 from tensortable_core.proto.cluster_pb2 import NamesRequest
 from tensortable_server.cluster import keys
-from tensortable_server.cluster.ledger import Changes, Ledger, edited
+from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editable_copy
 from tensortable_server.cluster.name_lease import NAME_LEASE_SECONDS, NameLease
 
 _log = logging.getLogger(__name__)
 
 # The other node's clock may run this much slower than ours.
 _CLOCK_RATIO = 1.1
-# How long a revoked lease's witnesses get to learn of that, before the caller is told to retry.
+# The witnesses of a lease get this long to learn that it is revoked. Then the caller must retry.
 _WITNESS_SECONDS = 1.0
 _POLL_SECONDS = 0.1
 _IDLE_SECONDS = 1.0
@@ -27,8 +27,8 @@ _IDLE_SECONDS = 1.0
 class Confirmer:
     """Has the other nodes confirm a change, and ends the name leases of those that do not."""
 
-    def __init__(self, ledger: Ledger, lease: NameLease) -> None:
-        self._ledger, self._view, self._lease = ledger, ledger.view, lease
+    def __init__(self, etcd_catalog: EtcdCatalog, lease: NameLease) -> None:
+        self._etcd_catalog, self._view, self._lease = etcd_catalog, etcd_catalog.view, lease
         # By node and version of the revocation: when that lease must have run out.
         self._ends: dict[tuple[str, int], float] = {}
 
@@ -39,8 +39,8 @@ class Confirmer:
         if not self._behind(version, answered):
             return
         try:
-            await self._ledger.change(partial(self._revoke, version, answered))
-            await self._outwait(version, answered)
+            await self._etcd_catalog.change(partial(self._revoke, version, answered))
+            await self._wait_for_expiry(version, answered)
         except UnavailableError as error:
             raise UnavailableError(
                 f"the change is recorded, but a node may still serve the old names: {error}",
@@ -53,11 +53,12 @@ class Confirmer:
         while True:
             await asyncio.sleep(_IDLE_SECONDS)
             is_due = view.leader == self._lease.node_id and view.name_leases.keys() - view.up.keys()
-            if is_due and not self._ledger.problem:
+            if is_due and not self._etcd_catalog.problem:
                 with contextlib.suppress(TensorTableError):
                     await self.confirm(view.version)
 
     async def _ask(self, nodes: list[str], answered: dict[str, int]) -> None:
+        """Asks nodes which version they have, and adds their answers to `answered`."""
         answers = await self._lease.ask(nodes, NamesRequest(least_version=self._view.version))
         answered |= {node: names.version for node, names in answers.items()}
 
@@ -68,16 +69,19 @@ class Confirmer:
         return node == self._lease.node_id or known >= version
 
     def _behind(self, version: int, answered: dict[str, int]) -> list[str]:
+        """The nodes that hold a name lease and have not confirmed this version."""
         return [node for node in self._view.name_leases if not self._knows(node, version, answered)]
 
     def _revoke(self, version: int, answered: dict[str, int], changes: Changes) -> None:
+        """Plans the change that revokes the name leases of the nodes that are behind."""
         for node in self._behind(version, answered):
-            record = edited(self._view.name_leases[node])
+            record = editable_copy(self._view.name_leases[node])
             if not record.revoked_at:
                 record.revoked_at = changes.version
                 changes.put(keys.NAME_LEASES + node, record)
 
-    async def _outwait(self, version: int, answered: dict[str, int]) -> None:
+    async def _wait_for_expiry(self, version: int, answered: dict[str, int]) -> None:
+        """Waits until each node that is behind has confirmed, or its revoked lease has run out."""
         view = self._view
         await self._ask([at for at, it in view.name_leases.items() if not it.revoked_at], answered)
         gives_up_at = time.monotonic() + _WITNESS_SECONDS
@@ -88,7 +92,7 @@ class Confirmer:
                 record = view.name_leases[node]
                 key = (node, record.revoked_at)
                 aware = sum(self._knows(it, record.revoked_at, answered) for it in record.witnesses)
-                # Any majority that could renew the lease now has a member who knows better.
+                # Every majority that could renew the lease now includes a node that refuses to.
                 if record.revoked_at and 2 * aware >= len(record.witnesses):
                     end = time.monotonic() + NAME_LEASE_SECONDS * _CLOCK_RATIO
                     self._ends.setdefault(key, end)
@@ -102,9 +106,10 @@ class Confirmer:
             if self._expired():
                 await self._remove_expired()
             else:
-                await self._ledger.wait_for_change(_POLL_SECONDS)
+                await self._etcd_catalog.wait_for_change(_POLL_SECONDS)
 
     def _expired(self) -> list[str]:
+        """The nodes whose revoked name leases have certainly run out."""
         now = time.monotonic()
         return [
             node
@@ -118,6 +123,6 @@ class Confirmer:
                 changes.delete(keys.NAME_LEASES + node)
             return expired
 
-        for node in await self._ledger.change(plan):
+        for node in await self._etcd_catalog.change(plan):
             cause = self._lease.failures.get(node, "it is behind")
             _log.warning("ended the name lease of the node %s: %s", node, cause)

@@ -1,4 +1,4 @@
-"""Making a resource in a cluster: it is placed, filled by its client, and then committed."""
+"""The calls that create a resource in a cluster."""
 
 from __future__ import annotations
 
@@ -19,16 +19,18 @@ from tensortable_server.calls.routes import Route, unary
 from tensortable_server.catalog.counts import check_count
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.confirmation import Confirmer
+from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editable_copy
 from tensortable_server.cluster.layouts import answer, layout_of, resolved
 from tensortable_server.cluster.lease_calls import check_new_pins, put_pin
-from tensortable_server.cluster.ledger import Changes, Ledger, edited
 from tensortable_server.cluster.membership import wait_for_rejoining_nodes
 from tensortable_server.cluster.placement import place
 
 
 class CreationCalls:
-    def __init__(self, ledger: Ledger, confirmer: Confirmer) -> None:
-        self._ledger, self._view, self._confirmer = ledger, ledger.view, confirmer
+    """Allocate places a resource's shards, the client fills them, and Commit names the result."""
+
+    def __init__(self, etcd_catalog: EtcdCatalog, confirmer: Confirmer) -> None:
+        self._etcd_catalog, self._view, self._confirmer = etcd_catalog, etcd_catalog.view, confirmer
         self.routes: list[Route] = [
             unary(methods.ALLOCATE, self.allocate),
             unary(methods.COMMIT, self.commit),
@@ -67,8 +69,8 @@ class CreationCalls:
             put_pin(view, changes, pin, uid)
             return answer(view, [layout_of(view, LinkRecord(uid=uid), record, "")], changes.version)
 
-        await wait_for_rejoining_nodes(self._ledger)
-        return Packet(await self._ledger.change_once(head.write_id, pb.Layouts, plan))
+        await wait_for_rejoining_nodes(self._etcd_catalog)
+        return Packet(await self._etcd_catalog.change_once(head.write_id, pb.Layouts, plan))
 
     async def commit(self, request: Packet[pb.CommitRequest]) -> Packet[pb.Layouts]:
         head, view = request.head, self._view
@@ -76,7 +78,7 @@ class CreationCalls:
         def plan(changes: Changes) -> pb.Layouts:
             pin = head.resource.pin
             uid = view.resolve(head.resource).uid
-            record = edited(view.resources[uid])
+            record = editable_copy(view.resources[uid])
             if record.is_committed or not head.resource.HasField("pin"):
                 raise _bad("Commit takes the pin from Allocate")
             record.is_committed, record.nbytes = True, head.nbytes
@@ -84,12 +86,12 @@ class CreationCalls:
                 record.size = head.size
             changes.delete(keys.pin(pin.lease, pin.number))
             if head.HasField("table"):
-                layout = self._hand_rows_to(changes, uid, record, head.table)
+                layout = self._initialize_table(changes, uid, record, head.table)
             else:
                 layout = self._link(changes, uid, record, head.destination, replace=head.replace)
             return answer(view, [layout], changes.version)
 
-        layouts = await self._ledger.change_once(head.write_id, pb.Layouts, plan)
+        layouts = await self._etcd_catalog.change_once(head.write_id, pb.Layouts, plan)
         if not head.destination.HasField("pin"):
             await self._confirmer.confirm(layouts.version)
         return Packet(layouts)
@@ -103,6 +105,7 @@ class CreationCalls:
         *,
         replace: bool,
     ) -> pb.Layout:
+        """Gives the resource its name or pin. If the name is taken, returns what has it."""
         view, container, name = self._view, record.container, destination.name
         if checked_container(destination.container) != container:
             raise InvalidArgumentError("a resource stays in its container", Reason.WRONG_CONTAINER)
@@ -118,9 +121,10 @@ class CreationCalls:
         changes.put_resource(uid, record)
         return layout_of(view, link, record, name)
 
-    def _hand_rows_to(
+    def _initialize_table(
         self, changes: Changes, uid: str, record: ResourceRecord, table: Ref
     ) -> pb.Layout:
+        """Makes the committed shards the rows of a table that was created without any."""
         view = self._view
         present = resolved(view, table)
         waiting = view.resources[present.description.uid]
@@ -129,7 +133,7 @@ class CreationCalls:
             raise _bad("the rows were made for another table")
         if waiting.shards:
             return present
-        # The shards go by their data_id, so they change hands without moving.
+        # Nodes store shards under the data_id, not the uid, so no file has to move.
         record.version = changes.version
         changes.delete(keys.RESOURCES + uid)
         changes.put_resource(present.description.uid, record)

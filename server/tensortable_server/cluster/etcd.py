@@ -1,4 +1,4 @@
-"""The few calls of etcd that a cluster needs. They block, and try each endpoint in turn."""
+"""A small blocking client of etcd, with only the calls that a cluster needs."""
 
 from __future__ import annotations
 
@@ -28,16 +28,20 @@ T = TypeVar("T")
 
 
 class Entry(NamedTuple):
+    """A key and its value, as read from etcd at one revision."""
+
     key: str
-    # None if it was deleted.
+    # It is None if the key was deleted.
     value: bytes | None
     revision: int
 
 
 @dataclass(frozen=True)
 class Operation:
+    """One put or delete in a transaction."""
+
     key: str
-    # None deletes it.
+    # None deletes the key.
     value: bytes | None = None
     lease: int = 0
     is_prefix: bool = False
@@ -48,11 +52,13 @@ class CompactedError(Exception):
 
 
 class Etcd:
+    """Reads and writes keys under the cluster's prefix, and tries each member of etcd in turn."""
+
     def __init__(self, options: EtcdOptions) -> None:
         self._options = options
         self._members = [Member(url, options) for url in options.endpoints]
         self._latest = 0
-        # Its own, so that calls which wait for etcd never keep rows from being read or written.
+        # A separate pool, so that calls which wait for etcd never delay reads or writes of rows.
         self._threads = ThreadPoolExecutor(_THREADS, "tensortable-etcd")
 
     async def in_thread(self, call: Callable[[], T]) -> T:
@@ -76,7 +82,7 @@ class Etcd:
             request.key = page.kvs[-1].key + b"\0"
 
     def change_if(self, key: str, value: bytes | None, operations: Sequence[Operation]) -> bool:
-        """Applies them all, if `key` has this value or, for None, is absent."""
+        """Applies the operations atomically if `key` has this value or, for None, is absent."""
         if value:
             test = pb.Compare(key=self._key(key), target=pb.Compare.VALUE, value=value)
         else:
@@ -85,7 +91,7 @@ class Etcd:
         return self._call("KV/Txn", request, pb.TxnResponse).succeeded
 
     def check_writable(self) -> None:
-        """Raises under an alarm, or without the right to write. It changes nothing."""
+        """Raises if etcd has an alarm or this user may not write, and changes nothing."""
         # etcd checks both before it finds that the condition is false.
         self.change_if("absent", b"never", [Operation("absent", b"never")])
 
@@ -94,7 +100,7 @@ class Etcd:
         return self._call("Lease/LeaseGrant", request, pb.LeaseResponse).id
 
     def keep_alive(self, lease: int) -> bool:
-        """Whether the lease was still there."""
+        """Renews an etcd lease, and returns whether it still existed."""
         request = pb.LeaseRequest(id=lease)
         return self._call("Lease/LeaseKeepAlive", request, pb.LeaseResponse).ttl > 0
 
@@ -102,9 +108,9 @@ class Etcd:
         self._call("Lease/LeaseRevoke", pb.LeaseRequest(id=lease), pb.LeaseResponse)
 
     def watch(self, known: int) -> Iterator[list[Entry]]:
-        """Whole transactions, from a revision that the caller has, until the connection breaks."""
+        """Yields whole transactions from the revision `known` on, until the connection breaks."""
         span = self._range("")
-        # Not from the next: if etcd is compacted at just that one, it may leave out its deletions.
+        # A watch from known + 1 could miss that revision's deletions, if etcd is compacted there.
         create = pb.WatchRequest.Create(
             key=span.key, range_end=span.range_end, start_revision=known
         )
@@ -140,7 +146,7 @@ class Etcd:
         raise self._down(cause)
 
     def _raise_if_final(self, cause: str) -> None:
-        """Raises for what every member would answer."""
+        """Raises for a failure that another member of etcd would only repeat."""
         if "lease not found" in cause:
             raise lease_ended() from None
         if any(words in cause for words in ("too many operations", "too large", "larger than max")):

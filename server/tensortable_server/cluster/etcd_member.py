@@ -19,16 +19,16 @@ _CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     # Despite its name, this is how long an attempt to connect may take.
     ("grpc.min_reconnect_backoff_ms", 1000),
-    # Or a new channel would inherit the backoff of one that has failed.
+    # Without this, a new channel would inherit the backoff of one that has failed.
     ("grpc.use_local_subchannel_pool", 1),
 )
-# etcd gives some of these no status code of their own.
-_ASKS_FOR_A_LOGIN = ("auth token", "user name is empty", "auth store", "revision in header is old")
+# These are matched by their text, because etcd gives some of them no status code of their own.
+_LOGIN_ERRORS = ("auth token", "user name is empty", "auth store", "revision in header is old")
 _CONNECTION_FAILURES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 
 
 class Member:
-    """Its calls block, and raise OSError with etcd's own words."""
+    """Makes blocking calls to one member of etcd. A failure is an OSError with etcd's message."""
 
     def __init__(self, url: SplitResult, options: EtcdOptions) -> None:
         address = url.netloc if url.port else f"{url.netloc.removesuffix(':')}:2379"
@@ -41,18 +41,19 @@ class Member:
         self._token: str | None = None if options.user else ""
 
     def call(self, method: str, request: bytes) -> bytes:
+        """Makes one call, and logs in first if there is no token or etcd rejects it."""
         if self._token is None:
             self._log_in()
         try:
             return self._send(method, request, self._token)
         except OSError as error:
-            if not (self._options.user and any(it in str(error) for it in _ASKS_FOR_A_LOGIN)):
+            if not (self._options.user and any(it in str(error) for it in _LOGIN_ERRORS)):
                 raise
         self._log_in()
         return self._send(method, request, self._token)
 
     def stream(self, method: str, request: bytes) -> Generator[bytes, None, None]:
-        """It has no deadline. It ends when another call finds the connection dead."""
+        """Yields a stream's responses, until it ends or another call finds the connection dead."""
         with self._connected() as channel:
             call: grpc.UnaryStreamMultiCallable[bytes, bytes] = channel.unary_stream(_path(method))
             responses = call(request, metadata=_metadata(self._token))
@@ -82,6 +83,7 @@ class Member:
 
     @contextmanager
     def _connected(self) -> Iterator[grpc.Channel]:
+        """Lends the channel, turns gRPC's errors into OSError, and drops a failed channel."""
         with self._lock:
             if self._is_closed:
                 raise OSError("the node is stopping")

@@ -1,4 +1,4 @@
-"""The file that ties a data directory to its place in a cluster."""
+"""The file NODE, which ties a data directory to one node of one cluster."""
 
 from __future__ import annotations
 
@@ -18,8 +18,10 @@ _LINES = re.compile(
 
 
 class Identity(NamedTuple):
+    """What the file NODE records."""
+
     node_id: str
-    # The latest that the node is known to have seen. An earlier one in etcd shows a restore.
+    # The latest head that the node has seen. If etcd has an earlier one, etcd was restored.
     head: HeadRecord
 
 
@@ -43,6 +45,7 @@ def write_identity(data_dir: Path, identity: Identity) -> None:
 
 
 def check_is_alone(data_dir: Path | None) -> None:
+    """Refuses to serve a node's data directory without its cluster."""
     if data_dir and read_identity(data_dir):
         raise FailedPreconditionError(
             f"the directory {shown(data_dir)} belongs to a cluster's node; start it with --etcd",

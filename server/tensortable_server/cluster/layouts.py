@@ -1,4 +1,4 @@
-"""Records of the catalog as the messages that clients get."""
+"""Turns the catalog's records into the Layout messages that clients get."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from tensortable_server.cluster.view import View
 
 
 def resolved(view: View, ref: Ref) -> Layout:
+    """Returns the layout of the resource that a Ref means, after checking its conditions."""
     link = view.resolve(ref)
     layout = layout_of(view, link, view.committed(link.uid), ref.name)
     if not ref.HasField("pin") and ref.spec_id not in (0, layout.description.spec_id):
@@ -25,6 +26,7 @@ def resolved(view: View, ref: Ref) -> Layout:
 
 
 def layout_of(view: View, link: LinkRecord, record: ResourceRecord, name: str) -> Layout:
+    """Describes one resource, with the nodes that hold each of its shards."""
     references = view.references.get(link.uid, ())
     names = (key.partition(":")[2] for key in references if key.startswith(keys.NAMES))
     leases = Counter(key.split("/")[1] for key in references if key.startswith(keys.PINS))
@@ -61,4 +63,5 @@ def layout_of(view: View, link: LinkRecord, record: ResourceRecord, name: str) -
 
 
 def answer(view: View, layouts: Iterable[Layout], version: int = 0) -> Layouts:
+    """Makes a reply from layouts, with the cluster's nodes and the catalog's version."""
     return Layouts(layouts=layouts, nodes=view.members(), version=version or view.version)

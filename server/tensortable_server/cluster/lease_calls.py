@@ -25,15 +25,21 @@ from tensortable_server.catalog import refusals
 from tensortable_server.catalog.counts import check_count
 from tensortable_server.catalog.leases import MAX_CLIENT_CHARACTERS
 from tensortable_server.cluster import keys
+from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editable_copy
 from tensortable_server.cluster.layouts import resolved
-from tensortable_server.cluster.ledger import Changes, Ledger, edited
-from tensortable_server.cluster.upkeep import end_lease
+from tensortable_server.cluster.maintenance import end_lease
 from tensortable_server.cluster.view import View, heartbeat_seconds
 
 
 class LeaseCalls:
-    def __init__(self, ledger: Ledger, seconds: float) -> None:
-        self._ledger, self._view, self._etcd = ledger, ledger.view, ledger.etcd
+    """Grants, renews and revokes clients' leases, and adds and removes their pins."""
+
+    def __init__(self, etcd_catalog: EtcdCatalog, seconds: float) -> None:
+        self._etcd_catalog, self._view, self._etcd = (
+            etcd_catalog,
+            etcd_catalog.view,
+            etcd_catalog.etcd,
+        )
         self._seconds = seconds
         self.routes: list[Route] = [
             unary(methods.GRANT, self.grant, needs_caller=True),
@@ -58,13 +64,13 @@ class LeaseCalls:
     async def renew(self, request: Packet[pb.LeaseRequest]) -> Packet[pb.Lease]:
         lease_id = request.head.lease
         if lease_id not in self._view.leases:
-            await self._ledger.sync()
+            await self._etcd_catalog.sync()
         if (lease := self._view.leases.get(lease_id)) is None:
             raise refusals.lease_ended()
-        # The length that it was granted with, as the nodes' options may differ.
-        record = edited(lease)
+        # Keep the length that it was granted with, because the nodes' options may differ.
+        record = editable_copy(lease)
         record.seconds = lease.seconds or self._seconds
-        is_renewed = await self._ledger.ask(partial(self._etcd.keep_alive, lease.etcd_lease))
+        is_renewed = await self._etcd_catalog.ask(partial(self._etcd.keep_alive, lease.etcd_lease))
         if not (is_renewed or await self._start_heartbeat(lease_id, record, is_new=False)):
             raise refusals.lease_ended()
         return Packet(pb.Lease(id=lease_id, seconds=record.seconds))
@@ -80,24 +86,24 @@ class LeaseCalls:
 
         grant = partial(self._etcd.grant, heartbeat_seconds(record.seconds))
         while True:
-            record.etcd_lease = await self._ledger.ask(grant)
+            record.etcd_lease = await self._etcd_catalog.ask(grant)
             # After a pause, etcd's lease may have run out before it is used.
             with contextlib.suppress(NotFoundError):
-                return await self._ledger.change(plan)
+                return await self._etcd_catalog.change(plan)
 
     async def revoke(self, request: Packet[pb.LeaseRequest]) -> Packet[Done]:
         lease_id = request.head.lease
 
         def plan(changes: Changes) -> LeaseRecord | None:
             if lease := self._view.leases.get(lease_id):
-                # So that those who borrowed a pin are told that it was closed, and not lost.
-                changes.put(keys.REVOKED + lease_id, Done(), changes.brief_lease)
+                # This key lets a client that borrowed a pin be told CLOSED, not LEASE_LOST.
+                changes.put(keys.REVOKED + lease_id, Done(), changes.receipt_lease)
                 end_lease(changes, lease_id)
             return lease
 
-        if lease := await self._ledger.change(plan):
+        if lease := await self._etcd_catalog.change(plan):
             with contextlib.suppress(NotFoundError):
-                await self._ledger.ask(partial(self._etcd.revoke, lease.etcd_lease))
+                await self._etcd_catalog.ask(partial(self._etcd.revoke, lease.etcd_lease))
         return Packet(Done(version=self._view.version))
 
     async def add_pins(self, request: Packet[pb.AddPinsRequest]) -> Packet[pb.AddPinsResponse]:
@@ -114,7 +120,7 @@ class LeaseCalls:
             return pb.AddPinsResponse(resources=described, version=changes.version)
 
         write_id = request.head.write_id
-        return Packet(await self._ledger.change_once(write_id, pb.AddPinsResponse, plan))
+        return Packet(await self._etcd_catalog.change_once(write_id, pb.AddPinsResponse, plan))
 
     async def remove_pins(self, request: Packet[pb.RemovePinsRequest]) -> Packet[Done]:
         check_count(len(request.head.pins), limits.MAX_PINS, "pins")
@@ -127,12 +133,13 @@ class LeaseCalls:
                 changes.delete(key)
             return False
 
-        while await self._ledger.change(plan):
+        while await self._etcd_catalog.change(plan):
             pass
         return Packet(Done(version=self._view.version))
 
 
 def check_new_pins(view: View, pins: Sequence[Pin]) -> None:
+    """Raises unless each pin has a live lease and an unused number, and all fit the limit."""
     check_count(len(view.pins) + len(pins), limits.MAX_PINS, "pins")
     if any(pin.lease not in view.leases for pin in pins):
         raise refusals.lease_ended()
@@ -142,7 +149,9 @@ def check_new_pins(view: View, pins: Sequence[Pin]) -> None:
 
 
 def put_pin(view: View, changes: Changes, pin: Pin, uid: str) -> None:
+    """Adds a pin on a resource to a change."""
     link = LinkRecord(uid=uid, version=changes.version)
     lease = view.leases[pin.lease]
+    # A lease that an earlier release stored has no heartbeat, so its pins expire in etcd.
     etcd_lease = 0 if lease.seconds else lease.etcd_lease
     changes.put(keys.pin(pin.lease, pin.number), link, etcd_lease)

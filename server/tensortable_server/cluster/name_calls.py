@@ -26,14 +26,16 @@ from tensortable_server.catalog import refusals
 from tensortable_server.catalog.counts import check_count
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.confirmation import Confirmer
+from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editable_copy
 from tensortable_server.cluster.layouts import answer, layout_of, resolved
-from tensortable_server.cluster.ledger import Changes, Ledger, edited
 from tensortable_server.cluster.name_lease import NameLease
 
 
 class NameCalls:
-    def __init__(self, ledger: Ledger, lease: NameLease, confirmer: Confirmer) -> None:
-        self._ledger, self._view = ledger, ledger.view
+    """Resolves and lists names, and deletes, resets and publishes them."""
+
+    def __init__(self, etcd_catalog: EtcdCatalog, lease: NameLease, confirmer: Confirmer) -> None:
+        self._etcd_catalog, self._view = etcd_catalog, etcd_catalog.view
         self._lease, self._confirmer = lease, confirmer
         self.routes: list[Route] = [
             unary(methods.RESOLVE, self.resolve),
@@ -49,21 +51,25 @@ class NameCalls:
         return Packet(await self._lease.answer(request.head))
 
     async def _refresh(self, least_version: int) -> None:
-        await self._ledger.refresh(least_version)
+        """Brings the view up to date, and raises unless the node may serve by name."""
+        await self._etcd_catalog.refresh(least_version)
         await self._lease.wait_until_held()
         self._lease.check_view_is_current()
 
     async def _change(self, write_id: WriteId, plan: Callable[[Changes], Done]) -> Packet[Done]:
-        done = await self._ledger.change_once(write_id, Done, plan)
+        """Commits a change of names, and returns once no node serves the old ones."""
+        done = await self._etcd_catalog.change_once(write_id, Done, plan)
         await self._confirmer.confirm(done.version)
         return Packet(done)
 
     async def resolve(self, request: Packet[ResolveRequest]) -> Packet[Layouts]:
         view, refs = self._view, request.head.resources
         check_count(len(refs), limits.MAX_BATCH_STEPS, "resources in a call")
-        # Without names, even a node that is cut off tells a client where the others are.
+        # A call with no names needs no name lease, so even a cut-off node can list the nodes.
         is_by_pin = all(keys.pin(ref.pin.lease, ref.pin.number) in view.pins for ref in refs)
-        await (self._ledger.refresh if is_by_pin else self._refresh)(request.head.least_version)
+        await (self._etcd_catalog.refresh if is_by_pin else self._refresh)(
+            request.head.least_version
+        )
         layouts = []
         for position, ref in enumerate(refs):
             try:
@@ -142,17 +148,17 @@ class NameCalls:
                     link = LinkRecord(uid=uid, version=changes.version)
                     changes.put(keys.name(container, name), link)
             refusals.check_expectations(container, head.expect, uid_of)
-            self._take_over(changes, container, uids, replace=head.replace)
+            self._check_replaced(changes, container, uids, replace=head.replace)
             added = sum(not uid_of(name) for name in head.names)
             check_count(added and view.name_count + added, limits.MAX_NAMES, "names")
             return Done(version=changes.version)
 
         return await self._change(head.write_id, plan)
 
-    def _take_over(
+    def _check_replaced(
         self, changes: Changes, container: str, uids: dict[str, str], *, replace: bool
     ) -> None:
-        """Checks what a publish displaces, and gives each source the replicas of its new name."""
+        """Checks what a publish replaces, and gives each source at least as many replicas."""
         view, sources = self._view, set(uids.values())
         moved = {keys.name(container, name) for name in uids}
         replicas: dict[str, int] = {}
@@ -171,7 +177,7 @@ class NameCalls:
             elif not replace:
                 raise refusals.replicas_would_be_lost(container, name, old_spec, old.replica_count)
         for uid, count in replicas.items():
-            record = edited(view.resources[uid])
-            # The catalog's upkeep sees that replicas are missing, and has them fetched.
+            record = editable_copy(view.resources[uid])
+            # The catalog's maintenance sees that replicas are missing, and has them fetched.
             record.replica_count = count
             changes.put_resource(uid, record)

@@ -16,19 +16,19 @@ from tensortable_core.errors import Reason, TensorTableError, UnavailableError
 from tensortable_core.proto.cluster_pb2 import Names, NamesRequest
 from tensortable_core.proto.cluster_records_pb2 import LinkRecord, NameLeaseRecord
 from tensortable_server.cluster import keys
-from tensortable_server.cluster.ledger import Changes, Ledger
+from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog
 from tensortable_server.cluster.peers import Peers
 
 _log = logging.getLogger(__name__)
 
-# It is no option, because a node that waits for another's lease to end must know its length.
+# This is not configurable, because a node that waits for another's lease to end must know its length.
 NAME_LEASE_SECONDS = 3.0
 _RENEWAL_SECONDS = 0.75
 _ETCD_SECONDS = 0.3
 _PEER_SECONDS = 1.0
 # How long a call waits for a renewal before it is refused.
 _CALL_SECONDS = 0.5
-# For each node. All record their witnesses when one joins, and the changes must not all collide.
+# When a node joins, all rewrite their records, each after a delay of up to this for each node.
 _STAGGER_SECONDS = 0.01
 
 if sys.platform == "linux":
@@ -41,8 +41,8 @@ else:
 class NameLease:
     """This node's right to serve by name, which etcd or a majority of the nodes renews."""
 
-    def __init__(self, ledger: Ledger, peers: Peers) -> None:
-        self._ledger, self._view, self._peers = ledger, ledger.view, peers
+    def __init__(self, etcd_catalog: EtcdCatalog, peers: Peers) -> None:
+        self._etcd_catalog, self._view, self._peers = etcd_catalog, etcd_catalog.view, peers
         self.node_id = self._address = ""
         # By node: why it did not answer when it was last asked.
         self.failures: dict[str, str] = {}
@@ -57,12 +57,13 @@ class NameLease:
 
     @property
     def version(self) -> int:
-        """The node serves no name that had moved by this version."""
+        """The latest version of the names that this node knows, from etcd or from other nodes."""
         return max(self._view.version, self._names.version)
 
     def check(self) -> None:
+        """Raises if the lease has run out."""
         if _now() >= self._until:
-            cause = self._ledger.problem or "it has not heard from etcd lately"
+            cause = self._etcd_catalog.problem or "it has not heard from etcd lately"
             raise UnavailableError(
                 f"the node {self.node_id} cannot tell whether names have moved: {cause}; and the "
                 "other nodes have not renewed its name lease",
@@ -70,25 +71,27 @@ class NameLease:
             )
 
     def check_view_is_current(self) -> None:
+        """Raises if the lease has run out, or other nodes know of later names than the view."""
         self.check()
-        self._ledger.check_version(self.version)
+        self._etcd_catalog.check_version(self.version)
 
     def has_moved(self, container: str, name: str, link: LinkRecord) -> bool:
-        """Whether other nodes know that this link of the view's is gone."""
+        """Whether other nodes have reported that this name no longer means this resource."""
         is_behind = self._names.version > self._view.version
         return is_behind and _digest(container, name, link) not in self._digests
 
     async def wait_until_held(self) -> None:
-        """For a short while, as a node that was paused or busy is about to renew it."""
+        """Waits briefly for an expired lease, which a paused or busy node is about to renew."""
         if _now() >= self._until and not self._is_lost:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_CALL_SECONDS):
                     await self._renewed.wait()
 
     async def answer(self, request: NamesRequest) -> Names:
+        """Answers another node's GetNames, after trying to reach the version that it asks for."""
         least = request.least_version
         if self.version < least:
-            await self._ledger.wait_for(least, _ETCD_SECONDS)
+            await self._etcd_catalog.wait_for(least, _ETCD_SECONDS)
         if self.version < least:
             await self._learn(lambda _: self.version >= least)
         head = self._view.head
@@ -99,6 +102,7 @@ class NameLease:
         return answer
 
     def _latest_names(self) -> Names:
+        """Returns a digest of each name, at the latest version that this node knows."""
         view = self._view
         if self._names.version < view.version:
             digests = (
@@ -126,7 +130,7 @@ class NameLease:
         request: NamesRequest,
         is_enough: Callable[[dict[str, Names]], bool] = lambda _: False,
     ) -> dict[str, Names]:
-        """The answers, by node, of those others that follow the same catalog."""
+        """Calls GetNames on nodes, and returns the answers of those that have the same catalog."""
         view, answers = self._view, dict[str, Names]()
 
         async def ask_one(node: str, address: str) -> None:
@@ -158,31 +162,37 @@ class NameLease:
         return answers
 
     async def _learn(self, is_enough: Callable[[dict[str, Names]], bool]) -> dict[str, Names]:
+        """Asks the witnesses for later names than this node has, and adopts the latest."""
         nodes = set(self._view.name_leases).union(*self._witness_sets)
         return await self.ask(nodes, NamesRequest(known_version=self.version), is_enough)
 
     async def acquire(self, address: str) -> None:
+        """Records the lease in etcd, and starts it."""
         self._address = address
         started = _now()
         await self._write_record()
         self._extend(started)
 
     async def wait_until_a_witness(self) -> None:
-        """For a short while. If a node died before it listed this one, changes could be stuck."""
+        """Waits briefly until every node that is up lists this one as a witness.
+
+        If one died before that, it could have too few live witnesses for its lease to be ended.
+        """
         view, gives_up_at = self._view, _now() + _PEER_SECONDS
         while _now() < gives_up_at and any(
             node in view.up and self.node_id not in record.witnesses
             for node, record in view.name_leases.items()
         ):
-            await self._ledger.wait_for_change(_ETCD_SECONDS)
+            await self._etcd_catalog.wait_for_change(_ETCD_SECONDS)
 
     async def keep(self) -> None:
+        """Renews the lease and keeps its record current, until cancelled."""
         async with asyncio.TaskGroup() as group:
             group.create_task(self._keep_renewing())
             group.create_task(self._keep_recording())
 
     async def release(self) -> None:
-        """So that no change waits for this node. Without etcd, the lease just runs out."""
+        """Ends the lease at once, so that no change of names waits for this node."""
         self._until = 0
 
         def plan(changes: Changes) -> None:
@@ -192,14 +202,14 @@ class NameLease:
 
         with contextlib.suppress(TensorTableError, TimeoutError):
             async with asyncio.timeout(1):
-                await self._ledger.change(plan)
+                await self._etcd_catalog.change(plan)
 
     async def _keep_renewing(self) -> None:
         while True:
             started = _now()
             is_renewed = await self._renew()
             if not is_renewed and _now() >= self._until and not self._is_lost:
-                causes = [self._ledger.problem, *self.failures.values()]
+                causes = [self._etcd_catalog.problem, *self.failures.values()]
                 _log.warning(
                     "serving no names, as the name lease has run out: %s",
                     "; ".join(filter(None, causes)) or "etcd has not renewed it",
@@ -213,14 +223,16 @@ class NameLease:
             )
 
     async def _renew(self) -> bool:
-        # The lease counts from before the question, so a late answer cannot lengthen it.
+        """Renews the lease through etcd or else through a majority, and returns whether it did."""
+        # The lease counts from before the request, so a late answer cannot lengthen it.
         started = _now()
-        is_current = await self._ledger.sync_within(_ETCD_SECONDS)
+        is_current = await self._etcd_catalog.sync_within(_ETCD_SECONDS)
         if not is_current:
             is_current = self._are_a_majority(await self._learn(self._are_a_majority))
         return is_current and self._extend(started)
 
     def _extend(self, started: float) -> bool:
+        """Lets the lease run from `started`, unless it has been revoked."""
         if self._holders().get(self.node_id) != self._address:
             return False
         self._until = started + NAME_LEASE_SECONDS
@@ -233,12 +245,13 @@ class NameLease:
         return all(2 * len(each & heard) > len(each) for each in self._witness_sets)
 
     async def _keep_recording(self) -> None:
+        """Rewrites the lease's record whenever its witnesses change or it is revoked."""
         while True:
             if self._has_outdated_record():
                 await asyncio.sleep(random.uniform(0, _STAGGER_SECONDS * len(self._view.nodes)))
                 with contextlib.suppress(TensorTableError):
                     await self._write_record()
-            await self._ledger.wait_for_change(_ETCD_SECONDS)
+            await self._etcd_catalog.wait_for_change(_ETCD_SECONDS)
 
     def _witnesses(self) -> frozenset[str]:
         return frozenset({self.node_id, *self._view.name_leases})
@@ -262,7 +275,7 @@ class NameLease:
             self._witness_sets.add(witnesses)
             return witnesses
 
-        self._witness_sets = {await self._ledger.change(plan)}
+        self._witness_sets = {await self._etcd_catalog.change(plan)}
 
 
 def _digest(container: str, name: str, link: LinkRecord) -> int:

@@ -1,4 +1,4 @@
-"""Puts together what a server needs to be a node."""
+"""Assembles the parts that make a server a node of a cluster."""
 
 from __future__ import annotations
 
@@ -24,13 +24,12 @@ from tensortable_server.access.certificates import TlsFiles
 from tensortable_server.calls.routes import Route, refused
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import Store
-from tensortable_server.cluster.caretaker import Caretaker
 from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.creation_calls import CreationCalls
 from tensortable_server.cluster.etcd import Etcd
+from tensortable_server.cluster.etcd_catalog import EtcdCatalog
 from tensortable_server.cluster.identity import Identity, read_identity, write_identity
 from tensortable_server.cluster.lease_calls import LeaseCalls
-from tensortable_server.cluster.ledger import Ledger
 from tensortable_server.cluster.membership import Membership
 from tensortable_server.cluster.name_calls import NameCalls
 from tensortable_server.cluster.name_lease import NameLease
@@ -38,6 +37,7 @@ from tensortable_server.cluster.operator_calls import OperatorCalls
 from tensortable_server.cluster.options import Cluster, EtcdOptions, checked_file
 from tensortable_server.cluster.patience import patient
 from tensortable_server.cluster.peers import Peers
+from tensortable_server.cluster.reconciler import Reconciler
 from tensortable_server.cluster.shard_requests import for_shards
 from tensortable_server.cluster.shards import ShardCatalog, in_cluster
 from tensortable_server.cluster.view import View
@@ -53,6 +53,8 @@ _RECORD_SECONDS = 1.0
 
 
 class Node:
+    """Owns a node's connections and background tasks, from its start until it leaves."""
+
     def __init__(
         self,
         options: Cluster,
@@ -68,11 +70,11 @@ class Node:
             tls, checked_file(options.peer_ca), checked_file(options.peer_token_file), insecure
         )
         self.view = View(lease_seconds)
-        self.ledger = Ledger(Etcd(EtcdOptions.of(options)), self.view)
-        self._name_lease = NameLease(self.ledger, self._peers)
-        self._confirmer = Confirmer(self.ledger, self._name_lease)
+        self.etcd_catalog = EtcdCatalog(Etcd(EtcdOptions.of(options)), self.view)
+        self._name_lease = NameLease(self.etcd_catalog, self._peers)
+        self._confirmer = Confirmer(self.etcd_catalog, self._name_lease)
         self.catalog = ShardCatalog(
-            self.ledger, self._name_lease, Leases(lease_seconds), store, budget
+            self.etcd_catalog, self._name_lease, Leases(lease_seconds), store, budget
         )
         self._membership: Membership | None = None
         self._data_dir: Path | None = None
@@ -82,14 +84,16 @@ class Node:
     def routes(self, alone: Iterable[Route]) -> list[Route]:
         """A lone server's routes, with the cluster's in place of those that use names."""
         alone = [for_shards(route, self.view) for route in alone]
-        routes = {route.method: patient(route, self.ledger, self._name_lease) for route in alone}
+        routes = {
+            route.method: patient(route, self.etcd_catalog, self._name_lease) for route in alone
+        }
         for method in (methods.LIST_RESOURCES, methods.BACKUP):
             routes[method] = refused(method, in_cluster)
         own = (
-            *NameCalls(self.ledger, self._name_lease, self._confirmer).routes,
-            *LeaseCalls(self.ledger, self._lease_seconds).routes,
-            *CreationCalls(self.ledger, self._confirmer).routes,
-            *OperatorCalls(self.ledger, self.catalog).routes,
+            *NameCalls(self.etcd_catalog, self._name_lease, self._confirmer).routes,
+            *LeaseCalls(self.etcd_catalog, self._lease_seconds).routes,
+            *CreationCalls(self.etcd_catalog, self._confirmer).routes,
+            *OperatorCalls(self.etcd_catalog, self.catalog).routes,
         )
         return list((routes | {route.method: route for route in own}).values())
 
@@ -102,15 +106,15 @@ class Node:
                 "empty one, and load them into the cluster",
                 Reason.WRONG_CLUSTER,
             )
-        await self._open_ledger(identity.head if identity else None)
+        await self._open_catalog(identity.head if identity else None)
         self.catalog.node_id = identity.node_id if identity else secrets.token_hex(8)
         self._name_lease.node_id = self.catalog.node_id
         if identity and identity.head.restores != self.view.head.restores:
             _log.warning("etcd has been restored since this node last ran")
-            await self.catalog.keep_the_unnamed()
+            await self.catalog.protect_unnamed_shards()
         self._data_dir = data_dir
         await self._record_head()
-        for name, resource in self.catalog.strangers():
+        for name, resource in self.catalog.orphans():
             _log.warning(
                 "leaving the shard %s of the container %s alone, as the catalog does not place it "
                 "here",
@@ -118,17 +122,19 @@ class Node:
                 resource.container,
             )
 
-    async def _open_ledger(self, known: HeadRecord | None) -> None:
+    async def _open_catalog(self, known: HeadRecord | None) -> None:
+        """Reads the catalog from etcd, and retries for a while if etcd is not up yet."""
         for _ in range(_ETCD_ATTEMPTS_AT_START - 1):
             try:
-                return await self.ledger.open(known)
+                return await self.etcd_catalog.open(known)
             except UnavailableError as error:
                 if error.reason != Reason.CATALOG_DOWN:
                     raise
             await asyncio.sleep(1)
-        return await self.ledger.open(known)
+        return await self.etcd_catalog.open(known)
 
     async def _record_head(self) -> None:
+        """Writes the latest head to the data directory, so that a restore of etcd is noticed."""
         head = self.view.head
         if self._data_dir and head != self._recorded:
             write = partial(write_identity, self._data_dir, Identity(self.catalog.node_id, head))
@@ -142,19 +148,20 @@ class Node:
                 await self._record_head()
 
     async def join(self, listening_on: str) -> None:
+        """Registers the node as up, takes its name lease, and starts its background tasks."""
         address, seconds = self._advertise or listening_on, self._lease_seconds
         self._membership = Membership(
-            self.ledger, self.catalog.node_id, address, seconds * _HEARTBEAT_SHARE
+            self.etcd_catalog, self.catalog.node_id, address, seconds * _HEARTBEAT_SHARE
         )
         await self._membership.join()
         await self._name_lease.acquire(address)
         self.catalog.address = address
-        caretaker = Caretaker(self.ledger, self.catalog, self._peers, lost_after=seconds)
+        reconciler = Reconciler(self.etcd_catalog, self.catalog, self._peers, lost_after=seconds)
         jobs = (
-            self._membership.stay(),
+            self._membership.keep_alive(),
             self._name_lease.keep(),
             self._confirmer.run(),
-            caretaker.run(),
+            reconciler.run(),
             self._keep_recording(),
         )
         self._tasks = [*map(asyncio.create_task, jobs)]
@@ -162,6 +169,7 @@ class Node:
         _log.info("joined the cluster as the node %s, at %s", self.catalog.node_id, address)
 
     async def leave(self) -> None:
+        """Stops the background tasks, and tells the cluster that the node is down."""
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -174,6 +182,7 @@ class Node:
 
 
 def routes_of_a_lone_server() -> list[Route]:
+    """Routes that refuse the Cluster service's calls with NOT_A_CLUSTER."""
     return [
         refused(method, partial(not_a_cluster, "this call"))
         for method in vars(methods).values()

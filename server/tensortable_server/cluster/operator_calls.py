@@ -12,15 +12,17 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_server.calls.routes import Route, unary
 from tensortable_server.cluster import keys, placement
+from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editable_copy
 from tensortable_server.cluster.layouts import layout_of
-from tensortable_server.cluster.ledger import Changes, Ledger, edited
+from tensortable_server.cluster.maintenance import cancel_stuck_moves, start_moves
 from tensortable_server.cluster.shards import ShardCatalog
-from tensortable_server.cluster.upkeep import give_up_stuck_moves, start_moves
 
 
 class OperatorCalls:
-    def __init__(self, ledger: Ledger, catalog: ShardCatalog) -> None:
-        self._ledger, self._view, self._catalog = ledger, ledger.view, catalog
+    """Reports the cluster's status, and starts the moves of a drain or a rebalance."""
+
+    def __init__(self, etcd_catalog: EtcdCatalog, catalog: ShardCatalog) -> None:
+        self._etcd_catalog, self._view, self._catalog = etcd_catalog, etcd_catalog.view, catalog
         self.routes: list[Route] = [
             unary(methods.CLUSTER_STATUS, self.status),
             unary(methods.DRAIN, self.drain),
@@ -30,7 +32,7 @@ class OperatorCalls:
     async def status(self, request: Packet[pb.StatusRequest]) -> Packet[pb.ClusterStatus]:
         if request.head.checkup_only:
             return Packet(pb.ClusterStatus(checkups=[self._catalog.checkup()]))
-        await self._ledger.refresh(request.head.least_version)
+        await self._etcd_catalog.refresh(request.head.least_version)
         return self._status()
 
     async def drain(self, request: Packet[pb.DrainRequest]) -> Packet[pb.ClusterStatus]:
@@ -49,22 +51,22 @@ class OperatorCalls:
                     + ", ".join(sorted(states)),
                     Reason.BAD_ARGUMENT,
                 )
-            node = edited(found[0])
+            node = editable_copy(found[0])
             node.is_draining = not request.head.undo
             changes.put(keys.NODES + node.id, node)
             if node.is_draining and node.id not in view.up and node.id in view.name_leases:
                 # The operator says that it has stopped, so no witness has to learn of anything.
-                record = edited(view.name_leases[node.id])
+                record = editable_copy(view.name_leases[node.id])
                 record.ClearField("witnesses")
                 changes.put(keys.NAME_LEASES + node.id, record)
 
         def move(changes: Changes) -> None:
             start_moves(view, changes, placement.repairs(view, lost_after=math.inf))
 
-        await self._ledger.change(mark)
+        await self._etcd_catalog.change(mark)
         if request.head.replan_stuck:
-            await self._ledger.change(partial(give_up_stuck_moves, view))
-        await self._ledger.change(move)
+            await self._etcd_catalog.change(partial(cancel_stuck_moves, view))
+        await self._etcd_catalog.change(move)
         return self._status()
 
     async def rebalance(self, request: Packet[pb.RebalanceRequest]) -> Packet[pb.ClusterStatus]:
@@ -72,8 +74,8 @@ class OperatorCalls:
             start_moves(self._view, changes, placement.balancing(self._view))
 
         if request.head.replan_stuck:
-            await self._ledger.change(partial(give_up_stuck_moves, self._view))
-        await self._ledger.change(plan)
+            await self._etcd_catalog.change(partial(cancel_stuck_moves, self._view))
+        await self._etcd_catalog.change(plan)
         return self._status()
 
     def _status(self) -> Packet[pb.ClusterStatus]:
@@ -91,6 +93,6 @@ class OperatorCalls:
             nodes=view.members(),
             resources=resources,
             version=view.version,
-            catalog_problem=self._ledger.problem,
+            catalog_problem=self._etcd_catalog.problem,
         )
         return Packet(status)

@@ -1,4 +1,4 @@
-"""How a node reaches etcd, and is reached by the others."""
+"""The options that say how a node reaches etcd, and how other nodes reach it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _File: TypeAlias = str | os.PathLike[str]
 
 @dataclass(frozen=True, kw_only=True)
 class Cluster:
-    """What makes a `Server` a node of a cluster.
+    """The options that make a `Server` a node of a cluster.
 
     `etcd` is one or more URLs, separated by commas. Their path, by default /tensortable, is the
     prefix of the cluster's keys. `advertise` is where clients and other nodes reach this one, and
@@ -43,6 +43,7 @@ class Cluster:
         checked_file(self.peer_token_file)
 
     def check_suits(self, listen: str, *, has_tokens: bool, insecure: bool) -> None:
+        """Raises if these options are unusable or unsafe with the server's other options."""
         host, _, port = (self.advertise or listen).rpartition(":")
         if host in ("0.0.0.0", "[::]") or (self.advertise and port == "0"):
             raise _bad(f"others cannot reach a node at {host}:{port}; advertise a host and a port")
@@ -59,6 +60,8 @@ class Cluster:
 
 @dataclass(frozen=True)
 class EtcdOptions:
+    """The checked and parsed options for etcd."""
+
     endpoints: list[SplitResult]
     prefix: str
     ca: str | None
@@ -106,6 +109,7 @@ def _checked_url(text: str) -> SplitResult:
 
 
 def checked_file(given: _File | None) -> str | None:
+    """Returns the absolute path of a readable file, or None for None."""
     if given is None:
         return None
     path = Path(given).expanduser().absolute()

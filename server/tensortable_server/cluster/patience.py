@@ -10,16 +10,16 @@ from typing import Any
 from tensortable_core.proto.resource_pb2 import Destination, Ref
 from tensortable_core.wire.codec import Packet
 from tensortable_server.calls.routes import Requests, Responses, Route
-from tensortable_server.cluster.ledger import Ledger
+from tensortable_server.cluster.etcd_catalog import EtcdCatalog
 from tensortable_server.cluster.name_lease import NameLease
 
 
-def patient(route: Route, ledger: Ledger, name_lease: NameLease) -> Route:
+def patient(route: Route, etcd_catalog: EtcdCatalog, name_lease: NameLease) -> Route:
     async def serve(requests: Requests[Any]) -> Responses[Any]:
         async def when_ready() -> Responses[Any]:
             async for request in requests:
                 sites = list(_sites_in(request))
-                await ledger.wait_for(max((it.shard.version for it in sites), default=0))
+                await etcd_catalog.wait_for(max((it.shard.version for it in sites), default=0))
                 if any(it.shard.name_version and not it.HasField("pin") for it in sites):
                     await name_lease.wait_until_held()
                 yield request

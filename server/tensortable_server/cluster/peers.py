@@ -27,7 +27,7 @@ _STALL_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class Peers:
-    """How this node reaches the others. They use TLS if it does."""
+    """Calls other nodes, with TLS if this node has TLS."""
 
     tls: TlsFiles | None
     ca: str | None
@@ -38,8 +38,9 @@ class Peers:
     _idle: dict[str, grpc.aio.Channel] = field(default_factory=dict)
 
     async def scan(self, address: str, ref: Ref) -> AsyncGenerator[Packet[ScanResponse], None]:
+        """Yields the rows of a shard from another node, with a checksum for each part."""
         request = ScanRequest(resource=ref, with_checksum=True).SerializeToString()
-        with _reaching(address):
+        with _as_unreachable(address):
             async with self._channel(address) as channel:
                 scan: Any = channel.unary_stream(methods.SCAN.path)
                 call = scan(request, metadata=self._metadata())
@@ -51,7 +52,8 @@ class Peers:
                     yield decode(ScanResponse, data)
 
     async def names(self, address: str, request: NamesRequest, timeout: float) -> Names:
-        with _reaching(address):
+        """Calls GetNames on another node, and reuses the channel for as long as it works."""
+        with _as_unreachable(address):
             channel = self._idle.pop(address, None) or self._channel(address)
             try:
                 call: Any = channel.unary_unary(methods.GET_NAMES.path)
@@ -77,7 +79,7 @@ class Peers:
                     "pass --insecure (insecure=True) to allow that"
                 )
             return grpc.aio.insecure_channel(address, CLIENT_OPTIONS)
-        # Read each time, so that they rotate.
+        # The files are read each time, so that rotated certificates take effect.
         ca = self.ca or self.tls.client_ca
         credentials = grpc.ssl_channel_credentials(
             Path(ca).read_bytes() if ca else None,
@@ -94,7 +96,7 @@ class Peers:
 
 
 @contextmanager
-def _reaching(address: str) -> Iterator[None]:
+def _as_unreachable(address: str) -> Iterator[None]:
     try:
         yield
     except (grpc.aio.AioRpcError, OSError) as error:

@@ -1,4 +1,4 @@
-"""Which nodes get which replicas. These are plain functions of the view, so all nodes agree."""
+"""Chooses the nodes for replicas. These are pure functions of the view, so all nodes agree."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def weight(record: ResourceRecord) -> int:
     return max(record.nbytes // record.shard_count, MIB)
 
 
-def destined(record: ResourceRecord, shard: int) -> list[str]:
+def nodes_after_moves(record: ResourceRecord, shard: int) -> list[str]:
     """The nodes that will have the shard once its moves are done."""
     moves = [move for move in record.moves if move.shard == shard]
     leaving = {move.source for move in moves}
@@ -30,16 +30,18 @@ def usable_nodes(view: View) -> list[str]:
 
 
 def _loads(view: View) -> Counter[str]:
+    """The bytes that each node will hold once all moves are done."""
     loads: Counter[str] = Counter()
     for record in view.resources.values():
         for shard in range(len(record.shards)):
-            loads.update(dict.fromkeys(destined(record, shard), weight(record)))
+            loads.update(dict.fromkeys(nodes_after_moves(record, shard), weight(record)))
     return loads
 
 
 def place(
     view: View, shards: int, replicas: int, first_nodes: Sequence[str], avoided: Collection[str]
 ) -> list[Replicas]:
+    """Chooses the nodes for each shard of a new resource, spread evenly and least loaded first."""
     nodes = [node for node in usable_nodes(view) if node not in avoided]
     needed = replicas - 1 if first_nodes else replicas
     loads, taken = _loads(view), Counter(first_nodes)
@@ -59,7 +61,7 @@ def place(
 
 
 def _movable(view: View) -> Iterator[tuple[str, ResourceRecord, int]]:
-    """Each static shard that is not on the move, and has a replica to fetch from."""
+    """Yields each static shard that is not being moved, and has a replica to fetch from."""
     for uid, record in view.resources.items():
         if record.is_committed and not record.spec.mutable and uid in view.references:
             moving = {move.shard for move in record.moves}
@@ -82,7 +84,7 @@ def repairs(view: View, lost_after: float) -> Iterator[tuple[str, Move]]:
     usable, loads = usable_nodes(view), _loads(view)
     for uid, record, shard in _movable(view):
         holders = record.shards[shard].nodes
-        # One that is down goes first, as the other still serves.
+        # Replace a replica that is down before one that is draining, which still serves.
         sources = sorted(leaving.intersection(holders), key=lambda node: node in view.up)
         if len(holders) < record.replica_count:
             sources = [""]
@@ -93,9 +95,9 @@ def repairs(view: View, lost_after: float) -> Iterator[tuple[str, Move]]:
 
 
 def next_target(view: View, record: ResourceRecord, move: Move) -> str:
-    """For a move whose target has failed: an untried node, or the one that failed longest ago."""
+    """Picks a new target for a failed move: an untried node, or the one that failed first."""
     usable, holders = usable_nodes(view), record.shards[move.shard].nodes
-    # It only evens out the nodes. Elsewhere it would not, and a rebalance would never end.
+    # A rebalancing move keeps its target. Another would not even the loads, and it would never end.
     if move.source and all(node in usable for node in holders):
         return move.target
     loads, turns = _loads(view), {node: turn for turn, node in enumerate(move.failed_targets)}
@@ -104,7 +106,7 @@ def next_target(view: View, record: ResourceRecord, move: Move) -> str:
 
 
 def balancing(view: View) -> Iterator[tuple[str, Move]]:
-    """Moves, each of which brings two nodes' loads closer together."""
+    """Yields moves, each of which brings two nodes' loads closer together."""
     usable, loads = usable_nodes(view), _loads(view)
     for uid, record, shard in sorted(_movable(view), key=lambda each: -weight(each[1])):
         holders = record.shards[shard].nodes

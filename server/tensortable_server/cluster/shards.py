@@ -1,4 +1,4 @@
-"""A node's own catalog, in which each shard is an ordinary resource under a made-up name."""
+"""A node's local catalog, in which each shard is an ordinary resource named DATA_ID/N."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tensortable_core.spec import Spec
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import Store
-from tensortable_server.cluster.ledger import Ledger
+from tensortable_server.cluster.etcd_catalog import EtcdCatalog
 from tensortable_server.cluster.name_lease import NameLease
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.receipts import Receipt
@@ -34,22 +34,27 @@ def local_name(record: ResourceRecord, shard: int) -> str:
 
 
 class ShardCatalog(Catalog):
-    """It gives a call a shard only if the view agrees with what the caller believes."""
+    """Gives a call a shard, if the caller's layout of the resource agrees with the view."""
 
     def __init__(
         self,
-        ledger: Ledger,
+        etcd_catalog: EtcdCatalog,
         name_lease: NameLease,
         leases: Leases,
         store: Store,
         budget: MemoryBudget,
     ) -> None:
         super().__init__(leases, store, budget)
-        self._ledger, self._view, self._name_lease = ledger, ledger.view, name_lease
+        self._etcd_catalog, self._view, self._name_lease = (
+            etcd_catalog,
+            etcd_catalog.view,
+            name_lease,
+        )
         # Empty until the node has joined.
         self.node_id = self.address = ""
 
     def local(self, record: ResourceRecord, shard: int) -> Resource | None:
+        """Returns this node's replica of a shard, if it has one."""
         return self.names_in(record.container).get(local_name(record, shard))
 
     def resolve(self, ref: Ref) -> Resource:
@@ -86,6 +91,7 @@ class ShardCatalog(Catalog):
             raise UnavailableError("the node has not joined its cluster yet", Reason.STARTING)
 
     def _placed_here(self, container: str, shard: Shard) -> ResourceRecord:
+        """Returns the resource's record, and raises unless the catalog places the shard here."""
         if not shard.uid:
             raise in_cluster()
         self._check_has_joined()
@@ -93,11 +99,14 @@ class ShardCatalog(Catalog):
             raise UnavailableError(
                 f"its address now belongs to another node, {self.node_id}", Reason.UNREACHABLE
             )
-        if self.address and (twin := self._view.up.get(self.node_id, self.address)) != self.address:
+        if (
+            self.address
+            and (other := self._view.up.get(self.node_id, self.address)) != self.address
+        ):
             raise UnavailableError(
-                f"a copy of its data directory has taken its place, at {twin}", Reason.UNREACHABLE
+                f"a copy of its data directory has taken its place, at {other}", Reason.UNREACHABLE
             )
-        self._ledger.check_version(shard.version)
+        self._etcd_catalog.check_version(shard.version)
         record = self._view.resources.get(shard.uid)
         if (
             record is None
@@ -125,6 +134,7 @@ class ShardCatalog(Catalog):
         return await super().add(destination, resource, check_occupant, receipt)
 
     def new_replica(self, record: ResourceRecord, spec: Spec) -> Resource:
+        """Makes an empty, unnamed resource for a fetch to fill."""
         resource = Resource(record.container, spec, self.budget)
         self._register(resource)
         return resource
@@ -143,7 +153,7 @@ class ShardCatalog(Catalog):
         await self.store.finish_discarding()
 
     def all_names(self) -> Iterator[tuple[str, Resource]]:
-        """As operators know them: "users", or for one of several shards, "users#2"."""
+        """Yields each shard under the name that metrics show: "users", or "users#2" if sharded."""
         for names in self._view.names.values():
             for name, link in names.items():
                 record = self._view.resources[link.uid]
@@ -152,9 +162,10 @@ class ShardCatalog(Catalog):
                         yield f"{name}#{shard}" if len(record.shards) > 1 else name, resource
 
     def checkup(self) -> Checkup:
+        """Reports this node's damaged, missing and orphaned shards, and the size of the rest."""
         self._check_has_joined()
-        # A set, as one that is kept may have two names.
-        kept = {resource for _, resource in self.strangers()}
+        # This is a set, because a protected shard may have two names.
+        kept = {resource for _, resource in self.orphans()}
         checkup = Checkup(node=self.node_id, kept_shards=len(kept))
         for uid, shard, resource in self._placed():
             if resource is None:
@@ -172,8 +183,8 @@ class ShardCatalog(Catalog):
                 if self.node_id in replicas.nodes:
                     yield uid, shard, self.local(record, shard)
 
-    def strangers(self) -> list[tuple[str, Resource]]:
-        """The shards that are stored here, and that the catalog neither wants nor buries here."""
+    def orphans(self) -> list[tuple[str, Resource]]:
+        """The stored shards for which the catalog has no replica, move or tombstone here."""
         known = set()
         for record in self._view.resources.values():
             places = [(at, node) for at, each in enumerate(record.shards) for node in each.nodes]
@@ -182,10 +193,11 @@ class ShardCatalog(Catalog):
             known |= {local_name(record, shard) for shard, node in places if node == self.node_id}
         return [(name, resource) for name, resource in super().all_names() if name not in known]
 
-    async def keep_the_unnamed(self) -> None:
-        """Gives each shard that no name leads to a second local name, which no tombstone ends.
+    async def protect_unnamed_shards(self) -> None:
+        """Gives each shard of an unnamed resource a second local name, which tombstones spare.
 
-        A restored catalog may free or bury what was named, or moved back here, after its snapshot.
+        It runs after etcd is restored from a snapshot. The restored catalog may free shards that
+        were published, or moved back here, after that snapshot.
         """
         named = {
             local_name(record, shard)
@@ -196,7 +208,7 @@ class ShardCatalog(Catalog):
         }
         for name, resource in list(super().all_names()):
             if name not in named and not name.startswith(_KEPT):
-                # By uid, as a later restore may find other files under the same name.
+                # The name has the uid, as a later restore may find other files under the same name.
                 await self._relink(
                     resource.container, {f"{_KEPT}{name}/{resource.uid}": resource}, None
                 )

@@ -36,9 +36,11 @@ M = TypeVar("M", bound=Message)
 
 
 class View:
+    """An in-memory copy of the catalog's keys in etcd, with indexes for lookups."""
+
     def __init__(self, lease_seconds: float) -> None:
         self._lease_seconds = lease_seconds
-        # Each sync with etcd advances it, and the name lease's renewals sync every second.
+        # This clock runs only while syncs with etcd succeed. Name lease renewals sync each second.
         self.uptime = Uptime(step=1.0)
         # By that clock: since when each node has been down, as far as this one knows.
         self._down_since: dict[str, float] = {}
@@ -54,7 +56,7 @@ class View:
         self.leases: dict[str, LeaseRecord] = {}
         self.heartbeats: set[str] = set()
         # By the uptime clock: since when each lease has been without its heartbeat.
-        self._silent_since: dict[str, float] = {}
+        self._heartbeat_missing_since: dict[str, float] = {}
         self.pins: dict[str, LinkRecord] = {}
         self.receipts: dict[str, ReceiptRecord] = {}
         self.nodes: dict[str, Node] = {}
@@ -72,7 +74,7 @@ class View:
 
     @property
     def leader(self) -> str:
-        """The node that does the catalog's upkeep. Nothing breaks if two do it at once."""
+        """The node that does the catalog's maintenance. Nothing breaks if two do it at once."""
         return min(self.up, default="")
 
     def replace(self, entries: Iterable[Entry], revision: int) -> None:
@@ -81,18 +83,18 @@ class View:
         self.revision = revision
 
     def apply(self, entries: Iterable[Entry]) -> None:
-        """Takes in whole transactions, and passes over those that it has already."""
+        """Applies whole transactions, and skips those that the view already has."""
         known = self.revision
         for entry in entries:
             if entry.revision > known:
-                self._take(entry)
+                self._apply_entry(entry)
                 self.revision = max(self.revision, entry.revision)
         now = self.uptime.seconds
         self._down_since = {
             node: self._down_since.get(node, now) for node in self.nodes if node not in self.up
         }
 
-    def _take(self, entry: Entry) -> None:
+    def _apply_entry(self, entry: Entry) -> None:
         key, value = entry.key, entry.value
         kind, slash, rest = key.partition("/")
         match kind + slash:
@@ -112,10 +114,10 @@ class View:
                 _store(self.resources, rest, ResourceRecord, value)
             case keys.LEASES:
                 _store(self.leases, rest, LeaseRecord, value)
-                self._note_silence(rest)
+                self._track_missing_heartbeat(rest)
             case keys.HEARTBEATS:
                 (self.heartbeats.discard if value is None else self.heartbeats.add)(rest)
-                self._note_silence(rest)
+                self._track_missing_heartbeat(rest)
             case keys.RECEIPTS:
                 _store(self.receipts, rest, ReceiptRecord, value)
             case keys.NODES:
@@ -129,14 +131,15 @@ class View:
             case keys.REVOKED:
                 (self._revoked.discard if value is None else self._revoked.add)(rest)
 
-    def _note_silence(self, lease_id: str) -> None:
+    def _track_missing_heartbeat(self, lease_id: str) -> None:
         lease = self.leases.get(lease_id)
         if lease and lease.seconds and lease_id not in self.heartbeats:
-            self._silent_since.setdefault(lease_id, self.uptime.seconds)
+            self._heartbeat_missing_since.setdefault(lease_id, self.uptime.seconds)
         else:
-            self._silent_since.pop(lease_id, None)
+            self._heartbeat_missing_since.pop(lease_id, None)
 
     def _relink(self, links: dict[str, LinkRecord], at: str, key: str, value: bytes | None) -> None:
+        """Stores or deletes a name or a pin, and updates its resource's references."""
         if old := links.get(at):
             self.references[old.uid].remove(key)
             if not self.references[old.uid]:
@@ -149,7 +152,7 @@ class View:
         return self.names.get(container, {}).get(name)
 
     def resolve(self, ref: Ref) -> LinkRecord:
-        """As Catalog.resolve, but for the conditions on the specification."""
+        """Finds the name or pin that a Ref means. The caller checks the Ref's `spec_id`."""
         if ref.HasField("pin"):
             link = self.pinned(ref.pin)
             if self.resources[link.uid].container != checked_container(ref.container):
@@ -189,13 +192,15 @@ class View:
         return self.resources[self.pinned(pin).uid].container
 
     def down_for(self, seconds: float) -> set[str]:
+        """The nodes that have been down for over `seconds` of the time when etcd was usable."""
         now = self.uptime.seconds
         return {node for node, since in self._down_since.items() if now - since > seconds}
 
     def expired_leases(self) -> list[str]:
+        """The clients' leases whose heartbeat has been missing for too long."""
         return [
             lease_id
-            for lease_id, since in self._silent_since.items()
+            for lease_id, since in self._heartbeat_missing_since.items()
             if self.uptime.seconds - since > heartbeat_seconds(self.leases[lease_id].seconds)
         ]
 

@@ -14,7 +14,7 @@ from tensortable_core.errors import DataLossError, UnavailableError
 from tensortable_server.access.certificates import Certificates
 from tensortable_server.access.keyring import Keyring
 from tensortable_server.catalog.catalog import Catalog
-from tensortable_server.cluster.ledger import Ledger
+from tensortable_server.cluster.etcd_catalog import EtcdCatalog
 from tensortable_server.monitoring.calls import BOUNDS, CallCounts
 from tensortable_server.resources.persistence import Persistence
 from tensortable_server.resources.resource import Resource
@@ -54,7 +54,7 @@ class Metrics:
     health: Health
     keyring: Keyring | None
     certificates: Certificates | None
-    ledger: Ledger | None
+    etcd_catalog: EtcdCatalog | None
 
     async def read(self) -> list[Metric]:
         """A coroutine, as only the event loop may look."""
@@ -86,7 +86,7 @@ class Metrics:
         yield _gauge("memory_in_transit_bytes", "What large calls hold.", budget.in_transit)
         yield _gauge("resources", "Resources, named or private.", catalog.resource_count)
         yield _gauge("names", "Names in all containers.", catalog.name_count)
-        view, own = self.ledger.view if self.ledger else None, catalog.leases
+        view, own = self.etcd_catalog.view if self.etcd_catalog else None, catalog.leases
         yield _gauge("leases", "Live leases.", len(view.leases) if view else own.count)
         yield _gauge("pins", "Live pins.", len(view.pins) if view else own.pin_count)
         yield _gauge("storage_failed", "1 once the disk takes no writes.", catalog.store.has_failed)
@@ -103,9 +103,9 @@ class Metrics:
             yield _gauge("tls_files_bad", "1 while earlier TLS files stand in.", is_bad)
 
     def _of_cluster(self) -> Iterator[Metric]:
-        if self.ledger is None:
+        if self.etcd_catalog is None:
             return
-        view, is_usable = self.ledger.view, not self.ledger.problem
+        view, is_usable = self.etcd_catalog.view, not self.etcd_catalog.problem
         moves = sum(len(record.moves) for record in view.resources.values())
         yield _gauge("cluster_catalog_usable", "0 while etcd is down or not ours.", is_usable)
         yield _gauge("cluster_catalog_version", "The latest change that it has seen.", view.version)

@@ -8,7 +8,7 @@ import tensortable as tt
 from tensortable_core.proto.etcd_pb2 import TxnResponse
 from tensortable_core.proto.resource_pb2 import Done
 from tensortable_server import Cluster, Server
-from tensortable_server.cluster import follower, node
+from tensortable_server.cluster import node, watcher
 from tensortable_server.cluster.etcd import Etcd, Operation
 from tensortable_server.cluster.etcd_member import Member
 from tests.cluster.nodes.rig import (
@@ -76,12 +76,14 @@ def test_rows_are_served_through_an_outage(start, own_etcd, cluster_command):
 def test_one_failed_call_does_not_keep_a_node_from_a_busy_catalog(start, monkeypatch):
     nodes, _ = start(2)
     ours, theirs = (tt.connect(server.address) for server in nodes.servers)
-    ledger = nodes.servers[0]._service._node.ledger
+    etcd_catalog = nodes.servers[0]._service._node.etcd_catalog
     with monkeypatch.context() as patch:
-        patch.setattr(ledger.etcd, "get", lambda _: ledger.etcd._call("KV/None", Done(), Done))
-        wait_until(lambda: ours.list_containers() or ledger.problem, "the call to fail")
+        patch.setattr(
+            etcd_catalog.etcd, "get", lambda _: etcd_catalog.etcd._call("KV/None", Done(), Done)
+        )
+        wait_until(lambda: ours.list_containers() or etcd_catalog.problem, "the call to fail")
     with ours, theirs:
-        wait_until(lambda: theirs.reset() or not ledger.problem, "the node to try again", 10)
+        wait_until(lambda: theirs.reset() or not etcd_catalog.problem, "the node to try again", 10)
 
 
 def test_endpoints_that_are_down_are_passed_over(start, etcd, url, stack):
@@ -148,7 +150,7 @@ def test_a_running_node_leaves_its_data_alone_when_its_keys_go(
     with Server(cluster=Cluster(etcd=url)):
         for server in nodes.servers:
             wait_for_problem(server, "another cluster's catalog")
-        time.sleep(4 * follower._RETRY_SECONDS)
+        time.sleep(4 * watcher._RETRY_SECONDS)
         assert len(keys_in(url, "nodes/")) == 1
     assert is_whole(counts)
     assert len(stored(tmp_path)) == 2

@@ -3,14 +3,14 @@
 import pytest
 
 from tensortable_server import Cluster, Server
-from tensortable_server.cluster import caretaker
+from tensortable_server.cluster import reconciler
 from tests.cluster.nodes.rig import Reader, is_whole, mutable, node_id, settled, static, stored
 
 
 @pytest.fixture(autouse=True)
 def _retry_soon(monkeypatch):
-    monkeypatch.setattr(caretaker, "_RETRY_SECONDS", 0.01)
-    monkeypatch.setattr(caretaker, "_IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(reconciler, "_RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(reconciler, "_IDLE_SECONDS", 0.05)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 
 import tensortable as tt
 from tensortable._cluster import operating
-from tensortable_server.cluster import caretaker, fetching
+from tensortable_server.cluster import fetching, reconciler
 from tensortable_server.cluster.shards import ShardCatalog
 from tests.cluster.nodes.rig import Reader, keys_in, node_id, records_in, settled, static, stored
 from tests.support.cluster import NodeProcesses, serve_as_a_node
@@ -43,7 +43,7 @@ def serve_with_gates(address, options, cluster):
         if resource is None:
             await asyncio.to_thread(wait_at, "deleted")
 
-    caretaker.fetch, fetching._checked_arrays, ShardCatalog.put = fetch, checked_arrays, put
+    reconciler.fetch, fetching._checked_arrays, ShardCatalog.put = fetch, checked_arrays, put
     serve_as_a_node(address, options, cluster)
 
 

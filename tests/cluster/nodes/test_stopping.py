@@ -7,13 +7,13 @@ from tensortable_server.cluster.node import Node
 
 
 @pytest.mark.parametrize("turns", range(3))
-def test_a_node_stops_just_as_a_change_wakes_its_upkeep(start, monkeypatch, turns):
+def test_a_node_stops_just_as_a_change_wakes_its_maintenance(start, monkeypatch, turns):
     """Before Python 3.12, asyncio.wait_for loses a cancellation at one of these turns."""
     nodes, _ = start(1)
     real = Node.leave
 
     async def leave(node):
-        node.ledger.on_change()
+        node.etcd_catalog.on_change()
         for _ in range(turns):
             await asyncio.sleep(0)
         async with asyncio.timeout(10):

@@ -1,4 +1,4 @@
-"""Keeps the view in step with etcd, for as long as etcd holds this node's catalog."""
+"""Keeps a node's view of the catalog in step with etcd."""
 
 from __future__ import annotations
 
@@ -27,25 +27,31 @@ T = TypeVar("T")
 
 # How long the watch gets to bring a change, before the whole catalog is read instead.
 _WATCH_SECONDS = 2.0
-# How long a read waits for etcd, or for the view, before it makes do.
-_PATIENCE_SECONDS = 0.5
+# A read waits this long for etcd or for the view, and then uses the view as it is.
+_READ_WAIT_SECONDS = 0.5
 _RETRY_SECONDS = 0.25
 # How often a node checks that etcd takes writes, as reads go on under its NOSPACE alarm.
 _PROBE_SECONDS = 2.0
 
 
 def new_head(catalog_id: str, restores: int, version: int) -> HeadRecord:
+    """Makes the record that each change writes to the key `head`, with a new nonce."""
     nonce = secrets.token_bytes(8)
     return HeadRecord(
         catalog_id=catalog_id, format=FORMAT, restores=restores, version=version, nonce=nonce
     )
 
 
-class Follower:
+class CatalogWatcher:
+    """Updates the view from a watch on etcd, and tracks whether etcd can be used.
+
+    It refuses a catalog that is another cluster's, of a later format, or restored from a snapshot.
+    """
+
     def __init__(self, etcd: Etcd, view: View) -> None:
         self.etcd = etcd
         self.view = view
-        # Why etcd cannot be used. While there is one, calls fail at once.
+        # Why etcd cannot be used. While this is not empty, calls to etcd fail at once.
         self.problem = ""
         # Called on the loop whenever the view has changed.
         self.on_change: Callable[[], None] = lambda: None
@@ -54,7 +60,11 @@ class Follower:
         self._monitoring: asyncio.Task[None] | None = None
 
     async def open(self, known: HeadRecord | None) -> None:
-        """Reads the catalog whose head this node last saw. With None, it is any, or a new one."""
+        """Reads the catalog and starts to watch it.
+
+        `known` is the last head that this node saw. With None, the node takes whichever catalog
+        etcd holds, or creates one.
+        """
         while True:
             entry = await self._ask(partial(self.etcd.get, keys.HEAD))
             if entry is None and known is None:
@@ -64,7 +74,7 @@ class Follower:
                 head = self._checked_head(entry, HeadRecord(catalog_id=catalog_id))
                 if known is None or _age(head) >= _age(known):
                     break
-                # So that all the nodes know of the restore, however late they come back.
+                # etcd was restored. Count that in the head, so that every node learns of it.
                 version = max(head.version, known.version) + 1
                 head = new_head(known.catalog_id, known.restores + 1, version)
             put = Operation(keys.HEAD, head.SerializeToString())
@@ -75,7 +85,7 @@ class Follower:
         self._monitoring = asyncio.create_task(self._monitor())
         loop = asyncio.get_running_loop()
         threading.Thread(
-            target=self._follow, args=(loop,), name="tensortable-watch", daemon=True
+            target=self._watch, args=(loop,), name="tensortable-watch", daemon=True
         ).start()
 
     def close(self) -> None:
@@ -89,23 +99,24 @@ class Follower:
             raise UnavailableError(self.problem, Reason.CATALOG_DOWN)
 
     async def ask(self, call: Callable[[], T]) -> T:
-        """Makes one of `etcd`'s calls."""
+        """Runs one of `etcd`'s blocking calls in a thread, or fails at once if etcd is down."""
         self.check_usable()
         return await self._ask(call)
 
     async def sync(self) -> None:
-        """Brings the view up to now."""
+        """Brings the view up to etcd's current version."""
         self.check_usable()
         await self.catch_up_with(await self._read_head())
         self.view.uptime.advance()
 
     async def catch_up_with(self, head: HeadRecord) -> None:
+        """Waits for the watch to deliver this head, and reloads the catalog if it does not."""
         await self._wait_until(head.version, _WATCH_SECONDS)
         if self.view.version <= head.version and self.view.head != head:
             await self._reload()
 
     async def sync_within(self, seconds: float) -> bool:
-        """Whether the view was brought up to now in that time."""
+        """Syncs, and returns whether that succeeded within `seconds`."""
 
         async def is_synced() -> bool:
             try:
@@ -119,13 +130,13 @@ class Follower:
         return syncing.done() and syncing.result()
 
     async def refresh(self, least_version: int) -> None:
-        """For a read: up to now if etcd is quick to answer, and otherwise to this version."""
-        # Once synced, the caller can have seen a later one only if etcd has been restored since.
-        if not await self.sync_within(_PATIENCE_SECONDS):
+        """Syncs before a read. If etcd is slow or down, having `least_version` is enough."""
+        # After a sync the version needs no check: a later one is from before a restore of etcd.
+        if not await self.sync_within(_READ_WAIT_SECONDS):
             self.check_version(least_version)
 
-    async def wait_for(self, version: int, seconds: float = _PATIENCE_SECONDS) -> None:
-        """For a short while, and only if it can be expected to come."""
+    async def wait_for(self, version: int, seconds: float = _READ_WAIT_SECONDS) -> None:
+        """Waits briefly for the view to reach this version, unless etcd is down."""
         if self.view.version < version and not self.problem:
             await self._wait_until(version, seconds)
 
@@ -150,6 +161,7 @@ class Follower:
             raise
 
     def _report(self, problem: str) -> None:
+        """Records why etcd cannot be used, or with "" that it can, and logs the change."""
         if problem and not self.problem:
             _log.warning("%s", problem)
         elif self.problem and not problem:
@@ -170,13 +182,16 @@ class Follower:
         known, known_revision = self.view.head, self.view.revision
         entries, revision = await self._ask(self.etcd.get_all)
         self._checked_head(next((each for each in entries if each.key == keys.HEAD), None), known)
-        # Unless the watch has meanwhile brought something later.
+        # Keep the view if the watch has meanwhile delivered a later revision.
         if self.view.revision == known_revision or self.view.revision <= revision:
             self.view.replace(entries, revision)
-            self._announce()
+            self._notify_waiters()
 
     def _checked_head(self, entry: Entry | None, known: HeadRecord) -> HeadRecord:
-        """`known` is a head that was seen before this one was asked for, or a part of one."""
+        """Parses a head, and raises unless it can be a successor of `known`.
+
+        `known` was seen before this head was asked for. It may hold only the catalog's id.
+        """
         head = HeadRecord.FromString(entry.value) if entry and entry.value else None
         if head is None:
             found = "no catalog"
@@ -195,12 +210,13 @@ class Follower:
         self._report(problem)
         raise UnavailableError(problem, Reason.WRONG_CLUSTER)
 
-    def _announce(self) -> None:
+    def _notify_waiters(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
         self.on_change()
 
     async def _monitor(self) -> None:
+        """Probes etcd for ever, to notice when it stops taking writes and when it recovers."""
         probe_at = 0.0
         while True:
             await asyncio.sleep(_RETRY_SECONDS)
@@ -214,33 +230,36 @@ class Follower:
                     probe_at = time.monotonic() + _PROBE_SECONDS
                     await self._ask(self.etcd.check_writable)
 
-    async def _place_to_watch_from(self) -> int:
+    async def _watch_revision(self) -> int:
+        """Returns the revision to start a watch from, after bringing the view up to date."""
         self.check_usable()
-        # A watch could bring the rest, but would not show if it follows from what the view has.
+        # A watch alone would not notice that etcd was restored or replaced while it was broken.
         if await self._read_head() != self.view.head:
             await self._reload()
         return self.view.revision
 
-    async def _take_in(self, entries: list[Entry]) -> None:
+    async def _apply_events(self, entries: list[Entry]) -> None:
         for entry in entries:
             if entry.key == keys.HEAD and entry.revision > self.view.revision:
                 self._checked_head(entry, self.view.head)
         self.view.apply(entries)
-        self._announce()
+        self._notify_waiters()
 
-    def _follow(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Runs the watch in its own thread, and starts it again whenever it breaks."""
+
         def on_loop(step: Coroutine[Any, Any, T]) -> T:
             return asyncio.run_coroutine_threadsafe(step, loop).result()
 
         while not self._stopped.is_set():
             started = time.monotonic()
-            # The last two: the node is stopping, or the interpreter is exiting.
+            # CancelledError and RuntimeError mean that the node or the interpreter is stopping.
             with contextlib.suppress(TensorTableError, CancelledError, RuntimeError):
                 try:
-                    for entries in self.etcd.watch(on_loop(self._place_to_watch_from())):
+                    for entries in self.etcd.watch(on_loop(self._watch_revision())):
                         if self._stopped.is_set():
                             return
-                        on_loop(self._take_in(entries))
+                        on_loop(self._apply_events(entries))
                 except CompactedError:
                     on_loop(self._reload())
             self._stopped.wait(started + _RETRY_SECONDS - time.monotonic())

@@ -1,4 +1,4 @@
-"""Brings a node's shards in line with the catalog, and does the catalog's own upkeep."""
+"""Makes the shards that a node stores match the cluster's catalog."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from tensortable_core.errors import DataLossError, Reason, TensorTableError, Una
 from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
 from tensortable_core.proto.resource_pb2 import Shard
 from tensortable_server import work
-from tensortable_server.cluster import upkeep
+from tensortable_server.cluster import maintenance
+from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog
 from tensortable_server.cluster.fetching import fetch
-from tensortable_server.cluster.ledger import Changes, Ledger
 from tensortable_server.cluster.peers import Peers
 from tensortable_server.cluster.shards import ShardCatalog
 
@@ -26,71 +26,80 @@ _log = logging.getLogger(__name__)
 _IDLE_SECONDS = 1.0
 _LEAST_PAUSE_SECONDS = 0.01
 _RETRY_SECONDS = 2.0
-# Before a move is another node's turn. Enough to outlast a source that has died unnoticed.
+# After this many failures a move goes to another node. By then a dead source is seen to be down.
 _FETCH_ATTEMPTS = 5
 
 
-class Caretaker:
+class Reconciler:
+    """Fetches the shards that belong on this node, and deletes those that have a tombstone.
+
+    On the leader it also commits the changes that maintenance.py plans.
+    """
+
     def __init__(
-        self, ledger: Ledger, catalog: ShardCatalog, peers: Peers, lost_after: float
+        self, etcd_catalog: EtcdCatalog, catalog: ShardCatalog, peers: Peers, lost_after: float
     ) -> None:
-        self._ledger, self._view = ledger, ledger.view
+        self._etcd_catalog, self._view = etcd_catalog, etcd_catalog.view
         self._catalog, self._peers, self._lost_after = catalog, peers, lost_after
         self._node = catalog.node_id
         self._wakes = (asyncio.Event(), asyncio.Event())
         # By uid and shard: when a fetch that failed may be tried again.
         self._retry_at: dict[tuple[str, int], float] = {}
-        # Likewise: how many have failed in a row.
+        # By uid and shard: how many fetches have failed in a row.
         self._failures: Counter[tuple[str, int]] = Counter()
-        ledger.on_change = self._wake
+        etcd_catalog.on_change = self._wake
 
     def _wake(self) -> None:
         for wake in self._wakes:
             wake.set()
 
     async def run(self) -> None:
-        # Apart, so that a long fetch holds up no deletion.
+        # These are two tasks, so that a long fetch does not delay deletions.
         async with asyncio.TaskGroup() as group:
-            for chore, wake in zip((self._tidy, self._fetch_the_next), self._wakes, strict=True):
-                group.create_task(self._repeat(chore, wake))
+            for job, wake in zip(
+                (self._run_maintenance, self._fetch_next), self._wakes, strict=True
+            ):
+                group.create_task(self._repeat(job, wake))
 
-    async def _repeat(self, chore: Callable[[], Awaitable[None]], wake: asyncio.Event) -> None:
+    async def _repeat(self, job: Callable[[], Awaitable[None]], wake: asyncio.Event) -> None:
+        """Runs a job after each change of the catalog, and at least every few seconds."""
         while True:
             wake.clear()
             started = time.thread_time()
             try:
-                if not self._ledger.problem:
-                    await chore()
+                if not self._etcd_catalog.problem:
+                    await job()
             except UnavailableError:
                 pass
             except Exception as error:
                 trace = None if isinstance(error, TensorTableError) else error
-                _log.error("the cluster's upkeep failed: %s", error, exc_info=trace)
+                _log.error("the cluster's maintenance failed: %s", error, exc_info=trace)
                 await asyncio.sleep(_RETRY_SECONDS)
-            # Each pass goes through every resource, and must leave the loop to the calls.
+            # A pass visits every resource, so pause for longer than it took, to let calls run.
             spent = min(10 * (time.thread_time() - started), _IDLE_SECONDS)
             await asyncio.sleep(max(spent, _LEAST_PAUSE_SECONDS) * random.uniform(1, 2))
             with contextlib.suppress(TimeoutError):
-                # Not wait_for, which loses a cancellation that comes together with the wake.
+                # asyncio.wait_for would lose a cancellation that arrives together with the event.
                 async with asyncio.timeout(_IDLE_SECONDS):
                     await wake.wait()
 
-    async def _tidy(self) -> None:
-        # Any number of nodes could do this at once, but all but one would be planning in vain.
+    async def _run_maintenance(self) -> None:
+        """Commits due maintenance, and deletes this node's shards that have a tombstone."""
+        # It is safe on any node. Only the leader does it, so that no work is repeated.
         if self._node == self._view.leader:
-            plan = partial(upkeep.plan, self._view, lost_after=self._lost_after)
+            plan = partial(maintenance.plan, self._view, lost_after=self._lost_after)
             plan(trial := Changes(0, 0))
             if trial.operations:
-                await self._ledger.change(plan)
-        buried = [
+                await self._etcd_catalog.change(plan)
+        to_delete = [
             (record, tombstone.shard)
             for record in self._view.resources.values()
             for tombstone in record.tombstones
             if tombstone.node == self._node
         ]
-        for record, shard in buried:
+        for record, shard in to_delete:
             await work.to_the_end(self._catalog.put(record, shard, None))
-        done = {(record.data_id, shard) for record, shard in buried}
+        done = {(record.data_id, shard) for record, shard in to_delete}
 
         def is_done(record: ResourceRecord, tombstone: ResourceRecord.Tombstone) -> bool:
             shard = tombstone.shard
@@ -98,8 +107,8 @@ class Caretaker:
             return is_ours and self._catalog.local(record, shard) is None
 
         if done:
-            await self._ledger.change(
-                partial(upkeep.remove_tombstones, self._view, is_done=is_done)
+            await self._etcd_catalog.change(
+                partial(maintenance.remove_tombstones, self._view, is_done=is_done)
             )
 
     def _wanted(self) -> Iterator[tuple[str, int]]:
@@ -116,9 +125,9 @@ class Caretaker:
             return False
         if self._node in record.shards[shard].nodes:
             return not self._has(record, shard)
-        # A tombstone from an earlier stay must be dealt with first.
-        is_buried = any((it.shard, it.node) == (shard, self._node) for it in record.tombstones)
-        return not is_buried and any(
+        # If an earlier replica here has a tombstone, its files must be deleted first.
+        has_tombstone = any((it.shard, it.node) == (shard, self._node) for it in record.tombstones)
+        return not has_tombstone and any(
             (move.shard, move.target) == (shard, self._node) for move in record.moves
         )
 
@@ -126,8 +135,9 @@ class Caretaker:
         resource = self._catalog.local(record, shard)
         return resource is not None and not isinstance(resource.unusable, DataLossError)
 
-    async def _fetch_the_next(self) -> None:
-        # Those that failed go last, or a few that fail slowly would hold up all the rest.
+    async def _fetch_next(self) -> None:
+        """Fetches one wanted shard, if any has a source that is up and is not waiting to retry."""
+        # Failed fetches go last, or a few that fail slowly would delay all the rest.
         wanted = sorted(self._wanted(), key=lambda key: self._retry_at.get(key, 0))
         for key in self._retry_at.keys() - wanted:
             del self._retry_at[key], self._failures[key]
@@ -141,25 +151,31 @@ class Caretaker:
             return
         self._wake()
         try:
-            await self._bring(uid, record, shard, sources)
+            await self._fetch_and_switch(uid, record, shard, sources)
         except TensorTableError as error:
             self._retry_at[uid, shard] = time.monotonic() + _RETRY_SECONDS
             if error.reason != Reason.CATALOG_DOWN and self._is_wanted(uid, shard):
                 _log.warning("cannot fetch shard %d of %s: %s", shard, uid, error)
                 self._failures[uid, shard] += 1
                 if self._failures[uid, shard] % _FETCH_ATTEMPTS == 0:
-                    await self._ledger.change(partial(self._pass_on, uid, shard, str(error)))
+                    await self._etcd_catalog.change(
+                        partial(self._report_failed_move, uid, shard, str(error))
+                    )
 
-    def _pass_on(self, uid: str, shard: int, problem: str, changes: Changes) -> None:
+    def _report_failed_move(self, uid: str, shard: int, problem: str, changes: Changes) -> None:
+        """Plans the change that offers a move to another node, as this one cannot fetch it."""
         if not self._is_wanted(uid, shard):
             return
-        # A damaged replica of its own is no move, and stays this node's to mend.
+        # Repairing this node's own damaged replica is not a move, so no other node can take it.
         if self._node not in self._view.resources[uid].shards[shard].nodes:
-            upkeep.fail_move(self._view, changes, uid, shard, problem)
+            maintenance.fail_move(self._view, changes, uid, shard, problem)
 
-    async def _bring(self, uid: str, record: ResourceRecord, shard: int, sources: set[str]) -> None:
+    async def _fetch_and_switch(
+        self, uid: str, record: ResourceRecord, shard: int, sources: set[str]
+    ) -> None:
+        """Copies a shard from one of `sources`, and then completes its move in the catalog."""
         if not self._has(record, shard):
-            # In turn, so that one bad source is not taken for a fault of this node's.
+            # Try the sources in turn, so that one bad source does not fail the whole move.
             turn = hash((uid, shard)) + self._failures[uid, shard]
             source = sorted(sources)[turn % len(sources)]
             address = self._view.up[source]
@@ -169,10 +185,10 @@ class Caretaker:
             if self._has(record, shard):
                 _log.info("fetched shard %d of %s from %s", shard, uid, address)
 
-        def take_its_place(changes: Changes) -> None:
+        def finish_move(changes: Changes) -> None:
             if self._is_wanted(uid, shard) and self._has(record, shard):
                 moves = self._view.resources[uid].moves
                 move = next(each for each in moves if each.shard == shard)
-                upkeep.finish_move(self._view, changes, uid, move)
+                maintenance.finish_move(self._view, changes, uid, move)
 
-        await self._ledger.change(take_its_place)
+        await self._etcd_catalog.change(finish_move)

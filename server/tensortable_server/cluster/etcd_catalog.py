@@ -1,8 +1,8 @@
-"""Makes changes to the catalog.
+"""Commits changes to the cluster's catalog in etcd.
 
 A change is planned on the view, and commits only if the head is still the one that the view has.
-That puts all changes in one order, so a plan can check whatever it likes. The one thing that can
-happen behind its back is that a key with an etcd lease goes, such as a heartbeat.
+That puts all changes in one order, so a plan can rely on anything that it reads in the view. The
+one exception is a key with an etcd lease, such as a heartbeat, which can expire at any time.
 """
 
 from __future__ import annotations
@@ -30,10 +30,10 @@ from tensortable_server import work
 from tensortable_server.calls.deduplication import check_writer
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.etcd import Etcd, Operation
-from tensortable_server.cluster.follower import Follower, new_head
 from tensortable_server.cluster.view import View
+from tensortable_server.cluster.watcher import CatalogWatcher, new_head
 
-# Within etcd's default limits of 128 and 1.5 MiB, with room for the head and one more record.
+# etcd's default limits are 128 operations and 1.5 MiB. These leave room for two more records.
 _OPERATIONS_PER_CHANGE = 100
 _BYTES_PER_CHANGE = 256 * KIB
 _RECEIPT_LEASE_SECONDS = 60
@@ -42,18 +42,18 @@ M = TypeVar("M", bound=Message)
 T = TypeVar("T")
 
 
-def edited(record: M) -> M:
-    """A copy to change. The view's own must stay as they are until etcd has agreed."""
+def editable_copy(record: M) -> M:
+    """Copies a record for a plan to edit. The view's records change only after etcd commits."""
     return copy.deepcopy(record)
 
 
 class Changes:
     """The operations of one transaction."""
 
-    def __init__(self, version: int, brief_lease: int) -> None:
+    def __init__(self, version: int, receipt_lease: int) -> None:
         self.version = version
-        # For what is remembered only for as long as clients retry.
-        self.brief_lease = brief_lease
+        # The etcd lease of keys that are needed only for as long as clients retry.
+        self.receipt_lease = receipt_lease
         self.operations: dict[str, Operation] = {}
 
     @property
@@ -75,20 +75,22 @@ class Changes:
         self.operations[key] = Operation(key, is_prefix=is_prefix)
 
 
-class Ledger(Follower):
+class EtcdCatalog(CatalogWatcher):
+    """The cluster's catalog as one node uses it: a watched view, and the way to change it."""
+
     def __init__(self, etcd: Etcd, view: View) -> None:
         super().__init__(etcd, view)
-        self._turn = asyncio.Lock()
-        self._brief_lease, self._brief_lease_until = 0, 0.0
+        self._lock = asyncio.Lock()
+        self._receipt_lease, self._receipt_lease_until = 0, 0.0
 
     async def change(self, plan: Callable[[Changes], T]) -> T:
-        """Commits what `plan` asks for, which it may have to say several times."""
-        async with self._turn:
+        """Commits the operations that `plan` adds, and plans again if another node was first."""
+        async with self._lock:
             is_fresh = False
             while True:
                 self.check_usable()
-                brief_lease = await self._current_brief_lease()
-                changes = Changes(self.view.version + 1, brief_lease)
+                receipt_lease = await self._current_receipt_lease()
+                changes = Changes(self.view.version + 1, receipt_lease)
                 # A commit proves that the view was current. Any other outcome needs a sync.
                 try:
                     result = plan(changes)
@@ -106,9 +108,9 @@ class Ledger(Follower):
     async def change_once(
         self, write_id: WriteId, response: type[M], plan: Callable[[Changes], M]
     ) -> M:
-        """A change whose retry, on whichever node, gets the first reply again."""
+        """Commits a change with a receipt, so that a retry on any node gets the first reply."""
         check_writer(write_id)
-        # One is needed anyway, as a transaction may be sent again to another member of etcd.
+        # Even a call with no write id needs a receipt, as it may be resent to another etcd member.
         writer = write_id.writer.hex() or secrets.token_hex(16)
 
         def plan_once(changes: Changes) -> M:
@@ -121,12 +123,13 @@ class Ledger(Follower):
                 )
             reply = plan(changes)
             receipt = ReceiptRecord(sequence=write_id.sequence, reply=reply.SerializeToString())
-            changes.put(keys.RECEIPTS + writer, receipt, changes.brief_lease)
+            changes.put(keys.RECEIPTS + writer, receipt, changes.receipt_lease)
             return reply
 
         return await work.to_the_end(self.change(plan_once))
 
     async def _commit(self, changes: Changes) -> bool:
+        """Sends one transaction, and returns False if the head has changed since the plan."""
         known, known_head = self.view.head, self.view.head_bytes
         head = new_head(known.catalog_id, known.restores, changes.version)
         changes.put(keys.HEAD, head)
@@ -135,15 +138,16 @@ class Ledger(Follower):
             if not await self.ask(lambda: self.etcd.change_if(keys.HEAD, known_head, operations)):
                 return False
         except NotFoundError:
-            # Which lease has gone is not said, and it may be this one.
-            self._brief_lease_until = 0
+            # etcd does not say which lease has expired, so replace the receipts' lease.
+            self._receipt_lease_until = 0
             raise
         await self.catch_up_with(head)
         return True
 
-    async def _current_brief_lease(self) -> int:
-        if time.monotonic() > self._brief_lease_until:
+    async def _current_receipt_lease(self) -> int:
+        """Returns an etcd lease that outlasts any retry. One is shared for a minute at a time."""
+        if time.monotonic() > self._receipt_lease_until:
             seconds = int(WRITE_MEMORY_SECONDS) + _RECEIPT_LEASE_SECONDS
-            self._brief_lease = await self.ask(lambda: self.etcd.grant(seconds))
-            self._brief_lease_until = time.monotonic() + _RECEIPT_LEASE_SECONDS
-        return self._brief_lease
+            self._receipt_lease = await self.ask(lambda: self.etcd.grant(seconds))
+            self._receipt_lease_until = time.monotonic() + _RECEIPT_LEASE_SECONDS
+        return self._receipt_lease

@@ -1,8 +1,8 @@
-"""The changes that keep a catalog in order. Any node may plan them, and the first to commit wins.
+"""Plans the changes that end leases, free resources, move replicas and remove lost nodes.
 
-A replica moves in three steps, each one change, so a crash between any two loses nothing: the move
-is recorded; the target, once it has the rows, takes the source's place; the source, once it has
-deleted its files, removes its tombstone.
+A replica moves in three steps, each one change, so a crash between any two loses nothing. First the
+move is recorded. Then the target, once it has the rows, takes the source's place. Last the source,
+once it has deleted its files, removes its tombstone.
 """
 
 from __future__ import annotations
@@ -14,24 +14,24 @@ from operator import itemgetter
 from tensortable_core.proto.cluster_pb2 import Move
 from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
 from tensortable_server.cluster import keys, placement
-from tensortable_server.cluster.ledger import Changes, edited
+from tensortable_server.cluster.etcd_catalog import Changes, editable_copy
 from tensortable_server.cluster.view import View
 
-# Each of a resource's shards may have one, and its record must fit in one transaction.
+# Each shard's move may have a problem text, and the whole record must fit in one transaction.
 _PROBLEM_CHARACTERS = 400
 
 
 def plan(view: View, changes: Changes, lost_after: float) -> None:
-    """The first kind of chore that there is any of, as two kinds could touch one record."""
+    """Plans the first kind of maintenance that is due. Two kinds could edit the same record."""
     _end_expired_leases(view, changes)
     if not changes.operations:
-        _free_the_unreferenced(view, changes)
+        _free_unreferenced(view, changes)
     if not changes.operations:
-        _give_up_moves(view, changes)
+        _cancel_moves_to_unusable_nodes(view, changes)
     if not changes.operations:
         start_moves(view, changes, placement.repairs(view, lost_after))
     if not changes.operations:
-        _forget_a_node(view, changes, lost_after)
+        _remove_lost_node(view, changes, lost_after)
 
 
 def end_lease(changes: Changes, lease_id: str) -> None:
@@ -52,15 +52,17 @@ def _edit_where(
     is_due: Callable[[str, ResourceRecord], bool],
     edit: Callable[[ResourceRecord], None],
 ) -> None:
+    """Edits each resource's record that is due, as many as fit in the change."""
     for uid, record in view.resources.items():
         if is_due(uid, record):
-            edit(changed := edited(record))
+            edit(changed := editable_copy(record))
             changes.put_resource(uid, changed)
             if changes.is_full:
                 return
 
 
-def _bury(record: ResourceRecord, shard: int, node: str) -> None:
+def _add_tombstone(record: ResourceRecord, shard: int, node: str) -> None:
+    """Tells a node to delete its files of one shard."""
     tombstone = ResourceRecord.Tombstone(shard=shard, node=node)
     if tombstone not in record.tombstones:
         record.tombstones.append(tombstone)
@@ -68,45 +70,50 @@ def _bury(record: ResourceRecord, shard: int, node: str) -> None:
 
 def _end_moves(record: ResourceRecord, is_ended: Callable[[Move], bool]) -> None:
     for move in list(filter(is_ended, record.moves)):
-        # It may have the rows already.
-        _bury(record, move.shard, move.target)
+        # The target may have fetched the rows already.
+        _add_tombstone(record, move.shard, move.target)
         record.moves.remove(move)
 
 
-def _free_the_unreferenced(view: View, changes: Changes) -> None:
+def _free_unreferenced(view: View, changes: Changes) -> None:
+    """Gives a tombstone to each replica of the resources that have no name and no pin."""
+
     def free(record: ResourceRecord) -> None:
         _end_moves(record, lambda move: True)
         for shard, replicas in enumerate(record.shards):
             for node in replicas.nodes:
-                _bury(record, shard, node)
+                _add_tombstone(record, shard, node)
         record.ClearField("shards")
         record.is_freed = True
 
     _edit_where(view, changes, lambda uid, it: not it.is_freed and uid not in view.references, free)
 
 
-def _give_up_moves(view: View, changes: Changes) -> None:
+def _cancel_moves_to_unusable_nodes(view: View, changes: Changes) -> None:
     usable = placement.usable_nodes(view)
-    _give_up_where(view, changes, lambda move: move.target not in usable)
+    _cancel_moves_where(view, changes, lambda move: move.target not in usable)
 
 
-def give_up_stuck_moves(view: View, changes: Changes) -> None:
-    _give_up_where(view, changes, lambda move: move.target in move.failed_targets)
+def cancel_stuck_moves(view: View, changes: Changes) -> None:
+    """Cancels the moves whose target has already failed, so that they can be planned again."""
+    _cancel_moves_where(view, changes, lambda move: move.target in move.failed_targets)
 
 
-def _give_up_where(view: View, changes: Changes, is_hopeless: Callable[[Move], bool]) -> None:
+def _cancel_moves_where(
+    view: View, changes: Changes, should_cancel: Callable[[Move], bool]
+) -> None:
     _edit_where(
         view,
         changes,
-        lambda _, record: any(map(is_hopeless, record.moves)),
-        lambda record: _end_moves(record, is_hopeless),
+        lambda _, record: any(map(should_cancel, record.moves)),
+        lambda record: _end_moves(record, should_cancel),
     )
 
 
 def start_moves(view: View, changes: Changes, moves: Iterable[tuple[str, Move]]) -> None:
-    """As many as fit. Each resource's moves must come together."""
+    """Records as many moves as fit in the change. One resource's moves must be adjacent."""
     for uid, its_own in groupby(moves, key=itemgetter(0)):
-        record = edited(view.resources[uid])
+        record = editable_copy(view.resources[uid])
         record.moves.extend(move for _, move in its_own)
         changes.put_resource(uid, record)
         if changes.is_full:
@@ -114,26 +121,27 @@ def start_moves(view: View, changes: Changes, moves: Iterable[tuple[str, Move]])
 
 
 def fail_move(view: View, changes: Changes, uid: str, shard: int, problem: str) -> None:
-    """Records that its target cannot fetch the shard, and gives the next one a turn."""
-    record = edited(view.resources[uid])
+    """Records that a move's target cannot fetch the shard, and picks the next target."""
+    record = editable_copy(view.resources[uid])
     move = next(each for each in record.moves if each.shard == shard)
     failed = move.target
     move.failed_targets[:] = [*(node for node in move.failed_targets if node != failed), failed]
     move.problem = problem[:_PROBLEM_CHARACTERS]
     move.target = placement.next_target(view, record, move)
     if move.target != failed:
-        _bury(record, shard, failed)
+        _add_tombstone(record, shard, failed)
     if record != view.resources[uid]:
         changes.put_resource(uid, record)
 
 
 def finish_move(view: View, changes: Changes, uid: str, move: Move) -> None:
-    record = edited(view.resources[uid])
+    """Makes a move's target a holder of the shard, and gives its source a tombstone."""
+    record = editable_copy(view.resources[uid])
     record.moves.remove(move)
     nodes = record.shards[move.shard].nodes
     if move.source:
         nodes[list(nodes).index(move.source)] = move.target
-        _bury(record, move.shard, move.source)
+        _add_tombstone(record, move.shard, move.source)
     else:
         nodes.append(move.target)
     record.version = changes.version
@@ -155,8 +163,11 @@ def remove_tombstones(
     _edit_where(view, changes, lambda _, record: bool(done_in(record)), remove)
 
 
-def _forget_a_node(view: View, changes: Changes, lost_after: float) -> None:
-    """One that has long been down, and holds nothing. Unless drained, it must owe no deletion."""
+def _remove_lost_node(view: View, changes: Changes, lost_after: float) -> None:
+    """Removes one node that has long been down and holds no replica.
+
+    A node that still has files to delete stays, unless it is drained.
+    """
     lost = view.down_for(lost_after) - view.name_leases.keys()
     for record in view.resources.values() if lost else ():
         lost.difference_update(*(replicas.nodes for replicas in record.shards))
