@@ -1,4 +1,4 @@
-"""Server addresses."""
+"""Parses and checks server addresses."""
 
 import ipaddress
 import re
@@ -21,7 +21,7 @@ def checked_address(address: object) -> str:
 
 
 def split_addresses(given: str) -> list[str]:
-    """One or more, separated by commas. The path of a lone socket may have commas of its own."""
+    """Splits a list of addresses at its commas. One socket's path may contain commas."""
     parts = [part.strip() for part in given.split(",")]
     return parts if len(parts) > 1 and all(map(_ADDRESS.fullmatch, parts)) else [given]
 

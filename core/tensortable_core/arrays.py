@@ -1,4 +1,4 @@
-"""What numbers and strings have in common."""
+"""Operations that work on both kinds of array: numpy numbers, and Strings."""
 
 from __future__ import annotations
 
@@ -32,6 +32,7 @@ def dtype_of(array: Array) -> DType:
 
 
 def check_shape(shape: Shape, what: str) -> None:
+    """Raises if a shape has a negative dimension, or too many dimensions or elements."""
     if len(shape) > MAX_RANK:
         problem: str | None = f"has {len(shape)} dimensions, and the limit is {MAX_RANK}"
     else:
@@ -55,6 +56,7 @@ def flatten(array: Array) -> Array:
 
 
 def raw_bytes(array: Numbers) -> memoryview:
+    """Returns a view of an array's memory as bytes."""
     # memoryview alone knows neither bfloat16 nor empty arrays of several dimensions.
     return array.reshape(-1).view(np.uint8).data
 
@@ -109,7 +111,7 @@ def row_spans(arrays: Sequence[Array], max_bytes: int) -> Iterator[slice]:
 
 
 def show_element(array: Array, position: int) -> str:
-    """One element for a message. `position` counts in row-major order."""
+    """Formats one element for a message. `position` counts in row-major order."""
     if not isinstance(array, Strings):
         return str(array.flat[position])
     element = array.element(position)
@@ -120,7 +122,7 @@ def show_element(array: Array, position: int) -> str:
 
 
 def show_position(shape: Shape, position: int) -> str:
-    """Such as "position 7" or "position (1, 3)"."""
+    """Formats a flat position for a message, as "position 7" or "position (1, 3)"."""
     if len(shape) < 2:
         return f"position {position}"
     return f"position {tuple(map(int, np.unravel_index(position, shape)))}"

@@ -1,4 +1,4 @@
-"""Refusals that a lone server makes, and that in a cluster are the client's to make."""
+"""The errors that both ends raise: a lone server does, and in a cluster the client does."""
 
 from tensortable_core.errors import (
     AlreadyExistsError,
@@ -72,6 +72,7 @@ def conflicting_values(key: str, first: int, second: int) -> TensorTableError:
 def _at(
     kind: type[TensorTableError], problem: str, reason: Reason, first: int, second: int
 ) -> TensorTableError:
+    """Makes an error about two positions of an upload."""
     error = kind(f"{problem}, at positions {first} and {second} (counting from 0)", reason)
     error._positions = (first, second)
     return error

@@ -50,6 +50,7 @@ class DType(Enum):
         return self.name.lower()
 
     def accepts(self, other: DType) -> bool:
+        """Whether an array of the other dtype may be used as this one. `str` and `bytes` mix."""
         return other is self or (self.is_string and other.is_string)
 
 
@@ -61,7 +62,7 @@ _DTYPE_OF_NUMBER = {dtype.number: dtype for dtype in DType}
 
 
 def dtype_from_numpy(found: np.dtype[Any]) -> DType | None:
-    """For numbers in native byte order."""
+    """Returns the DType of a numeric numpy dtype in native byte order, or else None."""
     dtype = _DTYPE_OF_NUMPY.get(found)
     if dtype is None and found.name == "bfloat16" and found == DType.BFLOAT16.numpy:
         dtype = _DTYPE_OF_NUMPY[found] = DType.BFLOAT16

@@ -185,13 +185,14 @@ _CLASS_OF_CODE = {cls.code: cls for cls in TensorTableError.__subclasses__()}
 
 
 def error_from_status(code: StatusCode, message: str, reason: str) -> TensorTableError:
+    """Rebuilds the error that a server sent."""
     error = _CLASS_OF_CODE.get(code, TensorTableError)(message, reason)
     error.code = code
     return error
 
 
 def quoted(value: object, limit: int = 80) -> str:
-    """A user's value for a message: short, and with its control characters escaped."""
+    """Formats a user's value for a message: short, and with its control characters escaped."""
     if isinstance(value, str | bytes) and len(value) > limit:
         return f"{value[:limit]!r}..."
     text = repr(value)

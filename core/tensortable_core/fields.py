@@ -26,7 +26,7 @@ class Field:
 
     @cached_property
     def row_bytes(self) -> int:
-        """For strings, the offsets alone."""
+        """The bytes of one row. For strings, only the offsets count."""
         return self.width * self.dtype.numpy.itemsize
 
     def __str__(self) -> str:
@@ -38,6 +38,7 @@ class Field:
         return f"field {quoted(self.name)} of the {plain}" if self.name else plain
 
     def check_storable(self, array: Array, what: str) -> None:
+        """Raises unless the array has this field's dtype and, for `str`, is valid UTF-8."""
         check_dtype(array, self.dtype, what)
         if self.dtype is DType.STR and isinstance(array, Strings):
             position = array.first_invalid_utf8()
@@ -49,7 +50,7 @@ class Field:
                 )
 
     def checked_rows(self, array: Array, key_shape: Shape, plain: str = "values") -> Array:
-        """The array with one row for each key, once it has been found fit to store."""
+        """Checks an array for storing, and reshapes it to one row for each key."""
         what = self.noun(plain)
         self.check_storable(array, what)
         if array.shape != key_shape + self.shape:

@@ -48,6 +48,7 @@ _LARGEST = {DType.FLOAT16: 65504, DType.BFLOAT16: 3e38, DType.FLOAT32: 3e38, DTy
 
 
 def check_fits(initializer: Normal | Uniform, dtype: DType) -> None:
+    """Raises if the initializer could give a value that overflows the dtype."""
     if isinstance(initializer, Normal):
         largest = 4.01 * initializer.std
     else:

@@ -37,17 +37,17 @@ MAX_EMPTY_ROWS = 1 << 32
 MAX_SHARDS = 256
 MAX_REPLICAS = 8
 
-# For each server.
+# The limits from here on apply to each server.
 MAX_RESOURCES = 100_000
 MAX_NAMES = 200_000
 MAX_LEASES = 100_000
 MAX_PINS = 1_000_000
 MAX_WRITERS = 500_000
-# The replies remembered for them.
+# The total size of the replies that are kept for those writers' retries.
 MAX_REPLY_BYTES = 256 * MIB
 MAX_CALLS_IN_FLIGHT = 1024
 MAX_TUNNELS = 16_384
-# How long it keeps a tunnel that has no call, and a connection that has no stream.
+# How long a server keeps a tunnel that has no call, and a connection that has no stream.
 IDLE_SECONDS = 120.0
 
 # How long the server remembers a write, and so how long a client may retry it.
@@ -55,7 +55,7 @@ WRITE_MEMORY_SECONDS = 600.0
 
 
 def format_bytes(count: float) -> str:
-    """Such as "1.5 MiB"."""
+    """Formats a size, such as "1.5 MiB"."""
     for unit, size in (("TiB", 1024 * GIB), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
         if count >= size:
             return f"{count / size:.1f}".removesuffix(".0") + f" {unit}"
@@ -63,7 +63,7 @@ def format_bytes(count: float) -> str:
 
 
 def parse_bytes(text: str) -> int | None:
-    """The bytes in such as "8GiB", "1.5 GB" or "4096". "8g" is binary, as it is to Docker."""
+    """Parses a size such as "8GiB", "1.5 GB" or "4096". "8g" is binary, as it is to Docker."""
     match = re.fullmatch(
         r"\s*([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*(?:([kmgt])(i?b|i)?|b)?\s*", text.lower()
     )

@@ -10,7 +10,7 @@ _CONTAINER = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*")
 
 
 def checked_container(container: object) -> str:
-    """The container's name, with the empty one spelled out."""
+    """Checks a container's name, and turns the empty one into "default"."""
     if not isinstance(container, str):
         problem = "must be a str"
     elif not container:
@@ -25,7 +25,7 @@ def checked_container(container: object) -> str:
 
 
 def checked_container_to_reset(container: object) -> str:
-    """An empty one is refused, because that is what an unset variable gives."""
+    """Checks a container's name, but refuses the empty one, which an unset variable gives."""
     if container == "":
         raise InvalidArgumentError(
             f"the container to reset is empty; to reset {quoted(DEFAULT_CONTAINER)}, name it",

@@ -78,7 +78,7 @@ Optimizer: TypeAlias = Sgd | Adagrad | Adam | Ftrl
 
 
 def initial_state(optimizer: Optimizer | None) -> dict[str, float]:
-    """The name of each array that it keeps for a row, and what a new row's is filled with."""
+    """Maps the name of each state array of an optimizer to its value for a new row."""
     match optimizer:
         case Sgd() if optimizer.momentum:
             return {"momentum": 0}

@@ -9,6 +9,8 @@ from tensortable_core.errors import InvalidArgumentError, Reason, quoted
 
 
 class Range(NamedTuple):
+    """The numbers that a parameter may take, and the words for them in an error."""
+
     text: str
     holds: Callable[[float], bool]
 
@@ -26,6 +28,7 @@ def bad_argument(what: str, expected: str, given: object) -> InvalidArgumentErro
 
 
 def checked_number(given: object, what: str, allowed: Range) -> float:
+    """Converts a finite number in the allowed range to a float, or raises."""
     try:
         number = float(given) if isinstance(given, Real) else math.nan
     except OverflowError:
@@ -37,7 +40,7 @@ def checked_number(given: object, what: str, allowed: Range) -> float:
 
 
 class Parameters:
-    """Each check leaves a plain float or int, whatever kind of number was given."""
+    """A base for frozen dataclasses, whose checks turn each number into a plain float or int."""
 
     def _check(self, **ranges: Range) -> None:
         for name, allowed in ranges.items():

@@ -25,6 +25,7 @@ _PRIVATE_KEY = re.compile(rb"-----BEGIN (?:RSA )?PRIVATE KEY-----[^-]*-----END "
 
 
 def read_credentials(source: Path | bytes, what: str) -> bytes:
+    """Reads a certificate or key file, or passes its bytes through. `what` names it in errors."""
     if isinstance(source, bytes):
         return source
     try:
@@ -44,6 +45,7 @@ def read_credentials(source: Path | bytes, what: str) -> bytes:
 
 
 def read_certificates(source: Path | bytes, what: str) -> bytes:
+    """Reads PEM certificates, and raises unless gRPC can use at least one."""
     data = read_credentials(source, what)
     if problem := _problem_with_certificates(data):
         raise _bad(source, what, problem)
@@ -51,11 +53,12 @@ def read_certificates(source: Path | bytes, what: str) -> bytes:
 
 
 def only_certificates(data: bytes) -> bytes:
+    """Drops everything but the certificates from PEM text, such as a private key."""
     return b"\n".join(_CERTIFICATE.findall(data))
 
 
 def read_identity(cert: Path | bytes, key: Path | bytes) -> tuple[bytes, bytes]:
-    """A private key, and the certificate chain that goes with it."""
+    """Reads a private key and its certificate chain, and raises unless gRPC can use them."""
     chain = read_certificates(cert, "TLS certificate")
     secret = read_credentials(key, "TLS key")
     with naming_shortages("check the TLS key"):
@@ -72,7 +75,7 @@ def check_dates(source: Path, chain: bytes) -> None:
 
 
 def load_identity(context: ssl.SSLContext, key: bytes, chain: bytes) -> None:
-    """`ssl` takes these only from a file."""
+    """Loads a key and its chain into a context, through the file that `ssl` insists on."""
     file, path = _scratch_file()
     with file:
         file.write(chain + b"\n" + key)
@@ -81,7 +84,8 @@ def load_identity(context: ssl.SSLContext, key: bytes, chain: bytes) -> None:
 
 
 def _scratch_file() -> tuple[IO[bytes], str]:
-    # In memory where that can be had: it holds a key, and a container's disk may be read-only.
+    """Opens a temporary file, and returns it with a path to it."""
+    # Keep it in memory if possible, as it holds a key and a container's disk may be read-only.
     if hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir():
         descriptor = os.memfd_create("pem")
         return os.fdopen(descriptor, "wb"), f"/proc/self/fd/{descriptor}"
@@ -94,7 +98,7 @@ class _EncryptedError(Exception):
 
 
 def _no_password() -> NoReturn:
-    # Or OpenSSL would ask at the terminal.
+    # Without this callback, OpenSSL would ask for the password at the terminal.
     raise _EncryptedError
 
 
@@ -118,7 +122,7 @@ def _problem_with_certificates(data: bytes) -> str | None:
 @functools.lru_cache(maxsize=8)
 def _problem_with_key(key: bytes, chain: bytes) -> str | None:
     try:
-        # Without any key that the chain's own file has, which OpenSSL would take instead.
+        # Drop any key in the chain's file, or OpenSSL would check that key instead.
         certificates = b"\n".join(_CERTIFICATE.findall(chain))
         load_identity(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), key, certificates)
     except _EncryptedError:
@@ -133,6 +137,7 @@ def _problem_with_key(key: bytes, chain: bytes) -> str | None:
 
 
 def _problem_for_grpc(key: bytes, chain: bytes) -> str | None:
+    """Says why gRPC cannot use a key and chain that Python's `ssl` has accepted."""
     own, *issuers = _parsed(chain)
     if own.key_kind not in x509.HANDSHAKE_KEYS:
         return _unusable_key(own.key_kind)

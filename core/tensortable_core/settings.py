@@ -8,6 +8,8 @@ from tensortable_core.parameters import POSITIVE, Parameters, bad_argument
 
 @dataclass(frozen=True)
 class Settings(Parameters):
+    """The settings of a mutable resource that `configure` can change."""
+
     optimizer: Optimizer | None = None
     ttl: float | None = None
     max_rows: int | None = None
@@ -26,7 +28,7 @@ class Settings(Parameters):
         return self.ttl is not None or self.max_rows is not None
 
     def phrases(self) -> list[str]:
-        """Such as "ttl=60.0", for each that is set."""
+        """Formats each setting that is set, such as "ttl=60.0"."""
         values = {name: getattr(self, name) for name in SETTING_NAMES}
         return [f"{name}={value}" for name, value in values.items() if value is not None]
 
@@ -37,7 +39,7 @@ NO_SETTINGS = Settings()
 
 @dataclass(frozen=True)
 class Progress:
-    """All that a resource keeps beside its rows and their state."""
+    """What a resource keeps beside its rows: its settings, step count and expiry horizon."""
 
     settings: Settings = NO_SETTINGS
     steps: int = 0

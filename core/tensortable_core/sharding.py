@@ -19,14 +19,14 @@ _HALF = np.uint64(32)
 
 
 def shards_of_keys(keys: Array, count: int) -> Indices:
-    """For a table's flat keys."""
+    """Returns the shard of each of a table's flat keys."""
     tags = KeyBatch(keys, _SEED).tags
     shards: Indices = ((tags >> _HALF) * np.uint64(count) >> _HALF).view(np.int64)
     return shards
 
 
 def positions_by_shard(shards: Indices, count: int) -> list[Indices]:
-    """Each in its first order, so that the last of a repeated key stays the last."""
+    """Groups positions by shard. Each group stays in order, so a repeated key's last row wins."""
     # Sorting bytes takes one pass.
     order = shards.astype(np.uint8).argsort(kind="stable")
     return np.split(order, np.bincount(shards, minlength=count).cumsum()[:-1])
@@ -34,7 +34,7 @@ def positions_by_shard(shards: Indices, count: int) -> list[Indices]:
 
 @dataclass(frozen=True)
 class Spread:
-    """How a resource lies over a cluster."""
+    """A resource's numbers of shards and of replicas."""
 
     shards: int = 1
     replicas: int = 1
@@ -48,6 +48,7 @@ class Spread:
                 )
 
     def check(self, spec: Spec) -> None:
+        """Raises if a resource of this specification cannot have these shards and replicas."""
         if self.replicas > 1 and spec.mutable:
             raise InvalidArgumentError(
                 "only a static resource can have more than one replica; a mutable shard has one "
@@ -63,6 +64,7 @@ class Spread:
             self.check_is_whole("max_rows", "a ttl works on any table")
 
     def check_is_whole(self, what: str, instead: str) -> None:
+        """Raises unless there is one shard. `what` names the feature, and `instead` a way round."""
         if self.shards > 1:
             raise FailedPreconditionError(
                 f"{what} needs a table of one shard, and this one has {self.shards}; {instead}",

@@ -1,4 +1,4 @@
-"""A lack of file descriptors or memory, which passes, and says nothing about the file at hand."""
+"""Recognises a lack of file descriptors or memory, which is temporary and does not mean damage."""
 
 import errno
 import os
@@ -15,7 +15,7 @@ _REASONS = {
 
 
 def as_shortage(error: BaseException, action: str) -> ResourceExhaustedError | None:
-    """The error to raise in its place, if it is a shortage. `action` follows "cannot"."""
+    """Returns the error to raise for a shortage, or else None. `action` follows "cannot"."""
     number = errno.ENOMEM if isinstance(error, MemoryError) else getattr(error, "errno", None)
     if number not in _REASONS:
         return None
@@ -25,6 +25,7 @@ def as_shortage(error: BaseException, action: str) -> ResourceExhaustedError | N
 
 @contextmanager
 def naming_shortages(action: str) -> Iterator[None]:
+    """Turns a shortage inside the block into OUT_OF_FILES or OUT_OF_MEMORY."""
     try:
         yield
     except (OSError, MemoryError) as error:

@@ -32,7 +32,7 @@ from tensortable_core.strings import Strings
 
 
 class Kind(Enum):
-    """Its value is its number in resource.proto."""
+    """The kind of a resource. Its value is its number in resource.proto."""
 
     TABLE = 1
     EMBEDDING = 2
@@ -51,7 +51,7 @@ class Spec:
     fields: tuple[Field, ...] = ()
     mutable: bool = True
     initializer: Initializer | None = None
-    # Those that it was created with. Its contents have those of now.
+    # These are the settings at creation. The resource's contents hold the current ones.
     settings: Settings = NO_SETTINGS
 
     def __post_init__(self) -> None:
@@ -84,7 +84,7 @@ class Spec:
 
     @cached_property
     def id(self) -> int:
-        """Equal for equal specifications, and never 0."""
+        """A hash of the specification, which is never 0."""
         fields = [(field.name, field.dtype.number, field.shape) for field in self.fields]
         text = ascii((self.kind.value, self.key_dtype.number, fields, self.mutable))
         text += "".join(self._phrases())
@@ -104,7 +104,7 @@ class Spec:
 
     @cached_property
     def field_names(self) -> list[str]:
-        """As a request gives them: none for plain values."""
+        """The names of a record's fields. The list is empty for plain values."""
         return [field.name for field in self.fields if field.name]
 
     @cached_property
@@ -113,7 +113,7 @@ class Spec:
 
     @cached_property
     def stored_fields(self) -> tuple[Field, ...]:
-        """One for each column: a table's keys, and then the values."""
+        """The stored columns: a table's keys, and then the values."""
         return (self.key_field, *self.fields) if self.kind is Kind.TABLE else self.fields
 
     @cached_property
@@ -134,7 +134,7 @@ class Spec:
         return initializer + self.settings.phrases()
 
     def as_static(self) -> Spec:
-        """It keeps the initializer, so that it answers every key alike."""
+        """The specification of a static copy. It keeps the initializer, so its answers match."""
         return replace(self, mutable=False, settings=NO_SETTINGS)
 
     @cached_property
@@ -156,6 +156,7 @@ class Spec:
         return (*slots, WRITTEN) if settings.is_timed else tuple(slots)
 
     def checked_state(self, settings: Settings, state: Sequence[Array], rows: int) -> list[Array]:
+        """Checks uploaded optimizer state and write times against the settings."""
         fields = self.state_fields(settings)
         if len(state) != len(fields):
             names = [field.name for field in fields]
@@ -224,13 +225,14 @@ class Spec:
                 )
 
     def checked_entries(self, keys: Array, values: Sequence[Array]) -> tuple[Array, list[Array]]:
-        """Flat keys and their rows, once they have been found fit to store in a table."""
+        """Checks keys and values for storing in a table, and flattens them to rows."""
         self.check_keys(keys)
         self.key_field.check_storable(keys, "keys")
         pairs = zip(self.fields, values, strict=True)
         return flatten(keys), [field.checked_rows(array, keys.shape) for field, array in pairs]
 
     def check_field_names(self, names: Sequence[object], what: str, *, complete: bool) -> None:
+        """Raises for an unknown or repeated field name and, if `complete`, for a missing one."""
         given, known = set(names), set(self.field_names)
         if unknown := [name for name in names if name not in known]:
             problem = f"there is no field {quoted(unknown[0])}"
@@ -248,6 +250,7 @@ MAP_SPEC = Spec(Kind.MAP)
 
 
 def check_fill_keys(keys: Array) -> None:
+    """Raises unless the keys that fill a whole table are 1-D."""
     if keys.ndim != 1:
         raise InvalidArgumentError(
             f"keys must be 1-D; got the shape {keys.shape}", Reason.BAD_SHAPE

@@ -16,7 +16,10 @@ from tensortable_core.dtypes import DType
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Strings:
-    """Element i, in row-major order, is data[offsets[i]:offsets[i + 1]]. offsets[0] is 0."""
+    """An array of strings. Element i, in row-major order, is data[offsets[i]:offsets[i + 1]].
+
+    offsets[0] is 0.
+    """
 
     dtype: DType
     shape: tuple[int, ...]

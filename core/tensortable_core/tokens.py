@@ -1,4 +1,4 @@
-"""What a token looks like, so that one which is given in the wrong place is not repeated."""
+"""Makes access tokens, and removes them from text so that no message or log repeats one."""
 
 import re
 import secrets

@@ -37,6 +37,8 @@ _INTEGER, _OID, _UTC_TIME, _VERSION, _PSS_HASH, _PSS_SALT = 0x02, 0x06, 0x17, 0x
 
 
 class Certificate:
+    """The fields of a DER certificate that decide whether gRPC can use it."""
+
     def __init__(self, der: bytes) -> None:
         fields = [body for tag, body in _items(_first(_first(der))) if tag != _VERSION]
         _, self._signature, issuer, self._validity, subject, self._key = fields[:6]
@@ -74,13 +76,13 @@ class Certificate:
 
 
 def has_extra_primes(rsa_private_key: bytes) -> bool:
-    """Of a key in PKCS #8 or PKCS #1."""
+    """Whether an RSA key in PKCS #8 or PKCS #1 has more than two primes."""
     (_, version), (tag, _), (_, inner), *_ = _items(_first(rsa_private_key))
     return any(version if tag == _INTEGER else _first(_first(inner)))
 
 
 def _items(data: bytes) -> list[tuple[int, bytes]]:
-    """The tag and the contents of each value in a run of them."""
+    """Splits concatenated DER values into the tag and the contents of each."""
     items, position = [], 0
     while position < len(data):
         tag, length = data[position : position + 2]
@@ -98,6 +100,7 @@ def _first(data: bytes) -> bytes:
 
 
 def _dotted(oid: bytes) -> str:
+    """Formats an object identifier, such as "1.3.101.112"."""
     arcs, arc = [], 0
     for byte in oid:
         arc = arc << 7 | byte & 0x7F
