@@ -21,7 +21,7 @@ from tensortable_server.cluster.peers import Peers
 
 _log = logging.getLogger(__name__)
 
-# This is not configurable, because a node that waits for another's lease to end must know its length.
+# When a node joins, all rewrite their records. A random delay of this per node spreads them out.
 NAME_LEASE_SECONDS = 3.0
 _RENEWAL_SECONDS = 0.75
 _ETCD_SECONDS = 0.3
