@@ -52,6 +52,9 @@ BlankLines = Annotated[
 Header = Annotated[
     bool | None, _option("--header/--no-header", None, "Whether the first row is names.", _COLUMNS)
 ]
+Delimiter = Annotated[
+    str | None, _option("--delimiter", "TEXT", "What stands between cells: '::', say.", _COLUMNS)
+]
 KeyColumn = Annotated[
     str | None, _option("--key-column", "COLUMN", "A name, or a number from 0.", _COLUMNS)
 ]

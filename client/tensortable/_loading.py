@@ -26,12 +26,15 @@ from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.names import checked_name
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.settings import Settings
+from tensortable_core.shortages import naming_shortages
 from tensortable_core.spec import Kind
 
 Location: TypeAlias = str | os.PathLike[str]
 
 
 class Loading:
+    """The methods of a client that load files."""
+
     _session: Session
     _container: str
 
@@ -50,6 +53,7 @@ class Loading:
         duplicates: Literal["error", "first", "last"] = "error",
         blank_lines: Literal["error", "keep", "skip"] = "error",
         header: bool | None = None,
+        delimiter: str | None = None,
         encoding: str | None = None,
         mutable: bool | None = None,
         replace: bool = False,
@@ -74,6 +78,7 @@ class Loading:
             fill_null=fill_null,
             blank_lines=blank_lines,
             header=header,
+            delimiter=delimiter,
             encoding=encoding,
             mutable=mutable,
         )
@@ -94,6 +99,7 @@ class Loading:
         format: Format | None = None,
         tensor: str | None = None,
         header: bool | None = None,
+        delimiter: str | None = None,
         encoding: str | None = None,
         mutable: bool | None = None,
         optimizer: Optimizer | None = None,
@@ -107,7 +113,12 @@ class Loading:
         `tensor` chooses one of the arrays in an .npz or safetensors file, or a column.
         """
         options = checked_options(
-            format=format, tensor=tensor, header=header, encoding=encoding, mutable=mutable
+            format=format,
+            tensor=tensor,
+            header=header,
+            delimiter=delimiter,
+            encoding=encoding,
+            mutable=mutable,
         )
         self._check_destination(name, replace, timeout)
         spread = checked_spread(shards, replicas)
@@ -146,14 +157,16 @@ class Loading:
                     lambda context: load.plan(context, self._container, name), timeout
                 )
             except Reread as wider:
-                load.rows = wider.rows
+                load.rows = wider.read()
 
 
 @contextlib.contextmanager
 def _opened(source: object, options: Options, kind: Kind) -> Iterator[tuple[Origin, Rows]]:
-    if not isinstance(source, str | os.PathLike):
-        yield Origin(f"the {type(source).__name__}"), readers.frame_rows(source, options, kind)
-        return
-    read = readers.table_rows if kind is Kind.TABLE else readers.matrix_rows
-    with Source.at(source) as file:
-        yield file, read(file, recognise(file, options), options)
+    """Opens a file or a DataFrame for the length of a load."""
+    with naming_shortages("load it on this machine"):
+        if isinstance(source, str | os.PathLike):
+            with Source.at(source) as file:
+                yield file, readers.read_file(file, recognise(file, options), options, kind)
+        else:
+            origin = Origin(f"the {type(source).__name__}")
+            yield origin, readers.read_object(origin, source, options, kind)

@@ -22,21 +22,17 @@ from tensortable_core.addresses import DEFAULT_ADDRESS
 from tensortable_core.errors import Reason, quoted
 from tensortable_core.limits import format_bytes
 from tensortable_core.names import DEFAULT_CONTAINER
+from tensortable_core.shortages import naming_shortages
 from tensortable_core.spec import Kind
 
 _NAMES_SHOWN = 8
 _KEPT = "as what it replaces"
-_READERS = {
-    None: readers.natural_rows,
-    "table": readers.table_rows,
-    "embedding": readers.matrix_rows,
-}
 
 
 def load(
     name: Name,
     file: Annotated[
-        str, typer.Argument(metavar="FILE", help="A path, a URL, or - for standard input.")
+        str, typer.Argument(metavar="FILE", help="A path, a glob, a URL, or - for standard input.")
     ],
     replace: Annotated[
         bool, typer.Option("--replace", help="Switch a taken name, at one instant.")
@@ -67,6 +63,7 @@ def load(
     stack: flags.Stack = None,
     fill_null: flags.FillNull = None,
     header: flags.Header = None,
+    delimiter: flags.Delimiter = None,
     address: Address = DEFAULT_ADDRESS,
     container: Container = DEFAULT_CONTAINER,
     json: AsJson = False,
@@ -95,6 +92,7 @@ def load(
         stack=stack,
         fill_null=flags.by_column(fill_null, "--fill-null"),
         header=header,
+        delimiter="\t" if delimiter == r"\t" else delimiter,
         mutable=mutable,
     )
     spread = checked_spread(shards, replicas)
@@ -106,7 +104,7 @@ def load(
             resource = occupant.info()
         else:
             try:
-                with _open(file) as source:
+                with naming_shortages("load it on this machine"), _open(file) as source:
                     read_as = recognise(source, options)
                     resource, guess = _upload(
                         client,
@@ -164,7 +162,7 @@ def _upload(
     mutable: bool | None,
 ) -> tuple[tt.ResourceInfo, GuessedHeader | None]:
     with progress_bar("Loading", name, lambda: (source.progress.done, source.progress.total)):
-        rows = _READERS[kind](source, format, options)
+        rows = readers.read_file(source, format, options, Kind[kind.upper()] if kind else None)
         if rows.spec.kind is Kind.EMBEDDING and duplicates != "error":
             raise typer.BadParameter("an embedding has no keys", param_hint="--duplicates")
         _, resource = client._load(name, source, rows, duplicates, replace, None, spread, mutable)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array as StandardArray
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from itertools import chain
 from numbers import Integral, Real
 from operator import attrgetter
@@ -138,6 +138,8 @@ def _from_numpy(array: Numbers, what: str, wanted: DType | None) -> Array:
 
 
 def _from_python(given: Any, what: str, wanted: DType | None) -> Array:
+    if what in ("keys", "ids") and isinstance(given, Set):
+        given = list(given)
     if isinstance(given, _TEXT):
         return _from_objects([given], (), what, wanted)
     if isinstance(given, list | tuple) and given and isinstance(given[0], _TEXT):

@@ -1,7 +1,7 @@
 """Other libraries' arrays as numpy arrays, without importing any of those libraries."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from itertools import chain
 from typing import Any
 
@@ -136,7 +136,7 @@ def frozen(given: Any) -> Any:
         return given
     if isinstance(given, Mapping):
         return {name: frozen(value) for name, value in given.items()}
-    if isinstance(given, list | tuple):
+    if isinstance(given, list | tuple | Set):
         is_flat = set(map(type, given)) <= {int, float, str, bytes}
         return list(given) if is_flat else [frozen(item) for item in given]
     if isinstance(given, memoryview):

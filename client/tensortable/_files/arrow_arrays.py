@@ -1,4 +1,4 @@
-"""Arrays to Arrow's, and back, without a copy where their layouts agree."""
+"""Converts arrays to Arrow's and back, without a copy where their layouts agree."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ ArrowType: TypeAlias = Any
 
 
 def arrow_type(dtype: DType, shape: Shape = ()) -> ArrowType:
-    """Arrow has no bfloat16, so that becomes the float32 of the same value."""
+    """Returns Arrow's type for a column. Arrow has no bfloat16, so that becomes float32."""
     if shape:
         inner = arrow_type(dtype, shape[1:])
         # Parquet cannot read back a fixed size of 0.
@@ -29,7 +29,7 @@ def arrow_type(dtype: DType, shape: Shape = ()) -> ArrowType:
 
 
 def flat_arrow(array: Array, dtype: DType) -> ArrowArray:
-    """The elements in row-major order."""
+    """Converts the elements, in row-major order."""
     array = flatten(array)
     if isinstance(array, Strings):
         buffers = [None, pa.py_buffer(_aligned(array.offsets)), pa.py_buffer(array.data)]
@@ -46,7 +46,7 @@ def _aligned(array: Any) -> Any:
 
 
 def to_arrow(array: Array, dtype: DType) -> ArrowArray:
-    """One item for each row, in nested lists if rows have a shape."""
+    """Converts an array to one item for each row, in nested lists if rows have a shape."""
     result = flat_arrow(array, dtype)
     for axis in range(array.ndim - 1, 0, -1):
         count = math.prod(array.shape[:axis])
@@ -57,7 +57,7 @@ def to_arrow(array: Array, dtype: DType) -> ArrowArray:
 
 
 def from_arrow(flat: ArrowArray) -> Array:
-    """For numbers or strings that have no nulls."""
+    """Converts numbers or strings that have no nulls."""
     count, start = len(flat), flat.offset
     if pa.types.is_boolean(flat.type):
         numbers = from_arrow(flat.cast(pa.uint8()))

@@ -1,4 +1,4 @@
-"""How a saved CSV or TSV file states a column's dtype, and keeps text from being a formula.
+"""The headings that state dtypes in a saved CSV or TSV file, and its guard against formulas.
 
 A heading such as `key::str` or `taste::float32[3]` is typed. Only under such a heading does an
 apostrophe guard a formula, so that in anyone else's file it stays part of the text.
@@ -28,6 +28,7 @@ _TYPED = re.compile(rf"(.+)::({_DTYPES})((?:\[[0-9]{{1,12}}\])*)", re.DOTALL)
 
 
 def guarded(text: _T, replace: Callable[[_T, str, str], _T]) -> _T:
+    """Puts an apostrophe before whatever a spreadsheet could run."""
     for before, after in _PLACES:
         text = replace(text, before + after, r"\1'\2")
     return text
@@ -45,6 +46,8 @@ def _replace(text: str, pattern: str, replacement: str) -> str:
 
 @dataclass(frozen=True)
 class TypedHeading:
+    """The name and the dtype of a saved column."""
+
     name: str
     dtype: DType
     # Which element of a vector the column holds.

@@ -1,33 +1,29 @@
-"""vocab.json, a JSON list of tokens, and the tokenizer.json of Hugging Face's tokenizers."""
+"""Reads vocab.json, a JSON list of tokens, and the tokenizer.json of Hugging Face's tokenizers."""
 
 from __future__ import annotations
 
 import json
 from typing import Any, TypeAlias
 
+from tensortable._files.json_documents import read_document
 from tensortable._files.numerals import fitted
 from tensortable._files.options import Options
 from tensortable._files.rows import Rows
 from tensortable._files.source import Source
-from tensortable._files.text import text_blocks
 from tensortable._files.vocabularies import id_dtype
 from tensortable_core.arrays import Array
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
 from tensortable_core.fields import Field
-from tensortable_core.limits import MIB, format_bytes
 from tensortable_core.names import is_encodable
 from tensortable_core.parameters import bad_argument
 from tensortable_core.strings import Strings
-
-# JSON is parsed whole.
-MAX_JSON_BYTES = 256 * MIB
 
 _Entries: TypeAlias = list[tuple[Any, Any]]
 
 
 class _Object:
-    """A dict would hide a repeated token."""
+    """A JSON object as its pairs, because a dict would hide a repeated token."""
 
     def __init__(self, pairs: _Entries) -> None:
         self.pairs = pairs
@@ -44,7 +40,8 @@ def read_json_vocabulary(source: Source, options: Options) -> Rows:
     key_dtype, dtype = options.key_dtype or DType.STR, id_dtype(options)
     if not key_dtype.is_string:
         raise bad_argument("key_dtype", "str or bytes for a JSON vocabulary", str(key_dtype))
-    entries = _entries(source, _parse(source, options.encoding))
+    decoder = json.JSONDecoder(object_pairs_hook=_Object)
+    entries = _entries(source, read_document(source, options.encoding, decoder))
 
     def place(position: int) -> str:
         return f"entry {position + 1}"
@@ -56,7 +53,7 @@ def read_json_vocabulary(source: Source, options: Options) -> Rows:
         if not isinstance(token, str) or not is_encodable(token):
             raise source.error(
                 f"expected a token of whole characters; found {quoted(token)}. A JSON file must "
-                "be a vocabulary, and records are read from JSON Lines",
+                "be a vocabulary or a list of objects",
                 place(position),
             )
         if type(number) is not int:
@@ -66,21 +63,6 @@ def read_json_vocabulary(source: Source, options: Options) -> Rows:
         fitted([number for _, number in entries], dtype, error),
     ]
     return Rows(options.table_spec(key_dtype, Field("", dtype)), lambda: iter([arrays]), place)
-
-
-def _parse(source: Source, encoding: str | None) -> Any:
-    text = bytearray()
-    for block in text_blocks(source, encoding):
-        text += block
-        if len(text) > MAX_JSON_BYTES:
-            raise source.error(f"a JSON vocabulary must be at most {format_bytes(MAX_JSON_BYTES)}")
-    try:
-        return json.loads(text.decode(), object_pairs_hook=_Object)
-    except json.JSONDecodeError as error:
-        problem = f"it is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
-        raise source.error(problem, error.lineno) from None
-    except (ValueError, RecursionError):
-        raise source.error("its JSON has too long a number, or is nested too deeply") from None
 
 
 def _entries(source: Source, document: Any) -> _Entries:

@@ -1,4 +1,4 @@
-"""Numbers from text: exactly, by rounding a float, or not at all."""
+"""Parses numbers in text. Floats round, and integers are exact or refused."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensortable._files.lines import shown
+from tensortable._files.text import shown
 from tensortable_core.arrays import Numbers
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
@@ -45,7 +45,7 @@ def parse_numbers(cells: list[bytes], dtype: DType, error: CellError) -> Numbers
 
 
 def parse_spaced_floats(text: bytes, count: int, dtype: DType, error: CellError) -> Numbers:
-    """`count` cells, with one space between each two."""
+    """Parses `count` cells that have one space between each two."""
     if len(text) >= _BULK_BYTES and (wide := _parse_with_pyarrow(text)) is not None:
         numbers = _rounded(wide, dtype)
         if len(numbers) == count and np.isfinite(numbers).all():
@@ -54,6 +54,7 @@ def parse_spaced_floats(text: bytes, count: int, dtype: DType, error: CellError)
 
 
 def fitted(numbers: Sequence[int], dtype: DType, error: CellError) -> Numbers:
+    """Makes an array of integers, or refuses the first that does not fit."""
     limits = np.iinfo(dtype.numpy)
     fits = range(limits.min, limits.max + 1)
     if min(numbers, default=0) not in fits or max(numbers, default=0) not in fits:
@@ -76,7 +77,7 @@ def _rounded(wide: Numbers, dtype: DType) -> Numbers:
 
 
 def _parse_with_pyarrow(text: bytes) -> Numbers | None:
-    """None if it is not installed, or has a doubt."""
+    """Returns None if pyarrow is not installed, or refuses a cell."""
     try:
         import pyarrow as pa
     except ImportError:

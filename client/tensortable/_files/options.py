@@ -1,4 +1,4 @@
-"""What the user said about a file."""
+"""The options of a load, and their checks."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from tensortable_core.spec import Kind, Spec
 Format: TypeAlias = Literal[
     "vocab",
     "counts",
+    "tiktoken",
     "json",
     "glove",
     "word2vec",
@@ -32,15 +33,17 @@ Format: TypeAlias = Literal[
     "jsonl",
 ]
 FORMATS: tuple[str, ...] = get_args(Format)
+TABULAR_FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl")
 
 
 @dataclass(frozen=True)
 class Options:
-    """Each has been checked in itself, but not against the file. Column numbers start at 0."""
+    """What the user said about a file, not yet checked against it. Columns count from 0."""
 
     # None if it is to be recognised.
     format: str | None = None
     header: bool | None = None
+    delimiter: str | None = None
     key_column: str | int | None = None
     value_columns: tuple[str | int, ...] | None = None
     key_dtype: DType | None = None
@@ -74,6 +77,7 @@ def checked_options(**given: Any) -> Options:
     checks: dict[str, Callable[[Any, str], object]] = {
         "format": lambda value, what: checked_choice(value, what, FORMATS),
         "header": checked_flag,
+        "delimiter": _checked_delimiter,
         "key_column": _checked_column,
         "value_columns": _checked_columns,
         "key_dtype": parse_dtype,
@@ -96,6 +100,12 @@ def checked_options(**given: Any) -> Options:
 def _checked_text(given: object, what: str) -> str:
     if not isinstance(given, str):
         raise bad_argument(what, "a str", given)
+    return given
+
+
+def _checked_delimiter(given: object, what: str) -> str:
+    if not isinstance(given, str) or not given or set(given) & set('"\r\n'):
+        raise bad_argument(what, "one or more characters, with no quote or line end", given)
     return given
 
 
@@ -128,7 +138,6 @@ def _checked_encoding(given: object, what: str) -> str:
     try:
         # This refuses codecs that are not for text, such as base64.
         "a".encode(name)
-        codecs.getincrementaldecoder(name)
+        return codecs.lookup(name).name
     except (LookupError, ValueError):
         raise bad_argument(what, "a text encoding, such as 'cp1252'", given) from None
-    return name

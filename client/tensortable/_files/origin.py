@@ -1,4 +1,4 @@
-"""Where rows come from, as a message names it."""
+"""Names a file or a DataFrame, and the options of its load, in messages."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from tensortable_core.errors import InvalidArgumentError, Reason
 
 
 class Origin:
+    """Makes the errors about one source of rows."""
+
     def __init__(self, label: str, *, has_flags: bool = False) -> None:
         # Such as "the file 'a.csv'" or "the DataFrame".
         self.label = label
@@ -13,13 +15,13 @@ class Origin:
         self.has_flags = has_flags
 
     def error(self, problem: str, place: int | str | None = None) -> InvalidArgumentError:
-        """`place` is a line, counted from 1, or words such as "row 7"."""
+        """Makes a refusal. `place` is a line, counted from 1, or words such as "row 7"."""
         place = f"line {place}" if isinstance(place, int) else place
         where = f"{self.label}, {place}" if place else self.label
         return InvalidArgumentError(f"{where}: {problem}", Reason.BAD_FILE)
 
     def option(self, name: str, value: object = None) -> str:
-        """An option as this user would write it: blank_lines='keep' or --blank-lines keep."""
+        """Spells an option as this user would: blank_lines='keep' or --blank-lines keep."""
         if not self.has_flags:
             return f"{name}=" if value is None else f"{name}={value!r}"
         flag = name.replace("_", "-")

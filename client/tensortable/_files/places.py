@@ -1,133 +1,96 @@
-"""Where a file's bytes lie: on this machine, at a URL, or in a temporary copy of a stream."""
+"""Finds a file's bytes: on this machine, at a URL, or in a temporary copy of a stream."""
 
 from __future__ import annotations
 
 import base64
+import contextlib
+import glob
 import io
 import os
-import stat
+import re
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any
 from urllib.parse import unquote_to_bytes, urlsplit
 
-COPY_BYTES = 1 << 20
+from tensortable_core.errors import Reason, ResourceExhaustedError
+from tensortable_core.limits import MIB
+from tensortable_core.shortages import as_shortage
+
 _SILENCE_SECONDS = 60
+_REMOTE_STAMPS = ("size", "ETag", "etag", "generation", "mtime", "LastModified", "created")
+# The first part of a path that has a wildcard, and all that follows it.
+_WILDCARDS = re.compile(r"[^/]*[*?[].*", re.DOTALL)
 
 
-class Place(Protocol):
-    """Its calls raise OSError."""
+@dataclass(frozen=True)
+class Place:
+    """One stored file. Its functions raise OSError."""
 
-    is_folder: bool
+    # Gives a seekable binary file with a position of its own.
+    open: Callable[[], Any]
     size: int | None
-
-    def open(self) -> Any:
-        """A seekable binary file, with a position of its own."""
-
-    def has_changed(self) -> bool: ...
-
-    def files(self) -> dict[str, Place]:
-        """All that are in this folder and below it, by relative path."""
+    has_changed: Callable[[], bool] = lambda: False
+    close: Callable[[], None] = lambda: None
 
 
-class LocalPlace:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+def find_local(name: str) -> Place | dict[str, Place]:
+    """Returns the file at a path, or by relative path the files of a folder or a glob."""
+    if not name:
+        raise FileNotFoundError
+    path = Path(name) if os.path.lexists(name) else Path(name).expanduser()
+    if path.is_dir():
+        return {each.relative_to(path).as_posix(): _local(each) for each in _walk(path)}
+    if matches := not os.path.lexists(path) and glob.glob(str(path), recursive=True):  # noqa: PTH207
+        root = _WILDCARDS.sub("", path.as_posix())
+        files = (each for match in matches for each in _walk(Path(match)))
+        return {each.relative_to(root).as_posix(): _local(each) for each in files}
+    if path.is_file():
+        return _local(path)
+    with path.open("rb") as pipe:
+        return temporary_copy(pipe.read)
+
+
+def _walk(path: Path) -> list[Path]:
+    """Lists the files in and below a folder. A file lists itself."""
+    return [file for each in path.iterdir() for file in _walk(each)] if path.is_dir() else [path]
+
+
+def _local(path: Path) -> Place:
+    def stamp() -> tuple[int, ...]:
         status = path.stat()
-        self._stamp = _stamp(status)
-        self.is_folder = stat.S_ISDIR(status.st_mode)
-        self.is_stream = not (self.is_folder or stat.S_ISREG(status.st_mode))
-        self.size: int | None = status.st_size
+        return status.st_size, status.st_ino, status.st_mtime_ns
 
-    def open(self) -> Any:
-        return self.path.open("rb", buffering=0)
-
-    def has_changed(self) -> bool:
-        return not self.is_folder and _stamp(self.path.stat()) != self._stamp
-
-    def files(self) -> dict[str, Place]:
-        def fail(error: OSError) -> None:
-            raise error
-
-        walk = os.walk(self.path, onerror=fail, followlinks=True)
-        paths = [Path(folder, name) for folder, _, names in walk for name in names]
-        return {path.relative_to(self.path).as_posix(): LocalPlace(path) for path in paths}
+    first = stamp()
+    return Place(lambda: path.open("rb", buffering=0), first[0], lambda: stamp() != first)
 
 
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
+def find_remote(system: Any, path: str) -> Place | dict[str, Place]:
+    """Does as `find_local` does, in one of fsspec's file systems."""
+    system.invalidate_cache(path)
+    matches = system.glob(path) if _WILDCARDS.search(path) and not system.exists(path) else []
+    if not matches and system.info(path)["type"] != "directory":
+        return _remote(system, path)
+    start = len((_WILDCARDS.sub("", path) if matches else path).rstrip("/"))
+    files = (each for match in matches or [path] for each in system.find(match))
+    return {each[start:].lstrip("/"): _remote(system, each) for each in files}
 
 
-class RemotePlace:
-    """A path in one of fsspec's file systems."""
+def _remote(system: Any, path: str) -> Place:
+    def stamp() -> list[Any]:
+        system.invalidate_cache(path)
+        return list(map(system.info(path).get, _REMOTE_STAMPS))
 
-    _STAMPS = ("size", "ETag", "etag", "generation", "mtime", "LastModified", "created")
-
-    def __init__(self, system: Any, path: str) -> None:
-        self._system, self._path = system, path
-        self._details = self._fresh_details()
-        self.is_folder: bool = self._details["type"] == "directory"
-        self.size: int | None = self._details.get("size")
-
-    def _fresh_details(self) -> dict[str, Any]:
-        self._system.invalidate_cache(self._path)
-        return dict(self._system.info(self._path))
-
-    def open(self) -> Any:
-        return self._system.open(self._path, "rb")
-
-    def has_changed(self) -> bool:
-        now = self._fresh_details()
-        return any(now.get(name) != self._details.get(name) for name in self._STAMPS)
-
-    def files(self) -> dict[str, Place]:
-        start = len(self._path.rstrip("/"))
-        return {
-            path[start:].lstrip("/"): RemotePlace(self._system, path)
-            for path in self._system.find(self._path)
-        }
+    first = stamp()
+    return Place(lambda: system.open(path, "rb"), first[0], lambda: stamp() != first)
 
 
-class Spool:
-    """A copy in a temporary file that has no name, so that no way of ending leaves it behind."""
-
-    is_folder = False
-
-    def __init__(self, read: Callable[[int], bytes]) -> None:
-        self._lock = threading.Lock()
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        try:
-            while block := read(COPY_BYTES):
-                self._file.write(block)
-            self._file.flush()
-        except BaseException:
-            self._file.close()
-            raise
-        self.size: int | None = self._file.tell()
-
-    def open(self) -> Any:
-        return _SpoolReader(self)
-
-    def read_at(self, position: int, buffer: Any) -> int:
-        with self._lock:
-            self._file.seek(position)
-            return self._file.readinto(buffer)
-
-    def has_changed(self) -> bool:
-        return False
-
-    def files(self) -> dict[str, Place]:
-        return {}
-
-    def close(self) -> None:
-        self._file.close()
-
-
-def download(url: str) -> Spool:
-    """Whole, as not every web server can send a part of a file."""
-    # Only when needed, as it brings in TLS and much else.
+def download(url: str) -> Place:
+    """Copies a whole file from the web, as not every web server can send a part of one."""
+    # The import brings in TLS and much else, so it waits until it is needed.
     import urllib.request
 
     parts = urlsplit(url)
@@ -137,22 +100,58 @@ def download(url: str) -> Spool:
         secret = base64.b64encode(unquote_to_bytes(login)).decode()
         request.add_unredirected_header("Authorization", f"Basic {secret}")
     with urllib.request.urlopen(request, timeout=_SILENCE_SECONDS) as response:
-        copy = Spool(response.read)
+        copy = temporary_copy(response.read)
         if response.length:
             copy.close()
             raise OSError(f"the download ended {response.length:,} bytes early")
     return copy
 
 
-class _SpoolReader(io.RawIOBase):
-    def __init__(self, spool: Spool) -> None:
-        self._spool, self._position = spool, 0
+def temporary_copy(read: Callable[[int], bytes]) -> Place:
+    """Copies a stream to a file that has no name, so that no way of ending leaves it behind."""
+    with contextlib.ExitStack() as on_failure:
+        with _writing_temporary_file():
+            file = on_failure.enter_context(tempfile.TemporaryFile(buffering=0))
+        while block := read(MIB):
+            with _writing_temporary_file():
+                while block:
+                    block = block[file.write(block) :]
+        on_failure.pop_all()
+    return shared(file, file.tell())
+
+
+@contextlib.contextmanager
+def _writing_temporary_file() -> Iterator[None]:
+    """Blames a failure on the temporary folder, and not on the file that is being loaded."""
+    try:
+        yield
+    except OSError as error:
+        raise as_shortage(error, "make a temporary file") or ResourceExhaustedError(
+            f"cannot write a temporary copy in {tempfile.tempdir or 'TMPDIR'} on this machine: "
+            f"{error.strerror}; make room there, or set TMPDIR to another folder",
+            Reason.DISK_FULL,
+        ) from None
+
+
+def shared(file: IO[bytes], size: int) -> Place:
+    """Lets many readers use one open file, each at its own position."""
+    lock = threading.Lock()
+    return Place(lambda: _SharedReader(file, size, lock), size, close=file.close)
+
+
+class _SharedReader(io.RawIOBase):
+    """One reader's position in a shared file."""
+
+    def __init__(self, file: Any, size: int, lock: threading.Lock) -> None:
+        self._file, self._size, self._lock, self._position = file, size, lock, 0
 
     def readinto(self, buffer: Any) -> int:
-        count = self._spool.read_at(self._position, buffer)
+        with self._lock:
+            self._file.seek(self._position)
+            count: int = self._file.readinto(buffer)
         self._position += count
         return count
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._spool.size or 0)[whence]
+        self._position = offset + (0, self._position, self._size)[whence]
         return self._position

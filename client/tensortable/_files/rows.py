@@ -1,4 +1,4 @@
-"""What a reader makes of a file."""
+"""The rows that a reader makes of a file."""
 
 from __future__ import annotations
 
@@ -10,13 +10,9 @@ from tensortable_core.settings import Progress
 from tensortable_core.spec import Spec
 
 
-def numbered_row(position: int) -> str:
-    return f"row {position + 1}"
-
-
 @dataclass(frozen=True)
 class GuessedHeader:
-    """A line that was taken for names unasked. A row with a word for its number looks the same."""
+    """A line that was taken for the header when no option said that there is one."""
 
     line: int
     names: list[str]
@@ -24,11 +20,13 @@ class GuessedHeader:
 
 @dataclass(frozen=True)
 class Rows:
+    """The specification of a table or an embedding, and a way to read its rows."""
+
     spec: Spec
     # Reads from the start, a few megabytes at a time: an array for each of `spec.stored_fields`.
     parts: Callable[[], Iterator[list[Array]]]
     # Where the row at a position, from 0, lies: "line 7". Only errors ask, so it may read again.
-    place: Callable[[int], str] = numbered_row
+    place: Callable[[int], str] = lambda position: f"row {position + 1}"
     # Otherwise a file with no rows is taken for a mistake.
     may_be_empty: bool = False
     # A checkpoint's. Each part then has the arrays of its state after the fields.
@@ -39,8 +37,8 @@ class Rows:
 
 
 class Reread(Exception):
-    """Raised from `parts` when later rows need a wider dtype. The upload starts over with these."""
+    """Raised from `parts` when later rows need other dtypes, so that the upload starts over."""
 
-    def __init__(self, rows: Rows) -> None:
-        super().__init__(rows)
-        self.rows = rows
+    def __init__(self, read: Callable[[], Rows]) -> None:
+        # It may pass over the whole file, so it is called once no timeout runs.
+        self.read = read

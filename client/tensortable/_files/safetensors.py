@@ -1,17 +1,17 @@
-"""safetensors. Its library maps the whole file and needs a path, so the header is read here."""
+"""Reads safetensors. Its own library maps the whole file and needs a path, so it is not used."""
 
 from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from tensortable._files import checksums
-from tensortable._files.options import Options
-from tensortable._files.rows import Rows
+from tensortable._files import places
+from tensortable._files.json_documents import check_counts, read_document, without_repeats
 from tensortable._files.source import Source
-from tensortable._files.tensors import Stored, chosen_matrix, read_by_rows
+from tensortable._files.tensors import Tensor, read_by_rows
 from tensortable_core.arrays import Array
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
@@ -27,23 +27,38 @@ DTYPES = {
 }
 
 
-def read_safetensors(source: Source, options: Options) -> Rows:
-    checksums.verify(source)
-    return chosen_matrix(source, tensors(source)[0], options)
+def shard_of(source: Source, tensor: str | None) -> Source:
+    """Follows the index of a sharded model to the tensor's file. Any other file is returned."""
+    if not re.match(rb"\s*\{[^\0]*\Z", source.head(8)):
+        return source
+    index = read_document(source, None, json.JSONDecoder())
+    if not isinstance(shards := index.get("weight_map"), dict):
+        raise source.error("it is JSON, and has no weight_map that lists safetensors files")
+    if tensor not in shards:
+        names = sorted(shards, key=lambda name: (tensor or "emb") not in name)
+        listed = ", ".join(quoted(name, 200) for name in names[:20])
+        choose = f"choose one of its {len(names):,} tensors with {source.option('tensor')}"
+        raise source.error(f"{choose}, such as {listed}")
+    # An index must not lead to any other folder or host.
+    if not re.fullmatch(r"[\w.-]+\.safetensors", name := str(shards[tensor])):
+        raise source.error(f"{quoted(name, 200)} is not the name of a safetensors file beside it")
+    return source.sibling(name)
 
 
-def tensors(source: Source) -> tuple[dict[str, Stored], dict[str, str]]:
-    """The tensors by name, and the metadata."""
-    with source.open(seekable=True) as file:
-        length = int.from_bytes(file.read(8), "little")
-        data_bytes = (source.size or 0) - 8 - length
-        if length > MAX_HEADER_BYTES or data_bytes < 0:
-            raise source.error("it is cut short, or is not safetensors: its header has no end")
-        text = file.read(length)
+def read_safetensors(source: Source) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """Returns the tensors by name, and the metadata."""
+    file = source.cleanup.enter_context(source.open(seekable=True))
+    length = int.from_bytes(file.read(8), "little")
+    data_bytes = (source.size or 0) - 8 - length
+    if length > MAX_HEADER_BYTES or data_bytes < 0:
+        raise source.error("it is cut short, or is not safetensors: its header has no end")
+    check_counts(source, text := file.read(length), None)
+    # The columns of a table are read side by side, and may be thousands.
+    place = places.shared(file, source.size or 0)
     try:
-        header = json.loads(text.decode(), object_pairs_hook=_without_repeats)
+        header = json.loads(text.decode(), object_pairs_hook=without_repeats)
         metadata = dict(header.pop("__metadata__", None) or {})
-        found = {name: _stored(source, entry, 8 + length) for name, entry in header.items()}
+        found = {name: _tensor(source, place, each, 8 + length) for name, each in header.items()}
         end = 0
         for start, stop in sorted(entry["data_offsets"] for entry in header.values()):
             if start != end:
@@ -58,25 +73,19 @@ def tensors(source: Source) -> tuple[dict[str, Stored], dict[str, str]]:
     return found, metadata
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(members := dict(pairs)) < len(pairs):
-        raise ValueError("a name is repeated")
-    return members
-
-
-def _stored(source: Source, entry: Any, first_byte: int) -> Stored:
+def _tensor(source: Source, place: places.Place, entry: Any, first_byte: int) -> Tensor:
     shape, (start, stop) = tuple(entry["shape"]), entry["data_offsets"]
     if any(type(number) is not int or number < 0 for number in (*shape, start, stop - start)):
         raise ValueError("a shape or an offset is not a whole number")
     dtype = DTYPES.get(entry["dtype"])
     if dtype is None:
-        return Stored(quoted(entry["dtype"]), shape, lambda: iter(()))
+        return Tensor(quoted(entry["dtype"]), shape, 1, lambda _: iter(()))
     if math.prod(shape) * dtype.numpy.itemsize != stop - start:
         raise ValueError(f"{shape} of {dtype} does not take {stop - start:,} bytes")
 
-    def parts() -> Iterator[Array]:
-        with source.open(seekable=True) as file:
+    def parts(step: int) -> Iterator[Array]:
+        with place.open() as file:
             file.seek(first_byte + start)
-            yield from read_by_rows(source, file, dtype.numpy, shape)
+            yield from read_by_rows(source, file, dtype.numpy, shape, step)
 
-    return Stored(dtype, shape, parts, first_byte + start)
+    return Tensor(dtype, shape, dtype.numpy.itemsize, parts)

@@ -1,27 +1,32 @@
-"""A file or folder to load. It can be read again and again, as an upload's retry needs."""
+"""A file or a folder to load, which can be read again and again, as an upload's retry needs."""
 
 from __future__ import annotations
 
 import contextlib
-import gzip
 import io
 import os
 import re
-import zlib
+import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from importlib import import_module
+from pathlib import PurePosixPath
 from typing import Any, BinaryIO, Self
 
+from tensortable._files import places
 from tensortable._files.origin import Origin
-from tensortable._files.places import LocalPlace, Place, RemotePlace, Spool, download
+from tensortable._files.places import Place
 from tensortable_core.errors import TensorTableError, quoted
+from tensortable_core.shortages import as_shortage
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
 _BUFFER_BYTES = 1 << 16
+# The standard library's modules that undo compression, each with the signature of its files.
+_COMPRESSIONS = {"gzip": GZIP_MAGIC, "bz2": rb"BZh[1-9]1AY&SY", "lzma": rb"\xfd7zXZ\0"}
+_UNREADABLE, _DAMAGED = "cannot read it", "its compressed data is cut short or damaged"
 
 
 def is_url(name: str) -> bool:
@@ -29,191 +34,195 @@ def is_url(name: str) -> bool:
 
 
 def without_secrets(text: str) -> str:
-    """A password or a signature in a URL must not reach a log."""
+    """Removes the passwords and queries of URLs, which must not reach a log."""
     return _URL_SECRETS.sub("", text)
 
 
 @dataclass
 class Progress:
-    """Stored bytes, in the current pass over the file or folder."""
+    """Counts the stored bytes of the current pass over the file or folder."""
 
     done: int = 0
     total: int | None = None
 
 
 class Source(Origin):
-    """Whatever goes wrong in reading it is an error that names it. Closing it closes its files."""
+    """Opens a file's contents, and names the file in every error. Closing it closes its files."""
 
-    def __init__(self, place: Place, name: str, label: str, *, has_flags: bool) -> None:
+    def __init__(
+        self, found: Place | dict[str, Place], location: str, label: str, *, has_flags: bool
+    ) -> None:
         super().__init__(label, has_flags=has_flags)
         # The path, or the URL without its secrets.
-        self.name = name
-        self.is_folder = place.is_folder
+        self.name = without_secrets(location) if is_url(location) else location
         # Whether a message may suggest that option.
         self.takes_encoding = True
-        self.progress = Progress(total=None if place.is_folder else place.size)
-        self._place = place
-        self._unpacked: Spool | None = None
-        self._files: dict[str, Source] | None = None
+        # What is to be closed with the source.
+        self.cleanup = contextlib.ExitStack()
+        self.is_folder = isinstance(found, dict)
+        # The files of a folder or a glob, by relative path.
+        self.files: dict[str, Source] = {}
+        self._location = location
+        self._unpacked: Place | None = None
+        if isinstance(found, dict):
+            self.progress = Progress(total=sum(place.size or 0 for place in found.values()))
+            for path, place in found.items():
+                part = f"the part {quoted(path, 200)} of {label}"
+                self.files[path] = self._add(Source(place, path, part, has_flags=has_flags))
+        else:
+            self._place, self.progress = found, Progress(total=found.size)
+            self.cleanup.callback(found.close)
 
     @staticmethod
     def at(location: str | os.PathLike[str], *, has_flags: bool = False) -> Source:
-        """A path or an fsspec URL."""
+        """Finds a path, a glob or a URL."""
         name = os.fsdecode(location)
-        shown = without_secrets(name) if is_url(name) else name
-        origin = Origin(f"the file {quoted(shown, 300)}")
+        shown = quoted(without_secrets(name) if is_url(name) else name, 300)
+        origin = Origin(f"the file {shown}")
         with _reading(origin):
-            place = _remote(name, origin) if is_url(name) else _local(name)
-        label = f"the folder {quoted(shown, 300)}" if place.is_folder else origin.label
-        return Source(place, shown, label, has_flags=has_flags)
+            found = _find_url(name, origin) if is_url(name) else places.find_local(name)
+        label = f"the folder {shown}" if isinstance(found, dict) else origin.label
+        return Source(found, name, label, has_flags=has_flags)
 
     @staticmethod
     def of_stream(stream: BinaryIO, label: str, *, has_flags: bool = False) -> Source:
         with _reading(Origin(label)):
-            return Source(Spool(stream.read), "", label, has_flags=has_flags)
+            return Source(places.temporary_copy(stream.read), "", label, has_flags=has_flags)
+
+    def sibling(self, name: str) -> Source:
+        """Finds another file in this file's folder."""
+        before, _, after = self._location.rpartition(PurePosixPath(self.name or "-").name)
+        self.files[name] = self._add(Source.at(before + name + after, has_flags=self.has_flags))
+        self.progress.total = self.files[name].size
+        return self.files[name]
+
+    def _add(self, file: Source) -> Source:
+        file.progress = self.progress
+        return self.cleanup.enter_context(file)
 
     @property
     def suffix(self) -> str:
-        """In lower case, and without that of gzip: ".csv" for "A.CSV.gz"."""
-        return PurePosixPath(re.sub(r"\.gz(ip)?$", "", self.name.lower())).suffix
-
-    @cached_property
-    def is_compressed(self) -> bool:
-        with self._open_stored() as file:
-            return file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
+        """The name's ending in lower case, without that of compression: ".csv" for "A.CSV.gz"."""
+        name = (self._compression[1] or self.name).lower()
+        return PurePosixPath(re.sub(r"\.(gz|gzip|bz2|xz)$", "", name)).suffix
 
     @property
     def size(self) -> int | None:
-        """Of the contents, where that is known without reading them."""
+        """The size of the contents, where that is known without reading them."""
         if self._unpacked:
             return self._unpacked.size
-        return None if self.is_compressed else self._place.size
+        return None if self._compression[0] else self._place.size
+
+    @cached_property
+    def _compression(self) -> tuple[Callable[[Any], Any] | None, str]:
+        """The function that unpacks the stored file, and the name of a zip's only member."""
+        with self._open(self._place) as file:
+            head = file.read(10)
+            for module, signature in _COMPRESSIONS.items():
+                if re.match(signature, head):
+                    return import_module(module).open, ""
+            if head.startswith(b"PK\x03\x04") and (member := _only_member(file)):
+                return lambda stored: zipfile.ZipFile(stored).open(member), member
+        return None, ""
 
     def head(self, count: int) -> bytes:
         with self.open() as file:
             return file.read(count)
 
-    def open(self, *, seekable: bool = False) -> BinaryIO:
-        """The contents from their start, with gzip undone. A read is short only at the end."""
-        if seekable and not self._unpacked and self.size is None:
-            with self.open() as file, _reading(self):
-                self._unpacked = Spool(file.read)
-            self.progress.done = 0
-            self.progress.total = (self.progress.total or 0) - (self._place.size or 0)
-            self.progress.total += self._unpacked.size or 0
-        if self._unpacked:
-            return self._watched(self._unpacked.open(), self._count)
-        if not self.is_compressed:
-            return self._open_stored()
-        stored = self._open_stored()
-        return self._watched(gzip.GzipFile(fileobj=stored), lambda _: None, stored)
+    def open(self, *, seekable: bool = False) -> io.BufferedReader:
+        """Opens the contents, with compression undone. A read is short only at the end."""
+        if seekable and self.size is None:
+            with self.open() as file:
+                self._unpacked = places.temporary_copy(file.read)
+            self.cleanup.callback(self._unpacked.close)
+            growth = (self._unpacked.size or 0) - (self._place.size or 0)
+            self.progress.done, self.progress.total = 0, (self.progress.total or 0) + growth
+        if self._unpacked or not (unpack := self._compression[0]):
+            return self._open(self._unpacked or self._place)
+        with contextlib.ExitStack() as on_failure, _reading(self, _DAMAGED):
+            stored = on_failure.enter_context(self._open(self._place))
+            reader = _Reader(self, unpack(stored), Progress(), stored)
+            on_failure.pop_all()
+        return io.BufferedReader(reader, _BUFFER_BYTES)
 
-    def files(self) -> dict[str, Source]:
-        """All in this folder and below it, sorted by relative path."""
-        if self._files is None:
-            with _reading(self):
-                places = self._place.files()
-            self._files = {}
-            for path in sorted(places):
-                name = f"{self.name.rstrip('/')}/{path}"
-                label = f"the file {quoted(name, 300)}"
-                self._files[path] = Source(places[path], name, label, has_flags=self.has_flags)
-                self._files[path].progress = self.progress
-            self.progress.total = sum(place.size or 0 for place in places.values())
-        return self._files
+    def _open(self, place: Place) -> io.BufferedReader:
+        with _reading(self):
+            return io.BufferedReader(_Reader(self, place.open(), self.progress), _BUFFER_BYTES)
 
     def check_unchanged(self) -> None:
-        for file in (self._files or {}).values():
+        for file in self.files.values():
             file.check_unchanged()
         with _reading(self):
             if not self.is_folder and self._place.has_changed():
                 raise self.error("it changed while it was being read; load it once it is complete")
 
-    def close(self) -> None:
-        for file in (self._files or {}).values():
-            file.close()
-        for place in (self._place, self._unpacked):
-            if isinstance(place, Spool):
-                place.close()
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def _open_stored(self) -> BinaryIO:
-        with _reading(self):
-            return self._watched(self._place.open(), self._count)
-
-    def _watched(self, file: Any, count: Callable[[int], None], *beneath: BinaryIO) -> BinaryIO:
-        return io.BufferedReader(_Watched(self, file, count, beneath), _BUFFER_BYTES)
-
-    def _count(self, count: int) -> None:
-        self.progress.done += count
+        self.cleanup.close()
 
 
-class _Watched(io.RawIOBase):
-    def __init__(
-        self, origin: Origin, file: Any, count: Callable[[int], None], beneath: tuple[BinaryIO, ...]
-    ) -> None:
-        self._origin, self._file, self._count, self._beneath = origin, file, count, beneath
+class _Reader(io.RawIOBase):
+    """Counts what is read from a file, and translates its errors. It may unpack `stored`."""
+
+    def __init__(self, origin: Origin, file: Any, progress: Progress, stored: Any = None) -> None:
+        self._origin, self._file, self._progress, self._stored = origin, file, progress, stored
 
     def readable(self) -> bool:
         return True
 
     def seekable(self) -> bool:
-        return not self._beneath
+        return not self._stored
 
     def readinto(self, buffer: Any) -> int:
-        with _reading(self._origin):
+        with _reading(self._origin, _DAMAGED if self._stored else _UNREADABLE):
             count: int = self._file.readinto(buffer)
-        self._count(count)
+        self._progress.done += count
         return count
 
     def seek(self, offset: int, whence: int = 0) -> int:
         with _reading(self._origin):
             return int(self._file.seek(offset, whence))
 
-    def tell(self) -> int:
-        return int(self._file.tell())
-
     def close(self) -> None:
-        for file in (self._file, *self._beneath):
-            file.close()
+        self._file.close()
+        if self._stored:
+            self._stored.close()
         super().close()
 
 
-def _local(name: str) -> Place:
-    if not name:
-        raise FileNotFoundError("the path is empty")
-    place = LocalPlace(Path(name).expanduser() if not os.path.lexists(name) else Path(name))
-    if not place.is_stream:
-        return place
-    with place.open() as pipe:
-        return Spool(pipe.read)
+def _only_member(file: BinaryIO) -> str | None:
+    """Names the one file in a zip. Other zips are left to the reader of .npz to read or refuse."""
+    try:
+        names = zipfile.ZipFile(file).namelist()
+    except (zipfile.BadZipFile, ValueError, RuntimeError):
+        return None
+    names = [name for name in names if not re.search(r"^__MACOSX/|(/|\.DS_Store)$", name)]
+    return names[0] if len(names) == 1 and not re.search(r"^xl/|\.npy$|\.pkl$", names[0]) else None
 
 
-def _remote(url: str, origin: Origin) -> Place:
+def _find_url(url: str, origin: Origin) -> Place | dict[str, Place]:
     if url.lower().startswith(("http://", "https://")):
-        return download(url)
+        return places.download(url)
     try:
         from fsspec.core import url_to_fs
-    except ImportError:
+    except ModuleNotFoundError:
         raise origin.needs_extra("fsspec") from None
-    return RemotePlace(*url_to_fs(url))
+    return places.find_remote(*url_to_fs(url))
 
 
 @contextlib.contextmanager
-def _reading(origin: Origin) -> Iterator[None]:
+def _reading(origin: Origin, problem: str = _UNREADABLE) -> Iterator[None]:
+    """Turns whatever goes wrong into an error that names the file, or what this machine lacks."""
     try:
         yield
-    except (TensorTableError, ImportError, MemoryError):
+    except (TensorTableError, ImportError):
         raise
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise origin.error(f"its gzip data is cut short or damaged: {error}") from None
     except FileNotFoundError:
-        raise origin.error("cannot read it: there is no such file") from None
+        raise origin.error(f"{problem}: there is no such file") from None
     except Exception as error:  # Each of fsspec's file systems has errors of its own.
+        # urllib wraps the operating system's error.
+        shortage = as_shortage(getattr(error, "reason", error), f"read {origin.label}")
         cause = getattr(error, "strerror", None) or without_secrets(str(error))
-        raise origin.error(f"cannot read it: {cause or type(error).__name__}") from None
+        raise shortage or origin.error(f"{problem}: {cause or type(error).__name__}") from None

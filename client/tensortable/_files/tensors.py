@@ -1,4 +1,4 @@
-"""Arrays that lie in a file. They are read, not mapped, as mapped pages count as resident."""
+"""Reads arrays that lie in a file. They are not mapped, as mapped pages count as resident."""
 
 from __future__ import annotations
 
@@ -20,23 +20,29 @@ from tensortable_core.kernels.matrix import matrix_spec
 from tensortable_core.limits import MIB, PART_BYTES
 
 _PART_BYTES = 3 * PART_BYTES
+_PIECE_BYTES = 32 * MIB
 _BAND_BYTES = 128 * MIB
 _MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
-class Stored:
+class Tensor:
+    """An array in a file."""
+
     # A str says what it is instead, where no table can hold it.
     dtype: DType | str
     shape: Shape
-    # Its rows from the start, a few megabytes at a time.
-    parts: Callable[[], Iterator[Array]]
-    # Where it starts in a safetensors file, for a reader of several at once.
-    first_byte: int = 0
+    item_bytes: int
+    # Reads from the start, with the given number of rows in each part.
+    parts: Callable[[int], Iterator[Array]]
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.item_bytes
 
 
-def chosen_matrix(origin: Origin, tensors: Mapping[str, Stored], options: Options) -> Rows:
-    """Of the tensor that is chosen, or the only one."""
+def chosen_matrix(origin: Origin, tensors: Mapping[str, Tensor], options: Options) -> Rows:
+    """Reads the tensor that is chosen, or the only one, as an embedding."""
     options.allow_only(origin, "a matrix", *(() if "" in tensors else ("tensor",)))
     name = _choose(origin, tensors, options.tensor)
     stored, place = tensors[name], f"tensor {quoted(name)}" if name else None
@@ -46,29 +52,32 @@ def chosen_matrix(origin: Origin, tensors: Mapping[str, Stored], options: Option
         spec = matrix_spec(stored.dtype, stored.shape, mutable=options.mutable)
     except InvalidArgumentError as error:
         raise origin.error(str(error), place) from None
-    return Rows(spec, lambda: ([part] for part in stored.parts()), may_be_empty=True)
+    step = max(_PART_BYTES // stored.row_bytes if stored.row_bytes else stored.shape[0], 1)
+    return Rows(spec, lambda: ([part] for part in stored.parts(step)), may_be_empty=True)
 
 
 def read_by_rows(
-    origin: Origin, file: BinaryIO, dtype: np.dtype[Any], shape: Shape
+    origin: Origin, file: BinaryIO, dtype: np.dtype[Any], shape: Shape, step: int
 ) -> Iterator[Array]:
-    """An array in C order, from the file's position."""
-    count, *row_shape = shape or (1,)
-    row_bytes = math.prod(row_shape) * dtype.itemsize
-    step = max(_PART_BYTES // row_bytes if row_bytes else count, 1)
+    """Yields `step` rows at a time of an array in C order, from the file's position."""
+    count, *row_shape = shape
     for start in range(0, count or 1, step):
-        part = np.empty((min(step, count - start), *row_shape), dtype)
-        _fill(origin, file, part)
-        yield _native(origin, part)
+        part_shape = (min(step, count - start), *row_shape)
+        size, pieces = math.prod(part_shape) * dtype.itemsize, []
+        # A compressed file may claim rows that it lacks, so memory is taken as the bytes arrive.
+        for done in range(0, size or 1, _PIECE_BYTES):
+            pieces.append(np.empty(min(size - done, _PIECE_BYTES), np.uint8))
+            _fill(origin, file, pieces[-1])
+        data = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        yield _native(origin, np.ndarray(part_shape, dtype, data))
 
 
 def read_by_columns(
-    origin: Origin, file: BinaryIO, dtype: np.dtype[Any], shape: Shape
+    origin: Origin, file: BinaryIO, dtype: np.dtype[Any], shape: Shape, step: int
 ) -> Iterator[Array]:
-    """The rows of an array in Fortran order, from the file's position. It must not be empty."""
+    """Does as `read_by_rows` does, for an array in Fortran order that is not empty."""
     first_byte, count, width = file.tell(), shape[0], math.prod(shape[1:])
-    band_rows = min(max(_BAND_BYTES // (width * dtype.itemsize), 1), count)
-    step = max(_PART_BYTES // (width * dtype.itemsize), 1)
+    band_rows = min(max(_BAND_BYTES // (step * width * dtype.itemsize), 1) * step, count)
     band = np.empty((width, band_rows), dtype)
     for start in range(0, count, band_rows):
         columns = band[:, : count - start]
@@ -96,7 +105,7 @@ def _native(origin: Origin, part: Numbers) -> Array:
         raise origin.error(str(error)) from None
 
 
-def _choose(origin: Origin, tensors: Mapping[str, Stored], wanted: str | None) -> str:
+def _choose(origin: Origin, tensors: Mapping[str, Tensor], wanted: str | None) -> str:
     if not tensors:
         raise origin.error("it holds no tensor")
     if wanted is None and len(tensors) == 1:

@@ -1,4 +1,4 @@
-"""Keys and values from a text file, by the rules of TensorFlow's TextFileInitializer."""
+"""Reads keys and values from a text file, by the rules of TensorFlow's TextFileInitializer."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from tensortable._arguments import checked_choice, checked_integer
-from tensortable._files.lines import read_lines, shown
 from tensortable._files.numerals import fitted, parse_numbers
 from tensortable._files.source import Source
+from tensortable._files.text import read_lines, shown
 from tensortable_core.arrays import Array
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason, quoted
@@ -28,6 +28,8 @@ TextColumn: TypeAlias = int | Literal["whole_line", "line_number"]
 
 @dataclass(frozen=True)
 class TextFile:
+    """The arguments of `initialize_from_file`."""
+
     path: str | os.PathLike[str]
     key_column: TextColumn
     value_column: TextColumn
@@ -51,7 +53,7 @@ class TextFile:
         checked_integer(self.offset, "offset")
 
     def read(self, spec: Spec) -> tuple[Array, Array]:
-        """The keys and their values."""
+        """Returns the keys and their values."""
         field = spec.fields[0]
         if spec.is_record or field.shape or field.dtype is DType.BOOL:
             raise InvalidArgumentError(
@@ -113,7 +115,7 @@ class TextFile:
 
 
 def _check_repeats(source: Source, lines: list[bytes], keys: Array, values: Array) -> None:
-    """The server would refuse these too, but it cannot name the lines."""
+    """Refuses a key that has two values, as the server could not name their lines."""
     last = KeyBatch(keys, np.uint64(0)).last_occurrences()
     if last is not None and not (agree := rows_equal(values, take_rows(values, last))).all():
         line = int(agree.argmin())

@@ -1,4 +1,4 @@
-"""word2vec's binary format: a header line, then each token, a space and its float32 values."""
+"""Reads word2vec's binary format: a header, then each token, a space and its float32 values."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def _rows(source: Source, options: Options, key_dtype: DType) -> Rows:
                 tokens[row] = text.encode()
             # The original tool cuts long tokens at a byte, even inside a character.
             elif decoder.getstate()[0] and key_dtype is DType.STR:
-                raise Reread(_rows(source, options, DType.BYTES))
+                raise Reread(lambda: _rows(source, options, DType.BYTES))
         return Strings.from_bytes(key_dtype, tokens)
 
     return Rows(options.table_spec(key_dtype, Field("", dtype, (width,))), parts)
@@ -75,7 +75,7 @@ def _header(source: Source, file: BinaryIO) -> tuple[int, int]:
 
 
 def _runs(source: Source, count: int, row_bytes: int) -> Iterator[tuple[list[bytes], bytes]]:
-    """Tokens, and all their values."""
+    """Yields runs of tokens, each with the bytes of all their values."""
     with source.open() as file:
         _header(source, file)
         data, seen, has_newlines = b"", 0, False

@@ -1,23 +1,25 @@
-"""Word vectors as text: GloVe, and word2vec or fastText, which add a header."""
+"""Reads word vectors in text: GloVe, and word2vec or fastText, which add a header."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import takewhile
 
-from tensortable._files.lines import Lines, line_of_row, read_lines, shown
 from tensortable._files.numerals import INTEGER, NUMBER, parse_spaced_floats
 from tensortable._files.options import Options
 from tensortable._files.rows import Rows
 from tensortable._files.source import Source
+from tensortable._files.text import Lines, line_of_row, read_lines, shown
 from tensortable._files.vocabularies import to_keys
 from tensortable_core.arrays import Array, Numbers
 from tensortable_core.dtypes import DType
 from tensortable_core.fields import Field
 from tensortable_core.parameters import bad_argument
-from tensortable_core.spec import Kind
+from tensortable_core.spec import Kind, Spec
+from tensortable_core.strings import Strings
 
 # The number of rows, and of values in each.
 HEADER = re.compile(rb"[ \t]*([0-9]{1,18})[ \t]+([0-9]{1,9})[ \t\r]*")
@@ -34,7 +36,7 @@ def read_glove(source: Source, options: Options) -> Rows:
 
 
 def check_has_tokens(source: Source, options: Options, kind: Kind) -> None:
-    """A bare matrix, as numpy.savetxt writes it, would pass for GloVe and lose its first column."""
+    """Refuses a bare matrix, which would pass for GloVe and lose its first column."""
     if options.format:
         return
     sample = _first_lines(source, options).texts[:_SAMPLE_LINES]
@@ -47,6 +49,35 @@ def check_has_tokens(source: Source, options: Options, kind: Kind) -> None:
             f"values; give {source.option('format', 'glove')} if they are tokens, "
             "or save a plain matrix as .npy or CSV"
         )
+
+
+def as_matrix(source: Source, options: Options, read: Callable[[Source, Options], Rows]) -> Rows:
+    """Drops the tokens of word vectors, unless they are ids that differ from the row numbers."""
+    # Tokens that are only dropped need not be text.
+    rows = read(source, replace(options, key_dtype=DType.BYTES))
+
+    def parts() -> Iterator[list[Array]]:
+        are_ids, row, misplaced = True, 0, None
+        for keys, vectors in rows.parts():
+            assert isinstance(keys, Strings)
+            for token in keys.to_bytes() if are_ids else ():
+                # The original word2vec adds this token to any vocabulary.
+                if token != b"</s>":
+                    are_ids &= bool(INTEGER.fullmatch(token))
+                    if not misplaced and token != b"%d" % row:
+                        misplaced = (row, token)
+                row += 1
+            yield [vectors]
+        if are_ids and misplaced:
+            raise source.error(
+                f"its vectors are named by integers, and {shown(misplaced[1])} would become row "
+                f"{misplaced[0]} of an embedding; load it as a table, with "
+                f"{source.option('key_dtype', 'int64')}",
+                rows.place(misplaced[0]),
+            )
+
+    spec = Spec(Kind.EMBEDDING, fields=rows.spec.fields, mutable=rows.spec.mutable)
+    return replace(rows, spec=spec, parts=parts)
 
 
 def read_word2vec(source: Source, options: Options) -> Rows:
@@ -74,7 +105,7 @@ def vector_dtype(source: Source, options: Options) -> DType:
 
 
 def trailing_numbers(line: bytes) -> int:
-    """How many end the line, after its token."""
+    """Counts the numbers that end a line, after its token."""
     _, tab, rest = line.partition(b"\t")
     cells = rest.split() if tab else line.split()[0 if line.startswith(b" ") else 1 :]
     return sum(1 for _ in takewhile(NUMBER.fullmatch, reversed(cells)))
@@ -97,6 +128,8 @@ def _entries(source: Source, options: Options, *, has_header: bool) -> Iterator[
 
 def _rows(source: Source, options: Options, width: int, count: int | None) -> Rows:
     dtype, key_dtype = vector_dtype(source, options), options.key_dtype or DType.STR
+    sample = _first_lines(source, options).texts[count is not None : _SAMPLE_LINES]
+    has_tabs = 2 * sum(b"\t" in line.strip() for line in sample) > len(sample)
 
     def entries() -> Iterator[Lines]:
         return _entries(source, options, has_header=count is not None)
@@ -108,7 +141,7 @@ def _rows(source: Source, options: Options, width: int, count: int | None) -> Ro
                 problem = f"the header says {count:,} rows, and this is one more"
                 raise source.error(problem, lines.numbers[count - seen])
             seen += len(lines.texts)
-            tokens, vectors = _parse(source, lines, width, dtype)
+            tokens, vectors = _parse(source, lines, width, dtype, has_tabs=has_tabs)
             yield [to_keys(source, lines, tokens, key_dtype), vectors]
         if count is not None and seen < count:
             raise source.error(f"the header says {count:,} rows, and the file ends after {seen:,}")
@@ -117,11 +150,16 @@ def _rows(source: Source, options: Options, width: int, count: int | None) -> Ro
     return Rows(spec, parts, lambda position: line_of_row(entries(), position))
 
 
-def _parse(source: Source, lines: Lines, width: int, dtype: DType) -> tuple[list[bytes], Numbers]:
+def _parse(
+    source: Source, lines: Lines, width: int, dtype: DType, *, has_tabs: bool
+) -> tuple[list[bytes], Numbers]:
+    """Splits lines into tokens and vectors. `has_tabs` says that most tokens end at a tab."""
     tokens, rows = [], []
     for number, line in zip(lines.numbers, lines.texts, strict=True):
         token, _, row = line.rstrip(b" ").partition(b" ")
-        if row.count(b" ") != width - 1 or b"\t" in line or row[:1] in b" ":
+        # Where spaces separate the cells, a tab before a space is the end of the token's own text.
+        ends_at_tab = b"\t" in line and (has_tabs or b"\t" in row or not token.endswith(b"\t"))
+        if row.count(b" ") != width - 1 or ends_at_tab or row[:1] in b" ":
             token, row = _split_odd_line(source, line, number, width)
         tokens.append(token)
         rows.append(row)
@@ -134,7 +172,7 @@ def _parse(source: Source, lines: Lines, width: int, dtype: DType) -> tuple[list
 
 
 def _split_odd_line(source: Source, line: bytes, number: int, width: int) -> tuple[bytes, bytes]:
-    """One with tabs, with spaces in its token, or with too few or too many values."""
+    """Splits a line that has tabs or spaces in its token, or refuses its number of values."""
     token, tab, rest = line.partition(b"\t")
     if tab and len(cells := rest.split()) == width:
         return token, b" ".join(cells)

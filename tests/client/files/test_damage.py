@@ -49,14 +49,13 @@ def check_rows(rows):
             count = len(part[0])
             assert found == [(f.dtype, (count, *f.shape)) for f in rows.spec.stored_fields]
     except Reread as wider:
-        check_rows(wider.rows)
+        check_rows(wider.read())
 
 
 @pytest.mark.parametrize("count", [150, pytest.param(5000, marks=pytest.mark.long)])
 @pytest.mark.parametrize("format", FILES)
 def test_a_damaged_file_is_read_or_refused(format, count):
     chance, refusals = random.Random(format), 0
-    read = readers.matrix_rows if format in ("npy", "npz", "safetensors") else readers.table_rows
     for _ in range(count):
         data = bytearray(FILES[format])
         for _ in range(chance.randint(1, 3)):
@@ -64,7 +63,7 @@ def test_a_damaged_file_is_read_or_refused(format, count):
             data[start : start + chance.choice([0, 1, 1, 2])] = chance.choice(PIECES)
         with Source.of_stream(io.BytesIO(data), "the file") as source:
             try:
-                check_rows(read(source, format, Options()))
+                check_rows(readers.read_file(source, format, Options(), None))
             except tt.InvalidArgumentError:
                 refusals += 1
     assert refusals

@@ -1,7 +1,5 @@
-import bz2
 import gzip
 import io
-import lzma
 import tarfile
 
 import pytest
@@ -51,8 +49,6 @@ def test_name_and_content_give_the_format(write, name, data, format):
     [
         ("version https://git-lfs.example/spec/v1\noid sha256:0\nsize 9\n", "Git LFS"),
         ("\n<!DOCTYPE html>\n<html>\n", "web page"),
-        (bz2.compress(b"a\n"), "bzip2"),
-        (lzma.compress(b"a\n"), "xz"),
         (gzip.compress(tar()), "tar archive"),
         ((793712314).to_bytes(4, "little") + bytes(60), "fastText model"),
         (bytes(range(256)) * 4, "format is not known"),

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import tensortable as tt
-from tensortable._files import lines, text
+from tensortable._files import text
 from tests.client.samples import as_dict
 
 ODD_TOKENS = ["[PAD]", "a\u2029b", "\x85", "\x0b\x0c", " a ", "a\tb", "a\rb", '"', "\ufeff", "a\0"]
@@ -110,8 +110,7 @@ def test_a_tokenizer_includes_its_added_tokens(load, vocabulary):
         ("v.txt", "a\nb\n\nc", {}, "line 3: the line is blank.*blank_lines='skip'"),
         ("v.txt", b"a\n\xe4\n\xb8\xad\n", {}, "line 2: .*not UTF-8.*key_dtype='bytes'"),
         ("v.txt", b"a\n\x81\n", {"encoding": "cp1252"}, "line 2: .*not CP1252"),
-        ("v.txt", "\ufeffa\n", {"encoding": "cp1252"}, "mark says UTF-8"),
-        ("v.txt", "a\nb\n".encode("utf-16")[:-1], {}, "line 2: .*not UTF-16"),
+        ("v.txt", "a\nb\n".encode("utf-16")[:-1], {}, "not UTF-16"),
         ("v.txt", "a\rb\rc\r", {}, "CR alone"),
         ("v.txt", "", {}, "empty"),
         ("v.txt", "\ufeff\r\n", {"format": "vocab"}, "no rows"),
@@ -126,7 +125,7 @@ def test_a_tokenizer_includes_its_added_tokens(load, vocabulary):
         ("v.json", f'{{"a": {2**63}}}', {}, "does not fit"),
         ("v.json", '{"\\ud800": 0}', {}, "whole characters"),
         ("v.json", '{"a": 0,\n"b"', {}, "line 2: it is not JSON"),
-        ("v.json", '[{"id": 1}]', {}, "JSON Lines"),
+        ("v.json", "[1, 2]", {}, "a vocabulary or a list of objects"),
         ("v.json", "[" * 100_000, {}, "nested too deeply"),
         ("v.json", "{}", {}, "no rows"),
         ("v.json", '{"model": {"merges": []}}', {}, r"model\.vocab"),
@@ -139,6 +138,6 @@ def test_a_bad_file_is_refused_with_its_name_and_place(load, name, data, options
 
 
 def test_an_endless_line_is_refused_before_it_is_all_read(load, monkeypatch):
-    monkeypatch.setattr(lines, "MAX_LINE_BYTES", 1 << 20)
+    monkeypatch.setattr(text, "MAX_LINE_BYTES", 1 << 20)
     with pytest.raises(tt.InvalidArgumentError, match="a line is longer than 1 MiB"):
         load("v.txt", "a" * (3 << 20))

@@ -128,7 +128,7 @@ def test_a_bad_file_is_refused_with_its_place(load, data, options, problem):
 @pytest.mark.parametrize("name", ["m.txt", "m.vec"])
 @pytest.mark.parametrize("spelling", ["%.18e", "%g", "%d"])
 def test_a_bare_matrix_never_loses_its_first_column_unasked(client, tmp_path, name, spelling):
-    np.savetxt(path := tmp_path / name, [[1, 2, 3], [4, 5, 6]], spelling)
+    np.savetxt(path := tmp_path / name, [[0, 2, 3], [1, 5, 6]], spelling)
     with pytest.raises(tt.InvalidArgumentError, match=r"tokens or values.*format='glove'"):
         client.load_embedding(None, path)
     assert client.load_embedding(None, path, format="glove").export().tolist() == [[2, 3], [5, 6]]

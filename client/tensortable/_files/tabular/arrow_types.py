@@ -1,23 +1,21 @@
-"""What a column of an Arrow type becomes."""
+"""Decides what a column of an Arrow type becomes."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensortable._files.arrow_arrays import ArrowArray, ArrowType, arrow_type, is_text
-from tensortable._files.layout import METADATA_KEY, Layout
 from tensortable._files.tabular.frame import Choice, Content, Frame
-from tensortable_core.arrays import Shape
 from tensortable_core.dtypes import DType, dtype_from_numpy
 from tensortable_core.errors import quoted
 
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_ANY_LENGTH = -1
 
 
 class TypedFrame(Frame):
@@ -26,53 +24,45 @@ class TypedFrame(Frame):
     @abstractmethod
     def type_of(self, choice: Choice) -> ArrowType: ...
 
-    def take_layout(self, metadata: dict[bytes, bytes] | None) -> None:
-        if note := (metadata or {}).get(METADATA_KEY.encode()):
-            layout = Layout.from_note(note, self.origin)
-            # Arrow keeps the note when someone adds or drops a column.
-            if [column.name for column in layout.columns] == self.names:
-                self.layout, self.states_its_dtypes = layout, True
-
-    def contents(self, choices: Sequence[Choice]) -> list[Content]:
-        return [self._content(choice) for choice in choices]
+    def find_contents(self, choices: list[Choice]) -> list[Content]:
+        contents = list(map(self._content, choices))
+        # Lists of no fixed size take that of the first.
+        unsized = [n for n, content in enumerate(contents) if _ANY_LENGTH in content.shape]
+        for arrays in self.batches([choices[n] for n in unsized]) if unsized else ():
+            for n, array in zip(unsized, arrays, strict=True):
+                contents[n] = _with_lengths(contents[n], array)
+            if not any(_ANY_LENGTH in contents[n].shape for n in unsized):
+                break
+        for choice, content in zip(choices, contents, strict=True):
+            if _ANY_LENGTH in content.shape:
+                raise self.error(
+                    f"{choice} has no list to take a length from; {self._omit(choice)}"
+                )
+        return contents
 
     def _content(self, choice: Choice) -> Content:
-        kind = self.type_of(choice)
+        kind, sizes, is_uuid = self.type_of(choice), list[int](), False
         if self.layout:
             saved = self.layout.columns[choice.index]
             if kind == arrow_type(saved.dtype, saved.shape):
                 return Content(saved.dtype, saved.shape)
-        sizes: list[int | None] = []
         while True:
             if isinstance(kind, pa.FixedShapeTensorType):
                 if kind.permutation and kind.permutation != sorted(kind.permutation):
                     raise self.error(f"{choice} holds tensors whose axes are permuted")
                 sizes, kind = [*sizes, *kind.shape], kind.value_type
             elif is_list(kind):
-                sizes.append(getattr(kind, "list_size", None))
-                kind = kind.value_type
+                sizes, kind = [*sizes, getattr(kind, "list_size", _ANY_LENGTH)], kind.value_type
             elif pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
                 kind = kind.value_type
-            elif _is_plain_extension(kind):
-                kind = kind.storage_type
+            elif is_spark_vector(kind):
+                kind = kind.field("values").type
+            # pandas's periods and intervals are not the numbers that store them.
+            elif isinstance(kind, pa.BaseExtensionType) and "pandas." not in kind.extension_name:
+                is_uuid, kind = kind.extension_name == "arrow.uuid", kind.storage_type
             else:
-                return Content(self._dtype(choice, kind), self._shape(choice, sizes))
-
-    def _shape(self, choice: Choice, sizes: list[int | None]) -> Shape:
-        """Lists of no fixed size take that of the first."""
-        for (batch,) in self.batches([choice]) if None in sizes else ():
-            lists = unwrapped(batch)
-            for depth in range(len(sizes)):
-                if not is_list(lists.type) or lists.null_count == len(lists):
-                    break
-                if sizes[depth] is None:
-                    sizes[depth] = len(lists.drop_null()[0])
-                lists = unwrapped(lists.flatten())
-            if None not in sizes:
-                break
-        if None in sizes:
-            raise self.error(f"{choice} has no list to take a length from; {self._omit(choice)}")
-        return tuple(size or 0 for size in sizes)
+                dtype = DType.STR if is_uuid else self._dtype(choice, kind)
+                return Content(dtype, tuple(sizes), is_uuid=is_uuid)
 
     def _dtype(self, choice: Choice, kind: ArrowType) -> DType:
         types, asked = pa.types, choice.dtype
@@ -83,15 +73,12 @@ class TypedFrame(Frame):
         if "binary" in str(kind) and not types.is_nested(kind):
             return DType.BYTES
         if types.is_null(kind):
-            return asked or dtype_of_fill(choice.fill)
+            return choice.null_dtype
         as_text = f"{choice.dtype_option(self.origin, 'str')} for its text"
         if types.is_decimal(kind):
             if asked or kind.scale == 0:
-                return (
-                    DType.FLOAT64
-                    if asked and asked.is_float and kind.scale
-                    else asked or DType.INT64
-                )
+                is_rounded = asked and asked.is_float and kind.scale
+                return DType.FLOAT64 if is_rounded else asked or DType.INT64
             rounded = f"{choice.dtype_option(self.origin, 'float64')} to round it, or "
             advice = rounded * (not choice.is_key) + as_text
             raise self.error(f"{choice} is {kind}, which no dtype holds exactly; give {advice}")
@@ -112,14 +99,20 @@ class TypedFrame(Frame):
         return f"leave it out with {self.origin.option('value_columns')}"
 
 
-def dtype_of_fill(fill: Any) -> DType:
-    """For a column that has only nulls."""
-    if isinstance(fill, str | bytes):
-        return DType.STR if isinstance(fill, str) else DType.BYTES
-    return (np.isscalar(fill) and dtype_from_numpy(np.asarray(fill).dtype)) or DType.INT64
+def _with_lengths(content: Content, array: ArrowArray) -> Content:
+    """Fills in the lengths of a shape that this batch shows."""
+    shape, lists = list(content.shape), unwrapped(array)
+    for depth in range(len(shape)):
+        if not is_list(lists.type) or lists.null_count == len(lists):
+            break
+        if shape[depth] == _ANY_LENGTH:
+            shape[depth] = len(lists.drop_null()[0])
+        lists = unwrapped(lists.flatten())
+    return replace(content, shape=tuple(shape))
 
 
 def _counted(kind: ArrowType) -> str:
+    """Names the unit that a type of time counts."""
     if pa.types.is_date(kind):
         return f"{'days' if kind.bit_width == 32 else 'milliseconds'} since 1970"
     since = " since 1970" if pa.types.is_timestamp(kind) else ""
@@ -127,23 +120,19 @@ def _counted(kind: ArrowType) -> str:
 
 
 def is_list(kind: ArrowType) -> bool:
-    types = pa.types
-    is_view = types.is_list_view(kind) or types.is_large_list_view(kind)
-    return bool(
-        types.is_list(kind)
-        or types.is_large_list(kind)
-        or types.is_fixed_size_list(kind)
-        or is_view
-    )
+    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    is_any_list = isinstance(kind, lists | pa.ListViewType | pa.LargeListViewType)
+    return is_any_list and not pa.types.is_map(kind)
 
 
-def _is_plain_extension(kind: ArrowType) -> bool:
-    """pandas's periods and intervals are not the numbers that store them."""
-    return isinstance(kind, pa.BaseExtensionType) and not kind.extension_name.startswith("pandas.")
+def is_spark_vector(kind: ArrowType) -> bool:
+    """Says whether this is the struct in which Spark ML stores a vector."""
+    names = [field.name for field in kind] if pa.types.is_struct(kind) else None
+    return names == ["type", "size", "indices", "values"]
 
 
 def unwrapped(array: ArrowArray) -> ArrowArray:
-    """The same values, with no dictionary, run lengths or extension around them."""
+    """Returns the same values, with no dictionary, run lengths or extension around them."""
     kind = array.type
     if isinstance(kind, pa.FixedShapeTensorType):
         elements, sizes = array.storage, kind.shape
@@ -156,6 +145,8 @@ def unwrapped(array: ArrowArray) -> ArrowArray:
         return pa.FixedSizeListArray.from_arrays(nested, sizes[0], mask=array.is_null())
     if isinstance(kind, pa.BaseExtensionType):
         return unwrapped(array.storage)
+    if is_spark_vector(kind):
+        return pc.struct_field(array, "values")
     if pa.types.is_dictionary(kind):
         return unwrapped(array.dictionary).take(array.indices)
     if pa.types.is_run_end_encoded(kind):

@@ -1,4 +1,4 @@
-"""A frame's columns, put together as a table's rows or a matrix."""
+"""Puts a frame's columns together as the rows of a table or a matrix."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ from tensortable._files.rows import Rows
 from tensortable._files.tabular.choices import Chooser
 from tensortable._files.tabular.conversion import Converter, converted_batches
 from tensortable._files.tabular.frame import Choice, Content, Frame
+from tensortable._files.tabular.spellings import TOTAL
 from tensortable_core.arrays import Array
 from tensortable_core.dtypes import KEY_DTYPES, DType, dtype_from_numpy
+from tensortable_core.errors import quoted
 from tensortable_core.fields import Field
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
@@ -24,6 +26,7 @@ _ID_NAME = re.compile(r"|(?i:(.*[ _.])?(id|idx|index|key|row|unnamed: 0))|.*[a-z
 
 
 def rows_of(frame: Frame, options: Options, kind: Kind) -> Rows:
+    """Makes a table, an embedding or a checkpoint of the columns that the options choose."""
     if not frame.names:
         raise frame.error("it has no columns")
     layout = frame.layout
@@ -64,7 +67,11 @@ def _table(frame: Frame, options: Options) -> Rows:
     chooser = Chooser(frame, options)
     key = chooser.key()
     values = chooser.values(key)
+    if len(values) > 1 and (frame.is_named if options.stack is None else not options.stack):
+        # This comes before a pass over what may be very many columns.
+        chooser.check_fields(values)
     key_content, *contents = frame.contents([key, *values])
+    chooser.check_key(key, key_content)
     keys = Converter(frame, key, key_content, _key_dtype(frame, key, key_content))
     if not values:
         # A fault in the keys is the first thing to mend.
@@ -85,17 +92,40 @@ def _table(frame: Frame, options: Options) -> Rows:
         converters, field = _stacked(frame, converters)
         fields = [field]
     elif len(values) > 1 or _is_saved_record(frame, options):
-        chooser.check_field_names(values)
+        chooser.check_fields(values)
         fields = [Field(each.choice.name, each.dtype, each.content.shape) for each in converters]
     else:
         fields = [Field("", converters[0].dtype, contents[0].shape)]
 
     def parts() -> Iterator[list[Array]]:
+        first = None
         for first, *rest in converted_batches(frame, [keys, *converters]):
             yield [first, _side_by_side(rest)] if stack else [first, *rest]
+        is_guessed = frame.has_cells and not key.dtype and key.index not in frame.stated
+        if is_guessed and isinstance(first, Strings):
+            _check_last_row(frame, keys, str(first[-1:].to_objects()[0]), converters)
 
     spec = options.table_spec(keys.dtype, *fields)
     return Rows(spec, parts, frame.place, may_be_empty=frame.states_its_dtypes and spec.mutable)
+
+
+def _check_last_row(frame: Frame, keys: Converter, last_key: str, values: list[Converter]) -> None:
+    """Refuses a spreadsheet's row of totals. "total" is also a word, so a column must add up."""
+    columns = [each for each in values if not (each.dtype.is_string or each.content.shape)]
+    if not (columns and re.fullmatch(TOTAL, last_key)):
+        return
+    sums, lasts, rows = np.zeros(len(columns)), np.zeros(len(columns)), 0
+    with np.errstate(all="ignore"):
+        for arrays in converted_batches(frame, columns):
+            numbers = np.array(arrays, np.float64)
+            sums, lasts, rows = sums + numbers.sum(1), numbers[:, -1], rows + numbers.shape[1]
+        is_total = np.isclose(sums / 2, lasts, rtol=1e-3, atol=0) & (lasts != 0)
+    if rows > 2 and is_total.any():
+        raise frame.error(
+            f"the row {quoted(last_key)} seems to be the total of the others; remove it, or give "
+            f"{keys.choice.dtype_option(frame.origin, 'str')} to keep it",
+            rows - 1,
+        )
 
 
 def _is_saved_record(frame: Frame, options: Options) -> bool:
@@ -146,7 +176,7 @@ def _matrix(frame: Frame, options: Options) -> Rows:
 def _check_is_all_matrix(
     frame: Frame, choices: list[Choice], contents: list[Content], chooser: Chooser
 ) -> None:
-    """Ids must not slip into a matrix as one more dimension."""
+    """Refuses a column of ids, which would become one more dimension of the matrix."""
     if any(content.shape for content in contents):
         raise frame.error(
             f"it has the columns {chooser.listing()}; name the one that is the matrix with "
@@ -157,7 +187,7 @@ def _check_is_all_matrix(
         is_id = content.dtype.is_integer and (
             _ID_NAME.fullmatch(choice.name) or (leads_floats and _never_repeats(frame, choice))
         )
-        if is_id or content.dtype.is_string or frame.has_index:
+        if is_id or content.dtype.is_string or frame.index_levels:
             raise frame.error(
                 f"{choice} seems to hold keys, and an embedding has only row numbers; load it as "
                 f"a table with {frame.origin.option('stack', True)}, or remove that column"
@@ -165,14 +195,14 @@ def _check_is_all_matrix(
 
 
 def _never_repeats(frame: Frame, choice: Choice) -> bool:
-    """In the first batch. Two rows are too few to tell."""
+    """Says whether the first batch has no repeat. Two rows are too few to tell."""
     for (cells,) in frame.batches([choice]):
         return len(cells.unique()) == len(cells) > 2
     return False
 
 
 def _stacked(frame: Frame, converters: list[Converter]) -> tuple[list[Converter], Field]:
-    """The same columns in one dtype, and the vector that they make."""
+    """Returns converters of the same columns to one dtype, and the vector that they make."""
     for each in converters:
         if each.dtype.is_string:
             raise frame.error(

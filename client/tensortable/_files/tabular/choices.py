@@ -1,24 +1,34 @@
-"""The columns that the options pick, by name or by number."""
+"""Finds the columns that the options pick, by name or by number."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 from tensortable._files.options import Options
-from tensortable._files.tabular.frame import Choice, Frame
+from tensortable._files.tabular.frame import KEY_NAME, Choice, Content, Frame
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.limits import MAX_RECORD_FIELDS
 
 _NAMES_SHOWN = 12
+# pandas, polars and SQL give these names to a column that counts the rows.
+_COUNTER = re.compile("(?i)index|level_0|row_?(nr|num|number|names)")
 
 
 class Chooser:
+    """Turns the options about columns into choices, or refuses them."""
+
     def __init__(self, frame: Frame, options: Options) -> None:
         self._frame, self._options = frame, options
         # A field is named as the user spells it, whatever the case of this file's header.
         self._spellings: dict[int, str] = {}
+        self._exact: dict[str, list[int]] = {}
+        self._loose: dict[str, list[int]] = {}
+        for index, name in enumerate(frame.names):
+            self._exact.setdefault(name, []).append(index)
+            self._loose.setdefault(name.strip().casefold(), []).append(index)
 
     def key(self) -> Choice:
         given = self._options.key_column
@@ -31,18 +41,45 @@ class Chooser:
             indices = [self._index(options.tensor, "tensor")]
         elif options.value_columns is not None:
             indices = [self._index(given, "value_columns") for given in options.value_columns]
+        elif frame.index_levels > 1:
+            raise frame.error(
+                f"its pandas index has {frame.index_levels} levels, and a key is one value; join "
+                "them into one column, or call reset_index and choose the columns"
+            )
         else:
             state = len(frame.layout.state_fields) if frame.layout else 0
-            indices = [i for i in range(len(frame.names) - state) if not key or i != key.index]
+            skipped = {frame.row_labels, key and key.index}
+            # A CSV file has a pandas index in its first column, under no name.
+            if key and key.index and len(frame.names) > 2 and not frame.names[0]:
+                skipped.add(0)
+            indices = [index for index in range(len(frame.names) - state) if index not in skipped]
         dtypes = self._by_column(options.value_dtype, "value_dtype", indices)
         fills = self._by_column(options.fill_null, "fill_null", indices)
+        names, is_stacked = dict(enumerate(frame.names)) | self._spellings, not key or options.stack
         return [
-            Choice(i, self._spellings.get(i, frame.names[i]), False, dtypes.get(i), fills.get(i))
+            Choice(i, names[i], False, dtypes.get(i), fills.get(i), bool(is_stacked))
             for i in indices
         ]
 
-    def check_field_names(self, values: list[Choice]) -> None:
+    def check_key(self, key: Choice, content: Content) -> None:
+        """Refuses to take the first column for the key, unasked, if it may only count the rows."""
+        frame, doubt = self._frame, self._frame.key_doubt
+        if content.dtype.is_integer and frame.is_named and len(frame.names) > 2:
+            has_other = any(map(KEY_NAME.fullmatch, frame.names))
+            if key.name in ("", "Unnamed: 0") or (has_other and _COUNTER.fullmatch(key.name)):
+                doubt = f"its first column, {quoted(key.name)}, may hold ids or row numbers"
+        if doubt and self._options.key_column is None:
+            option = frame.origin.option("key_column")
+            raise frame.error(f"{doubt}; choose the key with {option}, from {self.listing()}")
+
+    def check_fields(self, values: list[Choice]) -> None:
+        """Refuses columns that cannot be the fields of a record."""
         option = self._frame.origin.option("value_columns")
+        if len(values) > MAX_RECORD_FIELDS:
+            raise self._frame.error(
+                f"it has {len(values):,} columns of values, and a record has at most "
+                f"{MAX_RECORD_FIELDS:,} fields; choose some with {option}"
+            )
         for choice in values:
             if not choice.name:
                 raise self._frame.error(
@@ -70,19 +107,10 @@ class Chooser:
             raise self._bad_option(option, f"names the column {name}, which is not a value column")
         return found
 
-    @cached_property
-    def _lookups(self) -> list[dict[str, list[int]]]:
-        exact: dict[str, list[int]] = {}
-        loose: dict[str, list[int]] = {}
-        for index, name in enumerate(self._frame.names):
-            exact.setdefault(name, []).append(index)
-            loose.setdefault(_folded(name), []).append(index)
-        return [exact, loose]
-
     def _index(self, given: object, option: str) -> int:
-        frame, (exact, loose) = self._frame, self._lookups
+        frame, exact = self._frame, self._exact
         if isinstance(given, str):
-            matches = exact.get(given) or loose.get(_folded(given), [])
+            matches = exact.get(given) or self._loose.get(given.strip().casefold(), [])
         elif isinstance(given, int) and 0 <= given < len(frame.names):
             # A command line cannot tell the name 2 from the number.
             if frame.origin.has_flags and exact.get(str(given), [given]) != [given]:
@@ -106,7 +134,3 @@ class Chooser:
         origin = self._frame.origin
         message = f"{origin.label}: {origin.option(option).rstrip('=')} {problem}"
         return InvalidArgumentError(message, Reason.BAD_ARGUMENT)
-
-
-def _folded(name: str) -> str:
-    return name.strip().casefold()

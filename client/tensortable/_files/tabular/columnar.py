@@ -1,72 +1,61 @@
-"""Parquet and Arrow: one file, a folder of parts, or a table in memory."""
+"""Reads columns that have Arrow types: Parquet, Arrow, and tables or DataFrames in memory."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import re
-from collections.abc import Iterator, Sequence
-from urllib.parse import unquote
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tensortable._files.arrow_arrays import ArrowArray, ArrowType, flat_arrow
+from tensortable._files.layout import METADATA_KEY, Layout
 from tensortable._files.origin import Origin
-from tensortable._files.rows import numbered_row
-from tensortable._files.source import Source
 from tensortable._files.tabular.arrow_types import TypedFrame
-from tensortable._files.tabular.frame import Choice, are_numbered
-from tensortable._files.tabular.pandas_index import arrangement_of
-from tensortable._files.tabular.parts import ParquetPart, Part
-from tensortable._files.tabular.spellings import Spelling
+from tensortable._files.tabular.frame import KEY_NAME, Choice, are_numbered
+from tensortable._files.tabular.parts import Part, table_part
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
 
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-# Their logs say which files are current, and the others hold rows that were deleted.
-_TABLE_FORMATS = re.compile(r"(^|/)(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json$)")
+# pandas stores an unnamed level of its index under this name.
+_UNNAMED = re.compile(r"__index_level_[0-9]+__")
+_FIRST_UNNAMED = "__index_level_0__"
 
 
 class ColumnarFrame(TypedFrame):
+    """The columns of Parquet or Arrow parts. One that a part lacks is null there."""
+
     def __init__(self, origin: Origin, parts: dict[str, Part]) -> None:
-        """`parts` are by path within their folder, or under "" if there is only a file."""
-        self.origin, self._parts = origin, parts
-        self._arrangements = {
-            path: arrangement_of(part.schema, part.rows) for path, part in parts.items()
-        }
-        first, *others = self._arrangements.values()
-        later = dict.fromkeys(name for each in others for name in each.names)
-        known = set(first.names)
-        stored = [*first.names, *(name for name in later if name not in known)]
-        self._partitions = {
-            name: values for name, values in _partitions(list(parts)).items() if name not in stored
-        }
-        self.names, self.has_index = [*stored, *self._partitions], first.has_index
-        self.is_named = not are_numbered(first.names[first.has_index :])
-        self.take_layout(next(iter(parts.values())).schema.metadata)
+        self._parts = parts
+        self._indexes = {path: _pandas_index(part) for path, part in parts.items()}
+        first, index = next(iter(parts.values())), next(iter(self._indexes.values()))
+        known = {*index.levels, *index.labels}
+        names = [name for name in first.schema.names if name not in known]
+        self.is_named = not are_numbered(names)
+        known.update(names)
+        later = (name for part in parts.values() for name in part.schema.names)
+        names += dict.fromkeys(n for n in later if n not in known and not _UNNAMED.fullmatch(n))
+        super().__init__(origin, [*index.levels, *names, *index.labels], parts)
+        _note_index(self, len(index.levels), len(names) if index.labels else None)
+        for name in (name for each in self._indexes.values() for name in each.lost):
+            self.key_doubt = (
+                f"its pandas index {quoted(name)} was lost when it was filtered or split"
+            )
+        if note := (first.schema.metadata or {}).get(METADATA_KEY.encode()):
+            layout = Layout.from_note(note, origin)
+            # Arrow keeps the note when someone adds or drops a column.
+            if [column.name for column in layout.columns] == self.names:
+                self.layout, self.states_its_dtypes = layout, True
         if self.layout and self.layout.progress and len(parts) > 1:
             raise origin.error("it holds checkpoints, which are not parts of one table; name one")
 
-    @staticmethod
-    def of_folder(folder: Source) -> ColumnarFrame:
-        files = folder.files()
-        if any(map(_TABLE_FORMATS.search, files)):
-            raise folder.error(
-                "it is a Delta, Iceberg or Hudi table, whose files may hold deleted rows; "
-                "read it with its own library, and load the Arrow table that that gives"
-            )
-        paths = sorted((path for path in files if not _is_hidden(path)), key=_in_natural_order)
-        if not paths:
-            raise folder.error("it has no Parquet files")
-        return ColumnarFrame(folder, {path: ParquetPart(files[path]) for path in paths})
-
     def type_of(self, choice: Choice) -> ArrowType:
-        name = self.names[choice.index]
-        if name in self._partitions:
-            return pa.array(self._partitions[name].values()).type
-        kind: ArrowType = pa.null()
+        name, kind = self.names[choice.index], pa.null()
         for path, part in self._parts.items():
-            if name in self._arrangements[path].ranges:
+            if name in self._indexes[path].ranges:
                 own = pa.int64()
             elif len(indices := part.schema.get_all_field_indices(name)) > 1:
                 raise part.origin.error(f"{len(indices)} columns have the name {quoted(name)}")
@@ -79,36 +68,20 @@ class ColumnarFrame(TypedFrame):
             kind = common
         return kind
 
-    def batches(self, choices: Sequence[Choice]) -> Iterator[list[ArrowArray]]:
-        names = [self.names[choice.index] for choice in choices]
-        for path, part in self._parts.items():
-            present, ranges = set(part.schema.names), self._arrangements[path].ranges
-            row = 0
-            for batch in part.batches(list(dict.fromkeys(n for n in names if n in present))):
-                count, arrays = len(batch), []
-                for name in names:
-                    if name in present:
-                        arrays.append(batch.column(name))
-                    elif name in ranges:
-                        run = ranges[name][row : row + count]
-                        arrays.append(
-                            flat_arrow(np.arange(run.start, run.stop, run.step), DType.INT64)
-                        )
-                    else:
-                        arrays.append(pa.repeat(self._partitions.get(name, {}).get(path), count))
-                yield arrays
-                row += count
-
-    def place(self, row: int) -> str:
-        for path, part in self._parts.items():
-            if row < part.rows:
-                return numbered_row(row) + (f" of {quoted(path, 200)}" if path else "")
-            row -= part.rows
-        return "its end"
+    def read_part(self, path: str, choices: list[Choice]) -> Iterator[list[ArrowArray]]:
+        names, part = [self.names[choice.index] for choice in choices], self._parts[path]
+        present, row = set(part.schema.names), 0
+        for batch in part.batches(list(dict.fromkeys(name for name in names if name in present))):
+            arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+            for name, numbers in self._indexes[path].ranges.items():
+                run = numbers[row : row + len(batch)]
+                arrays[name] = flat_arrow(np.arange(run.start, run.stop, run.step), DType.INT64)
+            yield [arrays[name] if name in arrays else pa.nulls(len(batch)) for name in names]
+            row += len(batch)
 
 
 def _common_type(one: ArrowType, other: ArrowType) -> ArrowType | None:
-    """Each part is converted from its own type, so times must agree in their unit."""
+    """Finds a type for two parts' column. Times must agree, as each part keeps its own unit."""
     if one == other or pa.types.is_null(other):
         return one
     if pa.types.is_null(one):
@@ -121,29 +94,88 @@ def _common_type(one: ArrowType, other: ArrowType) -> ArrowType | None:
     return None
 
 
-def _is_hidden(path: str) -> bool:
-    return any(part.startswith((".", "_")) and "=" not in part for part in path.split("/"))
+class _Index(NamedTuple):
+    """Where a pandas index went in an Arrow table."""
+
+    # The columns of an index that has a name, is not integers, or has several levels.
+    levels: list[str]
+    # The column of any other index, unless that only counts the rows.
+    labels: list[str]
+    # pandas stores an index of evenly spaced integers as no column at all.
+    ranges: dict[str, range]
+    # The levels that the note names, and that the table no longer has.
+    lost: list[str]
 
 
-def _in_natural_order(path: str) -> list[str | int]:
-    """part-2 before part-10, as the order gives an embedding its row numbers."""
-    return [int(run) if index % 2 else run for index, run in enumerate(re.split("([0-9]+)", path))]
+def _pandas_index(part: Part) -> _Index:
+    index, names = _Index([], [], {}, []), part.schema.names
+    try:
+        levels = list(json.loads((part.schema.metadata or {})[b"pandas"])["index_columns"])
+        for level in levels:
+            name = level
+            if isinstance(level, dict):
+                name = _FIRST_UNNAMED if level["name"] is None else str(level["name"])
+                numbers = range(level["start"], level["stop"], level["step"])
+                if name in names or (level["name"] is None and numbers == range(len(numbers))):
+                    continue
+                # The note outlives a filter or a slice, after which it is wrong.
+                if len(numbers) == part.rows:
+                    index.ranges[name] = numbers
+            is_unnamed = _UNNAMED.fullmatch(name)
+            if name not in index.ranges and names.count(name) != 1:
+                index.lost.extend([] if is_unnamed else [name])
+                continue
+            is_integer = name in index.ranges or pa.types.is_integer(part.schema.field(name).type)
+            is_label = is_unnamed and is_integer and len(levels) == 1
+            (index.labels if is_label else index.levels).append(name)
+    except (ValueError, LookupError, TypeError, OverflowError):
+        return _Index([], [], {}, [])
+    return index
 
 
-def _partitions(paths: list[str]) -> dict[str, dict[str, str | int | None]]:
-    """For each name in folders such as "country=NO", its value by path."""
-    found: dict[str, dict[str, str]] = {}
-    for path in paths:
-        for folder in path.split("/")[:-1]:
-            name, equals, value = map(unquote, folder.partition("="))
-            if equals and name:
-                found.setdefault(name, {})[path] = value
-    columns: dict[str, dict[str, str | int | None]] = {}
-    for name, texts in found.items():
-        present = {path: text for path, text in texts.items() if text != _NULL_PARTITION}
-        is_integer = all(
-            re.fullmatch(Spelling.INTEGER.value, text) and abs(int(text)) < 1 << 63
-            for text in present.values()
-        )
-        columns[name] = {path: int(text) if is_integer else text for path, text in present.items()}
-    return columns
+def _note_index(frame: TypedFrame, levels: int, row_labels: int | None) -> None:
+    """Records a pandas index. Unnamed integers may be ids, or the positions that rows once had."""
+    frame.index_levels, frame.row_labels = levels, row_labels
+    if row_labels is not None and not KEY_NAME.fullmatch(frame.names[0]):
+        name = quoted(frame.names[row_labels])
+        frame.key_doubt = f"its unnamed pandas index, {name}, may hold ids or row numbers"
+
+
+class PandasFrame(TypedFrame):
+    """A DataFrame. Only the chosen columns are converted, so the others may hold anything."""
+
+    def __init__(self, origin: Origin, frame: Any) -> None:
+        index, columns = frame.index, [column for _, column in frame.items()]
+        levels = [index.get_level_values(level) for level in range(index.nlevels)]
+        labels = []
+        if index.nlevels == 1 and index.name is None and index.dtype.kind in "iu":
+            is_count = np.array_equal(index, np.arange(len(index)))
+            levels, labels = [], [] if is_count else [index.rename(_FIRST_UNNAMED)]
+        self._columns = [*levels, *columns, *labels]
+        names = ["index" if each.name is None else str(each.name) for each in self._columns]
+        super().__init__(origin, names)
+        _note_index(self, len(levels), len(columns) if labels else None)
+        self.is_named = any(not isinstance(label, int) for label in frame.columns[1:].tolist())
+        self._arrays: dict[int, ArrowArray] = {}
+
+    def type_of(self, choice: Choice) -> ArrowType:
+        return self._array(choice).type
+
+    def read_part(self, path: str, choices: list[Choice]) -> Iterator[list[ArrowArray]]:
+        names = list(map(str, range(len(choices))))
+        part = table_part(self.origin, pa.table(list(map(self._array, choices)), names))
+        return (batch.columns for batch in part.batches(names))
+
+    def _array(self, choice: Choice) -> ArrowArray:
+        if choice.index not in self._arrays:
+            column = self._columns[choice.index]
+            try:
+                try:
+                    array = pa.array(column, from_pandas=True)
+                except OverflowError:
+                    array = pa.array(column, pa.uint64(), from_pandas=True)
+            except (ValueError, OverflowError, TypeError, NotImplementedError) as error:
+                cause = quoted(str(error), 200)
+                raise self.error(f"{choice} does not hold values of one type: {cause}") from None
+            self._arrays[choice.index] = array
+        return self._arrays[choice.index]

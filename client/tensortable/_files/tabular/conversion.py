@@ -1,8 +1,9 @@
-"""A column's batches as arrays of one dtype and shape: exactly, or with the row at fault."""
+"""Converts a column's batches to arrays of one dtype and shape, or names the row at fault."""
 
 from __future__ import annotations
 
 import math
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,13 +15,16 @@ import pyarrow.compute as pc
 from tensortable._arrays.casts import cast_numbers
 from tensortable._arrays.inputs import to_array
 from tensortable._files.arrow_arrays import ArrowArray, arrow_type, flat_arrow, from_arrow, is_text
-from tensortable._files.tabular.arrow_types import is_list, unwrapped
+from tensortable._files.tabular.arrow_types import is_list, is_spark_vector, unwrapped
 from tensortable._files.tabular.frame import Choice, Content, Frame
-from tensortable._files.tabular.spellings import parse_numbers
+from tensortable._files.tabular.spellings import parse_numbers, split_lists
 from tensortable_core.arrays import Array, Numbers, zeros
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, quoted
 from tensortable_core.strings import Strings
+
+# Arrow raises these for a value that it cannot convert. Its lack of memory is not among them.
+_MISFITS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError, InvalidArgumentError)
 
 
 class _Unfit(Exception):
@@ -29,6 +33,8 @@ class _Unfit(Exception):
 
 @dataclass(frozen=True)
 class Converter:
+    """Converts one column from what it holds to `dtype`."""
+
     frame: Frame
     choice: Choice
     content: Content
@@ -48,7 +54,11 @@ class Converter:
 
     def _convert(self, array: ArrowArray) -> Array:
         shape = (len(array), *self.content.shape)
+        if is_spark_vector(array.type) and 0 in pc.struct_field(array, "type").to_pylist():
+            raise _Unfit("has a sparse vector; make it dense with Spark's vector_to_array")
         array = unwrapped(array)
+        if self.content.shape and self.frame.has_cells and is_text(array.type):
+            array = split_lists(array)
         for size in self.content.shape:
             array = unwrapped(self._elements(array, size))
         if is_list(array.type) and array.null_count < len(array):
@@ -57,12 +67,12 @@ class Converter:
             return zeros(self.dtype, shape)
         try:
             flat = self._as_strings(array) if self.dtype.is_string else self._as_numbers(array)
-        except (pa.ArrowException, InvalidArgumentError):
+        except _MISFITS:
             raise self._misfit(array) from None
         return flat.reshape(shape)
 
     def _elements(self, lists: ArrowArray, size: int) -> ArrowArray:
-        """`size` for each list. Those of a null list are null."""
+        """Returns `size` elements for each list. Those of a null list are null."""
         if lists.null_count == len(lists):
             return pa.nulls(len(lists) * size)
         if not is_list(lists.type):
@@ -82,6 +92,9 @@ class Converter:
     def _as_strings(self, array: ArrowArray) -> Array:
         if pa.types.is_floating(array.type):
             raise _Unfit(f"holds floats, which have no one spelling as {self.dtype}")
+        if self.content.is_uuid and self.dtype is DType.STR:
+            texts = [each and str(uuid.UUID(bytes=each)) for each in array.to_pylist()]
+            array = pa.array(texts, pa.large_string())
         if not (is_text(array.type) or "binary" in str(array.type)):
             array = array.cast(pa.large_string())
         array = array.cast(arrow_type(self.dtype))
@@ -139,6 +152,7 @@ class Converter:
 
     @cached_property
     def _fill(self) -> Array:
+        """The value that a null becomes."""
         choice, origin, fill = self.choice, self.frame.origin, self.choice.fill
         what = "is empty or null" if self.frame.has_cells else "has a null"
         if choice.is_key:
@@ -148,12 +162,14 @@ class Converter:
             raise _Unfit(f"{what}; say what that becomes, such as with {example}")
         try:
             if isinstance(fill, str) and not self.dtype.is_string:
-                fill = parse_numbers(pa.array([fill]), self.dtype, has_nulls=False)[0].as_py()
+                fill = parse_numbers(
+                    pa.array([fill], pa.large_string()), self.dtype, has_nulls=False
+                )[0].as_py()
             if isinstance(fill, float) and self.dtype.is_integer and fill.is_integer():
                 fill = int(fill)
             if not (array := to_array(fill, self.dtype, "fill_null")).ndim:
                 return array
-        except (pa.ArrowException, InvalidArgumentError):
+        except _MISFITS:
             pass
         raise _Unfit(
             f"{what}, and {quoted(choice.fill)} is not one {self.dtype} to fill it with; "
@@ -164,6 +180,5 @@ class Converter:
 def converted_batches(frame: Frame, converters: Sequence[Converter]) -> Iterator[list[Array]]:
     row = 0
     for arrays in frame.batches([each.choice for each in converters]):
-        if len(arrays[0]):
-            yield [each.convert(array, row) for each, array in zip(converters, arrays, strict=True)]
-            row += len(arrays[0])
+        yield [each.convert(array, row) for each, array in zip(converters, arrays, strict=True)]
+        row += len(arrays[0])

@@ -1,249 +1,309 @@
-"""CSV and TSV. One pass decides the dtypes, and a second reads the rows."""
+"""Reads CSV and TSV, from one file or from parts that have the same columns."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby, takewhile
-from typing import Any
+from dataclasses import replace
+from functools import cache
+from itertools import groupby, islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
-from tensortable._files.arrow_arrays import ArrowArray
+from tensortable._files.arrow_arrays import ArrowArray, flat_arrow
 from tensortable._files.headings import TypedHeading, unguarded
 from tensortable._files.options import Options
 from tensortable._files.rows import GuessedHeader
 from tensortable._files.source import Source
-from tensortable._files.tabular.frame import Choice, Content, Frame, are_numbered
-from tensortable._files.tabular.heads import read_head
-from tensortable._files.tabular.quotes import QuoteWatch
-from tensortable._files.tabular.records import MAX_RECORD_BYTES, count_lines, whole_records
-from tensortable._files.tabular.spellings import matches
+from tensortable._files.tabular.dialects import MAX_CELLS, Record, read_sample
+from tensortable._files.tabular.frame import (
+    MAX_TEXT_COLUMNS,
+    Choice,
+    Content,
+    Frame,
+    are_numbered,
+    text_per_batch,
+)
+from tensortable._files.tabular.header import find_header
+from tensortable._files.tabular.spellings import first_bytes, matches
 from tensortable._files.tabular.survey import Survey
-from tensortable._files.tabular.totals import check_last_row
 from tensortable._files.text import text_blocks
+from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
-from tensortable_core.limits import MIB
+from tensortable_core.strings import Strings
+
+# A spreadsheet or pandas quotes a cell only for a quote or a comma inside it.
+_QUOTED_FOR_CAUSE = '"(?:[^"]|"")*(?:""|,)(?:[^"]|"")*"'
 
 
-@dataclass(frozen=True)
-class _Column:
+class _File:
+    """One delimited file, whose rows are read as columns of text."""
+
+    def __init__(self, source: Source, format: str, options: Options) -> None:
+        self.source, self._options = source, options
+        self.dialect, self.sample, error = read_sample(source, format, options)
+        if error or not self.sample:
+            raise error or source.error("it is empty")
+        self.header = find_header(self.sample, options, source)
+        self._top = top = self.header.record
+        self.headings = [*[""] * (self.header.width - len(top.cells)), *top.cells] if top else None
+        # A saved row may be all empty cells, or spell the header.
+        self.is_saved = any(map(TypedHeading.parse, self.headings or ()))
+        size = sum(len(record.text) for record in self.sample)
+        self._size = text_per_batch(size, len(self.sample), self.header.width)
+
+    def _blocks(self) -> Iterator[tuple[int, bytes]]:
+        """Yields the text below the header."""
+        above = self.header.first_line - 1
+        for line, block in text_blocks(self.source, self._options.encoding, self._size):
+            skipped = block.splitlines(keepends=True)[:above] if above else []
+            above -= len(skipped)
+            if rest := block[sum(map(len, skipped)) :]:
+                yield line + len(skipped), rest
+
+    def _rows(self, line: int, block: bytes, more: Iterator[tuple[int, bytes]]) -> Iterator[Record]:
+        """Yields the records that are rows, and refuses one of the wrong width."""
+        # Joined parts repeat their header, each with any byte-order mark.
+        top = self._top.text.rstrip("\r\n") if self._top and not self.is_saved else None
+        for record in self.dialect.records(self.source, line, block, more):
+            is_whole = len(record.cells) == self.header.width
+            if record.is_blank and not (self.is_saved and is_whole):
+                continue
+            if record.text.removeprefix("\ufeff").rstrip("\r\n") != top:
+                if not is_whole:
+                    raise self._uneven(record)
+                yield record
+
+    def _uneven(self, record: Record) -> Exception:
+        count, width, option = len(record.cells), self.header.width, self.source.option
+        advice = "; a cell that holds the delimiter must be in quotes" * (count > width)
+        if not self.dialect.has_quotes and '"' in record.text:
+            advice = f"; if its cells are in quotes, give {option('format', 'csv')}"
+        elif count == width + 1 and not self._options.header:
+            advice += f", and a header with no cell above the keys needs {option('header', True)}"
+        return self.source.error(
+            f"{quoted(record.text.rstrip(), 60)} has {count} cell{'s' * (count != 1)}, and "
+            f"{'the header' if self._top else 'the first row'} has {width}{advice}",
+            record.line,
+        )
+
+    def record(self, row: int) -> Record:
+        """Reads the file again, up to the row at a position from 0."""
+        blocks = self._blocks()
+        rows = (record for block in blocks for record in self._rows(*block, blocks))
+        if record := next(islice(rows, row, None), None):
+            return record
+        raise self.source.error("it changed while it was being read")
+
+    def columns(self, wanted: list[int]) -> Iterator[list[ArrowArray]]:
+        """Yields batches of the cells at the wanted positions."""
+        has_doubt = not (self.dialect.has_quotes or self._options.format)
+        rows, first_quoted = 0, None
+        for columns in self._split(wanted):
+            for cells in columns if has_doubt else ():
+                if len(opening := np.flatnonzero(first_bytes(cells) == ord('"'))):
+                    has_doubt &= matches(cells, _QUOTED_FOR_CAUSE).true_count == len(opening)
+                    first_quoted = first_quoted or (rows + opening[0], cells[opening[0]].as_py())
+            rows += len(columns[0])
+            yield columns
+        if has_doubt and first_quoted:
+            raise self.source.error(
+                f"the quotes of {quoted(first_quoted[1])} may be part of the text or not; give "
+                f"{self.source.option('format', 'tsv')} to keep them, or "
+                f"{self.source.option('format', 'csv')} to take them off",
+                self.record(first_quoted[0]).line,
+            )
+        if self.header.rows not in (None, rows):
+            raise self.source.error(f"it counts {self.header.rows:,} rows, and {rows:,} follow", 1)
+
+    def _split(self, wanted: list[int]) -> Iterator[list[ArrowArray]]:
+        blocks, width = self._blocks(), self.header.width
+        top = self._top.text.rstrip("\r\n").encode() if self._top else None
+        for line, block in blocks:
+            is_regular = len(block) < 2 * self._size + MAX_CELLS and not (top and top in block)
+            columns = self.dialect.columns(block, width, wanted) if is_regular else None
+            if columns and not _may_have_blank_row(columns):
+                yield columns
+                continue
+            rows = self._rows(line, block, blocks)
+            while batch := list(_up_to(rows, 2 * self._size)):
+                texts = ([cells[index].encode() for cells in batch] for index in wanted)
+                yield [flat_arrow(Strings.from_bytes(DType.STR, each), DType.STR) for each in texts]
+
+
+def _up_to(records: Iterator[Record], size: int) -> Iterator[list[str]]:
+    """Yields the cells of records until their text reaches a size."""
+    for record in records:
+        yield record.cells
+        if (size := size - len(record.text)) <= 0:
+            return
+
+
+def _may_have_blank_row(columns: list[ArrowArray]) -> bool:
+    may_be_blank = np.ones(len(columns[0]), bool)
+    for cells in columns:
+        may_be_blank &= first_bytes(cells) <= ord(" ")
+        if not may_be_blank.any():
+            return False
+    return True
+
+
+class _Column(NamedTuple):
+    """A column's name, the positions of its cells in a row, and what a typed heading states."""
+
     name: str
-    # Which of a row's cells it has: several, for a vector.
     cells: range
-    # What a typed heading says.
     stated: Content | None = None
 
 
 class DelimitedFrame(Frame):
+    """The columns of CSV or TSV.
+
+    With `is_sampled`, the first batch decides the dtypes, and `batches` raises if a later one
+    needs others. Otherwise a pass over all the rows decides them.
+    """
+
     has_cells = True
 
-    def __init__(self, source: Source, format: str, options: Options) -> None:
-        self.origin, self._source, self._encoding = source, source, options.encoding
-        self._head = head = read_head(self._first_lines(), format, options, source)
-        self._are_quotes_in_doubt = not (head.dialect.has_quotes or options.format)
-        columns = self._columns_of(head.headings)
-        # A saved row may well be an empty key with an empty value.
-        self._keeps_empty_cells = any(column.stated for column in columns)
-        self._columns = self._without_empty_columns(columns)
-        self.names = [column.name for column in self._columns]
-        is_pandas_matrix = self.names[:1] == [""] and are_numbered(self.names[1:])
-        self.is_named = head.headings is not None and not is_pandas_matrix
-        self.states_its_dtypes = all(column.stated for column in self._columns)
-        if head.headings and options.header is None and not any(each.stated for each in columns):
-            self.guessed_header = GuessedHeader(head.top_line, self.names)
-
-    def _first_lines(self) -> bytes:
-        text = b""
-        for block in text_blocks(self._source, self._encoding):
-            if len(text) > MAX_RECORD_BYTES or (len(text) > MIB // 2 and count_lines(text) > 8):
-                return text
-            text += block
-        return text + b"\n"
-
-    def _columns_of(self, headings: list[str] | None) -> list[_Column]:
-        if headings is None:
-            return [
-                _Column(str(index), range(index, index + 1)) for index in range(self._head.width)
-            ]
-        parsed = list(map(TypedHeading.parse, headings))
-
-        def vector_of(index: int) -> object:
-            typed = parsed[index]
-            return (typed.name, typed.dtype) if typed and typed.position else index
-
-        columns = []
-        for _, group in groupby(range(len(headings)), vector_of):
-            indices = list(group)
-            cells, last = range(indices[0], indices[-1] + 1), parsed[indices[-1]]
-            if last is None:
-                columns.append(_Column(headings[cells.start].strip(), cells))
-                continue
-            shape = tuple(index + 1 for index in last.position)
-            positions = [typed.position for index in cells if (typed := parsed[index])]
-            if math.prod(shape) != len(cells) or positions != list(np.ndindex(shape)):
-                problem = (
-                    f"the columns of the vector {quoted(last.name)} are not all there, in order"
-                )
-                raise self.origin.error(problem, self._head.first_line - 1)
-            columns.append(_Column(last.name, cells, Content(last.dtype, shape)))
-        return columns
+    def __init__(
+        self,
+        origin: Source,
+        parts: dict[str, Source],
+        format: str,
+        options: Options,
+        is_sampled: bool,
+    ) -> None:
+        self._is_sampled = is_sampled
+        first = self._first = _File(next(iter(parts.values())), format, options)
+        settled = replace(options, header=bool(first.headings), delimiter=first.dialect.delimiter)
+        self._files = {
+            path: first if part is first.source else _File(part, format, settled)
+            for path, part in parts.items()
+        }
+        for file in self._files.values():
+            if (file.headings, file.header.width) != (first.headings, first.header.width):
+                raise file.source.error(f"its columns differ from those of {first.source.label}")
+        self._columns = self._without_empty_columns(_columns_of(first))
+        names = [column.name for column in self._columns]
+        super().__init__(origin, names, parts)
+        self.stated |= {n: each.stated for n, each in enumerate(self._columns) if each.stated}
+        self.states_its_dtypes = len(self.stated) == len(self.names)
+        self.is_named = bool(first.headings) and not (names[:1] == [""] and are_numbered(names[1:]))
+        if first.header.record and options.header is None and not first.is_saved:
+            self.guessed_header = GuessedHeader(first.header.record.line, names)
+        self._found: dict[int, Content] = {}
+        self._has_empty_quotes = cache(self._reread_empty_cell)
 
     def _without_empty_columns(self, columns: list[_Column]) -> list[_Column]:
-        """Those with no name and no cells, as a delimiter at the end of each line leaves."""
-        unnamed = {each for each in columns if not each.name}
-        empty = unnamed if self._head.headings else {*columns[1:][-1:]}
-        for table in self._tables([column.cells.start for column in empty]) if empty else ():
-            empty = {
-                column
-                for column in empty
-                if pc.all(matches(table[str(column.cells.start)], " *")).as_py()
-            }
-            if not empty:
-                break
-        return [column for column in columns if column not in empty]
+        """Drops those with no name and no text, as a delimiter at the end of each line leaves."""
+        first = self._first
+        unnamed = (
+            [each for each in columns if not each.name] if first.headings else columns[1:][-1:]
+        )
+        rows = [each.cells for each in first.sample if len(each.cells) == first.header.width]
+        empty = [each.cells[0] for each in unnamed if not rows[-1][each.cells[0]].strip()]
+        for file in self._files.values() if empty else ():
+            for batch in file.columns(asked := list(empty)):
+                filled = (not pc.all(matches(cells, " *")).as_py() for cells in batch)
+                dropped = {
+                    index for index, is_filled in zip(asked, filled, strict=True) if is_filled
+                }
+                if not (empty := [index for index in empty if index not in dropped]):
+                    return columns
+        gone = set(empty)
+        return [column for column in columns if column.cells[0] not in gone]
 
-    def contents(self, choices: Sequence[Choice]) -> list[Content]:
-        surveys = {
-            choice.index: (choice, Survey(self, choice))
-            for choice in choices
-            if not self._columns[choice.index].stated
-        }
-        self._survey(list(surveys.values()))
-        values = (survey for choice, survey in surveys.values() if not choice.is_key)
-        marks = {mark for survey in values for mark in survey.decimal_marks}
-
-        def content(choice: Choice) -> Content:
-            if stated := self._columns[choice.index].stated:
-                return stated
-            if choice.dtype and (choice.is_key or choice.dtype.is_string):
-                return Content(choice.dtype)
-            survey = surveys[choice.index][1]
-            if choice.is_key:
-                return survey.key_content(lambda row: self._has_empty_quotes(choice, row))
-            return survey.value_content(self._head.dialect.delimiter, marks)
-
-        contents = list(map(content, choices))
-        if choices[0].is_key and choices[0].index in surveys and not choices[0].dtype:
-            check_last_row(self, choices, contents, surveys[choices[0].index][1].last)
+    def find_contents(self, choices: list[Choice]) -> list[Content]:
+        if len(choices) > MAX_TEXT_COLUMNS:
+            problem = f"it has {len(choices):,} columns, and at most {MAX_TEXT_COLUMNS:,} are read"
+            raise self.error(f"{problem}; choose some with {self.origin.option('value_columns')}")
+        surveys = [Survey(self, choice) for choice in choices]
+        for arrays in islice(super().batches(choices), 1 if self._is_sampled else None):
+            for survey, cells in zip(surveys, arrays, strict=True):
+                survey.add(cells)
+        contents = self._decide(surveys)
+        self._found = {each.index: found for each, found in zip(choices, contents, strict=True)}
         return contents
 
-    def _survey(self, surveys: list[tuple[Choice, Survey]]) -> None:
-        quotes, row = QuoteWatch(), 0
-        for arrays in self.batches([choice for choice, _ in surveys]) if surveys else ():
-            for (_, survey), cells in zip(surveys, arrays, strict=True):
-                survey.add(cells)
-                if self._are_quotes_in_doubt:
-                    quotes.add(cells, row)
-            row += len(arrays[0])
-        if quotes.first and not quotes.are_text:
-            raise self.error(
-                f"the quotes of {quoted(quotes.first[1])} may be part of the text or not; give "
-                f"{self.origin.option('format', 'tsv')} to keep them, or "
-                f"{self.origin.option('format', 'csv')} to take them off",
-                quotes.first[0],
-            )
+    def _decide(self, surveys: list[Survey]) -> list[Content]:
+        marks = {mark for each in surveys if not each.choice.is_key for mark in each.decimal_marks}
+        return [
+            survey.key_content(self._has_empty_quotes)
+            if survey.choice.is_key
+            else survey.value_content(self._first.dialect.delimiter, marks)
+            for survey in surveys
+        ]
 
     def batches(self, choices: Sequence[Choice]) -> Iterator[list[ArrowArray]]:
+        surveys = {
+            position: Survey(self, choice)
+            for position, choice in enumerate(choices)
+            if self._is_sampled and choice.index in self._found
+        }
+        expected = [self._found[survey.choice.index] for survey in surveys.values()]
+        for arrays in super().batches(choices):
+            for (position, survey), content in zip(surveys.items(), expected, strict=True):
+                arrays[position] = survey.add(arrays[position], content.dtype)
+            if self._decide(list(surveys.values())) != expected:
+                raise self.error("its later rows need other dtypes")
+            yield arrays
+
+    def read_part(self, path: str, choices: list[Choice]) -> Iterator[list[ArrowArray]]:
         columns = [self._columns[choice.index] for choice in choices]
-        for table in self._tables(sorted({cell for column in columns for cell in column.cells})):
-            yield [_array_of(table, column) for column in columns]
+        wanted = sorted({cell for column in columns for cell in column.cells})
+        for arrays in self._files[path].columns(wanted):
+            by_cell = dict(zip(wanted, arrays, strict=True))
+            yield [_joined([by_cell[cell] for cell in each.cells], each.stated) for each in columns]
 
-    def place(self, row: int) -> str:
-        return f"line {self._record(row)[0]}"
+    def place_in_part(self, path: str, row: int) -> str:
+        return f"line {self._files[path].record(row).line}"
 
-    def _has_empty_quotes(self, choice: Choice, row: int) -> bool:
-        """For a cell that is known to be empty."""
-        cells = self._head.dialect.cells(self._record(row)[1], keep_quotes=True)
-        return bool(cells[self._columns[choice.index].cells.start])
-
-    def _record(self, row: int) -> tuple[int, bytes]:
-        for line, text in self._runs():
-            records = list(self._rows(line, text))
-            if row < len(records):
-                return records[row]
-            row -= len(records)
-        raise self.origin.error("it changed while it was being read")
-
-    def _runs(self) -> Iterator[tuple[int, bytes]]:
-        """Of the records below the header, each with the line that it starts on."""
-        blocks = text_blocks(self._source, self._encoding)
-        dialect, first_line = self._head.dialect, self._head.first_line
-        for line, text in whole_records(blocks, dialect, self.origin):
-            records = dialect.records(text, line)
-            above = b"".join(each[1] for each in takewhile(lambda r: r[0] < first_line, records))
-            yield line + count_lines(above), text[len(above) :]
-
-    def _rows(self, line: int, text: bytes) -> Iterator[tuple[int, bytes]]:
-        dialect = self._head.dialect
-        for number, record in dialect.records(text, line):
-            is_row = not dialect.empty_row.match(record) or (
-                self._keeps_empty_cells and len(dialect.cells(record)) == self._head.width > 1
-            )
-            if is_row:
-                yield number, record
-
-    def _tables(self, cells: list[int]) -> Iterator[Any]:
-        """Arrow tables of text, whose columns are named by number."""
-        head, dialect = self._head, self._head.dialect
-        names = list(map(str, cells))
-        parsing = csv.ParseOptions(
-            delimiter=dialect.delimiter,
-            quote_char='"' if dialect.has_quotes else False,
-            newlines_in_values=True,
-        )
-        converting = csv.ConvertOptions(
-            check_utf8=False, column_types=dict.fromkeys(names, pa.string()), include_columns=names
-        )
-        for line, text in self._runs():
-            rows = text
-            if dialect.may_have_empty_rows(text):
-                rows = b"".join(record for _, record in self._rows(line, text))
-            if not rows:
-                continue
-            # The line feed keeps Arrow from taking a key's first character for a byte-order mark.
-            rows = b"\n" + dialect.without_spaces(rows)
-            reading = csv.ReadOptions(
-                use_threads=False,
-                block_size=len(rows) + 1,
-                column_names=list(map(str, range(head.width))),
-            )
-            try:
-                yield csv.read_csv(pa.BufferReader(rows), reading, parsing, converting)
-            except pa.ArrowInvalid as error:
-                raise self._uneven(line, text, error) from None
-
-    def _uneven(self, line: int, text: bytes, error: Exception) -> Exception:
-        head = self._head
-        for number, record in self._rows(line, text):
-            if (count := len(head.dialect.cells(record))) != head.width:
-                model = "the header" if head.headings else "the first row"
-                advice = "a cell that holds the delimiter must be in quotes" * (count > head.width)
-                if not head.dialect.has_quotes and b'"' in record:
-                    advice = (
-                        f"if its cells are in quotes, give {self.origin.option('format', 'csv')}"
-                    )
-                return self.origin.error(
-                    f"{quoted(record.decode().rstrip(), 60)} has {count} cell{'s' * (count != 1)}, "
-                    f"and {model} has {head.width}{'; ' * bool(advice)}{advice}",
-                    number,
-                )
-        return self.origin.error(f"it cannot be parsed: {quoted(str(error), 200)}", line)
+    def _reread_empty_cell(self, index: int, row: int) -> bool:
+        """Says whether an empty cell was written as two quotes."""
+        path, row = self.locate(row)
+        file = self._files[path]
+        # With the pairs of quotes doubled, such a cell holds a quote, and the others stay apart.
+        text = file.record(row).text.replace('""', '""""').encode()
+        record = next(file.dialect.records(file.source, 1, text, iter(())))
+        return bool(record.cells[self._columns[index].cells[0]])
 
 
-def _array_of(table: Any, column: _Column) -> ArrowArray:
-    parts = [chunk for cell in column.cells for chunk in table[str(cell)].chunks]
+def _columns_of(file: _File) -> list[_Column]:
+    """Names the columns, and joins the typed headings of each vector."""
+    headings = file.headings or list(map(str, range(file.header.width)))
+    parsed = list(map(TypedHeading.parse, headings))
+
+    def vector_of(index: int) -> object:
+        typed = parsed[index]
+        return (typed.name, typed.dtype) if typed and typed.position else index
+
+    columns = []
+    for _, group in groupby(range(len(headings)), vector_of):
+        indices = list(group)
+        cells, last = range(indices[0], indices[-1] + 1), parsed[indices[-1]]
+        if last is None:
+            columns.append(_Column(headings[cells.start].strip(), cells))
+            continue
+        shape = tuple(index + 1 for index in last.position)
+        positions = [typed.position for index in cells if (typed := parsed[index])]
+        if math.prod(shape) != len(cells) or positions != list(np.ndindex(shape)):
+            problem = f"the columns of the vector {quoted(last.name)} are not all there, in order"
+            raise file.source.error(problem, file.header.first_line - 1)
+        columns.append(_Column(last.name, cells, Content(last.dtype, shape)))
+    return columns
+
+
+def _joined(parts: list[ArrowArray], stated: Content | None) -> ArrowArray:
+    """Makes one array of a column's cells, with lists for a vector."""
     cells = parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
-    if not column.stated:
-        return cells
-    if column.stated.dtype.is_string:
+    if stated and stated.dtype.is_string:
         cells = unguarded(cells, pc.replace_substring_regex)
-    if column.stated.shape:
-        cells = cells.take(np.arange(len(cells)).reshape(len(column.cells), -1).T.ravel())
-    for size in reversed(column.stated.shape):
-        cells = pa.FixedSizeListArray.from_arrays(cells, size)
+    if stated and stated.shape:
+        order = np.arange(len(cells)).reshape(len(parts), -1).T
+        cells = cells.take(flat_arrow(order, DType.INT64))
+        for size in reversed(stated.shape):
+            cells = pa.FixedSizeListArray.from_arrays(cells, size)
     return cells

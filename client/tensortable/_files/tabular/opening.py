@@ -1,27 +1,35 @@
-"""The rows of a file of a known format, or of an object in memory."""
+"""Opens the frame for a file of a known format or an object in memory, and makes its rows."""
 
 from __future__ import annotations
 
+import contextlib
+import re
 import sys
+from collections.abc import Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 
+from tensortable._files.numpy_files import npz_tensors
 from tensortable._files.options import Options
 from tensortable._files.origin import Origin
-from tensortable._files.rows import Rows
+from tensortable._files.recognition import parts_of
+from tensortable._files.rows import Reread, Rows
+from tensortable._files.safetensors import read_safetensors
 from tensortable._files.source import Source
 from tensortable._files.tabular.assembly import rows_of
-from tensortable._files.tabular.columnar import ColumnarFrame
-from tensortable._files.tabular.data_frames import PandasFrame
+from tensortable._files.tabular.columnar import ColumnarFrame, PandasFrame
 from tensortable._files.tabular.delimited import DelimitedFrame
 from tensortable._files.tabular.frame import Frame
-from tensortable._files.tabular.json_lines import JsonLinesFrame
-from tensortable._files.tabular.parts import ArrowPart, ParquetPart, TablePart
-from tensortable._files.tabular.tensor_files import SafetensorsFrame, StructuredFrame
+from tensortable._files.tabular.json_records import JsonFrame
+from tensortable._files.tabular.parts import arrow_part, parquet_part, table_part
+from tensortable._files.tabular.tensor_files import StructuredFrame, TensorFrame
+from tensortable_core.arrays import Array
+from tensortable_core.errors import InvalidArgumentError
 from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind
 
-_COLUMN_OPTIONS = (
+_OPTIONS = (
     "key_column",
     "value_columns",
     "key_dtype",
@@ -30,47 +38,72 @@ _COLUMN_OPTIONS = (
     "fill_null",
     "tensor",
 )
+_SAVED_MATRIX = re.compile(rb'(\xef\xbb\xbf)?("?value::\w+\[0\]|\{"value":\[)')
 
 
 def read_file(source: Source, format: str, options: Options, kind: Kind | None) -> Rows:
-    """With no kind, it is what `save` wrote. Anyone else's file is a table."""
-    frame = _open_file(source, format, options)
-    if kind is None:
-        kind = frame.layout.spec.kind if frame.layout else Kind.TABLE
-    return rows_of(frame, options, kind)
+    """Reads a file or a folder. With no kind, only a matrix that `save` wrote is an embedding."""
+    if format in ("csv", "tsv", "jsonl"):
+        return _read_text(source, format, options, kind)
+    options.allow_only(source, format, *_OPTIONS)
+    frame: Frame
+    if format == "npy":
+        frame = StructuredFrame(source)
+    elif format == "npz":
+        frame = TensorFrame(source, npz_tensors(source), {})
+    elif format == "safetensors":
+        frame = TensorFrame(source, *read_safetensors(source))
+    else:
+        open_part = arrow_part if format == "arrow" else parquet_part
+        frame = ColumnarFrame(
+            source, {path: open_part(part) for path, part in parts_of(source).items()}
+        )
+    return rows_of(frame, options, kind or (frame.layout.spec.kind if frame.layout else Kind.TABLE))
 
 
-def read_frame(frame: object, options: Options, kind: Kind) -> Rows:
-    return rows_of(_open_frame(frame, options), options, kind)
+def _read_text(source: Source, format: str, options: Options, kind: Kind | None) -> Rows:
+    """Reads text in one pass, with the dtypes of its first rows, as long as nothing is refused.
+
+    Any refusal may be the fault of those dtypes, so the text is then read with those of all rows.
+    """
+    # Spark writes an empty part for each partition that has no rows.
+    parts = {path: part for path, part in parts_of(source).items() if part.head(1)}
+    if not parts:
+        raise source.error("it is empty")
+    first = next(iter(parts.values()))
+    for part in parts.values():
+        if not options.format and part.suffix != first.suffix:
+            raise part.error(f"its name does not end as that of {first.label}; give a glob")
+    wanted = kind or (Kind.EMBEDDING if _SAVED_MATRIX.match(first.head(64)) else Kind.TABLE)
+    extras = ("encoding",) if format == "jsonl" else ("encoding", "header", "delimiter")
+    options.allow_only(source, format, *_OPTIONS, *extras)
+
+    def read(*, is_sampled: bool) -> Rows:
+        if format == "jsonl":
+            return rows_of(JsonFrame(source, parts, options, is_sampled), options, wanted)
+        return rows_of(DelimitedFrame(source, parts, format, options, is_sampled), options, wanted)
+
+    def one_pass() -> Iterator[list[Array]]:
+        try:
+            yield from rows.parts()
+        except InvalidArgumentError:
+            raise Reread(lambda: read(is_sampled=False)) from None
+
+    with contextlib.suppress(InvalidArgumentError):
+        rows = read(is_sampled=True)
+        return replace(rows, parts=one_pass)
+    return read(is_sampled=False)
 
 
-def _open_file(source: Source, format: str, options: Options) -> Frame:
-    if format in ("csv", "tsv"):
-        options.allow_only(source, format.upper(), *_COLUMN_OPTIONS, "encoding", "header")
-        return DelimitedFrame(source, format, options)
-    if format == "jsonl":
-        options.allow_only(source, "JSON Lines", *_COLUMN_OPTIONS, "encoding")
-        return JsonLinesFrame(source, options)
-    options.allow_only(source, format, *_COLUMN_OPTIONS)
-    if format in ("npy", "safetensors"):
-        return StructuredFrame(source) if format == "npy" else SafetensorsFrame(source)
-    if source.is_folder:
-        return ColumnarFrame.of_folder(source)
-    return ColumnarFrame(
-        source, {"": ArrowPart(source) if format == "arrow" else ParquetPart(source)}
-    )
-
-
-def _open_frame(frame: object, options: Options) -> Frame:
-    pandas = sys.modules.get("pandas")
-    is_pandas = pandas is not None and isinstance(frame, pandas.DataFrame)
-    origin = Origin(f"the {type(frame).__name__}")
-    options.allow_only(origin, "columns", *_COLUMN_OPTIONS)
-    if is_pandas:
-        return PandasFrame(origin, frame)
-    try:
-        if hasattr(frame, "__arrow_c_stream__") or isinstance(frame, pa.RecordBatch):
-            return ColumnarFrame(origin, {"": TablePart(origin, pa.table(frame))})
-    except pa.ArrowInvalid:
-        pass
-    raise bad_argument("source", "a path, a DataFrame or an Arrow table", type(frame))
+def read_object(origin: Origin, source: object, options: Options, kind: Kind) -> Rows:
+    """Reads a DataFrame, or anything that Arrow takes for a table."""
+    options.allow_only(origin, "columns", *_OPTIONS)
+    if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
+        return rows_of(PandasFrame(origin, source), options, kind)
+    table = None
+    if hasattr(source, "__arrow_c_stream__") or isinstance(source, pa.RecordBatch):
+        with contextlib.suppress(pa.ArrowInvalid):
+            table = pa.table(source)
+    if table is None:
+        raise bad_argument("source", "a path, a DataFrame or an Arrow table", type(source))
+    return rows_of(ColumnarFrame(origin, {"": table_part(origin, table)}), options, kind)

@@ -1,13 +1,16 @@
-"""The ways that a cell of text spells a number."""
+"""The ways that a cell of text spells a number, and their parsing."""
 
 from __future__ import annotations
 
+import re
 from enum import Enum
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensortable._files.arrow_arrays import ArrowArray
+from tensortable_core.arrays import Numbers
 from tensortable_core.dtypes import DType
 
 _EXPONENT = "[eE][-+]?[0-9]+"
@@ -28,18 +31,48 @@ class Spelling(Enum):
     # It shows no decimal mark, so it goes with either.
     POWER_OF_TEN = f"[-+]?[0-9]+{_EXPONENT}"
     EMPTY = ""
-    NOT_FINITE = "[-+]?(?i:nan|inf|infinity)"
+    NAN = "[-+]?(?i:nan)"
+    INFINITE = "[-+]?(?i:inf|infinity)"
     COMMA_OR_THOUSANDS = f"{_LEADING},[0-9]{{3}}"
     COMMA = f"[-+]?[0-9]+,[0-9]+(?:{_EXPONENT})?"
     GROUPED_POINT = rf"{_LEADING}(?:[,{_GAPS}][0-9]{{3}})+\.[0-9]+"
     GROUPED_COMMA = f"{_LEADING}(?:[.{_GAPS}][0-9]{{3}})+,[0-9]+"
     GROUPED = f"{_LEADING}(?:[,.{_GAPS}][0-9]{{3}})+"
     BOOL = "(?i:true|false)"
-    # Only in a column of numbers.
+    # JSON, numpy and PostgreSQL write a vector in these ways.
+    LIST = r"[\[{]\s*(?:(?:[-+.0-9eE]|(?i:nan|inf|infinity))[,\s]*)+[\]}]"
+    # This is a null only in a column of numbers.
     NULL = r"(?i:na|n/a|#n/a|<na>|null|none|\\N)"
 
+    @staticmethod
+    def of(cell: str) -> Spelling | None:
+        """Returns the spelling of one cell, or None for ordinary text."""
+        match = _ANY.fullmatch(cell.strip(_SPACES))
+        return Spelling[match.lastgroup] if match and match.lastgroup else None
 
+
+_ANY = re.compile("|".join(f"(?P<{each.name}>{each.value})" for each in Spelling), re.ASCII)
 NOT_TEXT = f"[{_SPACES}]*(?:{'|'.join(each.value for each in Spelling)})[{_SPACES}]*"
+ABSENT = (Spelling.EMPTY, Spelling.NULL)
+# For each first byte, whether a cell may match NOT_TEXT.
+MAY_START_NUMBER = np.isin(
+    np.arange(256), list(f"\0{_SPACES}-+.0123456789[{{#<\\NnIiTtFf".encode())
+)
+# The label of a spreadsheet's last row.
+TOTAL = r"(?i:\s*(?:(?:grand )?totals?|sum):?\s*)"
+
+
+def is_number(cell: str) -> bool:
+    return Spelling.of(cell) not in (None, Spelling.NAN, *ABSENT)
+
+
+def first_bytes(cells: ArrowArray, skip: Numbers | int = 0) -> Numbers:
+    """Returns the byte after the first `skip` of each large string, or 0 if it has none."""
+    _, bounds, data = cells.buffers()
+    offsets = np.frombuffer(bounds, np.int64, len(cells) + 1, 8 * cells.offset)
+    starts = offsets[:-1] + skip
+    found = np.frombuffer(data or b"\0", np.uint8).take(starts, mode="clip")
+    return np.asarray(found * (starts < offsets[1:]))
 
 
 def trimmed(cells: ArrowArray) -> ArrowArray:
@@ -53,7 +86,7 @@ def matches(cells: ArrowArray, pattern: str) -> ArrowArray:
 def parse_numbers(
     cells: ArrowArray, dtype: DType, *, has_nulls: bool, decimal_mark: str | None = None
 ) -> ArrowArray:
-    """As the widest type of the dtype's kind. A cell that is no such number raises ArrowInvalid."""
+    """Parses cells as the widest type of the dtype's kind, or raises ArrowInvalid."""
     if decimal_mark:
         cells = pc.replace_substring_regex(cells, f"[,.{_GAPS}]".replace(decimal_mark, ""), "")
         cells = pc.replace_substring(cells, ",", ".")
@@ -62,11 +95,20 @@ def parse_numbers(
     except pa.ArrowInvalid:
         cells = trimmed(cells)
     if has_nulls:
-        cells = pc.if_else(matches(cells, f"|{Spelling.NULL.value}"), None, cells)
+        nan = "" if dtype.is_float else Spelling.NAN.value
+        cells = pc.if_else(matches(cells, f"|{Spelling.NULL.value}|{nan}"), None, cells)
     if dtype.is_integer:
-        # Not three zeros, which may be thousands.
-        cells = pc.replace_substring_regex(cells, r"^\+?(-?[0-9]+)(?:\.(?:00?|0{4,}))?$", r"\1")
+        # Three zeros may be thousands, and a float of more digits may have been rounded.
+        cells = pc.replace_substring_regex(cells, r"^([-+]?[0-9]{1,15})\.(?:00?|0{4,})$", r"\1")
+        cells = pc.replace_substring_regex(cells, r"^\+([0-9])", r"\1")
     return _parse_clean(cells, dtype)
+
+
+def split_lists(cells: ArrowArray) -> ArrowArray:
+    """Splits cells that spell lists into lists of cells. Those that spell null become null."""
+    cells = trimmed(cells)
+    cells = pc.if_else(matches(cells, Spelling.LIST.value), cells, None)
+    return pc.split_pattern_regex(pc.ascii_trim(cells, "[]{}, \t\r\n"), r"\s*,\s*|\s+")
 
 
 def _parse_clean(cells: ArrowArray, dtype: DType) -> ArrowArray:
@@ -74,14 +116,14 @@ def _parse_clean(cells: ArrowArray, dtype: DType) -> ArrowArray:
         return cells.cast(pa.bool_())
     if dtype.is_integer:
         # Arrow would take 0xFFFFFFFFFFFFFFFF for -1.
-        if pc.any(pc.starts_with(cells, "0x", ignore_case=True)).as_py():
+        if (first_bytes(cells, 1) | 32 == ord("x")).any():
             raise pa.ArrowInvalid("hexadecimal")
         return cells.cast(pa.uint64() if dtype is DType.UINT64 else pa.int64())
     numbers = cells.cast(pa.float64())
     is_infinite = pc.is_inf(numbers)
     if (
         pc.any(is_infinite).as_py()
-        and not pc.all(matches(cells.filter(is_infinite), Spelling.NOT_FINITE.value)).as_py()
+        and not pc.all(matches(cells.filter(is_infinite), Spelling.INFINITE.value)).as_py()
     ):
         raise pa.ArrowInvalid("too large")
     return numbers

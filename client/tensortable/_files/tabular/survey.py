@@ -1,20 +1,32 @@
-"""The dtype of a column of text, decided by all its cells."""
+"""Decides the dtype of a column of text from the spellings of all its cells."""
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensortable._files.arrow_arrays import ArrowArray, from_arrow
-from tensortable._files.tabular.arrow_types import dtype_of_fill
-from tensortable._files.tabular.frame import EXACT_IN_FLOAT64, Choice, Content, Frame
-from tensortable._files.tabular.spellings import NOT_TEXT, Spelling, matches, trimmed
+from tensortable._files.arrow_arrays import ArrowArray, arrow_type, flat_arrow, from_arrow
+from tensortable._files.tabular.frame import EXACT_IN_FLOAT64, Choice, Content, Frame, integer_dtype
+from tensortable._files.tabular.spellings import (
+    ABSENT,
+    MAY_START_NUMBER,
+    NOT_TEXT,
+    Spelling,
+    first_bytes,
+    matches,
+    split_lists,
+    trimmed,
+)
+from tensortable_core.arrays import Mask
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, quoted
+from tensortable_core.strings import Strings
 
 _WHOLE = (Spelling.INTEGER, Spelling.PADDED)
 # By decimal mark: the spellings that show it, and the one in which it may separate thousands.
@@ -29,94 +41,163 @@ _FRACTIONS = (
     *_DOUBTFUL.values(),
     Spelling.GROUPED,
     Spelling.POWER_OF_TEN,
+    Spelling.NAN,
+    Spelling.INFINITE,
 )
-_NUMBERS = (*_WHOLE, *_FRACTIONS, Spelling.NOT_FINITE)
-_ABSENT = (Spelling.EMPTY, Spelling.NULL)
+# pandas writes integers in this way once their column has had a gap.
+_WHOLE_FLOAT = r"-?[0-9]+\.0+|-?[0-9]\.[0-9]+[eE]\+[0-9]+"
 
 
 class Survey:
     """Counts a column's cells by spelling, where None is ordinary text."""
 
     def __init__(self, frame: Frame, choice: Choice) -> None:
-        self._frame, self._choice = frame, choice
+        self._frame, self.choice = frame, choice
         self._counts: Counter[Spelling | None] = Counter()
-        # The row and the text of the first of each.
+        # The row and the text of the first cell of each spelling.
         self._firsts: dict[Spelling | None, tuple[int, str]] = {}
-        self._least = self._most = 0
+        self._rows = self._least = self._most = self._whole_floats = 0
         # Whether a point or comma, and not only gaps, stands in a number that is just grouped.
         self._has_marked_groups = False
-        self.last = ""
+        self._is_settled = bool(choice.dtype and (choice.is_key or choice.dtype.is_string))
 
-    def add(self, cells: ArrowArray) -> None:
-        self.last = cells[-1].as_py()
-        rows = np.arange(len(cells)) + self._counts.total()
-        if not self._choice.is_key:
+    def add(self, cells: ArrowArray, wanted: DType | None = None) -> ArrowArray:
+        """Counts a batch. It returns the cells, parsed if counting has made `wanted` of them."""
+        if self._is_settled:
+            return cells
+        firsts = first_bytes(cells)
+        numbers = self._add_plain_numbers(cells, firsts)
+        if numbers is None:
+            self._add_any(cells, MAY_START_NUMBER[firsts])
+        self._rows += len(cells)
+        is_wanted = numbers is not None and wanted and numbers.type == arrow_type(wanted)
+        return numbers if is_wanted else cells
+
+    def _add_plain_numbers(self, cells: ArrowArray, firsts: ArrowArray) -> ArrowArray | None:
+        """Counts and parses a batch if one cast shows that it is all integers, or all floats."""
+        head = list(map(Spelling.of, cells[:16].to_pylist()))
+        is_float = Spelling.POINT in head or self.count(Spelling.POINT)
+        if None in head or (is_float and self.choice.is_key) or not firsts.any():
+            return None
+        is_filled, filled = firsts > 0, cells
+        if not is_filled.all():
+            is_filled = np.asarray(from_arrow(pc.binary_length(cells))) > 0
+            filled = pc.if_else(flat_arrow(is_filled, DType.BOOL), cells, None)
+        with contextlib.suppress(pa.ArrowInvalid):
+            numbers = filled.cast(pa.float64() if is_float else pa.int64())
+            least, most = pc.min_max(numbers).as_py().values()
+            if is_float:
+                is_plain = (
+                    pc.all(pc.is_finite(numbers)).as_py() and max(-least, most) < EXACT_IN_FLOAT64
+                )
+            else:
+                # Arrow also takes "007", "-0" and "0x10", which would not be written back so.
+                leading = first_bytes(cells, firsts == ord("-"))
+                is_plain = ((leading > ord("0")) | (first_bytes(cells, 1) == 0)).all()
+                self._least, self._most = min(self._least, least), max(self._most, most)
+            if is_plain:
+                spelling = Spelling.POINT if is_float else Spelling.INTEGER
+                rows = np.flatnonzero(is_filled)
+                self._note(
+                    spelling,
+                    cells,
+                    head.index(spelling) if spelling in head else rows[0],
+                    len(rows),
+                )
+                self._note(Spelling.EMPTY, cells, is_filled.argmin(), len(cells) - len(rows))
+                return numbers
+        return None
+
+    def _add_any(self, batch: ArrowArray, may_be_number: Mask) -> None:
+        """Counts a batch by one pattern after another, each over the cells that are left."""
+        cells, rows = batch, np.arange(len(batch))
+
+        def take(spelling: Spelling | None, is_taken: Mask) -> None:
+            nonlocal cells, rows
+            if is_taken.any():
+                self._note(spelling, batch, rows[is_taken.argmax()], int(is_taken.sum()))
+                cells, rows = cells.filter(flat_arrow(~is_taken, DType.BOOL)), rows[~is_taken]
+
+        def mask(pattern: str) -> Mask:
+            return np.asarray(from_arrow(matches(cells, pattern)) if len(cells) else [], bool)
+
+        take(None, ~may_be_number)
+        take(None, ~mask(NOT_TEXT))
+        if self.choice.is_key:
+            self._whole_floats += int(mask(_WHOLE_FLOAT).sum())
+        else:
             cells = trimmed(cells)
         for spelling in Spelling:
-            if spelling is Spelling.EMPTY:
-                # The usual numbers are gone, and this spares text the remaining patterns.
-                cells, rows = self._take(None, cells, rows, pc.invert(matches(cells, NOT_TEXT)))
-            if not len(cells):
-                return
-            cells, rows = self._take(spelling, cells, rows, matches(cells, spelling.value))
-        self._take(None, cells, rows, cells.is_valid())
+            is_taken = mask(spelling.value)
+            if spelling is Spelling.INTEGER and is_taken.any():
+                least, most = _range_of(cells.filter(flat_arrow(is_taken, DType.BOOL)))
+                self._least, self._most = min(self._least, least), max(self._most, most)
+            if spelling is Spelling.GROUPED:
+                self._has_marked_groups |= bool((is_taken & mask(".*[.,].*")).any())
+            take(spelling, is_taken)
+        take(None, np.ones(len(cells), bool))
 
-    def _take(
-        self, spelling: Spelling | None, cells: ArrowArray, rows: ArrowArray, mask: ArrowArray
-    ) -> tuple[ArrowArray, ArrowArray]:
-        """Counts the cells under the mask, and gives the rest."""
-        if not (count := mask.true_count):
-            return cells, rows
-        is_taken = np.asarray(from_arrow(mask))
-        first = int(is_taken.argmax())
-        self._counts[spelling] += count
-        self._firsts.setdefault(spelling, (int(rows[first]), cells[first].as_py()))
-        if spelling is Spelling.INTEGER:
-            least, most = _range_of(cells.filter(mask))
-            self._least, self._most = min(self._least, least), max(self._most, most)
-        if spelling is Spelling.GROUPED:
-            self._has_marked_groups |= bool(matches(cells.filter(mask), ".*[.,].*").true_count)
-        return cells.filter(pc.invert(mask)), rows[~is_taken]
+    def _note(self, spelling: Spelling | None, cells: ArrowArray, first: Any, count: int) -> None:
+        if count:
+            self._counts[spelling] += count
+            place = (self._rows + int(first), cells[int(first)].as_py())
+            self._firsts[spelling] = min(self._firsts.get(spelling, place), place)
 
     def count(self, *spellings: Spelling | None) -> int:
-        return sum(self._counts[spelling] for spelling in spellings)
+        return sum(self._counts.get(spelling, 0) for spelling in spellings)
 
     @property
     def decimal_marks(self) -> set[str]:
-        """Those that it has beyond doubt, if it is a column of numbers."""
+        """The decimal marks that it has beyond doubt, if it is a column of numbers."""
         return {mark for mark in _SHOWN if self.count(*_SHOWN[mark]) and not self.count(None)}
 
-    def key_content(self, has_empty_quotes: Callable[[int], bool]) -> Content:
-        """Integers only if every key would be written back as it is."""
-        if self.count(Spelling.EMPTY) and not has_empty_quotes(self._firsts[Spelling.EMPTY][0]):
+    def key_content(self, has_empty_quotes: Callable[[int, int], bool]) -> Content:
+        """Makes the keys integers only if every one would be written back as it is."""
+        if self.choice.dtype:
+            return Content(self.choice.dtype)
+        empty = self._firsts.get(Spelling.EMPTY)
+        if empty and not has_empty_quotes(self.choice.index, empty[0]):
             raise self._ambiguous([Spelling.EMPTY], "which may be a missing key")
-        if self.count(Spelling.INTEGER) < self._counts.total():
-            return Content(DType.STR)
-        return Content(self._integer_dtype() or DType.STR)
+        integers = self.count(Spelling.INTEGER)
+        if self._whole_floats and self._whole_floats + integers == self._rows:
+            why = "which may be an integer that was written as a float"
+            raise self._ambiguous(_FRACTIONS, why, "int64", "integers")
+        dtype = integer_dtype(self._least, self._most) if integers == self._rows else None
+        return Content(dtype or DType.STR)
 
     def value_content(self, delimiter: str, file_marks: set[str]) -> Content:
-        """`file_marks` are the decimal marks that any of the file's columns shows."""
-        asked, numbers = self._choice.dtype, self.count(*_NUMBERS)
-        present = self._counts.total() - self.count(*_ABSENT)
+        """Decides a value column. `file_marks` are the decimal marks that any column shows."""
+        choice, asked = self.choice, self.choice.dtype
+        present, whole = self._rows - self.count(*ABSENT), self.count(*_WHOLE)
+        numbers, largest = whole + self.count(*_FRACTIONS), max(self._most, -self._least)
+        if asked and asked.is_string:
+            return Content(asked)
         if not present:
-            is_text = self.count(Spelling.NULL) and self._choice.fill is None
-            return Content(asked or (DType.STR if is_text else dtype_of_fill(self._choice.fill)))
+            is_text = self.count(Spelling.NULL) and choice.fill is None and not asked
+            return Content(DType.STR if is_text else choice.null_dtype)
         if self.count(Spelling.BOOL) == present:
             return Content(DType.BOOL)
+        if self.count(Spelling.LIST) == present and (asked or choice.is_stacked):
+            first = Strings.from_bytes(DType.STR, [self._firsts[Spelling.LIST][1].encode()])
+            length = len(split_lists(flat_arrow(first, DType.STR))[0])
+            return Content(asked or DType.FLOAT64, (length,))
         if numbers < present:
             # A few words among numbers are more likely slips than a sign that all is text.
             if asked or 2 * numbers >= present:
                 why = "which is not a number" if asked else "but most of it is numbers"
-                raise self._ambiguous([None, Spelling.BOOL], why)
+                raise self._ambiguous([None, Spelling.BOOL, Spelling.LIST], why)
             return Content(DType.STR)
-        if self.count(*_WHOLE) == present:
-            return Content(self._whole_dtype())
-        if not asked and max(self._most, -self._least) > EXACT_IN_FLOAT64:
-            option = self._choice.dtype_option(self._frame.origin, "float64")
+        gaps = self.count(Spelling.NAN) if whole and choice.takes_nan_as_null(largest) else 0
+        if whole + gaps == present:
+            # Padded digits are a code, unless some are below zero, which only a quantity is.
+            is_code = self.count(Spelling.PADDED) and not asked and self._least >= 0
+            dtype = None if is_code else integer_dtype(self._least, self._most)
+            return Content(dtype or asked or DType.STR)
+        if not asked and largest > EXACT_IN_FLOAT64:
             raise self._frame.error(
-                f"{self._choice} has fractions, and integers too large for a float to keep; "
-                f"give {option} to round them",
-                self._first_of([*_FRACTIONS, Spelling.NOT_FINITE])[0],
+                f"{choice} has fractions, and integers too large for a float to keep; "
+                f"give {choice.dtype_option(self._frame.origin, 'float64')} to round them",
+                self._first_of(_FRACTIONS)[0],
             )
         mark = self._decimal_mark(delimiter, file_marks)
         is_plain = mark == "." and not self.count(
@@ -124,22 +205,9 @@ class Survey:
         )
         return Content(DType.FLOAT64, decimal_mark=None if is_plain else mark)
 
-    def _whole_dtype(self) -> DType:
-        asked = self._choice.dtype
-        # Nothing but a quantity is below zero.
-        if self.count(Spelling.PADDED) and not asked and self._least >= 0:
-            return DType.STR
-        return self._integer_dtype() or asked or DType.STR
-
-    def _integer_dtype(self) -> DType | None:
-        for dtype in (DType.INT64, DType.UINT64):
-            limits = np.iinfo(dtype.numpy)
-            if limits.min <= self._least and self._most <= limits.max:
-                return dtype
-        return None
-
     def _decimal_mark(self, delimiter: str, file_marks: set[str]) -> str:
-        asked, own = self._choice.dtype, self.decimal_marks
+        """Returns the mark that starts a fraction, or refuses if that is in doubt."""
+        asked, own = self.choice.dtype, self.decimal_marks
         if len(own) > 1:
             later = max(_SHOWN.values(), key=self._first_of)
             raise self._ambiguous(later, "but earlier rows have the other decimal mark")
@@ -181,14 +249,18 @@ class Survey:
         return min(self._firsts[each] for each in spellings if each in self._firsts)
 
     def _ambiguous(
-        self, spellings: Sequence[Spelling | None], why: str, number: str | None = None
+        self,
+        spellings: Sequence[Spelling | None],
+        why: str,
+        number: str | None = None,
+        meaning: str = "",
     ) -> InvalidArgumentError:
-        """`number` is a dtype that would settle it."""
-        choice, origin = self._choice, self._frame.origin
+        """Makes a refusal at the first cell of some spellings. The dtype `number` settles it."""
+        choice, origin = self.choice, self._frame.origin
         row, text = self._first_of(spellings)
         options = [f"{choice.dtype_option(origin, 'str')} for text"]
         if number:
-            meaning = "thousands" if number == "int64" else "a fraction"
+            meaning = meaning or ("thousands" if number == "int64" else "a fraction")
             options.insert(0, f"{choice.dtype_option(origin, number)} for {meaning}")
         return self._frame.error(
             f"{choice} has {quoted(text) if text else 'an empty cell'}, {why}; "
@@ -198,6 +270,7 @@ class Survey:
 
 
 def _range_of(integers: ArrowArray) -> tuple[int, int]:
+    """Returns the least and the greatest, or a range that no dtype holds."""
     for kind in (pa.int64(), pa.uint64()):
         try:
             extremes = pc.min_max(integers.cast(kind)).as_py()

@@ -1,4 +1,4 @@
-"""CSV and TSV. Arrow's own writer takes no vectors, and writes whole floats as integers."""
+"""Writes CSV and TSV. Arrow's own writer takes no vectors, and writes whole floats as integers."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ import pyarrow.compute as pc
 from tensortable._disks import temporary_file
 from tensortable._files.arrow_arrays import ArrowArray, flat_arrow, from_arrow
 from tensortable._files.headings import NEEDS_GUARD, TypedHeading, guarded
-from tensortable._files.tabular.spellings import NOT_TEXT
+from tensortable._files.tabular.dialects import MAX_CELLS
+from tensortable._files.tabular.spellings import NOT_TEXT, TOTAL
+from tensortable._files.text import MAX_LINE_BYTES
 from tensortable._files.writers.contents import Contents, cannot_hold
 from tensortable_core.arrays import Array
 from tensortable_core.dtypes import DType
@@ -40,13 +42,20 @@ def _write(contents: Contents, file: BinaryIO, format: str, delimiter: str) -> N
             raise cannot_hold(format, "empty vectors", column)
         if format == "TSV" and re.search('[\t\r\n]|^"', column.name):
             raise cannot_hold(format, "that name", column, "CSV or Parquet")
+    if sum(column.width for column in columns) > MAX_CELLS:
+        widest = max(columns, key=lambda column: column.width)
+        raise cannot_hold(format, f"rows of more than {MAX_CELLS:,} cells", widest)
     typed = {column for column in columns if _always_needs_dtype(column, contents)}
     unsure = {column for column in columns if column.dtype is DType.STR} - typed
 
     def lines() -> Iterator[memoryview]:
         for arrays in contents.parts:
             for array, column in zip(arrays, columns, strict=True):
-                if column in unsure and column not in typed and _might_be_misread(array, format):
+                if (
+                    column in unsure
+                    and column not in typed
+                    and _might_be_misread(array, column, format)
+                ):
                     typed.add(column)
             yield _lines(arrays, columns, format, delimiter)
 
@@ -74,8 +83,10 @@ def _always_needs_dtype(column: Field, contents: Contents) -> bool:
     )
 
 
-def _might_be_misread(array: Array, format: str) -> bool:
-    pattern = f"^(?:{NOT_TEXT})$|{NEEDS_GUARD}" + ('|^"' if format == "TSV" else "")
+def _might_be_misread(array: Array, column: Field, format: str) -> bool:
+    """Says whether text could pass for a number, a formula, a row of totals or the header."""
+    pattern = rf"^(?:{NOT_TEXT}|{TOTAL}|\x{{feff}}?\Q{column.name}\E)$|{NEEDS_GUARD}"
+    pattern += '|^"' if format == "TSV" else ""
     return bool(pc.any(pc.match_substring_regex(flat_arrow(array, DType.STR), pattern)).as_py())
 
 
@@ -99,6 +110,8 @@ def _lines(
     rows = pc.binary_join_element_wise(*pieces, separator)
     lines = from_arrow(pc.binary_join_element_wise(rows, _text("\n"), _text("")))
     assert isinstance(lines, Strings)
+    if lines.size and lines.lengths.max() > MAX_LINE_BYTES:
+        raise cannot_hold(format, "such a long row", columns[-1])
     return lines.data.data
 
 

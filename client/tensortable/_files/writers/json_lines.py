@@ -1,4 +1,4 @@
-"""JSON Lines: an object for each row."""
+"""Writes JSON Lines, with an object for each row."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from tensortable._files.json_documents import MAX_BRACKETS, MAX_COMMAS
+from tensortable._files.text import MAX_LINE_BYTES
 from tensortable._files.writers.contents import Contents, cannot_hold
 from tensortable_core.arrays import Array
 from tensortable_core.dtypes import DType
@@ -23,8 +25,15 @@ def write_json_lines(contents: Contents, file: BinaryIO) -> None:
     encode = json.JSONEncoder(separators=(",", ":")).encode
     for arrays in contents.parts:
         rows = zip(*map(_items, arrays, columns), strict=True)
-        lines = (encode(dict(zip(names, row, strict=True))) + "\n" for row in rows)
+        lines = [encode(dict(zip(names, row, strict=True))) + "\n" for row in rows]
+        if any(len(line) > MAX_BRACKETS and not _is_readable(line) for line in lines):
+            raise cannot_hold("JSON Lines", "such a long row", columns[-1])
         file.write("".join(lines).encode())
+
+
+def _is_readable(line: str) -> bool:
+    is_simple = line.count("[") + line.count("{") <= MAX_BRACKETS and line.count(",") <= MAX_COMMAS
+    return is_simple and len(line) <= MAX_LINE_BYTES
 
 
 def _items(array: Array, column: Field) -> Any:

@@ -36,8 +36,7 @@ SAVED_AS = {
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr("tensortable._files.text.BLOCK_BYTES", 1 << 10)
-    monkeypatch.setattr("tensortable._files.tabular.records.BATCH_BYTES", 1 << 10)
+    monkeypatch.setattr("tensortable._files.tabular.frame.MAX_BATCH_ROWS", 50)
 
 
 @pytest.mark.parametrize("way", SAVED_AS)
@@ -122,7 +121,7 @@ def test_the_last_row_has_a_say_in_the_types(load, small_batches):
         ("id,age\n4,\n", {}, "line 2: the column 'age' is empty"),
         ("id,age\n4,31\n9,\n", {"fill_null": 0.5}, "line 3.*0.5 is not one int64"),
         ("id,x\n1,2\n,3\n", {}, "line 3: the key column 'id' has an empty cell.*key_dtype"),
-        ('id,x\noak,a\n,""\nelm,b\n,c\n', {}, "line 3.*may be a missing key.*key_dtype"),
+        ('id,x\noak,a\n,""\nelm,b\n,c\n', {}, "line 5.*may be a missing key.*key_dtype"),
         ("id,x\n1,2\na,3\n", {"key_dtype": "int64"}, "line 3.*'a', which int64 cannot"),
         ("id,x\n0x10,2\n", {"key_dtype": "int64"}, "line 2.*'0x10'"),
         ("id,x\n1,2\n2,#REF!\n", {}, "line 3.*'#REF!', but most of it is numbers.*value_dtype"),
@@ -157,7 +156,6 @@ def test_the_last_row_has_a_say_in_the_types(load, small_batches):
         ("cat,chat\ndog,chien\n", {}, "line 1.*header=True or header=False"),
         ("Mexico City,Mexico\nOslo,Norway\n", {}, "line 1.*header=True"),
         ("id,kind\na,brand,\nb,shop,\n", {}, "line 2.*3 cells"),
-        ("oak,about 5\nelm,7\n", {}, "line 1.*header=True"),
         ("id,x\n", {}, "no rows"),
         ("\n\n", {}, "empty"),
         ("id\n1\n", {}, "no column of values"),
@@ -194,7 +192,7 @@ def test_what_is_wrong_or_ambiguous_is_refused(load, text, options, words):
         ("Artikel;Preis\noak;2\n", {}, {"oak": 2}),
         ("# word,translation\nname,nom\n", {"header": True}, {"name": "nom"}),
         ("country,2020,2021\nNO,1,2\n", {}, {"NO": (1, 2)}),
-        ("code,country\nNA,Namibia\n", {}, {"NA": "Namibia"}),
+        ("country_id,country\nNA,Namibia\n", {}, {"NA": "Namibia"}),
         ("cat,chat\ndog,chien\n", {"header": False}, {"cat": "chat", "dog": "chien"}),
         ('id,x\n"",1\n7,2\n', {}, {"": 1, "7": 2}),
         ("id,x\n,1\n7,2\n", {"key_dtype": "str"}, {"": 1, "7": 2}),
@@ -213,46 +211,24 @@ def test_the_first_line_is_a_header_only_if_it_is_one(load, text, options, expec
     assert load("t.csv", text, **options) == expected
 
 
-@pytest.mark.parametrize("name", ["vocab.txt", "t.tsv"])
-@pytest.mark.parametrize(
-    "first",
-    [
-        "the\t10O",
-        "the\tl00",
-        "the\t9 9",
-        "the\t?",
-        "the\t5many",
-        "the\tfive",
-        "the\tabout 50",
-        "name\t1x",
-        "id\t#REF!",
-    ],
-)
-def test_a_damaged_number_does_not_make_the_first_row_a_header(load, name, first):
-    with pytest.raises(tt.InvalidArgumentError, match=r"line 1: .*names or the first row"):
-        load(name, f"{first}\nof\t50\nand\t20\n")
-
-
 @pytest.mark.parametrize(("name", "delimiter"), [("t.csv", ","), ("t.tsv", "\t")])
 @pytest.mark.parametrize(
     "lines",
     [
-        "apple,unknown pear,2 plum,3",
-        "apple,Five pear,2 plum,3",
+        "account,compte dog,chien cat,chat",
+        "word,mot dog,chien cat,chat",
+        "ann,user bo,admin cy,user",
         "name,NA pear,2 plum,3",
         "name, pear,2 plum,3",
-        "u17,oops u8,2 u203,3",
-        "2024-01-01,closed,shut 2024-01-02,2,5 2024-01-03,3,4",
-        "ann@a.example,oops bo@b.example,2 cy@c.example,3",
-        "https://a.example/x,oops http://b.example,2 https://c.example,3",
-        "9f86d081884c7d65,oops 60303ae22b998861,2 fd61a03af4f77d87,3",
-        "apple,red,oops pear,green,2 plum,red,3",
-        "apple,0,1,oops pear,1,1,2 plum,0,0,3",
-        "ann,user bo,admin cy,user",
-        "A-1,user A-2,admin A-3,guest",
+        "the,10O of,50 and,20",
+        "the,#REF! of,50 and,20",
+        "key,7 of,5 and,2",
+        "oak,oops,3 elm,1,2 ash,4,5",
+        "word,0,1 a,1,1 b,0,0",
+        "country,2020 NO,5 SE,7",
     ],
 )
-def test_a_first_line_that_is_like_the_rows_is_not_dropped(load, name, delimiter, lines):
+def test_a_first_line_that_could_be_either_is_refused(load, name, delimiter, lines):
     text = lines.replace(",", delimiter).replace(" ", "\n")
     with pytest.raises(tt.InvalidArgumentError, match=r"line 1: .*header=True or header=False"):
         load(name, text)
@@ -273,7 +249,9 @@ def test_a_first_line_that_is_like_the_rows_is_not_dropped(load, name, delimiter
         "key,five a,2 b,3",
         ",name 0,a 1,b",
         ",0,1,target a,1,1,2 b,0,0,3",
-        "word,0,1 a,1,1 b,0,0",
+        "id,0,1 a,1,1 b,0,0",
+        ",0 a,1 b,2",
+        "userId,city a,Oslo b,Lima",
         "region,NA,EU a,1,2 b,3,4",
     ],
 )

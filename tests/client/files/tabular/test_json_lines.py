@@ -38,7 +38,7 @@ def test_an_option_settles_an_uneven_file(load, second, options, expected):
 @pytest.mark.parametrize(
     ("second", "words"),
     [
-        ('{"id": 2, "v": [3]}', r"'v' has the shape \(1,\)"),
+        ('{"id": 2, "v": [3]}', "'v' has a list of 1"),
         ('{"id": 2, "v": [3, [4]]}', "not of one shape"),
         ('{"id": 2, "v": [true, 4]}', "true or false"),
         ('{"id": null, "v": [3, 4]}', "every row needs a key"),

@@ -1,0 +1,320 @@
+"""Reads JSON Lines, or a JSON list of objects.
+
+pyarrow parses the blocks that fit the types found so far. The standard library parses the
+others, because pyarrow's own choice of types rounds integers and takes some text for times.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from tensortable._files import json_documents
+from tensortable._files.arrow_arrays import ArrowArray, ArrowType, arrow_type
+from tensortable._files.options import Options
+from tensortable._files.source import Source
+from tensortable._files.tabular.frame import (
+    EXACT_IN_FLOAT64,
+    MAX_TEXT_COLUMNS,
+    Choice,
+    Content,
+    Frame,
+    integer_dtype,
+    rows_per_batch,
+    text_per_batch,
+)
+from tensortable._files.text import text_blocks, text_head
+from tensortable_core.arrays import Shape
+from tensortable_core.dtypes import DType
+from tensortable_core.errors import quoted
+from tensortable_core.limits import KIB, MAX_RANK
+from tensortable_core.names import is_encodable
+
+_SAMPLE_BYTES = 64 * KIB
+# Objects by the number of their line, or of their entry in a list.
+_Objects: TypeAlias = dict[int, dict[str, Any]]
+
+
+class _NaN(float):
+    """JSON's NaN. It has a type of its own, because among integers it may be a gap."""
+
+
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"{quoted(text)} is too large for a float")
+    return number
+
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=json_documents.without_repeats,
+    parse_float=_finite,
+    parse_constant=lambda text: _NaN(text) if text == "NaN" else float(text),
+)
+_NOUNS = {bool: "true or false", str: "text", dict: "an object"}
+
+
+class _File:
+    """One file of records."""
+
+    def __init__(self, source: Source, encoding: str | None) -> None:
+        self.source, self._encoding = source, encoding
+        self._is_list = bool(re.match(rb"\s*\[\s*\{", text_head(source, encoding)))
+        self.unit = "entry" if self._is_list else "line"
+
+    @cached_property
+    def _entries(self) -> list[Any]:
+        return list(json_documents.read_document(self.source, self._encoding, _DECODER))
+
+    def runs(self, size: int, rows: int) -> Iterator[tuple[bytes, Callable[[], _Objects]]]:
+        """Yields `size` characters of lines, or else no text and `rows` entries, with a parser."""
+        if self._is_list:
+            for start in range(0, len(self._entries), rows):
+                entries = dict(enumerate(self._entries[start : start + rows], start + 1))
+                yield b"", partial(self._checked, entries)
+            return
+        for line, block in text_blocks(self.source, self._encoding, size):
+            if len(block) > 2 * size:
+                for number, text in enumerate(block.splitlines(), line):
+                    json_documents.check_counts(self.source, text, number)
+            yield block, partial(self._parse, block, line)
+
+    def _parse(self, block: bytes, first: int) -> _Objects:
+        lines = (each for each in enumerate(block.splitlines(), first) if each[1].strip())
+        parse = partial(json_documents.parse, self.source, what="one JSON object on one line")
+        return self._checked({line: parse(text.decode(), line, _DECODER) for line, text in lines})
+
+    def _checked(self, values: dict[int, Any]) -> _Objects:
+        for number, value in values.items():
+            if not isinstance(value, dict):
+                problem = f"{quoted(value, 40)} is not an object, as each {self.unit} must be"
+                raise self.source.error(problem, f"{self.unit} {number}")
+        return values
+
+
+@dataclass
+class _Column:
+    """What one name has held so far."""
+
+    shape: Shape | None = None
+    # For each type of element, the place of the first.
+    places: dict[type, str] = field(default_factory=dict)
+    least: int = 0
+    most: int = 0
+
+    def add(self, values: dict[int, Any], place: Callable[[int], str]) -> None:
+        """Takes note of values that are not null, by the number of their line or entry."""
+        if self.shape is None and values:
+            value, self.shape = next(iter(values.values())), ()
+            while isinstance(value, list) and len(self.shape) <= MAX_RANK:
+                self.shape += (len(value),)
+                value = next((item for item in value if item is not None), None)
+        leaves = _leaves(list(values.values()))
+        unseen = set(map(type, leaves)) - {type(None), *self.places}
+        for number, value in values.items():
+            if not unseen:
+                break
+            for kind in dict.fromkeys(map(type, _leaves([value]))):
+                if kind in unseen:
+                    self.places[kind] = place(number)
+                    unseen.remove(kind)
+        self.widen([leaf for leaf in leaves if type(leaf) is int] if int in self.places else [])
+
+    def widen(self, integers: list[int]) -> None:
+        self.least, self.most = min([self.least, *integers]), max([self.most, *integers])
+
+    def dtype(self, choice: Choice | None = None) -> DType | None:
+        """Returns the dtype that holds every element as it is. With no choice, NaN is a gap."""
+        kinds, largest = set(self.places), max(self.most, -self.least)
+        if kinds == {int} or (
+            kinds == {int, _NaN} and (not choice or choice.takes_nan_as_null(largest))
+        ):
+            return integer_dtype(self.least, self.most)
+        if kinds and kinds <= {int, float, _NaN}:
+            return DType.FLOAT64 if largest <= EXACT_IN_FLOAT64 else None
+        return DType.STR if kinds == {str} else DType.BOOL if kinds == {bool} else None
+
+    def arrow_type(self, dtype: DType) -> ArrowType:
+        kind = arrow_type(dtype)
+        for _ in self.shape or ():
+            kind = pa.list_(kind)
+        return kind
+
+
+class JsonFrame(Frame):
+    """The columns of JSON records.
+
+    With `is_sampled`, the first records decide the names and dtypes, and `batches` raises if later
+    ones need others. Otherwise a pass over all the records decides them.
+    """
+
+    def __init__(
+        self, origin: Source, parts: dict[str, Source], options: Options, is_sampled: bool
+    ) -> None:
+        self._files = {path: _File(part, options.encoding) for path, part in parts.items()}
+        self._columns: dict[str, _Column] = {}
+        first, self._sizes = next(iter(parts)), (_SAMPLE_BYTES, 1000)
+        for block, parse in self._files[first].runs(*self._sizes):
+            self._survey(first, objects := parse())
+            rows, width = len(objects) or 1, len(self._columns)
+            self._sizes = (
+                text_per_batch(len(block), rows, width),
+                rows_per_batch(8 * width, 1, width),
+            )
+            break
+        for path, file in () if is_sampled else self._files.items():
+            for block, parse in file.runs(*self._sizes):
+                if self._parse_with_arrow(block, list(self._columns), "error") is None:
+                    self._survey(path, parse())
+        if not self._columns:
+            raise origin.error("it is empty, or its objects are")
+        super().__init__(origin, list(self._columns), parts)
+        self._width, self._found = len(self._columns), list[tuple[Choice, Content]]()
+
+    def _survey(self, path: str, objects: _Objects) -> None:
+        file, by_name = self._files[path], defaultdict[str, dict[int, Any]](dict)
+        for number, row in objects.items():
+            for name, value in row.items():
+                by_name[name][number] = value
+        where = f" of {quoted(path, 200)}" if path else ""
+        for name, values in by_name.items():
+            if name not in self._columns:
+                place = f"{file.unit} {next(iter(values))}"
+                if len(self._columns) == MAX_TEXT_COLUMNS:
+                    raise file.source.error(f"it has more than {MAX_TEXT_COLUMNS:,} names", place)
+                if not is_encodable(name):
+                    raise file.source.error(f"{quoted(name)} has half of a surrogate pair", place)
+                self._columns[name] = _Column()
+            present = {number: value for number, value in values.items() if value is not None}
+            self._columns[name].add(present, lambda number: f"{file.unit} {number}{where}")
+
+    def _parse_with_arrow(self, block: bytes, names: list[str], others: str) -> Any:
+        """Returns arrays by name, or None unless the block is one object a line, of known types."""
+        types = {}
+        for name in names:
+            column = self._columns[name]
+            if not (dtype := column.dtype()) and (column.places or column.shape):
+                return None
+            types[name] = column.arrow_type(dtype) if dtype else pa.null()
+        if not block.startswith(b"{"):
+            return None
+        reading = pa.json.ReadOptions(use_threads=False, block_size=len(block) + 1)
+        parsing = pa.json.ParseOptions(
+            explicit_schema=pa.schema(types), unexpected_field_behavior=others
+        )
+        try:
+            table = pa.json.read_json(pa.BufferReader(block), reading, parsing)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return None
+        if len(table) != block.count(b"\n") + (not block.endswith(b"\n")):
+            return None
+        arrays = dict(zip(types, table.combine_chunks().to_batches()[0].columns, strict=True))
+        for name in types:
+            array = arrays[name]
+            while pa.types.is_list(array.type):
+                array = array.values
+            if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
+                extremes = [each or 0 for each in pc.min_max(array).as_py().values()]
+                if pa.types.is_integer(array.type):
+                    self._columns[name].widen(extremes)
+                elif max(map(abs, extremes)) >= EXACT_IN_FLOAT64:
+                    return None  # It may be an integer that was rounded.
+        return arrays
+
+    def find_contents(self, choices: list[Choice]) -> list[Content]:
+        self._found = [(choice, self._content(choice)) for choice in choices]
+        return [content for _, content in self._found]
+
+    def _content(self, choice: Choice) -> Content:
+        origin, column = self.origin, self._columns[self.names[choice.index]]
+        shape, places = column.shape or (), column.places
+        if dict in places:
+            option = origin.option("key_column" if choice.is_key else "value_columns")
+            problem = f"{choice} has an object, which a table cannot hold"
+            raise origin.error(f"{problem}; choose the columns with {option}", places[dict])
+        if not places:
+            return Content(choice.null_dtype, shape)
+        if (dtype := column.dtype(choice)) or choice.dtype:
+            return Content(dtype or DType.STR, shape)
+        (first, above), *later = ((_NOUNS.get(kind, "a number"), at) for kind, at in places.items())
+        problem = f"{quoted(max(column.least, column.most, key=abs))}, and no one dtype holds all"
+        problem, place = next(
+            ((f"{noun}, where {above} has {first}", at) for noun, at in later if noun != first),
+            (problem, [*places.values()][-1]),
+        )
+        advice = f"correct the file, or give a dtype, such as {choice.dtype_option(origin, 'str')}"
+        raise origin.error(f"{choice} has {problem}; {advice}", place)
+
+    def read_part(self, path: str, choices: list[Choice]) -> Iterator[list[ArrowArray]]:
+        file, names = self._files[path], [self.names[choice.index] for choice in choices]
+        is_all = len(set(names)) == self._width
+        for block, parse in file.runs(*self._sizes):
+            objects: _Objects = {}
+            arrays = self._parse_with_arrow(block, names, "error" if is_all else "ignore")
+            if arrays is None:
+                self._survey(path, objects := parse())
+            has_new_names = is_all and len(self._columns) > self._width
+            if has_new_names or any(self._content(each) != found for each, found in self._found):
+                raise self.error("its later records need other columns or dtypes")
+            if arrays is None:
+                yield [self._array(file, choice, objects) for choice in choices]
+            else:
+                yield [arrays[name] for name in names]
+
+    def _array(self, file: _File, choice: Choice, objects: _Objects) -> ArrowArray:
+        """Converts a column's values, or refuses the first that Arrow cannot hold."""
+        name = self.names[choice.index]
+        column, values = self._columns[name], [row.get(name) for row in objects.values()]
+        dtype, depth = column.dtype(choice), len(column.shape or ())
+        # Arrow would take text for a list of its characters, so the depths are checked first.
+        if not _depths_differ(values, depth):
+            with contextlib.suppress(UnicodeError):
+                kind, has_gaps = column.arrow_type(dtype or DType.STR), dtype and dtype.is_integer
+                return pa.array(values if dtype else _as_text(values), kind, from_pandas=has_gaps)
+        for number, value in zip(objects, values, strict=True):
+            is_uneven = _depths_differ([value], depth)
+            if is_uneven or not is_encodable(json.dumps(value, ensure_ascii=False)):
+                what = "lists that are not of one shape" if is_uneven else "half a surrogate pair"
+                advice = f"correct it, or leave it out with {self.origin.option('value_columns')}"
+                raise file.source.error(f"{choice} has {what}; {advice}", f"{file.unit} {number}")
+        raise AssertionError("a batch failed though none of its rows does")
+
+    def place_in_part(self, path: str, row: int) -> str:
+        file = self._files[path]
+        for _, parse in file.runs(*self._sizes):
+            if row < len(numbers := list(parse())):
+                return f"{file.unit} {numbers[row]}"
+            row -= len(numbers)
+        return "its end"
+
+
+def _leaves(values: list[Any]) -> list[Any]:
+    """Flattens nested lists."""
+    while list in set(map(type, values)):
+        values = [leaf for each in values for leaf in (each if type(each) is list else [each])]
+    return values
+
+
+def _depths_differ(values: list[Any], depth: int) -> bool:
+    """Says whether any element lies under more or fewer lists than `depth`."""
+    for _ in range(depth):
+        if set(map(type, values)) - {list, type(None)}:
+            return True
+        values = [item for each in values for item in each or ()]
+    return list in set(map(type, values))
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_as_text, value))
+    return value if value is None or isinstance(value, str) else json.dumps(value)
