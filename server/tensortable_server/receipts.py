@@ -48,9 +48,9 @@ class Receipts:
         known = self._by_writer.get(receipt.writer)
         return known is not None and known.sequence >= receipt.sequence
 
-    def all(self) -> list[Receipt]:
+    def all(self, with_new: Receipt | None = None) -> list[Receipt]:
         self._expire()
-        return list(self._by_writer.values())
+        return [*self._by_writer.values(), *filter(None, [with_new])]
 
     def _expire(self) -> None:
         now = time.time()

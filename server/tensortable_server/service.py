@@ -33,6 +33,7 @@ from tensortable_server.cluster.options import Cluster
 from tensortable_server.listeners import cannot_listen, is_taken, max_connections
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.monitoring.calls import CallCounts
+from tensortable_server.resources.snapshotting import snapshot_if_due
 from tensortable_server.storage.auth_file import CLIENT_CERTIFICATES, TOKENS, Auth
 from tensortable_server.transport.admission import Admission
 from tensortable_server.transport.door import Door
@@ -167,8 +168,8 @@ class Service:
         self._budget.is_enforced = True
         self._deduplicator.restore(receipts)
         for resource, _ in stored:
-            if resource.persistence and not resource.unusable:
-                resource.persistence.snapshot_if_due()
+            if not resource.unusable:
+                snapshot_if_due(resource)
         if self._node:
             await self._node.join(self.address)
         self._health.report(is_serving=True)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any, TypeVar, cast
@@ -25,11 +25,13 @@ async def run(cost: int, job: Callable[[], T]) -> T:
     return job() if cost <= INLINE_COST else await in_thread(job)
 
 
-async def in_thread(job: Callable[[], T]) -> T:
-    return await to_the_end(in_background(job))
+def in_thread(job: Callable[[], T]) -> Coroutine[Any, Any, T]:
+    """Starts a job on a thread. Awaiting it puts off any cancellation until the job is over."""
+    return to_the_end(in_background(job))
 
 
 def in_background(job: Callable[[], T]) -> asyncio.Future[T]:
+    """Starts a job on a thread or, if no thread can be had, runs it here."""
     loop = asyncio.get_running_loop()
     # An executor that cannot start a thread raises, but keeps the job, which must not run twice.
     is_accepted: SimpleQueue[bool] = SimpleQueue()
@@ -39,26 +41,33 @@ def in_background(job: Callable[[], T]) -> asyncio.Future[T]:
         # The system has no thread to give, or the interpreter is exiting.
         is_accepted.put(False)
         done = loop.create_future()
-        done.set_result(job())
+        try:
+            done.set_result(job())
+        except Exception as error:
+            done.set_exception(error)
         return done
     is_accepted.put(True)
     return cast("asyncio.Future[T]", future)
 
 
+class UncancellableFuture(asyncio.Future[None]):
+    """A task that is cancelled while it awaits this gets its CancelledError once this is done."""
+
+    def cancel(self, msg: Any = None) -> bool:
+        return False
+
+
 async def to_the_end(work: Awaitable[T]) -> T:
     """Puts off a cancellation until the work is over, so that the caller's locks still cover it."""
-    future = asyncio.ensure_future(work)
-    cancelled = False
-    while not future.done():
-        try:
-            await asyncio.wait([future])
-        except asyncio.CancelledError:
-            cancelled = True
+    future, ended = asyncio.ensure_future(work), UncancellableFuture()
+    future.add_done_callback(lambda _: ended.set_result(None))
     try:
-        if cancelled:
-            future.exception()
-            raise asyncio.CancelledError
+        await ended
         return future.result()
+    except asyncio.CancelledError:
+        # Asyncio would log an error that nobody has looked at.
+        future.exception()
+        raise
     finally:
         # Or an error's traceback and the future keep each other, and the job's arrays, alive.
         del future, work

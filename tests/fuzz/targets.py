@@ -22,7 +22,7 @@ from tensortable_core.kernels.deltas import checked_deltas
 from tensortable_core.kernels.matrix import MatrixContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import Entry, MapContents, unmetered
-from tensortable_core.kernels.writes import Steps, Store
+from tensortable_core.kernels.writes import Remove, Steps, Store, plan_writes
 from tensortable_core.optimizers import Adagrad, Adam
 from tensortable_core.settings import Progress, Settings
 from tensortable_core.spec import MAP_SPEC, Kind, Spec
@@ -183,10 +183,9 @@ class Journals(_Stored):
     def seeds(self):
         for number, (spec, change) in enumerate(self.resources):
             journal, bodies = self._journal(self.folders[number]), []
-            journal.append_body = lambda body, bodies=bodies: bodies.append(b"".join(body))
-            journal.append(change, _RECEIPT)
-            journal.append(change if spec.kind is Kind.EMBEDDING else Change(change.keys, []), None)
-            journal.append(change, None)
+            journal.append_bodies = lambda new, bodies=bodies: bodies.extend(map(b"".join, new))
+            second = change if spec.kind is Kind.EMBEDDING else Change(change.keys, [])
+            journal.append([(change, _RECEIPT), (second, None), (change, None)])
             yield bytes([number]) + self._SEPARATOR.join([*bodies, b"torn"])
 
     def _journal(self, files):
@@ -196,8 +195,7 @@ class Journals(_Stored):
         *bodies, tail = data.split(self._SEPARATOR)
         journal = self._journal(files)
         journal.create()
-        for body in bodies:
-            journal.append_body([body])
+        journal.append_bodies([[body] for body in bodies])
         with journal.path.open("ab") as file:
             file.write(tail)
 
@@ -263,7 +261,8 @@ def _contents(spec, change):
 
 
 def _write(contents, write):
-    change, edit = write.plan(contents)
+    plan = plan_writes(contents, [write])
+    [change], edit = plan.changes, plan.edit
     # The journal must be able to hold what follows from a fuzzed step count or write time.
     if change.progress:
         assert progress_from_message(progress_to_message(change.progress)) == change.progress
@@ -289,6 +288,6 @@ def _use(contents, change=None):
         assert all(len(column.take(rows)) == len(rows) for column in contents.values)
         if contents.spec.mutable:
             _write(contents, Store(Change(change.keys, change.values)))
-            _write(contents, Store(Change(change.keys, [])))
+            _write(contents, Remove(change.keys))
             assert np.all(contents.locate(change.keys) < 0)
             contents.repack_strings()

@@ -5,6 +5,7 @@ Make it with a function that gives the address of a server with room for one mor
 
 import copy
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -244,6 +245,18 @@ class Machine(RuleBasedStateMachine):
         velocities = resource.velocities
         velocities |= {key: velocities.get(key, 0) + gradient * keys.count(key) for key in keys}
         resource.write([(key, resource.entries.get(key, 0) - velocities[key]) for key in keys])
+
+    @rule(choice=choices, writes=st.lists(st.tuples(key_numbers, values), min_size=2, max_size=5))
+    def add_from_many_threads(self, choice, writes):
+        # Sums are the same in any order, but evictions are not.
+        if not (found := self.table(choice, [])) or found[1].max_rows:
+            return
+        table, resource, _ = found
+        adds = [([KEYS[resource.key_dtype][n] for n in ns], delta) for ns, delta in writes]
+        with ThreadPoolExecutor(len(adds)) as threads:
+            list(threads.map(lambda add: table.add(add[0], [add[1]] * len(add[0])), adds))
+        for keys, delta in adds:
+            resource.write([(k, resource.entries.get(k, 0) + delta * keys.count(k)) for k in keys])
 
     @rule(choice=choices, max_rows=st.sampled_from([None, 2, 5]), clears=st.booleans())
     def configure(self, choice, max_rows, clears):

@@ -72,7 +72,8 @@ class Contents(Protocol):
     def live_bytes(self) -> int:
         """Roughly the data alone, with no index or spare room."""
 
-    def plan(self, change: Change) -> Edit: ...
+    def plan(self, change: Change, /) -> Edit:
+        """The edit that applies a change, as it was journaled."""
 
     def planning_cost(self, change: Change) -> int:
         """Roughly the bytes that the change makes plan() and apply() work through."""

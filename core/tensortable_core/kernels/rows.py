@@ -110,7 +110,11 @@ class RowContents(ABC):
     def plan_at(
         self, places: Places, arrays: list[Array], progress: Progress
     ) -> tuple[Change, Edit]:
-        """For storing each field's rows, and then the optimizer's state, at these places."""
+        """Plans to store rows at these places: an array for each field, and then the state."""
+
+    def next_write_time(self) -> int | None:
+        """A time later than that of any row, or None if rows have no write times."""
+        return None
 
     def unexpired(self, rows: Indices) -> Indices:
         """The rows, with -1 for each that has expired."""

@@ -162,6 +162,15 @@ class TableContents(RowContents):
         horizon = max(self.horizon, self.clock.horizon(progress))
         return recency.eviction(horizon, size - (progress.settings.max_rows or size), spared)
 
+    def oldest_rows(self, count: int) -> Indices:
+        """Up to `count` rows in the order of their last writes, if the table is timed."""
+        return self._recency.eviction(0, count).rows if self._recency else NO_ROWS
+
+    def next_write_time(self) -> int | None:
+        if self._recency is None:
+            return None
+        return max(self.clock.now(), self._recency.latest + 1, self.progress.horizon + 1)
+
     def places(self, keys: Array) -> Places:
         batch = KeyBatch(keys, self.seed)
         rows = batch.rows_in(self.index, self._keys)
@@ -189,8 +198,6 @@ class TableContents(RowContents):
             size = self.size + len(places.rows) - len(present)
             eviction = self._eviction(recency, progress, size, present)
             evicted, progress = eviction.rows, replace(progress, horizon=eviction.horizon)
-            first = max(self.clock.now(), recency.latest + 1, eviction.horizon + 1)
-            arrays = [*arrays, np.arange(first, first + len(places.rows))]
         news = None if progress == self.progress else progress
         change = Change(places.keys, arrays[:width], arrays[width:], news)
         return change, self._edit(places, arrays, progress, evicted)

@@ -14,7 +14,7 @@ from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.contents import Change, Edit
 from tensortable_core.strings import Strings
 
-_Identity: TypeAlias = tuple[DType, Shape, bytes]
+Identity: TypeAlias = tuple[DType, Shape, bytes]
 # Hears of bytes before they are taken, and may raise; and of their release, as a negative number.
 Meter: TypeAlias = Callable[[int], None]
 
@@ -30,7 +30,8 @@ def _as_stored(array: Array) -> Array:
     return array.copy()
 
 
-def _identity(key: Array) -> _Identity:
+def identity_of(key: Array) -> Identity:
+    """What two keys must share to be the same key."""
     if isinstance(key, Strings):
         return DType.BYTES, key.shape, key.offsets.tobytes() + key.data.tobytes()
     return dtype_of(key), key.shape, key.tobytes()
@@ -51,14 +52,14 @@ class Entry:
         meter(self.nbytes)
         self._meter = meter
         self.key, self.value = _as_stored(key), _as_stored(value)
-        self.identity = _identity(key)
+        self.identity = identity_of(key)
 
     def __del__(self) -> None:
         self._meter(-self.nbytes)
 
 
 class _Storage:
-    def __init__(self, entries: dict[_Identity, Entry], nbytes: int) -> None:
+    def __init__(self, entries: dict[Identity, Entry], nbytes: int) -> None:
         self.entries = entries
         self.nbytes = nbytes
         self.users: weakref.WeakSet[MapContents] = weakref.WeakSet()
@@ -106,7 +107,10 @@ class MapContents:
         return self._storage.entries.values()
 
     def get(self, key: Array) -> Entry | None:
-        return self._storage.entries.get(_identity(key))
+        return self._storage.entries.get(identity_of(key))
+
+    def __contains__(self, identity: Identity) -> bool:
+        return identity in self._storage.entries
 
     def planning_cost(self, change: Change) -> int:
         return change.nbytes + self._is_shared * self.size * _ENTRY_OVERHEAD
@@ -114,24 +118,25 @@ class MapContents:
     def working_bytes(self, change: Change) -> int:
         return change.keys.nbytes
 
-    def plan(self, change: Change) -> Edit:
-        is_shared = self._is_shared
-        entry = Entry(change.keys, change.values[0], self._meter) if change.values else None
+    def plan(self, *changes: Change) -> Edit:
+        is_shared = self._is_shared and bool(changes)
+        entries = [Entry(c.keys, c.values[0], self._meter) if c.values else None for c in changes]
 
         def apply() -> None:
             if is_shared:
                 self._stop_sharing()
             storage = self._storage
-            if entry:
-                old = storage.entries.get(entry.identity)
-                storage.entries[entry.identity] = entry
-                storage.nbytes += entry.nbytes
-            else:
-                old = storage.entries.pop(_identity(change.keys), None)
-            storage.nbytes -= old.nbytes if old else 0
+            for change, entry in zip(changes, entries, strict=True):
+                if entry:
+                    old = storage.entries.get(entry.identity)
+                    storage.entries[entry.identity] = entry
+                    storage.nbytes += entry.nbytes
+                else:
+                    old = storage.entries.pop(identity_of(change.keys), None)
+                storage.nbytes -= old.nbytes if old else 0
 
         # Erasing is how memory is freed, so it never asks for any.
-        return Edit(apply, self.size * _SLOT_OVERHEAD if is_shared and entry else 0)
+        return Edit(apply, self.size * _SLOT_OVERHEAD if is_shared and any(entries) else 0)
 
     def _stop_sharing(self) -> None:
         shared = self._storage

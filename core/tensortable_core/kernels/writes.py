@@ -1,22 +1,20 @@
-"""Writes: what a call asks for, and how that turns into results to journal and an edit."""
+"""Plans a group of writes: the change that each one journals, and one edit that applies them all.
+
+The results are those of making the writes one after another. The keys of the whole group are
+probed once, and each write works on copies of the rows as the earlier writes have left them.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
-from tensortable_core.arrays import (
-    Array,
-    Indices,
-    Mask,
-    Numbers,
-    concatenate,
-    show_element,
-    zeros,
-)
+from tensortable_core.arrays import Array, Indices, Mask, Numbers, concatenate, show_element, zeros
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_core.kernels import rules
 from tensortable_core.kernels.contents import Change, Contents, Edit
@@ -24,81 +22,156 @@ from tensortable_core.kernels.deltas import Deltas, check_finite, first_row
 from tensortable_core.kernels.initial_rows import initial_rows
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.rows import KEY_COST, Places, RowContents
+from tensortable_core.kernels.table import TableContents
+from tensortable_core.kernels.tensor_map import Identity, MapContents, identity_of, no_such_key
 from tensortable_core.kernels.words import take_rows
 from tensortable_core.limits import KIB
-from tensortable_core.optimizers import Optimizer, initial_state
+from tensortable_core.optimizers import initial_state
 from tensortable_core.settings import Settings
 from tensortable_core.spec import Spec
 
 # However few its keys, a step takes as long as working through this many bytes.
-_STEP_COST = 128 * KIB
+_STEP_COST = 64 * KIB
 
 
-class Write(ABC):
+class GroupConflictError(Exception):
+    """The writes of a group affect each other through eviction, so they must be planned apart."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What a group of writes will do."""
+
+    # One for each write, or None for a write that changes nothing.
+    changes: Sequence[Change | None]
+    edit: Edit
+
+
+class Write:
+    """What one call asks of one resource."""
+
     def __init__(self, given: Change) -> None:
-        # The arrays that the call brought.
+        # The arrays that the call brought. A removal has no values.
         self.given = given
-
-    @abstractmethod
-    def plan(self, contents: Contents) -> tuple[Change, Edit]:
-        """Raises if the write is to be refused. It changes nothing."""
 
     def cost(self, contents: Contents) -> int:
         """Roughly the bytes that planning works through, and applying again."""
-        expiry = contents.expiry_cost if isinstance(contents, RowContents) else 0
-        return contents.planning_cost(self.given) + expiry
+        return contents.planning_cost(self.given)
 
     def working_bytes(self, contents: Contents) -> int:
+        """Roughly the most temporary memory that planning and applying take."""
         state = contents.state if isinstance(contents, RowContents) and self.given.values else []
         state_bytes = sum(len(self.given.keys) * column.field.row_bytes for column in state)
         return contents.working_bytes(self.given) + state_bytes
 
 
-class Store(Write):
-    """Stores or removes. A row that is overwritten keeps its optimizer state."""
+class EntryWrite(Write):
+    """Stores a map's entry or, with no value, erases it."""
 
-    def plan(self, contents: Contents) -> tuple[Change, Edit]:
-        change = self.given
-        if not (isinstance(contents, RowContents) and contents.state and change.values):
-            return change, contents.plan(change)
-        places = contents.places(change.keys)
-        state = _state_of(contents, contents.unexpired(places.rows))
-        return contents.plan_at(places, [*places.pick(change.values), *state], contents.progress)
+    def __init__(self, key: Array, value: Array | None, *, keep_existing: bool = False) -> None:
+        super().__init__(Change(key, [] if value is None else [value]))
+        self.keep_existing = keep_existing
 
 
-class Configure(Write):
-    """Changes to settings that need the same columns of state."""
+class RowWrite(Write, ABC):
+    """A write to a table or an embedding."""
+
+    @abstractmethod
+    def plan(self, pending: _PendingRows, start: int) -> Change:
+        """Updates the pending rows. Its keys begin at `start` among those of the group."""
+
+    def values(self, spec: Spec) -> list[Array]:
+        """A row of each field for each of its keys, in a group that does no arithmetic."""
+        return self.given.values
+
+
+class Store(RowWrite):
+    """Stores rows. A row that is overwritten keeps its optimizer state."""
+
+    def plan(self, pending: _PendingRows, start: int) -> Change:
+        keys, values = self.given.keys, self.given.values
+        if not pending.arrays:
+            return Change(keys, values, pending.write_times(start, len(keys), None))
+        places = pending.places_of(start, keys)
+        [rows] = places.pick(values)
+        assert isinstance(rows, np.ndarray)
+        arrays = [rows, *pending.take(places, first_column=1)]
+        pending.put(places, arrays)
+        return pending.change(start, places, arrays)
+
+
+class Remove(RowWrite):
+    """Removes keys from a table."""
+
+    def __init__(self, keys: Array) -> None:
+        super().__init__(Change(keys, []))
+
+    def plan(self, pending: _PendingRows, start: int) -> Change:
+        if pending.arrays:
+            places = pending.places_of(start, self.given.keys)
+            absent = np.full(len(places.keys), -1)
+            pending.put(places, _rows_and_state(pending.contents, places.keys, absent))
+        return self.given
+
+    def values(self, spec: Spec) -> list[Array]:
+        return _zero_rows(spec, len(self.given.keys))
+
+
+class Configure(Store):
+    """Changes to settings that need the same columns of state. It is never in a larger group."""
 
     def __init__(self, spec: Spec, settings: Settings) -> None:
-        values = [zeros(field.dtype, (0, *field.shape)) for field in spec.fields]
-        super().__init__(Change(zeros(spec.key_dtype, (0,)), values))
+        super().__init__(Change(zeros(spec.key_dtype, (0,)), _zero_rows(spec, 0)))
         self._settings = settings
 
     def cost(self, contents: Contents) -> int:
         return 2 * KEY_COST * contents.size
 
-    def plan(self, contents: Contents) -> tuple[Change, Edit]:
-        assert isinstance(contents, RowContents)
-        places = contents.places(self.given.keys)
-        arrays = [*self.given.values, *_state_of(contents, places.rows)]
-        return contents.plan_at(places, arrays, replace(contents.progress, settings=self._settings))
+    def plan(self, pending: _PendingRows, start: int) -> Change:
+        pending.progress = replace(pending.progress, settings=self._settings)
+        return super().plan(pending, start)
 
 
-class _Arithmetic(Write):
+class _Arithmetic(RowWrite):
+    """A write whose results depend on the rows that are there."""
+
     def __init__(self, parts: Sequence[Deltas], what: str) -> None:
-        keys = concatenate([part.keys for part in parts]) if len(parts) > 1 else parts[0].keys
-        super().__init__(Change(keys, [part.rows for part in parts]))
+        super().__init__(Change(_joined([part.keys for part in parts]), [p.rows for p in parts]))
         self._parts, self._what = parts, what
+
+    def cost(self, contents: Contents) -> int:
+        return super().cost(contents) + _STEP_COST * len(self._parts)
 
     def working_bytes(self, contents: Contents) -> int:
         return super().working_bytes(contents) + 3 * self.given.nbytes
+
+    def plan(self, pending: _PendingRows, start: int) -> Change:
+        spec, position = pending.contents.spec, start
+        for deltas in self._parts:
+            places = pending.places_of(position, deltas.keys)
+            stored, *state = pending.take(places)
+            rows = stored.astype(spec.working_dtype.numpy, copy=False)
+            with np.errstate(all="ignore"):
+                arrays = [self._compute(pending, deltas, places, rows, state), *state]
+            pending.put(places, arrays)
+            position += len(deltas.keys)
+        if len(self._parts) > 1:
+            places = pending.places_of(start, self.given.keys)
+            arrays = pending.take(places)
+        return pending.change(start, places, arrays)
+
+    @abstractmethod
+    def _compute(
+        self, pending: _PendingRows, deltas: Deltas, at: Places, rows: Numbers, state: list[Numbers]
+    ) -> Numbers:
+        """Gives the new rows in their stored dtype. It changes `rows` and `state` in place."""
 
     def _rounded(self, spec: Spec, keys: Array, rows: Numbers, state: list[Numbers]) -> Numbers:
         """The rows in their own dtype, once they and their state are known to be finite."""
         rows = rows.astype(spec.fields[0].dtype.numpy, copy=False)
         for array in (rows, *state):
             if not (is_finite := np.isfinite(array)).all():
-                # Bad input always makes a bad result, so it is only looked for now.
+                # Input that is not finite makes such a result, so it need only be checked here.
                 for part in self._parts:
                     check_finite(part, self._what)
                 where = "row" if array is rows else "optimizer state"
@@ -114,21 +187,21 @@ class _Arithmetic(Write):
 
 
 class Add(_Arithmetic):
+    """Adds deltas to rows."""
+
     def __init__(self, deltas: Deltas) -> None:
         super().__init__([deltas], "deltas")
 
-    def plan(self, contents: Contents) -> tuple[Change, Edit]:
-        assert isinstance(contents, RowContents)
-        spec, deltas = contents.spec, self._parts[0].rows
-        places = contents.places(self.given.keys)
-        rows, state = _gathered(contents, places)
-        with np.errstate(all="ignore"):
-            if spec.is_plain_floats:
-                rows += rules.summed(deltas, places.last, rows.dtype)
-                rows = self._rounded(spec, places.keys, rows, [])
-            elif (overflows := rules.add_integers(rows, deltas, places.last)).any():
-                raise self._refusal(places.keys, overflows, "row", f"not fit in {rows.dtype}")
-        return contents.plan_at(places, [rows, *state], contents.progress)
+    def _compute(
+        self, pending: _PendingRows, deltas: Deltas, at: Places, rows: Numbers, state: list[Numbers]
+    ) -> Numbers:
+        spec = pending.contents.spec
+        if spec.is_plain_floats:
+            rows += rules.summed(deltas.rows, at.last, rows.dtype)
+            return self._rounded(spec, at.keys, rows, [])
+        if (overflows := rules.add_integers(rows, deltas.rows, at.last)).any():
+            raise self._refusal(at.keys, overflows, "row", f"not fit in {rows.dtype}")
+        return rows
 
 
 class Steps(_Arithmetic):
@@ -137,64 +210,173 @@ class Steps(_Arithmetic):
     def __init__(self, steps: Sequence[Deltas]) -> None:
         super().__init__(steps, "gradients")
 
-    def cost(self, contents: Contents) -> int:
-        return super().cost(contents) + _STEP_COST * (len(self._parts) - 1)
-
-    def plan(self, contents: Contents) -> tuple[Change, Edit]:
-        assert isinstance(contents, RowContents)
-        progress = contents.progress
-        if (optimizer := progress.settings.optimizer) is None:
+    def _compute(
+        self, pending: _PendingRows, deltas: Deltas, at: Places, rows: Numbers, state: list[Numbers]
+    ) -> Numbers:
+        if (optimizer := pending.progress.settings.optimizer) is None:
             raise FailedPreconditionError(
                 "it has no optimizer; create it with one, or call configure", Reason.NO_OPTIMIZER
             )
-        places = contents.places(self.given.keys)
-        rows, state = _gathered(contents, places)
-        with np.errstate(all="ignore"):
-            if len(self._parts) == 1:
-                _step(optimizer, progress.steps + 1, self._parts[0], places.last, rows, state)
-            else:
-                self._step_in_turn(contents, optimizer, places, [rows, *state])
-            rows = self._rounded(contents.spec, places.keys, rows, state)
-        progress = replace(progress, steps=progress.steps + len(self._parts))
-        return contents.plan_at(places, [rows, *state], progress)
-
-    def _step_in_turn(
-        self, contents: RowContents, optimizer: Optimizer, places: Places, arrays: list[Numbers]
-    ) -> None:
-        positions = np.arange(len(self.given.keys))
-        if places.distinct is not None and places.last is not None:
-            positions = places.distinct.searchsorted(places.last)
-        for number, part in enumerate(self._parts, contents.progress.steps + 1):
-            own, positions = np.split(positions, [len(part.keys)])
-            batch = KeyBatch(own, np.uint64(0))
-            among = Places.of(own, batch.tags, own, batch.last_occurrences())
-            rows, *state = (array.take(among.rows, axis=0) for array in arrays)
-            _step(optimizer, number, part, among.last, rows, state)
-            rows = self._rounded(contents.spec, take_rows(places.keys, among.rows), rows, state)
-            for array, result in zip(arrays, (rows, *state), strict=True):
-                array[among.rows] = result
+        pending.progress = replace(pending.progress, steps=pending.progress.steps + 1)
+        lr = optimizer.lr if deltas.lr is None else replace(optimizer, lr=deltas.lr).lr
+        gradients = rules.summed(deltas.rows, at.last, rows.dtype)
+        rules.step(optimizer, lr, pending.progress.steps, rows, state, gradients)
+        return self._rounded(pending.contents.spec, at.keys, rows, state)
 
 
-def _step(
-    optimizer: Optimizer,
-    number: int,
-    deltas: Deltas,
-    last: Indices | None,
-    rows: Numbers,
-    state: list[Numbers],
-) -> None:
-    lr = optimizer.lr if deltas.lr is None else replace(optimizer, lr=deltas.lr).lr
-    rules.step(optimizer, lr, number, rows, state, rules.summed(deltas.rows, last, rows.dtype))
+def plan_writes(contents: Contents, writes: Sequence[Write]) -> Plan:
+    """Plans the writes in order, and changes nothing. It raises if any of them is refused."""
+    if isinstance(contents, MapContents):
+        return _plan_entries(contents, [w for w in writes if isinstance(w, EntryWrite)])
+    assert isinstance(contents, RowContents)
+    if not any(write.given.values for write in writes):
+        removal = Change(_joined([write.given.keys for write in writes]), [])
+        return Plan([write.given for write in writes], contents.plan(removal))
+    return _plan_rows(contents, [w for w in writes if isinstance(w, RowWrite)])
 
 
-def _gathered(contents: RowContents, places: Places) -> tuple[Numbers, list[Numbers]]:
-    """Copies of the rows, in the working dtype, and of their state. Missing keys start afresh."""
-    rows = contents.unexpired(places.rows)
+def _plan_entries(contents: MapContents, writes: Sequence[EntryWrite]) -> Plan:
+    changes: list[Change | None] = []
+    pending_presence: dict[Identity, bool] = {}
+    for write in writes:
+        key, stores = write.given.keys, bool(write.given.values)
+        identity = identity_of(key)
+        is_present = pending_presence.get(identity, identity in contents)
+        if not (stores or is_present):
+            raise no_such_key(key)
+        changes.append(None if is_present and write.keep_existing else write.given)
+        pending_presence[identity] = stores
+    return Plan(changes, contents.plan(*filter(None, changes)))
+
+
+def _plan_rows(contents: RowContents, writes: Sequence[RowWrite]) -> Plan:
+    pending = _PendingRows(contents, writes)
+    places, changes = pending.places, []
+    for write, start, horizon in zip(writes, pending.starts, pending.horizons(), strict=False):
+        before = pending.progress
+        if horizon > before.horizon:
+            pending.progress = replace(before, horizon=horizon)
+        change = write.plan(pending, start)
+        changes.append(
+            change if pending.progress is before else replace(change, progress=pending.progress)
+        )
+    columns = zip(*(write.values(contents.spec) for write in writes), strict=True)
+    arrays: list[Array] = [*(pending.arrays or places.pick(list(map(_joined, columns))))]
+    arrays += pending.write_times(0, len(places.keys), places.distinct)
+    merged, edit = contents.plan_at(places, arrays, pending.progress)
+    if len(writes) == 1:
+        return Plan([merged], edit)
+    if merged.progress:
+        # Expiry may have moved the horizon, and the record of a removal cannot hold that.
+        last = max(number for number, change in enumerate(changes) if change.values)
+        changes[last] = replace(changes[last], progress=merged.progress)
+    if not pending.has_removal:
+        return Plan(changes, edit)
+    # The edit stores a row for every key. Those that end up removed go before any reader returns.
+    is_removal = np.repeat([not write.given.values for write in writes], np.diff(pending.starts))
+    is_removed = is_removal if places.distinct is None else is_removal[places.distinct]
+    removal = Change(take_rows(places.keys, is_removed.nonzero()[0]), [])
+
+    def apply() -> None:
+        edit.apply()
+        contents.plan(removal).apply()
+
+    return Plan(changes, replace(edit, apply=apply))
+
+
+class _PendingRows:
+    """The rows of a group's distinct keys, and the progress, as its writes have left them."""
+
+    def __init__(self, contents: RowContents, writes: Sequence[RowWrite]) -> None:
+        self.contents, self.progress = contents, contents.progress
+        # Where each write's keys begin among those of the group, and then where the last ends.
+        self.starts = list(accumulate((len(write.given.keys) for write in writes), initial=0))
+        self.places = places = contents.places(_joined([write.given.keys for write in writes]))
+        self.has_removal = not all(write.given.values for write in writes)
+        self._first_time = contents.next_write_time()
+        # The rows, and then their optimizer state. It is empty if no write needs either.
+        self.arrays: list[Numbers] = []
+        if any(isinstance(write, _Arithmetic) for write in writes):
+            self.arrays = _rows_and_state(contents, places.keys, contents.unexpired(places.rows))
+        elif initial_state(self.progress.settings.optimizer):
+            field = contents.spec.fields[0]
+            unread = np.empty((len(places.rows), *field.shape), field.dtype.numpy)
+            self.arrays = [unread, *_state_of(contents, contents.unexpired(places.rows))]
+
+    @cached_property
+    def _positions(self) -> Indices:
+        """For each key as given, its position among the distinct keys."""
+        distinct, last = self.places.distinct, self.places.last
+        if distinct is None or last is None:
+            return np.arange(self.starts[-1])
+        return distinct.searchsorted(last)
+
+    def places_of(self, start: int, keys: Array) -> Places:
+        """Where in `arrays` these keys are, which begin at `start` among those of the group."""
+        if len(keys) == self.starts[-1]:
+            return self.places
+        positions, last = self._positions[start : start + len(keys)], None
+        if self.places.last is not None:
+            last = KeyBatch(positions, np.uint64(0)).last_occurrences()
+        return Places.of(keys, positions.view(np.uint64), positions, last)
+
+    def take(self, places: Places, first_column: int = 0) -> list[Numbers]:
+        """Gives copies, unless `places` has all the group's keys."""
+        arrays = self.arrays[first_column:]
+        return arrays if places is self.places else [a.take(places.rows, axis=0) for a in arrays]
+
+    def put(self, places: Places, arrays: list[Numbers]) -> None:
+        if places is self.places:
+            self.arrays = arrays
+        elif len(places.rows):
+            for pending, array in zip(self.arrays, arrays, strict=True):
+                pending[places.rows] = array
+
+    def change(self, start: int, places: Places, arrays: list[Numbers]) -> Change:
+        """The change that stores these rows and their state."""
+        times = self.write_times(start, len(places.keys), places.distinct)
+        return Change(places.keys, [arrays[0]], [*arrays[1:], *times])
+
+    def write_times(self, start: int, count: int, offsets: Indices | None) -> list[Array]:
+        """The column of write times, if there is one. Each key as given is a nanosecond later."""
+        if self._first_time is None:
+            return []
+        return [(np.arange(count) if offsets is None else offsets) + (self._first_time + start)]
+
+    def horizons(self) -> list[int]:
+        """How far `max_rows` moves the horizon by the end of each write in a group of several.
+
+        Each record needs its own, because a crash may keep only the group's first records.
+        """
+        table, rows, ends = self.contents, self.places.rows, self.starts[1:]
+        most = self.progress.settings.max_rows
+        if not most or len(ends) == 1 or (surplus := table.size + (rows < 0).sum() - most) <= 0:
+            return [0] * len(ends)
+        assert isinstance(table, TableContents)
+        oldest = table.oldest_rows(int(surplus))
+        if self.has_removal or len(oldest) < surplus or np.isin(rows, oldest).any():
+            raise GroupConflictError
+        first_occurrences = np.unique(self._positions, return_index=True)[1]
+        sizes = table.size + np.sort(first_occurrences[rows < 0]).searchsorted(ends)
+        times = table.state[-1].take(oldest)
+        return [int(times[size - most - 1]) if size > most else 0 for size in sizes]
+
+
+def _joined(arrays: Sequence[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else concatenate(arrays)
+
+
+def _zero_rows(spec: Spec, count: int) -> list[Array]:
+    return [zeros(field.dtype, (count, *field.shape)) for field in spec.fields]
+
+
+def _rows_and_state(contents: RowContents, keys: Array, rows: Indices) -> list[Numbers]:
+    """Copies of the rows and of their optimizer state. Row -1 gets its key's initial values."""
     values, missing = contents.values[0].take(rows), (rows < 0).nonzero()[0]
     assert isinstance(values, np.ndarray)
     if len(missing):
-        values[missing] = initial_rows(contents.spec, take_rows(places.keys, missing))
-    return values.astype(contents.spec.working_dtype.numpy, copy=False), _state_of(contents, rows)
+        values[missing] = initial_rows(contents.spec, take_rows(keys, missing))
+    return [values, *_state_of(contents, rows)]
 
 
 def _state_of(contents: RowContents, rows: Indices) -> list[Numbers]:

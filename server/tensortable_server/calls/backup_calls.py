@@ -73,4 +73,4 @@ async def _kept_files(resource: Resource) -> AsyncIterator[list[KeptFile]]:
         try:
             yield kept
         finally:
-            await work.in_thread(files.let_go)
+            await work.in_thread(files.release)

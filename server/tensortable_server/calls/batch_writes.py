@@ -1,17 +1,17 @@
 """The writes of a batch: all validated first, and then applied once on each resource."""
 
-from contextlib import AsyncExitStack
 from functools import partial
 
 from tensortable_core.arrays import Array, concatenate
 from tensortable_core.conflicts import read_between_writes
+from tensortable_core.errors import TensorTableError
 from tensortable_core.kernels.deltas import Deltas
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.reads import missing_key
 from tensortable_core.kernels.rows import KEY_COST
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.words import take_rows
-from tensortable_core.kernels.writes import Steps
+from tensortable_core.kernels.writes import Steps, Write
 from tensortable_core.proto.batches_pb2 import WriteBatchRequest
 from tensortable_core.proto.resource_pb2 import Done, WriteId
 from tensortable_core.wire.codec import Packet
@@ -20,6 +20,7 @@ from tensortable_server.calls.batch_steps import Step
 from tensortable_server.calls.deduplication import MAX_WRITER_BYTES, check_writer
 from tensortable_server.calls.training_calls import gradients_of
 from tensortable_server.receipts import receipt_for
+from tensortable_server.resources import writer
 from tensortable_server.resources.resource import Resource
 
 # A receipt on one resource must not pass for the outcome of the whole call after a restart. With
@@ -31,8 +32,8 @@ class BatchWrites:
     def __init__(self, head: WriteBatchRequest, steps: list[Step]) -> None:
         given = head.batch_id if head.batch_id.writer else head.write_id
         check_writer(given, "batch id")
-        writer = given.writer and _PART_OF_A_BATCH + given.writer
-        self._id = WriteId(writer=writer, sequence=given.sequence)
+        prefixed = given.writer and _PART_OF_A_BATCH + given.writer
+        self._id = WriteId(writer=prefixed, sequence=given.sequence)
         self._has_written = False
         self._writes: dict[Resource, list[Step]] = {}
         # The reads that come before, and after, the writes of their resource.
@@ -72,21 +73,16 @@ class BatchWrites:
             with step as resource:
                 await _check_read(step, resource, gradients[resource])
             await step.take_turns()
-        async with AsyncExitStack() as stack:
-            # Every batch takes its turns in one order, so no two wait for each other.
-            for resource in sorted(self._writes, key=lambda each: each.uid):
-                with self._writes[resource][0]:
-                    await stack.enter_async_context(resource.turn_to_write())
-            commits = []
-            for resource, (step, *_) in self._writes.items():
-                if not self._is_written(resource):
-                    with step:
-                        prepared = resource.prepared(Steps(gradients[resource]))
-                        commits.append((step, await stack.enter_async_context(prepared)))
-            for step, commit in commits:
-                with step:
-                    await commit(receipt_for(self._id, Done()))
-                self._has_written = True
+        writes: dict[Resource, Write] = {each: Steps(steps) for each, steps in gradients.items()}
+        transaction = writer.Transaction(writes, receipt_for(self._id, Done()), is_resumable=True)
+        try:
+            await writer.commit(transaction)
+        except TensorTableError:
+            assert transaction.failed_at
+            with self._writes[transaction.failed_at][0]:
+                raise
+        finally:
+            self._has_written = transaction.has_changed_anything
         return Packet(Done())
 
 

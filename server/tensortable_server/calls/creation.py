@@ -44,7 +44,7 @@ async def create_filled(
             raise name_taken(occupant, destination.name, f"its rows differ; {REPLACE}")
 
     async def commit() -> Packet[Description]:
-        await builder.adopt(contents, None)
+        await builder.commit(contents, None)
         check = None if replace else check_occupant
         return await add_to_catalog(catalog, write_id, destination, resource, check)
 

@@ -7,6 +7,7 @@ from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableErr
 from tensortable_core.kernels.matrix import MatrixContents, checked_update, matrix_spec
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.usual import usual_lookup
+from tensortable_core.kernels.writes import Store
 from tensortable_core.limits import MAX_EMPTY_ROWS
 from tensortable_core.proto import embeddings_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Done
@@ -38,6 +39,7 @@ from tensortable_server.calls.routes import (
 )
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
+from tensortable_server.resources import writer
 from tensortable_server.resources.builder import ContentsBuilder
 
 
@@ -115,8 +117,7 @@ class EmbeddingCalls:
             spec.check_mutable()
             ids, rows = request.required("ids"), request.required("rows")
             change = await checked(request, lambda: checked_update(spec, size, ids, rows))
-            async with embedding.turn_to_write():
-                await embedding.write(change, receipt_for(request.head.write_id, Done()))
+            await writer.write(embedding, Store(change), receipt_for(request.head.write_id, Done()))
         return Packet(Done())
 
 

@@ -9,8 +9,8 @@ from tensortable_core.arrays import dtype_of, raw_bytes
 from tensortable_core.conflicts import PUBLISH_A_MAP
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.kernels.contents import Change
 from tensortable_core.kernels.tensor_map import Entry, MapContents, no_such_key
+from tensortable_core.kernels.writes import EntryWrite
 from tensortable_core.proto import tensor_maps_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Destination, Done, WriteId
 from tensortable_core.spec import MAP_SPEC, Kind
@@ -24,6 +24,7 @@ from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import Responses, Route, download, unary, write
 from tensortable_server.catalog.catalog import Catalog, name_taken
 from tensortable_server.receipts import receipt_for
+from tensortable_server.resources import writer
 from tensortable_server.resources.resource import Resource
 
 T = TypeVar("T")
@@ -50,15 +51,10 @@ class MapCalls:
     ) -> Packet[pb.InsertEntryResponse]:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
             key, value = request.required("key"), request.required("value")
-            async with resource.turn_to_write():
-                stored = not request.head.keep_existing or not await _read(
-                    resource, key.nbytes, lambda contents: contents.get(key)
-                )
-                reply = pb.InsertEntryResponse(stored=stored)
-                if stored:
-                    receipt = receipt_for(request.head.write_id, reply)
-                    await resource.write(Change(key, [value]), receipt)
-        return Packet(reply)
+            entry = EntryWrite(key, value, keep_existing=request.head.keep_existing)
+            receipt = receipt_for(request.head.write_id, pb.InsertEntryResponse(stored=True))
+            stored = await writer.write(resource, entry, receipt)
+        return Packet(pb.InsertEntryResponse(stored=stored))
 
     async def lookup(self, request: Packet[pb.EntryRequest]) -> Packet[pb.TensorResponse]:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
@@ -69,11 +65,8 @@ class MapCalls:
 
     async def erase(self, request: Packet[pb.EraseEntryRequest]) -> Packet[Done]:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
-            key = request.required("key")
-            async with resource.turn_to_write():
-                if not await _read(resource, key.nbytes, lambda contents: contents.get(key)):
-                    raise no_such_key(key)
-                await resource.write(Change(key, []), receipt_for(request.head.write_id, Done()))
+            erasure = EntryWrite(request.required("key"), None)
+            await writer.write(resource, erasure, receipt_for(request.head.write_id, Done()))
         return Packet(Done())
 
     async def has(self, request: Packet[pb.EntryRequest]) -> Packet[pb.HasEntryResponse]:

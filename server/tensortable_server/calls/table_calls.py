@@ -10,6 +10,7 @@ from tensortable_core.kernels.contents import Change
 from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.usual import usual_find
+from tensortable_core.kernels.writes import Remove, Store
 from tensortable_core.proto import tables_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Done
 from tensortable_core.spec import Kind, Spec, check_fill_keys
@@ -40,6 +41,7 @@ from tensortable_server.calls.routes import (
 )
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
+from tensortable_server.resources import writer
 from tensortable_server.resources.builder import ContentsBuilder
 from tensortable_server.resources.resource import Resource
 
@@ -106,8 +108,7 @@ class TableCalls:
         with self._catalog.using(request.head.table, Kind.TABLE) as table:
             table.spec.check_mutable()
             change = await checked(request, lambda: _entries(table.spec, request))
-            async with table.turn_to_write():
-                await table.write(change, receipt_for(request.head.write_id, Done()))
+            await writer.write(table, Store(change), receipt_for(request.head.write_id, Done()))
         return Packet(Done())
 
     async def remove(self, request: Packet[pb.RemoveRequest]) -> Packet[Done]:
@@ -115,10 +116,8 @@ class TableCalls:
             table.spec.check_mutable()
             keys = request.required("keys")
             table.spec.check_keys(keys)
-            async with table.turn_to_write():
-                await table.write(
-                    Change(flatten(keys), []), receipt_for(request.head.write_id, Done())
-                )
+            receipt = receipt_for(request.head.write_id, Done())
+            await writer.write(table, Remove(flatten(keys)), receipt)
         return Packet(Done())
 
     async def assign(
@@ -145,7 +144,7 @@ class TableCalls:
             async def commit() -> Packet[Done]:
                 async with table.write_lock:
                     if spec.mutable or table.contents is None:
-                        await builder.adopt(contents, receipt_for(write_id, Done()))
+                        await builder.commit(contents, receipt_for(write_id, Done()))
                     else:
                         await _check_same(table.rows(), contents)
                 return Packet(Done())

@@ -18,6 +18,7 @@ from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import Route, write
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
+from tensortable_server.resources import writer
 from tensortable_server.resources.configuring import configure
 from tensortable_server.resources.resource import Resource
 
@@ -36,15 +37,13 @@ class TrainingCalls:
     async def add(self, request: Packet[pb.AddRequest]) -> Packet[Done]:
         with self._catalog.using(request.head.resource, *_KINDS) as resource:
             deltas = await _deltas(resource, request, "deltas", None)
-            async with resource.turn_to_write():
-                await resource.write(Add(deltas), receipt_for(request.head.write_id, Done()))
+            await writer.write(resource, Add(deltas), receipt_for(request.head.write_id, Done()))
         return Packet(Done())
 
     async def apply_gradients(self, request: Packet[pb.ApplyGradientsRequest]) -> Packet[Done]:
         with self._catalog.using(request.head.resource, *_KINDS) as resource:
             step = await gradients_of(resource, request)
-            async with resource.turn_to_write():
-                await resource.write(Steps([step]), receipt_for(request.head.write_id, Done()))
+            await writer.write(resource, Steps([step]), receipt_for(request.head.write_id, Done()))
         return Packet(Done())
 
     async def configure(self, request: Packet[pb.ConfigureRequest]) -> Packet[Done]:
@@ -57,7 +56,7 @@ class TrainingCalls:
                 )
             given = settings_from_message(head.settings)
             changes = {name: getattr(given, name) for name in head.names}
-            async with resource.turn_to_write():
+            async with writer.turn(resource):
                 settings = replace(resource.progress.settings, **changes)
                 if settings != resource.progress.settings:
                     await configure(resource, settings, receipt_for(head.write_id, Done()))

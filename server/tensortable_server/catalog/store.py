@@ -14,6 +14,7 @@ from tensortable_core.names import label
 from tensortable_server import work
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.receipts import Receipt
+from tensortable_server.resources import writer
 from tensortable_server.resources.persistence import Persistence
 from tensortable_server.resources.resource import Resource
 from tensortable_server.storage.auth_file import Auth, check_auth, record_auth
@@ -110,7 +111,7 @@ class DiskStore(Store):
         return sorted(named, key=lambda each: directory.files_of(each).size_on_disk()), receipts
 
     def _attach(self, resource: Resource, files: ResourceFiles) -> None:
-        persistence = Persistence(resource, files, self._snapshot_pace)
+        persistence = Persistence(files, self._snapshot_pace)
         resource.persistence = self._persistences[resource.uid] = persistence
 
     async def load(self, resource: Resource, name: str) -> None:
@@ -127,7 +128,7 @@ class DiskStore(Store):
         resource.unusable = None
         resource.replace(contents, None if resource.spec.mutable else files.unmapped_bytes)
         await work.in_thread(files.remove_superseded)
-        await resource.compact_if_wasteful()
+        await writer.compact_if_wasteful(resource)
         if (seconds := time.monotonic() - started) > 1:
             _log.info("loaded %s in %.1f s", subject, seconds)
 
@@ -147,8 +148,7 @@ class DiskStore(Store):
         async with resource.write_lock:
             if not self.has(resource):
                 await self.make_room_for(resource)
-                persistence = self._persistences[resource.uid]
-                await persistence.store(resource.contents, None, resource.receipts.all())
+                await writer.replace_contents(resource, resource.contents, None)
 
     async def relink(
         self, container: str, links: Mapping[str, Resource | None], receipt: Receipt | None

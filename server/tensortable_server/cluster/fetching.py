@@ -44,7 +44,7 @@ async def fetch(
             contents = await builder.finish()
             if contents.size != size:
                 raise DataLossError(f"{contents.size:,} rows came of {size}", Reason.DAMAGED)
-            await builder.adopt(contents, None)
+            await builder.commit(contents, None)
         await catalog.put(record, shard.number, resource, is_wanted)
 
 

@@ -1,4 +1,4 @@
-"""New contents for a resource, built aside from an upload. Unless adopted, they leave no trace."""
+"""Builds new contents for a table or an embedding, from an upload or a copy."""
 
 from __future__ import annotations
 
@@ -16,20 +16,23 @@ from tensortable_core.settings import NO_PROGRESS, NO_SETTINGS, Progress
 from tensortable_server import work
 from tensortable_server.memory import Account
 from tensortable_server.receipts import Receipt
+from tensortable_server.resources import writer
 from tensortable_server.resources.resource import Resource
 
 
 class ContentsBuilder:
+    """Gathers rows apart from the resource. Unless they are committed, they leave no trace."""
+
     def __init__(self, resource: Resource) -> None:
         self._resource = resource
         self._memory = Account(resource.budget)
         # Static rows go straight to the files that they will be mapped from.
-        self._files = resource.persistence.files if resource.persistence else None
-        is_mapped = self._files and not resource.spec.mutable
-        self._draft = self._files.draft(self._memory.reserve) if self._files and is_mapped else None
-        self._space = self._draft or Workspace(self._memory.reserve)
+        self._files = None
+        if resource.persistence and not resource.spec.mutable:
+            self._files = resource.persistence.files.snapshot_writer(self._memory.reserve)
+        self._space = self._files or Workspace(self._memory.reserve)
         self._builder: ColumnsBuilder | None = None
-        # Set before the first rows if they come with their state.
+        # The progress of rows that come with their state. Set it before appending any.
         self.resumed: Progress | None = None
 
     async def __aenter__(self) -> ContentsBuilder:
@@ -38,8 +41,8 @@ class ContentsBuilder:
     async def __aexit__(self, *exception: object) -> None:
         self._memory.close()
         self._builder = None
-        if self._files and self._draft:
-            await work.in_thread(partial(self._files.close_draft, self._draft))
+        if self._files:
+            await work.in_thread(self._files.close)
 
     @property
     def rows(self) -> int:
@@ -62,6 +65,7 @@ class ContentsBuilder:
         return arrays + self._resource.spec.checked_state(settings, state, len(arrays[0]))
 
     async def finish(self, duplicates: Duplicates | None = None) -> RowContents:
+        """Indexes the rows, and gives them as contents."""
         spec = self._resource.spec
 
         def finish() -> RowContents:
@@ -81,16 +85,11 @@ class ContentsBuilder:
         contents.resume(progress, self._space, state)
         contents.start_expiry(self._space)
 
-    async def adopt(self, contents: RowContents, receipt: Receipt | None) -> None:
-        """Makes them the resource's contents. Any that it had pass on their settings and steps."""
+    async def commit(self, contents: RowContents, receipt: Receipt | None) -> None:
+        """Makes them the resource's contents, with the settings and step count that it had."""
         resource = self._resource
         progress = resource.progress if resource.contents else Progress(resource.spec.settings)
         if not self.resumed and progress != NO_PROGRESS:
             await work.in_thread(partial(self._start, contents, replace(progress, horizon=0), []))
-        if resource.persistence:
-            receipts = [*resource.receipts.all(), *filter(None, [receipt])]
-            await resource.persistence.store(contents, self._draft, receipts)
-        else:
-            resource.replace(contents)
+        await writer.replace_contents(resource, contents, receipt, self._files)
         self._memory.correct_to(0)
-        resource.receipts.add(receipt)

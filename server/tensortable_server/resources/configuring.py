@@ -6,28 +6,28 @@ import math
 
 from tensortable_core.fields import WRITTEN
 from tensortable_core.kernels.builders import Workspace
-from tensortable_core.kernels.contents import Edit
 from tensortable_core.kernels.writes import Configure
 from tensortable_core.settings import Progress, Settings
 from tensortable_server import work
 from tensortable_server.receipts import Receipt
+from tensortable_server.resources import writer
 from tensortable_server.resources.resource import Resource
 
 
 async def configure(resource: Resource, settings: Settings, receipt: Receipt | None) -> None:
-    """It must be the caller's turn to write."""
+    """Commits new settings. Hold the resource's turn."""
     spec, old, clock = resource.spec, resource.progress.settings, resource.rows().clock
     spec.check_settings(settings)
-    # A row that expired while a longer ttl was on its way to the disk would then come back.
+    # Expiry is paused while a longer ttl is synced, or a row could expire and then come back.
     clock.now()
     clock.is_stopped = (settings.ttl or math.inf) > (old.ttl or math.inf)
     try:
         is_same_kind = type(settings.optimizer) is type(old.optimizer)
         if is_same_kind and spec.state_fields(settings) == spec.state_fields(old):
-            return await resource.write(Configure(spec, settings), receipt)
+            return await writer.write_in_turn(resource, Configure(spec, settings), receipt)
         if old.ttl is not None:
             # This removes the expired rows, which no reader can tell.
-            await resource.write(Configure(spec, old), None)
+            await writer.write_in_turn(resource, Configure(spec, old), None)
         await _change_columns(resource, settings, receipt, keeps_state=is_same_kind)
     finally:
         clock.is_stopped = False
@@ -36,18 +36,18 @@ async def configure(resource: Resource, settings: Settings, receipt: Receipt | N
 async def _change_columns(
     resource: Resource, settings: Settings, receipt: Receipt | None, *, keeps_state: bool
 ) -> None:
-    """A journal's records have the columns of its snapshot, so this stores a new snapshot."""
+    """Changes the columns of state, with a new snapshot, as records must match their snapshot."""
     contents, space = resource.rows(), Workspace(resource.memory.reserve)
     steps = contents.progress.steps if keeps_state else 0
-    # A horizon means something only beside the write times that it was drawn among.
+    # The horizon is a write time, so it is dropped when the column of write times is.
     progress = Progress(settings, steps, contents.progress.horizon if settings.is_timed else 0)
     kept = [column for column in contents.state if keeps_state or column.field is WRITTEN]
     try:
         view = await work.in_thread(lambda: contents.reconfigured(progress, kept, space))
-        if persistence := resource.persistence:
-            await persistence.store_view(view, [*resource.receipts.all(), *filter(None, [receipt])])
-        await resource.apply(Edit(lambda: contents.take_over(view)), contents.nbytes)
+        if (persistence := resource.persistence) and persistence.files.is_installed:
+            await persistence.store(view, resource.receipts.all(receipt))
+            await work.in_thread(persistence.files.remove_superseded)
+        await writer.apply(resource, lambda: contents.take_over(view), contents.nbytes)
     finally:
         resource.memory.correct_to(contents.own_bytes)
     resource.receipts.add(receipt)
-    await resource.compact_if_wasteful()

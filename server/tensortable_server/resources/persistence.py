@@ -1,171 +1,89 @@
-"""Keeps a resource's files in step with it, and its journals short."""
+"""A stored resource's files, as the event loop uses them, and when they need a snapshot."""
 
 from __future__ import annotations
 
 import asyncio
-import logging
-import shutil
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Awaitable, Sequence
 
-from tensortable_core.errors import TensorTableError
-from tensortable_core.kernels.builders import ColumnsBuilder
-from tensortable_core.kernels.contents import Change, Contents
-from tensortable_core.kernels.rows import RowContents
-from tensortable_core.kernels.scans import Scan
-from tensortable_core.kernels.tensor_map import MapContents
+from tensortable_core.kernels.contents import Contents
 from tensortable_core.limits import KIB, MIB
 from tensortable_server import work
 from tensortable_server.receipts import Receipt
-from tensortable_server.resources.resource import Resource
-from tensortable_server.storage.drafts import Draft
-from tensortable_server.storage.manifest import Snapshot
+from tensortable_server.storage.journal import Record
 from tensortable_server.storage.resource_files import ResourceFiles
-from tensortable_server.storage.volume import disk_full
-
-_log = logging.getLogger(__name__)
+from tensortable_server.storage.snapshots import SnapshotWriter
 
 # A small resource may have this much journal, or every few writes would cost a snapshot.
 SLACK_BYTES = 2 * MIB
 SLACK_RECORDS = 4096
 # Replaying a record takes about as long as loading this much of a snapshot.
 _RECORD_WEIGHT = 64 * KIB
-_RETRY_SECONDS = 10.0
 
 
 class Persistence:
-    def __init__(self, resource: Resource, files: ResourceFiles, pace: asyncio.Lock) -> None:
-        self._resource = resource
+    """One resource's files, and the state of its background snapshots."""
+
+    def __init__(self, files: ResourceFiles, snapshot_pace: asyncio.Lock) -> None:
         self.files = files
-        # All the server's snapshots take turns at it, a piece each.
-        self._pace = pace
-        self._snapshot: asyncio.Task[None] | None = None
-        self._next_attempt = 0.0
-        # Counts replacements of the whole contents, each of which outdates a snapshot under way.
-        self._generation = 0
-        # The files that the snapshot under way has replaced, but not yet deleted.
-        self._superseded_bytes = 0
+        # All the server's snapshots share this lock, so only one writes a piece at a time.
+        self.snapshot_pace = snapshot_pace
+        self.snapshot: asyncio.Task[None] | None = None
+        self.no_snapshot_before = 0.0
         self.failed_snapshots = 0
+        # Counts replacements of the whole contents, each of which outdates a snapshot under way.
+        self.generation = 0
+        # The size of the files that the snapshot under way has replaced, but not yet deleted.
+        self.superseded_bytes = 0
 
     @property
     def is_taking_snapshot(self) -> bool:
-        return self._snapshot is not None
+        return self.snapshot is not None
 
-    async def append(self, change: Change, receipt: Receipt | None) -> None:
+    def check_writable(self) -> None:
         if self.files.is_installed:
-            await work.in_thread(lambda: self.files.append(change, receipt))
+            self.files.volume.check_writable()
+
+    def append(self, records: Sequence[Record]) -> Awaitable[None] | None:
+        """Starts to journal and sync the records, if there are any and the resource is stored."""
+        if records and self.files.is_installed:
+            return work.in_thread(lambda: self.files.append(records))
+        return None
 
     async def store(
-        self, contents: Contents | None, draft: Draft | None, receipts: Sequence[Receipt]
-    ) -> None:
-        """Makes these the resource's contents, on disk and then in memory. Hold `write_lock`."""
-        stored = await work.in_thread(lambda: self.files.store(contents, draft, receipts))
-        self._generation += 1
-        if stored is not self._resource.contents:
-            is_mapped = not self._resource.spec.mutable
-            self._resource.replace(stored, self.files.unmapped_bytes if is_mapped else None)
-        await work.in_thread(self.files.remove_superseded)
+        self,
+        contents: Contents | None,
+        receipts: Sequence[Receipt],
+        written_by: SnapshotWriter | None = None,
+    ) -> Contents | None:
+        """See ResourceFiles.store. Hold the resource's write lock."""
+        stored = await work.in_thread(lambda: self.files.store(contents, written_by, receipts))
+        self.generation += 1
+        return stored
 
-    async def store_view(self, view: RowContents, receipts: Sequence[Receipt]) -> None:
-        """Stores what the contents are about to become in place. Hold `write_lock`."""
-        if self.files.is_installed:
-            await work.in_thread(lambda: self.files.store(view, None, receipts))
-            self._generation += 1
-            await work.in_thread(self.files.remove_superseded)
-
-    @property
-    def _live_bytes(self) -> int:
-        return self._resource.contents.live_bytes if self._resource.contents else 0
-
-    @property
-    def _stored_bytes(self) -> int:
-        return self.files.snapshot_bytes + self.files.journal_bytes
-
-    def backlog(self) -> asyncio.Task[None] | None:
-        """The snapshot that writes have to wait for, as they are outrunning it.
+    def outrun_snapshot(self, live_bytes: int) -> asyncio.Task[None] | None:
+        """The snapshot under way, if the journals have grown so far that writes must wait for it.
 
         This caps the disk at three times the data: the old snapshot, the journals, and the new one.
         """
-        stored = (self._superseded_bytes or self.files.snapshot_bytes) + self.files.journal_bytes
-        return self._snapshot if stored > self._live_bytes * 15 // 8 + 2 * SLACK_BYTES else None
+        if self.snapshot is None:
+            return None
+        stored = (self.superseded_bytes or self.files.snapshot_bytes) + self.files.journal_bytes
+        return self.snapshot if stored > live_bytes * 15 // 8 + 2 * SLACK_BYTES else None
 
-    def snapshot_if_due(self) -> None:
-        files, live = self.files, self._live_bytes
-        is_due = (
-            files.journal_bytes > live // 2 + SLACK_BYTES
-            or self._stored_bytes > live * 3 // 2 + SLACK_BYTES
-            or files.journal_records > live // _RECORD_WEIGHT + SLACK_RECORDS
+    def is_snapshot_due(self, live_bytes: int) -> bool:
+        if self.snapshot or time.monotonic() < self.no_snapshot_before:
+            return False
+        journal_bytes = self.files.journal_bytes
+        return (
+            journal_bytes > live_bytes // 2 + SLACK_BYTES
+            or self.files.snapshot_bytes + journal_bytes > live_bytes * 3 // 2 + SLACK_BYTES
+            or self.files.journal_records > live_bytes // _RECORD_WEIGHT + SLACK_RECORDS
         )
-        may_start = self._resource.references and time.monotonic() >= self._next_attempt
-        if is_due and may_start and self._resource.spec.mutable and not self._snapshot:
-            self._resource.begin_call()
-            self._snapshot = asyncio.create_task(self._take_snapshot())
-            self._snapshot.add_done_callback(self._after_snapshot)
-
-    def _after_snapshot(self, task: asyncio.Task[None]) -> None:
-        self._snapshot, self._superseded_bytes = None, 0
-        if not task.cancelled():
-            if error := task.exception():
-                self._next_attempt = time.monotonic() + _RETRY_SECONDS
-                self.failed_snapshots += 1
-                trace = None if isinstance(error, TensorTableError) else error
-                _log.error("no snapshot of %s: %s", self._resource.uid, error, exc_info=trace)
-            else:
-                self.snapshot_if_due()
-        self._resource.end_call()
 
     async def stop(self) -> None:
-        self._next_attempt = float("inf")
-        if self._snapshot:
-            self._snapshot.cancel()
-            await asyncio.wait([self._snapshot])
-
-    async def _take_snapshot(self) -> None:
-        """Copies rows while writes go on. The new journal, replayed over the copy, evens it out."""
-        resource, files = self._resource, self.files
-        if shutil.disk_usage(files.path).free < self._live_bytes:
-            raise disk_full(files.path, "no room for a snapshot")
-        async with resource.write_lock:
-            resource.check_usable()
-            await work.in_thread(files.start_journal)
-            generation, contents = self._generation, resource.contents
-            entries = list(contents.entries()) if isinstance(contents, MapContents) else []
-            scan = None
-            if isinstance(rows := contents, RowContents):
-                scan = await work.run(rows.expiry_cost, lambda: Scan(rows, with_state=True))
-
-        def is_wanted() -> bool:
-            return generation == self._generation and resource.references > 0
-
-        draft = files.draft()
-        try:
-            if scan:
-                snapshot = await self._copy_rows(scan, draft, is_wanted)
-            else:
-                snapshot = await work.in_thread(lambda: draft.of_map(entries))
-            async with resource.write_lock:
-                resource.check_usable()
-                if snapshot and is_wanted():
-                    receipts, before = resource.receipts.all(), self._stored_bytes
-                    await work.in_thread(lambda: files.install_snapshot(draft, snapshot, receipts))
-                    self._superseded_bytes = before - files.journal_bytes
-        finally:
-            await work.in_thread(lambda: files.close_draft(draft))
-        await work.in_thread(files.remove_superseded)
-
-    async def _copy_rows(
-        self, scan: Scan, draft: Draft, is_wanted: Callable[[], bool]
-    ) -> Snapshot | None:
-        resource = self._resource
-        with resource.memory.share():
-            builder, start = await work.in_thread(lambda: ColumnsBuilder(scan.fields, draft)), 0
-            while start < scan.count:
-                if not is_wanted():
-                    return None
-                nbytes = scan.piece_bytes
-                piece = await resource.read(nbytes, partial(scan.piece, start, nbytes))
-                async with self._pace:
-                    await work.in_thread(partial(builder.append, piece.arrays))
-                start = piece.stop
-            return await work.in_thread(lambda: draft.of_rows(builder, scan.progress))
+        """Ends any snapshot, and allows no more."""
+        self.no_snapshot_before = float("inf")
+        if self.snapshot:
+            self.snapshot.cancel()
+            await asyncio.wait([self.snapshot])

@@ -1,7 +1,7 @@
-"""A journal: the changes made to one resource since a snapshot began, each synced in turn.
+"""A journal: the changes made to one resource since a snapshot began, one record for each write.
 
 The header says how much of the file is known to be synced. A bad or missing byte below that is
-damage. Above it, it is the torn tail of a write that nobody was told had happened.
+damage. Above it, it is the torn tail of writes that were never acknowledged.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from io import BufferedReader
 from pathlib import Path
+from typing import TypeAlias
 
 import xxhash
 
@@ -29,9 +30,13 @@ _RECORD = struct.Struct("<QQ")
 # Sequence, expiry, length of the writer, length of the reply.
 _RECEIPT = struct.Struct("<QdII")
 _NO_RECEIPT = Receipt(b"", 0, 0.0, b"")
+# One write: its results, and its receipt if it has an id.
+Record: TypeAlias = tuple[Change, Receipt | None]
 
 
 class Journal:
+    """One journal file, which is appended to or replayed."""
+
     def __init__(self, volume: Volume, path: Path, uid: str) -> None:
         self._volume = volume
         self.path = path
@@ -54,37 +59,32 @@ class Journal:
             file.write(0, [self.header()])
             file.sync()
 
-    def append(self, change: Change, receipt: Receipt | None) -> None:
-        receipt = receipt or _NO_RECEIPT
-        lengths = len(receipt.writer), len(receipt.reply)
-        head = JournalRecord(
-            progress=progress_to_message(change.progress) if change.progress else None
-        )
-        body = [
-            _RECEIPT.pack(receipt.sequence, receipt.expires, *lengths),
-            receipt.writer + receipt.reply,
-            *encode(Packet(head, keys=change.keys, values=change.values, state=change.state)),
-        ]
-        self.append_body(body)
+    def append(self, records: Sequence[Record]) -> None:
+        """Appends the records with one sync. If they cannot be written, none of them stays."""
+        self.append_bodies([_encode(*record) for record in records])
 
-    def append_body(self, body: Sequence[bytes | memoryview]) -> None:
-        length = size_of(body)
-        record = [_RECORD.pack(self._checksum(self.size, length, body), length), *body]
+    def append_bodies(self, bodies: Sequence[Sequence[bytes | memoryview]]) -> None:
+        pieces: list[bytes | memoryview] = []
+        end = self.size
+        for body in bodies:
+            length = size_of(body)
+            pieces += [_RECORD.pack(self._checksum(end, length, body), length), *body]
+            end += _RECORD.size + length
         with self._volume.open(self.path) as file:
             try:
-                file.write(self.size, record)
-            except TensorTableError:
+                file.write(self.size, pieces)
+            except Exception:
                 file.truncate(self.size)
                 file.sync()
                 raise
             file.sync()
-            self.size += _RECORD.size + length
-            self.records += 1
+            self.size = end
+            self.records += len(bodies)
             # It needs no sync of its own: a header that lags only trusts less than it could.
             with contextlib.suppress(TensorTableError):
                 file.write(0, [self.header()])
 
-    def replay(self) -> Iterator[tuple[Change, Receipt | None]]:
+    def replay(self) -> Iterator[Record]:
         """Every whole record. Afterwards, `size` is where the last of them ends."""
         with reading(self.path), self.path.open("rb") as file:
             synced = self._read_header(file)
@@ -132,7 +132,17 @@ class Journal:
         return torn
 
 
-def _parse(body: memoryview) -> tuple[Change, Receipt | None]:
+def _encode(change: Change, receipt: Receipt | None) -> list[bytes | memoryview]:
+    receipt = receipt or _NO_RECEIPT
+    lengths = len(receipt.writer), len(receipt.reply)
+    head = JournalRecord(progress=progress_to_message(change.progress) if change.progress else None)
+    return [
+        _RECEIPT.pack(receipt.sequence, receipt.expires, *lengths) + receipt.writer + receipt.reply,
+        *encode(Packet(head, keys=change.keys, values=change.values, state=change.state)),
+    ]
+
+
+def _parse(body: memoryview) -> Record:
     sequence, expires, writer_length, reply_length = _RECEIPT.unpack_from(body)
     reply_start = _RECEIPT.size + writer_length
     writer, reply = body[_RECEIPT.size : reply_start], body[reply_start:][:reply_length]

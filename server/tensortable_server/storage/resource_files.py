@@ -1,6 +1,6 @@
 """One resource's folder: a manifest, a snapshot's arrays, and journals.
 
-One thread at a time may change it, but drafts can be written and kept files read meanwhile.
+One thread at a time may change it, but snapshots can be written and kept files read meanwhile.
 """
 
 from __future__ import annotations
@@ -20,8 +20,7 @@ from tensortable_core.kernels.tensor_map import Meter
 from tensortable_core.spec import Kind, Spec
 from tensortable_server.receipts import Receipt, Receipts
 from tensortable_server.storage.array_files import ArrayReader, unmapped_bytes
-from tensortable_server.storage.drafts import Draft
-from tensortable_server.storage.journal import Journal
+from tensortable_server.storage.journal import Journal, Record
 from tensortable_server.storage.manifest import (
     MANIFEST,
     NUMBERED_FILE,
@@ -30,7 +29,7 @@ from tensortable_server.storage.manifest import (
     read_manifest,
 )
 from tensortable_server.storage.replay import replay
-from tensortable_server.storage.snapshots import map_snapshot, open_snapshot
+from tensortable_server.storage.snapshots import SnapshotWriter, map_snapshot, open_snapshot
 from tensortable_server.storage.volume import Volume, damaged, reading, shown, temporary_for
 
 _log = logging.getLogger(__name__)
@@ -57,8 +56,10 @@ class KeptFile:
 
 
 class ResourceFiles:
+    """Stores, journals and loads one resource. Each change commits with a sync or a manifest."""
+
     def __init__(self, volume: Volume, path: Path, uid: str, spec: Spec) -> None:
-        self._volume = volume
+        self.volume = volume
         self.path = path
         self._spec = spec
         self.manifest = Manifest(uid, None, (), ())
@@ -75,7 +76,7 @@ class ResourceFiles:
 
     @property
     def unmapped_bytes(self) -> int:
-        """The memory that it takes when it is static."""
+        """The memory that static contents take: the arrays that are too small to be mapped."""
         return sum(map(unmapped_bytes, self.manifest.array_files))
 
     @property
@@ -95,37 +96,34 @@ class ResourceFiles:
     def _new_path(self, suffix: str) -> Path:
         return self.path / f"{next(self._numbers):06}.{suffix}"
 
-    def draft(self, reserve: Callable[[int], None] = lambda nbytes: None) -> Draft:
-        return Draft(self._volume, lambda: self._new_path("array"), reserve)
+    def snapshot_writer(self, reserve: Callable[[int], None] = lambda n: None) -> SnapshotWriter:
+        return SnapshotWriter(self.volume, lambda: self._new_path("array"), reserve)
 
-    def close_draft(self, draft: Draft) -> None:
-        """Removes the draft's files, unless they were installed."""
-        draft.close()
-        while draft.paths:
-            self._volume.remove(draft.paths.pop())
-
-    def append(self, change: Change, receipt: Receipt | None) -> None:
-        self._journals[-1].append(change, receipt)
+    def append(self, records: Sequence[Record]) -> None:
+        self._journals[-1].append(records)
 
     def start_journal(self) -> None:
-        """Has later changes go to a new journal, which alone is needed once a snapshot is in."""
+        """Starts a new journal, which is the only one that the next snapshot will need."""
         self._install_with_new_journal(self.manifest, self._journals)
 
     def install_snapshot(
-        self, draft: Draft, snapshot: Snapshot, receipts: Sequence[Receipt]
+        self, writer: SnapshotWriter, snapshot: Snapshot, receipts: Sequence[Receipt]
     ) -> None:
-        """For a snapshot that was begun after start_journal()."""
+        """Commits a snapshot that was begun after start_journal(), and drops older journals."""
         manifest = replace(self.manifest, snapshot=snapshot, receipts=tuple(receipts))
         self._install(manifest, self._journals[-1:])
-        draft.paths.clear()
+        writer.paths.clear()
 
     def store(
-        self, contents: Contents | None, built_in: Draft | None, receipts: Sequence[Receipt]
+        self,
+        contents: Contents | None,
+        written_by: SnapshotWriter | None,
+        receipts: Sequence[Receipt],
     ) -> Contents | None:
-        """Replaces all, and gives the contents to serve, which if static are now mapped."""
-        draft = built_in or self.draft()
+        """Replaces all the files, and gives the contents to serve: mapped ones, if static."""
+        writer = written_by or self.snapshot_writer()
         try:
-            snapshot = draft.of(contents) if contents else None
+            snapshot = writer.write(contents) if contents else None
             manifest = replace(self.manifest, snapshot=snapshot, receipts=tuple(receipts))
             if self._spec.mutable:
                 self._install_with_new_journal(manifest, [])
@@ -133,39 +131,39 @@ class ResourceFiles:
                 # Mapped first, as nothing may fail once the manifest is in.
                 contents = map_snapshot(self.path, self._spec, snapshot) if snapshot else None
                 self._install(manifest, [])
-            draft.paths.clear()
+            writer.paths.clear()
             return contents
         finally:
-            self.close_draft(draft)
+            writer.close()
 
     def _install_with_new_journal(self, manifest: Manifest, kept: list[Journal]) -> None:
-        journal = Journal(self._volume, self._new_path("journal"), manifest.uid)
+        journal = Journal(self.volume, self._new_path("journal"), manifest.uid)
         try:
             journal.create()
             self._install(manifest, [*kept, journal])
         except BaseException:
-            self._volume.remove(journal.path)
+            self.volume.remove(journal.path)
             raise
 
     def _install(self, manifest: Manifest, journals: list[Journal]) -> None:
         manifest = replace(manifest, journals=tuple(journal.path.name for journal in journals))
-        self._volume.install(self.path / MANIFEST, manifest.encode())
+        self.volume.install(self.path / MANIFEST, manifest.encode())
         with self._lock:
             superseded = sorted(self.manifest.file_names - manifest.file_names)
             self._superseded += [self.path / name for name in superseded]
         self.manifest, self._journals, self.is_installed = manifest, journals, True
 
     def remove_superseded(self) -> None:
-        """Apart from installing, as deleting large files is slow and need hold up no write."""
+        """Deletes the files that the manifest no longer names. It is slow, and needs no lock."""
         with self._lock:
             if self._keepers:
                 return
             paths, self._superseded = self._superseded, []
         for path in paths:
-            self._volume.remove(path)
+            self.volume.remove(path)
 
     def keep(self) -> list[KeptFile]:
-        """The files as they are now. None is removed until let_go()."""
+        """Gives the files as they are now, for a backup. None is removed until release()."""
         with self._lock:
             self._keepers += 1
         encoded = self.manifest.encode()
@@ -175,7 +173,7 @@ class ResourceFiles:
             *(KeptFile(journal.path, journal.header(), journal.size) for journal in self._journals),
         ]
 
-    def let_go(self) -> None:
+    def release(self) -> None:
         with self._lock:
             self._keepers -= 1
         self.remove_superseded()
@@ -191,7 +189,7 @@ class ResourceFiles:
             receipts.add(receipt)
         contents = open_snapshot(self.path, spec, snapshot, meter) if snapshot else None
         journals = [
-            Journal(self._volume, self.path / name, manifest.uid) for name in manifest.journals
+            Journal(self.volume, self.path / name, manifest.uid) for name in manifest.journals
         ]
         for journal in journals:
             assert contents is not None
@@ -210,17 +208,17 @@ class ResourceFiles:
         return contents
 
     def verify(self) -> None:
-        """Only the checksums, which takes no memory."""
+        """Checks the checksums alone, without loading anything."""
         manifest = read_manifest(self.path / MANIFEST, self.manifest.uid)
         for array in manifest.array_files:
             ArrayReader(self.path, array).verify()
         for name in manifest.journals:
-            for _ in Journal(self._volume, self.path / name, manifest.uid).replay():
+            for _ in Journal(self.volume, self.path / name, manifest.uid).replay():
                 pass
 
     def resume(self) -> None:
         """After load(), makes what was read durable, and lists what a crash left as superseded."""
-        self._volume.sync_directory(self.path)
+        self.volume.sync_directory(self.path)
         for journal in self._journals:
             if torn := journal.resume():
                 _log.warning(

@@ -1,37 +1,119 @@
-"""Reading a snapshot back into contents."""
+"""Writes contents as a snapshot, and reads a snapshot back into contents."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from tensortable_core.arrays import raw_bytes
+from tensortable_core.arrays import Numbers, Shape, raw_bytes
 from tensortable_core.errors import InvalidArgumentError
 from tensortable_core.fields import Field
 from tensortable_core.kernels.buffer import Buffer
-from tensortable_core.kernels.builders import Workspace, buffer_layouts
+from tensortable_core.kernels.builders import ColumnsBuilder, Workspace, buffer_layouts
 from tensortable_core.kernels.columns import Column
 from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.index import BLOCK
 from tensortable_core.kernels.matrix import MatrixContents
-from tensortable_core.kernels.stored import NextArray, contents_type, open_columns, open_static
+from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.stored import (
+    NextArray,
+    contents_type,
+    index_arrays,
+    open_columns,
+    open_static,
+    seed_of,
+)
 from tensortable_core.kernels.table import TableContents
-from tensortable_core.kernels.tensor_map import MapContents, Meter
-from tensortable_core.limits import MAX_ELEMENTS
+from tensortable_core.kernels.tensor_map import Entry, MapContents, Meter
+from tensortable_core.limits import MAX_ELEMENTS, MIB
+from tensortable_core.settings import Progress
 from tensortable_core.spec import Kind, Spec
-from tensortable_core.wire.map_encoding import decode_map
-from tensortable_server.storage.array_files import ArrayReader
+from tensortable_core.wire.map_encoding import decode_map, encode_map
+from tensortable_server.storage.array_files import ArrayReader, ArrayWriter
 from tensortable_server.storage.manifest import MANIFEST, Snapshot
-from tensortable_server.storage.volume import damaged
+from tensortable_server.storage.volume import Volume, damaged
 
 _READERS = 2
 
 
+class SnapshotWriter(Workspace):
+    """Writes a snapshot's array files, which count for nothing until a manifest names them.
+
+    As a workspace it puts columns in those files, so static contents may be larger than memory.
+    """
+
+    def __init__(
+        self, volume: Volume, new_path: Callable[[], Path], reserve: Callable[[int], None]
+    ) -> None:
+        super().__init__(reserve)
+        self._volume, self._new_path = volume, new_path
+        self._writers: list[ArrayWriter] = []
+        # The files that close() removes. Installing the snapshot empties this list.
+        self.paths: list[Path] = []
+
+    def sink(self, dtype: Any, row_shape: Shape) -> ArrayWriter:
+        self._writers.append(ArrayWriter(self._volume, self._claim_path, dtype, row_shape))
+        return self._writers[-1]
+
+    def _claim_path(self) -> Path:
+        self.paths.append(self._new_path())
+        return self.paths[-1]
+
+    def _seal(self, rows: int = 0, seed: int = 0) -> Snapshot:
+        return Snapshot(tuple(writer.seal() for writer in self._writers), rows, seed)
+
+    def write(self, contents: Contents) -> Snapshot:
+        """Writes contents that do not change meanwhile."""
+        if isinstance(contents, MapContents):
+            return self.write_map(contents.entries())
+        assert isinstance(contents, RowContents)
+        if contents.spec.mutable:
+            return self.finish_rows(contents.copy_to(self), contents.progress)
+        return self._write_static(contents)
+
+    def finish_rows(self, builder: ColumnsBuilder, progress: Progress) -> Snapshot:
+        """Ends a mutable resource's snapshot, whose rows were appended to a builder on this."""
+        return replace(self._seal(builder.rows), progress=progress)
+
+    def _write_static(self, contents: RowContents) -> Snapshot:
+        """Writes the arrays as they are, index included, so that they only need mapping."""
+        arrays: list[Numbers] = []
+        # If the contents were built on this writer, their columns are in its files already.
+        if not self._writers:
+            arrays += [buffer.array for column in contents.columns for buffer in column.buffers]
+        for array in arrays + index_arrays(contents):
+            self.sink(array.dtype, array.shape[1:]).append(array)
+        return self._seal(contents.end, seed_of(contents))
+
+    def write_map(self, entries: Iterable[Entry]) -> Snapshot:
+        writer, waiting = self.sink(np.uint8, ()), bytearray()
+        for piece in encode_map(entries):
+            if len(waiting) + len(piece) > MIB:
+                writer.append(np.frombuffer(bytes(waiting), np.uint8))
+                waiting.clear()
+            if len(piece) > MIB:
+                writer.append(np.frombuffer(piece, np.uint8))
+            else:
+                waiting += piece
+        writer.append(np.frombuffer(bytes(waiting), np.uint8))
+        return self._seal()
+
+    def close(self) -> None:
+        """Removes the files, unless they were installed."""
+        for writer in self._writers:
+            writer.close()
+        while self.paths:
+            self._volume.remove(self.paths.pop())
+
+
 def open_snapshot(directory: Path, spec: Spec, snapshot: Snapshot, meter: Meter) -> Contents:
+    """Verifies a snapshot, and loads it if it is mutable or maps it if it is static."""
     readers = [ArrayReader(directory, file) for file in snapshot.arrays]
     try:
         spec.check_settings(snapshot.progress.settings)

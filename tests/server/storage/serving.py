@@ -24,7 +24,7 @@ def wait_for_background_work(server):
 
     async def wait():
         store = server._service._store
-        while tasks := [each._snapshot for each in store._persistences.values() if each._snapshot]:
+        while tasks := [each.snapshot for each in store._persistences.values() if each.snapshot]:
             await asyncio.wait(tasks)
             await asyncio.sleep(0)
         await store.finish_discarding()

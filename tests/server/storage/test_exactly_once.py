@@ -88,15 +88,18 @@ def test_a_batch_that_a_restart_cuts_in_two_is_finished_by_its_retry(data, monke
         assert rows_of(a) == rows_of(b) == {0: -1}
 
 
-def test_a_batch_that_fills_the_disk_midway_says_so(data, monkeypatch):
+def test_a_batch_that_fills_the_disk_says_whether_it_wrote_anything(data, monkeypatch):
+    def no_room(path):
+        return disk_full(path, "no room")
+
     with serving(data) as (_, client):
         a, b = (floats(client, name, optimizer=tt.Sgd(1)) for name in "ab")
         batch = client.batch().apply_gradients(a, [0], [1]).apply_gradients(b, [0], [1])
-        for table, reason in ((a, Reason.DISK_FULL), (b, Reason.PARTIAL_WRITE)):
-            with (
-                failing_appends(monkeypatch, table, lambda path: disk_full(path, "no room")),
-                pytest.raises(tt.ResourceExhaustedError) as caught,
-            ):
-                batch.run()
+        for full, reason in (([a, b], Reason.DISK_FULL), ([b], Reason.PARTIAL_WRITE)):
+            with contextlib.ExitStack() as stack:
+                for table in full:
+                    stack.enter_context(failing_appends(monkeypatch, table, no_room))
+                with pytest.raises(tt.ResourceExhaustedError) as caught:
+                    batch.run()
             assert caught.value.reason == reason
         assert (rows_of(a), rows_of(b)) == ({0: -1}, {})

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ import tensortable as tt
 from tensortable_cli.main import run
 from tensortable_core.errors import Reason
 from tensortable_server import Server
+from tests.client.training.tables import state_of
+from tests.server.storage.groups import GroupOfWrites, together
 from tests.server.storage.serving import (
     everything,
     folders,
@@ -102,6 +105,48 @@ def test_failing_every_operation_in_turn_loses_nothing(simulate, tmp_path, fault
     for position in positions:
         run_with_fault(simulate, tmp_path / "run", position, fault)
     print(f"{fault}: {len(positions)} operations failed in turn, none lost")
+
+
+@pytest.mark.parametrize(
+    ("position", "fault"),
+    [(0, "EIO"), (1, "ENOSPC"), (1, "EIO afterwards"), (1, "short"), (2, "EIO"), (3, "EIO")],
+)
+def test_a_fault_in_a_group_loses_and_doubles_nothing(
+    simulate, tmp_path, data, client, position, fault
+):
+    group, disk = GroupOfWrites(client, evicts=False), simulate(tmp_path)
+    with serving(data) as (server, durable):
+        table = group.table(durable)
+        start = len(disk.operations)
+        disk.faults = {start + position: fault}
+        outcomes = together(server, [table], group.calls(table))
+        # Only a failed sync is final. After any other fault, the writes go in smaller groups.
+        is_final = disk.operations[start + position][0] == "sync"
+        assert outcomes == [Reason.STORAGE_FAILED if is_final else None] * len(outcomes)
+        assert state_of(table) == group.states[0 if is_final else -1]
+        restart(server)
+        assert state_of(table) == group.states[-1]
+
+
+def test_a_write_that_may_be_on_the_disk_is_never_told_that_it_was_refused(
+    simulate, tmp_path, data
+):
+    disk = simulate(tmp_path)
+    with serving(data) as (server, client):
+        entries = client.create_map("m")
+        disk.faults = {len(disk.operations) + 2: "EIO afterwards"}
+        calls = [lambda: entries.insert(1, 1), lambda: entries.erase(1)]
+        assert together(server, [entries], calls) == [Reason.STORAGE_FAILED] * 2
+
+
+def test_a_write_too_large_for_the_disk_is_refused_alone(simulate, tmp_path, data):
+    disk = simulate(tmp_path)
+    with serving(data) as (server, client):
+        table = numbers(client, "t")
+        disk.capacity = disk.used_bytes() + 1000
+        calls = [partial(table.insert, keys, keys) for keys in ([1], list(range(999)), [2])]
+        assert together(server, [table], calls) == [None, Reason.DISK_FULL, None]
+    assert recovered(data) == {"t": {1: 1, 2: 2}}
 
 
 def numbers(client, name):

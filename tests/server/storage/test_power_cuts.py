@@ -8,7 +8,9 @@ import pytest
 
 import tensortable as tt
 from tensortable_server import Server
-from tests.server.storage.serving import recovered, serving, wait_for_background_work
+from tests.client.training.tables import state_of
+from tests.server.storage.groups import GroupOfWrites, together
+from tests.server.storage.serving import recovered, restart, serving, wait_for_background_work
 from tests.server.storage.simulated_disk import SURVIVALS, write_after_power_cut
 from tests.server.storage.workload import Workload
 
@@ -63,6 +65,46 @@ def test_a_power_cut_after_every_operation_loses_nothing_acknowledged(simulate, 
         for survival in SURVIVALS:
             check_power_cut(moment, tmp_path, survival, rng)
     print(f"{len(moments) * len(SURVIVALS)} power cuts at {len(moments)} operations: none lost")
+
+
+@pytest.mark.parametrize("evicts", [False, True])
+def test_a_power_cut_amid_a_group_keeps_its_first_writes_whole(
+    simulate, tmp_path, client, monkeypatch, evicts
+):
+    monkeypatch.setattr("tensortable_server.resources.persistence.SLACK_RECORDS", 1000)
+    group, disk = GroupOfWrites(client, evicts=evicts), simulate(tmp_path / "run")
+    with serving(disk.root / "data") as (server, durable):
+        table = group.table(durable)
+        [journal] = disk.root.rglob("*.journal")
+        header, start, operations = journal.read_bytes()[:16], journal.stat().st_size, []
+        disk.observer = lambda: operations.append(disk.image())
+        together(server, [table], group.calls(table))
+        records, acknowledged = journal.read_bytes(), disk.image()
+    simulate(None)
+
+    def state_in(root):
+        with serving(root / "data") as (server, durable):
+            table = durable.open_table("t")
+            state = state_of(table)
+            # With room to spare, a row whose eviction was not recorded would come back.
+            table.remove([29])
+            restart(server)
+            assert state_of(table)[2].keys() == state[2].keys() - {29}
+        return state
+
+    # The group is one open, one write and one sync, and then the header.
+    assert len(operations) == 4
+    rng = random.Random(0)
+    for image, allowed in ((operations[2], group.states), (acknowledged, group.states[-1:])):
+        for survival in ("nothing", "some", "some"):
+            with after_power_cut(image, tmp_path, survival, rng) as root:
+                assert state_in(root) in allowed
+    end = start
+    for state in group.states[1:]:
+        end += 16 + int.from_bytes(records[end + 8 : end + 16], "little")
+        with after_power_cut(acknowledged, tmp_path, "nothing", rng) as root:
+            (root / journal.relative_to(disk.root)).write_bytes(header + records[16 : end + 9])
+            assert state_in(root) == state
 
 
 def check_crashes_in_recovery(simulate, tmp_path, moment, rng, most=None):

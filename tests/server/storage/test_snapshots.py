@@ -7,7 +7,8 @@ import time
 import numpy as np
 import pytest
 
-from tensortable_server.resources import persistence
+from tensortable_core.kernels import scans
+from tensortable_server.resources import persistence, snapshotting
 from tensortable_server.storage.resource_files import ResourceFiles
 from tests.server.storage.serving import folder_of, recovered, serving, wait_for_background_work
 from tests.support.processes import PATIENCE
@@ -16,17 +17,17 @@ from tests.support.processes import PATIENCE
 @pytest.mark.usefixtures("frequent_snapshots")
 @pytest.mark.parametrize("meanwhile", ["writes", "compaction", "assign", "delete"])
 def test_a_snapshot_that_is_overtaken_halfway_recovers_right(data, monkeypatch, meanwhile):
-    monkeypatch.setattr(persistence, "_PIECE_BYTES", 16 << 10)
+    monkeypatch.setattr(scans, "run_bytes", lambda *_: 16 << 10)
     halfway, may_go_on = threading.Event(), threading.Event()
 
-    class PausingBuilder(persistence.ColumnsBuilder):
+    class PausingBuilder(snapshotting.ColumnsBuilder):
         def append(self, arrays):
             if self.rows > 400 and not halfway.is_set():
                 halfway.set()
                 assert may_go_on.wait(PATIENCE)
             super().append(arrays)
 
-    monkeypatch.setattr(persistence, "ColumnsBuilder", PausingBuilder)
+    monkeypatch.setattr(snapshotting, "ColumnsBuilder", PausingBuilder)
     rng, model = random.Random(0), {}
     with serving(data) as (server, client):
         table = client.create_table("table", key_dtype="int64", value_dtype="str")

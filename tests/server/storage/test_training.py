@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
+from tensortable_core.kernels import scans as scan_kernel
 from tensortable_server.resources import persistence
 from tests.client.training.tables import OPTIMIZERS, floats, rows_of, state_of
 from tests.server.storage.serving import restart, serving, wait_for_background_work
@@ -18,7 +19,7 @@ def test_restarts_change_nothing_that_a_server_in_memory_would_show(
     if has_snapshots:
         monkeypatch.setattr(persistence, "SLACK_RECORDS", 2)
         # A row at a time, so that writes land amid the snapshots.
-        monkeypatch.setattr(persistence, "_PIECE_BYTES", 1)
+        monkeypatch.setattr(scan_kernel, "run_bytes", lambda *_: 1)
     rng = random.Random(has_snapshots)
     options = {"initializer": tt.Normal(1, seed=0), "optimizer": tt.Adam(0.1), "max_rows": 12}
     with serving(data) as (server, durable):

@@ -1,0 +1,105 @@
+"""Takes a resource's snapshot in the background, so that its journals stay short."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import shutil
+import time
+from collections.abc import Callable
+from functools import partial
+
+from tensortable_core.errors import TensorTableError
+from tensortable_core.kernels.builders import ColumnsBuilder
+from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.scans import Scan
+from tensortable_core.kernels.tensor_map import MapContents
+from tensortable_server import work
+from tensortable_server.resources.persistence import Persistence
+from tensortable_server.resources.resource import Resource
+from tensortable_server.storage.manifest import Snapshot
+from tensortable_server.storage.snapshots import SnapshotWriter
+from tensortable_server.storage.volume import disk_full
+
+_log = logging.getLogger(__name__)
+_RETRY_SECONDS = 10.0
+
+
+def snapshot_if_due(resource: Resource) -> None:
+    """Starts a snapshot if the resource's files have grown too large for its data."""
+    persistence = resource.persistence
+    if not (persistence and resource.references and resource.spec.mutable):
+        return
+    if persistence.is_snapshot_due(resource.live_bytes):
+        resource.begin_call()
+        persistence.snapshot = asyncio.create_task(_take_snapshot(resource, persistence))
+        persistence.snapshot.add_done_callback(partial(_after_snapshot, resource, persistence))
+
+
+def _after_snapshot(resource: Resource, persistence: Persistence, task: asyncio.Task[None]) -> None:
+    persistence.snapshot, persistence.superseded_bytes = None, 0
+    if not task.cancelled():
+        if error := task.exception():
+            persistence.no_snapshot_before = time.monotonic() + _RETRY_SECONDS
+            persistence.failed_snapshots += 1
+            trace = None if isinstance(error, TensorTableError) else error
+            _log.error("no snapshot of %s: %s", resource.uid, error, exc_info=trace)
+        else:
+            snapshot_if_due(resource)
+    resource.end_call()
+
+
+async def _take_snapshot(resource: Resource, persistence: Persistence) -> None:
+    """Copies rows while writes go on. Replaying the new journal over the copy makes it exact."""
+    files = persistence.files
+    if shutil.disk_usage(files.path).free < resource.live_bytes:
+        raise disk_full(files.path, "no room for a snapshot")
+    async with resource.write_lock:
+        resource.check_usable()
+        await work.in_thread(files.start_journal)
+        generation, contents = persistence.generation, resource.contents
+        entries = list(contents.entries()) if isinstance(contents, MapContents) else []
+        scan = None
+        if isinstance(rows := contents, RowContents):
+            scan = await work.run(rows.expiry_cost, lambda: Scan(rows, with_state=True))
+
+    def is_wanted() -> bool:
+        return generation == persistence.generation and resource.references > 0
+
+    writer = files.snapshot_writer()
+    try:
+        if scan:
+            snapshot = await _copy_rows(resource, persistence, scan, writer, is_wanted)
+        else:
+            snapshot = await work.in_thread(lambda: writer.write_map(entries))
+        async with resource.write_lock:
+            resource.check_usable()
+            if snapshot and is_wanted():
+                receipts = resource.receipts.all()
+                before = files.snapshot_bytes + files.journal_bytes
+                await work.in_thread(lambda: files.install_snapshot(writer, snapshot, receipts))
+                persistence.superseded_bytes = before - files.journal_bytes
+    finally:
+        await work.in_thread(writer.close)
+    await work.in_thread(files.remove_superseded)
+
+
+async def _copy_rows(
+    resource: Resource,
+    persistence: Persistence,
+    scan: Scan,
+    writer: SnapshotWriter,
+    is_wanted: Callable[[], bool],
+) -> Snapshot | None:
+    """Writes the rows a piece at a time. It gives None if the snapshot is no longer wanted."""
+    with resource.memory.share():
+        builder, start = await work.in_thread(lambda: ColumnsBuilder(scan.fields, writer)), 0
+        while start < scan.count:
+            if not is_wanted():
+                return None
+            nbytes = scan.piece_bytes
+            piece = await resource.read(nbytes, partial(scan.piece, start, nbytes))
+            async with persistence.snapshot_pace:
+                await work.in_thread(partial(builder.append, piece.arrays))
+            start = piece.stop
+        return await work.in_thread(lambda: writer.finish_rows(builder, scan.progress))

@@ -1,0 +1,278 @@
+"""The write path: a resource's waiting writes are planned, journaled and applied as one group.
+
+As in LevelDB, the first call in a resource's queue is its writer. It commits its own write together
+with those behind it, with one sync, and wakes the next. A group that fails before its commit is
+tried again with its first half, so a write is only ever refused on its own.
+
+A write must not be cancelled between its sync and its application. Callers use `work.to_the_end`.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from tensortable_core.errors import DataLossError, Reason, ResourceExhaustedError
+from tensortable_core.kernels.builders import Workspace
+from tensortable_core.kernels.contents import Contents
+from tensortable_core.kernels.index import Index
+from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.writes import Plan, Write, plan_writes
+from tensortable_core.limits import MIB
+from tensortable_server import work
+from tensortable_server.memory import Account
+from tensortable_server.receipts import Receipt
+from tensortable_server.resources.resource import Resource
+from tensortable_server.resources.snapshotting import snapshot_if_due
+from tensortable_server.storage.snapshots import SnapshotWriter
+
+_log = logging.getLogger(__name__)
+
+# These bound a group's memory, and how long its first write waits for the others' work.
+_GROUP_WRITES = 64
+_GROUP_BYTES = 4 * MIB
+
+
+@dataclass(eq=False, slots=True)
+class Transaction:
+    """One call's writes, one to each resource. None is journaled until all have been planned."""
+
+    # Each write is removed once it is committed.
+    writes: dict[Resource, Write]
+    receipt: Receipt | None
+    # Whether to skip the resources that have the receipt, because an earlier attempt wrote them.
+    is_resumable: bool = False
+    has_changed_anything: bool = False
+    # The resource that an error from commit() is about.
+    failed_at: Resource | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Planned:
+    """A group's writes to one resource, which only the disk can still refuse."""
+
+    resource: Resource
+    transactions: list[Transaction]
+    plan: Plan
+    cost: int
+
+
+async def write(resource: Resource, write: Write, receipt: Receipt | None) -> bool:
+    """Commits one write, and says whether it made a change."""
+    transaction = Transaction({resource: write}, receipt)
+    await commit(transaction)
+    return transaction.has_changed_anything
+
+
+async def commit(transaction: Transaction) -> None:
+    """Returns once its writes are synced and applied, by this call or by one ahead of it."""
+    # Locks are always taken in the order of uids, so no two calls wait for each other.
+    resources = sorted(transaction.writes, key=lambda resource: resource.uid)
+    if not resources:
+        return
+    queue = resources[0].write_queue
+    woken = queue[transaction] = work.UncancellableFuture()
+    try:
+        if len(queue) > 1:
+            await woken
+        if transaction.writes:
+            async with contextlib.AsyncExitStack() as turns:
+                for resource in resources:
+                    transaction.failed_at = resource
+                    await turns.enter_async_context(turn(resource))
+                await _commit_group(_next_group(list(islice(queue, _GROUP_WRITES)), resources))
+    finally:
+        if queue.pop(transaction, None):
+            for committed in [each for each in islice(queue, _GROUP_WRITES) if not each.writes]:
+                queue.pop(committed).set_result(None)
+            if queue:
+                next(iter(queue.values())).set_result(None)
+
+
+@contextlib.asynccontextmanager
+async def turn(resource: Resource) -> AsyncIterator[None]:
+    """Holds the write lock, and afterwards starts any compaction or snapshot that is due.
+
+    If writes have outrun a snapshot, it first waits for that to finish.
+    """
+    while True:
+        async with resource.write_lock:
+            persistence = resource.persistence
+            snapshot = persistence and persistence.outrun_snapshot(resource.live_bytes)
+            if not snapshot:
+                resource.check_usable()
+                yield
+                await compact_if_wasteful(resource)
+                snapshot_if_due(resource)
+                return
+        await asyncio.wait([snapshot])
+
+
+async def write_in_turn(resource: Resource, write: Write, receipt: Receipt | None) -> None:
+    """Commits one write for a caller that holds the resource's turn."""
+    await _commit_group([Transaction({resource: write}, receipt)])
+
+
+def _next_group(waiting: Sequence[Transaction], locked: Sequence[Resource]) -> list[Transaction]:
+    """The first waiting transaction, and as many of the next as can be committed with it."""
+    group: list[Transaction] = []
+    nbytes, resources, writers = 0, set(locked), set()
+    for transaction in waiting:
+        writes, receipt = transaction.writes, transaction.receipt
+        for resource, write in writes.items():
+            nbytes += max(write.given.nbytes, write.given.keys.size * resource.spec.row_bytes)
+        # A second attempt at a batch has to see the receipts of the first.
+        is_repeat = receipt is not None and receipt.writer in writers
+        if group and (nbytes > _GROUP_BYTES or is_repeat or not writes.keys() <= resources):
+            break
+        if receipt:
+            writers.add(receipt.writer)
+        if receipt and transaction.is_resumable:
+            transaction.writes = {r: w for r, w in writes.items() if not r.receipts.has(receipt)}
+        group.append(transaction)
+    return group
+
+
+async def _commit_group(group: list[Transaction]) -> None:
+    """Commits the first transaction and as many others as it can, or raises the first's error."""
+    while True:
+        try:
+            return await _commit_together(group)
+        except Exception:
+            if len(group) == 1:
+                raise
+            group = group[: len(group) // 2]
+
+
+async def _commit_together(group: list[Transaction]) -> None:
+    """Plans on every resource, syncs their journals side by side, and then applies the edits."""
+    first = group[0]
+    with contextlib.ExitStack() as memory:
+        plans = []
+        for resource in {resource: None for each in group for resource in each.writes}:
+            first.failed_at = resource
+            plans.append(await _plan(resource, [t for t in group if resource in t.writes], memory))
+        failures = []
+        for planned, synced in [(planned, _journal(planned)) for planned in plans]:
+            try:
+                await _apply_once_synced(planned, synced)
+            except Exception as error:
+                # The other resources' records are on their way to the disk, and must be applied.
+                failures.append((planned.resource, error))
+        if failures:
+            first.failed_at = failures[0][0]
+            # An error that this frame still held would keep the plans until a garbage collection.
+            del failures[1:]
+            raise failures.pop()[1]
+
+
+async def _plan(
+    resource: Resource, transactions: list[Transaction], memory: contextlib.ExitStack
+) -> _Planned:
+    """Validates the writes, and reserves their memory until `memory` is closed."""
+    resource.check_usable()
+    if resource.persistence:
+        # A write that met a failed sync may be on the disk, so it must not now be told otherwise.
+        resource.persistence.check_writable()
+    contents, writes = resource.contents, [each.writes[resource] for each in transactions]
+    assert contents is not None
+    cost = sum(write.cost(contents) for write in writes) + resource.expiry_cost
+    working_bytes = sum(write.working_bytes(contents) for write in writes)
+    only_removes = not any(write.given.values for write in writes)
+    memory.enter_context(resource.budget.transit(working_bytes, is_essential=only_removes))
+    memory.callback(lambda: resource.memory.correct_to(contents.own_bytes))
+    plan = await _plan_with_room(resource, contents, writes, cost)
+    return _Planned(resource, transactions, plan, cost + plan.edit.extra_cost)
+
+
+async def _plan_with_room(
+    resource: Resource, contents: Contents, writes: list[Write], cost: int
+) -> Plan:
+    """Plans the writes, and grows the contents so that applying them cannot run out of room."""
+    plan = await work.run(cost, lambda: plan_writes(contents, writes))
+    if not (extra_bytes := plan.edit.extra_bytes):
+        return plan
+    try:
+        resource.memory.reserve(extra_bytes)
+    except ResourceExhaustedError:
+        if not (isinstance(contents, RowContents) and contents.is_worth_repacking):
+            raise
+        async with resource.without_readers():
+            await work.in_thread(contents.repack_strings)
+        return await _plan_with_room(resource, contents, writes, cost)
+    await work.run(extra_bytes, plan.edit.prepare)
+    async with resource.without_readers():
+        await work.run(extra_bytes, plan.edit.grow)
+    return plan
+
+
+def _journal(planned: _Planned) -> Awaitable[None] | None:
+    """Starts to append a record for each write that makes a change, with one sync."""
+    pairs = zip(planned.plan.changes, planned.transactions, strict=True)
+    records = [(change, transaction.receipt) for change, transaction in pairs if change]
+    persistence = planned.resource.persistence
+    return persistence.append(records) if persistence else None
+
+
+async def _apply_once_synced(planned: _Planned, synced: Awaitable[None] | None) -> None:
+    """The commit step: the sync makes the writes final, and only then can anything see them."""
+    resource = planned.resource
+    if synced:
+        await synced
+    await apply(resource, planned.plan.edit.apply, planned.cost)
+    for change, transaction in zip(planned.plan.changes, planned.transactions, strict=True):
+        del transaction.writes[resource]
+        if change:
+            transaction.has_changed_anything = True
+            resource.receipts.add(transaction.receipt)
+
+
+async def apply(resource: Resource, edit: Callable[[], None], cost: int) -> None:
+    """Changes the contents in place, with readers shut out. The change must be stored already."""
+    async with resource.without_readers():
+        try:
+            await work.run(cost, edit)
+        except Exception as error:
+            # Half a write must never be served. The journal has all of it.
+            _log.critical("a write to %s stopped midway", resource.uid, exc_info=error)
+            resource.unusable = DataLossError(
+                f"a write stopped midway ({type(error).__name__}); if the resource is "
+                "stored, restarting the server mends it",
+                Reason.DAMAGED,
+            )
+            resource.check_usable()
+
+
+async def replace_contents(
+    resource: Resource,
+    contents: Contents | None,
+    receipt: Receipt | None,
+    written_by: SnapshotWriter | None = None,
+) -> None:
+    """Commits whole new contents, on disk and then in memory. Hold the write lock."""
+    nbytes = None
+    if persistence := resource.persistence:
+        contents = await persistence.store(contents, resource.receipts.all(receipt), written_by)
+        nbytes = None if resource.spec.mutable else persistence.files.unmapped_bytes
+    if contents is not resource.contents:
+        resource.replace(contents, nbytes)
+    resource.receipts.add(receipt)
+    if persistence:
+        await work.in_thread(persistence.files.remove_superseded)
+
+
+async def compact_if_wasteful(resource: Resource) -> None:
+    """Gives back the room of what was removed, if there is memory to do so."""
+    contents = resource.contents
+    if not (resource.spec.mutable and isinstance(contents, RowContents) and contents.is_wasteful):
+        return
+    needed = contents.live_bytes + Index.bytes_for(contents.size)
+    if not resource.budget.has_room_for(needed):
+        return
+    with Account(resource.budget) as meanwhile, contextlib.suppress(MemoryError):
+        meanwhile.correct_to(needed)
+        resource.replace(await work.run(16 * needed, lambda: contents.compacted(Workspace())))
