@@ -3,6 +3,7 @@ import http.client
 import pytest
 
 from tests.cluster.nodes.rig import mutable
+from tests.compatibility.surface import node_metrics, released, unannounced
 from tests.support.processes import wait_until
 
 parser = pytest.importorskip("prometheus_client.parser")
@@ -33,3 +34,7 @@ def test_a_node_shows_its_shards_the_clusters_pins_and_etcds_state(start, own_et
     client.close()
     own_etcd.kill()
     wait_until(lambda: not scrape(server)["cluster_catalog_usable", None], "etcd to be missed")
+
+
+def test_the_last_releases_metrics_of_a_node_stay(etcd):
+    assert unannounced(released("node_metrics"), node_metrics(etcd.new_cluster_url())) == []
