@@ -83,12 +83,12 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --
 	@touch $@
 
 .venv/ready-test: .venv/ready
-	$(INSTALL) $(PINNED) -r requirements/test.txt
+	$(INSTALL) $(PINNED) -e '.[server,files]' -r requirements/test.txt -r requirements/files.txt
 	@touch $@
 
 .venv-full/ready: $(INPUTS)
 	$(VENV)
-	$(INSTALL) $(PINNED) -e '.[server,files,cluster]' -r requirements/test.txt -r requirements/fuzz.txt
+	$(INSTALL) $(PINNED) -e '.[server,files,cluster]' -r requirements/test.txt -r requirements/files.txt -r requirements/fuzz.txt
 	@touch $@
 
 .venv-lint/ready: $(INPUTS)
