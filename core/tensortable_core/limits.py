@@ -43,6 +43,7 @@ MAX_NAMES = 200_000
 MAX_LEASES = 100_000
 MAX_PINS = 1_000_000
 MAX_WRITERS = 500_000
+MAX_WRITER_BYTES = 64
 # The total size of the replies that are kept for those writers' retries.
 MAX_REPLY_BYTES = 256 * MIB
 MAX_CALLS_IN_FLIGHT = 1024

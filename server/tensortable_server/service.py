@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import grpc
 
-from tensortable_core.wire.methods import TUNNEL_SERVICE
+from tensortable_core.wire.methods import LIST_CONTAINERS, TUNNEL_SERVICE
 from tensortable_core.wire.options import server_options
 from tensortable_server.access.certificates import Certificates, TlsFiles
 from tensortable_server.access.guard import Guard
 from tensortable_server.access.keyring import Keyring
-from tensortable_server.access.write_ids import with_own_write_ids
+from tensortable_server.access.write_ids import bind_write_ids
 from tensortable_server.calls.backup_calls import BackupCalls
 from tensortable_server.calls.batch_calls import BatchCalls
 from tensortable_server.calls.catalog_calls import CatalogCalls
@@ -21,6 +21,8 @@ from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.embedding_calls import EmbeddingCalls
 from tensortable_server.calls.lease_calls import LeaseCalls
 from tensortable_server.calls.map_calls import MapCalls
+from tensortable_server.calls.reads import ReadCalls
+from tensortable_server.calls.routes import Interceptor, Route
 from tensortable_server.calls.row_calls import RowCalls
 from tensortable_server.calls.table_calls import TableCalls
 from tensortable_server.calls.training_calls import TrainingCalls
@@ -35,8 +37,7 @@ from tensortable_server.memory import MemoryBudget
 from tensortable_server.monitoring.calls import CallCounts
 from tensortable_server.resources.snapshotting import snapshot_if_due
 from tensortable_server.storage.auth_file import CLIENT_CERTIFICATES, TOKENS, Auth
-from tensortable_server.transport.admission import Admission
-from tensortable_server.transport.door import Door
+from tensortable_server.transport.dispatcher import Dispatcher
 from tensortable_server.transport.health import Health
 from tensortable_server.transport.plain import plain_handlers
 from tensortable_server.transport.reflection import Reflection
@@ -107,8 +108,9 @@ class Service:
             else Catalog(Leases(seconds), self._store, self._budget, is_guarded=keyring is not None)
         )
         self._deduplicator = Deduplicator()
-        self._admission = Admission(max(settings.lease_seconds, _LEAST_STALL_SECONDS))
+        reads = ReadCalls(self.catalog)
         routes = [
+            *reads.routes,
             *CatalogCalls(self.catalog, self._deduplicator).routes,
             *LeaseCalls(self.catalog, self._deduplicator).routes,
             *TableCalls(self.catalog, self._deduplicator).routes,
@@ -116,19 +118,18 @@ class Service:
             *RowCalls(self.catalog, self._deduplicator).routes,
             *TrainingCalls(self.catalog, self._deduplicator).routes,
             *MapCalls(self.catalog, self._deduplicator).routes,
-            *BatchCalls(self.catalog, self._deduplicator).routes,
+            *BatchCalls(reads, self._deduplicator).routes,
             *BackupCalls(self.catalog).routes,
         ]
         routes = node.routes(routes) if node else routes + routes_of_a_lone_server()
-        if keyring is not None:
-            routes = list(map(Guard(node.view if node else self.catalog.leases).around, routes))
-        else:
-            routes = list(map(with_own_write_ids, routes))
+        guard = None if keyring is None else Guard(node.view if node else self.catalog.leases)
+        routes = [_with_access_control(route, guard) for route in routes]
         self._counts = CallCounts([route.method.path for route in routes])
         counts = self._counts if settings.metrics_address else None
-        door = Door(self._admission, self._budget, keyring, counts)
-        self._tunnel = Tunnel(routes, door, is_a_node=node is not None)
-        handlers = [self._tunnel.handler(), *plain_handlers(routes, door)]
+        stall_seconds = max(settings.lease_seconds, _LEAST_STALL_SECONDS)
+        self._dispatcher = Dispatcher(routes, self._budget, counts, stall_seconds)
+        self._tunnel = Tunnel(self._dispatcher, keyring, is_a_node=node is not None)
+        handlers = [self._tunnel.handler(), *plain_handlers(self._dispatcher, keyring)]
         self._grpc = grpc.aio.server(handlers=handlers, options=server_options(max_connections()))
         self._is_listening = False
         services = {TUNNEL_SERVICE, *(route.method.service for route in routes)}
@@ -137,19 +138,19 @@ class Service:
 
     def _serve_metrics(self, address: str) -> None:
         # These need the `server` extra.
+        from tensortable_server.metrics import Metrics
         from tensortable_server.monitoring.listener import MetricsListener
-        from tensortable_server.monitoring.metrics import Metrics
 
         metrics = Metrics(
             self._counts,
             self.catalog,
-            self._admission,
+            self._dispatcher,
             self._health,
             self._keyring,
             self._certificates,
             self._node.etcd_catalog if self._node else None,
         )
-        self.metrics = MetricsListener(address, metrics)
+        self.metrics = MetricsListener(address, metrics.read, lambda: self._health.is_serving)
 
     async def _recover(self) -> None:
         """Each resource can be read as soon as it is loaded, and all can be written at the end."""
@@ -201,9 +202,24 @@ class Service:
             await self._grpc.start()
         await self._grpc.stop(_DRAIN_SECONDS)
         # A write that has begun outlives its call, and the directory stays locked until it ends.
-        await self._admission.wait_until_idle()
+        await self._dispatcher.wait_until_idle()
         if self.metrics:
             await self.metrics.stop()
         if self._node:
             self._node.etcd_catalog.close()
         await self.catalog.close()
+
+
+def _with_access_control(route: Route, guard: Guard | None) -> Route:
+    """Puts the guard, if the server has tokens, and the binding of write ids before a handler."""
+    requests: list[Interceptor] = [guard.check] if guard else []
+    responses: list[Interceptor] = [guard.check] if guard and route.may_pause else []
+    if route.method.is_write:
+        requests.append(bind_write_ids)
+    if guard and route.method is LIST_CONTAINERS:
+        responses.append(guard.hide_containers)
+    return replace(
+        route,
+        request_interceptors=(*requests, *route.request_interceptors),
+        response_interceptors=(*route.response_interceptors, *responses),
+    )

@@ -16,7 +16,7 @@ from tensortable_core.proto.tables_pb2 import (
     InsertRequest,
 )
 from tensortable_core.proto.tensor_maps_pb2 import EntryRequest
-from tensortable_server import Server, service
+from tensortable_server import Server
 from tests.support.plain import RPCS, array_of, path_of, streaming_of, tensor
 
 # An empty request is a good one for these.
@@ -32,12 +32,9 @@ UNDEMANDING = {
 }
 
 
-def test_every_rpc_has_a_route_of_its_streaming_shape(monkeypatch):
-    routes, handlers = [], service.plain_handlers
-    monkeypatch.setattr(
-        service, "plain_handlers", lambda got, *rest: routes.extend(got) or handlers(got, *rest)
-    )
-    Server().stop()
+def test_every_rpc_has_a_route_of_its_streaming_shape():
+    with Server() as server:
+        routes = server._service._dispatcher.routes.values()
     served = [
         (each.method.path, (each.streams_requests, each.streams_responses)) for each in routes
     ]

@@ -6,7 +6,7 @@ the small fields alone, and Tensor fields are framed here. The bytes are ordinar
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Generic, Self, TypeVar
 
@@ -129,12 +129,17 @@ def encode(packet: Packet[M]) -> Pieces:
     return pieces
 
 
-def decode(message_type: type[M], data: bytes | memoryview) -> Packet[M]:
-    """The packet in `data`, of which its arrays are views. Every array has been checked."""
-    return _decode(message_type, memoryview(data), MAX_MESSAGE_FIELDS)[0]
+def decode(message_type: type[M], data: bytes | memoryview, skip: Container[int] = ()) -> Packet[M]:
+    """The packet in `data`, of which its arrays are views. Every array has been checked.
+
+    The Tensor fields whose tags are in `skip` are left out.
+    """
+    return _decode(message_type, memoryview(data), MAX_MESSAGE_FIELDS, skip)[0]
 
 
-def _decode(message_type: type[M], view: memoryview, allowance: int) -> tuple[Packet[M], int]:
+def _decode(
+    message_type: type[M], view: memoryview, allowance: int, skip: Container[int] = ()
+) -> tuple[Packet[M], int]:
     """The packet, and how many more fields the outermost message may have."""
     by_tag = _tensor_fields(message_type).by_tag
     if not by_tag:
@@ -151,6 +156,8 @@ def _decode(message_type: type[M], view: memoryview, allowance: int) -> tuple[Pa
             small.append(view[start:end])
             continue
         name, inner_type = by_tag[field_tag]
+        if field_tag in skip:
+            continue
         if inner_type is Tensor:
             arrays.setdefault(name, []).append(decode_tensor(view[value_start:end], name))
         else:

@@ -32,7 +32,7 @@ class Method(Generic[Request, Response]):
         self.request = request
         self.response = response
         self.is_write = "write_id" in request.DESCRIPTOR.fields_by_name
-        self._ref_fields = [
+        self.ref_fields = [
             field.name
             for field in request.DESCRIPTOR.fields
             if field.message_type is Ref.DESCRIPTOR
@@ -40,7 +40,7 @@ class Method(Generic[Request, Response]):
 
     def ref_in(self, request: Request) -> Ref:
         """For a call that is about one resource."""
-        ref: Ref = getattr(request, self._ref_fields[0])
+        ref: Ref = getattr(request, self.ref_fields[0])
         return ref
 
 

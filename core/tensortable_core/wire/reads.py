@@ -46,6 +46,10 @@ class ReadOperation:
         self.values_field = values_field
         answers = method.response.DESCRIPTOR.fields_by_name
         self.answer_tags = {tag_of(method.response, name): name for name in answers}
+        self.values_tag = tag_of(method.response, values_field) if values_field else 0
+        self.mask_tag = tag_of(method.response, "found") if "found" in answers else 0
+        # The request's field that names the resource.
+        self.ref_field = method.ref_fields[0]
         # It takes a request with or without its arrays.
         self.prepare = prepare
         # Its field in a batch's Step, which contains does not have.

@@ -1,12 +1,9 @@
-"""Who is at the other end of the current call."""
+"""The identity of the current call's caller."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextvars import ContextVar
-from typing import Any
-from urllib.parse import unquote
-
-import grpc
 
 from tensortable_core.errors import Reason, UnauthenticatedError
 from tensortable_server.access.keyring import Keyring
@@ -14,21 +11,17 @@ from tensortable_server.access.tokens import Token, digest_of
 
 
 class Caller:
-    """It lasts as long as its gRPC stream, while its token may be revoked at any time."""
+    """A client's address and token. It may outlast many calls, and the token's revocation."""
 
-    __slots__ = ("_keyring", "_peer", "digest")
+    __slots__ = ("_keyring", "address", "digest")
 
     def __init__(
-        self, context: grpc.aio.ServicerContext[Any, Any], keyring: Keyring | None
+        self, address: str, authorizations: Iterable[str], keyring: Keyring | None
     ) -> None:
-        self._peer = context.peer()
+        self.address = address
         self._keyring = keyring
-        # Of the token that it sent, whether or not the server checks it.
-        self.digest = _digest_in(context.invocation_metadata())
-
-    @property
-    def address(self) -> str:
-        return unquote(self._peer).removeprefix("ipv4:").removeprefix("ipv6:")
+        # The digest of the token that it sent, whether or not the server checks tokens.
+        self.digest = _bearer_digest(authorizations)
 
     @property
     def identity(self) -> bytes:
@@ -36,7 +29,7 @@ class Caller:
         return b"" if self._keyring is None else self.digest or b""
 
     def token(self) -> Token:
-        """Its token as of now. Only for a server that has tokens."""
+        """Returns its token as of now, or raises. Only a server that has tokens calls this."""
         if self.digest is None or self._keyring is None:
             raise UnauthenticatedError(
                 "a token is needed, and none came; pass token= or set TENSORTABLE_TOKEN, or over "
@@ -49,14 +42,13 @@ class Caller:
         return token
 
 
-# Set for each tunnel, and for each plain call whose route needs it.
+# A transport sets it in the task that serves a stream.
 current_caller: ContextVar[Caller] = ContextVar("current_caller")
 
 
-def _digest_in(metadata: Any) -> bytes | None:
-    for key, value in metadata or ():
-        if key == "authorization":
-            scheme, _, secret = value.partition(" ")
-            if scheme.lower() == "bearer" and secret.strip():
-                return digest_of(secret.strip())
+def _bearer_digest(authorizations: Iterable[str]) -> bytes | None:
+    for value in authorizations:
+        scheme, _, secret = value.partition(" ")
+        if scheme.lower() == "bearer" and secret.strip():
+            return digest_of(secret.strip())
     return None

@@ -1,14 +1,14 @@
-"""Applies the access table to routes.
+"""The interceptors that apply the access table to calls.
 
-It decides from the request alone, before any name is looked up, so a refusal is the same whether
-or not the name exists. The catalog sees to it that a pin leads to the container that its Ref says.
+They decide from the request alone, before any name is looked up, so a refusal is the same whether
+or not the name exists. The catalog checks that a pin leads to the container that its Ref gives.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import aclosing, suppress
-from dataclasses import replace
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any, Protocol, TypeAlias
 
 from tensortable_core.errors import NotFoundError, PermissionDeniedError, Reason, quoted
@@ -19,56 +19,36 @@ from tensortable_core.wire.codec import Packet
 from tensortable_server.access.callers import current_caller
 from tensortable_server.access.rules import EVERYWHERE, RULES
 from tensortable_server.access.tokens import ALL_CONTAINERS, Level, Token
-from tensortable_server.access.write_ids import make_own
-from tensortable_server.calls.routes import Requests, Responses, Route, first_of
 
 _Method: TypeAlias = methods.Method[Any, Any]
-_Needs: TypeAlias = set[tuple[Level, str]]
 
 
 class Leases(Protocol):
+    """What the guard needs to know of a server's or a cluster's leases."""
+
     def owner_of(self, lease_id: str) -> bytes | None: ...
 
     def container_of(self, pin: Pin) -> str: ...
 
 
 class Guard:
+    """Refuses what the caller's token is not granted."""
+
     def __init__(self, leases: Leases) -> None:
         self._leases = leases
 
-    def around(self, route: Route) -> Route:
-        method, short_cut = route.method, route.at_once
+    async def check(self, method: _Method, first: Packet[Any], message: Packet[Any]) -> None:
+        """Checks the call's first request. It does so at each message, as a grant may be lost."""
+        self._check(method, first, current_caller.get().token())
 
-        def at_once(request: Packet[Any]) -> Packet[Any] | None:
-            assert short_cut is not None
-            self._check(method, request, current_caller.get().token(), set())
-            return short_cut(request)
+    async def hide_containers(
+        self, method: _Method, first: Packet[Any], response: Packet[Any]
+    ) -> None:
+        """Takes what the token may not read out of the response of ListContainers."""
+        token, containers = current_caller.get().token(), response.head.containers
+        containers[:] = [each for each in containers if token.allows(Level.READ, each)]
 
-        async def serve(requests: Requests[Any]) -> Responses[Any]:
-            caller = current_caller.get()
-            needs: _Needs = set()
-            # Before the route runs at all, as nothing obliges it to begin by reading its request.
-            first = await first_of(requests)
-            self._check(method, first, caller.token(), needs)
-
-            async def checked() -> Responses[Any]:
-                yield first
-                async for request in requests:
-                    _check_again(caller.token(), needs)
-                    yield request
-
-            async with aclosing(checked()) as allowed, aclosing(route.serve(allowed)) as responses:
-                async for response in responses:
-                    if route.may_pause:
-                        _check_again(caller.token(), needs)
-                    elif method is methods.LIST_CONTAINERS:
-                        _keep_readable(response.head.containers, caller.token())
-                    yield response
-
-        return replace(route, serve=serve, at_once=short_cut and at_once, needs_caller=True)
-
-    def _check(self, method: _Method, request: Packet[Any], token: Token, needs: _Needs) -> None:
-        """Raises unless the token may make this request, and adds to `needs` what that took."""
+    def _check(self, method: _Method, request: Packet[Any], token: Token) -> None:
         rule, head = RULES.get(method), request.head
         if rule is None:
             raise _not_granted(f"no token may call {method.name}, which has no access rule")
@@ -76,26 +56,24 @@ class Guard:
             if method is methods.COMMIT and field not in ("resource", head.WhichOneof("target")):
                 continue
             value = ALL_CONTAINERS if field == EVERYWHERE else getattr(head, field)
+            if isinstance(value, Ref) and not value.container and value.HasField("pin"):
+                # Its container is filled in below, and calls may share a head.
+                head = request.head = deepcopy(head)
+                value = getattr(head, field)
             if level is None:
                 for lease in [value] if isinstance(value, str) else {pin.lease for pin in value}:
                     self._check_owner(lease, token)
             elif method is methods.BACKUP and not head.HasField(field):
-                _require(token, level, ALL_CONTAINERS, needs)
+                _require(token, level, ALL_CONTAINERS)
             else:
                 for container in self._containers(value, token):
-                    _require(token, level, container, needs)
-        for step in request.children.get("steps", ()):
-            self._check_step(step, token, needs)
-        make_own(method, head, token.digest)
-
-    def _check_step(self, step: Packet[Any], token: Token, needs: _Needs) -> None:
-        for kind, calls in step.children.items():
-            if kind not in methods.STEPS:
-                raise _not_granted(f"no token may run the step {kind}, which has no access rule")
-            for call in calls:
-                self._check(methods.STEPS[kind], call, token, needs)
+                    _require(token, level, container)
+        steps: Any = request.children.get("steps", ())
+        for step in steps:
+            self._check(step.method, step, token)
 
     def _containers(self, value: Any, token: Token) -> Iterator[str]:
+        """Yields the containers that a field leads to, and checks the owner of each pin in it."""
         if isinstance(value, (Ref, Destination)):
             if value.HasField("pin"):
                 self._check_owner(value.pin.lease, token)
@@ -109,7 +87,7 @@ class Guard:
                 yield from self._containers(each, token)
 
     def _container_of(self, pin: Pin) -> str:
-        """A pin is enough to pick a resource, so a Ref may leave its container out."""
+        """Finds the container that a Ref left out, as it may when it has a pin."""
         with suppress(NotFoundError):
             return self._leases.container_of(pin)
         return ""
@@ -119,22 +97,11 @@ class Guard:
             raise _not_granted("the lease was granted to another token")
 
 
-def _require(token: Token, level: Level, container: str, needs: _Needs) -> None:
+def _require(token: Token, level: Level, container: str) -> None:
     if not token.allows(level, container):
         where = f"container {quoted(container or DEFAULT_CONTAINER)}"
         where = f"all containers ({ALL_CONTAINERS})" if container == ALL_CONTAINERS else where
         raise _not_granted(f"the token {quoted(token.name)} is not granted {level} on {where}")
-    needs.add((level, container))
-
-
-def _check_again(token: Token, needs: _Needs) -> None:
-    """For a call that can last any time, during which its token may lose a grant."""
-    for level, container in needs:
-        _require(token, level, container, set())
-
-
-def _keep_readable(containers: Any, token: Token) -> None:
-    containers[:] = [each for each in containers if token.allows(Level.READ, each)]
 
 
 def _not_granted(message: str) -> PermissionDeniedError:

@@ -60,7 +60,7 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.ADD_MAPS: {"map": _READ, "other": _READ, "destination": _WRITE},
     m.ENCODE_MAP: {"map": _READ},
     m.DECODE_MAP: {"destination": _WRITE},
-    # Each step is checked as the method in STEPS.
+    # Each step is checked as the method that it stands for.
     m.RUN_BATCH: {},
     m.RUN_WRITE_BATCH: {},
     # With no container, on all of them: a backup must never be quietly partial.

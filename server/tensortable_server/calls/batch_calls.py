@@ -1,6 +1,5 @@
-"""The Batches service."""
+"""The handler of RunWriteBatch. RunBatch is served in reads.py."""
 
-from contextlib import ExitStack, aclosing
 from functools import partial
 
 from tensortable_core.errors import (
@@ -10,66 +9,49 @@ from tensortable_core.errors import (
     UnavailableError,
     error_from_status,
 )
-from tensortable_core.proto import batches_pb2 as pb
+from tensortable_core.proto.batches_pb2 import WriteBatchRequest
 from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.wire import methods
-from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.fields import malformed
-from tensortable_server.calls.batch_steps import Answers, resolve_steps
+from tensortable_core.wire.fields import Pieces
 from tensortable_server.calls.batch_writes import BatchWrites
 from tensortable_server.calls.deduplication import Deduplicator
-from tensortable_server.calls.routes import Responses, Route, download
-from tensortable_server.calls.usual_batches import batch_at_once
-from tensortable_server.catalog.catalog import Catalog
+from tensortable_server.calls.reads import Answer, Batch, ReadCalls, holding
+from tensortable_server.calls.routes import Call, Route
 
 
 class BatchCalls:
-    def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
-        self._catalog = catalog
+    """The route of RunWriteBatch."""
+
+    def __init__(self, reads: ReadCalls, deduplicator: Deduplicator) -> None:
+        self._reads = reads
         self._deduplicator = deduplicator
-        self.routes: list[Route] = [
-            download(methods.RUN_BATCH, self.run, at_once=partial(batch_at_once, catalog)),
-            download(methods.RUN_WRITE_BATCH, self.run_with_writes),
-        ]
+        decoder = partial(reads.decode_batch, WriteBatchRequest)
+        self.routes = [Route(methods.RUN_WRITE_BATCH, self.run, decoder, streams_responses=True)]
 
-    async def run(self, request: Packet[pb.BatchRequest]) -> Responses[pb.BatchResponse]:
-        answers = Answers()
-        with ExitStack() as holds:
-            steps = resolve_steps(self._catalog, request, holds)
-            if not all(step.make_reading for step in steps):
-                raise malformed("a step that writes needs RunWriteBatch")
-            async with aclosing(answers.of(steps)) as responses:
-                async for response in responses:
-                    yield response
-        yield answers.rest()
-
-    async def run_with_writes(
-        self, request: Packet[pb.WriteBatchRequest]
-    ) -> Responses[pb.BatchResponse]:
-        answers = Answers()
-        with ExitStack() as holds:
+    async def run(self, call: Call, batch: Batch) -> Pieces:
+        write_id, answer = batch.head.write_id, Answer(call, is_batch=True)
+        try:
+            self._reads.resolve(batch.steps, may_write=True)
+        except NotFoundError as error:
+            # A name may have been deleted between an attempt that wrote and this retry of it.
+            is_deleted = error.reason == Reason.RESOURCE_NOT_FOUND
+            if is_deleted and await self._deduplicator.earlier(write_id, Done):
+                raise _after_writing(error) from None
+            raise
+        writes = BatchWrites(batch.head, batch.steps)
+        with holding(batch.steps):
             try:
-                writes = BatchWrites(request.head, resolve_steps(self._catalog, request, holds))
-            except NotFoundError as error:
-                # A name was deleted between an attempt that wrote and this retry of it.
-                is_deleted = error.reason == Reason.RESOURCE_NOT_FOUND
-                if is_deleted and await self._deduplicator.earlier(request.head.write_id, Done):
-                    raise _after_writing(error) from None
-                raise
-            try:
-                async with aclosing(answers.of(writes.early_reads)) as responses:
-                    async for response in responses:
-                        yield response
-                await self._deduplicator.once(request.head.write_id, Done, writes.perform)
-                async with aclosing(answers.of(writes.late_reads)) as responses:
-                    async for response in responses:
-                        yield response
+                await answer.read(writes.early_reads)
+                await self._deduplicator.once(write_id, Done, writes.perform)
+                if writes.late_reads:
+                    await answer.send_if_full()
+                    await answer.read(writes.late_reads)
             except TensorTableError as error:
                 # The client tries again after UNAVAILABLE, which finishes the batch.
                 if isinstance(error, UnavailableError) or not writes.has_begun:
                     raise
                 raise _after_writing(error) from None
-        yield answers.rest()
+        return answer.take()
 
 
 def _after_writing(error: TensorTableError) -> TensorTableError:

@@ -12,12 +12,14 @@ from tensortable_core.kernels.rows import KEY_COST
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.words import take_rows
 from tensortable_core.kernels.writes import Steps, Write
+from tensortable_core.limits import MAX_WRITER_BYTES
 from tensortable_core.proto.batches_pb2 import WriteBatchRequest
 from tensortable_core.proto.resource_pb2 import Done, WriteId
 from tensortable_core.wire.codec import Packet
-from tensortable_server.calls.answers import check_answer_size
-from tensortable_server.calls.batch_steps import Step
-from tensortable_server.calls.deduplication import MAX_WRITER_BYTES, check_writer
+from tensortable_server import work
+from tensortable_server.calls.deduplication import check_writer
+from tensortable_server.calls.large_reads import check_answer_size
+from tensortable_server.calls.reads import ReadStep, Step
 from tensortable_server.calls.training_calls import gradients_of
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources import writer
@@ -37,15 +39,15 @@ class BatchWrites:
         self._has_written = False
         self._writes: dict[Resource, list[Step]] = {}
         # The reads that come before, and after, the writes of their resource.
-        self.early_reads: list[Step] = []
-        self.late_reads: list[Step] = []
+        self.early_reads: list[ReadStep] = []
+        self.late_reads: list[ReadStep] = []
         read_late = set()
         for step in steps:
-            resource = step.use.resource
-            if step.make_reading and resource in self._writes:
+            resource = step.resource
+            if isinstance(step, ReadStep) and resource in self._writes:
                 self.late_reads.append(step)
                 read_late.add(resource)
-            elif step.make_reading:
+            elif isinstance(step, ReadStep):
                 self.early_reads.append(step)
             elif resource in read_late:
                 with step:
@@ -67,7 +69,7 @@ class BatchWrites:
         for resource, steps in self._writes.items():
             for step in steps:
                 with step:
-                    gradients[resource].append(await gradients_of(resource, step.request))
+                    gradients[resource].append(await gradients_of(resource, step))
                 await step.take_turns()
         for step in self.late_reads:
             with step as resource:
@@ -86,10 +88,11 @@ class BatchWrites:
         return Packet(Done())
 
 
-async def _check_read(step: Step, resource: Resource, gradients: list[Deltas]) -> None:
-    reading = await step.check_read(resource)
-    check_answer_size(reading.count * reading.least_row_bytes)
-    if (keys := reading.required_keys) is not None:
+async def _check_read(step: ReadStep, resource: Resource, gradients: list[Deltas]) -> None:
+    with step.cursor_memory():
+        cursor = await work.run(step.nbytes, step.open)
+    check_answer_size(cursor.count * cursor.least_row_bytes)
+    if (keys := cursor.required_keys) is not None:
         check = partial(_check_present, resource.contents_as(TableContents), keys, gradients)
         await resource.read(KEY_COST * len(keys), check)
 

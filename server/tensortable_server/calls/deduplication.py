@@ -19,13 +19,11 @@ from tensortable_core.errors import (
     UnavailableError,
     error_from_status,
 )
-from tensortable_core.limits import WRITE_MEMORY_SECONDS
+from tensortable_core.limits import MAX_WRITER_BYTES, WRITE_MEMORY_SECONDS
 from tensortable_core.proto.resource_pb2 import WriteId
 from tensortable_core.wire.codec import M, Packet, parse
 from tensortable_server import work
 from tensortable_server.receipts import Receipt
-
-MAX_WRITER_BYTES = 64
 
 
 @dataclass

@@ -19,7 +19,7 @@ class LeaseCalls:
         self._catalog = catalog
         self._leases = catalog.leases
         self.routes: list[Route] = [
-            unary(methods.GRANT, self.grant, needs_caller=True),
+            unary(methods.GRANT, self.grant),
             unary(methods.RENEW, self.renew, is_never_shed=True),
             unary(methods.REVOKE, self.revoke, is_never_shed=True),
             write(methods.ADD_PINS, self.add_pins, deduplicator),

@@ -1,64 +1,68 @@
-"""Routes: each call's handler, in the one form that plain gRPC and the tunnel both serve."""
+"""Routes, which tie each method to its handler, and builders for the common kinds of handler."""
 
 from __future__ import annotations
 
-import logging
-import traceback
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeAlias
+from functools import cached_property, partial
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from tensortable_core import limits
-from tensortable_core.errors import Reason, ResourceExhaustedError, TensorTableError
-from tensortable_core.shortages import as_shortage
+from tensortable_core.errors import TensorTableError
 from tensortable_core.wire.codec import M, Packet, carries_tensors, decode
-from tensortable_core.wire.fields import malformed
+from tensortable_core.wire.fields import Pieces, malformed
 from tensortable_core.wire.methods import PUBLISH, Method, Request, Response
 from tensortable_server import work
 from tensortable_server.calls.deduplication import Deduplicator
 
-_log = logging.getLogger(__name__)
-
+T = TypeVar("T")
 Requests: TypeAlias = AsyncIterator[Packet[M]]
 Responses: TypeAlias = AsyncGenerator[Packet[M], None]
+# It gets the call's method, its first request, and a message that it may change or refuse.
+Interceptor: TypeAlias = Callable[[Method[Any, Any], Packet[Any], Packet[Any]], Awaitable[None]]
+
+
+class Call(Protocol):
+    """A call in progress, as its handler sees it on any transport."""
+
+    async def receive(self) -> Packet[Any] | None:
+        """Returns the next request, or None after the last one."""
+
+    async def send(self, response: Packet[Any] | Pieces) -> None:
+        """Sends a response other than the last. Response interceptors do not see encoded ones."""
 
 
 @dataclass(frozen=True)
 class Route:
+    """How the server serves one method."""
+
     method: Method[Any, Any]
-    serve: Callable[[Requests[Any]], Responses[Any]]
+    # It gets the call and the first request, and returns the last response.
+    handler: Callable[[Call, Any], Awaitable[Packet[Any] | Pieces]]
+    # It replaces the codec's decode() for requests, and may be run in a thread.
+    decoder: Callable[[memoryview], Packet[Any]] | None = None
     streams_requests: bool = False
     streams_responses: bool = False
-    # Overload must not cost clients their leases.
+    # Whether it is admitted during overload too, so that clients do not lose their leases.
     is_never_shed: bool = False
     # Whether the client may take the responses as slowly as it likes.
     may_pause: bool = False
-    # Whether it reads `current_caller`, which a plain call does not set otherwise.
-    needs_caller: bool = False
-    # A short cut for a small request: its one response, or None if that would take any waiting.
-    # After None or an error the call is served in full, so it must then have changed nothing.
-    at_once: Callable[[Packet[Any]], Packet[Any] | None] | None = None
+    # They run in order: on each request before the handler gets it, and on each response.
+    request_interceptors: tuple[Interceptor, ...] = ()
+    response_interceptors: tuple[Interceptor, ...] = ()
 
     @cached_property
-    def _largest_request(self) -> int:
+    def decode(self) -> Callable[[memoryview], Packet[Any]]:
+        return self.decoder or partial(decode, self.method.request)
+
+    @cached_property
+    def max_request_bytes(self) -> int:
         if carries_tensors(self.method.request):
             return limits.MAX_TUNNEL_MESSAGE_BYTES
         if self.method is PUBLISH:
             return limits.MAX_PUBLISH_REQUEST_BYTES
         return limits.MAX_TENSORLESS_REQUEST_BYTES
-
-    def check_size(self, nbytes: int) -> None:
-        if nbytes > self._largest_request:
-            raise ResourceExhaustedError(
-                f"a {self.method.name} request has {nbytes:,} bytes, and the limit is "
-                f"{limits.format_bytes(self._largest_request)}",
-                Reason.OVER_LIMIT,
-            )
-
-    async def decode(self, message: bytes | memoryview) -> Packet[Any]:
-        self.check_size(len(message))
-        return await work.run(len(message) // 8, lambda: decode(self.method.request, message))
 
 
 def unary(
@@ -66,12 +70,9 @@ def unary(
     handler: Callable[[Packet[Request]], Awaitable[Packet[Response]]],
     *,
     is_never_shed: bool = False,
-    needs_caller: bool = False,
 ) -> Route:
-    async def serve(requests: Requests[Request]) -> Responses[Response]:
-        yield await handler(await first_of(requests))
-
-    return Route(method, serve, is_never_shed=is_never_shed, needs_caller=needs_caller)
+    """Builds the route of a method with one request and one response."""
+    return Route(method, lambda call, request: handler(request), is_never_shed=is_never_shed)
 
 
 def write(
@@ -79,10 +80,12 @@ def write(
     handler: Callable[[Packet[Request]], Awaitable[Packet[Response]]],
     deduplicator: Deduplicator,
 ) -> Route:
-    def once(request: Packet[Any]) -> Awaitable[Packet[Response]]:
+    """Builds the route of a unary write, whose handler runs once for each write id."""
+
+    def once(call: Call, request: Packet[Any]) -> Awaitable[Packet[Response]]:
         return deduplicator.once(request.head.write_id, method.response, lambda: handler(request))
 
-    return unary(method, once)
+    return Route(method, once)
 
 
 def download(
@@ -90,17 +93,19 @@ def download(
     handler: Callable[[Packet[Request]], Responses[Response]],
     *,
     may_pause: bool = False,
-    at_once: Callable[[Packet[Request]], Packet[Response] | None] | None = None,
 ) -> Route:
-    async def serve(requests: Requests[Request]) -> Responses[Response]:
-        responses = handler(await first_of(requests))
-        try:
-            async for response in responses:
-                yield response
-        finally:
-            await responses.aclose()
+    """Builds the route of a method whose handler yields one or more responses."""
 
-    return Route(method, serve, streams_responses=True, may_pause=may_pause, at_once=at_once)
+    async def serve(call: Call, request: Packet[Request]) -> Packet[Response]:
+        async with aclosing(handler(request)) as responses:
+            # Each response waits for the next one, because the last must be marked as such.
+            response = await anext(responses)
+            async for following in responses:
+                await call.send(response)
+                response = following
+        return response
+
+    return Route(method, serve, streams_responses=True, may_pause=may_pause)
 
 
 def upload(
@@ -108,58 +113,41 @@ def upload(
     handler: Callable[[Packet[Request], Requests[Request]], Awaitable[Packet[Response]]],
     deduplicator: Deduplicator,
 ) -> Route:
-    """The handler gets the first message and then all of them, and de-duplicates its commit."""
+    """Builds the route of a write with many requests.
 
-    async def serve(requests: Requests[Request]) -> Responses[Response]:
-        first: Packet[Any] = await first_of(requests)
-        earlier = await deduplicator.earlier(first.head.write_id, method.response)
-        yield earlier or await handler(first, _until_commit(first, requests))
+    The handler gets the first request and then all of them, and commits through `deduplicator`.
+    """
+
+    async def serve(call: Call, first: Packet[Any]) -> Packet[Response]:
+        if earlier := await deduplicator.earlier(first.head.write_id, method.response):
+            return earlier
+        async with aclosing(_until_commit(call, first)) as requests:
+            return await handler(first, requests)
 
     return Route(method, serve, streams_requests=True)
 
 
 def refused(method: Method[Any, Any], error: Callable[[], TensorTableError]) -> Route:
-    """For a call with one request that this kind of server does not serve."""
+    """Builds the route of a method with one request that this kind of server does not serve."""
 
-    async def refuse(request: Packet[Any]) -> Packet[Any]:
+    async def refuse(call: Call, request: Packet[Any]) -> Packet[Any]:
         raise error()
 
-    return unary(method, refuse)
+    return Route(method, refuse)
 
 
-async def first_of(requests: Requests[M]) -> Packet[M]:
-    request = await anext(requests, None)
-    if request is None:
-        raise malformed("the call has no request")
-    return request
+async def checked(request: Packet[Any], check: Callable[[], T]) -> T:
+    """Runs a check that goes through the request's arrays, in a thread if they are large."""
+    cost = sum(array.nbytes for arrays in request.arrays.values() for array in arrays)
+    return await work.run(cost, check)
 
 
-async def _until_commit(first: Packet[Any], rest: Requests[Any]) -> Requests[Any]:
+async def _until_commit(call: Call, first: Packet[Any]) -> AsyncGenerator[Packet[Any], None]:
     part: Packet[Any] | None = first
     while part:
         yield part
         if part.head.commit:
             return
-        part = await anext(rest, None)
-    # To gRPC, a client that died and one that finished can look the same.
+        part = await call.receive()
+    # A transport cannot always tell a client that died from one that finished.
     raise malformed("the upload ended without a message that sets commit")
-
-
-def as_reply(error: Exception, route: Route | None) -> TensorTableError:
-    """What the caller is told of an error that ended its call."""
-    if isinstance(error, TensorTableError):
-        reply = error
-    elif isinstance(error, MemoryError):
-        reply = ResourceExhaustedError(
-            "the server's machine is out of memory", Reason.OUT_OF_MEMORY
-        )
-    elif shortage := as_shortage(error, "serve the call"):
-        reply = shortage
-    else:
-        _log.error("%s failed", route.method.path if route else "a call", exc_info=error)
-        reply = TensorTableError(
-            f"the server hit a bug ({type(error).__name__}); its log has the rest", Reason.INTERNAL
-        )
-    # Its frames would keep a deleted resource's memory until the next garbage collection.
-    traceback.clear_frames(error.__traceback__)
-    return reply

@@ -1,4 +1,4 @@
-"""The calls of the Rows service that read."""
+"""The handlers of Scan and Copy, which go through all the rows of a resource."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,10 +12,9 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.scans import scan_checksum
 from tensortable_core.wire.training import progress_to_message
-from tensortable_server.calls.answers import answer_in_parts, scan_in_parts, whole_answer
 from tensortable_server.calls.creation import create_filled
 from tensortable_server.calls.deduplication import Deduplicator
-from tensortable_server.calls.pools import pooling
+from tensortable_server.calls.large_reads import scan_in_parts
 from tensortable_server.calls.routes import Responses, Route, download, unary
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.resources.builder import ContentsBuilder
@@ -29,23 +28,9 @@ class RowCalls:
         self._catalog = catalog
         self._deduplicator = deduplicator
         self.routes: list[Route] = [
-            unary(methods.POOL, self.pool),
-            download(methods.STREAM_POOL, self.stream_pool),
             download(methods.SCAN, self.scan, may_pause=True),
             unary(methods.COPY, self.copy),
         ]
-
-    async def pool(self, request: Packet[pb.PoolRequest]) -> Packet[pb.PoolResponse]:
-        with self._catalog.using(request.head.resource, *_KINDS) as resource:
-            async with pooling(resource, request) as reading:
-                rows = await whole_answer(resource, reading, "use StreamPool")
-            return Packet(pb.PoolResponse(), rows=rows)
-
-    async def stream_pool(self, request: Packet[pb.PoolRequest]) -> Responses[pb.PoolResponse]:
-        with self._catalog.using(request.head.resource, *_KINDS) as resource:
-            async with pooling(resource, request) as reading:
-                async for rows in answer_in_parts(resource, reading):
-                    yield Packet(pb.PoolResponse(), rows=rows)
 
     async def scan(self, request: Packet[pb.ScanRequest]) -> Responses[pb.ScanResponse]:
         head = request.head

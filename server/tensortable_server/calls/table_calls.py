@@ -8,34 +8,21 @@ from tensortable_core.arrays import Array, flatten
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.contents import Change
 from tensortable_core.kernels.rows import Duplicates, RowContents
-from tensortable_core.kernels.table import TableContents
-from tensortable_core.kernels.usual import usual_find
 from tensortable_core.kernels.writes import Remove, Store
 from tensortable_core.proto import tables_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Done
 from tensortable_core.spec import Kind, Spec, check_fill_keys
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.readings import contains_reading, find_reading, is_plain_find
 from tensortable_core.wire.reads import by_field
 from tensortable_core.wire.specs import spec_from_message
 from tensortable_server import work
-from tensortable_server.calls.answers import (
-    answer_at_once,
-    answer_in_parts,
-    can_answer_at_once,
-    checked,
-    reading_of,
-    whole_answer,
-)
 from tensortable_server.calls.creation import create_filled, resumed_from
 from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import (
     Requests,
-    Responses,
     Route,
-    download,
-    unary,
+    checked,
     upload,
     write,
 )
@@ -51,58 +38,12 @@ class TableCalls:
         self._catalog = catalog
         self._deduplicator = deduplicator
         self.routes: list[Route] = [
-            unary(methods.FIND, self.find),
-            download(methods.STREAM_FIND, self.stream_find, at_once=self.find_at_once),
-            unary(methods.CONTAINS, self.contains),
-            download(methods.STREAM_CONTAINS, self.stream_contains),
             write(methods.INSERT, self.insert, deduplicator),
             write(methods.REMOVE, self.remove, deduplicator),
             upload(methods.ASSIGN, self.assign, deduplicator),
             upload(methods.INITIALIZE, self.initialize, deduplicator),
             upload(methods.CREATE_TABLE, self.create, deduplicator),
         ]
-
-    async def find(self, request: Packet[pb.FindRequest]) -> Packet[pb.FindResponse]:
-        with self._catalog.using(request.head.table, Kind.TABLE) as table:
-            reading = await reading_of(table, request, find_reading)
-            return _find_response(request, await whole_answer(table, reading, "use StreamFind"))
-
-    async def stream_find(self, request: Packet[pb.FindRequest]) -> Responses[pb.FindResponse]:
-        with self._catalog.using(request.head.table, Kind.TABLE) as table:
-            async for arrays in answer_in_parts(
-                table, await reading_of(table, request, find_reading)
-            ):
-                yield _find_response(request, arrays)
-
-    def find_at_once(self, request: Packet[pb.FindRequest]) -> Packet[pb.FindResponse] | None:
-        head, keys = request.head, request.required("keys")
-        table = self._catalog.resolve(head.table)
-        contents = table.contents
-        if not (isinstance(contents, TableContents) and can_answer_at_once(table, keys)):
-            return None
-        is_plain = is_plain_find(head)
-        if is_plain and (found := usual_find(contents, keys, request.optional("defaults"))):
-            values, misses = found
-            table.hits += len(values) - misses
-            table.misses += misses
-            return Packet(pb.FindResponse(), values=values)
-        arrays = answer_at_once(table, find_reading(contents, request))
-        return None if arrays is None else _find_response(request, arrays)
-
-    async def contains(self, request: Packet[pb.ContainsRequest]) -> Packet[pb.ContainsResponse]:
-        with self._catalog.using(request.head.table, Kind.TABLE) as table:
-            reading = await reading_of(table, request, contains_reading)
-            found = await whole_answer(table, reading, "use StreamContains")
-            return Packet(pb.ContainsResponse(), found=found)
-
-    async def stream_contains(
-        self, request: Packet[pb.ContainsRequest]
-    ) -> Responses[pb.ContainsResponse]:
-        with self._catalog.using(request.head.table, Kind.TABLE) as table:
-            async for found in answer_in_parts(
-                table, await reading_of(table, request, contains_reading)
-            ):
-                yield Packet(pb.ContainsResponse(), found=found)
 
     async def insert(self, request: Packet[pb.InsertRequest]) -> Packet[Done]:
         with self._catalog.using(request.head.table, Kind.TABLE) as table:
@@ -196,12 +137,6 @@ async def _uploaded(
     if not (contents.size or spec.mutable or is_a_shard):
         raise conflicts.no_keys()
     return contents
-
-
-def _find_response(request: Packet[pb.FindRequest], arrays: list[Array]) -> Packet[pb.FindResponse]:
-    if request.head.with_mask:
-        return Packet(pb.FindResponse(), values=arrays[:-1], found=arrays[-1])
-    return Packet(pb.FindResponse(), values=arrays)
 
 
 def _entries(spec: Spec, request: Packet[pb.InsertRequest] | Packet[pb.FillRequest]) -> Change:

@@ -72,7 +72,8 @@ class Catalog:
         if ref.HasField("pin"):
             return self._pinned(ref)
         name, uid, spec_id = ref.name, ref.uid, ref.spec_id
-        resource = self.names_in(ref.container).get(name)
+        names = self._names.get(ref.container)
+        resource = names.get(name) if names else None
         if resource is None:
             container = checked_container(ref.container)
             if uid and not name:

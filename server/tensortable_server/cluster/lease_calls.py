@@ -42,7 +42,7 @@ class LeaseCalls:
         )
         self._seconds = seconds
         self.routes: list[Route] = [
-            unary(methods.GRANT, self.grant, needs_caller=True),
+            unary(methods.GRANT, self.grant),
             unary(methods.RENEW, self.renew, is_never_shed=True),
             unary(methods.REVOKE, self.revoke, is_never_shed=True),
             unary(methods.ADD_PINS, self.add_pins),

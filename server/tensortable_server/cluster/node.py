@@ -7,6 +7,7 @@ import contextlib
 import logging
 import secrets
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -35,10 +36,9 @@ from tensortable_server.cluster.name_calls import NameCalls
 from tensortable_server.cluster.name_lease import NameLease
 from tensortable_server.cluster.operator_calls import OperatorCalls
 from tensortable_server.cluster.options import Cluster, EtcdOptions, checked_file
-from tensortable_server.cluster.patience import patient
 from tensortable_server.cluster.peers import Peers
 from tensortable_server.cluster.reconciler import Reconciler
-from tensortable_server.cluster.shard_requests import for_shards
+from tensortable_server.cluster.shard_requests import ShardInterceptor
 from tensortable_server.cluster.shards import ShardCatalog, in_cluster
 from tensortable_server.cluster.view import View
 from tensortable_server.memory import MemoryBudget
@@ -83,10 +83,8 @@ class Node:
 
     def routes(self, alone: Iterable[Route]) -> list[Route]:
         """A lone server's routes, with the cluster's in place of those that use names."""
-        alone = [for_shards(route, self.view) for route in alone]
-        routes = {
-            route.method: patient(route, self.etcd_catalog, self._name_lease) for route in alone
-        }
+        interceptors = (ShardInterceptor(self.etcd_catalog, self._name_lease),)
+        routes = {each.method: replace(each, request_interceptors=interceptors) for each in alone}
         for method in (methods.LIST_RESOURCES, methods.BACKUP):
             routes[method] = refused(method, in_cluster)
         own = (

@@ -1,11 +1,12 @@
-"""Checks that the keys of a request belong to the shard that it is sent to."""
+"""The interceptor of a node's calls to shards: it waits for the catalog, and checks the keys."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import aclosing
-from dataclasses import replace
+from copy import deepcopy
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from tensortable_core.arrays import Array, dtype_of, flatten, row_spans, show_element
@@ -17,58 +18,70 @@ from tensortable_core.proto.rows_pb2 import CopyRequest
 from tensortable_core.proto.tables_pb2 import FindRequest
 from tensortable_core.sharding import shards_of_keys
 from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.methods import Method
 from tensortable_server import work
-from tensortable_server.calls.routes import Requests, Responses, Route
-from tensortable_server.cluster.view import View
+from tensortable_server.cluster.etcd_catalog import EtcdCatalog
+from tensortable_server.cluster.name_lease import NameLease
 
 # A shard's number, the count of shards, and keys that were sent to it.
 _Sent = tuple[int, int, Array]
 
 
-def for_shards(route: Route, view: View) -> Route:
-    """The route, for a node whose resources are shards."""
+@dataclass(frozen=True)
+class ShardInterceptor:
+    """Prepares a request for a handler that knows nothing of shards."""
 
-    async def serve(requests: Requests[Any]) -> Responses[Any]:
-        async def checked() -> Responses[Any]:
-            # Only the first message of an upload names its shard.
-            first = None
-            async for request in requests:
-                first = first or Packet(request.head)
-                if sent := list(_keys_sent(view, request, first)):
-                    cost = sum(keys.nbytes for _, _, keys in sent)
-                    await work.run(cost, partial(_check_keys, sent))
-                yield request
+    etcd_catalog: EtcdCatalog
+    name_lease: NameLease
 
-        async with aclosing(checked()) as ready, aclosing(route.serve(ready)) as responses:
-            async for response in responses:
-                yield response
+    async def __call__(
+        self, method: Method[Any, Any], first: Packet[Any], request: Packet[Any]
+    ) -> None:
+        steps = request.children.get("steps")
+        # Only the first message of an upload names its shard.
+        named = [(step, step.head) for step in steps] if steps else [(request, first.head)]
+        targets = [_targets_in(head) for _, head in named]
+        if request is first:
+            version, needs_lease = 0, False
+            for target in chain.from_iterable(targets):
+                shard = target.shard
+                version = max(version, shard.version)
+                needs_lease = needs_lease or (shard.name_version and not target.HasField("pin"))
+            # The client may have heard of a change before this node has.
+            await self.etcd_catalog.wait_for(version)
+            if needs_lease:
+                await self.name_lease.wait_until_held()
+        sent: list[_Sent] = []
+        for (part, _), its_targets in zip(named, targets, strict=True):
+            sent += self._keys_sent(part, its_targets)
+        if sent:
+            await work.run(sum(keys.nbytes for _, _, keys in sent), partial(_check_keys, sent))
 
-    def at_once(request: Packet[Any]) -> Packet[Any] | None:
-        assert route.at_once
-        _check_keys(list(_keys_sent(view, request, request)))
-        return route.at_once(request)
+    def _keys_sent(self, request: Packet[Any], targets: list[Any]) -> Iterator[_Sent]:
+        """Yields a request's table keys, and fills in where a find's OOV buckets start."""
+        head, records = request.head, self.etcd_catalog.view.resources
+        # A handler refuses a shard that the view does not have.
+        known = [(it.shard, record) for it in targets if (record := records.get(it.shard.uid))]
+        if isinstance(head, CopyRequest):
+            _check_copy(known)
+        for shard, record in known:
+            if (
+                isinstance(head, FindRequest)
+                and head.oov_buckets
+                and not head.HasField("oov_start")
+            ):
+                # Calls may share a head, so it is copied.
+                request.head = deepcopy(head)
+                request.head.oov_start = record.size
+            if record.shard_count > 1 and record.spec.kind == KIND_TABLE:
+                for keys in request.repeated("keys"):
+                    if dtype_of(keys).number == record.spec.key_dtype:
+                        yield shard.number, record.shard_count, flatten(keys)
 
-    return replace(route, serve=serve, at_once=at_once if route.at_once else None)
 
-
-def _keys_sent(view: View, request: Packet[Any], first: Packet[Any]) -> Iterator[_Sent]:
-    """The table keys in a request or in its steps. It also completes a find's OOV buckets."""
-    for children in request.children.values():
-        for child in children:
-            yield from _keys_sent(view, child, child)
-    head = first.head
-    shards = [it.shard for _, it in head.ListFields() if isinstance(it, Ref | Destination)]
-    # A handler refuses a shard that the view does not have.
-    known = [(it, view.resources[it.uid]) for it in shards if it.uid in view.resources]
-    if isinstance(head, CopyRequest):
-        _check_copy(known)
-    for shard, record in known:
-        if isinstance(head, FindRequest) and head.oov_buckets and not head.HasField("oov_start"):
-            head.oov_start = record.size
-        if record.shard_count > 1 and record.spec.kind == KIND_TABLE:
-            for keys in request.repeated("keys"):
-                if dtype_of(keys).number == record.spec.key_dtype:
-                    yield shard.number, record.shard_count, flatten(keys)
+def _targets_in(head: Any) -> list[Any]:
+    """Returns a request's Refs and Destinations."""
+    return [value for _, value in head.ListFields() if isinstance(value, (Ref, Destination))]
 
 
 def _check_copy(known: list[tuple[Shard, ResourceRecord]]) -> None:
@@ -80,6 +93,7 @@ def _check_copy(known: list[tuple[Shard, ResourceRecord]]) -> None:
 
 
 def _check_keys(sent: list[_Sent]) -> None:
+    """Refuses a key that belongs to another shard."""
     for number, count, keys in sent:
         for span in row_spans([keys], MIB):
             owners = shards_of_keys(keys[span], count)

@@ -8,32 +8,37 @@ import socket
 import socketserver
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any
+from typing import Any, TypeVar
 
 from prometheus_client import Metric, generate_latest
 
 from tensortable_server import work
 from tensortable_server.listeners import cannot_listen
-from tensortable_server.monitoring.metrics import Metrics
 
 _log = logging.getLogger(__name__)
-_PATIENCE_SECONDS = 10
+T = TypeVar("T")
+_TIMEOUT_SECONDS = 10
 # Each connection takes a thread.
 _MAX_CONNECTIONS = 32
 _POLL_SECONDS = 0.1
 
 
 class MetricsListener(socketserver.ThreadingTCPServer):
+    """An HTTP server that answers with what two functions return on the event loop."""
+
     allow_reuse_address = True
     daemon_threads = True
 
-    def __init__(self, address: str, metrics: Metrics) -> None:
+    def __init__(
+        self, address: str, read_metrics: Callable[[], list[Metric]], is_serving: Callable[[], bool]
+    ) -> None:
         """Serves from now on. Call it on the event loop."""
-        self.metrics = metrics
-        self.loop = asyncio.get_running_loop()
+        self.read_metrics, self.is_serving = read_metrics, is_serving
+        self._loop = asyncio.get_running_loop()
         self._connections: set[object] = set()
         host, _, port = address.rpartition(":")
         try:
@@ -46,6 +51,12 @@ class MetricsListener(socketserver.ThreadingTCPServer):
         threading.Thread(
             target=self.serve_forever, args=[_POLL_SECONDS], name="tensortable-metrics", daemon=True
         ).start()
+
+    def call_on_loop(self, function: Callable[[], T]) -> T:
+        async def call() -> T:
+            return function()
+
+        return asyncio.run_coroutine_threadsafe(call(), self._loop).result(_TIMEOUT_SECONDS)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         self._connections.add(request)
@@ -66,6 +77,8 @@ class MetricsListener(socketserver.ThreadingTCPServer):
 
 @dataclass
 class _Scrape:
+    """Metrics that have been read, as the collector that prometheus_client expects."""
+
     families: list[Metric]
 
     def collect(self) -> list[Metric]:
@@ -73,27 +86,23 @@ class _Scrape:
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Answers one HTTP request."""
+
     server: MetricsListener
-    timeout = _PATIENCE_SECONDS
+    timeout = _TIMEOUT_SECONDS
 
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
         if path == "/metrics":
-            reading = asyncio.run_coroutine_threadsafe(self.server.metrics.read(), self.server.loop)
-            scrape: Any = _Scrape(reading.result(_PATIENCE_SECONDS))
+            scrape: Any = _Scrape(self.server.call_on_loop(self.server.read_metrics))
             self._answer(HTTPStatus.OK, generate_latest(scrape), "text/plain; version=0.0.4")
         elif path != "/healthz":
             self._answer(HTTPStatus.NOT_FOUND, b"try /metrics or /healthz\n")
-        elif asyncio.run_coroutine_threadsafe(self._is_serving(), self.server.loop).result(
-            _PATIENCE_SECONDS
-        ):
+        # It asks the loop, so that a server whose loop is stuck does not count as healthy.
+        elif self.server.call_on_loop(self.server.is_serving):
             self._answer(HTTPStatus.OK, b"SERVING\n")
         else:
             self._answer(HTTPStatus.SERVICE_UNAVAILABLE, b"NOT_SERVING\n")
-
-    async def _is_serving(self) -> bool:
-        """On the loop, so that a server whose loop is stuck does not pass for healthy."""
-        return self.server.metrics.health.is_serving
 
     def _answer(self, status: HTTPStatus, body: bytes, kind: str = "text/plain") -> None:
         self.send_response(status)
@@ -103,4 +112,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *arguments: Any) -> None:
-        """Probes would fill the log."""
+        """Logs nothing, because health probes would fill the log."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import grpc
 
-from tensortable_server.transport.peer import Context
+from tensortable_server.transport.tunnel import Context
 
 HEALTH_SERVICE = "grpc.health.v1.Health"
 

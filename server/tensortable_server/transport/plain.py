@@ -1,102 +1,97 @@
-"""Serves routes as ordinary gRPC methods, for stock stubs in any language."""
+"""Serves calls as ordinary gRPC methods, for stock stubs in any language."""
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Iterable
-from contextlib import aclosing
-from time import perf_counter
 from typing import Any
 
 import grpc
 
 from tensortable_core.errors import (
-    DeadlineExceededError,
     Reason,
     ResourceExhaustedError,
     TensorTableError,
+    UnauthenticatedError,
+    UnavailableError,
 )
 from tensortable_core.limits import MAX_GRPC_MESSAGE_BYTES, format_bytes
-from tensortable_core.wire.codec import Packet, encode, size_of
+from tensortable_core.wire.codec import size_of
+from tensortable_core.wire.fields import Pieces
 from tensortable_core.wire.status import REASON_METADATA_KEY, capped_message
-from tensortable_server.access.callers import Caller, current_caller
-from tensortable_server.calls.routes import Requests, Route, as_reply
-from tensortable_server.transport.door import Door
-from tensortable_server.transport.peer import Context, Peer, PeerGoneError
+from tensortable_server.access.keyring import Keyring
+from tensortable_server.calls.routes import Route
+from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES
+from tensortable_server.transport.dispatcher import ClientGoneError, Dispatcher, ServerCall
+from tensortable_server.transport.tunnel import Context, GrpcStream
 
 
-def plain_handlers(routes: Iterable[Route], door: Door) -> list[grpc.GenericRpcHandler]:
+def plain_handlers(dispatcher: Dispatcher, keyring: Keyring | None) -> list[grpc.GenericRpcHandler]:
+    """Returns a gRPC handler for each service that the dispatcher has routes for."""
     services: dict[str, dict[str, Any]] = {}
-    for route in routes:
-        services.setdefault(route.method.service, {})[route.method.name] = _handler(route, door)
+    for route in dispatcher.routes.values():
+        handler = _handler(route, dispatcher, keyring)
+        services.setdefault(route.method.service, {})[route.method.name] = handler
     return [grpc.method_handlers_generic_handler(*service) for service in services.items()]
 
 
-def _serialized(response: Packet[Any]) -> bytes:
-    pieces = encode(response)
-    # gRPC would refuse it too, but only after the copy, and with no reason.
-    if (size := size_of(pieces)) > MAX_GRPC_MESSAGE_BYTES:
-        raise ResourceExhaustedError(
-            f"the answer needs a message of {size:,} bytes, and a plain call's limit is "
-            f"{format_bytes(MAX_GRPC_MESSAGE_BYTES)}; make the call through Tunnel.Exchange",
-            Reason.ANSWER_TOO_LARGE,
-        )
-    return b"".join(pieces)
-
-
-def _handler(route: Route, door: Door) -> Any:
-    admission, budget, counts = door.admission, door.budget, door.counts
-
+def _handler(route: Route, dispatcher: Dispatcher, keyring: Keyring | None) -> Any:
     async def serve(request: Any, context: Context[bytes, bytes]) -> bytes | None:
-        started = perf_counter() if counts else 0
-        reply: TensorTableError | PeerGoneError | None = None
-        peer = Peer(context, admission.stall_seconds)
-
-        async def requests() -> Requests[Any]:
-            if not route.streams_requests:
-                yield await route.decode(request)
-                return
-            while (message := await peer.read()) is not None:
-                yield await route.decode(message)
-
+        stream = GrpcStream(context, dispatcher.stall_seconds)
+        call = _PlainCall(stream, None if route.streams_requests else request)
         try:
-            if route.needs_caller:
-                current_caller.set(caller := Caller(context, door.keyring))
-                if door.keyring is not None:
-                    caller.token()
-            with (
-                admission.admit(is_exempt=route.is_never_shed, may_pause=route.may_pause),
-                budget.transit(0 if route.streams_requests else len(request)),
-            ):
-                async with aclosing(route.serve(requests())) as responses:
-                    async for response in responses:
-                        if not route.streams_responses:
-                            return _serialized(response)
-                        await peer.write(_serialized(response), is_patient=route.may_pause)
-                    return None
-        except PeerGoneError:
-            reply = DeadlineExceededError(
-                f"the client was silent for {admission.stall_seconds:g} s", Reason.TIMED_OUT
-            )
-        except asyncio.CancelledError:
-            reply = PeerGoneError()
-            raise
-        except Exception as error:
-            if context.done():
-                reply = PeerGoneError()
-                return None
-            reply = as_reply(error, route)
+            stream.authenticate(keyring)
+            if failure := await dispatcher.dispatch(route.method.path, call):
+                _set_status(context, failure)
+        except (UnauthenticatedError, UnavailableError) as error:
+            _set_status(context, dispatcher.report(route.method.path, error))
+        except ClientGoneError as error:
+            gone = UnavailableError("the stream to the client broke", Reason.UNREACHABLE)
+            _set_status(context, error.timeout or gone)
         finally:
-            peer.close()
-            if counts:
-                counts.record(route.method.path, started, reply)
-        context.set_code(reply.code)
-        context.set_details(capped_message(reply))
-        context.set_trailing_metadata(((REASON_METADATA_KEY, reply.reason),))
-        return None
+            stream.close()
+        return call.response
 
     if route.streams_requests:
         return grpc.stream_unary_rpc_method_handler(serve)
     if route.streams_responses:
         return grpc.unary_stream_rpc_method_handler(serve)
     return grpc.unary_unary_rpc_method_handler(serve)
+
+
+def _set_status(context: Context[bytes, bytes], error: TensorTableError) -> None:
+    if not context.done():
+        context.set_code(error.code)
+        context.set_details(capped_message(error))
+        context.set_trailing_metadata(((REASON_METADATA_KEY, error.reason),))
+
+
+class _PlainCall(ServerCall):
+    """A call that has a gRPC stream of its own."""
+
+    # The response of a method that has only one, which gRPC takes as a return value.
+    response: bytes | None = None
+
+    def __init__(self, stream: GrpcStream, request: bytes | None) -> None:
+        self._stream, self._request = stream, request
+
+    async def read_message(self) -> memoryview | None:
+        message, self._request = self._request, None
+        if self.route.streams_requests:
+            message = await self._stream.read()
+            if message is None and self._stream.context.done():
+                raise ClientGoneError
+        elif message and len(message) > UNCOUNTED_TRANSIT_BYTES:
+            self.reserve(len(message))
+        return None if message is None else memoryview(message)
+
+    async def write_message(self, message: Pieces, last: bool) -> None:
+        # gRPC would refuse it too, but only after the copy, and with no reason.
+        if (size := size_of(message)) > MAX_GRPC_MESSAGE_BYTES:
+            raise ResourceExhaustedError(
+                f"the answer needs a message of {size:,} bytes, and a plain call's limit is "
+                f"{format_bytes(MAX_GRPC_MESSAGE_BYTES)}; make the call through Tunnel.Exchange",
+                Reason.ANSWER_TOO_LARGE,
+            )
+        if self.route.streams_responses:
+            await self._stream.write(b"".join(message), self.route.may_pause)
+        else:
+            self.response = b"".join(message)

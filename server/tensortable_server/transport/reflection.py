@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 
 from tensortable_server.transport.health import HEALTH_SERVICE
-from tensortable_server.transport.peer import Context
+from tensortable_server.transport.tunnel import Context
 
 
 class Reflection:

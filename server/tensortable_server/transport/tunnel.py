@@ -1,29 +1,25 @@
-"""Serves routes over the tunnel (see tunnel.proto)."""
+"""Serves calls as frames on a gRPC stream that stays open (see tunnel.proto)."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
-from contextlib import ExitStack, aclosing, nullcontext
-from time import perf_counter
-from typing import Any
+from collections.abc import Awaitable
+from time import monotonic
+from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import grpc
 
 from tensortable_core import limits
 from tensortable_core.errors import (
+    DeadlineExceededError,
     InvalidArgumentError,
     Reason,
-    TensorTableError,
     UnauthenticatedError,
     UnavailableError,
-    error_from_status,
-    quoted,
 )
-from tensortable_core.proto.tunnel_pb2 import Frame
-from tensortable_core.wire.codec import Packet, encode, size_of
+from tensortable_core.wire.fields import Pieces
 from tensortable_core.wire.frames import (
-    FRAME_BYTES,
     Joiner,
     check_message_size,
     failure_frame,
@@ -33,21 +29,23 @@ from tensortable_core.wire.frames import (
 from tensortable_core.wire.methods import NODE_METADATA_KEY, TUNNEL_METHOD, TUNNEL_SERVICE
 from tensortable_core.wire.status import REASON_METADATA_KEY
 from tensortable_server.access.callers import Caller, current_caller
-from tensortable_server.calls.routes import Route, as_reply
+from tensortable_server.access.keyring import Keyring
 from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES
 from tensortable_server.monitoring.calls import TUNNEL_PATH, UNKNOWN_METHOD
-from tensortable_server.transport.door import Door
-from tensortable_server.transport.peer import Context, Peer, PeerGoneError
-from tensortable_server.transport.shortcut import Shortcut
+from tensortable_server.transport.dispatcher import ClientGoneError, Dispatcher, ServerCall
+
+T = TypeVar("T")
+Context = grpc.aio.ServicerContext
 
 
 class Tunnel:
-    def __init__(self, routes: Iterable[Route], door: Door, *, is_a_node: bool) -> None:
+    """The Tunnel service."""
+
+    def __init__(self, dispatcher: Dispatcher, keyring: Keyring | None, *, is_a_node: bool) -> None:
+        self._dispatcher, self._keyring = dispatcher, keyring
         self._greeting = ((NODE_METADATA_KEY, "1"),) if is_a_node else ()
-        self._routes = {route.method.path: route for route in routes}
-        self._door = door
-        self._shortcut = Shortcut(self._routes, door)
         self._open = 0
+        # The tasks of the streams that are waiting for a call.
         self._idle: set[asyncio.Task[Any]] = set()
         self._is_draining = False
 
@@ -62,155 +60,174 @@ class Tunnel:
             task.cancel()
 
     async def _exchange(self, _: Any, context: Context[bytes, bytes]) -> None:
-        door = self._door
-        if self._open >= limits.MAX_TUNNELS:
-            message = f"the server has its limit of {limits.MAX_TUNNELS:,} tunnels open"
-            await self._refuse(context, UnavailableError(message, Reason.OVERLOADED))
-        current_caller.set(caller := Caller(context, door.keyring))
-        peer = Peer(context, door.admission.stall_seconds)
+        stream = GrpcStream(context, self._dispatcher.stall_seconds)
         self._open += 1
         try:
-            if door.keyring is not None:
-                caller.token()
+            if self._open > limits.MAX_TUNNELS:
+                message = f"the server has its limit of {limits.MAX_TUNNELS:,} tunnels open"
+                raise UnavailableError(message, Reason.OVERLOADED)
+            caller = stream.authenticate(self._keyring)
             await context.send_initial_metadata(self._greeting)
             while not self._is_draining:
-                first_frame = await self._next_call(peer)
-                # Before the call takes any memory. The guard checks what the token may do.
-                if door.keyring is not None:
-                    caller.token()
-                if (answer := self._shortcut.answer(first_frame)) is None:
-                    await _Call(peer, door).serve(first_frame, self._routes)
-                elif len(answer) <= UNCOUNTED_TRANSIT_BYTES:
-                    await peer.write(answer)
-                else:
-                    with door.budget.holding(len(answer)):
-                        await peer.write(answer)
-                del first_frame, answer
-        except PeerGoneError:
-            pass
+                await self._serve_next_call(stream, caller)
+            return
+        except ClientGoneError:
+            return
         except (UnauthenticatedError, UnavailableError) as error:
-            await self._refuse(context, error)
+            self._dispatcher.report(TUNNEL_PATH, error)
+            status = error.code, str(error), ((REASON_METADATA_KEY, error.reason),)
         finally:
             self._open -= 1
-            peer.close()
+            stream.close()
+        await context.abort(*status)
 
-    async def _refuse(self, context: Context[bytes, bytes], error: TensorTableError) -> None:
-        if self._door.counts:
-            self._door.counts.record(TUNNEL_PATH, perf_counter(), error)
-        await context.abort(error.code, str(error), ((REASON_METADATA_KEY, error.reason),))
-
-    async def _next_call(self, peer: Peer) -> bytes:
-        task = asyncio.current_task()
-        assert task is not None
-        self._idle.add(task)
+    async def _serve_next_call(self, stream: GrpcStream, caller: Caller) -> None:
+        self._idle.add(task := stream.task)
         try:
-            return await _next_frame(peer, within=limits.IDLE_SECONDS)
+            data = await stream.wait(stream.context.read(), limits.IDLE_SECONDS)
         except asyncio.CancelledError:
             if self._is_draining:
-                raise PeerGoneError from None
+                raise ClientGoneError from None
             raise
         finally:
             self._idle.discard(task)
-
-
-async def _next_frame(peer: Peer, *, within: float | None = None) -> bytes:
-    data = await peer.read(within=within)
-    if data is None:
-        raise PeerGoneError
-    return data
-
-
-class _Call:
-    def __init__(self, peer: Peer, door: Door) -> None:
-        self._peer = peer
-        self._admission = door.admission
-        self._budget = door.budget
-        self._counts = door.counts
-        # Counts the request that is being worked on, if it is large.
-        self._request_memory = ExitStack()
-        self._has_all_frames = False
-        self._is_readable = True
-
-    async def serve(self, first_frame: bytes, routes: dict[str, Route]) -> None:
-        route, counts = None, self._counts
-        started = perf_counter() if counts else 0
+        if not isinstance(data, bytes):
+            raise ClientGoneError
+        # A revoked token is refused before its call takes any memory.
+        if self._keyring is not None:
+            caller.token()
         try:
-            frame, payload = self._parse(first_frame)
-            route = routes.get(frame.method)
-            if route is None:
-                message = f"this server has no method {quoted(frame.method)}"
-                raise error_from_status(grpc.StatusCode.UNIMPLEMENTED, message, Reason.BAD_MESSAGE)
-            admit = self._admission.admit(is_exempt=route.is_never_shed, may_pause=route.may_pause)
-            with admit:
-                await self._answer(route, frame, payload)
-            if counts:
-                counts.record(route.method.path, started)
-        except (PeerGoneError, asyncio.CancelledError) as error:
-            self._count_failure(route, started, error)
+            call = _TunnelCall(stream, data)
+        except InvalidArgumentError as error:
+            await stream.write(failure_frame(self._dispatcher.report(UNKNOWN_METHOD, error)))
+            raise ClientGoneError from None
+        if failure := await self._dispatcher.dispatch(call.frame.method, call):
+            await stream.write(failure_frame(failure))
+        if not call.frame.last:
+            await call.skip_frames()
+
+
+class _TunnelCall(ServerCall):
+    """A call on a tunnel, whose messages are cut into frames."""
+
+    _is_readable = True
+
+    def __init__(self, stream: GrpcStream, first_frame: bytes) -> None:
+        self._stream = stream
+        # The latest frame, and its payload until that is taken.
+        self._payload: memoryview | None
+        self.frame, self._payload = read_frame(first_frame)
+
+    async def read_message(self) -> memoryview | None:
+        payload, self._payload = self._payload, None
+        if payload is None:
+            if self.frame.last:
+                return None
+            payload = await self._next_frame()
+        if size := self.frame.size:
+            check_message_size(size)
+            self.reserve(size)
+            joiner = Joiner(size)
+            while not joiner.add(self.frame, payload):
+                payload = await self._next_frame()
+            return joiner.buffer.data
+        # Only a call's first frame has a method. An upload's later parts count as what they build.
+        if len(payload) > UNCOUNTED_TRANSIT_BYTES and self.frame.method:
+            self.reserve(len(payload))
+        return payload
+
+    async def write_message(self, message: Pieces, last: bool) -> None:
+        for frame, _ in to_frames(message, last=last):
+            await self._stream.write(frame, self.route.may_pause)
+
+    async def skip_frames(self) -> None:
+        """Reads the rest of a call that has already been answered."""
+        try:
+            while not self.frame.last:
+                await self._next_frame()
+        except InvalidArgumentError:
+            raise ClientGoneError from None
+
+    async def _next_frame(self) -> memoryview:
+        # After a frame that does not parse, nobody can tell where the next call starts.
+        if not self._is_readable or (data := await self._stream.read()) is None:
+            raise ClientGoneError
+        self._is_readable = False
+        self.frame, payload = read_frame(data)
+        self._is_readable = True
+        return payload
+
+
+class GrpcStream:
+    """Reads and writes a gRPC stream, and gives up on a client that stalls.
+
+    The task that serves the stream makes it, and closes it.
+    """
+
+    def __init__(self, context: Context[bytes, bytes], stall_seconds: float) -> None:
+        self.context, self._stall_seconds = context, stall_seconds
+        task = asyncio.current_task()
+        assert task is not None
+        self.task = task
+        # One timer serves all waits and is seldom set, because asyncio.timeout() is slow.
+        self._timer: asyncio.TimerHandle | None = None
+        self._deadline: float | None = None
+        self._has_stalled = False
+
+    def authenticate(self, keyring: Keyring | None) -> Caller:
+        """Sets the current caller, and raises if the server has tokens and the caller has none."""
+        metadata: Any = self.context.invocation_metadata() or ()
+        authorizations = [value for key, value in metadata if key == "authorization"]
+        address = unquote(self.context.peer()).removeprefix("ipv4:").removeprefix("ipv6:")
+        current_caller.set(caller := Caller(address, authorizations, keyring))
+        if keyring is not None:
+            caller.token()
+        return caller
+
+    async def read(self) -> bytes | None:
+        """Returns the next message, or None at the end of the stream."""
+        message = await self.wait(self.context.read(), self._stall_seconds)
+        return message if isinstance(message, bytes) else None
+
+    async def write(self, message: bytes, may_pause: bool = False) -> None:
+        try:
+            writing = self.context.write(message)
+            await (writing if may_pause else self.wait(writing, self._stall_seconds))
+        except ClientGoneError:
             raise
         except Exception as error:
-            await self._peer.write(self._failure_frame(route, started, error))
-        if not self._is_readable:
-            raise PeerGoneError
+            # grpc.aio raises several private types when the client has gone.
+            raise ClientGoneError from error
+
+    async def wait(self, operation: Awaitable[T], seconds: float) -> T:
+        """Awaits an operation on the stream, and raises ClientGoneError if it takes too long."""
+        self._deadline = monotonic() + seconds
+        if self._timer is None:
+            self._check_deadline()
         try:
-            while not self._has_all_frames:
-                self._parse(await _next_frame(self._peer))
-        except InvalidArgumentError:
-            # The call has had its answer, so there is none to put this failure in.
-            raise PeerGoneError from None
+            return await operation
+        except asyncio.CancelledError:
+            if self._has_stalled and not self.task.uncancel():
+                message = f"the client was silent for {seconds:g} s"
+                raise ClientGoneError(DeadlineExceededError(message, Reason.TIMED_OUT)) from None
+            raise
+        finally:
+            self._deadline = None
 
-    def _failure_frame(self, route: Route | None, started: float, error: Exception) -> bytes:
-        reply = as_reply(error, route)
-        self._count_failure(route, started, reply)
-        return failure_frame(reply)
+    def _check_deadline(self) -> None:
+        self._timer = None
+        if self._deadline is None:
+            return
+        if (left := self._deadline - monotonic()) > 0:
+            # The timer may outlast this wait, so it must be early enough for any next one.
+            delay = min(left, self._stall_seconds, limits.IDLE_SECONDS)
+            self._timer = asyncio.get_running_loop().call_later(delay, self._check_deadline)
+        else:
+            self._has_stalled = True
+            self.task.cancel()
 
-    def _count_failure(self, route: Route | None, started: float, error: BaseException) -> None:
-        if self._counts:
-            self._counts.record(route.method.path if route else UNKNOWN_METHOD, started, error)
-
-    async def _answer(self, route: Route, frame: Frame, payload: memoryview) -> None:
-        # Closed here, as a generator left to the garbage collector costs a task of its own.
-        async with aclosing(self._requests(route, frame, payload)) as requests:
-            with self._request_memory:
-                async with aclosing(route.serve(requests)) as responses:
-                    # One behind, to know which is the last without spending a frame on saying so.
-                    response = await anext(responses)
-                    async for following in responses:
-                        await self._send(route, response, last=False)
-                        response = following
-                await self._send(route, response, last=True)
-
-    def _parse(self, data: bytes) -> tuple[Frame, memoryview]:
-        # After a frame that does not parse, nobody can tell where the next call starts.
-        self._is_readable = False
-        frame, payload = read_frame(data)
-        self._is_readable, self._has_all_frames = True, frame.last
-        return frame, payload
-
-    async def _requests(
-        self, route: Route, frame: Frame, payload: memoryview
-    ) -> AsyncGenerator[Packet[Any], None]:
-        while True:
-            if frame.size:
-                check_message_size(frame.size)
-                route.check_size(frame.size)
-                self._request_memory.close()
-                self._request_memory.enter_context(self._budget.transit(frame.size))
-                joiner = Joiner(frame.size)
-                while not joiner.add(frame, payload):
-                    frame, payload = self._parse(await _next_frame(self._peer))
-                payload = joiner.buffer.data
-            elif frame.method and len(payload) > UNCOUNTED_TRANSIT_BYTES:
-                self._request_memory.enter_context(self._budget.transit(len(payload)))
-            yield await route.decode(payload)
-            if frame.last:
-                return
-            frame, payload = self._parse(await _next_frame(self._peer))
-
-    async def _send(self, route: Route, response: Packet[Any], *, last: bool) -> None:
-        message = encode(response)
-        # A slow client keeps a one-message answer alive after its handler has stopped counting it.
-        size = 0 if route.streams_responses else size_of(message)
-        with self._budget.holding(size) if size > FRAME_BYTES else nullcontext():
-            for frame, _ in to_frames(message, last=last):
-                await self._peer.write(frame, is_patient=route.may_pause)
+    def close(self) -> None:
+        # A cancelled task keeps its frames, and so this object, which must not keep the task.
+        del self.task
+        if self._timer:
+            self._timer.cancel()

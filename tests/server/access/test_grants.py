@@ -155,9 +155,9 @@ def test_a_pinned_handle_pins_again_after_a_restart(tmp_path):
 def test_a_route_that_never_reads_its_request_is_guarded_all_the_same(tmp_path, monkeypatch):
     ran = []
 
-    async def serve(requests):
+    async def serve(call, request):
         ran.append(True)
-        yield Packet(methods.REBALANCE.response())
+        return Packet(methods.REBALANCE.response())
 
     careless = Route(methods.REBALANCE, serve)
     monkeypatch.setattr("tensortable_server.service.routes_of_a_lone_server", lambda: [careless])

@@ -21,7 +21,7 @@ def budget_of(server):
 
 
 def calls_in_flight(server):
-    return server._service._admission._in_flight
+    return server._service._dispatcher.in_flight
 
 
 def wait_until_holding(server, kept=0):

@@ -30,7 +30,7 @@ KEYS = np.arange(2000)
 
 def lose_patience(server):
     """For the streams that open from now on."""
-    server._service._admission.stall_seconds = 0.3
+    server._service._dispatcher.stall_seconds = 0.3
 
 
 def stored_files(data_dir):

@@ -14,7 +14,7 @@ from tensortable_core.proto.rows_pb2 import ScanRequest
 from tensortable_core.proto.tables_pb2 import InsertRequest
 from tensortable_core.proto.tunnel_pb2 import Frame
 from tensortable_core.wire import methods
-from tensortable_server.transport.admission import Admission
+from tensortable_server.transport.dispatcher import Dispatcher
 from tests.server.limits.probes import (
     announcing,
     budget_of,
@@ -31,7 +31,7 @@ def test_calls_past_the_limit_are_shed_and_retried_while_leases_renew(start, own
     stubs, entries = own(Stubs(server.address)), client.create_map("m")
     lease = stubs.Grant(GrantRequest())
     monkeypatch.setattr(limits, "MAX_CALLS_IN_FLIGHT", 1)
-    threads, admit, attempts = own(ThreadPoolExecutor(1)), Admission.admit, []
+    threads, check, attempts = own(ThreadPoolExecutor(1)), Dispatcher._check_room, []
     with announcing(server.address, methods.INSERT, 100):
         wait_until(lambda: calls_in_flight(server) == 1)
         refusal = stubs.refusal("ListContainers", ListContainersRequest())
@@ -39,7 +39,7 @@ def test_calls_past_the_limit_are_shed_and_retried_while_leases_renew(start, own
         assert "1 calls in flight" in refusal.message
         assert stubs.Renew(LeaseRequest(lease=lease.id)).id == lease.id
         monkeypatch.setattr(
-            Admission, "admit", lambda self, **how: attempts.append(1) or admit(self, **how)
+            Dispatcher, "_check_room", lambda *given: attempts.append(1) or check(*given)
         )
         insert = threads.submit(entries.insert, 1, 2, overwrite=False)
         wait_until(lambda: len(attempts) > 2, "the client to retry")

@@ -114,14 +114,14 @@ def test_a_name_stays_text_in_its_label(server, client):
 
 
 def test_only_so_many_names_get_series(server, client, monkeypatch):
-    monkeypatch.setattr("tensortable_server.monitoring.metrics.MAX_NAMES", 2)
+    monkeypatch.setattr("tensortable_server.metrics.MAX_NAMES", 2)
     client.publish(dict.fromkeys("abcde", client.create_map()))
     seen = Scrape(server)
     assert (len(seen.samples("resource_rows")), seen("names")) == (2, 5)
 
 
 def test_damage_shows_past_that_many_too(server, client, tmp_path, monkeypatch):
-    monkeypatch.setattr("tensortable_server.monitoring.metrics.MAX_NAMES", 1)
+    monkeypatch.setattr("tensortable_server.metrics.MAX_NAMES", 1)
     client.create_map("a")
     last = client.create_embedding("z", [[1] * 1000])
     (array,) = (tmp_path / "data" / "resources" / last.info().uid).glob("*.array")

@@ -18,7 +18,7 @@ from tensortable_server.cluster.etcd_catalog import EtcdCatalog
 from tensortable_server.monitoring.calls import BOUNDS, CallCounts
 from tensortable_server.resources.persistence import Persistence
 from tensortable_server.resources.resource import Resource
-from tensortable_server.transport.admission import Admission
+from tensortable_server.transport.dispatcher import Dispatcher
 from tensortable_server.transport.health import Health
 
 # Sound names past this many get no series, which bounds a scrape's size.
@@ -50,14 +50,14 @@ _OF_FILES: list[tuple[str, str, Callable[[Persistence], float]]] = [
 class Metrics:
     calls: CallCounts
     catalog: Catalog
-    admission: Admission
+    dispatcher: Dispatcher
     health: Health
     keyring: Keyring | None
     certificates: Certificates | None
     etcd_catalog: EtcdCatalog | None
 
-    async def read(self) -> list[Metric]:
-        """A coroutine, as only the event loop may look."""
+    def read(self) -> list[Metric]:
+        """Returns every metric. Call it on the event loop, which owns what it reads."""
         parts = self._of_calls, self._of_server, self._of_access, self._of_cluster
         return [metric for part in (*parts, self._of_resources) for metric in part()]
 
@@ -79,7 +79,7 @@ class Metrics:
     def _of_server(self) -> Iterator[Metric]:
         catalog, budget = self.catalog, self.catalog.budget
         yield _gauge("serving", "0 while loading or draining.", self.health.is_serving)
-        yield _gauge("calls_in_flight", "Calls that are running.", self.admission.in_flight)
+        yield _gauge("calls_in_flight", "Calls that are running.", self.dispatcher.in_flight)
         yield _gauge("memory_limit_bytes", "The memory limit.", budget.limit)
         yield _gauge("memory_kept_limit_bytes", "What resources may hold of it.", budget.kept_limit)
         yield _gauge("memory_kept_bytes", "What resources hold.", budget.kept)

@@ -1,0 +1,154 @@
+"""Runs the reads that may need threads, a resource's lock, counted memory or several parts."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+
+from tensortable_core import limits
+from tensortable_core.arrays import Array, concatenate, row_spans, run_bytes
+from tensortable_core.errors import Reason, ResourceExhaustedError
+from tensortable_core.kernels.reads import Cursor, Piece
+from tensortable_core.kernels.scans import Scan
+from tensortable_core.limits import ATOMIC_BYTES, MIB, PART_BYTES, format_bytes
+from tensortable_core.spec import Spec
+from tensortable_core.strings import Strings
+from tensortable_server.resources.resource import Resource
+
+# Each message costs about as much as copying half a MiB, and a larger part would need a thread.
+_ANSWER_PART_BYTES = 3 * PART_BYTES
+# An answer up to this size is not worth a second message.
+SINGLE_PART_BYTES = 5 * PART_BYTES
+# Reading short strings takes this many times their offsets in temporaries.
+_OFFSET_COPIES = 16
+_TEXT_STEP_BYTES = 2 * MIB
+# A pool keeps a few 8-byte numbers for each key, however narrow the keys are.
+_POOL_BYTES_PER_KEY = 32
+
+
+async def read_whole(resource: Resource, cursor: Cursor, streaming_method: str) -> list[Array]:
+    """Returns the cursor's flat arrays, or refuses an answer that is too large for one message."""
+    if cursor.count <= 1 or cursor.count * cursor.least_row_bytes <= ATOMIC_BYTES:
+        with _piece_memory(resource, cursor, ATOMIC_BYTES):
+            piece = await _piece(resource, cursor, 0, ATOMIC_BYTES)
+        if piece.stop == cursor.count:
+            return piece.arrays
+    raise ResourceExhaustedError(
+        f"the answer is over the {format_bytes(ATOMIC_BYTES)} of one message; "
+        f"use {streaming_method}",
+        Reason.ANSWER_TOO_LARGE,
+    )
+
+
+async def read_in_parts(
+    resource: Resource, cursor: Cursor, send: Callable[[list[Array]], Awaitable[None]]
+) -> None:
+    """Gives `send` the cursor's flat arrays in one or more parts, and holds no lock meanwhile."""
+    # A static resource is read in small pieces, which stay in cache and overlap with sending.
+    max_bytes = ATOMIC_BYTES if resource.spec.mutable else _ANSWER_PART_BYTES
+    check_answer_size(cursor.count * cursor.least_row_bytes)
+    start = sent = 0
+    with _piece_memory(resource, cursor, max_bytes), resource.memory.share():
+        while True:
+            piece = await _piece(resource, cursor, start, max_bytes)
+            check_answer_size(sent := sent + sum(array.nbytes for array in piece.arrays))
+            for part in _in_parts(piece.arrays):
+                await send(part)
+            if (start := piece.stop) >= cursor.count:
+                return
+            del piece, part
+
+
+async def scan_in_parts(
+    resource: Resource, scan: Scan, *, large: bool
+) -> AsyncGenerator[list[Array], None]:
+    """Yields a scan's flat arrays. They are not counted, as its client may pause for any time."""
+    start = 0
+    with resource.memory.share():
+        while True:
+            piece = await _piece(resource, scan, start, scan.piece_bytes if large else MIB)
+            for part in [piece.arrays] if large else _in_parts(piece.arrays):
+                yield part
+            if (start := piece.stop) >= scan.count:
+                return
+
+
+def check_pool_size(spec: Spec, keys: Array) -> None:
+    """Limits the work of a pool, which the sizes of its request and its answer do not bound."""
+    if keys.size * spec.row_bytes > limits.MAX_POOLED_BYTES:
+        problem = f"one call pools at most {format_bytes(limits.MAX_POOLED_BYTES)} of rows"
+    elif not keys.size and keys.ndim and len(keys) > limits.MAX_EMPTY_BAGS:
+        problem = f"one call without keys pools at most {limits.MAX_EMPTY_BAGS:,} bags"
+    else:
+        return
+    raise ResourceExhaustedError(f"{problem}; use smaller batches", Reason.OVER_LIMIT)
+
+
+def pool_memory(resource: Resource, keys: Array) -> AbstractContextManager[None]:
+    """Counts the memory that pooling these keys takes, unless there are too many to pool."""
+    check_pool_size(resource.spec, keys)
+    return resource.budget.transit(keys.size * _POOL_BYTES_PER_KEY, is_essential=True)
+
+
+def _in_parts(arrays: list[Array]) -> Iterator[list[Array]]:
+    if sum(array.nbytes for array in arrays) <= SINGLE_PART_BYTES:
+        yield arrays
+        return
+    for span in row_spans(arrays, _ANSWER_PART_BYTES):
+        yield [array[span] for array in arrays]
+
+
+def _piece_memory(
+    resource: Resource, cursor: Cursor, max_bytes: int
+) -> AbstractContextManager[None]:
+    """Counts the memory that one of the cursor's pieces takes."""
+    rows = min(cursor.count, max_bytes // cursor.row_bytes + 1)
+    nbytes = rows * (cursor.row_bytes + 16)
+    if cursor.row_bytes > _TEXT_STEP_BYTES:
+        # A row is never cut, and a small default can make a large one, so count its temporaries.
+        offsets = sum(field.row_bytes for field in resource.spec.fields if field.dtype.is_string)
+        if offsets or cursor.row_bytes > ATOMIC_BYTES:
+            nbytes += 3 * cursor.row_bytes + _OFFSET_COPIES * offsets
+    return resource.budget.transit(nbytes, is_essential=True)
+
+
+def check_answer_size(nbytes: int) -> None:
+    if nbytes > limits.MAX_ANSWER_BYTES:
+        raise ResourceExhaustedError(
+            f"the answer is over the limit of {format_bytes(limits.MAX_ANSWER_BYTES)}",
+            Reason.ANSWER_TOO_LARGE,
+        )
+
+
+async def _piece(resource: Resource, cursor: Cursor, start: int, max_bytes: int) -> Piece:
+    """Reads one piece under the resource's lock, and counts its hits and misses."""
+    rows = min(cursor.count - start, max_bytes // cursor.row_bytes + 1)
+    job: Callable[[], Piece] = partial(cursor.piece, start, max_bytes)
+    fields = resource.spec.fields
+    step_bytes = run_bytes(_TEXT_STEP_BYTES, 2 * len(fields))
+    is_large = min(rows * cursor.row_bytes, max_bytes) > step_bytes
+    if is_large and resource.spec.has_text:
+        job = partial(_text_piece, cursor, start, max_bytes, step_bytes, len(fields))
+    piece = await resource.read(rows * cursor.row_cost, job)
+    resource.hits += piece.hits
+    resource.misses += piece.misses
+    return piece
+
+
+def _text_piece(cursor: Cursor, start: int, max_bytes: int, step_bytes: int, fields: int) -> Piece:
+    """Makes a piece of strings in small steps, to keep its temporaries small."""
+    steps: list[Piece] = []
+    while start < cursor.count:
+        step = cursor.piece(start, max(min(max_bytes, step_bytes), 1))
+        # A mask and each array's extra offset are not part of any row.
+        max_bytes -= sum(
+            each.nbytes - 8 * isinstance(each, Strings) for each in step.arrays[:fields]
+        )
+        if steps and max_bytes < 0:
+            break
+        steps.append(step)
+        start = step.stop
+    if len(steps) == 1:
+        return steps[0]
+    arrays = [concatenate(parts) for parts in zip(*(step.arrays for step in steps), strict=True)]
+    hits, misses = sum(step.hits for step in steps), sum(step.misses for step in steps)
+    return Piece(arrays, start, hits, misses)
