@@ -100,6 +100,24 @@ class Writer(TensorTableClient):
             rows = (np.arange(step) + random.integers(dataset.rows)) % dataset.rows
             table.insert(dataset.keys(rows), dataset.values(rows))
 
+    def count_writes(
+        self, action: str, dataset: Dataset, count: int, seed: int, window: Span
+    ) -> int:
+        """Inserts or adds rows of ones under random keys. It counts the writes that it began."""
+        write = getattr(self._client.open_table(dataset.name), action)
+        rows = np.random.default_rng(seed).integers(dataset.rows, size=1024 * count)
+        keys, ones = dataset.keys(rows).reshape(-1, count), np.ones((count, dataset.width), "f4")
+        time.sleep(max(window[0] - time.monotonic(), 0))
+        writes = 0
+        while not writes or time.monotonic() < window[1]:
+            write(keys[writes % len(keys)], ones)
+            writes += 1
+        return writes
+
+    def first_column_sum(self, dataset: Dataset) -> float:
+        _, values = self._client.open_table(dataset.name).export()
+        return float(np.asarray(values)[:, 0].sum(dtype=np.float64))
+
     def fill_to_brim(self, dataset: Dataset) -> None:
         """Goes on to the next power of two rows, where the index is full."""
         rows = np.arange(1 << dataset.rows.bit_length())

@@ -28,6 +28,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "clients": growth.clients,
     "cluster": cluster.cluster,
     "insert": durability.insert,
+    "writers": durability.writers,
     "interference": interference.interference,
     "disk": durability.disk,
     "restart": durability.restart,

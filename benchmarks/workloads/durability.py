@@ -1,16 +1,20 @@
 """What keeping data on disk costs: in writing, in space, and after a crash."""
 
+import os
+import statistics
 import time
+from pathlib import Path
 
 from benchmarks import stored_files
 from benchmarks.datasets import Dataset
 from benchmarks.roster import OURS
-from benchmarks.run import Entry, Run
+from benchmarks.run import Entry, Run, seeds
 from benchmarks.stage import Stage
-from benchmarks.tasks import Task
+from benchmarks.tasks import Task, WrongAnswerError
 from benchmarks.worker import Worker
 
 _TURNOVERS = 5
+_WRITERS = 16
 
 
 def insert(run: Run) -> None:
@@ -28,6 +32,55 @@ def insert(run: Run) -> None:
             after_round=lambda: stored_files.wait_for_snapshots(stage.data_dir),
         )
     run.report_speed(case, medians, "valkey", 3)
+
+
+def writers(run: Run) -> None:
+    scale, seconds = run.scale, 10 * run.scale.round_seconds
+    table, crowd = Dataset("table", scale.rows_of_each_feature), min(_WRITERS, scale.crowd)
+    run.result.about = (
+        f"Client processes that each write {scale.few} random rows without pause, to one durable "
+        f"table of {table.rows:,} rows of 64 float32. They share the processors with the server."
+    )
+    with Stage(run.scratch, durable=True) as stage:
+        workers = stage.new_clients(OURS, crowd, "ours:Writer")
+        workers[0].call("load", table)
+
+        def count_writes(action: str, size: int, seconds: float) -> int:
+            start = time.monotonic() + 0.05
+            for worker in workers[:size]:
+                window = (start, start + seconds)
+                worker.begin("count_writes", action, table, scale.few, next(seeds), window)
+            return sum(worker.result() for worker in workers[:size])
+
+        for action in ("insert", "add"):
+            before = workers[0].call("first_column_sum", table)
+            warm_up, writes = count_writes(action, crowd, seconds / 4), {1: 0, crowd: 0}
+            for repeat in range(scale.repeats):
+                for size in sorted(writes, reverse=bool(repeat % 2)):
+                    stored_files.wait_for_snapshots(stage.data_dir)
+                    writes[size] += count_writes(action, size, seconds)
+            added = workers[0].call("first_column_sum", table) - before
+            if action == "add" and round(added / scale.few) != warm_up + sum(writes.values()):
+                raise WrongAnswerError("the table does not hold each acknowledged add once")
+            for size, made in writes.items():
+                who = "1 client" if size == 1 else f"{size} clients"
+                run.report(f"{action}, {who}", made / (seconds * scale.repeats), " writes/s")
+            gain = writes[crowd] / writes[1]
+            run.report(f"{action}, {crowd} clients: throughput against 1", gain, at_least=4)
+        nbytes = scale.few * table.nbytes // table.rows
+        run.report("One append and sync on this disk", _sync_time(stage.folder, nbytes), " µs")
+
+
+def _sync_time(folder: Path, nbytes: int) -> float:
+    """The median microseconds to append this many bytes to a file and sync it."""
+    times = []
+    with (folder / "syncs").open("wb", buffering=0) as file:
+        for _ in range(100):
+            start = time.monotonic()
+            file.write(bytes(nbytes))
+            os.fdatasync(file.fileno())
+            times.append(time.monotonic() - start)
+    return 1e6 * statistics.median(times)
 
 
 def disk(run: Run) -> None:

@@ -47,7 +47,7 @@ def test_find_times_those_present_and_names_those_absent(run, tmp_path, monkeypa
     assert "| not measured | at least 1.4x | unknown |" in text
 
 
-@pytest.mark.parametrize("name", ["lookup", "pool"])
+@pytest.mark.parametrize("name", ["lookup", "pool", "writers"])
 def test_a_workload_measures_something(run, name):
     WORKLOADS[name](run)
     assert any(figure.value for figure in run.result.figures)
