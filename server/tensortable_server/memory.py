@@ -33,7 +33,7 @@ _own_transit = ContextVar("own_transit", default=0)
 
 
 class MemoryBudget:
-    """Safe to use from any thread, and from a finalizer."""
+    """Counts a server's memory against its limit. Any thread or finalizer may use it."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -59,11 +59,11 @@ class MemoryBudget:
             self.kept += nbytes
 
     def has_room_for(self, nbytes: int) -> bool:
-        """For a short while, which may use the share of calls in transit."""
+        """Whether this much fits for a short while, using the share of calls in transit."""
         return self.kept + nbytes <= self.limit or not self.is_enforced
 
     def is_roomy(self, nbytes: int) -> bool:
-        """Whether transit() would take this much without question."""
+        """Whether transit() would take this much without shedding or overdrawing."""
         return (
             nbytes <= UNCOUNTED_TRANSIT_BYTES or self.kept + self.in_transit + nbytes <= self.limit
         )
@@ -113,6 +113,7 @@ class Account:
         self._holders = 1
 
     def reserve(self, nbytes: int) -> None:
+        """Counts memory that is about to be taken, or raises if it does not fit."""
         self._budget.charge(nbytes)
         self._nbytes += nbytes
 
@@ -122,6 +123,7 @@ class Account:
         self._nbytes = nbytes
 
     def share(self) -> Account:
+        """Adds a holder, who must close it."""
         self._holders += 1
         return self
 
@@ -138,6 +140,7 @@ class Account:
 
 
 def checked_limit(given: object) -> int:
+    """The bytes of a memory limit that is given as a number or as text."""
     limit = parse_bytes(given) if isinstance(given, str) else given
     if not isinstance(limit, Integral) or int(limit) < MIB:
         raise InvalidArgumentError(
@@ -148,6 +151,7 @@ def checked_limit(given: object) -> int:
 
 
 def default_limit() -> int:
+    """Three quarters of the memory that the machine or container has beyond the process's."""
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     available = min([machine, *cgroup_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
     return max(int((available - _PROCESS_BYTES) * _DEFAULT_SHARE), available // 8)

@@ -14,6 +14,8 @@ from tensortable_core.proto.resource_pb2 import WriteId
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
+    """A write's id and its encoded reply."""
+
     writer: bytes
     sequence: int
     # By the wall clock, as it must mean the same to the next process.
@@ -22,6 +24,7 @@ class Receipt:
 
 
 def receipt_for(write_id: WriteId, reply: Message) -> Receipt | None:
+    """The receipt of a write with this reply, or None if the write has no id."""
     if not write_id.writer:
         return None
     expires = time.time() + WRITE_MEMORY_SECONDS
@@ -44,11 +47,12 @@ class Receipts:
         self._expire()
 
     def has(self, receipt: Receipt) -> bool:
-        """Whether its writer has come this far."""
+        """Whether it has this receipt, or a later one from the same writer."""
         known = self._by_writer.get(receipt.writer)
         return known is not None and known.sequence >= receipt.sequence
 
     def all(self, with_new: Receipt | None = None) -> list[Receipt]:
+        """The unexpired receipts, and then `with_new` if it is given."""
         self._expire()
         return [*self._by_writer.values(), *filter(None, [with_new])]
 

@@ -27,7 +27,7 @@ async def run(cost: int, job: Callable[[], T]) -> T:
 
 def in_thread(job: Callable[[], T]) -> Coroutine[Any, Any, T]:
     """Starts a job on a thread. Awaiting it puts off any cancellation until the job is over."""
-    return to_the_end(in_background(job))
+    return uncancellable(in_background(job))
 
 
 def in_background(job: Callable[[], T]) -> asyncio.Future[T]:
@@ -57,7 +57,7 @@ class UncancellableFuture(asyncio.Future[None]):
         return False
 
 
-async def to_the_end(work: Awaitable[T]) -> T:
+async def uncancellable(work: Awaitable[T]) -> T:
     """Puts off a cancellation until the work is over, so that the caller's locks still cover it."""
     future, ended = asyncio.ensure_future(work), UncancellableFuture()
     future.add_done_callback(lambda _: ended.set_result(None))
@@ -69,7 +69,7 @@ async def to_the_end(work: Awaitable[T]) -> T:
         future.exception()
         raise
     finally:
-        # Or an error's traceback and the future keep each other, and the job's arrays, alive.
+        # Otherwise an error's traceback and the future form a cycle that keeps the job's arrays.
         del future, work
 
 

@@ -27,6 +27,6 @@ def check(
     """
     with DataDirectory(data_dir, create=False) as directory:
         verdicts = list(checking.check(directory))
-        for folder in directory.strangers(directory.catalog.read()[0]):
+        for folder in directory.unlisted_folders(directory.catalog.read()[0]):
             print_note(f"{folder} is not in the catalog, so no server will open or delete it.")
     report(verdicts, "Found {} sound.", json=json)

@@ -35,6 +35,8 @@ class Workspace:
 
 
 class _MemorySink:
+    """A Sink that appends to a buffer in memory."""
+
     def __init__(self, buffer: Buffer, reserve: Callable[[int], None]) -> None:
         self._buffer = buffer
         self._reserve = reserve
@@ -49,7 +51,7 @@ class _MemorySink:
         self._filled = end
 
     def _room_for(self, rows: int) -> int:
-        """A mapping that ends inside a huge page fills that stretch with small ones, slowly."""
+        """The capacity to grow to, in whole huge pages once large, as part of one is slow."""
         growth = self._buffer.growth(rows)
         if not growth or self._buffer.nbytes < 8 * HUGE_PAGE_BYTES:
             return rows
@@ -86,6 +88,8 @@ class ColumnsBuilder:
 
 
 class _ColumnBuilder:
+    """Builds one field's column."""
+
     def __init__(self, field: Field, workspace: Workspace) -> None:
         self._field = field
         self._sinks = [workspace.sink(*layout) for layout in buffer_layouts(field)]

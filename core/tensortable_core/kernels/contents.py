@@ -58,6 +58,8 @@ class Edit:
 
 
 class Contents(Protocol):
+    """The data of a table, an embedding or a map."""
+
     @property
     def size(self) -> int: ...
 

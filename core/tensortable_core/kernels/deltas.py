@@ -44,6 +44,7 @@ def delta_field(spec: Spec, what: str) -> Field:
 def checked_deltas(
     spec: Spec, size: int, keys: Array, given: Array, what: str, lr: float | None = None
 ) -> Deltas:
+    """Checks the keys and the deltas or gradients against a resource of `size` rows."""
     field = delta_field(spec, what)
     if field.dtype is not spec.working_dtype and dtype_of(given) is spec.working_dtype:
         field = replace(field, dtype=spec.working_dtype)
@@ -58,6 +59,7 @@ def checked_deltas(
 
 
 def check_finite(deltas: Deltas, what: str) -> None:
+    """Raises an error that names the first key whose row is not finite."""
     if not (is_finite := np.isfinite(deltas.rows)).all():
         row = first_row(~is_finite)
         raise InvalidArgumentError(
@@ -68,4 +70,5 @@ def check_finite(deltas: Deltas, what: str) -> None:
 
 
 def first_row(mask: Mask) -> int:
+    """The number of the first row that has a true element."""
     return int(mask.argmax()) // (mask.size // len(mask))

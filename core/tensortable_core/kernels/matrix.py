@@ -21,6 +21,8 @@ from tensortable_core.strings import Strings
 
 
 class MatrixContents(RowContents):
+    """An embedding's rows, which are fixed in number."""
+
     def __init__(self, spec: Spec, column: Column, rows: int) -> None:
         super().__init__()
         self.spec = spec
@@ -115,6 +117,7 @@ def is_padding(ids: Numbers, padding_id: int) -> Numbers:
 
 
 def checked_update(spec: Spec, size: int, ids: Array, rows: Array) -> Change:
+    """Checks the ids and rows of an update, and gives its change."""
     flat_ids = checked_ids(ids, size).reshape(-1).astype(np.int64, copy=False)
     return Change(flat_ids, [spec.fields[0].checked_rows(rows, ids.shape, "rows")])
 

@@ -44,6 +44,8 @@ class Clock:
 
 @dataclass(frozen=True)
 class Eviction:
+    """Rows to remove, and the horizon that records their removal."""
+
     rows: Indices
     horizon: int
 
@@ -91,12 +93,13 @@ class Recency:
         return rows.compress(self._written.take(rows) == self._times.array[start:stop])
 
     def count_until(self, horizon: int) -> int:
+        """How many rows were last written at or before the horizon."""
         stop = self._position_after(horizon)
         starts = range(self._head, stop, _BLOCK)
         return sum(len(self._current(start, min(start + _BLOCK, stop))) for start in starts)
 
     def eviction(self, horizon: int, at_least: int, spared: Indices = NO_ROWS) -> Eviction:
-        """The rows up to the horizon, and further ones if they are not `at_least` so many."""
+        """The rows up to the horizon, and then the next oldest, until there are `at_least`."""
         start = self._position_after(horizon)
         rows = _without(self._current(self._head, start), spared)
         found, wanted = [rows], at_least - len(rows)
@@ -111,6 +114,7 @@ class Recency:
         return Eviction(np.concatenate(found), horizon)
 
     def _room_for(self, size: int, incoming: int) -> int:
+        """The length that the queue needs for `incoming` more entries, or 0 if they fit."""
         # The spare half means that packing comes once for each size / 2 rows that are written.
         return 0 if self._tail + incoming <= len(self._rows.array) else size * 3 // 2 + incoming
 
@@ -124,10 +128,11 @@ class Recency:
         self._times.grow(room)
 
     def packing_cost(self, incoming: int) -> int:
+        """Roughly the bytes that record() works through if it has to pack the queue."""
         return self.nbytes * 4 if self._room_for(0, incoming) else 0
 
     def record(self, rows: Indices, horizon: int) -> None:
-        """Takes in rows that have just been written, once those up to the horizon are removed."""
+        """Queues rows that have just been written, and drops the entries up to the horizon."""
         self._head = self._position_after(horizon)
         if not len(rows):
             return
@@ -138,6 +143,7 @@ class Recency:
         self.latest = int(times[-1])
 
     def _pack(self) -> None:
+        """Moves the entries that are not stale to the front of the queue."""
         head, tail = self._head, self._tail
         self._head = self._tail = 0
         for start in range(head, tail, _BLOCK):
@@ -150,11 +156,12 @@ class Recency:
         self._times.array[start : self._tail] = times
 
     def forget(self, rows: Indices) -> None:
+        """Makes the entries of removed rows stale."""
         self._written.put(rows, np.zeros(len(rows), np.int64))
 
 
-def bring_to_the_past(times: Indices, now: int) -> None:
-    """For write times from another machine, whose clock may be ahead. It keeps their order."""
+def shift_to_local_clock(times: Indices, now: int) -> None:
+    """Shifts write times back, in place, if they come from a machine whose clock is ahead."""
     if len(times) and times.min() <= 0:
         raise InvalidArgumentError(
             f"write times must be after 1970; got {times.min()}", Reason.BAD_VALUE

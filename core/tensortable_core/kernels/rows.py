@@ -60,6 +60,7 @@ class Places:
 
     @staticmethod
     def of(keys: Array, tags: Tags, rows: Indices, last: Indices | None) -> Places:
+        """Makes them from arrays with an entry for each key as given."""
         if last is None:
             return Places(keys, tags, rows)
         kept = (last == np.arange(len(last))).nonzero()[0]
@@ -72,9 +73,10 @@ class Places:
 
 
 class RowContents(ABC):
-    """A row keeps its number while it lives, so a walk by number meets it exactly once.
+    """The contents of a table or an embedding, as columns.
 
-    To win back room, contents are therefore never packed in place, but replaced by compacted().
+    A row keeps its number while it lives, so a scan by number meets it exactly once. To free
+    memory, contents are therefore never packed in place, but replaced by compacted().
     """
 
     spec: Spec
@@ -104,7 +106,7 @@ class RowContents(ABC):
 
     @abstractmethod
     def places(self, keys: Array) -> Places:
-        """For flat, checked keys."""
+        """Probes for flat, checked keys, and finds which of them are repeated."""
 
     @abstractmethod
     def plan_at(
@@ -158,7 +160,7 @@ class RowContents(ABC):
         return view
 
     def take_over(self, view: Self) -> None:
-        """Nobody may be reading."""
+        """Takes the settings and state of a reconfigured() view. Nobody may be reading."""
         self.progress, self.state = view.progress, view.state
 
     def _before_changing(self, rows: Indices) -> None:
@@ -201,7 +203,7 @@ class RowContents(ABC):
 
     @abstractmethod
     def plan(self, change: Change) -> Edit:
-        """Until start_expiry(), for any change. Later, only for removals or stateless rows."""
+        """The edit for a journaled change. After start_expiry(), it may have no state."""
 
     @property
     def own_bytes(self) -> int:
@@ -241,6 +243,7 @@ class RowContents(ABC):
         return builder
 
     def compacted(self, space: Workspace) -> Self:
+        """A copy that has no freed rows and no replaced strings."""
         builder, width = self.copy_to(space), len(self.columns)
         columns = builder.finish()
         compacted = self.from_columns(self.spec, columns[:width], builder.rows, space)
@@ -251,6 +254,7 @@ class RowContents(ABC):
 
     @property
     def is_worth_repacking(self) -> bool:
+        """Whether repack_strings() would free a useful share of a column."""
         return any(64 * column.garbage_bytes > column.heap_bytes for column in self.columns)
 
     def repack_strings(self) -> None:

@@ -16,7 +16,7 @@ _BLOCK_BYTES = 256 * KIB
 
 
 def summed(rows: Numbers, last: Indices | None, dtype: np.typing.DTypeLike) -> Numbers:
-    """One row for each key, given the position of each one's last occurrence. It may be `rows`."""
+    """Sums the rows of each repeated key. With no repeats, the result may be `rows` itself."""
     if last is None:
         return rows.astype(dtype, copy=False)
     is_last = last == np.arange(len(last))
@@ -42,7 +42,7 @@ def add_integers(rows: Numbers, deltas: Numbers, last: Indices | None) -> Mask:
 def step(
     optimizer: Optimizer, lr: float, number: int, w: Numbers, state: Sequence[Numbers], g: Numbers
 ) -> None:
-    """Step `number`, from 1. It changes the rows `w` and their state."""
+    """Makes optimizer step `number`, from 1, in place on the rows `w` and their state."""
     count = max(_BLOCK_BYTES // max(w[:1].nbytes, 1), 1)
     for start in range(0, len(w), count):
         span = slice(start, start + count)
@@ -53,7 +53,7 @@ def step(
 def _step_block(
     optimizer: Optimizer, lr: float, number: int, w: Numbers, state: Sequence[Numbers], g: Numbers
 ) -> None:
-    """Each rule uses up `g`."""
+    """Makes the step on one block of rows. It overwrites the gradients `g`."""
     match optimizer:
         case Sgd():
             _sgd(optimizer, lr, w, g, *state)

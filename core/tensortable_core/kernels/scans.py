@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
-from tensortable_core.arrays import run_bytes
-from tensortable_core.kernels.columns import typical_row_bytes
+from collections.abc import Callable
+
+import numpy as np
+
+from tensortable_core.arrays import Array, Indices, concatenate, run_bytes
+from tensortable_core.errors import Reason, ResourceExhaustedError
+from tensortable_core.kernels.buffer import Buffer
+from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
+from tensortable_core.kernels.columns import rows_within, typical_row_bytes
 from tensortable_core.kernels.reads import Cursor, Piece
 from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.words import take_rows
 from tensortable_core.limits import MIB
+
+_BLOCK = 1 << 16
+# `_where` has this for a row that is unchanged, n + 1 for saved copy n, and 0 for no row.
+_IN_PLACE = -1
 
 
 class Scan(Cursor):
@@ -25,3 +37,81 @@ class Scan(Cursor):
     def piece(self, start: int, max_bytes: int) -> Piece:
         rows, stop = self._contents.rows_from(start, max_bytes, self._columns)
         return Piece([column.take(rows) for column in self._columns], stop)
+
+
+class PointInTimeScan(Scan):
+    """A scan of the rows as they were when it was made, while writes go on.
+
+    Its pieces are read in order, and a write first saves the rows that are yet to be read.
+    Make it and read it while no write is being applied, and close it afterwards.
+    """
+
+    def __init__(
+        self, contents: RowContents, reserve: Callable[[int], None], *, with_state: bool
+    ) -> None:
+        super().__init__(contents, with_state=with_state)
+        self._reserve = reserve
+        self._failure: str | None = None
+        self._read_until = 0
+        self._saved, self._saved_rows = ColumnsBuilder(self.fields, Workspace()).finish(), 0
+        self._where = Buffer.zeros(np.int64, (), self.count).array
+        horizon, self.size = contents.horizon, 0
+        for start in range(0, self.count, _BLOCK):
+            rows = contents.live_rows(start, min(start + _BLOCK, self.count), horizon)
+            self._where[rows] = _IN_PLACE
+            self.size += len(rows)
+        contents.watchers.add(self._save)
+
+    def close(self) -> None:
+        self._contents.watchers.discard(self._save)
+
+    def _save(self, rows: Indices) -> None:
+        """Copies those of the rows that are yet to be read, just before a write changes them."""
+        rows = rows[(rows >= self._read_until) & (rows < self.count)]
+        rows = rows[self._where.take(rows) == _IN_PLACE]
+        if not len(rows):
+            return
+        start, end = self._saved_rows, self._saved_rows + len(rows)
+        try:
+            for column, saved in zip(self._columns, self._saved, strict=True):
+                array = column.take(rows)
+                self._reserve(saved.growth(end, array))
+                saved.grow(end, array)
+                saved.put(np.arange(start, end), array)
+        except (ResourceExhaustedError, MemoryError) as error:
+            # The write matters more than this scan.
+            self._failure = str(error)
+            self.close()
+            return
+        self._where[rows] = np.arange(start + 1, end + 1)
+        self._saved_rows = end
+
+    def piece(self, start: int, max_bytes: int) -> Piece:
+        if self._failure is not None:
+            raise ResourceExhaustedError(
+                f"there is no memory to keep the rows that are written meanwhile: {self._failure}",
+                Reason.MEMORY_LIMIT,
+            )
+        stop = self._stop(start, max_bytes)
+        rows = self._where[start:stop].nonzero()[0] + start
+        copies = np.maximum(self._where.take(rows) - 1, -1)
+        count = min(
+            rows_within(max_bytes, self._columns, np.where(copies < 0, rows, -1)),
+            rows_within(max_bytes, self._saved, copies),
+        )
+        if count < len(rows):
+            stop, rows, copies = int(rows[count]), rows[:count], copies[:count]
+        self._read_until = start
+        return Piece(self._arrays(rows, copies), stop)
+
+    def _arrays(self, rows: Indices, copies: Indices) -> list[Array]:
+        """Reads each row from its saved copy if it has one, and otherwise from the contents."""
+        is_saved = copies >= 0
+        if not is_saved.any():
+            return [column.take(rows) for column in self._columns]
+        order = is_saved.argsort(kind="stable").argsort()
+        rows, copies = rows[~is_saved], copies[is_saved]
+        return [
+            take_rows(concatenate([column.take(rows), saved.take(copies)]), order)
+            for column, saved in zip(self._columns, self._saved, strict=True)
+        ]

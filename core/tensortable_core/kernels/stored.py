@@ -27,7 +27,7 @@ def contents_type(spec: Spec) -> type[TableContents] | type[MatrixContents]:
 
 
 def index_arrays(contents: RowContents) -> list[Numbers]:
-    """What static contents keep after their columns' arrays, so as to open with no work."""
+    """The arrays that static contents store after their columns, so as to need no indexing."""
     if isinstance(contents, TableContents):
         return [contents.index.slots, contents.is_live.array]
     return []
@@ -38,6 +38,7 @@ def seed_of(contents: RowContents) -> int:
 
 
 def open_columns(fields: Sequence[Field], rows: int, next_array: NextArray) -> list[Column]:
+    """Makes columns from stored arrays, in the order that they were written."""
     columns = []
     for field in fields:
         counts = [rows * field.width, None] if field.dtype.is_string else [rows]
@@ -51,6 +52,7 @@ def open_columns(fields: Sequence[Field], rows: int, next_array: NextArray) -> l
 def open_static(
     spec: Spec, rows: int, seed: int, next_array: NextArray
 ) -> TableContents | MatrixContents:
+    """Makes static contents from stored arrays, which include a table's index."""
     columns = open_columns(spec.stored_fields, rows, next_array)
     if spec.kind is Kind.EMBEDDING:
         return MatrixContents(spec, columns[0], rows)

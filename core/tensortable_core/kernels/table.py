@@ -10,19 +10,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Indices, Numbers, row_spans
+from tensortable_core.arrays import Array, Indices, Numbers, row_spans, show_element
+from tensortable_core.conflicts import conflicting_values, duplicate_key
 from tensortable_core.fields import WRITTEN, Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
-from tensortable_core.kernels.columns import Column, columns_nbytes
+from tensortable_core.kernels.columns import Column, columns_nbytes, rows_within, typical_row_bytes
 from tensortable_core.kernels.contents import Change, Edit
 from tensortable_core.kernels.hashing import Tags, hash_integers
 from tensortable_core.kernels.index import BLOCK, Index, find_in_each
-from tensortable_core.kernels.indexing import index_rows
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.recency import NO_ROWS, Eviction, Recency
 from tensortable_core.kernels.rows import KEY_COST, Duplicates, Places, RowContents
-from tensortable_core.kernels.words import take_rows
+from tensortable_core.kernels.words import rows_equal, take_rows
+from tensortable_core.limits import MIB
 from tensortable_core.settings import Progress
 from tensortable_core.spec import Spec
 
@@ -30,6 +31,8 @@ _MAX_REMEMBERED_STARTS = 16
 
 
 class TableContents(RowContents):
+    """A table's rows, found by key."""
+
     def __init__(
         self, spec: Spec, columns: list[Column], index: Index, seed: int, is_live: Buffer, size: int
     ) -> None:
@@ -63,11 +66,11 @@ class TableContents(RowContents):
         space: Workspace,
         duplicates: Duplicates | None = None,
     ) -> Self:
-        """Without `duplicates`, the last of a key wins, and a static table's must all agree."""
+        """Without `duplicates`, a key keeps its last row, and a static table's must agree."""
         space.reserve(Index.bytes_for(rows) + rows)
         index, is_live = Index.with_room_for(rows), Buffer.zeros(np.bool_, (), rows)
         table = cls(spec, columns, index, secrets.randbits(64), is_live, 0)
-        index_rows(table, duplicates)
+        _index_rows(table, duplicates)
         if spec.mutable and table.size < table.end:
             table._free = Buffer((~is_live.array).nonzero()[0].copy())
         return table
@@ -126,14 +129,14 @@ class TableContents(RowContents):
         return KEY_COST * self._recency.backlog(self.horizon) if self._recency else 0
 
     def _initial_value(self, field: Field) -> float:
-        # Set back so that the times, once moved apart, do not reach into the future.
+        # Recency adds a nanosecond for each row, which must not take the times into the future.
         return self.clock.now() - self.end if field is WRITTEN else super()._initial_value(field)
 
     def start_expiry(self, space: Workspace) -> None:
-        self._expel(self._start_timing(space))
+        self._evict(self._start_timing(space))
 
     def _start_timing(self, space: Workspace) -> Indices:
-        """Moves the horizon to where the settings want it, and gives the rows that it passed."""
+        """Advances the horizon as the ttl and max_rows demand, and gives the rows to evict."""
         if not self.progress.settings.is_timed:
             self._recency = None
             return NO_ROWS
@@ -153,12 +156,12 @@ class TableContents(RowContents):
         super().take_over(view)
         self._recency = view._recency
         if self._recency:
-            self._expel(self._recency.eviction(self.progress.horizon, 0).rows)
+            self._evict(self._recency.eviction(self.progress.horizon, 0).rows)
 
     def _eviction(
         self, recency: Recency, progress: Progress, size: int, spared: Indices = NO_ROWS
     ) -> Eviction:
-        """What has to go from a table that would otherwise have `size` rows."""
+        """The rows to evict from a table that would otherwise have `size` rows."""
         horizon = max(self.horizon, self.clock.horizon(progress))
         return recency.eviction(horizon, size - (progress.settings.max_rows or size), spared)
 
@@ -205,6 +208,7 @@ class TableContents(RowContents):
     def _edit(
         self, places: Places, arrays: list[Array], progress: Progress, evicted: Indices
     ) -> Edit:
+        """The edit that removes the evicted rows, and then stores the arrays at the places."""
         rows, recency = places.rows, self._recency
         new = (rows < 0).nonzero()[0]
         new_keys = take_rows(places.keys, new)
@@ -226,7 +230,7 @@ class TableContents(RowContents):
 
         def apply() -> None:
             self._before_changing(rows)
-            self._expel(evicted)
+            self._evict(evicted)
             if len(new):
                 rows[new] = new_rows = self._claim_rows(len(new))
                 self._keys.put(new_rows, new_keys)
@@ -245,12 +249,14 @@ class TableContents(RowContents):
             extra_cost += recency.packing_cost(len(rows))
         return Edit(apply, extra_bytes, prepare, grow, extra_cost)
 
-    def _expel(self, rows: Indices) -> None:
+    def _evict(self, rows: Indices) -> None:
+        """Frees rows that are in use."""
         for start in range(0, len(rows), BLOCK):
             block = rows[start : start + BLOCK]
             self._remove(KeyBatch(self._keys.take(block), self.seed).tags, block)
 
     def _claim_rows(self, count: int) -> Indices:
+        """Takes rows for new keys, freed ones first."""
         free = self.end - self.size
         reused = self._free.array[max(free - count, 0) : free]
         rows = np.concatenate([reused, np.arange(self.end, self.end + count - len(reused))])
@@ -260,6 +266,7 @@ class TableContents(RowContents):
         return rows
 
     def _remove(self, tags: Tags, rows: Indices) -> None:
+        """Frees rows that are in use, given their keys' tags."""
         self._before_changing(rows)
         if self._recency:
             self._recency.forget(rows)
@@ -285,3 +292,48 @@ def locate_in_each(tables: Sequence[TableContents], keys: Sequence[Numbers]) -> 
         table.unexpired(rows[stop - count : stop])
         for table, count, stop in zip(tables, counts, accumulate(counts), strict=True)
     ]
+
+
+def _index_rows(table: TableContents, duplicates: Duplicates | None) -> None:
+    """Fills the index of a table whose columns came whole, and may repeat keys."""
+    # The row that a repeated key keeps is indexed first, so that no entry is ever replaced.
+    first_wins = duplicates in (Duplicates.ERROR, Duplicates.FIRST)
+    left = range(table.end) if first_wins else range(table.end)[::-1]
+    while left:
+        block = np.arange(left.start, left[:BLOCK].stop, left.step)
+        count = rows_within(4 * MIB, table.columns[:1], block)
+        _index_block(table, block[:count][::-1].copy(), duplicates)
+        left = left[count:]
+
+
+def _index_block(table: TableContents, rows: Indices, duplicates: Duplicates | None) -> None:
+    """Indexes these rows. Of those with one key, it keeps the last, unless the key is known."""
+    keys = table.columns[0]
+    batch = KeyBatch(keys.take(rows), table.seed)
+    known, last = batch.rows_in(table.index, keys), batch.last_occurrences()
+    winners = np.where(known >= 0, known, rows if last is None else rows.take(last))
+    wins = winners == rows
+    if duplicates is Duplicates.ERROR and not wins.all():
+        key = show_element(keys.take(rows[~wins][-1:]), 0)
+        raise duplicate_key(key, int(winners[~wins][-1]), int(rows[~wins][-1]))
+    table.index.add(batch.tags[wins], rows[wins])
+    table.is_live.array[rows] = wins
+    table.size += int(np.count_nonzero(wins))
+    if table.spec.mutable:
+        for column in table.columns:
+            column.clear(rows[~wins])
+    elif duplicates is None:
+        _check_agreement(table, rows[~wins], winners[~wins])
+
+
+def _check_agreement(table: TableContents, rows: Indices, later_rows: Indices) -> None:
+    """Raises unless each of the rows has the same values as the later one with its key."""
+    step = max(4 * MIB // typical_row_bytes(table.values, table.end), 1)
+    for start in range(0, len(rows), step):
+        first, second = rows[start : start + step], later_rows[start : start + step]
+        for column in table.values:
+            agree = rows_equal(column.take(first), column.take(second))
+            if not agree.all():
+                at = int(agree.argmin())
+                key = show_element(table.columns[0].take(first[at : at + 1]), 0)
+                raise conflicting_values(key, int(first[at]), int(second[at]))

@@ -59,6 +59,8 @@ class Entry:
 
 
 class _Storage:
+    """Entries that copies of a map share until one of the copies is written."""
+
     def __init__(self, entries: dict[Identity, Entry], nbytes: int) -> None:
         self.entries = entries
         self.nbytes = nbytes
@@ -66,6 +68,8 @@ class _Storage:
 
 
 class MapContents:
+    """A map's entries, from any tensor to any tensor."""
+
     def __init__(self, storage: _Storage | None = None, meter: Meter = unmetered) -> None:
         self._storage = storage or _Storage({}, 0)
         self._storage.users.add(self)
@@ -100,7 +104,7 @@ class MapContents:
         return len(self._storage.users) > 1
 
     def copy(self) -> MapContents:
-        """In constant time. It must not come between an edit's planning and its apply()."""
+        """Copies in constant time. No edit may be planned and not yet applied."""
         return MapContents(self._storage, self._meter)
 
     def entries(self) -> Iterable[Entry]:
@@ -119,6 +123,7 @@ class MapContents:
         return change.keys.nbytes
 
     def plan(self, *changes: Change) -> Edit:
+        """The edit that applies the changes in order."""
         is_shared = self._is_shared and bool(changes)
         entries = [Entry(c.keys, c.values[0], self._meter) if c.values else None for c in changes]
 
@@ -139,6 +144,7 @@ class MapContents:
         return Edit(apply, self.size * _SLOT_OVERHEAD if is_shared and any(entries) else 0)
 
     def _stop_sharing(self) -> None:
+        """Gives this map a dict of its own."""
         shared = self._storage
         self._storage = _Storage(dict(shared.entries), shared.nbytes)
         self._storage.users.add(self)
@@ -146,6 +152,7 @@ class MapContents:
         shared.users.discard(self)
 
     def stack_keys(self, dtype: DType) -> Array:
+        """All the keys as one array. They must have this dtype, and one shape."""
         keys = [entry.key for entry in self.entries()]
         if not keys:
             raise InvalidArgumentError("an empty map has no keys to stack", Reason.BAD_ARGUMENT)
@@ -176,6 +183,7 @@ def no_such_key(key: Array) -> InvalidArgumentError:
 
 
 def _sum(left: Entry, right: Entry) -> Array:
+    """The sum of two entries' values, which must have one numeric dtype and one shape."""
     first, second = left.value, right.value
     dtypes = dtype_of(first), dtype_of(second)
     if isinstance(first, Strings) or isinstance(second, Strings) or DType.BOOL in dtypes:

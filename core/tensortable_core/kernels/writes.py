@@ -236,6 +236,7 @@ def plan_writes(contents: Contents, writes: Sequence[Write]) -> Plan:
 
 
 def _plan_entries(contents: MapContents, writes: Sequence[EntryWrite]) -> Plan:
+    """Plans a map's writes, each of which sees the keys that the earlier ones leave."""
     changes: list[Change | None] = []
     pending_presence: dict[Identity, bool] = {}
     for write in writes:
@@ -250,6 +251,7 @@ def _plan_entries(contents: MapContents, writes: Sequence[EntryWrite]) -> Plan:
 
 
 def _plan_rows(contents: RowContents, writes: Sequence[RowWrite]) -> Plan:
+    """Plans writes of rows, of which at least one is not a removal."""
     pending = _PendingRows(contents, writes)
     places, changes = pending.places, []
     for write, start, horizon in zip(writes, pending.starts, pending.horizons(), strict=False):
@@ -380,6 +382,7 @@ def _rows_and_state(contents: RowContents, keys: Array, rows: Indices) -> list[N
 
 
 def _state_of(contents: RowContents, rows: Indices) -> list[Numbers]:
+    """Copies of the rows' optimizer state. Row -1 gets the initial state."""
     initial = initial_state(contents.progress.settings.optimizer).values()
     state = [column.take(rows) for column in contents.state[: len(initial)]]
     if state and len(missing := (rows < 0).nonzero()[0]):

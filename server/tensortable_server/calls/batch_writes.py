@@ -31,6 +31,8 @@ _PART_OF_A_BATCH = bytes(MAX_WRITER_BYTES)
 
 
 class BatchWrites:
+    """A batch's gradient steps by resource, and its reads before and after them."""
+
     def __init__(self, head: WriteBatchRequest, steps: list[Step]) -> None:
         given = head.batch_id if head.batch_id.writer else head.write_id
         check_writer(given, "batch id")
@@ -65,6 +67,7 @@ class BatchWrites:
         return self._has_written or any(map(self._is_written, self._writes))
 
     async def perform(self) -> Packet[Done]:
+        """Checks all the steps, and then commits the gradients as one transaction."""
         gradients: dict[Resource, list[Deltas]] = {resource: [] for resource in self._writes}
         for resource, steps in self._writes.items():
             for step in steps:
@@ -89,6 +92,7 @@ class BatchWrites:
 
 
 async def _check_read(step: ReadStep, resource: Resource, gradients: list[Deltas]) -> None:
+    """Raises now what a read that follows the gradients would be sure to raise later."""
     with step.cursor_memory():
         cursor = await work.run(step.nbytes, step.open)
     check_answer_size(cursor.count * cursor.least_row_bytes)
@@ -98,7 +102,7 @@ async def _check_read(step: ReadStep, resource: Resource, gradients: list[Deltas
 
 
 def _check_present(table: TableContents, keys: Array, gradients: list[Deltas]) -> None:
-    """That each key is in the table, or is about to be."""
+    """Raises unless each key is in the table, or is about to be."""
     missing = (table.locate(keys) < 0).nonzero()[0]
     if not len(missing):
         return

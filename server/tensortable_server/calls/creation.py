@@ -48,12 +48,12 @@ async def create_filled(
         check = None if replace else check_occupant
         return await add_to_catalog(catalog, write_id, destination, resource, check)
 
-    # Checked again at the end. This one only spares a doomed upload.
+    # The commit checks this again. Checking now saves an upload that would be refused.
     if (occupant := catalog.occupant(destination)) and not replace:
         check_could_be_the_same(occupant)
     with catalog.new_resource(destination, spec).held() as resource:
         if destination.name or destination.to_be_published:
-            await catalog.store.make_room_for(resource)
+            await catalog.store.create_folder(resource)
         async with ContentsBuilder(resource) as builder:
             builder.resumed = resumed
             contents = await fill(builder)
@@ -76,7 +76,7 @@ async def add_to_catalog(
     resource: Resource,
     check_occupant: Callable[[Resource], Awaitable[None]] | None,
 ) -> Packet[Description]:
-    """See Catalog.add."""
+    """Gives a new resource its name or pin, as Catalog.add does, and gives the reply."""
     # Made beforehand, as it is stored with the name.
     reply = await describe(resource, destination.name)
     reply.refcount = 1

@@ -1,4 +1,4 @@
-"""Remembered replies, which make a retried write take effect once (see WriteId)."""
+"""De-duplicates writes, so that a retried one takes effect once (see WriteId)."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ from tensortable_server.receipts import Receipt
 
 @dataclass
 class _LatestWrite:
+    """A writer's latest write, with its outcome once it has one."""
+
     sequence: int
     expires: float
     # Held while the write runs, so that a retry which overtakes it waits for its outcome.
@@ -36,12 +38,15 @@ class _LatestWrite:
     refusal: tuple[StatusCode, str, str] | None = None
 
     def outcome(self, response: type[M]) -> Packet[M] | None:
+        """Gives the remembered reply, raises the remembered refusal, or gives None."""
         if self.refusal:
             raise error_from_status(*self.refusal)
         return None if self.reply is None else Packet(parse(response, self.reply))
 
 
 class Deduplicator:
+    """Remembers the outcome of each writer's latest write, and gives it to retries."""
+
     def __init__(self) -> None:
         # By writer, oldest first.
         self._latest: OrderedDict[bytes, _LatestWrite] = OrderedDict()
@@ -50,6 +55,7 @@ class Deduplicator:
         self.is_complete = False
 
     def restore(self, receipts: Iterable[Receipt]) -> None:
+        """Takes in the stored receipts at a start. Writes are refused until then."""
         for receipt in sorted(receipts, key=lambda each: (each.expires, each.sequence)):
             known = self._latest.get(receipt.writer)
             if known is None or known.sequence < receipt.sequence:
@@ -74,11 +80,12 @@ class Deduplicator:
         """Performs the write unless it has an outcome. Once begun, it is never cut short."""
         write = self._entry(write_id)
         async with write.running:
-            return write.outcome(response) or await work.to_the_end(
+            return write.outcome(response) or await work.uncancellable(
                 self._record(write_id.writer, write, perform)
             )
 
     def _entry(self, write_id: WriteId) -> _LatestWrite:
+        """Finds or makes a write's entry, and refuses a write that has been superseded."""
         if not self.is_complete:
             raise UnavailableError("the server is still loading its data", Reason.STARTING)
         if not write_id.writer:
@@ -110,10 +117,11 @@ class Deduplicator:
     async def _record(
         self, writer: bytes, write: _LatestWrite, perform: Callable[[], Awaitable[Packet[M]]]
     ) -> Packet[M]:
+        """Performs the write, and remembers its reply or its refusal."""
         try:
             reply = await perform()
         except TensorTableError as error:
-            # Or a delayed copy could succeed after the caller was told of a refusal.
+            # A refusal is final, or a delayed copy could succeed after the caller was told of it.
             if error.code is not StatusCode.UNAVAILABLE:
                 write.refusal = (error.code, str(error), error.reason)
             raise

@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 
 class MapCalls:
+    """Handles the calls on maps."""
+
     def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
         self.routes: list[Route] = [
@@ -125,6 +127,8 @@ class MapCalls:
     async def _add_map(
         self, write_id: WriteId, destination: Destination, contents: MapContents
     ) -> Packet[Description]:
+        """Puts new contents at a destination that is free."""
+
         async def refuse(occupant: Resource) -> None:
             raise name_taken(occupant, destination.name, PUBLISH_A_MAP)
 
@@ -151,5 +155,6 @@ async def _counted_get(resource: Resource, request: Packet[pb.EntryRequest]) -> 
 
 
 async def _copy_of(resource: Resource) -> MapContents:
+    """Copies a map between two writes, as a planned write assumes who shares its entries."""
     async with resource.write_lock:
         return resource.contents_as(MapContents).copy()

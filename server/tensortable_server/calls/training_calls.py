@@ -26,6 +26,8 @@ _KINDS = (Kind.TABLE, Kind.EMBEDDING)
 
 
 class TrainingCalls:
+    """Handles add, apply_gradients and configure."""
+
     def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
         self.routes: list[Route] = [
@@ -69,6 +71,7 @@ async def gradients_of(resource: Resource, request: Packet[pb.ApplyGradientsRequ
 
 
 async def _deltas(resource: Resource, request: Packet[Any], what: str, lr: float | None) -> Deltas:
+    """Checks the request's keys, and its deltas or gradients."""
     resource.spec.check_mutable()
     keys, rows, size = request.required("keys"), request.required(what), resource.rows().size
     return await work.run(

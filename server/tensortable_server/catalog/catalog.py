@@ -141,12 +141,12 @@ class Catalog:
         """
         if destination.HasField("pin"):
             if destination.to_be_published:
-                await self.store.keep(resource)
+                await self.store.persist(resource)
             self.leases.add([destination.pin], [resource])
             return resource
         occupant = self.occupant(destination)
         if occupant is None or check_occupant is None:
-            await self.store.keep(resource)
+            await self.store.persist(resource)
             async with self._changing:
                 occupant = self.occupant(destination)
                 if occupant is None or check_occupant is None:
@@ -198,12 +198,12 @@ class Catalog:
                     self._check_expectations(container, expect)
                     if not replace:
                         self._check_keeps_data(container, links)
-                    private = [each for each in links.values() if not self.store.has(each)]
+                    private = [each for each in links.values() if not self.store.is_persisted(each)]
                     if not private:
                         return await self._relink(container, links, receipt)
                 # Outside the lock, as it can take minutes. All is then checked afresh.
                 for resource in private:
-                    await self.store.keep(resource)
+                    await self.store.persist(resource)
 
     def _source(self, container: str, name: str, ref: Ref) -> Resource:
         checked_name(name)

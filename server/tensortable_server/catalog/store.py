@@ -1,4 +1,4 @@
-"""What makes a catalog last: nothing, or a data directory."""
+"""Where a catalog's names and resources are stored: nowhere, or in a data directory."""
 
 from __future__ import annotations
 
@@ -43,14 +43,14 @@ class Store:
     async def load(self, resource: Resource, name: str) -> None:
         """Fills a resource from read_catalog(), or marks it as damaged."""
 
-    async def make_room_for(self, resource: Resource) -> None:
-        """Has a resource's next contents stored as they are built."""
+    async def create_folder(self, resource: Resource) -> None:
+        """Gives a resource a folder, so that its next contents are stored as they are built."""
 
-    def has(self, resource: Resource) -> bool:
+    def is_persisted(self, resource: Resource) -> bool:
         """Whether it is ready to be named."""
         return True
 
-    async def keep(self, resource: Resource) -> None:
+    async def persist(self, resource: Resource) -> None:
         """Stores it, and from now on its writes, so that it can be named."""
 
     async def relink(
@@ -65,10 +65,12 @@ class Store:
         """Waits for the deletions that have been started."""
 
     async def close(self) -> None:
-        """Once no call is running."""
+        """Stops snapshots and unlocks the directory. No call may be running."""
 
 
 class DiskStore(Store):
+    """The store of a server that has a data directory."""
+
     def __init__(self, path: Path, auth: Auth) -> None:
         self._directory = DataDirectory(path, create=True)
         self._auth = auth
@@ -93,7 +95,7 @@ class DiskStore(Store):
         return named, receipts
 
     def _read_and_tidy(self) -> tuple[list[Listing], list[Receipt]]:
-        """The named resources, smallest first, so that few wait behind a large one."""
+        """Deletes unnamed resources, and gives the others, smallest first, to be loaded."""
         directory = self._directory
         # A killed process may have committed without syncing this.
         directory.volume.sync_directory(directory.path)
@@ -101,8 +103,8 @@ class DiskStore(Store):
         check_auth(directory, self._auth)
         directory.write_format()
         record_auth(directory, self._auth)
-        directory.restore_fittings()
-        for folder in directory.strangers(listings):
+        directory.restore_folder_and_ballast()
+        for folder in directory.unlisted_folders(listings):
             _log.warning("leaving %s alone, as the catalog does not list it", shown(folder))
         for listing in listings:
             if not listing.names:
@@ -132,22 +134,22 @@ class DiskStore(Store):
         if (seconds := time.monotonic() - started) > 1:
             _log.info("loaded %s in %.1f s", subject, seconds)
 
-    async def make_room_for(self, resource: Resource) -> None:
+    async def create_folder(self, resource: Resource) -> None:
         if resource.persistence is None:
             listing = Listing(resource.uid, resource.container, resource.spec)
 
             async def add() -> None:
                 self._attach(resource, await work.in_thread(lambda: self._directory.add(listing)))
 
-            await work.to_the_end(add())
+            await work.uncancellable(add())
 
-    def has(self, resource: Resource) -> bool:
+    def is_persisted(self, resource: Resource) -> bool:
         return resource.persistence is not None and resource.persistence.files.is_installed
 
-    async def keep(self, resource: Resource) -> None:
+    async def persist(self, resource: Resource) -> None:
         async with resource.write_lock:
-            if not self.has(resource):
-                await self.make_room_for(resource)
+            if not self.is_persisted(resource):
+                await self.create_folder(resource)
                 await writer.replace_contents(resource, resource.contents, None)
 
     async def relink(

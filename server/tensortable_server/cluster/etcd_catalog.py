@@ -126,7 +126,7 @@ class EtcdCatalog(CatalogWatcher):
             changes.put(keys.RECEIPTS + writer, receipt, changes.receipt_lease)
             return reply
 
-        return await work.to_the_end(self.change(plan_once))
+        return await work.uncancellable(self.change(plan_once))
 
     async def _commit(self, changes: Changes) -> bool:
         """Sends one transaction, and returns False if the head has changed since the plan."""

@@ -30,7 +30,7 @@ async def fetch(
     """Stores the shard here, whole and checked, or leaves nothing."""
     ref = Ref(container=record.container, shard=shard)
     with catalog.new_replica(record, spec_from_message(record.spec)).held() as resource:
-        await catalog.store.make_room_for(resource)
+        await catalog.store.create_folder(resource)
         async with (
             ContentsBuilder(resource) as builder,
             aclosing(peers.scan(address, ref)) as parts,

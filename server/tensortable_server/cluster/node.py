@@ -136,7 +136,7 @@ class Node:
         head = self.view.head
         if self._data_dir and head != self._recorded:
             write = partial(write_identity, self._data_dir, Identity(self.catalog.node_id, head))
-            await work.to_the_end(work.in_thread(write))
+            await work.uncancellable(work.in_thread(write))
             self._recorded = head
 
     async def _keep_recording(self) -> None:

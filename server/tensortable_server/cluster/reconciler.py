@@ -98,7 +98,7 @@ class Reconciler:
             if tombstone.node == self._node
         ]
         for record, shard in to_delete:
-            await work.to_the_end(self._catalog.put(record, shard, None))
+            await work.uncancellable(self._catalog.put(record, shard, None))
         done = {(record.data_id, shard) for record, shard in to_delete}
 
         def is_done(record: ResourceRecord, tombstone: ResourceRecord.Tombstone) -> bool:

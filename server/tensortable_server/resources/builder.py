@@ -9,7 +9,7 @@ from functools import partial
 from tensortable_core.arrays import Array
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import Column
-from tensortable_core.kernels.recency import bring_to_the_past
+from tensortable_core.kernels.recency import shift_to_local_clock
 from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.kernels.stored import contents_type
 from tensortable_core.settings import NO_PROGRESS, NO_SETTINGS, Progress
@@ -75,7 +75,7 @@ class ContentsBuilder:
             )
             if self.resumed:
                 if self.resumed.settings.is_timed:
-                    bring_to_the_past(columns[-1].buffers[0].array, contents.clock.now())
+                    shift_to_local_clock(columns[-1].buffers[0].array, contents.clock.now())
                 self._start(contents, replace(self.resumed, horizon=0), columns[width:])
             return contents
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 
 class ReadWriteLock:
-    """Everyone queues at one gate, in order, so neither side starves the other."""
+    """Readers and writers wait in one queue, in order, so neither starves the other."""
 
     def __init__(self) -> None:
         self._gate = asyncio.Lock()

@@ -5,13 +5,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from tensortable_core.errors import Reason, ResourceExhaustedError
-from tensortable_core.kernels.instants import Instant
-from tensortable_core.kernels.scans import Scan
+from tensortable_core.kernels.scans import PointInTimeScan, Scan
 from tensortable_core.limits import format_bytes
 from tensortable_server.memory import Account
 from tensortable_server.resources.resource import Resource
 
-# What an Instant keeps for each row number.
+# What a PointInTimeScan keeps for each row number.
 _BYTES_PER_ROW = 8
 
 
@@ -19,7 +18,7 @@ _BYTES_PER_ROW = 8
 async def scanning(
     resource: Resource, *, at_one_instant: bool, with_state: bool = False
 ) -> AsyncIterator[Scan]:
-    """The reading, with its memory counted for as long as it is in use."""
+    """Starts a scan, and counts its memory for as long as it is in use."""
     contents = resource.rows()
     if not (resource.spec.mutable and (at_one_instant or with_state)):
         yield await resource.read(resource.expiry_cost, lambda: Scan(contents))
@@ -39,18 +38,18 @@ async def scanning(
             if not is_over:
                 account.reserve(nbytes)
 
-    # In a list, so that one which is made after a cancellation is closed too.
-    made: list[Instant] = []
+    # A cancelled read drops its result, so the scan is kept here, to be closed in any case.
+    made: list[PointInTimeScan] = []
     with resource.memory.share(), account:
         account.correct_to(nbytes)
         try:
             await resource.read(
                 4 * nbytes,
-                lambda: made.append(Instant(contents, reserve, with_state=with_state)),
+                lambda: made.append(PointInTimeScan(contents, reserve, with_state=with_state)),
             )
             yield made[0]
         finally:
             with guard:
                 is_over = True
-            for instant in made:
-                instant.close()
+            for scan in made:
+                scan.close()

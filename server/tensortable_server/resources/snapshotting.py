@@ -37,6 +37,7 @@ def snapshot_if_due(resource: Resource) -> None:
 
 
 def _after_snapshot(resource: Resource, persistence: Persistence, task: asyncio.Task[None]) -> None:
+    """Logs a failure or starts the next snapshot if one is due, and lets go of the resource."""
     persistence.snapshot, persistence.superseded_bytes = None, 0
     if not task.cancelled():
         if error := task.exception():

@@ -4,7 +4,7 @@ As in LevelDB, the first call in a resource's queue is its writer. It commits it
 with those behind it, with one sync, and wakes the next. A group that fails before its commit is
 tried again with its first half, so a write is only ever refused on its own.
 
-A write must not be cancelled between its sync and its application. Callers use `work.to_the_end`.
+A write must not be cancelled between its sync and its application. Use `work.uncancellable`.
 """
 
 from __future__ import annotations

@@ -60,6 +60,7 @@ class ArrayWriter:
         self._digest.reset()
 
     def seal(self) -> ArrayFile:
+        """Syncs and closes the file, and gives its entry for the manifest."""
         if self._file:
             if self._nbytes % _BLOCK_BYTES:
                 self._end_block()
@@ -78,6 +79,8 @@ class ArrayWriter:
 
 
 class ArrayReader:
+    """Verifies, loads or maps one array file."""
+
     def __init__(self, directory: Path, file: ArrayFile) -> None:
         self._file = file
         self.path = directory / file.name
@@ -101,6 +104,7 @@ class ArrayReader:
     def _read_blocks(
         self, destination: Callable[[slice], memoryview], first: int = 0, step: int = 1
     ) -> None:
+        """Reads every `step`th block into what `destination` gives for it, and verifies it."""
         if not self._file.nbytes:
             return
         with reading(self.path), self.path.open("rb") as file:
@@ -127,12 +131,13 @@ class ArrayReader:
         self._read_blocks(raw_bytes(buffer.array).__getitem__, share, shares)
 
     def map(self, dtype: Any, row_shape: Shape, rows: int | None) -> Buffer:
-        """A read-only view, which verify() has to vouch for."""
+        """A read-only view of the file. Call verify() first, unless it was just written."""
         shape = self._shape(dtype, row_shape, rows)
         return Buffer(_mapped(self.path, self._file.nbytes, dtype, shape))
 
 
 def unmapped_bytes(file: ArrayFile) -> int:
+    """The memory that the array takes when it is opened with map()."""
     return file.nbytes if file.nbytes < _LEAST_MAPPED_BYTES else 0
 
 

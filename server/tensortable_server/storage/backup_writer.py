@@ -27,7 +27,7 @@ _UID = re.compile(r"[0-9a-f]{32}")
 def write_backup(
     path: Path, download: Callable[[], Iterable[Packet[BackupResponse]]]
 ) -> list[Verdict]:
-    """If it fails, it leaves the directory empty."""
+    """Writes a backup into an empty directory, which it leaves empty if it fails."""
     with DataDirectory(path, create=True, is_new_backup=True) as directory:
         writer = _Writer(directory)
         try:
@@ -42,7 +42,7 @@ def write_backup(
 
 
 class _Writer:
-    """The directory is marked as complete last, so an unfinished backup never passes for one."""
+    """Writes a backup's files. FORMAT comes last, so an unfinished one never opens."""
 
     def __init__(self, directory: DataDirectory) -> None:
         self._directory = directory
@@ -80,7 +80,7 @@ class _Writer:
 
     def _start_resource(self, head: BackupResponse) -> None:
         resource = head.resource
-        # These two names become paths here, so the server's word for them is not enough.
+        # The uid and the files' names become paths, so they are checked first.
         if not _UID.fullmatch(resource.uid):
             raise malformed(f"a backup has the uid {quoted(resource.uid)}")
         spec = spec_from_message(resource.spec)
@@ -104,6 +104,7 @@ class _Writer:
                 file.sync()
 
     def _finish_resource(self) -> None:
+        """Syncs and verifies the current resource's files, and then gives it its names."""
         self._finish_file()
         if self._files:
             listing = self.verdicts[-1].listing
@@ -111,7 +112,7 @@ class _Writer:
             try:
                 self._files.verify()
             except DataLossError as error:
-                # It has rotted on the server's disk since it was loaded. The rest is still wanted.
+                # The server's file was damaged after it was loaded. The other resources go on.
                 self._directory.remove(listing.uid)
                 self.verdicts[-1] = Verdict(listing, damage=f"as the server stores it, {error}")
                 return

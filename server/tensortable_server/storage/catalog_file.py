@@ -58,7 +58,7 @@ _Row = tuple[str | bytes | float, ...]
 
 @dataclass
 class Listing:
-    """A resource that has a folder, or may have. One with no names is there to be deleted."""
+    """A resource's entry in the catalog. One with no names is waiting to be deleted."""
 
     uid: str
     container: str
@@ -73,13 +73,15 @@ def _checksummed(*values: str | bytes | float) -> _Row:
 
 
 class CatalogFile:
+    """Reads and changes the catalog's database, from any thread."""
+
     def __init__(self, volume: Volume, directory: Path, *, create: bool) -> None:
         self._volume = volume
         self.path = directory / CATALOG
         self._lock = threading.Lock()
         self._forgotten: list[str] = []
         # SQLite would let everyone read a new file, and does not say why it cannot open one.
-        with (volume.refusable if create else reading)(self.path):
+        with (volume.recoverable_errors if create else reading)(self.path):
             os.close(os.open(self.path, os.O_RDONLY | (os.O_CREAT if create else 0), FILE_MODE))
         try:
             self._database = sqlite3.connect(
@@ -94,6 +96,7 @@ class CatalogFile:
             self._transact(lambda: [self._database.execute(statement) for statement in _SCHEMA])
 
     def read(self) -> tuple[list[Listing], list[Receipt]]:
+        """Verifies the database, and gives all its resources and receipts."""
         try:
             (verdict,) = self._database.execute("PRAGMA integrity_check(1)").fetchone()
             if verdict != "ok":
@@ -120,7 +123,7 @@ class CatalogFile:
         return [row[:-1] for row in rows]
 
     def add_resource(self, uid: str, container: str, spec: Spec) -> None:
-        """Comes before its folder, so that a folder which is not listed is never ours to delete."""
+        """Lists a resource before its folder is made, so an unlisted folder is never ours."""
         row = _checksummed(uid, container, spec_to_message(spec).SerializeToString())
         self.keep_ballast()
         # It is there already if an earlier attempt could not make the folder.
@@ -129,13 +132,15 @@ class CatalogFile:
         )
 
     def forget_resource(self, uid: str) -> None:
-        """Once its folder is gone. It is recorded with the next change."""
+        """Unlists a resource whose folder is gone, as part of the next transaction."""
         with self._lock:
             self._forgotten.append(uid)
 
     def relink(
         self, container: str, uids: Mapping[str, str | None], receipt: Receipt | None
     ) -> None:
+        """Points names at uids, or deletes those given None, in one transaction."""
+
         def relink() -> None:
             execute = self._database.execute
             for name, uid in uids.items():
@@ -163,6 +168,7 @@ class CatalogFile:
             write()
 
     def keep_ballast(self) -> None:
+        """Writes the ballast file again if it was given up and there is room."""
         path = self.path.with_name(_BALLAST)
         with self._lock, contextlib.suppress(TensorTableError):
             if not path.exists() or path.stat().st_size < _BALLAST_BYTES:
@@ -171,6 +177,7 @@ class CatalogFile:
                     file.write(0, [os.urandom(_BALLAST_BYTES)])
 
     def _transact(self, change: Callable[[], object]) -> None:
+        """Commits a change. A failure whose outcome is unknown stops all writing."""
         with self._lock:
             self._check_descriptors()
             try:
@@ -209,7 +216,7 @@ class CatalogFile:
             raise UnavailableError(message, Reason.STORAGE_FAILED) from None
 
     def _is_for_want_of_room(self, error: Exception) -> bool:
-        # The second is its journal failing to be made.
+        # On a full disk, SQLite reports a journal that it cannot create as CANTOPEN.
         return _code_of(error) == sqlite3.SQLITE_FULL or (
             _code_of(error) == sqlite3.SQLITE_CANTOPEN
             and shutil.disk_usage(self.path.parent).free < MIB

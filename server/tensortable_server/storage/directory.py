@@ -29,7 +29,7 @@ _FORMAT_LINE = re.compile(rb"tensortable ([1-9][0-9]{0,8})\r?\n")
 
 
 class DataDirectory:
-    """Locked for as long as it is open."""
+    """An open data directory, which is locked until it is closed."""
 
     def __init__(self, path: Path, *, create: bool, is_new_backup: bool = False) -> None:
         """With `create`, one that holds no data is taken as new, and needs write_format()."""
@@ -122,8 +122,8 @@ class DataDirectory:
         """Writes a small file that a server needs to start, even on a full disk."""
         self.catalog.even_if_full(lambda: self.volume.install(self.path / name, text.encode()))
 
-    def restore_fittings(self) -> None:
-        """Puts back what holds no data, but without which no resource could be deleted."""
+    def restore_folder_and_ballast(self) -> None:
+        """Makes the resources folder and the ballast again, without which deletes could fail."""
         if not (self.path / RESOURCES).exists():
             self.volume.make_directory(self.path / RESOURCES)
         self.catalog.keep_ballast()
@@ -133,7 +133,7 @@ class DataDirectory:
         with reading(resources):
             return sorted(resources.iterdir()) if resources.exists() else []
 
-    def strangers(self, listings: list[Listing]) -> list[Path]:
+    def unlisted_folders(self, listings: list[Listing]) -> list[Path]:
         """Folders that the catalog has never heard of, as after putting back an old copy of it."""
         known = {listing.uid for listing in listings}
         return [folder for folder in self.folders() if folder.name not in known]
@@ -149,7 +149,7 @@ class DataDirectory:
         return files
 
     def remove(self, uid: str) -> None:
-        """For a resource that has no names."""
+        """Deletes the folder and the catalog entry of a resource that has no names."""
         if self.volume.remove(self.path / RESOURCES / uid):
             self.volume.sync_directory(self.path / RESOURCES)
             self.catalog.forget_resource(uid)

@@ -1,4 +1,4 @@
-"""Every operation that changes a file, and nothing else: the seam where tests fail or lose them."""
+"""Every operation that changes a file. Tests replace it to inject failures and power cuts."""
 
 import fcntl
 import os
@@ -13,6 +13,8 @@ FILE_MODE, _DIRECTORY_MODE = 0o600, 0o700
 
 
 class Disk:
+    """The system calls that change files."""
+
     def open(self, path: Path, *, create: bool) -> int:
         return os.open(path, os.O_WRONLY | (os.O_CREAT | os.O_TRUNC if create else 0), FILE_MODE)
 

@@ -64,6 +64,7 @@ class Journal:
         self.append_bodies([_encode(*record) for record in records])
 
     def append_bodies(self, bodies: Sequence[Sequence[bytes | memoryview]]) -> None:
+        """Frames each encoded body as a record, and appends and syncs them all."""
         pieces: list[bytes | memoryview] = []
         end = self.size
         for body in bodies:
@@ -133,6 +134,7 @@ class Journal:
 
 
 def _encode(change: Change, receipt: Receipt | None) -> list[bytes | memoryview]:
+    """A record's body, in pieces."""
     receipt = receipt or _NO_RECEIPT
     lengths = len(receipt.writer), len(receipt.reply)
     head = JournalRecord(progress=progress_to_message(change.progress) if change.progress else None)
@@ -143,6 +145,7 @@ def _encode(change: Change, receipt: Receipt | None) -> list[bytes | memoryview]
 
 
 def _parse(body: memoryview) -> Record:
+    """The inverse of _encode()."""
     sequence, expires, writer_length, reply_length = _RECEIPT.unpack_from(body)
     reply_start = _RECEIPT.size + writer_length
     writer, reply = body[_RECEIPT.size : reply_start], body[reply_start:][:reply_length]

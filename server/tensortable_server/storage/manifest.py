@@ -23,6 +23,8 @@ NUMBERED_FILE = re.compile(r"([0-9]{6,18})\.(array|journal)")
 
 @dataclass(frozen=True)
 class ArrayFile:
+    """One stored array's name, size and checksums."""
+
     # An empty array has no file, and an empty name.
     name: str
     nbytes: int
@@ -32,6 +34,8 @@ class ArrayFile:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The arrays that hold a resource's contents, and what is needed to open them."""
+
     arrays: tuple[ArrayFile, ...]
     rows: int = 0
     # Static tables only: the seed of the stored index.
@@ -46,6 +50,8 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Manifest:
+    """A resource's snapshot, journals and receipts."""
+
     uid: str
     # None for a static table that awaits its rows.
     snapshot: Snapshot | None
@@ -74,6 +80,7 @@ def with_checksum(body: bytes) -> bytes:
 
 
 def read_manifest(path: Path, uid: str) -> Manifest:
+    """Reads and verifies the manifest of the resource with this uid."""
     with reading(path):
         data = path.read_bytes()
     body = data.partition(b"\n")[2]

@@ -17,7 +17,7 @@ _STEP_CHANGES = 1024
 
 
 def replay(spec: Spec, contents: Contents, changes: Iterable[Change]) -> None:
-    """Raises InvalidArgumentError for a change that does not suit the resource."""
+    """Applies the changes, and raises InvalidArgumentError for one that does not fit."""
     settings = contents.progress.settings if isinstance(contents, RowContents) else NO_SETTINGS
     checked = (_checked(spec, settings, contents.size, change) for change in changes)
     if spec.kind is Kind.MAP:
@@ -34,6 +34,7 @@ def replay(spec: Spec, contents: Contents, changes: Iterable[Change]) -> None:
 
 
 def _checked(spec: Spec, settings: Settings, size: int, change: Change) -> Change:
+    """Checks a journaled change against the resource, as a call's arguments are checked."""
     is_removal = not change.values and spec.kind is not Kind.EMBEDDING
     if not is_removal and len(change.values) != max(len(spec.fields), 1):
         raise InvalidArgumentError(f"a change has {len(change.values)} fields", Reason.BAD_MESSAGE)
@@ -55,7 +56,7 @@ def _checked(spec: Spec, settings: Settings, size: int, change: Change) -> Chang
 
 
 def _merged(changes: Iterable[Change]) -> Iterator[Change]:
-    """Runs of stores, and runs of removals, as one: the last of a repeated key wins either way."""
+    """Joins runs of stores, and runs of removals, which gives the same contents sooner."""
     run: list[Change] = []
     nbytes = 0
     for change in changes:

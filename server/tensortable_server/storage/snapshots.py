@@ -92,6 +92,7 @@ class SnapshotWriter(Workspace):
         return self._seal(contents.end, seed_of(contents))
 
     def write_map(self, entries: Iterable[Entry]) -> Snapshot:
+        """Writes a map's encoding as one array, joining small pieces into larger writes."""
         writer, waiting = self.sink(np.uint8, ()), bytearray()
         for piece in encode_map(entries):
             if len(waiting) + len(piece) > MIB:
@@ -141,6 +142,7 @@ def _fields(spec: Spec, snapshot: Snapshot) -> tuple[Field, ...]:
 def _load_rows(
     directory: Path, spec: Spec, snapshot: Snapshot, readers: list[ArrayReader]
 ) -> Contents:
+    """Reads a mutable resource's arrays into memory, and indexes them."""
     rows, width = snapshot.rows, len(spec.stored_fields)
     columns = open_columns(
         _fields(spec, snapshot), rows, _each_in_turn(readers, ArrayReader.allocate)

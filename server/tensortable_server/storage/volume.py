@@ -31,6 +31,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def shown(path: Path) -> str:
+    """The path as messages quote it."""
     return quoted(str(path), 400)
 
 
@@ -69,6 +70,8 @@ def temporary_for(path: Path) -> Path:
 
 
 class Volume:
+    """Changes files, turns failures into errors, and stops writing after a fatal one."""
+
     def __init__(self, owner: str = "the server") -> None:
         """`owner` is whose disk it is, for messages."""
         self.owner = owner
@@ -95,7 +98,8 @@ class Volume:
         self.check_writable()
 
     @contextmanager
-    def refusable(self, path: Path) -> Iterator[None]:
+    def recoverable_errors(self, path: Path) -> Iterator[None]:
+        """For an operation whose failure changes nothing, and so refuses only one write."""
         self.check_writable()
         try:
             yield
@@ -107,7 +111,8 @@ class Volume:
             raise UnavailableError(message, Reason.STORAGE_FAILED) from None
 
     @contextmanager
-    def decisive(self, path: Path) -> Iterator[None]:
+    def fatal_errors(self, path: Path) -> Iterator[None]:
+        """For an operation whose failure leaves the disk's state unknown."""
         self.check_writable()
         try:
             yield
@@ -115,12 +120,12 @@ class Volume:
             self.fail(path, error.strerror)
 
     def open(self, path: Path, *, create: bool = False) -> File:
-        with self.refusable(path):
+        with self.recoverable_errors(path):
             return File(self, path, self.disk.open(path, create=create))
 
     @contextmanager
     def open_directory(self, path: Path) -> Iterator[int]:
-        with self.refusable(path):
+        with self.recoverable_errors(path):
             directory = self.disk.open_directory(path)
         try:
             yield directory
@@ -128,11 +133,11 @@ class Volume:
             os.close(directory)
 
     def sync_directory(self, path: Path) -> None:
-        with self.open_directory(path) as directory, self.decisive(path):
+        with self.open_directory(path) as directory, self.fatal_errors(path):
             self.disk.sync_directory(directory)
 
     def make_directory(self, path: Path) -> None:
-        with self.refusable(path):
+        with self.recoverable_errors(path):
             self.disk.make_directory(path)
         self.sync_directory(path.parent)
 
@@ -144,7 +149,7 @@ class Volume:
                 file.write(0, [data])
                 file.sync()
             # The directory is opened first, because nothing may be refused after the rename.
-            with self.open_directory(path.parent) as directory, self.decisive(path):
+            with self.open_directory(path.parent) as directory, self.fatal_errors(path):
                 self.disk.sync_directory(directory)
                 self._rename(temporary, path)
                 self.disk.sync_directory(directory)
@@ -161,9 +166,9 @@ class Volume:
             raise
 
     def remove(self, path: Path) -> bool:
-        """Whether it is gone. What stays is tried again at the next start."""
+        """Deletes a file or folder, and says if it is gone. The next start tries again."""
         try:
-            with self.refusable(path):
+            with self.recoverable_errors(path):
                 for child in sorted(path.iterdir()) if path.is_dir() else ():
                     self.disk.remove(child)
                 self.disk.remove(path)
@@ -174,12 +179,15 @@ class Volume:
 
 
 class File:
+    """A file that is open for writing on a Volume."""
+
     def __init__(self, volume: Volume, path: Path, descriptor: int) -> None:
         self._volume, self._path, self._descriptor = volume, path, descriptor
 
     def write(self, offset: int, pieces: Sequence[bytes | memoryview]) -> None:
+        """Writes all of the pieces at the offset, however short each system call's write is."""
         rest = [piece for piece in pieces if len(piece)]
-        with self._volume.refusable(self._path):
+        with self._volume.recoverable_errors(self._path):
             while rest:
                 written = self._volume.disk.write(self._descriptor, offset, rest)
                 offset, whole = offset + written, 0
@@ -190,11 +198,11 @@ class File:
                     rest[0] = memoryview(rest[0])[written:]
 
     def truncate(self, size: int) -> None:
-        with self._volume.decisive(self._path):
+        with self._volume.fatal_errors(self._path):
             self._volume.disk.truncate(self._descriptor, size)
 
     def sync(self) -> None:
-        with self._volume.decisive(self._path):
+        with self._volume.fatal_errors(self._path):
             self._volume.disk.sync(self._descriptor)
 
     def close(self) -> None:
