@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import copy
+from collections.abc import Mapping, Set
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensortable._arrays.sources import frozen
+from tensortable._arrays.sources import is_array
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.table import Table
-from tensortable._plans import batches, reads, training
-from tensortable._plans.batches import BatchStep
-from tensortable._plans.repeats import variant_of
-from tensortable._plans.target import Target
-from tensortable._transport.retries import Deadline
-from tensortable._transport.session import Session
+from tensortable._operations import reads, training
+from tensortable._operations.reads import ReadStep, WriteStep
+from tensortable._operations.target import Target
+from tensortable._session import Context, Session
 from tensortable._values import CombinerName, Default
 from tensortable_core.parameters import bad_argument
+from tensortable_core.wire.reads import FIND, LOOKUP, POOL
 
 
 class Batch:
@@ -33,30 +34,22 @@ class Batch:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._steps: list[BatchStep] = []
-        self._strict = session.settings.strict
+        self._steps: list[ReadStep | WriteStep] = []
 
     def find(self, table: Table, keys: ArrayLike, default: Default = None) -> Self:
-        arguments = {"keys": keys, "default": default, "strict": self._strict}
-        return self._add_read(table, Table, reads.find, arguments, "keys", variant_of(default))
+        target = self._target_of(table, (Table,))
+        return self._add(ReadStep(target, FIND, (frozen(default), False), (frozen(keys),)))
 
     def find_with_mask(self, table: Table, keys: ArrayLike, default: Default) -> Self:
         """Its result is the pair (values, found)."""
-        return self._add(
-            table,
-            (Table,),
-            reads.find,
-            keys=keys,
-            default=default,
-            with_mask=True,
-            strict=self._strict,
-        )
+        target = self._target_of(table, (Table,))
+        return self._add(ReadStep(target, FIND, (frozen(default), True), (frozen(keys),)))
 
     def lookup(
         self, embedding: Embedding, ids: ArrayLike, *, max_norm: float | None = None
     ) -> Self:
-        arguments, variant = {"ids": ids, "max_norm": max_norm}, "" if max_norm is None else None
-        return self._add_read(embedding, Embedding, reads.lookup, arguments, "ids", variant)
+        target = self._target_of(embedding, (Embedding,))
+        return self._add(ReadStep(target, LOOKUP, (frozen(max_norm),), (frozen(ids),)))
 
     def pool(
         self,
@@ -71,18 +64,10 @@ class Batch:
         missing: Literal["skip"] | None = None,
     ) -> Self:
         """`padding_id` is for embeddings, and `missing` for tables."""
+        options = tuple(map(frozen, (combiner, max_norm, padding_id, missing)))
+        arrays = (frozen(ids), frozen(offsets), frozen(weights))
         return self._add(
-            resource,
-            (Table, Embedding),
-            reads.pool,
-            keys=ids,
-            offsets=offsets,
-            combiner=combiner,
-            weights=weights,
-            max_norm=max_norm,
-            padding_id=padding_id,
-            missing=missing,
-            strict=self._strict,
+            ReadStep(self._target_of(resource, (Table, Embedding)), POOL, options, arrays)
         )
 
     def apply_gradients(
@@ -94,80 +79,81 @@ class Batch:
         lr: float | None = None,
     ) -> Self:
         """Its result is None."""
-        return self._add(
-            resource,
-            (Table, Embedding),
-            training.gradients_request,
-            keys=keys,
-            gradients=gradients,
-            lr=lr,
-            strict=self._strict,
-        )
+        given = frozen({"keys": keys, "gradients": gradients, "lr": lr})
+        target = self._target_of(resource, (Table, Embedding))
+        return self._add(WriteStep(target, partial(training.gradients_request, **given)))
 
     def run(self, *, timeout: float | None = None) -> list[Any]:
         """The result of each step, in order."""
-        return self._run(self._steps.copy(), timeout)
+        return _run(self._session.begin(timeout), self._steps.copy())
 
     def submit(self, *, timeout: float | None = None) -> Future[list[Any]]:
         """`run` in the background, with `timeout` counted from now.
 
         A pinned handle may be closed meanwhile.
         """
-        return self._submit(self._session.deadline(timeout))
+        return self._submit(self._session.begin(timeout))
 
-    def _submit(self, deadline: Deadline) -> Future[list[Any]]:
+    def _submit(self, context: Context) -> Future[list[Any]]:
         targets = dict.fromkeys(step.target for step in self._steps)
         loans = {target: target.lend() for target in targets}
         steps = [step._replace(target=loans[step.target]) for step in self._steps]
 
         def job() -> list[Any]:
             try:
-                return self._run(steps, deadline)
+                return _run(context, steps)
             finally:
                 steps.clear()
                 loans.clear()
 
-        return self._session.submit(job, deadline)
+        return self._session.submit(job, context.deadline)
 
-    def _add(
-        self,
-        handle: Handle,
-        kinds: tuple[type[Handle], ...],
-        make: Callable[..., batches.Prepared],
-        **arguments: Any,
-    ) -> Self:
-        self._steps.append(BatchStep(self._target_of(handle, kinds), make, frozen(arguments)))
-        return self
-
-    def _add_read(
-        self,
-        handle: Handle,
-        kind: type[Handle],
-        make: Callable[..., reads.Read],
-        arguments: dict[str, Any],
-        keys_argument: str,
-        variant: Hashable,
-    ) -> Self:
-        """With a variant, all its arguments but the keys are immutable."""
-        if variant is None or type(arguments[keys_argument]) is not np.ndarray:
-            return self._add(handle, (kind,), make, **arguments)
-        target = self._target_of(handle, (kind,))
-        keys = arguments[keys_argument] = frozen(arguments[keys_argument])
-        self._steps.append(BatchStep(target, make, arguments, handle._repeats, variant, keys))
+    def _add(self, step: ReadStep | WriteStep) -> Self:
+        self._steps.append(step)
         return self
 
     def _target_of(self, handle: Handle, kinds: tuple[type[Handle], ...]) -> Target:
         if not isinstance(handle, kinds):
             expected = " or ".join(kind.__name__ for kind in kinds)
             raise bad_argument("the step's resource", f"a handle of the type {expected}", handle)
+        if handle._session is self._session:
+            return handle._target
         return target_of(handle, self._session, "the step's resource")
-
-    def _run(self, steps: list[BatchStep], timeout: float | Deadline | None) -> list[Any]:
-        writes = any(step.make is training.gradients_request for step in steps)
-        answers = self._session.run(
-            lambda context: batches.run(context, steps, writes=writes), timeout
-        )
-        return [arrays[0] if len(arrays) == 1 else tuple(arrays) or None for arrays in answers]
 
     def __repr__(self) -> str:
         return f"<Batch of {len(self._steps)} steps>"
+
+
+def _run(context: Context, steps: list[ReadStep | WriteStep]) -> list[Any]:
+    # A restart that cuts the writes short also ends the pins, and the call that follows the new
+    # pins has a new write id. The batch's id stays the same.
+    ids = context.connection.batch_ids
+    batch_id = ids.borrow() if WriteStep in map(type, steps) else None
+    try:
+        answers = reads.run(context, steps, is_batch=True, batch_id=batch_id)
+    finally:
+        if batch_id:
+            ids.give_back(batch_id)
+    return [arrays[0] if len(arrays) == 1 else tuple(arrays) or None for arrays in answers]
+
+
+def frozen(given: Any) -> Any:
+    """The same data, safe from whatever its owner does to it next."""
+    if type(given) is np.ndarray and not given.dtype.hasobject:
+        return given.copy()
+    if given is None or isinstance(given, int | float | str | bytes):
+        return given
+    if isinstance(given, Mapping):
+        return {name: frozen(value) for name, value in given.items()}
+    if isinstance(given, list | tuple | Set):
+        is_flat = set(map(type, given)) <= {int, float, str, bytes}
+        return list(given) if is_flat else [frozen(item) for item in given]
+    if isinstance(given, memoryview):
+        return np.array(given)
+    if hasattr(type(given), "detach"):
+        return given.detach().clone()
+    try:
+        return copy.deepcopy(given)
+    except (TypeError, copy.Error):
+        # Nothing that can be converted, so the conversion will say what is wrong with it.
+        return np.array(given) if is_array(given) else given

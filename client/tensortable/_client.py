@@ -24,10 +24,10 @@ from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
 from tensortable._loading import Loading
-from tensortable._plans import catalog, maps, writes
-from tensortable._plans.target import Target
+from tensortable._operations import catalog, maps, writes
+from tensortable._operations.target import Target
+from tensortable._session import Session, Settings
 from tensortable._transport.endpoint import Endpoint, Tls
-from tensortable._transport.session import Session, Settings
 from tensortable._values import ResourceInfo
 from tensortable_core import settings as training
 from tensortable_core.initializers import Initializer
@@ -132,18 +132,15 @@ class Client(Loading):
         A taken name raises AlreadyExistsError, unless `replace` or it has the same static rows.
         It is static unless `mutable`. With `replace`, what is not given stays as the name had it.
         """
-        target = self._session.run(
-            lambda context: writes.create_embedding(
-                context,
-                self._container,
-                name,
-                matrix,
-                mutable=mutable,
-                optimizer=optimizer,
-                replace=replace,
-                spread=checked_spread(shards, replicas),
-            ),
-            timeout,
+        target = writes.create_embedding(
+            self._session.begin(timeout),
+            self._container,
+            name,
+            matrix,
+            mutable=mutable,
+            optimizer=optimizer,
+            replace=replace,
+            spread=checked_spread(shards, replicas),
         )
         return Embedding(self._session, target)
 
@@ -153,9 +150,7 @@ class Client(Loading):
 
     def decode_map(self, data: bytes, *, timeout: float | None = None) -> TensorMap:
         """A private map from the bytes of `TensorMap.encode`."""
-        target = self._session.run(
-            lambda context: maps.decode(context, self._container, data), timeout
-        )
+        target = maps.decode(self._session.begin(timeout), self._container, data)
         return TensorMap(self._session, target)
 
     def open_table(self, name: str, *, timeout: float | None = None) -> Table:
@@ -171,7 +166,7 @@ class Client(Loading):
         """Pinned handles for all these, resolved at one instant."""
         given = cast("tuple[Handle, ...]", handles)
         targets = [target_of(handle, self._session, "each argument") for handle in given]
-        pinned = self._session.run(lambda context: catalog.pin(context, targets), timeout)
+        pinned = catalog.pin(self._session.begin(timeout), targets)
         pairs = zip(given, pinned, strict=True)
         return cast("tuple[*Handles]", tuple(type(old)(self._session, new) for old, new in pairs))
 
@@ -198,11 +193,8 @@ class Client(Loading):
             name: target_of(handle, self._session, "what is published")
             for name, handle in names.items()
         }
-        self._session.run(
-            lambda context: catalog.publish(
-                context, self._container, sources, expect, replace=replace
-            ),
-            timeout,
+        catalog.publish(
+            self._session.begin(timeout), self._container, sources, expect, replace=replace
         )
 
     def batch(self) -> Batch:
@@ -215,18 +207,18 @@ class Client(Loading):
 
     def list_resources(self, *, timeout: float | None = None) -> list[ResourceInfo]:
         """The `info()` of each name in this container, sorted by name."""
-        return self._session.run(lambda _: catalog.list_resources(self._container), timeout)
+        return catalog.list_resources(self._session.begin(timeout), self._container)
 
     def list_containers(self, *, timeout: float | None = None) -> list[str]:
         """The containers that have a name in them, sorted."""
-        return self._session.run(lambda _: catalog.list_containers(), timeout)
+        return catalog.list_containers(self._session.begin(timeout))
 
     def reset(self, *, timeout: float | None = None) -> None:
         """Deletes every name in this container. Pinned resources live on.
 
         It is refused if the container was given as "", which is what an unset variable gives.
         """
-        self._session.run(lambda _: catalog.reset(self._container_as_given), timeout)
+        catalog.reset(self._session.begin(timeout), self._container_as_given)
 
     def close(self) -> None:
         """Ends this client's pins, and disconnects."""
@@ -249,11 +241,7 @@ class Client(Loading):
         timeout: float | None,
         spread: SpreadRequest | None = None,
     ) -> Target:
-        return self._session.run(
-            lambda context: catalog.create(context, self._container, name, spec, spread), timeout
-        )
+        return catalog.create(self._session.begin(timeout), self._container, name, spec, spread)
 
     def _open(self, name: str, kind: Kind, timeout: float | None) -> Target:
-        return self._session.run(
-            lambda context: catalog.open_resource(context, self._container, name, kind), timeout
-        )
+        return catalog.open_resource(self._session.begin(timeout), self._container, name, kind)

@@ -33,4 +33,4 @@ def spec_of(resource: Handle | Mirror) -> Spec:
     """As it was last seen. This makes no call."""
     if isinstance(resource, Mirror):
         return spec_from_message(resource._state[0].spec)
-    return resource._target.reach.spec
+    return resource._target.resolved.spec

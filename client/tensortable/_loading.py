@@ -18,9 +18,9 @@ from tensortable._files.rows import Reread, Rows
 from tensortable._files.source import Source
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.table import Table
-from tensortable._plans.loads import Load
-from tensortable._plans.target import Target
-from tensortable._transport.session import Session
+from tensortable._loads import Load
+from tensortable._operations.target import Target
+from tensortable._session import Session
 from tensortable._values import ResourceInfo
 from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.names import checked_name
@@ -153,9 +153,7 @@ class Loading:
         )
         while True:
             try:
-                return self._session.run(
-                    lambda context: load.plan(context, self._container, name), timeout
-                )
+                return load.run(self._session.begin(timeout), self._container, name)
             except Reread as wider:
                 load.rows = wider.read()
 

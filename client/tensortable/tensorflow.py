@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensortable._arrays.inputs import to_keys
-from tensortable._arrays.sources import frozen
+from tensortable._batch import frozen
 from tensortable._frameworks import check_type, needing_extra, spec_of
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle

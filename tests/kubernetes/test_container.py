@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 import tensortable as tt
-from tensortable._cluster import operating
+from tensortable import _operating as operating
 from tensortable_cli.cluster_report import Report
 from tensortable_cli.commands import serve
 from tensortable_server.access.token_edits import add_token

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import tensortable as tt
-from tensortable._cluster import operating
+from tensortable import _operating as operating
 from tensortable_cli.cluster_report import Report, ShardReport
 from tensortable_cli.connection import Address, AsJson, connect
 from tensortable_cli.output import counted, print_error, print_json, print_line, print_table, shown

@@ -7,7 +7,7 @@ from collections.abc import Sequence, Set
 from itertools import chain
 from numbers import Integral, Real
 from operator import attrgetter
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -40,9 +40,6 @@ def to_array(given: Any, dtype: DType, what: str, *, strict: bool = False) -> Ar
 
 
 def to_keys(given: Any, dtype: DType, *, strict: bool) -> Array:
-    is_numbers = type(given) is np.ndarray and given.dtype is dtype.numpy and dtype.is_integer
-    if is_numbers and given.ndim == 1 and given.flags.c_contiguous:
-        return cast(Numbers, given)
     array = _read(given, "keys", dtype)
     # Almost surely a mask passed by mistake, not the keys 0 and 1.
     if not isinstance(array, Strings) and array.dtype.kind == "b" and array.size:
@@ -59,6 +56,8 @@ def _cast(array: Array, dtype: DType, what: str, *, strict: bool) -> Array:
         return zeros(dtype, array.shape)
     if dtype.is_string or isinstance(array, Strings):
         raise _wrong_dtype(what, dtype, array)
+    if dtype.is_integer and np.can_cast(array.dtype, dtype.numpy):
+        return array.astype(dtype.numpy)
     return cast_numbers(array, dtype, what)
 
 
@@ -89,6 +88,8 @@ def _read(given: Any, what: str, wanted: DType | None) -> Array:
     try:
         if type(given) is np.ndarray:
             array = _from_numpy(given, what, wanted)
+        elif type(given) is list and (integers := _from_plain_int(given)) is not None:
+            array = integers
         elif is_array(given):
             array = _from_numpy(as_numpy(given, what), what, wanted)
             _check_columns(given, array, what, wanted)
@@ -102,8 +103,20 @@ def _read(given: Any, what: str, wanted: DType | None) -> Array:
         raise InvalidArgumentError(
             f"{what} must form one array, but {cause}", Reason.BAD_SHAPE
         ) from None
-    check_shape(array.shape, what)
+    # An array that has elements and few dimensions has a sound shape.
+    if not array.size or array.ndim > MAX_RANK:
+        check_shape(array.shape, what)
     return array
+
+
+def _from_plain_int(items: list[Any]) -> Numbers | None:
+    """None unless the list has only Python's integers, which all fit in int64."""
+    if not items or type(items[0]) is not int or set(map(type, items)) != {int}:
+        return None
+    try:
+        return np.fromiter(items, np.int64, len(items))
+    except OverflowError:
+        return None
 
 
 def _check_columns(given: Any, array: Array, what: str, wanted: DType | None) -> None:

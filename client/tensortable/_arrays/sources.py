@@ -1,7 +1,5 @@
 """Other libraries' arrays as numpy arrays, without importing any of those libraries."""
 
-import copy
-from collections.abc import Mapping, Set
 from itertools import chain
 from typing import Any
 
@@ -126,25 +124,3 @@ def _from_torch(tensor: Any, what: str) -> Numbers:
         int16 = tensor.new_empty(0).short().dtype
         return np.asarray(np.asarray(tensor.view(int16)).view(DType.BFLOAT16.numpy))
     return np.asarray(tensor)
-
-
-def frozen(given: Any) -> Any:
-    """The same data, safe from whatever its owner does to it next."""
-    if type(given) is np.ndarray and not given.dtype.hasobject:
-        return given.copy()
-    if given is None or isinstance(given, int | float | str | bytes):
-        return given
-    if isinstance(given, Mapping):
-        return {name: frozen(value) for name, value in given.items()}
-    if isinstance(given, list | tuple | Set):
-        is_flat = set(map(type, given)) <= {int, float, str, bytes}
-        return list(given) if is_flat else [frozen(item) for item in given]
-    if isinstance(given, memoryview):
-        return np.array(given)
-    if hasattr(type(given), "detach"):
-        return given.detach().clone()
-    try:
-        return copy.deepcopy(given)
-    except (TypeError, copy.Error):
-        # Nothing that can be converted, so the conversion will say what is wrong with it.
-        return np.array(given) if is_array(given) else given

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from tensortable._cluster.deliveries import Delivery, deliver
-from tensortable._cluster.directory import Located
-from tensortable._cluster.errands import Errand
+from tensortable._cluster.cluster import Attempt, Cluster
+from tensortable._cluster.fan_out import NodeCall
 from tensortable._cluster.gathers import Parts
-from tensortable._cluster.reach import Attempt, Cluster
 from tensortable._cluster.reads import Request, answer_all, checked_gather
+from tensortable._cluster.resolver import ShardMap
+from tensortable._cluster.shard_writes import ShardWrite, send_writes
 from tensortable._cluster.writes import parts_of
-from tensortable._plans.call import Call, OnlyResponse, result_of
-from tensortable._transport.retries import Deadline
+from tensortable._transport.calls import Call, OnlyResponse, result_of
+from tensortable._transport.deadlines import Deadline
 from tensortable_core.conflicts import check_step_count, read_between_writes, step_label
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
 from tensortable_core.limits import MAX_BATCH_STEPS
@@ -22,27 +22,27 @@ from tensortable_core.proto.resource_pb2 import WriteId
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 
-_Steps: TypeAlias = list[tuple[Request, Located]]
+_Steps: TypeAlias = list[tuple[Request, ShardMap]]
 
 
 class _Part(NamedTuple):
     """One shard's gradients from one step."""
 
     number: int | None
-    located: Located
+    shard_map: ShardMap
     shard: int
     packet: Packet[Any]
 
     def as_step(self, node: str, version: int | None) -> Packet[Step]:
-        aimed = self.packet.with_new_head()
-        self.located.aim(aimed.head.resource, self.shard, node, version)
-        return Packet(Step(number=self.number)).holding("apply_gradients", [aimed])
+        addressed = self.packet.with_new_head()
+        self.shard_map.address(addressed.head.resource, self.shard, node, version)
+        return Packet(Step(number=self.number)).holding("apply_gradients", [addressed])
 
 
 def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
     (batch,) = call.requests()
     requests = [
-        Request(methods.STEPS[field], packet, number)
+        Request(methods.STEPS[field], packet, call.reads[number], number)
         for number, step in enumerate(batch.children["steps"])
         for field, (packet,) in step.children.items()
     ]
@@ -55,7 +55,7 @@ def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
         answers = answer_all(attempt, list(zip(requests, attempt.found, strict=True)))
         return list(zip(requests, answers, strict=True))
 
-    def with_writes(found: list[Located]) -> Callable[[], list[tuple[Request, Parts]]]:
+    def with_writes(found: list[ShardMap]) -> Callable[[], list[tuple[Request, Parts]]]:
         steps = list(zip(requests, found, strict=True))
         return _with_writes(cluster, steps, batch.head.batch_id, deadline)
 
@@ -84,37 +84,37 @@ def _with_writes(
     """Checks the steps, and returns the job that runs them."""
     early, writes, late = _phases(steps)
     by_node: dict[str, list[_Part]] = {}
-    for request, located in writes:
-        with request.naming(located):
-            located.spec.check_mutable()
-            for shard, packet in parts_of(located, request.method, request.packet):
-                (node,) = located.shards[shard]
-                by_node.setdefault(node, []).append(_Part(request.number, located, shard, packet))
+    for request, shard_map in writes:
+        with request.naming(shard_map):
+            shard_map.spec.check_mutable()
+            for shard, packet in parts_of(shard_map, request.method, request.packet):
+                (node,) = shard_map.shards[shard]
+                by_node.setdefault(node, []).append(_Part(request.number, shard_map, shard, packet))
     for step in (*early, *late):
         checked_gather(*step)
-    version = max(located.layout.version for _, located in steps)
+    version = max(shard_map.layout.version for _, shard_map in steps)
 
-    def errand(parts: list[_Part], version: int | None) -> Errand:
-        _, located, shard, _ = parts[0]
-        (node,) = located.shards[shard]
+    def node_call(parts: list[_Part], version: int | None) -> NodeCall:
+        _, shard_map, shard, _ = parts[0]
+        (node,) = shard_map.shards[shard]
         packets = [part.as_step(node, version) for part in parts]
         batch = Packet(WriteBatchRequest(batch_id=batch_id)).holding("steps", packets)
         call: Call[Any] = Call(
             methods.RUN_WRITE_BATCH, lambda: (batch,), OnlyResponse, is_bound=True
         )
-        return cluster.errand(located, shard, node, call)
+        return cluster.node_call(shard_map, shard, node, call)
 
-    def delivery(parts: list[_Part]) -> Delivery:
-        return Delivery(
-            errand(parts, version),
-            [part.located for part in parts],
-            by_uid=lambda: [errand(each, None) for each in _by_shard(parts)],
+    def shard_write(parts: list[_Part]) -> ShardWrite:
+        return ShardWrite(
+            node_call(parts, version),
+            [part.shard_map for part in parts],
+            by_uid=lambda: [node_call(each, None) for each in _by_shard(parts)],
         )
 
     def send() -> list[tuple[Request, Parts]]:
         answered = _read_these(cluster, early, deadline, version)
         groups = [group for parts in by_node.values() for group in _groups(parts)]
-        deliver(cluster, [delivery(group) for group in groups], deadline)
+        send_writes(cluster, [shard_write(group) for group in groups], deadline)
         try:
             return answered + _read_these(cluster, late, deadline, None)
         except TensorTableError as error:
@@ -127,7 +127,7 @@ def _with_writes(
 def _by_shard(parts: list[_Part]) -> Iterable[list[_Part]]:
     by_shard: dict[tuple[str, int], list[_Part]] = {}
     for part in parts:
-        by_shard.setdefault((part.located.description.uid, part.shard), []).append(part)
+        by_shard.setdefault((part.shard_map.description.uid, part.shard), []).append(part)
     return by_shard.values()
 
 
@@ -146,16 +146,16 @@ def _phases(steps: _Steps) -> tuple[_Steps, _Steps, _Steps]:
     writes: _Steps = []
     late: _Steps = []
     written, read_late = set[str](), set[str]()
-    for request, located in steps:
-        uid = located.description.uid
+    for request, shard_map in steps:
+        uid = shard_map.description.uid
         if request.method is not methods.APPLY_GRADIENTS:
-            (late if uid in written else early).append((request, located))
+            (late if uid in written else early).append((request, shard_map))
             read_late |= {uid} & written
         elif uid in read_late:
-            with request.naming(located):
+            with request.naming(shard_map):
                 raise read_between_writes()
         else:
-            writes.append((request, located))
+            writes.append((request, shard_map))
             written.add(uid)
     return early, writes, late
 
@@ -172,5 +172,5 @@ def _read_these(
         attempt.version = version
         return answer_all(attempt, list(zip(requests, attempt.found, strict=True)))
 
-    answers = cluster.read_at([located for _, located in steps], deadline, job)
+    answers = cluster.read_at([shard_map for _, shard_map in steps], deadline, job)
     return list(zip(requests, answers, strict=True))

@@ -8,20 +8,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tensortable._cluster.allocation import Allocator, spread_of
+from tensortable._cluster.cluster import Attempt
 from tensortable._cluster.descriptions import summed, with_counts
-from tensortable._cluster.directory import Located
-from tensortable._cluster.making import Maker, spread_of
-from tensortable._cluster.reach import Attempt
+from tensortable._cluster.resolver import ShardMap
 from tensortable._cluster.scans import open_scan
-from tensortable._cluster.uploads import Upload, deal
-from tensortable._plans import uploads
-from tensortable._plans.call import Call, result_of
-from tensortable._transport.retries import Deadline
+from tensortable._cluster.uploads import Upload, distribute
+from tensortable._transport import uploads
+from tensortable._transport.calls import Call, result_of
+from tensortable._transport.deadlines import Deadline
 from tensortable_core import conflicts
 from tensortable_core.arrays import Array, dtype_of
 from tensortable_core.errors import AlreadyExistsError, Reason, TensorTableError
 from tensortable_core.kernels.matrix import matrix_spec
-from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.proto.catalog_pb2 import CreateRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination
 from tensortable_core.proto.rows_pb2 import CopyRequest, ScanRequest
@@ -34,25 +33,25 @@ from tensortable_core.wire.specs import spec_from_message
 from tensortable_core.wire.training import progress_from_message, settings_from_message
 
 
-def create(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
+def create(allocator: Allocator, call: Call[Any], deadline: Deadline) -> Any:
     (request,) = call.requests()
     destination, spec = request.head.destination, spec_from_message(request.head.spec)
     spread = spread_of(destination)
     spread.check(spec)
-    found = maker.occupant(destination, deadline)
+    found = allocator.occupant(destination, deadline)
     if found is None:
 
         def empty(_: int, shard: Destination) -> Packet[CreateRequest]:
             return Packet(CreateRequest(destination=shard, spec=request.head.spec))
 
-        fill = maker.on_each_shard(methods.CREATE, empty, deadline) if spec.mutable else None
-        with maker.draft(destination.container, spec, spread, fill, deadline) as draft:
-            found, description = maker.commit(draft, destination, deadline)
+        fill = allocator.on_each_shard(methods.CREATE, empty, deadline) if spec.mutable else None
+        with allocator.allocate(destination.container, spec, spread, fill, deadline) as new:
+            found, description = allocator.commit(new, destination, deadline)
         if description:
             return result_of(call, [Packet(description)])
     present = found.spec
     if present != spec and replace(present, settings=spec.settings) == spec:
-        progress = with_counts(maker.cluster, found, deadline).progress
+        progress = with_counts(allocator.cluster, found, deadline).progress
         present = replace(present, settings=progress_from_message(progress).settings)
     if (present, found.spread) != (spec, spread):
         theirs, ours = _shown(present, found.spread, spread), _shown(spec, spread, found.spread)
@@ -64,7 +63,7 @@ def _shown(spec: Spec, spread: Spread, other: Spread) -> str:
     return str(spec) if spread == other else f"{spec}, with {spread}"
 
 
-def upload(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
+def upload(allocator: Allocator, call: Call[Any], deadline: Deadline) -> Any:
     first = next(iter(call.requests()))
     head = first.head
     if call.method is methods.CREATE_TABLE:
@@ -73,17 +72,17 @@ def upload(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
         rows = first.required("rows")
         spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable)
         spec = replace(spec, settings=settings_from_message(head.settings))
-    spread = maker.spread_for(head.destination, spec.kind, deadline)
+    spread = allocator.spread_for(head.destination, spec.kind, deadline)
     spread.check_settings(settings_from_message(head.progress.settings))
     rows_to_send = Upload(call.method, call.requests)
     made = _make(
-        maker, head.destination, spec, spread, rows_to_send, deadline, replace=head.replace
+        allocator, head.destination, spec, spread, rows_to_send, deadline, replace=head.replace
     )
     return result_of(call, [Packet(made)])
 
 
 def _make(
-    maker: Maker,
+    allocator: Allocator,
     destination: Destination,
     spec: Spec,
     spread: Spread,
@@ -96,20 +95,20 @@ def _make(
     container, name = destination.container, destination.name
     spread.check(spec)
     while True:
-        found = None if replace else maker.occupant(destination, deadline)
+        found = None if replace else allocator.occupant(destination, deadline)
         if found is None:
-            fill = partial(deal, maker.cluster, upload=rows, deadline=deadline)
-            with maker.draft(container, spec, spread, fill, deadline) as draft:
-                if not (draft.size or spec.mutable or spec.kind is Kind.EMBEDDING):
+            fill = partial(distribute, allocator.cluster, upload=rows, deadline=deadline)
+            with allocator.allocate(container, spec, spread, fill, deadline) as new:
+                if not (new.size or spec.mutable or spec.kind is Kind.EMBEDDING):
                     raise if_empty()
-                found, description = maker.commit(draft, destination, deadline, replace=replace)
+                found, description = allocator.commit(new, destination, deadline, replace=replace)
             if description:
                 return description
         occupant = _shown(found.spec, found.spread, spread)
         if (found.spec, found.spread) != (spec, spread) or spec.mutable or not found.shards:
             raise conflicts.name_taken(container, name, occupant, conflicts.REPLACE)
         try:
-            return _compare(maker, found, rows, deadline)
+            return _compare(allocator, found, rows, deadline)
         except AlreadyExistsError:
             remedy = f"its rows differ; {conflicts.REPLACE}"
             raise conflicts.name_taken(container, name, occupant, remedy) from None
@@ -118,23 +117,27 @@ def _make(
                 raise
 
 
-def _compare(maker: Maker, found: Located, rows: Upload, deadline: Deadline) -> Description:
+def _compare(
+    allocator: Allocator, found: ShardMap, rows: Upload, deadline: Deadline
+) -> Description:
     """Raises AlreadyExistsError unless a static resource's shards have just these rows."""
-    cluster = maker.cluster
+    cluster = allocator.cluster
 
     def job(attempt: Attempt) -> Description:
         nodes = [[attempt.choose(found, shard)] for shard in range(len(found.shards))]
-        errands = [errand for (errand,) in deal(cluster, found, rows, deadline, nodes)]
-        return summed(found, [[response.head] for response in attempt.results_of(errands)])
+        node_calls = [
+            node_call for (node_call,) in distribute(cluster, found, rows, deadline, nodes)
+        ]
+        return summed(found, [[response.head] for response in attempt.results_of(node_calls)])
 
     return cluster.read_at([found], deadline, job)
 
 
-def initialize(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
+def initialize(allocator: Allocator, call: Call[Any], deadline: Deadline) -> Any:
     ref = next(iter(call.requests())).head.table
     given = 0
 
-    def prepare(found: list[Located]) -> Callable[[], None]:
+    def prepare(found: list[ShardMap]) -> Callable[[], None]:
         (table,) = found
         try:
             table.spec.check_static()
@@ -142,7 +145,7 @@ def initialize(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
             raise error.about(table.label) from None
         return partial(send, table)
 
-    def send(table: Located) -> None:
+    def send(table: ShardMap) -> None:
         def requests() -> Iterator[Packet[CreateTableRequest]]:
             nonlocal given
             spec, given = table.description.spec, 0
@@ -155,27 +158,27 @@ def initialize(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
         rows, container = Upload(methods.CREATE_TABLE, requests), table.description.container
         try:
             if not table.shards:
-                fill = partial(deal, maker.cluster, upload=rows, deadline=deadline)
-                with maker.draft(container, table.spec, table.spread, fill, deadline) as draft:
-                    if not draft.size:
+                fill = partial(distribute, allocator.cluster, upload=rows, deadline=deadline)
+                with allocator.allocate(container, table.spec, table.spread, fill, deadline) as new:
+                    if not new.size:
                         raise conflicts.no_keys()
-                    table, description = maker.commit(draft, ref, deadline)
+                    table, description = allocator.commit(new, ref, deadline)
                 if description:
                     return
-            _compare(maker, table, rows, deadline)
+            _compare(allocator, table, rows, deadline)
         except AlreadyExistsError:
             differ = conflicts.already_initialized(table.description.size, given)
             raise (differ if given else conflicts.no_keys()).about(table.label) from None
         except TensorTableError as error:
             raise error.about(table.label) from None
 
-    maker.cluster.write([ref], deadline, prepare)
+    allocator.cluster.write([ref], deadline, prepare)
     return result_of(call, [Packet(call.method.response())])
 
 
-def copy(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
+def copy(allocator: Allocator, call: Call[Any], deadline: Deadline) -> Any:
     (request,) = call.requests()
-    head, cluster = request.head, maker.cluster
+    head, cluster = request.head, allocator.cluster
 
     def job(attempt: Attempt) -> Description:
         (source,) = attempt.found
@@ -183,14 +186,14 @@ def copy(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
         spec = replace(source.spec, mutable=True) if head.mutable else source.spec.as_static()
         destination = deepcopy(head.destination)
         destination.shards = destination.shards or len(source.shards)
-        spread = maker.spread_for(destination, spec.kind, deadline)
+        spread = allocator.spread_for(destination, spec.kind, deadline)
         is_alike = spread == Spread(len(source.shards), 1)
-        is_free = is_alike and (head.replace or maker.occupant(destination, deadline) is None)
-        if is_free and (made := _copy_in_place(maker, attempt, head, spec)):
+        is_free = is_alike and (head.replace or allocator.occupant(destination, deadline) is None)
+        if is_free and (made := _copy_in_place(allocator, attempt, head, spec)):
             return made
         rows = _scanned(attempt, spec, spread)
         return _make(
-            maker,
+            allocator,
             destination,
             spec,
             spread,
@@ -204,26 +207,26 @@ def copy(maker: Maker, call: Call[Any], deadline: Deadline) -> Any:
 
 
 def _copy_in_place(
-    maker: Maker, attempt: Attempt, head: CopyRequest, spec: Spec
+    allocator: Allocator, attempt: Attempt, head: CopyRequest, spec: Spec
 ) -> Description | None:
     """Each shard is copied by its own node. None if one is drained, or the name was taken."""
     (source,), deadline = attempt.found, attempt.deadline
     requests = [CopyRequest(mutable=head.mutable) for _ in source.shards]
-    maker.cluster.directory.refresh_nodes(deadline)
-    nodes = [attempt.aim(each.resource, source, shard) for shard, each in enumerate(requests)]
-    if any(map(maker.cluster.nodes.is_drained, nodes)):
+    allocator.cluster.resolver.refresh_nodes(deadline)
+    nodes = [attempt.address(each.resource, source, shard) for shard, each in enumerate(requests)]
+    if any(map(allocator.cluster.nodes.is_drained, nodes)):
         return None
 
     def request_for(shard: int, destination: Destination) -> Packet[CopyRequest]:
         requests[shard].destination.CopyFrom(destination)
         return Packet(requests[shard])
 
-    fill = maker.on_each_shard(methods.COPY, request_for, deadline)
+    fill = allocator.on_each_shard(methods.COPY, request_for, deadline)
     spread = Spread(len(nodes), 1)
-    with maker.draft(head.destination.container, spec, spread, fill, deadline, nodes) as draft:
-        if not (draft.size or spec.mutable or spec.kind is Kind.EMBEDDING):
+    with allocator.allocate(head.destination.container, spec, spread, fill, deadline, nodes) as new:
+        if not (new.size or spec.mutable or spec.kind is Kind.EMBEDDING):
             raise conflicts.nothing_to_copy().about(source.label)
-        return maker.commit(draft, head.destination, deadline, replace=head.replace)[1]
+        return allocator.commit(new, head.destination, deadline, replace=head.replace)[1]
 
 
 def _scanned(attempt: Attempt, spec: Spec, spread: Spread) -> Upload:
@@ -243,25 +246,7 @@ def _scanned(attempt: Attempt, spec: Spec, spread: Spread) -> Upload:
                     each for name in ("keys", "values", "state") for each in response.repeated(name)
                 ]
 
-        if spec.kind is Kind.TABLE:
-            plan = uploads.table(
-                Destination(),
-                spec,
-                parts,
-                duplicates=Duplicates.ERROR,
-                replace=False,
-                progress=progress,
-            )
-        else:
-            plan = uploads.matrix(
-                Destination(),
-                parts,
-                mutable=spec.mutable,
-                replace=False,
-                settings=spec.settings,
-                progress=progress,
-            )
-        yield from next(plan).requests()
+        yield from uploads.create(Destination(), spec, parts, progress=progress).requests()
 
     is_table = spec.kind is Kind.TABLE
     return Upload(methods.CREATE_TABLE if is_table else methods.CREATE_EMBEDDING, requests)

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from tensortable_core.proto.cluster_pb2 import Node
 
 # How long a node that failed is passed over, where another will do.
-_SUSPICION_SECONDS = 10.0
+_AVOID_SECONDS = 10.0
 # Its own, so that picking a replica never disturbs a user's seeded `random`.
-_chance = random.SystemRandom()
+_random = random.SystemRandom()
 
 
 class Nodes:
@@ -20,10 +20,10 @@ class Nodes:
         self._by_id: dict[str, Node] = {}
         # By address.
         self._failed_at: dict[str, float] = {}
-        self._turn = _chance.randrange(1 << 16)
+        self._turn = _random.randrange(1 << 16)
         self._learnt_at = 0.0
         # The address of the last one to know of a change that this client did not.
-        self._best_informed = ""
+        self._most_current = ""
 
     def learn(self, nodes: Iterable[Node]) -> None:
         self._by_id = {**self._by_id, **{node.id: node for node in nodes}}
@@ -34,9 +34,9 @@ class Nodes:
         return bool(self._by_id)
 
     @property
-    def are_worth_asking_about(self) -> bool:
+    def need_refresh(self) -> bool:
         """Whether one that was down may be back, or one that failed is about to be tried again."""
-        if time.monotonic() - self._learnt_at < _SUSPICION_SECONDS / 2:
+        if time.monotonic() - self._learnt_at < _AVOID_SECONDS / 2:
             return False
         self._learnt_at = time.monotonic()
         return any(map(self.is_suspect, self._by_id))
@@ -53,17 +53,17 @@ class Nodes:
     def note_success(self, address: str) -> None:
         self._failed_at.pop(address, None)
 
-    def note_news(self, address: str) -> None:
-        self._best_informed = address
+    def note_newer_catalog(self, address: str) -> None:
+        self._most_current = address
 
     def is_suspect(self, node: str) -> bool:
         known = self._by_id[node]
-        return not known.is_up or bool(self._suspicion(known.address))
+        return not known.is_up or bool(self._recent_failure(known.address))
 
-    def _suspicion(self, address: str) -> float:
+    def _recent_failure(self, address: str) -> float:
         """When it failed, or 0 if that was long ago."""
         failed_at = self._failed_at.get(address, 0)
-        return failed_at if failed_at and time.monotonic() - failed_at < _SUSPICION_SECONDS else 0
+        return failed_at if failed_at and time.monotonic() - failed_at < _AVOID_SECONDS else 0
 
     def choose(self, replicas: Sequence[str]) -> str:
         """The sound ones in turn or, with none, the one whose failure is longest ago."""
@@ -73,14 +73,14 @@ class Nodes:
             # Not a plain count, which calls with an even number of shards would step over.
             self._turn = (self._turn * 1103515245 + 12345) % (1 << 31)
             return sound[(self._turn >> 16) % len(sound)]
-        return min(replicas, key=lambda node: self._suspicion(self.address_of(node)))
+        return min(replicas, key=lambda node: self._recent_failure(self.address_of(node)))
 
-    def for_the_catalog(self) -> list[str]:
+    def catalog_addresses(self) -> list[str]:
         """Every address, the likeliest to answer first."""
         known = self._by_id.values()
         down = {node.address for node in known} - {node.address for node in known if node.is_up}
         addresses = dict.fromkeys([*self._seeds, *(node.address for node in known)])
         return sorted(
             addresses,
-            key=lambda each: (self._suspicion(each), each in down, each != self._best_informed),
+            key=lambda each: (self._recent_failure(each), each in down, each != self._most_current),
         )

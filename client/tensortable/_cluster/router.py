@@ -8,20 +8,20 @@ from typing import Any
 
 from tensortable._cluster import (
     batches,
-    checkups,
     creation,
     descriptions,
     maps,
     reads,
     scans,
+    status,
     writes,
 )
-from tensortable._cluster.making import Maker, RunPlan
-from tensortable._cluster.reach import Cluster
-from tensortable._plans.call import Call, result_of
-from tensortable._plans.pins import Pins
-from tensortable._transport.pool import LinkPool
-from tensortable._transport.retries import Deadline
+from tensortable._cluster.allocation import Allocator
+from tensortable._cluster.cluster import Cluster
+from tensortable._transport.calls import Call, result_of
+from tensortable._transport.deadlines import Deadline
+from tensortable._transport.pins import Pins
+from tensortable._transport.pool import TunnelPool
 from tensortable_core.errors import FailedPreconditionError, Reason
 from tensortable_core.wire import methods as m
 from tensortable_core.wire.codec import Packet
@@ -34,20 +34,20 @@ _WRITES = (
     *(m.INSERT, m.REMOVE, m.ASSIGN, m.UPDATE, m.ADD, m.APPLY_GRADIENTS, m.CONFIGURE),
     *(m.INSERT_ENTRY, m.ERASE_ENTRY),
 )
-_OF_THE_CATALOG = (
+_CATALOG_CALLS = (
     *(m.LIST_CONTAINERS, m.GRANT, m.RENEW, m.REVOKE, m.ADD_PINS, m.REMOVE_PINS),
-    *(m.ALLOCATE, m.DELETE, m.RESET, m.PUBLISH),
+    *(m.DELETE, m.RESET, m.PUBLISH),
 )
-_OF_OPERATORS = (m.CLUSTER_STATUS, m.DRAIN, m.REBALANCE)
+_OPERATOR_CALLS = (m.CLUSTER_STATUS, m.DRAIN, m.REBALANCE)
 
 
 class Router:
-    def __init__(self, links: LinkPool, pins: Pins, run: RunPlan, *, wait: bool) -> None:
-        cluster = self._cluster = Cluster(links, wait=wait)
-        maker = Maker(cluster, pins, run)
+    def __init__(self, tunnels: TunnelPool, pins: Pins) -> None:
+        cluster = self._cluster = Cluster(tunnels)
+        allocator = Allocator(cluster, pins)
         self._handlers: dict[m.Method[Any, Any], Callable[[Call[Any], Deadline], Any]] = {
-            **dict.fromkeys(_OF_THE_CATALOG, self._ask_any_node),
-            **dict.fromkeys(_OF_OPERATORS, partial(checkups.with_checkups, cluster)),
+            **dict.fromkeys(_CATALOG_CALLS, self._ask_any_node),
+            **dict.fromkeys(_OPERATOR_CALLS, partial(status.with_node_reports, cluster)),
             **dict.fromkeys(_READS, partial(reads.read, cluster)),
             **dict.fromkeys(_WRITES, partial(writes.write, cluster)),
             m.RUN_BATCH: partial(batches.run, cluster),
@@ -55,23 +55,23 @@ class Router:
             m.SCAN: partial(scans.scan, cluster),
             m.DESCRIBE: partial(descriptions.describe, cluster),
             m.LIST_RESOURCES: partial(descriptions.list_resources, cluster),
-            m.CREATE: partial(creation.create, maker),
-            m.CREATE_TABLE: partial(creation.upload, maker),
-            m.CREATE_EMBEDDING: partial(creation.upload, maker),
-            m.INITIALIZE: partial(creation.initialize, maker),
-            m.COPY: partial(creation.copy, maker),
-            m.COPY_MAP: partial(maps.copy, maker),
-            m.ADD_MAPS: partial(maps.add, maker),
-            m.DECODE_MAP: partial(maps.decode, maker),
+            m.CREATE: partial(creation.create, allocator),
+            m.CREATE_TABLE: partial(creation.upload, allocator),
+            m.CREATE_EMBEDDING: partial(creation.upload, allocator),
+            m.INITIALIZE: partial(creation.initialize, allocator),
+            m.COPY: partial(creation.copy, allocator),
+            m.COPY_MAP: partial(maps.copy, allocator),
+            m.ADD_MAPS: partial(maps.add, allocator),
+            m.DECODE_MAP: partial(maps.decode, allocator),
             m.BACKUP: _refuse_backup,
         }
 
-    def perform(self, call: Call[Any], deadline: Deadline) -> Any:
+    def call(self, call: Call[Any], deadline: Deadline) -> Any:
         return self._handlers[call.method](call, deadline)
 
     def _ask_any_node(self, call: Call[Any], deadline: Deadline) -> Any:
         (request,) = call.requests()
-        response = self._cluster.directory.ask(
+        response = self._cluster.resolver.ask(
             call.method, request.head, deadline, is_optional=call.is_optional
         )
         return result_of(call, [Packet(response)])

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensortable._cluster.reach import Attempt, Cluster
+from tensortable._cluster.cluster import Attempt, Cluster
 from tensortable._cluster.splitting import in_order
-from tensortable._plans.call import Call, result_of
-from tensortable._transport.retries import Deadline
+from tensortable._transport.calls import Call, result_of
+from tensortable._transport.deadlines import Deadline
 from tensortable_core.arrays import Array
 from tensortable_core.errors import DataLossError, Reason, UnavailableError
 from tensortable_core.limits import MIB
@@ -35,21 +35,21 @@ def scan(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
 
 def open_scan(attempt: Attempt, head: ScanRequest) -> tuple[ScanResponse, Responses]:
     """What every response says of the whole, and the responses."""
-    located = attempt.found[0]
-    located.check_has_rows()
-    errands = []
-    for shard in range(len(located.shards)):
+    shard_map = attempt.found[0]
+    shard_map.check_has_rows()
+    node_calls = []
+    for shard in range(len(shard_map.shards)):
         request = Packet(head).with_new_head()
-        node = attempt.aim(request.head.resource, located, shard)
-        errands.append(attempt.errand(located, shard, node, _scan_call(request)))
-    opened = attempt.run(errands)
+        node = attempt.address(request.head.resource, shard_map, shard)
+        node_calls.append(attempt.node_call(shard_map, shard, node, _scan_call(request)))
+    opened = attempt.run(node_calls)
     firsts = [next(stream) for stream in opened]
     whole = _whole([first.head for first in firsts])
     streams = [
-        attempt.watched(errand, chain([first], rest))
-        for errand, first, rest in zip(errands, firsts, opened, strict=True)
+        attempt.watched(node_call, chain([first], rest))
+        for node_call, first, rest in zip(node_calls, firsts, opened, strict=True)
     ]
-    if located.spec.kind is Kind.EMBEDDING and len(streams) > 1:
+    if shard_map.spec.kind is Kind.EMBEDDING and len(streams) > 1:
         return whole, _interleaved(streams, whole, with_checksum=head.with_checksum)
     return whole, _in_turn(streams, whole)
 

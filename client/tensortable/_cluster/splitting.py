@@ -1,4 +1,4 @@
-"""A request's keys, dealt out to shards, and the shards' rows put back in order."""
+"""A request's keys, sent out to shards, and the shards' rows put back in order."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortable._cluster.directory import Located
+from tensortable._cluster.resolver import ShardMap
 from tensortable_core.arrays import Array, Indices, concatenate
 from tensortable_core.kernels.words import take_rows
 from tensortable_core.sharding import positions_by_shard, shards_of_keys
@@ -16,7 +16,7 @@ from tensortable_core.strings import Strings
 from tensortable_core.wire.fields import malformed
 
 
-class Share(NamedTuple):
+class ShardKeys(NamedTuple):
     shard: int
     # Where its keys are among all.
     positions: Indices
@@ -24,16 +24,16 @@ class Share(NamedTuple):
     keys: Array
 
 
-def shares_of(located: Located, keys: Array, *, for_all: bool = False) -> list[Share]:
+def split_keys(shard_map: ShardMap, keys: Array, *, for_all: bool = False) -> list[ShardKeys]:
     """For flat, checked keys. There is always one, so that some node checks the name."""
-    count = len(located.shards)
-    if located.spec.kind is Kind.TABLE:
+    count = len(shard_map.shards)
+    if shard_map.spec.kind is Kind.TABLE:
         shards = shards_of_keys(keys, count)
     else:
         assert not isinstance(keys, Strings)
         keys, shards = np.divmod(keys.astype(np.int64, copy=False), count)
     shares = [
-        Share(shard, positions, take_rows(keys, positions))
+        ShardKeys(shard, positions, take_rows(keys, positions))
         for shard, positions in enumerate(positions_by_shard(shards, count))
     ]
     return shares if for_all else [each for each in shares if len(each.positions)] or shares[:1]

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from tensortable._cluster.directory import Located
-from tensortable._cluster.errands import Errand
-from tensortable._cluster.reach import Cluster
-from tensortable._cluster.splitting import Share, shares_of
-from tensortable._plans.call import Call, OnlyResponse
-from tensortable._transport.exchange import Exchange
+from tensortable._cluster.cluster import Cluster
+from tensortable._cluster.fan_out import NodeCall
+from tensortable._cluster.resolver import ShardMap
+from tensortable._cluster.splitting import ShardKeys, split_keys
+from tensortable._transport.calls import Call, OnlyResponse
+from tensortable._transport.deadlines import Deadline, DeferredInterrupt
 from tensortable._transport.forks import gate
-from tensortable._transport.interrupts import DeferredInterrupt
-from tensortable._transport.link import BYTES_PER_FINAL_STEP
-from tensortable._transport.retries import Attempts, Deadline, LinkError
+from tensortable._transport.pool import Exchange
+from tensortable._transport.retries import TunnelError
+from tensortable._transport.tunnel import BYTES_PER_FINAL_STEP
 from tensortable_core.arrays import show_element
 from tensortable_core.conflicts import conflicting_values, duplicate_key
 from tensortable_core.errors import Reason, TensorTableError
@@ -37,88 +37,95 @@ class Upload:
 
 
 class _Stream:
-    def __init__(self, cluster: Cluster, located: Located, shard: int, node: str, upload: Upload):
+    def __init__(
+        self, cluster: Cluster, shard_map: ShardMap, shard: int, node: str, upload: Upload
+    ):
         call: Call[Any] = Call(upload.method, tuple, OnlyResponse, stepwise=True)
-        self.shard, self.errand = shard, cluster.errand(located, shard, node, call)
-        self.exchange = Exchange(cluster.couriers.links, self.errand.address, call)
-        container = located.description.container
-        self._destination = Destination(container=container, shard=located.shard(shard, node))
+        self.shard, self.node_call = shard, cluster.node_call(shard_map, shard, node, call)
+        self.exchange = Exchange(cluster.fan_out.tunnels, self.node_call.address, call)
+        container = shard_map.description.container
+        self._destination = Destination(container=container, shard=shard_map.shard(shard, node))
         self._method = upload.method.path
         self.nbytes = 0
 
     def send(self, request: Packet[Any], deadline: Deadline) -> bool:
         """Whether the node wants more."""
-        assert self.exchange.link
+        assert self.exchange.tunnel
         request, method, self._method = request.with_new_head(), self._method, ""
         request.head.destination.CopyFrom(self._destination)
         request.head.replace = False
         self.nbytes += sum(array.nbytes for arrays in request.arrays.values() for array in arrays)
-        frames = iter(to_frames(encode(request), last=request.head.commit, method=method))
-        return self.exchange.link.send(frames, deadline, stepwise=True)
+        frames = to_frames(encode(request), last=request.head.commit, method=method)
+        return self.exchange.tunnel.send(frames, deadline, stepwise=True)
 
 
-def deal(
+def distribute(
     cluster: Cluster,
-    located: Located,
+    shard_map: ShardMap,
     upload: Upload,
     deadline: Deadline,
     nodes: list[list[str]] | None = None,
-) -> list[list[Errand]]:
+) -> list[list[NodeCall]]:
     """The outcome at each shard's replicas, or at these nodes. It stops at the first refusal."""
-    couriers = cluster.couriers
+    fan_out = cluster.fan_out
     with gate, DeferredInterrupt(deadline), ExitStack() as exchanges:
         streams = []
-        for shard, replicas in enumerate(nodes or located.shards):
+        for shard, replicas in enumerate(nodes or shard_map.shards):
             for node in replicas:
-                streams.append(_Stream(cluster, located, shard, node, upload))
+                streams.append(_Stream(cluster, shard_map, shard, node, upload))
                 exchanges.callback(streams[-1].exchange.close)
-        stopped = _send_all(cluster, located, upload, streams, deadline)
+        stopped = _send_all(cluster, shard_map, upload, streams, deadline)
         for stream in [stopped] if stopped else streams:
-            errand = stream.errand
+            node_call = stream.node_call
             deadline.renew(1 + stream.nbytes // BYTES_PER_FINAL_STEP)
             try:
-                if errand.error is None:
-                    attempts = Attempts(errand.call, deadline, errand.address, wait=False)
-                    errand.result = stream.exchange.receive(deadline, attempts)
-            except (LinkError, TensorTableError) as error:
-                couriers.fail(errand, error, deadline)
+                if node_call.error is None:
+                    node_call.result = stream.exchange.receive(deadline)
+            except (TunnelError, TensorTableError) as error:
+                fan_out.fail(node_call, error, deadline)
     deadline.renew()
-    if len(located.shards) > 1:
-        _recount_positions(located, upload, streams)
-    return [[it.errand for it in streams if it.shard == n] for n in range(len(located.shards))]
+    if len(shard_map.shards) > 1:
+        _recount_positions(shard_map, upload, streams)
+    return [[it.node_call for it in streams if it.shard == n] for n in range(len(shard_map.shards))]
 
 
 def _send_all(
-    cluster: Cluster, located: Located, upload: Upload, streams: list[_Stream], deadline: Deadline
+    cluster: Cluster,
+    shard_map: ShardMap,
+    upload: Upload,
+    streams: list[_Stream],
+    deadline: Deadline,
 ) -> _Stream | None:
     """The stream that broke or was refused, if one was."""
-    for request, shares in _with_shares(located, upload):
-        parts = [_part(request, share) for share in shares] or [request] * len(located.shards)
+    for request, shares in _with_shares(shard_map, upload):
+        parts = [_part(request, share) for share in shares] or [request] * len(shard_map.shards)
         for stream in streams:
             deadline.renew()
             try:
                 if not stream.send(parts[stream.shard], deadline):
                     return stream
-            except (LinkError, TensorTableError) as error:
-                cluster.couriers.fail(stream.errand, error, deadline)
+            except (TunnelError, TensorTableError) as error:
+                cluster.fan_out.fail(stream.node_call, error, deadline)
                 return stream
     return None
 
 
-def _with_shares(located: Located, upload: Upload) -> Iterator[tuple[Packet[Any], list[Share]]]:
+def _with_shares(
+    shard_map: ShardMap, upload: Upload
+) -> Iterator[tuple[Packet[Any], list[ShardKeys]]]:
     """No shares for a request that every shard gets as it is."""
     rows = 0
     for request in upload.requests():
-        if len(located.shards) == 1 or not request.arrays:
+        if len(shard_map.shards) == 1 or not request.arrays:
             yield request, []
         elif (keys := request.optional("keys")) is not None:
-            yield request, shares_of(located, keys, for_all=True)
+            yield request, split_keys(shard_map, keys, for_all=True)
         else:
             start, rows = rows, rows + len(request.required("rows"))
-            yield request, shares_of(located, np.arange(start, rows), for_all=True)
+            yield request, split_keys(shard_map, np.arange(start, rows), for_all=True)
 
 
-def _part(request: Packet[Any], share: Share) -> Packet[Any]:
+def _part(request: Packet[Any], share: ShardKeys) -> Packet[Any]:
     arrays = {
         name: [share.keys] if name == "keys" else [take_rows(a, share.positions) for a in given]
         for name, given in request.arrays.items()
@@ -126,29 +133,31 @@ def _part(request: Packet[Any], share: Share) -> Packet[Any]:
     return Packet(request.head, **arrays)
 
 
-def _recount_positions(located: Located, upload: Upload, streams: list[_Stream]) -> None:
+def _recount_positions(shard_map: ShardMap, upload: Upload, streams: list[_Stream]) -> None:
     """A shard places a repeated key among its own rows. Another pass places it among all."""
-    repeats = [it for it in streams if it.errand.error and len(it.errand.error._positions) == 2]
+    repeats = [
+        it for it in streams if it.node_call.error and len(it.node_call.error._positions) == 2
+    ]
     if not repeats:
         return
-    wanted = {it.shard: it.errand.error._positions for it in repeats if it.errand.error}
+    wanted = {it.shard: it.node_call.error._positions for it in repeats if it.node_call.error}
     found: dict[int, list[int]] = {shard: [] for shard in wanted}
-    dealt, start = [0] * len(located.shards), 0
-    for request, shares in _with_shares(located, upload):
+    sent, start = [0] * len(shard_map.shards), 0
+    for request, shares in _with_shares(shard_map, upload):
         done = []
         for shard, positions, keys in shares:
-            for at in (position - dealt[shard] for position in wanted.get(shard, ())):
+            for at in (position - sent[shard] for position in wanted.get(shard, ())):
                 if 0 <= at < len(positions):
                     found[shard].append(start + int(positions[at]))
                     if len(found[shard]) == 2:
                         done.append((found[shard][1], found[shard][0], show_element(keys, at)))
-            dealt[shard] += len(positions)
+            sent[shard] += len(positions)
         start += len(request.required("keys")) if shares else 0
         if done:
             second, first, key = min(done)
             for stream in repeats:
-                assert stream.errand.error
-                is_duplicate = stream.errand.error.reason == Reason.DUPLICATE_KEY
+                assert stream.node_call.error
+                is_duplicate = stream.node_call.error.reason == Reason.DUPLICATE_KEY
                 refuse = duplicate_key if is_duplicate else conflicting_values
-                stream.errand.error = refuse(key, first, second)
+                stream.node_call.error = refuse(key, first, second)
             return

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Self
 
-from tensortable._arguments import checked_spread
 from tensortable._handles.handle import Handle
-from tensortable._plans import training
+from tensortable._operations import training
 
 
 class Copying(Handle):
+    """The `copy` method of tables and embeddings."""
+
     def copy(
         self,
         name: str | None = None,
@@ -27,14 +28,12 @@ class Copying(Handle):
         given, it has this resource's `shards`, and the `replicas` of what it replaces.
         """
         target = self._attempt(
-            lambda context, reach: training.copy(
-                context,
-                reach,
-                name,
-                mutable=mutable,
-                replace=replace,
-                spread=checked_spread(shards, replicas),
-            ),
             timeout,
+            training.copy,
+            name,
+            mutable=mutable,
+            replace=replace,
+            shards=shards,
+            replicas=replicas,
         )
         return type(self)(self._session, target)

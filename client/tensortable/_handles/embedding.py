@@ -11,67 +11,24 @@ from tensortable._arguments import Keep
 from tensortable._handles.copying import Copying
 from tensortable._handles.saving import Saving
 from tensortable._mirrors.embedding import EmbeddingMirror
-from tensortable._plans import reads, scans, training, writes
-from tensortable._values import CombinerName
+from tensortable._operations import scans, training, writes
+from tensortable._reading import EmbeddingReads
 from tensortable_core.optimizers import Optimizer
 
 
-class Embedding(Copying, Saving):
+class Embedding(Copying, Saving, EmbeddingReads):
     """A dense matrix, addressed by row number. An id outside it raises InvalidArgumentError."""
-
-    def lookup(
-        self, ids: ArrayLike, *, max_norm: float | None = None, timeout: float | None = None
-    ) -> NDArray[Any]:
-        """The rows, bit for bit, in the shape `ids.shape + matrix.shape[1:]`.
-
-        With `max_norm`, a row whose L2 norm is above it comes back scaled down to it.
-        """
-        return self._read_rows(
-            ids,
-            "" if max_norm is None else None,
-            lambda _, reach: reads.lookup(reach, ids, max_norm),
-            timeout,
-        )
-
-    def pool(
-        self,
-        ids: ArrayLike,
-        offsets: ArrayLike | None = None,
-        *,
-        combiner: CombinerName = "sum",
-        weights: ArrayLike | None = None,
-        max_norm: float | None = None,
-        padding_id: int | None = None,
-        timeout: float | None = None,
-    ) -> NDArray[Any]:
-        """One row for each bag `ids[offsets[i]:offsets[i + 1]]`, or for each row of 2-D ids.
-
-        Rows are clipped to `max_norm`, then weighted, then combined. `padding_id` is left out of
-        its bags, and an empty bag gives zeros.
-        """
-        return self._attempt(
-            lambda _, reach: reads.pool(
-                reach,
-                ids,
-                offsets,
-                combiner=combiner,
-                weights=weights,
-                max_norm=max_norm,
-                padding_id=padding_id,
-            ).plan(),
-            timeout,
-        )[0]
 
     def update(self, ids: ArrayLike, rows: ArrayLike, *, timeout: float | None = None) -> None:
         """Overwrites rows, atomically up to 64 MiB. The last of a repeated id wins."""
-        self._attempt(lambda context, reach: writes.update(context, reach, ids, rows), timeout)
+        self._attempt(timeout, writes.update, ids, rows)
 
     def add(self, ids: ArrayLike, deltas: ArrayLike, *, timeout: float | None = None) -> None:
         """Adds to the rows, atomically up to 64 MiB. Repeats are summed first.
 
         A result that overflows or is not finite raises InvalidArgumentError.
         """
-        self._attempt(lambda context, reach: training.add(context, reach, ids, deltas), timeout)
+        self._attempt(timeout, training.add, ids, deltas)
 
     def apply_gradients(
         self,
@@ -85,20 +42,17 @@ class Embedding(Copying, Saving):
 
         `lr` replaces the optimizer's for this step. A result that is not finite is refused.
         """
-        self._attempt(
-            lambda context, reach: training.apply_gradients(context, reach, ids, gradients, lr),
-            timeout,
-        )
+        self._attempt(timeout, training.apply_gradients, ids, gradients, lr)
 
     def configure(
         self, *, optimizer: Optimizer | Keep | None = Keep.KEEP, timeout: float | None = None
     ) -> None:
         """Changes the optimizer, as `Table.configure` does."""
-        self._attempt(lambda _, reach: training.configure(reach, optimizer=optimizer), timeout)
+        self._attempt(timeout, training.configure, optimizer=optimizer)
 
     def export(self, *, timeout: float | None = None) -> NDArray[Any]:
         """The whole matrix."""
-        return self._attempt(lambda _, reach: scans.export(reach), timeout)[0]
+        return self._attempt(timeout, scans.export)[0]
 
     def mirror(
         self, cache_dir: str | os.PathLike[str] | None = None, *, timeout: float | None = None

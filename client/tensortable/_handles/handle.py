@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Concatenate, Self
 
-from tensortable._plans import catalog
-from tensortable._plans.call import Plan, T
-from tensortable._plans.reads import Read
-from tensortable._plans.repeats import Repeats
-from tensortable._plans.target import Context, Reach, Target
-from tensortable._transport.retries import Deadline
-from tensortable._transport.session import Session
+from tensortable._operations import catalog, reads
+from tensortable._operations.target import P, Resolved, T, Target
+from tensortable._session import Context, Session
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.arrays import Numbers
 from tensortable_core.errors import DataLossError, NotFoundError, Reason
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto.resource_pb2 import Description
+from tensortable_core.wire.reads import ReadOperation
 
 
 class Handle:
@@ -30,7 +27,6 @@ class Handle:
     def __init__(self, session: Session, target: Target) -> None:
         self._session = session
         self._target = target
-        self._repeats = Repeats()
 
     @property
     def name(self) -> str | None:
@@ -53,21 +49,19 @@ class Handle:
 
     def pin(self, *, timeout: float | None = None) -> Self:
         """A new handle that keeps this resource, whatever happens to its names, until closed."""
-        (target,) = self._run(lambda context: catalog.pin(context, [self._target]), timeout)
+        (target,) = catalog.pin(self._begin(timeout), [self._target])
         return type(self)(self._session, target)
 
     def close(self, *, timeout: float | None = None) -> None:
         """Ends this handle's pin, if it has one. It never raises for want of a server."""
-        self._session.run(self._target.close, timeout)
+        self._target.close(self._session.begin(timeout))
 
     def delete(self, missing_ok: bool = False, *, timeout: float | None = None) -> None:
         """Removes the name. The resource goes with its last name and pin.
 
         On a private resource, this is `close`.
         """
-        self._session.run(
-            lambda context: catalog.delete(context, self._target, missing_ok=missing_ok), timeout
-        )
+        catalog.delete(self._session.begin(timeout), self._target, missing_ok=missing_ok)
 
     def __enter__(self) -> Self:
         return self
@@ -85,41 +79,32 @@ class Handle:
         return f"<{type(self).__name__} {name} in {self.container!r}{state}>"
 
     def _describe(self, timeout: float | None) -> Description:
-        return self._run(lambda context: self._target.describe(context, with_counts=True), timeout)
+        return self._target.describe(self._begin(timeout), with_counts=True)
 
-    def _run(self, plan: Callable[[Context], Plan[T]], timeout: float | Deadline | None) -> T:
+    def _begin(self, timeout: float | None) -> Context:
         if self._session.is_closed and self._target.is_pinned:
             raise NotFoundError(f"{self._target.label}: its client was closed", Reason.CLOSED)
-        return self._session.run(plan, timeout)
+        return self._session.begin(timeout)
 
     def _attempt(
-        self, prepare: Callable[[Context, Reach], Plan[T]], timeout: float | Deadline | None
-    ) -> T:
-        def plan(context: Context) -> Plan[T]:
-            return self._target.attempt(context, lambda reach: prepare(context, reach))
-
-        return self._run(plan, timeout)
-
-    def _read_rows(
         self,
-        keys: Any,
-        variant: Hashable,
-        make_read: Callable[[Context, Reach], Read],
-        timeout: float | Deadline | None,
-    ) -> Numbers:
-        """A read of one array. See Repeats for the variant."""
-        if repeat := self._repeats.find(self._target, variant, keys):
-            timeout = self._session.deadline(timeout)
-            # Whatever goes wrong, the read is made in full, and then fails or is retried.
-            if (rows := self._session.repeat(repeat, keys, timeout)) is not None:
-                return rows
+        timeout: float | None,
+        operation: Callable[Concatenate[Context, Resolved, P], T],
+        /,
+        *arguments: P.args,
+        **named: P.kwargs,
+    ) -> T:
+        return self._target.attempt(self._begin(timeout), operation, *arguments, **named)
 
-        def prepare(context: Context, reach: Reach) -> Plan[list[Numbers]]:
-            read = make_read(context, reach)
-            self._repeats.learn(reach, variant, keys, read)
-            return read.plan()
-
-        return self._attempt(prepare, timeout)[0]
+    def _read(
+        self,
+        operation: ReadOperation,
+        options: tuple[Any, ...],
+        arrays: tuple[Any, ...],
+        timeout: float | None,
+    ) -> list[Numbers]:
+        step = reads.ReadStep(self._target, operation, options, arrays)
+        return reads.run(self._begin(timeout), (step,), is_batch=False)[0]
 
 
 def target_of(handle: object, session: Session, what: str) -> Target:

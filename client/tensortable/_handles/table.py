@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tensortable._arguments import Keep, checked_integer
@@ -14,83 +13,21 @@ from tensortable._files.text_file import TextColumn, TextFile
 from tensortable._handles.copying import Copying
 from tensortable._handles.saving import Saving
 from tensortable._mirrors.table import TableMirror
-from tensortable._plans import reads, scans, training, writes
-from tensortable._plans.repeats import variant_of
-from tensortable._values import CombinerName, Default, Values
+from tensortable._operations import scans, training, writes
+from tensortable._reading import TableReads
+from tensortable._values import Values
 from tensortable_core.optimizers import Optimizer
 
 
-class Table(Copying, Saving):
+class Table(Copying, Saving, TableReads):
     """A hash table from scalar keys to values of one shape, or to records.
 
     Keys come in any shape, and a result has the shape `keys.shape + value_shape`.
     """
 
-    def find(
-        self, keys: ArrayLike, default: Default = None, *, timeout: float | None = None
-    ) -> NDArray[Any]:
-        """The value of each key.
-
-        A missing key gets `default`: a scalar, one row, one row for each key, `OovBuckets`, or
-        for records a mapping by field. With None, the table's initializer answers, and without
-        one it raises NotFoundError.
-        """
-        return self._read_rows(
-            keys,
-            variant_of(default),
-            lambda context, reach: reads.find(reach, keys, default, strict=context.strict),
-            timeout,
-        )
-
-    def find_with_mask(
-        self, keys: ArrayLike, default: Default, *, timeout: float | None = None
-    ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """The values as from `find`, and whether each key was there."""
-        values, found = self._attempt(
-            lambda context, reach: reads.find(
-                reach, keys, default, with_mask=True, strict=context.strict
-            ).plan(),
-            timeout,
-        )
-        return values, found
-
-    def contains(self, keys: ArrayLike, *, timeout: float | None = None) -> NDArray[np.bool_]:
-        return self._attempt(
-            lambda context, reach: reads.contains(reach, keys, strict=context.strict).plan(),
-            timeout,
-        )[0]
-
-    def pool(
-        self,
-        keys: ArrayLike,
-        offsets: ArrayLike | None = None,
-        *,
-        combiner: CombinerName = "sum",
-        weights: ArrayLike | None = None,
-        max_norm: float | None = None,
-        missing: Literal["skip"] | None = None,
-        timeout: float | None = None,
-    ) -> NDArray[Any]:
-        """As `Embedding.pool`. A missing key is as in `find`, unless `missing` is "skip"."""
-        return self._attempt(
-            lambda context, reach: reads.pool(
-                reach,
-                keys,
-                offsets,
-                combiner=combiner,
-                weights=weights,
-                max_norm=max_norm,
-                missing=missing,
-                strict=context.strict,
-            ).plan(),
-            timeout,
-        )[0]
-
     def initialize(self, keys: ArrayLike, values: Values, *, timeout: float | None = None) -> None:
         """Fills a static table, once, all or nothing. The same contents again succeed."""
-        self._attempt(
-            lambda context, reach: writes.initialize(context, reach, keys, values), timeout
-        )
+        self._attempt(timeout, writes.initialize, keys, values)
 
     def initialize_from_file(
         self,
@@ -109,26 +46,26 @@ class Table(Copying, Saving):
         to read, and `offset` is added to line numbers.
         """
         file = TextFile(path, key_column, value_column, delimiter, vocab_size, offset)
-        self._attempt(lambda _, reach: writes.initialize_from_file(reach, file), timeout)
+        self._attempt(timeout, writes.initialize_from, file.read)
 
     def insert(self, keys: ArrayLike, values: Values, *, timeout: float | None = None) -> None:
         """Stores the values, atomically up to 64 MiB. The last of a repeated key wins."""
-        self._attempt(lambda context, reach: writes.insert(context, reach, keys, values), timeout)
+        self._attempt(timeout, writes.insert, keys, values)
 
     def remove(self, keys: ArrayLike, *, timeout: float | None = None) -> None:
         """Removes the keys, atomically up to 64 MiB. A missing key is fine."""
-        self._attempt(lambda context, reach: writes.remove(context, reach, keys), timeout)
+        self._attempt(timeout, writes.remove, keys)
 
     def assign(self, keys: ArrayLike, values: Values, *, timeout: float | None = None) -> None:
         """Replaces all the contents, all or nothing at any size."""
-        self._attempt(lambda context, reach: writes.assign(context, reach, keys, values), timeout)
+        self._attempt(timeout, writes.assign, keys, values)
 
     def add(self, keys: ArrayLike, deltas: ArrayLike, *, timeout: float | None = None) -> None:
         """Adds to the rows, atomically up to 64 MiB. A missing key starts from its initial row.
 
         A result that overflows or is not finite raises InvalidArgumentError.
         """
-        self._attempt(lambda context, reach: training.add(context, reach, keys, deltas), timeout)
+        self._attempt(timeout, training.add, keys, deltas)
 
     def apply_gradients(
         self,
@@ -142,10 +79,7 @@ class Table(Copying, Saving):
 
         `lr` replaces the optimizer's for this step. A result that is not finite is refused.
         """
-        self._attempt(
-            lambda context, reach: training.apply_gradients(context, reach, keys, gradients, lr),
-            timeout,
-        )
+        self._attempt(timeout, training.apply_gradients, keys, gradients, lr)
 
     def configure(
         self,
@@ -159,16 +93,11 @@ class Table(Copying, Saving):
 
         An optimizer of the same kind keeps the state and the step count; another starts afresh.
         """
-        self._attempt(
-            lambda _, reach: training.configure(
-                reach, optimizer=optimizer, ttl=ttl, max_rows=max_rows
-            ),
-            timeout,
-        )
+        self._attempt(timeout, training.configure, optimizer=optimizer, ttl=ttl, max_rows=max_rows)
 
     def export(self, *, timeout: float | None = None) -> tuple[NDArray[Any], NDArray[Any]]:
         """All the keys and their values, in no set order."""
-        keys, values = self._attempt(lambda _, reach: scans.export(reach), timeout)
+        keys, values = self._attempt(timeout, scans.export)
         return keys, values
 
     def scan(
@@ -176,7 +105,7 @@ class Table(Copying, Saving):
     ) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         """`export` in batches, while writes go on. A key present throughout appears just once."""
         batch_rows = checked_integer(batch_rows, "batch_rows", least=1)
-        spec, responses = self._attempt(lambda _, reach: scans.open_scan(reach), timeout)
+        spec, responses = self._attempt(timeout, scans.open_scan)
 
         # It takes the handle only to keep it, and so its client, alive.
         def batches(_: Table) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from tensortable._disks import as_exhaustion, is_disk_full
 from tensortable._mirrors.files import PRIVATE_FILE, PRIVATE_FOLDER, Version, open_copy, write_whole
-from tensortable._transport import cancellation
+from tensortable._transport import deadlines
 from tensortable_core.errors import DeadlineExceededError, FailedPreconditionError, Reason, quoted
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import MIB
@@ -191,7 +191,7 @@ def _turn_to_download(folder: Path, timeout: float) -> Iterator[None]:
                 grew_at = time.monotonic()
             # Building the index writes nothing, for a time that grows with the size.
             is_late = time.monotonic() > grew_at + timeout * (1 + size // _BYTES_PER_INDEX_STEP)
-            if is_late or cancellation.is_cancelled():
+            if is_late or deadlines.is_cancelled():
                 raise DeadlineExceededError(
                     f"another process is downloading it, and got no further in {timeout:g} s",
                     Reason.TIMED_OUT,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from tensortable._mirrors.files import CopyWriter, Version
-from tensortable._plans.call import Call, Plan, perform
+from tensortable._session import Context
+from tensortable._transport.calls import Call, Reader
 from tensortable_core.errors import DataLossError, Reason
 from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
@@ -14,7 +15,9 @@ from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.scans import scan_checksum
 
 
-class _CopyReader:
+class _CopyReader(Reader[CopyWriter]):
+    """Checks each part of a scan, and writes it to the files."""
+
     def __init__(self, folder: Path, version: Version) -> None:
         self._writer = CopyWriter(folder, version)
         self._size = 0
@@ -33,14 +36,14 @@ class _CopyReader:
         return self._writer
 
 
-def download(version: Version, folder: Path) -> Plan[CopyWriter]:
+def download(context: Context, version: Version, folder: Path) -> CopyWriter:
     """It asks by uid, so neither a publish nor a retry can mix two versions."""
     request = ScanRequest(
         resource=Ref(container=version.container, uid=version.uid),
         with_checksum=True,
         large_parts=True,
     )
-    return perform(
+    return context.call(
         Call(
             methods.SCAN,
             lambda: [Packet(request)],

@@ -8,14 +8,14 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from tensortable._arrays.outputs import MASK, Rows
+from tensortable._arrays.outputs import Rows
 from tensortable._mirrors.download import download
 from tensortable._mirrors.files import Version
-from tensortable._plans import catalog, reads
-from tensortable._plans.target import Target
-from tensortable._transport.session import Session
+from tensortable._operations import catalog, reads
+from tensortable._operations.target import Resolved, Target
+from tensortable._session import Session
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.arrays import Numbers
 from tensortable_core.errors import (
@@ -33,7 +33,7 @@ from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.names import label
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto.resource_pb2 import Description
-from tensortable_core.wire.readings import pool_reading
+from tensortable_core.wire.reads import ReadOperation
 from tensortable_core.wire.specs import spec_from_message
 
 if TYPE_CHECKING:
@@ -41,6 +41,14 @@ if TYPE_CHECKING:
 
 # How soon a wait for another refresh notices its deadline or a cancellation.
 _POLL_SECONDS = 0.05
+
+
+class _Mapped(NamedTuple):
+    """An open copy, and the reads that have been prepared for it."""
+
+    files: Copy
+    contents: RowContents
+    resolved: Resolved
 
 
 class Mirror:
@@ -65,8 +73,8 @@ class Mirror:
         # By process, as a forked child may inherit one that is held.
         self._moving: dict[int, threading.Lock] = {}
         # The version, and its copy. The copy is None in a process that has yet to open it.
-        self._state: tuple[Description, Copy | None]
-        self._move_to(lambda: session.run(target.describe, timeout), timeout)
+        self._state: tuple[Description, _Mapped | None]
+        self._move_to(lambda: target.describe(session.begin(timeout)), timeout)
 
     @property
     def name(self) -> str | None:
@@ -94,11 +102,11 @@ class Mirror:
             return False
 
         def describe() -> Description:
-            return self._session.run(lambda _: catalog.describe(self._container, name), timeout)
+            return catalog.describe(self._session.begin(timeout), self._container, name)
 
         # One at a time, or a slow one could move it back after a later one.
         moving = self._moving.setdefault(os.getpid(), threading.Lock())
-        deadline = self._session.deadline(timeout)
+        deadline = self._session.begin(timeout).deadline
         while not moving.acquire(timeout=_POLL_SECONDS):
             if deadline.has_passed:
                 message = f"another refresh was still running after {deadline.timeout:g} s"
@@ -125,7 +133,7 @@ class Mirror:
     def __getstate__(self) -> dict[str, Any]:
         version, copy = self._state
         if copy:
-            copy.lend()
+            copy.files.lend()
         return {**self.__dict__, "_state": (version, None), "_moving": {}}
 
     def __repr__(self) -> str:
@@ -182,17 +190,21 @@ class Mirror:
         origin = (self._session.settings.address, self._container, self._name or version.uid)
         return Cache(directory, ascii(origin))
 
-    def _open(self, version: Description, timeout: float | None, *, reread: bool) -> Copy:
+    def _open(self, version: Description, timeout: float | None, *, reread: bool) -> _Mapped:
         wanted = Version(version)
 
         def fetch(folder: Path) -> None:
-            self._session.run(lambda _: download(wanted, folder), timeout).commit()
+            download(self._session.begin(timeout), wanted, folder).commit()
 
-        return self._cache(version).open(
-            wanted, fetch, self._session.seconds(timeout), reread=reread
-        )
+        seconds = self._session.seconds(timeout)
+        files = self._cache(version).open(wanted, fetch, seconds, reread=reread)
+        return _Mapped(files, files.contents, Resolved.of(version, None))
 
     def _contents(self, timeout: float | None) -> RowContents:
+        return self._open_here(timeout).contents
+
+    def _open_here(self, timeout: float | None) -> _Mapped:
+        """The mapped copy, which an unpickled mirror opens at its first read."""
         state = self._state
         version, copy = state
         if copy is None:
@@ -203,38 +215,28 @@ class Mirror:
                 raise error.about(self._label) from None
             if self._state is state:
                 self._state = version, copy
-        return copy.contents
-
-    def _pool(self, keys: Any, offsets: Any, timeout: float | None, **options: Any) -> Numbers:
-        def reading(contents: RowContents) -> Cursor:
-            request = reads.pool_request(
-                contents.spec, keys, offsets, strict=self._strict, **options
-            )
-            return pool_reading(contents, request)
-
-        return self._read(reading, timeout)[0]
+        return copy
 
     def _read(
         self,
-        make: Callable[[Any], Cursor],
+        operation: ReadOperation,
+        options: tuple[Any, ...],
+        arrays: tuple[Any, ...],
         timeout: float | None,
-        *,
-        mask: bool = False,
-        values: bool = True,
     ) -> list[Numbers]:
-        """The reading's values and then its mask, where it has them, shaped like its keys."""
-        contents = self._contents(timeout)
+        copy = self._state[1] or self._open_here(timeout)
+        contents, strict = copy.contents, self._strict
         try:
-            reading, spec = make(contents), contents.spec
-            if values and spec.is_plain_numbers:
-                # The kernel's arrays are new, and just what the caller wants.
-                arrays: list[Any] = reading.piece(0, sys.maxsize).arrays
-                shape = reading.shape
-                return (
-                    arrays if len(shape) == 1 else [a.reshape(shape + a.shape[1:]) for a in arrays]
-                )
-            groups = [spec.fields] * values + [MASK] * mask
-            return [rows.result(reading.shape) for rows in collect(reading, groups, reading.count)]
+            prepared = reads.prepared(copy.resolved, operation, options, strict=strict)
+            cursor = prepared.read.open(contents, *prepared.convert(arrays, strict=strict))
+            answer, start = reads.Answer(prepared.read, cursor.shape, cursor.count), 0
+            # Records and strings are copied into the result, so they are read a piece at a time.
+            max_bytes = sys.maxsize if contents.spec.is_plain_numbers else ATOMIC_BYTES
+            while True:
+                piece = cursor.piece(start, max_bytes)
+                answer.add(piece.arrays, is_new=True)
+                if (start := piece.stop) >= cursor.count:
+                    return answer.result()
         except TensorTableError as error:
             raise error.about(self._label) from None
 
@@ -246,10 +248,10 @@ def _checked_directory(given: object) -> Path:
     raise bad_argument("cache_dir", "a path", given)
 
 
-def collect(reading: Cursor, groups: list[tuple[Field, ...]], expected: int) -> list[Rows]:
-    """Runs a reading to its end, and gathers its arrays in groups of these fields."""
+def collect(cursor: Cursor, groups: list[tuple[Field, ...]], expected: int) -> list[Rows]:
+    """Runs a cursor to its end, and gathers its arrays in groups of these fields."""
     gathered = [Rows(fields, expected) for fields in groups]
-    for piece in reading.pieces(ATOMIC_BYTES):
+    for piece in cursor.pieces(ATOMIC_BYTES):
         arrays = iter(piece.arrays)
         for rows, fields in zip(gathered, groups, strict=True):
             rows.add([next(arrays) for _ in fields])

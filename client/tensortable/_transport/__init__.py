@@ -1,1 +1,1 @@
-"""What runs the plans: streams, deadlines, retries, the lease, and forks."""
+"""Connections to servers: tunnels, deadlines, retries, pins and forks. It knows no shards."""

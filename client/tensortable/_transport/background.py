@@ -9,8 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
-from tensortable._transport.retries import Deadline
-from tensortable._transport.watchdog import watchdog
+from tensortable._transport.deadlines import Deadline, watchdog
 from tensortable_core.errors import DeadlineExceededError, Reason
 
 T = TypeVar("T")

@@ -1,4 +1,4 @@
-"""One process's links to a server, or to each node: as many as it lately had calls at once."""
+"""One process's tunnels to a server or to a cluster's nodes, and the attempts made on them."""
 
 from __future__ import annotations
 
@@ -7,14 +7,20 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
+from tensortable._transport.calls import Call, WriteIds
+from tensortable._transport.deadlines import Deadline, DeferredInterrupt, obey_cancellation
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.forks import gate
-from tensortable._transport.link import Link
-from tensortable._transport.retries import Deadline
+from tensortable._transport.retries import Attempts, TunnelError
+from tensortable._transport.tunnel import Tunnel
 from tensortable_core.addresses import split_addresses
-from tensortable_core.errors import FailedPreconditionError, Reason
+from tensortable_core.errors import FailedPreconditionError, Reason, TensorTableError
+from tensortable_core.proto.resource_pb2 import WriteId
+from tensortable_core.wire.codec import Packet, decode, encode
+from tensortable_core.wire.frames import to_frames
 
 # How soon a pause between attempts notices a cancellation.
 _LONGEST_NAP_SECONDS = 0.05
@@ -28,12 +34,16 @@ def closed_error(address: str, doubt: str = "") -> FailedPreconditionError:
     )
 
 
-class LinkPool:
+class TunnelPool:
+    """It keeps as many tunnels open as there lately were calls at once."""
+
     def __init__(
         self,
         endpoint: Endpoint,
-        discard_later: Callable[[Link], None],
-        on_new_link: Callable[[], None],
+        discard_later: Callable[[Tunnel], None],
+        on_new_tunnel: Callable[[], None],
+        *,
+        wait: bool,
     ) -> None:
         gate.warn_if_forked_unprepared()
         self._endpoint = endpoint
@@ -41,16 +51,49 @@ class LinkPool:
         self.seeds = split_addresses(endpoint.address)
         # Safe to call from a finalizer.
         self.discard_later = discard_later
-        self._on_new_link = on_new_link
+        self._on_new_tunnel = on_new_tunnel
+        # Whether calls wait for a server that is down.
+        self.wait = wait
+        self.write_ids = WriteIds()
         self.closed = threading.Event()
         self._pid = os.getpid()
-        self._all: set[Link] = set()
+        self._all: set[Tunnel] = set()
         # By a node's address, or None for the lone server.
-        self._idle: dict[str | None, list[Link]] = {}
+        self._idle: dict[str | None, list[Tunnel]] = {}
+
+    def call(self, call: Call[Any], deadline: Deadline) -> Any:
+        """Makes the call on a lone server, and tries again for as long as the policy allows."""
+        write_id, attempts = None, None
+        # A read that goes well needs no record of its attempts.
+        if call.method.is_write or deadline.has_passed:
+            attempts = Attempts(call, deadline, self.address, wait=self.wait)
+        if call.method.is_write:
+            write_id = self.write_ids.borrow()
+        try:
+            while True:
+                if attempts:
+                    attempts.check_time()
+                try:
+                    with gate, DeferredInterrupt(deadline):
+                        exchange = Exchange(self, None, call)
+                        try:
+                            exchange.send(deadline, write_id, attempts)
+                            return exchange.receive(deadline)
+                        finally:
+                            exchange.close()
+                except (TunnelError, TensorTableError) as error:
+                    attempts = attempts or Attempts(call, deadline, self.address, wait=self.wait)
+                    attempts.note_failure(error)
+                    self.check_open(attempts.doubt)
+                    pause = attempts.pause_after(error)
+                self.rest(pause, deadline)
+        finally:
+            if write_id:
+                self.write_ids.give_back(write_id)
 
     @property
     def is_inherited(self) -> bool:
-        """Whether this is a forked child, which must not touch its parent's links."""
+        """Whether this is a forked child, which must not touch its parent's tunnels."""
         return os.getpid() != self._pid
 
     def check_open(self, doubt: str = "") -> None:
@@ -65,66 +108,182 @@ class LinkPool:
             if self.closed.wait(min(left, _LONGEST_NAP_SECONDS)):
                 return
 
-    def take(self, node: str | None) -> Link:
+    def take(self, node: str | None) -> Tunnel:
         self.check_open()
-        while link := self.pop_idle(node):
-            if link.seems_alive:
-                return link
-            self.discard(link)
-        link = Link(self._endpoint, node)
-        self._all.add(link)
-        self._on_new_link()
+        while tunnel := self._pop_idle(node):
+            if tunnel.seems_alive:
+                return tunnel
+            self.discard(tunnel)
+        tunnel = Tunnel(self._endpoint, node)
+        self._all.add(tunnel)
+        self._on_new_tunnel()
         # `close` may have run just now, and missed it.
         if self.closed.is_set():
-            link.interrupt()
-        return link
+            tunnel.interrupt()
+        return tunnel
 
-    def give_back(self, link: Link) -> None:
-        if link.is_between_calls and not self.closed.is_set():
-            link.idle_since = time.monotonic()
-            self._idle.setdefault(link.node, []).append(link)
+    def give_back(self, tunnel: Tunnel) -> None:
+        if tunnel.is_between_calls and not self.closed.is_set():
+            tunnel.idle_since = time.monotonic()
+            self._idle.setdefault(tunnel.node, []).append(tunnel)
         else:
-            self.discard(link)
+            self.discard(tunnel)
 
-    def discard(self, link: Link) -> None:
-        self._all.discard(link)
-        link.close()
+    def discard(self, tunnel: Tunnel) -> None:
+        self._all.discard(tunnel)
+        tunnel.close()
 
     def close_idle(self) -> float:
-        """Closes the links that have long been unused, and returns when to do so again."""
+        """Closes the tunnels that have long been unused, and returns when to do so again."""
         now = time.monotonic()
         again_at = now + IDLE_SECONDS if self._all else math.inf
         for idle in list(self._idle.values()):
-            for link in idle.copy():
-                if link.idle_since + IDLE_SECONDS > now:
-                    again_at = min(again_at, link.idle_since + IDLE_SECONDS)
+            for tunnel in idle.copy():
+                if tunnel.idle_since + IDLE_SECONDS > now:
+                    again_at = min(again_at, tunnel.idle_since + IDLE_SECONDS)
                     continue
                 # A call may have taken it just now.
                 with gate, contextlib.suppress(ValueError):
-                    idle.remove(link)
-                    self.discard(link)
+                    idle.remove(tunnel)
+                    self.discard(tunnel)
         return again_at
 
     def before_fork(self) -> None:
         for node in list(self._idle):
-            while link := self.pop_idle(node):
-                self.discard(link)
+            while tunnel := self._pop_idle(node):
+                self.discard(tunnel)
         # What is left carries a scan, which must go on in the parent.
-        for link in self._all.copy():
-            link.pause()
+        for tunnel in self._all.copy():
+            tunnel.pause()
 
     def after_fork_in_parent(self) -> None:
-        for link in self._all.copy():
-            link.resume()
+        for tunnel in self._all.copy():
+            tunnel.resume()
 
     def close(self) -> None:
         self.closed.set()
         with gate:
-            for link in self._all.copy():
-                self.discard(link)
+            for tunnel in self._all.copy():
+                self.discard(tunnel)
 
-    def pop_idle(self, node: str | None) -> Link | None:
+    def _pop_idle(self, node: str | None) -> Tunnel | None:
         try:
             return self._idle[node].pop()
         except LookupError:
             return None
+
+
+class Exchange:
+    """One attempt at one call. Sending and receiving are apart, so that several can overlap.
+
+    Use it inside the fork gate, and close it.
+    """
+
+    __slots__ = ("_call", "_tunnels", "tunnel")
+
+    def __init__(self, tunnels: TunnelPool, node: str | None, call: Call[Any]) -> None:
+        """`node` is a node's address, or None for the lone server."""
+        self._tunnels, self._call = tunnels, call
+        self.tunnel: Tunnel | None = tunnels.take(node)
+
+    def send(self, deadline: Deadline, write_id: WriteId | None, attempts: Attempts | None) -> None:
+        assert self.tunnel
+        call = self._call
+        if call.encoded:
+            frames = to_frames(call.encoded, last=True, method=call.method.path)
+        else:
+            frames = _frames_of(call, write_id)
+        if attempts and call.method.is_write:
+            attempts.check_remembered()
+            frames = _noting_when_sent(frames, attempts)
+        self.tunnel.send(frames, deadline, stepwise=call.stepwise)
+
+    def receive(self, deadline: Deadline, *, renews: bool = False) -> Any:
+        """The call's result. With `renews`, the deadline bounds each message of any call."""
+        tunnel, call = self.tunnel, self._call
+        assert tunnel
+        stepwise = call.stepwise or renews
+        message, is_last = tunnel.receive(deadline, stepwise=stepwise)
+        if call.reader is None:
+            first = decode(call.method.response, message)
+            if is_last:
+                return _responses(first, None)
+            self.tunnel = None
+            return _responses(first, _OpenCall(self._tunnels, tunnel, call, deadline))
+        reader = call.reader()
+        while True:
+            reader.add_message(call.method, message)
+            if is_last:
+                return reader.result()
+            if stepwise:
+                deadline.renew()
+            message, is_last = tunnel.receive(deadline, stepwise=stepwise)
+
+    def close(self) -> None:
+        tunnel, self.tunnel = self.tunnel, None
+        if tunnel:
+            self._tunnels.give_back(tunnel)
+
+
+class _OpenCall:
+    """A call whose remaining responses the user draws, at any pace, or abandons."""
+
+    def __init__(
+        self, tunnels: TunnelPool, tunnel: Tunnel, call: Call[Any], deadline: Deadline
+    ) -> None:
+        self._tunnels, self._tunnel, self._call, self._deadline = tunnels, tunnel, call, deadline
+        self.is_over = False
+
+    def next_response(self) -> Packet[Any]:
+        if self._tunnels.is_inherited:
+            raise FailedPreconditionError(
+                "a scan cannot go on in a forked child; start one there", Reason.CLIENT_CLOSED
+            )
+        deadline = self._deadline
+        deadline.renew()
+        obey_cancellation(deadline)
+        with gate.unless_inside(), DeferredInterrupt(deadline):
+            try:
+                message, self.is_over = self._tunnel.receive(deadline, stepwise=True)
+            except TunnelError as error:
+                self._tunnels.check_open()
+                address = self._tunnel.node or self._tunnels.address
+                failure = Attempts(self._call, deadline, address, wait=False).failure_for(error)
+                raise failure.about("the download was cut short") from None
+            if self.is_over:
+                self._tunnels.give_back(self._tunnel)
+        return decode(self._call.method.response, message)
+
+    def __del__(self) -> None:
+        if not self.is_over:
+            self._tunnels.discard_later(self._tunnel)
+
+
+def _responses(first: Packet[Any], rest: _OpenCall | None) -> Iterator[Packet[Any]]:
+    yield first
+    del first
+    while rest and not rest.is_over:
+        yield rest.next_response()
+
+
+def _noting_when_sent(
+    frames: Iterable[tuple[bytes, bool]], attempts: Attempts
+) -> Iterator[tuple[bytes, bool]]:
+    for number, (frame, is_last) in enumerate(frames):
+        if number == 0:
+            # Again, as connecting and reading a file can each take any time.
+            attempts.check_remembered()
+        if is_last:
+            attempts.note_sent()
+        yield frame, is_last
+
+
+def _frames_of(call: Call[Any], write_id: WriteId | None) -> Iterator[tuple[bytes, bool]]:
+    remaining, method = iter(call.requests()), call.method.path
+    request: Packet[Any] | None = next(remaining)
+    while request:
+        if write_id and method:
+            request.head.write_id.CopyFrom(write_id)
+        following = next(remaining, None)
+        yield from to_frames(encode(request), last=following is None, method=method)
+        request, method = following, ""

@@ -6,7 +6,8 @@ import math
 import random
 import time
 
-from tensortable._plans.call import Call
+from tensortable._transport.calls import Call
+from tensortable._transport.deadlines import Deadline
 from tensortable_core.errors import (
     DeadlineExceededError,
     Reason,
@@ -34,50 +35,7 @@ _NEVER_RAN = (Reason.OVERLOADED, Reason.STARTING)
 _jitter = random.SystemRandom()
 
 
-class Deadline:
-    """The time that one operation has, for all its calls and their retries."""
-
-    # See Attempts._first_ran_at.
-    batch_first_ran_at = math.inf
-
-    def __init__(self, timeout: float) -> None:
-        self.timeout = timeout
-        self.is_cancelled = False
-        self.at = time.monotonic() + timeout
-
-    def renew(self, steps: float = 1) -> None:
-        self.at = time.monotonic() + self.timeout * steps
-        # Afterwards, as another thread may cancel it at any time.
-        if self.is_cancelled:
-            self.cancel()
-
-    def cancel(self) -> None:
-        self.is_cancelled, self.at = True, -math.inf
-
-    @property
-    def has_passed(self) -> bool:
-        return time.monotonic() >= self.at
-
-    def within(self, seconds: float) -> Deadline:
-        """One that may pass sooner than this, but never later."""
-        return _Within(self, seconds)
-
-
-class _Within(Deadline):
-    def __init__(self, whole: Deadline, seconds: float) -> None:
-        self._whole = whole
-        super().__init__(seconds)
-
-    @property
-    def at(self) -> float:
-        return min(self._at, self._whole.at)
-
-    @at.setter
-    def at(self, at: float) -> None:
-        self._at = at
-
-
-class LinkError(Exception):
+class TunnelError(Exception):
     """The stream failed, or never opened."""
 
     def __init__(self, cause: str, *, was_open: bool, seems_too_large: bool = False) -> None:
@@ -185,10 +143,12 @@ class Attempts:
     def doubt(self) -> str:
         return "; the write may or may not have happened" if self._may_have_run else ""
 
-    def note_failure(self, error: LinkError | TensorTableError) -> None:
+    def note_failure(self, error: TunnelError | TensorTableError) -> None:
         sent_at, self._sent_at = self._sent_at, math.inf
         reason = getattr(error, "reason", None)
-        is_open_ended = isinstance(error, LinkError | UnavailableError) and reason not in _NEVER_RAN
+        is_open_ended = (
+            isinstance(error, TunnelError | UnavailableError) and reason not in _NEVER_RAN
+        )
         if is_open_ended and sent_at < math.inf:
             self._first_ran_at = min(self._first_ran_at, sent_at)
             if self._is_batch:
@@ -196,9 +156,9 @@ class Attempts:
             self._may_have_run |= reason in (None, Reason.STORAGE_FAILED)
         self._last_cause = str(error)
 
-    def failure_for(self, error: LinkError | TensorTableError) -> TensorTableError:
+    def failure_for(self, error: TunnelError | TensorTableError) -> TensorTableError:
         """What a failure comes to, if its attempt is the last."""
-        if not isinstance(error, LinkError):
+        if not isinstance(error, TunnelError):
             return error
         if error.was_open and self.deadline.has_passed:
             return self.timed_out()
@@ -214,7 +174,7 @@ class Attempts:
         )
         return self._may_have_run and (is_moved or error.reason in _SHUT_OUT)
 
-    def pause_after(self, error: LinkError | TensorTableError) -> float:
+    def pause_after(self, error: TunnelError | TensorTableError) -> float:
         """The seconds to wait before the next attempt. Raises if there is to be none."""
         failure = self.failure_for(error)
         if isinstance(error, TensorTableError):
@@ -228,7 +188,7 @@ class Attempts:
         self._resets = self._resets + 1 if getattr(error, "seems_too_large", False) else 0
         if self._resets >= _MOST_RESETS:
             raise failure from None
-        is_down = isinstance(error, LinkError) and not error.was_open
+        is_down = isinstance(error, TunnelError) and not error.was_open
         if not is_down:
             # It reached the server, so it says more than any attempt before it.
             self._policy.failure = None

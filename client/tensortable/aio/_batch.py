@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from numpy.typing import ArrayLike
 
 from tensortable import _batch
-from tensortable._transport.cancellation import Cancellation
+from tensortable._transport.deadlines import Cancellation
 from tensortable._values import CombinerName, Default
 from tensortable.aio._bridge import Wrapper, awaitable, unwrapped
 from tensortable.aio._handles import Embedding, Table
@@ -70,8 +70,8 @@ class Batch(Wrapper[_batch.Batch]):
 
     def submit(self, *, timeout: float | None = None) -> asyncio.Future[list[Any]]:
         """Starts it now, and gives a future to await later. Cancelling that ends the call."""
-        deadline, cancellation = self._blocking._session.deadline(timeout), Cancellation()
-        cancellation.adopt(deadline)
-        future = asyncio.wrap_future(self._blocking._submit(deadline))
+        context, cancellation = self._blocking._session.begin(timeout), Cancellation()
+        cancellation.adopt(context.deadline)
+        future = asyncio.wrap_future(self._blocking._submit(context))
         future.add_done_callback(lambda done: cancellation.cancel() if done.cancelled() else None)
         return future

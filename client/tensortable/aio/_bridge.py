@@ -12,10 +12,9 @@ import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeAlias, TypeVar, overload
 
+from tensortable._session import Session
 from tensortable._transport.background import Work
-from tensortable._transport.cancellation import Cancellation
-from tensortable._transport.retries import Deadline
-from tensortable._transport.session import Session
+from tensortable._transport.deadlines import Cancellation, Deadline
 
 P = ParamSpec("P")
 T = TypeVar("T")

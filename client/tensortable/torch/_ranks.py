@@ -107,7 +107,7 @@ class _Ranks:
 def _describe(handle: Handle) -> dict[str, Any]:
     target = handle._target
     name = None if target.is_pinned else [target.container, target.name]
-    return {"uid": target.reach.uid, "name": name, "label": target.label}
+    return {"uid": target.resolved.uid, "name": name, "label": target.label}
 
 
 def _encode(handles: Sequence[Handle], kept: list[list[Gradients]]) -> bytes:

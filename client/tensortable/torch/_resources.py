@@ -11,8 +11,8 @@ from tensortable._handles.handle import Handle
 def route_of(handle: Handle) -> Hashable:
     """Equal for handles that are sure to reach one resource, with arrays of one dtype."""
     target = handle._target
-    way = (target.reach.uid,) if target.is_pinned else (target.container, target.name)
-    return handle._session.settings.address, way, target.reach.spec.id
+    way = (target.resolved.uid,) if target.is_pinned else (target.container, target.name)
+    return handle._session.settings.address, way, target.resolved.spec.id
 
 
 def identities(handles: Sequence[Handle]) -> list[Hashable]:
@@ -26,10 +26,13 @@ def identities(handles: Sequence[Handle]) -> list[Hashable]:
         if any(counts[clue] > 1 for clue in clues[route]):
             # A named handle's uid is only the last that it saw.
             found[route] = (
-                handle._target.reach.uid if handle._target.is_pinned else handle.info().uid
+                handle._target.resolved.uid if handle._target.is_pinned else handle.info().uid
             )
     return [found.get(route, route) for route in routes]
 
 
 def _clues(handle: Handle) -> list[Hashable]:
-    return [handle._target.reach.uid, *([(handle.container, handle.name)] if handle.name else [])]
+    return [
+        handle._target.resolved.uid,
+        *([(handle.container, handle.name)] if handle.name else []),
+    ]

@@ -14,7 +14,7 @@ from tensortable_core.arrays import Array, Indices, Numbers
 from tensortable_core.dtypes import DType
 from tensortable_core.initializers import Normal, Uniform
 from tensortable_core.kernels.columns import NumberColumn
-from tensortable_core.kernels.hashing import Tags
+from tensortable_core.kernels.index import Tags
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.words import take_rows
 from tensortable_core.spec import Spec

@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tensortable_core.arrays import Array, Indices, Mask
-from tensortable_core.kernels import hashing
 from tensortable_core.kernels.columns import Column, StringColumn
-from tensortable_core.kernels.index import Index
+from tensortable_core.kernels.index import Index, hash_integers, hash_words
 from tensortable_core.kernels.words import Words
 from tensortable_core.strings import Strings
 
@@ -17,9 +16,9 @@ class KeyBatch:
         self._words: Words | None = None
         if isinstance(keys, Strings):
             self._words = Words.pack(keys)
-            self.tags = hashing.hash_words(self._words, seed)
+            self.tags = hash_words(self._words, seed)
         else:
-            self.tags = hashing.hash_integers(keys, seed)
+            self.tags = hash_integers(keys, seed)
 
     def rows_in(self, index: Index, stored: Column) -> Indices:
         """The row of each key, or -1."""

@@ -23,7 +23,7 @@ from tensortable_core.kernels.columns import (
     typical_row_bytes,
 )
 from tensortable_core.kernels.contents import Change, Edit
-from tensortable_core.kernels.hashing import Tags
+from tensortable_core.kernels.index import Tags
 from tensortable_core.kernels.recency import Clock
 from tensortable_core.kernels.words import rows_equal, take_rows
 from tensortable_core.limits import KIB, MIB

@@ -17,8 +17,7 @@ from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import Column, columns_nbytes, rows_within, typical_row_bytes
 from tensortable_core.kernels.contents import Change, Edit
-from tensortable_core.kernels.hashing import Tags, hash_integers
-from tensortable_core.kernels.index import BLOCK, Index, find_in_each
+from tensortable_core.kernels.index import BLOCK, Index, Tags, find_in_each, hash_integers
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.recency import NO_ROWS, Eviction, Recency
 from tensortable_core.kernels.rows import KEY_COST, Duplicates, Places, RowContents

@@ -1,17 +1,17 @@
 import pytest
 
-from tensortable._transport.driver import Driver
+from tensortable._session import Connection
 
 
 @pytest.fixture
 def calls(monkeypatch):
     """The methods of the calls that this process makes from here on, but for its lease's."""
-    made, perform = [], Driver._perform
+    made, perform = [], Connection.call
 
-    def record(driver, call, deadline):
+    def record(connection, call, deadline):
         if "Lease" not in call.method.path:
             made.append(call.method.path.rpartition("/")[2])
-        return perform(driver, call, deadline)
+        return perform(connection, call, deadline)
 
-    monkeypatch.setattr(Driver, "_perform", record)
+    monkeypatch.setattr(Connection, "call", record)
     return made

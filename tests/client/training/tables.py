@@ -2,7 +2,7 @@
 
 import tensortable as tt
 from tensortable._arrays.outputs import to_numpy
-from tensortable._plans import scans
+from tensortable._operations import scans
 from tensortable_core.wire.training import progress_from_message
 
 OPTIMIZERS = [
@@ -27,7 +27,7 @@ def rows_of(table):
 
 def scan_with_state(handle):
     """The specification, and the responses."""
-    return handle._attempt(lambda _, reach: scans.open_scan(reach, with_state=True), None)
+    return handle._attempt(None, scans.open_scan, with_state=True)
 
 
 def state_of(handle):

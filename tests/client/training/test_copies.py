@@ -7,7 +7,7 @@ import pytest
 
 import tensortable as tt
 from tensortable import _backups
-from tensortable._plans import scans
+from tensortable._operations import scans
 from tensortable_core.wire.training import progress_from_message
 from tensortable_server import Server
 from tests.client.training.tables import OPTIMIZERS, floats, rows_of, scan_with_state, state_of
@@ -105,7 +105,7 @@ def test_a_copy_is_of_one_instant_while_steps_go_on(client, kind):
 
 
 def open_instant(table):
-    return table._attempt(lambda _, reach: scans.open_scan(reach, at_one_instant=True), None)[1]
+    return table._attempt(None, scans.open_scan, at_one_instant=True)[1]
 
 
 def test_a_paused_scan_of_one_instant_sees_no_later_write(client):

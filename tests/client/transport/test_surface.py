@@ -7,8 +7,8 @@ import pytest
 
 import tensortable as tt
 from tensortable._transport.endpoint import Endpoint
-from tensortable._transport.link import Link
 from tensortable._transport.streams import DirectStream
+from tensortable._transport.tunnel import Tunnel
 
 PUBLIC = """
     connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo
@@ -62,6 +62,6 @@ def test_a_malformed_address_is_refused(address):
 
 
 def test_this_release_of_grpcio_gets_the_direct_stream(server):
-    link = Link(Endpoint(server.address))
+    link = Tunnel(Endpoint(server.address))
     link.close()
     assert type(link._stream) is DirectStream

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import tensortable as tt
-from tensortable._cluster import operating
+from tensortable import _operating as operating
 from tensortable_core.sharding import shards_of_keys
 from tests.support.processes import wait_until
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
-from tensortable._cluster import operating
+from tensortable import _operating as operating
 from tensortable_server import Cluster, Server
 from tests.cluster.client.samples import KEYS, ONES, SHARDS, addresses_of, counters, repeating
 from tests.support.cluster import NodeProcesses, Nodes, free_port

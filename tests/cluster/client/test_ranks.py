@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
-from tensortable._cluster import operating
+from tensortable import _operating as operating
 from tests.cluster.client.samples import KEYS, ONES, counters, filled
 from tests.support.processes import run_function, wait_until
 from tests.support.proxy import dead_address

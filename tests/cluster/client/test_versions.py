@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
-from tensortable._cluster.errands import Couriers
+from tensortable._cluster.fan_out import FanOut
 from tensortable_server import Cluster, Server
 from tests.cluster.client.samples import (
     KEYS,
@@ -116,18 +116,18 @@ def test_once_publish_returns_even_a_slow_node_knows(laggard):
 @pytest.fixture
 def midway(monkeypatch):
     """Has a change made once the next call to several nodes has reached the first."""
-    real = Couriers.try_once
+    real = FanOut.try_once
 
     def call(change):
-        def try_once(couriers, errands, deadline):
-            if len(errands) > 1:
-                monkeypatch.setattr(Couriers, "try_once", real)
-                real(couriers, errands[:1], deadline)
+        def try_once(fan_out, calls, deadline):
+            if len(calls) > 1:
+                monkeypatch.setattr(FanOut, "try_once", real)
+                real(fan_out, calls[:1], deadline)
                 change()
-                errands = errands[1:]
-            real(couriers, errands, deadline)
+                calls = calls[1:]
+            real(fan_out, calls, deadline)
 
-        monkeypatch.setattr(Couriers, "try_once", try_once)
+        monkeypatch.setattr(FanOut, "try_once", try_once)
 
     return call
 

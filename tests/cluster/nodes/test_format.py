@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensortable._cluster import operating
+from tensortable import _operating as operating
 from tensortable_core.proto.cluster_records_pb2 import HeadRecord
 from tensortable_server.cluster.etcd import Operation
 from tests.cluster.nodes.rig import ROWS, etcd_at, is_whole, records_in, settled, stored

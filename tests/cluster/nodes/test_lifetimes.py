@@ -3,7 +3,7 @@ import sys
 import pytest
 
 import tensortable as tt
-from tensortable._cluster.making import Maker
+from tensortable._cluster.allocation import Allocator
 from tests.cluster.nodes.rig import is_whole, keys_in, mutable, records_in, static, stored
 from tests.support.processes import start_function, wait_until
 
@@ -15,7 +15,7 @@ def hold_on(address, when):
 
     client = tt.connect(address)
     if when == "before its commit":
-        Maker.commit = wait
+        Allocator.commit = wait
     with static(client, None, shards=3, replicas=2):
         wait()
 

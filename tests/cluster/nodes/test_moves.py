@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tensortable as tt
-from tensortable._cluster import operating
+from tensortable import _operating as operating
 from tensortable_server.cluster import fetching, reconciler
 from tensortable_server.cluster.shards import ShardCatalog
 from tests.cluster.nodes.rig import Reader, keys_in, node_id, records_in, settled, static, stored

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import tensortable as tt
-from tensortable._cluster import operating
+from tensortable import _operating as operating
 from tensortable_core.errors import Reason, UnavailableError
 from tensortable_server.cluster.name_lease import NAME_LEASE_SECONDS
 from tensortable_server.cluster.peers import Peers

@@ -1,7 +1,7 @@
 import pytest
 
 import tensortable as tt
-from tensortable._cluster import operating
+from tensortable import _operating as operating
 from tensortable_server import Cluster, Server
 from tensortable_server.access.token_edits import add_token
 from tensortable_server.access.tokens import Level

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from tensortable_core.kernels.hashing import hash_integers
-from tensortable_core.kernels.index import Index
+from tensortable_core.kernels.index import Index, hash_integers
 
 LAST_TAG = 2**64 - 1
 

@@ -3,7 +3,7 @@
 import json
 import time
 
-from tensortable._plans.pins import Pins
+from tensortable._transport.pins import Pins
 from tensortable_server.access import keyring
 from tensortable_server.access.token_edits import revoke_token
 from tests.support.processes import wait_until
@@ -14,10 +14,10 @@ def test_renewals_slow_to_their_usual_pace_and_go_on_when_the_token_is_back(tmp_
     monkeypatch.setattr(keyring, "FRESH_SECONDS", 0)
     tries, renew = [], Pins.renew
 
-    def noted(pins):
+    def noted(pins, deadline):
         if pins.lease:
             tries.append(time.monotonic())
-        return renew(pins)
+        return renew(pins, deadline)
 
     monkeypatch.setattr(Pins, "renew", noted)
     with Guarded(tmp_path, lease_seconds=0.8) as guarded:

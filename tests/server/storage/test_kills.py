@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
-from tensortable._transport.retries import Attempts, LinkError
+from tensortable._transport.retries import Attempts, TunnelError
 from tests.server.storage.serving import folders
 from tests.support.processes import ServerProcess, wait_until
 
@@ -157,7 +157,7 @@ def test_sigkills_under_concurrent_writers_lose_nothing_acknowledged(data, monke
     def give_up_once_killed(attempts, error):
         # A retry that reached the next server would hide what the recovery found.
         if is_killed.is_set():
-            raise attempts.failure_for(error) if isinstance(error, LinkError) else error
+            raise attempts.failure_for(error) if isinstance(error, TunnelError) else error
         return pause_after(attempts, error)
 
     monkeypatch.setattr(Attempts, "pause_after", give_up_once_killed)

@@ -9,7 +9,7 @@ import traceback
 from jobs import MAY_HAVE_HAPPENED, SHARDS, Versions, Writer
 
 import tensortable as tt
-from tensortable._cluster import operating
+from tensortable import _operating as operating
 from tensortable_cli.cluster_report import Report
 
 # Longer than any fault lasts.

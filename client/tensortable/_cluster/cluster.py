@@ -1,0 +1,204 @@
+"""Getting through to shards, while names move, replicas move and nodes fail."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from tensortable._cluster.fan_out import Backoff, FanOut, NodeCall
+from tensortable._cluster.nodes import Nodes
+from tensortable._cluster.resolver import Resolver, ShardMap
+from tensortable._transport.calls import Call
+from tensortable._transport.deadlines import Deadline
+from tensortable._transport.pool import TunnelPool
+from tensortable_core.errors import (
+    DataLossError,
+    DeadlineExceededError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+)
+from tensortable_core.proto.resource_pb2 import Ref
+
+T = TypeVar("T")
+
+# How long a replica may be silent before another is asked. It doubles when all have been.
+_TIMEOUT_SECONDS = 1.0
+_OUTDATED = (Reason.LAYOUT_CHANGED, Reason.CATCHING_UP)
+
+
+class Cluster:
+    def __init__(self, tunnels: TunnelPool) -> None:
+        self.nodes = Nodes(tunnels.seeds)
+        self.fan_out = FanOut(tunnels, self.nodes)
+        self.resolver = Resolver(self.fan_out)
+
+    def read(self, refs: Sequence[Ref], deadline: Deadline, job: Callable[[Attempt], T]) -> T:
+        """Runs a job that is safe to repeat, until its shards have all answered."""
+        return self._read(self.resolver.resolve(refs, deadline), refs, deadline, job)
+
+    def read_at(self, found: list[ShardMap], deadline: Deadline, job: Callable[[Attempt], T]) -> T:
+        """The same for these very layouts. It raises LAYOUT_CHANGED if they no longer hold."""
+        return self._read(found, None, deadline, job)
+
+    def _read(
+        self,
+        found: list[ShardMap],
+        refs: Sequence[Ref] | None,
+        deadline: Deadline,
+        job: Callable[[Attempt], T],
+    ) -> T:
+        backoff = Backoff(self.fan_out, deadline)
+        timeout, tried = _TIMEOUT_SECONDS, set[str]()
+        has_moved = False
+        while True:
+            # Names resolved within this call, since a node said that they had moved, need no
+            # second check. A stream of publishes could fail that for ever.
+            version = None if has_moved else self.resolver.version_for(found)
+            attempt = Attempt(self, found, version, deadline, timeout)
+            try:
+                return job(attempt)
+            except (UnavailableError, DeadlineExceededError, DataLossError) as error:
+                failure: TensorTableError = error.with_traceback(None)
+            except TensorTableError as error:
+                if refs is None:
+                    raise
+                if error.reason != Reason.LAYOUT_CHANGED:
+                    if attempt.has_asked or not (newer := self._newer(found, refs, deadline)):
+                        raise
+                    found = newer
+                    continue
+                failure, has_moved = _as_catching_up(error), True
+            for shard_map in found:
+                shard_map.may_be_stale = True
+            # A shard with a replica left to try needs no new layout, and no pause.
+            tried |= attempt.failed
+            has_more = bool(attempt.failed) and all(set(each) - tried for each in attempt.choices)
+            if isinstance(failure, DataLossError) and not has_more:
+                raise failure
+            backoff.wait_after(failure, is_exhausted=not has_more)
+            if failure.reason in _OUTDATED and refs is not None:
+                found = self.resolver.resolve(refs, deadline, afresh=True)
+            elif not has_more:
+                timeout, tried = 2 * timeout, set()
+                with contextlib.suppress(UnavailableError, DeadlineExceededError):
+                    moved = self.resolver.resolve(refs or (), deadline.within(2), afresh=True)
+                    found = moved or found
+
+    def write(
+        self,
+        refs: Sequence[Ref],
+        deadline: Deadline,
+        prepare: Callable[[list[ShardMap]], Callable[[], T]],
+    ) -> T:
+        """`prepare` checks a write against the layouts, and returns the job that sends it.
+
+        That job raises LAYOUT_CHANGED only if it has written nothing.
+        """
+        found, backoff = self.resolver.resolve(refs, deadline), Backoff(self.fan_out, deadline)
+        while True:
+            try:
+                send = prepare(found)
+            except TensorTableError:
+                if not (newer := self._newer(found, refs, deadline)):
+                    raise
+                found = newer
+                continue
+            try:
+                return send()
+            except TensorTableError as error:
+                if error.reason != Reason.LAYOUT_CHANGED:
+                    raise
+                backoff.wait_after(_as_catching_up(error), is_exhausted=True)
+            found = self.resolver.resolve(refs, deadline, afresh=True)
+
+    def _newer(
+        self, found: list[ShardMap], refs: Sequence[Ref], deadline: Deadline
+    ) -> list[ShardMap] | None:
+        """The present layouts, if they differ. No refusal may rest on a remembered layout."""
+        present = self.resolver.resolve(refs, deadline, afresh=True)
+        versions = [[each.layout.version for each in layouts] for layouts in (found, present)]
+        return present if versions[0] != versions[1] else None
+
+    def node_call(self, shard_map: ShardMap, shard: int, node: str, call: Call[Any]) -> NodeCall:
+        return NodeCall(self.nodes.address_of(node), call, shard_map.subject(shard), node)
+
+
+def _as_catching_up(error: TensorTableError) -> UnavailableError:
+    return UnavailableError(f"the nodes do not agree on the resource: {error}", Reason.CATCHING_UP)
+
+
+class Attempt:
+    """One try at a read."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        found: list[ShardMap],
+        version: int | None,
+        deadline: Deadline,
+        timeout: float,
+    ) -> None:
+        self._cluster, self._timeout = cluster, timeout
+        self.found, self.deadline = found, deadline
+        # See ShardMap.aim.
+        self.version = version
+        # The nodes that did not serve, and the replicas of each shard that was asked of them.
+        self.failed: set[str] = set()
+        self.choices: list[list[str]] = []
+        self._asked: dict[str, list[list[str]]] = {}
+
+    @property
+    def has_asked(self) -> bool:
+        """Whether any node has had the chance to say that a layout is out of date."""
+        return bool(self._asked)
+
+    def choose(self, shard_map: ShardMap, shard: int) -> str:
+        replicas = shard_map.shards[shard]
+        node = self._cluster.nodes.choose(replicas)
+        self._asked.setdefault(node, []).append(replicas)
+        return node
+
+    def address(self, ref: Ref, shard_map: ShardMap, shard: int) -> str:
+        """Points the Ref at one of the shard's replicas, and returns that node."""
+        node = self.choose(shard_map, shard)
+        shard_map.address(ref, shard, node, self.version)
+        return node
+
+    def node_call(self, shard_map: ShardMap, shard: int, node: str, call: Call[Any]) -> NodeCall:
+        return self._cluster.node_call(shard_map, shard, node, call)
+
+    def run(self, node_calls: Sequence[NodeCall]) -> list[Any]:
+        for node_call in node_calls:
+            if any(len(replicas) > 1 for replicas in self._asked[node_call.node]):
+                node_call.timeout = min(self._timeout, (self.deadline.at - time.monotonic()) / 2)
+        self._cluster.fan_out.try_once(node_calls, self.deadline)
+        return self.results_of(node_calls)
+
+    def results_of(self, node_calls: Sequence[NodeCall]) -> list[Any]:
+        for node_call in node_calls:
+            has_failed = node_call.is_unanswered or isinstance(node_call.error, DataLossError)
+            if has_failed and not node_call.had_no_time:
+                self._note_failure(node_call)
+        in_order = sorted(node_calls, key=lambda node_call: node_call.had_no_time)
+        if errors := [node_call.error for node_call in in_order if node_call.error]:
+            # What another node says counts for nothing if the layout is out of date.
+            raise min(errors, key=lambda error: error.reason not in _OUTDATED)
+        return [node_call.result for node_call in node_calls]
+
+    def watched(self, node_call: NodeCall, responses: Iterator[T]) -> Iterator[T]:
+        """The rest of a node call's responses, whose failure counts as the node_call's."""
+        try:
+            yield from responses
+        except (UnavailableError, DeadlineExceededError) as error:
+            self._cluster.fan_out.fail(node_call, error, self.deadline)
+            self._note_failure(node_call)
+            assert node_call.error
+            raise node_call.error from None
+
+    def _note_failure(self, node_call: NodeCall) -> None:
+        self.failed.add(node_call.node)
+        self.choices += self._asked[node_call.node]
+        self._cluster.nodes.note_failure(node_call.address)

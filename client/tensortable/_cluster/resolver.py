@@ -1,0 +1,261 @@
+"""The cluster's catalog, from any node, and the layouts that this client has resolved."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from tensortable._cluster.fan_out import Backoff, FanOut, NodeCall
+from tensortable._transport.calls import Call, OnlyResponse
+from tensortable._transport.deadlines import Deadline
+from tensortable._transport.retries import Attempts
+from tensortable_core.conflicts import name_moved, not_initialized
+from tensortable_core.errors import (
+    DeadlineExceededError,
+    FailedPreconditionError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+)
+from tensortable_core.names import label
+from tensortable_core.proto.cluster_pb2 import Layout, Layouts, ResolveRequest
+from tensortable_core.proto.resource_pb2 import Ref, Shard
+from tensortable_core.sharding import SHARDING, Spread
+from tensortable_core.spec import Kind
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.methods import Method, Request, Response
+from tensortable_core.wire.specs import spec_from_message
+
+_Key: TypeAlias = tuple[str, str, str, int]
+
+# How long one node gets before the next is asked. A change may wait for etcd's own timeout.
+_READ_TIMEOUT_SECONDS = 2.0
+_CHANGE_TIMEOUT_SECONDS = 5.0
+_MAX_REMEMBERED = 10_000
+
+
+class ShardMap:
+    """A resource, and where its shards were at one version of the catalog."""
+
+    def __init__(self, layout: Layout, ref: Ref, seen_at: int) -> None:
+        self.layout, self.seen_at = layout, seen_at
+        # Set when its shards fail a call, which may be because its name means another by now.
+        self.may_be_stale = False
+        self.description = layout.description
+        self.spec = spec_from_message(self.description.spec)
+        self.spread = Spread(layout.shard_count, layout.replica_count)
+        self.shards = [list(replicas.nodes) for replicas in layout.shards]
+        self._ref = Ref(container=self.description.container, name=ref.name)
+        if ref.HasField("pin"):
+            self._ref.pin.CopyFrom(ref.pin)
+        if layout.sharding != SHARDING:
+            raise FailedPreconditionError(
+                f"{self.label} is sharded by a later release's hash; upgrade this client",
+                Reason.NEWER_FORMAT,
+            )
+
+    @cached_property
+    def label(self) -> str:
+        return label(self.spec.kind, self.description.container, self._ref.name)
+
+    def subject(self, shard: int) -> Callable[[], str]:
+        return lambda: f"{self.label}, shard {shard}"
+
+    def check_has_rows(self) -> None:
+        if not self.shards:
+            raise not_initialized().about(self.label)
+
+    def check_kind(self, kind: Kind) -> None:
+        try:
+            self.spec.check_kind(kind)
+        except TensorTableError as error:
+            raise error.about(self.label) from None
+
+    def shard(self, number: int, node: str) -> Shard:
+        return Shard(
+            uid=self.description.uid, number=number, node=node, version=self.layout.version
+        )
+
+    def address(self, ref: Ref, number: int, node: str, version: int | None) -> None:
+        """Points a Ref at a shard. With a version, its name must still mean this by then."""
+        ref.CopyFrom(self._ref)
+        shard = ref.shard
+        shard.uid, shard.number, shard.node = self.description.uid, number, node
+        shard.version = max(self.layout.version, version or 0)
+        shard.name_version = 0 if version is None else self.layout.name_version
+
+
+class Resolver:
+    def __init__(self, fan_out: FanOut) -> None:
+        self._fan_out, self._nodes = fan_out, fan_out.nodes
+        # The latest version that this client has seen, and that of its own latest change.
+        self.version = self._changed_at = 0
+        self._remembered: dict[_Key, ShardMap] = {}
+        self._lock = threading.Lock()
+
+    def ask(
+        self,
+        method: Method[Request, Response],
+        request: Request,
+        deadline: Deadline,
+        *,
+        is_optional: bool = False,
+    ) -> Response:
+        """A call of the catalog, on the first node that can serve it."""
+        fan_out = self._fan_out
+        if hasattr(request, "least_version"):
+            request.least_version = self.version
+        call: Call[Any] = Call(method, lambda: (Packet(request),), OnlyResponse)
+        timeout = _READ_TIMEOUT_SECONDS if method is methods.RESOLVE else _CHANGE_TIMEOUT_SECONDS
+        write_id = fan_out.write_ids.borrow() if method.is_write else None
+        attempts = Attempts(call, deadline, "", wait=fan_out.wait)
+        backoff = Backoff(fan_out, deadline, may_wait=not is_optional)
+        try:
+            while True:
+                addresses = self._nodes.catalog_addresses()
+                for address in addresses:
+                    # Half of what is left, so that a short timeout still gets a second node.
+                    share = (
+                        (deadline.at - time.monotonic()) / 2
+                        if address != addresses[-1]
+                        else math.inf
+                    )
+                    node_call = NodeCall(
+                        address, call, None, "", min(timeout, share), write_id, attempts
+                    )
+                    fan_out.try_once([node_call], deadline)
+                    if node_call.error is None:
+                        response: Response = node_call.result.head
+                        self._learn_from(response, method, request)
+                        # The lease must be renewed even if this node fails.
+                        if method is methods.GRANT and not self._nodes.are_known:
+                            self.refresh_nodes(deadline)
+                        return response
+                    if not node_call.is_unanswered:
+                        raise node_call.error
+                    if self._finds_other_nodes(node_call.error, request, deadline):
+                        break
+                    backoff.wait_after(node_call.error, is_exhausted=address == addresses[-1])
+                timeout *= 2
+        except (UnavailableError, DeadlineExceededError):
+            if method in _UNLINKING:
+                self._remembered = {}
+            raise
+        finally:
+            if write_id:
+                fan_out.write_ids.give_back(write_id)
+
+    def _finds_other_nodes(self, error: TensorTableError, request: Any, deadline: Deadline) -> bool:
+        """A node that has lost etcd may be the only one that this client was given."""
+        is_cut_off = error.reason in (Reason.CATALOG_DOWN, Reason.CATCHING_UP)
+        is_for_nodes = isinstance(request, ResolveRequest) and not request.resources
+        if self._nodes.are_known or is_for_nodes or not is_cut_off:
+            return False
+        self.refresh_nodes(deadline)
+        return self._nodes.are_known
+
+    def _learn_from(self, response: Any, method: Method[Any, Any], request: Any) -> None:
+        version = getattr(response, "version", 0)
+        with self._lock:
+            if 0 < version < getattr(request, "least_version", 0):
+                # Only a node that has just asked etcd answers so, after etcd was restored.
+                self.version, self._changed_at, self._remembered = version, version, {}
+            if hasattr(response, "nodes"):
+                self._nodes.learn(response.nodes)
+            self.version = max(self.version, version)
+            if method in _UNLINKING:
+                self._changed_at = max(self._changed_at, version)
+
+    def resolve(
+        self, refs: Sequence[Ref], deadline: Deadline, *, afresh: bool = False
+    ) -> list[ShardMap]:
+        """They were all where they say at one version, or will be found not to be."""
+        if self._nodes.need_refresh:
+            self.refresh_nodes(deadline)
+        keys = [_key_of(ref) for ref in refs]
+        if not afresh:
+            known = [it for key in keys if (it := self._remembered.get(key))]
+            is_current = len(known) == len(keys) and all(
+                it.seen_at >= self._changed_at and not it.may_be_stale for it in known
+            )
+            if is_current and all(map(_suits, refs, known)):
+                return known
+        distinct = dict(zip(keys, refs, strict=True))
+        request = ResolveRequest(resources=map(_unconditional, distinct.values()))
+        try:
+            answer = self.ask(methods.RESOLVE, request, deadline)
+        except TensorTableError as error:
+            if not isinstance(error, UnavailableError | DeadlineExceededError):
+                self.forget(refs)
+                error._positions = tuple(keys.index([*distinct][at]) for at in error._positions)
+            raise
+        found = dict(zip(distinct, self.remember(answer, list(distinct.values())), strict=True))
+        for ref, key in zip(refs, keys, strict=True):
+            if not _suits(ref, found[key]):
+                raise name_moved(ref.name)
+        return [found[key] for key in keys]
+
+    def remember(self, answer: Layouts, refs: Sequence[Ref]) -> list[ShardMap]:
+        if len(self._remembered) > _MAX_REMEMBERED:
+            self._remembered = {}
+        found = [ShardMap(*pair, answer.version) for pair in zip(answer.layouts, refs, strict=True)]
+        for ref, shard_map in zip(refs, found, strict=True):
+            if shard_map.shards:
+                self._remembered[_key_of(ref)] = shard_map
+            else:
+                # No shard is there to say that it has been initialised since.
+                self.forget([ref])
+        return found
+
+    def forget(self, refs: Sequence[Ref]) -> None:
+        for ref in refs:
+            self._remembered.pop(_key_of(ref), None)
+
+    def version_for(self, found: Sequence[ShardMap]) -> int:
+        """What nodes must have seen for a read of these to mix no versions, and not go back."""
+        version = self.version
+        # Otherwise their own versions do, so a node that is cut off from etcd can still serve.
+        return version if any(it.seen_at < version for it in found) else 0
+
+    def refresh_nodes(self, deadline: Deadline) -> None:
+        with contextlib.suppress(TensorTableError):
+            self.ask(
+                methods.RESOLVE,
+                ResolveRequest(),
+                deadline.within(_READ_TIMEOUT_SECONDS),
+                is_optional=True,
+            )
+
+
+# After these, a layout from before may be one that this client knows to be out of date.
+_UNLINKING = (
+    methods.DELETE,
+    methods.RESET,
+    methods.PUBLISH,
+    methods.COMMIT,
+    methods.REMOVE_PINS,
+    methods.REVOKE,
+)
+
+
+def _key_of(ref: Ref) -> _Key:
+    if ref.HasField("pin"):
+        return ref.container, ref.name, ref.pin.lease, ref.pin.number
+    return ref.container, ref.name, "" if ref.name else ref.uid, -1
+
+
+def _unconditional(ref: Ref) -> Ref:
+    pin = ref.pin if ref.HasField("pin") else None
+    return Ref(container=ref.container, name=ref.name, pin=pin, uid="" if ref.name else ref.uid)
+
+
+def _suits(ref: Ref, shard_map: ShardMap) -> bool:
+    found = shard_map.description
+    is_same = ref.uid in ("", found.uid) and ref.spec_id in (0, found.spec_id)
+    return is_same or ref.HasField("pin")

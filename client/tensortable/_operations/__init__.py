@@ -1,0 +1,1 @@
+"""Each operation as a plain function that checks its arguments and makes its calls."""

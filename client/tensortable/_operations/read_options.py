@@ -1,0 +1,61 @@
+"""A read's options, checked and put into its request."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensortable._arguments import checked_amount, checked_choice, checked_integer
+from tensortable._arrays.records import to_defaults
+from tensortable._values import OovBuckets
+from tensortable_core.kernels.pooling import Combiner
+from tensortable_core.proto.embeddings_pb2 import EmbeddingLookupRequest
+from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.proto.rows_pb2 import PoolRequest
+from tensortable_core.proto.tables_pb2 import ContainsRequest, FindRequest
+from tensortable_core.spec import Spec
+from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.reads import CONTAINS, FIND, LOOKUP, ReadOperation
+
+_COMBINERS = [combiner.name.lower() for combiner in Combiner]
+
+
+def request_for(
+    operation: ReadOperation, ref: Ref, spec: Spec, options: tuple[Any, ...], *, strict: bool
+) -> Packet[Any]:
+    """The request without its arrays. The options are those of the functions below, in order."""
+    if operation is FIND:
+        return _find(ref, spec, *options, strict=strict)
+    if operation is CONTAINS:
+        return Packet(ContainsRequest(table=ref))
+    return _lookup(ref, *options) if operation is LOOKUP else _pool(ref, *options)
+
+
+def _find(ref: Ref, spec: Spec, default: Any, with_mask: bool, *, strict: bool) -> Packet[Any]:
+    head = FindRequest(table=ref, with_mask=with_mask)
+    if isinstance(default, OovBuckets):
+        head.MergeFrom(FindRequest(oov_buckets=default.n, oov_start=default.start))
+    elif default is not None:
+        head.fields.extend(spec.field_names)
+        return Packet(head, defaults=to_defaults(default, spec, strict=strict))
+    return Packet(head)
+
+
+def _lookup(ref: Ref, max_norm: float | None) -> Packet[Any]:
+    return Packet(EmbeddingLookupRequest(embedding=ref, max_norm=_checked_norm(max_norm)))
+
+
+def _pool(
+    ref: Ref, combiner: str, max_norm: float | None, padding_id: int | None, missing: str | None
+) -> Packet[Any]:
+    head = PoolRequest(
+        resource=ref,
+        combiner="COMBINER_" + checked_choice(combiner, "combiner", _COMBINERS).upper(),
+        max_norm=_checked_norm(max_norm),
+        padding_id=None if padding_id is None else checked_integer(padding_id, "padding_id"),
+        skip_missing=missing is not None and bool(checked_choice(missing, "missing", ["skip"])),
+    )
+    return Packet(head)
+
+
+def _checked_norm(max_norm: float | None) -> float | None:
+    return None if max_norm is None else checked_amount(max_norm, "max_norm")

@@ -1,0 +1,316 @@
+"""Finds, lookups and pools, alone or in a batch. A single read runs as a batch of one step.
+
+A read's options are checked and encoded once for each handle. Each call adds only its arrays.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensortable._arrays.inputs import to_array, to_integers, to_keys
+from tensortable._arrays.outputs import MASK, Rows
+from tensortable._operations.read_options import request_for
+from tensortable._operations.target import PIN_ENDINGS, Resolved, Target
+from tensortable._session import Context
+from tensortable._transport.calls import Call, Reader
+from tensortable._values import OovBuckets
+from tensortable_core.arrays import Array, Numbers, Shape
+from tensortable_core.conflicts import step_label
+from tensortable_core.dtypes import DType
+from tensortable_core.errors import Reason, TensorTableError
+from tensortable_core.kernels.reads import Read
+from tensortable_core.limits import KIB
+from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse, WriteBatchRequest
+from tensortable_core.proto.batches_pb2 import Step as StepMessage
+from tensortable_core.proto.resource_pb2 import WriteId
+from tensortable_core.spec import Kind
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet, encode, tag_of
+from tensortable_core.wire.fields import (
+    Pieces,
+    field_header,
+    malformed,
+    split_tensors,
+    tensor_field,
+)
+from tensortable_core.wire.methods import Method
+from tensortable_core.wire.reads import POOL, ReadOperation
+
+_MAX_PREPARED = 256
+# A larger default is prepared for each call, and not kept.
+_MAX_DEFAULT_BYTES = 4 * KIB
+_PLAIN_TYPES = frozenset((type(None), bool, int, str, bytes, OovBuckets))
+_STEPS_TAG = tag_of(BatchRequest, "steps")
+_BATCH_ANSWER_TAGS = {tag_of(BatchResponse, "tensors"): "tensors"}
+
+
+class ReadStep(NamedTuple):
+    """A read as the user gave it."""
+
+    target: Target
+    operation: ReadOperation
+    # As read_options.request_for takes them.
+    options: tuple[Any, ...]
+    # The keys and, for a pool, the offsets and weights.
+    arrays: tuple[Any, ...]
+
+
+class WriteStep(NamedTuple):
+    """A batch's step that applies gradients."""
+
+    target: Target
+    make_request: Callable[[Context, Resolved], Packet[Any]]
+
+
+@dataclass(slots=True)
+class Prepared:
+    """A read whose options have been checked, and its request without the arrays."""
+
+    operation: ReadOperation
+    read: Read
+    shape: Packet[Any]
+    encoded: bytes
+
+    def convert(self, given: tuple[Any, ...], *, strict: bool) -> list[Any]:
+        """A call's arrays in the dtypes that the read takes. One that was left out is None."""
+        spec = self.read.spec
+        if spec.kind is Kind.TABLE:
+            keys = to_keys(given[0], spec.key_dtype, strict=strict)
+        else:
+            keys = to_integers(given[0], "ids")
+        if self.operation is not POOL:
+            return [keys]
+        _, offsets, weights = given
+        # The kernel works in float32 for all but float64 rows.
+        working = DType.FLOAT64 if spec.fields[0].dtype is DType.FLOAT64 else DType.FLOAT32
+        return [
+            keys,
+            None if offsets is None else to_integers(offsets, "offsets"),
+            None if weights is None else to_array(weights, working, "weights"),
+        ]
+
+
+def prepared(
+    resolved: Resolved, operation: ReadOperation, options: tuple[Any, ...], *, strict: bool
+) -> Prepared:
+    """The read with these options, from the last time if there was one."""
+    key = (operation, strict, *map(_key_of, options))
+    known: Prepared | None = resolved.reads.get(key)
+    if known is None:
+        shape = request_for(operation, resolved.read_ref, resolved.spec, options, strict=strict)
+        if is_kept := None not in key:
+            # The user may change the default's array afterwards.
+            shape.arrays = {name: [a.copy() for a in each] for name, each in shape.arrays.items()}
+        read = operation.prepare(resolved.spec, shape)
+        known = Prepared(operation, read, shape, b"".join(encode(shape)))
+        if is_kept:
+            if len(resolved.reads) >= _MAX_PREPARED:
+                resolved.reads.clear()
+            resolved.reads[key] = known
+    return known
+
+
+def _key_of(option: Any) -> object:
+    """Equal only for options that mean the same to the bit. None for one that is not to be kept."""
+    kind = type(option)
+    if kind in _PLAIN_TYPES:
+        return (kind, option) if kind not in (str, bytes) or len(option) < KIB else None
+    if kind is float:
+        # As a float, -0.0 would equal 0.0.
+        return struct.pack("d", option)
+    if kind is np.ndarray or isinstance(option, np.number | np.bool_):
+        is_kept = option.nbytes <= _MAX_DEFAULT_BYTES and not option.dtype.hasobject
+        return (kind, option.dtype, option.shape, option.tobytes()) if is_kept else None
+    if kind in (list, tuple, dict) and 8 * len(option) <= _MAX_DEFAULT_BYTES:
+        keys = (kind, *map(_key_of, option.items() if kind is dict else option))
+        return None if None in keys else keys
+    return None
+
+
+class Answer:
+    """Collects the parts of one read's answer in arrays that are the caller's own."""
+
+    __slots__ = ("_arrays", "_count", "_groups", "_read", "_shape")
+
+    def __init__(self, read: Read, shape: Shape, count: int) -> None:
+        self._read, self._shape, self._count = read, shape, count
+        self._arrays: list[Any] = []
+        self._groups: list[Rows] = []
+
+    def add(self, arrays: list[Any], *, is_new: bool = False) -> None:
+        """Takes a part: an array for each field, and then any mask. `is_new` spares a copy."""
+        read = self._read
+        if read.spec.is_plain_numbers and len(arrays[0]) == self._count:
+            self._arrays = arrays if is_new else [array.copy() for array in arrays]
+            return
+        if not self._groups:
+            groups = [read.fields] * bool(read.fields) + [MASK] * read.has_mask
+            self._groups = [Rows(fields, self._count) for fields in groups]
+        self._groups[0].add(arrays[: len(self._groups[0].fields)])
+        if len(self._groups) > 1:
+            self._groups[1].add(arrays[-1:])
+
+    def result(self) -> list[Numbers]:
+        """The values and then any mask, laid out like the keys."""
+        arrays, shape = self._arrays or [rows.result() for rows in self._groups], self._shape
+        if not arrays or len(arrays[0]) != self._count:
+            raise malformed(f"the answer does not have the {self._count:,} rows asked for")
+        return arrays if len(shape) == 1 else [a.reshape(shape + a.shape[1:]) for a in arrays]
+
+
+class _Bound(NamedTuple):
+    """A prepared read with one call's arrays."""
+
+    prepared: Prepared
+    arrays: list[Any]
+
+    def encoded(self) -> Pieces:
+        pieces: Pieces = [self.prepared.encoded]
+        for field_tag, array in zip(self.prepared.operation.array_tags, self.arrays, strict=True):
+            if array is not None:
+                pieces += tensor_field(field_tag, array)
+        return pieces
+
+    def packet(self) -> Packet[Any]:
+        shape, names = self.prepared.shape, self.prepared.operation.array_fields
+        return Packet(shape.head, **shape.arrays, **dict(zip(names, self.arrays, strict=True)))
+
+    def new_answer(self) -> Answer:
+        keys = self.arrays[0]
+        if self.prepared.operation is not POOL:
+            return Answer(self.prepared.read, keys.shape, keys.size)
+        bags = len(keys) if self.arrays[1] is None else len(self.arrays[1]) - 1
+        return Answer(self.prepared.read, (bags,), bags)
+
+
+def run(
+    context: Context,
+    steps: Sequence[ReadStep | WriteStep],
+    *,
+    is_batch: bool,
+    batch_id: WriteId | None = None,
+) -> list[list[Numbers]]:
+    """The arrays of each step's answer. A batch that writes needs a `batch_id`."""
+    while True:
+        bound = [
+            _bind(context, step, number if is_batch else None) for number, step in enumerate(steps)
+        ]
+        try:
+            return context.call(_call(bound, batch_id, is_batch=is_batch))
+        except TensorTableError as error:
+            if error.reason != Reason.NAME_MOVED and error.reason not in PIN_ENDINGS:
+                raise
+        # Each finds what its name means now, pins again, or says why it cannot.
+        first_steps = {step.target: number for number, step in reversed(list(enumerate(steps)))}
+        for target, number in first_steps.items():
+            try:
+                target.describe(context)
+            except TensorTableError as error:
+                raise _in_step(number if is_batch else None, error) from None
+
+
+def _bind(context: Context, step: ReadStep | WriteStep, number: int | None) -> _Bound | Packet[Any]:
+    """Checks and converts a step's arguments."""
+    target, is_fresh = step.target, False
+    try:
+        while True:
+            if target.is_closed:
+                target.check_open()
+            resolved = target.resolved
+            try:
+                if isinstance(step, WriteStep):
+                    return step.make_request(context, resolved)
+                read = prepared(resolved, step.operation, step.options, strict=context.strict)
+                return _Bound(read, read.convert(step.arrays, strict=context.strict))
+            except TensorTableError as error:
+                # The arguments may suit what the name means now.
+                if is_fresh or not target.has_moved_from(context, resolved):
+                    raise error.about(target.label) from None
+                is_fresh = True
+    except TensorTableError as error:
+        raise _in_step(number, error) from None
+
+
+def _in_step(number: int | None, error: TensorTableError) -> TensorTableError:
+    return error if number is None else error.about(step_label(number))
+
+
+def _call(
+    bound: list[Any], batch_id: WriteId | None, *, is_batch: bool
+) -> Call[list[list[Numbers]]]:
+    reads = [step.prepared.read if type(step) is _Bound else None for step in bound]
+    method: Method[Any, Any]
+    encoded: Pieces | None
+    if batch_id:
+        # Each attempt adds a write id to its head, so it is encoded then.
+        method, encoded = methods.RUN_WRITE_BATCH, None
+    elif is_batch:
+        method, encoded = methods.RUN_BATCH, []
+        for step in bound:
+            size = sum(map(len, pieces := step.encoded()))
+            start = field_header(step.prepared.operation.step_tag, size)
+            encoded += field_header(_STEPS_TAG, len(start) + size), start, *pieces
+    else:
+        method, encoded = bound[0].prepared.operation.method, bound[0].encoded()
+    requests = partial(_requests, bound, batch_id, is_batch)
+    reader = partial(_AnswersReader, bound, is_batch)
+    return Call(method, requests, reader, False, bool(batch_id), False, encoded, reads)
+
+
+def _requests(bound: list[Any], batch_id: WriteId | None, is_batch: bool) -> Iterable[Packet[Any]]:
+    """The request as a packet, which a cluster can split."""
+    if not is_batch:
+        return [bound[0].packet()]
+    steps = [
+        Packet(StepMessage()).holding(step.prepared.operation.step_field or "", [step.packet()])
+        if isinstance(step, _Bound)
+        else Packet(StepMessage()).holding("apply_gradients", [step])
+        for step in bound
+    ]
+    head = WriteBatchRequest(batch_id=batch_id) if batch_id else BatchRequest()
+    return [Packet(head).holding("steps", steps)]
+
+
+class _AnswersReader(Reader[list[list[Numbers]]]):
+    """Hands the arrays of each response to the steps that they answer."""
+
+    def __init__(self, bound: list[Any], is_batch: bool) -> None:
+        self._bound, self._is_batch = bound, is_batch
+        # Made when their first parts come, so that a refused call allocates nothing.
+        self._answers: list[Answer | None] = [None] * len(bound)
+
+    def add_message(self, method: Method[Any, Any], message: memoryview) -> None:
+        # A small answer would take longer to make into a Packet than to copy.
+        tags = (
+            _BATCH_ANSWER_TAGS if self._is_batch else self._bound[0].prepared.operation.answer_tags
+        )
+        rest, named = split_tensors(message, tags)
+        numbers = BatchResponse.FromString(b"".join(rest)).steps if self._is_batch else (0,)
+        self._add(numbers, [array for _, array in named])
+
+    def add(self, response: Packet[Any]) -> None:
+        arrays = [array for each in response.arrays.values() for array in each]
+        self._add(response.head.steps if self._is_batch else (0,), arrays)
+
+    def _add(self, numbers: Iterable[int], arrays: list[Array]) -> None:
+        start = 0
+        for number in numbers:
+            step = self._bound[number]
+            answer = self._answers[number] = self._answers[number] or step.new_answer()
+            stop = start + len(step.prepared.read.fields) + step.prepared.read.has_mask
+            if stop > len(arrays):
+                raise malformed("the answer lacks an array")
+            answer.add(arrays[start:stop])
+            start = stop
+
+    def result(self) -> list[list[Numbers]]:
+        return [
+            (answer or step.new_answer()).result() if type(step) is _Bound else []
+            for step, answer in zip(self._bound, self._answers, strict=True)
+        ]

@@ -1,0 +1,195 @@
+"""Writing rows. Each function checks all its input before it sends any."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tensortable._arguments import SpreadRequest, checked_flag
+from tensortable._arrays.inputs import to_integers, to_keys, to_natural
+from tensortable._arrays.records import to_rows, to_values
+from tensortable._operations.catalog import make
+from tensortable._operations.replacing import present_spec, spec_to_upload
+from tensortable._operations.target import Resolved, Target, add_pins
+from tensortable._session import Context
+from tensortable._transport import uploads
+from tensortable_core.arrays import Array, dtype_of, flatten, row_spans
+from tensortable_core.errors import (
+    DeadlineExceededError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+    error_from_status,
+)
+from tensortable_core.kernels.matrix import checked_update, matrix_spec
+from tensortable_core.limits import ATOMIC_BYTES
+from tensortable_core.names import label
+from tensortable_core.optimizers import Optimizer
+from tensortable_core.proto.catalog_pb2 import DescribeRequest
+from tensortable_core.proto.embeddings_pb2 import UpdateRequest
+from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
+from tensortable_core.proto.tables_pb2 import InsertRequest, RemoveRequest
+from tensortable_core.settings import Settings
+from tensortable_core.spec import Kind, Spec, check_fill_keys
+from tensortable_core.strings import Strings
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import M, Packet
+from tensortable_core.wire.methods import Method
+
+_WRITE_PART_BYTES = ATOMIC_BYTES // 4
+
+
+def insert(context: Context, resolved: Resolved, keys: Any, values: Any) -> object:
+    resolved.spec.check_mutable()
+
+    def request(ref: Ref, arrays: list[Array]) -> Packet[InsertRequest]:
+        head = InsertRequest(table=ref, fields=resolved.spec.field_names)
+        return Packet(head, keys=arrays[0], values=arrays[1:])
+
+    key_array = to_keys(keys, resolved.spec.key_dtype, strict=context.strict)
+    return in_atomic_parts(
+        context, resolved, methods.INSERT, request, _entries(context, resolved, key_array, values)
+    )
+
+
+def remove(context: Context, resolved: Resolved, keys: Any) -> object:
+    resolved.spec.check_mutable()
+    key_array = to_keys(keys, resolved.spec.key_dtype, strict=context.strict)
+    resolved.spec.check_keys(key_array)
+
+    def request(ref: Ref, arrays: list[Array]) -> Packet[RemoveRequest]:
+        return Packet(RemoveRequest(table=ref), keys=arrays[0])
+
+    return in_atomic_parts(context, resolved, methods.REMOVE, request, [flatten(key_array)])
+
+
+def update(context: Context, resolved: Resolved, ids: Any, rows: Any) -> object:
+    resolved.spec.check_mutable()
+    id_array = to_integers(ids, "ids")
+    row_array = to_rows(
+        rows, resolved.spec.fields[0], id_array.shape, "rows", strict=context.strict
+    )
+    change = checked_update(resolved.spec, resolved.size, id_array, row_array)
+
+    def request(ref: Ref, arrays: list[Array]) -> Packet[UpdateRequest]:
+        return Packet(UpdateRequest(embedding=ref), ids=arrays[0], rows=arrays[1])
+
+    return in_atomic_parts(
+        context, resolved, methods.UPDATE, request, [change.keys, *change.values]
+    )
+
+
+def _entries(context: Context, resolved: Resolved, keys: Array, values: Any) -> list[Array]:
+    """The flat keys, and then each field's rows."""
+    arrays = to_values(values, resolved.spec, keys.shape, strict=context.strict)
+    flat_keys, rows = resolved.spec.checked_entries(keys, arrays)
+    return [flat_keys, *rows]
+
+
+def in_atomic_parts(
+    context: Context,
+    resolved: Resolved,
+    method: Method[M, Any],
+    request: Callable[[Ref, list[Array]], Packet[M]],
+    arrays: list[Array],
+) -> object:
+    """Sends a write whole or, if it is too large to be atomic, in parts to one resource."""
+    size = sum((array.data if isinstance(array, Strings) else array).nbytes for array in arrays)
+    if size <= ATOMIC_BYTES:
+        return context.ask(method, request(resolved.write_ref, arrays), is_bound=True)
+    target = _hold(context, resolved)
+
+    def write_part(context: Context, now: Resolved, span: slice) -> object:
+        return context.ask(
+            method, request(now.ref, [array[span] for array in arrays]), stepwise=True
+        )
+
+    for span in row_spans(arrays, _WRITE_PART_BYTES):
+        try:
+            target.attempt(context, write_part, span)
+        except TensorTableError as error:
+            target.close(context)
+            # Only a refusal of the first part is sure to have left nothing behind.
+            if not span.start and not isinstance(error, UnavailableError | DeadlineExceededError):
+                raise
+            message = f"{error}; the first {span.start:,} of {len(arrays[0]):,} keys were written"
+            raise error_from_status(error.code, message, Reason.PARTIAL_WRITE) from None
+    target.close(context)
+    return None
+
+
+def _hold(context: Context, resolved: Resolved) -> Target:
+    """A target that reaches this resource, whatever happens to its name."""
+    request = DescribeRequest(resource=resolved.write_ref, without_counts=True)
+    if (context.ask(methods.DESCRIBE, request)).head.shards:
+        # In a cluster a pin needs etcd, which writes of rows must do without.
+        ref = Ref(container=resolved.ref.container, uid=resolved.uid)
+        return Target(dataclasses.replace(resolved, ref=ref))
+    (description,), (owned,) = add_pins(context, [resolved.write_ref])
+    return Target.of(context, description, owned)
+
+
+def assign(context: Context, resolved: Resolved, keys: Any, values: Any) -> object:
+    resolved.spec.check_mutable()
+    key_array = to_keys(keys, resolved.spec.key_dtype, strict=context.strict)
+    return context.call(
+        uploads.fill(
+            resolved.write_ref,
+            resolved.spec,
+            uploads.parts_of(_entries(context, resolved, key_array, values)),
+        )
+    )
+
+
+def initialize(context: Context, resolved: Resolved, keys: Any, values: Any) -> object:
+    resolved.spec.check_static()
+    key_array = to_keys(keys, resolved.spec.key_dtype, strict=context.strict)
+    check_fill_keys(key_array)
+    return context.call(
+        uploads.fill(
+            resolved.write_ref,
+            resolved.spec,
+            uploads.parts_of(_entries(context, resolved, key_array, values)),
+        )
+    )
+
+
+def initialize_from(
+    context: Context, resolved: Resolved, read: Callable[[Spec], Iterable[Array]]
+) -> object:
+    """`read` gives the keys and the values, in the dtypes of the table's specification."""
+    resolved.spec.check_static()
+    return context.call(
+        uploads.fill(resolved.write_ref, resolved.spec, uploads.parts_of(list(read(resolved.spec))))
+    )
+
+
+def create_embedding(
+    context: Context,
+    container: str,
+    name: str | None,
+    matrix: Any,
+    *,
+    mutable: bool | None,
+    optimizer: Optimizer | None,
+    replace: bool,
+    spread: SpreadRequest,
+) -> Target:
+    mutable = None if mutable is None else checked_flag(mutable, "mutable")
+    replace = checked_flag(replace, "replace")
+    replaced = (present_spec(context, container, name)) if replace else None
+    try:
+        array = to_natural(matrix, "matrix")
+        spec = matrix_spec(dtype_of(array), array.shape, mutable=False)
+        spec = spec_to_upload(
+            spec, replaced, mutable=mutable, optimizer=Settings(optimizer).optimizer
+        )
+    except TensorTableError as error:
+        raise error.about(label(Kind.EMBEDDING, container, name)) from None
+
+    def upload(destination: Destination) -> Packet[Description]:
+        parts = uploads.parts_of([array])
+        return context.call(uploads.create(destination, spec, parts, replace=replace))
+
+    return make(context, container, name, upload, spread)

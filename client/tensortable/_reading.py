@@ -1,0 +1,100 @@
+"""The read methods, which handles and mirrors share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tensortable._values import CombinerName, Default
+from tensortable_core.arrays import Numbers
+from tensortable_core.wire.reads import CONTAINS, FIND, LOOKUP, POOL, ReadOperation
+
+
+class _Reads(ABC):
+    """Something that can run a read."""
+
+    @abstractmethod
+    def _read(
+        self,
+        operation: ReadOperation,
+        options: tuple[Any, ...],
+        arrays: tuple[Any, ...],
+        timeout: float | None,
+    ) -> list[Numbers]:
+        """The values, and then any mask."""
+
+
+class TableReads(_Reads):
+    """The reads of a table or of its mirror."""
+
+    def find(
+        self, keys: ArrayLike, default: Default = None, *, timeout: float | None = None
+    ) -> NDArray[Any]:
+        """The value of each key.
+
+        A missing key gets `default`: a scalar, one row, one row for each key, `OovBuckets`, or
+        for records a mapping by field. With None, the table's initializer answers, and without
+        one it raises NotFoundError.
+        """
+        return self._read(FIND, (default, False), (keys,), timeout)[0]
+
+    def find_with_mask(
+        self, keys: ArrayLike, default: Default, *, timeout: float | None = None
+    ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """The values as from `find`, and whether each key was there."""
+        values, found = self._read(FIND, (default, True), (keys,), timeout)
+        return values, found
+
+    def contains(self, keys: ArrayLike, *, timeout: float | None = None) -> NDArray[np.bool_]:
+        """Whether each key is there."""
+        return self._read(CONTAINS, (), (keys,), timeout)[0]
+
+    def pool(
+        self,
+        keys: ArrayLike,
+        offsets: ArrayLike | None = None,
+        *,
+        combiner: CombinerName = "sum",
+        weights: ArrayLike | None = None,
+        max_norm: float | None = None,
+        missing: Literal["skip"] | None = None,
+        timeout: float | None = None,
+    ) -> NDArray[Any]:
+        """As `Embedding.pool`. A missing key is as in `find`, unless `missing` is "skip"."""
+        options = (combiner, max_norm, None, missing)
+        return self._read(POOL, options, (keys, offsets, weights), timeout)[0]
+
+
+class EmbeddingReads(_Reads):
+    """The reads of an embedding or of its mirror."""
+
+    def lookup(
+        self, ids: ArrayLike, *, max_norm: float | None = None, timeout: float | None = None
+    ) -> NDArray[Any]:
+        """The rows, bit for bit, in the shape `ids.shape + matrix.shape[1:]`.
+
+        With `max_norm`, a row whose L2 norm is above it comes back scaled down to it.
+        """
+        return self._read(LOOKUP, (max_norm,), (ids,), timeout)[0]
+
+    def pool(
+        self,
+        ids: ArrayLike,
+        offsets: ArrayLike | None = None,
+        *,
+        combiner: CombinerName = "sum",
+        weights: ArrayLike | None = None,
+        max_norm: float | None = None,
+        padding_id: int | None = None,
+        timeout: float | None = None,
+    ) -> NDArray[Any]:
+        """One row for each bag `ids[offsets[i]:offsets[i + 1]]`, or for each row of 2-D ids.
+
+        Rows are clipped to `max_norm`, then weighted, then combined. `padding_id` is left out of
+        its bags, and an empty bag gives zeros.
+        """
+        options = (combiner, max_norm, padding_id, None)
+        return self._read(POOL, options, (ids, offsets, weights), timeout)[0]

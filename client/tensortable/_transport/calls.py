@@ -1,0 +1,102 @@
+"""A call: one gRPC method with its requests, and what to make of its responses."""
+
+from __future__ import annotations
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from tensortable_core.kernels.reads import Read
+from tensortable_core.proto.resource_pb2 import WriteId
+from tensortable_core.wire.codec import M, Packet, decode
+from tensortable_core.wire.fields import Pieces
+from tensortable_core.wire.methods import Method, Request, Response
+
+T = TypeVar("T")
+
+
+class Reader(ABC, Generic[T]):
+    """Turns a call's responses into its result."""
+
+    def add_message(self, method: Method[Any, Any], message: memoryview) -> None:
+        self.add(decode(method.response, message))
+
+    @abstractmethod
+    def add(self, response: Packet[Any]) -> None: ...
+
+    @abstractmethod
+    def result(self) -> T: ...
+
+
+@dataclass(slots=True)
+class Call(Generic[T]):
+    """What to send and how to read the answer. It can be attempted any number of times."""
+
+    method: Method[Any, Any]
+    # Both are called afresh for each attempt.
+    requests: Callable[[], Iterable[Packet[Any]]]
+    # With None, the result is an iterator of the responses, given once the first has come.
+    reader: Callable[[], Reader[T]] | None
+    # Whether the timeout bounds each message instead of the whole.
+    stepwise: bool = False
+    # Whether it is a write that must not reach another resource than its first attempt did.
+    is_bound: bool = False
+    # Whether to give up as soon as the server cannot be reached.
+    is_optional: bool = False
+    # For reads: the one request, already encoded, and the prepared read of each step.
+    encoded: Pieces | None = None
+    reads: Sequence[Read | None] = ()
+
+
+class OnlyResponse(Reader[Packet[M]]):
+    """The reader of a call that has one response."""
+
+    def add(self, response: Packet[M]) -> None:
+        self._response = response
+
+    def result(self) -> Packet[M]:
+        return self._response
+
+
+def unary(
+    method: Method[Request, Response],
+    request: Request | Packet[Request],
+    *,
+    stepwise: bool = False,
+    is_bound: bool = False,
+    is_optional: bool = False,
+) -> Call[Packet[Response]]:
+    """A call with one message each way."""
+    requests = [request if isinstance(request, Packet) else Packet(request)]
+    return Call(method, requests.copy, OnlyResponse, stepwise, is_bound, is_optional)
+
+
+def result_of(call: Call[Any], responses: Iterable[Packet[Any]]) -> Any:
+    """What the call gives for these responses."""
+    if call.reader is None:
+        return iter(responses)
+    reader = call.reader()
+    for response in responses:
+        reader.add(response)
+    return reader.result()
+
+
+class WriteIds:
+    """The ids by which a server tells a retry from a new write.
+
+    A write borrows one for all its attempts, so a writer never has two writes under way.
+    """
+
+    def __init__(self) -> None:
+        # Each is the id of its writer's latest write.
+        self._idle: list[WriteId] = []
+        self.give_back = self._idle.append
+
+    def borrow(self) -> WriteId:
+        try:
+            latest = self._idle.pop()
+        except IndexError:
+            return WriteId(writer=secrets.token_bytes(16), sequence=1)
+        return WriteId(writer=latest.writer, sequence=latest.sequence + 1)

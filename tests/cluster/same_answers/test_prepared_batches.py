@@ -1,0 +1,1 @@
+from tests.client.test_prepared_batches import *  # noqa: F403

@@ -1,1 +1,0 @@
-from tests.client.test_repeated_batches import *  # noqa: F403
