@@ -10,6 +10,7 @@ from benchmarks.stage import Stage
 from benchmarks.worker import Worker
 
 _OUR_LABEL = CONTENDERS[OURS].label
+_WIDE_ROWS = 1000
 
 
 def load(run: Run) -> None:
@@ -17,7 +18,9 @@ def load(run: Run) -> None:
     run.result.about = (
         "From a file in the page cache to rows of 64 float32 that can be read, in memory. Valkey "
         "gets pipelined MSETs from the same file, and is compared in its faster form. gensim loads "
-        "into its own process."
+        "into its own process. CSV and JSON Lines have a key, text, an integer and a float in each "
+        "row, and are compared with pyarrow's reader on one thread, which has no server to send "
+        "the rows to. Tables of many such columns are on a server with a data directory."
     )
     # A stage of its own, as every round empties the servers.
     with Stage(run.scratch) as stage:
@@ -41,6 +44,42 @@ def load(run: Run) -> None:
             run.report(f"{case}: rows a second", 1e6 * dataset.rows / medians[_OUR_LABEL], "")
             ratio = medians[label] / medians[_OUR_LABEL] if peer else None
             run.report(f"{case}: speed of {_OUR_LABEL} against {label}", ratio, at_least=target)
+        if _has(run, "pyarrow"):
+            _text_tables(run, stage)
+    if _has(run, "pyarrow"):
+        _wide_tables(run)
+
+
+def _text_tables(run: Run, stage: Stage) -> None:
+    [worker] = stage.new_clients(OURS, 1, "feature_tables:FeatureTables")
+    worker.call("write", run.scale.rows, 3)
+    for format, label in (("csv", "CSV"), ("jsonl", "JSON Lines")):
+        case = f"{label}, {run.scale.rows:,} rows"
+        medians = _steps(run, case, worker, "text_round", format)
+        for step in ("reading", "whole load"):
+            ratio = medians[step] / medians["pyarrow"]
+            run.report(f"{case}: time of the {step} against pyarrow's reader", ratio, at_most=3)
+
+
+def _wide_tables(run: Run) -> None:
+    narrow, wide, medians = run.scale.columns // 10, run.scale.columns, []
+    with Stage(run.scratch, durable=True) as stage:
+        [worker] = stage.new_clients(OURS, 1, "feature_tables:FeatureTables")
+        for columns in (narrow, wide):
+            worker.call("write", _WIDE_ROWS, columns)
+            case = f"{_WIDE_ROWS:,} rows of {columns:,} columns"
+            medians.append(_steps(run, case, worker, "wide_round"))
+    for step, seconds in medians[0].items():
+        what = f"{step}: time for {wide:,} columns against {narrow:,}"
+        run.report(what, medians[1][step] / seconds, at_most=12)
+
+
+def _steps(run: Run, case: str, worker: Worker, *call: str) -> dict[str, float]:
+    """Repeats a round of several steps, and gives the p50 of each. Round 0 warms up."""
+    rounds = [worker.call(*call) for _ in range(run.scale.repeats + 1)][1:]
+    timings = [Timing.of(case, step, [each[step] for each in rounds]) for step in rounds[0]]
+    run.result.timings += timings
+    return {timing.contender: timing.p50 for timing in timings}
 
 
 def _has(run: Run, library: str) -> bool:

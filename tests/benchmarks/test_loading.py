@@ -17,3 +17,7 @@ def test_loading_is_timed_and_its_answers_hold(tmp_path):
         loading.load(run)
     ours = [timing.case for timing in run.result.timings if timing.contender == "TensorTable"]
     assert {".npy, 2,500 rows", "word2vec text, 500 rows"} <= set(ours)
+    if "pyarrow" not in run.result.absent:
+        figures = {figure.what for figure in run.result.figures if figure.value}
+        assert "restore: time for 30 columns against 3" in figures
+        assert "CSV, 2,500 rows: time of the whole load against pyarrow's reader" in figures
