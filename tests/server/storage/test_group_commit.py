@@ -9,11 +9,13 @@ import pytest
 
 import tensortable as tt
 from tensortable_core.errors import Reason
+from tensortable_core.proto.batches_pb2 import WriteBatchRequest
 from tensortable_server import Server
 from tensortable_server.storage.disk import Disk
 from tests.client.training.tables import floats, rows_of, state_of
 from tests.server.storage.groups import queued, random_writes, together
 from tests.server.storage.serving import everything, restart, serving
+from tests.support.plain import Stubs, tensor
 from tests.support.processes import PATIENCE, wait_until
 from tests.support.proxy import Proxy
 
@@ -199,3 +201,19 @@ def test_a_refused_batch_writes_to_none_of_its_resources(data):
         calls = [step_both(client, a, b, gradient) for gradient in (3e38, 3e38, -3e38)]
         assert together(server, [a, b], calls) == [[None, None], Reason.BAD_VALUE, [None, None]]
         assert (rows_of(a), rows_of(b)) == ({0: -2}, {0: 0})
+
+
+def test_two_attempts_at_one_batch_that_wait_together_take_effect_once(data):
+    with serving(data) as (server, client):
+        table, stubs = floats(client, "t", optimizer=tt.Sgd(1)), Stubs(server.address)
+        step = {
+            "resource": {"name": "t"},
+            "keys": tensor([0]),
+            "gradients": tensor(np.ones(1, "f4")),
+        }
+        request = WriteBatchRequest(
+            steps=[{"apply_gradients": step}], batch_id={"writer": b"worker", "sequence": 1}
+        )
+        with stubs.channel:
+            together(server, [table], [partial(stubs.complete, "RunWriteBatch", request)] * 3)
+        assert rows_of(table) == {0: -1}
