@@ -14,6 +14,10 @@ class ReadWriteLock:
         self._no_readers = asyncio.Event()
         self._no_readers.set()
 
+    @property
+    def has_readers(self) -> bool:
+        return self._readers > 0
+
     @asynccontextmanager
     async def shared(self) -> AsyncIterator[None]:
         async with self._gate:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from tensortable_core.conflicts import not_initialized
@@ -125,13 +125,14 @@ class Resource:
         async with self._access.shared():
             return await work.run(cost, job)
 
-    @contextlib.asynccontextmanager
-    async def without_readers(self) -> AsyncIterator[None]:
-        """Shuts readers out, for the holder of the write lock to change the contents."""
+    async def mutate(self, cost: int, job: Callable[[], None]) -> None:
+        """Runs a job that changes the contents, with readers shut out. Hold the write lock."""
+        if cost <= work.INLINE_COST and not self._access.has_readers:
+            return job()
         async with self._access.exclusive():
             self.is_being_written = True
             try:
-                yield
+                await work.run(cost, job)
             finally:
                 self.is_being_written = False
 

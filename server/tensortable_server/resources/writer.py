@@ -123,6 +123,7 @@ def _next_group(waiting: Sequence[Transaction], locked: Sequence[Resource]) -> l
     nbytes, resources, writers = 0, set(locked), set()
     for transaction in waiting:
         writes, receipt = transaction.writes, transaction.receipt
+        # A removal counts as its rows, because a group may hold copies of them.
         for resource, write in writes.items():
             nbytes += max(write.given.nbytes, write.given.keys.size * resource.spec.row_bytes)
         # A second attempt at a batch has to see the receipts of the first.
@@ -201,12 +202,10 @@ async def _plan_with_room(
     except ResourceExhaustedError:
         if not (isinstance(contents, RowContents) and contents.is_worth_repacking):
             raise
-        async with resource.without_readers():
-            await work.in_thread(contents.repack_strings)
+        await resource.mutate(16 * contents.nbytes, contents.repack_strings)
         return await _plan_with_room(resource, contents, writes, cost)
     await work.run(extra_bytes, plan.edit.prepare)
-    async with resource.without_readers():
-        await work.run(extra_bytes, plan.edit.grow)
+    await resource.mutate(extra_bytes, plan.edit.grow)
     return plan
 
 
@@ -233,18 +232,17 @@ async def _apply_once_synced(planned: _Planned, synced: Awaitable[None] | None) 
 
 async def apply(resource: Resource, edit: Callable[[], None], cost: int) -> None:
     """Changes the contents in place, with readers shut out. The change must be stored already."""
-    async with resource.without_readers():
-        try:
-            await work.run(cost, edit)
-        except Exception as error:
-            # Half a write must never be served. The journal has all of it.
-            _log.critical("a write to %s stopped midway", resource.uid, exc_info=error)
-            resource.unusable = DataLossError(
-                f"a write stopped midway ({type(error).__name__}); if the resource is "
-                "stored, restarting the server mends it",
-                Reason.DAMAGED,
-            )
-            resource.check_usable()
+    try:
+        await resource.mutate(cost, edit)
+    except Exception as error:
+        # Half a write must never be served. The journal has all of it.
+        _log.critical("a write to %s stopped midway", resource.uid, exc_info=error)
+        resource.unusable = DataLossError(
+            f"a write stopped midway ({type(error).__name__}); if the resource is "
+            "stored, restarting the server mends it",
+            Reason.DAMAGED,
+        )
+        resource.check_usable()
 
 
 async def replace_contents(
