@@ -45,28 +45,32 @@ def writers(run: Run) -> None:
         workers = stage.new_clients(OURS, crowd, "ours:Writer")
         workers[0].call("load", table)
 
-        def count_writes(action: str, size: int, seconds: float) -> int:
+        def write(action: str, size: int, seconds: float) -> tuple[int, float]:
+            """How many writes so many clients make, and the seconds until the last has ended."""
             start = time.monotonic() + 0.05
             for worker in workers[:size]:
                 window = (start, start + seconds)
                 worker.begin("count_writes", action, table, scale.few, next(seeds), window)
-            return sum(worker.result() for worker in workers[:size])
+            return sum(worker.result() for worker in workers[:size]), time.monotonic() - start
 
         for action in ("insert", "add"):
             before = workers[0].call("first_column_sum", table)
-            warm_up, writes = count_writes(action, crowd, seconds / 4), {1: 0, crowd: 0}
+            acknowledged, _ = write(action, crowd, seconds / 4)
+            rates: dict[int, list[float]] = {1: [], crowd: []}
             for repeat in range(scale.repeats):
-                for size in sorted(writes, reverse=bool(repeat % 2)):
+                for size in sorted(rates, reverse=bool(repeat % 2)):
                     stored_files.wait_for_snapshots(stage.data_dir)
-                    writes[size] += count_writes(action, size, seconds)
+                    writes, elapsed = write(action, size, seconds)
+                    rates[size].append(writes / elapsed)
+                    acknowledged += writes
             added = workers[0].call("first_column_sum", table) - before
-            if action == "add" and round(added / scale.few) != warm_up + sum(writes.values()):
+            if action == "add" and added != acknowledged * scale.few:
                 raise WrongAnswerError("the table does not hold each acknowledged add once")
-            for size, made in writes.items():
-                who = "1 client" if size == 1 else f"{size} clients"
-                run.report(f"{action}, {who}", made / (seconds * scale.repeats), " writes/s")
-            gain = writes[crowd] / writes[1]
-            run.report(f"{action}, {crowd} clients: throughput against 1", gain, at_least=4)
+            alone, together = map(statistics.mean, rates.values())
+            run.report(f"{action}, 1 client", alone, " writes/s")
+            run.report(f"{action}, {crowd} clients", together, " writes/s")
+            what = f"{action}, {crowd} clients: throughput against 1"
+            run.report(what, together / alone, at_least=4)
         nbytes = scale.few * table.nbytes // table.rows
         run.report("One append and sync on this disk", _sync_time(stage.folder, nbytes), " µs")
 
