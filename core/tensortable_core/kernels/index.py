@@ -24,6 +24,8 @@ Tags: TypeAlias = NDArray[np.uint64]
 # Long jobs go in blocks of this many keys, to keep their temporaries small and in cache.
 BLOCK = 1 << 14
 _SLOT_BYTES = 16
+# An array, as numpy would turn a scalar into one at each use.
+_ONE = np.array(1)
 _MIN_SLOTS = 8
 # A round has a fixed cost of about this many slots, so the fewer the tags, the further each looks.
 _SLOTS_PER_ROUND = 2048
@@ -207,7 +209,7 @@ def _any_row_with(tags: Tags, at: Indices, slots_at: _SlotsAt) -> Indices:
         at, wanted = at.take(pending) + width, wanted.take(pending)
         marks[positions], pending, width = _look(at, wanted, slots_at, positions)
         positions = positions.take(pending)
-    marks -= 1
+    marks -= _ONE
     return marks
 
 
@@ -221,11 +223,12 @@ def _look(
         width = len(_STEPS) if len(at) <= _SLOTS_PER_ROUND // 32 else 8
     entries = slots_at(at if width == 1 else at + _STEPS[:width], positions)
     seen = entries[..., 1]
-    marks = seen * (entries[..., 0] == wanted)
+    marks = (entries[..., 0] == wanted).astype(np.int64)
+    marks *= seen
     if width == 1:
         return marks, (marks != seen).nonzero()[0], width
     # A match is a match wherever in the window it lies, so the order does not matter.
     marks = np.maximum.reduce(marks)
-    if np.count_nonzero(marks) == len(marks):
+    if len(marks.nonzero()[0]) == len(marks):
         return marks, marks[:0], width
     return marks, ((marks == 0) & (np.minimum.reduce(seen) != 0)).nonzero()[0], width

@@ -82,7 +82,7 @@ class MatrixContents(RowContents):
 
 
 def checked_integers(array: Array, what: str) -> Numbers:
-    if isinstance(array, Strings) or not dtype_of(array).is_integer:
+    if isinstance(array, Strings) or array.dtype.kind not in "iu":
         raise InvalidArgumentError(
             f"{what} must be integers; got {dtype_of(array)}", Reason.BAD_DTYPE
         )
@@ -94,7 +94,10 @@ def checked_ids(array: Array, size: int, padding_id: int | None = None) -> Numbe
     ids = checked_integers(array, "ids")
     # As unsigned, a negative id is past the end too.
     unsigned = ids.view(np.uint64) if ids.itemsize == 8 else ids.astype(np.uint64)
-    if not ids.size or int(np.maximum.reduce(unsigned, None)) < size:
+    if not ids.size:
+        return ids
+    # argmax() starts faster than max(), but it copies an array that is not aligned.
+    if (unsigned.item(unsigned.argmax()) if ids.size <= 4096 else int(unsigned.max())) < size:
         return ids
     outside = unsigned >= np.uint64(size)
     if padding_id is not None:

@@ -38,6 +38,9 @@ from tensortable_core.limits import MAX_ELEMENTS, MAX_RANK
 from tensortable_core.spec import Spec
 from tensortable_core.strings import Strings
 
+# An array, as numpy would turn a scalar into one at each use.
+_ZERO = np.array(0)
+
 
 @dataclass(slots=True)
 class Piece:
@@ -121,12 +124,12 @@ class KeyRead(Read):
         """Refuses keys that do not suit the read, on a resource of this size."""
         if keys.dtype is not self._key_dtype:
             self.spec.check_keys(keys)
-        self._check_answer_shape(keys)
+        if keys.ndim > self._max_rank or not 0 < keys.size <= self._max_keys:
+            self._check_answer_shape(keys)
 
     def _check_answer_shape(self, keys: Array) -> None:
-        if keys.ndim > self._max_rank or not 0 < keys.size <= self._max_keys:
-            for field in self.fields:
-                check_shape(keys.shape + field.shape, "the answer")
+        for field in self.fields:
+            check_shape(keys.shape + field.shape, "the answer")
 
     def open(
         self,
@@ -208,7 +211,7 @@ class Find(KeyRead):
                 self.default_bytes += array.data.size * field.width // (array.size or 1)
 
     def check(self, keys: Array, size: int) -> None:
-        super().check(keys, size)
+        KeyRead.check(self, keys, size)
         for field, array in self._per_key:
             if array.shape != keys.shape + field.shape:
                 raise InvalidArgumentError(
@@ -242,7 +245,7 @@ class Find(KeyRead):
 
     def gather(self, cursor: KeyCursor, rows: Indices, span: slice) -> Piece:
         arrays: list[Array] = [column.take(rows) for column in cursor.contents.values]
-        missing = (rows < 0).nonzero()[0]
+        missing = (rows < _ZERO).nonzero()[0]
         if len(missing) and self.buckets:
             keys = take_rows(cursor.keys[span], missing)
             assert isinstance(arrays[0], np.ndarray)
@@ -303,7 +306,9 @@ class Lookup(KeyRead):
         self.max_norm = max_norm
 
     def check(self, keys: Array, size: int) -> None:
-        self._check_answer_shape(checked_ids(keys, size))
+        checked_ids(keys, size)
+        if keys.ndim > self._max_rank or not 0 < keys.size <= self._max_keys:
+            self._check_answer_shape(keys)
 
     def gather(self, cursor: KeyCursor, rows: Indices, span: slice) -> Piece:
         values = cursor.contents.values[0].take(rows)

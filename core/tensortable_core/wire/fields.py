@@ -1,6 +1,6 @@
 """Protobuf's outermost layer: where a message's fields lie, and arrays as Tensor fields.
 
-No array's bytes are copied, in either direction.
+No large array's bytes are copied, in either direction.
 """
 
 import math
@@ -40,6 +40,8 @@ _SHAPE = tag(Tensor.SHAPE_FIELD_NUMBER)
 _DATA = tag(Tensor.DATA_FIELD_NUMBER)
 _OFFSETS = tag(Tensor.OFFSETS_FIELD_NUMBER)
 _MAX_SHAPE_BYTES = 4096
+# Copying this much is quicker than making a view of it.
+_MAX_COPIED_BYTES = 16384
 _NOTHING = memoryview(b"")
 
 
@@ -87,7 +89,11 @@ def locate_fields(
             if wire_type == DELIMITED:
                 length, position = view[position], position + 1
                 if length > 0x7F:
-                    length, position = read_varint(view, position - 1)
+                    # Most lengths take one or two bytes, and a call costs more than reading those.
+                    if (high := view[position]) > 0x7F:
+                        length, position = read_varint(view, position - 1)
+                    else:
+                        length, position = length - 0x80 + (high << 7), position + 1
                 end = position + length
             elif wire_type == VARINT:
                 end = read_varint(view, position)[1]
@@ -129,7 +135,8 @@ def too_many_fields() -> InvalidArgumentError:
 def tensor_field(field_tag: int, array: Array) -> Pieces:
     """The array as a field of a message."""
     if isinstance(array, np.ndarray):
-        data = array.reshape(-1).view(np.uint8).data
+        is_small = array.nbytes <= _MAX_COPIED_BYTES
+        data = array.tobytes() if is_small else array.reshape(-1).view(np.uint8).data
         return [_start_of_numbers(field_tag, array.dtype, array.shape), data]
     start = _header(array.dtype, array.shape, array.data.nbytes)
     offsets_start = field_header(_OFFSETS, array.offsets.nbytes)

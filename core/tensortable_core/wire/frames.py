@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
 from tensortable_core.errors import (
@@ -17,11 +18,19 @@ from tensortable_core.errors import (
 from tensortable_core.limits import MAX_TUNNEL_MESSAGE_BYTES, PART_BYTES, format_bytes
 from tensortable_core.proto.tunnel_pb2 import Failure, Frame
 from tensortable_core.wire.codec import parse
-from tensortable_core.wire.fields import Pieces, field_header, locate_fields, malformed, tag
+from tensortable_core.wire.fields import (
+    Pieces,
+    field_header,
+    locate_fields,
+    malformed,
+    read_varint,
+    tag,
+)
 from tensortable_core.wire.status import capped_message
 
 # Roomy enough that a part of a stream, or a typical batch, is never cut and joined again.
 FRAME_BYTES = 6 * PART_BYTES
+_METHOD = tag(Frame.METHOD_FIELD_NUMBER)
 _PAYLOAD = tag(Frame.PAYLOAD_FIELD_NUMBER)
 CODE_OF_NUMBER = {code.value[0]: code for code in StatusCode}
 
@@ -31,7 +40,7 @@ def to_frames(message: Pieces, *, last: bool, method: str = "") -> Iterable[tupl
     size = sum(map(len, message))
     if size > FRAME_BYTES:
         return _in_several_frames(message, size, last, method)
-    return ((b"".join([start_of_frame(size, last=last, method=method), *message]), last),)
+    return ((b"".join([start_of_frame(size, last, method), *message]), last),)
 
 
 def _in_several_frames(
@@ -53,14 +62,10 @@ def _in_several_frames(
                 head, waiting, room = Frame(), [], FRAME_BYTES
 
 
-def start_of_frame(size: int, *, last: bool, method: str = "") -> bytes:
+@lru_cache(maxsize=4096)
+def start_of_frame(size: int, last: bool, method: str = "") -> bytes:
     """What comes before a message of this size, which must fit in one frame."""
-    return _encoded_head(method, last) + field_header(_PAYLOAD, size)
-
-
-@lru_cache(maxsize=256)
-def _encoded_head(method: str, last: bool) -> bytes:
-    return Frame(method=method, last=last).SerializeToString()
+    return Frame(method=method, last=last).SerializeToString() + field_header(_PAYLOAD, size)
 
 
 def _frame(head: Frame, payload: Pieces, size: int) -> bytes:
@@ -83,6 +88,10 @@ def error_from_failure(failure: Failure) -> TensorTableError:
 def read_frame(data: bytes) -> tuple[Frame, memoryview]:
     """The frame's small fields, which must not be changed, and a view of its payload."""
     view = memoryview(data)
+    # Encoders write the method first, and the payload's field within a few bytes of it.
+    after_method = 2 + data[1] if len(data) > 1 and data[0] == _METHOD else 0
+    if layout := _layout_of_frame(data[: after_method + 7], after_method, len(data)):
+        return layout[0], view[layout[1] :]
     fields = locate_fields(view, limit=16)
     if fields is None:
         raise malformed("a frame has too many fields")
@@ -92,13 +101,22 @@ def read_frame(data: bytes) -> tuple[Frame, memoryview]:
             payload = view[value_start:end]
         else:
             small.append(view[start:end])
-    head = b"".join(small)
-    return _parsed_head(head) if len(head) < 128 else parse(Frame, head), payload
+    return parse(Frame, b"".join(small)), payload
 
 
-@lru_cache(maxsize=256)
-def _parsed_head(head: bytes) -> Frame:
-    return parse(Frame, head)
+@lru_cache(maxsize=4096)
+def _layout_of_frame(start: bytes, after_method: int, size: int) -> tuple[Frame, int] | None:
+    """For a frame of this size that starts so: its small fields, and where its payload starts.
+
+    It is None unless the payload starts within these bytes, and ends the frame.
+    """
+    try:
+        field_start = start.index(_PAYLOAD, after_method)
+        length, position = read_varint(memoryview(start), field_start + 1)
+        head = Frame.FromString(start[:field_start])
+    except (ValueError, IndexError, DecodeError):
+        return None
+    return (head, position) if position + length == size else None
 
 
 def check_message_size(size: int) -> None:

@@ -86,9 +86,10 @@ class ReadCalls:
             ]
 
     async def _serve(self, call: Call, request: ReadStep | Batch, is_unary: bool = False) -> Pieces:
-        steps: list[Any] = request.steps if isinstance(request, Batch) else [request]
+        is_batch = isinstance(request, Batch)
+        steps: Any = request.children["steps"] if is_batch else (request,)
         self.resolve(steps)
-        answer = Answer(call, isinstance(request, Batch), is_unary)
+        answer = Answer(call, is_batch, is_unary)
         await answer.read(steps)
         return answer.take()
 
@@ -224,8 +225,8 @@ class ReadStep(Step):
     def __init__(self, cache: _ShapeCache, operation: ReadOperation, message: memoryview) -> None:
         fields, arrays = split_tensors(message, operation.array_tags)
         self._cache, self.operation, self.nbytes = cache, operation, len(message)
-        self.method, self.ref_field = operation.method, operation.ref_field
-        self.kinds, self.field_count = operation.kinds, len(fields) + len(arrays)
+        self.method, self.kinds = operation.method, operation.kinds
+        self.ref_field, self.field_count = operation.ref_field, len(fields) + len(arrays)
         if self.nbytes > _MAX_SHAPE_BYTES and sum(map(len, fields)) > _MAX_SHAPE_BYTES:
             # Such a shape has a default for each key, which is neither copied nor kept.
             shape = _Shape(decode(self.method.request, message, skip=operation.array_tags), None)

@@ -159,8 +159,8 @@ def test_decoded_arrays_are_views_of_the_message():
     assert np.shares_memory(packet.required("defaults").data, memory)
 
 
-def test_encoded_pieces_are_views_of_the_array():
-    array = np.arange(1000)
+def test_a_large_array_is_encoded_as_a_view():
+    array = np.arange(10_000)
     largest = max(encode(Packet(FindRequest(), keys=array)), key=len)
     assert np.shares_memory(np.frombuffer(largest, np.uint8), array)
 
