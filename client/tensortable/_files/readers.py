@@ -8,19 +8,27 @@ from types import ModuleType
 from typing import cast
 
 from tensortable._files import checksums
-from tensortable._files.json_vocabularies import read_json_vocabulary
 from tensortable._files.layout import METADATA_KEY, Layout
-from tensortable._files.numpy_files import npy_tensors, npz_tensors, read_header
 from tensortable._files.options import TABULAR_FORMATS, Options
 from tensortable._files.origin import Origin
 from tensortable._files.rows import Rows
 from tensortable._files.safetensors import read_safetensors, shard_of
 from tensortable._files.source import Source
-from tensortable._files.tensors import Tensor, chosen_matrix
+from tensortable._files.tensors import Tensor, chosen_matrix, npy_tensors, npz_tensors, read_header
 from tensortable._files.text import text_head
-from tensortable._files.vocabularies import read_counts, read_tiktoken, read_vocabulary
-from tensortable._files.word2vec_binary import read_word2vec_binary
-from tensortable._files.word_vectors import as_matrix, check_has_tokens, read_glove, read_word2vec
+from tensortable._files.vocabularies import (
+    read_counts,
+    read_json_vocabulary,
+    read_tiktoken,
+    read_vocabulary,
+)
+from tensortable._files.word_vectors import (
+    as_matrix,
+    check_has_tokens,
+    read_glove,
+    read_word2vec,
+    read_word2vec_binary,
+)
 from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind
 
@@ -72,7 +80,7 @@ def _read_tensors(source: Source, format: str, options: Options, kind: Kind | No
     columns_of = Kind.TABLE if options.key_column is not None and format != "npy" else None
     if format == "npy":
         with source.open() as file:
-            columns_of = Kind.TABLE if read_header(source, file, None)[2].names else None
+            columns_of = Kind.TABLE if read_header(source, file)[2].names else None
     elif format == "safetensors":
         source = shard_of(source, options.tensor)
         checksums.verify(source)

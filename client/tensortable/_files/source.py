@@ -7,9 +7,10 @@ import io
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO, Self
@@ -26,7 +27,6 @@ _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
 _BUFFER_BYTES = 1 << 16
 # The standard library's modules that undo compression, each with the signature of its files.
 _COMPRESSIONS = {"gzip": GZIP_MAGIC, "bz2": rb"BZh[1-9]1AY&SY", "lzma": rb"\xfd7zXZ\0"}
-_UNREADABLE, _DAMAGED = "cannot read it", "its compressed data is cut short or damaged"
 
 
 def is_url(name: str) -> bool:
@@ -96,6 +96,20 @@ class Source(Origin):
         self.progress.total = self.files[name].size
         return self.files[name]
 
+    def members(self) -> dict[str, Source]:
+        """Finds the files in a zip, by name."""
+        with _reading(self):
+            archive = zipfile.ZipFile(self.cleanup.enter_context(self.open(seekable=True)))
+        found = {}
+        for name in archive.namelist():
+            label = f"{self.label}, member {quoted(name)}"
+            if name in found:
+                raise self.error(f"it has two members named {quoted(name)}")
+            # With no size, it is copied before a seek, which would otherwise unpack it again.
+            member = Source(Place(partial(archive.open, name), None), name, label, has_flags=False)
+            found[name] = self.cleanup.enter_context(member)
+        return found
+
     def _add(self, file: Source) -> Source:
         file.progress = self.progress
         return self.cleanup.enter_context(file)
@@ -139,7 +153,7 @@ class Source(Origin):
             self.progress.done, self.progress.total = 0, (self.progress.total or 0) + growth
         if self._unpacked or not (unpack := self._compression[0]):
             return self._open(self._unpacked or self._place)
-        with contextlib.ExitStack() as on_failure, _reading(self, _DAMAGED):
+        with contextlib.ExitStack() as on_failure, _reading(self, is_packed=True):
             stored = on_failure.enter_context(self._open(self._place))
             reader = _Reader(self, unpack(stored), Progress(), stored)
             on_failure.pop_all()
@@ -176,7 +190,7 @@ class _Reader(io.RawIOBase):
         return not self._stored
 
     def readinto(self, buffer: Any) -> int:
-        with _reading(self._origin, _DAMAGED if self._stored else _UNREADABLE):
+        with _reading(self._origin, is_packed=bool(self._stored)):
             count: int = self._file.readinto(buffer)
         self._progress.done += count
         return count
@@ -213,16 +227,18 @@ def _find_url(url: str, origin: Origin) -> Place | dict[str, Place]:
 
 
 @contextlib.contextmanager
-def _reading(origin: Origin, problem: str = _UNREADABLE) -> Iterator[None]:
+def _reading(origin: Origin, *, is_packed: bool = False) -> Iterator[None]:
     """Turns whatever goes wrong into an error that names the file, or what this machine lacks."""
     try:
         yield
     except (TensorTableError, ImportError):
         raise
     except FileNotFoundError:
-        raise origin.error(f"{problem}: there is no such file") from None
+        raise origin.error("cannot read it: there is no such file") from None
     except Exception as error:  # Each of fsspec's file systems has errors of its own.
         # urllib wraps the operating system's error.
         shortage = as_shortage(getattr(error, "reason", error), f"read {origin.label}")
+        is_damaged = is_packed or isinstance(error, zipfile.BadZipFile | zlib.error | EOFError)
+        problem = "it is cut short or damaged" if is_damaged else "cannot read it"
         cause = getattr(error, "strerror", None) or without_secrets(str(error))
         raise shortage or origin.error(f"{problem}: {cause or type(error).__name__}") from None

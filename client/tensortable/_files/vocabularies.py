@@ -1,14 +1,17 @@
-"""Reads vocabularies that have a token to a line, alone or with a number."""
+"""Reads vocabularies: lines of a token alone or with a number, and JSON."""
 
 from __future__ import annotations
 
 import base64
 import binascii
+import json
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensortable._files.json_documents import read_document
 from tensortable._files.numerals import INTEGER, NUMBER, CellError, fitted, parse_numbers
 from tensortable._files.options import Options
 from tensortable._files.rows import Reread, Rows
@@ -18,15 +21,17 @@ from tensortable_core.arrays import Array
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
 from tensortable_core.fields import Field
+from tensortable_core.names import is_encodable
 from tensortable_core.parameters import bad_argument
 from tensortable_core.strings import Strings
 
 _OPTIONS = ("key_dtype", "value_dtype", "blank_lines", "encoding")
+_Entries: TypeAlias = list[tuple[Any, Any]]
 
 
 def read_vocabulary(source: Source, options: Options) -> Rows:
     options.allow_only(source, "a vocabulary", *_OPTIONS)
-    return _rows(source, options, id_dtype(options), "vocab")
+    return _rows(source, options, _id_dtype(options), "vocab")
 
 
 def read_counts(source: Source, options: Options) -> Rows:
@@ -35,7 +40,9 @@ def read_counts(source: Source, options: Options) -> Rows:
     if options.key_column not in (None, 0):
         raise bad_argument("key_column", "0 for tokens with counts", options.key_column)
     if options.value_columns is None:
-        return _rows(source, options, id_dtype(options), "counts")
+        if not options.format:
+            _check_are_counts(source, _entries(source, options, has_numbers=True))
+        return _rows(source, options, _id_dtype(options), "counts")
     if options.value_columns != (1,):
         raise bad_argument("value_columns", "1 for tokens with counts", options.value_columns)
     dtype = options.value_dtype or DType.INT64
@@ -47,12 +54,12 @@ def read_counts(source: Source, options: Options) -> Rows:
 def read_tiktoken(source: Source, options: Options) -> Rows:
     """Reads lines of a token in base64 and its id. Many such tokens are not whole characters."""
     options.allow_only(source, "tiktoken", *_OPTIONS)
-    dtype, key_dtype = id_dtype(options), options.key_dtype or DType.BYTES
+    dtype, key_dtype = _id_dtype(options), options.key_dtype or DType.BYTES
     options = replace(options, key_dtype=key_dtype, value_dtype=dtype, value_columns=(1,))
     return _rows(source, replace(options, blank_lines="skip"), dtype, "tiktoken")
 
 
-def id_dtype(options: Options) -> DType:
+def _id_dtype(options: Options) -> DType:
     dtype = options.value_dtype or DType.INT64
     if not isinstance(dtype, DType) or not dtype.is_integer:
         raise bad_argument("value_dtype", "an integer dtype for a vocabulary's ids", str(dtype))
@@ -93,7 +100,7 @@ def _rows(source: Source, options: Options, dtype: DType, format: str) -> Rows:
         return _entries(source, options, has_numbers=has_numbers)
 
     def parts() -> Iterator[list[Array]]:
-        first_id, check = 0, _CountCheck(source)
+        first_id = 0
         for lines in entries():
             tokens, numbers = _split_counts(source, lines) if has_numbers else (lines.texts, [])
             if format == "tiktoken":
@@ -101,53 +108,33 @@ def _rows(source: Source, options: Options, dtype: DType, format: str) -> Rows:
             if options.value_columns is None:
                 ids = range(first_id, first_id + len(tokens))
                 values = fitted(ids, dtype, _cell_error(source, lines, "id"))
-                if has_numbers and not options.format:
-                    check.add(lines, numbers, first_id)
             elif options.value_dtype or dtype.is_float or all(map(INTEGER.fullmatch, numbers)):
                 values = parse_numbers(numbers, dtype, _cell_error(source, lines, "value"))
             else:
                 raise Reread(lambda: _rows(source, options, DType.FLOAT64, format))
             yield [to_keys(source, lines, tokens, key_dtype), values]
             first_id += len(tokens)
-        check.finish()
 
     spec = options.table_spec(key_dtype, Field("", dtype))
     return Rows(spec, parts, lambda position: line_of_row(entries(), position))
 
 
-class _CountCheck:
+def _check_are_counts(source: Source, runs: Iterator[Lines]) -> None:
     """Refuses to replace the numbers after tokens by line numbers if they may be ids or values."""
-
-    def __init__(self, source: Source) -> None:
-        self._source, self._last = source, np.zeros(0)
-        self._are_line_ids = self._are_counts = self._fall_by_one = True
-        # SentencePiece lists scores, which are never above zero.
-        self._are_scores = source.suffix == ".vocab"
-
-    def add(self, lines: Lines, cells: list[bytes], first_id: int) -> None:
-        rows = [row for row, cell in enumerate(cells) if cell]
-        numbers = np.array([float(cells[row]) for row in rows])
-        known = np.concatenate([self._last, numbers])
-        self._last = known[-1:]
-        self._are_line_ids &= np.array_equal(numbers - first_id, rows)
-        self._are_scores &= bool((numbers <= 0).all())
-        self._are_counts &= bool((known[1:] <= known[:-1]).all() and (known == known.round()).all())
-        self._fall_by_one &= np.array_equal(known[1:], known[:-1] - 1)
-        if not (self._are_line_ids or self._are_counts or self._are_scores):
-            raise self._refusal(f", such as {shown(lines.texts[rows[-1]])},")
-
-    def finish(self) -> None:
-        """Refuses ids that are listed backwards, which fall as counts do."""
-        is_settled = self._are_line_ids or self._are_scores
-        if self._fall_by_one and not is_settled and self._last[0] <= 1:
-            raise self._refusal("")
-
-    def _refusal(self, example: str) -> Exception:
-        option = self._source.option
-        return self._source.error(
-            f"its lines{example} end in numbers that may be counts or values; give "
-            f"{option('format', 'counts')} for ids by line, {option('value_columns', 1)} for "
-            f"those numbers, or {option('format', 'vocab')} if each whole line is a token"
+    cells = (cell or b"nan" for lines in runs for cell in _split_counts(source, lines)[1])
+    every = np.fromiter(map(float, cells), np.float64)
+    rows = np.flatnonzero(~np.isnan(every))
+    numbers, steps = every[rows], np.diff(every[rows])
+    # Ids that are listed backwards fall as counts do, and SentencePiece lists scores.
+    are_backwards = (steps == -1).all() and (numbers[-1:] <= 1).all()
+    are_counts = (steps <= 0).all() and (numbers == numbers.round()).all() and not are_backwards
+    are_scores = source.suffix == ".vocab" and (numbers <= 0).all()
+    if not (are_counts or are_scores or np.array_equal(numbers, rows)):
+        raise source.error(
+            "its lines end in numbers that may be counts or values; give "
+            f"{source.option('format', 'counts')} for ids by line, "
+            f"{source.option('value_columns', 1)} for those numbers, "
+            f"or {source.option('format', 'vocab')} if each whole line is a token"
         )
 
 
@@ -200,3 +187,74 @@ def _split_counts(source: Source, lines: Lines) -> tuple[list[bytes], list[bytes
 
 def _cell_error(source: Source, lines: Lines, what: str) -> CellError:
     return lambda problem, row: source.error(f"the {what} {problem}", lines.numbers[row])
+
+
+class _Object:
+    """A JSON object as its pairs, because a dict would hide a repeated token."""
+
+    def __init__(self, pairs: _Entries) -> None:
+        self.pairs = pairs
+
+    def get(self, name: str) -> Any:
+        return dict(self.pairs).get(name)
+
+    def __repr__(self) -> str:
+        return "an object"
+
+
+def read_json_vocabulary(source: Source, options: Options) -> Rows:
+    options.allow_only(source, "a JSON vocabulary", "key_dtype", "value_dtype", "encoding")
+    key_dtype, dtype = options.key_dtype or DType.STR, _id_dtype(options)
+    if not key_dtype.is_string:
+        raise bad_argument("key_dtype", "str or bytes for a JSON vocabulary", str(key_dtype))
+    decoder = json.JSONDecoder(object_pairs_hook=_Object)
+    entries = _json_entries(source, read_document(source, options.encoding, decoder))
+
+    def place(position: int) -> str:
+        return f"entry {position + 1}"
+
+    def error(problem: str, position: int) -> Exception:
+        return source.error(f"the id {problem}", place(position))
+
+    for position, (token, number) in enumerate(entries):
+        if not isinstance(token, str) or not is_encodable(token):
+            raise source.error(
+                f"expected a token of whole characters; found {quoted(token)}. A JSON file must "
+                "be a vocabulary or a list of objects",
+                place(position),
+            )
+        if type(number) is not int:
+            raise error(f"of {quoted(token)} must be an integer; found {quoted(number)}", position)
+    arrays: list[Array] = [
+        Strings.from_bytes(key_dtype, [token.encode() for token, _ in entries]),
+        fitted([number for _, number in entries], dtype, error),
+    ]
+    return Rows(options.table_spec(key_dtype, Field("", dtype)), lambda: iter([arrays]), place)
+
+
+def _json_entries(source: Source, document: Any) -> _Entries:
+    """Finds the tokens and their ids in a vocab.json, a list, or a tokenizer.json."""
+    if isinstance(document, list):
+        return [(token, number) for number, token in enumerate(document)]
+    if not isinstance(document, _Object):
+        raise source.error(f"expected tokens and their ids; found {quoted(document)}")
+    if not isinstance(model := document.get("model"), _Object):
+        return document.pairs
+    vocabulary, added = model.get("vocab"), document.get("added_tokens") or []
+    if isinstance(vocabulary, _Object):
+        entries = vocabulary.pairs
+    elif isinstance(vocabulary, list) and all(type(p) is list and p for p in vocabulary):
+        # A Unigram model lists [token, score].
+        entries = [(pair[0], number) for number, pair in enumerate(vocabulary)]
+    else:
+        raise source.error("it looks like a tokenizer.json, but has no vocabulary at model.vocab")
+    if not isinstance(added, list) or not all(isinstance(token, _Object) for token in added):
+        raise source.error("its added_tokens is not a list of objects")
+    known = {token: number for token, number in entries if isinstance(token, str)}
+    extras = [(token.get("content"), token.get("id")) for token in added]
+    # Special tokens are usually in both places.
+    return entries + [
+        (token, number)
+        for token, number in extras
+        if not (isinstance(token, str) and token in known and known[token] == number)
+    ]

@@ -1,22 +1,27 @@
-"""Reads word vectors in text: GloVe, and word2vec or fastText, which add a header."""
+"""Reads word vectors: GloVe's text, word2vec's or fastText's text, and word2vec's binary form."""
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import takewhile
 
+import numpy as np
+
 from tensortable._files.numerals import INTEGER, NUMBER, parse_spaced_floats
 from tensortable._files.options import Options
-from tensortable._files.rows import Rows
+from tensortable._files.rows import Reread, Rows
 from tensortable._files.source import Source
-from tensortable._files.text import Lines, line_of_row, read_lines, shown
+from tensortable._files.text import BLOCK_BYTES, Lines, line_of_row, read_lines, shown
 from tensortable._files.vocabularies import to_keys
 from tensortable_core.arrays import Array, Numbers
 from tensortable_core.dtypes import DType
+from tensortable_core.errors import quoted
 from tensortable_core.fields import Field
+from tensortable_core.limits import MAX_KEY_BYTES
 from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
@@ -24,6 +29,9 @@ from tensortable_core.strings import Strings
 # The number of rows, and of values in each.
 HEADER = re.compile(rb"[ \t]*([0-9]{1,18})[ \t]+([0-9]{1,9})[ \t\r]*")
 _SAMPLE_LINES = 50
+_OUT_OF_STEP = (
+    "so the rows may be out of step: a token has a space in it, or the values are not float32"
+)
 
 
 def read_glove(source: Source, options: Options) -> Rows:
@@ -82,11 +90,11 @@ def as_matrix(source: Source, options: Options, read: Callable[[Source, Options]
 
 def read_word2vec(source: Source, options: Options) -> Rows:
     first = _first_lines(source, options)
-    count, width = parse_header(source, first.texts[0], first.numbers[0])
+    count, width = _parse_header(source, first.texts[0], first.numbers[0])
     return _rows(source, options, width, count)
 
 
-def parse_header(source: Source, text: bytes, line: int) -> tuple[int, int]:
+def _parse_header(source: Source, text: bytes, line: int) -> tuple[int, int]:
     if not (header := HEADER.fullmatch(text)) or not int(header[2]):
         raise source.error(
             f"expected a header with the numbers of rows and of columns; found {shown(text)}. "
@@ -96,7 +104,7 @@ def parse_header(source: Source, text: bytes, line: int) -> tuple[int, int]:
     return int(header[1]), int(header[2])
 
 
-def vector_dtype(source: Source, options: Options) -> DType:
+def _vector_dtype(source: Source, options: Options) -> DType:
     options.allow_only(source, "word vectors", "key_dtype", "value_dtype", "encoding")
     dtype = options.value_dtype or DType.FLOAT32
     if not isinstance(dtype, DType) or not dtype.is_float:
@@ -127,7 +135,7 @@ def _entries(source: Source, options: Options, *, has_header: bool) -> Iterator[
 
 
 def _rows(source: Source, options: Options, width: int, count: int | None) -> Rows:
-    dtype, key_dtype = vector_dtype(source, options), options.key_dtype or DType.STR
+    dtype, key_dtype = _vector_dtype(source, options), options.key_dtype or DType.STR
     sample = _first_lines(source, options).texts[count is not None : _SAMPLE_LINES]
     has_tabs = 2 * sum(b"\t" in line.strip() for line in sample) > len(sample)
 
@@ -192,3 +200,80 @@ def _split_odd_line(source: Source, line: bytes, number: int, width: int) -> tup
         problem = f"the token {shown(token)} may or may not end in a space"
         raise source.error(f"{problem}; put one space or a tab after it", number)
     return token, b" ".join(cells)
+
+
+def read_word2vec_binary(source: Source, options: Options, key_dtype: DType = DType.STR) -> Rows:
+    """Reads a header line, and then each token, a space and its float32 values."""
+    dtype, key_dtype = _vector_dtype(source, options), options.key_dtype or key_dtype
+    if not key_dtype.is_string:
+        raise bad_argument("key_dtype", "str or bytes for this format", str(key_dtype))
+    header = source.head(100).partition(b"\n")[0]
+    count, width = _parse_header(source, header, 1)
+
+    def parts() -> Iterator[list[Array]]:
+        seen = 0
+        for tokens, data in _runs(source, count, 4 * width):
+            stored = np.frombuffer(data, "<f4").reshape(len(tokens), width)
+            yield [keys_of(tokens, seen), _rounded(source, stored, dtype, seen)]
+            seen += len(tokens)
+
+    def keys_of(tokens: list[bytes], seen: int) -> Strings:
+        if options.key_dtype is DType.BYTES and not options.encoding:
+            return Strings.from_bytes(key_dtype, tokens)
+        for row, token in enumerate(tokens):
+            decoder = codecs.getincrementaldecoder(options.encoding or "utf-8")()
+            try:
+                text = decoder.decode(token, bool(options.key_dtype or options.encoding))
+            except UnicodeError:
+                text = "\0"
+            if "\0" in text:
+                raise source.error(
+                    f"the token {quoted(token)} is not text, {_OUT_OF_STEP}. If it is right, give "
+                    f"{source.option('key_dtype', 'bytes')} or {source.option('encoding')}",
+                    f"row {seen + row + 1}",
+                )
+            if options.encoding:
+                tokens[row] = text.encode()
+            # The original tool cuts long tokens at a byte, even inside a character.
+            elif decoder.getstate()[0] and key_dtype is DType.STR:
+                raise Reread(lambda: read_word2vec_binary(source, options, DType.BYTES))
+        return Strings.from_bytes(key_dtype, tokens)
+
+    return Rows(options.table_spec(key_dtype, Field("", dtype, (width,))), parts)
+
+
+def _runs(source: Source, count: int, row_bytes: int) -> Iterator[tuple[list[bytes], bytes]]:
+    """Yields runs of tokens, each with the bytes of all their values."""
+    with source.open() as file:
+        file.readline()
+        data, seen, has_newlines = b"", 0, False
+        while seen < count:
+            if len(data) > MAX_KEY_BYTES + row_bytes:
+                raise source.error("the token has no end", f"row {seen + 1}")
+            if not (block := file.read(max(BLOCK_BYTES, len(data)))):
+                raise source.error(f"the header says {count:,} rows, and it ends after {seen:,}")
+            data, start, tokens, rows = data + block, 0, [], []
+            while seen < count and 0 <= (space := data.find(b" ", start)) < len(data) - row_bytes:
+                token = data[start:space]
+                # Some writers end each row with a newline, and some none.
+                has_newlines = token.startswith(b"\n") if seen == 1 else has_newlines
+                if token.rfind(b"\n") != (0 if has_newlines else -1):
+                    problem = f"{quoted(token)} has a newline out of place, {_OUT_OF_STEP}"
+                    raise source.error(problem, f"row {seen + 1}")
+                start, seen = space + 1 + row_bytes, seen + 1
+                tokens.append(token[has_newlines:])
+                rows.append(data[space + 1 : start])
+            data = data[start:]
+            yield tokens, b"".join(rows)
+        if data + file.read(2) not in (b"", b"\n"):
+            raise source.error(f"more follows the {count:,} rows of its header, {_OUT_OF_STEP}")
+
+
+def _rounded(source: Source, stored: Numbers, dtype: DType, seen: int) -> Numbers:
+    with np.errstate(all="ignore"):
+        vectors = stored.astype(dtype.numpy, copy=False)
+        if vectors.itemsize < 4 and (lost := np.isinf(vectors) & np.isfinite(stored)).any():
+            position = int(lost.argmax())
+            problem = f"the value {stored.flat[position]} is too large for {dtype}"
+            raise source.error(problem, f"row {seen + position // stored.shape[1] + 1}")
+    return vectors

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -143,12 +143,9 @@ def _up_to(records: Iterator[Record], size: int) -> Iterator[list[str]]:
 
 
 def _may_have_blank_row(columns: list[ArrowArray]) -> bool:
-    may_be_blank = np.ones(len(columns[0]), bool)
-    for cells in columns:
-        may_be_blank &= first_bytes(cells) <= ord(" ")
-        if not may_be_blank.any():
-            return False
-    return True
+    """Says whether some row starts each of these cells with white space, or has them empty."""
+    masks = (first_bytes(cells) <= ord(" ") for cells in columns)
+    return all(mask.any() for mask in accumulate(masks, np.logical_and))
 
 
 class _Column(NamedTuple):
@@ -199,22 +196,18 @@ class DelimitedFrame(Frame):
 
     def _without_empty_columns(self, columns: list[_Column]) -> list[_Column]:
         """Drops those with no name and no text, as a delimiter at the end of each line leaves."""
-        first = self._first
-        unnamed = (
-            [each for each in columns if not each.name] if first.headings else columns[1:][-1:]
-        )
-        rows = [each.cells for each in first.sample if len(each.cells) == first.header.width]
-        empty = [each.cells[0] for each in unnamed if not rows[-1][each.cells[0]].strip()]
-        for file in self._files.values() if empty else ():
-            for batch in file.columns(asked := list(empty)):
-                filled = (not pc.all(matches(cells, " *")).as_py() for cells in batch)
-                dropped = {
-                    index for index, is_filled in zip(asked, filled, strict=True) if is_filled
-                }
-                if not (empty := [index for index in empty if index not in dropped]):
-                    return columns
-        gone = set(empty)
-        return [column for column in columns if column.cells[0] not in gone]
+        first, last = self._first, self._first.sample[-1].cells
+        unnamed = [c for c in columns if not c.name] if first.headings else columns[1:][-1:]
+        asked = [c.cells[0] for c in unnamed if not "".join(last[c.cells[0] :][:1]).strip()]
+        empty = set(asked)
+        for batch in (
+            each for file in self._files.values() if asked for each in file.columns(asked)
+        ):
+            pairs = zip(asked, batch, strict=True)
+            empty -= {index for index, cells in pairs if matches(cells, " *").false_count}
+            if not empty:
+                break
+        return [column for column in columns if column.cells[0] not in empty]
 
     def find_contents(self, choices: list[Choice]) -> list[Content]:
         if len(choices) > MAX_TEXT_COLUMNS:

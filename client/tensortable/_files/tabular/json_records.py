@@ -6,7 +6,6 @@ others, because pyarrow's own choice of types rounds integers and takes some tex
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import re
@@ -14,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -23,6 +23,7 @@ import pyarrow.json
 from tensortable._files import json_documents
 from tensortable._files.arrow_arrays import ArrowArray, ArrowType, arrow_type
 from tensortable._files.options import Options
+from tensortable._files.origin import Origin
 from tensortable._files.source import Source
 from tensortable._files.tabular.frame import (
     EXACT_IN_FLOAT64,
@@ -31,7 +32,6 @@ from tensortable._files.tabular.frame import (
     Content,
     Frame,
     integer_dtype,
-    rows_per_batch,
     text_per_batch,
 )
 from tensortable._files.text import text_blocks, text_head
@@ -41,7 +41,7 @@ from tensortable_core.errors import quoted
 from tensortable_core.limits import KIB, MAX_RANK
 from tensortable_core.names import is_encodable
 
-_SAMPLE_BYTES = 64 * KIB
+_SAMPLE_BYTES, _ENTRIES = 64 * KIB, 4096
 # Objects by the number of their line, or of their entry in a list.
 _Objects: TypeAlias = dict[int, dict[str, Any]]
 
@@ -61,7 +61,6 @@ _DECODER = json.JSONDecoder(
     parse_float=_finite,
     parse_constant=lambda text: _NaN(text) if text == "NaN" else float(text),
 )
-_NOUNS = {bool: "true or false", str: "text", dict: "an object"}
 
 
 class _File:
@@ -76,11 +75,11 @@ class _File:
     def _entries(self) -> list[Any]:
         return list(json_documents.read_document(self.source, self._encoding, _DECODER))
 
-    def runs(self, size: int, rows: int) -> Iterator[tuple[bytes, Callable[[], _Objects]]]:
-        """Yields `size` characters of lines, or else no text and `rows` entries, with a parser."""
+    def runs(self, size: int) -> Iterator[tuple[bytes, Callable[[], _Objects]]]:
+        """Yields blocks of lines, each with its parser. A list has entries and no text."""
         if self._is_list:
-            for start in range(0, len(self._entries), rows):
-                entries = dict(enumerate(self._entries[start : start + rows], start + 1))
+            for start in range(0, len(self._entries), _ENTRIES):
+                entries = dict(enumerate(self._entries[start : start + _ENTRIES], start + 1))
                 yield b"", partial(self._checked, entries)
             return
         for line, block in text_blocks(self.source, self._encoding, size):
@@ -88,6 +87,9 @@ class _File:
                 for number, text in enumerate(block.splitlines(), line):
                     json_documents.check_counts(self.source, text, number)
             yield block, partial(self._parse, block, line)
+
+    def objects(self, size: int) -> Iterator[tuple[int, dict[str, Any]]]:
+        return (each for _, parse in self.runs(size) for each in parse().items())
 
     def _parse(self, block: bytes, first: int) -> _Objects:
         lines = (each for each in enumerate(block.splitlines(), first) if each[1].strip())
@@ -107,38 +109,25 @@ class _Column:
     """What one name has held so far."""
 
     shape: Shape | None = None
-    # For each type of element, the place of the first.
-    places: dict[type, str] = field(default_factory=dict)
+    # The types of its elements, in the order that they appear.
+    kinds: dict[type, None] = field(default_factory=dict)
     least: int = 0
     most: int = 0
 
-    def add(self, values: dict[int, Any], place: Callable[[int], str]) -> None:
-        """Takes note of values that are not null, by the number of their line or entry."""
-        if self.shape is None and values:
-            value, self.shape = next(iter(values.values())), ()
+    def add(self, values: list[Any]) -> None:
+        if self.shape is None and (value := _first(values)) is not None:
+            self.shape = ()
             while isinstance(value, list) and len(self.shape) <= MAX_RANK:
-                self.shape += (len(value),)
-                value = next((item for item in value if item is not None), None)
-        leaves = _leaves(list(values.values()))
-        unseen = set(map(type, leaves)) - {type(None), *self.places}
-        for number, value in values.items():
-            if not unseen:
-                break
-            for kind in dict.fromkeys(map(type, _leaves([value]))):
-                if kind in unseen:
-                    self.places[kind] = place(number)
-                    unseen.remove(kind)
-        self.widen([leaf for leaf in leaves if type(leaf) is int] if int in self.places else [])
-
-    def widen(self, integers: list[int]) -> None:
+                self.shape, value = (*self.shape, len(value)), _first(value)
+        self.kinds |= dict.fromkeys(map(type, leaves := _leaves(values)))
+        integers = [leaf for leaf in leaves if type(leaf) is int]
         self.least, self.most = min([self.least, *integers]), max([self.most, *integers])
 
     def dtype(self, choice: Choice | None = None) -> DType | None:
         """Returns the dtype that holds every element as it is. With no choice, NaN is a gap."""
-        kinds, largest = set(self.places), max(self.most, -self.least)
-        if kinds == {int} or (
-            kinds == {int, _NaN} and (not choice or choice.takes_nan_as_null(largest))
-        ):
+        kinds, largest = set(self.kinds), max(self.most, -self.least)
+        has_gaps = kinds == {int, _NaN} and (not choice or choice.takes_nan_as_null(largest))
+        if kinds == {int} or has_gaps:
             return integer_dtype(self.least, self.most)
         if kinds and kinds <= {int, float, _NaN}:
             return DType.FLOAT64 if largest <= EXACT_IN_FLOAT64 else None
@@ -163,47 +152,37 @@ class JsonFrame(Frame):
     ) -> None:
         self._files = {path: _File(part, options.encoding) for path, part in parts.items()}
         self._columns: dict[str, _Column] = {}
-        first, self._sizes = next(iter(parts)), (_SAMPLE_BYTES, 1000)
-        for block, parse in self._files[first].runs(*self._sizes):
-            self._survey(first, objects := parse())
-            rows, width = len(objects) or 1, len(self._columns)
-            self._sizes = (
-                text_per_batch(len(block), rows, width),
-                rows_per_batch(8 * width, 1, width),
-            )
-            break
-        for path, file in () if is_sampled else self._files.items():
-            for block, parse in file.runs(*self._sizes):
+        self._size = _SAMPLE_BYTES
+        for block, parse in islice(next(iter(self._files.values())).runs(self._size), 1):
+            self._survey(origin, objects := parse())
+            self._size = text_per_batch(len(block), len(objects) or 1, len(self._columns))
+        for file in () if is_sampled else self._files.values():
+            for block, parse in file.runs(self._size):
                 if self._parse_with_arrow(block, list(self._columns), "error") is None:
-                    self._survey(path, parse())
+                    self._survey(origin, parse())
         if not self._columns:
             raise origin.error("it is empty, or its objects are")
         super().__init__(origin, list(self._columns), parts)
         self._width, self._found = len(self._columns), list[tuple[Choice, Content]]()
 
-    def _survey(self, path: str, objects: _Objects) -> None:
-        file, by_name = self._files[path], defaultdict[str, dict[int, Any]](dict)
-        for number, row in objects.items():
+    def _survey(self, origin: Origin, objects: _Objects) -> None:
+        by_name = defaultdict(list)
+        for row in objects.values():
             for name, value in row.items():
-                by_name[name][number] = value
-        where = f" of {quoted(path, 200)}" if path else ""
+                by_name[name].append(value)
+        if len(by_name.keys() | self._columns.keys()) > MAX_TEXT_COLUMNS:
+            raise origin.error(f"its objects have more than {MAX_TEXT_COLUMNS:,} different names")
         for name, values in by_name.items():
-            if name not in self._columns:
-                place = f"{file.unit} {next(iter(values))}"
-                if len(self._columns) == MAX_TEXT_COLUMNS:
-                    raise file.source.error(f"it has more than {MAX_TEXT_COLUMNS:,} names", place)
-                if not is_encodable(name):
-                    raise file.source.error(f"{quoted(name)} has half of a surrogate pair", place)
-                self._columns[name] = _Column()
-            present = {number: value for number, value in values.items() if value is not None}
-            self._columns[name].add(present, lambda number: f"{file.unit} {number}{where}")
+            if not is_encodable(name):
+                raise origin.error(f"the name {quoted(name)} has half of a surrogate pair")
+            self._columns.setdefault(name, _Column()).add(values)
 
     def _parse_with_arrow(self, block: bytes, names: list[str], others: str) -> Any:
         """Returns arrays by name, or None unless the block is one object a line, of known types."""
         types = {}
         for name in names:
             column = self._columns[name]
-            if not (dtype := column.dtype()) and (column.places or column.shape):
+            if not (dtype := column.dtype()) and (column.kinds or column.shape):
                 return None
             types[name] = column.arrow_type(dtype) if dtype else pa.null()
         if not block.startswith(b"{"):
@@ -220,14 +199,14 @@ class JsonFrame(Frame):
             return None
         arrays = dict(zip(types, table.combine_chunks().to_batches()[0].columns, strict=True))
         for name in types:
-            array = arrays[name]
-            while pa.types.is_list(array.type):
-                array = array.values
-            if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
-                extremes = [each or 0 for each in pc.min_max(array).as_py().values()]
-                if pa.types.is_integer(array.type):
-                    self._columns[name].widen(extremes)
-                elif max(map(abs, extremes)) >= EXACT_IN_FLOAT64:
+            column, elements = self._columns[name], arrays[name]
+            for _ in column.shape or ():
+                elements = elements.values
+            if column.kinds.keys() & {int, float, _NaN}:
+                least, most = (each or 0 for each in pc.min_max(elements).as_py().values())
+                if pa.types.is_integer(elements.type):
+                    column.add([least, most])
+                elif max(-least, most) >= EXACT_IN_FLOAT64:
                     return None  # It may be an integer that was rounded.
         return arrays
 
@@ -236,33 +215,43 @@ class JsonFrame(Frame):
         return [content for _, content in self._found]
 
     def _content(self, choice: Choice) -> Content:
+        """Decides a column, or refuses the first value that does not fit."""
         origin, column = self.origin, self._columns[self.names[choice.index]]
-        shape, places = column.shape or (), column.places
-        if dict in places:
+        if dict in column.kinds:
             option = origin.option("key_column" if choice.is_key else "value_columns")
-            problem = f"{choice} has an object, which a table cannot hold"
-            raise origin.error(f"{problem}; choose the columns with {option}", places[dict])
-        if not places:
-            return Content(choice.null_dtype, shape)
+            problem = f"an object, which a table cannot hold; choose the columns with {option}"
+            raise self._refusal(choice, problem, lambda leaf: isinstance(leaf, dict))
+        if not column.kinds:
+            return Content(choice.null_dtype, column.shape or ())
         if (dtype := column.dtype(choice)) or choice.dtype:
-            return Content(dtype or DType.STR, shape)
-        (first, above), *later = ((_NOUNS.get(kind, "a number"), at) for kind, at in places.items())
-        problem = f"{quoted(max(column.least, column.most, key=abs))}, and no one dtype holds all"
-        problem, place = next(
-            ((f"{noun}, where {above} has {first}", at) for noun, at in later if noun != first),
-            (problem, [*places.values()][-1]),
-        )
+            return Content(dtype or DType.STR, column.shape or ())
         advice = f"correct the file, or give a dtype, such as {choice.dtype_option(origin, 'str')}"
-        raise origin.error(f"{choice} has {problem}; {advice}", place)
+        first, *others = dict.fromkeys(map(_noun, column.kinds))
+        if others:
+            problem = f"{others[0]}, where it first has {first}; {advice}"
+            raise self._refusal(choice, problem, lambda leaf: _noun(type(leaf)) != first)
+        large = max(column.least, column.most, key=abs)
+        problem = f"{quoted(large)}, and no one dtype holds all; {advice}"
+        raise self._refusal(choice, problem, lambda leaf: leaf == large)
+
+    def _refusal(
+        self, choice: Choice, problem: str, is_at_fault: Callable[[Any], bool]
+    ) -> Exception:
+        """Reads the records again, to name the first that has an element at fault."""
+        for file in self._files.values():
+            for number, row in file.objects(self._size):
+                if any(map(is_at_fault, _leaves([row.get(self.names[choice.index])]))):
+                    return file.source.error(f"{choice} has {problem}", f"{file.unit} {number}")
+        return self.error(f"{choice} has {problem}")
 
     def read_part(self, path: str, choices: list[Choice]) -> Iterator[list[ArrowArray]]:
         file, names = self._files[path], [self.names[choice.index] for choice in choices]
         is_all = len(set(names)) == self._width
-        for block, parse in file.runs(*self._sizes):
+        for block, parse in file.runs(self._size):
             objects: _Objects = {}
             arrays = self._parse_with_arrow(block, names, "error" if is_all else "ignore")
             if arrays is None:
-                self._survey(path, objects := parse())
+                self._survey(self.origin, objects := parse())
             has_new_names = is_all and len(self._columns) > self._width
             if has_new_names or any(self._content(each) != found for each, found in self._found):
                 raise self.error("its later records need other columns or dtypes")
@@ -276,33 +265,36 @@ class JsonFrame(Frame):
         name = self.names[choice.index]
         column, values = self._columns[name], [row.get(name) for row in objects.values()]
         dtype, depth = column.dtype(choice), len(column.shape or ())
-        # Arrow would take text for a list of its characters, so the depths are checked first.
-        if not _depths_differ(values, depth):
-            with contextlib.suppress(UnicodeError):
-                kind, has_gaps = column.arrow_type(dtype or DType.STR), dtype and dtype.is_integer
-                return pa.array(values if dtype else _as_text(values), kind, from_pandas=has_gaps)
-        for number, value in zip(objects, values, strict=True):
-            is_uneven = _depths_differ([value], depth)
-            if is_uneven or not is_encodable(json.dumps(value, ensure_ascii=False)):
-                what = "lists that are not of one shape" if is_uneven else "half a surrogate pair"
-                advice = f"correct it, or leave it out with {self.origin.option('value_columns')}"
-                raise file.source.error(f"{choice} has {what}; {advice}", f"{file.unit} {number}")
-        raise AssertionError("a batch failed though none of its rows does")
+        # Arrow would take text for a list of its characters.
+        if _depths_differ(values, depth):
+            number = next(n for n, row in objects.items() if _depths_differ([row.get(name)], depth))
+            problem = f"{choice} has lists that are not of one shape"
+            raise file.source.error(problem, f"{file.unit} {number}")
+        kind, has_gaps = column.arrow_type(dtype or DType.STR), dtype and dtype.is_integer
+        try:
+            return pa.array(values if dtype else _as_text(values), kind, from_pandas=has_gaps)
+        except UnicodeError:
+            problem = "half of a surrogate pair"
+            raise self._refusal(choice, problem, lambda leaf: not is_encodable(str(leaf))) from None
 
     def place_in_part(self, path: str, row: int) -> str:
         file = self._files[path]
-        for _, parse in file.runs(*self._sizes):
-            if row < len(numbers := list(parse())):
-                return f"{file.unit} {numbers[row]}"
-            row -= len(numbers)
-        return "its end"
+        return f"{file.unit} {next(islice(file.objects(self._size), row, None), (0,))[0]}"
+
+
+def _noun(kind: type) -> str:
+    return {bool: "true or false", str: "text"}.get(kind, "a number")
+
+
+def _first(values: list[Any]) -> Any:
+    return next((value for value in values if value is not None), None)
 
 
 def _leaves(values: list[Any]) -> list[Any]:
-    """Flattens nested lists."""
+    """Flattens nested lists, and drops the nulls."""
     while list in set(map(type, values)):
         values = [leaf for each in values for leaf in (each if type(each) is list else [each])]
-    return values
+    return [value for value in values if value is not None]
 
 
 def _depths_differ(values: list[Any], depth: int) -> bool:

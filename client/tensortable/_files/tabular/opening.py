@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tensortable._files.numpy_files import npz_tensors
 from tensortable._files.options import Options
 from tensortable._files.origin import Origin
 from tensortable._files.recognition import parts_of
@@ -24,6 +23,7 @@ from tensortable._files.tabular.frame import Frame
 from tensortable._files.tabular.json_records import JsonFrame
 from tensortable._files.tabular.parts import arrow_part, parquet_part, table_part
 from tensortable._files.tabular.tensor_files import StructuredFrame, TensorFrame
+from tensortable._files.tensors import npz_tensors
 from tensortable_core.arrays import Array
 from tensortable_core.errors import InvalidArgumentError
 from tensortable_core.parameters import bad_argument

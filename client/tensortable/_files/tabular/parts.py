@@ -130,7 +130,8 @@ def _sliced(batch: Any, step: int = 0) -> Iterator[Any]:
     step = step or rows_per_batch(
         min(batch.get_total_buffer_size(), decoded), rows, batch.num_columns
     )
-    step = max(min(step, _DECODED_BYTES * rows // max(decoded, 1)), 1)
+    most = _DECODED_BYTES + 16 * KIB * batch.num_columns
+    step = max(min(step, most * rows // max(decoded, 1)), 1)
     return (batch.slice(start, step) for start in range(0, rows, step))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from enum import Enum
+from enum import StrEnum
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ _GAPS = "' \u00a0\u202f"
 _SPACES = " \t\u00a0\u202f"
 
 
-class Spelling(Enum):
+class Spelling(StrEnum):
     """A cell has the first of these that it matches. The patterns suit Python and Arrow alike."""
 
     INTEGER = "0|-?[1-9][0-9]*"
@@ -37,6 +37,7 @@ class Spelling(Enum):
     COMMA = f"[-+]?[0-9]+,[0-9]+(?:{_EXPONENT})?"
     GROUPED_POINT = rf"{_LEADING}(?:[,{_GAPS}][0-9]{{3}})+\.[0-9]+"
     GROUPED_COMMA = f"{_LEADING}(?:[.{_GAPS}][0-9]{{3}})+,[0-9]+"
+    SPACED = f"{_LEADING}(?:[{_GAPS}][0-9]{{3}})+"
     GROUPED = f"{_LEADING}(?:[,.{_GAPS}][0-9]{{3}})+"
     BOOL = "(?i:true|false)"
     # JSON, numpy and PostgreSQL write a vector in these ways.
@@ -51,8 +52,8 @@ class Spelling(Enum):
         return Spelling[match.lastgroup] if match and match.lastgroup else None
 
 
-_ANY = re.compile("|".join(f"(?P<{each.name}>{each.value})" for each in Spelling), re.ASCII)
-NOT_TEXT = f"[{_SPACES}]*(?:{'|'.join(each.value for each in Spelling)})[{_SPACES}]*"
+_ANY = re.compile("|".join(f"(?P<{each.name}>{each})" for each in Spelling), re.ASCII)
+NOT_TEXT = f"[{_SPACES}]*(?:{'|'.join(each for each in Spelling)})[{_SPACES}]*"
 ABSENT = (Spelling.EMPTY, Spelling.NULL)
 # For each first byte, whether a cell may match NOT_TEXT.
 MAY_START_NUMBER = np.isin(
@@ -95,8 +96,8 @@ def parse_numbers(
     except pa.ArrowInvalid:
         cells = trimmed(cells)
     if has_nulls:
-        nan = "" if dtype.is_float else Spelling.NAN.value
-        cells = pc.if_else(matches(cells, f"|{Spelling.NULL.value}|{nan}"), None, cells)
+        nan = "" if dtype.is_float else Spelling.NAN
+        cells = pc.if_else(matches(cells, f"|{Spelling.NULL}|{nan}"), None, cells)
     if dtype.is_integer:
         # Three zeros may be thousands, and a float of more digits may have been rounded.
         cells = pc.replace_substring_regex(cells, r"^([-+]?[0-9]{1,15})\.(?:00?|0{4,})$", r"\1")
@@ -107,7 +108,7 @@ def parse_numbers(
 def split_lists(cells: ArrowArray) -> ArrowArray:
     """Splits cells that spell lists into lists of cells. Those that spell null become null."""
     cells = trimmed(cells)
-    cells = pc.if_else(matches(cells, Spelling.LIST.value), cells, None)
+    cells = pc.if_else(matches(cells, Spelling.LIST), cells, None)
     return pc.split_pattern_regex(pc.ascii_trim(cells, "[]{}, \t\r\n"), r"\s*,\s*|\s+")
 
 
@@ -123,7 +124,7 @@ def _parse_clean(cells: ArrowArray, dtype: DType) -> ArrowArray:
     is_infinite = pc.is_inf(numbers)
     if (
         pc.any(is_infinite).as_py()
-        and not pc.all(matches(cells.filter(is_infinite), Spelling.INFINITE.value)).as_py()
+        and not pc.all(matches(cells.filter(is_infinite), Spelling.INFINITE)).as_py()
     ):
         raise pa.ArrowInvalid("too large")
     return numbers

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -23,27 +23,19 @@ from tensortable._files.tabular.spellings import (
     split_lists,
     trimmed,
 )
-from tensortable_core.arrays import Mask
+from tensortable_core.arrays import Mask, Numbers
 from tensortable_core.dtypes import DType
-from tensortable_core.errors import InvalidArgumentError, quoted
-from tensortable_core.strings import Strings
+from tensortable_core.errors import quoted
 
-_WHOLE = (Spelling.INTEGER, Spelling.PADDED)
 # By decimal mark: the spellings that show it, and the one in which it may separate thousands.
 _SHOWN = {
     ".": (Spelling.POINT, Spelling.GROUPED_POINT),
     ",": (Spelling.COMMA, Spelling.GROUPED_COMMA),
 }
 _DOUBTFUL = {".": Spelling.POINT_OR_THOUSANDS, ",": Spelling.COMMA_OR_THOUSANDS}
-_FRACTIONS = (
-    *_SHOWN["."],
-    *_SHOWN[","],
-    *_DOUBTFUL.values(),
-    Spelling.GROUPED,
-    Spelling.POWER_OF_TEN,
-    Spelling.NAN,
-    Spelling.INFINITE,
-)
+_GROUPED, _WHOLE = (Spelling.GROUPED, Spelling.SPACED), (Spelling.INTEGER, Spelling.PADDED)
+_FRACTIONS = set(Spelling) - {*_WHOLE, *ABSENT, Spelling.BOOL, Spelling.LIST}
+_THOUSANDS, _FRACTION = ("int64", "thousands"), ("float64", "a fraction")
 # pandas writes integers in this way once their column has had a gap.
 _WHOLE_FLOAT = r"-?[0-9]+\.0+|-?[0-9]\.[0-9]+[eE]\+[0-9]+"
 
@@ -57,8 +49,6 @@ class Survey:
         # The row and the text of the first cell of each spelling.
         self._firsts: dict[Spelling | None, tuple[int, str]] = {}
         self._rows = self._least = self._most = self._whole_floats = 0
-        # Whether a point or comma, and not only gaps, stands in a number that is just grouped.
-        self._has_marked_groups = False
         self._is_settled = bool(choice.dtype and (choice.is_key or choice.dtype.is_string))
 
     def add(self, cells: ArrowArray, wanted: DType | None = None) -> ArrowArray:
@@ -73,40 +63,33 @@ class Survey:
         is_wanted = numbers is not None and wanted and numbers.type == arrow_type(wanted)
         return numbers if is_wanted else cells
 
-    def _add_plain_numbers(self, cells: ArrowArray, firsts: ArrowArray) -> ArrowArray | None:
+    def _add_plain_numbers(self, cells: ArrowArray, firsts: Numbers) -> ArrowArray | None:
         """Counts and parses a batch if one cast shows that it is all integers, or all floats."""
-        head = list(map(Spelling.of, cells[:16].to_pylist()))
+        head = list(map(Spelling.of, cells[:8].to_pylist()))
         is_float = Spelling.POINT in head or self.count(Spelling.POINT)
-        if None in head or (is_float and self.choice.is_key) or not firsts.any():
+        is_filled = (lengths := np.asarray(from_arrow(pc.binary_length(cells)))) > 0
+        if None in head or (is_float and self.choice.is_key) or not is_filled.any():
             return None
-        is_filled, filled = firsts > 0, cells
-        if not is_filled.all():
-            is_filled = np.asarray(from_arrow(pc.binary_length(cells))) > 0
-            filled = pc.if_else(flat_arrow(is_filled, DType.BOOL), cells, None)
-        with contextlib.suppress(pa.ArrowInvalid):
+        mask = flat_arrow(is_filled, DType.BOOL)
+        filled = cells if is_filled.all() else pc.if_else(mask, cells, None)
+        try:
             numbers = filled.cast(pa.float64() if is_float else pa.int64())
-            least, most = pc.min_max(numbers).as_py().values()
-            if is_float:
-                is_plain = (
-                    pc.all(pc.is_finite(numbers)).as_py() and max(-least, most) < EXACT_IN_FLOAT64
-                )
-            else:
-                # Arrow also takes "007", "-0" and "0x10", which would not be written back so.
-                leading = first_bytes(cells, firsts == ord("-"))
-                is_plain = ((leading > ord("0")) | (first_bytes(cells, 1) == 0)).all()
-                self._least, self._most = min(self._least, least), max(self._most, most)
-            if is_plain:
-                spelling = Spelling.POINT if is_float else Spelling.INTEGER
-                rows = np.flatnonzero(is_filled)
-                self._note(
-                    spelling,
-                    cells,
-                    head.index(spelling) if spelling in head else rows[0],
-                    len(rows),
-                )
-                self._note(Spelling.EMPTY, cells, is_filled.argmin(), len(cells) - len(rows))
-                return numbers
-        return None
+        except pa.ArrowInvalid:
+            return None
+        least, most = pc.min_max(numbers).as_py().values()
+        if is_float and (pc.is_nan(numbers).true_count or max(-least, most) >= EXACT_IN_FLOAT64):
+            return None
+        if not is_float:
+            # Arrow also takes "007", "-0" and "0x10", which would not be written back so.
+            leading = first_bytes(cells, firsts == ord("-")) if ord("-") in firsts else firsts
+            if ((leading <= ord("0")) & (lengths > 1)).any():
+                return None
+            self._least, self._most = min(self._least, least), max(self._most, most)
+        spelling, count = Spelling.POINT if is_float else Spelling.INTEGER, mask.true_count
+        first = head.index(spelling) if spelling in head else is_filled.argmax()
+        self._note(spelling, cells, first, count)
+        self._note(Spelling.EMPTY, cells, is_filled.argmin(), len(cells) - count)
+        return numbers
 
     def _add_any(self, batch: ArrowArray, may_be_number: Mask) -> None:
         """Counts a batch by one pattern after another, each over the cells that are left."""
@@ -128,12 +111,10 @@ class Survey:
         else:
             cells = trimmed(cells)
         for spelling in Spelling:
-            is_taken = mask(spelling.value)
+            is_taken = mask(spelling)
             if spelling is Spelling.INTEGER and is_taken.any():
                 least, most = _range_of(cells.filter(flat_arrow(is_taken, DType.BOOL)))
                 self._least, self._most = min(self._least, least), max(self._most, most)
-            if spelling is Spelling.GROUPED:
-                self._has_marked_groups |= bool((is_taken & mask(".*[.,].*")).any())
             take(spelling, is_taken)
         take(None, np.ones(len(cells), bool))
 
@@ -161,7 +142,7 @@ class Survey:
         integers = self.count(Spelling.INTEGER)
         if self._whole_floats and self._whole_floats + integers == self._rows:
             why = "which may be an integer that was written as a float"
-            raise self._ambiguous(_FRACTIONS, why, "int64", "integers")
+            raise self._ambiguous(_FRACTIONS, why, ("int64", "integers"))
         dtype = integer_dtype(self._least, self._most) if integers == self._rows else None
         return Content(dtype or DType.STR)
 
@@ -178,9 +159,8 @@ class Survey:
         if self.count(Spelling.BOOL) == present:
             return Content(DType.BOOL)
         if self.count(Spelling.LIST) == present and (asked or choice.is_stacked):
-            first = Strings.from_bytes(DType.STR, [self._firsts[Spelling.LIST][1].encode()])
-            length = len(split_lists(flat_arrow(first, DType.STR))[0])
-            return Content(asked or DType.FLOAT64, (length,))
+            lists = split_lists(pa.array([self._firsts[Spelling.LIST][1]]))
+            return Content(asked or DType.FLOAT64, (len(lists[0]),))
         if numbers < present:
             # A few words among numbers are more likely slips than a sign that all is text.
             if asked or 2 * numbers >= present:
@@ -200,9 +180,7 @@ class Survey:
                 self._first_of(_FRACTIONS)[0],
             )
         mark = self._decimal_mark(delimiter, file_marks)
-        is_plain = mark == "." and not self.count(
-            Spelling.GROUPED, Spelling.GROUPED_POINT, Spelling.COMMA_OR_THOUSANDS
-        )
+        is_plain = mark == "." and not self.count(*_GROUPED, _SHOWN["."][1], _DOUBTFUL[","])
         return Content(DType.FLOAT64, decimal_mark=None if is_plain else mark)
 
     def _decimal_mark(self, delimiter: str, file_marks: set[str]) -> str:
@@ -212,69 +190,47 @@ class Survey:
             later = max(_SHOWN.values(), key=self._first_of)
             raise self._ambiguous(later, "but earlier rows have the other decimal mark")
         if own == {","} and delimiter == "," and not asked:
-            raise self._ambiguous(_SHOWN[","], "which may be a fraction or a list", "float64")
+            raise self._ambiguous(_SHOWN[","], "which may be a fraction or a list", _FRACTION)
         # A lone 1.200 among 0,5s may be from a writer of the other kind.
-        other = "." if own == {","} else ","
-        if (
-            own
-            and self.count(_DOUBTFUL[other])
-            and not self.count(Spelling.GROUPED, _SHOWN[min(own)][1])
-        ):
+        other, grouped = "." if own == {","} else ",", self.count(*_GROUPED)
+        if own and self.count(_DOUBTFUL[other]) and not grouped + self.count(_SHOWN[min(own)][1]):
             raise self._ambiguous([_DOUBTFUL[other]], "but other rows have the other decimal mark")
-        if own:
-            return min(own)
         marks = {mark for mark, spelling in _DOUBTFUL.items() if self.count(spelling)}
-        if not marks and not self._has_marked_groups:
+        if own or not (marks or self.count(Spelling.GROUPED)):
             # A gap starts no fraction, but telephone numbers have gaps too.
-            if self.count(Spelling.GROUPED) and not asked:
-                raise self._ambiguous(
-                    [Spelling.GROUPED], "which may be a number or a code", "int64"
-                )
-            return "."
+            if grouped and not (own or asked):
+                raise self._ambiguous(_GROUPED, "which may be a number or a code", _THOUSANDS)
+            return min(own, default=".")
         # A comma that delimits is not the file's decimal mark, whatever stands in quotes.
         usual = {"."} if delimiter == "," else file_marks or set("." * (delimiter != ";"))
-        could_be_fraction = len(marks) == 1 and not self.count(Spelling.GROUPED)
-        if could_be_fraction and (marks <= usual or (not usual and asked and asked.is_float)):
+        may_be_fraction = len(marks) == 1 and not grouped
+        if may_be_fraction and (marks <= usual or (not usual and asked and asked.is_float)):
             return min(marks)
-        could_be_whole = len(usual) == 1 and not marks & usual
-        if could_be_whole and asked and asked.is_integer:
+        may_be_whole = len(usual) == 1 and not marks & usual
+        if may_be_whole and asked and asked.is_integer:
             return min(usual)
-        settling = (
-            "int64" if could_be_whole else "float64" if could_be_fraction and not usual else None
-        )
+        fraction = _FRACTION if may_be_fraction and not usual else None
         why = "where the mark may start a fraction or separate thousands"
-        raise self._ambiguous([*_DOUBTFUL.values(), Spelling.GROUPED], why, settling)
+        spellings = [*_DOUBTFUL.values(), *_GROUPED]
+        raise self._ambiguous(spellings, why, _THOUSANDS if may_be_whole else fraction)
 
     def _first_of(self, spellings: Iterable[Spelling | None]) -> tuple[int, str]:
         return min(self._firsts[each] for each in spellings if each in self._firsts)
 
     def _ambiguous(
-        self,
-        spellings: Sequence[Spelling | None],
-        why: str,
-        number: str | None = None,
-        meaning: str = "",
-    ) -> InvalidArgumentError:
-        """Makes a refusal at the first cell of some spellings. The dtype `number` settles it."""
-        choice, origin = self.choice, self._frame.origin
-        row, text = self._first_of(spellings)
-        options = [f"{choice.dtype_option(origin, 'str')} for text"]
-        if number:
-            meaning = meaning or ("thousands" if number == "int64" else "a fraction")
-            options.insert(0, f"{choice.dtype_option(origin, number)} for {meaning}")
-        return self._frame.error(
-            f"{choice} has {quoted(text) if text else 'an empty cell'}, {why}; "
-            f"correct the file, or give {' or '.join(options)}",
-            row,
-        )
+        self, spellings: Iterable[Spelling | None], why: str, number: tuple[str, str] | None = None
+    ) -> Exception:
+        """Refuses the first cell of some spellings. `number` is a dtype and what it would mean."""
+        choice, origin, (row, text) = self.choice, self._frame.origin, self._first_of(spellings)
+        readings = filter(None, [number, ("str", "text")])
+        options = " or ".join(f"{choice.dtype_option(origin, a)} for {b}" for a, b in readings)
+        cell = quoted(text) if text else "an empty cell"
+        return self._frame.error(f"{choice} has {cell}, {why}; correct it, or give {options}", row)
 
 
 def _range_of(integers: ArrowArray) -> tuple[int, int]:
     """Returns the least and the greatest, or a range that no dtype holds."""
     for kind in (pa.int64(), pa.uint64()):
-        try:
-            extremes = pc.min_max(integers.cast(kind)).as_py()
-        except pa.ArrowInvalid:
-            continue
-        return extremes["min"], extremes["max"]
+        with contextlib.suppress(pa.ArrowInvalid):
+            return tuple(pc.min_max(integers.cast(kind)).as_py().values())
     return 0, 1 << 64

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from tensortable._arrays.inputs import to_natural
 from tensortable._files.arrow_arrays import ArrowArray, to_arrow
 from tensortable._files.layout import METADATA_KEY, Layout
-from tensortable._files.numpy_files import read_header, table_dtype
 from tensortable._files.source import Source
 from tensortable._files.tabular.frame import Choice, Content, Frame, rows_per_batch
-from tensortable._files.tensors import Tensor, read_by_rows
+from tensortable._files.tensors import Tensor, read_by_rows, read_header, table_dtype
 from tensortable_core.arrays import Shape, dtype_of
 from tensortable_core.dtypes import DType
 from tensortable_core.strings import Strings
@@ -29,7 +28,7 @@ class StructuredFrame(Frame):
 
     def __init__(self, source: Source) -> None:
         with source.open() as file:
-            self._shape, _, self._dtype = read_header(source, file, source.size)
+            self._shape, _, self._dtype = read_header(source, file)
         if self._dtype.hasobject or len(self._shape) != 1:
             raise source.error("a table needs a structured array of one dimension, with no objects")
         super().__init__(source, list(self._dtype.names or ()))
@@ -42,7 +41,7 @@ class StructuredFrame(Frame):
     def read_part(self, path: str, choices: list[Choice]) -> Iterator[list[ArrowArray]]:
         step = rows_per_batch(self._dtype.itemsize, 1, len(choices))
         with self._source.open() as file:
-            read_header(self._source, file, None)
+            read_header(self._source, file)
             for rows in read_by_rows(self._source, file, self._dtype, self._shape, step):
                 assert not isinstance(rows, Strings)
                 arrays = (to_natural(rows[self.names[each.index]], str(each)) for each in choices)
