@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from tensortable_core.errors import Reason, UnavailableError
 
 _LARGEST_OPTION = 1 << 30
-# Enough for the event loop, gRPC, the listeners and the catalog.
+# This is enough for the event loop, gRPC, the listeners and the catalog.
 _DESCRIPTORS_TO_START = 16
 
 
@@ -26,7 +26,7 @@ def check_descriptors_to_start() -> None:
 
 
 def max_connections() -> int:
-    """Half of the process's file descriptors, which leaves the rest for its files."""
+    """Returns half of the process's file descriptors, which leaves the rest for its files."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return limit // 2 if 0 < limit < 2 * _LARGEST_OPTION else _LARGEST_OPTION
 
@@ -42,14 +42,14 @@ def is_taken(address: str) -> bool:
 
 
 def _has_listener(path: str) -> bool:
-    """gRPC would unlink a live server's socket, and take its clients."""
+    """Whether a live server has the socket. gRPC would unlink it, and take its clients."""
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         return probe.connect_ex(path) in (0, errno.EAGAIN)
 
 
 def _is_partly_bound(host: str, port: int) -> bool:
-    """gRPC settles for any one of a host's addresses, so two servers could split "localhost"."""
+    """Whether any of the host's addresses is in use. gRPC would listen on just the others."""
     for family, kind, _, _, where in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM):
         try:
             with socket.socket(family, kind) as probe:

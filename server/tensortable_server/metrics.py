@@ -21,7 +21,7 @@ from tensortable_server.resources.resource import Resource
 from tensortable_server.transport.dispatcher import Dispatcher
 from tensortable_server.transport.health import Health
 
-# Sound names past this many get no series, which bounds a scrape's size.
+# Undamaged resources past this many get no series, which bounds a scrape's size.
 MAX_NAMES = 1000
 
 
@@ -48,6 +48,8 @@ _OF_FILES: list[tuple[str, str, Callable[[Persistence], float]]] = [
 
 @dataclass(frozen=True)
 class Metrics:
+    """The parts of a server that the metrics are read from."""
+
     calls: CallCounts
     catalog: Catalog
     dispatcher: Dispatcher

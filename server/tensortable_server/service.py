@@ -46,14 +46,16 @@ from tensortable_server.transport.tunnel import Tunnel
 if TYPE_CHECKING:
     from tensortable_server.monitoring.listener import MetricsListener
 
-# Within the ten seconds that Docker allows before it kills.
+# This is within the ten seconds that Docker waits before it kills a container.
 _DRAIN_SECONDS = 8.0
-# A short lease is no reason to cut off an upload at the first hiccup.
+# A silent client is dropped after a lease's time, but never sooner than this.
 _LEAST_STALL_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The checked arguments of Server."""
+
     data_dir: Path | None
     memory_limit: int
     lease_seconds: float
@@ -71,6 +73,8 @@ class Settings:
 
 
 class Service:
+    """Builds a server's parts, connects them, and starts and stops them in order."""
+
     @classmethod
     async def start(cls, address: str, settings: Settings) -> Service:
         if is_taken(address):
@@ -88,7 +92,7 @@ class Service:
     def __init__(self, address: str, settings: Settings) -> None:
         self.address = address
         self.metrics: MetricsListener | None = None
-        # Before the data directory is made and locked, as these may refuse their files.
+        # These may refuse their files, so they come before the data directory is made and locked.
         self._keyring = keyring = Keyring(settings.tokens) if settings.tokens else None
         self._certificates = Certificates(settings.tls) if settings.tls else None
         self._budget = MemoryBudget(settings.memory_limit)
@@ -153,7 +157,7 @@ class Service:
         self.metrics = MetricsListener(address, metrics.read, lambda: self._health.is_serving)
 
     async def _recover(self) -> None:
-        """Each resource can be read as soon as it is loaded, and all can be written at the end."""
+        """Loads the stored resources. Each is readable once loaded, and writable once all are."""
         stored, receipts = await self._store.read_catalog(self._budget)
         for resource, names in stored:
             self.catalog.restore(resource, names)

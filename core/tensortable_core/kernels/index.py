@@ -24,8 +24,6 @@ Tags: TypeAlias = NDArray[np.uint64]
 # Long jobs go in blocks of this many keys, to keep their temporaries small and in cache.
 BLOCK = 1 << 14
 _SLOT_BYTES = 16
-# An array, as numpy would turn a scalar into one at each use.
-_ONE = np.array(1)
 _MIN_SLOTS = 8
 # A round has a fixed cost of about this many slots, so the fewer the tags, the further each looks.
 _SLOTS_PER_ROUND = 2048
@@ -35,6 +33,7 @@ _FIRST = np.array(0xBF58476D1CE4E5B9, np.uint64)
 _SECOND = np.array(0x94D049BB133111EB, np.uint64)
 _GOLDEN = np.array(0x9E3779B97F4A7C15, np.uint64)
 _HALF = np.array(32, np.uint64)
+_ONE = np.array(1)
 
 
 def _mix(values: Tags) -> Tags:

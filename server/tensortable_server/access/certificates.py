@@ -19,12 +19,16 @@ _Contents: TypeAlias = tuple[tuple[bytes, bytes], bytes | None]
 
 @dataclass(frozen=True)
 class TlsFiles:
+    """The paths of a server's certificate, its key, and the CA of its clients."""
+
     cert: Path
     key: Path
     client_ca: Path | None
 
 
 class Certificates:
+    """Gives gRPC the latest usable contents of the TLS files."""
+
     def __init__(self, files: TlsFiles) -> None:
         self._files = files
         self._in_use = self._read()
@@ -47,7 +51,7 @@ class Certificates:
         return grpc.ssl_server_certificate_configuration([identity], client_ca)
 
     def are_usable(self) -> bool:
-        """The files as they are now, as connections last long and a handshake may be far off."""
+        """Checks the files now, because the next handshake may be a long time away."""
         self._read_if_usable()
         return not self._logged_fault
 
@@ -68,7 +72,7 @@ class Certificates:
         return found
 
     def _if_changed(self) -> grpc.ServerCertificateConfiguration | None:
-        """gRPC calls this from a thread of its own, before each handshake."""
+        """Returns any new configuration. gRPC calls it in its own thread before each handshake."""
         found = self._read_if_usable()
         if found is None or found == self._in_use:
             return None

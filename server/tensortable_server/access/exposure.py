@@ -5,7 +5,7 @@ from tensortable_core.errors import FailedPreconditionError, Reason
 
 
 def risk_of(address: str, *, has_tls: bool, has_auth: bool) -> str | None:
-    """What a server gives away by listening there, if anything."""
+    """Describes the danger of listening on the address, or returns None if there is none."""
     if is_local(address) or (has_tls and has_auth):
         return None
     risk = (

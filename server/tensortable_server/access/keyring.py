@@ -1,4 +1,4 @@
-"""The tokens in force: those on the sound lines of the tokens file, as it is now."""
+"""The tokens in force: those on the valid lines of the tokens file, as it is now."""
 
 from __future__ import annotations
 
@@ -26,14 +26,16 @@ _INDEX_BYTES = 16
 
 
 class Keyring:
+    """Finds tokens by their digests, and reads the tokens file again as it changes."""
+
     def __init__(self, path: Path) -> None:
-        """Refuses a file with any fault. Later, a fault costs only the tokens that it touches."""
+        """Refuses a file with any fault. A later fault disables only the tokens on its line."""
         self._path = path
         self._version = _version_of(path)
         self._data: bytes | None = read_credentials(path, "tokens file")
         self._tokens: dict[bytes, Token] = {}
         self._stale_at = 0.0
-        self.faults = self._take(self._data)
+        self.faults = self._load(self._data)
         if self.faults:
             raise bad_tokens_file(path, self.faults[0])
 
@@ -49,11 +51,11 @@ class Keyring:
         return token if token and hmac.compare_digest(token.digest, digest) else None
 
     def refresh(self) -> None:
-        """Raises UnavailableError if the file has changed, and a shortage keeps it unread."""
+        """Reads the file again. Raises if it has changed and a shortage prevents reading it."""
         self._stale_at = time.monotonic() + FRESH_SECONDS
         version = _version_of(self._path)
         try:
-            # By its bytes, as a file's times are too coarse to show every change.
+            # Compare its bytes, as a file's times are too coarse to show every change.
             data = read_credentials(self._path, "tokens file")
         except ResourceExhaustedError as error:
             if version is not None and version == self._version:
@@ -68,22 +70,23 @@ class Keyring:
             return
         self._version = version
         if data != self._data:
-            self._data, self.faults = data, self._take(data)
+            self._data, self.faults = data, self._load(data)
             level = logging.INFO if self._tokens else logging.ERROR
             _log.log(level, "the tokens file changed, and has %d token(s)", len(self))
             if self.faults:
                 first = bad_tokens_file(self._path, self.faults[0])
                 _log.error("ignoring %d line(s): %s", len(self.faults), first)
 
-    def _take(self, data: bytes) -> list[str]:
+    def _load(self, data: bytes) -> list[str]:
+        """Puts the valid lines in force, and returns the faults of the others."""
         lines = list(lines_of(data))
-        sound = (line.token for line in lines if line.token and not line.problem)
-        self._tokens = {token.digest[:_INDEX_BYTES]: token for token in sound}
+        valid = (line.token for line in lines if line.token and not line.problem)
+        self._tokens = {token.digest[:_INDEX_BYTES]: token for token in valid}
         return [line.problem for line in lines if line.problem]
 
 
 def _version_of(path: Path) -> tuple[int, ...] | None:
-    """The best sign of a change that can be had without a file descriptor."""
+    """Returns a value that changes with the file, and needs no file descriptor to get."""
     try:
         status = path.stat()
     except (OSError, ValueError):

@@ -28,13 +28,13 @@ from tensortable_server.access.tokens import Level, Token, digest_of, lines_of
 
 
 def add_token(path: Path, grants: Mapping[str, Level], name: str | None = None) -> tuple[str, str]:
-    """The new token's name, and the token."""
+    """Appends a new token to the file, and returns its name and the token."""
     secret = new_token()
     digest = digest_of(secret)
     token = Token(name or digest.hex()[:12], digest, grants)
     with _editing(path, os.O_CREAT) as (file, data):
         for line in lines_of(data):
-            # It may well be some other file.
+            # A file with a fault may not be a tokens file at all, so it is left alone.
             if line.problem:
                 raise bad_tokens_file(path, line.problem)
             if line.token and line.token.name == token.name:
@@ -65,6 +65,7 @@ def revoke_token(path: Path, name: str) -> None:
 
 @contextmanager
 def _editing(path: Path, flags: int) -> Iterator[tuple[BinaryIO, bytes]]:
+    """Opens and locks the file, gives it with its contents, and syncs it afterwards."""
     try:
         with os.fdopen(os.open(path, os.O_RDWR | flags, 0o600), "r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX)

@@ -19,7 +19,7 @@ _SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 
 
 class Level(IntEnum):
-    """Each includes those before it."""
+    """A level of access, which includes the levels before it."""
 
     READ = 1
     WRITE = 2
@@ -66,6 +66,8 @@ def is_grantable(container: str) -> bool:
 
 @dataclass(frozen=True)
 class Line:
+    """A line of a tokens file, with its offset in bytes."""
+
     offset: int
     token: Token | None
     # If there is one, the line grants nothing. It never quotes the line, which may hold a token.
@@ -73,7 +75,7 @@ class Line:
 
 
 def lines_of(data: bytes) -> Iterator[Line]:
-    """Those that are neither blank nor comments."""
+    """Parses the lines that are neither blank nor comments."""
     offset = 0
     seen: set[bytes] = set()
     for number, text in enumerate(data.splitlines(keepends=True), 1):

@@ -27,6 +27,8 @@ from tensortable_server.storage.volume import Volume
 
 
 class BackupCalls:
+    """Streams the files of the named resources."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self.routes: list[Route] = [download(methods.BACKUP, self.backup, may_pause=True)]

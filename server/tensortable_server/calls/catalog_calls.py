@@ -26,6 +26,8 @@ from tensortable_server.resources.resource import Resource
 
 
 class CatalogCalls:
+    """Creates, describes, lists, deletes and publishes resources."""
+
     def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
         self.routes: list[Route] = [

@@ -7,8 +7,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
-
-from grpc import StatusCode
+from functools import partial
 
 from tensortable_core import limits
 from tensortable_core.errors import (
@@ -35,12 +34,12 @@ class _LatestWrite:
     # Held while the write runs, so that a retry which overtakes it waits for its outcome.
     running: asyncio.Lock = field(default_factory=asyncio.Lock)
     reply: bytes | None = None
-    refusal: tuple[StatusCode, str, str] | None = None
+    refusal: Callable[[], TensorTableError] | None = None
 
     def outcome(self, response: type[M]) -> Packet[M] | None:
         """Gives the remembered reply, raises the remembered refusal, or gives None."""
         if self.refusal:
-            raise error_from_status(*self.refusal)
+            raise self.refusal()
         return None if self.reply is None else Packet(parse(response, self.reply))
 
 
@@ -122,8 +121,8 @@ class Deduplicator:
             reply = await perform()
         except TensorTableError as error:
             # A refusal is final, or a delayed copy could succeed after the caller was told of it.
-            if error.code is not StatusCode.UNAVAILABLE:
-                write.refusal = (error.code, str(error), error.reason)
+            if error.code is not UnavailableError.code:
+                write.refusal = partial(error_from_status, error.code, str(error), error.reason)
             raise
         write.reply = reply.head.SerializeToString()
         if self._latest.get(writer) is write:

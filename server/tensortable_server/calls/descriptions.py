@@ -1,4 +1,4 @@
-"""Resources as the Description message."""
+"""Builds the Description messages of resources."""
 
 import asyncio
 from collections.abc import Sequence
@@ -49,6 +49,7 @@ async def describe(resource: Resource, name: str) -> Description:
 
 
 async def describe_all(named: Sequence[tuple[Resource, str]]) -> list[Description]:
+    """Describes resources under these names, within the limit on a listing's size."""
     described, size = [], 0
     with ExitStack() as holds:
         for resource in {resource for resource, _ in named}:

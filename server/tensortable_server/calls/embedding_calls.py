@@ -1,4 +1,4 @@
-"""The Embeddings service."""
+"""The handlers of the Embeddings service that write. Those that read are in reads.py."""
 
 from functools import partial
 
@@ -30,6 +30,8 @@ from tensortable_server.resources.builder import ContentsBuilder
 
 
 class EmbeddingCalls:
+    """Creates embeddings, and updates their rows."""
+
     def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
         self._deduplicator = deduplicator

@@ -90,6 +90,7 @@ def pool_memory(resource: Resource, keys: Array) -> AbstractContextManager[None]
 
 
 def _in_parts(arrays: list[Array]) -> Iterator[list[Array]]:
+    """Cuts a piece into the parts that are sent as messages."""
     if sum(array.nbytes for array in arrays) <= SINGLE_PART_BYTES:
         yield arrays
         return

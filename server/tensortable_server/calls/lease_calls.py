@@ -10,11 +10,12 @@ from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.descriptions import describe_all
 from tensortable_server.calls.routes import Route, unary, write
 from tensortable_server.catalog.catalog import Catalog
-from tensortable_server.catalog.counts import check_count
-from tensortable_server.catalog.refusals import check_one_pin_each
+from tensortable_server.catalog.refusals import check_count, check_one_pin_each
 
 
 class LeaseCalls:
+    """Grants, renews and revokes leases, and adds and removes their pins."""
+
     def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
         self._leases = catalog.leases

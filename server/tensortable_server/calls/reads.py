@@ -358,7 +358,9 @@ class Answer:
                 if own_cost > work.INLINE_COST or cost > _COST_PER_TURN:
                     break
                 # The size of an answer of strings is only a guess.
-                if resource.is_being_written or resource.spec.has_text:
+                if resource.is_being_written or (
+                    resource.spec.has_text and step.operation.values_tag
+                ):
                     break
                 if nbytes > UNCOUNTED_TRANSIT_BYTES and (
                     nbytes > SINGLE_PART_BYTES or not resource.budget.is_roomy(nbytes)

@@ -24,6 +24,8 @@ _KINDS = (Kind.TABLE, Kind.EMBEDDING)
 
 
 class RowCalls:
+    """Streams the rows of a resource, or copies them into a new one."""
+
     def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
         self._deduplicator = deduplicator

@@ -1,4 +1,4 @@
-"""The Tables service."""
+"""The handlers of the Tables service that write. Those that read are in reads.py."""
 
 from functools import partial
 from typing import Any
@@ -34,6 +34,8 @@ from tensortable_server.resources.resource import Resource
 
 
 class TableCalls:
+    """Creates tables, fills them, and inserts and removes keys."""
+
     def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
         self._catalog = catalog
         self._deduplicator = deduplicator

@@ -17,36 +17,38 @@ from tensortable_core.names import DEFAULT_CONTAINER, checked_container, checked
 from tensortable_core.proto.resource_pb2 import Destination, Ref
 from tensortable_core.spec import Kind, Spec
 from tensortable_server.catalog import refusals
-from tensortable_server.catalog.counts import check_count
 from tensortable_server.catalog.leases import MAX_DESCRIBED, Leases
+from tensortable_server.catalog.refusals import check_count
 from tensortable_server.catalog.store import Store
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.receipts import Receipt
 from tensortable_server.resources.resource import Resource
 
-# What Python spends on a resource, and on each of its fields, before it holds anything.
+# The memory that an empty resource, and each of its fields, takes in Python objects.
 _RESOURCE_BYTES = 4 * limits.KIB
 _FIELD_BYTES = limits.KIB
 
 
 class Catalog:
+    """Maps names, uids and pins to resources, and changes names atomically."""
+
     def __init__(
         self, leases: Leases, store: Store, budget: MemoryBudget, *, is_guarded: bool = False
     ) -> None:
         self.leases = leases
         self.store = store
         self.budget = budget
-        # Whether access is decided by the container that a Ref gives, which must then be true.
+        # A guard trusts the container in a Ref, so with one, a pin's resource must really be there.
         self._is_guarded = is_guarded
         self.name_count = 0
         self._names: dict[str, dict[str, Resource]] = {}
         self._by_uid: dict[str, Resource] = {}
         self._names_by_resource: dict[Resource, set[str]] = {}
-        # Held from checking the names to changing them. Lookups never wait for it.
+        # A change holds it from checking the names to changing them. Lookups never wait for it.
         self._changing = asyncio.Lock()
 
     def restore(self, resource: Resource, names: list[str]) -> None:
-        """Takes in a resource that the store already has under these names."""
+        """Adds a resource that the store already has under these names."""
         self._register(resource, force=True)
         self._link(resource.container, dict.fromkeys(names, resource))
 
@@ -65,10 +67,11 @@ class Catalog:
         return len(self._by_uid)
 
     def names_of(self, resource: Resource) -> list[str]:
-        """Sorted, and only some if it has very many."""
+        """Returns the resource's names in order, or only some if it has very many."""
         return sorted(islice(self._names_by_resource.get(resource, ()), MAX_DESCRIBED))
 
     def resolve(self, ref: Ref) -> Resource:
+        """Finds a Ref's resource, and checks that it still has the uid and spec_id in the Ref."""
         if ref.HasField("pin"):
             return self._pinned(ref)
         name, uid, spec_id = ref.name, ref.uid, ref.spec_id
@@ -106,7 +109,7 @@ class Catalog:
         return Use(self.resolve(ref), ref.name, kinds)
 
     def check_destination(self, destination: Destination) -> str:
-        """The destination's container, once a resource could go there."""
+        """Checks that a resource could go to the destination, and returns its container."""
         container = checked_container(destination.container)
         if max(destination.shards, destination.replicas) > 1:
             raise conflicts.not_a_cluster("more than one shard or replica")
@@ -117,10 +120,11 @@ class Catalog:
         return container
 
     def occupant(self, destination: Destination) -> Resource | None:
+        """Returns the resource that has the destination's name now, if any."""
         return self.names_in(self.check_destination(destination)).get(destination.name)
 
     def new_resource(self, destination: Destination, spec: Spec) -> Resource:
-        """An empty one, which is freed as soon as it is neither held nor referred to."""
+        """Makes an empty resource, which is freed once it is neither held nor referred to."""
         container = self.check_destination(destination)
         check_count(len(self._by_uid) + 1, limits.MAX_RESOURCES, "resources")
         resource = Resource(container, spec, self.budget)
@@ -171,7 +175,7 @@ class Catalog:
             if uid not in ("", self._named(container, name).uid):
                 raise refusals.name_has_a_successor(container, name)
             await self._relink(container, {name: None}, receipt)
-        # So that the next write finds the room on the disk.
+        # Wait for the files to go, so that the next write finds their space free.
         await self.store.finish_discarding()
 
     async def reset(self, container: str, receipt: Receipt | None) -> None:
@@ -188,6 +192,7 @@ class Catalog:
         *,
         replace: bool,
     ) -> None:
+        """Points the names at their sources, all at one instant."""
         check_count(max(len(sources), len(expect)), limits.MAX_NAMES, "names")
         while True:
             with ExitStack() as holds:
@@ -201,11 +206,12 @@ class Catalog:
                     private = [each for each in links.values() if not self.store.is_persisted(each)]
                     if not private:
                         return await self._relink(container, links, receipt)
-                # Outside the lock, as it can take minutes. All is then checked afresh.
+                # Storing can take minutes, so it runs outside the lock and the checks are repeated.
                 for resource in private:
                     await self.store.persist(resource)
 
     def _source(self, container: str, name: str, ref: Ref) -> Resource:
+        """Resolves what a name is to be given to, and checks that it may be published."""
         checked_name(name)
         resource = self.resolve(ref)
         if resource.container == container:
@@ -222,6 +228,7 @@ class Catalog:
         return resource
 
     def _check_keeps_data(self, container: str, links: Mapping[str, Resource]) -> None:
+        """Checks each resource that the links would leave without a name."""
         names, sources = self.names_in(container), set(links.values())
         for name in links.keys() & names.keys():
             old = names[name]
@@ -245,6 +252,7 @@ class Catalog:
         self._link(container, links)
 
     def _link(self, container: str, links: Mapping[str, Resource | None]) -> None:
+        """Changes the names in memory, and the reference counts with them."""
         names = self._names.setdefault(container, {})
         self.name_count -= len(names)
         replaced = {name: names.pop(name) for name in links if name in names}
@@ -272,6 +280,8 @@ class Catalog:
 
 
 class Use:
+    """A context in which a call holds a resource, and its errors name the resource."""
+
     __slots__ = ("_kinds", "_name", "resource")
 
     def __init__(self, resource: Resource, name: str, kinds: tuple[Kind, ...]) -> None:

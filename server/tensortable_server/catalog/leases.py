@@ -14,12 +14,12 @@ from tensortable_core import limits
 from tensortable_core.errors import NotFoundError, Reason
 from tensortable_core.proto.resource_pb2 import Holder, Pin
 from tensortable_server.catalog import refusals
-from tensortable_server.catalog.counts import check_count
+from tensortable_server.catalog.refusals import check_count
 from tensortable_server.catalog.uptime import Uptime
 from tensortable_server.resources.resource import Resource
 
 _log = logging.getLogger(__name__)
-# Kept only to tell those who borrowed a pin why it is gone.
+# Revoked leases are remembered, to tell a client that borrowed a pin why it is gone.
 _REMEMBERED_REVOCATIONS = 4096
 _SWEEPS_PER_LEASE = 20
 MAX_CLIENT_CHARACTERS = 200
@@ -29,21 +29,25 @@ MAX_DESCRIBED = 100
 
 @dataclass(eq=False)
 class _Lease:
-    # By the uptime clock.
+    """One client's lease, with its pins by their numbers."""
+
+    # This is a time on the Uptime clock.
     ends_at: float
     client: str
     address: str
-    # Stands for the token that it was granted to, if the server has tokens.
+    # The digest of the token that it was granted to, if the server has tokens.
     owner: bytes
     pins: dict[int, Resource] = field(default_factory=dict)
 
 
 class Leases:
+    """A lone server's leases. It ends those that are not renewed in time."""
+
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        # Leads each id, which tells a lease that ran out from one of an earlier process.
+        # Each id starts with it, which tells an expired lease from one of an earlier process.
         self._prefix = secrets.token_hex(8) + "-"
-        # In the order in which they run out.
+        # The leases are kept in the order in which they expire.
         self._leases: OrderedDict[str, _Lease] = OrderedDict()
         self._sweep_seconds = seconds / _SWEEPS_PER_LEASE
         self._uptime = Uptime(step=2 * self._sweep_seconds)
@@ -62,7 +66,7 @@ class Leases:
         return lease_id
 
     def owner_of(self, lease_id: str) -> bytes | None:
-        """None if the lease has ended."""
+        """Returns the lease's owner, or None if the lease has ended."""
         lease = self._leases.get(lease_id)
         return lease.owner if lease else None
 
@@ -70,7 +74,7 @@ class Leases:
         return self.resolve(pin).container
 
     def holders_of(self, resource: Resource) -> list[Holder]:
-        """The earliest few."""
+        """Describes the first few leases that pinned the resource."""
         return [
             Holder(client=lease.client, address=lease.address, pins=pins)
             for lease, pins in islice(self._holders.get(resource, {}).items(), MAX_DESCRIBED)
@@ -96,6 +100,7 @@ class Leases:
             self._end(lease_id)
 
     def check_new(self, pins: Sequence[Pin]) -> None:
+        """Raises unless the pins are new, have live leases, and are within the limit."""
         check_count(self.pin_count + len(pins), limits.MAX_PINS, "pins")
         taken = any(pin.number in self._live(pin.lease).pins for pin in pins)
         if taken or len({(pin.lease, pin.number) for pin in pins}) < len(pins):
@@ -145,6 +150,7 @@ class Leases:
             self._sweeper = asyncio.get_running_loop().call_later(self._sweep_seconds, self._sweep)
 
     def _sweep(self) -> None:
+        """Ends the leases that have expired."""
         self._sweeper, now = None, self._uptime.advance()
         self._schedule_sweep()
         for lease_id in list(takewhile(lambda it: self._leases[it].ends_at <= now, self._leases)):

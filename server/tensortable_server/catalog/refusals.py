@@ -1,4 +1,4 @@
-"""The refusals that a lone server's catalog and a cluster's have in common."""
+"""The checks and errors that a lone server's catalog and a cluster's have in common."""
 
 from collections.abc import Callable, Mapping
 
@@ -10,6 +10,7 @@ from tensortable_core.errors import (
     NotFoundError,
     PermissionDeniedError,
     Reason,
+    ResourceExhaustedError,
     quoted,
 )
 from tensortable_core.names import checked_name, label
@@ -17,6 +18,11 @@ from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_core.spec import Kind, Spec
 
 _PUBLISH_ANYWAY = "if that is meant, give replace=True or --replace"
+
+
+def check_count(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise ResourceExhaustedError(f"a server holds at most {limit:,} {what}", Reason.OVER_LIMIT)
 
 
 def no_such_name(container: str, name: str) -> NotFoundError:
@@ -75,7 +81,7 @@ def check_one_pin_each(resources: int, pins: int) -> None:
 def check_publishable(
     container: str, name: str, ref: Ref, kind: Kind, home: str, *, is_initialized: bool
 ) -> None:
-    """Whether `name` in `container` may be given to what `ref` leads to, which is in `home`."""
+    """Raises unless `name` in `container` may name the resource of `ref`, which is in `home`."""
     subject = f"cannot publish {label(kind, home, ref.name)}"
     if home != container:
         raise InvalidArgumentError(
@@ -95,7 +101,7 @@ def check_publishable(
 
 
 def check_keeps_data(container: str, name: str, old: Spec, new: Spec) -> None:
-    """For a publish that takes the last name of `old`. Swapped arguments look like this."""
+    """Refuses to delete mutable data by taking its last name, as swapped arguments would."""
     if old.mutable and (not new.mutable or new.kind is not old.kind):
         remedy = f"publishing a {new} over it would delete it; {_PUBLISH_ANYWAY}"
         raise name_taken(container, name, old, remedy)
@@ -109,6 +115,7 @@ def replicas_would_be_lost(container: str, name: str, old: Spec, count: int) -> 
 def check_expectations(
     container: str, expect: Mapping[str, str], uid_of: Callable[[str], str]
 ) -> None:
+    """Raises unless each name has its expected uid. An empty uid means that it is absent."""
     for name, expected in expect.items():
         if (found := uid_of(checked_name(name))) != expected:
             raise FailedPreconditionError(

@@ -4,7 +4,7 @@ import time
 
 
 class Uptime:
-    """Seconds of service. Its owner advances it at least every `step` seconds while all is well."""
+    """Counts seconds of service. A healthy owner advances it at least every `step` seconds."""
 
     def __init__(self, step: float) -> None:
         self._step = step

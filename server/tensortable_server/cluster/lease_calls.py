@@ -22,8 +22,8 @@ from tensortable_core.wire.codec import Packet
 from tensortable_server.access.callers import current_caller
 from tensortable_server.calls.routes import Route, unary
 from tensortable_server.catalog import refusals
-from tensortable_server.catalog.counts import check_count
 from tensortable_server.catalog.leases import MAX_CLIENT_CHARACTERS
+from tensortable_server.catalog.refusals import check_count
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editable_copy
 from tensortable_server.cluster.layouts import resolved

@@ -23,7 +23,7 @@ from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.specs import spec_from_message
 from tensortable_server.calls.routes import Route, unary
 from tensortable_server.catalog import refusals
-from tensortable_server.catalog.counts import check_count
+from tensortable_server.catalog.refusals import check_count
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editable_copy

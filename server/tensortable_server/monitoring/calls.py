@@ -11,7 +11,7 @@ from tensortable_core.wire.methods import PACKAGE, TUNNEL_METHOD, TUNNEL_SERVICE
 
 # The upper bounds of the latency buckets, in seconds.
 BOUNDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0)
-# Stands for every method that the server does not have, or callers could make labels at will.
+# All unknown methods share this label, so that callers cannot add series.
 UNKNOWN_METHOD = "unknown"
 TUNNEL_PATH = f"/{TUNNEL_SERVICE}/{TUNNEL_METHOD}"
 # The reasons that a server can give with each status code.
@@ -41,6 +41,8 @@ _NO_ERRORS = {(code, reason): 0 for code, each in _REASONS.items() for reason in
 
 
 class MethodCounts:
+    """The latencies and errors of one method's calls."""
+
     __slots__ = ("buckets", "errors", "seconds")
 
     def __init__(self) -> None:
@@ -51,6 +53,8 @@ class MethodCounts:
 
 
 class CallCounts:
+    """The counts of every method."""
+
     def __init__(self, paths: list[str]) -> None:
         # Every count is there from the start, as a rate cannot see the first rise of a new series.
         self._by_path = {path: MethodCounts() for path in (*paths, TUNNEL_PATH, UNKNOWN_METHOD)}
@@ -67,5 +71,5 @@ class CallCounts:
             counts.errors["CANCELLED", "CLIENT_GONE"] += 1
 
     def by_method(self) -> dict[str, MethodCounts]:
-        """By names such as "Tables/Find"."""
+        """Returns the counts by names such as "Tables/Find"."""
         return {path.removeprefix(f"/{PACKAGE}."): each for path, each in self._by_path.items()}

@@ -17,13 +17,15 @@ HEALTH_SERVICE = "grpc.health.v1.Health"
 
 
 class Health:
+    """Tells health checks and their watchers whether the server is serving."""
+
     def __init__(self, server: grpc.aio.Server, services: Collection[str]) -> None:
         self.is_serving = False
         self._services = {"", *services}
         self._is_draining = False
         self._changed = asyncio.Event()
         try:
-            # An extra, as its current releases would force protobuf up in clients' environments.
+            # It is optional, because its releases would force a newer protobuf on clients.
             from grpc_health.v1 import health_pb2
         except ImportError:
             return
@@ -43,7 +45,7 @@ class Health:
         changed.set()
 
     def drain(self) -> None:
-        """Tells each watcher, and ends its stream."""
+        """Tells each watcher that the server is not serving, and ends its stream."""
         self._is_draining = True
         self.report(is_serving=False)
 

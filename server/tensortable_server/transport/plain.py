@@ -77,8 +77,6 @@ class _PlainCall(ServerCall):
         message, self._request = self._request, None
         if self.route.streams_requests:
             message = await self._stream.read()
-            if message is None and self._stream.context.done():
-                raise ClientGoneError
         elif message and len(message) > UNCOUNTED_TRANSIT_BYTES:
             self.reserve(len(message))
         return None if message is None else memoryview(message)

@@ -13,6 +13,8 @@ from tensortable_server.transport.tunnel import Context
 
 
 class Reflection:
+    """The library's reflection service, whose idle streams a drain can end."""
+
     def __init__(self, server: grpc.aio.Server, services: Collection[str]) -> None:
         self._idle: set[asyncio.Task[Any] | None] = set()
         self._is_draining = False
@@ -26,7 +28,7 @@ class Reflection:
         add(self, server)
 
     def drain(self) -> None:
-        """Tools keep their stream open for as long as they run."""
+        """Ends the idle streams, which tools keep open for as long as they run."""
         self._is_draining = True
         for task in filter(None, self._idle):
             task.cancel()
@@ -37,7 +39,7 @@ class Reflection:
         task = asyncio.current_task()
         responses = self._servicer.ServerReflectionInfo(requests, context)
         while not self._is_draining:
-            # Not during a write: cancelled there, gRPC could never send the stream's status.
+            # A task is never cancelled during a write, as gRPC could then not send its status.
             self._idle.add(task)
             try:
                 response = await anext(responses, None)

@@ -186,8 +186,15 @@ class GrpcStream:
 
     async def read(self) -> bytes | None:
         """Returns the next message, or None at the end of the stream."""
-        message = await self.wait(self.context.read(), self._stall_seconds)
-        return message if isinstance(message, bytes) else None
+        try:
+            message = await self.wait(self.context.read(), self._stall_seconds)
+        except grpc.aio.BaseError as error:
+            raise ClientGoneError from error
+        if isinstance(message, bytes):
+            return message
+        if self.context.done():
+            raise ClientGoneError
+        return None
 
     async def write(self, message: bytes, may_pause: bool = False) -> None:
         try:

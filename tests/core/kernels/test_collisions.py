@@ -5,7 +5,6 @@ import pytest
 
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import FailedPreconditionError
-from tensortable_core.kernels import hashing
 from tests.core.kernels.tables import ListTable, churn_against_a_dict
 
 KEYS = [b"", b"\0", b"a", b"a\0", b"b", b"12345678", b"12345678a", b"12345678b"]
@@ -19,7 +18,9 @@ WEAK_HASHES = {
 @pytest.fixture(autouse=True, params=list(WEAK_HASHES))
 def _weak_hash(request, monkeypatch):
     weak = WEAK_HASHES[request.param]
-    monkeypatch.setattr(hashing, "hash_words", lambda strings, seed: weak(strings.lengths))
+    monkeypatch.setattr(
+        "tensortable_core.kernels.keys.hash_words", lambda strings, seed: weak(strings.lengths)
+    )
 
 
 def test_a_key_is_not_found_through_another_with_its_hash():

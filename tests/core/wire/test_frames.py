@@ -1,5 +1,7 @@
 """Messages of any size travel as the Frames of tunnel.proto."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,19 @@ def test_a_larger_message_is_cut_up_and_joined_again(size, last):
     joiner = Joiner(size)
     assert [joiner.add(*read_frame(frame)) for frame in frames] == [False] * others + [True]
     assert joiner.buffer.tobytes() == message
+
+
+@pytest.mark.parametrize("method", ["", "/m", "*" * 42, "m" * 200])
+@pytest.mark.parametrize("size", [0, 42, 200, 20_000])
+def test_a_frame_is_read_as_protobuf_reads_it_in_any_order_of_fields(method, size):
+    parts = [Frame(method=method), Frame(size=42), Frame(last=True), Frame(payload=b"*" * size)]
+    for count in (2, 3, 4):
+        for chosen in permutations(parts, count):
+            data = b"".join(part.SerializeToString() for part in chosen)
+            (frame, payload), expected = read_frame(data), Frame.FromString(data)
+            assert payload == expected.payload
+            expected.ClearField("payload")
+            assert frame == expected
 
 
 def test_a_payload_is_a_view_of_its_frame():
