@@ -1,7 +1,5 @@
 """Converts arrays to Arrow's and back, without a copy where their layouts agree."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, TypeAlias
 

@@ -1,7 +1,5 @@
 """Parses JSON with the standard library, within limits that bound its memory."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Parses numbers in text. Floats round, and integers are exact or refused."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The options of a load, and their checks."""
 
-from __future__ import annotations
-
 import codecs
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields

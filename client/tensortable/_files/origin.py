@@ -1,7 +1,5 @@
 """Names a file or a DataFrame, and the options of its load, in messages."""
 
-from __future__ import annotations
-
 from tensortable_core.errors import InvalidArgumentError, Reason
 
 

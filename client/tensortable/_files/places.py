@@ -1,7 +1,5 @@
 """Finds a file's bytes: on this machine, at a URL, or in a temporary copy of a stream."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import glob

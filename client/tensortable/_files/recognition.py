@@ -1,7 +1,5 @@
 """Finds a file's format: by its first bytes, then by its name, then by its lines."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from pathlib import PurePosixPath
@@ -39,22 +37,9 @@ _FOREIGN = {
     rb".{257}ustar(\x0000|  \0)": f"a tar archive; {_UNPACK}",
 }
 _SUFFIXES = {
-    ".npy": "npy",
-    ".npz": "npz",
-    ".safetensors": "safetensors",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".arrow": "arrow",
-    ".arrows": "arrow",
-    ".feather": "arrow",
-    ".ipc": "arrow",
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".tiktoken": "tiktoken",
-}
+    **{f".{name}": name for name in ("npy", "npz", "safetensors", "tiktoken", *TABULAR_FORMATS)},
+    **dict.fromkeys((".arrows", ".feather", ".ipc"), "arrow"),
+} | {".pq": "parquet", ".tab": "tsv", ".ndjson": "jsonl"}
 _CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 _JSON = re.compile(rb'\s*(\{\s*"(\\.|[^"\\\n])*"\s*:|\[\s*("(\\.|[^"\\\n])*"\s*,|\{\s*"))')
 _TWO_RECORDS = re.compile(rb"\s*\{[^\n]*\}[ \t\r]*\n\s*\{")

@@ -1,7 +1,5 @@
 """The rows that a reader makes of a file."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 

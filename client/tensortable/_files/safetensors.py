@@ -1,7 +1,5 @@
 """Reads safetensors. Its own library maps the whole file and needs a path, so it is not used."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -3,8 +3,6 @@
 Mapped pages would count as resident memory.
 """
 
-from __future__ import annotations
-
 import io
 import math
 import warnings
@@ -29,6 +27,8 @@ _PART_BYTES = 3 * PART_BYTES
 _PIECE_BYTES = 32 * MIB
 _BAND_BYTES = 128 * MIB
 _MOST_LISTED = 20
+# What a structured array has for a dtype.
+FIELDS = "named fields"
 # This is room for the names of a record's fields. numpy's own limit is 10,000 bytes.
 _MAX_HEADER_BYTES = 256 * KIB
 _MORE_FOLLOWS = "more follows the array that its header describes; save one to a file"
@@ -207,8 +207,8 @@ def table_dtype(dtype: np.dtype[Any], row_shape: Shape) -> DType | str:
     """Returns our dtype for numpy's, or words for one that no table can hold."""
     if dtype.hasobject:
         return "pickled objects, which are never loaded"
-    if dtype.kind == "V" and not dtype.names:
-        return f"raw {dtype.itemsize}-byte elements; for bfloat16, use safetensors"
+    if dtype.kind == "V":
+        return FIELDS if dtype.names else "raw bytes; for bfloat16, use safetensors"
     if dtype.kind in "SU" and not 0 < dtype.itemsize * (math.prod(row_shape) or 1) <= MAX_ROW_BYTES:
         return f"strings of {dtype.itemsize:,} bytes"
     try:

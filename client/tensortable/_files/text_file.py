@@ -1,7 +1,5 @@
 """Reads keys and values from a text file, by the rules of TensorFlow's TextFileInitializer."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 from itertools import islice

@@ -1,7 +1,5 @@
 """Reads vocabularies: lines of a token alone or with a number, and JSON."""
 
-from __future__ import annotations
-
 import base64
 import binascii
 import json
@@ -29,12 +27,12 @@ _OPTIONS = ("key_dtype", "value_dtype", "blank_lines", "encoding")
 _Entries: TypeAlias = list[tuple[Any, Any]]
 
 
-def read_vocabulary(source: Source, options: Options) -> Rows:
+def _vocab(source: Source, options: Options) -> Rows:
     options.allow_only(source, "a vocabulary", *_OPTIONS)
     return _rows(source, options, _id_dtype(options), "vocab")
 
 
-def read_counts(source: Source, options: Options) -> Rows:
+def _counts(source: Source, options: Options) -> Rows:
     """Reads tokens with numbers, which are the values only if `value_columns` asks for them."""
     options.allow_only(source, "tokens with counts", *_OPTIONS, "key_column", "value_columns")
     if options.key_column not in (None, 0):
@@ -51,7 +49,7 @@ def read_counts(source: Source, options: Options) -> Rows:
     return _rows(source, options, dtype, "counts")
 
 
-def read_tiktoken(source: Source, options: Options) -> Rows:
+def _tiktoken(source: Source, options: Options) -> Rows:
     """Reads lines of a token in base64 and its id. Many such tokens are not whole characters."""
     options.allow_only(source, "tiktoken", *_OPTIONS)
     dtype, key_dtype = _id_dtype(options), options.key_dtype or DType.BYTES
@@ -71,12 +69,9 @@ def to_keys(source: Source, lines: Lines, cells: list[bytes], dtype: DType) -> A
     if dtype.is_string:
         tokens = Strings.from_bytes(dtype, cells)
         if dtype is DType.STR and (row := tokens.first_invalid_utf8()) is not None:
-            raise source.error(
-                f"the token {quoted(cells[row])} is not UTF-8; name the file's encoding, such as "
-                f"{source.option('encoding', 'cp1252')}, or give "
-                f"{source.option('key_dtype', 'bytes')}",
-                lines.numbers[row],
-            )
+            ways = f"{source.option('encoding', 'cp1252')} or {source.option('key_dtype', 'bytes')}"
+            problem = f"the token {quoted(cells[row])} is not UTF-8; give an option such as {ways}"
+            raise source.error(problem, lines.numbers[row])
         return tokens
     error = _cell_error(source, lines, "key")
     keys = parse_numbers(cells, dtype, error)
@@ -202,7 +197,7 @@ class _Object:
         return "an object"
 
 
-def read_json_vocabulary(source: Source, options: Options) -> Rows:
+def _json(source: Source, options: Options) -> Rows:
     options.allow_only(source, "a JSON vocabulary", "key_dtype", "value_dtype", "encoding")
     key_dtype, dtype = options.key_dtype or DType.STR, _id_dtype(options)
     if not key_dtype.is_string:
@@ -218,17 +213,13 @@ def read_json_vocabulary(source: Source, options: Options) -> Rows:
 
     for position, (token, number) in enumerate(entries):
         if not isinstance(token, str) or not is_encodable(token):
-            raise source.error(
-                f"expected a token of whole characters; found {quoted(token)}. A JSON file must "
-                "be a vocabulary or a list of objects",
-                place(position),
-            )
+            problem = f"expected a token of whole characters; found {quoted(token)}"
+            advice = "a JSON file must be a vocabulary or a list of objects"
+            raise source.error(f"{problem}, and {advice}", place(position))
         if type(number) is not int:
             raise error(f"of {quoted(token)} must be an integer; found {quoted(number)}", position)
-    arrays: list[Array] = [
-        Strings.from_bytes(key_dtype, [token.encode() for token, _ in entries]),
-        fitted([number for _, number in entries], dtype, error),
-    ]
+    tokens = Strings.from_bytes(key_dtype, [token.encode() for token, _ in entries])
+    arrays: list[Array] = [tokens, fitted([number for _, number in entries], dtype, error)]
     return Rows(options.table_spec(key_dtype, Field("", dtype)), lambda: iter([arrays]), place)
 
 
@@ -250,11 +241,10 @@ def _json_entries(source: Source, document: Any) -> _Entries:
         raise source.error("it looks like a tokenizer.json, but has no vocabulary at model.vocab")
     if not isinstance(added, list) or not all(isinstance(token, _Object) for token in added):
         raise source.error("its added_tokens is not a list of objects")
+    # Special tokens are usually in both places.
     known = {token: number for token, number in entries if isinstance(token, str)}
     extras = [(token.get("content"), token.get("id")) for token in added]
-    # Special tokens are usually in both places.
-    return entries + [
-        (token, number)
-        for token, number in extras
-        if not (isinstance(token, str) and token in known and known[token] == number)
-    ]
+    return entries + [pair for pair in extras if (str(pair[0]), pair[1]) not in known.items()]
+
+
+READERS = {"vocab": _vocab, "counts": _counts, "tiktoken": _tiktoken, "json": _json}

@@ -1,13 +1,12 @@
 """Reads word vectors: GloVe's text, word2vec's or fastText's text, and word2vec's binary form."""
 
-from __future__ import annotations
-
 import codecs
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
+from typing import cast
 
 import numpy as np
 
@@ -34,64 +33,56 @@ _OUT_OF_STEP = (
 )
 
 
-def read_glove(source: Source, options: Options) -> Rows:
-    sample = _first_lines(source, options).texts[:_SAMPLE_LINES]
-    if len(sample) > 1 and HEADER.fullmatch(sample[0]) and trailing_numbers(sample[1]) > 1:
-        raise source.error(f"it is a header; give {source.option('format', 'word2vec')}", 1)
-    # The commonest, so that an odd row is refused instead of deciding for the others.
-    ((width, _),) = Counter(map(trailing_numbers, sample)).most_common(1)
-    return _rows(source, options, width or max(len(sample[0].split()) - 1, 1), None)
+def read(source: Source, format: str, options: Options, kind: Kind) -> Rows:
+    """Reads a table from token to vector, or the vectors alone as an embedding."""
+    if kind is Kind.EMBEDDING:
+        # Tokens that are only dropped need not be text.
+        options = replace(options, key_dtype=DType.BYTES)
+    if format == "word2vec-binary":
+        rows = _read_binary(source, options)
+    else:
+        rows = _read_text(source, options, kind, has_header=format == "word2vec")
+    return rows if kind is Kind.TABLE else _without_tokens(source, rows)
 
 
-def check_has_tokens(source: Source, options: Options, kind: Kind) -> None:
-    """Refuses a bare matrix, which would pass for GloVe and lose its first column."""
-    if options.format:
-        return
-    sample = _first_lines(source, options).texts[:_SAMPLE_LINES]
+def _glove_width(source: Source, sample: list[bytes], options: Options, kind: Kind) -> int:
+    """Counts the values in a row, or refuses a header or a bare matrix that passes for GloVe."""
     firsts = [line.split(None, 1)[0] for line in sample]
     # Whole numbers may well be ids, but only a table shows that they were taken as such.
     are_keys = kind is Kind.TABLE and all(map(INTEGER.fullmatch, firsts))
-    if all(map(NUMBER.fullmatch, firsts)) and not are_keys:
+    if not options.format and all(map(NUMBER.fullmatch, firsts)) and not are_keys:
         raise source.error(
             f"its lines start with numbers, such as {shown(firsts[0])}, which may be tokens or "
             f"values; give {source.option('format', 'glove')} if they are tokens, "
             "or save a plain matrix as .npy or CSV"
         )
+    if len(sample) > 1 and HEADER.fullmatch(sample[0]) and trailing_numbers(sample[1]) > 1:
+        raise source.error(f"it is a header; give {source.option('format', 'word2vec')}", 1)
+    # The commonest decides, so that an odd row is refused instead of deciding for the others.
+    ((width, _),) = Counter(map(trailing_numbers, sample)).most_common(1)
+    return width or max(len(sample[0].split()) - 1, 1)
 
 
-def as_matrix(source: Source, options: Options, read: Callable[[Source, Options], Rows]) -> Rows:
-    """Drops the tokens of word vectors, unless they are ids that differ from the row numbers."""
-    # Tokens that are only dropped need not be text.
-    rows = read(source, replace(options, key_dtype=DType.BYTES))
+def _without_tokens(source: Source, rows: Rows) -> Rows:
+    """Drops the tokens, unless they are all ids and differ from the row numbers."""
 
     def parts() -> Iterator[list[Array]]:
-        are_ids, row, misplaced = True, 0, None
+        are_ids, count, misplaced = True, 0, None
         for keys, vectors in rows.parts():
-            assert isinstance(keys, Strings)
-            for token in keys.to_bytes() if are_ids else ():
-                # The original word2vec adds this token to any vocabulary.
-                if token != b"</s>":
+            # The original word2vec adds "</s>" to any vocabulary.
+            for row, token in enumerate(cast(Strings, keys).to_bytes() if are_ids else (), count):
+                if token not in (b"%d" % row, b"</s>"):
                     are_ids &= bool(INTEGER.fullmatch(token))
-                    if not misplaced and token != b"%d" % row:
-                        misplaced = (row, token)
-                row += 1
+                    misplaced = misplaced or (row, shown(token))
+            count += len(keys)
             yield [vectors]
         if are_ids and misplaced:
-            raise source.error(
-                f"its vectors are named by integers, and {shown(misplaced[1])} would become row "
-                f"{misplaced[0]} of an embedding; load it as a table, with "
-                f"{source.option('key_dtype', 'int64')}",
-                rows.place(misplaced[0]),
-            )
+            problem = f"the vectors are named by integers, and {misplaced[1]} is row {misplaced[0]}"
+            advice = f"load it as a table, with {source.option('key_dtype', 'int64')}"
+            raise source.error(f"{problem}; {advice}", rows.place(misplaced[0]))
 
     spec = Spec(Kind.EMBEDDING, fields=rows.spec.fields, mutable=rows.spec.mutable)
     return replace(rows, spec=spec, parts=parts)
-
-
-def read_word2vec(source: Source, options: Options) -> Rows:
-    first = _first_lines(source, options)
-    count, width = _parse_header(source, first.texts[0], first.numbers[0])
-    return _rows(source, options, width, count)
 
 
 def _parse_header(source: Source, text: bytes, line: int) -> tuple[int, int]:
@@ -119,12 +110,6 @@ def trailing_numbers(line: bytes) -> int:
     return sum(1 for _ in takewhile(NUMBER.fullmatch, reversed(cells)))
 
 
-def _first_lines(source: Source, options: Options) -> Lines:
-    for lines in _entries(source, options, has_header=False):
-        return lines
-    raise source.error("it is empty")
-
-
 def _entries(source: Source, options: Options, *, has_header: bool) -> Iterator[Lines]:
     for run in read_lines(source, options.encoding, has_cells=True):
         lines = run.without_blanks()
@@ -134,13 +119,19 @@ def _entries(source: Source, options: Options, *, has_header: bool) -> Iterator[
             yield lines
 
 
-def _rows(source: Source, options: Options, width: int, count: int | None) -> Rows:
+def _read_text(source: Source, options: Options, kind: Kind, *, has_header: bool) -> Rows:
     dtype, key_dtype = _vector_dtype(source, options), options.key_dtype or DType.STR
-    sample = _first_lines(source, options).texts[count is not None : _SAMPLE_LINES]
+    if not (first := next(_entries(source, options, has_header=False), None)):
+        raise source.error("it is empty")
+    sample, count = first.texts[has_header:_SAMPLE_LINES], None
+    if has_header:
+        count, width = _parse_header(source, first.texts[0], first.numbers[0])
+    else:
+        width = _glove_width(source, sample, options, kind)
     has_tabs = 2 * sum(b"\t" in line.strip() for line in sample) > len(sample)
 
     def entries() -> Iterator[Lines]:
-        return _entries(source, options, has_header=count is not None)
+        return _entries(source, options, has_header=has_header)
 
     def parts() -> Iterator[list[Array]]:
         seen = 0
@@ -202,7 +193,7 @@ def _split_odd_line(source: Source, line: bytes, number: int, width: int) -> tup
     return token, b" ".join(cells)
 
 
-def read_word2vec_binary(source: Source, options: Options, key_dtype: DType = DType.STR) -> Rows:
+def _read_binary(source: Source, options: Options, key_dtype: DType = DType.STR) -> Rows:
     """Reads a header line, and then each token, a space and its float32 values."""
     dtype, key_dtype = _vector_dtype(source, options), options.key_dtype or key_dtype
     if not key_dtype.is_string:
@@ -236,7 +227,7 @@ def read_word2vec_binary(source: Source, options: Options, key_dtype: DType = DT
                 tokens[row] = text.encode()
             # The original tool cuts long tokens at a byte, even inside a character.
             elif decoder.getstate()[0] and key_dtype is DType.STR:
-                raise Reread(lambda: read_word2vec_binary(source, options, DType.BYTES))
+                raise Reread(lambda: _read_binary(source, options, DType.BYTES))
         return Strings.from_bytes(key_dtype, tokens)
 
     return Rows(options.table_spec(key_dtype, Field("", dtype, (width,))), parts)

@@ -1,7 +1,5 @@
 """Decides what a column of an Arrow type becomes."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from dataclasses import replace
 

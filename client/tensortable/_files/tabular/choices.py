@@ -1,7 +1,5 @@
 """Finds the columns that the options pick, by name or by number."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Reads columns that have Arrow types: Parquet, Arrow, and tables or DataFrames in memory."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import re
@@ -40,10 +38,8 @@ class ColumnarFrame(TypedFrame):
         names += dict.fromkeys(n for n in later if n not in known and not _UNNAMED.fullmatch(n))
         super().__init__(origin, [*index.levels, *names, *index.labels], parts)
         _note_index(self, len(index.levels), len(names) if index.labels else None)
-        for name in (name for each in self._indexes.values() for name in each.lost):
-            self.key_doubt = (
-                f"its pandas index {quoted(name)} was lost when it was filtered or split"
-            )
+        if lost := [quoted(name) for each in self._indexes.values() for name in each.lost]:
+            self.key_doubt = f"its pandas index {lost[0]} was lost when it was filtered or split"
         if note := (first.schema.metadata or {}).get(METADATA_KEY.encode()):
             layout = Layout.from_note(note, origin)
             # Arrow keeps the note when someone adds or drops a column.

@@ -1,7 +1,5 @@
 """Converts a column's batches to arrays of one dtype and shape, or names the row at fault."""
 
-from __future__ import annotations
-
 import math
 import uuid
 from collections.abc import Iterator, Sequence
@@ -177,8 +175,9 @@ class Converter:
         )
 
 
-def converted_batches(frame: Frame, converters: Sequence[Converter]) -> Iterator[list[Array]]:
+def converted(converters: Sequence[Converter]) -> Iterator[list[Array]]:
+    """Yields the batches of some columns of one frame."""
     row = 0
-    for arrays in frame.batches([each.choice for each in converters]):
+    for arrays in converters[0].frame.batches([each.choice for each in converters]):
         yield [each.convert(array, row) for each, array in zip(converters, arrays, strict=True)]
         row += len(arrays[0])

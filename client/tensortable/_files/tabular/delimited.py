@@ -1,12 +1,10 @@
 """Reads CSV and TSV, from one file or from parts that have the same columns."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import accumulate, groupby, islice
+from itertools import accumulate, chain, groupby, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -18,15 +16,9 @@ from tensortable._files.headings import TypedHeading, unguarded
 from tensortable._files.options import Options
 from tensortable._files.rows import GuessedHeader
 from tensortable._files.source import Source
+from tensortable._files.tabular import frame
 from tensortable._files.tabular.dialects import MAX_CELLS, Record, read_sample
-from tensortable._files.tabular.frame import (
-    MAX_TEXT_COLUMNS,
-    Choice,
-    Content,
-    Frame,
-    are_numbered,
-    text_per_batch,
-)
+from tensortable._files.tabular.frame import Choice, Content, Frame, are_numbered, text_per_batch
 from tensortable._files.tabular.header import find_header
 from tensortable._files.tabular.spellings import first_bytes, matches
 from tensortable._files.tabular.survey import Survey
@@ -159,21 +151,16 @@ class _Column(NamedTuple):
 class DelimitedFrame(Frame):
     """The columns of CSV or TSV.
 
-    With `is_sampled`, the first batch decides the dtypes, and `batches` raises if a later one
+    With `sample`, the first batch decides the dtypes, and `batches` raises if a later one
     needs others. Otherwise a pass over all the rows decides them.
     """
 
     has_cells = True
 
     def __init__(
-        self,
-        origin: Source,
-        parts: dict[str, Source],
-        format: str,
-        options: Options,
-        is_sampled: bool,
+        self, top: Source, parts: dict[str, Source], format: str, options: Options, sample: bool
     ) -> None:
-        self._is_sampled = is_sampled
+        self._is_sampled = sample
         first = self._first = _File(next(iter(parts.values())), format, options)
         settled = replace(options, header=bool(first.headings), delimiter=first.dialect.delimiter)
         self._files = {
@@ -185,7 +172,7 @@ class DelimitedFrame(Frame):
                 raise file.source.error(f"its columns differ from those of {first.source.label}")
         self._columns = self._without_empty_columns(_columns_of(first))
         names = [column.name for column in self._columns]
-        super().__init__(origin, names, parts)
+        super().__init__(top, names, parts)
         self.stated |= {n: each.stated for n, each in enumerate(self._columns) if each.stated}
         self.states_its_dtypes = len(self.stated) == len(self.names)
         self.is_named = bool(first.headings) and not (names[:1] == [""] and are_numbered(names[1:]))
@@ -200,9 +187,7 @@ class DelimitedFrame(Frame):
         unnamed = [c for c in columns if not c.name] if first.headings else columns[1:][-1:]
         asked = [c.cells[0] for c in unnamed if not "".join(last[c.cells[0] :][:1]).strip()]
         empty = set(asked)
-        for batch in (
-            each for file in self._files.values() if asked for each in file.columns(asked)
-        ):
+        for batch in chain.from_iterable(f.columns(asked) for f in self._files.values() if asked):
             pairs = zip(asked, batch, strict=True)
             empty -= {index for index, cells in pairs if matches(cells, " *").false_count}
             if not empty:
@@ -210,9 +195,10 @@ class DelimitedFrame(Frame):
         return [column for column in columns if column.cells[0] not in empty]
 
     def find_contents(self, choices: list[Choice]) -> list[Content]:
-        if len(choices) > MAX_TEXT_COLUMNS:
-            problem = f"it has {len(choices):,} columns, and at most {MAX_TEXT_COLUMNS:,} are read"
-            raise self.error(f"{problem}; choose some with {self.origin.option('value_columns')}")
+        if len(choices) > frame.MAX_TEXT_COLUMNS:
+            limit = f"at most {frame.MAX_TEXT_COLUMNS:,} are read"
+            advice = f"choose some with {self.origin.option('value_columns')}"
+            raise self.error(f"it has {len(choices):,} columns, and {limit}; {advice}")
         surveys = [Survey(self, choice) for choice in choices]
         for arrays in islice(super().batches(choices), 1 if self._is_sampled else None):
             for survey, cells in zip(surveys, arrays, strict=True):

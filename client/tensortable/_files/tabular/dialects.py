@@ -4,8 +4,6 @@ pyarrow splits the blocks that are regular. The standard library splits the othe
 strict about quotes and can name a line.
 """
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter

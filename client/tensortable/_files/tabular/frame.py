@@ -1,7 +1,5 @@
 """The interface that every source of columns provides."""
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Finds the header of a delimited file, by the rules in docs/loading.md."""
 
-from __future__ import annotations
-
 import re
 from itertools import takewhile
 from typing import NamedTuple

@@ -4,8 +4,6 @@ pyarrow parses the blocks that fit the types found so far. The standard library 
 others, because pyarrow's own choice of types rounds integers and takes some text for times.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import re
@@ -25,15 +23,8 @@ from tensortable._files.arrow_arrays import ArrowArray, ArrowType, arrow_type
 from tensortable._files.options import Options
 from tensortable._files.origin import Origin
 from tensortable._files.source import Source
-from tensortable._files.tabular.frame import (
-    EXACT_IN_FLOAT64,
-    MAX_TEXT_COLUMNS,
-    Choice,
-    Content,
-    Frame,
-    integer_dtype,
-    text_per_batch,
-)
+from tensortable._files.tabular import frame
+from tensortable._files.tabular.frame import EXACT_IN_FLOAT64, Choice, Content, Frame, integer_dtype
 from tensortable._files.text import text_blocks, text_head
 from tensortable_core.arrays import Shape
 from tensortable_core.dtypes import DType
@@ -155,7 +146,7 @@ class JsonFrame(Frame):
         self._size = _SAMPLE_BYTES
         for block, parse in islice(next(iter(self._files.values())).runs(self._size), 1):
             self._survey(origin, objects := parse())
-            self._size = text_per_batch(len(block), len(objects) or 1, len(self._columns))
+            self._size = frame.text_per_batch(len(block), len(objects) or 1, len(self._columns))
         for file in () if is_sampled else self._files.values():
             for block, parse in file.runs(self._size):
                 if self._parse_with_arrow(block, list(self._columns), "error") is None:
@@ -170,8 +161,8 @@ class JsonFrame(Frame):
         for row in objects.values():
             for name, value in row.items():
                 by_name[name].append(value)
-        if len(by_name.keys() | self._columns.keys()) > MAX_TEXT_COLUMNS:
-            raise origin.error(f"its objects have more than {MAX_TEXT_COLUMNS:,} different names")
+        if len(by_name.keys() | self._columns.keys()) > (most := frame.MAX_TEXT_COLUMNS):
+            raise origin.error(f"its objects have more than {most:,} different names")
         for name, values in by_name.items():
             if not is_encodable(name):
                 raise origin.error(f"the name {quoted(name)} has half of a surrogate pair")

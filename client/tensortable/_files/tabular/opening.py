@@ -1,7 +1,5 @@
 """Opens the frame for a file of a known format or an object in memory, and makes its rows."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import sys
@@ -10,34 +8,25 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from tensortable._files.layout import Layout
 from tensortable._files.options import Options
 from tensortable._files.origin import Origin
 from tensortable._files.recognition import parts_of
 from tensortable._files.rows import Reread, Rows
-from tensortable._files.safetensors import read_safetensors
 from tensortable._files.source import Source
 from tensortable._files.tabular.assembly import rows_of
 from tensortable._files.tabular.columnar import ColumnarFrame, PandasFrame
 from tensortable._files.tabular.delimited import DelimitedFrame
-from tensortable._files.tabular.frame import Frame
 from tensortable._files.tabular.json_records import JsonFrame
 from tensortable._files.tabular.parts import arrow_part, parquet_part, table_part
 from tensortable._files.tabular.tensor_files import StructuredFrame, TensorFrame
-from tensortable._files.tensors import npz_tensors
+from tensortable._files.tensors import FIELDS, Tensor
 from tensortable_core.arrays import Array
 from tensortable_core.errors import InvalidArgumentError
 from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind
 
-_OPTIONS = (
-    "key_column",
-    "value_columns",
-    "key_dtype",
-    "value_dtype",
-    "stack",
-    "fill_null",
-    "tensor",
-)
+_OPTIONS = ("key_column", "value_columns", "key_dtype", "value_dtype", "stack", "fill_null")
 _SAVED_MATRIX = re.compile(rb'(\xef\xbb\xbf)?("?value::\w+\[0\]|\{"value":\[)')
 
 
@@ -45,20 +34,20 @@ def read_file(source: Source, format: str, options: Options, kind: Kind | None) 
     """Reads a file or a folder. With no kind, only a matrix that `save` wrote is an embedding."""
     if format in ("csv", "tsv", "jsonl"):
         return _read_text(source, format, options, kind)
-    options.allow_only(source, format, *_OPTIONS)
-    frame: Frame
-    if format == "npy":
-        frame = StructuredFrame(source)
-    elif format == "npz":
-        frame = TensorFrame(source, npz_tensors(source), {})
-    elif format == "safetensors":
-        frame = TensorFrame(source, *read_safetensors(source))
-    else:
-        open_part = arrow_part if format == "arrow" else parquet_part
-        frame = ColumnarFrame(
-            source, {path: open_part(part) for path, part in parts_of(source).items()}
-        )
+    options.allow_only(source, format, *_OPTIONS, "tensor")
+    open_part = arrow_part if format == "arrow" else parquet_part
+    frame = ColumnarFrame(source, {path: open_part(f) for path, f in parts_of(source).items()})
     return rows_of(frame, options, kind or (frame.layout.spec.kind if frame.layout else Kind.TABLE))
+
+
+def read_tensors(
+    source: Source, tensors: dict[str, Tensor], layout: Layout | None, options: Options, kind: Kind
+) -> Rows:
+    """Reads arrays, or the fields of a file's only array, as columns."""
+    options.allow_only(source, "columns", *_OPTIONS, "tensor")
+    is_structured = "" in tensors and tensors[""].dtype == FIELDS
+    frame = StructuredFrame(source) if is_structured else TensorFrame(source, tensors, layout)
+    return rows_of(frame, options, kind)
 
 
 def _read_text(source: Source, format: str, options: Options, kind: Kind | None) -> Rows:
@@ -76,7 +65,7 @@ def _read_text(source: Source, format: str, options: Options, kind: Kind | None)
             raise part.error(f"its name does not end as that of {first.label}; give a glob")
     wanted = kind or (Kind.EMBEDDING if _SAVED_MATRIX.match(first.head(64)) else Kind.TABLE)
     extras = ("encoding",) if format == "jsonl" else ("encoding", "header", "delimiter")
-    options.allow_only(source, format, *_OPTIONS, *extras)
+    options.allow_only(source, format, *_OPTIONS, "tensor", *extras)
 
     def read(*, is_sampled: bool) -> Rows:
         if format == "jsonl":
@@ -97,7 +86,7 @@ def _read_text(source: Source, format: str, options: Options, kind: Kind | None)
 
 def read_object(origin: Origin, source: object, options: Options, kind: Kind) -> Rows:
     """Reads a DataFrame, or anything that Arrow takes for a table."""
-    options.allow_only(origin, "columns", *_OPTIONS)
+    options.allow_only(origin, "columns", *_OPTIONS, "tensor")
     if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
         return rows_of(PandasFrame(origin, source), options, kind)
     table = None

@@ -1,7 +1,5 @@
 """Reads one Parquet file, Arrow file or Arrow table, a few megabytes of decoded rows at a time."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -70,23 +68,18 @@ def _rows_per_batch(file: Any, metadata: Any, index: int, names: set[str]) -> in
     columns = list(map(group.column, range(group.num_columns)))
     nbytes = sum(max(each.total_uncompressed_size, 4 * each.num_values) for each in columns)
     rows = rows_per_batch(nbytes, group.num_rows, group.num_columns)
-    texts = {
-        each.path_in_schema: each
-        for each in columns
-        if each.physical_type.endswith("BYTE_ARRAY")
-        and names & {each.path_in_schema, each.path_in_schema.partition(".")[0]}
-        and each.total_uncompressed_size * each.num_values > _DECODED_BYTES
-    }
+    texts, coded = [], []
+    for each in columns:
+        path, most = each.path_in_schema, each.total_uncompressed_size * each.num_values
+        is_read = names & {path, path.partition(".")[0]}
+        if is_read and "BYTE_ARRAY" in each.physical_type and most > _DECODED_BYTES:
+            texts.append(path)
+            coded += [path] * (each.has_dictionary_page and each.physical_type == "BYTE_ARRAY")
     if not texts:
         return rows
     # Any row of a column that is read as a dictionary comes with all its distinct values.
-    coded = [
-        path
-        for path, each in texts.items()
-        if each.has_dictionary_page and each.physical_type == "BYTE_ARRAY"
-    ]
     parquet = _open_parquet(file, metadata=metadata, read_dictionary=coded, buffer_size=64 * KIB)
-    for first in parquet.iter_batches(min(rows, 256), [index], list(texts), use_threads=False):
+    for first in parquet.iter_batches(min(rows, 256), [index], texts, use_threads=False):
         decoded = sum(map(_decoded_bytes, first.columns))
         return max(min(rows, _DECODED_BYTES * len(first) // max(decoded, 1)), 1)
     return rows
@@ -127,9 +120,8 @@ def table_part(origin: Origin, table: Any) -> Part:
 def _sliced(batch: Any, step: int = 0) -> Iterator[Any]:
     """Cuts a batch into slices of `step` rows, or of fewer if those would decode to too much."""
     rows, decoded = len(batch), sum(map(_decoded_bytes, batch.columns))
-    step = step or rows_per_batch(
-        min(batch.get_total_buffer_size(), decoded), rows, batch.num_columns
-    )
+    stored = min(batch.get_total_buffer_size(), decoded)
+    step = step or rows_per_batch(stored, rows, batch.num_columns)
     most = _DECODED_BYTES + 16 * KIB * batch.num_columns
     step = max(min(step, most * rows // max(decoded, 1)), 1)
     return (batch.slice(start, step) for start in range(0, rows, step))
@@ -143,10 +135,8 @@ def _decoded_bytes(array: ArrowArray) -> int:
     if is_list(kind):
         return _decoded_bytes(array.flatten())
     if kind in (pa.string_view(), pa.binary_view()):
-        views = np.frombuffer(
-            array.buffers()[1] or b"", np.uint32, 4 * len(array), 16 * array.offset
-        )
-        return int(views[::4].sum(dtype=np.uint64)) + 8 * len(array)
+        lengths = np.frombuffer(array.buffers()[1] or b"", np.uint32)[4 * array.offset :: 4]
+        return int(lengths[: len(array)].sum(dtype=np.uint64)) + 8 * len(array)
     if not (pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind)):
         return int(array.nbytes)
     values = array.dictionary if pa.types.is_dictionary(kind) else array.values

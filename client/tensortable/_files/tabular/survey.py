@@ -1,7 +1,5 @@
 """Decides the dtype of a column of text from the spellings of all its cells."""
 
-from __future__ import annotations
-
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -12,17 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensortable._files.arrow_arrays import ArrowArray, arrow_type, flat_arrow, from_arrow
+from tensortable._files.tabular import spellings
 from tensortable._files.tabular.frame import EXACT_IN_FLOAT64, Choice, Content, Frame, integer_dtype
-from tensortable._files.tabular.spellings import (
-    ABSENT,
-    MAY_START_NUMBER,
-    NOT_TEXT,
-    Spelling,
-    first_bytes,
-    matches,
-    split_lists,
-    trimmed,
-)
+from tensortable._files.tabular.spellings import ABSENT, Spelling, first_bytes, matches
 from tensortable_core.arrays import Mask, Numbers
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
@@ -58,7 +48,7 @@ class Survey:
         firsts = first_bytes(cells)
         numbers = self._add_plain_numbers(cells, firsts)
         if numbers is None:
-            self._add_any(cells, MAY_START_NUMBER[firsts])
+            self._add_any(cells, spellings.MAY_START_NUMBER[firsts])
         self._rows += len(cells)
         is_wanted = numbers is not None and wanted and numbers.type == arrow_type(wanted)
         return numbers if is_wanted else cells
@@ -105,11 +95,11 @@ class Survey:
             return np.asarray(from_arrow(matches(cells, pattern)) if len(cells) else [], bool)
 
         take(None, ~may_be_number)
-        take(None, ~mask(NOT_TEXT))
+        take(None, ~mask(spellings.NOT_TEXT))
         if self.choice.is_key:
             self._whole_floats += int(mask(_WHOLE_FLOAT).sum())
         else:
-            cells = trimmed(cells)
+            cells = spellings.trimmed(cells)
         for spelling in Spelling:
             is_taken = mask(spelling)
             if spelling is Spelling.INTEGER and is_taken.any():
@@ -124,8 +114,8 @@ class Survey:
             place = (self._rows + int(first), cells[int(first)].as_py())
             self._firsts[spelling] = min(self._firsts.get(spelling, place), place)
 
-    def count(self, *spellings: Spelling | None) -> int:
-        return sum(self._counts.get(spelling, 0) for spelling in spellings)
+    def count(self, *kinds: Spelling | None) -> int:
+        return sum(self._counts.get(spelling, 0) for spelling in kinds)
 
     @property
     def decimal_marks(self) -> set[str]:
@@ -159,7 +149,7 @@ class Survey:
         if self.count(Spelling.BOOL) == present:
             return Content(DType.BOOL)
         if self.count(Spelling.LIST) == present and (asked or choice.is_stacked):
-            lists = split_lists(pa.array([self._firsts[Spelling.LIST][1]]))
+            lists = spellings.split_lists(pa.array([self._firsts[Spelling.LIST][1]]))
             return Content(asked or DType.FLOAT64, (len(lists[0]),))
         if numbers < present:
             # A few words among numbers are more likely slips than a sign that all is text.
@@ -211,17 +201,17 @@ class Survey:
             return min(usual)
         fraction = _FRACTION if may_be_fraction and not usual else None
         why = "where the mark may start a fraction or separate thousands"
-        spellings = [*_DOUBTFUL.values(), *_GROUPED]
-        raise self._ambiguous(spellings, why, _THOUSANDS if may_be_whole else fraction)
+        kinds = [*_DOUBTFUL.values(), *_GROUPED]
+        raise self._ambiguous(kinds, why, _THOUSANDS if may_be_whole else fraction)
 
-    def _first_of(self, spellings: Iterable[Spelling | None]) -> tuple[int, str]:
-        return min(self._firsts[each] for each in spellings if each in self._firsts)
+    def _first_of(self, kinds: Iterable[Spelling | None]) -> tuple[int, str]:
+        return min(self._firsts[each] for each in kinds if each in self._firsts)
 
     def _ambiguous(
-        self, spellings: Iterable[Spelling | None], why: str, number: tuple[str, str] | None = None
+        self, kinds: Iterable[Spelling | None], why: str, number: tuple[str, str] | None = None
     ) -> Exception:
         """Refuses the first cell of some spellings. `number` is a dtype and what it would mean."""
-        choice, origin, (row, text) = self.choice, self._frame.origin, self._first_of(spellings)
+        choice, origin, (row, text) = self.choice, self._frame.origin, self._first_of(kinds)
         readings = filter(None, [number, ("str", "text")])
         options = " or ".join(f"{choice.dtype_option(origin, a)} for {b}" for a, b in readings)
         cell = quoted(text) if text else "an empty cell"

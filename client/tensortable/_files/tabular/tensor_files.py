@@ -1,12 +1,10 @@
 """Reads the columns of a structured .npy file, or the arrays of an .npz or safetensors file."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tensortable._arrays.inputs import to_natural
 from tensortable._files.arrow_arrays import ArrowArray, to_arrow
-from tensortable._files.layout import METADATA_KEY, Layout
+from tensortable._files.layout import Layout
 from tensortable._files.source import Source
 from tensortable._files.tabular.frame import Choice, Content, Frame, rows_per_batch
 from tensortable._files.tensors import Tensor, read_by_rows, read_header, table_dtype
@@ -53,12 +51,10 @@ class TensorFrame(Frame):
 
     states_its_dtypes = True
 
-    def __init__(
-        self, source: Source, tensors: dict[str, Tensor], metadata: dict[str, str]
-    ) -> None:
-        if note := metadata.get(METADATA_KEY):
-            self.layout = Layout.from_note(note, source)
-            listed = {each.name: (each.dtype, each.shape) for each in self.layout.columns}
+    def __init__(self, source: Source, tensors: dict[str, Tensor], layout: Layout | None) -> None:
+        self.layout = layout
+        if layout:
+            listed = {each.name: (each.dtype, each.shape) for each in layout.columns}
             if listed != {name: (each.dtype, each.shape[1:]) for name, each in tensors.items()}:
                 raise source.error("its tensors are not those that its TensorTable metadata lists")
             tensors = {name: tensors[name] for name in listed}
