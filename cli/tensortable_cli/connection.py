@@ -7,6 +7,14 @@ import typer
 import tensortable as tt
 from tensortable_cli.credentials import given_credentials
 
+
+def _not_empty(container: str | None) -> str | None:
+    # It is what `--container "$UNSET"` gives, and the command would then act on `default`.
+    if container == "":
+        raise typer.BadParameter("it is empty; for the default container, give `default`")
+    return container
+
+
 Address = Annotated[
     str,
     typer.Option(
@@ -23,12 +31,18 @@ Container = Annotated[
         envvar="TENSORTABLE_CONTAINER",
         metavar="CONTAINER",
         help="The container that names are in.",
+        callback=_not_empty,
     ),
 ]
 # No variable sets this one: a backup must never be narrowed by something left in the shell.
 OnlyContainer = Annotated[
     str | None,
-    typer.Option("--container", metavar="CONTAINER", help="This container alone, instead of all."),
+    typer.Option(
+        "--container",
+        metavar="CONTAINER",
+        help="This container alone, instead of all.",
+        callback=_not_empty,
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The resource's name.")]

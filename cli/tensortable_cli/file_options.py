@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tensortable._files.options import FORMATS
+from tensortable.files import LOAD_FORMATS
 from tensortable_core.dtypes import KEY_DTYPES
 from tensortable_core.errors import quoted
 
@@ -32,7 +32,7 @@ def _option(flag: str, metavar: str | None, help: str, panel: str) -> Any:
 
 _FILE, _COLUMNS = "Reading the file", "Columns"
 
-Format = Annotated[str | None, choice("--format", FORMATS, "Recognised unless given.", _FILE)]
+Format = Annotated[str | None, choice("--format", LOAD_FORMATS, "Recognised unless given.", _FILE)]
 Kind = Annotated[
     str | None,
     choice("--kind", ("table", "embedding"), "What to make, if not the format's usual.", _FILE),

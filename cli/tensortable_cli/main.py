@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import tensortable as tt
-from tensortable._disks import as_exhaustion
+from tensortable.files import as_exhaustion
 from tensortable_cli.closed_pipes import EndsWithItsReader
 from tensortable_cli.commands.backup import backup
 from tensortable_cli.commands.check import check

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import typer
 
 from tensortable_cli.output import print_error, print_json, print_line, print_table, shown
-from tensortable_server.storage.check import Verdict
+from tensortable_server.admin import Verdict
 
 
 def report(verdicts: Sequence[Verdict], summary: str, *, json: bool) -> None:

@@ -14,7 +14,7 @@ from tensortable._files import readers
 from tensortable._files.options import Format, Options, checked_options
 from tensortable._files.origin import Origin
 from tensortable._files.recognition import recognise
-from tensortable._files.rows import Reread, Rows
+from tensortable._files.rows import Rows
 from tensortable._files.source import Source
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.table import Table
@@ -151,11 +151,7 @@ class Loading:
         load = Load(
             origin, rows, Duplicates[duplicates.upper()], bool(replace), spread, mutable, optimizer
         )
-        while True:
-            try:
-                return load.run(self._session.begin(timeout), self._container, name)
-            except Reread as wider:
-                load.rows = wider.read()
+        return load.run(self._session.begin(timeout), self._container, name)
 
 
 @contextlib.contextmanager

@@ -9,10 +9,10 @@ from itertools import chain
 
 from tensortable._arguments import SpreadRequest
 from tensortable._files.origin import Origin
-from tensortable._files.rows import Rows
+from tensortable._files.rows import Reread, Rows
 from tensortable._files.source import Source
 from tensortable._operations.catalog import make
-from tensortable._operations.replacing import present_spec, spec_to_upload
+from tensortable._operations.replacing import inherited, occupant
 from tensortable._operations.target import Target
 from tensortable._session import Context
 from tensortable._transport import uploads
@@ -23,6 +23,7 @@ from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.limits import MAX_KEY_BYTES, format_bytes
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto.resource_pb2 import Description, Destination
+from tensortable_core.settings import Progress
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
 from tensortable_core.wire.codec import Packet
@@ -30,6 +31,8 @@ from tensortable_core.wire.codec import Packet
 
 @dataclass
 class Load:
+    """One upload of a file's rows, with the caller's choices."""
+
     origin: Origin
     rows: Rows
     duplicates: Duplicates
@@ -41,7 +44,17 @@ class Load:
     def run(
         self, context: Context, container: str, name: str | None
     ) -> tuple[Target, ResourceInfo]:
-        """With what was loaded, whatever has taken the name since."""
+        """Gives the info of what was loaded, whatever has taken the name since."""
+        while True:
+            try:
+                return self._run_once(context, container, name)
+            except Reread as wider:
+                self.rows = wider.read()
+                context.deadline.renew()
+
+    def _run_once(
+        self, context: Context, container: str, name: str | None
+    ) -> tuple[Target, ResourceInfo]:
         rows, descriptions = self.rows, []
         if rows.progress and self.optimizer:
             raise InvalidArgumentError(
@@ -49,17 +62,14 @@ class Load:
                 "out optimizer=, and call configure afterwards to change it",
                 Reason.BAD_ARGUMENT,
             )
-        spec = spec_to_upload(
-            rows.spec,
-            (present_spec(context, container, name)) if self.replace else None,
-            mutable=self.mutable,
-            optimizer=self.optimizer,
-            is_resumed=rows.progress is not None,
+        replaced = occupant(context, container, name) if self.replace else None
+        spec, progress = inherited(
+            rows.spec, rows.progress, replaced, mutable=self.mutable, optimizer=self.optimizer
         )
 
         def upload(destination: Destination) -> Packet[Description]:
             try:
-                response = self._upload(context, destination, spec)
+                response = self._upload(context, destination, spec, progress)
             except InvalidArgumentError as error:
                 if error.reason != Reason.DUPLICATE_KEY or len(error._positions) != 2:
                     raise
@@ -72,17 +82,17 @@ class Load:
         return target, info_from(descriptions[-1])
 
     def _upload(
-        self, context: Context, destination: Destination, spec: Spec
+        self, context: Context, destination: Destination, spec: Spec, progress: Progress | None
     ) -> Packet[Description]:
-        progress = self.rows.progress if spec.mutable else None
         # A checkpoint that is loaded as a static resource leaves its state behind.
         columns = slice(None if progress else len(spec.stored_fields))
+        most = None if self.rows.progress else (progress or spec).settings.max_rows
         # The first part may have to unpack the whole file, so it is read before any timeout runs.
-        rest = self._parts()
+        rest = self._parts(most)
         begun = [chain([next(rest)], rest)]
 
         def parts() -> Iterator[list[Array]]:
-            return (part[columns] for part in (begun.pop() if begun else self._parts()))
+            return (part[columns] for part in (begun.pop() if begun else self._parts(most)))
 
         return context.call(
             uploads.create(
@@ -95,7 +105,8 @@ class Load:
             )
         )
 
-    def _parts(self) -> Iterator[list[Array]]:
+    def _parts(self, max_rows: int | None) -> Iterator[list[Array]]:
+        """The rows in checked runs, and one empty run if there are none."""
         origin, rows, count = self.origin, self.rows, 0
         if isinstance(origin, Source):
             origin.progress.done = 0
@@ -103,6 +114,11 @@ class Load:
             for part in rows.parts():
                 if rows.spec.kind is Kind.TABLE:
                     self._check_keys(part[0], count)
+                if max_rows is not None and count + len(part[0]) > max_rows:
+                    raise origin.error(
+                        f"it has more rows than the max_rows of the table that it replaces, "
+                        f"{max_rows:,}; raise that with configure, or delete the table first"
+                    )
                 if len(part[0]):
                     count += len(part[0])
                     yield from uploads.parts_of(part)()

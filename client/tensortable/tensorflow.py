@@ -11,15 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tensortable._arrays.inputs import to_keys
-from tensortable._batch import frozen
-from tensortable._frameworks import check_type, needing_extra, spec_of
-from tensortable._handles.embedding import Embedding
-from tensortable._handles.handle import Handle
-from tensortable._handles.table import Table
-from tensortable._mirrors.embedding import EmbeddingMirror
-from tensortable._mirrors.mirror import Mirror
-from tensortable._mirrors.table import TableMirror
+from tensortable import Embedding, EmbeddingMirror, Handle, Table, TableMirror
+from tensortable.adapters import Mirror, check_type, frozen, needing_extra, spec_of, to_keys
 from tensortable_core.arrays import Numbers
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_core.fields import Field

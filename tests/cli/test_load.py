@@ -107,7 +107,7 @@ def test_standard_input_may_be_compressed(cli, client, monkeypatch):
         (["ab.txt", "--stack"], 1, "--stack does not apply"),
         (["absent.txt"], 1, "no such file [BAD_FILE]"),
         (["ab.txt", "--replace", "--if-absent"], 2, "cannot go with"),
-        (["two.npz", "--tensor", "small", "--duplicates", "last"], 2, "has no keys"),
+        (["two.npz", "--tensor", "small", "--duplicates", "last"], 1, "has no keys"),
         (["ab.txt", "--format", "excel"], 2, "expected one of vocab, "),
         (["ab.txt", "--fill-null", "0", "--fill-null", "a=1"], 2, "COLUMN=VALUE"),
     ],

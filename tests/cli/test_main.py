@@ -64,3 +64,9 @@ def test_a_flags_choices_complete(spawn):
     words = {"COMP_WORDS": "tensortable load v f --format word", "COMP_CWORD": "5"}
     out, _ = spawn("load", _TENSORTABLE_COMPLETE="complete_bash", **words).communicate()
     assert out.split() == ["word2vec", "word2vec-binary"]
+
+
+@pytest.mark.parametrize("command", [["rm", "t"], ["restore", "backup", "--replace"]])
+def test_an_empty_container_is_not_taken_for_the_default(cli, command):
+    result = cli(*command, "--container", "")
+    assert (result.code, "it is empty" in result.err) == (2, True)

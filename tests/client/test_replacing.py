@@ -86,3 +86,33 @@ def test_a_listing_has_each_resources_names_and_holders(client, trained):
     with trained.pin():
         listed = [(info.names, len(info.holders)) for info in client.list_resources()]
     assert listed == [(("alias", "users"), 1)] * 2
+
+
+def test_a_job_still_finds_its_table_after_a_configure_and_a_replacing_load(client, tmp_path):
+    def create():
+        return client.create_table(
+            "t", key_dtype="str", value_dtype="float32", value_shape=2, optimizer=tt.Adam(0.1)
+        )
+
+    create().configure(optimizer=tt.Adagrad(1, initial_accumulator=3), ttl=60)
+    (tmp_path / "vectors.txt").write_text("cat 0.5 1.5\ndog 2.5 3.5\n")
+    client.load_table("t", tmp_path / "vectors.txt", replace=True)
+    create().apply_gradients(["cat"], [[1, 0]])
+    np.testing.assert_allclose(create().find(["cat", "dog"]), [[0, 1.5], [2.5, 3.5]], atol=1e-6)
+
+
+def test_a_load_is_refused_if_the_max_rows_that_it_keeps_would_drop_some(client, tmp_path):
+    table = client.create_table("t", key_dtype="str", value_dtype="int64", max_rows=2)
+    table.insert(["old"], [7])
+    (tmp_path / "vocab.txt").write_text("a\nb\nc\n")
+    with pytest.raises(tt.InvalidArgumentError, match="more rows than the max_rows"):
+        client.load_table("t", tmp_path / "vocab.txt", replace=True)
+    assert table.find("old") == 7
+
+
+def test_a_checkpoint_resumes_over_a_static_name(client, trained, tmp_path):
+    trained.apply_gradients([0], [[1, 1]])
+    trained.save(tmp_path / "job.safetensors", state=True)
+    trained.copy("job")
+    info = client.load_embedding("job", tmp_path / "job.safetensors", replace=True).info()
+    assert (info.mutable, info.steps) == (True, 1)

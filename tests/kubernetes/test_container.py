@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 import tensortable as tt
-from tensortable import _operating as operating
+from tensortable import admin
 from tensortable_cli.cluster_report import Report
 from tensortable_cli.commands import serve
 from tensortable_server.access.token_edits import add_token
@@ -80,8 +80,8 @@ def test_two_pods_form_a_cluster_with_tls_and_tokens(pods, tmp_path):
         client = enter(tt.connect(second.address, tls=tls, token=operator))
         embedding = client.create_embedding("words", [[1], [2], [3], [4]], shards=2)
         # The move needs the peers' CA and token.
-        assert Report(operating.drain(client, first.address, undo=False)).moving
-        wait_until(lambda: not Report(operating.status(client)).moving, "the replica to move")
+        assert Report(admin.drain(client, first.address, undo=False)).moving
+        wait_until(lambda: not Report(admin.cluster_status(client)).moving, "the replica to move")
         first.process.terminate()
         assert first.process.wait(pods[0]["spec"]["terminationGracePeriodSeconds"]) == 0
         assert embedding.lookup([3, 2, 1, 0]).tolist() == [[4], [3], [2], [1]]

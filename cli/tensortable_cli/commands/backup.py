@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from tensortable import _backups
+from tensortable import admin
 from tensortable_cli.connection import Address, AsJson, OnlyContainer, connect
 from tensortable_cli.verdicts import report
 from tensortable_core.addresses import DEFAULT_ADDRESS
-from tensortable_server.storage.backup_writer import write_backup
+from tensortable_server.admin import write_backup
 
 
 def backup(
@@ -27,5 +27,5 @@ def backup(
       tensortable backup backups/ranking --container ranking
     """
     with connect(address, container or "") as client:
-        verdicts = write_backup(directory, lambda: _backups.download(client, container))
+        verdicts = write_backup(directory, lambda: admin.download_backup(client, container))
     report(verdicts, f"Backed up {{}} to {directory}.", json=json)

@@ -8,8 +8,8 @@ import typer
 from tensortable_cli.connection import AsJson
 from tensortable_cli.output import print_note
 from tensortable_cli.verdicts import report
-from tensortable_server.storage import check as checking
-from tensortable_server.storage.directory import DataDirectory
+from tensortable_server import admin
+from tensortable_server.admin import DataDirectory
 
 
 def check(
@@ -26,7 +26,7 @@ def check(
       tensortable check ./tensortable-data
     """
     with DataDirectory(data_dir, create=False) as directory:
-        verdicts = list(checking.check(directory))
+        verdicts = list(admin.check(directory))
         for folder in directory.unlisted_folders(directory.catalog.read()[0]):
             print_note(f"{folder} is not in the catalog, so no server will open or delete it.")
     report(verdicts, "Found {} sound.", json=json)

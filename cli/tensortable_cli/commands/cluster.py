@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import tensortable as tt
-from tensortable import _operating as operating
+from tensortable import admin
 from tensortable_cli.cluster_report import Report, ShardReport
 from tensortable_cli.connection import Address, AsJson, connect
 from tensortable_cli.output import counted, print_error, print_json, print_line, print_table, shown
@@ -35,7 +35,7 @@ def status(address: Address = DEFAULT_ADDRESS, json: AsJson = False) -> None:
       tensortable cluster status --address node-1:7433,node-2:7433
     """
     with connect(address, "") as client:
-        report = Report(operating.status(client))
+        report = Report(admin.cluster_status(client))
     if json:
         print_json(report.as_json())
         return
@@ -73,7 +73,7 @@ def drain(
       tensortable cluster drain node-3:7433
     """
     with connect(address, "") as client:
-        report = _settled(client, partial(operating.drain, client, node, undo=undo), timeout)
+        report = _settled(client, partial(admin.drain, client, node, undo=undo), timeout)
     left = report.shards_on(*(each for each in report.nodes if node in (each.id, each.address)))
     stuck = [] if undo else [shard for shard in left if not shard.mutable]
     if json:
@@ -99,7 +99,7 @@ def rebalance(
       tensortable cluster rebalance
     """
     with connect(address, "") as client:
-        report = _settled(client, partial(operating.rebalance, client), timeout)
+        report = _settled(client, partial(admin.rebalance, client), timeout)
     stuck = [shard for shard in report.shards if shard.stuck]
     if json:
         print_json(report.as_json())
@@ -142,7 +142,7 @@ def _settled(
                     Reason.TIMED_OUT,
                 )
             time.sleep(_POLL_SECONDS)
-            report = Report(operating.status(client))
+            report = Report(admin.cluster_status(client))
         report = Report(start_moves())
     return report
 

@@ -10,9 +10,7 @@ from typing import Annotated
 import typer
 
 import tensortable as tt
-from tensortable._files.source import Progress, is_url, without_secrets
-from tensortable._files.writers.formats import FORMATS
-from tensortable._handles.saving import Saved, Saving
+from tensortable import files
 from tensortable_cli.connection import Address, AsJson, Container, Name, connect, open_any
 from tensortable_cli.file_options import choice
 from tensortable_cli.output import counted, print_json, print_line, print_note, shown
@@ -23,7 +21,8 @@ from tensortable_core.limits import format_bytes
 from tensortable_core.names import DEFAULT_CONTAINER
 
 Format = Annotated[
-    str | None, choice("--format", tuple(FORMATS), "Taken from the file's ending unless given.")
+    str | None,
+    choice("--format", tuple(files.SAVE_FORMATS), "Taken from the file's ending unless given."),
 ]
 
 
@@ -53,21 +52,16 @@ def export(
         _check_standard_output(format, json=json)
     with connect(address, container) as client:
         resource = open_any(client, name)
-        if not isinstance(resource, Saving):
+        if not isinstance(resource, tt.Table | tt.Embedding):
             problem = f"{quoted(name)} is a map, and only tables and embeddings have a file format"
             raise tt.InvalidArgumentError(problem, Reason.WRONG_KIND)
 
-        def save(path: str | Path) -> Saved:
-            rows = Progress()
-
-            def watch(done: int, total: int) -> None:
-                rows.done, rows.total = done, total
-
-            with progress_bar("Exporting", name, lambda: (rows.done, rows.total)):
-                return resource._save(path, state=state, format=format, progress=watch)
+        def save(path: str | Path) -> files.Saved:
+            with progress_bar("Exporting", name) as progress:
+                return files.save(resource, path, state=state, format=format, progress=progress)
 
         saved = _to_standard_output(save) if file == "-" else save(file)
-    where = without_secrets(file) if is_url(file) else file
+    where = file if file == "-" else saved.location
     if json:
         sizes = {"rows": saved.rows, "nbytes": saved.nbytes}
         print_json({"exported": name, "file": where, "format": saved.format, **sizes})
@@ -90,7 +84,7 @@ def _check_standard_output(format: str | None, *, json: bool) -> None:
             raise typer.BadParameter(f"- {problem}", param_hint="FILE")
 
 
-def _to_standard_output(save: Callable[[Path], Saved]) -> Saved:
+def _to_standard_output(save: Callable[[Path], files.Saved]) -> files.Saved:
     """By way of a file, so that a failure prints no part, and a slow reader holds up no server."""
     with tempfile.TemporaryDirectory() as folder:
         saved = save(path := Path(folder, "export"))

@@ -2,17 +2,12 @@
 
 import sys
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any, BinaryIO
 
 import typer
 
 import tensortable as tt
-from tensortable._arguments import SpreadRequest, checked_spread
-from tensortable._files import readers
-from tensortable._files.options import Options, checked_options
-from tensortable._files.recognition import recognise
-from tensortable._files.rows import GuessedHeader
-from tensortable._files.source import Source
+from tensortable import files
 from tensortable_cli import file_options as flags
 from tensortable_cli.connection import Address, AsJson, Container, Name, connect, open_any
 from tensortable_cli.descriptions import values_of
@@ -22,8 +17,6 @@ from tensortable_core.addresses import DEFAULT_ADDRESS
 from tensortable_core.errors import Reason, quoted
 from tensortable_core.limits import format_bytes
 from tensortable_core.names import DEFAULT_CONTAINER
-from tensortable_core.shortages import naming_shortages
-from tensortable_core.spec import Kind
 
 _NAMES_SHOWN = 8
 _KEPT = "as what it replaces"
@@ -80,22 +73,26 @@ def load(
     """
     if replace and if_absent:
         raise typer.BadParameter("it cannot go with --if-absent", param_hint="--replace")
-    options = checked_options(
-        format=format,
-        tensor=tensor,
-        encoding=encoding,
-        blank_lines=blank_lines,
-        key_column=None if key_column is None else flags.column(key_column),
-        value_columns=flags.columns(value_columns),
-        key_dtype=key_dtype,
-        value_dtype=flags.by_column(value_dtype, "--value-dtype"),
-        stack=stack,
-        fill_null=flags.by_column(fill_null, "--fill-null"),
-        header=header,
-        delimiter="\t" if delimiter == r"\t" else delimiter,
-        mutable=mutable,
-    )
-    spread = checked_spread(shards, replicas)
+    options: dict[str, Any] = {
+        "kind": kind,
+        "duplicates": duplicates,
+        "replace": replace,
+        "shards": shards,
+        "replicas": replicas,
+        "format": format,
+        "tensor": tensor,
+        "encoding": encoding,
+        "blank_lines": blank_lines,
+        "key_column": None if key_column is None else flags.column(key_column),
+        "value_columns": flags.columns(value_columns),
+        "key_dtype": key_dtype,
+        "value_dtype": flags.by_column(value_dtype, "--value-dtype"),
+        "stack": stack,
+        "fill_null": flags.by_column(fill_null, "--fill-null"),
+        "header": header,
+        "delimiter": "\t" if delimiter == r"\t" else delimiter,
+        "mutable": mutable,
+    }
     with connect(address, container) as client:
         # Asked even without --if-absent, so that a server that is down is known before a download.
         occupant = _occupant(client, name)
@@ -104,25 +101,14 @@ def load(
             resource = occupant.info()
         else:
             try:
-                with naming_shortages("load it on this machine"), _open(file) as source:
-                    read_as = recognise(source, options)
-                    resource, guess = _upload(
-                        client,
-                        name,
-                        source,
-                        read_as,
-                        kind,
-                        options,
-                        duplicates,
-                        replace,
-                        spread,
-                        mutable,
-                    )
+                with progress_bar("Loading", name) as progress:
+                    loaded = files.load(client, name, _source(file), progress=progress, **options)
+                resource, read_as, guess = loaded.info, loaded.format, loaded.header
             except tt.AlreadyExistsError:
                 if not if_absent:
                     raise _name_taken(name) from None
                 # Another got there first.
-                read_as, resource = None, open_any(client, name).info()
+                resource = open_any(client, name).info()
     if json:
         guessed = {"header": guess.names} if guess else {}
         print_json(
@@ -141,32 +127,12 @@ def _occupant(client: tt.Client, name: str) -> tt.Handle | None:
         return None
 
 
-def _open(file: str) -> Source:
+def _source(file: str) -> str | BinaryIO:
     if file != "-":
-        return Source.at(file, has_flags=True)
+        return file
     if sys.stdin is None or sys.stdin.isatty():
         raise typer.BadParameter("nothing is piped to standard input", param_hint="FILE")
-    return Source.of_stream(sys.stdin.buffer, "standard input", has_flags=True)
-
-
-def _upload(
-    client: tt.Client,
-    name: str,
-    source: Source,
-    format: str,
-    kind: str | None,
-    options: Options,
-    duplicates: str,
-    replace: bool,
-    spread: SpreadRequest,
-    mutable: bool | None,
-) -> tuple[tt.ResourceInfo, GuessedHeader | None]:
-    with progress_bar("Loading", name, lambda: (source.progress.done, source.progress.total)):
-        rows = readers.read_file(source, format, options, Kind[kind.upper()] if kind else None)
-        if rows.spec.kind is Kind.EMBEDDING and duplicates != "error":
-            raise typer.BadParameter("an embedding has no keys", param_hint="--duplicates")
-        _, resource = client._load(name, source, rows, duplicates, replace, None, spread, mutable)
-    return resource, rows.guessed_header
+    return sys.stdin.buffer
 
 
 def _name_taken(name: str) -> tt.AlreadyExistsError:
@@ -177,7 +143,7 @@ def _name_taken(name: str) -> tt.AlreadyExistsError:
     )
 
 
-def _notice(guess: GuessedHeader | None) -> str:
+def _notice(guess: files.GuessedHeader | None) -> str:
     if guess is None:
         return ""
     names = ", ".join(quoted(name, 40) for name in guess.names[:_NAMES_SHOWN])

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import tensortable as tt
-from tensortable import _backups
+from tensortable import admin
 from tensortable_cli.connection import Address, AsJson, OnlyContainer, connect
 from tensortable_cli.verdicts import report
 from tensortable_core.addresses import DEFAULT_ADDRESS
@@ -20,9 +20,7 @@ from tensortable_core.kernels.scans import Scan
 from tensortable_core.kernels.tensor_map import MapContents
 from tensortable_core.names import checked_container
 from tensortable_core.wire.map_encoding import encode_map
-from tensortable_server.storage.catalog_file import Listing
-from tensortable_server.storage.check import Verdict, load, named_listings
-from tensortable_server.storage.directory import DataDirectory
+from tensortable_server.admin import DataDirectory, Listing, Verdict, load, named_listings
 
 
 def restore(
@@ -99,7 +97,7 @@ def _restore_container(
         handle.close()
     # A table that awaits its rows cannot be published, only created.
     for listing in unfilled:
-        _backups.recreate(client, listing.names[0], listing.spec, replace=replace)
+        admin.recreate(client, listing.names[0], listing.spec, replace=replace)
     return verdicts
 
 
@@ -112,4 +110,4 @@ def _upload(client: tt.Client, listing: Listing, contents: Contents, shards: int
         scan = Scan(contents, with_state=True)
         return (piece.arrays for piece in scan.pieces(scan.piece_bytes))
 
-    return _backups.upload(client, listing.spec, contents.progress, parts, shards)
+    return admin.upload(client, listing.spec, contents.progress, parts, shards)

@@ -18,8 +18,7 @@ from tensortable_core.addresses import DEFAULT_ADDRESS
 from tensortable_core.errors import Reason
 from tensortable_core.limits import format_bytes
 from tensortable_server import Cluster, Server
-from tensortable_server.allocator import keep_pages_warm
-from tensortable_server.monitoring.logs import log_to_stderr
+from tensortable_server.admin import keep_pages_warm, log_to_stderr
 
 _log = logging.getLogger("tensortable")
 _DEFAULT_DATA_DIR = Path("tensortable-data")

@@ -9,8 +9,14 @@ from tensortable_cli.connection import AsJson
 from tensortable_cli.output import print_json, print_line, print_note
 from tensortable_core.errors import quoted
 from tensortable_core.tokens import without_tokens
-from tensortable_server.access.token_edits import add_token, revoke_token
-from tensortable_server.access.tokens import LEVELS, TOKEN_NAME, Level, is_grantable
+from tensortable_server.admin import (
+    LEVELS,
+    TOKEN_NAME,
+    Level,
+    add_token,
+    is_grantable,
+    revoke_token,
+)
 
 
 def token(

@@ -1,7 +1,7 @@
 """The checksum of a whole checkpoint file. docs/saving.md specifies it.
 
 It is found by searching the bytes of the file's metadata, and not by parsing them, so damage to
-the metadata cannot turn the check off.
+the rest of the metadata cannot turn the check off.
 """
 
 from __future__ import annotations

@@ -40,7 +40,7 @@ def without_secrets(text: str) -> str:
 
 @dataclass
 class Progress:
-    """Counts the stored bytes of the current pass over the file or folder."""
+    """How far a job is. For a load, it counts the stored bytes of the current pass."""
 
     done: int = 0
     total: int | None = None

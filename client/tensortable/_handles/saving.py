@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 from tensortable._arguments import checked_flag
 from tensortable._files.layout import Layout
+from tensortable._files.source import Progress
 from tensortable._files.writers.contents import Contents
 from tensortable._files.writers.destination import Destination
 from tensortable._files.writers.formats import FormatName, Writer
@@ -20,22 +21,19 @@ from tensortable._operations.target import Resolved
 from tensortable._session import Context
 from tensortable_core.arrays import Array
 from tensortable_core.errors import DataLossError, Reason
-from tensortable_core.spec import Spec
 from tensortable_core.wire.training import progress_from_message
-
-# Hears of the rows written so far, and of all.
-Watcher: TypeAlias = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
 class Saved:
     """What a save wrote."""
 
+    # The path, or the URL without its secrets.
+    location: str
     format: str
     rows: int
     # Of the file. None for a pipe.
     nbytes: int | None
-    spec: Spec
 
 
 class Saving(Handle):
@@ -64,7 +62,7 @@ class Saving(Handle):
         state: bool = False,
         format: str | None = None,
         timeout: float | None = None,
-        progress: Watcher | None = None,
+        progress: Progress | None = None,
     ) -> Saved:
         state = checked_flag(state, "state")
         destination = Destination(path, state=state)
@@ -73,11 +71,11 @@ class Saving(Handle):
             contents = self._attempt(timeout, _open_contents, progress, state=state)
             with closing(contents):
                 writer.write(contents, file)
-        return Saved(writer.format, contents.rows, destination.nbytes, contents.layout.spec)
+        return Saved(destination.name, writer.format, contents.rows, destination.nbytes)
 
 
 def _open_contents(
-    context: Context, resolved: Resolved, watcher: Watcher | None, *, state: bool
+    context: Context, resolved: Resolved, counted: Progress | None, *, state: bool
 ) -> Contents:
     """The resource's contents at one instant, as a writer takes them."""
     spec, responses = scans.open_scan(context, resolved, at_one_instant=True, with_state=state)
@@ -93,8 +91,8 @@ def _open_contents(
             if len(arrays[0]):
                 rows += len(arrays[0])
                 yield arrays
-            if watcher:
-                watcher(rows, size)
+            if counted:
+                counted.done, counted.total = rows, size
         if rows != size:
             raise DataLossError(f"the download had {rows:,} rows of {size:,}", Reason.DAMAGED)
 

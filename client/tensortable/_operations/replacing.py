@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
+from dataclasses import replace
+from typing import NamedTuple
 
 from tensortable._session import Context
 from tensortable_core.errors import InvalidArgumentError, NotFoundError
@@ -10,58 +11,69 @@ from tensortable_core.names import checked_name
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto.catalog_pb2 import DescribeRequest
 from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.settings import Progress, Settings
 from tensortable_core.spec import Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.specs import spec_from_message
 from tensortable_core.wire.training import progress_from_message
 
 
-def present_spec(context: Context, container: str, name: str | None) -> Spec | None:
-    """The specification of what has the name, with the settings that it has now."""
+class Replaced(NamedTuple):
+    """A resource's specification, with the settings of its creation, and its settings now."""
+
+    spec: Spec
+    settings: Settings
+
+
+def occupant(context: Context, container: str, name: str | None) -> Replaced | None:
+    """What has the name, even if some of its shards are down."""
     if name is None:
         return None
     ref = Ref(container=container, name=checked_name(name))
-    request = DescribeRequest(resource=ref, without_waiting=True)
     try:
-        description = (context.ask(methods.DESCRIBE, request)).head
+        request = DescribeRequest(resource=ref, without_waiting=True)
+        description = context.ask(methods.DESCRIBE, request).head
     except NotFoundError:
         return None
     spec = spec_from_message(description.spec)
-    if description.damage and not description.HasField("progress"):
-        return spec
-    if len(description.unreached_shards) == (description.shards or 1):
-        return spec
-    return dataclasses.replace(spec, settings=progress_from_message(description.progress).settings)
+    is_down = len(description.unreached_shards) == (description.shards or 1)
+    if is_down or (description.damage and not description.HasField("progress")):
+        return Replaced(spec, spec.settings)
+    return Replaced(spec, progress_from_message(description.progress).settings)
 
 
-def spec_to_upload(
+def inherited(
     spec: Spec,
-    replaced: Spec | None,
+    progress: Progress | None,
+    replaced: Replaced | None,
     *,
     mutable: bool | None,
-    optimizer: Optimizer | None = None,
-    is_resumed: bool = False,
-) -> Spec:
-    """The rows' specification, with what the caller gave and otherwise what `replaced` has.
+    optimizer: Optimizer | None,
+) -> tuple[Spec, Progress | None]:
+    """What to upload: what the caller gave, else what a checkpoint has, else what is replaced.
 
-    A checkpoint that `is_resumed` has settings of its own.
+    `progress` is a checkpoint's. The result's is None if the rows start with spec.settings.
     """
-    if replaced and replaced.kind is not spec.kind:
+    if replaced and replaced.spec.kind is not spec.kind:
         replaced = None
     if mutable is None:
-        mutable = (replaced or spec).mutable
-    spec = dataclasses.replace(spec, mutable=True) if mutable else spec.as_static()
-    if replaced and not is_resumed:
+        mutable = spec.mutable or bool(replaced and replaced.spec.mutable)
+    spec = replace(spec, mutable=True) if mutable else spec.as_static()
+    if progress:
+        return spec, progress if mutable else None
+    now = spec.settings
+    if replaced:
         try:
-            spec = dataclasses.replace(
-                spec,
-                initializer=spec.initializer or replaced.initializer,
-                settings=replaced.settings if mutable else spec.settings,
-            )
+            spec = replace(spec, initializer=spec.initializer or replaced.spec.initializer)
+            if mutable:
+                spec, now = replace(spec, settings=replaced.spec.settings), replaced.settings
+                spec.check_settings(now)
         except InvalidArgumentError as error:
             raise error.about(
-                f"the rows cannot keep the settings of the {replaced} that they replace (to drop "
-                "those, delete it first or publish over it)"
+                f"the rows cannot keep the settings of the {replaced.spec} that they replace (to "
+                "drop those, delete it first or publish over it)"
             ) from None
-    settings = dataclasses.replace(spec.settings, optimizer=optimizer or spec.settings.optimizer)
-    return dataclasses.replace(spec, settings=settings)
+    if optimizer:
+        spec = replace(spec, settings=replace(spec.settings, optimizer=optimizer))
+        now = replace(now, optimizer=optimizer)
+    return spec, None if now == spec.settings else Progress(now)

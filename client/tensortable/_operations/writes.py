@@ -10,7 +10,7 @@ from tensortable._arguments import SpreadRequest, checked_flag
 from tensortable._arrays.inputs import to_integers, to_keys, to_natural
 from tensortable._arrays.records import to_rows, to_values
 from tensortable._operations.catalog import make
-from tensortable._operations.replacing import present_spec, spec_to_upload
+from tensortable._operations.replacing import inherited, occupant
 from tensortable._operations.target import Resolved, Target, add_pins
 from tensortable._session import Context
 from tensortable._transport import uploads
@@ -178,18 +178,20 @@ def create_embedding(
 ) -> Target:
     mutable = None if mutable is None else checked_flag(mutable, "mutable")
     replace = checked_flag(replace, "replace")
-    replaced = (present_spec(context, container, name)) if replace else None
+    replaced = occupant(context, container, name) if replace else None
     try:
         array = to_natural(matrix, "matrix")
         spec = matrix_spec(dtype_of(array), array.shape, mutable=False)
-        spec = spec_to_upload(
-            spec, replaced, mutable=mutable, optimizer=Settings(optimizer).optimizer
+        spec, progress = inherited(
+            spec, None, replaced, mutable=mutable, optimizer=Settings(optimizer).optimizer
         )
     except TensorTableError as error:
         raise error.about(label(Kind.EMBEDDING, container, name)) from None
 
     def upload(destination: Destination) -> Packet[Description]:
         parts = uploads.parts_of([array])
-        return context.call(uploads.create(destination, spec, parts, replace=replace))
+        return context.call(
+            uploads.create(destination, spec, parts, replace=replace, progress=progress)
+        )
 
     return make(context, container, name, upload, spread)

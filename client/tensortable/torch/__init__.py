@@ -5,7 +5,7 @@ users(ids).sum().backward()
 step(users)
 """
 
-from tensortable._frameworks import needing_extra
+from tensortable.adapters import needing_extra
 
 with needing_extra("torch"):
     from tensortable.torch._fetching import fetch, prefetch

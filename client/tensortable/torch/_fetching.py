@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 
-from tensortable._batch import Batch
-from tensortable._handles.embedding import Embedding
-from tensortable._handles.table import Table
+from tensortable import Embedding, Table
+from tensortable.adapters import batch_for, last_seen
 from tensortable.torch._keys import Keys
 from tensortable.torch._modules import Fetched, RemoteEmbedding, RemoteEmbeddingBag, RemoteModule
 from tensortable.torch._resources import route_of
@@ -49,7 +48,7 @@ def _fetch(features: tuple[Any, ...]) -> tuple[Fetched, ...]:
             continue
         keys[number], resource = module._keys_of(given), module.resource
         if isinstance(resource, Table | Embedding):
-            of_client = wanted.setdefault(resource._session.settings, {})
+            of_client = wanted.setdefault(last_seen(resource).client, {})
             of_client.setdefault(route_of(resource), []).append(number)
         else:
             read = functools.partial(module._read, keys[number].distinct)
@@ -68,7 +67,7 @@ _uncompiled_fetch = torch.compiler.disable(_fetch)
 
 def _submit(groups: list[list[tuple[Any, Keys]]]) -> list[Callable[[], Numbers]]:
     """Reads each group's keys as one step. For each member, what waits for its distinct rows."""
-    batch = Batch(groups[0][0][0].resource._session)
+    batch = batch_for(groups[0][0][0].resource)
     parts: list[tuple[int, Numbers | None]] = []
     for number, group in enumerate(groups):
         resource, distinct = group[0][0].resource, group[0][1].distinct

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensortable._arrays.inputs import to_keys
+from tensortable.adapters import to_keys
 from tensortable_core.arrays import Numbers
 from tensortable_core.dtypes import DType
 from tensortable_core.strings import Strings

@@ -11,13 +11,15 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 import torch
 
-from tensortable._arguments import checked_choice, checked_flag
-from tensortable._arrays.inputs import to_integers
-from tensortable._frameworks import check_type, spec_of
-from tensortable._handles.embedding import Embedding
-from tensortable._handles.table import Table
-from tensortable._mirrors.embedding import EmbeddingMirror
-from tensortable._mirrors.table import TableMirror
+from tensortable import Embedding, EmbeddingMirror, Table, TableMirror
+from tensortable.adapters import (
+    check_type,
+    checked_choice,
+    checked_flag,
+    is_strict,
+    spec_of,
+    to_integers,
+)
 from tensortable.torch._keys import Keys
 from tensortable_core.arrays import Numbers
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
@@ -98,9 +100,7 @@ class RemoteModule(torch.nn.Module):  # type: ignore[misc]
         return super()._apply(fn, recurse)
 
     def _keys_of(self, given: Any) -> Keys:
-        strict = self.resource._session.settings.strict and isinstance(
-            self.resource, Table | TableMirror
-        )
+        strict = is_strict(self.resource) and isinstance(self.resource, Table | TableMirror)
         return Keys.of(given, spec_of(self.resource).key_dtype, strict=strict)
 
     def _read(self, keys: Numbers) -> Numbers:

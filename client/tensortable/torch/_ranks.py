@@ -12,7 +12,8 @@ import torch
 import torch.distributed as dist
 from grpc import StatusCode
 
-from tensortable._handles.handle import Handle
+from tensortable import Handle
+from tensortable.adapters import last_seen
 from tensortable.torch._keys import as_objects
 from tensortable.torch._modules import Gradients
 from tensortable_core.dtypes import DType
@@ -105,9 +106,9 @@ class _Ranks:
 
 
 def _describe(handle: Handle) -> dict[str, Any]:
-    target = handle._target
-    name = None if target.is_pinned else [target.container, target.name]
-    return {"uid": target.resolved.uid, "name": name, "label": target.label}
+    seen = last_seen(handle)
+    name = None if seen.is_pinned else [handle.container, handle.name]
+    return {"uid": seen.uid, "name": name, "label": seen.label}
 
 
 def _encode(handles: Sequence[Handle], kept: list[list[Gradients]]) -> bytes:

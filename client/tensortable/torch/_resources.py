@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-from tensortable._handles.handle import Handle
+from tensortable import Handle
+from tensortable.adapters import last_seen, spec_of
 
 
 def route_of(handle: Handle) -> Hashable:
     """Equal for handles that are sure to reach one resource, with arrays of one dtype."""
-    target = handle._target
-    way = (target.resolved.uid,) if target.is_pinned else (target.container, target.name)
-    return handle._session.settings.address, way, target.resolved.spec.id
+    seen = last_seen(handle)
+    way = (seen.uid,) if seen.is_pinned else (handle.container, handle.name)
+    return seen.address, way, spec_of(handle).id
 
 
 def identities(handles: Sequence[Handle]) -> list[Hashable]:
@@ -26,13 +27,14 @@ def identities(handles: Sequence[Handle]) -> list[Hashable]:
         if any(counts[clue] > 1 for clue in clues[route]):
             # A named handle's uid is only the last that it saw.
             found[route] = (
-                handle._target.resolved.uid if handle._target.is_pinned else handle.info().uid
+                last_seen(handle).uid if last_seen(handle).is_pinned else handle.info().uid
             )
     return [found.get(route, route) for route in routes]
 
 
 def _clues(handle: Handle) -> list[Hashable]:
+    """What two handles of one resource may have in common: a uid, or a name."""
     return [
-        handle._target.resolved.uid,
+        last_seen(handle).uid,
         *([(handle.container, handle.name)] if handle.name else []),
     ]

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensortable._batch import Batch
-from tensortable._handles.embedding import Embedding
-from tensortable._handles.table import Table
+from tensortable import Batch, Embedding, Table
+from tensortable.adapters import batch_for, last_seen
 from tensortable.torch import _ranks, _scaling
 from tensortable.torch._keys import Keys
 from tensortable.torch._modules import Gradients, RemoteModule
@@ -76,8 +75,8 @@ def _apply(
         resources.setdefault(identity, (handle, []))[1].extend(parts)
     batches: dict[Hashable, Batch] = {}
     for handle, parts in resources.values():
-        summed, session = _summed(parts), handle._session
-        batch = batches.setdefault(session.settings, Batch(session))
+        summed = _summed(parts)
+        batch = batches.setdefault(last_seen(handle).client, batch_for(handle))
         mean = summed.rows if ranks == 1 else summed.rows / ranks
         batch.apply_gradients(handle, summed.keys, mean, lr=lr)
     for batch in batches.values():

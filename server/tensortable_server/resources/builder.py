@@ -12,7 +12,7 @@ from tensortable_core.kernels.columns import Column
 from tensortable_core.kernels.recency import shift_to_local_clock
 from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.kernels.stored import contents_type
-from tensortable_core.settings import NO_PROGRESS, NO_SETTINGS, Progress
+from tensortable_core.settings import NO_PROGRESS, NO_SETTINGS, Progress, Settings
 from tensortable_server import work
 from tensortable_server.memory import Account
 from tensortable_server.receipts import Receipt
@@ -32,8 +32,10 @@ class ContentsBuilder:
             self._files = resource.persistence.files.snapshot_writer(self._memory.reserve)
         self._space = self._files or Workspace(self._memory.reserve)
         self._builder: ColumnsBuilder | None = None
-        # The progress of rows that come with their state. Set it before appending any.
+        # The progress that the rows come with. Set it before appending any.
         self.resumed: Progress | None = None
+        # Whether they come without state, which rows that have taken no step may do.
+        self._lacks_state: bool | None = None
 
     async def __aenter__(self) -> ContentsBuilder:
         return self
@@ -51,7 +53,7 @@ class ContentsBuilder:
     def _columns(self) -> ColumnsBuilder:
         if self._builder is None:
             spec = self._resource.spec
-            state = spec.state_fields(self.resumed.settings) if self.resumed else ()
+            state = spec.state_fields(self._settings_of_state)
             self._builder = ColumnsBuilder((*spec.stored_fields, *state), self._space)
         return self._builder
 
@@ -61,8 +63,14 @@ class ContentsBuilder:
 
     def with_state(self, arrays: list[Array], state: Sequence[Array]) -> list[Array]:
         """The arrays, and then the state that came with them, checked."""
-        settings = self.resumed.settings if self.resumed else NO_SETTINGS
-        return arrays + self._resource.spec.checked_state(settings, state, len(arrays[0]))
+        if self._lacks_state is None:
+            self._lacks_state = not (state or (self.resumed and self.resumed.steps))
+        spec = self._resource.spec
+        return arrays + spec.checked_state(self._settings_of_state, state, len(arrays[0]))
+
+    @property
+    def _settings_of_state(self) -> Settings:
+        return self.resumed.settings if self.resumed and not self._lacks_state else NO_SETTINGS
 
     async def finish(self, duplicates: Duplicates | None = None) -> RowContents:
         """Indexes the rows, and gives them as contents."""
@@ -74,7 +82,7 @@ class ContentsBuilder:
                 spec, columns[:width], self.rows, self._space, duplicates
             )
             if self.resumed:
-                if self.resumed.settings.is_timed:
+                if self._settings_of_state.is_timed:
                     shift_to_local_clock(columns[-1].buffers[0].array, contents.clock.now())
                 self._start(contents, replace(self.resumed, horizon=0), columns[width:])
             return contents

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
-from tensortable import _backups
+from tensortable import admin
 from tensortable._operations import scans
 from tensortable_core.wire.training import progress_from_message
 from tensortable_server import Server
@@ -30,7 +30,7 @@ def through_a_checkpoint(client, handle):
         [a for name in ("keys", "values", "state") for a in r.repeated(name)] for r in responses
     ]
     progress = progress_from_message(responses[0].head.progress)
-    uploaded = _backups.upload(client, spec, progress, lambda: iter(parts), shards=1)
+    uploaded = admin.upload(client, spec, progress, lambda: iter(parts), shards=1)
     return type(handle)(uploaded._session, uploaded._target)
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import tensortable as tt
-from tensortable import _operating as operating
+from tensortable import admin
 from tensortable_core.sharding import shards_of_keys
 from tests.support.processes import wait_until
 
@@ -32,7 +32,7 @@ def filled(client, name, value, **options):
 
 def addresses_of(client, handle):
     """For each shard, where its replicas are."""
-    uid, status = handle.info().uid, operating.status(client)
+    uid, status = handle.info().uid, admin.cluster_status(client)
     addresses = {node.id: node.address for node in status.nodes}
     (layout,) = [it.layout for it in status.resources if it.layout.description.uid == uid]
     return [[addresses[node] for node in shard.nodes] for shard in layout.shards]

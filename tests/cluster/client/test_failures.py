@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
-from tensortable import _operating as operating
+from tensortable import admin
 from tensortable_server import Cluster, Server
 from tests.cluster.client.samples import KEYS, ONES, SHARDS, addresses_of, counters, repeating
 from tests.support.cluster import NodeProcesses, Nodes, free_port
@@ -36,7 +36,7 @@ def down(nodes):
         finally:
             (node.start if fault == "kill" else node.resume)()
             with tt.connect(address) as client:
-                wait_until(lambda: all(each.is_up for each in operating.status(client).nodes))
+                wait_until(lambda: all(each.is_up for each in admin.cluster_status(client).nodes))
 
     return block
 

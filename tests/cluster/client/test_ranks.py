@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
-from tensortable import _operating as operating
+from tensortable import admin
 from tests.cluster.client.samples import KEYS, ONES, counters, filled
 from tests.support.processes import run_function, wait_until
 from tests.support.proxy import dead_address
@@ -34,7 +34,7 @@ def race(client, other, container, background):
     yield run
 
     def placed():
-        layouts = [each.layout for each in operating.status(client).resources]
+        layouts = [each.layout for each in admin.cluster_status(client).resources]
         return {it.description.uid for it in layouts if it.description.container == container}
 
     wait_until(lambda: placed() == {info.uid for info in client.list_resources()})

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensortable import _operating as operating
+from tensortable import admin
 from tensortable_core.proto.cluster_records_pb2 import HeadRecord
 from tensortable_server.cluster.etcd import Operation
 from tests.cluster.nodes.rig import ROWS, etcd_at, is_whole, records_in, settled, stored
@@ -30,7 +30,7 @@ def test_format_1_opens_whole_and_carries_on(start, url, tmp_path, caplog):
     assert HeadRecord.FromString(base64.b64decode(keys["head"])).format == 1
 
     _, client = start()
-    status = operating.status(client)
+    status = admin.cluster_status(client)
     (drained,) = (node.id for node in status.nodes if node.is_draining)
 
     def is_drained():

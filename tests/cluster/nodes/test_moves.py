@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tensortable as tt
-from tensortable import _operating as operating
+from tensortable import admin
 from tensortable_server.cluster import fetching, reconciler
 from tensortable_server.cluster.shards import ShardCatalog
 from tests.cluster.nodes.rig import Reader, keys_in, node_id, records_in, settled, static, stored
@@ -66,7 +66,7 @@ class Move:
     def start_and_hold_at(self, step):
         self.gate = self.source.data_dir.parent / step
         self.gate.touch()
-        operating.drain(self._client, self.source.address, undo=False)
+        admin.drain(self._client, self.source.address, undo=False)
         wait_until(self.gate.with_suffix(".reached").exists, f"the step {step}")
         self.gate.with_suffix(".reached").unlink()
         (record,) = records_in(self._nodes.url)
@@ -84,7 +84,7 @@ class Move:
 
     def end(self):
         self.gate.unlink(missing_ok=True)
-        operating.drain(self._client, self.source.address, undo=True)
+        admin.drain(self._client, self.source.address, undo=True)
         self.rows.delete()
         wait_until(lambda: not records_in(self._nodes.url), "the resource to be freed")
 

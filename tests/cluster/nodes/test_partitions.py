@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import tensortable as tt
-from tensortable import _operating as operating
+from tensortable import admin
 from tensortable_core.errors import Reason, UnavailableError
 from tensortable_server.cluster.name_lease import NAME_LEASE_SECONDS
 from tensortable_server.cluster.peers import Peers
@@ -26,7 +26,7 @@ def split(etcd, url, stack, tmp_path):
     nodes.url = url
     nodes.add()
     publisher = stack.enter_context(tt.connect(nodes.add().address))
-    operating.drain(publisher, nodes.address, undo=False)
+    admin.drain(publisher, nodes.address, undo=False)
     draft = mutable(publisher, "draft")
     assert is_whole(users)
     assert is_whole(other)
@@ -91,5 +91,5 @@ def test_a_change_waits_while_the_silent_nodes_could_be_a_majority(url, stack, t
         client.reset(timeout=4)
     wait_until(lambda: len(keys_in(url, "up/")) == 1, "the two to count as down")
     for server in nodes.servers[1:]:
-        operating.drain(client, server.address, undo=False)
+        admin.drain(client, server.address, undo=False)
     assert is_whole(mutable(client))

@@ -1,7 +1,7 @@
 import pytest
 
 import tensortable as tt
-from tensortable import _operating as operating
+from tensortable import admin
 from tensortable_server import Cluster, Server
 from tensortable_server.access.token_edits import add_token
 from tensortable_server.access.tokens import Level
@@ -46,7 +46,7 @@ def refusal(monkeypatch):
 
 def move_a_replica(nodes, client):
     rows = static(client, shards=2)
-    operating.drain(client, nodes.servers[1].address, undo=False)
+    admin.drain(client, nodes.servers[1].address, undo=False)
     return rows
 
 

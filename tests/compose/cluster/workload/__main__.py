@@ -9,7 +9,7 @@ import traceback
 from jobs import MAY_HAVE_HAPPENED, SHARDS, Versions, Writer
 
 import tensortable as tt
-from tensortable import _operating as operating
+from tensortable import admin
 from tensortable_cli.cluster_report import Report
 
 # Longer than any fault lasts.
@@ -50,7 +50,7 @@ class Workload:
             self._versions.reader(client)()
 
     def status(self):
-        return Report(operating.status(self._client)).as_json()
+        return Report(admin.cluster_status(self._client)).as_json()
 
 
 def _repeat(step, tally):

@@ -1,0 +1,85 @@
+"""What an adapter for a framework, such as torch or TensorFlow, needs beyond the handles."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from tensortable._arguments import checked_choice, checked_flag
+from tensortable._arrays.inputs import to_integers, to_keys
+from tensortable._batch import Batch, frozen
+from tensortable._handles.handle import Handle
+from tensortable._mirrors.mirror import Mirror
+from tensortable_core.parameters import bad_argument
+from tensortable_core.spec import Spec
+from tensortable_core.wire.specs import spec_from_message
+
+__all__ = [
+    "LastSeen",
+    "Mirror",
+    "batch_for",
+    "check_type",
+    "checked_choice",
+    "checked_flag",
+    "frozen",
+    "is_strict",
+    "last_seen",
+    "needing_extra",
+    "spec_of",
+    "to_integers",
+    "to_keys",
+]
+
+
+@contextlib.contextmanager
+def needing_extra(library: str) -> Iterator[None]:
+    """Names the extra to install, if the import of this library fails inside the block."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name != library:
+            raise
+        message = f"tensortable.{library} needs {library}: pip install 'tensortable[{library}]'"
+        raise ModuleNotFoundError(message, name=library) from None
+
+
+def check_type(given: object, what: str, *types: type) -> None:
+    if not isinstance(given, types):
+        raise bad_argument(what, f"one of {', '.join(kind.__name__ for kind in types)}", given)
+
+
+def spec_of(resource: Handle | Mirror) -> Spec:
+    """Its specification as it was last seen. This makes no call."""
+    if isinstance(resource, Mirror):
+        return spec_from_message(resource._state[0].spec)
+    return resource._target.resolved.spec
+
+
+def is_strict(resource: Handle | Mirror) -> bool:
+    """Whether its client was made with `casting="no"`."""
+    return resource._session.settings.strict
+
+
+@dataclass(frozen=True)
+class LastSeen:
+    """What a handle last knew of its resource."""
+
+    address: str
+    # Equal for handles whose calls can share a batch.
+    client: Hashable
+    uid: str
+    is_pinned: bool
+    # What errors call it.
+    label: str
+
+
+def last_seen(handle: Handle) -> LastSeen:
+    """This makes no call, so an unpinned handle's name may mean another uid by now."""
+    target, settings = handle._target, handle._session.settings
+    return LastSeen(settings.address, settings, target.resolved.uid, target.is_pinned, target.label)
+
+
+def batch_for(handle: Handle) -> Batch:
+    """An empty batch of the handle's client."""
+    return Batch(handle._session)

@@ -1,0 +1,83 @@
+"""The calls behind `tensortable cluster`, `backup` and `restore`, for operators' own tools.
+
+They take and give the wire's own messages, which protos/tensortable/v1 describes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from tensortable._client import Client
+from tensortable._handles.handle import Handle
+from tensortable._operations.catalog import create, make
+from tensortable._transport import uploads
+from tensortable._transport.calls import Call
+from tensortable_core.errors import NotFoundError
+from tensortable_core.proto.backups_pb2 import BackupRequest, BackupResponse
+from tensortable_core.proto.catalog_pb2 import DeleteRequest
+from tensortable_core.proto.cluster_pb2 import (
+    ClusterStatus,
+    DrainRequest,
+    RebalanceRequest,
+    StatusRequest,
+)
+from tensortable_core.proto.resource_pb2 import Description, Destination
+from tensortable_core.settings import Progress
+from tensortable_core.spec import Spec
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+
+__all__ = ["cluster_status", "download_backup", "drain", "rebalance", "recreate", "upload"]
+
+
+def cluster_status(client: Client) -> ClusterStatus:
+    """The nodes, the resources with their shards, and what each node says of its own."""
+    return _ask(client, methods.CLUSTER_STATUS, StatusRequest())
+
+
+def drain(client: Client, node: str, *, undo: bool, replan_stuck: bool = False) -> ClusterStatus:
+    """Starts moving a node's static replicas away, or with `undo` lets it take shards again."""
+    request = DrainRequest(node=node, undo=undo, replan_stuck=replan_stuck)
+    return _ask(client, methods.DRAIN, request)
+
+
+def rebalance(client: Client, *, replan_stuck: bool = False) -> ClusterStatus:
+    """Starts the moves that even out the static replicas."""
+    return _ask(client, methods.REBALANCE, RebalanceRequest(replan_stuck=replan_stuck))
+
+
+def _ask(client: Client, method: methods.Method[Any, ClusterStatus], request: Any) -> ClusterStatus:
+    return client._session.begin(None).ask(method, request).head
+
+
+def download_backup(client: Client, container: str | None) -> Iterator[Packet[BackupResponse]]:
+    """The files of one container or, with None, of all."""
+    requests = [Packet(BackupRequest(container=container))]
+    return client._session.begin(None).call(
+        Call(methods.BACKUP, requests.copy, None, stepwise=True)
+    )
+
+
+def upload(
+    client: Client, spec: Spec, progress: Progress, parts: uploads.Parts, shards: int
+) -> Handle:
+    """Makes a private table or embedding, ready for `publish`. The parts have its state."""
+    context = client._session.begin(None)
+
+    def call(destination: Destination) -> Packet[Description]:
+        destination.to_be_published, destination.shards = True, shards
+        return context.call(uploads.create(destination, spec, parts, progress=progress))
+
+    target = make(context, client._container, None, call)
+    return Handle(client._session, target)
+
+
+def recreate(client: Client, name: str, spec: Spec, *, replace: bool) -> None:
+    """Makes an empty table under the name."""
+    context, container = client._session.begin(None), client._container
+    if replace:
+        with contextlib.suppress(NotFoundError):
+            context.ask(methods.DELETE, DeleteRequest(container=container, name=name))
+    create(context, container, name, spec)

@@ -1,0 +1,99 @@
+"""Loads and saves that report their progress and what they did, as the command line's do."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any, BinaryIO, Literal
+
+from tensortable._arguments import checked_choice, checked_spread
+from tensortable._client import Client
+from tensortable._disks import as_exhaustion
+from tensortable._files import readers
+from tensortable._files.options import FORMATS as LOAD_FORMATS
+from tensortable._files.options import checked_options
+from tensortable._files.recognition import recognise
+from tensortable._files.rows import GuessedHeader
+from tensortable._files.source import Progress, Source
+from tensortable._files.writers.formats import FORMATS as SAVE_FORMATS
+from tensortable._handles.embedding import Embedding
+from tensortable._handles.saving import Saved
+from tensortable._handles.table import Table
+from tensortable._values import ResourceInfo
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.shortages import naming_shortages
+from tensortable_core.spec import Kind
+
+__all__ = [
+    "LOAD_FORMATS",
+    "SAVE_FORMATS",
+    "GuessedHeader",
+    "Loaded",
+    "Progress",
+    "Saved",
+    "as_exhaustion",
+    "load",
+    "save",
+]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What a load made, and how it read its file."""
+
+    info: ResourceInfo
+    format: str
+    # Set if the first line was taken for a header without being told so.
+    header: GuessedHeader | None
+
+
+def load(
+    client: Client,
+    name: str,
+    source: str | BinaryIO,
+    *,
+    kind: Literal["table", "embedding"] | None = None,
+    duplicates: str = "error",
+    replace: bool = False,
+    shards: int | None = None,
+    replicas: int | None = None,
+    progress: Progress | None = None,
+    **file_options: Any,
+) -> Loaded:
+    """Loads a path, a URL or a stream, as the kind of resource that it suggests unless `kind`.
+
+    The other options are those of `Client.load_table` and `load_embedding`. Errors name them as
+    the command line's flags. `progress` counts bytes.
+    """
+    checked_choice(duplicates, "duplicates", ("error", "first", "last"))
+    options, spread = checked_options(**file_options), checked_spread(shards, replicas)
+    with naming_shortages("load it on this machine"), _opened(source) as file:
+        if progress:
+            progress.total = file.progress.total
+            for each in (file, *file.files.values()):
+                each.progress = progress
+        format = recognise(file, options)
+        rows = readers.read_file(file, format, options, Kind[kind.upper()] if kind else None)
+        if rows.spec.kind is Kind.EMBEDDING and duplicates != "error":
+            raise InvalidArgumentError("an embedding has no keys to repeat", Reason.BAD_ARGUMENT)
+        mutable = file_options.get("mutable")
+        _, info = client._load(name, file, rows, duplicates, replace, None, spread, mutable)
+    return Loaded(info, format, rows.guessed_header)
+
+
+def _opened(source: str | BinaryIO) -> Source:
+    if isinstance(source, str):
+        return Source.at(source, has_flags=True)
+    return Source.of_stream(source, "standard input", has_flags=True)
+
+
+def save(
+    resource: Table | Embedding,
+    path: str | os.PathLike[str],
+    *,
+    state: bool = False,
+    format: str | None = None,
+    progress: Progress | None = None,
+) -> Saved:
+    """As the resource's own `save`. `progress` counts rows."""
+    return resource._save(path, state=state, format=format, progress=progress)
