@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
@@ -34,7 +35,7 @@ def open_text(source: Source, encoding: str | None, newline: str = "") -> Iterat
     with source.open() as file:
         head = file.peek(4)
         # A token of raw bytes may start like a wide mark, but then the line ends have no NUL.
-        is_narrow = head[:1] >= b"\xfe" and b"\n" in head and b"\0" not in head
+        is_narrow = head[:1] >= b"\xfe" and b"\n" in head and not re.search(b"\n\0|\0\n", head)
         marked = (name for name, marks in _MARKS.items() if head.startswith(marks))
         codec = encoding if is_narrow else next(marked, encoding)
         # UTF-16 with no mark is valid UTF-8 too, with a NUL after each Latin letter.

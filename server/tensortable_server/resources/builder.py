@@ -59,7 +59,13 @@ class ContentsBuilder:
 
     async def append(self, check: Callable[[], Sequence[Array]]) -> None:
         """Appends the arrays that `check` returns."""
-        await work.in_thread(lambda: self._columns().append(check()))
+
+        def append() -> None:
+            # First, as the check decides whether there are columns of state.
+            arrays = check()
+            self._columns().append(arrays)
+
+        await work.in_thread(append)
 
     def with_state(self, arrays: list[Array], state: Sequence[Array]) -> list[Array]:
         """The arrays, and then the state that came with them, checked."""

@@ -22,8 +22,9 @@ PUBLIC = """
 
 def test_the_public_names_are_exactly_these():
     assert sorted(tt.__all__) == sorted(PUBLIC.split())
-    # Importing an adapter binds its name too.
-    bound = {name for name in vars(tt) if not name.startswith("_")} - {"torch", "tensorflow"}
+    # Importing one of these modules binds its name too.
+    modules = {"adapters", "admin", "files", "tensorflow", "torch"}
+    bound = {name for name in vars(tt) if not name.startswith("_")} - modules
     assert bound == set(tt.__all__)
 
 
