@@ -171,7 +171,7 @@ def _layout_of_numbers(start: bytes) -> tuple[np.dtype[Any], Shape, bytes, int] 
         check_shape(shape, "")
     except (DecodeError, InvalidArgumentError):
         return None
-    if dtype.is_string or dtype is DType.BOOL:
+    if dtype.is_string:
         return None
     header = _header(dtype, shape, nbytes := math.prod(shape) * dtype.numpy.itemsize)
     return dtype.numpy, shape, header, len(header) + nbytes
@@ -182,6 +182,8 @@ def decode_tensor(view: memoryview, what: str) -> Array:
     if len(view) > 4 and (layout := _layout_of_numbers(bytes(view[: 4 + view[3]]))):
         numpy_dtype, shape, header, size = layout
         if len(view) == size and view[: len(header)] == header:
+            if numpy_dtype.kind == "b":
+                _check_bools(view[len(header) :], what)
             return np.ndarray(shape, numpy_dtype, view, len(header))
     head, data, offsets = _split(view)
     try:
@@ -197,9 +199,14 @@ def decode_tensor(view: memoryview, what: str) -> Array:
         raise _inconsistent(what, f"has string offsets, but the dtype {dtype}")
     if len(data) != (expected := math.prod(shape) * dtype.numpy.itemsize):
         raise _inconsistent(what, f"has {len(data)} bytes, but {dtype} {shape} takes {expected}")
-    if dtype is DType.BOOL and len(data) and np.frombuffer(data, np.uint8).max() > 1:
-        raise _inconsistent(what, "has a bool that is neither 0 nor 1")
+    if dtype is DType.BOOL:
+        _check_bools(data, what)
     return np.frombuffer(data, dtype.numpy).reshape(shape)
+
+
+def _check_bools(data: memoryview, what: str) -> None:
+    if len(data) and np.maximum.reduce(np.frombuffer(data, np.uint8)) > 1:
+        raise _inconsistent(what, "has a bool that is neither 0 nor 1")
 
 
 def _split(view: memoryview) -> tuple[Tensor, memoryview, memoryview]:
