@@ -13,7 +13,7 @@ _PIPE_CLOSED = 141
 
 
 class EndsWithItsReader(TyperGroup):
-    """Typer and rich would exit with 1, like a failure that gives no reason."""
+    """Exits with 141 on a closed pipe. Typer would exit with 1, like a failure."""
 
     def invoke(self, ctx: Any) -> Any:
         try:
@@ -25,5 +25,7 @@ class EndsWithItsReader(TyperGroup):
 
 
 class RaisingConsole(Console):
+    """A console that raises on a closed pipe, where rich's own would exit."""
+
     def on_broken_pipe(self) -> None:
         raise BrokenPipeError

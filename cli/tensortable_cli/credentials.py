@@ -22,6 +22,8 @@ def _option(flag: str, help: str, metavar: str | None = None) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Credentials:
+    """The token and TLS options that every client command takes."""
+
     token: Annotated[
         str | None,
         _option("--token", "Prefer the variable: other users can see a command line.", "TOKEN"),

@@ -9,6 +9,8 @@ _OPTION = re.compile(r"-[^0-9]")
 
 
 class TakesNegativeNumbers(TyperCommand):
+    """A command that moves its arguments after `--` before they are parsed."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         with_value = {
             spelling

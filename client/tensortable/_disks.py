@@ -33,6 +33,8 @@ def temporary_file() -> BinaryIO:
 
 
 class _TemporaryFile(io.FileIO):
+    """A file whose failed writes name the temporary directory."""
+
     def write(self, data: Any, /) -> int:
         with _naming_the_directory():
             return super().write(data)

@@ -55,6 +55,7 @@ class Load:
     def _run_once(
         self, context: Context, container: str, name: str | None
     ) -> tuple[Target, ResourceInfo]:
+        """Uploads the rows as they are read now. A reader may raise Reread for wider dtypes."""
         rows, descriptions = self.rows, []
         if rows.progress and self.optimizer:
             raise InvalidArgumentError(
@@ -84,6 +85,7 @@ class Load:
     def _upload(
         self, context: Context, destination: Destination, spec: Spec, progress: Progress | None
     ) -> Packet[Description]:
+        """Streams the rows to the destination."""
         # A checkpoint that is loaded as a static resource leaves its state behind.
         columns = slice(None if progress else len(spec.stored_fields))
         most = None if self.rows.progress else (progress or spec).settings.max_rows

@@ -95,6 +95,7 @@ class ResourceInfo:
 
 
 def info_from(description: Description) -> ResourceInfo:
+    """A description from the wire as the user's ResourceInfo."""
     spec = spec_from_message(description.spec)
     value_dtype: str | dict[str, str | tuple[str, tuple[int, ...]]] | None = None
     value_shape: tuple[int, ...] | None = None

@@ -76,6 +76,7 @@ _unconverted_read = tf.autograph.experimental.do_not_convert(_read)
 
 
 def _read_in_graph(resource: Handle | Mirror, read: _Read, keys: Any, option: Any) -> Any:
+    """Adds an op to the graph that calls back into Python for the rows."""
     spec = spec_of(resource)
     if not _tensors(keys):
         # TensorFlow's own conversion would guess a dtype.

@@ -94,7 +94,7 @@ def _scratch_file() -> tuple[IO[bytes], str]:
 
 
 class _EncryptedError(Exception):
-    pass
+    """A private key needs a password."""
 
 
 def _no_password() -> NoReturn:

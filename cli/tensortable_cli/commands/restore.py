@@ -76,6 +76,7 @@ def _check_free(client: tt.Client, listings: list[Listing]) -> None:
 def _restore_container(
     client: tt.Client, source: DataDirectory, listings: list[Listing], replace: bool
 ) -> list[Verdict]:
+    """Uploads each sound resource privately, and then publishes them all at one instant."""
     verdicts, unfilled = [], []
     handles: dict[str, tt.Handle] = {}
     shards = {resource.name: resource.shards for resource in client.list_resources()}

@@ -26,6 +26,8 @@ _SIGNAL_CHECK_SECONDS = 0.25
 
 
 class _LogFormat(StrEnum):
+    """The choices of --log-format."""
+
     TEXT = "text"
     JSON = "json"
 

@@ -41,9 +41,9 @@ def wait(
     names = [checked_name(name) for name in names or ()]
     deadline = time.monotonic() + timeout
     with connect(address, container) as client:
-        while obstacle := _obstacle(client, names, deadline):
+        while problem := _problem(client, names, deadline):
             if time.monotonic() >= deadline:
-                raise obstacle.about(f"not ready after {timeout:g} s")
+                raise problem.about(f"not ready after {timeout:g} s")
             time.sleep(_PAUSE_SECONDS)
     if json:
         print_json({"ready": names})
@@ -51,7 +51,8 @@ def wait(
         print_line(f"Ready: {', '.join(map(shown, names)) or address}")
 
 
-def _obstacle(client: tt.Client, names: list[str], deadline: float) -> tt.TensorTableError | None:
+def _problem(client: tt.Client, names: list[str], deadline: float) -> tt.TensorTableError | None:
+    """Why the names are not ready yet, or None. It raises if waiting cannot help."""
     try:
         seconds = max(deadline - time.monotonic(), _SHORTEST_TRY_SECONDS)
         resources = client.list_resources(timeout=seconds)
@@ -77,6 +78,6 @@ def _obstacle(client: tt.Client, names: list[str], deadline: float) -> tt.Tensor
         )
     for resource in resources:
         if resource.unreached_shards and resource.name in names:
-            problem = f"no node answers for shard {resource.unreached_shards[0]}"
-            return tt.UnavailableError(problem, Reason.UNREACHABLE).about(quoted(resource.name))
+            message = f"no node answers for shard {resource.unreached_shards[0]}"
+            return tt.UnavailableError(message, Reason.UNREACHABLE).about(quoted(resource.name))
     return None

@@ -151,6 +151,7 @@ def _from_numpy(array: Numbers, what: str, wanted: DType | None) -> Array:
 
 
 def _from_python(given: Any, what: str, wanted: DType | None) -> Array:
+    """Reads scalars and nested lists, without the roundings that numpy would make."""
     if what in ("keys", "ids") and isinstance(given, Set):
         given = list(given)
     if isinstance(given, _TEXT):
@@ -220,6 +221,7 @@ def _are_floats(array: Numbers, wanted: DType | None) -> bool:
 
 
 def _from_objects(items: Sequence[Any], shape: Shape, what: str, wanted: DType | None) -> Array:
+    """Reads flat Python objects, which must be all strings or all numbers."""
     is_text = isinstance(items[0], _TEXT)
     if is_text and (strings := _from_plain_str(items)) is not None:
         return strings.reshape(shape)
@@ -243,7 +245,7 @@ def _from_objects(items: Sequence[Any], shape: Shape, what: str, wanted: DType |
 
 
 def _from_plain_str(items: Sequence[Any]) -> Strings | None:
-    """The usual case with no loop in Python: join on NULs, and let numpy find them again."""
+    """Reads str items with no loop in Python: it joins them on NULs, which numpy finds again."""
     try:
         joined = "\0".join(items).encode()
     except (TypeError, UnicodeEncodeError):
@@ -273,6 +275,7 @@ def _from_text(items: Sequence[Any], types: set[type], what: str) -> Strings:
 def _from_numbers(
     items: Sequence[Any], types: set[type], what: str, wanted: DType | None
 ) -> Numbers:
+    """Reads Python numbers into the narrowest of bool, int64, uint64 and float64 that is exact."""
     if all(issubclass(kind, bool | np.bool_) for kind in types):
         return np.array(items, np.bool_)
     integers = [int(item) for item in items if isinstance(item, Integral | np.bool_)]

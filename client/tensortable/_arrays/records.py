@@ -1,7 +1,6 @@
 """A table's values and defaults, as one Array for each field."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from tensortable._arrays.inputs import to_array
 from tensortable._arrays.sources import columns_of
 from tensortable_core.arrays import Array, Shape, zeros
-from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import Field
 from tensortable_core.spec import Spec
@@ -32,8 +30,6 @@ def to_rows(given: Any, field: Field, key_shape: Shape, plain: str, *, strict: b
 
 
 def to_defaults(given: Any, spec: Spec, *, strict: bool) -> list[Array]:
-    if type(given) in (int, float) and not spec.is_record:
-        return [to_number(given, spec.fields[0].dtype)]
     by_name = _by_name(given, spec, "default", complete=False)
     return [
         to_array(by_name[field.name], field.dtype, field.noun("default"), strict=strict)
@@ -41,16 +37,6 @@ def to_defaults(given: Any, spec: Spec, *, strict: bool) -> list[Array]:
         else zeros(field.dtype, ())
         for field in spec.fields
     ]
-
-
-def to_number(given: Any, dtype: DType) -> Array:
-    return _number(repr(given) if type(given) is float else given, dtype)
-
-
-@lru_cache(maxsize=256)
-def _number(given: int | str, dtype: DType) -> Array:
-    """The usual default. A float comes as its text, as the cache would take -0.0 for 0.0."""
-    return to_array(float(given) if isinstance(given, str) else given, dtype, "default")
 
 
 def _by_name(given: Any, spec: Spec, what: str, *, complete: bool) -> dict[str, Any]:

@@ -23,6 +23,8 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Layout:
+    """A saved resource's specification and columns, as its file's metadata records them."""
+
     spec: Spec
     # Only a checkpoint has these.
     progress: Progress | None = None

@@ -44,7 +44,7 @@ def default_directory() -> Path:
 
 
 class Copy:
-    """Keeps its files from being cleaned up for as long as it lives."""
+    """An open copy. Its files are not cleaned up while it lives."""
 
     def __init__(self, folder: Path, contents: RowContents, lock: int) -> None:
         self._folder = folder
@@ -58,6 +58,8 @@ class Copy:
 
 
 class Cache:
+    """The cache directory, as one server's name uses it. `origin` identifies that name."""
+
     def __init__(self, directory: Path, origin: str) -> None:
         self._directory = directory
         self._origin = origin
@@ -183,6 +185,7 @@ def _fetch(
 
 @contextlib.contextmanager
 def _turn_to_download(folder: Path, timeout: float) -> Iterator[None]:
+    """Takes the download lock, and waits for as long as its holder makes progress."""
     (folder / _DOWNLOADING).touch(PRIVATE_FILE)
     with (folder / _DOWNLOADING).open("a") as lock:
         size, grew_at = -1, 0.0

@@ -176,6 +176,7 @@ def create_embedding(
     replace: bool,
     spread: SpreadRequest,
 ) -> Target:
+    """Uploads a matrix under the name or, with None, under a new pin."""
     mutable = None if mutable is None else checked_flag(mutable, "mutable")
     replace = checked_flag(replace, "replace")
     replaced = occupant(context, container, name) if replace else None

@@ -26,6 +26,8 @@ class Work(enum.Enum):
 
 
 class Background:
+    """Runs jobs on daemon threads, and gives their futures."""
+
     def __init__(self, address: str) -> None:
         self._address = address
         self._threads = {work: _Threads() for work in Work}
@@ -45,11 +47,13 @@ class Background:
 
 
 class _Task(Generic[T]):
+    """A queued job, which either runs or fails at its deadline."""
+
     def __init__(
         self, job: Callable[[], T], deadline: Deadline, address: str, reporters: _Threads
     ) -> None:
         self.future: Future[T] = Future()
-        # Whichever thread pops the job settles the future.
+        # Whichever thread pops the job completes the future.
         self._unclaimed = [job]
         self._deadline, self._address, self._reporters = deadline, address, reporters
         watchdog.watch(deadline, self._expire)

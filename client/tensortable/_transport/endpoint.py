@@ -24,6 +24,8 @@ _TOKEN = re.compile(r"[!-~]{0,4096}")
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A server's address, with the token and TLS settings for it."""
+
     address: str
     token: str | None = field(default=None, repr=False)
     tls: Tls | None = None

@@ -15,6 +15,8 @@ _POLLER = "_poll_wrapper"
 
 
 class ForkAware(Protocol):
+    """Something that must act before and after a fork."""
+
     def before_fork(self) -> None: ...
 
     def after_fork_in_parent(self) -> None: ...

@@ -63,6 +63,8 @@ _LONGEST_PAUSE_WAIT = 2.0
 
 
 class DirectStream:
+    """A Stream on the layer beneath grpcio's public API, which needs no other thread."""
+
     def __init__(self, channel: Any, path: str, metadata: Metadata) -> None:
         from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
@@ -158,6 +160,8 @@ class DirectStream:
 
 
 class PublicStream:
+    """A Stream on grpcio's public API, for releases in which the layer beneath has changed."""
+
     def __init__(self, channel: grpc.Channel, path: str, metadata: Metadata) -> None:
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         # Keeps an upload from running ahead of the network.

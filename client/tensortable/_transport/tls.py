@@ -49,6 +49,8 @@ class Tls:
 
 
 class TlsContents(NamedTuple):
+    """PEM contents, in the order that grpc.ssl_channel_credentials takes them."""
+
     ca: bytes | None
     key: bytes | None
     chain: bytes | None

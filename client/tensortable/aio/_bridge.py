@@ -50,6 +50,7 @@ def unwrapped(given: Any) -> Any:
 async def in_thread(
     session: Session, job: Callable[[], T], timeout: float | None, work: Work = Work.CALL
 ) -> T:
+    """Runs a blocking job on one of the client's threads. Cancelling the task ends its call."""
     if session.is_closed:
         # It has no threads, and nothing left to wait for.
         return job()

@@ -12,6 +12,8 @@ from tensortable.aio._named import Named
 
 
 class Mirror(Named):
+    """The awaitable methods that both kinds of mirror have."""
+
     _blocking: mirror.Mirror
 
     size = awaitable(mirror.Mirror.size)

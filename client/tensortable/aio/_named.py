@@ -11,6 +11,8 @@ from tensortable.aio._bridge import Awaited, Wrapper
 
 
 class Named(Wrapper[Any]):
+    """The name, container and `async with` of a handle or a mirror."""
+
     _blocking: Handle | Mirror
     close: Callable[..., Awaited[None]]
 

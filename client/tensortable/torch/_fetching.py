@@ -33,6 +33,7 @@ def fetch(*features: tuple[_Module, Any]) -> tuple[Fetched, ...]:
 
 
 def _fetch(features: tuple[Any, ...]) -> tuple[Fetched, ...]:
+    """Starts one batch for each client, with one step for each resource."""
     results: dict[int, Fetched] = {}
     # By client, and then by resource: the features' numbers.
     wanted: dict[Hashable, dict[Hashable, list[int]]] = {}

@@ -30,6 +30,8 @@ Resource: TypeAlias = Table | Embedding | TableMirror | EmbeddingMirror
 
 @dataclass(frozen=True)
 class Gradients:
+    """The gradients of one backward pass, for distinct keys."""
+
     keys: Numbers
     # One for each key, of at least 32 bits.
     rows: Numbers
@@ -62,6 +64,8 @@ class Fetched:
 
 
 class RemoteModule(torch.nn.Module):  # type: ignore[misc]
+    """A module whose rows are in a table, an embedding or a mirror."""
+
     def __init__(self, resource: Resource) -> None:
         super().__init__()
         check_type(resource, "resource", Table, Embedding, TableMirror, EmbeddingMirror)

@@ -114,6 +114,7 @@ class _BagCursor(Cursor):
 
 
 def _checked_offsets(keys: Array, given: Array | None) -> Indices | None:
+    """The bags' bounds as int64, or None for 2-D keys with a bag to a row."""
     if given is None:
         if keys.ndim != 2:
             raise _bad(f"without offsets, keys must be 2-D, a bag to a row; got {keys.shape}")

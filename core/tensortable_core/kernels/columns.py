@@ -17,6 +17,8 @@ _REPACK_WORDS = 1 << 16
 
 
 class NumberColumn:
+    """A field of numbers, as one array with a row for each row number."""
+
     def __init__(self, field: Field, values: Buffer) -> None:
         self.field = field
         self.buffers = [values]

@@ -12,6 +12,8 @@ from tensortable_core.strings import Strings
 
 
 class KeyBatch:
+    """Flat keys with their tags, and for strings, the words that confirm a match."""
+
     def __init__(self, keys: Array, seed: np.uint64) -> None:
         self._words: Words | None = None
         if isinstance(keys, Strings):

@@ -78,6 +78,8 @@ def _lines(length: int, bags: slice, members: Numbers) -> Numbers:
 
 @dataclass(frozen=True)
 class Pooling:
+    """Combines bags of a column's rows."""
+
     column: NumberColumn
     combiner: Combiner
     max_norm: float | None

@@ -48,6 +48,7 @@ def encode_map(entries: Iterable[Entry]) -> Iterator[bytes | memoryview]:
 
 
 def decode_map(data: memoryview, meter: Meter = unmetered) -> Iterator[Entry]:
+    """The entries of an encoded map, once its format has been checked."""
     if len(data) <= len(_MAGIC) + _CHECKSUM_BYTES or data[: len(_MAGIC)] != _MAGIC:
         raise _undecodable("they are not from TensorMap.encode()")
     if (version := data[len(_MAGIC)]) != _VERSION:

@@ -26,6 +26,8 @@ NODE_METADATA_KEY = "tensortable-node"
 
 
 class Method(Generic[Request, Response]):
+    """One RPC: its path, and the types of its request and response."""
+
     def __init__(self, name: str, request: type[Request], response: type[Response]) -> None:
         self.service, self.name = f"{PACKAGE}.{name}".split("/")
         self.path = f"/{self.service}/{self.name}"

@@ -37,6 +37,7 @@ def spec_to_message(spec: Spec) -> resource_pb2.Spec:
 
 
 def spec_from_message(message: resource_pb2.Spec) -> Spec:
+    """A specification from the wire, checked."""
     try:
         kind = Kind(message.kind)
     except ValueError:

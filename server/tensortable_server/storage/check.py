@@ -15,6 +15,8 @@ from tensortable_server.storage.directory import DataDirectory
 
 @dataclass(frozen=True)
 class Verdict:
+    """What a check found of one resource: its size, or its damage."""
+
     listing: Listing
     size: int = 0
     damage: str | None = None

@@ -13,6 +13,8 @@ from tensortable_core.fields import Field
 
 @dataclass(frozen=True)
 class Contents:
+    """A resource's rows at one instant, as a stream of parts."""
+
     layout: Layout
     rows: int
     # Each has an array for each of the layout's columns.

@@ -36,6 +36,7 @@ def write_tsv(contents: Contents, file: BinaryIO) -> None:
 
 
 def _write(contents: Contents, file: BinaryIO, format: str, delimiter: str) -> None:
+    """Writes the header and the rows, with a dtype in each heading that needs one."""
     columns = contents.layout.columns
     for column in columns:
         if not column.width:

@@ -33,6 +33,8 @@ _Opener: TypeAlias = Callable[[], BinaryIO]
 
 
 class Destination:
+    """A path or a URL, at which a file appears only once it is complete."""
+
     def __init__(self, location: str | os.PathLike[str], *, state: bool) -> None:
         if not isinstance(location, str | os.PathLike) or not os.fspath(location):
             raise bad_argument("path", "a path or a URL", location)
@@ -102,6 +104,7 @@ def _draft_name() -> str:
 
 @contextlib.contextmanager
 def _local_draft(path: Path, check: Callable[[_Opener], None]) -> Iterator[BinaryIO]:
+    """Gives a hidden file beside the path, and syncs and renames it if the block ends well."""
     if _DESCRIPTOR.fullmatch(str(path)) or (path.exists() and not path.is_file()):
         # A pipe or a device must be written to, not replaced. A folder fails here.
         with path.open("ab") as file:

@@ -18,6 +18,8 @@ FormatName: TypeAlias = Literal["parquet", "arrow", "csv", "tsv", "jsonl", "npy"
 
 @dataclass(frozen=True)
 class _Format:
+    """A format's file endings and its writer."""
+
     suffixes: tuple[str, ...]
     # Named, so that pyarrow is imported only for the formats that need it.
     writer: str
@@ -38,6 +40,8 @@ _FOREIGN_SUFFIXES = (".npz", ".json", ".txt", ".vec", ".pt", ".pth", ".pkl", ".h
 
 
 class Writer:
+    """Chooses the format for a file's name, and writes contents in it."""
+
     def __init__(self, name: str, format: str | None, *, state: bool) -> None:
         self._is_compressed = name.lower().endswith(".gz")
         suffix = PurePosixPath(name.lower().removesuffix(".gz")).suffix

@@ -75,6 +75,7 @@ def write_safetensors(contents: Contents, file: BinaryIO) -> None:
 
 
 def _write_tensors(contents: Contents, file: IO[bytes]) -> None:
+    """Writes the header, and then each part's columns at their places in the file."""
     columns = contents.layout.columns
     header: dict[str, object] = {_SAFETENSORS_METADATA: contents.layout.to_metadata()}
     starts, end = {}, 0
