@@ -1,6 +1,6 @@
 """Trains a film recommender on two ranks, through a crash of the server, and then serves it.
 
-It needs torch: pip install 'tensortable[torch]'
+It needs torch: pip install '.[torch]'
 """
 
 import multiprocessing

@@ -34,14 +34,14 @@ def test_metrics_and_labels_stay():
 
 
 def test_a_lost_method_parameter_position_or_default_is_noticed(monkeypatch):
-    monkeypatch.delattr(tt.Table, "contains")
+    monkeypatch.delattr(tt.Table, "insert")
     monkeypatch.setattr(tt.Table, "find", lambda self, keys, *, default: None)
     assert unannounced(released("python"), surface.python(*MODULES), NO_ENTRIES) == [
-        "tensortable.Table.contains",
         "tensortable.Table.find: default?",
         "tensortable.Table.find: default@1",
         "tensortable.Table.find: timeout",
         "tensortable.Table.find: timeout?",
+        "tensortable.Table.insert",
     ]
 
 

@@ -1,5 +1,9 @@
+import re
+from pathlib import Path
+
 import pytest
 
+import tensortable as tt
 from tensortable_server import Cluster, Server
 from tests.cluster.nodes.rig import Reader, is_whole, mutable, node_id, settled, static, stored
 
@@ -89,3 +93,14 @@ def test_drain_takes_no_guess_at_which_node_is_meant(start, url, tmp_path, clust
 def test_a_lone_server_says_that_it_is_one(server, cluster_command, command):
     result = cluster_command(server.address, *command)
     assert (result.code, "NOT_A_CLUSTER" in result.err) == (1, True)
+
+
+def test_the_manuals_sample_of_shards_and_replicas_runs(start):
+    nodes, client = start()
+    page = (Path(__file__).parents[3] / "docs" / "cluster.md").read_text("utf-8")
+    (sample,) = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
+    names = {"tt": tt}
+    exec(sample.replace("127.0.0.1:7433,127.0.0.1:7434", nodes.address), names)
+    names["client"].close()
+    info = client.open_table("serving").info()
+    assert (info.shards, info.replicas, info.size) == (6, 2, 2)
