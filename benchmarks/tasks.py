@@ -10,6 +10,15 @@ import numpy as np
 from benchmarks.datasets import Array, Dataset
 
 BAG = 16
+FORMS = (
+    "Plain",
+    "A list of keys",
+    "With a mask",
+    "A row as default",
+    "2-D int32 keys",
+    "A varying count",
+    "A batch of one",
+)
 
 
 class WrongAnswerError(Exception):
@@ -23,6 +32,8 @@ class Task:
     # Keys for each dataset, or bags.
     count: int
     is_zipf: bool = False
+    # For a read: one of FORMS.
+    form: str = "Plain"
 
     @property
     def dataset(self) -> Dataset:
@@ -38,6 +49,10 @@ class Task:
         if self.is_zipf:
             # A large prime scatters the popular rows.
             return random.zipf(1.1, self.count) % rows * 2_654_435_761 % rows
+        if self.form == "A varying count":
+            return random.integers(rows, size=self.count + random.integers(-16, 17))
+        if self.form == "2-D int32 keys":
+            return random.integers(rows, size=(8, self.count // 8))
         if self.action == "batch":
             return random.integers(rows, size=(len(self.datasets), self.count))
         return random.integers(rows, size=(self.count, BAG) if self._pools else self.count)
@@ -47,7 +62,10 @@ class Task:
             return [data.keys(each) for data, each in zip(self.datasets, rows, strict=True)]
         if self.action == "insert":
             return self.dataset.keys(rows), self.dataset.values(rows)
-        return self.dataset.keys(rows)
+        keys: Any = self.dataset.keys(rows)
+        if self.form == "2-D int32 keys":
+            return keys.astype(np.int32)
+        return keys.tolist() if self.form == "A list of keys" else keys
 
     def check(self, rows: Array, answer: Any) -> None:
         if self.action == "batch":

@@ -59,9 +59,15 @@ class TensorTableClient(Client):
                 steps.find(table, keys, 0)
             return steps.run()
 
+        table, row = tables[0], np.zeros(task.dataset.width, np.float32)
+        reads: dict[str, Call] = {
+            "With a mask": lambda keys: table.find_with_mask(keys, 0)[0],
+            "A row as default": lambda keys: table.find(keys, row),
+            "A batch of one": lambda keys: self._client.batch().find(table, keys, 0).run()[0],
+        }
         calls: dict[str, Call] = {
-            "read": lambda keys: tables[0].find(keys, 0),
-            "insert": lambda rows: tables[0].insert(*rows),
+            "read": reads.get(task.form, lambda keys: table.find(keys, 0)),
+            "insert": lambda rows: table.insert(*rows),
             "batch": batch,
         }
         return {task.action: calls[task.action]}

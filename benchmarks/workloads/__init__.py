@@ -16,6 +16,7 @@ from benchmarks.workloads import (
 
 WORKLOADS: dict[str, Callable[[Run], None]] = {
     "find": reads.find,
+    "forms": reads.forms,
     "lookup": reads.lookup,
     "strings": reads.strings,
     "batch": reads.batch,

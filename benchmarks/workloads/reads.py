@@ -3,7 +3,7 @@
 from benchmarks.datasets import Dataset
 from benchmarks.roster import BY_ROW_NUMBER, CONTENDERS, OURS
 from benchmarks.run import Entry, Run
-from benchmarks.tasks import BAG, Task
+from benchmarks.tasks import BAG, FORMS, Task
 
 _FEATURES = 26
 
@@ -35,6 +35,21 @@ def find(run: Run) -> None:
         rivals = [name for name in ("tensorflow", "valkey", *BY_ROW_NUMBER) if name in medians]
         fastest = min(rivals, key=medians.__getitem__, default="socket")
         run.report_speed(f"{case}, fastest peer", medians, fastest, 1, "mirror")
+
+
+def forms(run: Run) -> None:
+    # Sequential keys, so that they fit in int32.
+    table = Dataset("sequential", run.scale.rows, "sequential")
+    run.result.about = (
+        f"Find in {table.rows:,} rows of 64 float32, in each form of the call. A varying count is "
+        "within 16 of the others'."
+    )
+    case = f"{run.scale.few:,} keys"
+    tasks = [Task("read", (table,), run.scale.few, form=form) for form in FORMS]
+    medians = run.race(case, [Entry(OURS, task, task.form) for task in tasks])
+    plain = medians.pop("Plain")
+    for form, median in medians.items():
+        run.report(f"{form}: time against a plain find", median / plain, at_most=1.25)
 
 
 def lookup(run: Run) -> None:
