@@ -7,7 +7,7 @@ from collections.abc import Sequence, Set
 from itertools import chain
 from numbers import Integral, Real
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -40,6 +40,9 @@ def to_array(given: Any, dtype: DType, what: str, *, strict: bool = False) -> Ar
 
 
 def to_keys(given: Any, dtype: DType, *, strict: bool) -> Array:
+    is_ready = type(given) is np.ndarray and given.dtype is dtype.numpy and dtype.is_integer
+    if is_ready and given.ndim == 1 and given.flags.c_contiguous:
+        return cast(Numbers, given)
     array = _read(given, "keys", dtype)
     # Almost surely a mask passed by mistake, not the keys 0 and 1.
     if not isinstance(array, Strings) and array.dtype.kind == "b" and array.size:

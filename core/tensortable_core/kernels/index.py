@@ -221,13 +221,13 @@ def _look(
     else:
         width = len(_STEPS) if len(at) <= _SLOTS_PER_ROUND // 32 else 8
     entries = slots_at(at if width == 1 else at + _STEPS[:width], positions)
-    seen = entries[..., 1]
-    marks = (entries[..., 0] == wanted).astype(np.int64)
-    marks *= seen
+    seen, is_match = entries[..., 1], entries[..., 0] == wanted
     if width == 1:
+        marks = is_match.astype(np.int64)
+        marks *= seen
         return marks, (marks != seen).nonzero()[0], width
     # A match is a match wherever in the window it lies, so the order does not matter.
-    marks = np.maximum.reduce(marks)
+    marks = np.maximum.reduce(seen, where=is_match, initial=0)
     if len(marks.nonzero()[0]) == len(marks):
         return marks, marks[:0], width
     return marks, ((marks == 0) & (np.minimum.reduce(seen) != 0)).nonzero()[0], width
