@@ -5,7 +5,7 @@ No large array's bytes are copied, in either direction.
 
 import math
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from tensortable_core.arrays import Array, Indices, Shape, check_shape, dtype_of, raw_bytes
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.limits import MAX_MESSAGE_FIELDS, MAX_RANK
+from tensortable_core.limits import MAX_ELEMENTS, MAX_MESSAGE_FIELDS, MAX_RANK
 from tensortable_core.proto.tensor_pb2 import Tensor
 from tensortable_core.strings import Strings
 
@@ -154,11 +154,18 @@ def _header(dtype: DType, shape: Shape, nbytes: int) -> bytes:
 
 # Calls mostly repeat a few dtypes and shapes, so what follows from those is remembered.
 
+_dtype_from_number = cache(dtype_from_number)
+
+
+@cache
+def _dtype_from_numpy(dtype: np.dtype[Any]) -> DType:
+    return dtype_of(np.empty(0, dtype))
+
 
 @lru_cache(maxsize=4096)
 def _start_of_numbers(field_tag: int, dtype: np.dtype[Any], shape: Shape) -> bytes:
     nbytes = math.prod(shape) * dtype.itemsize
-    header = _header(dtype_of(np.empty(0, dtype)), shape, nbytes)
+    header = _header(_dtype_from_numpy(dtype), shape, nbytes)
     return field_header(field_tag, len(header) + nbytes) + header
 
 
@@ -167,8 +174,9 @@ def _layout_of_numbers(start: bytes) -> tuple[np.dtype[Any], Shape, bytes, int] 
     """For a Tensor of numbers that starts so: its dtype, shape, header and whole size."""
     try:
         head = Tensor.FromString(start)
-        dtype, shape = dtype_from_number(head.dtype), tuple(head.shape)
-        check_shape(shape, "")
+        dtype, shape = _dtype_from_number(head.dtype), tuple(head.shape)
+        if len(shape) > MAX_RANK or min(shape, default=1) < 1 or math.prod(shape) > MAX_ELEMENTS:
+            check_shape(shape, "")
     except (DecodeError, InvalidArgumentError):
         return None
     if dtype.is_string:
