@@ -158,3 +158,10 @@ def test_an_interrupt_leaves_nothing_behind(cli, client, server, spawn, tmp_path
         out, err = process.communicate()
     assert (process.returncode, out, err.strip()) == (130, "", "")
     assert (client.list_resources(), list(scratch.iterdir())) == ([before], [])
+
+
+def test_a_delimiter_can_be_named(cli, client, tmp_path):
+    pytest.importorskip("pyarrow")
+    (tmp_path / "t.dat").write_text("1~Oslo\n2~Lima\n")
+    assert cli("load", "t", "t.dat", "--delimiter", "~").code == 0
+    assert as_dict(client.open_table("t")) == {1: "Oslo", 2: "Lima"}

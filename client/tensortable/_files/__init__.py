@@ -1,1 +1,1 @@
-"""Files that the client reads."""
+"""Reads files as the rows of tables and embeddings, and writes those rows to files."""

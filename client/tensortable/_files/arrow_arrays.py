@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tensortable_core.arrays import Array, Shape, flatten
 from tensortable_core.dtypes import DType
@@ -78,3 +79,40 @@ def from_arrow(flat: ArrowArray) -> Array:
 
 def is_text(kind: ArrowType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_list(kind: ArrowType) -> bool:
+    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    is_any_list = isinstance(kind, lists | pa.ListViewType | pa.LargeListViewType)
+    return is_any_list and not pa.types.is_map(kind)
+
+
+def is_spark_vector(kind: ArrowType) -> bool:
+    """Says whether this is the struct in which Spark ML stores a vector."""
+    names = [field.name for field in kind] if pa.types.is_struct(kind) else None
+    return names == ["type", "size", "indices", "values"]
+
+
+def unwrapped(array: ArrowArray) -> ArrowArray:
+    """Returns the same values, with no dictionary, run lengths or extension around them."""
+    kind = array.type
+    if isinstance(kind, pa.FixedShapeTensorType):
+        elements, sizes = array.storage, kind.shape
+        if len(sizes) < 2:
+            return elements
+        nested = elements.values[elements.offset * elements.type.list_size :]
+        nested = nested[: len(array) * elements.type.list_size]
+        for size in sizes[:0:-1]:
+            nested = pa.FixedSizeListArray.from_arrays(nested, size)
+        return pa.FixedSizeListArray.from_arrays(nested, sizes[0], mask=array.is_null())
+    if isinstance(kind, pa.BaseExtensionType):
+        return unwrapped(array.storage)
+    if is_spark_vector(kind):
+        return pc.struct_field(array, "values")
+    if pa.types.is_dictionary(kind):
+        return unwrapped(array.dictionary).take(array.indices)
+    if pa.types.is_run_end_encoded(kind):
+        return unwrapped(pc.run_end_decode(array))
+    if kind in (pa.string_view(), pa.binary_view()):
+        return array.cast(pa.large_string() if is_text(kind) else pa.large_binary())
+    return array

@@ -16,9 +16,8 @@ MAX_COMMAS = 1 << 24
 
 def read_document(source: Source, encoding: str | None, decoder: json.JSONDecoder) -> Any:
     """Parses a whole file."""
-    pieces, size, brackets, commas = [], 0, 0, 0
+    pieces, size, line, brackets, commas = [], 0, 1, 0, 0
     with open_text(source, encoding) as file:
-        line = 1
         while text := file.read(BLOCK_BYTES):
             block = to_utf8(source, file, text, line)
             pieces.append(text)

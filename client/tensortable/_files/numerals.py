@@ -25,17 +25,17 @@ _BULK_BYTES = 1 << 18
 
 
 def parse_numbers(cells: list[bytes], dtype: DType, error: CellError) -> Numbers:
-    if dtype.is_integer:
-        _check_spelling(cells, INTEGER, dtype, error)
-        return fitted(list(map(int, cells)), dtype, error)
+    """Parses each cell, or refuses the first that is no number of the dtype."""
     wide = None
-    if b"_" not in b"".join(cells):
+    if dtype.is_float and b"_" not in b"".join(cells):
         with contextlib.suppress(ValueError):
             wide = np.fromiter(map(float, cells), np.float64, len(cells))
     if wide is None:
-        _check_spelling(cells, NUMBER, dtype, error)
-        raise AssertionError("float() refused a number")
-    numbers = _rounded(wide, dtype)
+        for position, cell in enumerate(cells):
+            if not (INTEGER if dtype.is_integer else NUMBER).fullmatch(cell):
+                raise error(f"{shown(cell)} is not a number of {dtype}", position)
+        return fitted(list(map(int, cells)), dtype, error)
+    numbers = rounded(wide, dtype)
     for position in np.isinf(numbers).nonzero()[0].tolist():
         if b"inf" not in cells[position].lower():
             raise error(f"{shown(cells[position])} is too large for {dtype}", position)
@@ -45,7 +45,7 @@ def parse_numbers(cells: list[bytes], dtype: DType, error: CellError) -> Numbers
 def parse_spaced_floats(text: bytes, count: int, dtype: DType, error: CellError) -> Numbers:
     """Parses `count` cells that have one space between each two."""
     if len(text) >= _BULK_BYTES and (wide := _parse_with_pyarrow(text)) is not None:
-        numbers = _rounded(wide, dtype)
+        numbers = rounded(wide, dtype)
         if len(numbers) == count and np.isfinite(numbers).all():
             return numbers
     return parse_numbers(text.split(b" "), dtype, error)
@@ -61,17 +61,9 @@ def fitted(numbers: Sequence[int], dtype: DType, error: CellError) -> Numbers:
     return np.array(numbers, dtype.numpy)
 
 
-def _check_spelling(
-    cells: list[bytes], spelling: re.Pattern[bytes], dtype: DType, error: CellError
-) -> None:
-    for position, cell in enumerate(cells):
-        if not spelling.fullmatch(cell):
-            raise error(f"{shown(cell)} is not a number of {dtype}", position)
-
-
-def _rounded(wide: Numbers, dtype: DType) -> Numbers:
+def rounded(wide: Numbers, dtype: DType) -> Numbers:
     with np.errstate(all="ignore"):
-        return wide.astype(dtype.numpy)
+        return wide.astype(dtype.numpy, copy=False)
 
 
 def _parse_with_pyarrow(text: bytes) -> Numbers | None:

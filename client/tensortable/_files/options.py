@@ -13,25 +13,12 @@ from tensortable_core.fields import Field
 from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind, Spec
 
-Format: TypeAlias = Literal[
-    "vocab",
-    "counts",
-    "tiktoken",
-    "json",
-    "glove",
-    "word2vec",
-    "word2vec-binary",
-    "npy",
-    "npz",
-    "safetensors",
-    "parquet",
-    "arrow",
-    "csv",
-    "tsv",
-    "jsonl",
-]
+_Vocabulary: TypeAlias = Literal["vocab", "counts", "tiktoken", "json"]
+_Vectors: TypeAlias = Literal["glove", "word2vec", "word2vec-binary", "npy", "npz", "safetensors"]
+_Tabular: TypeAlias = Literal["parquet", "arrow", "csv", "tsv", "jsonl"]
+Format: TypeAlias = Literal[_Vocabulary, _Vectors, _Tabular]
 FORMATS: tuple[str, ...] = get_args(Format)
-TABULAR_FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl")
+TABULAR_FORMATS: tuple[str, ...] = get_args(_Tabular)
 
 
 @dataclass(frozen=True)
@@ -72,7 +59,8 @@ class Options:
 
 
 def checked_options(**given: Any) -> Options:
-    checks: dict[str, Callable[[Any, str], object]] = {
+    """Checks each option in itself."""
+    checks: dict[str, Callable[[Any, str], Any]] = {
         "format": lambda value, what: checked_choice(value, what, FORMATS),
         "header": checked_flag,
         "delimiter": _checked_delimiter,
@@ -87,12 +75,8 @@ def checked_options(**given: Any) -> Options:
         "tensor": _checked_text,
         "mutable": lambda value, what: value is not None and checked_flag(value, what),
     }
-    checked: dict[str, Any] = {
-        name: checks[name](value, name)
-        for name, value in given.items()
-        if value is not getattr(Options, name)
-    }
-    return Options(**checked)
+    changed = {name: value for name, value in given.items() if value is not getattr(Options, name)}
+    return Options(**{name: checks[name](value, name) for name, value in changed.items()})
 
 
 def _checked_text(given: object, what: str) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
+from itertools import filterfalse
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO, Self
 
@@ -24,6 +25,7 @@ from tensortable_core.shortages import as_shortage
 GZIP_MAGIC = b"\x1f\x8b\x08"
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
+_NOT_A_FILE = re.compile(r"^__MACOSX/|(/|\.DS_Store)$")
 _BUFFER_BYTES = 1 << 16
 # The standard library's modules that undo compression, each with the signature of its files.
 _COMPRESSIONS = {"gzip": GZIP_MAGIC, "bz2": rb"BZh[1-9]1AY&SY", "lzma": rb"\xfd7zXZ\0"}
@@ -145,6 +147,8 @@ class Source(Origin):
 
     def open(self, *, seekable: bool = False) -> io.BufferedReader:
         """Opens the contents, with compression undone. A read is short only at the end."""
+        if self.is_folder:
+            raise self.error("cannot read it as one file")
         if seekable and self.size is None:
             with self.open() as file:
                 self._unpacked = places.temporary_copy(file.read)
@@ -208,12 +212,10 @@ class _Reader(io.RawIOBase):
 
 def _only_member(file: BinaryIO) -> str | None:
     """Names the one file in a zip. Other zips are left to the reader of .npz to read or refuse."""
-    try:
-        names = zipfile.ZipFile(file).namelist()
-    except (zipfile.BadZipFile, ValueError, RuntimeError):
-        return None
-    names = [name for name in names if not re.search(r"^__MACOSX/|(/|\.DS_Store)$", name)]
-    return names[0] if len(names) == 1 and not re.search(r"^xl/|\.npy$|\.pkl$", names[0]) else None
+    with contextlib.suppress(zipfile.BadZipFile, ValueError, RuntimeError):
+        (name,) = filterfalse(_NOT_A_FILE.search, zipfile.ZipFile(file).namelist())
+        return None if re.search(r"^xl/|\.npy$|\.pkl$", name) else name
+    return None
 
 
 def _find_url(url: str, origin: Origin) -> Place | dict[str, Place]:

@@ -133,13 +133,12 @@ def _choose(origin: Origin, tensors: Mapping[str, Tensor], wanted: str | None) -
     )
     if len(names) > _MOST_LISTED:
         listed += f" and {len(names) - _MOST_LISTED:,} more"
+    problem = f"it has {len(names):,} tensors; choose one with {origin.option('tensor')}:"
     if wanted is not None:
-        raise origin.error(f"it has no tensor {quoted(wanted, 200)}; it has {listed}")
-    if all(len(stored.shape) < 2 for stored in tensors.values()):
-        raise origin.error(f"none of its tensors has two or more dimensions: {listed}")
-    raise origin.error(
-        f"it has {len(names):,} tensors; choose one with {origin.option('tensor')}: {listed}"
-    )
+        problem = f"it has no tensor {quoted(wanted, 200)}; it has"
+    elif all(len(stored.shape) < 2 for stored in tensors.values()):
+        problem = "none of its tensors has two or more dimensions:"
+    raise origin.error(f"{problem} {listed}")
 
 
 def npy_tensors(source: Source) -> dict[str, Tensor]:

@@ -60,23 +60,19 @@ class TextFile:
             )
         with Source.at(self.path) as source:
             source.takes_encoding = False
-            lines = self._lines(source)
+            every = (text for run in read_lines(source, None) for text in run.texts)
+            lines = list(islice(every, self.vocab_size))
             source.check_unchanged()
-        keys = self._column(source, lines, self.key_column, spec.key_dtype, "key")
-        values = self._column(source, lines, self.value_column, field.dtype, "value")
-        _check_repeats(source, lines, keys, values)
-        return keys, values
-
-    def _lines(self, source: Source) -> list[bytes]:
-        every = (text for run in read_lines(source, None) for text in run.texts)
-        lines = list(islice(every, self.vocab_size))
         if not lines:
             raise source.error("it is empty")
         if self.vocab_size is not None and len(lines) < self.vocab_size:
             raise source.error(f"it has {len(lines):,} lines; vocab_size is {self.vocab_size:,}")
         if b"" in lines:
             raise source.error("the line is blank", lines.index(b"") + 1)
-        return lines
+        keys = self._column(source, lines, self.key_column, spec.key_dtype, "key")
+        values = self._column(source, lines, self.value_column, field.dtype, "value")
+        _check_repeats(source, lines, keys, values)
+        return keys, values
 
     def _column(
         self, source: Source, lines: list[bytes], column: TextColumn, dtype: DType, what: str

@@ -10,7 +10,7 @@ from typing import cast
 
 import numpy as np
 
-from tensortable._files.numerals import INTEGER, NUMBER, parse_spaced_floats
+from tensortable._files.numerals import INTEGER, NUMBER, parse_spaced_floats, rounded
 from tensortable._files.options import Options
 from tensortable._files.rows import Reread, Rows
 from tensortable._files.source import Source
@@ -87,11 +87,9 @@ def _without_tokens(source: Source, rows: Rows) -> Rows:
 
 def _parse_header(source: Source, text: bytes, line: int) -> tuple[int, int]:
     if not (header := HEADER.fullmatch(text)) or not int(header[2]):
-        raise source.error(
-            f"expected a header with the numbers of rows and of columns; found {shown(text)}. "
-            f"Word vectors with no header are {source.option('format', 'glove')}",
-            line,
-        )
+        advice = f"word vectors with no header are {source.option('format', 'glove')}"
+        problem = f"expected a header with the numbers of rows and columns; found {shown(text)}"
+        raise source.error(f"{problem}, and {advice}", line)
     return int(header[1]), int(header[2])
 
 
@@ -205,7 +203,11 @@ def _read_binary(source: Source, options: Options, key_dtype: DType = DType.STR)
         seen = 0
         for tokens, data in _runs(source, count, 4 * width):
             stored = np.frombuffer(data, "<f4").reshape(len(tokens), width)
-            yield [keys_of(tokens, seen), _rounded(source, stored, dtype, seen)]
+            keys, vectors = keys_of(tokens, seen), rounded(stored, dtype)
+            if vectors.itemsize < 4 and (lost := np.isinf(vectors) & np.isfinite(stored)).any():
+                problem = f"the value {stored[lost][0]} is too large for {dtype}"
+                raise source.error(problem, f"row {seen + lost.argmax() // width + 1}")
+            yield [keys, vectors]
             seen += len(tokens)
 
     def keys_of(tokens: list[bytes], seen: int) -> Strings:
@@ -258,13 +260,3 @@ def _runs(source: Source, count: int, row_bytes: int) -> Iterator[tuple[list[byt
             yield tokens, b"".join(rows)
         if data + file.read(2) not in (b"", b"\n"):
             raise source.error(f"more follows the {count:,} rows of its header, {_OUT_OF_STEP}")
-
-
-def _rounded(source: Source, stored: Numbers, dtype: DType, seen: int) -> Numbers:
-    with np.errstate(all="ignore"):
-        vectors = stored.astype(dtype.numpy, copy=False)
-        if vectors.itemsize < 4 and (lost := np.isinf(vectors) & np.isfinite(stored)).any():
-            position = int(lost.argmax())
-            problem = f"the value {stored.flat[position]} is too large for {dtype}"
-            raise source.error(problem, f"row {seen + position // stored.shape[1] + 1}")
-    return vectors

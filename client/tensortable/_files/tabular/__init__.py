@@ -1,1 +1,1 @@
-"""Files and frames that have columns. Every module here needs pyarrow; `opening` is the way in."""
+"""Reads sources that have columns. Everything here needs pyarrow."""

@@ -72,24 +72,17 @@ class Chooser:
 
     def check_fields(self, values: list[Choice]) -> None:
         """Refuses columns that cannot be the fields of a record."""
-        option = self._frame.origin.option("value_columns")
-        if len(values) > MAX_RECORD_FIELDS:
-            raise self._frame.error(
-                f"it has {len(values):,} columns of values, and a record has at most "
-                f"{MAX_RECORD_FIELDS:,} fields; choose some with {option}"
-            )
-        for choice in values:
-            if not choice.name:
-                raise self._frame.error(
-                    f"column number {choice.index} has no name, which a record's field needs; "
-                    f"name it, or leave it out with {option}"
-                )
         name, count = Counter(choice.name for choice in values).most_common(1)[0]
-        if count > 1:
-            raise self._frame.error(
-                f"{count} columns have the name {quoted(name)}; rename them, "
-                f"or choose by number with {option}"
-            )
+        if len(values) > MAX_RECORD_FIELDS:
+            problem = f"it has {len(values):,} columns; a record has at most {MAX_RECORD_FIELDS:,}"
+        elif unnamed := [choice.index for choice in values if not choice.name]:
+            problem = f"column number {unnamed[0]} has no name, which a record's field needs"
+        elif count > 1:
+            problem = f"{count} columns have the name {quoted(name)}"
+        else:
+            return
+        option = self._frame.origin.option("value_columns")
+        raise self._frame.error(f"{problem}; choose the columns, by name or number, with {option}")
 
     def listing(self) -> str:
         names = self._frame.names
@@ -120,10 +113,8 @@ class Chooser:
             problem = f"{quoted(given)} could be any of the columns {matches}; give its number"
             raise self._bad_option(option, problem)
         if not matches:
-            raise self._bad_option(
-                option,
-                f"asks for {quoted(given)}, but the columns, numbered from 0, are {self.listing()}",
-            )
+            problem = f"asks for {quoted(given)}, but the columns, from 0, are {self.listing()}"
+            raise self._bad_option(option, problem)
         if isinstance(given, str):
             self._spellings.setdefault(matches[0], given)
         return matches[0]

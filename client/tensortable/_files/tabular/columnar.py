@@ -3,24 +3,118 @@
 import contextlib
 import json
 import re
+from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tensortable._files.arrow_arrays import ArrowArray, ArrowType, flat_arrow
+from tensortable._files import arrow_arrays
+from tensortable._files.arrow_arrays import ArrowArray, ArrowType, flat_arrow, is_list, unwrapped
 from tensortable._files.layout import METADATA_KEY, Layout
 from tensortable._files.origin import Origin
-from tensortable._files.tabular.arrow_types import TypedFrame
-from tensortable._files.tabular.frame import KEY_NAME, Choice, are_numbered
+from tensortable._files.tabular.frame import KEY_NAME, Choice, Content, Frame, are_numbered
 from tensortable._files.tabular.parts import Part, table_part
-from tensortable_core.dtypes import DType
+from tensortable_core.dtypes import DType, dtype_from_numpy
 from tensortable_core.errors import quoted
 
 # pandas stores an unnamed level of its index under this name.
 _UNNAMED = re.compile(r"__index_level_[0-9]+__")
 _FIRST_UNNAMED = "__index_level_0__"
+_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_ANY_LENGTH = -1
+
+
+class TypedFrame(Frame):
+    """A frame whose columns have Arrow types."""
+
+    @abstractmethod
+    def type_of(self, choice: Choice) -> ArrowType: ...
+
+    def find_contents(self, choices: list[Choice]) -> list[Content]:
+        contents = list(map(self._content, choices))
+        # Lists of no fixed size take that of the first.
+        unsized = [n for n, content in enumerate(contents) if _ANY_LENGTH in content.shape]
+        for arrays in self.batches([choices[n] for n in unsized]) if unsized else ():
+            for n, array in zip(unsized, arrays, strict=True):
+                contents[n] = _with_lengths(contents[n], array)
+            if not any(_ANY_LENGTH in contents[n].shape for n in unsized):
+                break
+        for choice in (choices[n] for n in unsized if _ANY_LENGTH in contents[n].shape):
+            raise self.error(f"{choice} has no list to take a length from; {self._omit(choice)}")
+        return contents
+
+    def _content(self, choice: Choice) -> Content:
+        kind, shape = self.type_of(choice), list[int]()
+        saved = self.layout and self.layout.columns[choice.index]
+        if saved and kind == arrow_arrays.arrow_type(saved.dtype, saved.shape):
+            return Content(saved.dtype, saved.shape)
+        while True:
+            if isinstance(kind, pa.FixedShapeTensorType):
+                if kind.permutation and kind.permutation != sorted(kind.permutation):
+                    raise self.error(f"{choice} holds tensors whose axes are permuted")
+                shape, kind = [*shape, *kind.shape], kind.value_type
+            elif is_list(kind):
+                shape, kind = [*shape, getattr(kind, "list_size", _ANY_LENGTH)], kind.value_type
+            elif pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+                kind = kind.value_type
+            elif arrow_arrays.is_spark_vector(kind):
+                kind = kind.field("values").type
+            elif (name := getattr(kind, "extension_name", "")) == "arrow.uuid":
+                return Content(DType.STR, tuple(shape), is_uuid=True)
+            # pandas's periods and intervals are not the numbers that store them.
+            elif name and not name.startswith("pandas."):
+                kind = kind.storage_type
+            else:
+                return Content(self._dtype(choice, kind), tuple(shape))
+
+    def _dtype(self, choice: Choice, kind: ArrowType) -> DType:
+        types, asked = pa.types, choice.dtype
+        if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
+            return dtype_from_numpy(np.dtype(kind.to_pandas_dtype())) or DType.FLOAT64
+        if arrow_arrays.is_text(kind):
+            return DType.STR
+        if "binary" in str(kind) and not types.is_nested(kind):
+            return DType.BYTES
+        if types.is_null(kind):
+            return choice.null_dtype
+        as_text = f"{choice.dtype_option(self.origin, 'str')} for its text"
+        if types.is_decimal(kind):
+            if asked or kind.scale == 0:
+                is_rounded = asked and asked.is_float and kind.scale
+                return DType.FLOAT64 if is_rounded else asked or DType.INT64
+            rounded = f"{choice.dtype_option(self.origin, 'float64')} to round it, or "
+            advice = rounded * (not choice.is_key) + as_text
+            raise self.error(f"{choice} is {kind}, which no dtype holds exactly; give {advice}")
+        if types.is_temporal(kind) and not types.is_interval(kind):
+            if asked and (asked.is_integer or asked.is_string):
+                return asked
+            unit = _UNITS[getattr(kind, "unit", "ms")] if kind != pa.date32() else "days"
+            unit += " since 1970" * (types.is_date(kind) or types.is_timestamp(kind))
+            raise self.error(
+                f"{choice} is {quoted(str(kind))}, and there is no dtype for times; give "
+                f"{choice.dtype_option(self.origin, 'int64')} for {unit}, or {as_text}"
+            )
+        problem = f"{choice} is {quoted(str(kind))}, which a table cannot hold"
+        raise self.error(f"{problem}; {self._omit(choice)}")
+
+    def _omit(self, choice: Choice) -> str:
+        option = self.origin.option("key_column" if choice.is_key else "value_columns")
+        return f"choose other columns with {option}"
+
+
+def _with_lengths(content: Content, array: ArrowArray) -> Content:
+    """Fills in the lengths of a shape that this batch shows."""
+    shape, lists = list(content.shape), unwrapped(array)
+    for depth in range(len(shape)):
+        if not is_list(lists.type) or lists.null_count == len(lists):
+            break
+        if shape[depth] == _ANY_LENGTH:
+            shape[depth] = len(lists.drop_null()[0])
+        lists = unwrapped(lists.flatten())
+    return replace(content, shape=tuple(shape))
 
 
 class ColumnarFrame(TypedFrame):

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from tensortable._arrays.casts import cast_numbers
 from tensortable._arrays.inputs import to_array
-from tensortable._files.arrow_arrays import ArrowArray, arrow_type, flat_arrow, from_arrow, is_text
-from tensortable._files.tabular.arrow_types import is_list, is_spark_vector, unwrapped
+from tensortable._files import arrow_arrays
+from tensortable._files.arrow_arrays import ArrowArray, from_arrow, is_list, is_text, unwrapped
 from tensortable._files.tabular.frame import Choice, Content, Frame
 from tensortable._files.tabular.spellings import parse_numbers, split_lists
 from tensortable_core.arrays import Array, Numbers, zeros
@@ -52,7 +52,10 @@ class Converter:
 
     def _convert(self, array: ArrowArray) -> Array:
         shape = (len(array), *self.content.shape)
-        if is_spark_vector(array.type) and 0 in pc.struct_field(array, "type").to_pylist():
+        if (
+            arrow_arrays.is_spark_vector(array.type)
+            and 0 in pc.struct_field(array, "type").to_pylist()
+        ):
             raise _Unfit("has a sparse vector; make it dense with Spark's vector_to_array")
         array = unwrapped(array)
         if self.content.shape and self.frame.has_cells and is_text(array.type):
@@ -95,11 +98,11 @@ class Converter:
             array = pa.array(texts, pa.large_string())
         if not (is_text(array.type) or "binary" in str(array.type)):
             array = array.cast(pa.large_string())
-        array = array.cast(arrow_type(self.dtype))
+        array = array.cast(arrow_arrays.arrow_type(self.dtype))
         if self.frame.has_cells and isinstance(self.choice.fill, str | bytes):
             array = pc.if_else(pc.equal(pc.binary_length(array), 0), None, array)
         if array.null_count:
-            array = array.fill_null(flat_arrow(self._fill, self.dtype)[0])
+            array = array.fill_null(arrow_arrays.flat_arrow(self._fill, self.dtype)[0])
         strings = from_arrow(array)
         assert isinstance(strings, Strings)
         if self.dtype is DType.STR and strings.first_invalid_utf8() is not None:
@@ -112,12 +115,8 @@ class Converter:
             array = array.view(pa.int64() if array.type.bit_width == 64 else pa.int32())
         elif not (pa.types.is_primitive(array.type) or pa.types.is_null(array.type)):
             written_as = self.dtype if self.content.dtype.is_string else self.content.dtype
-            array = parse_numbers(
-                array.cast(pa.large_string()),
-                written_as,
-                decimal_mark=self.content.decimal_mark,
-                has_nulls=not self.choice.is_key,
-            )
+            mark, has_nulls = self.content.decimal_mark, not self.choice.is_key
+            array = parse_numbers(array, written_as, decimal_mark=mark, has_nulls=has_nulls)
         if not array.null_count:
             return self._cast(array)
         numbers: Numbers = np.full(len(array), self._fill, self.dtype.numpy)
@@ -160,9 +159,7 @@ class Converter:
             raise _Unfit(f"{what}; say what that becomes, such as with {example}")
         try:
             if isinstance(fill, str) and not self.dtype.is_string:
-                fill = parse_numbers(
-                    pa.array([fill], pa.large_string()), self.dtype, has_nulls=False
-                )[0].as_py()
+                fill = parse_numbers(pa.array([fill]), self.dtype, has_nulls=False)[0].as_py()
             if isinstance(fill, float) and self.dtype.is_integer and fill.is_integer():
                 fill = int(fill)
             if not (array := to_array(fill, self.dtype, "fill_null")).ndim:

@@ -209,11 +209,10 @@ class DelimitedFrame(Frame):
 
     def _decide(self, surveys: list[Survey]) -> list[Content]:
         marks = {mark for each in surveys if not each.choice.is_key for mark in each.decimal_marks}
+        between, quotes = self._first.dialect.delimiter, self._has_empty_quotes
         return [
-            survey.key_content(self._has_empty_quotes)
-            if survey.choice.is_key
-            else survey.value_content(self._first.dialect.delimiter, marks)
-            for survey in surveys
+            each.key_content(quotes) if each.choice.is_key else each.value_content(between, marks)
+            for each in surveys
         ]
 
     def batches(self, choices: Sequence[Choice]) -> Iterator[list[ArrowArray]]:

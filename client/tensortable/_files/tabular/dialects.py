@@ -9,11 +9,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from tensortable._files.arrow_arrays import ArrowArray
 from tensortable._files.headings import TypedHeading
@@ -82,10 +83,9 @@ class Dialect:
         )
         try:
             for cells in reader:
-                restored = (cell.replace(mark, self.delimiter) for cell in cells)
-                yield Record(
-                    line, "".join(taken), list(restored) if mark == _PLACEHOLDER else cells
-                )
+                if mark == _PLACEHOLDER:
+                    cells[:] = (cell.replace(mark, self.delimiter) for cell in cells)
+                yield Record(line, "".join(taken), cells)
                 line += len(taken)
                 taken.clear()
         except csv.Error:
@@ -107,21 +107,13 @@ class Dialect:
         block = b"\n%s\n" % block
         if self.has_quotes and b'"' in block and not self._are_quotes_in_place(block):
             return None
-        names = list(map(str, wanted))
-        reading = pa.csv.ReadOptions(
-            use_threads=False, block_size=len(block), column_names=list(map(str, range(width)))
-        )
-        parsing = pa.csv.ParseOptions(
-            delimiter=self.delimiter,
-            quote_char='"' if self.has_quotes else False,
-            newlines_in_values=True,
-        )
-        types = dict.fromkeys(names, pa.large_string())
-        converting = pa.csv.ConvertOptions(
-            check_utf8=False, column_types=types, include_columns=names
-        )
+        every, names = list(map(str, range(width))), list(map(str, wanted))
+        quote, types = self.has_quotes and '"', dict.fromkeys(names, pa.large_string())
+        reading = ReadOptions(use_threads=False, block_size=len(block), column_names=every)
+        parsing = ParseOptions(delimiter=self.delimiter, quote_char=quote, newlines_in_values=True)
+        converting = ConvertOptions(check_utf8=False, column_types=types, include_columns=names)
         try:
-            table = pa.csv.read_csv(pa.BufferReader(block), reading, parsing, converting)
+            table = read_csv(pa.BufferReader(block), reading, parsing, converting)
         except pa.ArrowInvalid:
             return None
         return [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table]
@@ -173,9 +165,7 @@ def _read(source: Source, dialect: Dialect, options: Options) -> Sample:
     blocks, size = text_blocks(source, options.encoding, _SAMPLE_BYTES), 0
     records: list[Record] = []
     try:
-        for record in (
-            each for block in blocks for each in dialect.records(source, *block, blocks)
-        ):
+        for record in chain.from_iterable(dialect.records(source, *b, blocks) for b in blocks):
             if len(records) == _SAMPLE_RECORDS or (len(records) > 2 and size > _SAMPLE_BYTES):
                 break
             is_note = record.line == 1 and _SEPARATOR_LINE.match(record.text.encode())

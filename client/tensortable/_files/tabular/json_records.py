@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
+from pyarrow.json import ParseOptions, ReadOptions, read_json
 
 from tensortable._files import json_documents
 from tensortable._files.arrow_arrays import ArrowArray, ArrowType, arrow_type
@@ -178,12 +178,10 @@ class JsonFrame(Frame):
             types[name] = column.arrow_type(dtype) if dtype else pa.null()
         if not block.startswith(b"{"):
             return None
-        reading = pa.json.ReadOptions(use_threads=False, block_size=len(block) + 1)
-        parsing = pa.json.ParseOptions(
-            explicit_schema=pa.schema(types), unexpected_field_behavior=others
-        )
+        reading = ReadOptions(use_threads=False, block_size=len(block) + 1)
+        parsing = ParseOptions(explicit_schema=pa.schema(types), unexpected_field_behavior=others)
         try:
-            table = pa.json.read_json(pa.BufferReader(block), reading, parsing)
+            table = read_json(pa.BufferReader(block), reading, parsing)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return None
         if len(table) != block.count(b"\n") + (not block.endswith(b"\n")):

@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tensortable._files import checksums
-from tensortable._files.arrow_arrays import ArrowArray
+from tensortable._files.arrow_arrays import ArrowArray, is_list
 from tensortable._files.origin import Origin
 from tensortable._files.source import Source
-from tensortable._files.tabular.arrow_types import is_list
 from tensortable._files.tabular.frame import rows_per_batch
 from tensortable_core.errors import TensorTableError, quoted
 from tensortable_core.limits import KIB, MIB

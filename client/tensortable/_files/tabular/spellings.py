@@ -88,6 +88,7 @@ def parse_numbers(
     cells: ArrowArray, dtype: DType, *, has_nulls: bool, decimal_mark: str | None = None
 ) -> ArrowArray:
     """Parses cells as the widest type of the dtype's kind, or raises ArrowInvalid."""
+    cells = cells.cast(pa.large_string())
     if decimal_mark:
         cells = pc.replace_substring_regex(cells, f"[,.{_GAPS}]".replace(decimal_mark, ""), "")
         cells = pc.replace_substring(cells, ",", ".")

@@ -1,7 +1,5 @@
 """Writes CSV and TSV. Arrow's own writer takes no vectors, and writes whole floats as integers."""
 
-from __future__ import annotations
-
 import re
 import shutil
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Writes JSON Lines, with an object for each row."""
 
-from __future__ import annotations
-
 import json
 from typing import Any, BinaryIO
 
