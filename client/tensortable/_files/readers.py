@@ -11,7 +11,7 @@ from tensortable._files.origin import Origin
 from tensortable._files.rows import Rows
 from tensortable._files.safetensors import read_safetensors, shard_of
 from tensortable._files.source import Source
-from tensortable._files.tensors import FIELDS, chosen_matrix, npy_tensors, npz_tensors
+from tensortable._files.tensors import chosen_matrix, is_structured, npy_tensors, npz_tensors
 from tensortable._files.text import text_head
 from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind
@@ -51,7 +51,7 @@ def _read_tensors(source: Source, format: str, options: Options, kind: Kind | No
         has_keys = layout.spec.kind is Kind.TABLE if layout else has_keys
     else:
         tensors = npy_tensors(source) if format == "npy" else npz_tensors(source)
-        has_keys |= format == "npy" and tensors[""].dtype == FIELDS
+        has_keys |= is_structured(tensors)
     kind = kind or (Kind.TABLE if has_keys else Kind.EMBEDDING)
     has_columns = has_keys or (layout and layout.progress)
     if has_columns and (kind is Kind.TABLE or options.tensor is None):

@@ -27,8 +27,7 @@ _PART_BYTES = 3 * PART_BYTES
 _PIECE_BYTES = 32 * MIB
 _BAND_BYTES = 128 * MIB
 _MOST_LISTED = 20
-# What a structured array has for a dtype.
-FIELDS = "named fields"
+_FIELDS = "named fields"
 # This is room for the names of a record's fields. numpy's own limit is 10,000 bytes.
 _MAX_HEADER_BYTES = 256 * KIB
 _MORE_FOLLOWS = "more follows the array that its header describes; save one to a file"
@@ -159,6 +158,10 @@ def npy_tensors(source: Source) -> dict[str, Tensor]:
     return {"": Tensor(table_dtype(dtype, shape[1:]), shape, dtype.itemsize, parts)}
 
 
+def is_structured(tensors: Mapping[str, Tensor]) -> bool:
+    return "" in tensors and tensors[""].dtype == _FIELDS
+
+
 def npz_tensors(source: Source) -> dict[str, Tensor]:
     """Returns the arrays by name, or refuses a zip that is no .npz."""
     members = source.members()
@@ -207,7 +210,7 @@ def table_dtype(dtype: np.dtype[Any], row_shape: Shape) -> DType | str:
     if dtype.hasobject:
         return "pickled objects, which are never loaded"
     if dtype.kind == "V":
-        return FIELDS if dtype.names else "raw bytes; for bfloat16, use safetensors"
+        return _FIELDS if dtype.names else "raw bytes; for bfloat16, use safetensors"
     if dtype.kind in "SU" and not 0 < dtype.itemsize * (math.prod(row_shape) or 1) <= MAX_ROW_BYTES:
         return f"strings of {dtype.itemsize:,} bytes"
     try:

@@ -53,11 +53,9 @@ class Chooser:
             indices = [index for index in range(len(frame.names) - state) if index not in skipped]
         dtypes = self._by_column(options.value_dtype, "value_dtype", indices)
         fills = self._by_column(options.fill_null, "fill_null", indices)
-        names, is_stacked = dict(enumerate(frame.names)) | self._spellings, not key or options.stack
-        return [
-            Choice(i, names[i], False, dtypes.get(i), fills.get(i), bool(is_stacked))
-            for i in indices
-        ]
+        names = dict(enumerate(frame.names)) | self._spellings
+        stack = not key or bool(options.stack)
+        return [Choice(i, names[i], False, dtypes.get(i), fills.get(i), stack) for i in indices]
 
     def check_key(self, key: Choice, content: Content) -> None:
         """Refuses to take the first column for the key, unasked, if it may only count the rows."""

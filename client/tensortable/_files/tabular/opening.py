@@ -19,8 +19,8 @@ from tensortable._files.tabular.columnar import ColumnarFrame, PandasFrame
 from tensortable._files.tabular.delimited import DelimitedFrame
 from tensortable._files.tabular.json_records import JsonFrame
 from tensortable._files.tabular.parts import arrow_part, parquet_part, table_part
-from tensortable._files.tabular.tensor_files import StructuredFrame, TensorFrame
-from tensortable._files.tensors import FIELDS, Tensor
+from tensortable._files.tabular.tensor_files import TensorFrame
+from tensortable._files.tensors import Tensor
 from tensortable_core.arrays import Array
 from tensortable_core.errors import InvalidArgumentError
 from tensortable_core.parameters import bad_argument
@@ -45,9 +45,7 @@ def read_tensors(
 ) -> Rows:
     """Reads arrays, or the fields of a file's only array, as columns."""
     options.allow_only(source, "columns", *_OPTIONS, "tensor")
-    is_structured = "" in tensors and tensors[""].dtype == FIELDS
-    frame = StructuredFrame(source) if is_structured else TensorFrame(source, tensors, layout)
-    return rows_of(frame, options, kind)
+    return rows_of(TensorFrame(source, tensors, layout), options, kind)
 
 
 def _read_text(source: Source, format: str, options: Options, kind: Kind | None) -> Rows:

@@ -244,3 +244,13 @@ def test_whatever_is_saved_as_text_loads_back(client, tmp_path, format):
             with client.load_table(None, path) as loaded:
                 found = (as_dict(loaded), loaded.info().value_dtype)
                 assert found == (as_dict(table), dtype), path.read_text()
+
+
+def test_a_structured_array_is_a_table(client, tmp_path):
+    rows = np.array([("é", [1, 2], 3j)], [("ключ", "U2"), ("v", ">f4", (2,)), ("z", "c8")])
+    with pytest.warns(UserWarning, match="format 3.0"):
+        np.save(path := tmp_path / "t.npy", rows)
+    table = client.load_table(None, path, key_column="ключ", value_columns="v")
+    assert as_dict(table) == {"é": [1, 2]}
+    with refused("'z'.*complex64.*value_columns"):
+        client.load_table(None, path)
