@@ -11,6 +11,8 @@ from tensortable_core.proto.cluster_pb2 import Checkup, ClusterStatus, Node
 
 @dataclass(frozen=True)
 class ShardReport:
+    """Where one shard is, and whether it is served."""
+
     container: str
     names: list[str]
     uid: str
@@ -38,9 +40,12 @@ class ShardReport:
 
 
 class Report:
+    """The status, arranged for `tensortable cluster` to print."""
+
     def __init__(self, status: ClusterStatus) -> None:
         self.nodes = list(status.nodes)
         self.catalog_problem = status.catalog_problem
+        self.blocking_nodes = list(status.blocking_nodes)
         up = {node.id for node in self.nodes if node.is_up}
         self._checkups = {checkup.node: checkup for checkup in status.checkups}
         damage: defaultdict[tuple[str, int], dict[str, str]] = defaultdict(dict)
@@ -59,7 +64,7 @@ class Report:
 
     @property
     def moving(self) -> list[ShardReport]:
-        """Without those that are stuck, or that no node can give."""
+        """The shards that are moving, except those that are stuck or have no replica to copy."""
         return [it for it in self.shards if it.moving_to and it.is_served and not it.stuck]
 
     def checkup_of(self, node: Node) -> Checkup:
@@ -79,11 +84,13 @@ class Report:
                     "drained": it.is_draining,
                     "problem": self.checkup_of(it).problem or None,
                     "kept_shards": self.checkup_of(it).kept_shards,
+                    "unreached_peers": dict(self.checkup_of(it).unreached_peers),
                 }
                 for it in self.nodes
             ],
             "shards": list(map(asdict, self.shards)),
             "catalog_problem": self.catalog_problem or None,
+            "blocking_nodes": self.blocking_nodes,
         }
 
 

@@ -86,6 +86,7 @@ class Reason(StrEnum):
     CANNOT_LISTEN = auto()
     CATALOG_DOWN = auto()
     CATCHING_UP = auto()
+    REPLICATING = auto()
     OUTCOME_UNKNOWN = auto()
     OVERLOADED = auto()
     STARTING = auto()

@@ -14,7 +14,7 @@ from tensortable_core.errors import DataLossError, UnavailableError
 from tensortable_server.access.certificates import Certificates
 from tensortable_server.access.keyring import Keyring
 from tensortable_server.catalog.catalog import Catalog
-from tensortable_server.cluster.etcd_catalog import EtcdCatalog
+from tensortable_server.cluster.node import Node
 from tensortable_server.monitoring.calls import BOUNDS, CallCounts
 from tensortable_server.resources.persistence import Persistence
 from tensortable_server.resources.resource import Resource
@@ -56,7 +56,7 @@ class Metrics:
     health: Health
     keyring: Keyring | None
     certificates: Certificates | None
-    etcd_catalog: EtcdCatalog | None
+    node: Node | None
 
     def read(self) -> list[Metric]:
         """Returns every metric. Call it on the event loop, which owns what it reads."""
@@ -88,7 +88,7 @@ class Metrics:
         yield _gauge("memory_in_transit_bytes", "What large calls hold.", budget.in_transit)
         yield _gauge("resources", "Resources, named or private.", catalog.resource_count)
         yield _gauge("names", "Names in all containers.", catalog.name_count)
-        view, own = self.etcd_catalog.view if self.etcd_catalog else None, catalog.leases
+        view, own = self.node.view if self.node else None, catalog.leases
         yield _gauge("leases", "Live leases.", len(view.leases) if view else own.count)
         yield _gauge("pins", "Live pins.", len(view.pins) if view else own.pin_count)
         yield _gauge("storage_failed", "1 once the disk takes no writes.", catalog.store.has_failed)
@@ -105,15 +105,18 @@ class Metrics:
             yield _gauge("tls_files_bad", "1 while earlier TLS files stand in.", is_bad)
 
     def _of_cluster(self) -> Iterator[Metric]:
-        if self.etcd_catalog is None:
+        if (node := self.node) is None:
             return
-        view, is_usable = self.etcd_catalog.view, not self.etcd_catalog.problem
+        view, is_usable = node.view, not node.etcd_catalog.problem
         moves = sum(len(record.moves) for record in view.resources.values())
         yield _gauge("cluster_catalog_usable", "0 while etcd is down or not ours.", is_usable)
         yield _gauge("cluster_catalog_version", "The latest change that it has seen.", view.version)
         yield _gauge("cluster_nodes", "Nodes in the catalog.", len(view.nodes))
         yield _gauge("cluster_nodes_up", "Nodes that are up.", len(view.up))
         yield _gauge("cluster_moves", "Replicas being moved or rebuilt.", moves)
+        unreached, blocking = node.peer_monitor.unreached, node.confirmer.blocking_nodes()
+        yield _gauge("cluster_peers_unreached", "Live nodes that it cannot call.", len(unreached))
+        yield _gauge("cluster_nodes_blocking", "Nodes that keep names from moving.", len(blocking))
 
     def _of_resources(self) -> Iterator[Metric]:
         names = self.catalog.all_names()

@@ -152,7 +152,7 @@ class Service:
             self._health,
             self._keyring,
             self._certificates,
-            self._node.etcd_catalog if self._node else None,
+            self._node,
         )
         self.metrics = MetricsListener(address, metrics.read, lambda: self._health.is_serving)
 

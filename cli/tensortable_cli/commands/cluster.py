@@ -48,11 +48,18 @@ def status(address: Address = DEFAULT_ADDRESS, json: AsJson = False) -> None:
         checkup = report.checkup_of(node)
         if checkup.problem:
             print_line(f"{node.id} is up, but its shards were not checked: {checkup.problem}")
+        for peer, problem in sorted(checkup.unreached_peers.items()):
+            print_line(f"{node.id} cannot call {peer}: {problem}")
         if checkup.kept_shards:
             print_line(
                 f"{node.id} keeps {counted(checkup.kept_shards, 'shard')} that the catalog does "
                 'not place there; see "Restoring etcd" in docs/cluster.md'
             )
+    if report.blocking_nodes:
+        print_line(
+            "Names cannot be deleted or replaced, as too many nodes went down at once. Start each "
+            f"of {', '.join(report.blocking_nodes)} or, if it has stopped for good, drain it."
+        )
     if report.catalog_problem:
         print_line(f"This may be out of date: {report.catalog_problem}")
 

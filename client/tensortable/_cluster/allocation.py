@@ -14,7 +14,7 @@ from tensortable._cluster.resolver import ShardMap
 from tensortable._transport.calls import Call, OnlyResponse
 from tensortable._transport.deadlines import Deadline
 from tensortable._transport.pins import Pins
-from tensortable_core.errors import NotFoundError, Reason, TensorTableError
+from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
 from tensortable_core.proto.cluster_pb2 import AllocateRequest, CommitRequest, Layouts
 from tensortable_core.proto.resource_pb2 import Description, Destination, Pin, Ref
 from tensortable_core.sharding import Spread
@@ -147,6 +147,12 @@ class Allocator:
         return shard_map, description
 
     def occupant(self, destination: Destination, deadline: Deadline) -> ShardMap | None:
+        """Returns the resource that has the name, once no node serves an earlier one under it."""
+        if found := self._named(destination, deadline):
+            self.cluster.resolver.confirm(found, deadline)
+        return found
+
+    def _named(self, destination: Destination, deadline: Deadline) -> ShardMap | None:
         if destination.HasField("pin"):
             return None
         ref = Ref(container=destination.container, name=destination.name)
@@ -155,10 +161,34 @@ class Allocator:
         except NotFoundError:
             return None
 
-    def spread_for(self, destination: Destination, kind: Kind, deadline: Deadline) -> Spread:
-        """The counts that were asked for, and for the others, those that the name has."""
-        found = self.occupant(destination, deadline)
-        return spread_of(destination, found.spread if found and found.spec.kind is kind else None)
+    @contextlib.contextmanager
+    def spread_for(
+        self, destination: Destination, spec: Spec, deadline: Deadline, *, replace: bool
+    ) -> Iterator[Spread]:
+        """Yields the counts that the caller gave, and for the others, those that the name has.
+
+        If a count that the caller did not give fails the block, the error says where it came from.
+        """
+        found = self._named(destination, deadline)
+        inherits = found and found.spec.kind is not Kind.MAP and (replace or found.spec == spec)
+        spread = spread_of(destination, found.spread if found and inherits else None)
+        try:
+            spread.check(spec)
+            yield spread
+        except TensorTableError as error:
+            if spread.replicas > 1 and (spec.mutable or error.reason == Reason.TOO_FEW_NODES):
+                count = "replicas"
+            elif error.reason == Reason.SHARDED:
+                count = "shards"
+            else:
+                raise
+            if not inherits or getattr(destination, count):
+                raise
+            message = (
+                f"{error}. {count}={getattr(spread, count)} is kept from the resource that has "
+                f"the name; give `{count}` (--{count}) to change it"
+            )
+            raise error_from_status(error.code, message, error.reason) from None
 
     def on_each_shard(
         self,

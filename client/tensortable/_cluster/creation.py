@@ -72,12 +72,10 @@ def upload(allocator: Allocator, call: Call[Any], deadline: Deadline) -> Any:
         rows = first.required("rows")
         spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable)
         spec = replace(spec, settings=settings_from_message(head.settings))
-    spread = allocator.spread_for(head.destination, spec.kind, deadline)
-    spread.check_settings(settings_from_message(head.progress.settings))
-    rows_to_send = Upload(call.method, call.requests)
-    made = _make(
-        allocator, head.destination, spec, spread, rows_to_send, deadline, replace=head.replace
-    )
+    destination, to_send = head.destination, Upload(call.method, call.requests)
+    with allocator.spread_for(destination, spec, deadline, replace=head.replace) as spread:
+        spread.check_settings(settings_from_message(head.progress.settings))
+        made = _make(allocator, destination, spec, spread, to_send, deadline, replace=head.replace)
     return result_of(call, [Packet(made)])
 
 
@@ -93,7 +91,6 @@ def _make(
     if_empty: Callable[[], TensorTableError] = conflicts.no_keys,
 ) -> Description:
     container, name = destination.container, destination.name
-    spread.check(spec)
     while True:
         found = None if replace else allocator.occupant(destination, deadline)
         if found is None:
@@ -186,22 +183,22 @@ def copy(allocator: Allocator, call: Call[Any], deadline: Deadline) -> Any:
         spec = replace(source.spec, mutable=True) if head.mutable else source.spec.as_static()
         destination = deepcopy(head.destination)
         destination.shards = destination.shards or len(source.shards)
-        spread = allocator.spread_for(destination, spec.kind, deadline)
-        is_alike = spread == Spread(len(source.shards), 1)
-        is_free = is_alike and (head.replace or allocator.occupant(destination, deadline) is None)
-        if is_free and (made := _copy_in_place(allocator, attempt, head, spec)):
-            return made
-        rows = _scanned(attempt, spec, spread)
-        return _make(
-            allocator,
-            destination,
-            spec,
-            spread,
-            rows,
-            deadline,
-            replace=head.replace,
-            if_empty=lambda: conflicts.nothing_to_copy().about(source.label),
-        )
+        with allocator.spread_for(destination, spec, deadline, replace=head.replace) as spread:
+            is_in_place = spread == Spread(len(source.shards), 1) and (
+                head.replace or allocator.occupant(destination, deadline) is None
+            )
+            if is_in_place and (made := _copy_in_place(allocator, attempt, head, spec)):
+                return made
+            return _make(
+                allocator,
+                destination,
+                spec,
+                spread,
+                _scanned(attempt, spec, spread),
+                deadline,
+                replace=head.replace,
+                if_empty=lambda: conflicts.nothing_to_copy().about(source.label),
+            )
 
     return result_of(call, [Packet(cluster.read([head.resource], deadline, job))])
 

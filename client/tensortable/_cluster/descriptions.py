@@ -33,7 +33,10 @@ def describe(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
     description = shard_map.description
     if request.head.without_waiting:
         description = _from_nodes_that_answer(cluster, shard_map, deadline, silent=set())
-    elif not request.head.without_counts:
+    elif request.head.without_counts:
+        # A caller that opens a name may take that as proof that a change of the name is done.
+        cluster.resolver.confirm(shard_map, deadline)
+    else:
         description = cluster.read(refs, deadline, partial(_counted, cluster))
     return result_of(call, [Packet(description)])
 

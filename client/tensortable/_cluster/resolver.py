@@ -52,7 +52,8 @@ class ShardMap:
         self.spread = Spread(layout.shard_count, layout.replica_count)
         self.shards = [list(replicas.nodes) for replicas in layout.shards]
         self._ref = Ref(container=self.description.container, name=ref.name)
-        if ref.HasField("pin"):
+        self.is_pinned = ref.HasField("pin")
+        if self.is_pinned:
             self._ref.pin.CopyFrom(ref.pin)
         if layout.sharding != SHARDING:
             raise FailedPreconditionError(
@@ -112,7 +113,8 @@ class Resolver:
         if hasattr(request, "least_version"):
             request.least_version = self.version
         call: Call[Any] = Call(method, lambda: (Packet(request),), OnlyResponse)
-        timeout = _READ_TIMEOUT_SECONDS if method is methods.RESOLVE else _CHANGE_TIMEOUT_SECONDS
+        is_quick = isinstance(request, ResolveRequest) and not request.confirm
+        timeout = _READ_TIMEOUT_SECONDS if is_quick else _CHANGE_TIMEOUT_SECONDS
         write_id = fan_out.write_ids.borrow() if method.is_write else None
         attempts = Attempts(call, deadline, "", wait=fan_out.wait)
         backoff = Backoff(fan_out, deadline, may_wait=not is_optional)
@@ -200,6 +202,11 @@ class Resolver:
             if not _suits(ref, found[key]):
                 raise name_moved(ref.name)
         return [found[key] for key in keys]
+
+    def confirm(self, shard_map: ShardMap, deadline: Deadline) -> None:
+        """Returns once no node serves an earlier resource under this one's name."""
+        if shard_map.layout.is_unconfirmed and not shard_map.is_pinned:
+            self.ask(methods.RESOLVE, ResolveRequest(confirm=True), deadline)
 
     def remember(self, answer: Layouts, refs: Sequence[Ref]) -> list[ShardMap]:
         if len(self._remembered) > _MAX_REMEMBERED:

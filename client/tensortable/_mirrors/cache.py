@@ -153,6 +153,9 @@ def _mark_in_use(folder: Path) -> int:
     while True:
         folder.parent.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
         folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
+        # A folder that was there already may be open to others, or not be this user's.
+        with contextlib.suppress(OSError):
+            folder.chmod(PRIVATE_FOLDER)
         # A clean-up may take the folder, or the file, from under us until we have the lock.
         with contextlib.suppress(FileNotFoundError):
             lock = os.open(folder / _IN_USE, os.O_RDONLY | os.O_CREAT, PRIVATE_FILE)

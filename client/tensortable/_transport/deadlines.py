@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
@@ -26,11 +26,22 @@ _HOLDERS_OF_TUNNELS = ("tensortable._transport.", "tensortable._cluster.")
 _LIBRARIES = ("threading", "contextlib", "grpc")
 
 
+class Instant(NamedTuple):
+    """A time by both clocks: the wall clock can be set back, and the other stops during sleep."""
+
+    wall: float
+    monotonic: float
+
+    @property
+    def seconds_ago(self) -> float:
+        return max(time.time() - self.wall, time.monotonic() - self.monotonic)
+
+
 class Deadline:
     """The time that one operation has, for all its calls and their retries."""
 
     # See Attempts._first_ran_at.
-    batch_first_ran_at = math.inf
+    batch_first_ran_at: Instant | None = None
 
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout

@@ -13,7 +13,6 @@ import grpc
 from tensortable._transport.tls import Tls, is_switched_on, read_tls, tls_from_environment
 from tensortable_core.addresses import DEFAULT_ADDRESS, checked_address, is_local, split_addresses
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
-from tensortable_core.pem import only_certificates
 from tensortable_core.wire.options import CLIENT_OPTIONS
 
 __all__ = ["Endpoint", "Tls"]
@@ -53,11 +52,7 @@ class Endpoint:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle may be saved and shared, so it has no token, and no key or certificate."""
-        ca = self.tls.ca if self.tls else None
-        if isinstance(ca, bytes):
-            # The contents may have a key among the certificates.
-            ca = only_certificates(ca)
-        return _with_own_credentials, (self.address, self.tls and Tls(ca))
+        return _with_own_credentials, (self.address, self.tls and Tls(self.tls.ca))
 
     def _check_private(self, address: str) -> None:
         if self.token and not (self.tls or self.insecure or is_local(address)):

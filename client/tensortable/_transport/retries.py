@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import random
 import time
 
 from tensortable._transport.calls import Call
-from tensortable._transport.deadlines import Deadline
+from tensortable._transport.deadlines import Deadline, Instant
 from tensortable_core.errors import (
     DeadlineExceededError,
     Reason,
@@ -21,16 +20,18 @@ _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 1.0
 # Half of the server's memory. The other half is for a retry's way there.
 _RESEND_SECONDS = WRITE_MEMORY_SECONDS / 2
-_SHUT_OUT = (
-    Reason.TLS_FAILED,
-    Reason.NO_TOKEN,
-    Reason.BAD_TOKEN,
-    Reason.NOT_GRANTED,
-    Reason.INSECURE,
+# These can fail an attempt before the server has looked for its write id.
+_BEFORE_THE_WRITE_ID = (
+    *(Reason.TLS_FAILED, Reason.NO_TOKEN, Reason.BAD_TOKEN, Reason.NOT_GRANTED, Reason.INSECURE),
+    *(Reason.OUT_OF_FILES, Reason.OUT_OF_MEMORY, Reason.MEMORY_LIMIT, Reason.DISK_FULL),
+    *(Reason.OVERLOADED, Reason.STARTING, Reason.BAD_FILE, Reason.INTERNAL),
 )
 # A proxy also resets a stream when its server stops, but not several times in a row.
 _MOST_RESETS = 3
-_NEVER_RAN = (Reason.OVERLOADED, Reason.STARTING)
+_NEVER_RAN = (Reason.OVERLOADED, Reason.STARTING, Reason.REPLICATING)
+# A failure is reported in place of later ones of a lower rank. Any other reason has rank 0. For a
+# change of names, CATCHING_UP says that the change is recorded, which no later failure undoes.
+_RANKS: dict[str, int] = {Reason.CATCHING_UP: 2, Reason.CATALOG_DOWN: 1}
 # Its own, so that retries never disturb a user's seeded `random`.
 _jitter = random.SystemRandom()
 
@@ -64,13 +65,11 @@ class RetryPolicy:
         """
         if failure.reason == Reason.OUTCOME_UNKNOWN:
             raise failure from None
-        # An attempt that timed out, or reached no node, says less than a node's own refusal.
-        is_vaguer = self.failure and (
-            self._deadline.has_passed
-            or self.failure.reason == Reason.CATALOG_DOWN
-            or (self.failure.reason, failure.reason) == (Reason.CATCHING_UP, Reason.UNREACHABLE)
-        )
-        self.failure = self.failure if is_vaguer and self.failure else failure
+        kept_rank = _RANKS.get(self.failure.reason, 0) if self.failure else -1
+        rank = _RANKS.get(failure.reason, 0)
+        # An attempt that the deadline cut short says less than the one before it.
+        if rank > kept_rank or (rank == kept_rank and not self._deadline.has_passed):
+            self.failure = failure
         # Fixed once, as an upload's deadline moves with each part of each attempt.
         self._gives_up_at = self._gives_up_at or self._deadline.at
         left = self._gives_up_at - time.monotonic()
@@ -102,11 +101,10 @@ class Attempts:
         self.deadline = deadline
         self.address = address
         self._policy = RetryPolicy(deadline, wait=wait and not call.is_optional)
-        # These are by the wall clock, which goes on while this machine sleeps.
-        self._sent_at = math.inf
+        self._sent_at: Instant | None = None
         # When the first attempt that may have run was sent. A batch keeps its id through several
         # calls, so its operation holds this time for all of them.
-        self._first_ran_at = math.inf
+        self._first_ran_at: Instant | None = None
         self._is_batch = call.method is methods.RUN_WRITE_BATCH
         self._may_have_run = False
         self._last_cause = ""
@@ -120,7 +118,7 @@ class Attempts:
     def check_remembered(self) -> None:
         """Refuses to send a write again when the server may have forgotten that it ran."""
         ran_at = self.deadline.batch_first_ran_at if self._is_batch else self._first_ran_at
-        if time.time() - ran_at > _RESEND_SECONDS:
+        if ran_at and ran_at.seconds_ago > _RESEND_SECONDS:
             raise UnavailableError(
                 f"a write to {self.address} may or may not have happened, and after "
                 f"{_RESEND_SECONDS:g} s it is not sent again, as it could apply twice"
@@ -130,7 +128,7 @@ class Attempts:
 
     def note_sent(self) -> None:
         """Call it just before a write's last frame goes. Without that frame it cannot run."""
-        self._sent_at = time.time()
+        self._sent_at = Instant(time.time(), time.monotonic())
 
     def timed_out(self) -> DeadlineExceededError:
         return DeadlineExceededError(
@@ -144,22 +142,30 @@ class Attempts:
         return "; the write may or may not have happened" if self._may_have_run else ""
 
     def note_failure(self, error: TunnelError | TensorTableError) -> None:
-        sent_at, self._sent_at = self._sent_at, math.inf
+        sent_at, self._sent_at = self._sent_at, None
         reason = getattr(error, "reason", None)
         is_open_ended = (
             isinstance(error, TunnelError | UnavailableError) and reason not in _NEVER_RAN
         )
-        if is_open_ended and sent_at < math.inf:
-            self._first_ran_at = min(self._first_ran_at, sent_at)
+        if is_open_ended and sent_at:
+            self._first_ran_at = self._first_ran_at or sent_at
             if self._is_batch:
-                self.deadline.batch_first_ran_at = min(self.deadline.batch_first_ran_at, sent_at)
-            self._may_have_run |= reason in (None, Reason.STORAGE_FAILED)
+                self.deadline.batch_first_ran_at = self.deadline.batch_first_ran_at or sent_at
+            # A node gives a ranked reason before it writes rows, but also after it changes names.
+            may_have_changed_names = reason in _RANKS and not self._call.is_bound
+            self._may_have_run |= may_have_changed_names or reason in (None, Reason.STORAGE_FAILED)
         self._last_cause = str(error)
 
     def failure_for(self, error: TunnelError | TensorTableError) -> TensorTableError:
         """What a failure comes to, if its attempt is the last."""
         if not isinstance(error, TunnelError):
-            return error
+            if not self._hides_the_outcome(error):
+                return error
+            is_retried = isinstance(error, UnavailableError) and error.reason != Reason.TLS_FAILED
+            return UnavailableError(
+                f"an attempt at {self.address} failed, and then {error}{self.doubt}",
+                error.reason if is_retried else Reason.OUTCOME_UNKNOWN,
+            )
         if error.was_open and self.deadline.has_passed:
             return self.timed_out()
         verb = "lost the connection to" if error.was_open else "cannot reach"
@@ -172,19 +178,13 @@ class Attempts:
         is_moved = (
             error.reason in (Reason.NAME_MOVED, Reason.LAYOUT_CHANGED) and self._call.is_bound
         )
-        return self._may_have_run and (is_moved or error.reason in _SHUT_OUT)
+        return self._may_have_run and (is_moved or error.reason in _BEFORE_THE_WRITE_ID)
 
     def pause_after(self, error: TunnelError | TensorTableError) -> float:
         """The seconds to wait before the next attempt. Raises if there is to be none."""
         failure = self.failure_for(error)
-        if isinstance(error, TensorTableError):
-            if self._hides_the_outcome(error):
-                raise UnavailableError(
-                    f"an attempt at {self.address} failed, and then {error}{self.doubt}",
-                    Reason.OUTCOME_UNKNOWN,
-                ) from None
-            if not isinstance(error, UnavailableError):
-                raise error
+        if failure is error and not isinstance(error, UnavailableError):
+            raise error
         self._resets = self._resets + 1 if getattr(error, "seems_too_large", False) else 0
         if self._resets >= _MOST_RESETS:
             raise failure from None

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
-from tensortable_core.pem import read_certificates, read_identity
+from tensortable_core.pem import only_certificates, read_certificates, read_identity
 
 Pem: TypeAlias = str | os.PathLike[str] | bytes
 
@@ -46,6 +47,31 @@ class Tls:
             for part, value in given.items()
         )
         return f"Tls({', '.join(shown)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle may be saved and shared, so it has paths and certificates, but never a key."""
+        ca, cert = (
+            only_certificates(part) if isinstance(part, bytes) else part
+            for part in (self.ca, self.cert)
+        )
+        if isinstance(self.key, bytes):
+            return _with_own_key, (ca,)
+        return Tls, (ca, cert, self.key)
+
+    def __copy__(self) -> Tls:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Tls:
+        return self
+
+
+def _with_own_key(ca: Pem | None) -> Tls:
+    """Unpickles a Tls. Pickles name this function, so it must keep its name and module."""
+    return replace(tls_from_environment() or Tls(), ca=ca)
+
+
+# What multiprocessing sends to its workers is never stored.
+ForkingPickler.register(Tls, lambda it: (Tls, (it.ca, it.cert, it.key)))
 
 
 class TlsContents(NamedTuple):

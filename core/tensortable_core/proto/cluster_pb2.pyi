@@ -25,7 +25,7 @@ class Replicas(_message.Message):
     def __init__(self, nodes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Layout(_message.Message):
-    __slots__ = ("description", "data_id", "shards", "shard_count", "replica_count", "version", "name_version", "sharding")
+    __slots__ = ("description", "data_id", "shards", "shard_count", "replica_count", "version", "name_version", "sharding", "is_unconfirmed")
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     DATA_ID_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +34,7 @@ class Layout(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     NAME_VERSION_FIELD_NUMBER: _ClassVar[int]
     SHARDING_FIELD_NUMBER: _ClassVar[int]
+    IS_UNCONFIRMED_FIELD_NUMBER: _ClassVar[int]
     description: _resource_pb2.Description
     data_id: str
     shards: _containers.RepeatedCompositeFieldContainer[Replicas]
@@ -42,7 +43,8 @@ class Layout(_message.Message):
     version: int
     name_version: int
     sharding: int
-    def __init__(self, description: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ..., data_id: _Optional[str] = ..., shards: _Optional[_Iterable[_Union[Replicas, _Mapping]]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., version: _Optional[int] = ..., name_version: _Optional[int] = ..., sharding: _Optional[int] = ...) -> None: ...
+    is_unconfirmed: bool
+    def __init__(self, description: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ..., data_id: _Optional[str] = ..., shards: _Optional[_Iterable[_Union[Replicas, _Mapping]]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., version: _Optional[int] = ..., name_version: _Optional[int] = ..., sharding: _Optional[int] = ..., is_unconfirmed: bool = ...) -> None: ...
 
 class Layouts(_message.Message):
     __slots__ = ("layouts", "nodes", "version")
@@ -55,12 +57,14 @@ class Layouts(_message.Message):
     def __init__(self, layouts: _Optional[_Iterable[_Union[Layout, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., version: _Optional[int] = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
-    __slots__ = ("resources", "least_version")
+    __slots__ = ("resources", "least_version", "confirm")
     RESOURCES_FIELD_NUMBER: _ClassVar[int]
     LEAST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    CONFIRM_FIELD_NUMBER: _ClassVar[int]
     resources: _containers.RepeatedCompositeFieldContainer[_resource_pb2.Ref]
     least_version: int
-    def __init__(self, resources: _Optional[_Iterable[_Union[_resource_pb2.Ref, _Mapping]]] = ..., least_version: _Optional[int] = ...) -> None: ...
+    confirm: bool
+    def __init__(self, resources: _Optional[_Iterable[_Union[_resource_pb2.Ref, _Mapping]]] = ..., least_version: _Optional[int] = ..., confirm: bool = ...) -> None: ...
 
 class ListRequest(_message.Message):
     __slots__ = ("container", "least_version")
@@ -117,7 +121,7 @@ class NamesRequest(_message.Message):
     def __init__(self, least_version: _Optional[int] = ..., known_version: _Optional[int] = ...) -> None: ...
 
 class Names(_message.Message):
-    __slots__ = ("node", "catalog_id", "restores", "version", "digests", "holders")
+    __slots__ = ("node", "catalog_id", "restores", "version", "digests", "holders", "witnesses")
     class HoldersEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -131,13 +135,15 @@ class Names(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DIGESTS_FIELD_NUMBER: _ClassVar[int]
     HOLDERS_FIELD_NUMBER: _ClassVar[int]
+    WITNESSES_FIELD_NUMBER: _ClassVar[int]
     node: str
     catalog_id: str
     restores: int
     version: int
     digests: _containers.RepeatedScalarFieldContainer[int]
     holders: _containers.ScalarMap[str, str]
-    def __init__(self, node: _Optional[str] = ..., catalog_id: _Optional[str] = ..., restores: _Optional[int] = ..., version: _Optional[int] = ..., digests: _Optional[_Iterable[int]] = ..., holders: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    witnesses: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, node: _Optional[str] = ..., catalog_id: _Optional[str] = ..., restores: _Optional[int] = ..., version: _Optional[int] = ..., digests: _Optional[_Iterable[int]] = ..., holders: _Optional[_Mapping[str, str]] = ..., witnesses: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class StatusRequest(_message.Message):
     __slots__ = ("least_version", "checkup_only")
@@ -178,7 +184,7 @@ class Move(_message.Message):
     def __init__(self, shard: _Optional[int] = ..., target: _Optional[str] = ..., source: _Optional[str] = ..., failed_targets: _Optional[_Iterable[str]] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class Checkup(_message.Message):
-    __slots__ = ("node", "damage", "kept_shards", "problem", "nbytes")
+    __slots__ = ("node", "damage", "kept_shards", "problem", "nbytes", "unreached_peers")
     class Damage(_message.Message):
         __slots__ = ("uid", "shard", "problem")
         UID_FIELD_NUMBER: _ClassVar[int]
@@ -195,20 +201,29 @@ class Checkup(_message.Message):
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class UnreachedPeersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     NODE_FIELD_NUMBER: _ClassVar[int]
     DAMAGE_FIELD_NUMBER: _ClassVar[int]
     KEPT_SHARDS_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     NBYTES_FIELD_NUMBER: _ClassVar[int]
+    UNREACHED_PEERS_FIELD_NUMBER: _ClassVar[int]
     node: str
     damage: _containers.RepeatedCompositeFieldContainer[Checkup.Damage]
     kept_shards: int
     problem: str
     nbytes: _containers.ScalarMap[str, int]
-    def __init__(self, node: _Optional[str] = ..., damage: _Optional[_Iterable[_Union[Checkup.Damage, _Mapping]]] = ..., kept_shards: _Optional[int] = ..., problem: _Optional[str] = ..., nbytes: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    unreached_peers: _containers.ScalarMap[str, str]
+    def __init__(self, node: _Optional[str] = ..., damage: _Optional[_Iterable[_Union[Checkup.Damage, _Mapping]]] = ..., kept_shards: _Optional[int] = ..., problem: _Optional[str] = ..., nbytes: _Optional[_Mapping[str, int]] = ..., unreached_peers: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ClusterStatus(_message.Message):
-    __slots__ = ("nodes", "resources", "version", "catalog_problem", "checkups")
+    __slots__ = ("nodes", "resources", "version", "catalog_problem", "checkups", "blocking_nodes")
     class Resource(_message.Message):
         __slots__ = ("layout", "moves", "nbytes")
         LAYOUT_FIELD_NUMBER: _ClassVar[int]
@@ -223,9 +238,11 @@ class ClusterStatus(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     CATALOG_PROBLEM_FIELD_NUMBER: _ClassVar[int]
     CHECKUPS_FIELD_NUMBER: _ClassVar[int]
+    BLOCKING_NODES_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     resources: _containers.RepeatedCompositeFieldContainer[ClusterStatus.Resource]
     version: int
     catalog_problem: str
     checkups: _containers.RepeatedCompositeFieldContainer[Checkup]
-    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., resources: _Optional[_Iterable[_Union[ClusterStatus.Resource, _Mapping]]] = ..., version: _Optional[int] = ..., catalog_problem: _Optional[str] = ..., checkups: _Optional[_Iterable[_Union[Checkup, _Mapping]]] = ...) -> None: ...
+    blocking_nodes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., resources: _Optional[_Iterable[_Union[ClusterStatus.Resource, _Mapping]]] = ..., version: _Optional[int] = ..., catalog_problem: _Optional[str] = ..., checkups: _Optional[_Iterable[_Union[Checkup, _Mapping]]] = ..., blocking_nodes: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -8,18 +8,22 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class HeadRecord(_message.Message):
-    __slots__ = ("catalog_id", "format", "version", "restores", "nonce")
+    __slots__ = ("catalog_id", "format", "version", "restores", "nonce", "moved_at", "unconfirmed_since")
     CATALOG_ID_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     RESTORES_FIELD_NUMBER: _ClassVar[int]
     NONCE_FIELD_NUMBER: _ClassVar[int]
+    MOVED_AT_FIELD_NUMBER: _ClassVar[int]
+    UNCONFIRMED_SINCE_FIELD_NUMBER: _ClassVar[int]
     catalog_id: str
     format: int
     version: int
     restores: int
     nonce: bytes
-    def __init__(self, catalog_id: _Optional[str] = ..., format: _Optional[int] = ..., version: _Optional[int] = ..., restores: _Optional[int] = ..., nonce: _Optional[bytes] = ...) -> None: ...
+    moved_at: int
+    unconfirmed_since: int
+    def __init__(self, catalog_id: _Optional[str] = ..., format: _Optional[int] = ..., version: _Optional[int] = ..., restores: _Optional[int] = ..., nonce: _Optional[bytes] = ..., moved_at: _Optional[int] = ..., unconfirmed_since: _Optional[int] = ...) -> None: ...
 
 class LinkRecord(_message.Message):
     __slots__ = ("uid", "version")

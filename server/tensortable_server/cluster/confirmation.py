@@ -6,10 +6,13 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Awaitable
 from functools import partial
+from typing import TypeVar
 
-from tensortable_core.errors import Reason, TensorTableError, UnavailableError
-from tensortable_core.proto.cluster_pb2 import NamesRequest
+from tensortable_core.errors import FailedPreconditionError, NotFoundError, Reason, TensorTableError, UnavailableError
+from tensortable_core.proto.cluster_pb2 import Layouts, NamesRequest
+from tensortable_core.proto.resource_pb2 import Done
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editable_copy
 from tensortable_server.cluster.name_lease import NAME_LEASE_SECONDS, NameLease
@@ -23,6 +26,8 @@ _WITNESS_SECONDS = 1.0
 _POLL_SECONDS = 0.1
 _IDLE_SECONDS = 1.0
 
+Reply = TypeVar("Reply", Done, Layouts)
+
 
 class Confirmer:
     """Has the other nodes confirm a change, and ends the name leases of those that do not."""
@@ -32,30 +37,62 @@ class Confirmer:
         # By node and version of the revocation: when that lease must have run out.
         self._ends: dict[tuple[str, int], float] = {}
 
-    async def confirm(self, version: int) -> None:
-        """Returns once each node knows this version, or can no longer serve by name."""
-        answered: dict[str, int] = {}
-        await self._ask(list(self._view.name_leases), answered)
-        if not self._behind(version, answered):
-            return
+    async def confirmed(self, change: Awaitable[Reply]) -> Reply:
+        """Awaits a change of names, and gives its reply or refusal once no node contradicts it."""
         try:
-            await self._etcd_catalog.change(partial(self._revoke, version, answered))
-            await self._wait_for_expiry(version, answered)
+            reply = await change
+        except (NotFoundError, FailedPreconditionError):
+            # The caller may be repeating an unconfirmed change, and take the refusal for success.
+            await self.confirm_earlier_changes()
+            raise
+        try:
+            await self._confirm(reply.version)
         except UnavailableError as error:
-            raise UnavailableError(
-                f"the change is recorded, but a node may still serve the old names: {error}",
-                Reason(error.reason),
-            ) from None
+            # If no name has left a resource, a node that is behind can only lack a new name.
+            if self._view.is_unconfirmed(reply.version):
+                raise _unconfirmed("the change", error) from None
+        return reply
+
+    async def confirm_earlier_changes(self) -> None:
+        """Returns once no node serves a name that has been taken from its resource."""
+        if self._view.head.unconfirmed_since:
+            try:
+                await self._confirm(self._view.head.moved_at)
+            except UnavailableError as error:
+                raise _unconfirmed("an earlier change", error) from None
+
+    def blocking_nodes(self) -> list[str]:
+        """The nodes that are down, and have too few live witnesses for their leases to be ended."""
+        view = self._view
+        silent = self._lease.failures.keys() - view.up.keys()
+        return sorted(
+            node
+            for node, record in view.name_leases.items()
+            if node in silent and 2 * len({*record.witnesses} - silent) < len(record.witnesses)
+        )
 
     async def run(self) -> None:
-        """Ends the leases of dead nodes, so that changes need not wait and witnesses are alive."""
+        """On the leader, ends the leases of dead nodes and records which changes are confirmed.
+
+        Later changes then need not wait, and the witnesses of each lease are nodes that are alive.
+        """
         view = self._view
         while True:
             await asyncio.sleep(_IDLE_SECONDS)
-            is_due = view.leader == self._lease.node_id and view.name_leases.keys() - view.up.keys()
-            if is_due and not self._etcd_catalog.problem:
+            is_due = view.head.unconfirmed_since or view.name_leases.keys() - view.up.keys()
+            if is_due and view.leader == self._lease.node_id and not self._etcd_catalog.problem:
                 with contextlib.suppress(TensorTableError):
-                    await self.confirm(view.version)
+                    await self._confirm(version := view.version)
+                    if view.is_unconfirmed(version):
+                        await self._etcd_catalog.change(partial(_record_confirmed, version))
+
+    async def _confirm(self, version: int) -> None:
+        """Returns once each node knows this version, or can no longer serve by name."""
+        answered: dict[str, int] = {}
+        await self._ask(list(self._view.name_leases), answered)
+        if self._behind(version, answered):
+            await self._etcd_catalog.change(partial(self._revoke, version, answered))
+            await self._wait_for_expiry(version, answered)
 
     async def _ask(self, nodes: list[str], answered: dict[str, int]) -> None:
         """Asks nodes which version they have, and adds their answers to `answered`."""
@@ -88,6 +125,7 @@ class Confirmer:
         while behind := self._behind(version, answered):
             revoked = {(node, record.revoked_at) for node, record in view.name_leases.items()}
             self._ends = {key: end for key, end in self._ends.items() if key in revoked}
+            blocking = []
             for node in behind:
                 record = view.name_leases[node]
                 key = (node, record.revoked_at)
@@ -96,13 +134,15 @@ class Confirmer:
                 if record.revoked_at and 2 * aware >= len(record.witnesses):
                     end = time.monotonic() + NAME_LEASE_SECONDS * _CLOCK_RATIO
                     self._ends.setdefault(key, end)
-                elif key not in self._ends and time.monotonic() > gives_up_at:
-                    raise UnavailableError(
-                        f"the node {node} at {record.address} has not confirmed it, and too few "
-                        "nodes are up to rule that out; start it or, if it has stopped for good, "
-                        f"run `tensortable cluster drain {node}`",
-                        Reason.CATCHING_UP,
-                    )
+                elif key not in self._ends:
+                    blocking.append(f"{node} at {record.address}")
+            if blocking and time.monotonic() > gives_up_at:
+                raise UnavailableError(
+                    f"it is not confirmed by {' or '.join(sorted(blocking))}, and too few nodes "
+                    "are up to end their name leases; start each or, if it has stopped for good, "
+                    "run `tensortable cluster drain ID`",
+                    Reason.CATCHING_UP,
+                )
             if self._expired():
                 await self._remove_expired()
             else:
@@ -126,3 +166,14 @@ class Confirmer:
         for node in await self._etcd_catalog.change(plan):
             cause = self._lease.failures.get(node, "it is behind")
             _log.warning("ended the name lease of the node %s: %s", node, cause)
+
+
+def _record_confirmed(version: int, changes: Changes) -> None:
+    changes.confirmed = version
+
+
+def _unconfirmed(change: str, cause: UnavailableError) -> UnavailableError:
+    return UnavailableError(
+        f"{change} is recorded, but a node may still serve the old names: {cause}",
+        Reason.CATCHING_UP,
+    )

@@ -91,10 +91,9 @@ class CreationCalls:
                 layout = self._link(changes, uid, record, head.destination, replace=head.replace)
             return answer(view, [layout], changes.version)
 
-        layouts = await self._etcd_catalog.change_once(head.write_id, pb.Layouts, plan)
-        if not head.destination.HasField("pin"):
-            await self._confirmer.confirm(layouts.version)
-        return Packet(layouts)
+        change = self._etcd_catalog.change_once(head.write_id, pb.Layouts, plan)
+        is_private = head.destination.HasField("pin")
+        return Packet(await (change if is_private else self._confirmer.confirmed(change)))
 
     def _link(
         self,

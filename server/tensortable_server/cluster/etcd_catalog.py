@@ -24,7 +24,7 @@ from tensortable_core.errors import (
     TensorTableError,
 )
 from tensortable_core.limits import KIB, WRITE_MEMORY_SECONDS
-from tensortable_core.proto.cluster_records_pb2 import ReceiptRecord, ResourceRecord
+from tensortable_core.proto.cluster_records_pb2 import HeadRecord, ReceiptRecord, ResourceRecord
 from tensortable_core.proto.resource_pb2 import WriteId
 from tensortable_server import work
 from tensortable_server.calls.deduplication import check_writer
@@ -55,6 +55,8 @@ class Changes:
         # The etcd lease of keys that are needed only for as long as clients retry.
         self.receipt_lease = receipt_lease
         self.operations: dict[str, Operation] = {}
+        # If not 0, the change records that every node has confirmed this version.
+        self.confirmed = 0
 
     @property
     def is_full(self) -> bool:
@@ -98,7 +100,8 @@ class EtcdCatalog(CatalogWatcher):
                     if is_fresh:
                         raise
                 else:
-                    if await self._commit(changes) if changes.operations else is_fresh:
+                    has_effect = changes.operations or changes.confirmed
+                    if await self._commit(changes) if has_effect else is_fresh:
                         return result
                 if is_fresh:
                     await asyncio.sleep(random.uniform(0, 0.005))
@@ -130,8 +133,7 @@ class EtcdCatalog(CatalogWatcher):
 
     async def _commit(self, changes: Changes) -> bool:
         """Sends one transaction, and returns False if the head has changed since the plan."""
-        known, known_head = self.view.head, self.view.head_bytes
-        head = new_head(known.catalog_id, known.restores, changes.version)
+        head, known_head = self._next_head(changes), self.view.head_bytes
         changes.put(keys.HEAD, head)
         operations = list(changes.operations.values())
         try:
@@ -143,6 +145,20 @@ class EtcdCatalog(CatalogWatcher):
             raise
         await self.catch_up_with(head)
         return True
+
+    def _next_head(self, changes: Changes) -> HeadRecord:
+        """Makes the head that a change commits, which tracks the moves of names to confirm."""
+        known = self.view.head
+        head = new_head(known.catalog_id, known.restores, changes.version)
+        head.moved_at, head.unconfirmed_since = known.moved_at, known.unconfirmed_since
+        if changes.confirmed >= known.moved_at:
+            head.unconfirmed_since = 0
+        elif known.unconfirmed_since:
+            head.unconfirmed_since = max(known.unconfirmed_since, changes.confirmed + 1)
+        if any(map(self.view.is_name_in_use, changes.operations)):
+            head.moved_at = changes.version
+            head.unconfirmed_since = head.unconfirmed_since or changes.version
+        return head
 
     async def _current_receipt_lease(self) -> int:
         """Returns an etcd lease that outlasts any retry. One is shared for a minute at a time."""

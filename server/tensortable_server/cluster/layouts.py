@@ -59,6 +59,7 @@ def layout_of(view: View, link: LinkRecord, record: ResourceRecord, name: str) -
         sharding=record.sharding,
         version=max(record.version, link.version),
         name_version=link.version,
+        is_unconfirmed=view.is_unconfirmed(link.version),
     )
 
 

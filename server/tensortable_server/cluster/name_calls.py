@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 
 from tensortable_core import limits
-from tensortable_core.errors import Reason, ResourceExhaustedError, TensorTableError
+from tensortable_core.errors import Reason, ResourceExhaustedError, TensorTableError, UnavailableError, quoted
 from tensortable_core.names import checked_container, checked_container_to_reset, checked_name
 from tensortable_core.proto import catalog_pb2 as pb
 from tensortable_core.proto.cluster_pb2 import (
@@ -15,7 +16,7 @@ from tensortable_core.proto.cluster_pb2 import (
     NamesRequest,
     ResolveRequest,
 )
-from tensortable_core.proto.cluster_records_pb2 import LinkRecord
+from tensortable_core.proto.cluster_records_pb2 import LinkRecord, ResourceRecord
 from tensortable_core.proto.resource_pb2 import Done, WriteId
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
@@ -29,6 +30,12 @@ from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editable_copy
 from tensortable_server.cluster.layouts import answer, layout_of, resolved
 from tensortable_server.cluster.name_lease import NameLease
+from tensortable_server.cluster.placement import usable_nodes
+from tensortable_server.cluster.view import View
+
+# A publish waits this long for replicas to be fetched. Then the caller must retry.
+_REPLICA_SECONDS = 2.0
+_POLL_SECONDS = 0.1
 
 
 class NameCalls:
@@ -58,18 +65,21 @@ class NameCalls:
 
     async def _change(self, write_id: WriteId, plan: Callable[[Changes], Done]) -> Packet[Done]:
         """Commits a change of names, and returns once no node serves the old ones."""
-        done = await self._etcd_catalog.change_once(write_id, Done, plan)
-        await self._confirmer.confirm(done.version)
-        return Packet(done)
+        change = self._etcd_catalog.change_once(write_id, Done, plan)
+        return Packet(await self._confirmer.confirmed(change))
 
     async def resolve(self, request: Packet[ResolveRequest]) -> Packet[Layouts]:
         view, refs = self._view, request.head.resources
         check_count(len(refs), limits.MAX_BATCH_STEPS, "resources in a call")
+        if request.head.confirm and view.version < request.head.least_version:
+            self._etcd_catalog.check_usable()
         # A call with no names needs no name lease, so even a cut-off node can list the nodes.
         is_by_pin = all(keys.pin(ref.pin.lease, ref.pin.number) in view.pins for ref in refs)
         await (self._etcd_catalog.refresh if is_by_pin else self._refresh)(
             request.head.least_version
         )
+        if request.head.confirm:
+            await self._confirmer.confirm_earlier_changes()
         layouts = []
         for position, ref in enumerate(refs):
             try:
@@ -125,6 +135,8 @@ class NameCalls:
     async def publish(self, request: Packet[pb.PublishRequest]) -> Packet[Done]:
         head, view = request.head, self._view
         container = checked_container(head.container)
+        # By uid: the count of replicas that a source takes over from the name that it gets.
+        replicas: dict[str, int] = {}
 
         def uid_of(name: str) -> str:
             link = view.link_of(container, name)
@@ -148,17 +160,38 @@ class NameCalls:
                     link = LinkRecord(uid=uid, version=changes.version)
                     changes.put(keys.name(container, name), link)
             refusals.check_expectations(container, head.expect, uid_of)
-            self._check_replaced(changes, container, uids, replace=head.replace)
+            replicas.clear()
+            replicas.update(self._check_replaced(container, uids, replace=head.replace))
             added = sum(not uid_of(name) for name in head.names)
             check_count(added and view.name_count + added, limits.MAX_NAMES, "names")
+            for name, uid in uids.items():
+                if uid_of(name) not in ("", uid):
+                    _check_has_replicas(view, name, view.resources[uid_of(name)], view.resources[uid])
+            add_replicas(changes)
             return Done(version=changes.version)
 
-        return await self._change(head.write_id, plan)
+        def add_replicas(changes: Changes) -> None:
+            for uid, count in replicas.items():
+                if uid in view.references and view.resources[uid].replica_count < count:
+                    record = editable_copy(view.resources[uid])
+                    # The catalog's maintenance sees that replicas are missing, and has them fetched.
+                    record.replica_count = count
+                    changes.put_resource(uid, record)
+
+        gives_up_at = time.monotonic() + _REPLICA_SECONDS
+        while True:
+            try:
+                return await self._change(head.write_id, plan)
+            except UnavailableError as error:
+                if error.reason != Reason.REPLICATING or time.monotonic() > gives_up_at:
+                    raise
+            await self._etcd_catalog.change(add_replicas)
+            await self._etcd_catalog.wait_for_change(_POLL_SECONDS)
 
     def _check_replaced(
-        self, changes: Changes, container: str, uids: dict[str, str], *, replace: bool
-    ) -> None:
-        """Checks what a publish replaces, and gives each source at least as many replicas."""
+        self, container: str, uids: dict[str, str], *, replace: bool
+    ) -> dict[str, int]:
+        """Checks what a publish replaces, and returns the sources' raised counts of replicas."""
         view, sources = self._view, set(uids.values())
         moved = {keys.name(container, name) for name in uids}
         replicas: dict[str, int] = {}
@@ -176,8 +209,21 @@ class NameCalls:
                 replicas[uid] = old.replica_count
             elif not replace:
                 raise refusals.replicas_would_be_lost(container, name, old_spec, old.replica_count)
-        for uid, count in replicas.items():
-            record = editable_copy(view.resources[uid])
-            # The catalog's maintenance sees that replicas are missing, and has them fetched.
-            record.replica_count = count
-            changes.put_resource(uid, record)
+        return replicas
+
+
+def _check_has_replicas(view: View, name: str, old: ResourceRecord, new: ResourceRecord) -> None:
+    """Raises while a static resource has fewer replicas up than the one that it is to replace."""
+    had = min((len(view.up.keys() & set(each.nodes)) for each in old.shards), default=0)
+    usable = set(usable_nodes(view))
+    for shard, replicas in enumerate(() if new.spec.mutable else new.shards):
+        serving = view.up.keys() & set(replicas.nodes)
+        # The old replicas may be on drained nodes, which take no new ones.
+        if len(serving) < (needed := min(had, len(usable | serving))):
+            problems = "".join(f"; {it.problem}" for it in new.moves if it.shard == shard and it.problem)
+            raise UnavailableError(
+                f"{quoted(name)} moves only once its new resource has {needed} replica(s) up, and "
+                f"shard {shard} has {len(serving)} so far; publish again, with a longer timeout"
+                + problems,
+                Reason.REPLICATING,
+            )

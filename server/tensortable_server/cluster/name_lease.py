@@ -21,7 +21,6 @@ from tensortable_server.cluster.peers import Peers
 
 _log = logging.getLogger(__name__)
 
-# When a node joins, all rewrite their records. A random delay of this per node spreads them out.
 NAME_LEASE_SECONDS = 3.0
 _RENEWAL_SECONDS = 0.75
 _ETCD_SECONDS = 0.3
@@ -99,6 +98,8 @@ class NameLease:
         if request.HasField("known_version") and request.known_version < self.version:
             answer.MergeFrom(self._latest_names())
         answer.version = self.version
+        # A renewal needs a majority of every set, so it is safe to record any one of them.
+        answer.witnesses.extend(next(iter(self._witness_sets), ()))
         return answer
 
     def _latest_names(self) -> Names:
@@ -193,7 +194,7 @@ class NameLease:
 
     async def release(self) -> None:
         """Ends the lease at once, so that no change of names waits for this node."""
-        self._until = 0
+        self._until, self._witness_sets = 0, set()
 
         def plan(changes: Changes) -> None:
             record = self._view.name_leases.get(self.node_id)

@@ -36,6 +36,7 @@ from tensortable_server.cluster.name_calls import NameCalls
 from tensortable_server.cluster.name_lease import NameLease
 from tensortable_server.cluster.operator_calls import OperatorCalls
 from tensortable_server.cluster.options import Cluster, EtcdOptions, checked_file
+from tensortable_server.cluster.peer_monitor import PeerMonitor
 from tensortable_server.cluster.peers import Peers
 from tensortable_server.cluster.reconciler import Reconciler
 from tensortable_server.cluster.shard_requests import ShardInterceptor
@@ -72,7 +73,8 @@ class Node:
         self.view = View(lease_seconds)
         self.etcd_catalog = EtcdCatalog(Etcd(EtcdOptions.of(options)), self.view)
         self._name_lease = NameLease(self.etcd_catalog, self._peers)
-        self._confirmer = Confirmer(self.etcd_catalog, self._name_lease)
+        self.confirmer = Confirmer(self.etcd_catalog, self._name_lease)
+        self.peer_monitor = PeerMonitor(self.etcd_catalog, self._name_lease)
         self.catalog = ShardCatalog(
             self.etcd_catalog, self._name_lease, Leases(lease_seconds), store, budget
         )
@@ -88,10 +90,10 @@ class Node:
         for method in (methods.LIST_RESOURCES, methods.BACKUP):
             routes[method] = refused(method, in_cluster)
         own = (
-            *NameCalls(self.etcd_catalog, self._name_lease, self._confirmer).routes,
+            *NameCalls(self.etcd_catalog, self._name_lease, self.confirmer).routes,
             *LeaseCalls(self.etcd_catalog, self._lease_seconds).routes,
-            *CreationCalls(self.etcd_catalog, self._confirmer).routes,
-            *OperatorCalls(self.etcd_catalog, self.catalog).routes,
+            *CreationCalls(self.etcd_catalog, self.confirmer).routes,
+            *OperatorCalls(self.etcd_catalog, self.catalog, self.confirmer, self.peer_monitor).routes,
         )
         return list((routes | {route.method: route for route in own}).values())
 
@@ -158,7 +160,8 @@ class Node:
         jobs = (
             self._membership.keep_alive(),
             self._name_lease.keep(),
-            self._confirmer.run(),
+            self.confirmer.run(),
+            self.peer_monitor.run(),
             reconciler.run(),
             self._keep_recording(),
         )

@@ -15,14 +15,17 @@ from tensortable_server.cluster import keys, placement
 from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editable_copy
 from tensortable_server.cluster.layouts import layout_of
 from tensortable_server.cluster.maintenance import cancel_stuck_moves, start_moves
+from tensortable_server.cluster.confirmation import Confirmer
+from tensortable_server.cluster.peer_monitor import PeerMonitor
 from tensortable_server.cluster.shards import ShardCatalog
 
 
 class OperatorCalls:
     """Reports the cluster's status, and starts the moves of a drain or a rebalance."""
 
-    def __init__(self, etcd_catalog: EtcdCatalog, catalog: ShardCatalog) -> None:
+    def __init__(self, etcd_catalog: EtcdCatalog, catalog: ShardCatalog, confirmer: Confirmer, peers: PeerMonitor) -> None:
         self._etcd_catalog, self._view, self._catalog = etcd_catalog, etcd_catalog.view, catalog
+        self._confirmer, self._peers = confirmer, peers
         self.routes: list[Route] = [
             unary(methods.CLUSTER_STATUS, self.status),
             unary(methods.DRAIN, self.drain),
@@ -31,7 +34,9 @@ class OperatorCalls:
 
     async def status(self, request: Packet[pb.StatusRequest]) -> Packet[pb.ClusterStatus]:
         if request.head.checkup_only:
-            return Packet(pb.ClusterStatus(checkups=[self._catalog.checkup()]))
+            checkup = self._catalog.checkup()
+            checkup.unreached_peers.update(self._peers.unreached)
+            return Packet(pb.ClusterStatus(checkups=[checkup]))
         await self._etcd_catalog.refresh(request.head.least_version)
         return self._status()
 
@@ -94,5 +99,6 @@ class OperatorCalls:
             resources=resources,
             version=view.version,
             catalog_problem=self._etcd_catalog.problem,
+            blocking_nodes=self._confirmer.blocking_nodes(),
         )
         return Packet(status)

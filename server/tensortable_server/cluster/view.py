@@ -151,6 +151,16 @@ class View:
     def link_of(self, container: str, name: str) -> LinkRecord | None:
         return self.names.get(container, {}).get(name)
 
+    def is_name_in_use(self, key: str) -> bool:
+        """Whether a key of etcd's is a name that means a resource, or the prefix of such names."""
+        container, _, name = key.removeprefix(keys.NAMES).partition(":")
+        names = self.names.get(container, {}) if key.startswith(keys.NAMES) else {}
+        return name in names if name else bool(names)
+
+    def is_unconfirmed(self, version: int) -> bool:
+        """Whether a node may still serve a name that had left its resource by this version."""
+        return 0 < self.head.unconfirmed_since <= version
+
     def resolve(self, ref: Ref) -> LinkRecord:
         """Finds the name or pin that a Ref means. The caller checks the Ref's `spec_id`."""
         if ref.HasField("pin"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 import re
@@ -51,6 +52,8 @@ class DataDirectory:
                 self.volume.make_directory(self.path / RESOURCES)
             elif not (self.path / CATALOG).is_file():
                 raise damaged(self.path / CATALOG, "is missing")
+            if create:
+                _make_private(self._lock)
             self.catalog = CatalogFile(self.volume, self.path, create=is_new)
         except BaseException:
             self.unlock()
@@ -173,6 +176,15 @@ class DataDirectory:
 
 
 _open_directories: weakref.WeakSet[DataDirectory] = weakref.WeakSet()
+
+
+def _make_private(directory: int) -> None:
+    """Closes a directory of this user's to others, whoever made it and the files in it."""
+    status = os.fstat(directory)
+    if status.st_uid == os.geteuid() and status.st_mode & 0o077:
+        # Some file systems have no modes.
+        with contextlib.suppress(OSError):
+            os.fchmod(directory, status.st_mode & 0o7700)
 
 
 def _unlock_in_child() -> None:

@@ -55,19 +55,15 @@ def test_a_sharded_checkpoint_loads_on_a_lone_server(start, tmp_path, server, co
         assert np.array_equal(lone.load_embedding(None, tmp_path / "e.arrow").export(), MATRIX)
 
 
-def test_a_name_that_is_published_over_keeps_its_replicas(start, url):
-    def served_record():
-        return next(it for it in settled(url) if not it.spec.mutable)
-
+def test_a_name_that_is_published_over_keeps_its_replicas(start):
     nodes, client = start()
     served = client.create_embedding("e", MATRIX, shards=3, replicas=2)
     trained = client.create_embedding("trained", -MATRIX, mutable=True, shards=3)
     with pytest.raises(tt.AlreadyExistsError, match="cannot keep its 2 replicas"):
         client.publish({"e": trained})
     client.publish({"e": trained.copy(None)})
-    assert spread(client, "e") == (3, 2)
-    wait_until(lambda: all(len(it.nodes) == 2 for it in served_record().shards), "the replicas")
     nodes.servers[0].stop()
+    assert spread(client, "e") == (3, 2)
     assert np.array_equal(served.lookup(np.arange(30)), -MATRIX)
 
 
@@ -91,3 +87,39 @@ def test_status_has_a_mutable_shards_present_size(start, cluster_command):
     table.insert(np.arange(50_000), np.arange(50_000))
     shards = cluster_command(nodes.address, "status", "--json").json["shards"]
     assert sum(shard["nbytes"] for shard in shards) == table.info().nbytes > 800_000
+
+
+def test_a_name_does_not_move_while_the_new_replicas_cannot_be_fetched(start, tmp_path):
+    token = tmp_path / "peer-token"
+    token.write_text("no fetch works with this")
+    _, client = start(2, cluster={"peer_token_file": token})
+    served = client.create_embedding("e", MATRIX, replicas=2)
+    draft = client.create_embedding(None, -MATRIX)
+    with pytest.raises(tt.UnavailableError, match="2 replica.* up, and shard 0 has 1") as caught:
+        client.publish({"e": draft}, timeout=5)
+    assert caught.value.reason == "REPLICATING"
+    assert np.array_equal(served.export(), MATRIX)
+    token.write_text("")
+    client.publish({"e": draft})
+    assert np.array_equal(served.export(), -MATRIX)
+
+
+def test_another_kind_keeps_the_counts_and_errors_say_where_they_came_from(start, vocabulary):
+    nodes, client = start(2)
+    client.create_embedding("v", MATRIX, shards=3, replicas=2)
+    client.load_table("v", vocabulary, replace=True)
+    assert spread(client, "v") == (3, 2)
+    hint = "replicas=2 is kept from the resource that has the name; give `replicas`"
+    with pytest.raises(tt.InvalidArgumentError, match=hint):
+        client.load_table("v", vocabulary, replace=True, mutable=True)
+    with pytest.raises(tt.AlreadyExistsError):
+        client.load_table("v", vocabulary, mutable=True)
+    capped = client.create_table(key_dtype="int64", value_dtype="int64", max_rows=5)
+    capped.save(checkpoint := vocabulary.with_name("capped.arrow"), state=True)
+    with pytest.raises(tt.FailedPreconditionError, match="shards=3 is kept"):
+        client.load_table("v", checkpoint, replace=True, mutable=True, replicas=1)
+    nodes.servers[1].stop()
+    with pytest.raises(tt.FailedPreconditionError, match=hint):
+        client.load_table("v", vocabulary, replace=True)
+    client.load_table("v", vocabulary, replace=True, replicas=1)
+    assert spread(client, "v") == (3, 1)
