@@ -152,7 +152,7 @@ class Service:
             self._health,
             self._keyring,
             self._certificates,
-            self._node,
+            self._node or None,
         )
         self.metrics = MetricsListener(address, metrics.read, lambda: self._health.is_serving)
 

@@ -339,6 +339,8 @@ def test_a_refresh_waits_for_another_only_until_its_timeout(
 
 
 def test_a_cache_is_private(embedding, cache):
+    cache.mkdir(0o700, exist_ok=True)
+    (cache / embedding.info().uid).mkdir(0o755)
     pickle.dumps(embedding.mirror())
     modes = {(path.is_dir(), path.stat().st_mode & 0o777) for path in (cache, *cache.rglob("*"))}
     assert modes == {(True, 0o700), (False, 0o600)}

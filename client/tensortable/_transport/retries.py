@@ -31,7 +31,7 @@ _MOST_RESETS = 3
 _NEVER_RAN = (Reason.OVERLOADED, Reason.STARTING, Reason.REPLICATING)
 # A failure is reported in place of later ones of a lower rank. Any other reason has rank 0. For a
 # change of names, CATCHING_UP says that the change is recorded, which no later failure undoes.
-_RANKS: dict[str, int] = {Reason.CATCHING_UP: 2, Reason.CATALOG_DOWN: 1}
+_RANKS: dict[str, int] = {Reason.CATCHING_UP: 2, Reason.CATALOG_DOWN: 1, Reason.REPLICATING: 1}
 # Its own, so that retries never disturb a user's seeded `random`.
 _jitter = random.SystemRandom()
 

@@ -10,7 +10,13 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import TypeVar
 
-from tensortable_core.errors import FailedPreconditionError, NotFoundError, Reason, TensorTableError, UnavailableError
+from tensortable_core.errors import (
+    FailedPreconditionError,
+    NotFoundError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+)
 from tensortable_core.proto.cluster_pb2 import Layouts, NamesRequest
 from tensortable_core.proto.resource_pb2 import Done
 from tensortable_server.cluster import keys

@@ -6,7 +6,13 @@ import time
 from collections.abc import Callable
 
 from tensortable_core import limits
-from tensortable_core.errors import Reason, ResourceExhaustedError, TensorTableError, UnavailableError, quoted
+from tensortable_core.errors import (
+    Reason,
+    ResourceExhaustedError,
+    TensorTableError,
+    UnavailableError,
+    quoted,
+)
 from tensortable_core.names import checked_container, checked_container_to_reset, checked_name
 from tensortable_core.proto import catalog_pb2 as pb
 from tensortable_core.proto.cluster_pb2 import (
@@ -34,7 +40,7 @@ from tensortable_server.cluster.placement import usable_nodes
 from tensortable_server.cluster.view import View
 
 # A publish waits this long for replicas to be fetched. Then the caller must retry.
-_REPLICA_SECONDS = 2.0
+_REPLICA_SECONDS = 1.0
 _POLL_SECONDS = 0.1
 
 
@@ -166,7 +172,9 @@ class NameCalls:
             check_count(added and view.name_count + added, limits.MAX_NAMES, "names")
             for name, uid in uids.items():
                 if uid_of(name) not in ("", uid):
-                    _check_has_replicas(view, name, view.resources[uid_of(name)], view.resources[uid])
+                    _check_has_replicas(
+                        view, name, view.resources[uid_of(name)], view.resources[uid]
+                    )
             add_replicas(changes)
             return Done(version=changes.version)
 
@@ -174,7 +182,7 @@ class NameCalls:
             for uid, count in replicas.items():
                 if uid in view.references and view.resources[uid].replica_count < count:
                     record = editable_copy(view.resources[uid])
-                    # The catalog's maintenance sees that replicas are missing, and has them fetched.
+                    # The catalog's maintenance then has the missing replicas fetched.
                     record.replica_count = count
                     changes.put_resource(uid, record)
 
@@ -220,7 +228,9 @@ def _check_has_replicas(view: View, name: str, old: ResourceRecord, new: Resourc
         serving = view.up.keys() & set(replicas.nodes)
         # The old replicas may be on drained nodes, which take no new ones.
         if len(serving) < (needed := min(had, len(usable | serving))):
-            problems = "".join(f"; {it.problem}" for it in new.moves if it.shard == shard and it.problem)
+            problems = "".join(
+                f"; {it.problem}" for it in new.moves if it.shard == shard and it.problem
+            )
             raise UnavailableError(
                 f"{quoted(name)} moves only once its new resource has {needed} replica(s) up, and "
                 f"shard {shard} has {len(serving)} so far; publish again, with a longer timeout"

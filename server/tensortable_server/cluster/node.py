@@ -93,7 +93,9 @@ class Node:
             *NameCalls(self.etcd_catalog, self._name_lease, self.confirmer).routes,
             *LeaseCalls(self.etcd_catalog, self._lease_seconds).routes,
             *CreationCalls(self.etcd_catalog, self.confirmer).routes,
-            *OperatorCalls(self.etcd_catalog, self.catalog, self.confirmer, self.peer_monitor).routes,
+            *OperatorCalls(
+                self.etcd_catalog, self.catalog, self.confirmer, self.peer_monitor
+            ).routes,
         )
         return list((routes | {route.method: route for route in own}).values())
 

@@ -12,10 +12,10 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_server.calls.routes import Route, unary
 from tensortable_server.cluster import keys, placement
+from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editable_copy
 from tensortable_server.cluster.layouts import layout_of
 from tensortable_server.cluster.maintenance import cancel_stuck_moves, start_moves
-from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.peer_monitor import PeerMonitor
 from tensortable_server.cluster.shards import ShardCatalog
 
@@ -23,7 +23,13 @@ from tensortable_server.cluster.shards import ShardCatalog
 class OperatorCalls:
     """Reports the cluster's status, and starts the moves of a drain or a rebalance."""
 
-    def __init__(self, etcd_catalog: EtcdCatalog, catalog: ShardCatalog, confirmer: Confirmer, peers: PeerMonitor) -> None:
+    def __init__(
+        self,
+        etcd_catalog: EtcdCatalog,
+        catalog: ShardCatalog,
+        confirmer: Confirmer,
+        peers: PeerMonitor,
+    ) -> None:
         self._etcd_catalog, self._view, self._catalog = etcd_catalog, etcd_catalog.view, catalog
         self._confirmer, self._peers = confirmer, peers
         self.routes: list[Route] = [

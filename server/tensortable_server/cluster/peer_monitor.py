@@ -1,4 +1,4 @@
-"""Calls the other nodes regularly, so that a broken link shows before an outage of etcd needs it."""
+"""Calls the other nodes regularly, so that a broken link is noticed before etcd fails."""
 
 from __future__ import annotations
 

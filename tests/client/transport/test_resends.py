@@ -1,13 +1,15 @@
 """A write is sent again only while the server is sure to remember it, whatever the timeout."""
 
+import errno
 import time
 import types
 
 import pytest
 
 import tensortable as tt
-from tensortable._transport import retries
+from tensortable._transport import deadlines, pool, retries
 from tensortable_core.errors import Reason
+from tensortable_core.shortages import as_shortage
 from tensortable_server import Server, receipts
 from tensortable_server.calls.deduplication import Deduplicator
 from tests.support.processes import PATIENCE, wait_until
@@ -23,7 +25,12 @@ WRITES = {
 def minutes_pass(monkeypatch):
     """Moves the wall clock of this process's clients and servers."""
     clock = types.SimpleNamespace(**vars(time))
-    for module in (retries.__name__, receipts.__name__, Deduplicator.__module__):
+    for module in (
+        retries.__name__,
+        deadlines.__name__,
+        receipts.__name__,
+        Deduplicator.__module__,
+    ):
         monkeypatch.setattr(f"{module}.time", clock)
 
     def advance(minutes):
@@ -95,3 +102,31 @@ def test_closing_the_client_during_a_write_says_that_it_may_have_happened(
     distant.close()
     with pytest.raises(tt.FailedPreconditionError, match="closed; the write may or may not"):
         writing.result()
+
+
+def test_setting_the_wall_clock_back_does_not_lengthen_the_window(table, monkeypatch, minutes_pass):
+    def refuse(*arguments):
+        minutes_pass(-60)
+        raise tt.UnavailableError("not now", Reason.STORAGE_FAILED)
+
+    monkeypatch.setattr(retries, "_RESEND_SECONDS", 0.05)
+    monkeypatch.setattr(Deduplicator, "once", refuse)
+    with pytest.raises(tt.UnavailableError) as caught:
+        table.add([1], [1])
+    assert caught.value.reason == "OUTCOME_UNKNOWN"
+
+
+@pytest.mark.parametrize("number", [errno.EMFILE, errno.ENOMEM])
+def test_a_shortage_that_stops_a_retry_does_not_say_that_the_write_did_nothing(
+    proxy, distant, table, background, monkeypatch, number
+):
+    def refuse(*arguments):
+        raise as_shortage(OSError(number, "none left"), "connect")
+
+    handle = distant.open_table("t")
+    proxy.replies.drop()
+    writing = background(handle.add, [1], [1])
+    wait_until(lambda: table.find(1) == 11)
+    monkeypatch.setattr(pool, "Tunnel", refuse)
+    proxy.cut()
+    assert writing.exception(PATIENCE).reason == "OUTCOME_UNKNOWN"

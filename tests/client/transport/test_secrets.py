@@ -1,9 +1,11 @@
 """A token or a key reaches neither a pickle nor a network without TLS."""
 
+import copy
 import multiprocessing
 import operator
 import pickle
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 
@@ -64,6 +66,9 @@ def test_a_pickle_keeps_the_ca_and_has_no_key(tmp_path, monkeypatch):
         monkeypatch.setenv("TENSORTABLE_TLS_CLIENT_CERT", str(both))
         monkeypatch.setenv("TENSORTABLE_TLS_CLIENT_KEY", str(both))
         assert pickle.loads(pickled).lookup(0) == [7]
+    assert b"PRIVATE KEY" not in pickle.dumps([tls, tt.Tls(cert=tls.cert, key=both)])
+    assert pickle.loads(pickle.dumps(tls)).key == both
+    assert copy.deepcopy(tls) == pickle.loads(ForkingPickler.dumps(tls)) == tls
 
 
 @pytest.fixture

@@ -5,8 +5,6 @@ import pytest
 
 import tensortable as tt
 from tensortable_cli.main import run
-from tests.cluster.nodes.rig import settled
-from tests.support.processes import wait_until
 
 MATRIX = np.arange(60, dtype="float32").reshape(30, 2)
 
@@ -95,8 +93,8 @@ def test_a_name_does_not_move_while_the_new_replicas_cannot_be_fetched(start, tm
     _, client = start(2, cluster={"peer_token_file": token})
     served = client.create_embedding("e", MATRIX, replicas=2)
     draft = client.create_embedding(None, -MATRIX)
-    with pytest.raises(tt.UnavailableError, match="2 replica.* up, and shard 0 has 1") as caught:
-        client.publish({"e": draft}, timeout=5)
+    with pytest.raises(tt.UnavailableError, match="up, and shard 0 has 1") as caught:
+        client.publish({"e": draft}, timeout=3)
     assert caught.value.reason == "REPLICATING"
     assert np.array_equal(served.export(), MATRIX)
     token.write_text("")

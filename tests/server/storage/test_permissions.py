@@ -72,3 +72,11 @@ def test_a_file_of_another_user_is_not_taken_for_damaged(data, monkeypatch):
     monkeypatch.setattr(Path, "read_bytes", forbid_manifests)
     with pytest.raises(tt.FailedPreconditionError, match="cannot be read by this user"):
         Server(data_dir=data)
+
+
+def test_a_directory_that_was_open_to_others_is_made_private(data):
+    with serving(data) as (_, client):
+        client.create_map("m")
+    data.chmod(0o755)
+    assert recovered(data) == {"m": {}}
+    assert data.stat().st_mode & 0o777 == 0o700
