@@ -15,7 +15,7 @@ from tensortable_core.errors import quoted
 from tensortable_core.fields import Field
 from tensortable_core.names import is_encodable
 from tensortable_core.parameters import bad_argument
-from tensortable_core.sharding import Spread
+from tensortable_core.sharding import Sharding
 from tensortable_core.spec import Kind, Spec
 
 _INT64_MAX = (1 << 63) - 1
@@ -70,14 +70,14 @@ class SpreadRequest:
     default_shards: int = 0
 
 
-def checked_spread(shards: object, replicas: object) -> SpreadRequest:
+def checked_sharding(shards: object, replicas: object) -> SpreadRequest:
     given = {
         what: checked_integer(count, what)
         for what, count in (("shards", shards), ("replicas", replicas))
         if count is not None
     }
     # This checks their ranges.
-    Spread(**given)
+    Sharding(**given)
     return SpreadRequest(**given)
 
 

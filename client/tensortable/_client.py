@@ -15,7 +15,7 @@ from tensortable._arguments import (
     checked_amount,
     checked_choice,
     checked_flag,
-    checked_spread,
+    checked_sharding,
     table_spec,
 )
 from tensortable._batch import Batch
@@ -112,7 +112,7 @@ class Client(Loading):
         settings = training.Settings(optimizer, ttl, max_rows)
         spec = dataclasses.replace(spec, initializer=initializer, settings=settings)
         return Table(
-            self._session, self._create(name, spec, timeout, checked_spread(shards, replicas))
+            self._session, self._create(name, spec, timeout, checked_sharding(shards, replicas))
         )
 
     def create_embedding(
@@ -140,7 +140,7 @@ class Client(Loading):
             mutable=mutable,
             optimizer=optimizer,
             replace=replace,
-            spread=checked_spread(shards, replicas),
+            sharding=checked_sharding(shards, replicas),
         )
         return Embedding(self._session, target)
 
@@ -239,9 +239,9 @@ class Client(Loading):
         name: str | None,
         spec: Spec,
         timeout: float | None,
-        spread: SpreadRequest | None = None,
+        sharding: SpreadRequest | None = None,
     ) -> Target:
-        return catalog.create(self._session.begin(timeout), self._container, name, spec, spread)
+        return catalog.create(self._session.begin(timeout), self._container, name, spec, sharding)
 
     def _open(self, name: str, kind: Kind, timeout: float | None) -> Target:
         return catalog.open_resource(self._session.begin(timeout), self._container, name, kind)

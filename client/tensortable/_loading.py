@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from numpy.typing import DTypeLike
 
-from tensortable._arguments import SpreadRequest, checked_choice, checked_flag, checked_spread
+from tensortable._arguments import SpreadRequest, checked_choice, checked_flag, checked_sharding
 from tensortable._files import readers
 from tensortable._files.options import Format, Options, checked_options
 from tensortable._files.origin import Origin
@@ -26,7 +26,7 @@ from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.names import checked_name
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.settings import Settings
-from tensortable_core.shortages import naming_shortages
+from tensortable_core.shortages import translate_shortages
 from tensortable_core.spec import Kind
 
 Location: TypeAlias = str | os.PathLike[str]
@@ -84,10 +84,10 @@ class Loading:
         )
         checked_choice(duplicates, "duplicates", ("error", "first", "last"))
         self._check_destination(name, replace, timeout)
-        spread = checked_spread(shards, replicas)
+        sharding = checked_sharding(shards, replicas)
         with _opened(source, options, Kind.TABLE) as (origin, rows):
             target, _ = self._load(
-                name, origin, rows, duplicates, replace, timeout, spread, mutable
+                name, origin, rows, duplicates, replace, timeout, sharding, mutable
             )
         return Table(self._session, target)
 
@@ -121,11 +121,11 @@ class Loading:
             mutable=mutable,
         )
         self._check_destination(name, replace, timeout)
-        spread = checked_spread(shards, replicas)
+        sharding = checked_sharding(shards, replicas)
         optimizer = Settings(optimizer).optimizer
         with _opened(source, options, Kind.EMBEDDING) as (origin, rows):
             target, _ = self._load(
-                name, origin, rows, "error", replace, timeout, spread, mutable, optimizer
+                name, origin, rows, "error", replace, timeout, sharding, mutable, optimizer
             )
         return Embedding(self._session, target)
 
@@ -144,12 +144,18 @@ class Loading:
         duplicates: str,
         replace: bool,
         timeout: float | None,
-        spread: SpreadRequest,
+        sharding: SpreadRequest,
         mutable: bool | None,
         optimizer: Optimizer | None = None,
     ) -> tuple[Target, ResourceInfo]:
         load = Load(
-            origin, rows, Duplicates[duplicates.upper()], bool(replace), spread, mutable, optimizer
+            origin,
+            rows,
+            Duplicates[duplicates.upper()],
+            bool(replace),
+            sharding,
+            mutable,
+            optimizer,
         )
         return load.run(self._session.begin(timeout), self._container, name)
 
@@ -157,7 +163,7 @@ class Loading:
 @contextlib.contextmanager
 def _opened(source: object, options: Options, kind: Kind) -> Iterator[tuple[Origin, Rows]]:
     """Opens a file or a DataFrame for the length of a load."""
-    with naming_shortages("load it on this machine"):
+    with translate_shortages("load it on this machine"):
         if isinstance(source, str | os.PathLike):
             with Source.at(source) as file:
                 yield file, readers.read_file(file, recognise(file, options), options, kind)

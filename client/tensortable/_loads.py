@@ -37,7 +37,7 @@ class Load:
     rows: Rows
     duplicates: Duplicates
     replace: bool
-    spread: SpreadRequest
+    sharding: SpreadRequest
     mutable: bool | None
     optimizer: Optimizer | None
 
@@ -78,8 +78,8 @@ class Load:
             descriptions.append(response.head)
             return response
 
-        spread = dataclasses.replace(self.spread, default_shards=rows.shards)
-        target = make(context, container, name, upload, spread)
+        sharding = dataclasses.replace(self.sharding, default_shards=rows.shards)
+        target = make(context, container, name, upload, sharding)
         return target, info_from(descriptions[-1])
 
     def _upload(

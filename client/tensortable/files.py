@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Literal
 
-from tensortable._arguments import checked_choice, checked_spread
+from tensortable._arguments import checked_choice, checked_sharding
 from tensortable._client import Client
 from tensortable._disks import as_exhaustion
 from tensortable._files import readers
@@ -21,7 +21,7 @@ from tensortable._handles.saving import Saved
 from tensortable._handles.table import Table
 from tensortable._values import ResourceInfo
 from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.shortages import naming_shortages
+from tensortable_core.shortages import translate_shortages
 from tensortable_core.spec import Kind
 
 __all__ = [
@@ -66,8 +66,8 @@ def load(
     the command line's flags. `progress` counts bytes.
     """
     checked_choice(duplicates, "duplicates", ("error", "first", "last"))
-    options, spread = checked_options(**file_options), checked_spread(shards, replicas)
-    with naming_shortages("load it on this machine"), _opened(source) as file:
+    options, sharding = checked_options(**file_options), checked_sharding(shards, replicas)
+    with translate_shortages("load it on this machine"), _opened(source) as file:
         if progress:
             progress.total = file.progress.total
             for each in (file, *file.files.values()):
@@ -77,7 +77,7 @@ def load(
         if rows.spec.kind is Kind.EMBEDDING and duplicates != "error":
             raise InvalidArgumentError("an embedding has no keys to repeat", Reason.BAD_ARGUMENT)
         mutable = file_options.get("mutable")
-        _, info = client._load(name, file, rows, duplicates, replace, None, spread, mutable)
+        _, info = client._load(name, file, rows, duplicates, replace, None, sharding, mutable)
     return Loaded(info, format, rows.guessed_header)
 
 

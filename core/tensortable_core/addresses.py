@@ -26,7 +26,7 @@ def split_addresses(given: str) -> list[str]:
     return parts if len(parts) > 1 and all(map(_ADDRESS.fullmatch, parts)) else [given]
 
 
-def is_local(address: str) -> bool:
+def is_loopback(address: str) -> bool:
     """Whether traffic to this host:port or socket stays on this machine."""
     host = address.rpartition(":")[0].strip("[]")
     if address.startswith("unix:") or host.lower() == "localhost":

@@ -16,7 +16,7 @@ from typing import IO, NoReturn
 from tensortable_core import x509
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
 from tensortable_core.limits import MIB, format_bytes
-from tensortable_core.shortages import as_shortage, naming_shortages
+from tensortable_core.shortages import as_shortage, translate_shortages
 
 _MAX_BYTES = 16 * MIB
 _BEGIN = b"-----BEGIN "
@@ -61,7 +61,7 @@ def read_identity(cert: Path | bytes, key: Path | bytes) -> tuple[bytes, bytes]:
     """Reads a private key and its certificate chain, and raises unless gRPC can use them."""
     chain = read_certificates(cert, "TLS certificate")
     secret = read_credentials(key, "TLS key")
-    with naming_shortages("check the TLS key"):
+    with translate_shortages("check the TLS key"):
         if problem := _problem_with_key(secret, chain):
             raise _bad(key, "TLS key", problem)
     return secret, chain

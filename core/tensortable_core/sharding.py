@@ -13,7 +13,7 @@ from tensortable_core.limits import MAX_REPLICAS, MAX_SHARDS
 from tensortable_core.settings import Settings
 from tensortable_core.spec import Kind, Spec
 
-SHARDING = 1
+SHARD_HASH_VERSION = 1
 _SEED = np.uint64(0x5348415244494E47)
 _HALF = np.uint64(32)
 
@@ -33,7 +33,7 @@ def positions_by_shard(shards: Indices, count: int) -> list[Indices]:
 
 
 @dataclass(frozen=True)
-class Spread:
+class Sharding:
     """A resource's numbers of shards and of replicas."""
 
     shards: int = 1
@@ -61,9 +61,9 @@ class Spread:
 
     def check_settings(self, settings: Settings) -> None:
         if settings.max_rows is not None:
-            self.check_is_whole("max_rows", "a ttl works on any table")
+            self.check_unsharded("max_rows", "a ttl works on any table")
 
-    def check_is_whole(self, what: str, instead: str) -> None:
+    def check_unsharded(self, what: str, instead: str) -> None:
         """Raises unless there is one shard. `what` names the feature, and `instead` a way round."""
         if self.shards > 1:
             raise FailedPreconditionError(

@@ -24,7 +24,7 @@ def as_shortage(error: BaseException, action: str) -> ResourceExhaustedError | N
 
 
 @contextmanager
-def naming_shortages(action: str) -> Iterator[None]:
+def translate_shortages(action: str) -> Iterator[None]:
     """Turns a shortage inside the block into OUT_OF_FILES or OUT_OF_MEMORY."""
     try:
         yield

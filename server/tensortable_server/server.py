@@ -16,7 +16,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 from tensortable_core.addresses import checked_address
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
-from tensortable_core.shortages import naming_shortages
+from tensortable_core.shortages import translate_shortages
 from tensortable_server import work
 from tensortable_server.access.certificates import TlsFiles
 from tensortable_server.access.exposure import check_exposure, risk_of
@@ -117,7 +117,7 @@ class Server:
         """Serves again on the same address, as after a restart. Does nothing while serving."""
         with self._lock:
             if self._service is None:
-                with naming_shortages("start the server"):
+                with translate_shortages("start the server"):
                     check_descriptors_to_start()
                     self._service = _wait_for(Service.start(self._address, self._settings))
                 self._address = self._service.address

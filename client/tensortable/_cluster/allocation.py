@@ -17,7 +17,7 @@ from tensortable._transport.pins import Pins
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
 from tensortable_core.proto.cluster_pb2 import AllocateRequest, CommitRequest, Layouts
 from tensortable_core.proto.resource_pb2 import Description, Destination, Pin, Ref
-from tensortable_core.sharding import Spread
+from tensortable_core.sharding import Sharding
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -53,7 +53,7 @@ class Allocator:
         self,
         container: str,
         spec: Spec,
-        spread: Spread,
+        sharding: Sharding,
         fill: Fill | None,
         deadline: Deadline,
         first_nodes: Sequence[str] = (),
@@ -62,11 +62,11 @@ class Allocator:
 
         If a node fails meanwhile, it starts again on others. With `first_nodes`, it raises.
         """
-        spread.check(spec)
+        sharding.check(spec)
         request = AllocateRequest(
             spec=spec_to_message(spec),
-            shard_count=spread.shards,
-            replica_count=spread.replicas,
+            shard_count=sharding.shards,
+            replica_count=sharding.replicas,
             without_rows=fill is None,
             first_nodes=first_nodes,
         )
@@ -162,21 +162,21 @@ class Allocator:
             return None
 
     @contextlib.contextmanager
-    def spread_for(
+    def sharding_for(
         self, destination: Destination, spec: Spec, deadline: Deadline, *, replace: bool
-    ) -> Iterator[Spread]:
+    ) -> Iterator[Sharding]:
         """Yields the counts that the caller gave, and for the others, those that the name has.
 
         If a count that the caller did not give fails the block, the error says where it came from.
         """
         found = self._named(destination, deadline)
         inherits = found and found.spec.kind is not Kind.MAP and (replace or found.spec == spec)
-        spread = spread_of(destination, found.spread if found and inherits else None)
+        sharding = sharding_of(destination, found.sharding if found and inherits else None)
         try:
-            spread.check(spec)
-            yield spread
+            sharding.check(spec)
+            yield sharding
         except TensorTableError as error:
-            if spread.replicas > 1 and (spec.mutable or error.reason == Reason.TOO_FEW_NODES):
+            if sharding.replicas > 1 and (spec.mutable or error.reason == Reason.TOO_FEW_NODES):
                 count = "replicas"
             elif error.reason == Reason.SHARDED:
                 count = "shards"
@@ -185,7 +185,7 @@ class Allocator:
             if not inherits or getattr(destination, count):
                 raise
             message = (
-                f"{error}. {count}={getattr(spread, count)} is kept from the resource that has "
+                f"{error}. {count}={getattr(sharding, count)} is kept from the resource that has "
                 f"the name; give `{count}` (--{count}) to change it"
             )
             raise error_from_status(error.code, message, error.reason) from None
@@ -218,7 +218,7 @@ class Allocator:
         return fill
 
 
-def spread_of(destination: Destination, kept: Spread | None = None) -> Spread:
+def sharding_of(destination: Destination, kept: Sharding | None = None) -> Sharding:
     """The counts that were asked for, and for the others, those of `kept`."""
-    kept = kept or Spread(destination.default_shards or 1)
-    return Spread(destination.shards or kept.shards, destination.replicas or kept.replicas)
+    kept = kept or Sharding(destination.default_shards or 1)
+    return Sharding(destination.shards or kept.shards, destination.replicas or kept.replicas)

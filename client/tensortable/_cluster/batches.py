@@ -14,11 +14,11 @@ from tensortable._cluster.shard_writes import ShardWrite, send_writes
 from tensortable._cluster.writes import parts_of
 from tensortable._transport.calls import Call, OnlyResponse, result_of
 from tensortable._transport.deadlines import Deadline
-from tensortable_core.conflicts import check_step_count, read_between_writes, step_label
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
 from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import BatchResponse, Step, WriteBatchRequest
 from tensortable_core.proto.resource_pb2 import WriteId
+from tensortable_core.shared_errors import check_step_count, read_between_writes, step_label
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tensortable._cluster.allocation import Allocator, spread_of
+from tensortable._cluster.allocation import Allocator, sharding_of
 from tensortable._cluster.cluster import Attempt
 from tensortable._cluster.descriptions import summed, with_counts
 from tensortable._cluster.resolver import ShardMap
@@ -17,7 +17,7 @@ from tensortable._cluster.uploads import Upload, distribute
 from tensortable._transport import uploads
 from tensortable._transport.calls import Call, result_of
 from tensortable._transport.deadlines import Deadline
-from tensortable_core import conflicts
+from tensortable_core import shared_errors
 from tensortable_core.arrays import Array, dtype_of
 from tensortable_core.errors import AlreadyExistsError, Reason, TensorTableError
 from tensortable_core.kernels.matrix import matrix_spec
@@ -25,7 +25,7 @@ from tensortable_core.proto.catalog_pb2 import CreateRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination
 from tensortable_core.proto.rows_pb2 import CopyRequest, ScanRequest
 from tensortable_core.proto.tables_pb2 import CreateTableRequest
-from tensortable_core.sharding import Spread
+from tensortable_core.sharding import Sharding
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -36,8 +36,8 @@ from tensortable_core.wire.training import progress_from_message, settings_from_
 def create(allocator: Allocator, call: Call[Any], deadline: Deadline) -> Any:
     (request,) = call.requests()
     destination, spec = request.head.destination, spec_from_message(request.head.spec)
-    spread = spread_of(destination)
-    spread.check(spec)
+    sharding = sharding_of(destination)
+    sharding.check(spec)
     found = allocator.occupant(destination, deadline)
     if found is None:
 
@@ -45,7 +45,7 @@ def create(allocator: Allocator, call: Call[Any], deadline: Deadline) -> Any:
             return Packet(CreateRequest(destination=shard, spec=request.head.spec))
 
         fill = allocator.on_each_shard(methods.CREATE, empty, deadline) if spec.mutable else None
-        with allocator.allocate(destination.container, spec, spread, fill, deadline) as new:
+        with allocator.allocate(destination.container, spec, sharding, fill, deadline) as new:
             found, description = allocator.commit(new, destination, deadline)
         if description:
             return result_of(call, [Packet(description)])
@@ -53,14 +53,17 @@ def create(allocator: Allocator, call: Call[Any], deadline: Deadline) -> Any:
     if present != spec and replace(present, settings=spec.settings) == spec:
         progress = with_counts(allocator.cluster, found, deadline).progress
         present = replace(present, settings=progress_from_message(progress).settings)
-    if (present, found.spread) != (spec, spread):
-        theirs, ours = _shown(present, found.spread, spread), _shown(spec, spread, found.spread)
-        raise conflicts.spec_mismatch(destination.container, destination.name, theirs, ours)
+    if (present, found.sharding) != (spec, sharding):
+        theirs, ours = (
+            _shown(present, found.sharding, sharding),
+            _shown(spec, sharding, found.sharding),
+        )
+        raise shared_errors.spec_mismatch(destination.container, destination.name, theirs, ours)
     return result_of(call, [Packet(found.description)])
 
 
-def _shown(spec: Spec, spread: Spread, other: Spread) -> str:
-    return str(spec) if spread == other else f"{spec}, with {spread}"
+def _shown(spec: Spec, sharding: Sharding, other: Sharding) -> str:
+    return str(spec) if sharding == other else f"{spec}, with {sharding}"
 
 
 def upload(allocator: Allocator, call: Call[Any], deadline: Deadline) -> Any:
@@ -73,9 +76,11 @@ def upload(allocator: Allocator, call: Call[Any], deadline: Deadline) -> Any:
         spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable)
         spec = replace(spec, settings=settings_from_message(head.settings))
     destination, to_send = head.destination, Upload(call.method, call.requests)
-    with allocator.spread_for(destination, spec, deadline, replace=head.replace) as spread:
-        spread.check_settings(settings_from_message(head.progress.settings))
-        made = _make(allocator, destination, spec, spread, to_send, deadline, replace=head.replace)
+    with allocator.sharding_for(destination, spec, deadline, replace=head.replace) as sharding:
+        sharding.check_settings(settings_from_message(head.progress.settings))
+        made = _make(
+            allocator, destination, spec, sharding, to_send, deadline, replace=head.replace
+        )
     return result_of(call, [Packet(made)])
 
 
@@ -83,32 +88,32 @@ def _make(
     allocator: Allocator,
     destination: Destination,
     spec: Spec,
-    spread: Spread,
+    sharding: Sharding,
     rows: Upload,
     deadline: Deadline,
     *,
     replace: bool,
-    if_empty: Callable[[], TensorTableError] = conflicts.no_keys,
+    if_empty: Callable[[], TensorTableError] = shared_errors.no_keys,
 ) -> Description:
     container, name = destination.container, destination.name
     while True:
         found = None if replace else allocator.occupant(destination, deadline)
         if found is None:
             fill = partial(distribute, allocator.cluster, upload=rows, deadline=deadline)
-            with allocator.allocate(container, spec, spread, fill, deadline) as new:
+            with allocator.allocate(container, spec, sharding, fill, deadline) as new:
                 if not (new.size or spec.mutable or spec.kind is Kind.EMBEDDING):
                     raise if_empty()
                 found, description = allocator.commit(new, destination, deadline, replace=replace)
             if description:
                 return description
-        occupant = _shown(found.spec, found.spread, spread)
-        if (found.spec, found.spread) != (spec, spread) or spec.mutable or not found.shards:
-            raise conflicts.name_taken(container, name, occupant, conflicts.REPLACE)
+        occupant = _shown(found.spec, found.sharding, sharding)
+        if (found.spec, found.sharding) != (spec, sharding) or spec.mutable or not found.shards:
+            raise shared_errors.name_taken(container, name, occupant, shared_errors.REPLACE)
         try:
             return _compare(allocator, found, rows, deadline)
         except AlreadyExistsError:
-            remedy = f"its rows differ; {conflicts.REPLACE}"
-            raise conflicts.name_taken(container, name, occupant, remedy) from None
+            remedy = f"its rows differ; {shared_errors.REPLACE}"
+            raise shared_errors.name_taken(container, name, occupant, remedy) from None
         except TensorTableError as error:
             if error.reason != Reason.LAYOUT_CHANGED:
                 raise
@@ -156,16 +161,18 @@ def initialize(allocator: Allocator, call: Call[Any], deadline: Deadline) -> Any
         try:
             if not table.shards:
                 fill = partial(distribute, allocator.cluster, upload=rows, deadline=deadline)
-                with allocator.allocate(container, table.spec, table.spread, fill, deadline) as new:
+                with allocator.allocate(
+                    container, table.spec, table.sharding, fill, deadline
+                ) as new:
                     if not new.size:
-                        raise conflicts.no_keys()
+                        raise shared_errors.no_keys()
                     table, description = allocator.commit(new, ref, deadline)
                 if description:
                     return
             _compare(allocator, table, rows, deadline)
         except AlreadyExistsError:
-            differ = conflicts.already_initialized(table.description.size, given)
-            raise (differ if given else conflicts.no_keys()).about(table.label) from None
+            differ = shared_errors.already_initialized(table.description.size, given)
+            raise (differ if given else shared_errors.no_keys()).about(table.label) from None
         except TensorTableError as error:
             raise error.about(table.label) from None
 
@@ -183,8 +190,8 @@ def copy(allocator: Allocator, call: Call[Any], deadline: Deadline) -> Any:
         spec = replace(source.spec, mutable=True) if head.mutable else source.spec.as_static()
         destination = deepcopy(head.destination)
         destination.shards = destination.shards or len(source.shards)
-        with allocator.spread_for(destination, spec, deadline, replace=head.replace) as spread:
-            is_in_place = spread == Spread(len(source.shards), 1) and (
+        with allocator.sharding_for(destination, spec, deadline, replace=head.replace) as sharding:
+            is_in_place = sharding == Sharding(len(source.shards), 1) and (
                 head.replace or allocator.occupant(destination, deadline) is None
             )
             if is_in_place and (made := _copy_in_place(allocator, attempt, head, spec)):
@@ -193,11 +200,11 @@ def copy(allocator: Allocator, call: Call[Any], deadline: Deadline) -> Any:
                 allocator,
                 destination,
                 spec,
-                spread,
-                _scanned(attempt, spec, spread),
+                sharding,
+                _scanned(attempt, spec, sharding),
                 deadline,
                 replace=head.replace,
-                if_empty=lambda: conflicts.nothing_to_copy().about(source.label),
+                if_empty=lambda: shared_errors.nothing_to_copy().about(source.label),
             )
 
     return result_of(call, [Packet(cluster.read([head.resource], deadline, job))])
@@ -219,14 +226,16 @@ def _copy_in_place(
         return Packet(requests[shard])
 
     fill = allocator.on_each_shard(methods.COPY, request_for, deadline)
-    spread = Spread(len(nodes), 1)
-    with allocator.allocate(head.destination.container, spec, spread, fill, deadline, nodes) as new:
+    sharding = Sharding(len(nodes), 1)
+    with allocator.allocate(
+        head.destination.container, spec, sharding, fill, deadline, nodes
+    ) as new:
         if not (new.size or spec.mutable or spec.kind is Kind.EMBEDDING):
-            raise conflicts.nothing_to_copy().about(source.label)
+            raise shared_errors.nothing_to_copy().about(source.label)
         return allocator.commit(new, head.destination, deadline, replace=head.replace)[1]
 
 
-def _scanned(attempt: Attempt, spec: Spec, spread: Spread) -> Upload:
+def _scanned(attempt: Attempt, spec: Spec, sharding: Sharding) -> Upload:
     """The source's rows, as an upload that goes through this client."""
 
     def requests() -> Iterator[Packet[Any]]:
@@ -235,7 +244,7 @@ def _scanned(attempt: Attempt, spec: Spec, spread: Spread) -> Upload:
         )
         progress = progress_from_message(whole.progress) if spec.mutable else None
         if progress:
-            spread.check_settings(progress.settings)
+            sharding.check_settings(progress.settings)
 
         def parts() -> Iterator[list[Array]]:
             for response in responses:

@@ -9,10 +9,10 @@ from tensortable._cluster.allocation import Allocator, Uncommitted
 from tensortable._cluster.cluster import Attempt
 from tensortable._transport.calls import Call, OnlyResponse, result_of
 from tensortable._transport.deadlines import Deadline
-from tensortable_core import conflicts
+from tensortable_core import shared_errors
 from tensortable_core.proto import tensor_maps_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Destination
-from tensortable_core.sharding import Spread
+from tensortable_core.sharding import Sharding
 from tensortable_core.spec import MAP_SPEC
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -75,7 +75,9 @@ def _allocate(
 
     fill = allocator.on_each_shard(method, request_for, deadline)
     container = request.head.destination.container
-    return allocator.allocate(container, MAP_SPEC, Spread(), fill, deadline, [node] if node else ())
+    return allocator.allocate(
+        container, MAP_SPEC, Sharding(), fill, deadline, [node] if node else ()
+    )
 
 
 def _make(
@@ -89,7 +91,7 @@ def _make(
     with _allocate(allocator, method, request, node, deadline) as new:
         found, description = allocator.commit(new, destination, deadline)
     if description is None:
-        raise conflicts.name_taken(
-            destination.container, destination.name, found.spec, conflicts.PUBLISH_A_MAP
+        raise shared_errors.name_taken(
+            destination.container, destination.name, found.spec, shared_errors.PUBLISH_A_MAP
         )
     return description

@@ -14,12 +14,12 @@ from tensortable._cluster.gathers import Gather, Parts, ShardRequest, gather_for
 from tensortable._cluster.resolver import ShardMap
 from tensortable._transport.calls import Call, Reader, result_of
 from tensortable._transport.deadlines import Deadline
-from tensortable_core.conflicts import step_label
 from tensortable_core.errors import TensorTableError
 from tensortable_core.kernels.reads import Read
 from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse, Step
 from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.shared_errors import step_label
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.methods import Method
@@ -144,7 +144,7 @@ def _node_call(attempt: Attempt, node: str, group: list[_ShardRead]) -> NodeCall
         batch = Packet(BatchRequest()).holding("steps", steps)
         call = Call(methods.RUN_BATCH, lambda: (batch,), partial(_StepsReader, group))
     # The shard to name, if the node is down, is one that no other node can stand in for.
-    scarcest = min(group, key=lambda asked: asked.shard_map.spread.replicas)
+    scarcest = min(group, key=lambda asked: asked.shard_map.sharding.replicas)
     return attempt.node_call(scarcest.shard_map, scarcest.shard_request.shard, node, call)
 
 

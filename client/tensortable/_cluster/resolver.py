@@ -14,7 +14,6 @@ from tensortable._cluster.fan_out import Backoff, FanOut, NodeCall
 from tensortable._transport.calls import Call, OnlyResponse
 from tensortable._transport.deadlines import Deadline
 from tensortable._transport.retries import Attempts
-from tensortable_core.conflicts import name_moved, not_initialized
 from tensortable_core.errors import (
     DeadlineExceededError,
     FailedPreconditionError,
@@ -25,7 +24,8 @@ from tensortable_core.errors import (
 from tensortable_core.names import label
 from tensortable_core.proto.cluster_pb2 import Layout, Layouts, ResolveRequest
 from tensortable_core.proto.resource_pb2 import Ref, Shard
-from tensortable_core.sharding import SHARDING, Spread
+from tensortable_core.sharding import SHARD_HASH_VERSION, Sharding
+from tensortable_core.shared_errors import name_moved, not_initialized
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -49,13 +49,13 @@ class ShardMap:
         self.may_be_stale = False
         self.description = layout.description
         self.spec = spec_from_message(self.description.spec)
-        self.spread = Spread(layout.shard_count, layout.replica_count)
+        self.sharding = Sharding(layout.shard_count, layout.replica_count)
         self.shards = [list(replicas.nodes) for replicas in layout.shards]
         self._ref = Ref(container=self.description.container, name=ref.name)
         self.is_pinned = ref.HasField("pin")
         if self.is_pinned:
             self._ref.pin.CopyFrom(ref.pin)
-        if layout.sharding != SHARDING:
+        if layout.sharding != SHARD_HASH_VERSION:
             raise FailedPreconditionError(
                 f"{self.label} is sharded by a later release's hash; upgrade this client",
                 Reason.NEWER_FORMAT,

@@ -20,10 +20,10 @@ from tensortable._transport.pool import Exchange
 from tensortable._transport.retries import TunnelError
 from tensortable._transport.tunnel import BYTES_PER_FINAL_STEP
 from tensortable_core.arrays import show_element
-from tensortable_core.conflicts import conflicting_values, duplicate_key
 from tensortable_core.errors import Reason, TensorTableError
 from tensortable_core.kernels.words import take_rows
 from tensortable_core.proto.resource_pb2 import Destination
+from tensortable_core.shared_errors import conflicting_values, duplicate_key
 from tensortable_core.wire.codec import Packet, encode
 from tensortable_core.wire.frames import to_frames
 from tensortable_core.wire.methods import Method

@@ -84,11 +84,11 @@ def parts_of(
 ) -> list[tuple[int, Packet[Any]]]:
     """Each shard's request. What can be known to be wrong is refused before any is sent."""
     if method is methods.ASSIGN:
-        shard_map.spread.check_is_whole("assign", "load or copy a new one, and publish that")
+        shard_map.sharding.check_unsharded("assign", "load or copy a new one, and publish that")
     if len(shard_map.shards) == 1:
         return [(0, request)]
     if method is methods.CONFIGURE:
-        shard_map.spread.check_settings(settings_from_message(request.head.settings))
+        shard_map.sharding.check_settings(settings_from_message(request.head.settings))
         return [(shard, request) for shard in range(len(shard_map.shards))]
     key_field = "ids" if method is methods.UPDATE else "keys"
     keys = request.required(key_field)

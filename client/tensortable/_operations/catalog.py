@@ -26,10 +26,10 @@ def make(
     container: str,
     name: str | None,
     call: Callable[[Destination], Packet[Description]],
-    spread: SpreadRequest | None = None,
+    sharding: SpreadRequest | None = None,
 ) -> Target:
     """Runs a call that makes a resource: under the name or, with None, under a new pin."""
-    destination = partial(Destination, **(dataclasses.asdict(spread) if spread else {}))
+    destination = partial(Destination, **(dataclasses.asdict(sharding) if sharding else {}))
     if name is not None:
         response = call(destination(container=container, name=checked_name(name)))
         return Target.of(context, response.head)
@@ -44,13 +44,13 @@ def create(
     container: str,
     name: str | None,
     spec: Spec,
-    spread: SpreadRequest | None = None,
+    sharding: SpreadRequest | None = None,
 ) -> Target:
     def call(destination: Destination) -> Packet[Description]:
         request = pb.CreateRequest(destination=destination, spec=spec_to_message(spec))
         return context.ask(methods.CREATE, request)
 
-    return make(context, container, name, call, spread)
+    return make(context, container, name, call, sharding)
 
 
 def describe(context: Context, container: str, name: str) -> Description:

@@ -21,7 +21,6 @@ from tensortable._session import Context
 from tensortable._transport.calls import Call, Reader
 from tensortable._values import OovBuckets
 from tensortable_core.arrays import Array, Numbers, Shape
-from tensortable_core.conflicts import step_label
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import Reason, TensorTableError
 from tensortable_core.kernels.reads import Read
@@ -29,6 +28,7 @@ from tensortable_core.limits import KIB
 from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse, WriteBatchRequest
 from tensortable_core.proto.batches_pb2 import Step as StepMessage
 from tensortable_core.proto.resource_pb2 import WriteId
+from tensortable_core.shared_errors import step_label
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, encode, tag_of

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensortable._arguments import Keep, checked_flag, checked_spread
+from tensortable._arguments import Keep, checked_flag, checked_sharding
 from tensortable._arrays.inputs import to_integers, to_keys, to_natural
 from tensortable._arrays.records import to_rows
 from tensortable._arrays.sources import is_array
@@ -93,7 +93,7 @@ def copy(
     shards: int | None,
     replicas: int | None,
 ) -> Target:
-    spread = checked_spread(shards, replicas)
+    sharding = checked_sharding(shards, replicas)
     mutable, replace = checked_flag(mutable, "mutable"), checked_flag(replace, "replace")
 
     def call(destination: Destination) -> Packet[Description]:
@@ -102,4 +102,4 @@ def copy(
         )
         return context.ask(methods.COPY, request)
 
-    return make(context, resolved.ref.container, name, call, spread)
+    return make(context, resolved.ref.container, name, call, sharding)

@@ -174,7 +174,7 @@ def create_embedding(
     mutable: bool | None,
     optimizer: Optimizer | None,
     replace: bool,
-    spread: SpreadRequest,
+    sharding: SpreadRequest,
 ) -> Target:
     """Uploads a matrix under the name or, with None, under a new pin."""
     mutable = None if mutable is None else checked_flag(mutable, "mutable")
@@ -195,4 +195,4 @@ def create_embedding(
             uploads.create(destination, spec, parts, replace=replace, progress=progress)
         )
 
-    return make(context, container, name, upload, spread)
+    return make(context, container, name, upload, sharding)

@@ -11,7 +11,12 @@ from typing import Any
 import grpc
 
 from tensortable._transport.tls import Tls, is_switched_on, read_tls, tls_from_environment
-from tensortable_core.addresses import DEFAULT_ADDRESS, checked_address, is_local, split_addresses
+from tensortable_core.addresses import (
+    DEFAULT_ADDRESS,
+    checked_address,
+    is_loopback,
+    split_addresses,
+)
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_core.wire.options import CLIENT_OPTIONS
 
@@ -55,7 +60,7 @@ class Endpoint:
         return _with_own_credentials, (self.address, self.tls and Tls(self.tls.ca))
 
     def _check_private(self, address: str) -> None:
-        if self.token and not (self.tls or self.insecure or is_local(address)):
+        if self.token and not (self.tls or self.insecure or is_loopback(address)):
             raise FailedPreconditionError(
                 f"{address} is not a loopback address, and without TLS the token would cross the "
                 "network in the clear; use TLS (tls=tt.Tls(), --tls), or allow this with "

@@ -17,7 +17,6 @@ from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.handshakes import tls_fault
 from tensortable._transport.retries import TunnelError
 from tensortable._transport.streams import open_stream
-from tensortable_core.conflicts import not_a_cluster
 from tensortable_core.errors import (
     InvalidArgumentError,
     Reason,
@@ -26,6 +25,7 @@ from tensortable_core.errors import (
 )
 from tensortable_core.limits import KIB, MIB, format_bytes
 from tensortable_core.proto.tunnel_pb2 import Frame
+from tensortable_core.shared_errors import not_a_cluster
 from tensortable_core.shortages import as_shortage
 from tensortable_core.wire.frames import Joiner, error_from_failure, read_frame
 from tensortable_core.wire.methods import NODE_METADATA_KEY, TUNNEL_METHOD, TUNNEL_SERVICE

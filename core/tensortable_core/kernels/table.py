@@ -11,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 
 from tensortable_core.arrays import Array, Indices, Numbers, row_spans, show_element
-from tensortable_core.conflicts import conflicting_values, duplicate_key
 from tensortable_core.fields import WRITTEN, Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
@@ -24,6 +23,7 @@ from tensortable_core.kernels.rows import KEY_COST, Duplicates, Places, RowConte
 from tensortable_core.kernels.words import rows_equal, take_rows
 from tensortable_core.limits import MIB
 from tensortable_core.settings import Progress
+from tensortable_core.shared_errors import conflicting_values, duplicate_key
 from tensortable_core.spec import Spec
 
 _MAX_REMEMBERED_STARTS = 16

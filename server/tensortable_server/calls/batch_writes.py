@@ -3,7 +3,6 @@
 from functools import partial
 
 from tensortable_core.arrays import Array, concatenate
-from tensortable_core.conflicts import read_between_writes
 from tensortable_core.errors import TensorTableError
 from tensortable_core.kernels.deltas import Deltas
 from tensortable_core.kernels.keys import KeyBatch
@@ -15,6 +14,7 @@ from tensortable_core.kernels.writes import Steps, Write
 from tensortable_core.limits import MAX_WRITER_BYTES
 from tensortable_core.proto.batches_pb2 import WriteBatchRequest
 from tensortable_core.proto.resource_pb2 import Done, WriteId
+from tensortable_core.shared_errors import read_between_writes
 from tensortable_core.wire.codec import Packet
 from tensortable_server import work
 from tensortable_server.calls.deduplication import check_writer

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from tensortable_core.conflicts import spec_mismatch
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.contents import Contents
@@ -12,6 +11,7 @@ from tensortable_core.names import checked_container, checked_container_to_reset
 from tensortable_core.proto import catalog_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Done
 from tensortable_core.settings import Progress
+from tensortable_core.shared_errors import spec_mismatch
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet

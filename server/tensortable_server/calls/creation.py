@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from tensortable_core.conflicts import REPLACE
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination, WriteId
 from tensortable_core.proto.tables_pb2 import CreateTableRequest
 from tensortable_core.settings import Progress
+from tensortable_core.shared_errors import REPLACE
 from tensortable_core.spec import Spec
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.training import progress_from_message

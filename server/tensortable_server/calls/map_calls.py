@@ -6,13 +6,13 @@ from typing import TypeVar
 import numpy as np
 
 from tensortable_core.arrays import dtype_of, raw_bytes
-from tensortable_core.conflicts import PUBLISH_A_MAP
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.tensor_map import Entry, MapContents, no_such_key
 from tensortable_core.kernels.writes import EntryWrite
 from tensortable_core.proto import tensor_maps_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Destination, Done, WriteId
+from tensortable_core.shared_errors import PUBLISH_A_MAP
 from tensortable_core.spec import MAP_SPEC, Kind
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods

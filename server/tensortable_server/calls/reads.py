@@ -17,7 +17,6 @@ from types import TracebackType
 from typing import Any
 
 from tensortable_core.arrays import Array
-from tensortable_core.conflicts import check_step_count, step_label
 from tensortable_core.errors import TensorTableError
 from tensortable_core.kernels.reads import Cursor, Read, locate_together
 from tensortable_core.limits import (
@@ -30,6 +29,7 @@ from tensortable_core.limits import (
 )
 from tensortable_core.names import label
 from tensortable_core.proto import batches_pb2 as pb
+from tensortable_core.shared_errors import check_step_count, step_label
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, decode, parse, tag_of

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import partial
 
-from tensortable_core.conflicts import nothing_to_copy
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.proto import rows_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description
+from tensortable_core.shared_errors import nothing_to_copy
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from tensortable_core import conflicts
+from tensortable_core import shared_errors
 from tensortable_core.arrays import Array, flatten
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.contents import Change
@@ -137,7 +137,7 @@ async def _uploaded(
             await builder.append(partial(_fill_arrays, builder, spec, part))
     contents = await builder.finish(duplicates)
     if not (contents.size or spec.mutable or is_a_shard):
-        raise conflicts.no_keys()
+        raise shared_errors.no_keys()
     return contents
 
 
@@ -155,4 +155,4 @@ def _fill_arrays(builder: ContentsBuilder, spec: Spec, part: Packet[pb.FillReque
 
 async def _check_same(present: RowContents, given: RowContents) -> None:
     if not await work.in_thread(lambda: present.same_as(given)):
-        raise conflicts.already_initialized(present.size, given.size)
+        raise shared_errors.already_initialized(present.size, given.size)

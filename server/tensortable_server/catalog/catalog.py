@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from itertools import islice
 from types import TracebackType
 
-from tensortable_core import conflicts, limits
+from tensortable_core import limits, shared_errors
 from tensortable_core.errors import (
     AlreadyExistsError,
     TensorTableError,
@@ -83,7 +83,7 @@ class Catalog:
                 return self._with_uid(container, uid)
             resource = self._named(container, checked_name(name))
         if (uid and uid != resource.uid) or (spec_id and spec_id != resource.spec.id):
-            raise conflicts.name_moved(name)
+            raise shared_errors.name_moved(name)
         return resource
 
     def _pinned(self, ref: Ref) -> Resource:
@@ -112,7 +112,7 @@ class Catalog:
         """Checks that a resource could go to the destination, and returns its container."""
         container = checked_container(destination.container)
         if max(destination.shards, destination.replicas) > 1:
-            raise conflicts.not_a_cluster("more than one shard or replica")
+            raise shared_errors.not_a_cluster("more than one shard or replica")
         if destination.HasField("pin"):
             self.leases.check_new([destination.pin])
         else:
@@ -307,7 +307,7 @@ class Use:
 
 
 def name_taken(occupant: Resource, name: str, remedy: str) -> AlreadyExistsError:
-    return conflicts.name_taken(occupant.container, name, occupant.spec, remedy)
+    return shared_errors.name_taken(occupant.container, name, occupant.spec, remedy)
 
 
 def _overhead(spec: Spec) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 
-from tensortable_core.conflicts import name_taken
 from tensortable_core.errors import (
     AlreadyExistsError,
     FailedPreconditionError,
@@ -15,6 +14,7 @@ from tensortable_core.errors import (
 )
 from tensortable_core.names import checked_name, label
 from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.shared_errors import name_taken
 from tensortable_core.spec import Kind, Spec
 
 _PUBLISH_ANYWAY = "if that is meant, give replace=True or --replace"

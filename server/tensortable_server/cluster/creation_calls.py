@@ -10,7 +10,7 @@ from tensortable_core.names import checked_container, checked_name
 from tensortable_core.proto import cluster_pb2 as pb
 from tensortable_core.proto.cluster_records_pb2 import LinkRecord, ResourceRecord
 from tensortable_core.proto.resource_pb2 import Destination, Ref
-from tensortable_core.sharding import SHARDING, Spread
+from tensortable_core.sharding import SHARD_HASH_VERSION, Sharding
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -40,7 +40,7 @@ class CreationCalls:
         head, view = request.head, self._view
         spec, pin = spec_from_message(head.spec), head.destination.pin
         container = checked_container(head.destination.container)
-        Spread(head.shard_count, head.replica_count).check(spec)
+        Sharding(head.shard_count, head.replica_count).check(spec)
         if head.without_rows and (spec.kind is not Kind.TABLE or spec.mutable):
             raise _bad("only a static table can await its rows")
         if len(head.first_nodes) not in (0, head.shard_count):
@@ -62,7 +62,7 @@ class CreationCalls:
                 shards=[] if head.without_rows else shards,
                 shard_count=head.shard_count,
                 replica_count=head.replica_count,
-                sharding=SHARDING,
+                sharding=SHARD_HASH_VERSION,
                 version=changes.version,
             )
             changes.put_resource(uid, record)

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 
-from tensortable_core.conflicts import name_moved
 from tensortable_core.proto.cluster_pb2 import Layout, Layouts
 from tensortable_core.proto.cluster_records_pb2 import LinkRecord, ResourceRecord
 from tensortable_core.proto.resource_pb2 import Description, Holder, Ref
+from tensortable_core.shared_errors import name_moved
 from tensortable_core.wire.specs import spec_from_message
 from tensortable_server.catalog.leases import MAX_DESCRIBED
 from tensortable_server.cluster import keys

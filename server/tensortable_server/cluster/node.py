@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tensortable_core.conflicts import not_a_cluster
 from tensortable_core.errors import (
     FailedPreconditionError,
     Reason,
@@ -19,6 +18,7 @@ from tensortable_core.errors import (
     UnavailableError,
 )
 from tensortable_core.proto.cluster_records_pb2 import HeadRecord
+from tensortable_core.shared_errors import not_a_cluster
 from tensortable_core.wire import methods
 from tensortable_server import work
 from tensortable_server.access.certificates import TlsFiles

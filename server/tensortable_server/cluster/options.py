@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import SplitResult, urlsplit
 
-from tensortable_core.addresses import checked_address, is_local
+from tensortable_core.addresses import checked_address, is_loopback
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason, quoted
 
 _DEFAULT_PREFIX = "/tensortable"
@@ -50,7 +50,7 @@ class Cluster:
         if has_tokens and self.peer_token_file is None:
             raise _bad("with tokens, a node needs a peer token file, to fetch replicas from others")
         for url in EtcdOptions.of(self).endpoints if self.etcd_password and not insecure else ():
-            if url.scheme == "http" and not is_local(f"{url.hostname}:{url.port}"):
+            if url.scheme == "http" and not is_loopback(f"{url.hostname}:{url.port}"):
                 raise FailedPreconditionError(
                     f"etcd's password would go to {url.netloc} in the clear. Use https://, or pass "
                     "--insecure (insecure=True) to allow that",

@@ -12,7 +12,7 @@ from typing import Any
 
 import grpc
 
-from tensortable_core.addresses import is_local
+from tensortable_core.addresses import is_loopback
 from tensortable_core.errors import Reason, UnavailableError
 from tensortable_core.proto.cluster_pb2 import Names, NamesRequest
 from tensortable_core.proto.resource_pb2 import Ref
@@ -73,7 +73,7 @@ class Peers:
 
     def _channel(self, address: str) -> grpc.aio.Channel:
         if self.tls is None:
-            if self.token_file and not (self.insecure or is_local(address)):
+            if self.token_file and not (self.insecure or is_loopback(address)):
                 raise OSError(
                     "the peer token would cross the network in the clear; give this node TLS, or "
                     "pass --insecure (insecure=True) to allow that"

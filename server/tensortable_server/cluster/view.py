@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from google.protobuf.message import Message
 
-from tensortable_core.conflicts import name_moved
 from tensortable_core.errors import FailedPreconditionError, Reason
 from tensortable_core.names import checked_container, checked_name
 from tensortable_core.proto.cluster_pb2 import Node
@@ -21,6 +20,7 @@ from tensortable_core.proto.cluster_records_pb2 import (
     ResourceRecord,
 )
 from tensortable_core.proto.resource_pb2 import Pin, Ref
+from tensortable_core.shared_errors import name_moved
 from tensortable_server.catalog.refusals import (
     lease_lost,
     no_such_name,

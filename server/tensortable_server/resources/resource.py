@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from tensortable_core.conflicts import not_initialized
 from tensortable_core.errors import (
     TensorTableError,
     error_from_status,
@@ -18,6 +17,7 @@ from tensortable_core.kernels.matrix import MatrixContents
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.settings import NO_PROGRESS, Progress
+from tensortable_core.shared_errors import not_initialized
 from tensortable_core.spec import Kind, Spec
 from tensortable_server import allocator, work
 from tensortable_server.memory import Account, MemoryBudget

@@ -74,7 +74,7 @@ def test_a_pickle_keeps_the_ca_and_has_no_key(tmp_path, monkeypatch):
 @pytest.fixture
 def remote(guarded, monkeypatch):
     """The server's address, which the client takes for another machine's."""
-    monkeypatch.setattr(endpoint, "is_local", lambda address: False)
+    monkeypatch.setattr(endpoint, "is_loopback", lambda address: False)
     return guarded.server.address
 
 

@@ -36,7 +36,7 @@ def test_a_shard_is_not_sent_a_write_that_it_may_have_forgotten(
 
 def test_a_token_does_not_follow_a_layout_off_loopback(nodes, container, client, monkeypatch):
     client.create_embedding("e", [[1], [2], [3]], shards=3)
-    monkeypatch.setattr(endpoint, "is_local", lambda address: address == nodes.address)
+    monkeypatch.setattr(endpoint, "is_loopback", lambda address: address == nodes.address)
     options = {"container": container, "token": "secret"}
     with (
         tt.connect(nodes.address, **options) as careful,

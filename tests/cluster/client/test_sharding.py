@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tensortable_core.dtypes import DType
-from tensortable_core.sharding import SHARDING, positions_by_shard, shards_of_keys
+from tensortable_core.sharding import SHARD_HASH_VERSION, positions_by_shard, shards_of_keys
 from tensortable_core.strings import Strings
 
 TEXTS = [b"", b"\0", b"a", b"a\0", b"1234567", b"12345678", b"123456789", b"long" * 20, b"x" * 5000]
@@ -27,7 +27,7 @@ def strings(items):
     ids=["int64", "int32", "uint64", "strings"],
 )
 def test_the_hash_is_the_one_that_stored_shards_were_made_with(keys, shards):
-    assert SHARDING == 1
+    assert SHARD_HASH_VERSION == 1
     assert shards_of_keys(keys, 251).tolist() == shards
 
 

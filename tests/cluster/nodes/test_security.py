@@ -98,7 +98,7 @@ def test_the_peer_token_leaves_loopback_in_the_clear_only_if_insecure(
     options = {"cluster": {"peer_token_file": peer_token}, "tokens": tokens, "insecure": insecure}
     nodes = stack.enter_context(Nodes(url, 2, tmp_path, **options))
     # The nodes take each other for other machines.
-    monkeypatch.setattr("tensortable_server.cluster.peers.is_local", lambda address: False)
+    monkeypatch.setattr("tensortable_server.cluster.peers.is_loopback", lambda address: False)
     rows = move_a_replica(nodes, stack.enter_context(tt.connect(nodes.address, token=admin)))
     if insecure:
         check_has_moved(url, tmp_path, rows)

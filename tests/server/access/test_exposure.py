@@ -65,8 +65,8 @@ def site(tmp_path):
 @pytest.fixture
 def off_loopback(monkeypatch):
     """The server takes loopback for a public address, so that no test listens on one."""
-    monkeypatch.setattr(exposure, "is_local", lambda address: False)
-    monkeypatch.setattr("tensortable_server.cluster.options.is_local", lambda address: False)
+    monkeypatch.setattr(exposure, "is_loopback", lambda address: False)
+    monkeypatch.setattr("tensortable_server.cluster.options.is_loopback", lambda address: False)
 
 
 @pytest.mark.parametrize("features", ["", "tls", "tokens"])

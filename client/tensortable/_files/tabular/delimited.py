@@ -162,9 +162,9 @@ class DelimitedFrame(Frame):
     ) -> None:
         self._is_sampled = sample
         first = self._first = _File(next(iter(parts.values())), format, options)
-        settled = replace(options, header=bool(first.headings), delimiter=first.dialect.delimiter)
+        of_parts = replace(options, header=bool(first.headings), delimiter=first.dialect.delimiter)
         self._files = {
-            path: first if part is first.source else _File(part, format, settled)
+            path: first if part is first.source else _File(part, format, of_parts)
             for path, part in parts.items()
         }
         for file in self._files.values():

@@ -137,14 +137,14 @@ class Sample(NamedTuple):
 
 def read_sample(source: Source, format: str, options: Options) -> Sample:
     """Reads the start of a file in the dialect that explains it best."""
-    head, usual = text_head(source, options.encoding), "\t" if format == "tsv" else ","
-    candidates = [each for each in _DELIMITERS if each == usual or each.encode() in head]
+    head, default = text_head(source, options.encoding), "\t" if format == "tsv" else ","
+    candidates = [each for each in _DELIMITERS if each == default or each.encode() in head]
     if stated := _SEPARATOR_LINE.match(head) or _SAVED_HEADER.match(head):
         candidates = [stated[1].decode()]
 
     def read(delimiter: str) -> Sample:
         # These have no quoting, so a quote is text unless the first cells are in quotes too.
-        is_plain = delimiter == usual == "\t" or (len(delimiter) > 1 and options.format != "csv")
+        is_plain = delimiter == default == "\t" or (len(delimiter) > 1 and options.format != "csv")
         is_quoted = re.match(rb'"[^"\n]*"(%s|\r?\n)"' % re.escape(delimiter.encode()), head)
         sample = _read(source, Dialect(delimiter, not is_plain or bool(is_quoted)), options)
         if _is_spaced(sample.records, delimiter):
@@ -156,7 +156,7 @@ def read_sample(source: Source, format: str, options: Options) -> Sample:
         rows = [record.cells[:100] for record in sample.records if len(record.cells) == width > 1]
         numbers = sum(map(is_number, rows[-1])) / len(rows[-1]) if rows else 0
         is_tabs = bool(rows) and delimiter == "\t"
-        return is_tabs and format == "tsv", len(rows), is_tabs, numbers, delimiter == usual
+        return is_tabs and format == "tsv", len(rows), is_tabs, numbers, delimiter == default
 
     return max(map(read, [options.delimiter] if options.delimiter else candidates), key=fit)
 

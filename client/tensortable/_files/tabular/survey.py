@@ -192,14 +192,14 @@ class Survey:
                 raise self._ambiguous(_GROUPED, "which may be a number or a code", _THOUSANDS)
             return min(own, default=".")
         # A comma that delimits is not the file's decimal mark, whatever stands in quotes.
-        usual = {"."} if delimiter == "," else file_marks or set("." * (delimiter != ";"))
+        expected = {"."} if delimiter == "," else file_marks or set("." * (delimiter != ";"))
         may_be_fraction = len(marks) == 1 and not grouped
-        if may_be_fraction and (marks <= usual or (not usual and asked and asked.is_float)):
+        if may_be_fraction and (marks <= expected or (not expected and asked and asked.is_float)):
             return min(marks)
-        may_be_whole = len(usual) == 1 and not marks & usual
+        may_be_whole = len(expected) == 1 and not marks & expected
         if may_be_whole and asked and asked.is_integer:
-            return min(usual)
-        fraction = _FRACTION if may_be_fraction and not usual else None
+            return min(expected)
+        fraction = _FRACTION if may_be_fraction and not expected else None
         why = "where the mark may start a fraction or separate thousands"
         kinds = [*_DOUBTFUL.values(), *_GROUPED]
         raise self._ambiguous(kinds, why, _THOUSANDS if may_be_whole else fraction)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
+from tensortable import files
 from tests.client.samples import KEY_DTYPES, VALUE_DTYPES, as_dict, assert_identical, awkward
 
 pq = pytest.importorskip("pyarrow.parquet")
@@ -182,12 +183,13 @@ def test_an_interruption_keeps_the_old_file(client, tmp_path, format):
     path = tmp_path / f"t.{format}"
     path.write_text("old")
 
-    def interrupt(done, total):
-        assert (done, total) == (1, 1)
-        raise KeyboardInterrupt
+    class Interrupting(files.Progress):
+        def __setattr__(self, name, value):
+            if value == 1:
+                raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        table_of(client, [1], np.array([2]))._save(path, progress=interrupt)
+        files.save(table_of(client, [1], np.array([2])), path, progress=Interrupting())
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
 
 
