@@ -35,11 +35,8 @@ class LeaseCalls:
     """Grants, renews and revokes clients' leases, and adds and removes their pins."""
 
     def __init__(self, etcd_catalog: EtcdCatalog, seconds: float) -> None:
-        self._etcd_catalog, self._view, self._etcd = (
-            etcd_catalog,
-            etcd_catalog.view,
-            etcd_catalog.etcd,
-        )
+        self._etcd_catalog, self._view = etcd_catalog, etcd_catalog.view
+        self._etcd = etcd_catalog.etcd
         self._seconds = seconds
         self.routes: list[Route] = [
             unary(methods.GRANT, self.grant),

@@ -28,11 +28,8 @@ class Membership:
     def __init__(
         self, etcd_catalog: EtcdCatalog, node_id: str, address: str, seconds: float
     ) -> None:
-        self._etcd_catalog, self._view, self._etcd = (
-            etcd_catalog,
-            etcd_catalog.view,
-            etcd_catalog.etcd,
-        )
+        self._etcd_catalog, self._view = etcd_catalog, etcd_catalog.view
+        self._etcd = etcd_catalog.etcd
         self._id, self._address = node_id, address
         self._seconds = max(math.ceil(seconds), LEAST_LEASE_SECONDS)
         self._lease = 0

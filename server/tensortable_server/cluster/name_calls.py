@@ -139,6 +139,7 @@ class NameCalls:
         return await self._change(request.head.write_id, plan)
 
     async def publish(self, request: Packet[pb.PublishRequest]) -> Packet[Done]:
+        """Moves the names in one change, once each source has as many replicas as its name."""
         head, view = request.head, self._view
         container = checked_container(head.container)
         # By uid: the count of replicas that a source takes over from the name that it gets.
@@ -171,10 +172,8 @@ class NameCalls:
             added = sum(not uid_of(name) for name in head.names)
             check_count(added and view.name_count + added, limits.MAX_NAMES, "names")
             for name, uid in uids.items():
-                if uid_of(name) not in ("", uid):
-                    _check_has_replicas(
-                        view, name, view.resources[uid_of(name)], view.resources[uid]
-                    )
+                if (old := uid_of(name)) not in ("", uid):
+                    _check_has_replicas(view, name, view.resources[old], view.resources[uid])
             add_replicas(changes)
             return Done(version=changes.version)
 

@@ -45,11 +45,8 @@ class ShardCatalog(Catalog):
         budget: MemoryBudget,
     ) -> None:
         super().__init__(leases, store, budget)
-        self._etcd_catalog, self._view, self._name_lease = (
-            etcd_catalog,
-            etcd_catalog.view,
-            name_lease,
-        )
+        self._etcd_catalog, self._view = etcd_catalog, etcd_catalog.view
+        self._name_lease = name_lease
         # Empty until the node has joined.
         self.node_id = self.address = ""
 
@@ -99,10 +96,8 @@ class ShardCatalog(Catalog):
             raise UnavailableError(
                 f"its address now belongs to another node, {self.node_id}", Reason.UNREACHABLE
             )
-        if (
-            self.address
-            and (other := self._view.up.get(self.node_id, self.address)) != self.address
-        ):
+        other = self._view.up.get(self.node_id, self.address)
+        if self.address and other != self.address:
             raise UnavailableError(
                 f"a copy of its data directory has taken its place, at {other}", Reason.UNREACHABLE
             )
