@@ -8,12 +8,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 
-from tensortable_core.arrays import (
-    Array,
-    check_shape,
-    flatten,
-    show_position,
-)
+from tensortable_core.arrays import Array, check_shape, flatten, show_position
 from tensortable_core.dtypes import KEY_DTYPES, DType
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason, quoted
 from tensortable_core.fields import WRITTEN, Field, check_dtype
@@ -40,6 +35,10 @@ class Kind(Enum):
 
     def __str__(self) -> str:
         return self.name.lower()
+
+
+# The kinds whose contents are columns of rows.
+ROW_KINDS = (Kind.TABLE, Kind.EMBEDDING)
 
 
 @dataclass(frozen=True)

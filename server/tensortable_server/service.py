@@ -14,18 +14,16 @@ from tensortable_server.access.certificates import Certificates, TlsFiles
 from tensortable_server.access.guard import Guard
 from tensortable_server.access.keyring import Keyring
 from tensortable_server.access.write_ids import bind_write_ids
-from tensortable_server.calls.backup_calls import BackupCalls
 from tensortable_server.calls.batch_calls import BatchCalls
 from tensortable_server.calls.catalog_calls import CatalogCalls
 from tensortable_server.calls.deduplication import Deduplicator
-from tensortable_server.calls.embedding_calls import EmbeddingCalls
+from tensortable_server.calls.download_calls import DownloadCalls
+from tensortable_server.calls.fill_calls import FillCalls
 from tensortable_server.calls.lease_calls import LeaseCalls
 from tensortable_server.calls.map_calls import MapCalls
 from tensortable_server.calls.reads import ReadCalls
 from tensortable_server.calls.routes import Interceptor, Route
-from tensortable_server.calls.row_calls import RowCalls
-from tensortable_server.calls.table_calls import TableCalls
-from tensortable_server.calls.training_calls import TrainingCalls
+from tensortable_server.calls.write_calls import WriteCalls
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import DiskStore, Store
@@ -117,13 +115,11 @@ class Service:
             *reads.routes,
             *CatalogCalls(self.catalog, self._deduplicator).routes,
             *LeaseCalls(self.catalog, self._deduplicator).routes,
-            *TableCalls(self.catalog, self._deduplicator).routes,
-            *EmbeddingCalls(self.catalog, self._deduplicator).routes,
-            *RowCalls(self.catalog, self._deduplicator).routes,
-            *TrainingCalls(self.catalog, self._deduplicator).routes,
+            *FillCalls(self.catalog, self._deduplicator).routes,
+            *WriteCalls(self.catalog, self._deduplicator).routes,
             *MapCalls(self.catalog, self._deduplicator).routes,
             *BatchCalls(reads, self._deduplicator).routes,
-            *BackupCalls(self.catalog).routes,
+            *DownloadCalls(self.catalog).routes,
         ]
         routes = node.routes(routes) if node else routes + routes_of_a_lone_server()
         guard = None if keyring is None else Guard(node.view if node else self.catalog.leases)

@@ -21,7 +21,7 @@ from tensortable._operations.target import Resolved
 from tensortable._session import Context
 from tensortable_core.arrays import Array
 from tensortable_core.errors import DataLossError, Reason
-from tensortable_core.wire.training import progress_from_message
+from tensortable_core.wire.specs import progress_from_message
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,7 @@ from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_core.settings import Progress, Settings
 from tensortable_core.spec import Spec
 from tensortable_core.wire import methods
-from tensortable_core.wire.specs import spec_from_message
-from tensortable_core.wire.training import progress_from_message
+from tensortable_core.wire.specs import progress_from_message, spec_from_message
 
 
 class Replaced(NamedTuple):

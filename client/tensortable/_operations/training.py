@@ -25,7 +25,7 @@ from tensortable_core.settings import Settings
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.training import settings_to_message
+from tensortable_core.wire.specs import settings_to_message
 
 
 def _deltas(resolved: Resolved, keys: Any, given: Any, what: str, *, strict: bool) -> Deltas:

@@ -6,14 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensortable_core.arrays import (
-    Array,
-    Mask,
-    Numbers,
-    dtype_of,
-    flatten,
-    show_element,
-)
+from tensortable_core.arrays import Array, Mask, Numbers, dtype_of, flatten, show_element
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import Field
 from tensortable_core.kernels.matrix import checked_ids

@@ -7,6 +7,7 @@ the small fields alone, and Tensor fields are framed here. The bytes are ordinar
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
+from functools import cache
 from types import MappingProxyType
 from typing import Any, Generic, Self, TypeVar
 
@@ -20,11 +21,10 @@ from tensortable_core.wire.fields import (
     Pieces,
     decode_tensor,
     field_header,
-    locate_fields,
     malformed,
+    split_fields,
     tag,
     tensor_field,
-    too_many_fields,
 )
 
 M = TypeVar("M", bound=Message)
@@ -57,6 +57,10 @@ class Packet(Generic[M]):
         copy.arrays, copy.children = self.arrays, self.children
         return copy
 
+    @property
+    def array_bytes(self) -> int:
+        return sum(array.nbytes for arrays in self.arrays.values() for array in arrays)
+
     def repeated(self, name: str) -> list[Array]:
         return self.arrays.get(name, [])
 
@@ -73,17 +77,14 @@ class Packet(Generic[M]):
         return array
 
 
-class _TensorFields:
-    """The fields of one message type that are Tensors, or have some inside."""
-
-    def __init__(self, message_type: type[Message]) -> None:
-        fields = [field for field in message_type.DESCRIPTOR.fields if _has_tensors(field)]
-        self.tag_of = {field.name: tag(field.number) for field in fields}
-        # The name, and the type of message.
-        self.by_tag: dict[int, tuple[str, Any]] = {
-            tag(field.number): (field.name, GetMessageClass(field.message_type))  # type: ignore[arg-type]
-            for field in fields
-        }
+@cache
+def _tensor_fields(descriptor: Any) -> dict[int, tuple[str, Any]]:
+    """The name and type, by tag, of each field that is a Tensor or has some inside."""
+    return {
+        tag(field.number): (field.name, GetMessageClass(field.message_type))
+        for field in descriptor.fields
+        if _has_tensors(field)
+    }
 
 
 def _has_tensors(field: Any) -> bool:
@@ -93,22 +94,18 @@ def _has_tensors(field: Any) -> bool:
     )
 
 
-_TENSOR_FIELDS: dict[type[Message], _TensorFields] = {}
-
-
-def _tensor_fields(message_type: type[Message]) -> _TensorFields:
-    if message_type not in _TENSOR_FIELDS:
-        _TENSOR_FIELDS[message_type] = _TensorFields(message_type)
-    return _TENSOR_FIELDS[message_type]
-
-
 def carries_tensors(message_type: type[Message]) -> bool:
-    return bool(_tensor_fields(message_type).by_tag)
+    return bool(_tensor_fields(message_type.DESCRIPTOR))
 
 
 def tag_of(message_type: type[Message], name: str) -> int:
-    """For a field that is a Tensor, or has some inside."""
-    return _tensor_fields(message_type).tag_of[name]
+    """The tag of a field that is a message."""
+    return _tags(message_type.DESCRIPTOR)[name]
+
+
+@cache
+def _tags(descriptor: Any) -> dict[str, int]:
+    return {field.name: tag(field.number) for field in descriptor.fields}
 
 
 def size_of(pieces: Sequence[bytes | memoryview]) -> int:
@@ -116,8 +113,9 @@ def size_of(pieces: Sequence[bytes | memoryview]) -> int:
 
 
 def encode(packet: Packet[M]) -> Pieces:
+    """Serialises a packet into pieces, without copying its large arrays."""
     pieces: Pieces = [packet.head.SerializeToString()]
-    tags = _tensor_fields(type(packet.head)).tag_of
+    tags = _tags(packet.head.DESCRIPTOR)
     for name, arrays in packet.arrays.items():
         for array in arrays:
             pieces += tensor_field(tags[name], array)
@@ -141,27 +139,21 @@ def _decode(
     message_type: type[M], view: memoryview, allowance: int, skip: Container[int] = ()
 ) -> tuple[Packet[M], int]:
     """The packet, and how many more fields the outermost message may have."""
-    by_tag = _tensor_fields(message_type).by_tag
+    by_tag = _tensor_fields(message_type.DESCRIPTOR)
     if not by_tag:
         return Packet(parse(message_type, bytes(view))), allowance
-    fields = locate_fields(view, allowance)
-    if fields is None:
-        raise too_many_fields()
-    allowance -= len(fields)
-    small = []
+    tensors, small = split_fields(view, by_tag, allowance)
+    allowance -= len(tensors) + len(small)
     arrays: dict[str, list[Array]] = {}
     children: dict[str, list[Packet[Any]]] = {}
-    for field_tag, start, value_start, end in fields:
-        if field_tag not in by_tag:
-            small.append(view[start:end])
-            continue
+    for field_tag, value in tensors:
         name, inner_type = by_tag[field_tag]
         if field_tag in skip:
             continue
         if inner_type is Tensor:
-            arrays.setdefault(name, []).append(decode_tensor(view[value_start:end], name))
+            arrays.setdefault(name, []).append(decode_tensor(value, name))
         else:
-            child, allowance = _decode(inner_type, view[value_start:end], allowance)
+            child, allowance = _decode(inner_type, value, allowance)
             children.setdefault(name, []).append(child)
     packet = Packet(parse(message_type, b"".join(small)))
     packet.arrays, packet.children = arrays, children
@@ -173,3 +165,8 @@ def parse(message_type: type[M], data: bytes) -> M:
         return message_type.FromString(data)
     except (DecodeError, UnicodeDecodeError):
         raise malformed(f"it is not a valid {message_type.DESCRIPTOR.name}") from None
+
+
+def optional_field(message: Message, name: str) -> Any:
+    """The field's value, or None if it is not set."""
+    return getattr(message, name) if message.HasField(name) else None

@@ -4,7 +4,7 @@ No large array's bytes are copied, in either direction.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
@@ -26,6 +26,12 @@ FIXED32 = 5
 
 def malformed(problem: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"malformed message: {problem}", Reason.BAD_MESSAGE)
+
+
+def too_many_fields() -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"a message with tensors has at most {MAX_MESSAGE_FIELDS:,} fields", Reason.OVER_LIMIT
+    )
 
 
 def tag(number: int, wire_type: int = DELIMITED) -> int:
@@ -71,16 +77,22 @@ def read_varint(view: memoryview, position: int) -> tuple[int, int]:
     raise malformed("a varint is longer than ten bytes")
 
 
-def locate_fields(
-    view: memoryview, limit: int = MAX_MESSAGE_FIELDS
-) -> list[tuple[int, int, int, int]] | None:
-    """(tag, start, start of the value, end) for each field, or None if there are over `limit`."""
-    found: list[tuple[int, int, int, int]] = []
+def split_fields(
+    view: memoryview,
+    tags: Container[int],
+    limit: int = MAX_MESSAGE_FIELDS,
+    too_many: Callable[[], InvalidArgumentError] = too_many_fields,
+) -> tuple[list[tuple[int, memoryview]], list[memoryview]]:
+    """Splits a message into the tag and value of each field with one of `tags`, and the others.
+
+    The others are whole and still encoded, so joining them gives a message.
+    """
+    chosen, others = [], []
     position, size = 0, len(view)
     try:
         while position < size:
-            if len(found) == limit:
-                return None
+            if (limit := limit - 1) < 0:
+                raise too_many()
             start = position
             field_tag, position = view[position], position + 1
             if field_tag > 0x7F:
@@ -101,35 +113,27 @@ def locate_fields(
                 end = position + (8 if wire_type == FIXED64 else 4)
             else:
                 raise malformed(f"a field has the wire type {wire_type}")
-            found.append((field_tag, start, position, end))
+            if field_tag in tags:
+                chosen.append((field_tag, view[position:end]))
+            else:
+                others.append(view[start:end])
             position = end
     except IndexError:
         position = size + 1
     if position > size:
         raise malformed("it ends in the middle of a field")
-    return found
+    return chosen, others
 
 
 def split_tensors(
     message: memoryview, names: Mapping[int, str]
 ) -> tuple[list[memoryview], list[tuple[str, Array]]]:
     """A message's other fields, still encoded, and the arrays in those with these tags."""
-    fields = locate_fields(message)
-    if fields is None:
-        raise too_many_fields()
-    rest, arrays = [], []
-    for field_tag, start, value_start, end in fields:
-        if (name := names.get(field_tag)) is None:
-            rest.append(message[start:end])
-        else:
-            arrays.append((name, decode_tensor(message[value_start:end], name)))
-    return rest, arrays
-
-
-def too_many_fields() -> InvalidArgumentError:
-    return InvalidArgumentError(
-        f"a message with tensors has at most {MAX_MESSAGE_FIELDS:,} fields", Reason.OVER_LIMIT
-    )
+    tensors, others = split_fields(message, names)
+    arrays = []
+    for field_tag, value in tensors:
+        arrays.append((names[field_tag], decode_tensor(value, names[field_tag])))
+    return others, arrays
 
 
 def tensor_field(field_tag: int, array: Array) -> Pieces:
@@ -218,31 +222,28 @@ def _check_bools(data: memoryview, what: str) -> None:
 
 
 def _split(view: memoryview) -> tuple[Tensor, memoryview, memoryview]:
-    """The small fields, the data and the offsets."""
-    large = {_DATA: _NOTHING, _OFFSETS: _NOTHING}
-    small = []
-    fields = locate_fields(view)
-    if fields is None:
-        raise malformed(f"a Tensor has over {MAX_MESSAGE_FIELDS:,} fields; pack its offsets")
-    tags = [field[0] for field in fields]
+    """Splits a Tensor into its small fields, its data and its offsets."""
+    fields, others = split_fields(view, (_SHAPE, _DATA, _OFFSETS), too_many=_unpacked_offsets)
     # Before protobuf sees it, as parsing a byte of shape takes sixteen of memory.
-    if sum(end - start for tag_, _, start, end in fields if tag_ == _SHAPE) > _MAX_SHAPE_BYTES:
+    if sum(len(value) for tag_, value in fields if tag_ == _SHAPE) > _MAX_SHAPE_BYTES:
         raise InvalidArgumentError(
             f"a tensor has more dimensions than the limit of {MAX_RANK}", Reason.BAD_SHAPE
         )
+    values = dict(fields)
     try:
-        if len({_DTYPE, _SHAPE, _DATA, _OFFSETS}.intersection(tags)) < len(tags):
+        if len(values) < len(fields) or [other[0] for other in others] != [_DTYPE]:
             # Legal, but not how encoders write it: repeated, unpacked or unknown fields.
             whole = Tensor.FromString(bytes(view))
             return whole, memoryview(whole.data), raw_bytes(np.array(whole.offsets, np.uint64))
-        for field_tag, start, value_start, end in fields:
-            if field_tag in large:
-                large[field_tag] = view[value_start:end]
-            else:
-                small.append(view[start:end])
-        return Tensor.FromString(b"".join(small)), large[_DATA], large[_OFFSETS]
+        shape = values.get(_SHAPE, _NOTHING)
+        head = Tensor.FromString(b"".join([*others, field_header(_SHAPE, len(shape)), shape]))
+        return head, values.get(_DATA, _NOTHING), values.get(_OFFSETS, _NOTHING)
     except DecodeError:
         raise malformed("a Tensor does not parse") from None
+
+
+def _unpacked_offsets() -> InvalidArgumentError:
+    return malformed(f"a Tensor has over {MAX_MESSAGE_FIELDS:,} fields; pack its offsets")
 
 
 def _checked_offsets(encoded: memoryview, shape: Shape, data_size: int, what: str) -> Indices:

@@ -21,9 +21,9 @@ from tensortable_core.wire.codec import parse
 from tensortable_core.wire.fields import (
     Pieces,
     field_header,
-    locate_fields,
     malformed,
     read_varint,
+    split_fields,
     tag,
 )
 from tensortable_core.wire.status import capped_message
@@ -92,16 +92,10 @@ def read_frame(data: bytes) -> tuple[Frame, memoryview]:
     after_method = 2 + data[1] if len(data) > 1 and data[0] == _METHOD else 0
     if layout := _layout_of_frame(data[: after_method + 7], after_method, len(data)):
         return layout[0], view[layout[1] :]
-    fields = locate_fields(view, limit=16)
-    if fields is None:
-        raise malformed("a frame has too many fields")
-    payload, small = view[:0], []
-    for field_tag, start, value_start, end in fields:
-        if field_tag == _PAYLOAD:
-            payload = view[value_start:end]
-        else:
-            small.append(view[start:end])
-    return parse(Frame, b"".join(small)), payload
+    payloads, small = split_fields(
+        view, (_PAYLOAD,), 16, lambda: malformed("a frame has too many fields")
+    )
+    return parse(Frame, b"".join(small)), payloads[-1][1] if payloads else view[:0]
 
 
 @lru_cache(maxsize=4096)

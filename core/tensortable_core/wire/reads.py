@@ -18,10 +18,11 @@ from tensortable_core.proto.batches_pb2 import Step
 from tensortable_core.proto.embeddings_pb2 import EmbeddingLookupRequest
 from tensortable_core.proto.rows_pb2 import PoolRequest
 from tensortable_core.proto.tables_pb2 import FindRequest
-from tensortable_core.spec import Kind, Spec
+from tensortable_core.spec import ROW_KINDS, Kind, Spec
 from tensortable_core.wire import methods
-from tensortable_core.wire.codec import Packet, tag_of
+from tensortable_core.wire.codec import Packet, optional_field, tag_of
 from tensortable_core.wire.methods import Method
+from tensortable_core.wire.specs import enum_member
 
 
 class ReadOperation:
@@ -42,8 +43,7 @@ class ReadOperation:
         # In the order of Read.open's arguments.
         self.array_fields = array_fields
         self.array_tags = {tag_of(method.request, name): name for name in array_fields}
-        # The response's field for the values. Its mask, if it can have one, is in "found".
-        self.values_field = values_field
+        # The response has the values in `values_field`, and any mask in "found".
         answers = method.response.DESCRIPTOR.fields_by_name
         self.answer_tags = {tag_of(method.response, name): name for name in answers}
         self.values_tag = tag_of(method.response, values_field) if values_field else 0
@@ -60,7 +60,7 @@ class ReadOperation:
 def _find(spec: Spec, request: Packet[FindRequest]) -> Read:
     head, given = request.head, request.repeated("defaults")
     defaults = by_field(spec, head.fields, given, "default") if given else {}
-    start = head.oov_start if head.HasField("oov_start") else None
+    start = optional_field(head, "oov_start")
     buckets = Buckets(spec, head.oov_buckets, start) if head.oov_buckets else None
     return Find(spec, defaults, buckets, with_mask=head.with_mask)
 
@@ -70,22 +70,16 @@ def _contains(spec: Spec, request: Packet[Any]) -> Read:
 
 
 def _lookup(spec: Spec, request: Packet[EmbeddingLookupRequest]) -> Read:
-    return Lookup(spec, request.head.max_norm if request.head.HasField("max_norm") else None)
+    return Lookup(spec, optional_field(request.head, "max_norm"))
 
 
 def _pool(spec: Spec, request: Packet[PoolRequest]) -> Read:
     head = request.head
-    try:
-        combiner = Combiner(head.combiner)
-    except ValueError:
-        raise InvalidArgumentError(
-            f"unknown combiner number {head.combiner}", Reason.BAD_ARGUMENT
-        ) from None
     return Pool(
         spec,
-        combiner=combiner,
-        max_norm=head.max_norm if head.HasField("max_norm") else None,
-        padding_id=head.padding_id if head.HasField("padding_id") else None,
+        combiner=enum_member(Combiner, head.combiner),
+        max_norm=optional_field(head, "max_norm"),
+        padding_id=optional_field(head, "padding_id"),
         skip_missing=head.skip_missing,
     )
 
@@ -99,12 +93,7 @@ LOOKUP = ReadOperation(
     methods.STREAM_EMBEDDING_LOOKUP, methods.EMBEDDING_LOOKUP, _EMBEDDING, ("ids",), "rows", _lookup
 )
 POOL = ReadOperation(
-    methods.STREAM_POOL,
-    methods.POOL,
-    _TABLE + _EMBEDDING,
-    ("keys", "offsets", "weights"),
-    "rows",
-    _pool,
+    methods.STREAM_POOL, methods.POOL, ROW_KINDS, ("keys", "offsets", "weights"), "rows", _pool
 )
 READ_OPERATIONS = (FIND, CONTAINS, LOOKUP, POOL)
 

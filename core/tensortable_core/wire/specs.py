@@ -1,25 +1,41 @@
-"""Specifications to and from their message."""
+"""Specifications, settings and progress, to and from their messages."""
 
+from dataclasses import fields
 from enum import Enum
-from typing import Any
+from typing import Any, TypeVar, get_args
 
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import Field
+from tensortable_core.initializers import Initializer
 from tensortable_core.limits import MAX_RECORD_FIELDS
+from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto import resource_pb2
+from tensortable_core.proto import training_pb2 as pb
+from tensortable_core.settings import NO_PROGRESS, NO_SETTINGS, Progress, Settings
 from tensortable_core.spec import Kind, Spec
-from tensortable_core.wire.training import (
-    initializer_from_message,
-    initializer_to_message,
-    settings_from_message,
-    settings_to_message,
-)
+from tensortable_core.wire.codec import optional_field
+
+E = TypeVar("E", bound=Enum)
+# Each class is the member of a oneof that has its name, and has the same fields.
+_CLASSES = {cls.__name__.lower(): cls for cls in get_args(Initializer | Optimizer)}
+# Leaves room to count on from there.
+_MAX_COUNT = 3 << 61
 
 
 def enum_number(member: Enum) -> Any:
-    """The generated stubs ask for their own enum types, which are plain integers when run."""
+    """The member's number, untyped because the generated stubs ask for their own enum types."""
     return member.value
+
+
+def enum_member(enum: type[E], number: int) -> E:
+    """The member that a number from the wire stands for."""
+    try:
+        return enum(number)
+    except ValueError:
+        raise InvalidArgumentError(
+            f"unknown {enum.__name__.lower()} number {number}", Reason.BAD_ARGUMENT
+        ) from None
 
 
 def spec_to_message(spec: Spec) -> resource_pb2.Spec:
@@ -31,19 +47,14 @@ def spec_to_message(spec: Spec) -> resource_pb2.Spec:
             for field in spec.fields
         ],
         mutable=spec.mutable,
-        initializer=initializer_to_message(spec.initializer),
+        initializer=_as_oneof(spec.initializer),
         settings=settings_to_message(spec.settings),
     )
 
 
 def spec_from_message(message: resource_pb2.Spec) -> Spec:
     """A specification from the wire, checked."""
-    try:
-        kind = Kind(message.kind)
-    except ValueError:
-        raise InvalidArgumentError(
-            f"unknown kind number {message.kind}", Reason.BAD_ARGUMENT
-        ) from None
+    kind = enum_member(Kind, message.kind)
     # Spec would refuse them too, but only after each had been converted.
     if len(message.fields) > MAX_RECORD_FIELDS:
         raise InvalidArgumentError(
@@ -51,11 +62,57 @@ def spec_from_message(message: resource_pb2.Spec) -> Spec:
             Reason.BAD_ARGUMENT,
         )
     key_dtype = dtype_from_number(message.key_dtype) if kind is Kind.TABLE else DType.INT64
-    fields = tuple(
+    columns = tuple(
         Field(field.name, dtype_from_number(field.dtype), tuple(field.shape))
         for field in message.fields
     )
-    has_initializer = message.HasField("initializer")
-    initializer = initializer_from_message(message.initializer) if has_initializer else None
+    initializer = _from_oneof(message.initializer) if message.HasField("initializer") else None
     settings = settings_from_message(message.settings)
-    return Spec(kind, key_dtype, fields, message.mutable, initializer, settings)
+    return Spec(kind, key_dtype, columns, message.mutable, initializer, settings)
+
+
+def _as_oneof(value: Initializer | Optimizer | None) -> Any:
+    """The value as a dict, which protobuf takes in place of its message."""
+    return value and {type(value).__name__.lower(): vars(value)}
+
+
+def _from_oneof(message: pb.Initializer | pb.Optimizer) -> Any:
+    kind = message.WhichOneof("kind")
+    if kind is None:
+        what = message.DESCRIPTOR.name.lower()
+        raise InvalidArgumentError(f"the {what} is of an unknown kind", Reason.BAD_ARGUMENT)
+    cls, given = _CLASSES[kind], getattr(message, kind)
+    return cls(**{field.name: getattr(given, field.name) for field in fields(cls)})
+
+
+def settings_to_message(settings: Settings) -> pb.Settings | None:
+    if settings == NO_SETTINGS:
+        return None
+    optimizer = _as_oneof(settings.optimizer)
+    return pb.Settings(optimizer=optimizer, ttl=settings.ttl, max_rows=settings.max_rows)
+
+
+def settings_from_message(message: pb.Settings) -> Settings:
+    if not message.ByteSize():
+        return NO_SETTINGS
+    return Settings(
+        _from_oneof(message.optimizer) if message.HasField("optimizer") else None,
+        optional_field(message, "ttl"),
+        optional_field(message, "max_rows"),
+    )
+
+
+def progress_to_message(progress: Progress) -> pb.Progress:
+    settings = settings_to_message(progress.settings)
+    return pb.Progress(settings=settings, steps=progress.steps, horizon=progress.horizon)
+
+
+def progress_from_message(message: pb.Progress) -> Progress:
+    if not message.ByteSize():
+        return NO_PROGRESS
+    if message.steps > _MAX_COUNT or not 0 <= message.horizon <= _MAX_COUNT:
+        raise InvalidArgumentError(
+            f"the step count {message.steps} or the horizon {message.horizon} is out of range",
+            Reason.BAD_VALUE,
+        )
+    return Progress(settings_from_message(message.settings), message.steps, message.horizon)

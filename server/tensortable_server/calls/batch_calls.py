@@ -1,7 +1,11 @@
-"""The handler of RunWriteBatch. RunBatch is served in reads.py."""
+"""The handler of RunWriteBatch, which checks all the steps and then writes each resource once.
+
+RunBatch is served in reads.py.
+"""
 
 from functools import partial
 
+from tensortable_core.arrays import Array, concatenate
 from tensortable_core.errors import (
     NotFoundError,
     Reason,
@@ -9,14 +13,33 @@ from tensortable_core.errors import (
     UnavailableError,
     error_from_status,
 )
+from tensortable_core.kernels.deltas import Deltas
+from tensortable_core.kernels.keys import KeyBatch
+from tensortable_core.kernels.reads import missing_key
+from tensortable_core.kernels.rows import KEY_COST
+from tensortable_core.kernels.table import TableContents
+from tensortable_core.kernels.words import take_rows
+from tensortable_core.kernels.writes import Steps, Write
+from tensortable_core.limits import MAX_WRITER_BYTES
 from tensortable_core.proto.batches_pb2 import WriteBatchRequest
-from tensortable_core.proto.resource_pb2 import Done
+from tensortable_core.proto.resource_pb2 import Done, WriteId
+from tensortable_core.shared_errors import read_between_writes
 from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import Pieces
-from tensortable_server.calls.batch_writes import BatchWrites
-from tensortable_server.calls.deduplication import Deduplicator
-from tensortable_server.calls.reads import Answer, Batch, ReadCalls, holding
+from tensortable_server import work
+from tensortable_server.calls.deduplication import Deduplicator, check_writer
+from tensortable_server.calls.large_reads import check_answer_size
+from tensortable_server.calls.reads import Answer, Batch, ReadCalls, ReadStep, Step, holding
 from tensortable_server.calls.routes import Call, Route
+from tensortable_server.calls.write_calls import gradients_of
+from tensortable_server.receipts import receipt_for
+from tensortable_server.resources import writer
+from tensortable_server.resources.resource import Resource
+
+# A receipt on one resource must not pass for the outcome of the whole call after a restart. With
+# this in front, its writer is longer than any call's can be.
+_PART_OF_A_BATCH = bytes(MAX_WRITER_BYTES)
 
 
 class BatchCalls:
@@ -38,7 +61,7 @@ class BatchCalls:
             if is_deleted and await self._deduplicator.earlier(write_id, Done):
                 raise _after_writing(error) from None
             raise
-        writes = BatchWrites(batch.head, batch.steps)
+        writes = _BatchWrites(batch.head, batch.steps)
         with holding(batch.steps):
             try:
                 await answer.read(writes.early_reads)
@@ -57,3 +80,87 @@ class BatchCalls:
 def _after_writing(error: TensorTableError) -> TensorTableError:
     message = f"{error}; some or all of the batch's gradients were applied"
     return error_from_status(error.code, message, Reason.PARTIAL_WRITE)
+
+
+class _BatchWrites:
+    """A batch's gradient steps by resource, and its reads before and after them."""
+
+    def __init__(self, head: WriteBatchRequest, steps: list[Step]) -> None:
+        given = head.batch_id if head.batch_id.writer else head.write_id
+        check_writer(given, "batch id")
+        prefixed = given.writer and _PART_OF_A_BATCH + given.writer
+        self._id = WriteId(writer=prefixed, sequence=given.sequence)
+        self._has_written = False
+        self._writes: dict[Resource, list[Step]] = {}
+        # The reads that come before, and after, the writes of their resource.
+        self.early_reads: list[ReadStep] = []
+        self.late_reads: list[ReadStep] = []
+        read_late = set()
+        for step in steps:
+            resource = step.resource
+            if isinstance(step, ReadStep) and resource in self._writes:
+                self.late_reads.append(step)
+                read_late.add(resource)
+            elif isinstance(step, ReadStep):
+                self.early_reads.append(step)
+            elif resource in read_late:
+                with step:
+                    raise read_between_writes()
+            else:
+                self._writes.setdefault(resource, []).append(step)
+
+    def _is_written(self, resource: Resource) -> bool:
+        receipt = receipt_for(self._id, Done())
+        return receipt is not None and resource.receipts.has(receipt)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether this attempt, or an earlier one, has written anything."""
+        return self._has_written or any(map(self._is_written, self._writes))
+
+    async def perform(self) -> Packet[Done]:
+        """Checks all the steps, and then commits the gradients as one transaction."""
+        gradients: dict[Resource, list[Deltas]] = {resource: [] for resource in self._writes}
+        for resource, steps in self._writes.items():
+            for step in steps:
+                with step:
+                    resource.spec.check_mutable()
+                    gradients[resource].append(await gradients_of(resource, step))
+                await step.take_turns()
+        for step in self.late_reads:
+            with step as resource:
+                await _check_read(step, resource, gradients[resource])
+            await step.take_turns()
+        writes: dict[Resource, Write] = {each: Steps(steps) for each, steps in gradients.items()}
+        transaction = writer.Transaction(writes, receipt_for(self._id, Done()), is_resumable=True)
+        try:
+            await writer.commit(transaction)
+        except TensorTableError:
+            assert transaction.failed_at
+            with self._writes[transaction.failed_at][0]:
+                raise
+        finally:
+            self._has_written = transaction.has_changed_anything
+        return Packet(Done())
+
+
+async def _check_read(step: ReadStep, resource: Resource, gradients: list[Deltas]) -> None:
+    """Raises now what a read that follows the gradients would be sure to raise later."""
+    with step.cursor_memory():
+        cursor = await work.run(step.nbytes, step.open)
+    check_answer_size(cursor.count * cursor.least_row_bytes)
+    if (keys := cursor.required_keys) is not None:
+        check = partial(_check_present, resource.contents_as(TableContents), keys, gradients)
+        await resource.read(KEY_COST * len(keys), check)
+
+
+def _check_present(table: TableContents, keys: Array, gradients: list[Deltas]) -> None:
+    """Raises unless each key is in the table, or is about to be."""
+    missing = (table.locate(keys) < 0).nonzero()[0]
+    if not len(missing):
+        return
+    both = concatenate([take_rows(keys, missing), *(each.keys for each in gradients)])
+    last = KeyBatch(both, table.seed).last_occurrences()
+    absent = missing if last is None else missing[last[: len(missing)] < len(missing)]
+    if len(absent):
+        raise missing_key(keys, keys.shape, int(absent[0]), "give it a default or an initializer")

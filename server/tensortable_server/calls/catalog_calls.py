@@ -1,5 +1,6 @@
 """The Catalog service."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from tensortable_core.errors import InvalidArgumentError, Reason
@@ -9,14 +10,13 @@ from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import MapContents
 from tensortable_core.names import checked_container, checked_container_to_reset, checked_name
 from tensortable_core.proto import catalog_pb2 as pb
-from tensortable_core.proto.resource_pb2 import Description, Done
+from tensortable_core.proto.resource_pb2 import Description, Destination, Done, WriteId
 from tensortable_core.settings import Progress
 from tensortable_core.shared_errors import spec_mismatch
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.specs import spec_from_message
-from tensortable_server.calls.creation import add_to_catalog
 from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.descriptions import describe, describe_all
 from tensortable_server.calls.routes import Route, unary, write
@@ -122,3 +122,18 @@ def _empty_contents(resource: Resource) -> Contents | None:
     table.resume(Progress(resource.spec.settings), Workspace())
     table.start_expiry(Workspace())
     return table
+
+
+async def add_to_catalog(
+    catalog: Catalog,
+    write_id: WriteId,
+    destination: Destination,
+    resource: Resource,
+    check_occupant: Callable[[Resource], Awaitable[None]] | None,
+) -> Packet[Description]:
+    """Gives a new resource its name or pin, as Catalog.add does, and gives the reply."""
+    # Made beforehand, as it is stored with the name.
+    reply = await describe(resource, destination.name)
+    reply.refcount = 1
+    found = await catalog.add(destination, resource, check_occupant, receipt_for(write_id, reply))
+    return Packet(reply if found is resource else await describe(found, destination.name))

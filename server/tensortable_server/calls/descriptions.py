@@ -10,8 +10,7 @@ from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.stored import seed_of
 from tensortable_core.proto.resource_pb2 import Description
 from tensortable_core.settings import NO_PROGRESS
-from tensortable_core.wire.specs import spec_to_message
-from tensortable_core.wire.training import progress_to_message
+from tensortable_core.wire.specs import progress_to_message, spec_to_message
 from tensortable_server.resources.resource import Resource
 
 # Describing this much takes a few milliseconds, after which other calls get a turn.

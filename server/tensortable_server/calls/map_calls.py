@@ -19,7 +19,7 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.map_encoding import decode_map, encode_map, entry_packets
 from tensortable_server import work
-from tensortable_server.calls.creation import add_to_catalog
+from tensortable_server.calls.catalog_calls import add_to_catalog
 from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import Responses, Route, download, unary, write
 from tensortable_server.catalog.catalog import Catalog, name_taken

@@ -30,13 +30,13 @@ from tensortable_core.limits import (
 from tensortable_core.names import label
 from tensortable_core.proto import batches_pb2 as pb
 from tensortable_core.shared_errors import check_step_count, step_label
-from tensortable_core.spec import Kind
+from tensortable_core.spec import ROW_KINDS, Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, decode, parse, tag_of
 from tensortable_core.wire.fields import (
     Pieces,
-    locate_fields,
     malformed,
+    split_fields,
     split_tensors,
     tensor_field,
     too_many_fields,
@@ -65,7 +65,7 @@ _RESPONSE_TENSORS = 1024
 
 _STEPS_TAG = tag_of(pb.BatchRequest, "steps")
 _TENSORS_TAG = tag_of(pb.BatchResponse, "tensors")
-_GRADIENTS_TAG = tag_of(pb.Step, "apply_gradients")
+_CALL_TAGS = {tag_of(pb.Step, field) for field in methods.STEPS}
 _OPERATION_OF_TAG = {each.step_tag: each for each in READ_OPERATIONS if each.step_tag}
 
 
@@ -105,44 +105,30 @@ class ReadCalls:
 
     def decode_batch(self, request_type: type[Any], message: memoryview) -> Batch:
         """Decodes a BatchRequest or a WriteBatchRequest."""
-        if (fields := locate_fields(message)) is None:
-            raise too_many_fields()
-        if len(fields) > MAX_BATCH_STEPS:
-            check_step_count(sum(field[0] == _STEPS_TAG for field in fields))
+        encoded, others = split_fields(message, (_STEPS_TAG,))
+        if len(encoded) > MAX_BATCH_STEPS:
+            check_step_count(len(encoded))
         steps: list[Step] = []
-        others, field_count = [], len(fields)
-        for field_tag, start, value_start, end in fields:
-            if field_tag != _STEPS_TAG:
-                others.append(message[start:end])
-                continue
-            steps.append(step := self._decode_step(message[value_start:end], len(steps)))
+        field_count = len(encoded) + len(others)
+        for number, (_, value) in enumerate(encoded):
+            steps.append(step := self._decode_step(value, number))
             if (field_count := field_count + step.field_count) > MAX_MESSAGE_FIELDS:
                 raise too_many_fields()
         return Batch(parse(request_type, b"".join(others)) if others else request_type(), steps)
 
     def _decode_step(self, message: memoryview, number: int) -> Step:
-        if (fields := locate_fields(message)) is None:
-            raise too_many_fields()
-        calls: list[Step] = []
-        others, shown = [], number
-        for field_tag, start, value_start, end in fields:
-            if len(calls) > 1:
-                break
-            if operation := _OPERATION_OF_TAG.get(field_tag):
-                calls.append(ReadStep(self._cache, operation, message[value_start:end]))
-            elif field_tag == _GRADIENTS_TAG:
-                calls.append(GradientStep(message[value_start:end]))
-            else:
-                others.append(message[start:end])
+        calls, others = split_fields(message, _CALL_TAGS)
+        shown = number
         if others and (head := parse(pb.Step, b"".join(others))).HasField("number"):
             shown = head.number
         if len(calls) != 1:
-            count = sum(f[0] in _OPERATION_OF_TAG or f[0] == _GRADIENTS_TAG for f in fields)
-            problem = f"a step must have one call that this server knows; got {count}"
+            problem = f"a step must have one call that this server knows; got {len(calls)}"
             raise _in_step(shown, malformed(problem))
-        step = calls[0]
+        [(call_tag, call)] = calls
+        operation = _OPERATION_OF_TAG.get(call_tag)
+        step = ReadStep(self._cache, operation, call) if operation else GradientStep(call)
         step.number, step.label = number, shown
-        step.field_count += len(fields)
+        step.field_count += 1 + len(others)
         return step
 
 
@@ -211,12 +197,12 @@ def _in_step(number: int | None, error: TensorTableError) -> TensorTableError:
 class GradientStep(Step):
     """A step that applies gradients."""
 
-    method, ref_field, kinds = methods.APPLY_GRADIENTS, "resource", (Kind.TABLE, Kind.EMBEDDING)
+    method, ref_field, kinds = methods.APPLY_GRADIENTS, "resource", ROW_KINDS
 
     def __init__(self, message: memoryview) -> None:
         request = decode(self.method.request, message)
         self.head, self.arrays, self.children = request.head, request.arrays, request.children
-        self.field_count = len(locate_fields(message) or ())
+        self.field_count = len(split_fields(message, ())[1])
 
 
 class ReadStep(Step):

@@ -6,17 +6,15 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias
 
 from tensortable_core import limits
 from tensortable_core.errors import TensorTableError
 from tensortable_core.wire.codec import M, Packet, carries_tensors, decode
 from tensortable_core.wire.fields import Pieces, malformed
 from tensortable_core.wire.methods import PUBLISH, Method, Request, Response
-from tensortable_server import work
 from tensortable_server.calls.deduplication import Deduplicator
 
-T = TypeVar("T")
 Requests: TypeAlias = AsyncIterator[Packet[M]]
 Responses: TypeAlias = AsyncGenerator[Packet[M], None]
 # It gets the call's method, its first request, and a message that it may change or refuse.
@@ -134,12 +132,6 @@ def refused(method: Method[Any, Any], error: Callable[[], TensorTableError]) -> 
         raise error()
 
     return Route(method, refuse)
-
-
-async def checked(request: Packet[Any], check: Callable[[], T]) -> T:
-    """Runs a check that goes through the request's arrays, in a thread if they are large."""
-    cost = sum(array.nbytes for arrays in request.arrays.values() for array in arrays)
-    return await work.run(cost, check)
 
 
 async def _until_commit(call: Call, first: Packet[Any]) -> AsyncGenerator[Packet[Any], None]:

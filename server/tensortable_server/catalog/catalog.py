@@ -9,10 +9,7 @@ from itertools import islice
 from types import TracebackType
 
 from tensortable_core import limits, shared_errors
-from tensortable_core.errors import (
-    AlreadyExistsError,
-    TensorTableError,
-)
+from tensortable_core.errors import AlreadyExistsError, TensorTableError
 from tensortable_core.names import DEFAULT_CONTAINER, checked_container, checked_name, label
 from tensortable_core.proto.resource_pb2 import Destination, Ref
 from tensortable_core.spec import Kind, Spec

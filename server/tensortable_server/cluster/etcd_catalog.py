@@ -17,12 +17,7 @@ from typing import TypeVar
 
 from google.protobuf.message import Message
 
-from tensortable_core.errors import (
-    FailedPreconditionError,
-    NotFoundError,
-    Reason,
-    TensorTableError,
-)
+from tensortable_core.errors import FailedPreconditionError, NotFoundError, Reason, TensorTableError
 from tensortable_core.limits import KIB, WRITE_MEMORY_SECONDS
 from tensortable_core.proto.cluster_records_pb2 import HeadRecord, ReceiptRecord, ResourceRecord
 from tensortable_core.proto.resource_pb2 import WriteId

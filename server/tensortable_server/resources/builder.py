@@ -24,7 +24,7 @@ class ContentsBuilder:
     """Gathers rows apart from the resource. Unless they are committed, they leave no trace."""
 
     def __init__(self, resource: Resource) -> None:
-        self._resource = resource
+        self._resource, self.spec = resource, resource.spec
         self._memory = Account(resource.budget)
         # Static rows go straight to the files that they will be mapped from.
         self._files = None
@@ -52,9 +52,8 @@ class ContentsBuilder:
 
     def _columns(self) -> ColumnsBuilder:
         if self._builder is None:
-            spec = self._resource.spec
-            state = spec.state_fields(self._settings_of_state)
-            self._builder = ColumnsBuilder((*spec.stored_fields, *state), self._space)
+            state = self.spec.state_fields(self._settings_of_state)
+            self._builder = ColumnsBuilder((*self.spec.stored_fields, *state), self._space)
         return self._builder
 
     async def append(self, check: Callable[[], Sequence[Array]]) -> None:
@@ -71,8 +70,7 @@ class ContentsBuilder:
         """The arrays, and then the state that came with them, checked."""
         if self._lacks_state is None:
             self._lacks_state = not (state or (self.resumed and self.resumed.steps))
-        spec = self._resource.spec
-        return arrays + spec.checked_state(self._settings_of_state, state, len(arrays[0]))
+        return arrays + self.spec.checked_state(self._settings_of_state, state, len(arrays[0]))
 
     @property
     def _settings_of_state(self) -> Settings:
@@ -80,7 +78,7 @@ class ContentsBuilder:
 
     async def finish(self, duplicates: Duplicates | None = None) -> RowContents:
         """Indexes the rows, and gives them as contents."""
-        spec = self._resource.spec
+        spec = self.spec
 
         def finish() -> RowContents:
             columns, width = self._columns().finish(), len(spec.stored_fields)

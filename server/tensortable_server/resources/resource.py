@@ -8,10 +8,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from tensortable_core.errors import (
-    TensorTableError,
-    error_from_status,
-)
+from tensortable_core.errors import TensorTableError, error_from_status
 from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.matrix import MatrixContents
 from tensortable_core.kernels.rows import RowContents

@@ -1,9 +1,11 @@
-"""Starting a scan of a resource."""
+"""Scans a resource while writes to it go on."""
 
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
+from tensortable_core.arrays import Array
 from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.kernels.scans import PointInTimeScan, Scan
 from tensortable_core.limits import format_bytes
@@ -53,3 +55,12 @@ async def scanning(
                 is_over = True
             for scan in made:
                 scan.close()
+
+
+async def pieces_of(resource: Resource, scan: Scan) -> AsyncIterator[list[Array]]:
+    """Yields the arrays of each of a scan's pieces, and lets writes run between them."""
+    start, nbytes = 0, scan.piece_bytes
+    while start < scan.count:
+        piece = await resource.read(nbytes, partial(scan.piece, start, nbytes))
+        yield piece.arrays
+        start = piece.stop

@@ -17,6 +17,7 @@ from tensortable_core.kernels.tensor_map import MapContents
 from tensortable_server import work
 from tensortable_server.resources.persistence import Persistence
 from tensortable_server.resources.resource import Resource
+from tensortable_server.resources.scanning import pieces_of
 from tensortable_server.storage.manifest import Snapshot
 from tensortable_server.storage.snapshots import SnapshotWriter
 from tensortable_server.storage.volume import disk_full
@@ -94,13 +95,10 @@ async def _copy_rows(
 ) -> Snapshot | None:
     """Writes the rows a piece at a time. It gives None if the snapshot is no longer wanted."""
     with resource.memory.share():
-        builder, start = await work.in_thread(lambda: ColumnsBuilder(scan.fields, writer)), 0
-        while start < scan.count:
+        builder = await work.in_thread(lambda: ColumnsBuilder(scan.fields, writer))
+        async for arrays in pieces_of(resource, scan):
             if not is_wanted():
                 return None
-            nbytes = scan.piece_bytes
-            piece = await resource.read(nbytes, partial(scan.piece, start, nbytes))
             async with persistence.snapshot_pace:
-                await work.in_thread(partial(builder.append, piece.arrays))
-            start = piece.stop
+                await work.in_thread(partial(builder.append, arrays))
         return await work.in_thread(lambda: writer.finish_rows(builder, scan.progress))

@@ -19,7 +19,7 @@ from tensortable_core.errors import InvalidArgumentError, TensorTableError
 from tensortable_core.kernels.contents import Change
 from tensortable_core.proto.backups_pb2 import JournalRecord
 from tensortable_core.wire.codec import Packet, decode, encode, size_of
-from tensortable_core.wire.training import progress_from_message, progress_to_message
+from tensortable_core.wire.specs import progress_from_message, progress_to_message
 from tensortable_server.receipts import Receipt
 from tensortable_server.storage.volume import Volume, damaged, reading
 

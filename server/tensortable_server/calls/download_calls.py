@@ -1,4 +1,4 @@
-"""The Backups service."""
+"""The handlers of Scan and Backup, which stream whole resources as fast as their client reads."""
 
 from __future__ import annotations
 
@@ -13,27 +13,53 @@ import numpy as np
 from tensortable_core.errors import DataLossError
 from tensortable_core.limits import MIB
 from tensortable_core.names import checked_container
-from tensortable_core.proto import backups_pb2 as pb
+from tensortable_core.proto.backups_pb2 import BackupRequest, BackupResponse
+from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
+from tensortable_core.spec import ROW_KINDS, Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.scans import scan_checksum
+from tensortable_core.wire.specs import progress_to_message
 from tensortable_server import work
 from tensortable_server.calls.descriptions import describe
-from tensortable_server.calls.routes import Responses, Route, download
+from tensortable_server.calls.large_reads import scan_in_parts
+from tensortable_server.calls.routes import Responses, download
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.resources.resource import Resource
+from tensortable_server.resources.scanning import scanning
 from tensortable_server.storage.directory import FORMAT_VERSION
 from tensortable_server.storage.resource_files import KeptFile, ResourceFiles
 from tensortable_server.storage.volume import Volume
 
 
-class BackupCalls:
-    """Streams the files of the named resources."""
+class DownloadCalls:
+    """Streams one resource's rows, or the files of the named resources."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self.routes: list[Route] = [download(methods.BACKUP, self.backup, may_pause=True)]
+        self.routes = [
+            download(methods.SCAN, self.scan, may_pause=True),
+            download(methods.BACKUP, self.backup, may_pause=True),
+        ]
 
-    async def backup(self, request: Packet[pb.BackupRequest]) -> Responses[pb.BackupResponse]:
+    async def scan(self, request: Packet[ScanRequest]) -> Responses[ScanResponse]:
+        head = request.head
+        with self._catalog.using(head.resource, *ROW_KINDS) as resource:
+            has_keys, width = resource.spec.kind is Kind.TABLE, len(resource.spec.stored_fields)
+            async with scanning(
+                resource, at_one_instant=head.at_one_instant, with_state=head.with_state
+            ) as scan:
+                progress = progress_to_message(scan.progress) if head.with_state else None
+                async for arrays in scan_in_parts(resource, scan, large=head.large_parts):
+                    checksum = scan_checksum(arrays[:width]) if head.with_checksum else 0
+                    yield Packet(
+                        ScanResponse(size=scan.size, checksum=checksum, progress=progress),
+                        keys=arrays[:has_keys],
+                        values=arrays[has_keys:width],
+                        state=arrays[width:],
+                    )
+
+    async def backup(self, request: Packet[BackupRequest]) -> Responses[BackupResponse]:
         containers = self._catalog.containers()
         if request.head.HasField("container"):
             containers = [checked_container(request.head.container)]
@@ -46,10 +72,10 @@ class BackupCalls:
                 holds.enter_context(resource.held())
                 if not isinstance(resource.unusable, DataLossError):
                     resource.check_usable()
-            yield Packet(pb.BackupResponse(format=FORMAT_VERSION))
+            yield Packet(BackupResponse(format=FORMAT_VERSION))
             for resource, its_names in names.items():
                 description = await describe(resource, "")
-                yield Packet(pb.BackupResponse(resource=description, names=its_names))
+                yield Packet(BackupResponse(resource=description, names=its_names))
                 if description.damage:
                     continue
                 async with _kept_files(resource) as files:
@@ -57,12 +83,13 @@ class BackupCalls:
                         # An empty file takes a message too, or it would not be made.
                         for start in range(0, max(file.size, 1), MIB):
                             data = await work.in_thread(partial(file.read, start, MIB))
-                            head = pb.BackupResponse(file=file.path.name)
+                            head = BackupResponse(file=file.path.name)
                             yield Packet(head, data=np.frombuffer(data, np.uint8))
 
 
 @asynccontextmanager
 async def _kept_files(resource: Resource) -> AsyncIterator[list[KeptFile]]:
+    """Gives the resource's files as they are now, writing temporary ones if it is not stored."""
     with ExitStack() as scratch:
         async with resource.write_lock:
             if resource.persistence:

@@ -1,0 +1,196 @@
+"""The handlers that give a table or an embedding whole contents, from an upload or a copy."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tensortable_core import shared_errors
+from tensortable_core.arrays import Array, dtype_of
+from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
+from tensortable_core.kernels.matrix import matrix_spec
+from tensortable_core.kernels.rows import Duplicates, RowContents
+from tensortable_core.limits import MAX_EMPTY_ROWS
+from tensortable_core.proto import tables_pb2 as pb
+from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
+from tensortable_core.proto.resource_pb2 import Description, Done
+from tensortable_core.proto.rows_pb2 import CopyRequest
+from tensortable_core.settings import Progress
+from tensortable_core.shared_errors import REPLACE
+from tensortable_core.spec import ROW_KINDS, Kind, Spec, check_fill_keys
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.specs import (
+    enum_member,
+    progress_from_message,
+    settings_from_message,
+    spec_from_message,
+)
+from tensortable_server import work
+from tensortable_server.calls.catalog_calls import add_to_catalog
+from tensortable_server.calls.deduplication import Deduplicator
+from tensortable_server.calls.routes import Requests, unary, upload
+from tensortable_server.calls.write_calls import entries_of
+from tensortable_server.catalog.catalog import Catalog, name_taken
+from tensortable_server.receipts import receipt_for
+from tensortable_server.resources.builder import ContentsBuilder
+from tensortable_server.resources.resource import Resource
+from tensortable_server.resources.scanning import pieces_of, scanning
+
+
+class FillCalls:
+    """Builds contents apart from their resource, and commits them once they are whole."""
+
+    def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
+        self._catalog, self._deduplicator = catalog, deduplicator
+        self.routes = [
+            upload(methods.ASSIGN, partial(self.fill, Spec.check_mutable), deduplicator),
+            upload(methods.INITIALIZE, partial(self.fill, Spec.check_static), deduplicator),
+            upload(methods.CREATE_TABLE, self.create_table, deduplicator),
+            upload(methods.CREATE_EMBEDDING, self.create_embedding, deduplicator),
+            unary(methods.COPY, self.copy),
+        ]
+
+    async def fill(
+        self, check: Callable[[Spec], None], first: Packet[Any], parts: Requests[pb.FillRequest]
+    ) -> Packet[Done]:
+        """Fills a table that exists. A static one that has rows is only compared with these."""
+        head = first.head
+
+        async def commit() -> Packet[Done]:
+            async with table.write_lock:
+                if table.spec.mutable or table.contents is None:
+                    await builder.commit(contents, receipt_for(head.write_id, Done()))
+                elif not await work.in_thread(partial(table.rows().same_as, contents)):
+                    raise shared_errors.already_initialized(table.rows().size, contents.size)
+            return Packet(Done())
+
+        with self._catalog.using(head.table, Kind.TABLE) as table:
+            check(table.spec)
+            async with ContentsBuilder(table) as builder:
+                contents = await _upload(parts, builder)
+                return await self._deduplicator.once(head.write_id, Done, commit)
+
+    async def create_table(
+        self, first: Packet[pb.CreateTableRequest], parts: Requests[pb.CreateTableRequest]
+    ) -> Packet[Description]:
+        head = first.head
+        self._catalog.check_destination(head.destination)
+        spec = spec_from_message(head.spec)
+        spec.check_kind(Kind.TABLE)
+        duplicates = None
+        if head.duplicates != pb.DUPLICATES_AGREE:
+            duplicates = enum_member(Duplicates, head.duplicates)
+        is_a_shard = head.destination.HasField("shard")
+        fill = partial(_upload, parts, duplicates=duplicates, is_a_shard=is_a_shard)
+        return await self._create(head, spec, fill, _uploaded_progress(spec, head))
+
+    async def create_embedding(
+        self, first: Packet[CreateEmbeddingRequest], parts: Requests[CreateEmbeddingRequest]
+    ) -> Packet[Description]:
+        head, rows = first.head, first.required("rows")
+        settings = settings_from_message(head.settings)
+        spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable, settings=settings)
+        fill = partial(_upload, parts)
+        return await self._create(head, spec, fill, _uploaded_progress(spec, head))
+
+    async def copy(self, request: Packet[CopyRequest]) -> Packet[Description]:
+        head = request.head
+
+        async def fill(builder: ContentsBuilder) -> RowContents:
+            async with scanning(source, at_one_instant=True, with_state=head.mutable) as scan:
+                may_be_empty = head.mutable or head.destination.HasField("shard")
+                if not (scan.size or may_be_empty) and source.spec.kind is Kind.TABLE:
+                    raise shared_errors.nothing_to_copy()
+                builder.resumed = scan.progress if head.mutable else None
+                async for arrays in pieces_of(source, scan):
+                    await builder.append(partial(list, arrays))
+            return await builder.finish()
+
+        if earlier := await self._deduplicator.earlier(head.write_id, Description):
+            return earlier
+        with self._catalog.using(head.resource, *ROW_KINDS) as source:
+            spec = replace(source.spec, mutable=True) if head.mutable else source.spec.as_static()
+            return await self._create(head, spec, fill)
+
+    async def _create(
+        self,
+        head: pb.CreateTableRequest | CreateEmbeddingRequest | CopyRequest,
+        spec: Spec,
+        fill: Callable[[ContentsBuilder], Awaitable[RowContents]],
+        resumed: Progress | None = None,
+    ) -> Packet[Description]:
+        """Makes a table or an embedding, which reaches its destination only once it is whole."""
+        catalog, destination = self._catalog, head.destination
+
+        def check_could_be_the_same(occupant: Resource) -> None:
+            if occupant.spec != spec or spec.mutable or occupant.unusable or not occupant.contents:
+                raise name_taken(occupant, destination.name, REPLACE)
+
+        async def check_occupant(occupant: Resource) -> None:
+            check_could_be_the_same(occupant)
+            if not await work.in_thread(partial(resource.rows().same_as, occupant.rows())):
+                raise name_taken(occupant, destination.name, f"its rows differ; {REPLACE}")
+
+        async def commit() -> Packet[Description]:
+            await builder.commit(contents, None)
+            check = None if head.replace else check_occupant
+            return await add_to_catalog(catalog, head.write_id, destination, resource, check)
+
+        # The commit checks this again. Checking now saves an upload that would be refused.
+        if (occupant := catalog.occupant(destination)) and not head.replace:
+            check_could_be_the_same(occupant)
+        with catalog.new_resource(destination, spec).held() as resource:
+            if destination.name or destination.to_be_published:
+                await catalog.store.create_folder(resource)
+            async with ContentsBuilder(resource) as builder:
+                builder.resumed = resumed
+                contents = await fill(builder)
+                return await self._deduplicator.once(head.write_id, Description, commit)
+
+
+def _uploaded_progress(
+    spec: Spec, head: pb.CreateTableRequest | CreateEmbeddingRequest
+) -> Progress | None:
+    """The progress of an upload whose rows come with their state."""
+    if not head.HasField("progress"):
+        return None
+    progress = progress_from_message(head.progress)
+    spec.check_settings(progress.settings)
+    return progress if spec.mutable else None
+
+
+async def _upload(
+    parts: Requests[Any],
+    builder: ContentsBuilder,
+    duplicates: Duplicates | None = None,
+    is_a_shard: bool = False,
+) -> RowContents:
+    """Builds contents from the parts of an upload, checking each in a thread."""
+    is_table = builder.spec.kind is Kind.TABLE
+    async for part in parts:
+        if part.arrays:
+            await builder.append(partial(_table_part if is_table else _matrix_part, builder, part))
+    contents = await builder.finish(duplicates)
+    if is_table and not (contents.size or builder.spec.mutable or is_a_shard):
+        raise shared_errors.no_keys()
+    return contents
+
+
+def _table_part(builder: ContentsBuilder, part: Packet[Any]) -> list[Array]:
+    check_fill_keys(part.required("keys"))
+    change = entries_of(builder.spec, part)
+    return builder.with_state([change.keys, *change.values], part.repeated("state"))
+
+
+def _matrix_part(builder: ContentsBuilder, part: Packet[Any]) -> list[Array]:
+    spec, given = builder.spec, part.required("rows")
+    try:
+        rows = spec.fields[0].checked_rows(given, given.shape[:1] or (1,), "rows")
+    except TensorTableError as error:
+        raise error.about(f"after row {builder.rows:,} of the matrix") from None
+    if not spec.row_bytes and builder.rows + len(rows) > MAX_EMPTY_ROWS:
+        raise InvalidArgumentError(
+            f"a matrix of empty rows has at most {MAX_EMPTY_ROWS:,} of them", Reason.OVER_LIMIT
+        )
+    return builder.with_state([rows], part.repeated("state"))

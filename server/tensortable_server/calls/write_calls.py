@@ -1,0 +1,122 @@
+"""The handlers that change some rows, or the settings, of a table or an embedding."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tensortable_core.arrays import flatten
+from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.kernels.contents import Change
+from tensortable_core.kernels.deltas import Deltas, checked_deltas
+from tensortable_core.kernels.matrix import checked_update
+from tensortable_core.kernels.writes import Add, Remove, Steps, Store, Write
+from tensortable_core.proto.resource_pb2 import Done
+from tensortable_core.proto.rows_pb2 import ConfigureRequest
+from tensortable_core.settings import SETTING_NAMES
+from tensortable_core.spec import ROW_KINDS, Kind, Spec
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet, optional_field
+from tensortable_core.wire.methods import Method
+from tensortable_core.wire.reads import by_field
+from tensortable_core.wire.specs import settings_from_message
+from tensortable_server import work
+from tensortable_server.calls.deduplication import Deduplicator
+from tensortable_server.calls.routes import Route, write
+from tensortable_server.catalog.catalog import Catalog
+from tensortable_server.receipts import receipt_for
+from tensortable_server.resources import writer
+from tensortable_server.resources.configuring import configure
+from tensortable_server.resources.resource import Resource
+
+_TABLE, _EMBEDDING = (Kind.TABLE,), (Kind.EMBEDDING,)
+
+
+class WriteCalls:
+    """Checks each request against its resource, and gives the result to the resource's writer."""
+
+    def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
+        self._catalog, self._deduplicator = catalog, deduplicator
+        self.routes = [
+            self._route(methods.INSERT, _TABLE, _insert),
+            self._route(methods.REMOVE, _TABLE, _remove),
+            self._route(methods.UPDATE, _EMBEDDING, _update),
+            self._route(methods.ADD, ROW_KINDS, _add),
+            self._route(methods.APPLY_GRADIENTS, ROW_KINDS, _apply_gradients),
+            write(methods.CONFIGURE, self.configure, deduplicator),
+        ]
+
+    def _route(
+        self,
+        method: Method[Any, Done],
+        kinds: tuple[Kind, ...],
+        check: Callable[[Resource, Packet[Any]], Awaitable[Write]],
+    ) -> Route:
+        """Builds the route of a method whose request `check` turns into one Write."""
+
+        async def handle(request: Packet[Any]) -> Packet[Done]:
+            with self._catalog.using(method.ref_in(request.head), *kinds) as resource:
+                resource.spec.check_mutable()
+                checked = await check(resource, request)
+                await writer.write(resource, checked, receipt_for(request.head.write_id, Done()))
+            return Packet(Done())
+
+        return write(method, handle, self._deduplicator)
+
+    async def configure(self, request: Packet[ConfigureRequest]) -> Packet[Done]:
+        head = request.head
+        with self._catalog.using(head.resource, *ROW_KINDS) as resource:
+            resource.spec.check_mutable()
+            if unknown := [name for name in head.names if name not in SETTING_NAMES]:
+                raise InvalidArgumentError(
+                    f"there is no setting {quoted(unknown[0])}", Reason.BAD_ARGUMENT
+                )
+            given = settings_from_message(head.settings)
+            changes = {name: getattr(given, name) for name in head.names}
+            async with writer.turn(resource):
+                settings = replace(resource.progress.settings, **changes)
+                if settings != resource.progress.settings:
+                    await configure(resource, settings, receipt_for(head.write_id, Done()))
+        return Packet(Done())
+
+
+async def _insert(table: Resource, request: Packet[Any]) -> Write:
+    return Store(await work.run(request.array_bytes, partial(entries_of, table.spec, request)))
+
+
+async def _remove(table: Resource, request: Packet[Any]) -> Write:
+    keys = request.required("keys")
+    table.spec.check_keys(keys)
+    return Remove(flatten(keys))
+
+
+async def _update(embedding: Resource, request: Packet[Any]) -> Write:
+    ids, rows = request.required("ids"), request.required("rows")
+    check = partial(checked_update, embedding.spec, embedding.rows().size, ids, rows)
+    return Store(await work.run(request.array_bytes, check))
+
+
+async def _add(resource: Resource, request: Packet[Any]) -> Write:
+    return Add(await _deltas(resource, request, "deltas", None))
+
+
+async def _apply_gradients(resource: Resource, request: Packet[Any]) -> Write:
+    return Steps([await gradients_of(resource, request)])
+
+
+def entries_of(spec: Spec, request: Packet[Any]) -> Change:
+    """Checks the keys and values of an insert, or of one part of a table's upload."""
+    by_name = by_field(spec, request.head.fields, request.repeated("values"), "values")
+    values = [by_name[field.name] for field in spec.fields]
+    return Change(*spec.checked_entries(request.required("keys"), values))
+
+
+async def gradients_of(resource: Resource, request: Packet[Any]) -> Deltas:
+    """Checks the keys and gradients of an apply_gradients, alone or in a batch."""
+    return await _deltas(resource, request, "gradients", optional_field(request.head, "lr"))
+
+
+async def _deltas(resource: Resource, request: Packet[Any], what: str, lr: float | None) -> Deltas:
+    keys, rows = request.required("keys"), request.required(what)
+    check = partial(checked_deltas, resource.spec, resource.rows().size, keys, rows, what, lr)
+    return await work.run(keys.nbytes, check)
