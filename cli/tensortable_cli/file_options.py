@@ -26,8 +26,20 @@ def choice(flag: str, choices: tuple[str, ...], help: str, panel: str | None = N
     )
 
 
-def _option(flag: str, metavar: str | None, help: str, panel: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
+def _option(flag: str, metavar: str | None, help: str, panel: str, callback: Any = None) -> Any:
+    return typer.Option(
+        flag,
+        metavar=metavar,
+        help=help,
+        callback=callback,
+        rich_help_panel=panel,
+        show_default=False,
+    )
+
+
+def _with_tabs(word: str | None) -> str | None:
+    """Takes the two characters \\t for a tab, which is hard to type in a shell."""
+    return word and word.replace("\\t", "\t")
 
 
 _FILE, _COLUMNS = "Reading the file", "Columns"
@@ -53,7 +65,8 @@ Header = Annotated[
     bool | None, _option("--header/--no-header", None, "Whether the first row is names.", _COLUMNS)
 ]
 Delimiter = Annotated[
-    str | None, _option("--delimiter", "TEXT", "What stands between cells: '::', say.", _COLUMNS)
+    str | None,
+    _option("--delimiter", "TEXT", "What stands between cells: '::', say.", _COLUMNS, _with_tabs),
 ]
 KeyColumn = Annotated[
     str | None, _option("--key-column", "COLUMN", "A name, or a number from 0.", _COLUMNS)

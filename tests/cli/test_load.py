@@ -165,3 +165,6 @@ def test_a_delimiter_can_be_named(cli, client, tmp_path):
     (tmp_path / "t.dat").write_text("1~Oslo\n2~Lima\n")
     assert cli("load", "t", "t.dat", "--delimiter", "~").code == 0
     assert as_dict(client.open_table("t")) == {1: "Oslo", 2: "Lima"}
+    (tmp_path / "t.dat").write_text("1\tOslo,Lima\n")
+    assert cli("load", "u", "t.dat", "--delimiter", r"\t").code == 0
+    assert as_dict(client.open_table("u")) == {1: "Oslo,Lima"}

@@ -79,7 +79,7 @@ def recognise(source: Source, options: Options) -> str:
         format = recognise(next((part for part in parts if part.head(1)), parts[0]), options)
         # Spark names its parts of JSON Lines ".json".
         if (format := "jsonl" if format == "json" else format) not in TABULAR_FORMATS:
-            tabular = ", ".join(TABULAR_FORMATS)
+            tabular = f"{', '.join(TABULAR_FORMATS)}; give {source.option('format')} if they are"
             raise source.error(f"its parts are read as {format}, and parts must be {tabular}")
         return format
     if options.format:

@@ -32,6 +32,8 @@ def shard_of(source: Source, tensor: str | None) -> Source:
     index = read_document(source, None, json.JSONDecoder())
     if not isinstance(shards := index.get("weight_map"), dict):
         raise source.error("it is JSON, and has no weight_map that lists safetensors files")
+    if tensor is None and len(shards) == 1:
+        (tensor,) = shards
     if tensor not in shards:
         names = sorted(shards, key=lambda name: (tensor or "emb") not in name)
         listed = ", ".join(quoted(name, 200) for name in names[:20])

@@ -97,6 +97,8 @@ def test_an_index_leads_to_its_shard_and_nowhere_else(client, write):
     for tensor, words in [(None, "tensor=.*'emb'"), ("head", "no such file"), ("far", "beside it")]:
         with refused(words):
             client.load_embedding(None, index, tensor=tensor)
+    index.write_text(json.dumps({"weight_map": {"emb": "b.safetensors"}}))
+    assert_identical(client.load_embedding(None, index).export(), MATRIX)
 
 
 @pytest.mark.parametrize("names", [["2", "0", "1"], ["1", "2", "3"], ["</s>", "2", "0"]])

@@ -127,6 +127,14 @@ def _key_dtype(keys: Converter) -> DType:
 
 
 def _matrix(frame: Frame, options: Options) -> Rows:
+    if frame.row_labels is not None:
+        labels = converted(_converters(frame, [Choice(frame.row_labels, "index")]))
+        numbers = np.concatenate([np.zeros(0), *(np.asarray(each) for (each,) in labels)])
+        if not np.array_equal(numbers, np.arange(len(numbers))):
+            raise frame.error(
+                "its pandas index may hold ids, and differs from the row numbers; load it as a "
+                "table, or put the rows in their order and call reset_index(drop=True)"
+            )
     chooser = Chooser(frame, options)
     values = _converters(frame, chooser.values(None))
     if values[1:] and options.value_columns is None:

@@ -58,16 +58,21 @@ class _File:
 
     def _rows(self, line: int, block: bytes, more: Iterator[tuple[int, bytes]]) -> Iterator[Record]:
         """Yields the records that are rows, and refuses one of the wrong width."""
-        # Joined parts repeat their header, each with any byte-order mark.
-        top = self._top.text.rstrip("\r\n") if self._top and not self.is_saved else None
+        top = None if self.is_saved else self._top
         for record in self.dialect.records(self.source, line, block, more):
-            is_whole = len(record.cells) == self.header.width
+            cells, is_whole = record.cells, len(record.cells) == self.header.width
             if record.is_blank and not (self.is_saved and is_whole):
                 continue
-            if record.text.removeprefix("\ufeff").rstrip("\r\n") != top:
-                if not is_whole:
-                    raise self._uneven(record)
-                yield record
+            # Joined parts repeat their header, each with any byte-order mark.
+            if top and record.text.removeprefix("\ufeff").rstrip("\r\n") == top.text.rstrip("\r\n"):
+                continue
+            if not is_whole:
+                raise self._uneven(record)
+            has_top_key = top and cells[0] == top.cells[0] and cells != top.cells
+            if top and has_top_key and sorted(cells) == sorted(top.cells):
+                problem = "the header is repeated with its columns in another order"
+                raise self.source.error(f"{problem}; put them in one order", record.line)
+            yield record
 
     def _uneven(self, record: Record) -> Exception:
         count, width, option = len(record.cells), self.header.width, self.source.option
@@ -113,9 +118,11 @@ class _File:
 
     def _split(self, wanted: list[int]) -> Iterator[list[ArrowArray]]:
         blocks, width = self._blocks(), self.header.width
-        top = self._top.text.rstrip("\r\n").encode() if self._top else None
+        top = self._top.text.rstrip("\r\n").encode() if self._top else b""
+        start = b"".join(top.partition(self.dialect.delimiter.encode())[:2])
         for line, block in blocks:
-            is_regular = len(block) < 2 * self._size + MAX_CELLS and not (top and top in block)
+            has_header = top and start in block and (top in block or b"\n" + start in b"\n" + block)
+            is_regular = len(block) < 2 * self._size + MAX_CELLS and not has_header
             columns = self.dialect.columns(block, width, wanted) if is_regular else None
             if columns and not _may_have_blank_row(columns):
                 yield columns

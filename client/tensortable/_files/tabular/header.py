@@ -91,6 +91,11 @@ def _is_header(records: list[Record], options: Options) -> bool | None:
     numbers = {index: cell for index, cell in enumerate(cells) if is_number(cell)}
     if not numbers:
         return has_name or None
+    if cells[0] and cells[1:] == ["0"]:
+        # pandas names a Series 0. Among ids or labels, a 0 recurs or the next rows count on.
+        below = [row[1].strip() for row in rows]
+        is_row = "0" in below or below == [str(row + 1) for row in range(len(below))]
+        return False if is_row and not has_name else None
     # Numbers can be names too: years, or the 0, 1, 2 that pandas gives.
     texts = list(numbers.values())
     are_years = all(map(_YEAR.fullmatch, texts)) and not any(

@@ -254,3 +254,35 @@ def test_a_structured_array_is_a_table(client, tmp_path):
     assert as_dict(table) == {"é": [1, 2]}
     with refused("'z'.*complex64.*value_columns"):
         client.load_table(None, path)
+
+
+@pytest.mark.parametrize("rows", ["Lima,1.5\nOslo,2.5\n", "Lima,1\nOslo,7\n"])
+def test_the_header_of_a_series_with_a_named_index_is_no_row(load, rows):
+    with refused("line 1.*header=True or header=False"):
+        load("t.csv", "city,0\n" + rows)
+    assert load("t.csv", "city,0\n" + rows, header=True).keys() == {"Lima", "Oslo"}
+
+
+@pytest.mark.parametrize("rows", ["b,1\nc,2\n", "b,1\nc,0\n"])
+def test_a_first_zero_among_ids_or_labels_is_a_row(load, rows):
+    assert load("t.csv", "a,0\n" + rows)["a"] == 0
+
+
+@pytest.mark.parametrize("above", [1, 1000])
+def test_a_header_that_recurs_in_another_order_is_refused(load, above):
+    rows = "".join(f"u{n},Oslo,red\n" for n in range(above))
+    with refused(f"line {above + 2}.*another order"):
+        load("t.csv", f"id,city,team\n{rows}id,team,city\nann,blue,Lima\n")
+
+
+@pytest.mark.parametrize("through_parquet", [False, True])
+def test_an_embedding_does_not_drop_an_index_of_ids(client, pd, tmp_path, through_parquet):
+    def load(source):
+        if through_parquet:
+            source.to_parquet(source := tmp_path / "t.parquet")
+        return client.load_embedding(None, source)
+
+    vectors = pd.DataFrame({"x": [2.5, 0.5, 1.5]}, [2, 0, 1])
+    with refused("index may hold ids.*reset_index"):
+        load(vectors)
+    assert load(vectors.sort_index()).lookup([0, 2]).tolist() == [[0.5], [2.5]]
