@@ -19,7 +19,7 @@ from tensortable_server.monitoring.calls import BOUNDS, CallCounts
 from tensortable_server.resources.persistence import Persistence
 from tensortable_server.resources.resource import Resource
 from tensortable_server.transport.dispatcher import Dispatcher
-from tensortable_server.transport.health import Health
+from tensortable_server.transport.standard_services import Health
 
 # Undamaged resources past this many get no series, which bounds a scrape's size.
 MAX_NAMES = 1000
@@ -41,7 +41,7 @@ _OF_FILES: list[tuple[str, str, Callable[[Persistence], float]]] = [
     ("journal_bytes", "The journal since its snapshot.", lambda p: p.files.journal_bytes),
     ("journal_records", "The writes that a restart replays.", lambda p: p.files.journal_records),
     ("snapshot_bytes", "The size of its snapshot.", lambda p: p.files.snapshot_bytes),
-    ("snapshot_running", "1 during a snapshot.", lambda p: p.is_taking_snapshot),
+    ("snapshot_running", "1 during a snapshot.", lambda p: p.snapshot is not None),
     ("snapshot_failures_total", "Snapshots that failed.", lambda p: p.failed_snapshots),
 ]
 

@@ -10,10 +10,10 @@ import grpc
 
 from tensortable_core.wire.methods import LIST_CONTAINERS, TUNNEL_SERVICE
 from tensortable_core.wire.options import server_options
+from tensortable_server.access.callers import bind_write_ids
 from tensortable_server.access.certificates import Certificates, TlsFiles
 from tensortable_server.access.guard import Guard
 from tensortable_server.access.keyring import Keyring
-from tensortable_server.access.write_ids import bind_write_ids
 from tensortable_server.calls.batch_calls import BatchCalls
 from tensortable_server.calls.catalog_calls import CatalogCalls
 from tensortable_server.calls.deduplication import Deduplicator
@@ -26,7 +26,7 @@ from tensortable_server.calls.routes import Interceptor, Route
 from tensortable_server.calls.write_calls import WriteCalls
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
-from tensortable_server.catalog.store import DiskStore, Store
+from tensortable_server.catalog.store import Store
 from tensortable_server.cluster.identity import check_is_alone
 from tensortable_server.cluster.node import Node, routes_of_a_lone_server
 from tensortable_server.cluster.options import Cluster
@@ -34,11 +34,10 @@ from tensortable_server.listeners import cannot_listen, is_taken, max_connection
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.monitoring.calls import CallCounts
 from tensortable_server.resources.snapshotting import snapshot_if_due
-from tensortable_server.storage.auth_file import CLIENT_CERTIFICATES, TOKENS, Auth
+from tensortable_server.storage.directory import CLIENT_CERTIFICATES, TOKENS, Auth
 from tensortable_server.transport.dispatcher import Dispatcher
-from tensortable_server.transport.health import Health
 from tensortable_server.transport.plain import plain_handlers
-from tensortable_server.transport.reflection import Reflection
+from tensortable_server.transport.standard_services import Health, Reflection
 from tensortable_server.transport.tunnel import Tunnel
 
 if TYPE_CHECKING:
@@ -94,7 +93,7 @@ class Service:
         self._keyring = keyring = Keyring(settings.tokens) if settings.tokens else None
         self._certificates = Certificates(settings.tls) if settings.tls else None
         self._budget = MemoryBudget(settings.memory_limit)
-        self._store = DiskStore(settings.data_dir, settings.auth) if settings.data_dir else Store()
+        self._store = Store(settings.data_dir, settings.auth)
         self._data_dir, seconds = settings.data_dir, settings.lease_seconds
         self._node = node = settings.cluster and Node(
             settings.cluster,
@@ -113,14 +112,11 @@ class Service:
         reads = ReadCalls(self.catalog)
         routes = [
             *reads.routes,
-            *CatalogCalls(self.catalog, self._deduplicator).routes,
-            *LeaseCalls(self.catalog, self._deduplicator).routes,
-            *FillCalls(self.catalog, self._deduplicator).routes,
-            *WriteCalls(self.catalog, self._deduplicator).routes,
-            *MapCalls(self.catalog, self._deduplicator).routes,
             *BatchCalls(reads, self._deduplicator).routes,
             *DownloadCalls(self.catalog).routes,
         ]
+        for calls in (CatalogCalls, LeaseCalls, FillCalls, WriteCalls, MapCalls):
+            routes += calls(self.catalog, self._deduplicator).routes
         routes = node.routes(routes) if node else routes + routes_of_a_lone_server()
         guard = None if keyring is None else Guard(node.view if node else self.catalog.leases)
         routes = [_with_access_control(route, guard) for route in routes]

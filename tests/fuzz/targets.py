@@ -17,9 +17,9 @@ from tensortable_core.errors import DataLossError, InvalidArgumentError, Resourc
 from tensortable_core.fields import Field
 from tensortable_core.initializers import Normal
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
-from tensortable_core.kernels.contents import Change
+from tensortable_core.kernels.changes import Change
+from tensortable_core.kernels.contents import contents_from
 from tensortable_core.kernels.deltas import checked_deltas
-from tensortable_core.kernels.matrix import MatrixContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import Entry, MapContents, unmetered
 from tensortable_core.kernels.writes import Remove, Steps, Store, plan_writes
@@ -256,8 +256,7 @@ def _contents(spec, change):
     is_table = spec.kind is Kind.TABLE
     builder = ColumnsBuilder(spec.stored_fields, Workspace())
     builder.append([change.keys, *change.values] if is_table else change.values)
-    kind = TableContents if is_table else MatrixContents
-    contents = kind.from_columns(spec, builder.finish(), builder.rows, Workspace())
+    contents = contents_from(spec, builder.finish(), builder.rows, Workspace())
     if change.progress:
         contents.resume(change.progress, Workspace())
         contents.plan(change).run()

@@ -16,12 +16,12 @@ import numpy as np
 from tensortable._cluster.resolver import ShardMap
 from tensortable._cluster.splitting import ShardKeys, in_order, split_keys
 from tensortable_core.arrays import Array, Indices, flatten, zeros
-from tensortable_core.kernels.bags import Pool
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import Column, NumberColumn
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.matrix import MatrixContents, checked_ids
+from tensortable_core.kernels.pooling import Pool
 from tensortable_core.kernels.reads import Find, KeyRead, Lookup, Read
 from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.kernels.table import TableContents

@@ -19,7 +19,7 @@ from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.scans import scan_checksum
+from tensortable_core.wire.reads import scan_checksum
 
 Responses: TypeAlias = Iterator[Packet[ScanResponse]]
 

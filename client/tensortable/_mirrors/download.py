@@ -12,7 +12,7 @@ from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.scans import scan_checksum
+from tensortable_core.wire.reads import scan_checksum
 
 
 class _CopyReader(Reader[CopyWriter]):

@@ -16,8 +16,8 @@ import xxhash
 from tensortable_core.arrays import Array, Numbers, Shape, raw_bytes
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
+from tensortable_core.kernels.contents import contents_from, index_arrays, open_static, seed_of
 from tensortable_core.kernels.rows import RowContents
-from tensortable_core.kernels.stored import contents_type, index_arrays, open_static, seed_of
 from tensortable_core.proto.resource_pb2 import Description
 from tensortable_core.wire.specs import spec_from_message
 
@@ -103,7 +103,7 @@ class CopyWriter(Workspace):
 
     def commit(self) -> None:
         spec = self._version.spec
-        contents = contents_type(spec).from_columns(spec, self._builder.finish(), self.rows, self)
+        contents = contents_from(spec, self._builder.finish(), self.rows, self)
         for array in index_arrays(contents):
             file = self.sink(array.dtype, array.shape[1:])
             file.append(array)

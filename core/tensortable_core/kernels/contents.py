@@ -1,84 +1,82 @@
-"""What every kind of contents offers, and how it is changed."""
+"""Contents of any kind, and how they are made from columns or from stored arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
-from tensortable_core.arrays import Array
-from tensortable_core.settings import Progress
+import numpy as np
 
+from tensortable_core.arrays import Numbers, Shape
+from tensortable_core.fields import Field
+from tensortable_core.kernels.buffer import Buffer
+from tensortable_core.kernels.builders import Workspace, buffer_layouts
+from tensortable_core.kernels.columns import Column, column_from
+from tensortable_core.kernels.index import Index
+from tensortable_core.kernels.matrix import MatrixContents
+from tensortable_core.kernels.rows import Duplicates, RowContents
+from tensortable_core.kernels.table import TableContents
+from tensortable_core.kernels.tensor_map import MapContents
+from tensortable_core.spec import Kind, Spec
 
-@dataclass(frozen=True)
-class Change:
-    """Checked rows to store under keys, or with no values, keys to remove.
-
-    It holds results and never deltas, so applying it again does no harm.
-    """
-
-    keys: Array
-    values: list[Array]
-    # For the rows that are stored: one array for each column of state.
-    state: list[Array] = field(default_factory=list)
-    # None if it stays as it is.
-    progress: Progress | None = None
-
-    @property
-    def nbytes(self) -> int:
-        return self.keys.nbytes + sum(array.nbytes for array in self.values + self.state)
+# The data of a resource of any kind.
+Contents: TypeAlias = RowContents | MapContents
+# Opens the next array, given its dtype, its row shape, and its length if that is known.
+NextArray: TypeAlias = Callable[[Any, Shape, int | None], Buffer]
 
 
-def _nothing() -> None:
-    pass
+def contents_from(
+    spec: Spec,
+    columns: list[Column],
+    rows: int,
+    space: Workspace,
+    duplicates: Duplicates | None = None,
+) -> RowContents:
+    """Makes a table or an embedding from finished columns of `rows` rows."""
+    if spec.kind is Kind.TABLE:
+        return TableContents.from_columns(spec, columns, rows, space, duplicates)
+    return MatrixContents(spec, columns[0], rows)
 
 
-@dataclass(frozen=True)
-class Edit:
-    """The steps of one change, in order. No other edit may come between planning and apply().
-
-    All that can run out of room happens before apply(), and changes no answer.
-    """
-
-    # Needs readers shut out.
-    apply: Callable[[], None]
-    # The most that the steps add to the contents' size. If 0, the next two can be skipped.
-    extra_bytes: int = 0
-    # The slow part of making room, during which readers go on.
-    prepare: Callable[[], None] = _nothing
-    # The quick part, which needs readers shut out.
-    grow: Callable[[], None] = _nothing
-    # The bytes that apply() works through beyond those of the change itself.
-    extra_cost: int = 0
-
-    def run(self) -> None:
-        self.prepare()
-        self.grow()
-        self.apply()
+def compacted(contents: RowContents, space: Workspace) -> RowContents:
+    """Makes a copy that has no freed rows and no replaced strings."""
+    builder, width = contents.copy_to(space), len(contents.columns)
+    columns = builder.finish()
+    copy = contents_from(contents.spec, columns[:width], builder.rows, space)
+    copy.clock = contents.clock
+    copy.resume(contents.progress, space, columns[width:])
+    copy.start_expiry(space)
+    return copy
 
 
-class Contents(Protocol):
-    """The data of a table, an embedding or a map."""
+def index_arrays(contents: RowContents) -> list[Numbers]:
+    """The arrays that static contents store after their columns, so as to need no indexing."""
+    if isinstance(contents, TableContents):
+        return [contents.index.slots, contents.is_live.array]
+    return []
 
-    @property
-    def size(self) -> int: ...
 
-    @property
-    def nbytes(self) -> int: ...
+def seed_of(contents: RowContents) -> int:
+    return int(contents.seed) if isinstance(contents, TableContents) else 0
 
-    @property
-    def own_bytes(self) -> int:
-        """The part of `nbytes` that goes when these contents go, and that no meter counts."""
 
-    @property
-    def live_bytes(self) -> int:
-        """Roughly the data alone, with no index or spare room."""
+def open_columns(fields: Sequence[Field], rows: int, next_array: NextArray) -> list[Column]:
+    """Makes columns from stored arrays, in the order that they were written."""
+    columns = []
+    for field in fields:
+        counts = [rows * field.width, None] if field.dtype.is_string else [rows]
+        layouts = zip(buffer_layouts(field), counts, strict=True)
+        columns.append(
+            column_from(field, [next_array(*layout, count) for layout, count in layouts])
+        )
+    return columns
 
-    def plan(self, change: Change, /) -> Edit:
-        """The edit that applies a change, as it was journaled."""
 
-    def planning_cost(self, change: Change) -> int:
-        """Roughly the bytes that the change makes plan() and apply() work through."""
-
-    def working_bytes(self, change: Change) -> int:
-        """Roughly the most memory that they need meanwhile, beyond what they keep."""
+def open_static(spec: Spec, rows: int, seed: int, next_array: NextArray) -> RowContents:
+    """Makes static contents from stored arrays, which include a table's index."""
+    columns = open_columns(spec.stored_fields, rows, next_array)
+    if spec.kind is Kind.EMBEDDING:
+        return MatrixContents(spec, columns[0], rows)
+    index = Index(next_array(np.int64, (2,), None).array)
+    is_live = next_array(np.bool_, (), rows)
+    return TableContents(spec, columns, index, seed, is_live, int(np.count_nonzero(is_live.array)))

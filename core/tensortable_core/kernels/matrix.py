@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Self
-
 import numpy as np
 
 from tensortable_core.arrays import Array, Indices, Numbers, Shape, dtype_of, show_position
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import Field
-from tensortable_core.kernels.builders import Workspace
+from tensortable_core.kernels.changes import Change, Edit
 from tensortable_core.kernels.columns import Column, columns_nbytes
-from tensortable_core.kernels.contents import Change, Edit
 from tensortable_core.kernels.keys import KeyBatch
-from tensortable_core.kernels.rows import Duplicates, Places, RowContents
+from tensortable_core.kernels.rows import Places, RowContents
 from tensortable_core.settings import NO_SETTINGS, Progress, Settings
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
@@ -29,17 +26,6 @@ class MatrixContents(RowContents):
         self.columns = self.values = [column]
         self.size = self.end = rows
 
-    @classmethod
-    def from_columns(
-        cls,
-        spec: Spec,
-        columns: list[Column],
-        rows: int,
-        space: Workspace,
-        duplicates: Duplicates | None = None,
-    ) -> Self:
-        return cls(spec, columns[0], rows)
-
     @property
     def nbytes(self) -> int:
         return columns_nbytes(self.stored_columns)
@@ -51,18 +37,10 @@ class MatrixContents(RowContents):
     def live_rows(self, start: int, stop: int, horizon: int) -> Indices:
         return np.arange(start, stop)
 
-    def _keys_of(self, rows: Indices) -> Array:
-        return rows
-
     def places(self, keys: Array) -> Places:
         rows = self.locate(keys)
         batch = KeyBatch(rows, np.uint64(0))
         return Places.of(rows, batch.tags, rows, batch.last_occurrences())
-
-    def plan(self, change: Change) -> Edit:
-        places = self.places(change.keys)
-        arrays = places.pick(change.values + change.state)
-        return self.plan_at(places, arrays, change.progress or self.progress)[1]
 
     def plan_at(
         self, places: Places, arrays: list[Array], progress: Progress

@@ -1,22 +1,33 @@
-"""Arithmetic on float rows: clipping to a norm, and combining bags."""
+"""The read that pools: it finds the rows of each bag of keys, and combines them into one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import partial
 
 import numpy as np
 
-from tensortable_core.arrays import Indices, Numbers
+from tensortable_core.arrays import Array, Indices, Mask, Numbers, dtype_of, flatten
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.columns import NumberColumn
-from tensortable_core.limits import KIB
-
-# Rows are gathered and reduced this much at a time, while they are still in cache.
-_BLOCK_BYTES = 512 * KIB
+from tensortable_core.kernels.initial_rows import ColumnWithInitialRows
+from tensortable_core.kernels.matrix import checked_ids, checked_integers, is_padding
+from tensortable_core.kernels.reads import (
+    CACHE_BLOCK_BYTES,
+    Cursor,
+    Piece,
+    Read,
+    check_floats,
+    check_max_norm,
+    clip_norms,
+    missing_key,
+)
+from tensortable_core.kernels.rows import KEY_COST, RowContents
+from tensortable_core.spec import Kind, Spec
+from tensortable_core.strings import Strings
 
 
 class Combiner(Enum):
@@ -28,26 +39,135 @@ class Combiner(Enum):
     MAX = 3
 
 
-def check_max_norm(max_norm: float | None) -> None:
-    if max_norm is not None and not max_norm >= 0:
-        raise InvalidArgumentError(f"max_norm must be 0 or more; got {max_norm}", Reason.BAD_VALUE)
+class Pool(Read):
+    """One row for each bag of a table's keys or an embedding's ids."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        combiner: Combiner,
+        max_norm: float | None,
+        padding_id: int | None,
+        skip_missing: bool,
+    ) -> None:
+        check_max_norm(max_norm)
+        check_floats(spec, "pool")
+        if spec.kind is Kind.TABLE and padding_id is not None:
+            raise _bad("padding_id is for embeddings; a table can skip missing keys")
+        if spec.kind is Kind.EMBEDDING and skip_missing:
+            raise _bad("skipping missing keys is for tables; an embedding has padding_id")
+        self.spec, self.fields = spec, spec.fields
+        self.combiner, self.max_norm = combiner, max_norm
+        self.padding_id, self.skip_missing = padding_id, skip_missing
+
+    def open(self, contents: RowContents, keys: Array, *bags: Array | None) -> Cursor:
+        return _BagCursor(self, contents, keys, *bags)
 
 
-def clip_norms(rows: Numbers, max_norm: float) -> None:
-    """Scales down, in place, each row whose L2 norm is over `max_norm`. Others keep their bits."""
-    if not rows.size:
-        return
-    flat = rows.reshape(len(rows), -1)
-    step = max(_BLOCK_BYTES // (8 * flat.shape[1]), 1)
-    with np.errstate(all="ignore"):
-        for start in range(0, len(flat), step):
-            wide = flat[start : start + step].astype(np.float64)
-            norms = np.sqrt(np.einsum("ij,ij->i", wide, wide))
-            # Squares of float64 can overflow or vanish, which the slower hypot avoids.
-            extreme = ~((norms > 1e-150) & (norms < 1e150))
-            norms[extreme] = np.hypot.reduce(wide[extreme], axis=1, initial=0)
-            over = (norms > max_norm).nonzero()[0]
-            flat[start + over] = wide[over] / norms[over, None] * max_norm
+class _BagCursor(Cursor):
+    """The cursor of a Pool."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        contents: RowContents,
+        keys: Array,
+        offsets: Array | None = None,
+        weights: Array | None = None,
+    ) -> None:
+        spec, column = pool.spec, contents.values[0]
+        assert isinstance(column, NumberColumn)
+        self._pooling = Pooling(column, pool.combiner, pool.max_norm)
+        self._is_member: Mask | None = None
+        if spec.kind is Kind.TABLE:
+            spec.check_keys(keys)
+        else:
+            ids = checked_ids(keys, contents.size, pool.padding_id)
+            if pool.padding_id is not None:
+                self._is_member = ~is_padding(ids, pool.padding_id).reshape(-1)
+        self._offsets = _checked_offsets(keys, offsets)
+        self._weights = None if weights is None else _checked_weights(keys, weights)
+        self._contents = contents
+        self._key_shape, self._keys = keys.shape, flatten(keys)
+        self._skip_missing = pool.skip_missing
+        self.count = len(keys) if self._offsets is None else len(self._offsets) - 1
+        self.shape = (self.count,)
+        self.row_bytes = self.least_row_bytes = max(spec.row_bytes, 8)
+        self.row_cost = (self.row_bytes + KEY_COST) * (1 + keys.size // (self.count or 1))
+        self._has_initial_rows = bool(spec.initializer) and not pool.skip_missing
+        if spec.kind is Kind.TABLE and not (pool.skip_missing or self._has_initial_rows):
+            self.required_keys = self._keys
+
+    def piece(self, start: int, max_bytes: int) -> Piece:
+        stop = self._stop(start, max_bytes)
+        if self._offsets is None:
+            offsets = np.arange(start, stop + 1) * self._key_shape[1]
+        else:
+            offsets = self._offsets[start : stop + 1]
+        span = slice(int(offsets[0]), int(offsets[-1]))
+        offsets = offsets - span.start
+        rows = self._contents.locate(self._keys[span])
+        weights = None if self._weights is None else self._weights[span]
+        is_member = rows >= 0 if self._is_member is None else self._is_member[span]
+        hits, misses = int(np.count_nonzero(is_member)), 0
+        pooling = self._pooling
+        if hits < len(rows) and self._has_initial_rows:
+            misses, rows = len(rows) - hits, np.where(is_member, rows, ~np.arange(len(rows)))
+            column = ColumnWithInitialRows(self._contents.spec, pooling.column, self._keys[span])
+            pooling = replace(pooling, column=column)
+        elif hits < len(rows):
+            if self._is_member is None:
+                misses = len(rows) - hits
+                if not self._skip_missing:
+                    position = span.start + int(is_member.argmin())
+                    raise missing_key(self._keys, self._key_shape, position, 'use missing="skip"')
+            members = is_member.nonzero()[0]
+            offsets, rows = members.searchsorted(offsets), rows.take(members)
+            weights = None if weights is None else weights.take(members)
+        return Piece([pooling.pool(rows, offsets, weights)], stop, hits, misses)
+
+
+def _checked_offsets(keys: Array, given: Array | None) -> Indices | None:
+    """The bags' bounds as int64, or None for 2-D keys with a bag to a row."""
+    if given is None:
+        if keys.ndim != 2:
+            raise _bad(f"without offsets, keys must be 2-D, a bag to a row; got {keys.shape}")
+        return None
+    offsets = checked_integers(given, "offsets")
+    if keys.ndim != 1:
+        raise _bad(f"with offsets, keys must be 1-D; got {keys.shape}")
+    if offsets.ndim != 1 or not offsets.size:
+        raise _bad(f"offsets must be 1-D, with one more entry than bags; got {offsets.shape}")
+    if int(offsets[0]) != 0 or int(offsets[-1]) != len(keys):
+        raise _bad(
+            f"offsets must start at 0 and end at the number of keys, {len(keys)}; "
+            f"they go from {offsets[0]} to {offsets[-1]}"
+        )
+    if (decreases := offsets[1:] < offsets[:-1]).any():
+        at = int(decreases.argmax())
+        raise _bad(
+            f"offsets must never decrease; {offsets[at + 1]} at position {at + 1} follows "
+            f"{offsets[at]}"
+        )
+    return offsets.astype(np.int64)
+
+
+def _checked_weights(keys: Array, weights: Array) -> Numbers:
+    if isinstance(weights, Strings) or not dtype_of(weights).is_float:
+        raise InvalidArgumentError(
+            f"weights must be floats; got {dtype_of(weights)}", Reason.BAD_DTYPE
+        )
+    if weights.shape != keys.shape:
+        raise InvalidArgumentError(
+            f"weights must have the keys' shape, {keys.shape}; got {weights.shape}",
+            Reason.BAD_SHAPE,
+        )
+    return weights.reshape(-1)
+
+
+def _bad(problem: str) -> InvalidArgumentError:
+    return InvalidArgumentError(problem, Reason.BAD_ARGUMENT)
 
 
 def _rectangles(
@@ -90,7 +210,7 @@ class Pooling:
         working = np.float64 if field.dtype is DType.FLOAT64 else np.float32
         lengths = offsets[1:] - offsets[:-1]
         pooled = np.zeros((len(lengths), field.width), working)
-        block_rows = max(_BLOCK_BYTES // max(field.row_bytes, 8), 1)
+        block_rows = max(CACHE_BLOCK_BYTES // max(field.row_bytes, 8), 1)
         with np.errstate(all="ignore"):
             weights = None if weights is None else weights.astype(working, copy=False)
             for bags, members in _rectangles(offsets, lengths, block_rows):

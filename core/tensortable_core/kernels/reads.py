@@ -18,6 +18,7 @@ import numpy as np
 from tensortable_core.arrays import (
     Array,
     Indices,
+    Numbers,
     Shape,
     check_shape,
     show_element,
@@ -30,16 +31,17 @@ from tensortable_core.kernels.buckets import Buckets
 from tensortable_core.kernels.columns import rows_within, typical_row_bytes
 from tensortable_core.kernels.initial_rows import initial_rows, is_random
 from tensortable_core.kernels.matrix import checked_ids
-from tensortable_core.kernels.pooling import check_max_norm, clip_norms
 from tensortable_core.kernels.rows import KEY_COST, RowContents
 from tensortable_core.kernels.table import TableContents, locate_in_each
 from tensortable_core.kernels.words import fill_rows, take_rows
-from tensortable_core.limits import MAX_ELEMENTS, MAX_RANK
+from tensortable_core.limits import KIB, MAX_ELEMENTS, MAX_RANK
 from tensortable_core.spec import Spec
 from tensortable_core.strings import Strings
 
 # An array, as numpy would turn a scalar into one at each use.
 _ZERO = np.array(0)
+# Rows are clipped or pooled this much at a time, while they are still in cache.
+CACHE_BLOCK_BYTES = 512 * KIB
 
 
 @dataclass(slots=True)
@@ -92,14 +94,8 @@ class Read(ABC):
     has_mask = False
 
     @abstractmethod
-    def open(
-        self,
-        contents: RowContents,
-        keys: Array,
-        offsets: Array | None = None,
-        weights: Array | None = None,
-    ) -> Cursor:
-        """Checks one call's arrays, and reads nothing yet. Only a pool has the last two."""
+    def open(self, contents: RowContents, keys: Array, *bags: Array | None) -> Cursor:
+        """Checks one call's arrays, and reads nothing. `bags` are a pool's offsets and weights."""
 
 
 class KeyRead(Read):
@@ -131,13 +127,7 @@ class KeyRead(Read):
         for field in self.fields:
             check_shape(keys.shape + field.shape, "the answer")
 
-    def open(
-        self,
-        contents: RowContents,
-        keys: Array,
-        offsets: Array | None = None,
-        weights: Array | None = None,
-    ) -> Cursor:
+    def open(self, contents: RowContents, keys: Array, *bags: Array | None) -> Cursor:
         self.check(keys, contents.size)
         return KeyCursor(self, contents, keys)
 
@@ -220,13 +210,7 @@ class Find(KeyRead):
                     Reason.BAD_SHAPE,
                 )
 
-    def open(
-        self,
-        contents: RowContents,
-        keys: Array,
-        offsets: Array | None = None,
-        weights: Array | None = None,
-    ) -> Cursor:
+    def open(self, contents: RowContents, keys: Array, *bags: Array | None) -> Cursor:
         self.check(keys, contents.size)
         if self.buckets:
             assert isinstance(contents, TableContents)
@@ -347,3 +331,25 @@ def missing_key(flat_keys: Array, shape: Shape, position: int, remedy: str) -> N
         f"missing; to allow that, {remedy}",
         Reason.KEY_NOT_FOUND,
     )
+
+
+def check_max_norm(max_norm: float | None) -> None:
+    if max_norm is not None and not max_norm >= 0:
+        raise InvalidArgumentError(f"max_norm must be 0 or more; got {max_norm}", Reason.BAD_VALUE)
+
+
+def clip_norms(rows: Numbers, max_norm: float) -> None:
+    """Scales down, in place, each row whose L2 norm is over `max_norm`. Others keep their bits."""
+    if not rows.size:
+        return
+    flat = rows.reshape(len(rows), -1)
+    step = max(CACHE_BLOCK_BYTES // (8 * flat.shape[1]), 1)
+    with np.errstate(all="ignore"):
+        for start in range(0, len(flat), step):
+            wide = flat[start : start + step].astype(np.float64)
+            norms = np.sqrt(np.einsum("ij,ij->i", wide, wide))
+            # Squares of float64 can overflow or vanish, which the slower hypot avoids.
+            extreme = ~((norms > 1e-150) & (norms < 1e150))
+            norms[extreme] = np.hypot.reduce(wide[extreme], axis=1, initial=0)
+            over = (norms > max_norm).nonzero()[0]
+            flat[start + over] = wide[over] / norms[over, None] * max_norm

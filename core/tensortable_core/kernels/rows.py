@@ -15,6 +15,7 @@ from tensortable_core.arrays import Array, Indices, run_bytes
 from tensortable_core.fields import Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
+from tensortable_core.kernels.changes import Change, Edit
 from tensortable_core.kernels.columns import (
     Column,
     NumberColumn,
@@ -22,14 +23,13 @@ from tensortable_core.kernels.columns import (
     rows_within,
     typical_row_bytes,
 )
-from tensortable_core.kernels.contents import Change, Edit
 from tensortable_core.kernels.index import Tags
 from tensortable_core.kernels.recency import Clock
 from tensortable_core.kernels.words import rows_equal, take_rows
 from tensortable_core.limits import KIB, MIB
 from tensortable_core.optimizers import initial_state
 from tensortable_core.settings import NO_PROGRESS, Progress
-from tensortable_core.spec import Spec
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
 
 # Finding a key costs about as much as copying this many bytes.
@@ -76,7 +76,7 @@ class RowContents(ABC):
     """The contents of a table or an embedding, as columns.
 
     A row keeps its number while it lives, so a scan by number meets it exactly once. To free
-    memory, contents are therefore never packed in place, but replaced by compacted().
+    memory, contents are therefore never packed in place, but replaced by a compacted copy.
     """
 
     spec: Spec
@@ -113,6 +113,12 @@ class RowContents(ABC):
         self, places: Places, arrays: list[Array], progress: Progress
     ) -> tuple[Change, Edit]:
         """Plans to store rows at these places: an array for each field, and then the state."""
+
+    def plan(self, change: Change) -> Edit:
+        """The edit for a journaled change, which is replayed before start_expiry()."""
+        places = self.places(change.keys)
+        arrays = places.pick(change.values + change.state)
+        return self.plan_at(places, arrays, change.progress or self.progress)[1]
 
     def next_write_time(self) -> int | None:
         """A time later than that of any row, or None if rows have no write times."""
@@ -175,25 +181,12 @@ class RowContents(ABC):
     def live_rows(self, start: int, stop: int, horizon: int) -> Indices:
         """The rows in this range that are in use, and were written after the horizon."""
 
-    @abstractmethod
-    def _keys_of(self, rows: Indices) -> Array: ...
-
-    @classmethod
-    @abstractmethod
-    def from_columns(
-        cls,
-        spec: Spec,
-        columns: list[Column],
-        rows: int,
-        space: Workspace,
-        duplicates: Duplicates | None = None,
-    ) -> Self:
-        """The contents that these finished columns of `rows` rows make."""
-
     def planning_cost(self, change: Change) -> int:
+        """Roughly the bytes that planning and applying the change work through."""
         return change.nbytes // 2 + 2 * KEY_COST * len(change.keys)
 
     def working_bytes(self, change: Change) -> int:
+        """Roughly the most temporary memory that planning and applying the change take."""
         text = sum(a.nbytes for a in (change.keys, *change.values) if isinstance(a, Strings))
         return 64 * len(change.keys) + 4 * text
 
@@ -201,12 +194,9 @@ class RowContents(ABC):
     @abstractmethod
     def nbytes(self) -> int: ...
 
-    @abstractmethod
-    def plan(self, change: Change) -> Edit:
-        """The edit for a journaled change. After start_expiry(), it may have no state."""
-
     @property
     def own_bytes(self) -> int:
+        """The bytes that are freed with these contents, and that no meter counts."""
         return self.nbytes
 
     def rows_from(self, start: int, max_bytes: int, columns: list[Column]) -> tuple[Indices, int]:
@@ -224,6 +214,7 @@ class RowContents(ABC):
 
     @property
     def live_bytes(self) -> int:
+        """Roughly the size of the data alone, with no index or spare room."""
         return self.size * typical_row_bytes(self.stored_columns, self.size)
 
     @property
@@ -242,23 +233,13 @@ class RowContents(ABC):
             builder.append([column.take(rows) for column in columns])
         return builder
 
-    def compacted(self, space: Workspace) -> Self:
-        """A copy that has no freed rows and no replaced strings."""
-        builder, width = self.copy_to(space), len(self.columns)
-        columns = builder.finish()
-        compacted = self.from_columns(self.spec, columns[:width], builder.rows, space)
-        compacted.clock = self.clock
-        compacted.resume(self.progress, space, columns[width:])
-        compacted.start_expiry(space)
-        return compacted
-
     @property
     def is_worth_repacking(self) -> bool:
         """Whether repack_strings() would free a useful share of a column."""
         return any(64 * column.garbage_bytes > column.heap_bytes for column in self.columns)
 
     def repack_strings(self) -> None:
-        """Wins back the room of replaced strings where there is no memory for compacted()."""
+        """Wins back the room of replaced strings where there is no memory for a compacted copy."""
         for column in self.columns:
             if isinstance(column, StringColumn):
                 column.repack()
@@ -268,7 +249,8 @@ class RowContents(ABC):
         if (self.spec, self.size) != (other.spec, other.size):
             return False
         for rows in self._all_rows():
-            theirs = other.locate(self._keys_of(rows))
+            is_table = self.spec.kind is Kind.TABLE
+            theirs = other.locate(self.columns[0].take(rows) if is_table else rows)
             if np.any(theirs < 0):
                 return False
             for mine, others in zip(self.values, other.values, strict=True):

@@ -46,24 +46,18 @@ def step(
     count = max(_BLOCK_BYTES // max(w[:1].nbytes, 1), 1)
     for start in range(0, len(w), count):
         span = slice(start, start + count)
-        # The copy is also aligned, which a message's bytes need not be.
-        _step_block(optimizer, lr, number, w[span], [s[span] for s in state], g[span].copy())
-
-
-def _step_block(
-    optimizer: Optimizer, lr: float, number: int, w: Numbers, state: Sequence[Numbers], g: Numbers
-) -> None:
-    """Makes the step on one block of rows. It overwrites the gradients `g`."""
-    match optimizer:
-        case Sgd():
-            _sgd(optimizer, lr, w, g, *state)
-        case Adagrad():
-            _adagrad(optimizer, lr, w, g, *state)
-        case Adam():
-            correction = math.sqrt(1 - optimizer.beta2**number) / (1 - optimizer.beta1**number)
-            _adam(optimizer, lr * correction, w, g, *state)
-        case Ftrl():
-            _ftrl(optimizer, lr, w, g, *state)
+        # A rule overwrites its gradients. The copy is also aligned, which a message need not be.
+        rows, gradients, slots = w[span], g[span].copy(), [array[span] for array in state]
+        match optimizer:
+            case Sgd():
+                _sgd(optimizer, lr, rows, gradients, *slots)
+            case Adagrad():
+                _adagrad(optimizer, lr, rows, gradients, *slots)
+            case Adam():
+                correction = math.sqrt(1 - optimizer.beta2**number) / (1 - optimizer.beta1**number)
+                _adam(optimizer, lr * correction, rows, gradients, *slots)
+            case Ftrl():
+                _ftrl(optimizer, lr, rows, gradients, *slots)
 
 
 def _sgd(sgd: Sgd, lr: float, w: Numbers, g: Numbers, u: Numbers | None = None) -> None:

@@ -14,8 +14,8 @@ from tensortable_core.arrays import Array, Indices, Numbers, row_spans, show_ele
 from tensortable_core.fields import WRITTEN, Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
+from tensortable_core.kernels.changes import Change, Edit
 from tensortable_core.kernels.columns import Column, columns_nbytes, rows_within, typical_row_bytes
-from tensortable_core.kernels.contents import Change, Edit
 from tensortable_core.kernels.index import BLOCK, Index, Tags, find_in_each, hash_integers
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.recency import NO_ROWS, Eviction, Recency
@@ -112,9 +112,6 @@ class TableContents(RowContents):
             known = self._least_values = {**kept, start: min(least, default=None)}
         return known[start]
 
-    def _keys_of(self, rows: Indices) -> Array:
-        return self._keys.take(rows)
-
     def unexpired(self, rows: Indices) -> Indices:
         if self._recency is None or self.progress.settings.ttl is None:
             return rows
@@ -180,9 +177,7 @@ class TableContents(RowContents):
 
     def plan(self, change: Change) -> Edit:
         if change.values:
-            places = self.places(change.keys)
-            arrays = places.pick(change.values + change.state)
-            return self._edit(places, arrays, change.progress or self.progress, NO_ROWS)
+            return super().plan(change)
         batch = KeyBatch(change.keys, self.seed)
         rows, first = np.unique(batch.rows_in(self.index, self._keys), return_index=True)
         return Edit(lambda: self._remove(batch.tags.take(first)[rows >= 0], rows[rows >= 0]))

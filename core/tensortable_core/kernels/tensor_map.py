@@ -11,7 +11,7 @@ import numpy as np
 from tensortable_core.arrays import Array, Shape, check_shape, concatenate, dtype_of, summarize
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.kernels.contents import Change, Edit
+from tensortable_core.kernels.changes import Change, Edit
 from tensortable_core.strings import Strings
 
 Identity: TypeAlias = tuple[DType, Shape, bytes]

@@ -17,7 +17,8 @@ import numpy as np
 from tensortable_core.arrays import Array, Indices, Mask, Numbers, concatenate, show_element, zeros
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_core.kernels import rules
-from tensortable_core.kernels.contents import Change, Contents, Edit
+from tensortable_core.kernels.changes import Change, Edit
+from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.deltas import Deltas, check_finite, first_row
 from tensortable_core.kernels.initial_rows import initial_rows
 from tensortable_core.kernels.keys import KeyBatch
@@ -228,7 +229,6 @@ def plan_writes(contents: Contents, writes: Sequence[Write]) -> Plan:
     """Plans the writes in order, and changes nothing. It raises if any of them is refused."""
     if isinstance(contents, MapContents):
         return _plan_entries(contents, [w for w in writes if isinstance(w, EntryWrite)])
-    assert isinstance(contents, RowContents)
     if not any(write.given.values for write in writes):
         removal = Change(_joined([write.given.keys for write in writes]), [])
         return Plan([write.given for write in writes], contents.plan(removal))

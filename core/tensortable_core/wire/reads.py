@@ -8,17 +8,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensortable_core.arrays import Array
+import xxhash
+
+from tensortable_core.arrays import Array, raw_bytes
 from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.kernels.bags import Pool
 from tensortable_core.kernels.buckets import Buckets
-from tensortable_core.kernels.pooling import Combiner
+from tensortable_core.kernels.pooling import Combiner, Pool
 from tensortable_core.kernels.reads import Contains, Find, Lookup, Read
 from tensortable_core.proto.batches_pb2 import Step
 from tensortable_core.proto.embeddings_pb2 import EmbeddingLookupRequest
 from tensortable_core.proto.rows_pb2 import PoolRequest
 from tensortable_core.proto.tables_pb2 import FindRequest
 from tensortable_core.spec import ROW_KINDS, Kind, Spec
+from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, optional_field, tag_of
 from tensortable_core.wire.methods import Method
@@ -108,3 +110,12 @@ def by_field(spec: Spec, names: Sequence[str], arrays: list[Array], what: str) -
             f"got {len(arrays)} tensors for the {what}; expected {expected}", Reason.BAD_MESSAGE
         )
     return dict(zip(names or [""], arrays, strict=True))
+
+
+def scan_checksum(arrays: Sequence[Array]) -> int:
+    """The checksum of a part of a scan, as ScanResponse.checksum defines it."""
+    digest = xxhash.xxh3_64()
+    for array in arrays:
+        for numbers in (array.data, array.offsets) if isinstance(array, Strings) else (array,):
+            digest.update(raw_bytes(numbers))
+    return digest.intdigest()

@@ -1,28 +1,39 @@
-"""The Catalog service."""
+"""The Catalog service, and the descriptions of resources that other calls reply with too."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
-from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core import limits
+from tensortable_core.errors import (
+    DataLossError,
+    InvalidArgumentError,
+    Reason,
+    ResourceExhaustedError,
+)
 from tensortable_core.kernels.builders import Workspace
-from tensortable_core.kernels.contents import Contents
+from tensortable_core.kernels.contents import Contents, seed_of
+from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import MapContents
 from tensortable_core.names import checked_container, checked_container_to_reset, checked_name
 from tensortable_core.proto import catalog_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Destination, Done, WriteId
-from tensortable_core.settings import Progress
+from tensortable_core.settings import NO_PROGRESS, Progress
 from tensortable_core.shared_errors import spec_mismatch
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.specs import spec_from_message
+from tensortable_core.wire.specs import progress_to_message, spec_from_message, spec_to_message
 from tensortable_server.calls.deduplication import Deduplicator
-from tensortable_server.calls.descriptions import describe, describe_all
 from tensortable_server.calls.routes import Route, unary, write
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.resource import Resource
+
+# Describing this much takes a few milliseconds, after which other calls get a turn.
+_BYTES_PER_TURN = 16 * limits.KIB
 
 
 class CatalogCalls:
@@ -137,3 +148,55 @@ async def add_to_catalog(
     reply.refcount = 1
     found = await catalog.add(destination, resource, check_occupant, receipt_for(write_id, reply))
     return Packet(reply if found is resource else await describe(found, destination.name))
+
+
+async def describe(resource: Resource, name: str) -> Description:
+    """Describes a resource under this name. It raises while the resource is being loaded."""
+
+    def now() -> Description:
+        contents, unusable = resource.contents, resource.unusable
+        if not isinstance(unusable, DataLossError):
+            resource.check_usable()
+        size = contents.size if contents else 0
+        progress = resource.progress
+        return Description(
+            container=resource.container,
+            name=name,
+            uid=resource.uid,
+            spec=spec_to_message(resource.spec),
+            spec_id=resource.spec.id,
+            size=contents.count() if isinstance(contents, RowContents) else size,
+            nbytes=contents.nbytes if contents else 0,
+            refcount=resource.references,
+            initialized=bool(contents or unusable),
+            hits=resource.hits,
+            misses=resource.misses,
+            contents_id=seed_of(contents)
+            if isinstance(contents, RowContents) and not resource.spec.mutable
+            else 0,
+            damage=str(unusable or ""),
+            progress=None if progress == NO_PROGRESS else progress_to_message(progress),
+        )
+
+    with resource.held():
+        return await resource.read(resource.expiry_cost, now)
+
+
+async def describe_all(named: Sequence[tuple[Resource, str]]) -> list[Description]:
+    """Describes resources under these names, within the limit on a listing's size."""
+    described, size = [], 0
+    with ExitStack() as holds:
+        for resource in {resource for resource, _ in named}:
+            holds.enter_context(resource.held())
+        for resource, name in named:
+            described.append(await describe(resource, name))
+            before, size = size, size + described[-1].ByteSize()
+            if size > limits.MAX_LISTING_BYTES:
+                raise ResourceExhaustedError(
+                    f"the descriptions of {len(named):,} resources are over the limit of "
+                    f"{limits.format_bytes(limits.MAX_LISTING_BYTES)}",
+                    Reason.ANSWER_TOO_LARGE,
+                )
+            if size // _BYTES_PER_TURN > before // _BYTES_PER_TURN:
+                await asyncio.sleep(0)
+    return described

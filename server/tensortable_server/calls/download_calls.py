@@ -18,10 +18,10 @@ from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
 from tensortable_core.spec import ROW_KINDS, Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.scans import scan_checksum
+from tensortable_core.wire.reads import scan_checksum
 from tensortable_core.wire.specs import progress_to_message
 from tensortable_server import work
-from tensortable_server.calls.descriptions import describe
+from tensortable_server.calls.catalog_calls import describe
 from tensortable_server.calls.large_reads import scan_in_parts
 from tensortable_server.calls.routes import Responses, download
 from tensortable_server.catalog.catalog import Catalog

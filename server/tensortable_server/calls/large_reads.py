@@ -21,8 +21,6 @@ SINGLE_PART_BYTES = 5 * PART_BYTES
 # Reading short strings takes this many times their offsets in temporaries.
 _OFFSET_COPIES = 16
 _TEXT_STEP_BYTES = 2 * MIB
-# A pool keeps a few 8-byte numbers for each key, however narrow the keys are.
-_POOL_BYTES_PER_KEY = 32
 
 
 async def read_whole(resource: Resource, cursor: Cursor, streaming_method: str) -> list[Array]:
@@ -81,12 +79,6 @@ def check_pool_size(spec: Spec, keys: Array) -> None:
     else:
         return
     raise ResourceExhaustedError(f"{problem}; use smaller batches", Reason.OVER_LIMIT)
-
-
-def pool_memory(resource: Resource, keys: Array) -> AbstractContextManager[None]:
-    """Counts the memory that pooling these keys takes, unless there are too many to pool."""
-    check_pool_size(resource.spec, keys)
-    return resource.budget.transit(keys.size * _POOL_BYTES_PER_KEY, is_essential=True)
 
 
 def _in_parts(arrays: list[Array]) -> Iterator[list[Array]]:

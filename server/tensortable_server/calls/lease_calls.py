@@ -6,8 +6,8 @@ from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_server.access.callers import current_caller
+from tensortable_server.calls.catalog_calls import describe_all
 from tensortable_server.calls.deduplication import Deduplicator
-from tensortable_server.calls.descriptions import describe_all
 from tensortable_server.calls.routes import Route, unary, write
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.refusals import check_count, check_one_pin_each

@@ -137,18 +137,14 @@ class MapCalls:
             return await add_to_catalog(self._catalog, write_id, destination, resource, refuse)
 
 
-async def _read(resource: Resource, cost: int, job: Callable[[MapContents], T]) -> T:
-    contents = resource.contents_as(MapContents)
-    return await resource.read(cost, lambda: job(contents))
-
-
 async def _read_all(resource: Resource, job: Callable[[MapContents], T]) -> T:
-    return await _read(resource, resource.contents_as(MapContents).nbytes, job)
+    contents = resource.contents_as(MapContents)
+    return await resource.read(contents.nbytes, lambda: job(contents))
 
 
 async def _counted_get(resource: Resource, request: Packet[pb.EntryRequest]) -> Entry | None:
-    key = request.required("key")
-    entry = await _read(resource, key.nbytes, lambda contents: contents.get(key))
+    key, contents = request.required("key"), resource.contents_as(MapContents)
+    entry = await resource.read(key.nbytes, lambda: contents.get(key))
     resource.hits += entry is not None
     resource.misses += entry is None
     return entry

@@ -55,6 +55,8 @@ _MAX_CACHED_SHAPES = 4096
 _MAX_CACHED_BYTES = 8 * MIB
 # What a prepared read keeps for each field of its resource, whose specification it may outlive.
 _BYTES_PER_FIELD = 512
+# A pool keeps a few 8-byte numbers for each key, however narrow the keys are.
+_POOL_BYTES_PER_KEY = 32
 
 # The small steps of a batch run on the loop, and other calls get a turn after this much work.
 _STEPS_PER_TURN = 128
@@ -261,7 +263,8 @@ class ReadStep(Step):
         """Counts the memory that the step's cursor takes, for as long as it is entered."""
         if self.operation is not POOL:
             return nullcontext()
-        return large_reads.pool_memory(self.resource, self.required("keys"))
+        large_reads.check_pool_size(self.resource.spec, keys := self.required("keys"))
+        return self.resource.budget.transit(keys.size * _POOL_BYTES_PER_KEY, is_essential=True)
 
 
 @dataclass(slots=True)

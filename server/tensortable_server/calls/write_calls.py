@@ -7,7 +7,7 @@ from typing import Any
 
 from tensortable_core.arrays import flatten
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
-from tensortable_core.kernels.contents import Change
+from tensortable_core.kernels.changes import Change
 from tensortable_core.kernels.deltas import Deltas, checked_deltas
 from tensortable_core.kernels.matrix import checked_update
 from tensortable_core.kernels.writes import Add, Remove, Steps, Store, Write

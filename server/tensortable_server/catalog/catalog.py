@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import islice
-from types import TracebackType
 
 from tensortable_core import limits, shared_errors
 from tensortable_core.errors import AlreadyExistsError, TensorTableError
@@ -95,15 +95,31 @@ class Catalog:
             raise refusals.no_such_name(container, name)
         return resource
 
+    def _uid_of(self, container: str, name: str) -> str:
+        resource = self.names_in(container).get(name)
+        return resource.uid if resource else ""
+
     def _with_uid(self, container: str, uid: str) -> Resource:
         resource = self._by_uid.get(uid)
         if resource is None or resource.container != container or not resource.references:
             raise refusals.no_such_uid(container, uid)
         return resource
 
-    def using(self, ref: Ref, *kinds: Kind) -> Use:
-        """Holds the resource for a call, and names it in the call's errors."""
-        return Use(self.resolve(ref), ref.name, kinds)
+    @contextmanager
+    def using(self, ref: Ref, *kinds: Kind) -> Iterator[Resource]:
+        """Holds a usable resource of one of these kinds for a call, and names it in any error."""
+        resource, noun = self.resolve(ref), "resource"
+        resource.begin_call()
+        try:
+            resource.spec.check_kind(*kinds)
+            resource.check_usable()
+            noun = str(resource.spec.kind)
+            yield resource
+        except TensorTableError as error:
+            error.about(label(noun, resource.container, ref.name))
+            raise
+        finally:
+            resource.end_call()
 
     def check_destination(self, destination: Destination) -> str:
         """Checks that a resource could go to the destination, and returns its container."""
@@ -197,7 +213,7 @@ class Catalog:
                     links = {name: self._source(container, name, sources[name]) for name in sources}
                     for resource in links.values():
                         holds.enter_context(resource.held())
-                    self._check_expectations(container, expect)
+                    refusals.check_expectations(container, expect, partial(self._uid_of, container))
                     if not replace:
                         self._check_keeps_data(container, links)
                     private = [each for each in links.values() if not self.store.is_persisted(each)]
@@ -213,15 +229,8 @@ class Catalog:
         resource = self.resolve(ref)
         if resource.container == container:
             resource.check_usable()
-        is_initialized = resource.contents is not None
-        refusals.check_publishable(
-            container,
-            name,
-            ref,
-            resource.spec.kind,
-            resource.container,
-            is_initialized=is_initialized,
-        )
+        kind, home, is_filled = resource.spec.kind, resource.container, bool(resource.contents)
+        refusals.check_publishable(container, name, ref, kind, home, is_initialized=is_filled)
         return resource
 
     def _check_keeps_data(self, container: str, links: Mapping[str, Resource]) -> None:
@@ -231,12 +240,6 @@ class Catalog:
             old = names[name]
             if old not in sources and self._names_by_resource[old] <= links.keys():
                 refusals.check_keeps_data(container, name, old.spec, links[name].spec)
-
-    def _check_expectations(self, container: str, expect: Mapping[str, str]) -> None:
-        names = self.names_in(container)
-        refusals.check_expectations(
-            container, expect, lambda name: names[name].uid if name in names else ""
-        )
 
     async def _relink(
         self, container: str, links: Mapping[str, Resource | None], receipt: Receipt | None
@@ -274,33 +277,6 @@ class Catalog:
         for resource in list(self._by_uid.values()):
             resource.replace(None)
             resource.persistence = None
-
-
-class Use:
-    """A context in which a call holds a resource, and its errors name the resource."""
-
-    __slots__ = ("_kinds", "_name", "resource")
-
-    def __init__(self, resource: Resource, name: str, kinds: tuple[Kind, ...]) -> None:
-        self.resource, self._name, self._kinds = resource, name, kinds
-
-    def __enter__(self) -> Resource:
-        resource = self.resource
-        try:
-            resource.spec.check_kind(*self._kinds)
-            resource.check_usable()
-        except TensorTableError as error:
-            raise error.about(label("resource", resource.container, self._name)) from None
-        resource.begin_call()
-        return resource
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        resource = self.resource
-        resource.end_call()
-        if isinstance(error, TensorTableError):
-            error.about(label(resource.spec.kind, resource.container, self._name))
 
 
 def name_taken(occupant: Resource, name: str, remedy: str) -> AlreadyExistsError:

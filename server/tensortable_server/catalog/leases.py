@@ -154,15 +154,11 @@ class Leases:
         self._sweeper, now = None, self._uptime.advance()
         self._schedule_sweep()
         for lease_id in list(takewhile(lambda it: self._leases[it].ends_at <= now, self._leases)):
-            self._expire(lease_id)
-
-    def _expire(self, lease_id: str) -> None:
-        lease = self._leases[lease_id]
-        if pins := len(lease.pins):
-            _log.info(
-                "the lease of %r at %s ran out, ending %d pin(s)", lease.client, lease.address, pins
-            )
-        self._end(lease_id)
+            lease = self._leases[lease_id]
+            if lease.pins:
+                message = "the lease of %r at %s ran out, ending %d pin(s)"
+                _log.info(message, lease.client, lease.address, len(lease.pins))
+            self._end(lease_id)
 
     def _end(self, lease_id: str) -> None:
         lease = self._leases.pop(lease_id)

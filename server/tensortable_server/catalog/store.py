@@ -7,6 +7,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from tensortable_core.errors import DataLossError, Reason, TensorTableError, UnavailableError
@@ -17,62 +18,18 @@ from tensortable_server.receipts import Receipt
 from tensortable_server.resources import writer
 from tensortable_server.resources.persistence import Persistence
 from tensortable_server.resources.resource import Resource
-from tensortable_server.storage.auth_file import Auth, check_auth, record_auth
 from tensortable_server.storage.catalog_file import Listing
-from tensortable_server.storage.directory import DataDirectory
+from tensortable_server.storage.directory import Auth, DataDirectory
 from tensortable_server.storage.resource_files import ResourceFiles
-from tensortable_server.storage.volume import shown
 
 _log = logging.getLogger(__name__)
 
 
 class Store:
-    """The interface, and the store of a server that keeps everything in memory."""
+    """Keeps names and resources in a data directory. Without one, it does nothing."""
 
-    @property
-    def has_failed(self) -> bool:
-        """Whether it takes no more writes until a restart."""
-        return False
-
-    async def read_catalog(
-        self, budget: MemoryBudget
-    ) -> tuple[list[tuple[Resource, list[str]]], list[Receipt]]:
-        """Each resource, not yet loaded, with its names; and the receipts of changes to names."""
-        return [], []
-
-    async def load(self, resource: Resource, name: str) -> None:
-        """Fills a resource from read_catalog(), or marks it as damaged."""
-
-    async def create_folder(self, resource: Resource) -> None:
-        """Gives a resource a folder, so that its next contents are stored as they are built."""
-
-    def is_persisted(self, resource: Resource) -> bool:
-        """Whether it is ready to be named."""
-        return True
-
-    async def persist(self, resource: Resource) -> None:
-        """Stores it, and from now on its writes, so that it can be named."""
-
-    async def relink(
-        self, container: str, links: Mapping[str, Resource | None], receipt: Receipt | None
-    ) -> None:
-        """Records a change of names, all or nothing."""
-
-    def discard(self, resource: Resource) -> None:
-        """Starts deleting what was stored of a resource that has been freed."""
-
-    async def finish_discarding(self) -> None:
-        """Waits for the deletions that have been started."""
-
-    async def close(self) -> None:
-        """Stops snapshots and unlocks the directory. No call may be running."""
-
-
-class DiskStore(Store):
-    """The store of a server that has a data directory."""
-
-    def __init__(self, path: Path, auth: Auth) -> None:
-        self._directory = DataDirectory(path, create=True)
+    def __init__(self, path: Path | None, auth: Auth) -> None:
+        self._directory = DataDirectory(path, create=True) if path else None
         self._auth = auth
         self._persistences: dict[str, Persistence] = {}
         self._discarding: set[asyncio.Future[None]] = set()
@@ -80,43 +37,30 @@ class DiskStore(Store):
 
     @property
     def has_failed(self) -> bool:
-        return self._directory.volume.has_failed
+        """Whether it takes no more writes until a restart."""
+        return self._directory is not None and self._directory.volume.has_failed
 
     async def read_catalog(
         self, budget: MemoryBudget
     ) -> tuple[list[tuple[Resource, list[str]]], list[Receipt]]:
-        listings, receipts = await work.in_thread(self._read_and_tidy)
+        """Gives each resource, not yet loaded, with its names, and the receipts of name changes."""
+        if (directory := self._directory) is None:
+            return [], []
+        listings, receipts = await work.in_thread(lambda: directory.prepare_to_serve(self._auth))
         named = []
         for listing in listings:
             resource = Resource(listing.container, listing.spec, budget, listing.uid)
             resource.unusable = UnavailableError("the server is still loading it", Reason.STARTING)
-            self._attach(resource, self._directory.files_of(listing))
+            self._attach(resource, directory.files_of(listing))
             named.append((resource, listing.names))
         return named, receipts
-
-    def _read_and_tidy(self) -> tuple[list[Listing], list[Receipt]]:
-        """Deletes unnamed resources, and gives the others, smallest first, to be loaded."""
-        directory = self._directory
-        # A killed process may have committed without syncing this.
-        directory.volume.sync_directory(directory.path)
-        listings, receipts = directory.catalog.read()
-        check_auth(directory, self._auth)
-        directory.write_format()
-        record_auth(directory, self._auth)
-        directory.restore_folder_and_ballast()
-        for folder in directory.unlisted_folders(listings):
-            _log.warning("leaving %s alone, as the catalog does not list it", shown(folder))
-        for listing in listings:
-            if not listing.names:
-                directory.remove(listing.uid)
-        named = [listing for listing in listings if listing.names]
-        return sorted(named, key=lambda each: directory.files_of(each).size_on_disk()), receipts
 
     def _attach(self, resource: Resource, files: ResourceFiles) -> None:
         persistence = Persistence(files, self._snapshot_pace)
         resource.persistence = self._persistences[resource.uid] = persistence
 
     async def load(self, resource: Resource, name: str) -> None:
+        """Fills a resource from read_catalog(), or marks it as damaged."""
         persistence, started = self._persistences[resource.uid], time.monotonic()
         files, subject = persistence.files, label(resource.spec.kind, resource.container, name)
         try:
@@ -135,18 +79,23 @@ class DiskStore(Store):
             _log.info("loaded %s in %.1f s", subject, seconds)
 
     async def create_folder(self, resource: Resource) -> None:
-        if resource.persistence is None:
+        """Gives a resource a folder, so that its next contents are stored as they are built."""
+        if (directory := self._directory) and resource.persistence is None:
             listing = Listing(resource.uid, resource.container, resource.spec)
 
             async def add() -> None:
-                self._attach(resource, await work.in_thread(lambda: self._directory.add(listing)))
+                self._attach(resource, await work.in_thread(lambda: directory.add(listing)))
 
             await work.uncancellable(add())
 
     def is_persisted(self, resource: Resource) -> bool:
-        return resource.persistence is not None and resource.persistence.files.is_installed
+        """Whether the resource is ready to be named."""
+        return self._directory is None or resource.stored_files is not None
 
     async def persist(self, resource: Resource) -> None:
+        """Stores the resource, and from now on its writes, so that it can be named."""
+        if self._directory is None:
+            return
         async with resource.write_lock:
             if not self.is_persisted(resource):
                 await self.create_folder(resource)
@@ -155,19 +104,22 @@ class DiskStore(Store):
     async def relink(
         self, container: str, links: Mapping[str, Resource | None], receipt: Receipt | None
     ) -> None:
-        uids = {name: resource.uid if resource else None for name, resource in links.items()}
-        await work.in_thread(lambda: self._directory.catalog.relink(container, uids, receipt))
+        """Records a change of names, all or nothing."""
+        if directory := self._directory:
+            uids = {name: resource.uid if resource else None for name, resource in links.items()}
+            await work.in_thread(lambda: directory.catalog.relink(container, uids, receipt))
 
     def discard(self, resource: Resource) -> None:
+        """Starts deleting what was stored of a resource that has been freed."""
         uid, resource.persistence = resource.uid, None
 
-        def remove() -> None:
+        def remove(directory: DataDirectory) -> None:
             # The volume has logged it, and the next start tries again.
             with contextlib.suppress(TensorTableError):
-                self._directory.remove(uid)
+                directory.remove(uid)
 
-        if self._persistences.pop(uid, None):
-            removal = asyncio.ensure_future(work.in_thread(remove))
+        if self._directory and self._persistences.pop(uid, None):
+            removal = asyncio.ensure_future(work.in_thread(partial(remove, self._directory)))
             self._discarding.add(removal)
             removal.add_done_callback(self._discarding.discard)
 
@@ -176,7 +128,9 @@ class DiskStore(Store):
             await asyncio.wait(self._discarding)
 
     async def close(self) -> None:
+        """Stops snapshots and unlocks the directory. No call may be running."""
         for persistence in list(self._persistences.values()):
             await persistence.stop()
         await self.finish_discarding()
-        self._directory.close()
+        if self._directory:
+            self._directory.close()

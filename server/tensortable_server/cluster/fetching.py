@@ -12,7 +12,7 @@ from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
 from tensortable_core.proto.resource_pb2 import Ref, Shard
 from tensortable_core.proto.rows_pb2 import ScanResponse
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.scans import scan_checksum
+from tensortable_core.wire.reads import scan_checksum
 from tensortable_core.wire.specs import spec_from_message
 from tensortable_server.cluster.peers import Peers
 from tensortable_server.cluster.shards import ShardCatalog

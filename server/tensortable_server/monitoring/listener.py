@@ -9,9 +9,9 @@ import socketserver
 import sys
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from prometheus_client import Metric, generate_latest
@@ -75,16 +75,6 @@ class MetricsListener(socketserver.ThreadingTCPServer):
         self.server_close()
 
 
-@dataclass
-class _Scrape:
-    """Metrics that have been read, as the collector that prometheus_client expects."""
-
-    families: list[Metric]
-
-    def collect(self) -> list[Metric]:
-        return self.families
-
-
 class _Handler(BaseHTTPRequestHandler):
     """Answers one HTTP request."""
 
@@ -94,7 +84,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
         if path == "/metrics":
-            scrape: Any = _Scrape(self.server.call_on_loop(self.server.read_metrics))
+            metrics = self.server.call_on_loop(self.server.read_metrics)
+            scrape: Any = SimpleNamespace(collect=lambda: metrics)
             self._answer(HTTPStatus.OK, generate_latest(scrape), "text/plain; version=0.0.4")
         elif path != "/healthz":
             self._answer(HTTPStatus.NOT_FOUND, b"try /metrics or /healthz\n")

@@ -9,9 +9,9 @@ from functools import partial
 from tensortable_core.arrays import Array
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import Column
+from tensortable_core.kernels.contents import contents_from
 from tensortable_core.kernels.recency import shift_to_local_clock
 from tensortable_core.kernels.rows import Duplicates, RowContents
-from tensortable_core.kernels.stored import contents_type
 from tensortable_core.settings import NO_PROGRESS, NO_SETTINGS, Progress, Settings
 from tensortable_server import work
 from tensortable_server.memory import Account
@@ -82,9 +82,7 @@ class ContentsBuilder:
 
         def finish() -> RowContents:
             columns, width = self._columns().finish(), len(spec.stored_fields)
-            contents = contents_type(spec).from_columns(
-                spec, columns[:width], self.rows, self._space, duplicates
-            )
+            contents = contents_from(spec, columns[:width], self.rows, self._space, duplicates)
             if self.resumed:
                 if self._settings_of_state.is_timed:
                     shift_to_local_clock(columns[-1].buffers[0].array, contents.clock.now())

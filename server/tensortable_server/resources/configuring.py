@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from tensortable_core.fields import WRITTEN
 from tensortable_core.kernels.builders import Workspace
@@ -44,9 +45,9 @@ async def _change_columns(
     kept = [column for column in contents.state if keeps_state or column.field is WRITTEN]
     try:
         view = await work.in_thread(lambda: contents.reconfigured(progress, kept, space))
-        if (persistence := resource.persistence) and persistence.files.is_installed:
-            await persistence.store(view, resource.receipts.all(receipt))
-            await work.in_thread(persistence.files.remove_superseded)
+        if files := resource.stored_files:
+            await work.in_thread(partial(files.store, view, None, resource.receipts.all(receipt)))
+            await work.in_thread(files.remove_superseded)
         await writer.apply(resource, lambda: contents.take_over(view), contents.nbytes)
     finally:
         resource.memory.correct_to(contents.own_bytes)

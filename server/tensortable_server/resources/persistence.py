@@ -1,18 +1,12 @@
-"""A stored resource's files, as the event loop uses them, and when they need a snapshot."""
+"""When a stored resource's files need a snapshot, and when writes must wait for one."""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Sequence
 
-from tensortable_core.kernels.contents import Contents
 from tensortable_core.limits import KIB, MIB
-from tensortable_server import work
-from tensortable_server.receipts import Receipt
-from tensortable_server.storage.journal import Record
 from tensortable_server.storage.resource_files import ResourceFiles
-from tensortable_server.storage.snapshots import SnapshotWriter
 
 # A small resource may have this much journal, or every few writes would cost a snapshot.
 SLACK_BYTES = 2 * MIB
@@ -31,35 +25,8 @@ class Persistence:
         self.snapshot: asyncio.Task[None] | None = None
         self.no_snapshot_before = 0.0
         self.failed_snapshots = 0
-        # Counts replacements of the whole contents, each of which outdates a snapshot under way.
-        self.generation = 0
         # The size of the files that the snapshot under way has replaced, but not yet deleted.
         self.superseded_bytes = 0
-
-    @property
-    def is_taking_snapshot(self) -> bool:
-        return self.snapshot is not None
-
-    def check_writable(self) -> None:
-        if self.files.is_installed:
-            self.files.volume.check_writable()
-
-    def append(self, records: Sequence[Record]) -> Awaitable[None] | None:
-        """Starts to journal and sync the records, if there are any and the resource is stored."""
-        if records and self.files.is_installed:
-            return work.in_thread(lambda: self.files.append(records))
-        return None
-
-    async def store(
-        self,
-        contents: Contents | None,
-        receipts: Sequence[Receipt],
-        written_by: SnapshotWriter | None = None,
-    ) -> Contents | None:
-        """See ResourceFiles.store. Hold the resource's write lock."""
-        stored = await work.in_thread(lambda: self.files.store(contents, written_by, receipts))
-        self.generation += 1
-        return stored
 
     def outrun_snapshot(self, live_bytes: int) -> asyncio.Task[None] | None:
         """The snapshot under way, if the journals have grown so far that writes must wait for it.

@@ -10,9 +10,7 @@ from typing import Any, TypeVar
 
 from tensortable_core.errors import TensorTableError, error_from_status
 from tensortable_core.kernels.contents import Contents
-from tensortable_core.kernels.matrix import MatrixContents
 from tensortable_core.kernels.rows import RowContents
-from tensortable_core.kernels.table import TableContents
 from tensortable_core.settings import NO_PROGRESS, Progress
 from tensortable_core.shared_errors import not_initialized
 from tensortable_core.spec import Kind, Spec
@@ -21,6 +19,7 @@ from tensortable_server.memory import Account, MemoryBudget
 from tensortable_server.receipts import Receipts
 from tensortable_server.resources.locks import ReadWriteLock
 from tensortable_server.resources.persistence import Persistence
+from tensortable_server.storage.resource_files import ResourceFiles
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Contents)
@@ -96,9 +95,13 @@ class Resource:
         return self.contents
 
     def rows(self) -> RowContents:
-        if self.spec.kind is Kind.TABLE:
-            return self.contents_as(TableContents)
-        return self.contents_as(MatrixContents)
+        return self.contents_as(RowContents)  # type: ignore[type-abstract]
+
+    @property
+    def stored_files(self) -> ResourceFiles | None:
+        """Its files once they hold it, from when on every write must reach them."""
+        persistence = self.persistence
+        return persistence.files if persistence and persistence.files.is_installed else None
 
     @property
     def progress(self) -> Progress:

@@ -59,14 +59,14 @@ async def _take_snapshot(resource: Resource, persistence: Persistence) -> None:
     async with resource.write_lock:
         resource.check_usable()
         await work.in_thread(files.start_journal)
-        generation, contents = persistence.generation, resource.contents
+        generation, contents = files.generation, resource.contents
         entries = list(contents.entries()) if isinstance(contents, MapContents) else []
         scan = None
         if isinstance(rows := contents, RowContents):
             scan = await work.run(rows.expiry_cost, lambda: Scan(rows, with_state=True))
 
     def is_wanted() -> bool:
-        return generation == persistence.generation and resource.references > 0
+        return generation == files.generation and resource.references > 0
 
     writer = files.snapshot_writer()
     try:

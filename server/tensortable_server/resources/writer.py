@@ -14,11 +14,12 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from tensortable_core.errors import DataLossError, Reason, ResourceExhaustedError
 from tensortable_core.kernels.builders import Workspace
-from tensortable_core.kernels.contents import Contents
+from tensortable_core.kernels.contents import Contents, compacted
 from tensortable_core.kernels.index import Index
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.writes import Plan, Write, plan_writes
@@ -176,9 +177,9 @@ async def _plan(
 ) -> _Planned:
     """Validates the writes, and reserves their memory until `memory` is closed."""
     resource.check_usable()
-    if resource.persistence:
+    if files := resource.stored_files:
         # A write that met a failed sync may be on the disk, so it must not now be told otherwise.
-        resource.persistence.check_writable()
+        files.volume.check_writable()
     contents, writes = resource.contents, [each.writes[resource] for each in transactions]
     assert contents is not None
     cost = sum(write.cost(contents) for write in writes) + resource.expiry_cost
@@ -213,8 +214,8 @@ def _journal(planned: _Planned) -> Awaitable[None] | None:
     """Starts to append a record for each write that makes a change, with one sync."""
     pairs = zip(planned.plan.changes, planned.transactions, strict=True)
     records = [(change, transaction.receipt) for change, transaction in pairs if change]
-    persistence = planned.resource.persistence
-    return persistence.append(records) if persistence else None
+    files = planned.resource.stored_files
+    return work.in_thread(partial(files.append, records)) if files and records else None
 
 
 async def _apply_once_synced(planned: _Planned, synced: Awaitable[None] | None) -> None:
@@ -252,15 +253,16 @@ async def replace_contents(
     written_by: SnapshotWriter | None = None,
 ) -> None:
     """Commits whole new contents, on disk and then in memory. Hold the write lock."""
-    nbytes = None
-    if persistence := resource.persistence:
-        contents = await persistence.store(contents, resource.receipts.all(receipt), written_by)
-        nbytes = None if resource.spec.mutable else persistence.files.unmapped_bytes
+    nbytes, files = None, resource.persistence and resource.persistence.files
+    if files:
+        receipts = resource.receipts.all(receipt)
+        contents = await work.in_thread(partial(files.store, contents, written_by, receipts))
+        nbytes = None if resource.spec.mutable else files.unmapped_bytes
     if contents is not resource.contents:
         resource.replace(contents, nbytes)
     resource.receipts.add(receipt)
-    if persistence:
-        await work.in_thread(persistence.files.remove_superseded)
+    if files:
+        await work.in_thread(files.remove_superseded)
 
 
 async def compact_if_wasteful(resource: Resource) -> None:
@@ -273,4 +275,4 @@ async def compact_if_wasteful(resource: Resource) -> None:
         return
     with Account(resource.budget) as meanwhile, contextlib.suppress(MemoryError):
         meanwhile.correct_to(needed)
-        resource.replace(await work.run(16 * needed, lambda: contents.compacted(Workspace())))
+        resource.replace(await work.run(16 * needed, lambda: compacted(contents, Workspace())))

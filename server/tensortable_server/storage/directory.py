@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import logging
 import os
 import re
 import weakref
+from dataclasses import dataclass
 from pathlib import Path
 
 from tensortable_core.errors import FailedPreconditionError, Reason, quoted
+from tensortable_server.receipts import Receipt
 from tensortable_server.storage.catalog_file import CATALOG, CatalogFile, Listing
 from tensortable_server.storage.resource_files import ResourceFiles
 from tensortable_server.storage.volume import (
@@ -21,12 +24,25 @@ from tensortable_server.storage.volume import (
     temporary_for,
 )
 
+_log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 2
 FORMAT = "FORMAT"
 RESOURCES = "resources"
+# This file keeps a lost setting from opening a protected directory to everyone.
+_AUTH = "AUTH"
+TOKENS, CLIENT_CERTIFICATES = "tokens", "client certificates"
 # What a server that is killed while it makes a directory can leave there.
 _UNFINISHED = {RESOURCES, CATALOG, f"{CATALOG}-journal", temporary_for(Path(FORMAT)).name}
 _FORMAT_LINE = re.compile(rb"tensortable ([1-9][0-9]{0,8})\r?\n")
+
+
+@dataclass(frozen=True)
+class Auth:
+    """What a server demands of its clients, and whether that may be less than it was before."""
+
+    demands: frozenset[str]
+    may_drop: bool
 
 
 class DataDirectory:
@@ -118,18 +134,49 @@ class DataDirectory:
         # Whoever made the directory, a user or a killed server, may not have synced its entry.
         if os.access(self.path.parent, os.R_OK):
             self.volume.sync_directory(self.path.parent)
-        self.install(FORMAT, f"tensortable {FORMAT_VERSION}\n")
+        self._install(FORMAT, f"tensortable {FORMAT_VERSION}\n")
         self._format = FORMAT_VERSION
 
-    def install(self, name: str, text: str) -> None:
+    def _install(self, name: str, text: str) -> None:
         """Writes a small file that a server needs to start, even on a full disk."""
         self.catalog.even_if_full(lambda: self.volume.install(self.path / name, text.encode()))
 
-    def restore_folder_and_ballast(self) -> None:
-        """Makes the resources folder and the ballast again, without which deletes could fail."""
+    def prepare_to_serve(self, auth: Auth) -> tuple[list[Listing], list[Receipt]]:
+        """Tidies what a crash left, and gives the named resources, smallest first, and receipts."""
+        # A killed process may have committed without syncing this.
+        self.volume.sync_directory(self.path)
+        listings, receipts = self.catalog.read()
+        recorded = self._checked_demands(auth)
+        self.write_format()
+        if recorded != auth.demands:
+            self._install(_AUTH, "".join(f"{each}\n" for each in sorted(auth.demands)))
+        # Deletes could fail without the folder and the ballast.
         if not (self.path / RESOURCES).exists():
             self.volume.make_directory(self.path / RESOURCES)
         self.catalog.keep_ballast()
+        for folder in self.unlisted_folders(listings):
+            _log.warning("leaving %s alone, as the catalog does not list it", shown(folder))
+        for listing in listings:
+            if not listing.names:
+                self.remove(listing.uid)
+        named = [listing for listing in listings if listing.names]
+        return sorted(named, key=lambda each: self.files_of(each).size_on_disk()), receipts
+
+    def _checked_demands(self, auth: Auth) -> set[str]:
+        """Reads what the last server demanded of clients, and raises if this one demands less."""
+        path = self.path / _AUTH
+        with reading(path):
+            lines = set(path.read_text(errors="replace").splitlines() if path.exists() else ())
+        # A line that is not understood is a demand too, so damage never opens a directory.
+        if (dropped := lines - auth.demands) and not auth.may_drop:
+            known = " and ".join(sorted(dropped & {TOKENS, CLIENT_CERTIFICATES}))
+            raise self._unusable(
+                f"was served with {known or 'authentication'}, which this server does not demand. "
+                "Restore that setting, or start once with --drop-auth (drop_auth=True) to serve "
+                "it without",
+                Reason.INSECURE,
+            )
+        return lines
 
     def folders(self) -> list[Path]:
         resources = self.path / RESOURCES

@@ -16,7 +16,7 @@ from typing import TypeAlias
 import xxhash
 
 from tensortable_core.errors import InvalidArgumentError, TensorTableError
-from tensortable_core.kernels.contents import Change
+from tensortable_core.kernels.changes import Change
 from tensortable_core.proto.backups_pb2 import JournalRecord
 from tensortable_core.wire.codec import Packet, decode, encode, size_of
 from tensortable_core.wire.specs import progress_from_message, progress_to_message

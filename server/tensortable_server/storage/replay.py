@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tensortable_core.arrays import concatenate, flatten
 from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.kernels.contents import Change, Contents
+from tensortable_core.kernels.changes import Change
+from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.matrix import checked_update
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import MIB

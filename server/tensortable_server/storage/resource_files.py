@@ -14,7 +14,8 @@ from pathlib import Path
 
 from tensortable_core.errors import InvalidArgumentError
 from tensortable_core.kernels.builders import Workspace
-from tensortable_core.kernels.contents import Change, Contents
+from tensortable_core.kernels.changes import Change
+from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.tensor_map import Meter
 from tensortable_core.spec import Kind, Spec
@@ -64,6 +65,8 @@ class ResourceFiles:
         self._spec = spec
         self.manifest = Manifest(uid, None, (), ())
         self.is_installed = False
+        # Counts the calls of store(), each of which outdates a snapshot that is under way.
+        self.generation = 0
         self._journals: list[Journal] = []
         self._numbers = itertools.count(1)
         self._keepers = 0
@@ -132,6 +135,7 @@ class ResourceFiles:
                 contents = map_snapshot(self.path, self._spec, snapshot) if snapshot else None
                 self._install(manifest, [])
             writer.paths.clear()
+            self.generation += 1
             return contents
         finally:
             writer.close()

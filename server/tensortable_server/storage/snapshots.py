@@ -17,18 +17,17 @@ from tensortable_core.fields import Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace, buffer_layouts
 from tensortable_core.kernels.columns import Column
-from tensortable_core.kernels.contents import Contents
-from tensortable_core.kernels.index import BLOCK
-from tensortable_core.kernels.matrix import MatrixContents
-from tensortable_core.kernels.rows import RowContents
-from tensortable_core.kernels.stored import (
+from tensortable_core.kernels.contents import (
+    Contents,
     NextArray,
-    contents_type,
+    contents_from,
     index_arrays,
     open_columns,
     open_static,
     seed_of,
 )
+from tensortable_core.kernels.index import BLOCK
+from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import Entry, MapContents, Meter
 from tensortable_core.limits import MAX_ELEMENTS, MIB
@@ -72,7 +71,6 @@ class SnapshotWriter(Workspace):
         """Writes contents that do not change meanwhile."""
         if isinstance(contents, MapContents):
             return self.write_map(contents.entries())
-        assert isinstance(contents, RowContents)
         if contents.spec.mutable:
             return self.finish_rows(contents.copy_to(self), contents.progress)
         return self._write_static(contents)
@@ -159,14 +157,14 @@ def _load_rows(
                     read = partial(next(remaining).read_into, buffer, shares=_READERS)
                     later += [meanwhile.submit(read, share) for share in range(_READERS)]
         _check_columns(directory, columns)
-        contents = contents_type(spec).from_columns(spec, columns[:width], rows, Workspace())
+        contents = contents_from(spec, columns[:width], rows, Workspace())
         contents.resume(snapshot.progress, Workspace(), columns[width:])
         for reading in later:
             reading.result()
     return contents
 
 
-def map_snapshot(directory: Path, spec: Spec, snapshot: Snapshot) -> TableContents | MatrixContents:
+def map_snapshot(directory: Path, spec: Spec, snapshot: Snapshot) -> RowContents:
     """Static contents over files that are known to be sound."""
     readers = [ArrayReader(directory, file) for file in snapshot.arrays]
     return open_static(spec, snapshot.rows, snapshot.seed, _each_in_turn(readers, ArrayReader.map))

@@ -5,7 +5,8 @@ import numpy as np
 from tensortable_core.dtypes import DType
 from tensortable_core.fields import Field
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
-from tensortable_core.kernels.contents import Change
+from tensortable_core.kernels.changes import Change
+from tensortable_core.kernels.contents import compacted
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
@@ -50,7 +51,7 @@ class ListTable:
 
     def compact_if_wasteful(self):
         if self.contents.is_wasteful:
-            self.contents = self.contents.compacted(Workspace())
+            self.contents = compacted(self.contents, Workspace())
 
     def find(self, keys):
         """None for a missing key."""

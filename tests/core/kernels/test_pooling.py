@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from tensortable_core.dtypes import DType
-from tensortable_core.kernels.bags import Pool
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.columns import NumberColumn
 from tensortable_core.kernels.matrix import MatrixContents, matrix_spec
-from tensortable_core.kernels.pooling import Combiner, clip_norms
+from tensortable_core.kernels.pooling import Combiner, Pool
+from tensortable_core.kernels.reads import clip_norms
 
 TOLERANCES = {DType.FLOAT16: 1e-3, DType.BFLOAT16: 8e-3, DType.FLOAT32: 1e-4, DType.FLOAT64: 1e-12}
 # The longest bag is reduced in several blocks.

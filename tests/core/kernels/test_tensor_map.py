@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 
-from tensortable_core.kernels.contents import Change
+from tensortable_core.kernels.changes import Change
 from tensortable_core.kernels.tensor_map import MapContents
 
 

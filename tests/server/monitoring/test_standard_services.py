@@ -8,7 +8,7 @@ import grpc
 import pytest
 
 from tensortable_server import service
-from tensortable_server.transport.reflection import Reflection
+from tensortable_server.transport.standard_services import Reflection
 from tests.support.plain import RPCS
 from tests.support.processes import PATIENCE
 from tests.support.tokens import Guarded
