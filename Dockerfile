@@ -14,7 +14,7 @@ HEALTHCHECK --interval=5s --timeout=5s --start-period=5m \
     CMD ["python", "-S", "/opt/tensortable/healthcheck.py"]
 ENTRYPOINT ["tensortable"]
 CMD ["serve"]
-ARG EXTRAS=server,files,cluster
+ARG EXTRAS=server,files
 COPY pyproject.toml requirements/constraints.txt deploy/list_requirements.py /opt/requirements/
 # Only root can write bytecode here, and slim images lack the standard library's. Without it, every
 # command and every health check would begin by compiling.

@@ -88,12 +88,12 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --
 
 .venv-full/ready: $(INPUTS)
 	$(VENV)
-	$(INSTALL) $(PINNED) -e '.[server,files,cluster]' -r requirements/test.txt -r requirements/files.txt -r requirements/fuzz.txt
+	$(INSTALL) $(PINNED) -e '.[server,files]' -r requirements/test.txt -r requirements/files.txt -r requirements/fuzz.txt
 	@touch $@
 
 .venv-lint/ready: $(INPUTS)
 	$(VENV)
-	$(INSTALL) $(PINNED) -e '.[server,files,cluster]' -r requirements/test.txt -r requirements/lint.txt
+	$(INSTALL) $(PINNED) -e '.[server,files]' -r requirements/test.txt -r requirements/lint.txt
 	@touch $@
 
 .venv-oldest/ready: $(INPUTS)
@@ -105,7 +105,7 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --
 
 .venv-bench/ready: $(INPUTS)
 	$(VENV)
-	$(INSTALL) $(PINNED) -e '.[server,files,cluster]' -r requirements/bench.txt
+	$(INSTALL) $(PINNED) -e '.[server,files]' -r requirements/bench.txt
 	@touch $@
 
 # $(call program,COMMAND,PACKAGE) takes a program from conda-forge, unless it is on the PATH. If

@@ -143,3 +143,13 @@ def test_prepared_reads_are_bounded(client):
     assert [table.find(9, default) for default in range(300)] == list(range(300))
     table.find(np.arange(2000), np.ones(2000))
     assert len(table._target.resolved.reads) == 300 - 256
+
+
+@pytest.mark.parametrize("as_given", [np.asarray, np.ndarray.tolist, list])
+def test_a_large_default_is_not_kept_however_it_is_nested(client, as_given):
+    table = client.create_table("t", key_dtype="int64", value_dtype="float32", value_shape=128)
+    rows = np.arange(64 * 128, dtype="float32").reshape(64, 128)
+    assert np.array_equal(table.find(np.arange(64), as_given(rows)), rows)
+    assert not table._target.resolved.reads
+    table.find(np.arange(64), as_given(rows[0]))
+    assert len(table._target.resolved.reads) == 1

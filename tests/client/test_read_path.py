@@ -56,7 +56,7 @@ def test_a_warm_find_runs_the_documented_files(client, form):
     if form == "a batch":
         expected = ["client/tensortable/_client.py", "client/tensortable/_batch.py", *expected[2:]]
     assert len(files) <= 20
-    assert sorted(files) == sorted(expected)
+    assert files == expected
 
 
 @pytest.fixture

@@ -33,7 +33,10 @@ def request_for(
 def _find(ref: Ref, spec: Spec, default: Any, with_mask: bool, *, strict: bool) -> Packet[Any]:
     head = FindRequest(table=ref, with_mask=with_mask)
     if isinstance(default, OovBuckets):
-        head.MergeFrom(FindRequest(oov_buckets=default.n, oov_start=default.start))
+        if default.start is None:
+            head.oov_buckets = default.n
+        else:
+            head.oov_range.start, head.oov_range.count = default.start, default.n
     elif default is not None:
         head.fields.extend(spec.field_names)
         return Packet(head, defaults=to_defaults(default, spec, strict=strict))

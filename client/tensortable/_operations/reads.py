@@ -116,19 +116,20 @@ def prepared(
     return known
 
 
-def _key_of(option: Any) -> object:
-    """Equal only for options that mean the same to the bit. None for one that is not to be kept."""
+def _key_of(option: Any, room: int = _MAX_DEFAULT_BYTES) -> object:
+    """Returns a key that is equal only for identical options, or None if it exceeds `room`."""
     kind = type(option)
     if kind in _PLAIN_TYPES:
-        return (kind, option) if kind not in (str, bytes) or len(option) < KIB else None
+        return (kind, option) if kind not in (str, bytes) or len(option) <= room else None
     if kind is float:
         # As a float, -0.0 would equal 0.0.
         return struct.pack("d", option)
     if kind is np.ndarray or isinstance(option, np.number | np.bool_):
-        is_kept = option.nbytes <= _MAX_DEFAULT_BYTES and not option.dtype.hasobject
+        is_kept = option.nbytes <= room and not option.dtype.hasobject
         return (kind, option.dtype, option.shape, option.tobytes()) if is_kept else None
-    if kind in (list, tuple, dict) and 8 * len(option) <= _MAX_DEFAULT_BYTES:
-        keys = (kind, *map(_key_of, option.items() if kind is dict else option))
+    if kind in (list, tuple, dict) and 8 * len(option) <= room:
+        items = option.items() if kind is dict else option
+        keys = (kind, *[_key_of(item, room // len(option)) for item in items])
         return None if None in keys else keys
     return None
 

@@ -21,22 +21,30 @@ DUPLICATES_LAST: Duplicates
 DUPLICATES_AGREE: Duplicates
 
 class FindRequest(_message.Message):
-    __slots__ = ("table", "keys", "defaults", "fields", "oov_buckets", "with_mask", "oov_start")
+    __slots__ = ("table", "keys", "defaults", "fields", "oov_buckets", "with_mask", "oov_range")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     DEFAULTS_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     OOV_BUCKETS_FIELD_NUMBER: _ClassVar[int]
     WITH_MASK_FIELD_NUMBER: _ClassVar[int]
-    OOV_START_FIELD_NUMBER: _ClassVar[int]
+    OOV_RANGE_FIELD_NUMBER: _ClassVar[int]
     table: _resource_pb2.Ref
     keys: _tensor_pb2.Tensor
     defaults: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     fields: _containers.RepeatedScalarFieldContainer[str]
     oov_buckets: int
     with_mask: bool
-    oov_start: int
-    def __init__(self, table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., defaults: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., oov_buckets: _Optional[int] = ..., with_mask: bool = ..., oov_start: _Optional[int] = ...) -> None: ...
+    oov_range: IdRange
+    def __init__(self, table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., defaults: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., oov_buckets: _Optional[int] = ..., with_mask: bool = ..., oov_range: _Optional[_Union[IdRange, _Mapping]] = ...) -> None: ...
+
+class IdRange(_message.Message):
+    __slots__ = ("start", "count")
+    START_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    start: int
+    count: int
+    def __init__(self, start: _Optional[int] = ..., count: _Optional[int] = ...) -> None: ...
 
 class FindResponse(_message.Message):
     __slots__ = ("values", "found")

@@ -62,8 +62,9 @@ class ReadOperation:
 def _find(spec: Spec, request: Packet[FindRequest]) -> Read:
     head, given = request.head, request.repeated("defaults")
     defaults = by_field(spec, head.fields, given, "default") if given else {}
-    start = optional_field(head, "oov_start")
-    buckets = Buckets(spec, head.oov_buckets, start) if head.oov_buckets else None
+    count = head.oov_range.count or head.oov_buckets
+    start = head.oov_range.start if head.oov_range.count else None
+    buckets = Buckets(spec, count, start) if count else None
     return Find(spec, defaults, buckets, with_mask=head.with_mask)
 
 

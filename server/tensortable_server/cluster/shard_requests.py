@@ -15,7 +15,7 @@ from tensortable_core.limits import MIB
 from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
 from tensortable_core.proto.resource_pb2 import KIND_TABLE, Destination, Ref, Shard
 from tensortable_core.proto.rows_pb2 import CopyRequest
-from tensortable_core.proto.tables_pb2 import FindRequest
+from tensortable_core.proto.tables_pb2 import FindRequest, IdRange
 from tensortable_core.sharding import shards_of_keys
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.methods import Method
@@ -65,14 +65,10 @@ class ShardInterceptor:
         if isinstance(head, CopyRequest):
             _check_copy(known)
         for shard, record in known:
-            if (
-                isinstance(head, FindRequest)
-                and head.oov_buckets
-                and not head.HasField("oov_start")
-            ):
+            if isinstance(head, FindRequest) and head.oov_buckets and not head.oov_range.count:
                 # Calls may share a head, so it is copied.
                 request.head = deepcopy(head)
-                request.head.oov_start = record.size
+                request.head.oov_range.CopyFrom(IdRange(start=record.size, count=head.oov_buckets))
             if record.shard_count > 1 and record.spec.kind == KIND_TABLE:
                 for keys in request.repeated("keys"):
                     if dtype_of(keys).number == record.spec.key_dtype:

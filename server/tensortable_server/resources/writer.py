@@ -17,12 +17,12 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
-from tensortable_core.errors import DataLossError, Reason, ResourceExhaustedError
+from tensortable_core.errors import DataLossError, Reason, ResourceExhaustedError, TensorTableError
 from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.contents import Contents, compacted
 from tensortable_core.kernels.index import Index
 from tensortable_core.kernels.rows import RowContents
-from tensortable_core.kernels.writes import Plan, Write, plan_writes
+from tensortable_core.kernels.writes import GroupConflictError, Plan, Write, plan_writes
 from tensortable_core.limits import MIB
 from tensortable_server import work
 from tensortable_server.memory import Account
@@ -144,9 +144,11 @@ async def _commit_group(group: list[Transaction]) -> None:
     while True:
         try:
             return await _commit_together(group)
-        except Exception:
+        except Exception as error:
             if len(group) == 1:
                 raise
+            if not isinstance(error, TensorTableError | GroupConflictError | MemoryError):
+                _log.exception("a group of %d writes failed, and is halved", len(group))
             group = group[: len(group) // 2]
 
 
