@@ -12,7 +12,7 @@ from tensortable_core.errors import InvalidArgumentError, Reason, quoted
 
 
 class DType(Enum):
-    """An element type. Its value is its number in tensor.proto."""
+    """An element type, whose value is its number in tensor.proto."""
 
     BOOL = 1
     INT8 = 2

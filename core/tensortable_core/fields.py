@@ -34,7 +34,7 @@ class Field:
         return f"{quoted(self.name)}: {text}" if self.name else text
 
     def noun(self, plain: str) -> str:
-        """What a message calls this field's part of an argument."""
+        """Names this field's part of an argument for a message. `plain` names the argument."""
         return f"field {quoted(self.name)} of the {plain}" if self.name else plain
 
     def check_storable(self, array: Array, what: str) -> None:

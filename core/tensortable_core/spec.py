@@ -67,6 +67,7 @@ class Spec:
         self.check_settings(self.settings)
 
     def _problem(self) -> str | None:
+        """Says what is wrong with the fields, if anything."""
         names = [field.name for field in self.fields]
         if self.kind is Kind.MAP:
             return "a map is mutable and has no fields" if names or not self.mutable else None

@@ -12,7 +12,7 @@ _M_ARENA_MAX = -8
 
 
 def keep_pages_warm() -> None:
-    """Has answers reuse memory, as faulting in fresh pages costs more than filling them.
+    """Makes answers reuse memory, as faulting in fresh pages costs more than filling them.
 
     It changes the whole process, so only one that does nothing but serve should ask for it.
     """

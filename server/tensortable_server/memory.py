@@ -63,7 +63,7 @@ class MemoryBudget:
         return self.kept + nbytes <= self.limit or not self.is_enforced
 
     def is_roomy(self, nbytes: int) -> bool:
-        """Whether transit() would take this much without shedding or overdrawing."""
+        """Whether transit() would accept this much without going past the limit."""
         return (
             nbytes <= UNCOUNTED_TRANSIT_BYTES or self.kept + self.in_transit + nbytes <= self.limit
         )
@@ -118,7 +118,7 @@ class Account:
         self._nbytes += nbytes
 
     def correct_to(self, nbytes: int) -> None:
-        """Corrects it to what is really held, whether that fits or not."""
+        """Sets the count to what is really held, whether that fits or not."""
         self._budget.charge(nbytes - self._nbytes, force=True)
         self._nbytes = nbytes
 

@@ -110,7 +110,7 @@ class Server:
 
     @property
     def memory_limit(self) -> int:
-        """In bytes."""
+        """The memory limit, in bytes."""
         return self._settings.memory_limit
 
     def start(self) -> None:

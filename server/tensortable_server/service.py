@@ -74,6 +74,7 @@ class Service:
 
     @classmethod
     async def start(cls, address: str, settings: Settings) -> Service:
+        """Starts a server, and returns once its stored resources are loaded."""
         if is_taken(address):
             raise cannot_listen(address, "it is in use")
         service = cls(address, settings)
@@ -187,6 +188,7 @@ class Service:
         self._is_listening = True
 
     async def stop(self) -> None:
+        """Lets the calls in progress finish, and closes every part, even after a failed start."""
         self._health.drain()
         if self._node:
             await self._node.leave()

@@ -78,7 +78,7 @@ _starting = threading.Lock()
 
 
 def shared_loop() -> asyncio.AbstractEventLoop:
-    """The loop of all this process's servers. grpc.aio has one poller, for which loops compete."""
+    """The one event loop of this process's servers, as loops would compete for gRPC's poller."""
     with _starting:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()

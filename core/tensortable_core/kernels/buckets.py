@@ -15,7 +15,7 @@ from tensortable_core.strings import Strings
 
 
 class Buckets:
-    """`count` ids from `start` on, or from the table's size. A hash of the key picks one."""
+    """Gives a missing key one of `count` ids, which begin at `start` or at the table's size."""
 
     def __init__(self, spec: Spec, count: int, start: int | None) -> None:
         field = spec.fields[0]

@@ -17,7 +17,7 @@ from tensortable_core.limits import MIB
 _OWN_MAPPING_BYTES = MIB
 _HAS_HUGE_PAGES = hasattr(mmap, "MADV_HUGEPAGE")
 HUGE_PAGE_BYTES = 2 * MIB
-# Linux 6.1 and later. Python has no name for it.
+# Linux 6.1 added this advice, and Python has no name for it.
 _MADV_COLLAPSE = 25
 
 
@@ -56,6 +56,7 @@ class Buffer:
         )
 
     def resize(self, rows: int) -> None:
+        """Sets the number of rows, without a copy if the array's mapping can be resized."""
         if rows == len(self.array):
             return
         shape, dtype = (rows, *self.array.shape[1:]), self.array.dtype
@@ -69,6 +70,7 @@ class Buffer:
         self.array, self._mapping = array, mapping
 
     def _remap(self, shape: Shape) -> bool:
+        """Resizes the array's own mapping, and says whether that was possible."""
         if self._mapping is None:
             return False
         old_shape, dtype = self.array.shape, self.array.dtype
@@ -86,6 +88,7 @@ class Buffer:
 
 
 def _new_mapping(size: int) -> mmap.mmap:
+    """Maps zeroed memory, in huge pages where the system has them."""
     try:
         mapping = mmap.mmap(-1, _in_whole_huge_pages(size), flags=mmap.MAP_PRIVATE)
     except OSError as error:
@@ -111,7 +114,7 @@ def _resize(mapping: mmap.mmap, size: int) -> None:
 
 
 def _in_whole_huge_pages(size: int) -> int:
-    """Linux aligns a mapping of such a size. One that moves out of line loses its huge pages."""
+    """Rounds a size up so that Linux aligns the mapping, which otherwise loses its huge pages."""
     return size + -size % HUGE_PAGE_BYTES if _HAS_HUGE_PAGES else size
 
 

@@ -25,7 +25,7 @@ class Sink(Protocol):
 
 
 class Workspace:
-    """Where new contents are built. `reserve` hears of memory before it is taken, and may raise."""
+    """Where new contents are built. `reserve` is called before memory is taken, and may raise."""
 
     def __init__(self, reserve: Callable[[int], None] = lambda nbytes: None) -> None:
         self.reserve = reserve
@@ -71,7 +71,7 @@ def buffer_layouts(field: Field) -> list[tuple[Any, Shape]]:
 
 
 class ColumnsBuilder:
-    """Columns of one length, for these fields."""
+    """Builds a column for each of these fields, all of one length."""
 
     def __init__(self, fields: Sequence[Field], workspace: Workspace) -> None:
         self._builders = [_ColumnBuilder(field, workspace) for field in fields]

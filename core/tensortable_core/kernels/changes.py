@@ -20,7 +20,7 @@ class Change:
     values: list[Array]
     # For the rows that are stored: one array for each column of state.
     state: list[Array] = field(default_factory=list)
-    # None if it stays as it is.
+    # The new progress, or None if it stays as it is.
     progress: Progress | None = None
 
     @property
@@ -30,12 +30,12 @@ class Change:
 
 @dataclass(frozen=True)
 class Edit:
-    """The steps of one change, in order. No other edit may come between planning and apply().
+    """The steps that make one change. No other edit may come between planning and apply().
 
     All that can run out of room happens before apply(), and changes no answer.
     """
 
-    # Needs readers shut out.
+    # The last step, which changes the answers and needs readers shut out.
     apply: Callable[[], None]
     # The most that the steps add to the contents' size. If 0, the next two can be skipped.
     extra_bytes: int = 0

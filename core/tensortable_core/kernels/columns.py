@@ -27,7 +27,7 @@ class NumberColumn:
         self.heap_bytes = self.garbage_bytes = 0
 
     def take(self, rows: Indices) -> Numbers:
-        """Row -1 gives some row's values, for the caller to replace."""
+        """Copies the rows. Row -1 gives arbitrary values, for the caller to replace."""
         if not len(self._values.array):
             return np.zeros((len(rows), *self.field.shape), self.field.dtype.numpy)
         return self._values.array.take(rows, axis=0, mode="clip")
@@ -41,7 +41,7 @@ class NumberColumn:
         self._values.grow(rows)
 
     def put(self, rows: Indices, values: Array) -> None:
-        """The rows must be distinct."""
+        """Stores values in these rows, which must be distinct."""
         array = self._values.array
         if self.field.width < 2 or not len(rows):
             array[rows] = values
@@ -52,7 +52,7 @@ class NumberColumn:
         array.reshape(-1).view(item).put(rows, items)
 
     def clear(self, rows: Indices) -> None:
-        """Gives up whatever these distinct rows hold outside themselves."""
+        """Does nothing, because only strings hold memory outside their rows."""
 
 
 class StringColumn:
@@ -80,14 +80,14 @@ class StringColumn:
         return totals
 
     def take(self, rows: Indices) -> Strings:
-        """Row -1 gives empty strings."""
+        """Copies the rows. Row -1 gives empty strings."""
         spans = self._spans_of(rows)
         lengths = spans[:, 1] * (rows >= 0).repeat(self.field.width)
         words = Words.gather(self._heap.array, spans[:, 0], lengths)
         return words.unpack(self.field.dtype, (len(rows), *self.field.shape))
 
     def holds(self, rows: Indices, strings: Words) -> Mask:
-        """Whether each row is its string. For scalar fields."""
+        """Whether each row of a scalar field equals the corresponding string."""
         spans = self._spans_of(rows)
         return strings.equal_in(self._heap.array, spans[:, 0], spans[:, 1])
 

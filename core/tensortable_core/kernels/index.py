@@ -28,7 +28,7 @@ _MIN_SLOTS = 8
 # A round has a fixed cost of about this many slots, so the fewer the tags, the further each looks.
 _SLOTS_PER_ROUND = 2048
 _STEPS = np.arange(16)[:, None]
-# Arrays, as numpy would turn a scalar into one at each use.
+# These are arrays, because numpy would turn a scalar into one at each use.
 _FIRST = np.array(0xBF58476D1CE4E5B9, np.uint64)
 _SECOND = np.array(0x94D049BB133111EB, np.uint64)
 _GOLDEN = np.array(0x9E3779B97F4A7C15, np.uint64)
@@ -45,12 +45,12 @@ def _mix(values: Tags) -> Tags:
 
 
 def hash_integers(keys: Numbers, seed: np.uint64 | Tags) -> Tags:
-    """One to one: integer keys with equal tags are equal."""
+    """Hashes integer keys one to one, so that equal tags mean equal keys."""
     return _mix((keys.view(np.uint64) if keys.itemsize == 8 else keys.astype(np.uint64)) ^ seed)
 
 
 def hash_words(strings: Words, seed: np.uint64) -> Tags:
-    """Strings with equal tags must still be compared."""
+    """Hashes string keys. Strings with equal tags may differ, and must still be compared."""
     terms = strings.places.view(np.uint64) * _GOLDEN
     terms += seed
     terms ^= strings.words
@@ -68,12 +68,12 @@ def _slots_for(entries: int) -> int:
     return max(1 << (2 * entries - 1).bit_length(), _MIN_SLOTS)
 
 
-# The slots at these places, which are one or more rows of places for the tags at these positions.
+# Reads slots by number. Each column of numbers belongs to one of the tags at the given positions.
 _SlotsAt: TypeAlias = Callable[[Indices, Indices | None], Indices]
 
 
 class Index:
-    """A slot is a tag and a mark, which is row + 1, so that zeroed memory is an empty index."""
+    """A hash table of slots. Each has a tag and a mark, which is row + 1, or 0 if it is empty."""
 
     def __init__(self, slots: Indices) -> None:
         self.slots = slots
@@ -148,7 +148,7 @@ class Index:
     def _walk(
         self, tags: Tags, is_it: Callable[[Indices, Indices], Mask]
     ) -> tuple[Indices, Indices]:
-        """Slot by slot, to the one whose row `is_it(positions, rows)` accepts: it, and the row."""
+        """Probes slot by slot until `is_it(positions, rows)` accepts, and gives slots and rows."""
         at, wanted = self._home(tags), tags.view(np.int64)
         rows = np.full(len(tags), -1)
         pending = np.arange(len(tags))
@@ -165,11 +165,12 @@ class Index:
         return at, rows
 
     def _place(self, entries: Indices) -> None:
+        """Stores entries, each in the first empty slot from its home on."""
         flat = self.slots.reshape(-1)
         tags, marks = entries[:, 0].copy(), entries[:, 1].copy()
         at = self._home(tags.view(np.uint64)) * 2 + 1
         while len(at):
-            # All who see an empty slot write their row there, and whoever reads its own back won.
+            # Several entries may write their mark to one empty slot. The one that stays has won it.
             seen = flat.take(at)
             flat[at] = np.where(seen == 0, marks, seen)
             is_winner = flat.take(at) == marks
@@ -215,7 +216,10 @@ def _any_row_with(tags: Tags, at: Indices, slots_at: _SlotsAt) -> Indices:
 def _look(
     at: Indices, wanted: Indices, slots_at: _SlotsAt, positions: Indices | None
 ) -> tuple[Indices, Indices, int]:
-    """Looks at some slots from each of `at`: the mark or 0, who must go on, and how far."""
+    """Makes one round of a probe, over a window of slots from each of `at`.
+
+    It gives each tag's mark or 0, the positions that are still unresolved, and the window's width.
+    """
     if len(at) > _SLOTS_PER_ROUND // 8:
         width = 1 if len(at) > _SLOTS_PER_ROUND // 2 else _SLOTS_PER_ROUND // len(at)
     else:

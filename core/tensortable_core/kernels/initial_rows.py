@@ -29,7 +29,7 @@ def is_random(spec: Spec) -> bool:
 
 
 def initial_rows(spec: Spec, keys: Array) -> Numbers:
-    """For flat keys and plain numbers. Without an initializer they are zeros."""
+    """Makes the initial row of each flat key, which is zeros unless the initializer is random."""
     field, initializer = spec.fields[0], spec.initializer
     rows = np.zeros((len(keys), field.width), field.dtype.numpy)
     if isinstance(initializer, Normal | Uniform) and rows.size:
@@ -57,6 +57,7 @@ def _scrambled(bits: Tags) -> Tags:
 
 
 def _drawn(initializer: Normal | Uniform, bits: Tags, dtype: DType) -> Numbers:
+    """Turns random bits into values of the initializer's distribution."""
     values: Numbers = (bits >> np.uint64(11)).view(np.int64) * 2.0**-53
     if isinstance(initializer, Uniform):
         values *= initializer.high - initializer.low

@@ -42,17 +42,19 @@ class KeyBatch:
             return None
         last = np.arange(len(self.tags))
         nearest = repeated.take(repeated.searchsorted(self.tags), mode="clip")
-        unsettled = (nearest == self.tags).nonzero()[0]
-        unsettled = unsettled.take(self.tags.take(unsettled).argsort(kind="stable"))
-        while len(unsettled):
-            tags = self.tags.take(unsettled)
-            candidates = unsettled.take(tags.searchsorted(tags, "right") - 1)
-            last[unsettled] = candidates
+        unresolved = (nearest == self.tags).nonzero()[0]
+        unresolved = unresolved.take(self.tags.take(unresolved).argsort(kind="stable"))
+        while len(unresolved):
+            tags = self.tags.take(unresolved)
+            candidates = unresolved.take(tags.searchsorted(tags, "right") - 1)
+            last[unresolved] = candidates
             if self._words is None:
                 break
             # Strings that only share a tag with their candidate go round again among themselves.
             others = self._words.starts.take(candidates), self._words.lengths.take(candidates)
-            unsettled = unsettled[~self._words.take(unsettled).equal_in(self._words.words, *others)]
+            unresolved = unresolved[
+                ~self._words.take(unresolved).equal_in(self._words.words, *others)
+            ]
         return last
 
     def distinct(self) -> Indices | None:

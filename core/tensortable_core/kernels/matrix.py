@@ -53,8 +53,8 @@ class MatrixContents(RowContents):
                 each.put(places.rows, array)
             self.progress = progress
 
-        news = None if progress == self.progress else progress
-        return Change(places.keys, [values], arrays[1:], news), Edit(
+        new_progress = None if progress == self.progress else progress
+        return Change(places.keys, [values], arrays[1:], new_progress), Edit(
             apply, column.growth(self.size, values), grow=lambda: column.grow(self.size, values)
         )
 
@@ -68,7 +68,7 @@ def checked_integers(array: Array, what: str) -> Numbers:
 
 
 def checked_ids(array: Array, size: int, padding_id: int | None = None) -> Numbers:
-    """The ids, once each is known to be one of `size` rows or the padding."""
+    """Raises unless each id is one of `size` rows or the padding, and returns the ids."""
     ids = checked_integers(array, "ids")
     # As unsigned, a negative id is past the end too.
     unsigned = ids.view(np.uint64) if ids.itemsize == 8 else ids.astype(np.uint64)

@@ -31,7 +31,7 @@ from tensortable_core.strings import Strings
 
 
 class Combiner(Enum):
-    """Its value is its number in rows.proto."""
+    """How a bag's rows become one. Its value is its number in rows.proto."""
 
     SUM = 0
     MEAN = 1
@@ -173,9 +173,9 @@ def _bad(problem: str) -> InvalidArgumentError:
 def _rectangles(
     offsets: Indices, lengths: Indices, block_rows: int
 ) -> Iterator[tuple[slice | Indices, Callable[[Numbers], Numbers]]]:
-    """Blocks of bags of one length, and what picks their members, a bag to a line.
+    """Yields blocks of bags of equal length, each with a function that picks its members as 2-D.
 
-    A rectangle reduces twice as fast as add.reduceat.
+    Reducing a 2-D array along an axis is twice as fast as add.reduceat.
     """
     if len(lengths) and (length := int(lengths[0])) and (lengths == length).all():
         step = max(block_rows // length, 1)
@@ -238,6 +238,7 @@ class Pooling:
         return total
 
     def _reduce(self, rows: Indices, weights: Numbers | None, members: slice) -> Numbers:
+        """Sums, or takes the maximum of, these members of each line of `rows`."""
         # With the bags side by side, each step of the reduction is one long run of memory. Scalars
         # are left as they are, which keeps numpy's pairwise sum.
         axis = 0 if self.column.field.width > 1 else 1

@@ -18,7 +18,7 @@ from tensortable_core.kernels.columns import NumberColumn
 from tensortable_core.settings import Progress
 
 _BLOCK = 1 << 16
-# In 2116. It leaves room to count on without overflowing.
+# This time is in 2116, which leaves room for later times without overflowing.
 _LAST_TIME = 1 << 62
 NO_ROWS = np.zeros(0, np.int64)
 
@@ -54,10 +54,10 @@ class Recency:
     """A queue of (row, write time), oldest first. A row's earlier entries are left to go stale."""
 
     def __init__(self, written: NumberColumn, live_rows: Indices) -> None:
-        """Write times that are equal are moved apart, by nanoseconds."""
+        """Queues the live rows. Equal write times are first moved apart, by nanoseconds."""
         self._written = written
         times = written.take(live_rows)
-        # 0 is what a removed row has.
+        # The time 0 marks a removed row.
         if len(times) and not 0 < times.min() <= times.max() <= _LAST_TIME:
             raise InvalidArgumentError("a row's write time is out of range", Reason.BAD_VALUE)
         order, steps = times.argsort(kind="stable"), np.arange(len(times))

@@ -60,7 +60,7 @@ class Places:
 
     @staticmethod
     def of(keys: Array, tags: Tags, rows: Indices, last: Indices | None) -> Places:
-        """Makes them from arrays with an entry for each key as given."""
+        """Makes Places from arrays that have an entry for each key as given, repeats included."""
         if last is None:
             return Places(keys, tags, rows)
         kept = (last == np.arange(len(last))).nonzero()[0]
@@ -157,7 +157,7 @@ class RowContents(ABC):
         return initial_state(self.progress.settings.optimizer)[field.name]
 
     def start_expiry(self, space: Workspace) -> None:  # noqa: B027
-        """Ends resume() and any replay: from now on, rows expire and are evicted."""
+        """Makes rows expire and be evicted from now on. Call it after resume() and any replay."""
 
     def reconfigured(self, progress: Progress, state: Sequence[Column], space: Workspace) -> Self:
         """A view of these rows with other columns of state, to be stored before take_over()."""
@@ -239,7 +239,7 @@ class RowContents(ABC):
         return any(64 * column.garbage_bytes > column.heap_bytes for column in self.columns)
 
     def repack_strings(self) -> None:
-        """Wins back the room of replaced strings where there is no memory for a compacted copy."""
+        """Frees the room of replaced strings in place, when no compacted copy would fit."""
         for column in self.columns:
             if isinstance(column, StringColumn):
                 column.repack()

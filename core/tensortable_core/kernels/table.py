@@ -65,7 +65,11 @@ class TableContents(RowContents):
         space: Workspace,
         duplicates: Duplicates | None = None,
     ) -> Self:
-        """Without `duplicates`, a key keeps its last row, and a static table's must agree."""
+        """Makes a table by indexing finished columns.
+
+        Without `duplicates`, a repeated key keeps its last row, and in a static table its rows must
+        agree.
+        """
         space.reserve(Index.bytes_for(rows) + rows)
         index, is_live = Index.with_room_for(rows), Buffer.zeros(np.bool_, (), rows)
         table = cls(spec, columns, index, secrets.randbits(64), is_live, 0)
@@ -195,8 +199,8 @@ class TableContents(RowContents):
             size = self.size + len(places.rows) - len(present)
             eviction = self._eviction(recency, progress, size, present)
             evicted, progress = eviction.rows, replace(progress, horizon=eviction.horizon)
-        news = None if progress == self.progress else progress
-        change = Change(places.keys, arrays[:width], arrays[width:], news)
+        new_progress = None if progress == self.progress else progress
+        change = Change(places.keys, arrays[:width], arrays[width:], new_progress)
         return change, self._edit(places, arrays, progress, evicted)
 
     def _edit(
@@ -275,7 +279,7 @@ class TableContents(RowContents):
 
 
 def locate_in_each(tables: Sequence[TableContents], keys: Sequence[Numbers]) -> list[Indices]:
-    """As `locate` for each table and its flat integer keys, of which it has at least one."""
+    """Finds the rows of each table's flat integer keys in one pass. None may have no keys."""
     if len(tables) < 2:
         return [table.locate(each) for table, each in zip(tables, keys, strict=True)]
     counts = [len(each) for each in keys]

@@ -15,7 +15,7 @@ from tensortable_core.kernels.changes import Change, Edit
 from tensortable_core.strings import Strings
 
 Identity: TypeAlias = tuple[DType, Shape, bytes]
-# Hears of bytes before they are taken, and may raise; and of their release, as a negative number.
+# It is called before bytes are taken, when it may raise, and with a negative number once freed.
 Meter: TypeAlias = Callable[[int], None]
 
 # What Python spends on an entry beside its tensors' bytes, and on its place in one dict.
@@ -24,7 +24,7 @@ _SLOT_OVERHEAD = 64
 
 
 def _as_stored(array: Array) -> Array:
-    """A copy, as the original may be a view of a whole message."""
+    """Copies an array, because the original may be a view of a whole message."""
     if isinstance(array, Strings):
         return Strings(DType.BYTES, array.shape, array.data.copy(), array.offsets.copy())
     return array.copy()
@@ -42,7 +42,7 @@ def unmetered(nbytes: int) -> None:
 
 
 class Entry:
-    """Never changed once made, so any number of maps can share it. It is metered once for all."""
+    """An immutable key and value, which any number of maps can share. It is metered only once."""
 
     __slots__ = ("_meter", "identity", "key", "nbytes", "value")
 
@@ -87,7 +87,7 @@ class MapContents:
 
     @property
     def nbytes(self) -> int:
-        """Tensors that are shared with other maps count for each of them."""
+        """The size of the entries, including those that are shared with other maps."""
         return self._storage.nbytes
 
     @property
@@ -148,7 +148,7 @@ class MapContents:
         shared = self._storage
         self._storage = _Storage(dict(shared.entries), shared.nbytes)
         self._storage.users.add(self)
-        # Only now, or the last other user could write in place while it is being copied.
+        # This comes last, or the only other user could write in place during the copy.
         shared.users.discard(self)
 
     def stack_keys(self, dtype: DType) -> Array:

@@ -26,7 +26,10 @@ def word_counts(lengths: Indices) -> Indices:
 
 @dataclass(slots=True)
 class Words:
-    """String i has lengths[i] bytes, in the counts[i] words from words[starts[i]]."""
+    """Strings packed into 8-byte words.
+
+    String i has lengths[i] bytes, in the counts[i] words from words[starts[i]].
+    """
 
     words: NDArray[np.uint64]
     lengths: Indices
@@ -37,6 +40,7 @@ class Words:
 
     @staticmethod
     def _laid_out(lengths: Indices) -> Words:
+        """Works out where strings of these lengths go, and leaves `words` to the caller."""
         counts = word_counts(lengths)
         starts = counts.cumsum()
         total = int(starts[-1]) if len(starts) else 0
@@ -98,7 +102,7 @@ def take_rows(array: Array, rows: Indices) -> Array:
 
 
 def rows_equal(left: Array, right: Array) -> Mask:
-    """Row by row and bit for bit, so that a NaN equals itself and -0.0 is not 0.0."""
+    """Whether each pair of rows has the same bits, so a NaN equals itself and -0.0 is not 0.0."""
     if not left.size:
         return np.ones(len(left), np.bool_)
     if isinstance(left, Strings) or isinstance(right, Strings):

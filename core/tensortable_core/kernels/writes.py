@@ -119,7 +119,7 @@ class Remove(RowWrite):
 
 
 class Configure(Store):
-    """Changes to settings that need the same columns of state. It is never in a larger group."""
+    """Changes settings without changing the columns of state. It is always planned alone."""
 
     def __init__(self, spec: Spec, settings: Settings) -> None:
         super().__init__(Change(zeros(spec.key_dtype, (0,)), _zero_rows(spec, 0)))
@@ -323,7 +323,7 @@ class _PendingRows:
         return Places.of(keys, positions.view(np.uint64), positions, last)
 
     def take(self, places: Places, first_column: int = 0) -> list[Numbers]:
-        """Gives copies, unless `places` has all the group's keys."""
+        """Gives the pending rows at these places: copies, unless they are the whole group's."""
         arrays = self.arrays[first_column:]
         return arrays if places is self.places else [a.take(places.rows, axis=0) for a in arrays]
 

@@ -47,6 +47,7 @@ class Packet(Generic[M]):
         self.children: Mapping[str, Sequence[Packet[Any]]] = _NO_CHILDREN
 
     def holding(self, name: str, children: Sequence[Packet[Any]]) -> Self:
+        """Sets a field whose messages have tensors inside, and returns this packet."""
         self.children = {**self.children, name: children}
         return self
 
@@ -138,7 +139,7 @@ def decode(message_type: type[M], data: bytes | memoryview, skip: Container[int]
 def _decode(
     message_type: type[M], view: memoryview, allowance: int, skip: Container[int] = ()
 ) -> tuple[Packet[M], int]:
-    """The packet, and how many more fields the outermost message may have."""
+    """Decodes a packet, and gives it with the number of fields that the message may still have."""
     by_tag = _tensor_fields(message_type.DESCRIPTOR)
     if not by_tag:
         return Packet(parse(message_type, bytes(view))), allowance

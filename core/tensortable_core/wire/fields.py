@@ -150,7 +150,7 @@ def tensor_field(field_tag: int, array: Array) -> Pieces:
 
 
 def _header(dtype: DType, shape: Shape, nbytes: int) -> bytes:
-    """All that comes before the data's bytes."""
+    """Encodes the part of a Tensor that comes before its data."""
     packed = b"".join(map(varint, shape))
     shape_field = field_header(_SHAPE, len(packed)) + packed
     return bytes((_DTYPE, dtype.number)) + shape_field + field_header(_DATA, nbytes)
@@ -175,7 +175,7 @@ def _start_of_numbers(field_tag: int, dtype: np.dtype[Any], shape: Shape) -> byt
 
 @lru_cache(maxsize=4096)
 def _layout_of_numbers(start: bytes) -> tuple[np.dtype[Any], Shape, bytes, int] | None:
-    """For a Tensor of numbers that starts so: its dtype, shape, header and whole size."""
+    """The dtype, shape, header and size of a Tensor of numbers that begins with these bytes."""
     try:
         head = Tensor.FromString(start)
         dtype, shape = _dtype_from_number(head.dtype), tuple(head.shape)
@@ -247,6 +247,7 @@ def _unpacked_offsets() -> InvalidArgumentError:
 
 
 def _checked_offsets(encoded: memoryview, shape: Shape, data_size: int, what: str) -> Indices:
+    """Decodes a string tensor's offsets, and raises unless they cut its data into its shape."""
     count = math.prod(shape)
     if count == 0 and not len(encoded):
         encoded = memoryview(bytes(8))

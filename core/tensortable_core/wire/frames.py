@@ -36,7 +36,7 @@ CODE_OF_NUMBER = {code.value[0]: code for code in StatusCode}
 
 
 def to_frames(message: Pieces, *, last: bool, method: str = "") -> Iterable[tuple[bytes, bool]]:
-    """Each frame, and whether it is marked as the call's last."""
+    """Cuts a message into frames, and gives each with whether it is the call's last."""
     size = sum(map(len, message))
     if size > FRAME_BYTES:
         return _in_several_frames(message, size, last, method)
@@ -131,7 +131,7 @@ class Joiner:
         self._filled = 0
 
     def add(self, frame: Frame, payload: memoryview) -> bool:
-        """Whether the message is now whole."""
+        """Adds a frame's payload, and says whether the message is now whole."""
         start, self._filled = self._filled, self._filled + len(payload)
         size = len(self.buffer)
         if self._filled > size or (frame.last and self._filled < size):

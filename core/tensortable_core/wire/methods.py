@@ -41,7 +41,7 @@ class Method(Generic[Request, Response]):
         ]
 
     def ref_in(self, request: Request) -> Ref:
-        """For a call that is about one resource."""
+        """The Ref in a request that is about one resource."""
         ref: Ref = getattr(request, self.ref_fields[0])
         return ref
 

@@ -15,9 +15,9 @@ _BOTH_ENDS = (
 
 CLIENT_OPTIONS = (
     *_BOTH_ENDS,
-    # Or http_proxy captures even 127.0.0.1.
+    # Otherwise http_proxy captures even 127.0.0.1.
     ("grpc.enable_http_proxy", 0),
-    # Or a new channel shares an old one's socket and backoff, even across a fork.
+    # Otherwise a new channel shares an old one's socket and backoff, even across a fork.
     ("grpc.use_local_subchannel_pool", 1),
     # The client retries by itself, with write ids, and gRPC would buffer requests to do the same.
     ("grpc.enable_retries", 0),
@@ -27,9 +27,9 @@ CLIENT_OPTIONS = (
 def server_options(max_connections: int) -> tuple[tuple[str, int], ...]:
     return (
         *_BOTH_ENDS,
-        # Or two servers silently share a port.
+        # Otherwise two servers silently share a port.
         ("grpc.so_reuseport", 0),
-        # Or the clients' pings end their calls with "Too many pings".
+        # Otherwise the clients' pings end their calls with "Too many pings".
         ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
         ("grpc.keepalive_permit_without_calls", 1),
         ("grpc.max_allowed_incoming_connections", max_connections),

@@ -19,7 +19,7 @@ from tensortable_core.wire.codec import optional_field
 E = TypeVar("E", bound=Enum)
 # Each class is the member of a oneof that has its name, and has the same fields.
 _CLASSES = {cls.__name__.lower(): cls for cls in get_args(Initializer | Optimizer)}
-# Leaves room to count on from there.
+# A step count or a horizon up to this can still grow without overflowing.
 _MAX_COUNT = 3 << 61
 
 

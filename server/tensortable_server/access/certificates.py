@@ -56,6 +56,7 @@ class Certificates:
         return not self._logged_fault
 
     def _read_if_usable(self) -> _Contents | None:
+        """Reads the files, or logs their fault once and gives None."""
         try:
             found = self._read()
             check_dates(self._files.cert, chain=found[0][1])

@@ -49,6 +49,7 @@ class Guard:
         containers[:] = [each for each in containers if token.allows(Level.READ, each)]
 
     def _check(self, method: _Method, request: Packet[Any], token: Token) -> None:
+        """Raises unless the token meets the rules of the request and of each of its steps."""
         rule, head = RULES.get(method), request.head
         if rule is None:
             raise _not_granted(f"no token may call {method.name}, which has no access rule")

@@ -52,6 +52,7 @@ class BatchCalls:
         self.routes = [Route(methods.RUN_WRITE_BATCH, self.run, decoder, streams_responses=True)]
 
     async def run(self, call: Call, batch: Batch) -> Pieces:
+        """Runs the early reads, then the writes once for each write id, and then the late reads."""
         write_id, answer = batch.head.write_id, Answer(call, is_batch=True)
         try:
             self._reads.resolve(batch.steps, may_write=True)

@@ -52,6 +52,7 @@ class CatalogCalls:
         ]
 
     async def create(self, request: Packet[pb.CreateRequest]) -> Packet[Description]:
+        """Makes an empty table or map, or gives the one that has the name and specification."""
         destination = request.head.destination
         container = self._catalog.check_destination(destination)
         spec = spec_from_message(request.head.spec)

@@ -178,12 +178,14 @@ async def _upload(
 
 
 def _table_part(builder: ContentsBuilder, part: Packet[Any]) -> list[Array]:
+    """Checks one part of a table's upload, and gives its keys, values and state."""
     check_fill_keys(part.required("keys"))
     change = entries_of(builder.spec, part)
     return builder.with_state([change.keys, *change.values], part.repeated("state"))
 
 
 def _matrix_part(builder: ContentsBuilder, part: Packet[Any]) -> list[Array]:
+    """Checks one part of an embedding's upload, and gives its rows and state."""
     spec, given = builder.spec, part.required("rows")
     try:
         rows = spec.fields[0].checked_rows(given, given.shape[:1] or (1,), "rows")

@@ -250,6 +250,7 @@ class ReadStep(Step):
         return read.open(contents, keys, self.optional("offsets"), self.optional("weights"))
 
     def _prepare(self) -> Read:
+        """Prepares the step's Read, and caches it unless an interceptor changed the request."""
         shape, request = self._shape, Packet(self.head)
         request.arrays = shape.request.arrays
         read = self.operation.prepare(self.resource.spec, request)
@@ -371,6 +372,8 @@ class Answer:
         return start, cursor
 
     async def _read_large(self, step: ReadStep, opened: Cursor | None) -> None:
+        """Runs a step that may need threads, its resource's lock or several parts."""
+
         async def add(arrays: list[Array]) -> None:
             await self.send_if_full()
             self._add(step, cursor, arrays)

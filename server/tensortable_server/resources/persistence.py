@@ -28,7 +28,7 @@ class Persistence:
         # The size of the files that the snapshot under way has replaced, but not yet deleted.
         self.superseded_bytes = 0
 
-    def outrun_snapshot(self, live_bytes: int) -> asyncio.Task[None] | None:
+    def snapshot_to_wait_for(self, live_bytes: int) -> asyncio.Task[None] | None:
         """The snapshot under way, if the journals have grown so far that writes must wait for it.
 
         This caps the disk at three times the data: the old snapshot, the journals, and the new one.

@@ -70,7 +70,7 @@ class Resource:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[Resource]:
-        """Keeps it from being freed."""
+        """Keeps the resource from being freed during the block."""
         self.begin_call()
         try:
             yield self
@@ -99,7 +99,7 @@ class Resource:
 
     @property
     def stored_files(self) -> ResourceFiles | None:
-        """Its files once they hold it, from when on every write must reach them."""
+        """Its files, once they hold its contents. Every later write must be journaled there."""
         persistence = self.persistence
         return persistence.files if persistence and persistence.files.is_installed else None
 

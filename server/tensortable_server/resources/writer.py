@@ -98,12 +98,12 @@ async def commit(transaction: Transaction) -> None:
 async def turn(resource: Resource) -> AsyncIterator[None]:
     """Holds the write lock, and afterwards starts any compaction or snapshot that is due.
 
-    If writes have outrun a snapshot, it first waits for that to finish.
+    If the journal has grown too far during a snapshot, it first waits for the snapshot to end.
     """
     while True:
         async with resource.write_lock:
             persistence = resource.persistence
-            snapshot = persistence and persistence.outrun_snapshot(resource.live_bytes)
+            snapshot = persistence and persistence.snapshot_to_wait_for(resource.live_bytes)
             if not snapshot:
                 resource.check_usable()
                 yield
@@ -275,6 +275,6 @@ async def compact_if_wasteful(resource: Resource) -> None:
     needed = contents.live_bytes + Index.bytes_for(contents.size)
     if not resource.budget.has_room_for(needed):
         return
-    with Account(resource.budget) as meanwhile, contextlib.suppress(MemoryError):
-        meanwhile.correct_to(needed)
+    with Account(resource.budget) as temporary, contextlib.suppress(MemoryError):
+        temporary.correct_to(needed)
         resource.replace(await work.run(16 * needed, lambda: compacted(contents, Workspace())))

@@ -123,11 +123,11 @@ class ArrayReader:
         self._read_blocks(lambda span: scratch[: span.stop - span.start])
 
     def allocate(self, dtype: Any, row_shape: Shape, rows: int | None) -> Buffer:
-        """Room for the array. With `rows` None, for as many as there are."""
+        """Makes room for the array. With `rows` None, the file's size gives their number."""
         return Buffer.zeros(dtype, row_shape, self._shape(dtype, row_shape, rows)[0])
 
     def read_into(self, buffer: Buffer, share: int = 0, shares: int = 1) -> None:
-        """Verifies as it reads. Threads may each take a share of the blocks."""
+        """Reads and verifies the array. Threads may each take a share of the blocks."""
         self._read_blocks(raw_bytes(buffer.array).__getitem__, share, shares)
 
     def map(self, dtype: Any, row_shape: Shape, rows: int | None) -> Buffer:

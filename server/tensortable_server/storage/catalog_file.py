@@ -39,7 +39,7 @@ from tensortable_server.storage.volume import (
 )
 
 CATALOG = "catalog.sqlite"
-# Given up when the disk is full, so that SQLite has room to record the deletes that free it.
+# This file is deleted when the disk is full, so that SQLite can record the deletes that free it.
 _BALLAST = "ballast"
 _BALLAST_BYTES = MIB
 
@@ -192,7 +192,7 @@ class CatalogFile:
                 # SQLite gives each of these before it commits.
                 if not self._database.in_transaction:
                     raise_if_shortage(error, "write", self.path)
-                    if self._is_for_want_of_room(error):
+                    if self._is_disk_full(error):
                         raise disk_full(self.path, error, self._volume.owner) from None
                     self._raise_if_unopened(error)
                 self._volume.fail(self.path, error)
@@ -215,7 +215,7 @@ class CatalogFile:
             message = f"{self._volume.owner} cannot open {shown(self.path)} or its journal"
             raise UnavailableError(message, Reason.STORAGE_FAILED) from None
 
-    def _is_for_want_of_room(self, error: Exception) -> bool:
+    def _is_disk_full(self, error: Exception) -> bool:
         # On a full disk, SQLite reports a journal that it cannot create as CANTOPEN.
         return _code_of(error) == sqlite3.SQLITE_FULL or (
             _code_of(error) == sqlite3.SQLITE_CANTOPEN

@@ -28,7 +28,7 @@ def named_listings(directory: DataDirectory) -> list[Listing]:
 
 
 def load(directory: DataDirectory, listing: Listing) -> Contents | None:
-    """Just as a server would, but it repairs nothing."""
+    """Loads and verifies a resource as a server would, but repairs nothing."""
     return directory.files_of(listing).load(unmetered, Receipts())
 
 

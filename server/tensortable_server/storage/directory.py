@@ -49,7 +49,7 @@ class DataDirectory:
     """An open data directory, which is locked until it is closed."""
 
     def __init__(self, path: Path, *, create: bool, is_new_backup: bool = False) -> None:
-        """With `create`, one that holds no data is taken as new, and needs write_format()."""
+        """Opens it. With `create`, one without data is taken as new, and needs write_format()."""
         self.path = path.absolute()
         self.volume = Volume("this machine") if is_new_backup else Volume()
         self._lock: int | None = self._open_and_lock(create=create)

@@ -19,7 +19,7 @@ class Disk:
         return os.open(path, os.O_WRONLY | (os.O_CREAT | os.O_TRUNC if create else 0), FILE_MODE)
 
     def write(self, file: int, offset: int, pieces: Sequence[bytes | memoryview]) -> int:
-        """The number of bytes written, which may be short."""
+        """Writes the pieces, or only the start of them, and gives the number of bytes written."""
         return os.pwritev(file, pieces[:_MAX_BUFFERS], offset)
 
     def truncate(self, file: int, size: int) -> None:

@@ -96,6 +96,7 @@ def read_manifest(path: Path, uid: str) -> Manifest:
 
 
 def _from_json(data: Any) -> Manifest:
+    """Checks a parsed manifest, and raises a built-in error if it is malformed."""
     snapshot = None
     if (stored := data["snapshot"]) is not None:
         arrays = tuple(

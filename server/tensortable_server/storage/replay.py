@@ -27,10 +27,10 @@ def replay(spec: Spec, contents: Contents, changes: Iterable[Change]) -> None:
         return
     steps = _merged(checked)
     # The next step is read and verified while this one is applied.
-    with ThreadPoolExecutor(1) as meanwhile:
-        coming = meanwhile.submit(next, steps, None)
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, steps, None)
         while step := coming.result():
-            coming = meanwhile.submit(next, steps, None)
+            coming = reader.submit(next, steps, None)
             contents.plan(step).run()
 
 

@@ -147,7 +147,7 @@ def _load_rows(
     )
     remaining = iter(readers)
     # The index is built from the keys while other threads read the numbers beside them.
-    with ThreadPoolExecutor(_READERS) as meanwhile:
+    with ThreadPoolExecutor(_READERS) as threads:
         later = []
         for column in columns:
             for buffer in column.buffers:
@@ -155,7 +155,7 @@ def _load_rows(
                     next(remaining).read_into(buffer)
                 else:
                     read = partial(next(remaining).read_into, buffer, shares=_READERS)
-                    later += [meanwhile.submit(read, share) for share in range(_READERS)]
+                    later += [threads.submit(read, share) for share in range(_READERS)]
         _check_columns(directory, columns)
         contents = contents_from(spec, columns[:width], rows, Workspace())
         contents.resume(snapshot.progress, Workspace(), columns[width:])
@@ -196,6 +196,7 @@ def _open_map(reader: ArrayReader, meter: Meter) -> MapContents:
 
 
 def _check_columns(directory: Path, columns: list[Column]) -> None:
+    """Raises unless every stored string lies inside its heap."""
     for column in columns:
         if not column.field.dtype.is_string:
             continue

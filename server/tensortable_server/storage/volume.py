@@ -40,7 +40,7 @@ def damaged(path: Path, problem: str) -> DataLossError:
 
 
 def raise_if_shortage(error: BaseException, action: str, path: Path) -> None:
-    """A shortage passes, so it is raised as UNAVAILABLE, which clients retry."""
+    """Raises a shortage of descriptors or memory as UNAVAILABLE, which clients retry."""
     if shortage := as_shortage(error, f"{action} {shown(path)}"):
         raise UnavailableError(str(shortage), shortage.reason) from None
 
@@ -99,7 +99,7 @@ class Volume:
 
     @contextmanager
     def recoverable_errors(self, path: Path) -> Iterator[None]:
-        """For an operation whose failure changes nothing, and so refuses only one write."""
+        """Translates the errors of an operation whose failure changes nothing on the disk."""
         self.check_writable()
         try:
             yield
@@ -112,7 +112,7 @@ class Volume:
 
     @contextmanager
     def fatal_errors(self, path: Path) -> Iterator[None]:
-        """For an operation whose failure leaves the disk's state unknown."""
+        """Stops all writing if the operation fails, because the disk's state is then unknown."""
         self.check_writable()
         try:
             yield
@@ -161,7 +161,7 @@ class Volume:
         try:
             self.disk.rename(source, target)
         except OSError as error:
-            # A rename that fails for want of memory has changed nothing.
+            # A rename that fails for lack of memory has changed nothing.
             raise_if_shortage(error, "write", target)
             raise
 

@@ -94,6 +94,7 @@ class ServerCall(ABC):
         return request
 
     async def send(self, response: Packet[Any] | Pieces, last: bool = False) -> None:
+        """Intercepts, encodes and writes a response."""
         if isinstance(response, Packet):
             assert self._first
             for intercept in self.route.response_interceptors:

@@ -34,6 +34,8 @@ def plain_handlers(dispatcher: Dispatcher, keyring: Keyring | None) -> list[grpc
 
 
 def _handler(route: Route, dispatcher: Dispatcher, keyring: Keyring | None) -> Any:
+    """Makes the gRPC handler of one route."""
+
     async def serve(request: Any, context: Context[bytes, bytes]) -> bytes | None:
         stream = GrpcStream(context, dispatcher.stall_seconds)
         call = _PlainCall(stream, None if route.streams_requests else request)

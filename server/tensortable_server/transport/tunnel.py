@@ -60,6 +60,7 @@ class Tunnel:
             task.cancel()
 
     async def _exchange(self, _: Any, context: Context[bytes, bytes]) -> None:
+        """Serves one stream's calls in turn, until its client leaves or the server drains."""
         stream = GrpcStream(context, self._dispatcher.stall_seconds)
         self._open += 1
         try:
@@ -222,6 +223,7 @@ class GrpcStream:
             self._deadline = None
 
     def _check_deadline(self) -> None:
+        """Cancels the stream's task if its wait has run out, and otherwise sets the timer again."""
         self._timer = None
         if self._deadline is None:
             return
