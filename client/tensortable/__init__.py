@@ -15,9 +15,8 @@ from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle
 from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
-from tensortable._mirrors.embedding import EmbeddingMirror
-from tensortable._mirrors.table import TableMirror
-from tensortable._transport.endpoint import Tls
+from tensortable._mirrors.mirror import EmbeddingMirror, TableMirror
+from tensortable._transport.tls import Tls
 from tensortable._values import Holder, OovBuckets, ResourceInfo
 from tensortable_core.errors import (
     AlreadyExistsError,

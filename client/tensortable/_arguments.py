@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum
 from numbers import Integral, Real
 from typing import Any
@@ -13,8 +12,9 @@ from tensortable_core.arrays import Shape
 from tensortable_core.dtypes import parse_dtype
 from tensortable_core.errors import quoted
 from tensortable_core.fields import Field
-from tensortable_core.names import is_encodable
+from tensortable_core.names import checked_name, is_encodable
 from tensortable_core.parameters import bad_argument
+from tensortable_core.proto.resource_pb2 import Destination
 from tensortable_core.sharding import Sharding
 from tensortable_core.spec import Kind, Spec
 
@@ -41,6 +41,7 @@ def checked_integer(given: object, what: str, *, least: int = -_INT64_MAX - 1) -
 
 
 def checked_amount(given: object, what: str) -> float:
+    """A number that is 0 or more. Infinity is allowed."""
     if isinstance(given, bool) or not isinstance(given, Real) or given < 0 or given != given:
         raise bad_argument(what, "a number, 0 or more", given)
     try:
@@ -61,27 +62,25 @@ def checked_choice(given: object, what: str, choices: Sequence[str]) -> str:
     return given
 
 
-@dataclass(frozen=True)
-class SpreadRequest:
-    """The shards and replicas that were asked for. Destination in resource.proto explains each."""
-
-    shards: int = 0
-    replicas: int = 0
-    default_shards: int = 0
-
-
-def checked_sharding(shards: object, replicas: object) -> SpreadRequest:
-    given = {
+def checked_destination(
+    container: str, name: object, shards: object = None, replicas: object = None
+) -> Destination:
+    """Where a new resource goes. A name or a count of None is left unset."""
+    counts: dict[str, Any] = {
         what: checked_integer(count, what)
         for what, count in (("shards", shards), ("replicas", replicas))
         if count is not None
     }
     # This checks their ranges.
-    Sharding(**given)
-    return SpreadRequest(**given)
+    Sharding(**counts)
+    destination = Destination(container=container, **counts)
+    if name is not None:
+        destination.name = checked_name(name)
+    return destination
 
 
 def table_spec(key_dtype: Any, value_dtype: Any, value_shape: object, mutable: object) -> Spec:
+    """The specification that the arguments of `create_table` describe."""
     shape = _checked_shape(value_shape, "value_shape")
     if isinstance(value_dtype, np.dtype) and value_dtype.names:
         parts = {name: value_dtype[name] for name in value_dtype.names}

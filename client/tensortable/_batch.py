@@ -6,7 +6,7 @@ import copy
 from collections.abc import Mapping, Set
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Generic, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,37 +23,35 @@ from tensortable._values import CombinerName, Default
 from tensortable_core.parameters import bad_argument
 from tensortable_core.wire.reads import FIND, LOOKUP, POOL
 
+TableT = TypeVar("TableT")
+EmbeddingT = TypeVar("EmbeddingT")
 
-class Batch:
-    """Many calls in one round trip, with all their names resolved at one instant.
 
-    Made by `Client.batch`. Each step takes the arguments of the handle's own call, copies them,
-    and returns the batch. If one step fails, the whole batch raises. A read sees the steps before
-    it, and everything is validated before anything is written.
-    """
+class Steps(Generic[TableT, EmbeddingT]):
+    """The steps of a batch, for the handles of either the blocking or the asyncio client."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._steps: list[ReadStep | WriteStep] = []
 
-    def find(self, table: Table, keys: ArrayLike, default: Default = None) -> Self:
+    def find(self, table: TableT, keys: ArrayLike, default: Default = None) -> Self:
         target = self._target_of(table, (Table,))
         return self._add(ReadStep(target, FIND, (frozen(default), False), (frozen(keys),)))
 
-    def find_with_mask(self, table: Table, keys: ArrayLike, default: Default) -> Self:
+    def find_with_mask(self, table: TableT, keys: ArrayLike, default: Default) -> Self:
         """Its result is the pair (values, found)."""
         target = self._target_of(table, (Table,))
         return self._add(ReadStep(target, FIND, (frozen(default), True), (frozen(keys),)))
 
     def lookup(
-        self, embedding: Embedding, ids: ArrayLike, *, max_norm: float | None = None
+        self, embedding: EmbeddingT, ids: ArrayLike, *, max_norm: float | None = None
     ) -> Self:
         target = self._target_of(embedding, (Embedding,))
         return self._add(ReadStep(target, LOOKUP, (frozen(max_norm),), (frozen(ids),)))
 
     def pool(
         self,
-        resource: Table | Embedding,
+        resource: TableT | EmbeddingT,
         ids: ArrayLike,
         offsets: ArrayLike | None = None,
         *,
@@ -72,7 +70,7 @@ class Batch:
 
     def apply_gradients(
         self,
-        resource: Table | Embedding,
+        resource: TableT | EmbeddingT,
         keys: ArrayLike,
         gradients: ArrayLike,
         *,
@@ -83,18 +81,11 @@ class Batch:
         target = self._target_of(resource, (Table, Embedding))
         return self._add(WriteStep(target, partial(training.gradients_request, **given)))
 
-    def run(self, *, timeout: float | None = None) -> list[Any]:
-        """The result of each step, in order."""
+    def _run(self, timeout: float | None) -> list[Any]:
         return _run(self._session.begin(timeout), self._steps.copy())
 
-    def submit(self, *, timeout: float | None = None) -> Future[list[Any]]:
-        """`run` in the background, with `timeout` counted from now.
-
-        A pinned handle may be closed meanwhile.
-        """
-        return self._submit(self._session.begin(timeout))
-
     def _submit(self, context: Context) -> Future[list[Any]]:
+        """Runs the steps on another thread, and keeps their pins until they are done."""
         targets = dict.fromkeys(step.target for step in self._steps)
         loans = {target: target.lend() for target in targets}
         steps = [step._replace(target=loans[step.target]) for step in self._steps]
@@ -112,7 +103,7 @@ class Batch:
         self._steps.append(step)
         return self
 
-    def _target_of(self, handle: Handle, kinds: tuple[type[Handle], ...]) -> Target:
+    def _target_of(self, handle: object, kinds: tuple[type[Handle], ...]) -> Target:
         if not isinstance(handle, kinds):
             expected = " or ".join(kind.__name__ for kind in kinds)
             raise bad_argument("the step's resource", f"a handle of the type {expected}", handle)
@@ -122,6 +113,26 @@ class Batch:
 
     def __repr__(self) -> str:
         return f"<Batch of {len(self._steps)} steps>"
+
+
+class Batch(Steps[Table, Embedding]):
+    """Many calls in one round trip, with all their names resolved at one instant.
+
+    Made by `Client.batch`. Each step takes the arguments of the handle's own call, copies them,
+    and returns the batch. If one step fails, the whole batch raises. A read sees the steps before
+    it, and everything is validated before anything is written.
+    """
+
+    def run(self, *, timeout: float | None = None) -> list[Any]:
+        """The result of each step, in order."""
+        return self._run(timeout)
+
+    def submit(self, *, timeout: float | None = None) -> Future[list[Any]]:
+        """`run` in the background, with `timeout` counted from now.
+
+        A pinned handle may be closed meanwhile.
+        """
+        return self._submit(self._session.begin(timeout))
 
 
 def _run(context: Context, steps: list[ReadStep | WriteStep]) -> list[Any]:

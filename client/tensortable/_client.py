@@ -11,30 +11,31 @@ from typing import Any, Literal, Self, TypeVarTuple, cast
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensortable._arguments import (
-    SpreadRequest,
     checked_amount,
     checked_choice,
+    checked_destination,
     checked_flag,
-    checked_sharding,
     table_spec,
 )
 from tensortable._batch import Batch
+from tensortable._files.options import Format
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
-from tensortable._loading import Loading
+from tensortable._loading import Load
 from tensortable._operations import catalog, maps, writes
 from tensortable._operations.target import Target
 from tensortable._session import Session, Settings
-from tensortable._transport.endpoint import Endpoint, Tls
+from tensortable._transport.endpoint import Endpoint
+from tensortable._transport.tls import Tls
 from tensortable._values import ResourceInfo
 from tensortable_core import settings as training
 from tensortable_core.initializers import Initializer
 from tensortable_core.names import DEFAULT_CONTAINER, checked_container
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.parameters import bad_argument
-from tensortable_core.spec import MAP_SPEC, Kind, Spec
+from tensortable_core.spec import MAP_SPEC, Kind
 
 Handles = TypeVarTuple("Handles")
 
@@ -73,7 +74,7 @@ def connect(
     return Client(Session(settings), container, is_view=False)
 
 
-class Client(Loading):
+class Client:
     """Made by `connect`. It is thread-safe, survives fork, and pickles without its secrets.
 
     A name of None makes a private resource, which lasts as long as its handle's pin.
@@ -111,9 +112,8 @@ class Client(Loading):
         spec = table_spec(key_dtype, value_dtype, value_shape, mutable)
         settings = training.Settings(optimizer, ttl, max_rows)
         spec = dataclasses.replace(spec, initializer=initializer, settings=settings)
-        return Table(
-            self._session, self._create(name, spec, timeout, checked_sharding(shards, replicas))
-        )
+        destination = checked_destination(self._container, name, shards, replicas)
+        return Table(self._session, catalog.create(self._session.begin(timeout), destination, spec))
 
     def create_embedding(
         self,
@@ -134,19 +134,106 @@ class Client(Loading):
         """
         target = writes.create_embedding(
             self._session.begin(timeout),
-            self._container,
-            name,
+            checked_destination(self._container, name, shards, replicas),
             matrix,
             mutable=mutable,
             optimizer=optimizer,
             replace=replace,
-            sharding=checked_sharding(shards, replicas),
         )
         return Embedding(self._session, target)
 
+    def load_table(
+        self,
+        name: str | None,
+        source: str | os.PathLike[str] | Any,
+        *,
+        format: Format | None = None,
+        key_column: str | int | None = None,
+        value_columns: str | int | Sequence[str | int] | None = None,
+        key_dtype: DTypeLike | None = None,
+        value_dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
+        stack: bool | None = None,
+        fill_null: Any = None,
+        duplicates: Literal["error", "first", "last"] = "error",
+        blank_lines: Literal["error", "keep", "skip"] = "error",
+        header: bool | None = None,
+        delimiter: str | None = None,
+        encoding: str | None = None,
+        mutable: bool | None = None,
+        replace: bool = False,
+        shards: int | None = None,
+        replicas: int | None = None,
+        timeout: float | None = None,
+    ) -> Table:
+        """Streams up a vocabulary, word vectors or a feature table: a path, a URL or a DataFrame.
+
+        The format is recognised unless given. The name appears, or switches, only when all the
+        rows are there. A taken name raises AlreadyExistsError, unless `replace` or it has the
+        same static contents. With `replace`, what is not given stays as the name had it: `mutable`,
+        `shards`, `replicas` and the settings. `timeout` bounds each step.
+        """
+        load = Load(
+            self._session,
+            checked_destination(self._container, name, shards, replicas),
+            replace=replace,
+            timeout=timeout,
+            duplicates=duplicates,
+            format=format,
+            key_column=key_column,
+            value_columns=value_columns,
+            key_dtype=key_dtype,
+            value_dtype=value_dtype,
+            stack=stack,
+            fill_null=fill_null,
+            blank_lines=blank_lines,
+            header=header,
+            delimiter=delimiter,
+            encoding=encoding,
+            mutable=mutable,
+        )
+        return Table(self._session, load.run(source, Kind.TABLE))
+
+    def load_embedding(
+        self,
+        name: str | None,
+        source: str | os.PathLike[str] | Any,
+        *,
+        format: Format | None = None,
+        tensor: str | None = None,
+        header: bool | None = None,
+        delimiter: str | None = None,
+        encoding: str | None = None,
+        mutable: bool | None = None,
+        optimizer: Optimizer | None = None,
+        replace: bool = False,
+        shards: int | None = None,
+        replicas: int | None = None,
+        timeout: float | None = None,
+    ) -> Embedding:
+        """Streams up a matrix from a path, a URL or a DataFrame. Names behave as in `load_table`.
+
+        `tensor` chooses one of the arrays in an .npz or safetensors file, or a column.
+        """
+        load = Load(
+            self._session,
+            checked_destination(self._container, name, shards, replicas),
+            replace=replace,
+            timeout=timeout,
+            optimizer=optimizer,
+            format=format,
+            tensor=tensor,
+            header=header,
+            delimiter=delimiter,
+            encoding=encoding,
+            mutable=mutable,
+        )
+        return Embedding(self._session, load.run(source, Kind.EMBEDDING))
+
     def create_map(self, name: str | None = None, *, timeout: float | None = None) -> TensorMap:
         """Finds or creates a TensorMap."""
-        return TensorMap(self._session, self._create(name, MAP_SPEC, timeout))
+        destination = checked_destination(self._container, name)
+        target = catalog.create(self._session.begin(timeout), destination, MAP_SPEC)
+        return TensorMap(self._session, target)
 
     def decode_map(self, data: bytes, *, timeout: float | None = None) -> TensorMap:
         """A private map from the bytes of `TensorMap.encode`."""
@@ -233,15 +320,6 @@ class Client(Loading):
 
     def __repr__(self) -> str:
         return f"<Client of {self._session.settings.address}, container {self._container!r}>"
-
-    def _create(
-        self,
-        name: str | None,
-        spec: Spec,
-        timeout: float | None,
-        sharding: SpreadRequest | None = None,
-    ) -> Target:
-        return catalog.create(self._session.begin(timeout), self._container, name, spec, sharding)
 
     def _open(self, name: str, kind: Kind, timeout: float | None) -> Target:
         return catalog.open_resource(self._session.begin(timeout), self._container, name, kind)

@@ -1,172 +1,174 @@
-"""The client's calls that read files."""
+"""Reads a file and uploads its rows, and says where in the file a refusal lies."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
 
-from numpy.typing import DTypeLike
-
-from tensortable._arguments import SpreadRequest, checked_choice, checked_flag, checked_sharding
+from tensortable._arguments import checked_choice, checked_flag
 from tensortable._files import readers
-from tensortable._files.options import Format, Options, checked_options
+from tensortable._files.options import checked_options
 from tensortable._files.origin import Origin
 from tensortable._files.recognition import recognise
-from tensortable._files.rows import Rows
+from tensortable._files.rows import Reread, Rows
 from tensortable._files.source import Source
-from tensortable._handles.embedding import Embedding
-from tensortable._handles.table import Table
-from tensortable._loads import Load
+from tensortable._operations.catalog import make
+from tensortable._operations.replacing import inherited, occupant
 from tensortable._operations.target import Target
-from tensortable._session import Session
-from tensortable._values import ResourceInfo
+from tensortable._session import Context, Session
+from tensortable._transport import uploads
+from tensortable_core.arrays import Array, show_element, zeros
+from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.rows import Duplicates
-from tensortable_core.names import checked_name
+from tensortable_core.limits import MAX_KEY_BYTES, format_bytes
 from tensortable_core.optimizers import Optimizer
+from tensortable_core.proto.resource_pb2 import Description, Destination
 from tensortable_core.settings import Settings
 from tensortable_core.shortages import translate_shortages
 from tensortable_core.spec import Kind
+from tensortable_core.strings import Strings
 
-Location: TypeAlias = str | os.PathLike[str]
 
+class Load:
+    """One load. Its arguments are checked at once, before a download or a pass over a file."""
 
-class Loading:
-    """The methods of a client that load files."""
+    origin: Origin
+    rows: Rows
 
-    _session: Session
-    _container: str
-
-    def load_table(
+    def __init__(
         self,
-        name: str | None,
-        source: Location | Any,
+        session: Session,
+        destination: Destination,
         *,
-        format: Format | None = None,
-        key_column: str | int | None = None,
-        value_columns: str | int | Sequence[str | int] | None = None,
-        key_dtype: DTypeLike | None = None,
-        value_dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
-        stack: bool | None = None,
-        fill_null: Any = None,
-        duplicates: Literal["error", "first", "last"] = "error",
-        blank_lines: Literal["error", "keep", "skip"] = "error",
-        header: bool | None = None,
-        delimiter: str | None = None,
-        encoding: str | None = None,
-        mutable: bool | None = None,
-        replace: bool = False,
-        shards: int | None = None,
-        replicas: int | None = None,
-        timeout: float | None = None,
-    ) -> Table:
-        """Streams up a vocabulary, word vectors or a feature table: a path, a URL or a DataFrame.
-
-        The format is recognised unless given. The name appears, or switches, only when all the
-        rows are there. A taken name raises AlreadyExistsError, unless `replace` or it has the
-        same static contents. With `replace`, what is not given stays as the name had it: `mutable`,
-        `shards`, `replicas` and the settings. `timeout` bounds each step.
-        """
-        options = checked_options(
-            format=format,
-            key_column=key_column,
-            value_columns=value_columns,
-            key_dtype=key_dtype,
-            value_dtype=value_dtype,
-            stack=stack,
-            fill_null=fill_null,
-            blank_lines=blank_lines,
-            header=header,
-            delimiter=delimiter,
-            encoding=encoding,
-            mutable=mutable,
-        )
-        checked_choice(duplicates, "duplicates", ("error", "first", "last"))
-        self._check_destination(name, replace, timeout)
-        sharding = checked_sharding(shards, replicas)
-        with _opened(source, options, Kind.TABLE) as (origin, rows):
-            target, _ = self._load(
-                name, origin, rows, duplicates, replace, timeout, sharding, mutable
-            )
-        return Table(self._session, target)
-
-    def load_embedding(
-        self,
-        name: str | None,
-        source: Location | Any,
-        *,
-        format: Format | None = None,
-        tensor: str | None = None,
-        header: bool | None = None,
-        delimiter: str | None = None,
-        encoding: str | None = None,
-        mutable: bool | None = None,
-        optimizer: Optimizer | None = None,
-        replace: bool = False,
-        shards: int | None = None,
-        replicas: int | None = None,
-        timeout: float | None = None,
-    ) -> Embedding:
-        """Streams up a matrix from a path, a URL or a DataFrame. Names behave as in `load_table`.
-
-        `tensor` chooses one of the arrays in an .npz or safetensors file, or a column.
-        """
-        options = checked_options(
-            format=format,
-            tensor=tensor,
-            header=header,
-            delimiter=delimiter,
-            encoding=encoding,
-            mutable=mutable,
-        )
-        self._check_destination(name, replace, timeout)
-        sharding = checked_sharding(shards, replicas)
-        optimizer = Settings(optimizer).optimizer
-        with _opened(source, options, Kind.EMBEDDING) as (origin, rows):
-            target, _ = self._load(
-                name, origin, rows, "error", replace, timeout, sharding, mutable, optimizer
-            )
-        return Embedding(self._session, target)
-
-    def _check_destination(self, name: str | None, replace: bool, timeout: float | None) -> None:
-        """Before a download, or a pass over a large file."""
-        if name is not None:
-            checked_name(name)
-        checked_flag(replace, "replace")
-        self._session.seconds(timeout)
-
-    def _load(
-        self,
-        name: str | None,
-        origin: Origin,
-        rows: Rows,
-        duplicates: str,
         replace: bool,
-        timeout: float | None,
-        sharding: SpreadRequest,
-        mutable: bool | None,
+        duplicates: str = "error",
         optimizer: Optimizer | None = None,
-    ) -> tuple[Target, ResourceInfo]:
-        load = Load(
-            origin,
-            rows,
-            Duplicates[duplicates.upper()],
-            bool(replace),
-            sharding,
-            mutable,
-            optimizer,
-        )
-        return load.run(self._session.begin(timeout), self._container, name)
+        timeout: float | None = None,
+        **file_options: Any,
+    ) -> None:
+        self._session, self._destination = session, destination
+        self.options, self._mutable = checked_options(**file_options), file_options.get("mutable")
+        checked_choice(duplicates, "duplicates", ("error", "first", "last"))
+        self._duplicates = Duplicates[duplicates.upper()]
+        self._replace = checked_flag(replace, "replace")
+        self._optimizer = Settings(optimizer).optimizer
+        self._timeout = session.seconds(timeout)
 
-
-@contextlib.contextmanager
-def _opened(source: object, options: Options, kind: Kind) -> Iterator[tuple[Origin, Rows]]:
-    """Opens a file or a DataFrame for the length of a load."""
-    with translate_shortages("load it on this machine"):
-        if isinstance(source, str | os.PathLike):
+    def run(self, source: object, kind: Kind) -> Target:
+        """Loads a path, a URL or a DataFrame."""
+        with translate_shortages("load it on this machine"):
+            if not isinstance(source, str | os.PathLike):
+                origin = Origin(f"the {type(source).__name__}")
+                return self.upload(origin, readers.read_object(origin, source, self.options, kind))[
+                    0
+                ]
             with Source.at(source) as file:
-                yield file, readers.read_file(file, recognise(file, options), options, kind)
-        else:
-            origin = Origin(f"the {type(source).__name__}")
-            yield origin, readers.read_object(origin, source, options, kind)
+                rows = readers.read_file(file, recognise(file, self.options), self.options, kind)
+                return self.upload(file, rows)[0]
+
+    def upload(self, origin: Origin, rows: Rows) -> tuple[Target, Description]:
+        """Uploads what a reader gave, and again if it finds that it needs wider dtypes."""
+        self.origin, self.rows = origin, rows
+        while True:
+            try:
+                return self._upload_once(self._session.begin(self._timeout))
+            except Reread as wider:
+                self.rows = wider.read()
+
+    def _upload_once(self, context: Context) -> tuple[Target, Description]:
+        rows, destination = self.rows, self._destination
+        if rows.progress and self._optimizer:
+            raise InvalidArgumentError(
+                f"{self.origin.label} is a checkpoint, which resumes with its own optimizer; leave "
+                "out optimizer=, and call configure afterwards to change it",
+                Reason.BAD_ARGUMENT,
+            )
+        replaced = occupant(context, destination) if self._replace else None
+        spec, progress = inherited(
+            rows.spec, rows.progress, replaced, mutable=self._mutable, optimizer=self._optimizer
+        )
+        destination.default_shards = rows.shards
+        # A checkpoint that is loaded as a static resource leaves its state behind.
+        columns = slice(None if progress else len(spec.stored_fields))
+        most = None if rows.progress else (progress or spec).settings.max_rows
+        # The first part may have to unpack the whole file, so the timeout starts after it.
+        rest = self._parts(most)
+        begun = [chain([next(rest)], rest)]
+        context.deadline.renew()
+
+        def parts() -> Iterator[list[Array]]:
+            return (part[columns] for part in (begun.pop() if begun else self._parts(most)))
+
+        call = uploads.create(
+            destination,
+            spec,
+            parts,
+            replace=self._replace,
+            duplicates=self._duplicates,
+            progress=progress,
+        )
+        try:
+            return make(context, destination, call)
+        except InvalidArgumentError as error:
+            if error.reason != Reason.DUPLICATE_KEY or len(error._positions) != 2:
+                raise
+            raise self._repeated(*sorted(error._positions)) from None
+
+    def _parts(self, max_rows: int | None) -> Iterator[list[Array]]:
+        """The rows in checked runs, and one empty run if there are none."""
+        origin, rows, count = self.origin, self.rows, 0
+        if isinstance(origin, Source):
+            origin.progress.done = 0
+        try:
+            for part in rows.parts():
+                if rows.spec.kind is Kind.TABLE:
+                    self._check_keys(part[0], count)
+                if max_rows is not None and count + len(part[0]) > max_rows:
+                    raise origin.error(
+                        f"it has more rows than the max_rows of the table that it replaces, "
+                        f"{max_rows:,}; raise that with configure, or delete the table first"
+                    )
+                if len(part[0]):
+                    count += len(part[0])
+                    yield from uploads.parts_of(part)()
+        except InvalidArgumentError:
+            self._check_unchanged()
+            raise
+        self._check_unchanged()
+        if not count:
+            if not rows.may_be_empty:
+                raise origin.error("it has no rows")
+            state = rows.spec.state_fields(rows.progress.settings) if rows.progress else ()
+            fields = (*rows.spec.stored_fields, *state)
+            yield [zeros(field.dtype, (0, *field.shape)) for field in fields]
+
+    def _check_unchanged(self) -> None:
+        if isinstance(self.origin, Source):
+            self.origin.check_unchanged()
+
+    def _check_keys(self, keys: Array, first: int) -> None:
+        if isinstance(keys, Strings) and keys.data.size > MAX_KEY_BYTES:
+            row = int(keys.lengths.argmax())
+            if keys.lengths[row] > MAX_KEY_BYTES:
+                problem = f"the key is longer than {format_bytes(MAX_KEY_BYTES)}"
+                raise self.origin.error(problem, self.rows.place(first + row))
+
+    def _repeated(self, first: int, second: int) -> InvalidArgumentError:
+        """The error for a key that the server found in both these rows."""
+        origin, place = self.origin, self.rows.place
+        return InvalidArgumentError(
+            f"{origin.label}, {place(first)} and {place(second)}: the key {self._key(first)} is "
+            f"repeated; give {origin.option('duplicates', 'first')} or "
+            f"{origin.option('duplicates', 'last')} to keep one",
+            Reason.DUPLICATE_KEY,
+        )
+
+    def _key(self, position: int) -> str:
+        """The key of a row, which takes another pass over the file."""
+        for keys, *_ in self.rows.parts():
+            if position < len(keys):
+                return show_element(keys, position)
+            position -= len(keys)
+        return "there"

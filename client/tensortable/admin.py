@@ -9,11 +9,12 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from tensortable._arguments import checked_destination
 from tensortable._client import Client
 from tensortable._handles.handle import Handle
 from tensortable._operations.catalog import create, make
 from tensortable._transport import uploads
-from tensortable._transport.calls import Call
+from tensortable._transport.calls import streamed
 from tensortable_core.errors import NotFoundError
 from tensortable_core.proto.backups_pb2 import BackupRequest, BackupResponse
 from tensortable_core.proto.catalog_pb2 import DeleteRequest
@@ -23,7 +24,7 @@ from tensortable_core.proto.cluster_pb2 import (
     RebalanceRequest,
     StatusRequest,
 )
-from tensortable_core.proto.resource_pb2 import Description, Destination
+from tensortable_core.proto.resource_pb2 import Destination
 from tensortable_core.settings import Progress
 from tensortable_core.spec import Spec
 from tensortable_core.wire import methods
@@ -54,23 +55,17 @@ def _ask(client: Client, method: methods.Method[Any, ClusterStatus], request: An
 
 def download_backup(client: Client, container: str | None) -> Iterator[Packet[BackupResponse]]:
     """The files of one container or, with None, of all."""
-    requests = [Packet(BackupRequest(container=container))]
-    return client._session.begin(None).call(
-        Call(methods.BACKUP, requests.copy, None, stepwise=True)
-    )
+    request = BackupRequest(container=container)
+    return client._session.begin(None).call(streamed(methods.BACKUP, request, None))
 
 
 def upload(
     client: Client, spec: Spec, progress: Progress, parts: uploads.Parts, shards: int
 ) -> Handle:
     """Makes a private table or embedding, ready for `publish`. The parts have its state."""
-    context = client._session.begin(None)
-
-    def call(destination: Destination) -> Packet[Description]:
-        destination.to_be_published, destination.shards = True, shards
-        return context.call(uploads.create(destination, spec, parts, progress=progress))
-
-    target = make(context, client._container, None, call)
+    destination = Destination(container=client._container, to_be_published=True, shards=shards)
+    call = uploads.create(destination, spec, parts, progress=progress)
+    target, _ = make(client._session.begin(None), destination, call)
     return Handle(client._session, target)
 
 
@@ -80,4 +75,4 @@ def recreate(client: Client, name: str, spec: Spec, *, replace: bool) -> None:
     if replace:
         with contextlib.suppress(NotFoundError):
             context.ask(methods.DELETE, DeleteRequest(container=container, name=name))
-    create(context, container, name, spec)
+    create(context, checked_destination(container, name), spec)

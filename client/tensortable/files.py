@@ -6,20 +6,20 @@ import os
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Literal
 
-from tensortable._arguments import checked_choice, checked_sharding
+from tensortable._arguments import checked_destination
 from tensortable._client import Client
 from tensortable._disks import as_exhaustion
 from tensortable._files import readers
 from tensortable._files.options import FORMATS as LOAD_FORMATS
-from tensortable._files.options import checked_options
 from tensortable._files.recognition import recognise
 from tensortable._files.rows import GuessedHeader
 from tensortable._files.source import Progress, Source
 from tensortable._files.writers.formats import FORMATS as SAVE_FORMATS
 from tensortable._handles.embedding import Embedding
-from tensortable._handles.saving import Saved
+from tensortable._handles.rows import Saved
 from tensortable._handles.table import Table
-from tensortable._values import ResourceInfo
+from tensortable._loading import Load
+from tensortable._values import ResourceInfo, info_from
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.shortages import translate_shortages
 from tensortable_core.spec import Kind
@@ -65,20 +65,21 @@ def load(
     The other options are those of `Client.load_table` and `load_embedding`. Errors name them as
     the command line's flags. `progress` counts bytes.
     """
-    checked_choice(duplicates, "duplicates", ("error", "first", "last"))
-    options, sharding = checked_options(**file_options), checked_sharding(shards, replicas)
+    destination = checked_destination(client._container, name, shards, replicas)
+    load = Load(
+        client._session, destination, replace=replace, duplicates=duplicates, **file_options
+    )
     with translate_shortages("load it on this machine"), _opened(source) as file:
         if progress:
             progress.total = file.progress.total
             for each in (file, *file.files.values()):
                 each.progress = progress
-        format = recognise(file, options)
-        rows = readers.read_file(file, format, options, Kind[kind.upper()] if kind else None)
+        format = recognise(file, load.options)
+        rows = readers.read_file(file, format, load.options, Kind[kind.upper()] if kind else None)
         if rows.spec.kind is Kind.EMBEDDING and duplicates != "error":
             raise InvalidArgumentError("an embedding has no keys to repeat", Reason.BAD_ARGUMENT)
-        mutable = file_options.get("mutable")
-        _, info = client._load(name, file, rows, duplicates, replace, None, sharding, mutable)
-    return Loaded(info, format, rows.guessed_header)
+        _, description = load.upload(file, rows)
+    return Loaded(info_from(description), format, rows.guessed_header)
 
 
 def _opened(source: str | BinaryIO) -> Source:

@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensortable as tt
-from tensortable._mirrors import download, files
+from tensortable._mirrors import files
 from tensortable_server import Server
 from tensortable_server.calls import download_calls
 from tests.support.processes import PATIENCE, start_function, wait_until
@@ -210,7 +210,7 @@ def test_a_download_whose_process_died_is_never_used(server, container, embeddin
 
 
 def test_a_download_damaged_on_its_way_is_refused_and_leaves_nothing(embedding, monkeypatch, cache):
-    monkeypatch.setattr(download, "scan_checksum", lambda arrays: 1)
+    monkeypatch.setattr("tensortable._transport.scans.scan_checksum", lambda arrays: 1)
     with pytest.raises(tt.DataLossError, match="damaged on its way"):
         embedding.mirror()
     assert not list(cache.iterdir())

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Numbers, Shape
+from tensortable_core.arrays import Array, Numbers
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.fields import Field
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
 
 MASK = (Field("", DType.BOOL),)
@@ -60,7 +61,37 @@ class Rows:
             column[...] = array.to_objects() if isinstance(array, Strings) else array
         self.count = end
 
-    def result(self, shape: Shape | None = None) -> Numbers:
-        """The rows so far, laid out in `shape` if one is given."""
-        rows = self._rows if self.count == len(self._rows) else self._rows[: self.count].copy()
-        return rows if shape is None or len(shape) == 1 else rows.reshape(shape + rows.shape[1:])
+    def result(self) -> Numbers:
+        return self._rows if self.count == len(self._rows) else self._rows[: self.count].copy()
+
+
+def exported(spec: Spec, parts: Iterable[Sequence[Array]], expected: int) -> list[Numbers]:
+    """Joins the parts of a scan into any keys, and the values."""
+    keys = Rows((spec.key_field,), expected) if spec.kind is Kind.TABLE else None
+    values = Rows(spec.fields, expected)
+    for part in parts:
+        if keys:
+            keys.add(part[:1])
+        values.add(part[1:] if keys else part)
+    return [rows.result() for rows in (keys, values) if rows]
+
+
+def in_batches(
+    spec: Spec, parts: Iterable[Sequence[Array]], size: int, batch_rows: int
+) -> Iterator[tuple[Numbers, Numbers]]:
+    """Regroups the parts of a table's scan into (keys, values) of `batch_rows`, or the rest."""
+    keys = values = None
+    for part in parts:
+        start = 0
+        while start < len(part[0]):
+            keys = keys or Rows((spec.key_field,), min(batch_rows, size))
+            values = values or Rows(spec.fields, min(batch_rows, size))
+            span = slice(start, min(start + batch_rows - keys.count, len(part[0])))
+            keys.add([part[0][span]])
+            values.add([array[span] for array in part[1:]])
+            start = span.stop
+            if keys.count == batch_rows:
+                yield keys.result(), values.result()
+                keys = values = None
+    if keys and values:
+        yield keys.result(), values.result()

@@ -1,1 +1,1 @@
-"""Serves a plan's calls from a cluster, with the answers that one server would give."""
+"""Splits each call over a cluster's shards, and gives the answer that one server would give."""

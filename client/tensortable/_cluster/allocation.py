@@ -11,9 +11,8 @@ from tensortable._cluster.cluster import Cluster
 from tensortable._cluster.descriptions import summed
 from tensortable._cluster.fan_out import Backoff, NodeCall
 from tensortable._cluster.resolver import ShardMap
-from tensortable._transport.calls import Call, OnlyResponse
+from tensortable._transport.calls import unary
 from tensortable._transport.deadlines import Deadline
-from tensortable._transport.pins import Pins
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
 from tensortable_core.proto.cluster_pb2 import AllocateRequest, CommitRequest, Layouts
 from tensortable_core.proto.resource_pb2 import Description, Destination, Pin, Ref
@@ -33,6 +32,8 @@ Fill: TypeAlias = Callable[[ShardMap], list[list[NodeCall]]]
 
 @dataclass
 class Uncommitted:
+    """A new resource that only its maker's pin holds, with each replica's description."""
+
     shard_map: ShardMap
     ref: Ref
     shards: list[list[Description]]
@@ -44,9 +45,28 @@ class Uncommitted:
 
 
 class Allocator:
-    def __init__(self, cluster: Cluster, pins: Pins) -> None:
-        self.cluster = cluster
-        self._pins = pins
+    """Makes the new resources of one call, within its deadline."""
+
+    def __init__(self, cluster: Cluster, deadline: Deadline) -> None:
+        self.cluster, self.deadline = cluster, deadline
+        self._resolver = cluster.resolver
+
+    def make(
+        self,
+        target: Destination | Ref,
+        spec: Spec,
+        sharding: Sharding,
+        fill: Fill | None,
+        *,
+        replace: bool = False,
+        nodes: Sequence[str] = (),
+        if_empty: Callable[[], TensorTableError] | None = None,
+    ) -> tuple[ShardMap, Description | None]:
+        """Allocates and commits. `if_empty` gives the error for a static table with no keys."""
+        with self.allocate(target.container, spec, sharding, fill, nodes) as new:
+            if if_empty and not (new.size or spec.mutable or spec.kind is Kind.EMBEDDING):
+                raise if_empty()
+            return self.commit(new, target, replace=replace)
 
     @contextlib.contextmanager
     def allocate(
@@ -55,12 +75,11 @@ class Allocator:
         spec: Spec,
         sharding: Sharding,
         fill: Fill | None,
-        deadline: Deadline,
-        first_nodes: Sequence[str] = (),
+        nodes: Sequence[str],
     ) -> Iterator[Uncommitted]:
         """A resource with all its shards, which is freed afterwards unless it was committed.
 
-        If a node fails meanwhile, it starts again on others. With `first_nodes`, it raises.
+        If a node fails meanwhile, it starts again on others, or raises if `nodes` were chosen.
         """
         sharding.check(spec)
         request = AllocateRequest(
@@ -68,13 +87,13 @@ class Allocator:
             shard_count=sharding.shards,
             replica_count=sharding.replicas,
             without_rows=fill is None,
-            first_nodes=first_nodes,
+            first_nodes=nodes,
         )
-        backoff, failure = Backoff(self.cluster.fan_out, deadline), None
+        backoff, failure = Backoff(self.cluster.fan_out, self.deadline), None
         while True:
             with contextlib.ExitStack() as held:
                 try:
-                    new = held.enter_context(self._allocated(container, request, deadline))
+                    new = held.enter_context(self._allocated(container, request))
                 except TensorTableError as error:
                     if failure is None or error.reason != Reason.TOO_FEW_NODES:
                         raise
@@ -83,30 +102,28 @@ class Allocator:
                     request.ClearField("avoided_nodes")
                     continue
                 outcomes = fill(new.shard_map) if fill else []
-                failed = [node_call for each in outcomes for node_call in each if node_call.error]
+                failed = [each for replicas in outcomes for each in replicas if each.error]
                 if not failed:
-                    new.shards = [
-                        [node_call.result.head for node_call in each] for each in outcomes
-                    ]
+                    new.shards = [[each.result.head for each in replicas] for replicas in outcomes]
                     yield new
                     return
-            node_call = min(failed, key=lambda each: (each.is_unanswered, each.had_no_time))
-            failure = node_call.error
+            worst = min(failed, key=lambda each: (each.is_unanswered, each.had_no_time))
+            failure = worst.error
             assert failure
-            if first_nodes or not node_call.is_unanswered:
+            if nodes or not worst.is_unanswered:
                 raise failure
             backoff.wait_after(failure, is_exhausted=False)
             request.avoided_nodes.extend(each.node for each in failed if not each.had_no_time)
 
     @contextlib.contextmanager
-    def _allocated(
-        self, container: str, request: AllocateRequest, deadline: Deadline
-    ) -> Iterator[Uncommitted]:
+    def _allocated(self, container: str, request: AllocateRequest) -> Iterator[Uncommitted]:
+        """Has the catalog place the resource under a new pin, which ends unless it is committed."""
+
         def allocate(pins: list[Pin]) -> Layouts:
             request.destination.CopyFrom(Destination(container=container, pin=pins[0]))
-            return self.cluster.resolver.ask(methods.ALLOCATE, request, deadline)
+            return self._resolver.ask(methods.ALLOCATE, request, self.deadline)
 
-        answer, (owned,) = self._pins.with_new(1, allocate, deadline)
+        answer, (owned,) = self.cluster.pins.with_new(1, allocate, self.deadline)
         ref = Ref(container=container, pin=owned.pin)
         new = Uncommitted(ShardMap(answer.layouts[0], Ref(), answer.version), ref, [])
         try:
@@ -115,15 +132,10 @@ class Allocator:
             if new.is_committed:
                 owned.is_ended = True
             else:
-                self._pins.end(owned)
+                self.cluster.pins.end(owned)
 
     def commit(
-        self,
-        new: Uncommitted,
-        target: Destination | Ref,
-        deadline: Deadline,
-        *,
-        replace: bool = False,
+        self, new: Uncommitted, target: Destination | Ref, *, replace: bool
     ) -> tuple[ShardMap, Description | None]:
         """What the target now means and, if that is the new resource, its description."""
         nbytes = sum(replicas[0].nbytes for replicas in new.shards)
@@ -134,9 +146,9 @@ class Allocator:
             request.destination.CopyFrom(target)
             pin = target.pin if target.HasField("pin") else None
             ref = Ref(container=target.container, name=target.name, pin=pin)
-        answer = self.cluster.resolver.ask(methods.COMMIT, request, deadline)
+        answer = self._resolver.ask(methods.COMMIT, request, self.deadline)
         new.is_committed = True
-        (shard_map,) = self.cluster.resolver.remember(answer, [ref])
+        (shard_map,) = self._resolver.remember(answer, [ref])
         is_ours = shard_map.description.uid == new.shard_map.description.uid or (
             bool(new.shards) and shard_map.layout.data_id == new.shard_map.layout.data_id
         )
@@ -146,30 +158,30 @@ class Allocator:
         description.refcount = 1
         return shard_map, description
 
-    def occupant(self, destination: Destination, deadline: Deadline) -> ShardMap | None:
+    def occupant(self, destination: Destination) -> ShardMap | None:
         """Returns the resource that has the name, once no node serves an earlier one under it."""
-        if found := self._named(destination, deadline):
-            self.cluster.resolver.confirm(found, deadline)
+        if found := self._named(destination):
+            self._resolver.confirm(found, self.deadline)
         return found
 
-    def _named(self, destination: Destination, deadline: Deadline) -> ShardMap | None:
+    def _named(self, destination: Destination) -> ShardMap | None:
         if destination.HasField("pin"):
             return None
         ref = Ref(container=destination.container, name=destination.name)
         try:
-            return self.cluster.resolver.resolve([ref], deadline, afresh=True)[0]
+            return self._resolver.resolve([ref], self.deadline, afresh=True)[0]
         except NotFoundError:
             return None
 
     @contextlib.contextmanager
     def sharding_for(
-        self, destination: Destination, spec: Spec, deadline: Deadline, *, replace: bool
+        self, destination: Destination, spec: Spec, *, replace: bool
     ) -> Iterator[Sharding]:
         """Yields the counts that the caller gave, and for the others, those that the name has.
 
         If a count that the caller did not give fails the block, the error says where it came from.
         """
-        found = self._named(destination, deadline)
+        found = self._named(destination)
         inherits = found and found.spec.kind is not Kind.MAP and (replace or found.spec == spec)
         sharding = sharding_of(destination, found.sharding if found and inherits else None)
         try:
@@ -190,30 +202,19 @@ class Allocator:
             )
             raise error_from_status(error.code, message, error.reason) from None
 
-    def on_each_shard(
-        self,
-        method: Method[Any, Any],
-        make_request: Callable[[int, Destination], Packet[Any]],
-        deadline: Deadline,
-    ) -> Fill:
-        """Fills a new resource of one replica with one call to each shard."""
-
-        def node_call_for(shard_map: ShardMap, shard: int, node: str) -> NodeCall:
-            container = shard_map.description.container
-            destination = Destination(container=container, shard=shard_map.shard(shard, node))
-            request = make_request(shard, destination)
-            call: Call[Any] = Call(method, lambda: (request,), OnlyResponse)
-            return self.cluster.node_call(shard_map, shard, node, call)
+    def on_each_shard(self, method: Method[Any, Any], requests: Sequence[Packet[Any]]) -> Fill:
+        """Fills a new resource of one replica, with one of these requests to each shard."""
 
         def fill(shard_map: ShardMap) -> list[list[NodeCall]]:
-            node_calls = [
-                node_call_for(shard_map, at, node) for at, (node,) in enumerate(shard_map.shards)
-            ]
-            if method is methods.CREATE:
-                for node_call in node_calls:
-                    node_call.timeout = _CREATE_TIMEOUT_SECONDS
-            self.cluster.fan_out.try_once(node_calls, deadline)
-            return [[node_call] for node_call in node_calls]
+            node_calls = []
+            for shard, (node,) in enumerate(shard_map.shards):
+                request = requests[shard].with_new_head()
+                request.head.destination.CopyFrom(shard_map.destination(shard, node))
+                node_call = self.cluster.node_call(shard_map, shard, node, unary(method, request))
+                node_call.timeout = _CREATE_TIMEOUT_SECONDS if method is methods.CREATE else None
+                node_calls.append(node_call)
+            self.cluster.fan_out.try_once(node_calls, self.deadline)
+            return [[each] for each in node_calls]
 
         return fill
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from tensortable._cluster.cluster import Attempt, Cluster
 from tensortable._cluster.fan_out import NodeCall
-from tensortable._cluster.gathers import Parts
 from tensortable._cluster.reads import Request, answer_all, checked_gather
 from tensortable._cluster.resolver import ShardMap
-from tensortable._cluster.shard_writes import ShardWrite, send_writes
-from tensortable._cluster.writes import parts_of
-from tensortable._transport.calls import Call, OnlyResponse, result_of
+from tensortable._cluster.writes import ShardWrite, parts_of, send_writes
+from tensortable._transport.calls import Call, unary
 from tensortable._transport.deadlines import Deadline
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
 from tensortable_core.limits import MAX_BATCH_STEPS
@@ -23,6 +22,7 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 
 _Steps: TypeAlias = list[tuple[Request, ShardMap]]
+_Responses: TypeAlias = list[Packet[BatchResponse]]
 
 
 class _Part(NamedTuple):
@@ -40,7 +40,7 @@ class _Part(NamedTuple):
 
 
 def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
-    (batch,) = call.requests()
+    batch = call.first_request
     requests = [
         Request(methods.STEPS[field], packet, call.reads[number], number)
         for number, step in enumerate(batch.children["steps"])
@@ -49,40 +49,38 @@ def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
     check_step_count(len(requests))
     refs = [request.ref for request in requests]
     if not refs:
-        return result_of(call, [])
-
-    def only_reads(attempt: Attempt) -> list[tuple[Request, Parts]]:
-        answers = answer_all(attempt, list(zip(requests, attempt.found, strict=True)))
-        return list(zip(requests, answers, strict=True))
-
-    def with_writes(found: list[ShardMap]) -> Callable[[], list[tuple[Request, Parts]]]:
-        steps = list(zip(requests, found, strict=True))
-        return _with_writes(cluster, steps, batch.head.batch_id, deadline)
-
+        return call.result_of([])
     try:
         if call.method is methods.RUN_BATCH:
-            answered = cluster.read(refs, deadline, only_reads)
+            responses = cluster.read(refs, deadline, partial(_read, requests))
         else:
-            answered = cluster.write(refs, deadline, with_writes)
+            prepare = partial(_prepare, cluster, requests, batch.head.batch_id, deadline)
+            responses = cluster.write(refs, deadline, prepare)
     except NotFoundError as error:
         if error.reason != Reason.RESOURCE_NOT_FOUND or not error._positions:
             raise
         raise error.about(step_label(error._positions[0])) from None
-    return result_of(call, _responses(answered))
+    return call.result_of(responses)
 
 
-def _responses(answered: Sequence[tuple[Request, Parts]]) -> Iterator[Packet[BatchResponse]]:
-    for request, parts in answered:
-        assert request.number is not None
-        for arrays in parts:
-            yield Packet(BatchResponse(steps=[request.number]), tensors=arrays)
+def _read(requests: Sequence[Request], attempt: Attempt) -> _Responses:
+    """Runs the reads, and gives the responses that one server would."""
+    return [
+        Packet(BatchResponse(steps=[request.number or 0]), tensors=arrays)
+        for request, parts in zip(requests, answer_all(attempt, requests), strict=True)
+        for arrays in parts
+    ]
 
 
-def _with_writes(
-    cluster: Cluster, steps: _Steps, batch_id: WriteId, deadline: Deadline
-) -> Callable[[], list[tuple[Request, Parts]]]:
-    """Checks the steps, and returns the job that runs them."""
-    early, writes, late = _phases(steps)
+def _prepare(
+    cluster: Cluster,
+    requests: list[Request],
+    batch_id: WriteId,
+    deadline: Deadline,
+    found: list[ShardMap],
+) -> Callable[[], _Responses]:
+    """Checks a batch that writes, and returns the job that runs it."""
+    early, writes, late = _phases(zip(requests, found, strict=True))
     by_node: dict[str, list[_Part]] = {}
     for request, shard_map in writes:
         with request.naming(shard_map):
@@ -92,16 +90,14 @@ def _with_writes(
                 by_node.setdefault(node, []).append(_Part(request.number, shard_map, shard, packet))
     for step in (*early, *late):
         checked_gather(*step)
-    version = max(shard_map.layout.version for _, shard_map in steps)
+    version = max(shard_map.layout.version for shard_map in found)
 
     def node_call(parts: list[_Part], version: int | None) -> NodeCall:
         _, shard_map, shard, _ = parts[0]
         (node,) = shard_map.shards[shard]
         packets = [part.as_step(node, version) for part in parts]
         batch = Packet(WriteBatchRequest(batch_id=batch_id)).holding("steps", packets)
-        call: Call[Any] = Call(
-            methods.RUN_WRITE_BATCH, lambda: (batch,), OnlyResponse, is_bound=True
-        )
+        call = unary(methods.RUN_WRITE_BATCH, batch, is_bound=True)
         return cluster.node_call(shard_map, shard, node, call)
 
     def shard_write(parts: list[_Part]) -> ShardWrite:
@@ -111,7 +107,7 @@ def _with_writes(
             by_uid=lambda: [node_call(each, None) for each in _by_shard(parts)],
         )
 
-    def send() -> list[tuple[Request, Parts]]:
+    def send() -> _Responses:
         answered = _read_these(cluster, early, deadline, version)
         groups = [group for parts in by_node.values() for group in _groups(parts)]
         send_writes(cluster, [shard_write(group) for group in groups], deadline)
@@ -141,7 +137,8 @@ def _groups(parts: list[_Part]) -> list[list[_Part]]:
     return groups
 
 
-def _phases(steps: _Steps) -> tuple[_Steps, _Steps, _Steps]:
+def _phases(steps: Iterable[tuple[Request, ShardMap]]) -> tuple[_Steps, _Steps, _Steps]:
+    """The reads that go before the writes, the writes, and the reads that must see them."""
     early: _Steps = []
     writes: _Steps = []
     late: _Steps = []
@@ -162,15 +159,13 @@ def _phases(steps: _Steps) -> tuple[_Steps, _Steps, _Steps]:
 
 def _read_these(
     cluster: Cluster, steps: _Steps, deadline: Deadline, version: int | None
-) -> list[tuple[Request, Parts]]:
-    """From these very resources, wherever their replicas are now, or else LAYOUT_CHANGED."""
+) -> _Responses:
+    """Reads from these very resources, and raises LAYOUT_CHANGED if it no longer can."""
     if not steps:
         return []
-    requests = [request for request, _ in steps]
 
-    def job(attempt: Attempt) -> list[Parts]:
+    def job(attempt: Attempt) -> _Responses:
         attempt.version = version
-        return answer_all(attempt, list(zip(requests, attempt.found, strict=True)))
+        return _read([request for request, _ in steps], attempt)
 
-    answers = cluster.read_at([shard_map for _, shard_map in steps], deadline, job)
-    return list(zip(requests, answers, strict=True))
+    return cluster.read_at([shard_map for _, shard_map in steps], deadline, job)

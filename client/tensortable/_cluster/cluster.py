@@ -5,22 +5,25 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from tensortable._cluster.fan_out import Backoff, FanOut, NodeCall
 from tensortable._cluster.nodes import Nodes
 from tensortable._cluster.resolver import Resolver, ShardMap
+from tensortable._errors import NO_ANSWER
 from tensortable._transport.calls import Call
 from tensortable._transport.deadlines import Deadline
+from tensortable._transport.pins import Pins
 from tensortable._transport.pool import TunnelPool
 from tensortable_core.errors import (
     DataLossError,
-    DeadlineExceededError,
     Reason,
     TensorTableError,
     UnavailableError,
 )
 from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.wire.codec import Packet
 
 T = TypeVar("T")
 
@@ -30,7 +33,10 @@ _OUTDATED = (Reason.LAYOUT_CHANGED, Reason.CATCHING_UP)
 
 
 class Cluster:
-    def __init__(self, tunnels: TunnelPool) -> None:
+    """Runs reads and writes against the present layouts, and again when those change."""
+
+    def __init__(self, tunnels: TunnelPool, pins: Pins) -> None:
+        self.pins = pins
         self.nodes = Nodes(tunnels.seeds)
         self.fan_out = FanOut(tunnels, self.nodes)
         self.resolver = Resolver(self.fan_out)
@@ -50,6 +56,7 @@ class Cluster:
         deadline: Deadline,
         job: Callable[[Attempt], T],
     ) -> T:
+        """Repeats the job on other replicas and, if there are `refs`, on newer layouts."""
         backoff = Backoff(self.fan_out, deadline)
         timeout, tried = _TIMEOUT_SECONDS, set[str]()
         has_moved = False
@@ -60,7 +67,7 @@ class Cluster:
             attempt = Attempt(self, found, version, deadline, timeout)
             try:
                 return job(attempt)
-            except (UnavailableError, DeadlineExceededError, DataLossError) as error:
+            except (*NO_ANSWER, DataLossError) as error:
                 failure: TensorTableError = error.with_traceback(None)
             except TensorTableError as error:
                 if refs is None:
@@ -83,7 +90,7 @@ class Cluster:
                 found = self.resolver.resolve(refs, deadline, afresh=True)
             elif not has_more:
                 timeout, tried = 2 * timeout, set()
-                with contextlib.suppress(UnavailableError, DeadlineExceededError):
+                with contextlib.suppress(*NO_ANSWER):
                     moved = self.resolver.resolve(refs or (), deadline.within(2), afresh=True)
                     found = moved or found
 
@@ -125,30 +132,40 @@ class Cluster:
     def node_call(self, shard_map: ShardMap, shard: int, node: str, call: Call[Any]) -> NodeCall:
         return NodeCall(self.nodes.address_of(node), call, shard_map.subject(shard), node)
 
+    def shard_call(
+        self, shard_map: ShardMap, shard: int, node: str, call: Call[Any], version: int | None
+    ) -> NodeCall:
+        """The call with its requests addressed to one replica. See ShardMap.address."""
+
+        def requests() -> Iterator[Packet[Any]]:
+            for request in call.requests():
+                addressed = request.with_new_head()
+                shard_map.address(call.method.ref_in(addressed.head), shard, node, version)
+                yield addressed
+
+        return self.node_call(
+            shard_map, shard, node, replace(call, requests=requests, encoded=None)
+        )
+
 
 def _as_catching_up(error: TensorTableError) -> UnavailableError:
     return UnavailableError(f"the nodes do not agree on the resource: {error}", Reason.CATCHING_UP)
 
 
+@dataclass
 class Attempt:
-    """One try at a read."""
+    """One try at a read: it chooses replicas, calls them, and notes which ones fail."""
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        found: list[ShardMap],
-        version: int | None,
-        deadline: Deadline,
-        timeout: float,
-    ) -> None:
-        self._cluster, self._timeout = cluster, timeout
-        self.found, self.deadline = found, deadline
-        # See ShardMap.aim.
-        self.version = version
-        # The nodes that did not serve, and the replicas of each shard that was asked of them.
-        self.failed: set[str] = set()
-        self.choices: list[list[str]] = []
-        self._asked: dict[str, list[list[str]]] = {}
+    cluster: Cluster
+    found: list[ShardMap]
+    # See ShardMap.address.
+    version: int | None
+    deadline: Deadline
+    timeout: float
+    # The nodes that did not serve, and the replicas of each shard that was asked of them.
+    failed: set[str] = field(default_factory=set)
+    choices: list[list[str]] = field(default_factory=list)
+    _asked: dict[str, list[list[str]]] = field(default_factory=dict)
 
     @property
     def has_asked(self) -> bool:
@@ -157,7 +174,7 @@ class Attempt:
 
     def choose(self, shard_map: ShardMap, shard: int) -> str:
         replicas = shard_map.shards[shard]
-        node = self._cluster.nodes.choose(replicas)
+        node = self.cluster.nodes.choose(replicas)
         self._asked.setdefault(node, []).append(replicas)
         return node
 
@@ -167,14 +184,20 @@ class Attempt:
         shard_map.address(ref, shard, node, self.version)
         return node
 
-    def node_call(self, shard_map: ShardMap, shard: int, node: str, call: Call[Any]) -> NodeCall:
-        return self._cluster.node_call(shard_map, shard, node, call)
+    def on_each_shard(self, call: Call[Any]) -> list[NodeCall]:
+        """The call, addressed to one replica of each shard of the only resource."""
+        (found,) = self.found
+        return [
+            self.cluster.shard_call(found, shard, self.choose(found, shard), call, self.version)
+            for shard in range(len(found.shards))
+        ]
 
     def run(self, node_calls: Sequence[NodeCall]) -> list[Any]:
+        """Makes the calls, and returns their results or raises the most telling error."""
         for node_call in node_calls:
             if any(len(replicas) > 1 for replicas in self._asked[node_call.node]):
-                node_call.timeout = min(self._timeout, (self.deadline.at - time.monotonic()) / 2)
-        self._cluster.fan_out.try_once(node_calls, self.deadline)
+                node_call.timeout = min(self.timeout, (self.deadline.at - time.monotonic()) / 2)
+        self.cluster.fan_out.try_once(node_calls, self.deadline)
         return self.results_of(node_calls)
 
     def results_of(self, node_calls: Sequence[NodeCall]) -> list[Any]:
@@ -189,11 +212,11 @@ class Attempt:
         return [node_call.result for node_call in node_calls]
 
     def watched(self, node_call: NodeCall, responses: Iterator[T]) -> Iterator[T]:
-        """The rest of a node call's responses, whose failure counts as the node_call's."""
+        """Passes on the rest of a call's responses, and counts a failure against its node."""
         try:
             yield from responses
-        except (UnavailableError, DeadlineExceededError) as error:
-            self._cluster.fan_out.fail(node_call, error, self.deadline)
+        except NO_ANSWER as error:
+            self.cluster.fan_out.fail(node_call, error, self.deadline)
             self._note_failure(node_call)
             assert node_call.error
             raise node_call.error from None
@@ -201,4 +224,4 @@ class Attempt:
     def _note_failure(self, node_call: NodeCall) -> None:
         self.failed.add(node_call.node)
         self.choices += self._asked[node_call.node]
-        self._cluster.nodes.note_failure(node_call.address)
+        self.cluster.nodes.note_failure(node_call.address)

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensortable._cluster.nodes import Nodes
+from tensortable._errors import NO_ANSWER
 from tensortable._transport.calls import Call
 from tensortable._transport.deadlines import Deadline, DeferredInterrupt
 from tensortable._transport.forks import gate
 from tensortable._transport.pool import Exchange, TunnelPool
 from tensortable._transport.retries import Attempts, RetryPolicy, TunnelError
 from tensortable_core.errors import (
-    DeadlineExceededError,
     Reason,
     TensorTableError,
     UnavailableError,
@@ -25,6 +25,8 @@ from tensortable_core.proto.resource_pb2 import WriteId
 
 @dataclass(slots=True)
 class NodeCall:
+    """A call to one node, and its outcome."""
+
     address: str
     call: Call[Any]
     # How its errors begin, if the node does not answer: such as "table 't' in ..., shard 2".
@@ -47,93 +49,89 @@ class NodeCall:
 
     @property
     def is_unanswered(self) -> bool:
-        return isinstance(self.error, UnavailableError | DeadlineExceededError)
+        return isinstance(self.error, NO_ANSWER)
+
+    def within(self, deadline: Deadline) -> Deadline:
+        return deadline if self.timeout is None else deadline.within(self.timeout)
 
 
 class FanOut:
+    """Makes calls to nodes, and records how each went."""
+
     def __init__(self, tunnels: TunnelPool, nodes: Nodes) -> None:
-        self.tunnels, self.nodes, self.wait = tunnels, nodes, tunnels.wait
-        self.write_ids = tunnels.write_ids
+        self.tunnels, self.nodes = tunnels, nodes
 
     def try_once(self, node_calls: Sequence[NodeCall], deadline: Deadline) -> None:
-        """Leaves each with a result or an error."""
+        """Makes one attempt at each call, and leaves it with a result or an error."""
         with gate.unless_inside(), DeferredInterrupt(deadline), ExitStack() as exchanges:
             sent = []
-            for node_call in node_calls:
-                node_call.error = node_call.cause = None
-                node_call.had_no_time = deadline.has_passed
-                node_call.attempts = node_call.attempts or Attempts(
-                    node_call.call, deadline, node_call.address, wait=self.wait
+            for each in node_calls:
+                each.error = each.cause = None
+                each.had_no_time = deadline.has_passed
+                each.attempts = each.attempts or Attempts(
+                    each.call, deadline, each.address, wait=self.tunnels.wait
                 )
-                node_call.attempts.address = node_call.address
+                each.attempts.address = each.address
                 try:
-                    exchange = Exchange(self.tunnels, node_call.address, node_call.call)
+                    exchange = Exchange(self.tunnels, each.address, each.call)
                     exchanges.callback(exchange.close)
-                    exchange.send(
-                        _shortened(deadline, node_call.timeout),
-                        node_call.write_id,
-                        node_call.attempts,
-                    )
-                    sent.append((node_call, exchange))
+                    exchange.send(each.within(deadline), each.write_id, each.attempts)
+                    sent.append((each, exchange))
                 except (TunnelError, TensorTableError) as error:
-                    self.fail(node_call, error, deadline)
-            for node_call, exchange in sent:
-                node_call.had_no_time = deadline.has_passed
+                    self.fail(each, error, deadline)
+            for each, exchange in sent:
+                each.had_no_time = deadline.has_passed
                 try:
-                    node_call.result = exchange.receive(
-                        _shortened(deadline, node_call.timeout),
-                        renews=node_call.timeout is not None,
-                    )
-                    self.nodes.note_success(node_call.address)
+                    renews = each.timeout is not None
+                    each.result = exchange.receive(each.within(deadline), renews=renews)
+                    self.nodes.note_success(each.address)
                 except (TunnelError, TensorTableError) as error:
-                    self.fail(node_call, error, deadline)
+                    self.fail(each, error, deadline)
 
     def fail(
-        self, node_call: NodeCall, error: TunnelError | TensorTableError, deadline: Deadline
+        self, failed: NodeCall, error: TunnelError | TensorTableError, deadline: Deadline
     ) -> None:
+        """Records a failure on the call, and what it says about the node."""
         traceback.clear_frames(error.__traceback__)
-        error.__traceback__, node_call.cause = None, error
-        attempts = node_call.attempts or Attempts(
-            node_call.call, deadline, node_call.address, wait=False
-        )
+        error.__traceback__, failed.cause = None, error
+        attempts = failed.attempts or Attempts(failed.call, deadline, failed.address, wait=False)
         attempts.note_failure(error)
         self.tunnels.check_open(attempts.doubt)
-        node_call.error = attempts.failure_for(error)
-        if node_call.is_outdated:
-            self.nodes.note_newer_catalog(node_call.address)
-        elif node_call.is_unanswered and not node_call.had_no_time:
-            self.nodes.note_failure(node_call.address)
-        node_call.error = _about(node_call, node_call.error)
+        failed.error = attempts.failure_for(error)
+        if failed.is_outdated:
+            self.nodes.note_newer_catalog(failed.address)
+        elif failed.is_unanswered and not failed.had_no_time:
+            self.nodes.note_failure(failed.address)
+        failed.error = _about(failed, failed.error)
 
     def retry_until_answered(
         self, node_calls: Sequence[NodeCall], deadline: Deadline, refresh: Callable[[], None]
     ) -> None:
         """Tries each until its own node answers or time is up. `refresh` asks where nodes are."""
-        for node_call in node_calls:
-            node_call.write_id = self.write_ids.borrow() if node_call.call.method.is_write else None
+        write_ids = self.tunnels.write_ids
+        for each in node_calls:
+            each.write_id = write_ids.borrow() if each.call.method.is_write else None
         try:
             pending = list(node_calls)
             while pending:
                 self.try_once(pending, deadline)
-                pauses = [
-                    (node_call, _pause_for(node_call)) for node_call in pending if node_call.cause
-                ]
-                pending = [node_call for node_call, pause in pauses if pause is not None]
+                pauses = [(each, _pause_for(each)) for each in pending if each.cause]
+                pending = [each for each, pause in pauses if pause is not None]
                 if longest := max((pause or 0 for _, pause in pauses), default=0):
                     self.tunnels.rest(longest, deadline)
                     refresh()
                 if deadline.has_passed:
                     return
-                for node_call in pending:
-                    node_call.address = self.nodes.address_of(node_call.node)
+                for each in pending:
+                    each.address = self.nodes.address_of(each.node)
         finally:
-            for node_call in node_calls:
-                if node_call.write_id:
-                    self.write_ids.give_back(node_call.write_id)
+            for each in node_calls:
+                if each.write_id:
+                    write_ids.give_back(each.write_id)
 
 
 def _pause_for(node_call: NodeCall) -> float | None:
-    """None if it is not to be tried again."""
+    """The seconds to wait before the call is tried again, or None if it is not to be."""
     assert node_call.attempts
     assert node_call.cause
     try:
@@ -144,14 +142,11 @@ def _pause_for(node_call: NodeCall) -> float | None:
 
 
 def _about(node_call: NodeCall, error: TensorTableError) -> TensorTableError:
-    if node_call.subject is None or not isinstance(error, UnavailableError | DeadlineExceededError):
+    """The error, with the shard named in it if the node did not answer."""
+    if node_call.subject is None or not isinstance(error, NO_ANSWER):
         return error
     reason = Reason.UNREACHABLE if error.reason == Reason.TIMED_OUT else error.reason
     return UnavailableError(f"{node_call.subject()}: {error}", reason)
-
-
-def _shortened(deadline: Deadline, timeout: float | None) -> Deadline:
-    return deadline if timeout is None else deadline.within(timeout)
 
 
 class Backoff:
@@ -159,7 +154,7 @@ class Backoff:
 
     def __init__(self, fan_out: FanOut, deadline: Deadline, *, may_wait: bool = True) -> None:
         self._tunnels, self._deadline = fan_out.tunnels, deadline
-        self._policy = RetryPolicy(deadline, wait=may_wait and fan_out.wait)
+        self._policy = RetryPolicy(deadline, wait=may_wait and fan_out.tunnels.wait)
 
     def wait_after(self, error: TensorTableError, *, is_exhausted: bool) -> None:
         """Raises if time is up. `is_exhausted` says that there is nowhere new to try."""

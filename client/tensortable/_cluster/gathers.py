@@ -7,7 +7,7 @@ whole answer, which is why it is the same to the bit as one server's.
 from __future__ import annotations
 
 import sys
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from copy import copy
 from typing import Any, NamedTuple, TypeAlias
 
@@ -46,41 +46,35 @@ class ShardRequest(NamedTuple):
     request: Packet[Any]
 
 
-class Gather(ABC):
-    """One read, as its requests to shards and the joining of their answers."""
+class Gather(NamedTuple):
+    """One read, as its requests to shards and the function that joins their answers."""
 
     requests: list[ShardRequest]
-
-    @abstractmethod
-    def answer(self, answers: list[Parts]) -> Parts: ...
+    join: Callable[[list[Parts]], Parts]
 
 
 def gather_for(
     shard_map: ShardMap, read: Read, method: Method[Any, Any], request: Packet[Any]
 ) -> Gather:
-    """It has checked the request, if it is to go to several shards."""
+    """Splits a read. If it goes to several shards, this also checks its arrays."""
     if len(shard_map.shards) == 1:
-        return _Whole(method, request)
+        return Gather(
+            [ShardRequest(0, method, request.with_new_head())], lambda answers: answers[0]
+        )
     if isinstance(read, Pool):
-        return _Pool(shard_map, read, request)
+        return _pool(shard_map, read, request)
     assert isinstance(read, KeyRead)
     field = "ids" if isinstance(read, Lookup) else "keys"
     read.check(keys := request.required(field), shard_map.description.size)
     if isinstance(read, Find) and not read.buckets:
-        return _Find(shard_map, read, keys)
+        return _find(shard_map, read, keys)
     # Every shard must check that none of its keys has a bucket's id.
     shares = split_keys(shard_map, flatten(keys), for_all=isinstance(read, Find))
-    return _Forwarded(method, request.head, field, shares)
-
-
-class _Whole(Gather):
-    """A read of a resource that has one shard."""
-
-    def __init__(self, method: Method[Any, Any], request: Packet[Any]) -> None:
-        self.requests = [ShardRequest(0, method, request.with_new_head())]
-
-    def answer(self, answers: list[Parts]) -> Parts:
-        return answers[0]
+    requests = [
+        ShardRequest(share.shard, method, Packet(copy(request.head), **{field: share.keys}))
+        for share in shares
+    ]
+    return Gather(requests, lambda answers: [_merged(shares, answers)])
 
 
 def _merged(shares: list[ShardKeys], answers: list[Parts]) -> list[Array]:
@@ -90,20 +84,6 @@ def _merged(shares: list[ShardKeys], answers: list[Parts]) -> list[Array]:
         in_order(positions, [[part[column] for part in parts] for parts in answers])
         for column in range(len(answers[0][0]))
     ]
-
-
-class _Forwarded(Gather):
-    """A read that each shard can run just as it is, on its own keys."""
-
-    def __init__(self, method: Method[Any, Any], head: Any, field: str, shares: list[ShardKeys]):
-        self._shares = shares
-        self.requests = [
-            ShardRequest(share.shard, method, Packet(copy(head), **{field: share.keys}))
-            for share in shares
-        ]
-
-    def answer(self, answers: list[Parts]) -> Parts:
-        return [_merged(self._shares, answers)]
 
 
 def _rows_request(spec: Spec, share: ShardKeys) -> ShardRequest:
@@ -117,61 +97,55 @@ def _rows_request(spec: Spec, share: ShardKeys) -> ShardRequest:
     return ShardRequest(share.shard, methods.STREAM_FIND, find)
 
 
-class _Find(Gather):
+def _find(shard_map: ShardMap, read: Find, given: Array) -> Gather:
     """Missing keys are filled here, as defaults and errors go by positions among all the keys."""
+    shares = split_keys(shard_map, keys := flatten(given))
 
-    def __init__(self, shard_map: ShardMap, read: Find, keys: Array) -> None:
-        self._read, self._shape, self._keys = read, keys.shape, flatten(keys)
-        self._shares = split_keys(shard_map, self._keys)
-        self.requests = [_rows_request(read.spec, share) for share in self._shares]
-
-    def answer(self, answers: list[Parts]) -> Parts:
-        *values, found = _merged(self._shares, answers)
+    def join(answers: list[Parts]) -> Parts:
+        *values, found = _merged(shares, answers)
         assert not isinstance(found, Strings)
         if len(missing := (~found).nonzero()[0]):
-            self._read.fill(values, missing, self._keys, self._shape, slice(0, len(found)))
-        return [[*values, found] if self._read.has_mask else values]
+            read.fill(values, missing, keys, given.shape, slice(0, len(found)))
+        return [[*values, found] if read.has_mask else values]
+
+    return Gather([_rows_request(read.spec, share) for share in shares], join)
 
 
-class _Pool(Gather):
+def _pool(shard_map: ShardMap, read: Pool, request: Packet[Any]) -> Gather:
     """Fetches each distinct row, and runs the pool on those."""
+    spec, size = shard_map.spec, shard_map.description.size
+    arrays = request.required("keys"), request.optional("offsets"), request.optional("weights")
+    keys = flatten(arrays[0])
+    # Opening the read on no rows checks its arrays before any shard is asked.
+    if spec.kind is Kind.TABLE:
+        read.open(TableContents.empty(spec), *arrays)
+        distinct = KeyBatch(keys, np.uint64(0)).distinct()
+        keys = keys if distinct is None else take_rows(keys, distinct)
+    else:
+        (no_rows,) = ColumnsBuilder(spec.fields, Workspace()).finish()
+        read.open(_SomeRows(shard_map, no_rows, np.zeros(0, np.int64)), *arrays)
+        ids = np.unique(checked_ids(keys, size, read.padding_id).astype(np.int64))
+        keys = ids[(ids >= 0) & (ids < size)]
+    shares = split_keys(shard_map, keys)
 
-    def __init__(self, shard_map: ShardMap, read: Pool, request: Packet[Any]) -> None:
-        self._located, self._read = shard_map, read
-        spec, keys = shard_map.spec, flatten(request.required("keys"))
-        self._arrays = (
-            request.required("keys"),
-            request.optional("offsets"),
-            request.optional("weights"),
-        )
-        if spec.kind is Kind.TABLE:
-            read.open(TableContents.empty(spec), *self._arrays)
-            distinct = KeyBatch(keys, np.uint64(0)).distinct()
-            self._keys = keys if distinct is None else take_rows(keys, distinct)
-        else:
-            read.open(_SomeRows.none_of(shard_map), *self._arrays)
-            size = shard_map.description.size
-            ids = np.unique(checked_ids(keys, size, read.padding_id).astype(np.int64))
-            self._keys = ids[(ids >= 0) & (ids < size)]
-        self._shares = split_keys(shard_map, self._keys)
-        self.requests = [_rows_request(spec, share) for share in self._shares]
+    def join(answers: list[Parts]) -> Parts:
+        contents = _contents(shard_map, keys, *_merged(shares, answers))
+        return [read.open(contents, *arrays).piece(0, sys.maxsize).arrays]
 
-    def answer(self, answers: list[Parts]) -> Parts:
-        contents = self._contents(*_merged(self._shares, answers))
-        return [self._read.open(contents, *self._arrays).piece(0, sys.maxsize).arrays]
+    return Gather([_rows_request(spec, share) for share in shares], join)
 
-    def _contents(self, rows: Array, found: Any = None) -> RowContents:
-        spec, keys = self._located.spec, self._keys
-        assert not isinstance(rows, Strings)
-        if spec.kind is Kind.EMBEDDING:
-            assert not isinstance(keys, Strings)
-            return _SomeRows(self._located, NumberColumn(spec.fields[0], Buffer(rows)), keys)
-        present = found.nonzero()[0]
-        builder = ColumnsBuilder(spec.stored_fields, Workspace())
-        builder.append([take_rows(keys, present), rows.take(present, axis=0)])
-        return TableContents.from_columns(
-            spec, builder.finish(), builder.rows, Workspace(), Duplicates.LAST
-        )
+
+def _contents(shard_map: ShardMap, keys: Any, rows: Any, found: Any = None) -> RowContents:
+    """A table or a matrix that has only the fetched rows."""
+    spec = shard_map.spec
+    if spec.kind is Kind.EMBEDDING:
+        return _SomeRows(shard_map, NumberColumn(spec.fields[0], Buffer(rows)), keys)
+    present = found.nonzero()[0]
+    builder = ColumnsBuilder(spec.stored_fields, Workspace())
+    builder.append([take_rows(keys, present), rows.take(present, axis=0)])
+    return TableContents.from_columns(
+        spec, builder.finish(), builder.rows, Workspace(), Duplicates.LAST
+    )
 
 
 class _SomeRows(MatrixContents):
@@ -180,11 +154,6 @@ class _SomeRows(MatrixContents):
     def __init__(self, shard_map: ShardMap, column: Column, ids: Indices) -> None:
         super().__init__(shard_map.spec, column, shard_map.description.size)
         self._ids = ids
-
-    @staticmethod
-    def none_of(shard_map: ShardMap) -> _SomeRows:
-        (column,) = ColumnsBuilder(shard_map.spec.fields, Workspace()).finish()
-        return _SomeRows(shard_map, column, np.zeros(0, np.int64))
 
     def locate(self, keys: Array) -> Indices:
         return self._ids.searchsorted(super().locate(keys))

@@ -15,6 +15,8 @@ _random = random.SystemRandom()
 
 
 class Nodes:
+    """The addresses of the nodes, and the choice among them."""
+
     def __init__(self, seeds: Sequence[str]) -> None:
         self._seeds = seeds
         self._by_id: dict[str, Node] = {}

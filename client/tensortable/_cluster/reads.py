@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 from tensortable._cluster.cluster import Attempt, Cluster
 from tensortable._cluster.fan_out import NodeCall
-from tensortable._cluster.gathers import Gather, Parts, ShardRequest, gather_for
+from tensortable._cluster.gathers import Gather, Parts, gather_for
 from tensortable._cluster.resolver import ShardMap
-from tensortable._transport.calls import Call, Reader, result_of
+from tensortable._transport.calls import Call
 from tensortable._transport.deadlines import Deadline
 from tensortable_core.errors import TensorTableError
 from tensortable_core.kernels.reads import Read
@@ -44,7 +45,7 @@ class Request:
 
     @contextlib.contextmanager
     def naming(self, shard_map: ShardMap) -> Iterator[None]:
-        """Begins errors as a server would have."""
+        """Puts the step and the resource in front of errors, as a server would."""
         try:
             yield
         except TensorTableError as error:
@@ -53,27 +54,18 @@ class Request:
 
 
 def read(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
-    (packet,) = call.requests()
-    request = Request(call.method, packet, call.reads[0] if call.reads else None)
+    """Serves a single read. One of a resource with a single shard is only forwarded."""
+    request = Request(call.method, call.first_request, call.reads[0] if call.reads else None)
 
     def job(attempt: Attempt) -> Any:
         (shard_map,) = attempt.found
-        if len(shard_map.shards) <= 1:
-            return _forward(attempt, call, packet)
-        (parts,) = answer_all(attempt, [(request, shard_map)])
-        return result_of(call, (Packet(call.method.response(), rows=arrays) for arrays in parts))
+        shard_map.check_has_rows()
+        if len(shard_map.shards) == 1:
+            return attempt.run(attempt.on_each_shard(call))[0]
+        (parts,) = answer_all(attempt, [request])
+        return call.result_of(Packet(call.method.response(), rows=arrays) for arrays in parts)
 
     return cluster.read([request.ref], deadline, job)
-
-
-def _forward(attempt: Attempt, call: Call[Any], packet: Packet[Any]) -> Any:
-    (shard_map,), packet = attempt.found, packet.with_new_head()
-    shard_map.check_has_rows()
-    node = attempt.address(call.method.ref_in(packet.head), shard_map, 0)
-    node_call = attempt.node_call(
-        shard_map, 0, node, replace(call, requests=lambda: (packet,), encoded=None)
-    )
-    return attempt.run([node_call])[0]
 
 
 def checked_gather(request: Request, shard_map: ShardMap) -> Gather:
@@ -83,96 +75,70 @@ def checked_gather(request: Request, shard_map: ShardMap) -> Gather:
         return gather_for(shard_map, request.read, request.method, request.packet)
 
 
-@dataclass(slots=True)
-class _ShardRead:
-    request: Request
+class _ShardRead(NamedTuple):
+    """One shard's share of a read, and the parts of its answer so far."""
+
+    number: int | None
     shard_map: ShardMap
-    shard_request: ShardRequest
+    shard: int
+    method: Method[Any, Any]
+    packet: Packet[Any]
     parts: Parts
 
-    @property
-    def width(self) -> int:
-        return len(self.shard_map.spec.fields) + getattr(
-            self.shard_request.request.head, "with_mask", 0
-        )
 
-
-def answer_all(attempt: Attempt, reads: Sequence[tuple[Request, ShardMap]]) -> list[Parts]:
-    gathers = [checked_gather(*each) for each in reads]
-    by_read: list[list[_ShardRead]] = []
-    by_node: dict[str, list[_ShardRead]] = {}
-    for (request, shard_map), gather in zip(reads, gathers, strict=True):
-        by_read.append(
-            [_ShardRead(request, shard_map, shard_request, []) for shard_request in gather.requests]
-        )
-        for asked in by_read[-1]:
-            shard, method, packet = asked.shard_request
-            node = attempt.address(method.ref_in(packet.head), shard_map, shard)
-            by_node.setdefault(node, []).append(asked)
-    node_calls = [
-        _node_call(attempt, node, group)
-        for node, asked in by_node.items()
-        for group in _groups(asked)
+def answer_all(attempt: Attempt, requests: Sequence[Request]) -> list[Parts]:
+    """Runs one read on each of the attempt's resources, with as few calls as will do."""
+    reads = [(*each, checked_gather(*each)) for each in zip(requests, attempt.found, strict=True)]
+    by_read = [
+        [_ShardRead(request.number, shard_map, *each, []) for each in gather.requests]
+        for request, shard_map, gather in reads
     ]
-    attempt.run(node_calls)
+    by_node: dict[str, list[_ShardRead]] = {}
+    for asked in chain(*by_read):
+        node = attempt.address(asked.method.ref_in(asked.packet.head), asked.shard_map, asked.shard)
+        by_node.setdefault(node, []).append(asked)
+    attempt.run(
+        [_node_call(attempt, node, group) for node in by_node for group in _groups(by_node[node])]
+    )
     answers = []
-    for (request, shard_map), gather, each in zip(reads, gathers, by_read, strict=True):
+    for (request, shard_map, gather), each in zip(reads, by_read, strict=True):
         with request.naming(shard_map):
-            answers.append(gather.answer([asked.parts for asked in each]))
+            answers.append(gather.join([asked.parts for asked in each]))
     return answers
 
 
 def _groups(asked: list[_ShardRead]) -> Iterator[list[_ShardRead]]:
     """Those that can share a call. Splitting can take a batch past its limit of steps."""
-    most = MAX_BATCH_STEPS if asked[0].shard_request.method in methods.STEP_FIELDS else 1
+    most = MAX_BATCH_STEPS if asked[0].method in methods.STEP_FIELDS else 1
     return (asked[start : start + most] for start in range(0, len(asked), most))
 
 
 def _node_call(attempt: Attempt, node: str, group: list[_ShardRead]) -> NodeCall:
     first = group[0]
-    call: Call[Any]
-    if len(group) == 1 and first.request.number is None:
-        _, method, packet = first.shard_request
-        call = Call(method, lambda: (packet,), partial(_PartsReader, first))
+    if len(group) == 1 and first.number is None:
+        call = Call(first.method, [first.packet].copy, partial(_keep_parts, first))
     else:
         steps = [
-            Packet(Step(number=asked.request.number)).holding(
-                methods.STEP_FIELDS[asked.shard_request.method], [asked.shard_request.request]
-            )
-            for asked in group
+            Packet(Step(number=it.number)).holding(methods.STEP_FIELDS[it.method], [it.packet])
+            for it in group
         ]
         batch = Packet(BatchRequest()).holding("steps", steps)
-        call = Call(methods.RUN_BATCH, lambda: (batch,), partial(_StepsReader, group))
+        call = Call(methods.RUN_BATCH, [batch].copy, partial(_keep_steps, group))
     # The shard to name, if the node is down, is one that no other node can stand in for.
     scarcest = min(group, key=lambda asked: asked.shard_map.sharding.replicas)
-    return attempt.node_call(scarcest.shard_map, scarcest.shard_request.shard, node, call)
+    return attempt.cluster.node_call(scarcest.shard_map, scarcest.shard, node, call)
 
 
-class _PartsReader(Reader[None]):
+def _keep_parts(asked: _ShardRead, responses: Iterable[Packet[Any]]) -> None:
     """Keeps the parts of one shard's answer."""
-
-    def __init__(self, asked: _ShardRead) -> None:
-        self._parts = asked.parts
-
-    def add(self, response: Packet[Any]) -> None:
-        self._parts.append([array for name in _ANSWER_FIELDS for array in response.repeated(name)])
-
-    def result(self) -> None:
-        pass
+    for response in responses:
+        asked.parts.append([array for name in _ANSWER_FIELDS for array in response.repeated(name)])
 
 
-class _StepsReader(Reader[None]):
+def _keep_steps(group: list[_ShardRead], responses: Iterable[Packet[BatchResponse]]) -> None:
     """Keeps the parts of several shards' answers, which come in one batch."""
-
-    def __init__(self, group: list[_ShardRead]) -> None:
-        self._group = group
-
-    def add(self, response: Packet[BatchResponse]) -> None:
-        tensors, start = response.repeated("tensors"), 0
-        for number in response.head.steps:
-            asked = self._group[number]
-            asked.parts.append(tensors[start : start + asked.width])
-            start += asked.width
-
-    def result(self) -> None:
-        pass
+    for response in responses:
+        tensors = iter(response.repeated("tensors"))
+        for asked in (group[number] for number in response.head.steps):
+            width = len(asked.shard_map.spec.fields) + getattr(asked.packet.head, "with_mask", 0)
+            asked.parts.append(list(islice(tensors, width)))

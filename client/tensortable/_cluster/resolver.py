@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -11,24 +10,22 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from tensortable._cluster.fan_out import Backoff, FanOut, NodeCall
-from tensortable._transport.calls import Call, OnlyResponse
+from tensortable._errors import NO_ANSWER, about
+from tensortable._transport.calls import unary
 from tensortable._transport.deadlines import Deadline
 from tensortable._transport.retries import Attempts
 from tensortable_core.errors import (
-    DeadlineExceededError,
     FailedPreconditionError,
     Reason,
     TensorTableError,
-    UnavailableError,
 )
 from tensortable_core.names import label
 from tensortable_core.proto.cluster_pb2 import Layout, Layouts, ResolveRequest
-from tensortable_core.proto.resource_pb2 import Ref, Shard
+from tensortable_core.proto.resource_pb2 import Destination, Ref, Shard
 from tensortable_core.sharding import SHARD_HASH_VERSION, Sharding
 from tensortable_core.shared_errors import name_moved, not_initialized
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
-from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.methods import Method, Request, Response
 from tensortable_core.wire.specs import spec_from_message
 
@@ -73,15 +70,15 @@ class ShardMap:
             raise not_initialized().about(self.label)
 
     def check_kind(self, kind: Kind) -> None:
-        try:
+        with about(self.label):
             self.spec.check_kind(kind)
-        except TensorTableError as error:
-            raise error.about(self.label) from None
 
-    def shard(self, number: int, node: str) -> Shard:
-        return Shard(
+    def destination(self, number: int, node: str) -> Destination:
+        """Where one replica of a new resource is to be made."""
+        shard = Shard(
             uid=self.description.uid, number=number, node=node, version=self.layout.version
         )
+        return Destination(container=self.description.container, shard=shard)
 
     def address(self, ref: Ref, number: int, node: str, version: int | None) -> None:
         """Points a Ref at a shard. With a version, its name must still mean this by then."""
@@ -93,6 +90,8 @@ class ShardMap:
 
 
 class Resolver:
+    """Asks the catalog, and remembers the layouts that it gives."""
+
     def __init__(self, fan_out: FanOut) -> None:
         self._fan_out, self._nodes = fan_out, fan_out.nodes
         # The latest version that this client has seen, and that of its own latest change.
@@ -109,28 +108,24 @@ class Resolver:
         is_optional: bool = False,
     ) -> Response:
         """A call of the catalog, on the first node that can serve it."""
-        fan_out = self._fan_out
+        fan_out, tunnels = self._fan_out, self._fan_out.tunnels
         if hasattr(request, "least_version"):
             request.least_version = self.version
-        call: Call[Any] = Call(method, lambda: (Packet(request),), OnlyResponse)
+        call = unary(method, request)
         is_quick = isinstance(request, ResolveRequest) and not request.confirm
         timeout = _READ_TIMEOUT_SECONDS if is_quick else _CHANGE_TIMEOUT_SECONDS
-        write_id = fan_out.write_ids.borrow() if method.is_write else None
-        attempts = Attempts(call, deadline, "", wait=fan_out.wait)
+        write_id = tunnels.write_ids.borrow() if method.is_write else None
+        attempts = Attempts(call, deadline, "", wait=tunnels.wait)
         backoff = Backoff(fan_out, deadline, may_wait=not is_optional)
         try:
             while True:
                 addresses = self._nodes.catalog_addresses()
                 for address in addresses:
-                    # Half of what is left, so that a short timeout still gets a second node.
-                    share = (
-                        (deadline.at - time.monotonic()) / 2
-                        if address != addresses[-1]
-                        else math.inf
-                    )
-                    node_call = NodeCall(
-                        address, call, None, "", min(timeout, share), write_id, attempts
-                    )
+                    seconds, is_last = timeout, address == addresses[-1]
+                    if not is_last:
+                        # Half of what is left, so that a short timeout still gets a second node.
+                        seconds = min(seconds, (deadline.at - time.monotonic()) / 2)
+                    node_call = NodeCall(address, call, None, "", seconds, write_id, attempts)
                     fan_out.try_once([node_call], deadline)
                     if node_call.error is None:
                         response: Response = node_call.result.head
@@ -143,18 +138,18 @@ class Resolver:
                         raise node_call.error
                     if self._finds_other_nodes(node_call.error, request, deadline):
                         break
-                    backoff.wait_after(node_call.error, is_exhausted=address == addresses[-1])
+                    backoff.wait_after(node_call.error, is_exhausted=is_last)
                 timeout *= 2
-        except (UnavailableError, DeadlineExceededError):
+        except NO_ANSWER:
             if method in _UNLINKING:
                 self._remembered = {}
             raise
         finally:
             if write_id:
-                fan_out.write_ids.give_back(write_id)
+                tunnels.write_ids.give_back(write_id)
 
     def _finds_other_nodes(self, error: TensorTableError, request: Any, deadline: Deadline) -> bool:
-        """A node that has lost etcd may be the only one that this client was given."""
+        """Whether a node that has lost etcd, and was the only one known, has named others."""
         is_cut_off = error.reason in (Reason.CATALOG_DOWN, Reason.CATCHING_UP)
         is_for_nodes = isinstance(request, ResolveRequest) and not request.resources
         if self._nodes.are_known or is_for_nodes or not is_cut_off:
@@ -177,7 +172,7 @@ class Resolver:
     def resolve(
         self, refs: Sequence[Ref], deadline: Deadline, *, afresh: bool = False
     ) -> list[ShardMap]:
-        """They were all where they say at one version, or will be found not to be."""
+        """The layout of each Ref, from memory unless `afresh`. A shard refuses a stale one."""
         if self._nodes.need_refresh:
             self.refresh_nodes(deadline)
         keys = [_key_of(ref) for ref in refs]
@@ -193,7 +188,7 @@ class Resolver:
         try:
             answer = self.ask(methods.RESOLVE, request, deadline)
         except TensorTableError as error:
-            if not isinstance(error, UnavailableError | DeadlineExceededError):
+            if not isinstance(error, NO_ANSWER):
                 self.forget(refs)
                 error._positions = tuple(keys.index([*distinct][at]) for at in error._positions)
             raise
@@ -225,19 +220,15 @@ class Resolver:
             self._remembered.pop(_key_of(ref), None)
 
     def version_for(self, found: Sequence[ShardMap]) -> int:
-        """What nodes must have seen for a read of these to mix no versions, and not go back."""
+        """The version that nodes must have seen, for a read of these to be consistent."""
         version = self.version
         # Otherwise their own versions do, so a node that is cut off from etcd can still serve.
         return version if any(it.seen_at < version for it in found) else 0
 
     def refresh_nodes(self, deadline: Deadline) -> None:
         with contextlib.suppress(TensorTableError):
-            self.ask(
-                methods.RESOLVE,
-                ResolveRequest(),
-                deadline.within(_READ_TIMEOUT_SECONDS),
-                is_optional=True,
-            )
+            soon = deadline.within(_READ_TIMEOUT_SECONDS)
+            self.ask(methods.RESOLVE, ResolveRequest(), soon, is_optional=True)
 
 
 # After these, a layout from before may be one that this client knows to be out of date.
@@ -258,11 +249,13 @@ def _key_of(ref: Ref) -> _Key:
 
 
 def _unconditional(ref: Ref) -> Ref:
+    """The Ref without its demands for a uid or a specification."""
     pin = ref.pin if ref.HasField("pin") else None
     return Ref(container=ref.container, name=ref.name, pin=pin, uid="" if ref.name else ref.uid)
 
 
 def _suits(ref: Ref, shard_map: ShardMap) -> bool:
+    """Whether the resource has the uid and the specification that the Ref demands."""
     found = shard_map.description
     is_same = ref.uid in ("", found.uid) and ref.spec_id in (0, found.spec_id)
     return is_same or ref.HasField("pin")

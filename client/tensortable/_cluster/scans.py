@@ -10,8 +10,9 @@ import numpy as np
 
 from tensortable._cluster.cluster import Attempt, Cluster
 from tensortable._cluster.splitting import in_order
-from tensortable._transport.calls import Call, result_of
+from tensortable._transport.calls import Call, streamed
 from tensortable._transport.deadlines import Deadline
+from tensortable._transport.scans import check_checksum, scanned_arrays
 from tensortable_core.arrays import Array
 from tensortable_core.errors import DataLossError, Reason, UnavailableError
 from tensortable_core.limits import MIB
@@ -25,23 +26,17 @@ Responses: TypeAlias = Iterator[Packet[ScanResponse]]
 
 
 def scan(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
-    (request,) = call.requests()
-
-    def job(attempt: Attempt) -> Any:
-        return result_of(call, open_scan(attempt, request.head)[1])
-
-    return cluster.read([request.head.resource], deadline, job)
+    head = call.first_request.head
+    return cluster.read(
+        [head.resource], deadline, lambda it: call.result_of(open_scan(it, head)[1])
+    )
 
 
 def open_scan(attempt: Attempt, head: ScanRequest) -> tuple[ScanResponse, Responses]:
-    """What every response says of the whole, and the responses."""
-    shard_map = attempt.found[0]
+    """Starts a scan, and returns what every response says of the whole, and the responses."""
+    (shard_map,) = attempt.found
     shard_map.check_has_rows()
-    node_calls = []
-    for shard in range(len(shard_map.shards)):
-        request = Packet(head).with_new_head()
-        node = attempt.address(request.head.resource, shard_map, shard)
-        node_calls.append(attempt.node_call(shard_map, shard, node, _scan_call(request)))
+    node_calls = attempt.on_each_shard(streamed(methods.SCAN, head, None))
     opened = attempt.run(node_calls)
     firsts = [next(stream) for stream in opened]
     whole = _whole([first.head for first in firsts])
@@ -54,11 +49,8 @@ def open_scan(attempt: Attempt, head: ScanRequest) -> tuple[ScanResponse, Respon
     return whole, _in_turn(streams, whole)
 
 
-def _scan_call(request: Packet[ScanRequest]) -> Call[Any]:
-    return Call(methods.SCAN, lambda: (request,), None, stepwise=True)
-
-
 def _whole(heads: Sequence[ScanResponse]) -> ScanResponse:
+    """The size and progress of the whole resource, from those of its shards."""
     whole = ScanResponse(size=sum(head.size for head in heads), shards=len(heads))
     if heads[0].HasField("progress"):
         if any(head.progress.settings != heads[0].progress.settings for head in heads):
@@ -71,6 +63,7 @@ def _whole(heads: Sequence[ScanResponse]) -> ScanResponse:
 
 
 def _in_turn(streams: Sequence[Responses], whole: ScanResponse) -> Responses:
+    """Each shard's responses after those of the one before."""
     for response in chain(*streams):
         checksum = response.head.checksum
         response.head.CopyFrom(whole)
@@ -90,10 +83,9 @@ class _Shard:
         response = next(self._responses, None)
         if response is None:
             raise DataLossError("a shard has fewer rows than its share", Reason.DAMAGED)
-        values = response.repeated("values")
-        if self._with_checksum and scan_checksum(values) != response.head.checksum:
-            raise DataLossError("a part of the download was damaged on its way", Reason.DAMAGED)
-        return [*values, *response.repeated("state")]
+        if self._with_checksum:
+            check_checksum(response)
+        return scanned_arrays(response)
 
     def take(self, count: int) -> list[list[Array]]:
         """For each column, the parts that have its next `count` rows."""
@@ -109,6 +101,7 @@ class _Shard:
 def _interleaved(
     streams: Sequence[Responses], whole: ScanResponse, *, with_checksum: bool
 ) -> Responses:
+    """An embedding's rows in the order of their ids, which takes one from each shard in turn."""
     shards, count = [_Shard(each, with_checksum=with_checksum) for each in streams], len(streams)
     step = count * max(2 * MIB // (count * max(shards[0].row_bytes, 8)), 1)
     for start in range(0, max(whole.size, 1), step):

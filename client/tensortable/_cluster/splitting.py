@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,19 +13,30 @@ from tensortable_core.kernels.words import take_rows
 from tensortable_core.sharding import positions_by_shard, shards_of_keys
 from tensortable_core.spec import Kind
 from tensortable_core.strings import Strings
+from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import malformed
 
 
 class ShardKeys(NamedTuple):
+    """The keys that belong to one shard."""
+
     shard: int
     # Where its keys are among all.
     positions: Indices
     # As the shard knows them: an embedding's row i is row i // N of shard i % N.
     keys: Array
 
+    def part_of(self, request: Packet[Any], key_field: str) -> Packet[Any]:
+        """The request with only this shard's keys and rows."""
+        arrays = {
+            name: self.keys if name == key_field else [take_rows(a, self.positions) for a in given]
+            for name, given in request.arrays.items()
+        }
+        return Packet(request.head, **arrays)
+
 
 def split_keys(shard_map: ShardMap, keys: Array, *, for_all: bool = False) -> list[ShardKeys]:
-    """For flat, checked keys. There is always one, so that some node checks the name."""
+    """Splits flat, checked keys. It gives at least one shard, so that a node checks the name."""
     count = len(shard_map.shards)
     if shard_map.spec.kind is Kind.TABLE:
         shards = shards_of_keys(keys, count)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from tensortable._cluster.cluster import Cluster
 from tensortable._cluster.fan_out import NodeCall
 from tensortable._cluster.resolver import ShardMap
 from tensortable._cluster.splitting import ShardKeys, split_keys
-from tensortable._transport.calls import Call, OnlyResponse
+from tensortable._transport.calls import Call, only_response
 from tensortable._transport.deadlines import Deadline, DeferredInterrupt
 from tensortable._transport.forks import gate
 from tensortable._transport.pool import Exchange
@@ -21,35 +20,27 @@ from tensortable._transport.retries import TunnelError
 from tensortable._transport.tunnel import BYTES_PER_FINAL_STEP
 from tensortable_core.arrays import show_element
 from tensortable_core.errors import Reason, TensorTableError
-from tensortable_core.kernels.words import take_rows
-from tensortable_core.proto.resource_pb2 import Destination
 from tensortable_core.shared_errors import conflicting_values, duplicate_key
 from tensortable_core.wire.codec import Packet, encode
 from tensortable_core.wire.frames import to_frames
 from tensortable_core.wire.methods import Method
 
 
-@dataclass(frozen=True)
-class Upload:
-    method: Method[Any, Any]
-    # The last has `commit`. A retry calls it again.
-    requests: Callable[[], Iterable[Packet[Any]]]
-
-
 class _Stream:
+    """The upload to one replica of one shard."""
+
     def __init__(
-        self, cluster: Cluster, shard_map: ShardMap, shard: int, node: str, upload: Upload
-    ):
-        call: Call[Any] = Call(upload.method, tuple, OnlyResponse, stepwise=True)
+        self, cluster: Cluster, shard_map: ShardMap, shard: int, node: str, method: Method[Any, Any]
+    ) -> None:
+        call: Call[Any] = Call(method, tuple, only_response, stepwise=True)
         self.shard, self.node_call = shard, cluster.node_call(shard_map, shard, node, call)
         self.exchange = Exchange(cluster.fan_out.tunnels, self.node_call.address, call)
-        container = shard_map.description.container
-        self._destination = Destination(container=container, shard=shard_map.shard(shard, node))
-        self._method = upload.method.path
+        self._destination = shard_map.destination(shard, node)
+        self._method = method.path
         self.nbytes = 0
 
     def send(self, request: Packet[Any], deadline: Deadline) -> bool:
-        """Whether the node wants more."""
+        """Sends the next request, and returns whether the node wants more."""
         assert self.exchange.tunnel
         request, method, self._method = request.with_new_head(), self._method, ""
         request.head.destination.CopyFrom(self._destination)
@@ -62,17 +53,17 @@ class _Stream:
 def distribute(
     cluster: Cluster,
     shard_map: ShardMap,
-    upload: Upload,
+    upload: Call[Any],
     deadline: Deadline,
     nodes: list[list[str]] | None = None,
 ) -> list[list[NodeCall]]:
-    """The outcome at each shard's replicas, or at these nodes. It stops at the first refusal."""
+    """Uploads to each shard's replicas, or to these nodes, until the first refusal."""
     fan_out = cluster.fan_out
     with gate, DeferredInterrupt(deadline), ExitStack() as exchanges:
         streams = []
         for shard, replicas in enumerate(nodes or shard_map.shards):
             for node in replicas:
-                streams.append(_Stream(cluster, shard_map, shard, node, upload))
+                streams.append(_Stream(cluster, shard_map, shard, node, upload.method))
                 exchanges.callback(streams[-1].exchange.close)
         stopped = _send_all(cluster, shard_map, upload, streams, deadline)
         for stream in [stopped] if stopped else streams:
@@ -92,17 +83,17 @@ def distribute(
 def _send_all(
     cluster: Cluster,
     shard_map: ShardMap,
-    upload: Upload,
+    upload: Call[Any],
     streams: list[_Stream],
     deadline: Deadline,
 ) -> _Stream | None:
-    """The stream that broke or was refused, if one was."""
+    """Sends every request, and returns the stream that broke or was refused, if one was."""
     for request, shares in _with_shares(shard_map, upload):
-        parts = [_part(request, share) for share in shares] or [request] * len(shard_map.shards)
+        parts = [share.part_of(request, "keys") for share in shares]
         for stream in streams:
             deadline.renew()
             try:
-                if not stream.send(parts[stream.shard], deadline):
+                if not stream.send(parts[stream.shard] if parts else request, deadline):
                     return stream
             except (TunnelError, TensorTableError) as error:
                 cluster.fan_out.fail(stream.node_call, error, deadline)
@@ -111,9 +102,9 @@ def _send_all(
 
 
 def _with_shares(
-    shard_map: ShardMap, upload: Upload
+    shard_map: ShardMap, upload: Call[Any]
 ) -> Iterator[tuple[Packet[Any], list[ShardKeys]]]:
-    """No shares for a request that every shard gets as it is."""
+    """Each request with its keys split, or with no shares if every shard gets it whole."""
     rows = 0
     for request in upload.requests():
         if len(shard_map.shards) == 1 or not request.arrays:
@@ -125,22 +116,13 @@ def _with_shares(
             yield request, split_keys(shard_map, np.arange(start, rows), for_all=True)
 
 
-def _part(request: Packet[Any], share: ShardKeys) -> Packet[Any]:
-    arrays = {
-        name: [share.keys] if name == "keys" else [take_rows(a, share.positions) for a in given]
-        for name, given in request.arrays.items()
-    }
-    return Packet(request.head, **arrays)
-
-
-def _recount_positions(shard_map: ShardMap, upload: Upload, streams: list[_Stream]) -> None:
-    """A shard places a repeated key among its own rows. Another pass places it among all."""
-    repeats = [
-        it for it in streams if it.node_call.error and len(it.node_call.error._positions) == 2
-    ]
+def _recount_positions(shard_map: ShardMap, upload: Call[Any], streams: list[_Stream]) -> None:
+    """Restates a shard's error about a repeated key with positions among all the rows."""
+    errors = {it: it.node_call.error for it in streams if it.node_call.error}
+    repeats = {it: error for it, error in errors.items() if len(error._positions) == 2}
     if not repeats:
         return
-    wanted = {it.shard: it.node_call.error._positions for it in repeats if it.node_call.error}
+    wanted = {it.shard: error._positions for it, error in repeats.items()}
     found: dict[int, list[int]] = {shard: [] for shard in wanted}
     sent, start = [0] * len(shard_map.shards), 0
     for request, shares in _with_shares(shard_map, upload):
@@ -155,9 +137,8 @@ def _recount_positions(shard_map: ShardMap, upload: Upload, streams: list[_Strea
         start += len(request.required("keys")) if shares else 0
         if done:
             second, first, key = min(done)
-            for stream in repeats:
-                assert stream.node_call.error
-                is_duplicate = stream.node_call.error.reason == Reason.DUPLICATE_KEY
+            for stream, error in repeats.items():
+                is_duplicate = error.reason == Reason.DUPLICATE_KEY
                 refuse = duplicate_key if is_duplicate else conflicting_values
                 stream.node_call.error = refuse(key, first, second)
             return

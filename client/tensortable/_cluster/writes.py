@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from tensortable._cluster.cluster import Cluster
 from tensortable._cluster.fan_out import NodeCall
 from tensortable._cluster.resolver import ShardMap
-from tensortable._cluster.shard_writes import ShardWrite, send_writes
 from tensortable._cluster.splitting import split_keys
-from tensortable._transport.calls import Call, OnlyResponse, result_of
+from tensortable._errors import about
+from tensortable._transport.calls import Call, unary
 from tensortable._transport.deadlines import Deadline
-from tensortable_core.errors import TensorTableError
+from tensortable_core.errors import Reason, TensorTableError, error_from_status
 from tensortable_core.kernels.deltas import Deltas, check_finite
-from tensortable_core.kernels.words import take_rows
-from tensortable_core.proto.resource_pb2 import Done, Ref
+from tensortable_core.proto.resource_pb2 import Done
+from tensortable_core.spec import Kind
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -24,59 +25,44 @@ from tensortable_core.wire.methods import Method
 from tensortable_core.wire.specs import settings_from_message
 
 
+class ShardWrite(NamedTuple):
+    """A call that carries one node's part of a write."""
+
+    # The node refuses it whole if any of its names has moved.
+    node_call: NodeCall
+    resources: Sequence[ShardMap]
+    # The same parts without their names, in calls that have one resource each.
+    by_uid: Callable[[], list[NodeCall]]
+
+
 def write(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
-    method = call.method
-    first = next(iter(call.requests()))
+    """Serves a write to one resource."""
+    first = call.first_request
 
     def prepare(found: list[ShardMap]) -> Callable[[], Any]:
         (shard_map,) = found
-        try:
+        with about(shard_map.label):
             shard_map.spec.check_mutable()
-            parts = None if len(shard_map.shards) == 1 else parts_of(shard_map, method, first)
-        except TensorTableError as error:
-            raise error.about(shard_map.label) from None
+            if len(shard_map.shards) == 1:
+                return partial(send, shard_map, {0: replace(call, is_bound=True)})
+            calls = {
+                shard: unary(call.method, part, stepwise=call.stepwise, is_bound=True)
+                for shard, part in parts_of(shard_map, call.method, first)
+            }
+        return partial(send, shard_map, calls)
 
-        def send() -> Any:
-            if parts is None:
-                return send_writes(cluster, [_whole(cluster, shard_map, call)], deadline)[0].result
-            send_writes(
-                cluster, [_part(cluster, shard_map, call, *part) for part in parts], deadline
-            )
-            return result_of(call, [Packet(Done())])
+    def send(shard_map: ShardMap, calls: dict[int, Call[Any]]) -> Any:
+        writes = [_shard_write(cluster, shard_map, *each) for each in calls.items()]
+        send_writes(cluster, writes, deadline)
+        return writes[0].node_call.result if len(shard_map.shards) == 1 else Packet(Done())
 
-        return send
-
-    return cluster.write([method.ref_in(first.head)], deadline, prepare)
-
-
-def _whole(cluster: Cluster, shard_map: ShardMap, call: Call[Any]) -> ShardWrite:
-    (node,), addressed = shard_map.shards[0], Ref()
-    shard_map.address(addressed, 0, node, 0)
-
-    def requests() -> Iterator[Packet[Any]]:
-        for request in call.requests():
-            copy = request.with_new_head()
-            call.method.ref_in(copy.head).CopyFrom(addressed)
-            yield copy
-
-    node_call = cluster.node_call(
-        shard_map, 0, node, replace(call, requests=requests, is_bound=True)
-    )
-    return ShardWrite(node_call, [shard_map], by_uid=list)
+    return cluster.write([call.method.ref_in(first.head)], deadline, prepare)
 
 
-def _part(
-    cluster: Cluster, shard_map: ShardMap, call: Call[Any], shard: int, part: Packet[Any]
-) -> ShardWrite:
-    def node_call(version: int | None) -> NodeCall:
-        (node,), request = shard_map.shards[shard], part.with_new_head()
-        shard_map.address(call.method.ref_in(request.head), shard, node, version)
-        shard_call: Call[Any] = Call(
-            call.method, lambda: (request,), OnlyResponse, call.stepwise, is_bound=True
-        )
-        return cluster.node_call(shard_map, shard, node, shard_call)
-
-    return ShardWrite(node_call(0), [shard_map], by_uid=lambda: [node_call(None)])
+def _shard_write(cluster: Cluster, shard_map: ShardMap, shard: int, call: Call[Any]) -> ShardWrite:
+    (node,) = shard_map.shards[shard]
+    at_version = partial(cluster.shard_call, shard_map, shard, node, call)
+    return ShardWrite(at_version(0), [shard_map], by_uid=lambda: [at_version(None)])
 
 
 def parts_of(
@@ -96,14 +82,45 @@ def parts_of(
         rows = request.optional(what)
         if rows is not None and not isinstance(rows, Strings):
             check_finite(Deltas(keys, rows), what)
-    parts = []
     # A step is one of the whole resource, so that every shard counts the same number.
-    for share in split_keys(shard_map, keys, for_all=method is methods.APPLY_GRADIENTS):
-        arrays = {
-            name: [share.keys]
-            if name == key_field
-            else [take_rows(a, share.positions) for a in given]
-            for name, given in request.arrays.items()
-        }
-        parts.append((share.shard, Packet(request.head, **arrays)))
-    return parts
+    shares = split_keys(shard_map, keys, for_all=method is methods.APPLY_GRADIENTS)
+    return [(share.shard, share.part_of(request, key_field)) for share in shares]
+
+
+def send_writes(cluster: Cluster, writes: Sequence[ShardWrite], deadline: Deadline) -> None:
+    """Has each shard take its part once. It raises LAYOUT_CHANGED only if nothing was written."""
+    refresh = partial(cluster.resolver.refresh_nodes, deadline)
+    cluster.fan_out.retry_until_answered([each.node_call for each in writes], deadline, refresh)
+    refused = [each for each in writes if each.node_call.error]
+    if not refused:
+        return
+    resources = [shard_map for each in refused for shard_map in each.resources]
+    for shard_map in resources:
+        shard_map.may_be_stale = True
+    failed = [each.node_call for each in refused]
+    has_begun = len(failed) < len(writes) or any(each.is_unanswered for each in failed)
+    if has_begun:
+        # A write whose name moves midway belongs to the resource that it first reached.
+        again = [it for each in refused if each.node_call.is_outdated for it in each.by_uid()]
+        cluster.fan_out.retry_until_answered(again, deadline, refresh)
+        # One that is outdated even so is for a resource that has been freed since.
+        failed = [each for each in (*failed, *again) if each.error and not each.is_outdated]
+    if failed:
+        raise _failure(failed, resources, is_partial=has_begun and len(writes) > 1)
+
+
+def _failure(
+    failed: Sequence[NodeCall], resources: Sequence[ShardMap], *, is_partial: bool
+) -> TensorTableError:
+    """The error for a write that these calls failed. A refusal says more than silence."""
+    node_call = min(failed, key=lambda it: (it.is_unanswered, it.is_outdated, it.had_no_time))
+    error = node_call.error
+    assert error
+    message, reason = str(error), error.reason
+    renumbered = [it for it in resources if it.spec.kind is Kind.EMBEDDING and len(it.shards) > 1]
+    if reason == Reason.BAD_VALUE and renumbered:
+        message += " (an embedding's shard knows the id i by the key i // shards)"
+    if is_partial:
+        message += "; the write's parts for other shards may have been applied"
+        reason = reason if node_call.is_unanswered else Reason.PARTIAL_WRITE
+    return error_from_status(error.code, message, reason)

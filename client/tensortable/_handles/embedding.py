@@ -8,15 +8,14 @@ from typing import Any
 from numpy.typing import ArrayLike, NDArray
 
 from tensortable._arguments import Keep
-from tensortable._handles.copying import Copying
-from tensortable._handles.saving import Saving
-from tensortable._mirrors.embedding import EmbeddingMirror
+from tensortable._handles.rows import RowHandle
+from tensortable._mirrors.mirror import EmbeddingMirror
 from tensortable._operations import scans, training, writes
 from tensortable._reading import EmbeddingReads
 from tensortable_core.optimizers import Optimizer
 
 
-class Embedding(Copying, Saving, EmbeddingReads):
+class Embedding(RowHandle, EmbeddingReads):
     """A dense matrix, addressed by row number. An id outside it raises InvalidArgumentError."""
 
     def update(self, ids: ArrayLike, rows: ArrayLike, *, timeout: float | None = None) -> None:

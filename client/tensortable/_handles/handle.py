@@ -94,6 +94,7 @@ class Handle:
         *arguments: P.args,
         **named: P.kwargs,
     ) -> T:
+        """Runs an operation on this handle's resource. See Target.attempt."""
         return self._target.attempt(self._begin(timeout), operation, *arguments, **named)
 
     def _read(

@@ -9,17 +9,18 @@ from typing import Any
 from numpy.typing import ArrayLike, NDArray
 
 from tensortable._arguments import Keep, checked_integer
+from tensortable._arrays.outputs import in_batches
 from tensortable._files.text_file import TextColumn, TextFile
-from tensortable._handles.copying import Copying
-from tensortable._handles.saving import Saving
-from tensortable._mirrors.table import TableMirror
+from tensortable._handles.rows import RowHandle
+from tensortable._mirrors.mirror import TableMirror
 from tensortable._operations import scans, training, writes
 from tensortable._reading import TableReads
+from tensortable._transport.scans import head_and_parts
 from tensortable._values import Values
 from tensortable_core.optimizers import Optimizer
 
 
-class Table(Copying, Saving, TableReads):
+class Table(RowHandle, TableReads):
     """A hash table from scalar keys to values of one shape, or to records.
 
     Keys come in any shape, and a result has the shape `keys.shape + value_shape`.
@@ -109,10 +110,8 @@ class Table(Copying, Saving, TableReads):
 
         # It takes the handle only to keep it, and so its client, alive.
         def batches(_: Table) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-            regrouped = scans.Batches(spec, batch_rows)
-            for response in responses:
-                yield from ((keys, values) for keys, values in regrouped.add(response))
-            yield from ((keys, values) for keys, values in regrouped.finish())
+            head, parts = head_and_parts(responses)
+            yield from in_batches(spec, parts, head.size, batch_rows)
 
         return batches(self)
 

@@ -51,19 +51,16 @@ class TensorMap(Handle):
 
     def copy(self, name: str | None = None, *, timeout: float | None = None) -> TensorMap:
         """A map with the same entries, which shares their storage until either is written."""
-        target = self._attempt(timeout, maps.copy, name)
-        return TensorMap(self._session, target)
+        return TensorMap(self._session, self._attempt(timeout, maps.copy, name))
 
     def add(self, other: TensorMap, *, timeout: float | None = None) -> TensorMap:
         """A private map with the union of the keys, and the values under shared keys added."""
         theirs = target_of(other, self._session, "other")
-        target = maps.add(self._begin(timeout), self._target, theirs)
-        return TensorMap(self._session, target)
+        return TensorMap(self._session, maps.add(self._begin(timeout), self._target, theirs))
 
     def zeros_like(self, *, timeout: float | None = None) -> TensorMap:
         """A private empty map, which is the zero of `add`."""
-        target = maps.zeros_like(self._begin(timeout), self._target)
-        return TensorMap(self._session, target)
+        return TensorMap(self._session, maps.zeros_like(self._begin(timeout), self._target))
 
     def encode(self, *, timeout: float | None = None) -> bytes:
         """The map as versioned bytes, for `Client.decode_map`."""

@@ -124,6 +124,7 @@ class Cache:
             return []
 
     def _is_stale(self, folder: Path) -> bool:
+        """Whether the copy is unfinished, long unused, or was opened for this same name."""
         origin = folder / _ORIGIN
         if _age(origin) > _LONGEST_DISUSE_SECONDS:
             return True
@@ -150,6 +151,7 @@ def _remove_if(is_unwanted: Callable[[Path], bool], folder: Path) -> bool:
 
 
 def _mark_in_use(folder: Path) -> int:
+    """Makes the folder if need be, and returns a descriptor that holds its shared lock."""
     while True:
         folder.parent.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
         folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
@@ -170,6 +172,7 @@ def _mark_in_use(folder: Path) -> int:
 
 
 def _is_current(descriptor: int, path: Path) -> bool:
+    """Whether the path still leads to this open file."""
     return os.path.samestat(os.fstat(descriptor), path.stat())
 
 

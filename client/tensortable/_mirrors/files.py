@@ -6,19 +6,24 @@ import json
 import math
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import xxhash
 
-from tensortable_core.arrays import Array, Numbers, Shape, raw_bytes
+from tensortable._transport.calls import Call, streamed
+from tensortable._transport.scans import check_checksum, check_row_count, scanned_arrays
+from tensortable_core.arrays import Numbers, Shape, raw_bytes
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.contents import contents_from, index_arrays, open_static, seed_of
 from tensortable_core.kernels.rows import RowContents
-from tensortable_core.proto.resource_pb2 import Description
+from tensortable_core.proto.resource_pb2 import Description, Ref
+from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
+from tensortable_core.wire import methods
+from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.specs import spec_from_message
 
 # A release that lays a copy out otherwise takes another name, and downloads afresh.
@@ -30,7 +35,7 @@ PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 
 
 class Version:
-    """One static resource's rows, wherever they are."""
+    """What identifies one static resource's rows."""
 
     def __init__(self, description: Description) -> None:
         self.container, self.uid = description.container, description.uid
@@ -39,7 +44,7 @@ class Version:
 
 
 class _ArrayFile:
-    """A Sink."""
+    """The file of one array, which a ColumnsBuilder appends to."""
 
     def __init__(self, path: Path, dtype: Any, row_shape: Shape) -> None:
         self._path, self._dtype, self._row_shape = path, dtype, row_shape
@@ -63,7 +68,8 @@ class _ArrayFile:
         with self._path.open("ab") as file:
             file.write(self._waiting)
             if sync:
-                _sync(file)
+                file.flush()
+                os.fsync(file.fileno())
         self._waiting.clear()
 
     def finish(self) -> Buffer:
@@ -77,7 +83,7 @@ class _ArrayFile:
 
 
 class CopyWriter(Workspace):
-    """Starts afresh. Only the holder of the folder's download lock may make one."""
+    """Writes a copy afresh. Only the holder of the folder's download lock may make one."""
 
     def __init__(self, folder: Path, version: Version) -> None:
         super().__init__()
@@ -86,7 +92,7 @@ class CopyWriter(Workspace):
         for path in (folder / _RECORD, *folder.glob("*.array")):
             path.unlink(missing_ok=True)
         self._files: list[_ArrayFile] = []
-        self._builder = ColumnsBuilder(version.spec.stored_fields, self)
+        self.builder = ColumnsBuilder(version.spec.stored_fields, self)
 
     def sink(self, dtype: Any, row_shape: Shape) -> _ArrayFile:
         self._files.append(
@@ -94,16 +100,10 @@ class CopyWriter(Workspace):
         )
         return self._files[-1]
 
-    @property
-    def rows(self) -> int:
-        return self._builder.rows
-
-    def append(self, arrays: Sequence[Array]) -> None:
-        self._builder.append(arrays)
-
     def commit(self) -> None:
-        spec = self._version.spec
-        contents = contents_from(spec, self._builder.finish(), self.rows, self)
+        """Builds and writes the index, and then the record."""
+        spec, rows = self._version.spec, self.builder.rows
+        contents = contents_from(spec, self.builder.finish(), rows, self)
         for array in index_arrays(contents):
             file = self.sink(array.dtype, array.shape[1:])
             file.append(array)
@@ -111,7 +111,7 @@ class CopyWriter(Workspace):
         arrays = [file.entry() for file in self._files]
         record = {
             "version": self._version.identity,
-            "rows": self.rows,
+            "rows": rows,
             "seed": seed_of(contents),
             "arrays": arrays,
         }
@@ -120,7 +120,24 @@ class CopyWriter(Workspace):
         )
 
 
+def download(version: Version, folder: Path) -> Call[CopyWriter]:
+    """The call that fills the files. It asks by uid, so no publish or retry can mix versions."""
+
+    def write(responses: Iterable[Packet[ScanResponse]]) -> CopyWriter:
+        writer = CopyWriter(folder, version)
+        for response in responses:
+            check_checksum(response)
+            writer.builder.append(scanned_arrays(response))
+        check_row_count(writer.builder.rows, response.head.size)
+        return writer
+
+    ref = Ref(container=version.container, uid=version.uid)
+    request = ScanRequest(resource=ref, with_checksum=True, large_parts=True)
+    return streamed(methods.SCAN, request, write)
+
+
 def write_whole(path: Path, text: str) -> None:
+    """Writes a small file so that no reader sees a part of it."""
     unfinished = path.with_name(f"{path.name}.{os.getpid()}")
     unfinished.touch(PRIVATE_FILE)
     unfinished.write_text(text)
@@ -164,11 +181,6 @@ def _checksum_of(record: dict[str, Any]) -> int:
 
 def _array_path(folder: Path, number: int) -> Path:
     return folder / f"{number}.array"
-
-
-def _sync(file: BinaryIO) -> None:
-    file.flush()
-    os.fsync(file.fileno())
 
 
 def _map(path: Path) -> mmap.mmap | bytes:

@@ -1,4 +1,4 @@
-"""What both kinds of mirror do: following a name, pickling, and running the server's kernels."""
+"""The mirrors, which follow a name, pickle, and run the server's kernels on a local copy."""
 
 from __future__ import annotations
 
@@ -6,18 +6,22 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from tensortable._arrays.outputs import Rows
-from tensortable._mirrors.download import download
-from tensortable._mirrors.files import Version
+from numpy.typing import NDArray
+
+from tensortable._arguments import checked_integer
+from tensortable._arrays.outputs import exported, in_batches
+from tensortable._errors import about
+from tensortable._mirrors.files import Version, download
 from tensortable._operations import catalog, reads
 from tensortable._operations.target import Resolved, Target
+from tensortable._reading import EmbeddingReads, TableReads
 from tensortable._session import Session
 from tensortable._values import ResourceInfo, info_from
-from tensortable_core.arrays import Numbers
+from tensortable_core.arrays import Array, Numbers
 from tensortable_core.errors import (
     DataLossError,
     DeadlineExceededError,
@@ -26,9 +30,8 @@ from tensortable_core.errors import (
     Reason,
     TensorTableError,
 )
-from tensortable_core.fields import Field
-from tensortable_core.kernels.reads import Cursor
 from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.scans import Scan
 from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.names import label
 from tensortable_core.parameters import bad_argument
@@ -155,6 +158,7 @@ class Mirror:
     def _move_to(
         self, describe: Callable[[], Description], timeout: float | None, unless: str = ""
     ) -> None:
+        """Opens the version that `describe` gives, unless its uid is `unless`."""
         missed = ""
         while (version := describe()).uid != unless:
             try:
@@ -194,14 +198,11 @@ class Mirror:
         wanted = Version(version)
 
         def fetch(folder: Path) -> None:
-            download(self._session.begin(timeout), wanted, folder).commit()
+            self._session.begin(timeout).call(download(wanted, folder)).commit()
 
         seconds = self._session.seconds(timeout)
         files = self._cache(version).open(wanted, fetch, seconds, reread=reread)
         return _Mapped(files, files.contents, Resolved.of(version, None))
-
-    def _contents(self, timeout: float | None) -> RowContents:
-        return self._open_here(timeout).contents
 
     def _open_here(self, timeout: float | None) -> _Mapped:
         """The mapped copy, which an unpickled mirror opens at its first read."""
@@ -209,10 +210,8 @@ class Mirror:
         version, copy = state
         if copy is None:
             self._check_open()
-            try:
+            with about(self._label):
                 copy = self._open(version, timeout, reread=False)
-            except TensorTableError as error:
-                raise error.about(self._label) from None
             if self._state is state:
                 self._state = version, copy
         return copy
@@ -241,18 +240,37 @@ class Mirror:
             raise error.about(self._label) from None
 
 
+class TableMirror(Mirror, TableReads):
+    """Made by `Table.mirror`. Its reads are the table's, and give the same answers."""
+
+    def export(self, *, timeout: float | None = None) -> tuple[NDArray[Any], NDArray[Any]]:
+        table = self._open_here(timeout).contents
+        keys, values = exported(table.spec, _parts(table), table.size)
+        return keys, values
+
+    def scan(
+        self, batch_rows: int = 65536, *, timeout: float | None = None
+    ) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        batch_rows = checked_integer(batch_rows, "batch_rows", least=1)
+        table = self._open_here(timeout).contents
+        return in_batches(table.spec, _parts(table), table.size, batch_rows)
+
+
+class EmbeddingMirror(Mirror, EmbeddingReads):
+    """Made by `Embedding.mirror`. Its reads are the embedding's, and give the same answers."""
+
+    def export(self, *, timeout: float | None = None) -> NDArray[Any]:
+        matrix = self._open_here(timeout).contents
+        return exported(matrix.spec, _parts(matrix), matrix.size)[0]
+
+
+def _parts(contents: RowContents) -> Iterator[list[Array]]:
+    scan = Scan(contents)
+    return (piece.arrays for piece in scan.pieces(scan.piece_bytes))
+
+
 def _checked_directory(given: object) -> Path:
     if isinstance(given, str | os.PathLike) and given != "" and "\0" not in str(given):
         with contextlib.suppress(RuntimeError, TypeError):
             return Path(given).expanduser().absolute()
     raise bad_argument("cache_dir", "a path", given)
-
-
-def collect(cursor: Cursor, groups: list[tuple[Field, ...]], expected: int) -> list[Rows]:
-    """Runs a cursor to its end, and gathers its arrays in groups of these fields."""
-    gathered = [Rows(fields, expected) for fields in groups]
-    for piece in cursor.pieces(ATOMIC_BYTES):
-        arrays = iter(piece.arrays)
-        for rows, fields in zip(gathered, groups, strict=True):
-            rows.add([next(arrays) for _ in fields])
-    return gathered

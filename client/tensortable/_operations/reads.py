@@ -18,9 +18,9 @@ from tensortable._arrays.outputs import MASK, Rows
 from tensortable._operations.read_options import request_for
 from tensortable._operations.target import PIN_ENDINGS, Resolved, Target
 from tensortable._session import Context
-from tensortable._transport.calls import Call, Reader
+from tensortable._transport.calls import Call
 from tensortable._values import OovBuckets
-from tensortable_core.arrays import Array, Numbers, Shape
+from tensortable_core.arrays import Numbers, Shape
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import Reason, TensorTableError
 from tensortable_core.kernels.reads import Read
@@ -245,6 +245,7 @@ def _in_step(number: int | None, error: TensorTableError) -> TensorTableError:
 def _call(
     bound: list[Any], batch_id: WriteId | None, *, is_batch: bool
 ) -> Call[list[list[Numbers]]]:
+    """The call that runs these steps."""
     reads = [step.prepared.read if type(step) is _Bound else None for step in bound]
     method: Method[Any, Any]
     encoded: Pieces | None
@@ -260,7 +261,7 @@ def _call(
     else:
         method, encoded = bound[0].prepared.operation.method, bound[0].encoded()
     requests = partial(_requests, bound, batch_id, is_batch)
-    reader = partial(_AnswersReader, bound, is_batch)
+    reader = partial(_read_answers, bound, is_batch)
     return Call(method, requests, reader, False, bool(batch_id), False, encoded, reads)
 
 
@@ -278,40 +279,32 @@ def _requests(bound: list[Any], batch_id: WriteId | None, is_batch: bool) -> Ite
     return [Packet(head).holding("steps", steps)]
 
 
-class _AnswersReader(Reader[list[list[Numbers]]]):
+def _read_answers(
+    bound: list[Any], is_batch: bool, responses: Iterable[Packet[Any] | memoryview]
+) -> list[list[Numbers]]:
     """Hands the arrays of each response to the steps that they answer."""
-
-    def __init__(self, bound: list[Any], is_batch: bool) -> None:
-        self._bound, self._is_batch = bound, is_batch
-        # Made when their first parts come, so that a refused call allocates nothing.
-        self._answers: list[Answer | None] = [None] * len(bound)
-
-    def add_message(self, method: Method[Any, Any], message: memoryview) -> None:
-        # A small answer would take longer to make into a Packet than to copy.
-        tags = (
-            _BATCH_ANSWER_TAGS if self._is_batch else self._bound[0].prepared.operation.answer_tags
-        )
-        rest, named = split_tensors(message, tags)
-        numbers = BatchResponse.FromString(b"".join(rest)).steps if self._is_batch else (0,)
-        self._add(numbers, [array for _, array in named])
-
-    def add(self, response: Packet[Any]) -> None:
-        arrays = [array for each in response.arrays.values() for array in each]
-        self._add(response.head.steps if self._is_batch else (0,), arrays)
-
-    def _add(self, numbers: Iterable[int], arrays: list[Array]) -> None:
+    # Made when their first parts come, so that a refused call allocates nothing.
+    answers: list[Answer | None] = [None] * len(bound)
+    numbers: Iterable[int]
+    for response in responses:
+        if isinstance(response, Packet):
+            arrays = [array for each in response.arrays.values() for array in each]
+            numbers = response.head.steps if is_batch else (0,)
+        else:
+            tags = _BATCH_ANSWER_TAGS if is_batch else bound[0].prepared.operation.answer_tags
+            rest, named = split_tensors(response, tags)
+            arrays = [array for _, array in named]
+            numbers = BatchResponse.FromString(b"".join(rest)).steps if is_batch else (0,)
         start = 0
         for number in numbers:
-            step = self._bound[number]
-            answer = self._answers[number] = self._answers[number] or step.new_answer()
+            step = bound[number]
+            answer = answers[number] = answers[number] or step.new_answer()
             stop = start + len(step.prepared.read.fields) + step.prepared.read.has_mask
             if stop > len(arrays):
                 raise malformed("the answer lacks an array")
             answer.add(arrays[start:stop])
             start = stop
-
-    def result(self) -> list[list[Numbers]]:
-        return [
-            (answer or step.new_answer()).result() if type(step) is _Bound else []
-            for step, answer in zip(self._bound, self._answers, strict=True)
-        ]
+    return [
+        (answer or step.new_answer()).result() if type(step) is _Bound else []
+        for step, answer in zip(bound, answers, strict=True)
+    ]

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from tensortable._session import Context
 from tensortable_core.errors import InvalidArgumentError, NotFoundError
-from tensortable_core.names import checked_name
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto.catalog_pb2 import DescribeRequest
-from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.proto.resource_pb2 import Destination, Ref
 from tensortable_core.settings import Progress, Settings
 from tensortable_core.spec import Spec
 from tensortable_core.wire import methods
@@ -24,11 +23,11 @@ class Replaced(NamedTuple):
     settings: Settings
 
 
-def occupant(context: Context, container: str, name: str | None) -> Replaced | None:
+def occupant(context: Context, destination: Destination) -> Replaced | None:
     """What has the name, even if some of its shards are down."""
-    if name is None:
+    if not destination.name:
         return None
-    ref = Ref(container=container, name=checked_name(name))
+    ref = Ref(container=destination.container, name=destination.name)
     try:
         request = DescribeRequest(resource=ref, without_waiting=True)
         description = context.ask(methods.DESCRIBE, request).head

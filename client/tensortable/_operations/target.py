@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from tensortable._errors import about
 from tensortable._session import Context
 from tensortable._transport.pins import OwnedPin
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError
@@ -57,10 +58,8 @@ class Resolved:
         return {**self.__dict__, "reads": {}}
 
     def check_kind(self, kind: Kind) -> None:
-        try:
+        with about(label("resource", self.ref.container, self.ref.name)):
             self.spec.check_kind(kind)
-        except TensorTableError as error:
-            raise error.about(label("resource", self.ref.container, self.ref.name)) from None
 
 
 class Target:
@@ -175,6 +174,7 @@ class Target:
                 context.connection.pinned.add(self)
 
     def needs_new_pin(self, context: Context) -> bool:
+        """Whether its pin belongs to a lease that has been lost."""
         lease = context.connection.pins.lease
         return not self.is_closed and (lease is None or self.resolved.ref.pin.lease != lease.id)
 
@@ -194,6 +194,8 @@ def _describe(context: Context, resolved: Resolved, with_counts: bool) -> Descri
 
 
 def add_pins(context: Context, refs: list[Ref]) -> tuple[list[Description], list[OwnedPin]]:
+    """Pins the resources at one instant, and gives their descriptions and the pins."""
+
     def add(pins: list[Pin]) -> Packet[Any]:
         return context.ask(methods.ADD_PINS, AddPinsRequest(resources=refs, pins=pins))
 

@@ -6,21 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from tensortable._arguments import Keep, checked_flag, checked_sharding
+from tensortable._arguments import Keep, checked_destination, checked_flag
 from tensortable._arrays.inputs import to_integers, to_keys, to_natural
 from tensortable._arrays.records import to_rows
 from tensortable._arrays.sources import is_array
-from tensortable._operations.catalog import make
+from tensortable._operations.catalog import make_with
 from tensortable._operations.target import Resolved, Target
 from tensortable._operations.writes import in_atomic_parts
 from tensortable._session import Context
-from tensortable_core.arrays import Array
 from tensortable_core.fields import Field
 from tensortable_core.kernels.deltas import Deltas, check_finite, checked_deltas, delta_field
 from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.parameters import NOT_NEGATIVE, checked_number
 from tensortable_core.proto import rows_pb2 as pb
-from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
 from tensortable_core.settings import Settings
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
@@ -29,6 +27,7 @@ from tensortable_core.wire.specs import settings_to_message
 
 
 def _deltas(resolved: Resolved, keys: Any, given: Any, what: str, *, strict: bool) -> Deltas:
+    """Converts and checks the keys, and the rows to add to them."""
     spec = resolved.spec
     field = delta_field(spec, what)
     if spec.kind is Kind.TABLE:
@@ -44,15 +43,14 @@ def _deltas(resolved: Resolved, keys: Any, given: Any, what: str, *, strict: boo
     return checked_deltas(spec, resolved.size, key_array, rows, what)
 
 
-def add(context: Context, resolved: Resolved, keys: Any, given: Any) -> object:
+def add(context: Context, resolved: Resolved, keys: Any, given: Any) -> None:
     deltas = _deltas(resolved, keys, given, "deltas", strict=context.strict)
     if deltas.keys.nbytes + deltas.rows.nbytes > ATOMIC_BYTES:
         check_finite(deltas, "deltas")
-
-    def request(ref: Ref, arrays: list[Array]) -> Packet[pb.AddRequest]:
-        return Packet(pb.AddRequest(resource=ref), keys=arrays[0], deltas=arrays[1])
-
-    return in_atomic_parts(context, resolved, methods.ADD, request, [deltas.keys, deltas.rows])
+    request = Packet(
+        pb.AddRequest(resource=resolved.write_ref), keys=deltas.keys, deltas=deltas.rows
+    )
+    in_atomic_parts(context, resolved, methods.ADD, request)
 
 
 def gradients_request(
@@ -66,13 +64,13 @@ def gradients_request(
 
 def apply_gradients(
     context: Context, resolved: Resolved, keys: Any, gradients: Any, lr: float | None
-) -> object:
-    """One message at any size, as parts would be steps of their own."""
+) -> None:
+    """Sends one message at any size, as parts would each count as a step."""
     request = gradients_request(context, resolved, keys, gradients, lr)
-    return context.ask(methods.APPLY_GRADIENTS, request, is_bound=True)
+    context.ask(methods.APPLY_GRADIENTS, request, is_bound=True)
 
 
-def configure(context: Context, resolved: Resolved, /, **given: Any) -> object:
+def configure(context: Context, resolved: Resolved, /, **given: Any) -> None:
     resolved.spec.check_mutable()
     changes = {name: value for name, value in given.items() if not isinstance(value, Keep)}
     settings = Settings(**changes)
@@ -80,7 +78,7 @@ def configure(context: Context, resolved: Resolved, /, **given: Any) -> object:
     request = pb.ConfigureRequest(
         resource=resolved.write_ref, settings=settings_to_message(settings), names=list(changes)
     )
-    return context.ask(methods.CONFIGURE, request, is_bound=True)
+    context.ask(methods.CONFIGURE, request, is_bound=True)
 
 
 def copy(
@@ -93,13 +91,10 @@ def copy(
     shards: int | None,
     replicas: int | None,
 ) -> Target:
-    sharding = checked_sharding(shards, replicas)
-    mutable, replace = checked_flag(mutable, "mutable"), checked_flag(replace, "replace")
-
-    def call(destination: Destination) -> Packet[Description]:
-        request = pb.CopyRequest(
-            resource=resolved.read_ref, destination=destination, mutable=mutable, replace=replace
-        )
-        return context.ask(methods.COPY, request)
-
-    return make(context, resolved.ref.container, name, call, sharding)
+    request = pb.CopyRequest(
+        resource=resolved.read_ref,
+        destination=checked_destination(resolved.ref.container, name, shards, replicas),
+        mutable=checked_flag(mutable, "mutable"),
+        replace=checked_flag(replace, "replace"),
+    )
+    return make_with(context, methods.COPY, request)

@@ -3,31 +3,17 @@
 from __future__ import annotations
 
 import secrets
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from tensortable_core.kernels.reads import Read
 from tensortable_core.proto.resource_pb2 import WriteId
-from tensortable_core.wire.codec import M, Packet, decode
+from tensortable_core.wire.codec import M, Packet
 from tensortable_core.wire.fields import Pieces
 from tensortable_core.wire.methods import Method, Request, Response
 
 T = TypeVar("T")
-
-
-class Reader(ABC, Generic[T]):
-    """Turns a call's responses into its result."""
-
-    def add_message(self, method: Method[Any, Any], message: memoryview) -> None:
-        self.add(decode(method.response, message))
-
-    @abstractmethod
-    def add(self, response: Packet[Any]) -> None: ...
-
-    @abstractmethod
-    def result(self) -> T: ...
 
 
 @dataclass(slots=True)
@@ -37,27 +23,32 @@ class Call(Generic[T]):
     method: Method[Any, Any]
     # Both are called afresh for each attempt.
     requests: Callable[[], Iterable[Packet[Any]]]
-    # With None, the result is an iterator of the responses, given once the first has come.
-    reader: Callable[[], Reader[T]] | None
+    # Takes all the responses, and gives the result. With None, the result is an iterator of the
+    # responses, given once the first has come.
+    reader: Callable[[Iterable[Any]], T] | None
     # Whether the timeout bounds each message instead of the whole.
     stepwise: bool = False
     # Whether it is a write that must not reach another resource than its first attempt did.
     is_bound: bool = False
     # Whether to give up as soon as the server cannot be reached.
     is_optional: bool = False
-    # For reads: the one request, already encoded, and the prepared read of each step.
+    # For reads: the one request, already encoded, and the prepared read of each step. A call with
+    # `reads` gets a server's responses as bytes, which its reader takes apart faster than `decode`.
     encoded: Pieces | None = None
     reads: Sequence[Read | None] = ()
 
+    @property
+    def first_request(self) -> Packet[Any]:
+        return next(iter(self.requests()))
 
-class OnlyResponse(Reader[Packet[M]]):
+    def result_of(self, responses: Iterable[Packet[Any]]) -> Any:
+        return self.reader(responses) if self.reader else iter(responses)
+
+
+def only_response(responses: Iterable[Packet[M]]) -> Packet[M]:
     """The reader of a call that has one response."""
-
-    def add(self, response: Packet[M]) -> None:
-        self._response = response
-
-    def result(self) -> Packet[M]:
-        return self._response
+    *_, response = responses
+    return response
 
 
 def unary(
@@ -70,17 +61,16 @@ def unary(
 ) -> Call[Packet[Response]]:
     """A call with one message each way."""
     requests = [request if isinstance(request, Packet) else Packet(request)]
-    return Call(method, requests.copy, OnlyResponse, stepwise, is_bound, is_optional)
+    return Call(method, requests.copy, only_response, stepwise, is_bound, is_optional)
 
 
-def result_of(call: Call[Any], responses: Iterable[Packet[Any]]) -> Any:
-    """What the call gives for these responses."""
-    if call.reader is None:
-        return iter(responses)
-    reader = call.reader()
-    for response in responses:
-        reader.add(response)
-    return reader.result()
+def streamed(
+    method: Method[Request, Response],
+    request: Request,
+    reader: Callable[[Iterable[Packet[Response]]], T] | None,
+) -> Call[T]:
+    """A call with one request and many responses, each of which gets the whole timeout."""
+    return Call(method, [Packet(request)].copy, reader, stepwise=True)
 
 
 class WriteIds:

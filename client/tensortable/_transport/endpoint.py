@@ -20,8 +20,6 @@ from tensortable_core.addresses import (
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_core.wire.options import CLIENT_OPTIONS
 
-__all__ = ["Endpoint", "Tls"]
-
 # What gRPC can carry. It would refuse anything else with an error that repeats the token.
 _TOKEN = re.compile(r"[!-~]{0,4096}")
 

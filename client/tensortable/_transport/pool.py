@@ -35,7 +35,7 @@ def closed_error(address: str, doubt: str = "") -> FailedPreconditionError:
 
 
 class TunnelPool:
-    """It keeps as many tunnels open as there lately were calls at once."""
+    """The open tunnels, of which it keeps as many as there lately were calls at once."""
 
     def __init__(
         self,
@@ -109,6 +109,7 @@ class TunnelPool:
                 return
 
     def take(self, node: str | None) -> Tunnel:
+        """An idle tunnel to the node, or a new one."""
         self.check_open()
         while tunnel := self._pop_idle(node):
             if tunnel.seems_alive:
@@ -203,26 +204,31 @@ class Exchange:
         tunnel, call = self.tunnel, self._call
         assert tunnel
         stepwise = call.stepwise or renews
+        if call.reader:
+            return call.reader(_all_responses(tunnel, call, deadline, stepwise))
         message, is_last = tunnel.receive(deadline, stepwise=stepwise)
-        if call.reader is None:
-            first = decode(call.method.response, message)
-            if is_last:
-                return _responses(first, None)
-            self.tunnel = None
-            return _responses(first, _OpenCall(self._tunnels, tunnel, call, deadline))
-        reader = call.reader()
-        while True:
-            reader.add_message(call.method, message)
-            if is_last:
-                return reader.result()
-            if stepwise:
-                deadline.renew()
-            message, is_last = tunnel.receive(deadline, stepwise=stepwise)
+        first = decode(call.method.response, message)
+        if is_last:
+            return _responses(first, None)
+        self.tunnel = None
+        return _responses(first, _OpenCall(self._tunnels, tunnel, call, deadline))
 
     def close(self) -> None:
         tunnel, self.tunnel = self.tunnel, None
         if tunnel:
             self._tunnels.give_back(tunnel)
+
+
+def _all_responses(
+    tunnel: Tunnel, call: Call[Any], deadline: Deadline, stepwise: bool
+) -> Iterator[Packet[Any] | memoryview]:
+    while True:
+        message, is_last = tunnel.receive(deadline, stepwise=stepwise)
+        yield message if call.reads else decode(call.method.response, message)
+        if is_last:
+            return
+        if stepwise:
+            deadline.renew()
 
 
 class _OpenCall:
@@ -269,6 +275,7 @@ def _responses(first: Packet[Any], rest: _OpenCall | None) -> Iterator[Packet[An
 def _noting_when_sent(
     frames: Iterable[tuple[bytes, bool]], attempts: Attempts
 ) -> Iterator[tuple[bytes, bool]]:
+    """Passes a write's frames on, and records the time just before the last one goes."""
     for number, (frame, is_last) in enumerate(frames):
         if number == 0:
             # Again, as connecting and reading a file can each take any time.
@@ -279,6 +286,7 @@ def _noting_when_sent(
 
 
 def _frames_of(call: Call[Any], write_id: WriteId | None) -> Iterator[tuple[bytes, bool]]:
+    """The frames of all the call's requests. The first has the method and any write id."""
     remaining, method = iter(call.requests()), call.method.path
     request: Packet[Any] | None = next(remaining)
     while request:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import time
+from typing import Any
 
 from tensortable._transport.calls import Call
 from tensortable._transport.deadlines import Deadline, Instant
@@ -96,7 +97,7 @@ class RetryPolicy:
 class Attempts:
     """One call's attempts: whether one may have run, and so whether it may be sent again."""
 
-    def __init__(self, call: Call[object], deadline: Deadline, address: str, *, wait: bool) -> None:
+    def __init__(self, call: Call[Any], deadline: Deadline, address: str, *, wait: bool) -> None:
         self._call = call
         self.deadline = deadline
         self.address = address

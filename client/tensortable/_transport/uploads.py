@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensortable._transport.calls import Call, OnlyResponse
+from tensortable._transport.calls import Call, only_response
 from tensortable_core.arrays import Array, row_spans, run_bytes
 from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.limits import MIB, PART_BYTES
@@ -56,7 +56,7 @@ def fill(table: Ref, spec: Spec, parts: Parts) -> Call[Any]:
 
     method = methods.ASSIGN if spec.mutable else methods.INITIALIZE
     _keep_pages_warm()
-    return Call(method, requests, OnlyResponse, stepwise=True, is_bound=True)
+    return Call(method, requests, only_response, stepwise=True, is_bound=True)
 
 
 def create(
@@ -68,7 +68,7 @@ def create(
     duplicates: Duplicates = Duplicates.ERROR,
     progress: Progress | None = None,
 ) -> Call[Packet[Description]]:
-    """Makes a table or an embedding of these rows."""
+    """Makes a table or an embedding of these rows. Each attempt reads `destination` afresh."""
     resumed = progress_to_message(progress) if progress else None
 
     def table_requests() -> Iterator[Packet[CreateTableRequest]]:
@@ -100,5 +100,5 @@ def create(
 
     _keep_pages_warm()
     if spec.kind is Kind.TABLE:
-        return Call(methods.CREATE_TABLE, table_requests, OnlyResponse, stepwise=True)
-    return Call(methods.CREATE_EMBEDDING, matrix_requests, OnlyResponse, stepwise=True)
+        return Call(methods.CREATE_TABLE, table_requests, only_response, stepwise=True)
+    return Call(methods.CREATE_EMBEDDING, matrix_requests, only_response, stepwise=True)

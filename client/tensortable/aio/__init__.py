@@ -5,10 +5,15 @@ async with tt.aio.connect("127.0.0.1:7433") as client:
     await users.find([9, 8], default=0)
 """
 
-from tensortable.aio._batch import Batch
-from tensortable.aio._client import Client, connect
-from tensortable.aio._handles import Embedding, Handle, Table, TensorMap
-from tensortable.aio._mirrors import EmbeddingMirror, TableMirror
+from tensortable.aio._client import Batch, Client, connect
+from tensortable.aio._handles import (
+    Embedding,
+    EmbeddingMirror,
+    Handle,
+    Table,
+    TableMirror,
+    TensorMap,
+)
 
 __all__ = [
     "Batch",

@@ -40,6 +40,7 @@ class Wrapper(Generic[S]):
 
 
 def unwrapped(given: Any) -> Any:
+    """The blocking object behind an argument, or behind each value of a mapping."""
     if isinstance(given, Wrapper):
         return given._blocking
     if isinstance(given, Mapping) and any(isinstance(each, Wrapper) for each in given.values()):
@@ -89,6 +90,8 @@ def awaitable(
 
 
 def awaitable(method: Callable[..., Any], gives: Any = None) -> Callable[..., Awaited[Any]]:
+    """A blocking method as a coroutine, whose result is wrapped in `gives` if that is given."""
+
     @functools.wraps(method)
     async def call(self: Wrapper[Any], /, *given: Any, **named: Any) -> Any:
         result = await self._call(_bound(method, self, given, named), named.get("timeout"))
@@ -113,6 +116,8 @@ def another(
 def iterable(
     method: Callable[Concatenate[Any, P], Iterator[T]],
 ) -> Callable[Concatenate[Any, P], AsyncIterator[T]]:
+    """For a method that gives an iterator, each of whose items is then awaited."""
+
     @functools.wraps(method)
     async def items(self: Wrapper[Any], /, *given: Any, **named: Any) -> AsyncIterator[T]:
         timeout = named.get("timeout")

@@ -1,4 +1,4 @@
-"""The client."""
+"""The client, and its batches."""
 
 from __future__ import annotations
 
@@ -8,11 +8,35 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVarTuple, cast
 
 from tensortable import _client
-from tensortable.aio._batch import Batch
-from tensortable.aio._bridge import P, Wrapper, awaitable, unwrapped
+from tensortable._batch import Steps
+from tensortable._operations.target import Target
+from tensortable._transport.deadlines import Cancellation
+from tensortable.aio._bridge import P, Wrapper, awaitable, in_thread, unwrapped
 from tensortable.aio._handles import Embedding, Handle, Table, TensorMap
 
 Handles = TypeVarTuple("Handles")
+
+
+class Batch(Steps[Table, Embedding]):
+    """As `tt.Batch`. Its steps make no call, so only `run` is awaited."""
+
+    async def run(self, *, timeout: float | None = None) -> list[Any]:
+        """The result of each step, in order."""
+        return await in_thread(self._session, lambda: self._run(timeout), timeout)
+
+    def submit(self, *, timeout: float | None = None) -> asyncio.Future[list[Any]]:
+        """Starts it now, and gives a future to await later. Cancelling that ends the call."""
+        context, cancellation = self._session.begin(timeout), Cancellation()
+        cancellation.adopt(context.deadline)
+        future = asyncio.wrap_future(self._submit(context))
+        future.add_done_callback(lambda done: cancellation.cancel() if done.cancelled() else None)
+        return future
+
+    def _target_of(self, handle: object, kinds: tuple[type[Any], ...]) -> Target:
+        return super()._target_of(unwrapped(handle), kinds)
+
+    def __repr__(self) -> str:
+        return f"<aio.{super().__repr__()[1:]}"
 
 
 class Client(Wrapper[_client.Client]):
@@ -55,7 +79,7 @@ class Client(Wrapper[_client.Client]):
         )
 
     def batch(self) -> Batch:
-        return Batch(self._blocking.batch())
+        return Batch(self._blocking._session)
 
     def container(self, name: str) -> Client:
         return Client(self._blocking.container(name))

@@ -1,11 +1,83 @@
-"""The handles."""
+"""The handles and the mirrors."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
 from tensortable._handles import embedding, handle, table, tensor_map
-from tensortable.aio._bridge import another, awaitable, iterable, unwrapped
-from tensortable.aio._mirrors import EmbeddingMirror, TableMirror
-from tensortable.aio._named import Named
+from tensortable._mirrors import mirror
+from tensortable._transport.background import Work
+from tensortable.aio._bridge import (
+    Awaited,
+    T,
+    Wrapper,
+    another,
+    awaitable,
+    in_thread,
+    iterable,
+    unwrapped,
+)
+
+
+class Named(Wrapper[Any]):
+    """The name, container and `async with` of a handle or a mirror."""
+
+    _blocking: handle.Handle | mirror.Mirror
+    close: Callable[..., Awaited[None]]
+
+    @property
+    def name(self) -> str | None:
+        return self._blocking.name
+
+    @property
+    def container(self) -> str:
+        return self._blocking.container
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+class Mirror(Named):
+    """What both kinds of mirror have. Reads are awaited too, as one may wait for the disk."""
+
+    _blocking: mirror.Mirror
+
+    size = awaitable(mirror.Mirror.size)
+    info = awaitable(mirror.Mirror.info)
+    close = awaitable(mirror.Mirror.close)
+
+    async def refresh(self, *, timeout: float | None = None) -> bool:
+        return await super()._call(lambda: self._blocking.refresh(timeout=timeout), timeout)
+
+    async def _call(self, job: Callable[[], T], timeout: float | None) -> T:
+        session = self._blocking._session
+        if self._blocking._is_mapped:
+            return await in_thread(session, job, math.inf, Work.MIRROR_READ)
+        return await in_thread(session, job, timeout, Work.MIRROR_OPENING)
+
+
+class TableMirror(Mirror):
+    """As `tt.TableMirror`."""
+
+    find = awaitable(mirror.TableMirror.find)
+    find_with_mask = awaitable(mirror.TableMirror.find_with_mask)
+    contains = awaitable(mirror.TableMirror.contains)
+    pool = awaitable(mirror.TableMirror.pool)
+    export = awaitable(mirror.TableMirror.export)
+    scan = iterable(mirror.TableMirror.scan)
+
+
+class EmbeddingMirror(Mirror):
+    """As `tt.EmbeddingMirror`."""
+
+    lookup = awaitable(mirror.EmbeddingMirror.lookup)
+    pool = awaitable(mirror.EmbeddingMirror.pool)
+    export = awaitable(mirror.EmbeddingMirror.export)
 
 
 class Handle(Named):

@@ -1,4 +1,4 @@
-"""The call that writes a table or an embedding to a file."""
+"""What the handles of tables and embeddings share: copying and saving."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from tensortable._arguments import checked_flag
 from tensortable._files.layout import Layout
@@ -16,11 +15,11 @@ from tensortable._files.writers.contents import Contents
 from tensortable._files.writers.destination import Destination
 from tensortable._files.writers.formats import FormatName, Writer
 from tensortable._handles.handle import Handle
-from tensortable._operations import scans
+from tensortable._operations import scans, training
 from tensortable._operations.target import Resolved
 from tensortable._session import Context
+from tensortable._transport.scans import check_row_count, head_and_parts
 from tensortable_core.arrays import Array
-from tensortable_core.errors import DataLossError, Reason
 from tensortable_core.wire.specs import progress_from_message
 
 
@@ -36,8 +35,35 @@ class Saved:
     nbytes: int | None
 
 
-class Saving(Handle):
-    """The `save` method of tables and embeddings."""
+class RowHandle(Handle):
+    """The handle of a table or of an embedding."""
+
+    def copy(
+        self,
+        name: str | None = None,
+        *,
+        mutable: bool = False,
+        replace: bool = False,
+        shards: int | None = None,
+        replicas: int | None = None,
+        timeout: float | None = None,
+    ) -> Self:
+        """An independent resource with the contents of one instant. Writes go on meanwhile.
+
+        A mutable copy keeps the settings and the optimizer's state. A taken name raises
+        AlreadyExistsError, unless `replace` or it has the same static contents. Unless they are
+        given, it has this resource's `shards`, and the `replicas` of what it replaces.
+        """
+        target = self._attempt(
+            timeout,
+            training.copy,
+            name,
+            mutable=mutable,
+            replace=replace,
+            shards=shards,
+            replicas=replicas,
+        )
+        return type(self)(self._session, target)
 
     def save(
         self,
@@ -79,27 +105,17 @@ def _open_contents(
 ) -> Contents:
     """The resource's contents at one instant, as a writer takes them."""
     spec, responses = scans.open_scan(context, resolved, at_one_instant=True, with_state=state)
-    first = next(responses)
-    size = first.head.size
+    head, received = head_and_parts(responses)
 
     def parts() -> Iterator[list[Array]]:
         rows = 0
-        for response in chain([first], responses):
-            arrays = [
-                each for name in ("keys", "values", "state") for each in response.repeated(name)
-            ]
+        for arrays in received:
             if len(arrays[0]):
                 rows += len(arrays[0])
                 yield arrays
             if counted:
-                counted.done, counted.total = rows, size
-        if rows != size:
-            raise DataLossError(f"the download had {rows:,} rows of {size:,}", Reason.DAMAGED)
+                counted.done, counted.total = rows, head.size
+        check_row_count(rows, head.size)
 
-    progress = progress_from_message(first.head.progress) if state else None
-    return Contents(
-        Layout(spec, progress, first.head.shards or 1),
-        size,
-        parts(),
-        cast("Generator[Any, Any, Any]", responses).close,
-    )
+    layout = Layout(spec, progress_from_message(head.progress) if state else None, head.shards or 1)
+    return Contents(layout, head.size, parts(), cast("Generator[Any, Any, Any]", responses).close)
