@@ -15,7 +15,7 @@ def state_of(resource: tt.ResourceInfo) -> str:
 
 
 def miss_rate_of(resource: tt.ResourceInfo) -> str:
-    """Only none shows as 0%, and only all as 100%."""
+    """The share of keys that were not found. It rounds to 0% or 100% only if that is exact."""
     if not (resource.hits and resource.misses):
         return "100%" if resource.misses else "0%" if resource.hits else "-"
     percent = 100 * resource.misses / (resource.hits + resource.misses)

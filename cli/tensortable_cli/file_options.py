@@ -1,33 +1,19 @@
 """The options that say how to read a file, and the way from their words to the client's values."""
 
 import re
-from typing import Annotated, Any
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import typer
 
 from tensortable.files import LOAD_FORMATS
+from tensortable_cli.options import choice
 from tensortable_core.dtypes import KEY_DTYPES
-from tensortable_core.errors import quoted
-
-
-def choice(flag: str, choices: tuple[str, ...], help: str, panel: str | None = None) -> Any:
-    def checked(word: str | None) -> str | None:
-        if word is not None and word not in choices:
-            raise typer.BadParameter(f"expected one of {', '.join(choices)}; got {quoted(word)}")
-        return word
-
-    return typer.Option(
-        flag,
-        metavar=flag.removeprefix("--").split("-")[-1].upper(),
-        help=f"{help} One of {', '.join(choices)}.",
-        callback=checked,
-        autocompletion=lambda: list(choices),
-        rich_help_panel=panel,
-    )
 
 
 def _option(flag: str, metavar: str | None, help: str, panel: str, callback: Any = None) -> Any:
     return typer.Option(
+        None,
         flag,
         metavar=metavar,
         help=help,
@@ -44,51 +30,58 @@ def _with_tabs(word: str | None) -> str | None:
 
 _FILE, _COLUMNS = "Reading the file", "Columns"
 
-Format = Annotated[str | None, choice("--format", LOAD_FORMATS, "Recognised unless given.", _FILE)]
-Kind = Annotated[
-    str | None,
-    choice("--kind", ("table", "embedding"), "What to make, if not the format's usual.", _FILE),
-]
-Encoding = Annotated[
-    str | None, _option("--encoding", "NAME", "For text that is not Unicode: cp1252, say.", _FILE)
-]
-Tensor = Annotated[
-    str | None, _option("--tensor", "NAME", "Which array of an .npz or safetensors.", _FILE)
-]
-Duplicates = Annotated[
-    str, choice("--duplicates", ("error", "first", "last"), "For a repeated key.", _FILE)
-]
-BlankLines = Annotated[
-    str, choice("--blank-lines", ("error", "keep", "skip"), "Inside a vocabulary.", _FILE)
-]
-Header = Annotated[
-    bool | None, _option("--header/--no-header", None, "Whether the first row is names.", _COLUMNS)
-]
-Delimiter = Annotated[
-    str | None,
-    _option("--delimiter", "TEXT", "What stands between cells: '::', say.", _COLUMNS, _with_tabs),
-]
-KeyColumn = Annotated[
-    str | None, _option("--key-column", "COLUMN", "A name, or a number from 0.", _COLUMNS)
-]
-ValueColumns = Annotated[
-    list[str] | None,
-    _option("--value-columns", "A,B", "Names or numbers. All the others unless given.", _COLUMNS),
-]
-KeyDtype = Annotated[
-    str | None, choice("--key-dtype", tuple(map(str, KEY_DTYPES)), "The keys' dtype.", _COLUMNS)
-]
-ValueDtype = Annotated[
-    list[str] | None,
-    _option("--value-dtype", "DTYPE", "For all values, or COLUMN=DTYPE, repeated.", _COLUMNS),
-]
-Stack = Annotated[
-    bool | None, _option("--stack/--no-stack", None, "One vector, or a record.", _COLUMNS)
-]
-FillNull = Annotated[
-    list[str] | None,
-    _option("--fill-null", "VALUE", "What nulls become, or COLUMN=VALUE, repeated.", _COLUMNS),
-]
+
+@dataclass(frozen=True)
+class FileOptions:
+    """The options of `load` that say how to read its file."""
+
+    format: str | None = choice("--format", LOAD_FORMATS, "Recognised unless given.", _FILE)
+    kind: str | None = choice(
+        "--kind", ("table", "embedding"), "What to make, if not the format's usual.", _FILE
+    )
+    tensor: str | None = _option(
+        "--tensor", "NAME", "Which array of an .npz or safetensors.", _FILE
+    )
+    encoding: str | None = _option(
+        "--encoding", "NAME", "For text that is not Unicode: cp1252, say.", _FILE
+    )
+    duplicates: str = choice(
+        "--duplicates", ("error", "first", "last"), "For a repeated key.", _FILE, "error"
+    )
+    blank_lines: str = choice(
+        "--blank-lines", ("error", "keep", "skip"), "Inside a vocabulary.", _FILE, "error"
+    )
+    key_column: str | None = _option(
+        "--key-column", "COLUMN", "A name, or a number from 0.", _COLUMNS
+    )
+    value_columns: list[str] | None = _option(
+        "--value-columns", "A,B", "Names or numbers. All the others unless given.", _COLUMNS
+    )
+    key_dtype: str | None = choice(
+        "--key-dtype", tuple(map(str, KEY_DTYPES)), "The keys' dtype.", _COLUMNS
+    )
+    value_dtype: list[str] | None = _option(
+        "--value-dtype", "DTYPE", "For all values, or COLUMN=DTYPE, repeated.", _COLUMNS
+    )
+    stack: bool | None = _option("--stack/--no-stack", None, "One vector, or a record.", _COLUMNS)
+    fill_null: list[str] | None = _option(
+        "--fill-null", "VALUE", "What nulls become, or COLUMN=VALUE, repeated.", _COLUMNS
+    )
+    header: bool | None = _option(
+        "--header/--no-header", None, "Whether the first row is names.", _COLUMNS
+    )
+    delimiter: str | None = _option(
+        "--delimiter", "TEXT", "What stands between cells: '::', say.", _COLUMNS, _with_tabs
+    )
+
+    def as_arguments(self) -> dict[str, Any]:
+        """The same, as `tensortable.files.load` takes them."""
+        return asdict(self) | {
+            "key_column": None if self.key_column is None else column(self.key_column),
+            "value_columns": columns(self.value_columns),
+            "value_dtype": by_column(self.value_dtype, "--value-dtype"),
+            "fill_null": by_column(self.fill_null, "--fill-null"),
+        }
 
 
 def column(word: str) -> str | int:
@@ -99,6 +92,7 @@ def column(word: str) -> str | int:
 
 
 def columns(words: list[str] | None) -> list[str | int] | None:
+    """The columns in comma-separated words, where double quotes protect a comma."""
     cells = (re.findall(r'(?:^|,)("[^"]*"(?=,|$)|[^,]*)', word) for word in words or ())
     return [column(cell) for each in cells for cell in each] or None
 

@@ -5,31 +5,24 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import tensortable as tt
 from tensortable.files import as_exhaustion
-from tensortable_cli.closed_pipes import EndsWithItsReader
-from tensortable_cli.commands.backup import backup
-from tensortable_cli.commands.check import check
-from tensortable_cli.commands.cluster import cluster
+from tensortable_cli.commands import cluster
+from tensortable_cli.commands.backups import backup, check, restore
 from tensortable_cli.commands.export import export
-from tensortable_cli.commands.find import find
-from tensortable_cli.commands.info import info
+from tensortable_cli.commands.find import TakesNegativeNumbers, find
 from tensortable_cli.commands.load import load
-from tensortable_cli.commands.ls import ls
-from tensortable_cli.commands.publish import publish
-from tensortable_cli.commands.reset import reset
-from tensortable_cli.commands.restore import restore
-from tensortable_cli.commands.rm import rm
+from tensortable_cli.commands.names import info, ls, publish, reset, rm
 from tensortable_cli.commands.serve import serve
 from tensortable_cli.commands.token import token
 from tensortable_cli.commands.wait import wait
-from tensortable_cli.credentials import offer_credentials
-from tensortable_cli.negative_numbers import TakesNegativeNumbers
+from tensortable_cli.options import with_option_groups
 from tensortable_cli.output import print_error, print_line
 
 _FAILED = 1
@@ -38,29 +31,33 @@ _NO_ANSWER = 3
 # A shell adds the signal's number to this.
 _SIGNALLED = 128
 
+
+class _EndsWithItsReader(TyperGroup):
+    """Exits as SIGPIPE would when a reader such as `head` stops. Typer would exit with 1."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # Or Python complains at exit of what it could not flush.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(_SIGNALLED + signal.SIGPIPE) from None
+
+
 app = typer.Typer(
     name="tensortable",
-    cls=EndsWithItsReader,
+    cls=_EndsWithItsReader,
     rich_markup_mode="rich",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(serve)
-app.command()(load)
-app.command()(export)
-app.command()(publish)
-app.command()(ls)
-app.command()(info)
-app.command(cls=TakesNegativeNumbers)(find)
-app.command()(rm)
-app.command()(reset)
-app.command()(wait)
-app.command()(backup)
-app.command()(restore)
-app.command()(check)
-app.command()(token)
-app.add_typer(cluster, name="cluster")
-offer_credentials(app)
-offer_credentials(cluster)
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    *(serve, load, export, publish, ls, info, find, rm, reset, wait),
+    *(backup, restore, check, token),
+)
+for _command in _COMMANDS:
+    _class = TakesNegativeNumbers if _command is find else None
+    app.command(cls=_class)(with_option_groups(_command))
+app.add_typer(cluster.app, name="cluster")
 
 
 def _show_version(asked: bool) -> None:
@@ -132,7 +129,7 @@ def main() -> None:
 
 
 def _clean_up_on_signals() -> None:
-    """They unwind the command as Ctrl-C does, so that it removes its unfinished files."""
+    """Has SIGTERM and SIGHUP unwind the command as Ctrl-C does, so that it removes its drafts."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         # One that is ignored, as under nohup, stays so.
         if signal.getsignal(number) is signal.SIG_DFL:

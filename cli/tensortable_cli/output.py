@@ -4,9 +4,9 @@ import json
 from collections.abc import Collection, Sequence
 
 from rich.cells import cell_len
+from rich.console import Console
 from rich.text import Text
 
-from tensortable_cli.closed_pipes import RaisingConsole
 from tensortable_core.tokens import without_tokens
 
 
@@ -40,6 +40,14 @@ def print_json(value: object) -> None:
     print(json.dumps(value, allow_nan=False), flush=True)
 
 
+def print_outcome(line: str, value: object, *, json: bool) -> None:
+    """What a command did: as a line for people or, with `json`, as a value for programs."""
+    if json:
+        print_json(value)
+    else:
+        print_line(line)
+
+
 def print_table(
     rows: Sequence[Sequence[str]], *, header: Sequence[str] = (), right: Collection[int] = ()
 ) -> None:
@@ -58,8 +66,16 @@ def print_table(
 
 
 def _inert(text: str, style: str = "") -> Text:
+    """The text with its control characters escaped."""
     return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
 
 
+class _RaisingConsole(Console):
+    """A console that raises on a closed pipe, where rich's own would exit."""
+
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError
+
+
 def _print(text: Text, *, stderr: bool = False) -> None:
-    RaisingConsole(stderr=stderr, soft_wrap=True).print(text)
+    _RaisingConsole(stderr=stderr, soft_wrap=True).print(text)

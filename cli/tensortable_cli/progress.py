@@ -11,7 +11,7 @@ from tensortable_cli.output import shown
 
 
 class _Bar(Progress):
-    """It asks for the figures when it draws, so the work itself does nothing for it."""
+    """A bar that reads the figures when it draws, so the work never waits for it."""
 
     measure: files.Progress | None = None
 

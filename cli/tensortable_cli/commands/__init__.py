@@ -1,1 +1,1 @@
-"""One file for each subcommand. Its function's docstring is its help."""
+"""The subcommands. Each function's docstring is its help."""

@@ -10,9 +10,9 @@ import typer
 import tensortable as tt
 from tensortable import admin
 from tensortable_cli.cluster_report import Report, ShardReport
-from tensortable_cli.connection import Address, AsJson, connect
+from tensortable_cli.connection import AsJson, Remote
+from tensortable_cli.options import with_option_groups
 from tensortable_cli.output import counted, print_error, print_json, print_line, print_table, shown
-from tensortable_core.addresses import DEFAULT_ADDRESS
 from tensortable_core.errors import Reason
 from tensortable_core.limits import format_bytes
 from tensortable_core.proto.cluster_pb2 import ClusterStatus
@@ -24,17 +24,18 @@ Timeout = Annotated[
     typer.Option(min=0, metavar="SECONDS", help="How long to wait. The moves go on regardless."),
 ]
 
-cluster = typer.Typer(help="See a cluster's nodes, and move its static replicas.")
+app = typer.Typer(help="See a cluster's nodes, and move its static replicas.")
 
 
-@cluster.command()
-def status(address: Address = DEFAULT_ADDRESS, json: AsJson = False) -> None:
+@app.command()
+@with_option_groups
+def status(remote: Remote, json: AsJson = False) -> None:
     """Show the nodes, and each shard that is down, damaged, degraded or moving.
 
     Examples:
       tensortable cluster status --address node-1:7433,node-2:7433
     """
-    with connect(address, "") as client:
+    with remote.connect() as client:
         report = Report(admin.cluster_status(client))
     if json:
         print_json(report.as_json())
@@ -64,12 +65,14 @@ def status(address: Address = DEFAULT_ADDRESS, json: AsJson = False) -> None:
         print_line(f"This may be out of date: {report.catalog_problem}")
 
 
-@cluster.command()
+@app.command()
+@with_option_groups
 def drain(
     node: Annotated[str, typer.Argument(metavar="NODE", help="Its id or its address.")],
     undo: Annotated[bool, typer.Option("--undo", help="Take it back into use.")] = False,
     timeout: Timeout = 3600,
-    address: Address = DEFAULT_ADDRESS,
+    *,
+    remote: Remote,
     json: AsJson = False,
 ) -> None:
     """Move a node's static replicas to others, and keep new shards off it.
@@ -79,8 +82,8 @@ def drain(
     Examples:
       tensortable cluster drain node-3:7433
     """
-    with connect(address, "") as client:
-        report = _settled(client, partial(admin.drain, client, node, undo=undo), timeout)
+    with remote.connect() as client:
+        report = _after_moves(client, partial(admin.drain, client, node, undo=undo), timeout)
     left = report.shards_on(*(each for each in report.nodes if node in (each.id, each.address)))
     stuck = [] if undo else [shard for shard in left if not shard.mutable]
     if json:
@@ -96,17 +99,16 @@ def drain(
     _fail_for(stuck)
 
 
-@cluster.command()
-def rebalance(
-    timeout: Timeout = 3600, address: Address = DEFAULT_ADDRESS, json: AsJson = False
-) -> None:
+@app.command()
+@with_option_groups
+def rebalance(timeout: Timeout = 3600, *, remote: Remote, json: AsJson = False) -> None:
     """Move static replicas until the nodes hold about the same.
 
     Examples:
       tensortable cluster rebalance
     """
-    with connect(address, "") as client:
-        report = _settled(client, partial(admin.rebalance, client), timeout)
+    with remote.connect() as client:
+        report = _after_moves(client, partial(admin.rebalance, client), timeout)
     stuck = [shard for shard in report.shards if shard.stuck]
     if json:
         print_json(report.as_json())
@@ -133,10 +135,10 @@ def _fail_for(stuck: list[ShardReport]) -> None:
         raise typer.Exit(1)
 
 
-def _settled(
+def _after_moves(
     client: tt.Client, start_moves: Callable[..., ClusterStatus], timeout: float
 ) -> Report:
-    """The status once asking for moves starts none."""
+    """Starts moves and waits for them, until there are none left to start. Gives the status."""
     deadline = time.monotonic() + timeout
     # Only once, or a move that is stuck for good would be tried for ever.
     report = Report(start_moves(replan_stuck=True))

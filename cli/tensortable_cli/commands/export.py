@@ -11,19 +11,12 @@ import typer
 
 import tensortable as tt
 from tensortable import files
-from tensortable_cli.connection import Address, AsJson, Container, Name, connect, open_any
-from tensortable_cli.file_options import choice
+from tensortable_cli.connection import AsJson, Name, RemoteContainer, open_any
+from tensortable_cli.options import choice
 from tensortable_cli.output import counted, print_json, print_line, print_note, shown
 from tensortable_cli.progress import progress_bar
-from tensortable_core.addresses import DEFAULT_ADDRESS
 from tensortable_core.errors import Reason, quoted
 from tensortable_core.limits import format_bytes
-from tensortable_core.names import DEFAULT_CONTAINER
-
-Format = Annotated[
-    str | None,
-    choice("--format", tuple(files.SAVE_FORMATS), "Taken from the file's ending unless given."),
-]
 
 
 def export(
@@ -31,12 +24,14 @@ def export(
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="A path, a URL, or - for standard output.")
     ],
-    format: Format = None,
+    format: str | None = choice(
+        "--format", tuple(files.SAVE_FORMATS), "Taken from the file's ending unless given."
+    ),
     state: Annotated[
         bool, typer.Option("--state", help="Write a checkpoint, with the optimizer's state.")
     ] = False,
-    address: Address = DEFAULT_ADDRESS,
-    container: Container = DEFAULT_CONTAINER,
+    *,
+    remote: RemoteContainer,
     json: AsJson = False,
 ) -> None:
     """Save a table or an embedding to a file that `load` reads back.
@@ -50,7 +45,7 @@ def export(
     """
     if file == "-":
         _check_standard_output(format, json=json)
-    with connect(address, container) as client:
+    with remote.connect() as client:
         resource = open_any(client, name)
         if not isinstance(resource, tt.Table | tt.Embedding):
             problem = f"{quoted(name)} is a map, and only tables and embeddings have a file format"

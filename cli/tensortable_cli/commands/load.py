@@ -2,21 +2,19 @@
 
 import sys
 from dataclasses import asdict
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, BinaryIO
 
 import typer
 
 import tensortable as tt
 from tensortable import files
-from tensortable_cli import file_options as flags
-from tensortable_cli.connection import Address, AsJson, Container, Name, connect, open_any
+from tensortable_cli.connection import AsJson, Name, RemoteContainer, open_any
 from tensortable_cli.descriptions import values_of
+from tensortable_cli.file_options import FileOptions
 from tensortable_cli.output import counted, print_json, print_line, shown
 from tensortable_cli.progress import progress_bar
-from tensortable_core.addresses import DEFAULT_ADDRESS
 from tensortable_core.errors import Reason, quoted
 from tensortable_core.limits import format_bytes
-from tensortable_core.names import DEFAULT_CONTAINER
 
 _NAMES_SHOWN = 8
 _KEPT = "as what it replaces"
@@ -43,22 +41,9 @@ def load(
     replicas: Annotated[
         int | None, typer.Option(help="In a cluster: the copies of each shard.", show_default=_KEPT)
     ] = None,
-    format: flags.Format = None,
-    kind: flags.Kind = None,
-    tensor: flags.Tensor = None,
-    encoding: flags.Encoding = None,
-    duplicates: flags.Duplicates = "error",
-    blank_lines: flags.BlankLines = "error",
-    key_column: flags.KeyColumn = None,
-    value_columns: flags.ValueColumns = None,
-    key_dtype: flags.KeyDtype = None,
-    value_dtype: flags.ValueDtype = None,
-    stack: flags.Stack = None,
-    fill_null: flags.FillNull = None,
-    header: flags.Header = None,
-    delimiter: flags.Delimiter = None,
-    address: Address = DEFAULT_ADDRESS,
-    container: Container = DEFAULT_CONTAINER,
+    *,
+    reading: FileOptions,
+    remote: RemoteContainer,
     json: AsJson = False,
 ) -> None:
     """Load a vocabulary, word vectors, a matrix or a feature table.
@@ -73,27 +58,9 @@ def load(
     """
     if replace and if_absent:
         raise typer.BadParameter("it cannot go with --if-absent", param_hint="--replace")
-    options: dict[str, Any] = {
-        "kind": kind,
-        "duplicates": duplicates,
-        "replace": replace,
-        "shards": shards,
-        "replicas": replicas,
-        "format": format,
-        "tensor": tensor,
-        "encoding": encoding,
-        "blank_lines": blank_lines,
-        "key_column": None if key_column is None else flags.column(key_column),
-        "value_columns": flags.columns(value_columns),
-        "key_dtype": key_dtype,
-        "value_dtype": flags.by_column(value_dtype, "--value-dtype"),
-        "stack": stack,
-        "fill_null": flags.by_column(fill_null, "--fill-null"),
-        "header": header,
-        "delimiter": "\t" if delimiter == r"\t" else delimiter,
-        "mutable": mutable,
-    }
-    with connect(address, container) as client:
+    options = reading.as_arguments()
+    options.update(replace=replace, mutable=mutable, shards=shards, replicas=replicas)
+    with remote.connect() as client:
         # Asked even without --if-absent, so that a server that is down is known before a download.
         occupant = _occupant(client, name)
         read_as, guess = None, None
@@ -144,6 +111,7 @@ def _name_taken(name: str) -> tt.AlreadyExistsError:
 
 
 def _notice(guess: files.GuessedHeader | None) -> str:
+    """A sentence about a header that was guessed, in case the guess is wrong."""
     if guess is None:
         return ""
     names = ", ".join(quoted(name, 40) for name in guess.names[:_NAMES_SHOWN])

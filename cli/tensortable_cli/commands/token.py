@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tensortable_cli.connection import AsJson
-from tensortable_cli.output import print_json, print_line, print_note
+from tensortable_cli.output import print_json, print_note, print_outcome
 from tensortable_core.errors import quoted
 from tensortable_core.tokens import without_tokens
 from tensortable_server.admin import (
@@ -59,10 +59,7 @@ def token(
         if grant or name is not None:
             raise typer.BadParameter("it cannot go with --grant or --name", param_hint="--revoke")
         revoke_token(tokens, revoke)
-        if json:
-            print_json({"revoked": revoke})
-        else:
-            print_line(f"Revoked the token {revoke}.")
+        print_outcome(f"Revoked the token {revoke}.", {"revoked": revoke}, json=json)
         return
     if name is not None and not TOKEN_NAME.fullmatch(name):
         raise typer.BadParameter(f"it must match {TOKEN_NAME.pattern}", param_hint="--name")

@@ -6,11 +6,10 @@ from typing import Annotated
 import typer
 
 import tensortable as tt
-from tensortable_cli.connection import Address, AsJson, Container, connect
-from tensortable_cli.output import print_json, print_line, shown
-from tensortable_core.addresses import DEFAULT_ADDRESS
+from tensortable_cli.connection import AsJson, RemoteContainer
+from tensortable_cli.output import print_outcome, shown
 from tensortable_core.errors import Reason, quoted
-from tensortable_core.names import DEFAULT_CONTAINER, checked_name
+from tensortable_core.names import checked_name
 
 _PAUSE_SECONDS = 0.1
 # Even the last try, or the only one of --timeout 0, needs time for an answer.
@@ -24,8 +23,8 @@ def wait(
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="When to give up. 0 tries once; inf never.")
     ] = 30,
-    address: Address = DEFAULT_ADDRESS,
-    container: Container = DEFAULT_CONTAINER,
+    *,
+    remote: RemoteContainer,
     json: AsJson = False,
 ) -> None:
     """Wait until the server answers and the names are ready.
@@ -40,15 +39,13 @@ def wait(
         raise typer.BadParameter("it must be 0 or more", param_hint="--timeout")
     names = [checked_name(name) for name in names or ()]
     deadline = time.monotonic() + timeout
-    with connect(address, container) as client:
+    with remote.connect() as client:
         while problem := _problem(client, names, deadline):
             if time.monotonic() >= deadline:
                 raise problem.about(f"not ready after {timeout:g} s")
             time.sleep(_PAUSE_SECONDS)
-    if json:
-        print_json({"ready": names})
-    else:
-        print_line(f"Ready: {', '.join(map(shown, names)) or address}")
+    line = f"Ready: {', '.join(map(shown, names)) or remote.address}"
+    print_outcome(line, {"ready": names}, json=json)
 
 
 def _problem(client: tt.Client, names: list[str], deadline: float) -> tt.TensorTableError | None:

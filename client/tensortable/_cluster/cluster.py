@@ -16,12 +16,7 @@ from tensortable._transport.calls import Call
 from tensortable._transport.deadlines import Deadline
 from tensortable._transport.pins import Pins
 from tensortable._transport.pool import TunnelPool
-from tensortable_core.errors import (
-    DataLossError,
-    Reason,
-    TensorTableError,
-    UnavailableError,
-)
+from tensortable_core.errors import DataLossError, Reason, TensorTableError, UnavailableError
 from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_core.wire.codec import Packet
 

@@ -15,11 +15,7 @@ from tensortable._transport.deadlines import Deadline, DeferredInterrupt
 from tensortable._transport.forks import gate
 from tensortable._transport.pool import Exchange, TunnelPool
 from tensortable._transport.retries import Attempts, RetryPolicy, TunnelError
-from tensortable_core.errors import (
-    Reason,
-    TensorTableError,
-    UnavailableError,
-)
+from tensortable_core.errors import Reason, TensorTableError, UnavailableError
 from tensortable_core.proto.resource_pb2 import WriteId
 
 

@@ -14,11 +14,7 @@ from tensortable._errors import NO_ANSWER, about
 from tensortable._transport.calls import unary
 from tensortable._transport.deadlines import Deadline
 from tensortable._transport.retries import Attempts
-from tensortable_core.errors import (
-    FailedPreconditionError,
-    Reason,
-    TensorTableError,
-)
+from tensortable_core.errors import FailedPreconditionError, Reason, TensorTableError
 from tensortable_core.names import label
 from tensortable_core.proto.cluster_pb2 import Layout, Layouts, ResolveRequest
 from tensortable_core.proto.resource_pb2 import Destination, Ref, Shard

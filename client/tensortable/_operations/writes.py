@@ -16,11 +16,7 @@ from tensortable._operations.target import Resolved, Target, add_pins
 from tensortable._session import Context
 from tensortable._transport import uploads
 from tensortable_core.arrays import Array, dtype_of, flatten, row_spans
-from tensortable_core.errors import (
-    Reason,
-    TensorTableError,
-    error_from_status,
-)
+from tensortable_core.errors import Reason, TensorTableError, error_from_status
 from tensortable_core.kernels.matrix import checked_update, matrix_spec
 from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.names import label
