@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensortable_core.arrays import Array, Shape, flatten
+from tensortable_core.arrays import Array, Numbers, Shape, dtype_of, flatten
 from tensortable_core.dtypes import DType
 from tensortable_core.strings import Strings
 
@@ -27,9 +27,9 @@ def arrow_type(dtype: DType, shape: Shape = ()) -> ArrowType:
     return pa.float32() if dtype is DType.BFLOAT16 else pa.from_numpy_dtype(dtype.numpy)
 
 
-def flat_arrow(array: Array, dtype: DType) -> ArrowArray:
+def flat_arrow(array: Array) -> ArrowArray:
     """Converts the elements, in row-major order."""
-    array = flatten(array)
+    array, dtype = flatten(array), dtype_of(array)
     if isinstance(array, Strings):
         buffers = [None, pa.py_buffer(_aligned(array.offsets)), pa.py_buffer(array.data)]
         return pa.Array.from_buffers(arrow_type(dtype), array.size, buffers)
@@ -44,33 +44,31 @@ def _aligned(array: Any) -> Any:
     return np.require(array, requirements=["A", "C"])
 
 
-def to_arrow(array: Array, dtype: DType) -> ArrowArray:
+def to_arrow(array: Array) -> ArrowArray:
     """Converts an array to one item for each row, in nested lists if rows have a shape."""
-    result = flat_arrow(array, dtype)
-    for axis in range(array.ndim - 1, 0, -1):
-        count = math.prod(array.shape[:axis])
-        offsets = [] if array.shape[axis] else [pa.py_buffer(np.zeros(count + 1, np.int32))]
-        kind = arrow_type(dtype, array.shape[axis:])
-        result = pa.Array.from_buffers(kind, count, [None, *offsets], children=[result])
-    return result
+    return nested(flat_arrow(array), array.shape)
 
 
-def from_arrow(flat: ArrowArray) -> Array:
-    """Converts numbers or strings that have no nulls."""
-    count, start = len(flat), flat.offset
+def nested(flat: ArrowArray, shape: Shape) -> ArrowArray:
+    """Gathers elements into a list for each row, and a list within it for each further axis."""
+    for axis in range(len(shape) - 1, 0, -1):
+        count, kind = math.prod(shape[:axis]), pa.list_(flat.type, shape[axis] or -1)
+        offsets = [] if shape[axis] else [pa.py_buffer(np.zeros(count + 1, np.int32))]
+        flat = pa.Array.from_buffers(kind, count, [None, *offsets], children=[flat])
+    return flat
+
+
+def numbers_of(flat: ArrowArray) -> Numbers:
+    """Converts one or more numbers or booleans, with no nulls."""
     if pa.types.is_boolean(flat.type):
-        numbers = from_arrow(flat.cast(pa.uint8()))
-        assert not isinstance(numbers, Strings)
-        return numbers.view(np.bool_)
-    if pa.types.is_integer(flat.type) or pa.types.is_floating(flat.type):
-        dtype = np.dtype(flat.type.to_pandas_dtype())
-        if not count:
-            return np.zeros(0, dtype)
-        return np.frombuffer(flat.buffers()[1], dtype, count, start * dtype.itemsize)
-    kind = DType.STR if is_text(flat.type) else DType.BYTES
-    if not count:
-        return Strings.from_bytes(kind, [])
-    flat = flat.cast(arrow_type(kind))
+        return numbers_of(flat.cast(pa.uint8())).view(np.bool_)
+    dtype = np.dtype(flat.type.to_pandas_dtype())
+    return np.frombuffer(flat.buffers()[1], dtype, len(flat), flat.offset * dtype.itemsize)
+
+
+def strings_of(flat: ArrowArray) -> Strings:
+    """Converts one or more large strings or large binaries, with no nulls."""
+    kind, count = DType.STR if is_text(flat.type) else DType.BYTES, len(flat)
     _, offset_buffer, data = flat.buffers()
     offsets = np.frombuffer(offset_buffer, np.int64, count + 1, 8 * flat.offset)
     used = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
@@ -97,14 +95,9 @@ def unwrapped(array: ArrowArray) -> ArrowArray:
     """Returns the same values, with no dictionary, run lengths or extension around them."""
     kind = array.type
     if isinstance(kind, pa.FixedShapeTensorType):
-        elements, sizes = array.storage, kind.shape
-        if len(sizes) < 2:
-            return elements
-        nested = elements.values[elements.offset * elements.type.list_size :]
-        nested = nested[: len(array) * elements.type.list_size]
-        for size in sizes[:0:-1]:
-            nested = pa.FixedSizeListArray.from_arrays(nested, size)
-        return pa.FixedSizeListArray.from_arrays(nested, sizes[0], mask=array.is_null())
+        rows, size = array.storage, array.storage.type.list_size
+        tensors = nested(rows.values[rows.offset * size :], (len(rows), *kind.shape))
+        return tensors if not rows.null_count else pc.if_else(rows.is_valid(), tensors, None)
     if isinstance(kind, pa.BaseExtensionType):
         return unwrapped(array.storage)
     if is_spark_vector(kind):

@@ -4,8 +4,6 @@ It is found by searching the bytes of the file's metadata, and not by parsing th
 the rest of the metadata cannot turn the check off.
 """
 
-from __future__ import annotations
-
 import io
 import re
 from typing import IO, Any

@@ -1,17 +1,22 @@
 """Parses JSON with the standard library, within limits that bound its memory."""
 
 import json
+import re
 from typing import Any
 
 from tensortable._files.origin import Origin
 from tensortable._files.source import Source
-from tensortable._files.text import BLOCK_BYTES, open_text, to_utf8
+from tensortable._files.text import BLOCK_BYTES, open_text, text_head, to_utf8
 from tensortable_core.limits import MIB, format_bytes
 
 MAX_JSON_BYTES = 256 * MIB
 # Parsed, each list or object takes about a hundred bytes, and each other value tens.
 MAX_BRACKETS = 1 << 21
 MAX_COMMAS = 1 << 24
+
+
+def is_list_of_objects(source: Source, encoding: str | None) -> bool:
+    return bool(re.match(rb"\s*\[\s*\{", text_head(source, encoding)))
 
 
 def read_document(source: Source, encoding: str | None, decoder: json.JSONDecoder) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from tensortable._arguments import checked_choice, checked_flag, checked_integer
 from tensortable._files.origin import Origin
 from tensortable_core.dtypes import DType, parse_dtype
-from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.errors import quoted
 from tensortable_core.fields import Field
 from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind, Spec
@@ -48,11 +48,15 @@ class Options:
             given = getattr(self, field.name)
             is_default = given is None or (isinstance(given, str) and given == field.default)
             if field.name not in (*names, "format", "mutable") and not is_default:
-                raise InvalidArgumentError(
-                    f"{origin.label} is read as {what}, "
-                    f"to which {origin.option(field.name)} does not apply",
-                    Reason.BAD_ARGUMENT,
-                )
+                raise origin.bad_option(field.name, f"does not apply, as it is read as {what}")
+
+    def dtype_like(self, option: str, default: DType, what: str) -> DType:
+        """Returns a dtype option, which must be a string, integer or float as the default is."""
+        dtype: DType = getattr(self, option) or default
+        kind = "string" if default.is_string else "float" if default.is_float else "integer"
+        if not getattr(dtype, f"is_{kind}", False):
+            raise bad_argument(option, f"one {kind} dtype for {what}", str(dtype))
+        return dtype
 
     def table_spec(self, key_dtype: DType, *values: Field) -> Spec:
         return Spec(Kind.TABLE, key_dtype, values, self.mutable)

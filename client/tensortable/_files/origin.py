@@ -27,7 +27,10 @@ class Origin:
             return f"--no-{flag}"
         return f"--{flag}" if value is None or value is True else f"--{flag} {value}"
 
-    def needs_extra(self, library: str) -> ImportError:
-        return ImportError(
-            f"reading {self.label} needs {library}: pip install 'tensortable[files]'"
-        )
+    def bad_option(self, name: str, problem: str) -> InvalidArgumentError:
+        message = f"{self.label}: {self.option(name)} {problem}"
+        return InvalidArgumentError(message, Reason.BAD_ARGUMENT)
+
+
+def needs_extra(purpose: str, library: str) -> ImportError:
+    return ImportError(f"{purpose} needs {library}: pip install 'tensortable[files]'")

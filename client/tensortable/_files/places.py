@@ -6,17 +6,16 @@ import glob
 import io
 import os
 import re
-import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote_to_bytes, urlsplit
 
-from tensortable_core.errors import Reason, ResourceExhaustedError
+from tensortable._disks import temporary_file
 from tensortable_core.limits import MIB
-from tensortable_core.shortages import as_shortage
 
 _SILENCE_SECONDS = 60
 _REMOTE_STAMPS = ("size", "ETag", "etag", "generation", "mtime", "LastModified", "created")
@@ -108,27 +107,11 @@ def download(url: str) -> Place:
 def temporary_copy(read: Callable[[int], bytes]) -> Place:
     """Copies a stream to a file that has no name, so that no way of ending leaves it behind."""
     with contextlib.ExitStack() as on_failure:
-        with _writing_temporary_file():
-            file = on_failure.enter_context(tempfile.TemporaryFile(buffering=0))
-        while block := read(MIB):
-            with _writing_temporary_file():
-                while block:
-                    block = block[file.write(block) :]
+        file = on_failure.enter_context(temporary_file())
+        file.writelines(iter(partial(read, MIB), b""))
+        file.flush()
         on_failure.pop_all()
     return shared(file, file.tell())
-
-
-@contextlib.contextmanager
-def _writing_temporary_file() -> Iterator[None]:
-    """Blames a failure on the temporary folder, and not on the file that is being loaded."""
-    try:
-        yield
-    except OSError as error:
-        raise as_shortage(error, "make a temporary file") or ResourceExhaustedError(
-            f"cannot write a temporary copy in {tempfile.tempdir or 'TMPDIR'} on this machine: "
-            f"{error.strerror}; make room there, or set TMPDIR to another folder",
-            Reason.DISK_FULL,
-        ) from None
 
 
 def shared(file: IO[bytes], size: int) -> Place:

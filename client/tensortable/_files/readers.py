@@ -1,36 +1,33 @@
 """Chooses the reader for a file's format and the kind of resource that is wanted."""
 
-import re
 from types import ModuleType
 from typing import cast
 
 from tensortable._files import checksums, vocabularies, word_vectors
+from tensortable._files.json_documents import is_list_of_objects
 from tensortable._files.layout import METADATA_KEY, Layout
 from tensortable._files.options import TABULAR_FORMATS, Options
-from tensortable._files.origin import Origin
+from tensortable._files.origin import Origin, needs_extra
 from tensortable._files.rows import Rows
 from tensortable._files.safetensors import read_safetensors, shard_of
 from tensortable._files.source import Source
 from tensortable._files.tensors import chosen_matrix, is_structured, npy_tensors, npz_tensors
-from tensortable._files.text import text_head
 from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind
-
-_JSON_RECORDS = re.compile(rb"\s*\[\s*\{")
 
 
 def read_file(source: Source, format: str, options: Options, kind: Kind | None) -> Rows:
     """Reads a table or an embedding. With no kind, it reads the one that the file suggests."""
-    if format == "json" and _JSON_RECORDS.match(text_head(source, options.encoding)):
+    if format == "json" and is_list_of_objects(source, options.encoding):
         format = "jsonl"
     if format in TABULAR_FORMATS:
         return cast(Rows, _tabular(source).read_file(source, format, options, kind))
     if format in ("npy", "npz", "safetensors"):
         return _read_tensors(source, format, options, kind)
-    if format not in vocabularies.READERS:
+    if format not in vocabularies.FORMATS:
         return word_vectors.read(source, format, options, kind or Kind.TABLE)
     if kind is not Kind.EMBEDDING:
-        return vocabularies.READERS[format](source, options)
+        return vocabularies.read(source, format, options)
     raise source.error(f"it is read as {format}, which is no matrix; load it as a table")
 
 
@@ -67,5 +64,5 @@ def _tabular(origin: Origin) -> ModuleType:
     try:
         from tensortable._files.tabular import opening
     except ModuleNotFoundError as error:
-        raise origin.needs_extra("pyarrow") from error
+        raise needs_extra(f"reading {origin.label}", "pyarrow") from error
     return opening

@@ -17,7 +17,7 @@ from pathlib import PurePosixPath
 from typing import Any, BinaryIO, Self
 
 from tensortable._files import places
-from tensortable._files.origin import Origin
+from tensortable._files.origin import Origin, needs_extra
 from tensortable._files.places import Place
 from tensortable_core.errors import TensorTableError, quoted
 from tensortable_core.shortages import as_shortage
@@ -224,7 +224,7 @@ def _find_url(url: str, origin: Origin) -> Place | dict[str, Place]:
     try:
         from fsspec.core import url_to_fs
     except ModuleNotFoundError:
-        raise origin.needs_extra("fsspec") from None
+        raise needs_extra(f"reading {origin.label}", "fsspec") from None
     return places.find_remote(*url_to_fs(url))
 
 

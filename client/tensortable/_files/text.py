@@ -6,7 +6,7 @@ import codecs
 import contextlib
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from operator import not_
@@ -93,17 +93,21 @@ def _undecodable(source: Source, problem: str, line: int | None = None) -> Excep
 class Lines:
     """A run of lines without their ends, and the number of each in the file, from 1."""
 
+    source: Source
     texts: list[bytes]
     numbers: range | list[int]
+
+    def error(self, problem: str, row: int) -> Exception:
+        return self.source.error(problem, self.numbers[row])
 
     def without_blanks(self) -> Lines:
         if b"" not in self.texts:
             return self
         numbers = [number for number, text in zip(self.numbers, self.texts, strict=True) if text]
-        return Lines([text for text in self.texts if text], numbers)
+        return Lines(self.source, [text for text in self.texts if text], numbers)
 
     def __getitem__(self, span: slice) -> Lines:
-        return Lines(self.texts[span], self.numbers[span])
+        return Lines(self.source, self.texts[span], self.numbers[span])
 
 
 def read_lines(source: Source, encoding: str | None, *, has_cells: bool = False) -> Iterator[Lines]:
@@ -124,14 +128,14 @@ def read_lines(source: Source, encoding: str | None, *, has_cells: bool = False)
             # Blank lines at the end of earlier blocks were held back until now.
             for start in range(done, line, BLOCK_BYTES):
                 blanks = range(start, min(start + BLOCK_BYTES, line))
-                yield Lines([b""] * len(blanks), blanks)
+                yield Lines(source, [b""] * len(blanks), blanks)
             done = line + len(texts)
-            yield Lines(texts, range(line, done))
+            yield Lines(source, texts, range(line, done))
 
 
-def line_of_row(runs: Iterator[Lines], position: int) -> str:
+def line_of_row(read: Callable[[], Iterator[Lines]], position: int) -> str:
     """Names the line of the row at a position, from 0."""
-    for lines in runs:
+    for lines in read():
         if position < len(lines.texts):
             return f"line {lines.numbers[position]}"
         position -= len(lines.texts)

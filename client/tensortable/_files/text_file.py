@@ -1,6 +1,7 @@
 """Reads keys and values from a text file, by the rules of TensorFlow's TextFileInitializer."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, TypeAlias
@@ -10,7 +11,7 @@ import numpy as np
 from tensortable._arguments import checked_choice, checked_integer
 from tensortable._files.numerals import fitted, parse_numbers
 from tensortable._files.source import Source
-from tensortable._files.text import read_lines, shown
+from tensortable._files.text import Lines, read_lines, shown
 from tensortable_core.arrays import Array
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason, quoted
@@ -69,43 +70,35 @@ class TextFile:
             raise source.error(f"it has {len(lines):,} lines; vocab_size is {self.vocab_size:,}")
         if b"" in lines:
             raise source.error("the line is blank", lines.index(b"") + 1)
-        keys = self._column(source, lines, self.key_column, spec.key_dtype, "key")
-        values = self._column(source, lines, self.value_column, field.dtype, "value")
+        numbered = Lines(source, lines, range(1, len(lines) + 1))
+        keys = self._column(numbered, self.key_column, spec.key_dtype, "key")
+        values = self._column(numbered, self.value_column, field.dtype, "value")
         _check_repeats(source, lines, keys, values)
         return keys, values
 
-    def _column(
-        self, source: Source, lines: list[bytes], column: TextColumn, dtype: DType, what: str
-    ) -> Array:
-        def error(problem: str, row: int) -> Exception:
-            return source.error(f"the {what} {problem}", row + 1)
-
+    def _column(self, lines: Lines, column: TextColumn, dtype: DType, what: str) -> Array:
         if column == "line_number":
             if not dtype.is_integer:
-                raise source.error(f"a line number cannot be a {what} of {dtype}")
+                raise lines.source.error(f"a line number cannot be a {what} of {dtype}")
             first = int(self.offset)
-            return fitted(range(first, first + len(lines)), dtype, error)
-        cells = lines if column == "whole_line" else self._cells(source, lines, int(column))
+            return fitted(range(first, first + len(lines.texts)), dtype, what, lines.error)
+        cells = lines.texts if column == "whole_line" else list(self._cells(lines, int(column)))
         if not dtype.is_string:
-            return parse_numbers(cells, dtype, error)
+            return parse_numbers(cells, dtype, what, lines.error)
         strings = Strings.from_bytes(dtype, cells)
         if dtype is DType.STR and (row := strings.first_invalid_utf8()) is not None:
             problem = "is not UTF-8; save the file as UTF-8, or use the dtype bytes"
-            raise error(f"{quoted(cells[row])} {problem}", row)
+            raise lines.error(f"the {what} {quoted(cells[row])} {problem}", row)
         return strings
 
-    def _cells(self, source: Source, lines: list[bytes], column: int) -> list[bytes]:
-        delimiter, cells = self.delimiter.encode(), []
-        for line, text in enumerate(lines, 1):
-            parts = text.split(delimiter)
-            if len(parts) <= column:
-                raise source.error(
-                    f"column {column} (counting from 0) is wanted, but the delimiter "
-                    f"{quoted(self.delimiter)} splits {shown(text)} into {len(parts)}",
-                    line,
-                )
-            cells.append(parts[column])
-        return cells
+    def _cells(self, lines: Lines, column: int) -> Iterator[bytes]:
+        delimiter = self.delimiter.encode()
+        for row, text in enumerate(lines.texts):
+            if len(parts := text.split(delimiter)) <= column:
+                wanted = f"column {column} (counting from 0) is wanted"
+                splits = f"{quoted(self.delimiter)} splits {shown(text)} into {len(parts)}"
+                raise lines.error(f"{wanted}, but the delimiter {splits}", row)
+            yield parts[column]
 
 
 def _check_repeats(source: Source, lines: list[bytes], keys: Array, values: Array) -> None:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import cast
 
@@ -15,13 +16,12 @@ from tensortable._files.options import Options
 from tensortable._files.rows import Reread, Rows
 from tensortable._files.source import Source
 from tensortable._files.text import BLOCK_BYTES, Lines, line_of_row, read_lines, shown
-from tensortable._files.vocabularies import to_keys
+from tensortable._files.vocabularies import check_last_space, to_keys
 from tensortable_core.arrays import Array, Numbers
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
 from tensortable_core.fields import Field
 from tensortable_core.limits import MAX_KEY_BYTES
-from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
 
@@ -35,13 +35,15 @@ _OUT_OF_STEP = (
 
 def read(source: Source, format: str, options: Options, kind: Kind) -> Rows:
     """Reads a table from token to vector, or the vectors alone as an embedding."""
+    options.allow_only(source, "word vectors", "key_dtype", "value_dtype", "encoding")
+    dtype = options.dtype_like("value_dtype", DType.FLOAT32, "word vectors")
     if kind is Kind.EMBEDDING:
         # Tokens that are only dropped need not be text.
         options = replace(options, key_dtype=DType.BYTES)
     if format == "word2vec-binary":
-        rows = _read_binary(source, options)
+        rows = _read_binary(source, options, dtype, DType.STR)
     else:
-        rows = _read_text(source, options, kind, has_header=format == "word2vec")
+        rows = _read_text(source, options, dtype, kind, has_header=format == "word2vec")
     return rows if kind is Kind.TABLE else _without_tokens(source, rows)
 
 
@@ -93,14 +95,6 @@ def _parse_header(source: Source, text: bytes, line: int) -> tuple[int, int]:
     return int(header[1]), int(header[2])
 
 
-def _vector_dtype(source: Source, options: Options) -> DType:
-    options.allow_only(source, "word vectors", "key_dtype", "value_dtype", "encoding")
-    dtype = options.value_dtype or DType.FLOAT32
-    if not isinstance(dtype, DType) or not dtype.is_float:
-        raise bad_argument("value_dtype", "a float dtype for word vectors", str(dtype))
-    return dtype
-
-
 def trailing_numbers(line: bytes) -> int:
     """Counts the numbers that end a line, after its token."""
     _, tab, rest = line.partition(b"\t")
@@ -117,8 +111,10 @@ def _entries(source: Source, options: Options, *, has_header: bool) -> Iterator[
             yield lines
 
 
-def _read_text(source: Source, options: Options, kind: Kind, *, has_header: bool) -> Rows:
-    dtype, key_dtype = _vector_dtype(source, options), options.key_dtype or DType.STR
+def _read_text(
+    source: Source, options: Options, dtype: DType, kind: Kind, has_header: bool
+) -> Rows:
+    key_dtype = options.key_dtype or DType.STR
     if not (first := next(_entries(source, options, has_header=False), None)):
         raise source.error("it is empty")
     sample, count = first.texts[has_header:_SAMPLE_LINES], None
@@ -127,50 +123,45 @@ def _read_text(source: Source, options: Options, kind: Kind, *, has_header: bool
     else:
         width = _glove_width(source, sample, options, kind)
     has_tabs = 2 * sum(b"\t" in line.strip() for line in sample) > len(sample)
-
-    def entries() -> Iterator[Lines]:
-        return _entries(source, options, has_header=has_header)
+    entries = partial(_entries, source, options, has_header=has_header)
 
     def parts() -> Iterator[list[Array]]:
         seen = 0
         for lines in entries():
             if count is not None and seen + len(lines.texts) > count:
-                problem = f"the header says {count:,} rows, and this is one more"
-                raise source.error(problem, lines.numbers[count - seen])
+                raise lines.error(
+                    f"the header says {count:,} rows, and this is one more", count - seen
+                )
             seen += len(lines.texts)
-            tokens, vectors = _parse(source, lines, width, dtype, has_tabs=has_tabs)
-            yield [to_keys(source, lines, tokens, key_dtype), vectors]
+            tokens, vectors = _parse(lines, width, dtype, has_tabs=has_tabs)
+            yield [to_keys(lines, tokens, key_dtype), vectors]
         if count is not None and seen < count:
             raise source.error(f"the header says {count:,} rows, and the file ends after {seen:,}")
 
     spec = options.table_spec(key_dtype, Field("", dtype, (width,)))
-    return Rows(spec, parts, lambda position: line_of_row(entries(), position))
+    return Rows(spec, parts, partial(line_of_row, entries))
 
 
-def _parse(
-    source: Source, lines: Lines, width: int, dtype: DType, *, has_tabs: bool
-) -> tuple[list[bytes], Numbers]:
+def _parse(lines: Lines, width: int, dtype: DType, has_tabs: bool) -> tuple[list[bytes], Numbers]:
     """Splits lines into tokens and vectors. `has_tabs` says that most tokens end at a tab."""
-    tokens, rows = [], []
-    for number, line in zip(lines.numbers, lines.texts, strict=True):
-        token, _, row = line.rstrip(b" ").partition(b" ")
+    tokens, rests = [], []
+    for row, line in enumerate(lines.texts):
+        token, _, rest = line.rstrip(b" ").partition(b" ")
         # Where spaces separate the cells, a tab before a space is the end of the token's own text.
-        ends_at_tab = b"\t" in line and (has_tabs or b"\t" in row or not token.endswith(b"\t"))
-        if row.count(b" ") != width - 1 or ends_at_tab or row[:1] in b" ":
-            token, row = _split_odd_line(source, line, number, width)
+        ends_at_tab = b"\t" in line and (has_tabs or b"\t" in rest or not token.endswith(b"\t"))
+        if rest.count(b" ") != width - 1 or ends_at_tab or rest[:1] in b" ":
+            token, rest = _split_odd_line(lines, row, width)
         tokens.append(token)
-        rows.append(row)
-
-    def error(problem: str, position: int) -> Exception:
-        return source.error(f"the value {problem}", lines.numbers[position // width])
-
-    values = parse_spaced_floats(b" ".join(rows), len(rows) * width, dtype, error)
-    return tokens, values.reshape(len(rows), width)
+        rests.append(rest)
+    values = parse_spaced_floats(
+        b" ".join(rests), dtype, lambda why, n: lines.error(why, n // width)
+    )
+    return tokens, values.reshape(len(rests), width)
 
 
-def _split_odd_line(source: Source, line: bytes, number: int, width: int) -> tuple[bytes, bytes]:
+def _split_odd_line(lines: Lines, row: int, width: int) -> tuple[bytes, bytes]:
     """Splits a line that has tabs or spaces in its token, or refuses its number of values."""
-    token, tab, rest = line.partition(b"\t")
+    token, tab, rest = (line := lines.texts[row]).partition(b"\t")
     if tab and len(cells := rest.split()) == width:
         return token, b" ".join(cells)
     token, *cells = line.rstrip(b" \t").rsplit(b" ", width)
@@ -179,25 +170,19 @@ def _split_odd_line(source: Source, line: bytes, number: int, width: int) -> tup
     is_name = words[-1].isdigit() and all(b"." in cell for cell in cells)
     is_long = len(words) > 1 and NUMBER.fullmatch(words[-1]) and not is_name
     if is_long or len(cells) < width or not all(map(NUMBER.fullmatch, cells)):
-        found = trailing_numbers(line)
-        if found == width:
-            raise source.error("its values must have one space between each two", number)
+        if (found := trailing_numbers(line)) == width:
+            raise lines.error("its values must have one space between each two", row)
         advice = "; if the token ends in a number, put a tab after it" if is_long else ""
         problem = f"expected a token and {width:,} numbers; found {found:,} in {shown(line)}"
-        raise source.error(problem + advice, number)
-    if token.endswith(b" ") and token.strip(b" "):
-        problem = f"the token {shown(token)} may or may not end in a space"
-        raise source.error(f"{problem}; put one space or a tab after it", number)
+        raise lines.error(problem + advice, row)
+    check_last_space(lines, row, token)
     return token, b" ".join(cells)
 
 
-def _read_binary(source: Source, options: Options, key_dtype: DType = DType.STR) -> Rows:
+def _read_binary(source: Source, options: Options, dtype: DType, key_dtype: DType) -> Rows:
     """Reads a header line, and then each token, a space and its float32 values."""
-    dtype, key_dtype = _vector_dtype(source, options), options.key_dtype or key_dtype
-    if not key_dtype.is_string:
-        raise bad_argument("key_dtype", "str or bytes for this format", str(key_dtype))
-    header = source.head(100).partition(b"\n")[0]
-    count, width = _parse_header(source, header, 1)
+    key_dtype = options.dtype_like("key_dtype", key_dtype, "binary word vectors")
+    count, width = _parse_header(source, source.head(100).partition(b"\n")[0], 1)
 
     def parts() -> Iterator[list[Array]]:
         seen = 0
@@ -229,7 +214,7 @@ def _read_binary(source: Source, options: Options, key_dtype: DType = DType.STR)
                 tokens[row] = text.encode()
             # The original tool cuts long tokens at a byte, even inside a character.
             elif decoder.getstate()[0] and key_dtype is DType.STR:
-                raise Reread(lambda: _read_binary(source, options, DType.BYTES))
+                raise Reread(lambda: _read_binary(source, options, dtype, DType.BYTES))
         return Strings.from_bytes(key_dtype, tokens)
 
     return Rows(options.table_spec(key_dtype, Field("", dtype, (width,))), parts)

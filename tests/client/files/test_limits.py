@@ -5,8 +5,8 @@ import io
 import os
 import re
 import resource
-import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,9 +31,8 @@ def load_capped(address, path, limit, room):
     pa.set_memory_pool(pa.system_memory_pool())
     with tt.connect(address) as client:
         client.load_table(None, pa.table({"id": [1], "x": [2]})).close()
-        used = {"RLIMIT_DATA": status("VmData"), "RLIMIT_NOFILE": 0, "RLIMIT_FSIZE": 0}[limit]
+        used = {"RLIMIT_DATA": status("VmData"), "RLIMIT_NOFILE": 0}[limit]
         seconds = int(sum(os.times()[:2])) + 6
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
         resource.setrlimit(getattr(resource, limit), (used + room, used + room))
         try:
@@ -113,6 +112,9 @@ def test_a_lack_of_file_descriptors_is_not_blamed_on_the_file(outcome, write):
     assert outcome(write("v.txt", "a\n"), "RLIMIT_NOFILE", 3).startswith("OUT_OF_FILES")
 
 
-def test_a_full_temporary_folder_is_not_blamed_on_the_file(outcome, write):
+def test_a_full_temporary_folder_is_not_blamed_on_the_file(client, write, monkeypatch):
     path = write("t.parquet.gz", repeated(b"PAR1\x15", b"x", 2 * MIB))
-    assert re.match("DISK_FULL .*temporary copy.*TMPDIR", outcome(path, "RLIMIT_FSIZE", MIB))
+    monkeypatch.setattr("tempfile.TemporaryFile", partial(open, "/dev/full", "r+b"))
+    with pytest.raises(tt.ResourceExhaustedError, match=r"temporary file.*TMPDIR") as refusal:
+        client.load_table(None, path)
+    assert refusal.value.reason == "DISK_FULL"

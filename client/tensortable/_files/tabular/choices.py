@@ -7,7 +7,7 @@ from typing import Any
 
 from tensortable._files.options import Options
 from tensortable._files.tabular.frame import KEY_NAME, Choice, Content, Frame
-from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.errors import quoted
 from tensortable_core.limits import MAX_RECORD_FIELDS
 
 _NAMES_SHOWN = 12
@@ -92,32 +92,25 @@ class Chooser:
             return dict.fromkeys(indices, given)
         found = {self._index(column, option): value for column, value in given.items()}
         if unused := found.keys() - set(indices):
-            name = quoted(self._frame.names[min(unused)])
-            raise self._bad_option(option, f"names the column {name}, which is not a value column")
+            problem = f"names the column {quoted(self._frame.names[min(unused)])}, which is not"
+            raise self._frame.origin.bad_option(option, f"{problem} a value column")
         return found
 
     def _index(self, given: object, option: str) -> int:
-        frame, exact = self._frame, self._exact
-        if isinstance(given, str):
-            matches = exact.get(given) or self._loose.get(given.strip().casefold(), [])
-        elif isinstance(given, int) and 0 <= given < len(frame.names):
+        origin, exact = self._frame.origin, self._exact
+        if isinstance(given, int) and 0 <= given < len(self._frame.names):
             # A command line cannot tell the name 2 from the number.
-            if frame.origin.has_flags and exact.get(str(given), [given]) != [given]:
-                raise self._bad_option(option, f"{given} is one column's name and another's number")
+            if origin.has_flags and exact.get(str(given), [given]) != [given]:
+                raise origin.bad_option(
+                    option, f"{given} is one column's name and another's number"
+                )
             return given
-        else:
-            matches = exact.get(str(given), []) if isinstance(given, int) else []
+        matches = exact.get(name := str(given)) or self._loose.get(name.strip().casefold(), [])
         if len(matches) > 1:
             problem = f"{quoted(given)} could be any of the columns {matches}; give its number"
-            raise self._bad_option(option, problem)
+            raise origin.bad_option(option, problem)
         if not matches:
             problem = f"asks for {quoted(given)}, but the columns, from 0, are {self.listing()}"
-            raise self._bad_option(option, problem)
-        if isinstance(given, str):
-            self._spellings.setdefault(matches[0], given)
+            raise origin.bad_option(option, problem)
+        self._spellings.setdefault(matches[0], name)
         return matches[0]
-
-    def _bad_option(self, option: str, problem: str) -> InvalidArgumentError:
-        origin = self._frame.origin
-        message = f"{origin.label}: {origin.option(option).rstrip('=')} {problem}"
-        return InvalidArgumentError(message, Reason.BAD_ARGUMENT)

@@ -6,7 +6,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,7 +43,9 @@ class TypedFrame(Frame):
             if not any(_ANY_LENGTH in contents[n].shape for n in unsized):
                 break
         for choice in (choices[n] for n in unsized if _ANY_LENGTH in contents[n].shape):
-            raise self.error(f"{choice} has no list to take a length from; {self._omit(choice)}")
+            raise self.error(
+                f"{choice} has no list to take a length from; {choice.omission(self.origin)}"
+            )
         return contents
 
     def _content(self, choice: Choice) -> Content:
@@ -98,11 +100,7 @@ class TypedFrame(Frame):
                 f"{choice.dtype_option(self.origin, 'int64')} for {unit}, or {as_text}"
             )
         problem = f"{choice} is {quoted(str(kind))}, which a table cannot hold"
-        raise self.error(f"{problem}; {self._omit(choice)}")
-
-    def _omit(self, choice: Choice) -> str:
-        option = self.origin.option("key_column" if choice.is_key else "value_columns")
-        return f"choose other columns with {option}"
+        raise self.error(f"{problem}; {choice.omission(self.origin)}")
 
 
 def _with_lengths(content: Content, array: ArrowArray) -> Content:
@@ -124,15 +122,20 @@ class ColumnarFrame(TypedFrame):
         self._parts = parts
         self._indexes = {path: _pandas_index(part) for path, part in parts.items()}
         first, index = next(iter(parts.values())), next(iter(self._indexes.values()))
-        known = {*index.levels, *index.labels}
+        levels, labels = [name for name, kept in index.items() if kept is not None], []
+        kept = index.get(_FIRST_UNNAMED)
+        if levels == [_FIRST_UNNAMED] and (isinstance(kept, range) or pa.types.is_integer(kept)):
+            levels, labels = [], levels
+        known = {*levels, *labels}
         names = [name for name in first.schema.names if name not in known]
         self.is_named = not are_numbered(names)
         known.update(names)
         later = (name for part in parts.values() for name in part.schema.names)
         names += dict.fromkeys(n for n in later if n not in known and not _UNNAMED.fullmatch(n))
-        super().__init__(origin, [*index.levels, *names, *index.labels], parts)
-        _note_index(self, len(index.levels), len(names) if index.labels else None)
-        if lost := [quoted(name) for each in self._indexes.values() for name in each.lost]:
+        super().__init__(origin, [*levels, *names, *labels], parts)
+        _note_index(self, len(levels), len(names) if labels else None)
+        every = (level for each in self._indexes.values() for level in each.items())
+        if lost := [quoted(n) for n, kept in every if kept is None and not _UNNAMED.fullmatch(n)]:
             self.key_doubt = f"its pandas index {lost[0]} was lost when it was filtered or split"
         if note := (first.schema.metadata or {}).get(METADATA_KEY.encode()):
             layout = Layout.from_note(note, origin)
@@ -145,7 +148,7 @@ class ColumnarFrame(TypedFrame):
     def type_of(self, choice: Choice) -> ArrowType:
         name, kind = self.names[choice.index], pa.null()
         for path, part in self._parts.items():
-            if name in self._indexes[path].ranges:
+            if isinstance(self._indexes[path].get(name), range):
                 own = pa.int64()
             elif len(indices := part.schema.get_all_field_indices(name)) > 1:
                 raise part.origin.error(f"{len(indices)} columns have the name {quoted(name)}")
@@ -163,9 +166,10 @@ class ColumnarFrame(TypedFrame):
         present, row = set(part.schema.names), 0
         for batch in part.batches(list(dict.fromkeys(name for name in names if name in present))):
             arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-            for name, numbers in self._indexes[path].ranges.items():
-                run = numbers[row : row + len(batch)]
-                arrays[name] = flat_arrow(np.arange(run.start, run.stop, run.step), DType.INT64)
+            for name, numbers in self._indexes[path].items():
+                if isinstance(numbers, range):
+                    run = numbers[row : row + len(batch)]
+                    arrays[name] = flat_arrow(np.arange(run.start, run.stop, run.step))
             yield [arrays[name] if name in arrays else pa.nulls(len(batch)) for name in names]
             row += len(batch)
 
@@ -184,42 +188,25 @@ def _common_type(one: ArrowType, other: ArrowType) -> ArrowType | None:
     return None
 
 
-class _Index(NamedTuple):
-    """Where a pandas index went in an Arrow table."""
+def _pandas_index(part: Part) -> dict[str, range | ArrowType | None]:
+    """Finds the levels of a pandas index, each with its column's type, or None if it was lost.
 
-    # The columns of an index that has a name, is not integers, or has several levels.
-    levels: list[str]
-    # The column of any other index, unless that only counts the rows.
-    labels: list[str]
-    # pandas stores an index of evenly spaced integers as no column at all.
-    ranges: dict[str, range]
-    # The levels that the note names, and that the table no longer has.
-    lost: list[str]
-
-
-def _pandas_index(part: Part) -> _Index:
-    index, names = _Index([], [], {}, []), part.schema.names
+    pandas stores evenly spaced integers as no column at all, so those are a range.
+    """
+    index, names = dict[str, Any](), part.schema.names
     try:
-        levels = list(json.loads((part.schema.metadata or {})[b"pandas"])["index_columns"])
-        for level in levels:
-            name = level
-            if isinstance(level, dict):
-                name = _FIRST_UNNAMED if level["name"] is None else str(level["name"])
-                numbers = range(level["start"], level["stop"], level["step"])
-                if name in names or (level["name"] is None and numbers == range(len(numbers))):
-                    continue
-                # The note outlives a filter or a slice, after which it is wrong.
-                if len(numbers) == part.rows:
-                    index.ranges[name] = numbers
-            is_unnamed = _UNNAMED.fullmatch(name)
-            if name not in index.ranges and names.count(name) != 1:
-                index.lost.extend([] if is_unnamed else [name])
+        for level in json.loads((part.schema.metadata or {})[b"pandas"])["index_columns"]:
+            if isinstance(level, str):
+                index[level] = part.schema.field(level).type if names.count(level) == 1 else None
                 continue
-            is_integer = name in index.ranges or pa.types.is_integer(part.schema.field(name).type)
-            is_label = is_unnamed and is_integer and len(levels) == 1
-            (index.labels if is_label else index.levels).append(name)
+            name = _FIRST_UNNAMED if level["name"] is None else str(level["name"])
+            numbers = range(level["start"], level["stop"], level["step"])
+            is_default = level["name"] is None and numbers == range(len(numbers))
+            if name not in names and not is_default:
+                # The note outlives a filter or a slice, after which it is wrong.
+                index[name] = numbers if len(numbers) == part.rows else None
     except (ValueError, LookupError, TypeError, OverflowError):
-        return _Index([], [], {}, [])
+        return {}
     return index
 
 

@@ -13,13 +13,12 @@ import pyarrow.compute as pc
 from tensortable._arrays.casts import cast_numbers
 from tensortable._arrays.inputs import to_array
 from tensortable._files import arrow_arrays
-from tensortable._files.arrow_arrays import ArrowArray, from_arrow, is_list, is_text, unwrapped
+from tensortable._files.arrow_arrays import ArrowArray, is_list, is_text, unwrapped
 from tensortable._files.tabular.frame import Choice, Content, Frame
 from tensortable._files.tabular.spellings import parse_numbers, split_lists
 from tensortable_core.arrays import Array, Numbers, zeros
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, quoted
-from tensortable_core.strings import Strings
 
 # Arrow raises these for a value that it cannot convert. Its lack of memory is not among them.
 _MISFITS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError, InvalidArgumentError)
@@ -52,10 +51,8 @@ class Converter:
 
     def _convert(self, array: ArrowArray) -> Array:
         shape = (len(array), *self.content.shape)
-        if (
-            arrow_arrays.is_spark_vector(array.type)
-            and 0 in pc.struct_field(array, "type").to_pylist()
-        ):
+        is_spark = arrow_arrays.is_spark_vector(array.type)
+        if is_spark and 0 in pc.struct_field(array, "type").to_pylist():
             raise _Unfit("has a sparse vector; make it dense with Spark's vector_to_array")
         array = unwrapped(array)
         if self.content.shape and self.frame.has_cells and is_text(array.type):
@@ -102,9 +99,8 @@ class Converter:
         if self.frame.has_cells and isinstance(self.choice.fill, str | bytes):
             array = pc.if_else(pc.equal(pc.binary_length(array), 0), None, array)
         if array.null_count:
-            array = array.fill_null(arrow_arrays.flat_arrow(self._fill, self.dtype)[0])
-        strings = from_arrow(array)
-        assert isinstance(strings, Strings)
+            array = array.fill_null(arrow_arrays.flat_arrow(self._fill)[0])
+        strings = arrow_arrays.strings_of(array)
         if self.dtype is DType.STR and strings.first_invalid_utf8() is not None:
             option = self.choice.dtype_option(self.frame.origin, "bytes")
             raise _Unfit(f"has {quoted(strings.element(0))}, which is not UTF-8; give {option}")
@@ -125,8 +121,7 @@ class Converter:
         return numbers
 
     def _cast(self, array: ArrowArray) -> Numbers:
-        numbers = from_arrow(array)
-        assert not isinstance(numbers, Strings)
+        numbers = arrow_arrays.numbers_of(array)
         if numbers.dtype == self.dtype.numpy:
             return numbers
         if numbers.dtype.kind == "f" and not self.dtype.is_float:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensortable._files.arrow_arrays import ArrowArray, flat_arrow
+from tensortable._files.arrow_arrays import ArrowArray, flat_arrow, nested
 from tensortable._files.headings import TypedHeading, unguarded
 from tensortable._files.options import Options
 from tensortable._files.rows import GuessedHeader
@@ -130,7 +130,7 @@ class _File:
             rows = self._rows(line, block, blocks)
             while batch := list(_up_to(rows, 2 * self._size)):
                 texts = ([cells[index].encode() for cells in batch] for index in wanted)
-                yield [flat_arrow(Strings.from_bytes(DType.STR, each), DType.STR) for each in texts]
+                yield [flat_arrow(Strings.from_bytes(DType.STR, each)) for each in texts]
 
 
 def _up_to(records: Iterator[Record], size: int) -> Iterator[list[str]]:
@@ -288,7 +288,5 @@ def _joined(parts: list[ArrowArray], stated: Content | None) -> ArrowArray:
         cells = unguarded(cells, pc.replace_substring_regex)
     if stated and stated.shape:
         order = np.arange(len(cells)).reshape(len(parts), -1).T
-        cells = cells.take(flat_arrow(order, DType.INT64))
-        for size in reversed(stated.shape):
-            cells = pa.FixedSizeListArray.from_arrays(cells, size)
+        cells = nested(cells.take(flat_arrow(order)), (len(order), *stated.shape))
     return cells

@@ -58,6 +58,10 @@ class Choice:
             return self.dtype.is_integer
         return self.fill is not None or largest > EXACT_IN_FLOAT64
 
+    def omission(self, origin: Origin) -> str:
+        option = origin.option("key_column" if self.is_key else "value_columns")
+        return f"choose other columns with {option}"
+
     def dtype_option(self, origin: Origin, dtype: str) -> str:
         if self.is_key:
             return origin.option("key_dtype", dtype)

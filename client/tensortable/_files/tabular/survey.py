@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensortable._files.arrow_arrays import ArrowArray, arrow_type, flat_arrow, from_arrow
+from tensortable._files.arrow_arrays import ArrowArray, arrow_type, flat_arrow, numbers_of
 from tensortable._files.tabular import spellings
 from tensortable._files.tabular.frame import EXACT_IN_FLOAT64, Choice, Content, Frame, integer_dtype
 from tensortable._files.tabular.spellings import ABSENT, Spelling, first_bytes, matches
@@ -57,10 +57,10 @@ class Survey:
         """Counts and parses a batch if one cast shows that it is all integers, or all floats."""
         head = list(map(Spelling.of, cells[:8].to_pylist()))
         is_float = Spelling.POINT in head or self.count(Spelling.POINT)
-        is_filled = (lengths := np.asarray(from_arrow(pc.binary_length(cells)))) > 0
+        is_filled = (lengths := numbers_of(pc.binary_length(cells))) > 0
         if None in head or (is_float and self.choice.is_key) or not is_filled.any():
             return None
-        mask = flat_arrow(is_filled, DType.BOOL)
+        mask = flat_arrow(is_filled)
         filled = cells if is_filled.all() else pc.if_else(mask, cells, None)
         try:
             numbers = filled.cast(pa.float64() if is_float else pa.int64())
@@ -89,10 +89,10 @@ class Survey:
             nonlocal cells, rows
             if is_taken.any():
                 self._note(spelling, batch, rows[is_taken.argmax()], int(is_taken.sum()))
-                cells, rows = cells.filter(flat_arrow(~is_taken, DType.BOOL)), rows[~is_taken]
+                cells, rows = cells.filter(flat_arrow(~is_taken)), rows[~is_taken]
 
         def mask(pattern: str) -> Mask:
-            return np.asarray(from_arrow(matches(cells, pattern)) if len(cells) else [], bool)
+            return numbers_of(matches(cells, pattern)) if len(cells) else np.zeros(0, bool)
 
         take(None, ~may_be_number)
         take(None, ~mask(spellings.NOT_TEXT))
@@ -103,7 +103,7 @@ class Survey:
         for spelling in Spelling:
             is_taken = mask(spelling)
             if spelling is Spelling.INTEGER and is_taken.any():
-                least, most = _range_of(cells.filter(flat_arrow(is_taken, DType.BOOL)))
+                least, most = _range_of(cells.filter(flat_arrow(is_taken)))
                 self._least, self._most = min(self._least, least), max(self._most, most)
             take(spelling, is_taken)
         take(None, np.ones(len(cells), bool))

@@ -12,7 +12,6 @@ from tensortable._files.layout import Layout
 from tensortable._files.source import Source
 from tensortable._files.tabular.frame import Choice, Content, Frame, rows_per_batch
 from tensortable._files.tensors import Tensor, is_structured, read_header, table_dtype
-from tensortable_core.arrays import dtype_of
 
 
 class TensorFrame(Frame):
@@ -51,7 +50,7 @@ class TensorFrame(Frame):
         step = rows_per_batch(sum(each.row_bytes for each in tensors), 1, len(choices))
         for parts in zip(*(each.parts(step) for each in tensors), strict=True):
             fields = (to_natural(cast(Any, parts[0])[self.names[c.index]], str(c)) for c in choices)
-            yield [to_arrow(each, dtype_of(each)) for each in (fields if self._records else parts)]
+            yield list(map(to_arrow, fields if self._records else parts))
 
 
 def _field(records: Tensor, dtype: np.dtype[Any]) -> Tensor:

@@ -1,7 +1,5 @@
 """What is to be written, whatever the format."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -22,6 +20,11 @@ class Contents:
     # Lets the server forget the instant, if the parts were not read to their end.
     close: Callable[[], None]
 
+    def refuse(self, format: str, what: str, has_it: Callable[[Field], object]) -> None:
+        """Refuses the first column that has something that the format cannot hold."""
+        if column := next(filter(has_it, self.layout.columns), None):
+            raise cannot_hold(format, what, column)
+
 
 def cannot_hold(format: str, what: str, column: Field, better: str = "Parquet") -> Exception:
     return InvalidArgumentError(
@@ -29,7 +32,3 @@ def cannot_hold(format: str, what: str, column: Field, better: str = "Parquet") 
         f"save it as {better}",
         Reason.BAD_ARGUMENT,
     )
-
-
-def needs_extra(purpose: str, library: str) -> ImportError:
-    return ImportError(f"{purpose} needs {library}: pip install 'tensortable[files]'")

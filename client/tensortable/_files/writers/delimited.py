@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import BinaryIO
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensortable._disks import temporary_file
-from tensortable._files.arrow_arrays import ArrowArray, flat_arrow, from_arrow
+from tensortable._files.arrow_arrays import ArrowArray, flat_arrow, strings_of
 from tensortable._files.headings import NEEDS_GUARD, TypedHeading, guarded
 from tensortable._files.tabular.dialects import MAX_CELLS
 from tensortable._files.tabular.spellings import NOT_TEXT, TOTAL
@@ -23,51 +23,33 @@ from tensortable_core.spec import Kind
 from tensortable_core.strings import Strings
 
 _PLAIN_NAME = re.compile(r"[^\W\d]([\w ./()%-]*[\w)%])?")
+_DELIMITERS = {"CSV": ",", "TSV": "\t"}
 
 
-def write_csv(contents: Contents, file: BinaryIO) -> None:
-    _write(contents, file, "CSV", ",")
-
-
-def write_tsv(contents: Contents, file: BinaryIO) -> None:
-    _write(contents, file, "TSV", "\t")
-
-
-def _write(contents: Contents, file: BinaryIO, format: str, delimiter: str) -> None:
+def write(contents: Contents, file: BinaryIO, format: str) -> None:
     """Writes the header and the rows, with a dtype in each heading that needs one."""
-    columns = contents.layout.columns
-    for column in columns:
-        if not column.width:
-            raise cannot_hold(format, "empty vectors", column)
-        if format == "TSV" and re.search('[\t\r\n]|^"', column.name):
-            raise cannot_hold(format, "that name", column, "CSV or Parquet")
+    columns, format = contents.layout.columns, format.upper()
+    contents.refuse(format, "empty vectors", lambda column: not column.width)
+    if format == "TSV":
+        contents.refuse(format, "that name", lambda column: re.search('[\t\r\n]|^"', column.name))
     if sum(column.width for column in columns) > MAX_CELLS:
         widest = max(columns, key=lambda column: column.width)
         raise cannot_hold(format, f"rows of more than {MAX_CELLS:,} cells", widest)
     typed = {column for column in columns if _always_needs_dtype(column, contents)}
     unsure = {column for column in columns if column.dtype is DType.STR} - typed
-
-    def lines() -> Iterator[memoryview]:
-        for arrays in contents.parts:
-            for array, column in zip(arrays, columns, strict=True):
-                if (
-                    column in unsure
-                    and column not in typed
-                    and _might_be_misread(array, column, format)
-                ):
-                    typed.add(column)
-            yield _lines(arrays, columns, format, delimiter)
-
     if not unsure:
-        file.write(_header(columns, typed, format, delimiter))
-        for part in lines():
-            file.write(part)
+        file.write(_header(columns, typed, format))
+        file.writelines(_lines(arrays, columns, format) for arrays in contents.parts)
         return
     # The header depends on all the text below it.
     with temporary_file() as body:
-        body.writelines(lines())
+        for arrays in contents.parts:
+            body.write(_lines(arrays, columns, format))
+            texts = (each for each in zip(arrays, columns, strict=True) if each[1] in unsure)
+            typed |= {column for array, column in texts if _might_be_misread(array, column, format)}
+            unsure -= typed
         body.seek(0)
-        file.write(_header(columns, typed, format, delimiter))
+        file.write(_header(columns, typed, format))
         shutil.copyfileobj(body, file)
 
 
@@ -86,30 +68,27 @@ def _might_be_misread(array: Array, column: Field, format: str) -> bool:
     """Says whether text could pass for a number, a formula, a row of totals or the header."""
     pattern = rf"^(?:{NOT_TEXT}|{TOTAL}|\x{{feff}}?\Q{column.name}\E)$|{NEEDS_GUARD}"
     pattern += '|^"' if format == "TSV" else ""
-    return bool(pc.any(pc.match_substring_regex(flat_arrow(array, DType.STR), pattern)).as_py())
+    return bool(pc.any(pc.match_substring_regex(flat_arrow(array), pattern)).as_py())
 
 
-def _header(columns: Sequence[Field], typed: set[Field], format: str, delimiter: str) -> bytes:
+def _header(columns: Sequence[Field], typed: set[Field], format: str) -> bytes:
     headings = [text for column in columns for text in _headings(column, column in typed)]
     if format == "CSV":
         headings = [_quoted(text) if re.search('[",;|\t\r\n]', text) else text for text in headings]
-    return f"{delimiter.join(headings)}\n".encode()
+    return f"{_DELIMITERS[format].join(headings)}\n".encode()
 
 
-def _lines(
-    arrays: list[Array], columns: Sequence[Field], format: str, delimiter: str
-) -> memoryview:
-    separator, pieces = _text(delimiter), []
+def _lines(arrays: list[Array], columns: Sequence[Field], format: str) -> memoryview:
+    separator, pieces = _text(_DELIMITERS[format]), []
     for array, column in zip(arrays, columns, strict=True):
         cells = _cells(array, column, format)
         if column.shape:
-            offsets = flat_arrow(np.arange(len(array) + 1) * column.width, DType.INT64)
+            offsets = flat_arrow(np.arange(len(array) + 1) * column.width)
             cells = pc.binary_join(pa.LargeListArray.from_arrays(offsets, cells), separator)
         pieces.append(cells)
     rows = pc.binary_join_element_wise(*pieces, separator)
-    lines = from_arrow(pc.binary_join_element_wise(rows, _text("\n"), _text("")))
-    assert isinstance(lines, Strings)
-    if lines.size and lines.lengths.max() > MAX_LINE_BYTES:
+    lines = strings_of(pc.binary_join_element_wise(rows, _text("\n"), _text("")))
+    if lines.lengths.max() > MAX_LINE_BYTES:
         raise cannot_hold(format, "such a long row", columns[-1])
     return lines.data.data
 
@@ -124,24 +103,22 @@ def _cells(array: Array, column: Field, format: str) -> ArrowArray:
     if isinstance(array, Strings):
         return _text_cells(array, column, format)
     if not column.dtype.is_float:
-        return flat_arrow(array, column.dtype).cast(pa.large_string())
+        return flat_arrow(array).cast(pa.large_string())
     # The digits of the exact value, so that it is the same number in any dtype that holds it.
     with np.errstate(invalid="ignore"):
         wide = array.astype(np.float64)
         has_whole = bool((wide == np.trunc(wide)).any())
-    cells = flat_arrow(wide, DType.FLOAT64).cast(pa.large_string())
+    cells = flat_arrow(wide).cast(pa.large_string())
     return pc.replace_substring_regex(cells, "^(-?[0-9]+)$", r"\1.0") if has_whole else cells
 
 
 def _text_cells(array: Strings, column: Field, format: str) -> ArrowArray:
     if column.dtype is DType.BYTES and array.first_invalid_utf8() is not None:
         raise cannot_hold(format, "bytes that are not UTF-8", column)
-    cells = guarded(flat_arrow(array, DType.STR), pc.replace_substring_regex)
+    cells = guarded(flat_arrow(array).view(pa.large_string()), pc.replace_substring_regex)
     if format == "CSV":
-        quote = _text('"')
-        return pc.binary_join_element_wise(
-            quote, pc.replace_substring(cells, '"', '""'), quote, _text("")
-        )
+        quote, doubled = _text('"'), pc.replace_substring(cells, '"', '""')
+        return pc.binary_join_element_wise(quote, doubled, quote, _text(""))
     if pc.any(pc.match_substring_regex(cells, "[\t\r\n]")).as_py():
         raise cannot_hold(format, "tabs or line breaks", column, "CSV or Parquet")
     return cells
@@ -152,4 +129,4 @@ def _quoted(text: str) -> str:
 
 
 def _text(text: str) -> ArrowArray:
-    return flat_arrow(Strings.from_bytes(DType.STR, [text.encode()]), DType.STR)[0]
+    return flat_arrow(Strings.from_bytes(DType.STR, [text.encode()]))[0]

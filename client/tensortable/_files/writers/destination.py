@@ -1,7 +1,5 @@
 """A file that appears under its name only once it is complete."""
 
-from __future__ import annotations
-
 import contextlib
 import gzip
 import os
@@ -16,8 +14,8 @@ from typing import Any, BinaryIO, TypeAlias, cast
 
 from tensortable._disks import as_exhaustion, is_disk_full
 from tensortable._files import checksums
+from tensortable._files.origin import needs_extra
 from tensortable._files.source import GZIP_MAGIC, is_url, without_secrets
-from tensortable._files.writers.contents import needs_extra
 from tensortable_core.errors import (
     AlreadyExistsError,
     InvalidArgumentError,

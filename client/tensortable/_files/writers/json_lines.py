@@ -14,11 +14,9 @@ from tensortable_core.fields import Field
 from tensortable_core.strings import Strings
 
 
-def write_json_lines(contents: Contents, file: BinaryIO) -> None:
+def write(contents: Contents, file: BinaryIO, format: str) -> None:
+    contents.refuse("JSON Lines", "bytes", lambda column: column.dtype is DType.BYTES)
     columns = contents.layout.columns
-    for column in columns:
-        if column.dtype is DType.BYTES:
-            raise cannot_hold("JSON Lines", "bytes", column)
     names = [column.name for column in columns]
     encode = json.JSONEncoder(separators=(",", ":")).encode
     for arrays in contents.parts:

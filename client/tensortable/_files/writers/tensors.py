@@ -1,7 +1,5 @@
 """.npy and safetensors. Their libraries write only what is whole in memory, so these stream."""
 
-from __future__ import annotations
-
 import io
 import json
 import shutil
@@ -12,13 +10,11 @@ import numpy as np
 from tensortable._disks import temporary_file
 from tensortable._files import checksums
 from tensortable._files.safetensors import DTYPES
-from tensortable._files.writers.contents import Contents, cannot_hold
-from tensortable_core.arrays import Array, Numbers, raw_bytes
+from tensortable._files.writers.contents import Contents
+from tensortable_core.arrays import raw_bytes
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.fields import Field
 from tensortable_core.spec import Kind
-from tensortable_core.strings import Strings
 
 # numpy refuses to load a header of 10,000 bytes.
 _MAX_NPY_HEADER = 9_900
@@ -26,15 +22,12 @@ _SAFETENSORS_METADATA = "__metadata__"
 _SAFETENSORS_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
-def write_npy(contents: Contents, file: BinaryIO) -> None:
-    """A matrix as it is, and a table as a structured array with the key first."""
+def write_npy(contents: Contents, file: BinaryIO, format: str) -> None:
+    """Writes a matrix as it is, and a table as a structured array with the key first."""
+    contents.refuse(".npy", "strings", lambda column: column.dtype.is_string)
+    contents.refuse(".npy", "bfloat16", lambda column: column.dtype is DType.BFLOAT16)
+    contents.refuse(".npy", "a name beyond Latin-1", lambda column: max(column.name) > "\xff")
     columns = contents.layout.columns
-    _refuse_text(".npy", columns)
-    for column in columns:
-        if column.dtype is DType.BFLOAT16:
-            raise cannot_hold(".npy", "bfloat16", column, "safetensors or Parquet")
-        if max(map(ord, column.name)) > 0xFF:
-            raise cannot_hold(".npy", "a name beyond Latin-1", column)
     is_matrix = contents.layout.spec.kind is Kind.EMBEDDING
     record = np.dtype([(column.name, column.dtype.numpy, column.shape) for column in columns])
     dtype, shape = (columns[0].dtype.numpy, columns[0].shape) if is_matrix else (record, ())
@@ -48,7 +41,7 @@ def write_npy(contents: Contents, file: BinaryIO) -> None:
         raise InvalidArgumentError(message, Reason.BAD_ARGUMENT)
     np.lib.format.write_array_header_1_0(file, header)
     for arrays in contents.parts:
-        rows = _numbers(arrays[0])
+        rows = np.asarray(arrays[0])
         if not is_matrix:
             rows = np.empty(len(rows), record)
             for column, array in zip(columns, arrays, strict=True):
@@ -56,14 +49,11 @@ def write_npy(contents: Contents, file: BinaryIO) -> None:
         file.write(raw_bytes(rows))
 
 
-def write_safetensors(contents: Contents, file: BinaryIO) -> None:
-    """A tensor for each column."""
-    columns = contents.layout.columns
-    _refuse_text("safetensors", columns)
-    for column in columns:
-        if column.name == _SAFETENSORS_METADATA:
-            raise cannot_hold("safetensors", "that name", column)
-    is_one_pass = len(columns) == 1 and not contents.layout.progress
+def write_safetensors(contents: Contents, file: BinaryIO, format: str) -> None:
+    """Writes a tensor for each column."""
+    contents.refuse(format, "strings", lambda column: column.dtype.is_string)
+    contents.refuse(format, "that name", lambda column: column.name == _SAFETENSORS_METADATA)
+    is_one_pass = len(contents.layout.columns) == 1 and not contents.layout.progress
     if is_one_pass or isinstance(file, io.BufferedRandom):
         _write_tensors(contents, file)
         return
@@ -95,20 +85,9 @@ def _write_tensors(contents: Contents, file: IO[bytes]) -> None:
         for column, array in zip(columns, arrays, strict=True):
             if len(columns) > 1:
                 file.seek(8 + len(text) + starts[column.name])
-            file.write(raw_bytes(_numbers(array)))
+            file.write(raw_bytes(np.asarray(array)))
             starts[column.name] += array.nbytes
     if len(columns) > 1:
         file.seek(0, io.SEEK_END)
     if contents.layout.progress:
         checksums.fill_in(file)
-
-
-def _refuse_text(format: str, columns: tuple[Field, ...]) -> None:
-    for column in columns:
-        if column.dtype.is_string:
-            raise cannot_hold(format, "strings", column)
-
-
-def _numbers(array: Array) -> Numbers:
-    assert not isinstance(array, Strings)
-    return array
