@@ -1,6 +1,7 @@
 """Finds the header of a delimited file, by the rules in docs/loading.md."""
 
 import re
+from collections.abc import Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -80,6 +81,8 @@ def _is_header(records: list[Record], options: Options) -> bool | None:
     """Says whether the first record is a header, or None if it could be either."""
     cells = [cell.strip() for cell in records[0].cells]
     asked = [options.key_column, options.tensor, *(options.value_columns or ())]
+    for by_column in (options.value_dtype, options.fill_null):
+        asked += by_column if isinstance(by_column, Mapping) else ()
     names = {each.strip().casefold() for each in asked if isinstance(each, str)}
     if any(TypedHeading.parse(c) or (c.casefold() in names and not c.isdigit()) for c in cells):
         return True

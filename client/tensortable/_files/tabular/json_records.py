@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice
+from types import NoneType
 from typing import Any
 
 import pyarrow as pa
@@ -33,6 +34,7 @@ from tensortable_core.limits import KIB, MAX_RANK
 from tensortable_core.names import is_encodable
 
 _SAMPLE_BYTES = 64 * KIB
+_UNEVEN = "lists that are not of one shape"
 _NOUNS = {bool: "true or false", str: "text"}
 
 
@@ -112,14 +114,14 @@ class _Column:
             while isinstance(value, list) and len(self.shape) <= MAX_RANK:
                 self.shape, value = (*self.shape, len(value)), _first(value)
         for _ in self.shape or ():
-            # A value where a list should be is wrapped, and so counts as a list too many.
-            lists = (each if type(each) is list else [[]] for each in values if each is not None)
-            values = list(chain.from_iterable(lists))
+            if set(map(type, values)) - {list, NoneType}:
+                self.fault = _UNEVEN
+            values = list(chain.from_iterable(each for each in values if type(each) is list))
         self.kinds |= dict.fromkeys(type(each) for each in values if each is not None)
         integers = [each for each in values if type(each) is int]
         self.least, self.most = min([self.least, *integers]), max([self.most, *integers])
         if list in self.kinds:
-            self.fault = "lists that are not of one shape"
+            self.fault = _UNEVEN
         elif not is_encodable("".join(each for each in values if type(each) is str)):
             self.fault = "half of a surrogate pair"
 

@@ -199,6 +199,8 @@ def test_what_is_wrong_or_ambiguous_is_refused(load, text, options, words):
         ("Words\nen,fr\ndog,chien\n", {"header": True}, {"dog": "chien"}),
         ("en,fr\ndog,chien\n", {"header": True}, {"dog": "chien"}),
         ("en,fr\ndog,chien\n", {"key_column": "fr"}, {"chien": "dog"}),
+        ("en,fr\ndog,\n", {"fill_null": {"fr": "?"}}, {"dog": "?"}),
+        ("en,fr\ndog,chien\n", {"value_dtype": {"fr": "bytes"}}, {"dog": b"chien"}),
         ("id;x\n1;1.234,5\n2;1\u00a0200\n3;2.000\n", {}, {1: 1234.5, 2: 1200, 3: 2000}),
         ("id;x;y\n1;1.200;0,5\n", {"value_dtype": {"x": "int32"}}, {1: (1200, 0.5)}),
         ("id;x\n1;1 200\n2;3'000'000\n", {"value_dtype": "int64"}, {1: 1200, 2: 3_000_000}),

@@ -70,3 +70,10 @@ def test_a_late_line_has_a_say_in_the_types(load):
     loaded = load("t.jsonl", text)
     assert repr(loaded[0]) == repr((1, 1.0, 'a":'))
     assert loaded[2**53 + 1] == (2**64 - 1, float("-inf"), "007")
+
+
+@pytest.mark.parametrize("value", ["0.5", "NaN", '"7"', "[3, 4]", "[[[3]], [[4]]]"])
+def test_a_value_of_another_depth_among_nested_lists_is_refused(load, value):
+    text = f'{{"id": 1, "v": [[1], [2]]}}\n{{"id": 2, "v": {value}}}\n'
+    with pytest.raises(tt.InvalidArgumentError, match=r"line 2.*not of one shape"):
+        load("t.jsonl", text, fill_null=0)
