@@ -113,6 +113,7 @@ def test_setting_the_wall_clock_back_does_not_lengthen_the_window(table, monkeyp
     monkeypatch.setattr(Deduplicator, "once", refuse)
     with pytest.raises(tt.UnavailableError) as caught:
         table.add([1], [1])
+    monkeypatch.undo()
     assert caught.value.reason == "OUTCOME_UNKNOWN"
 
 
