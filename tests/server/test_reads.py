@@ -175,3 +175,14 @@ def test_the_steps_of_a_batch_share_the_limit_on_fields(own):
     batch = field_header(tag(BatchRequest.STEPS_FIELD_NUMBER), len(step)) + step
     assert stubs.outcome("RunBatch", batch).code == "OK"
     assert stubs.refusal("RunBatch", 2 * batch).reason == "OVER_LIMIT"
+
+
+def test_a_step_without_exactly_one_call_is_refused_under_its_number(own):
+    stubs, _ = own
+    one = Step(number=7, find=find([1])).SerializeToString()
+    for count, step in ((0, Step(number=7).SerializeToString()), (2, one + one)):
+        batch = field_header(tag(BatchRequest.STEPS_FIELD_NUMBER), len(step)) + step
+        refusal = stubs.refusal("RunBatch", batch)
+        assert refusal.reason == "BAD_MESSAGE"
+        assert refusal.message.startswith("step 7 of the batch")
+        assert refusal.message.endswith(f"got {count}")

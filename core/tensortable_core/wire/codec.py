@@ -12,10 +12,8 @@ from types import MappingProxyType
 from typing import Any, Generic, Self, TypeVar
 
 from google.protobuf.message import DecodeError, Message
-from google.protobuf.message_factory import GetMessageClass
 
 from tensortable_core.arrays import Array
-from tensortable_core.limits import MAX_MESSAGE_FIELDS
 from tensortable_core.proto.tensor_pb2 import Tensor
 from tensortable_core.wire.fields import (
     Pieces,
@@ -78,25 +76,17 @@ class Packet(Generic[M]):
         return array
 
 
+def carries_tensors(descriptor: Any) -> bool:
+    """Whether a type of message is a Tensor, or has one at any depth."""
+    inner = [field.message_type for field in descriptor.fields if field.message_type]
+    return descriptor is Tensor.DESCRIPTOR or any(map(carries_tensors, inner))
+
+
 @cache
-def _tensor_fields(descriptor: Any) -> dict[int, tuple[str, Any]]:
-    """The name and type, by tag, of each field that is a Tensor or has some inside."""
-    return {
-        tag(field.number): (field.name, GetMessageClass(field.message_type))
-        for field in descriptor.fields
-        if _has_tensors(field)
-    }
-
-
-def _has_tensors(field: Any) -> bool:
-    inner = field.message_type
-    return inner is Tensor.DESCRIPTOR or (
-        inner is not None and any(map(_has_tensors, inner.fields))
-    )
-
-
-def carries_tensors(message_type: type[Message]) -> bool:
-    return bool(_tensor_fields(message_type.DESCRIPTOR))
+def _tensor_names(descriptor: Any) -> dict[int, str]:
+    """The names of a type of message's Tensor fields, by their tags."""
+    tensors = [field for field in descriptor.fields if field.message_type is Tensor.DESCRIPTOR]
+    return {tag(field.number): field.name for field in tensors}
 
 
 def tag_of(message_type: type[Message], name: str) -> int:
@@ -131,34 +121,19 @@ def encode(packet: Packet[M]) -> Pieces:
 def decode(message_type: type[M], data: bytes | memoryview, skip: Container[int] = ()) -> Packet[M]:
     """The packet in `data`, of which its arrays are views. Every array has been checked.
 
-    The Tensor fields whose tags are in `skip` are left out.
+    The Tensor fields whose tags are in `skip` are left out. The server decodes batches itself.
     """
-    return _decode(message_type, memoryview(data), MAX_MESSAGE_FIELDS, skip)[0]
-
-
-def _decode(
-    message_type: type[M], view: memoryview, allowance: int, skip: Container[int] = ()
-) -> tuple[Packet[M], int]:
-    """Decodes a packet, and gives it with the number of fields that the message may still have."""
-    by_tag = _tensor_fields(message_type.DESCRIPTOR)
-    if not by_tag:
-        return Packet(parse(message_type, bytes(view))), allowance
-    tensors, small = split_fields(view, by_tag, allowance)
-    allowance -= len(tensors) + len(small)
+    if not (names := _tensor_names(message_type.DESCRIPTOR)):
+        return Packet(parse(message_type, bytes(data)))
+    tensors, small = split_fields(memoryview(data), names)
     arrays: dict[str, list[Array]] = {}
-    children: dict[str, list[Packet[Any]]] = {}
     for field_tag, value in tensors:
-        name, inner_type = by_tag[field_tag]
-        if field_tag in skip:
-            continue
-        if inner_type is Tensor:
+        if field_tag not in skip:
+            name = names[field_tag]
             arrays.setdefault(name, []).append(decode_tensor(value, name))
-        else:
-            child, allowance = _decode(inner_type, value, allowance)
-            children.setdefault(name, []).append(child)
     packet = Packet(parse(message_type, b"".join(small)))
-    packet.arrays, packet.children = arrays, children
-    return packet, allowance
+    packet.arrays = arrays
+    return packet
 
 
 def parse(message_type: type[M], data: bytes) -> M:

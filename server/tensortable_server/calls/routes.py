@@ -56,7 +56,7 @@ class Route:
 
     @cached_property
     def max_request_bytes(self) -> int:
-        if carries_tensors(self.method.request):
+        if carries_tensors(self.method.request.DESCRIPTOR):
             return limits.MAX_TUNNEL_MESSAGE_BYTES
         if self.method is PUBLISH:
             return limits.MAX_PUBLISH_REQUEST_BYTES
