@@ -101,6 +101,7 @@ def _shard(
     damage: dict[str, str],
     sizes: dict[str, int],
 ) -> ShardReport:
+    """The report on one shard of a resource."""
     layout = resource.layout
     description, nodes = layout.description, list(layout.shards[number].nodes)
     share = resource.nbytes // layout.shard_count

@@ -113,6 +113,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    """Runs the process's command line, and exits with its code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A key may have characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -26,6 +26,7 @@ def as_json(value: Any) -> Any:
 
 
 def as_text(value: Any, *, nested: bool = False) -> str:
+    """A key or a value on one line, with a long row shortened."""
     if isinstance(value, np.ndarray):
         is_long = len(value) > 2 * _EDGE + 2
         items = [*value[:_EDGE], ..., *value[-_EDGE:]] if is_long else value
@@ -38,6 +39,7 @@ def as_text(value: Any, *, nested: bool = False) -> str:
 
 
 def _scalar(value: Any) -> Any:
+    """A numpy scalar as a Python one, and bytes as text if they are UTF-8."""
     if isinstance(value, np.float32):
         # The shortest digits that read back as this float32: 0.1, not 0.10000000149011612.
         return float(str(value))

@@ -15,7 +15,7 @@ from tensortable._arrays.sources import is_array
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.table import Table
-from tensortable._operations import reads, training
+from tensortable._operations import reads, writes
 from tensortable._operations.reads import ReadStep, WriteStep
 from tensortable._operations.target import Target
 from tensortable._session import Context, Session
@@ -79,7 +79,7 @@ class Steps(Generic[TableT, EmbeddingT]):
         """Its result is None."""
         given = frozen({"keys": keys, "gradients": gradients, "lr": lr})
         target = self._target_of(resource, (Table, Embedding))
-        return self._add(WriteStep(target, partial(training.gradients_request, **given)))
+        return self._add(WriteStep(target, partial(writes.gradients_request, **given)))
 
     def _run(self, timeout: float | None) -> list[Any]:
         return _run(self._session.begin(timeout), self._steps.copy())
@@ -136,6 +136,7 @@ class Batch(Steps[Table, Embedding]):
 
 
 def _run(context: Context, steps: list[ReadStep | WriteStep]) -> list[Any]:
+    """Runs the steps, and gives each one's result as the handle's own call would."""
     # A restart that cuts the writes short also ends the pins, and the call that follows the new
     # pins has a new write id. The batch's id stays the same.
     ids = context.connection.batch_ids

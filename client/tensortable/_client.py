@@ -24,7 +24,7 @@ from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
 from tensortable._loading import Load
-from tensortable._operations import catalog, maps, writes
+from tensortable._operations import catalog, creation, maps
 from tensortable._operations.target import Target
 from tensortable._session import Session, Settings
 from tensortable._transport.endpoint import Endpoint
@@ -113,7 +113,9 @@ class Client:
         settings = training.Settings(optimizer, ttl, max_rows)
         spec = dataclasses.replace(spec, initializer=initializer, settings=settings)
         destination = checked_destination(self._container, name, shards, replicas)
-        return Table(self._session, catalog.create(self._session.begin(timeout), destination, spec))
+        return Table(
+            self._session, creation.create(self._session.begin(timeout), destination, spec)
+        )
 
     def create_embedding(
         self,
@@ -132,7 +134,7 @@ class Client:
         A taken name raises AlreadyExistsError, unless `replace` or it has the same static rows.
         It is static unless `mutable`. With `replace`, what is not given stays as the name had it.
         """
-        target = writes.create_embedding(
+        target = creation.create_embedding(
             self._session.begin(timeout),
             checked_destination(self._container, name, shards, replicas),
             matrix,
@@ -232,7 +234,7 @@ class Client:
     def create_map(self, name: str | None = None, *, timeout: float | None = None) -> TensorMap:
         """Finds or creates a TensorMap."""
         destination = checked_destination(self._container, name)
-        target = catalog.create(self._session.begin(timeout), destination, MAP_SPEC)
+        target = creation.create(self._session.begin(timeout), destination, MAP_SPEC)
         return TensorMap(self._session, target)
 
     def decode_map(self, data: bytes, *, timeout: float | None = None) -> TensorMap:

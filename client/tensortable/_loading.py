@@ -14,8 +14,7 @@ from tensortable._files.origin import Origin
 from tensortable._files.recognition import recognise
 from tensortable._files.rows import Reread, Rows
 from tensortable._files.source import Source
-from tensortable._operations.catalog import make
-from tensortable._operations.replacing import inherited, occupant
+from tensortable._operations.creation import inherited, make, occupant
 from tensortable._operations.target import Target
 from tensortable._session import Context, Session
 from tensortable._transport import uploads
@@ -78,6 +77,7 @@ class Load:
                 self.rows = wider.read()
 
     def _upload_once(self, context: Context) -> tuple[Target, Description]:
+        """Uploads the rows as they are read now."""
         rows, destination = self.rows, self._destination
         if rows.progress and self._optimizer:
             raise InvalidArgumentError(

@@ -251,6 +251,7 @@ class Connection:
         return bool(self.pins.lease or self.pinned or self._ended_pins)
 
     def _collect_dropped(self, wait: float | None) -> None:
+        """Waits for something to be dropped. It closes the tunnels, and notes the pins to end."""
         with contextlib.suppress(queue.Empty):
             dropped = self._dropped.get(timeout=wait)
             while True:

@@ -12,7 +12,7 @@ from typing import Any
 from tensortable._arguments import checked_destination
 from tensortable._client import Client
 from tensortable._handles.handle import Handle
-from tensortable._operations.catalog import create, make
+from tensortable._operations.creation import create, make
 from tensortable._transport import uploads
 from tensortable._transport.calls import streamed
 from tensortable_core.errors import NotFoundError

@@ -51,6 +51,7 @@ def lookup(
 
 
 def _read(resource: Handle | Mirror, read: _Read, keys: Any, option: Any) -> Any:
+    """Runs the read for dense, ragged or sparse keys, at once or as an op of the graph."""
     if isinstance(keys, tf.RaggedTensor):
         flat = _read(resource, read, keys.flat_values, _flattened(option, keys))
         return tf.nest.map_structure(keys.with_flat_values, flat)

@@ -132,6 +132,7 @@ def _restore_container(
 
 
 def _upload(client: tt.Client, listing: Listing, contents: Contents, shards: int) -> tt.Handle:
+    """Uploads stored contents as a private resource."""
     if isinstance(contents, MapContents):
         return client.decode_map(b"".join(encode_map(contents.entries())))
     assert isinstance(contents, RowContents)

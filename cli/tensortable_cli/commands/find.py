@@ -65,6 +65,7 @@ def find(
 
 
 def _look_up(resource: tt.Handle, words: list[str], default: str | None) -> _Answer:
+    """Reads the words as the resource's keys, and looks those up."""
     if isinstance(resource, tt.Table):
         info = resource.info()
         keys = _parse_keys(words, str(info.key_dtype))

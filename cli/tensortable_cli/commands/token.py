@@ -72,6 +72,7 @@ def token(
 
 
 def _parse_grants(words: list[str]) -> dict[str, Level]:
+    """The level for each container, from words such as ranking=read."""
     if not words:
         raise typer.BadParameter("give one or more, such as ranking=read", param_hint="--grant")
     grants: dict[str, Level] = {}

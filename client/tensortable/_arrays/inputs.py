@@ -51,6 +51,7 @@ def to_keys(given: Any, dtype: DType, *, strict: bool) -> Array:
 
 
 def _cast(array: Array, dtype: DType, what: str, *, strict: bool) -> Array:
+    """The array as `dtype`, or an error if that would change a value."""
     if dtype.is_string if isinstance(array, Strings) else array.dtype == dtype.numpy:
         return array
     if strict:
@@ -123,7 +124,7 @@ def _from_plain_int(items: list[Any]) -> Numbers | None:
 
 
 def _check_columns(given: Any, array: Array, what: str, wanted: DType | None) -> None:
-    """In a frame of mixed columns, integers and bools widen before any cast can object."""
+    """Checks a frame's integer and bool columns, which numpy widens before any cast."""
     if isinstance(array, Strings) or not array.size or array.dtype.kind == "b":
         return
     if not (is_float(array.dtype) or what in _NAMING_ROWS):
@@ -141,6 +142,7 @@ def _float_for(wanted: DType | None) -> DType:
 
 
 def _from_numpy(array: Numbers, what: str, wanted: DType | None) -> Array:
+    """Reads a numpy array of numbers, strings or objects."""
     if array.dtype.kind in "USTO":
         if array.size and isinstance(array.flat[0], list | tuple | np.ndarray):
             # A column of vectors, as pandas and Arrow give it.
@@ -177,7 +179,7 @@ def _from_python(given: Any, what: str, wanted: DType | None) -> Array:
 
 
 def _leaf_types(given: Any) -> set[type]:
-    """Of the first level that is not all lists. If it is all arrays, of their elements too."""
+    """The types in the first level that is not all lists, and of any arrays' elements there."""
     level = [given]
     for _ in range(MAX_RANK + 1):
         types = set(map(type, level))
@@ -214,7 +216,7 @@ def _starts_with_text(given: Any) -> bool:
 
 
 def _are_floats(array: Numbers, wanted: DType | None) -> bool:
-    """numpy also makes floats of the integers in [0.5, 2**24 + 1] and in [-1, 2**63]."""
+    """Whether numpy's floats are sure not to be rounded integers, as in [0.5, 2**53 + 1]."""
     if not array.size or array.dtype != np.float64:
         return True
     # With no dtype asked for, whole numbers must be looked at to learn which they have.

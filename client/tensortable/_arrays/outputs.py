@@ -50,6 +50,7 @@ class Rows:
             ) from None
 
     def add(self, arrays: Sequence[Array]) -> None:
+        """Appends rows, given as an array for each field."""
         end = self.count + len(arrays[0])
         if end > len(self._rows):
             larger = self._allocate(end + end // 4)

@@ -40,6 +40,7 @@ def to_defaults(given: Any, spec: Spec, *, strict: bool) -> list[Array]:
 
 
 def _by_name(given: Any, spec: Spec, what: str, *, complete: bool) -> dict[str, Any]:
+    """The data of each field, by its name. A plain table's one field has an empty name."""
     if not spec.is_record:
         return {"": given}
     fields = _named_parts(given)

@@ -96,6 +96,7 @@ def _has_nulls(given: Any) -> bool:
 
 
 def _has_arrow_nulls(given: Any) -> bool:
+    """Whether an Arrow array has a null at any depth."""
     if hasattr(given, "chunks"):
         return any(map(_has_arrow_nulls, given.chunks))
     # null_count sees only the outermost layer.

@@ -13,6 +13,7 @@ from tensortable._cluster.fan_out import Backoff, NodeCall
 from tensortable._cluster.resolver import ShardMap
 from tensortable._transport.calls import unary
 from tensortable._transport.deadlines import Deadline
+from tensortable._transport.pins import OwnedPin
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
 from tensortable_core.proto.cluster_pb2 import AllocateRequest, CommitRequest, Layouts
 from tensortable_core.proto.resource_pb2 import Description, Destination, Pin, Ref
@@ -91,22 +92,27 @@ class Allocator:
         )
         backoff, failure = Backoff(self.cluster.fan_out, self.deadline), None
         while True:
-            with contextlib.ExitStack() as held:
-                try:
-                    new = held.enter_context(self._allocated(container, request))
-                except TensorTableError as error:
-                    if failure is None or error.reason != Reason.TOO_FEW_NODES:
-                        raise
-                    # Those that failed are needed after all.
-                    backoff.wait_after(failure, is_exhausted=True)
-                    request.ClearField("avoided_nodes")
-                    continue
+            try:
+                new, owned = self._place(container, request)
+            except TensorTableError as error:
+                if failure is None or error.reason != Reason.TOO_FEW_NODES:
+                    raise
+                # Those that failed are needed after all.
+                backoff.wait_after(failure, is_exhausted=True)
+                request.ClearField("avoided_nodes")
+                continue
+            try:
                 outcomes = fill(new.shard_map) if fill else []
                 failed = [each for replicas in outcomes for each in replicas if each.error]
                 if not failed:
                     new.shards = [[each.result.head for each in replicas] for replicas in outcomes]
                     yield new
                     return
+            finally:
+                if new.is_committed:
+                    owned.is_ended = True
+                else:
+                    self.cluster.pins.end(owned)
             worst = min(failed, key=lambda each: (each.is_unanswered, each.had_no_time))
             failure = worst.error
             assert failure
@@ -115,9 +121,8 @@ class Allocator:
             backoff.wait_after(failure, is_exhausted=False)
             request.avoided_nodes.extend(each.node for each in failed if not each.had_no_time)
 
-    @contextlib.contextmanager
-    def _allocated(self, container: str, request: AllocateRequest) -> Iterator[Uncommitted]:
-        """Has the catalog place the resource under a new pin, which ends unless it is committed."""
+    def _place(self, container: str, request: AllocateRequest) -> tuple[Uncommitted, OwnedPin]:
+        """Has the catalog choose the nodes, and hold the resource under a new pin."""
 
         def allocate(pins: list[Pin]) -> Layouts:
             request.destination.CopyFrom(Destination(container=container, pin=pins[0]))
@@ -125,14 +130,7 @@ class Allocator:
 
         answer, (owned,) = self.cluster.pins.with_new(1, allocate, self.deadline)
         ref = Ref(container=container, pin=owned.pin)
-        new = Uncommitted(ShardMap(answer.layouts[0], Ref(), answer.version), ref, [])
-        try:
-            yield new
-        finally:
-            if new.is_committed:
-                owned.is_ended = True
-            else:
-                self.cluster.pins.end(owned)
+        return Uncommitted(ShardMap(answer.layouts[0], Ref(), answer.version), ref, []), owned
 
     def commit(
         self, new: Uncommitted, target: Destination | Ref, *, replace: bool

@@ -40,6 +40,7 @@ class _Part(NamedTuple):
 
 
 def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
+    """Serves a batch, with all its names resolved together."""
     batch = call.first_request
     requests = [
         Request(methods.STEPS[field], packet, call.reads[number], number)

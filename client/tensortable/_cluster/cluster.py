@@ -38,20 +38,16 @@ class Cluster:
 
     def read(self, refs: Sequence[Ref], deadline: Deadline, job: Callable[[Attempt], T]) -> T:
         """Runs a job that is safe to repeat, until its shards have all answered."""
-        return self._read(self.resolver.resolve(refs, deadline), refs, deadline, job)
+        return self.read_at(self.resolver.resolve(refs, deadline), deadline, job, refs)
 
-    def read_at(self, found: list[ShardMap], deadline: Deadline, job: Callable[[Attempt], T]) -> T:
-        """The same for these very layouts. It raises LAYOUT_CHANGED if they no longer hold."""
-        return self._read(found, None, deadline, job)
-
-    def _read(
+    def read_at(
         self,
         found: list[ShardMap],
-        refs: Sequence[Ref] | None,
         deadline: Deadline,
         job: Callable[[Attempt], T],
+        refs: Sequence[Ref] | None = None,
     ) -> T:
-        """Repeats the job on other replicas and, if there are `refs`, on newer layouts."""
+        """The same from these layouts. Without `refs`, it raises LAYOUT_CHANGED if they change."""
         backoff = Backoff(self.fan_out, deadline)
         timeout, tried = _TIMEOUT_SECONDS, set[str]()
         has_moved = False
@@ -196,6 +192,7 @@ class Attempt:
         return self.results_of(node_calls)
 
     def results_of(self, node_calls: Sequence[NodeCall]) -> list[Any]:
+        """The calls' results. If any failed, it notes their nodes, and raises."""
         for node_call in node_calls:
             has_failed = node_call.is_unanswered or isinstance(node_call.error, DataLossError)
             if has_failed and not node_call.had_no_time:

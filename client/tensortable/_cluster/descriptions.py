@@ -29,6 +29,7 @@ _DESCRIBE = unary(methods.DESCRIBE, DescribeRequest())
 
 
 def describe(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Description]:
+    """Describes a resource, and asks its shards unless the caller needs no counts."""
     request = call.first_request.head
     (shard_map,) = cluster.resolver.resolve([request.resource], deadline, afresh=True)
     if request.without_waiting:
@@ -94,6 +95,7 @@ def summed(
 
 
 def list_resources(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Any]:
+    """Describes each name in a container."""
     container = call.first_request.head.container
     answer = cluster.resolver.ask(methods.LIST_LAYOUTS, ListRequest(container=container), deadline)
     refs = [Ref(container=container, name=layout.description.name) for layout in answer.layouts]

@@ -114,6 +114,7 @@ def _groups(asked: list[_ShardRead]) -> Iterator[list[_ShardRead]]:
 
 
 def _node_call(attempt: Attempt, node: str, group: list[_ShardRead]) -> NodeCall:
+    """One call for these reads: a batch, unless there is only a single read."""
     first = group[0]
     if len(group) == 1 and first.number is None:
         call = Call(first.method, [first.packet].copy, partial(_keep_parts, first))

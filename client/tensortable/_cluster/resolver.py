@@ -154,6 +154,7 @@ class Resolver:
         return self._nodes.are_known
 
     def _learn_from(self, response: Any, method: Method[Any, Any], request: Any) -> None:
+        """Takes the catalog's version, and any nodes, from a response."""
         version = getattr(response, "version", 0)
         with self._lock:
             if 0 < version < getattr(request, "least_version", 0):
@@ -200,6 +201,7 @@ class Resolver:
             self.ask(methods.RESOLVE, ResolveRequest(confirm=True), deadline)
 
     def remember(self, answer: Layouts, refs: Sequence[Ref]) -> list[ShardMap]:
+        """Keeps the layouts for later calls with these Refs, and returns them."""
         if len(self._remembered) > _MAX_REMEMBERED:
             self._remembered = {}
         found = [ShardMap(*pair, answer.version) for pair in zip(answer.layouts, refs, strict=True)]

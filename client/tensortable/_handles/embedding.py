@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from tensortable._arguments import Keep
 from tensortable._handles.rows import RowHandle
 from tensortable._mirrors.mirror import EmbeddingMirror
-from tensortable._operations import scans, training, writes
+from tensortable._operations import scans, writes
 from tensortable._reading import EmbeddingReads
 from tensortable_core.optimizers import Optimizer
 
@@ -27,7 +27,7 @@ class Embedding(RowHandle, EmbeddingReads):
 
         A result that overflows or is not finite raises InvalidArgumentError.
         """
-        self._attempt(timeout, training.add, ids, deltas)
+        self._attempt(timeout, writes.add, ids, deltas)
 
     def apply_gradients(
         self,
@@ -41,13 +41,13 @@ class Embedding(RowHandle, EmbeddingReads):
 
         `lr` replaces the optimizer's for this step. A result that is not finite is refused.
         """
-        self._attempt(timeout, training.apply_gradients, ids, gradients, lr)
+        self._attempt(timeout, writes.apply_gradients, ids, gradients, lr)
 
     def configure(
         self, *, optimizer: Optimizer | Keep | None = Keep.KEEP, timeout: float | None = None
     ) -> None:
         """Changes the optimizer, as `Table.configure` does."""
-        self._attempt(timeout, training.configure, optimizer=optimizer)
+        self._attempt(timeout, writes.configure, optimizer=optimizer)
 
     def export(self, *, timeout: float | None = None) -> NDArray[Any]:
         """The whole matrix."""

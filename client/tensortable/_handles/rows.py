@@ -15,7 +15,7 @@ from tensortable._files.writers.contents import Contents
 from tensortable._files.writers.destination import Destination
 from tensortable._files.writers.formats import FormatName, Writer
 from tensortable._handles.handle import Handle
-from tensortable._operations import scans, training
+from tensortable._operations import creation, scans
 from tensortable._operations.target import Resolved
 from tensortable._session import Context
 from tensortable._transport.scans import check_row_count, head_and_parts
@@ -56,7 +56,7 @@ class RowHandle(Handle):
         """
         target = self._attempt(
             timeout,
-            training.copy,
+            creation.copy,
             name,
             mutable=mutable,
             replace=replace,
@@ -90,6 +90,7 @@ class RowHandle(Handle):
         timeout: float | None = None,
         progress: Progress | None = None,
     ) -> Saved:
+        """`save`, which also counts rows in `progress` and says what it wrote."""
         state = checked_flag(state, "state")
         destination = Destination(path, state=state)
         writer = Writer(destination.name, format, state=state)

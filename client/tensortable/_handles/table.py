@@ -13,7 +13,7 @@ from tensortable._arrays.outputs import in_batches
 from tensortable._files.text_file import TextColumn, TextFile
 from tensortable._handles.rows import RowHandle
 from tensortable._mirrors.mirror import TableMirror
-from tensortable._operations import scans, training, writes
+from tensortable._operations import scans, writes
 from tensortable._reading import TableReads
 from tensortable._transport.scans import head_and_parts
 from tensortable._values import Values
@@ -66,7 +66,7 @@ class Table(RowHandle, TableReads):
 
         A result that overflows or is not finite raises InvalidArgumentError.
         """
-        self._attempt(timeout, training.add, keys, deltas)
+        self._attempt(timeout, writes.add, keys, deltas)
 
     def apply_gradients(
         self,
@@ -80,7 +80,7 @@ class Table(RowHandle, TableReads):
 
         `lr` replaces the optimizer's for this step. A result that is not finite is refused.
         """
-        self._attempt(timeout, training.apply_gradients, keys, gradients, lr)
+        self._attempt(timeout, writes.apply_gradients, keys, gradients, lr)
 
     def configure(
         self,
@@ -94,7 +94,7 @@ class Table(RowHandle, TableReads):
 
         An optimizer of the same kind keeps the state and the step count; another starts afresh.
         """
-        self._attempt(timeout, training.configure, optimizer=optimizer, ttl=ttl, max_rows=max_rows)
+        self._attempt(timeout, writes.configure, optimizer=optimizer, ttl=ttl, max_rows=max_rows)
 
     def export(self, *, timeout: float | None = None) -> tuple[NDArray[Any], NDArray[Any]]:
         """All the keys and their values, in no set order."""

@@ -58,59 +58,57 @@ class Copy:
 
 
 class Cache:
-    """The cache directory, as one server's name uses it. `origin` identifies that name."""
+    """The cache directory, as it is used for one version of one server's name.
 
-    def __init__(self, directory: Path, origin: str) -> None:
-        self._directory = directory
-        self._origin = origin
+    `origin` identifies that name.
+    """
 
-    def open(
-        self, version: Version, download: Callable[[Path], None], timeout: float, *, reread: bool
-    ) -> Copy:
-        """The copy of a resource. Of all who ask for one that is not there, one downloads it."""
-        uid = version.uid
-        if not _UID.fullmatch(uid):
-            raise malformed(f"the uid {quoted(uid)} cannot name a folder")
-        folder = self._directory / uid
+    def __init__(self, directory: Path, origin: str, version: Version) -> None:
+        if not _UID.fullmatch(version.uid):
+            raise malformed(f"the uid {quoted(version.uid)} cannot name a folder")
+        self._directory, self._origin, self._version = directory, origin, version
+        self._folder = directory / version.uid
+
+    def open(self, download: Callable[[Path], None], timeout: float, *, reread: bool) -> Copy:
+        """The version's copy. Of all who ask for one that is not there, one downloads it."""
         try:
             try:
-                return self._open(folder, version, download, timeout, reread=reread)
+                return self._open(download, timeout, reread=reread)
             except OSError as error:
                 if not (is_disk_full(error) and self._clear()):
                     raise
-            return self._open(folder, version, download, timeout, reread=reread)
+            return self._open(download, timeout, reread=reread)
         except OSError as error:
             action = f"keep a mirror in {quoted(str(self._directory), 300)}"
             raise as_exhaustion(error, action) or FailedPreconditionError(
                 f"cannot {action}: {error.strerror}", Reason.BAD_DIRECTORY
             ) from None
 
-    def _open(
-        self,
-        folder: Path,
-        version: Version,
-        download: Callable[[Path], None],
-        timeout: float,
-        *,
-        reread: bool,
-    ) -> Copy:
+    def _open(self, download: Callable[[Path], None], timeout: float, *, reread: bool) -> Copy:
+        folder, version = self._folder, self._version
         with contextlib.ExitStack() as on_failure:
             lock = _mark_in_use(folder)
             on_failure.callback(_remove_if, self._is_stale, folder)
             on_failure.callback(os.close, lock)
             if not (contents := open_copy(folder, version, reread=reread)):
-                self.clean_up(keep=folder.name)
-                contents = _fetch(folder, version, download, timeout)
+                self.clean_up()
+                with _turn_to_download(folder, timeout):
+                    # Another process may have done it while this one waited.
+                    if not (contents := open_copy(folder, version, reread=True)):
+                        download(folder)
+                        contents = open_copy(folder, version, reread=True)
+            if not contents:
+                raise OSError(0, "what was written does not read back the same")
             # A cache that may only be read is still of use.
             with contextlib.suppress(OSError):
                 write_whole(folder / _ORIGIN, self._origin)
             on_failure.pop_all()
         return Copy(folder, contents, lock)
 
-    def clean_up(self, *, keep: str) -> None:
-        """Removes the copies not in use that are unfinished, superseded, or long unused."""
+    def clean_up(self) -> None:
+        """Removes the other copies that are unfinished, superseded, or long unused."""
         for folder in self._folders():
-            if folder.name != keep:
+            if folder != self._folder:
                 _remove_if(self._is_stale, folder)
 
     def _clear(self) -> int:
@@ -174,19 +172,6 @@ def _mark_in_use(folder: Path) -> int:
 def _is_current(descriptor: int, path: Path) -> bool:
     """Whether the path still leads to this open file."""
     return os.path.samestat(os.fstat(descriptor), path.stat())
-
-
-def _fetch(
-    folder: Path, version: Version, download: Callable[[Path], None], timeout: float
-) -> RowContents:
-    with _turn_to_download(folder, timeout):
-        # Another process may have done it while this one waited.
-        if contents := open_copy(folder, version, reread=True):
-            return contents
-        download(folder)
-        if contents := open_copy(folder, version, reread=True):
-            return contents
-    raise OSError(0, "what was written does not read back the same")
 
 
 @contextlib.contextmanager

@@ -50,7 +50,6 @@ class _Mapped(NamedTuple):
     """An open copy, and the reads that have been prepared for it."""
 
     files: Copy
-    contents: RowContents
     resolved: Resolved
 
 
@@ -170,7 +169,7 @@ class Mirror:
                     raise error.about(self._label) from None
                 missed = version.uid
             else:
-                self._cache(version).clean_up(keep=version.uid)
+                self._cache(version).clean_up()
                 return
 
     def _check_mirrorable(self, version: Description) -> None:
@@ -192,17 +191,14 @@ class Mirror:
         directory = self._cache_dir or default_directory().expanduser()
         # A private resource has no successor, so its uid stands for its name.
         origin = (self._session.settings.address, self._container, self._name or version.uid)
-        return Cache(directory, ascii(origin))
+        return Cache(directory, ascii(origin), Version(version))
 
     def _open(self, version: Description, timeout: float | None, *, reread: bool) -> _Mapped:
-        wanted = Version(version)
-
         def fetch(folder: Path) -> None:
-            self._session.begin(timeout).call(download(wanted, folder)).commit()
+            self._session.begin(timeout).call(download(Version(version), folder)).commit()
 
-        seconds = self._session.seconds(timeout)
-        files = self._cache(version).open(wanted, fetch, seconds, reread=reread)
-        return _Mapped(files, files.contents, Resolved.of(version, None))
+        files = self._cache(version).open(fetch, self._session.seconds(timeout), reread=reread)
+        return _Mapped(files, Resolved.of(version, None))
 
     def _open_here(self, timeout: float | None) -> _Mapped:
         """The mapped copy, which an unpickled mirror opens at its first read."""
@@ -223,8 +219,9 @@ class Mirror:
         arrays: tuple[Any, ...],
         timeout: float | None,
     ) -> list[Numbers]:
+        """Runs the server's own prepared read on the copy."""
         copy = self._state[1] or self._open_here(timeout)
-        contents, strict = copy.contents, self._strict
+        contents, strict = copy.files.contents, self._strict
         try:
             prepared = reads.prepared(copy.resolved, operation, options, strict=strict)
             cursor = prepared.read.open(contents, *prepared.convert(arrays, strict=strict))
@@ -244,7 +241,7 @@ class TableMirror(Mirror, TableReads):
     """Made by `Table.mirror`. Its reads are the table's, and give the same answers."""
 
     def export(self, *, timeout: float | None = None) -> tuple[NDArray[Any], NDArray[Any]]:
-        table = self._open_here(timeout).contents
+        table = self._open_here(timeout).files.contents
         keys, values = exported(table.spec, _parts(table), table.size)
         return keys, values
 
@@ -252,7 +249,7 @@ class TableMirror(Mirror, TableReads):
         self, batch_rows: int = 65536, *, timeout: float | None = None
     ) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         batch_rows = checked_integer(batch_rows, "batch_rows", least=1)
-        table = self._open_here(timeout).contents
+        table = self._open_here(timeout).files.contents
         return in_batches(table.spec, _parts(table), table.size, batch_rows)
 
 
@@ -260,7 +257,7 @@ class EmbeddingMirror(Mirror, EmbeddingReads):
     """Made by `Embedding.mirror`. Its reads are the embedding's, and give the same answers."""
 
     def export(self, *, timeout: float | None = None) -> NDArray[Any]:
-        matrix = self._open_here(timeout).contents
+        matrix = self._open_here(timeout).files.contents
         return exported(matrix.spec, _parts(matrix), matrix.size)[0]
 
 

@@ -1,55 +1,21 @@
-"""Making, finding, naming and pinning resources."""
+"""Finding, naming and pinning resources."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 from tensortable._operations.target import Target, add_pins, attempt_on_all
 from tensortable._session import Context
-from tensortable._transport.calls import Call, unary
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.errors import NotFoundError, TensorTableError
 from tensortable_core.names import checked_container_to_reset, checked_name
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto import catalog_pb2 as pb
-from tensortable_core.proto.resource_pb2 import Description, Destination, Pin, Ref
-from tensortable_core.spec import Kind, Spec
+from tensortable_core.proto.resource_pb2 import Description, Ref
+from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
-from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.specs import spec_to_message
-
-
-def make(
-    context: Context, destination: Destination, call: Call[Packet[Description]]
-) -> tuple[Target, Description]:
-    """Runs a call that makes a resource. A destination with no name gets a new pin first.
-
-    `destination` must be the very message that the call will send.
-    """
-    if destination.name:
-        description = context.call(call).head
-        return Target.of(context, description), description
-
-    def under_pin(pins: list[Pin]) -> Description:
-        destination.pin.CopyFrom(pins[0])
-        return context.call(call).head
-
-    description, (owned,) = context.connection.pins.with_new(1, under_pin, context.deadline)
-    return Target.of(context, description, owned), description
-
-
-def make_with(context: Context, method: methods.Method[Any, Description], request: Any) -> Target:
-    """The same for a call of one request, which has the destination."""
-    return make(context, request.destination, unary(method, request))[0]
-
-
-def create(context: Context, destination: Destination, spec: Spec) -> Target:
-    """Finds the resource that has the name, or makes an empty one."""
-    request = pb.CreateRequest(destination=destination, spec=spec_to_message(spec))
-    return make_with(context, methods.CREATE, request)
 
 
 def describe(context: Context, container: str, name: str) -> Description:
@@ -87,6 +53,7 @@ def publish(
     *,
     replace: bool,
 ) -> None:
+    """Points the names at the sources, if each name in `expect` has that uid."""
     names = [checked_name(name) for name in sources]
     for uid in expect.values():
         if uid is not None and not (isinstance(uid, str) and uid and uid.isascii()):
@@ -102,6 +69,7 @@ def publish(
 
 
 def delete(context: Context, target: Target, *, missing_ok: bool) -> None:
+    """Removes the target's name or, if it has none, ends its pin."""
     if target.name is None:
         return target.close(context)
     # A pinned handle means one resource, so it never deletes that one's successor.

@@ -10,7 +10,7 @@ import numpy as np
 from tensortable._arguments import checked_destination, checked_flag
 from tensortable._arrays.inputs import to_natural
 from tensortable._arrays.outputs import to_numpy
-from tensortable._operations.catalog import create, make, make_with
+from tensortable._operations.creation import create, make, make_with
 from tensortable._operations.target import Resolved, Target, attempt_on_all
 from tensortable._session import Context
 from tensortable._transport.calls import streamed, unary

@@ -44,6 +44,7 @@ class Resolved:
 
     @staticmethod
     def of(description: Description, pin: Pin | None) -> Resolved:
+        """The resource as described, reached by its name or by this pin."""
         container, name = description.container, description.name
         return Resolved(
             spec_from_message(description.spec),
@@ -77,6 +78,7 @@ class Target:
 
     @staticmethod
     def of(context: Context, description: Description, owned: OwnedPin | None = None) -> Target:
+        """The target of a name or, with `owned`, of a pin that this process is to keep alive."""
         target = Target(Resolved.of(description, owned.pin if owned else None))
         if owned:
             with context.connection.lock:

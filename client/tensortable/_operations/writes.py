@@ -1,4 +1,4 @@
-"""Writing rows. Each function checks all its input before it sends any."""
+"""Writing rows, and changing settings. Each function checks all its input before it sends any."""
 
 from __future__ import annotations
 
@@ -6,24 +6,27 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tensortable._arguments import checked_flag
+import numpy as np
+
+from tensortable._arguments import Keep
 from tensortable._arrays.inputs import to_integers, to_keys, to_natural
 from tensortable._arrays.records import to_rows, to_values
-from tensortable._errors import NO_ANSWER, about
-from tensortable._operations.catalog import make
-from tensortable._operations.replacing import inherited, occupant
+from tensortable._arrays.sources import is_array
+from tensortable._errors import NO_ANSWER
 from tensortable._operations.target import Resolved, Target, add_pins
 from tensortable._session import Context
 from tensortable._transport import uploads
-from tensortable_core.arrays import Array, dtype_of, flatten, row_spans
+from tensortable_core.arrays import Array, flatten, row_spans
 from tensortable_core.errors import Reason, TensorTableError, error_from_status
-from tensortable_core.kernels.matrix import checked_update, matrix_spec
+from tensortable_core.fields import Field
+from tensortable_core.kernels.deltas import Deltas, check_finite, checked_deltas, delta_field
+from tensortable_core.kernels.matrix import checked_update
 from tensortable_core.limits import ATOMIC_BYTES
-from tensortable_core.names import label
-from tensortable_core.optimizers import Optimizer
+from tensortable_core.parameters import NOT_NEGATIVE, checked_number
 from tensortable_core.proto.catalog_pb2 import DescribeRequest
 from tensortable_core.proto.embeddings_pb2 import UpdateRequest
-from tensortable_core.proto.resource_pb2 import Destination, Ref
+from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.proto.rows_pb2 import AddRequest, ApplyGradientsRequest, ConfigureRequest
 from tensortable_core.proto.tables_pb2 import InsertRequest, RemoveRequest
 from tensortable_core.settings import Settings
 from tensortable_core.spec import Kind, Spec, check_fill_keys
@@ -31,6 +34,7 @@ from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import M, Packet
 from tensortable_core.wire.methods import Method
+from tensortable_core.wire.specs import settings_to_message
 
 _WRITE_PART_BYTES = ATOMIC_BYTES // 4
 
@@ -40,7 +44,7 @@ def insert(context: Context, resolved: Resolved, keys: Any, values: Any) -> None
     keys = to_keys(keys, resolved.spec.key_dtype, strict=context.strict)
     keys, *rows = _entries(context, resolved, keys, values)
     head = InsertRequest(table=resolved.write_ref, fields=resolved.spec.field_names)
-    in_atomic_parts(context, resolved, methods.INSERT, Packet(head, keys=keys, values=rows))
+    _in_atomic_parts(context, resolved, methods.INSERT, Packet(head, keys=keys, values=rows))
 
 
 def remove(context: Context, resolved: Resolved, keys: Any) -> None:
@@ -48,7 +52,7 @@ def remove(context: Context, resolved: Resolved, keys: Any) -> None:
     keys = to_keys(keys, resolved.spec.key_dtype, strict=context.strict)
     resolved.spec.check_keys(keys)
     request = Packet(RemoveRequest(table=resolved.write_ref), keys=flatten(keys))
-    in_atomic_parts(context, resolved, methods.REMOVE, request)
+    _in_atomic_parts(context, resolved, methods.REMOVE, request)
 
 
 def update(context: Context, resolved: Resolved, ids: Any, rows: Any) -> None:
@@ -58,7 +62,85 @@ def update(context: Context, resolved: Resolved, ids: Any, rows: Any) -> None:
     change = checked_update(resolved.spec, resolved.size, ids, rows)
     head = UpdateRequest(embedding=resolved.write_ref)
     request = Packet(head, ids=change.keys, rows=change.values[0])
-    in_atomic_parts(context, resolved, methods.UPDATE, request)
+    _in_atomic_parts(context, resolved, methods.UPDATE, request)
+
+
+def assign(context: Context, resolved: Resolved, keys: Any, values: Any) -> None:
+    resolved.spec.check_mutable()
+    keys = to_keys(keys, resolved.spec.key_dtype, strict=context.strict)
+    _fill(context, resolved, _entries(context, resolved, keys, values))
+
+
+def initialize(context: Context, resolved: Resolved, keys: Any, values: Any) -> None:
+    resolved.spec.check_static()
+    keys = to_keys(keys, resolved.spec.key_dtype, strict=context.strict)
+    check_fill_keys(keys)
+    _fill(context, resolved, _entries(context, resolved, keys, values))
+
+
+def initialize_from(
+    context: Context, resolved: Resolved, read: Callable[[Spec], Iterable[Array]]
+) -> None:
+    """`read` gives the keys and the values, in the dtypes of the table's specification."""
+    resolved.spec.check_static()
+    _fill(context, resolved, list(read(resolved.spec)))
+
+
+def _fill(context: Context, resolved: Resolved, entries: list[Array]) -> None:
+    context.call(uploads.fill(resolved.write_ref, resolved.spec, uploads.parts_of(entries)))
+
+
+def _deltas(resolved: Resolved, keys: Any, given: Any, what: str, *, strict: bool) -> Deltas:
+    """Converts and checks the keys, and the rows to add to them."""
+    spec = resolved.spec
+    field = delta_field(spec, what)
+    if spec.kind is Kind.TABLE:
+        key_array = to_keys(keys, spec.key_dtype, strict=strict)
+    else:
+        key_array = to_integers(keys, "ids")
+    # Rounding a small gradient to 16 bits would lose it, so only what has them already stays so.
+    if field.dtype is not spec.working_dtype:
+        given = to_natural(given, what) if is_array(given) else given
+        if not (isinstance(given, np.ndarray) and given.dtype == field.dtype.numpy):
+            field = Field("", spec.working_dtype, field.shape)
+    rows = to_rows(given, field, key_array.shape, what, strict=strict)
+    return checked_deltas(spec, resolved.size, key_array, rows, what)
+
+
+def add(context: Context, resolved: Resolved, keys: Any, given: Any) -> None:
+    deltas = _deltas(resolved, keys, given, "deltas", strict=context.strict)
+    if deltas.keys.nbytes + deltas.rows.nbytes > ATOMIC_BYTES:
+        check_finite(deltas, "deltas")
+    request = Packet(AddRequest(resource=resolved.write_ref), keys=deltas.keys, deltas=deltas.rows)
+    _in_atomic_parts(context, resolved, methods.ADD, request)
+
+
+def gradients_request(
+    context: Context, resolved: Resolved, keys: Any, gradients: Any, lr: float | None
+) -> Packet[ApplyGradientsRequest]:
+    lr = None if lr is None else checked_number(lr, "lr", NOT_NEGATIVE)
+    deltas = _deltas(resolved, keys, gradients, "gradients", strict=context.strict)
+    head = ApplyGradientsRequest(resource=resolved.write_ref, lr=lr)
+    return Packet(head, keys=deltas.keys, gradients=deltas.rows)
+
+
+def apply_gradients(
+    context: Context, resolved: Resolved, keys: Any, gradients: Any, lr: float | None
+) -> None:
+    """Sends one message at any size, as parts would each count as a step."""
+    request = gradients_request(context, resolved, keys, gradients, lr)
+    context.ask(methods.APPLY_GRADIENTS, request, is_bound=True)
+
+
+def configure(context: Context, resolved: Resolved, /, **given: Any) -> None:
+    resolved.spec.check_mutable()
+    changes = {name: value for name, value in given.items() if not isinstance(value, Keep)}
+    settings = Settings(**changes)
+    resolved.spec.check_settings(settings)
+    request = ConfigureRequest(
+        resource=resolved.write_ref, settings=settings_to_message(settings), names=list(changes)
+    )
+    context.ask(methods.CONFIGURE, request, is_bound=True)
 
 
 def _entries(context: Context, resolved: Resolved, keys: Array, values: Any) -> list[Array]:
@@ -68,7 +150,7 @@ def _entries(context: Context, resolved: Resolved, keys: Array, values: Any) -> 
     return [flat_keys, *rows]
 
 
-def in_atomic_parts(
+def _in_atomic_parts(
     context: Context, resolved: Resolved, method: Method[M, Any], request: Packet[M]
 ) -> None:
     """Sends a write whole or, if it is too large to be atomic, in parts to one resource."""
@@ -107,51 +189,3 @@ def _hold(context: Context, resolved: Resolved) -> Target:
         return Target(dataclasses.replace(resolved, ref=ref))
     (description,), (owned,) = add_pins(context, [resolved.write_ref])
     return Target.of(context, description, owned)
-
-
-def assign(context: Context, resolved: Resolved, keys: Any, values: Any) -> None:
-    resolved.spec.check_mutable()
-    keys = to_keys(keys, resolved.spec.key_dtype, strict=context.strict)
-    _fill(context, resolved, _entries(context, resolved, keys, values))
-
-
-def initialize(context: Context, resolved: Resolved, keys: Any, values: Any) -> None:
-    resolved.spec.check_static()
-    keys = to_keys(keys, resolved.spec.key_dtype, strict=context.strict)
-    check_fill_keys(keys)
-    _fill(context, resolved, _entries(context, resolved, keys, values))
-
-
-def initialize_from(
-    context: Context, resolved: Resolved, read: Callable[[Spec], Iterable[Array]]
-) -> None:
-    """`read` gives the keys and the values, in the dtypes of the table's specification."""
-    resolved.spec.check_static()
-    _fill(context, resolved, list(read(resolved.spec)))
-
-
-def _fill(context: Context, resolved: Resolved, entries: list[Array]) -> None:
-    context.call(uploads.fill(resolved.write_ref, resolved.spec, uploads.parts_of(entries)))
-
-
-def create_embedding(
-    context: Context,
-    destination: Destination,
-    matrix: Any,
-    *,
-    mutable: bool | None,
-    optimizer: Optimizer | None,
-    replace: bool,
-) -> Target:
-    mutable = None if mutable is None else checked_flag(mutable, "mutable")
-    replace = checked_flag(replace, "replace")
-    replaced = occupant(context, destination) if replace else None
-    with about(label(Kind.EMBEDDING, destination.container, destination.name or None)):
-        array = to_natural(matrix, "matrix")
-        spec = matrix_spec(dtype_of(array), array.shape, mutable=False)
-        spec, progress = inherited(
-            spec, None, replaced, mutable=mutable, optimizer=Settings(optimizer).optimizer
-        )
-    parts = uploads.parts_of([array])
-    upload = uploads.create(destination, spec, parts, replace=replace, progress=progress)
-    return make(context, destination, upload)[0]

@@ -63,6 +63,7 @@ class _Task(Generic[T]):
         self._reporters.submit(self.run)
 
     def run(self) -> None:
+        """Completes the future, unless another thread has claimed the job."""
         try:
             job = self._unclaimed.pop()
         except IndexError:

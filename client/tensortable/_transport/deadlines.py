@@ -118,7 +118,7 @@ class _Watchdog:
                 self._wake.get(timeout=max(self._wakes_at - time.monotonic(), 0))
 
     def _interrupt_the_late(self) -> float:
-        """When to look again."""
+        """Interrupts each call whose deadline has passed, and returns when to look again."""
         now = time.monotonic()
         soonest = now + _LONGEST_SLEEP
         for interrupt, deadline in self._watched.copy().items():
@@ -233,6 +233,7 @@ class DeferredInterrupt:
 
 
 def _holds_a_tunnel(frame: FrameType | None) -> bool:
+    """Whether the interrupted code is the client's own, in the middle of a call."""
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame = frame.f_back
     return frame is not None and frame.f_globals.get("__name__", "").startswith(_HOLDERS_OF_TUNNELS)

@@ -188,6 +188,7 @@ class Exchange:
         self.tunnel: Tunnel | None = tunnels.take(node)
 
     def send(self, deadline: Deadline, write_id: WriteId | None, attempts: Attempts | None) -> None:
+        """Sends the call's requests. `attempts` records whether a write may have run."""
         assert self.tunnel
         call = self._call
         if call.encoded:
@@ -222,6 +223,7 @@ class Exchange:
 def _all_responses(
     tunnel: Tunnel, call: Call[Any], deadline: Deadline, stepwise: bool
 ) -> Iterator[Packet[Any] | memoryview]:
+    """Receives the call's responses, one for each that its reader takes."""
     while True:
         message, is_last = tunnel.receive(deadline, stepwise=stepwise)
         yield message if call.reads else decode(call.method.response, message)
@@ -241,6 +243,7 @@ class _OpenCall:
         self.is_over = False
 
     def next_response(self) -> Packet[Any]:
+        """Receives one response, with the whole timeout for it."""
         if self._tunnels.is_inherited:
             raise FailedPreconditionError(
                 "a scan cannot go on in a forked child; start one there", Reason.CLIENT_CLOSED

@@ -143,6 +143,7 @@ class Attempts:
         return "; the write may or may not have happened" if self._may_have_run else ""
 
     def note_failure(self, error: TunnelError | TensorTableError) -> None:
+        """Records a failed attempt, and whether its write may have run all the same."""
         sent_at, self._sent_at = self._sent_at, None
         reason = getattr(error, "reason", None)
         is_open_ended = (

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
 from tensortable_core.pem import only_certificates, read_certificates, read_identity
@@ -74,18 +74,11 @@ def _with_own_key(ca: Pem | None) -> Tls:
 ForkingPickler.register(Tls, lambda it: (Tls, (it.ca, it.cert, it.key)))
 
 
-class TlsContents(NamedTuple):
-    """PEM contents, in the order that grpc.ssl_channel_credentials takes them."""
-
-    ca: bytes | None
-    key: bytes | None
-    chain: bytes | None
-
-
-def read_tls(tls: Tls) -> TlsContents:
+def read_tls(tls: Tls) -> tuple[bytes | None, bytes | None, bytes | None]:
+    """The CA, the key and the chain, as grpc.ssl_channel_credentials takes them."""
     ca, cert, key = (_source(getattr(tls, part), part) for part in _PARTS)
-    identity = (None, None) if cert is None or key is None else read_identity(cert, key)
-    return TlsContents(None if ca is None else read_certificates(ca, "TLS CA"), *identity)
+    key_pem, chain = (None, None) if cert is None or key is None else read_identity(cert, key)
+    return None if ca is None else read_certificates(ca, "TLS CA"), key_pem, chain
 
 
 def tls_from_environment() -> Tls | None:
@@ -103,6 +96,7 @@ def is_switched_on(variable: str) -> bool:
 
 
 def _source(given: object, part: str) -> Path | bytes | None:
+    """One part of a Tls as an absolute path, or as its contents."""
     if given is None or isinstance(given, bytes):
         return given
     if isinstance(given, str | os.PathLike) and (text := os.fsdecode(given)):

@@ -43,7 +43,7 @@ _BROKEN = {
 BYTES_PER_FINAL_STEP = 128 * MIB
 _LONGEST_CLOSE_SECONDS = 1.0
 # nginx's default, less the bytes that gRPC adds to each frame.
-_USUAL_BODY_LIMIT = MIB - KIB
+_PROXY_BODY_LIMIT = MIB - KIB
 
 
 @functools.cache
@@ -126,6 +126,7 @@ class Tunnel:
             watchdog.unwatch(self.interrupt)
 
     def _open(self, deadline: Deadline) -> None:
+        """Waits for the greeting, which says whether the server is a node of a cluster."""
         # Waiting for the server's greeting tells "never sent" apart from "no answer".
         greeting = self._stream.wait_for_greeting()
         if greeting is None:
@@ -179,7 +180,7 @@ class Tunnel:
             return UnavailableError(
                 f"cannot reach the server at {self._address}: {fault}", Reason.TLS_FAILED
             )
-        if "RST_STREAM" in details and self._bytes_sent >= _USUAL_BODY_LIMIT:
+        if "RST_STREAM" in details and self._bytes_sent >= _PROXY_BODY_LIMIT:
             cause = (
                 f"the stream was reset after {format_bytes(self._bytes_sent)}, as by a proxy that "
                 "limits a request's body, which the whole stream is; for nginx, set "

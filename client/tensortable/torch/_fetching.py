@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, MutableMapping
 from concurrent.futures import Future
 from typing import Any
 
@@ -19,6 +19,8 @@ from tensortable_core.arrays import Numbers
 from tensortable_core.parameters import bad_argument
 
 _Module = RemoteEmbedding | RemoteEmbeddingBag
+# The modules that read one resource, each with its keys.
+_Group = list[tuple[Any, Fetched]]
 
 
 def fetch(*features: tuple[_Module, Any]) -> tuple[Fetched, ...]:
@@ -34,62 +36,45 @@ def fetch(*features: tuple[_Module, Any]) -> tuple[Fetched, ...]:
 
 def _fetch(features: tuple[Any, ...]) -> tuple[Fetched, ...]:
     """Starts one batch for each client, with one step for each resource."""
-    results: dict[int, Fetched] = {}
-    # By client, and then by resource: the features' numbers.
-    wanted: dict[Hashable, dict[Hashable, list[int]]] = {}
-    keys: dict[int, Keys] = {}
-    for number, feature in enumerate(features):
+    results = []
+    # By client, and then by resource.
+    wanted: dict[Hashable, dict[Hashable, _Group]] = {}
+    for feature in features:
         is_pair = isinstance(feature, tuple | list) and len(feature) == 2
         if not (is_pair and isinstance(feature[0], RemoteModule)):
             raise bad_argument("each feature", "a pair of a remote module and its keys", feature)
         module, given = feature
-        if isinstance(given, Fetched):
-            module._check_own(given)
-            results[number] = given
-            continue
-        keys[number], resource = module._keys_of(given), module.resource
-        if isinstance(resource, Table | Embedding):
-            of_client = wanted.setdefault(last_seen(resource).client, {})
-            of_client.setdefault(route_of(resource), []).append(number)
-        else:
-            read = functools.partial(module._read, keys[number].distinct)
-            results[number] = Fetched(module, given, keys[number], read)
+        results.append(fetched := module._fetched(given))
+        if fetched is not given and isinstance(module.resource, Table | Embedding):
+            of_client = wanted.setdefault(last_seen(module.resource).client, {})
+            of_client.setdefault(route_of(module.resource), []).append((module, fetched))
     for of_client in wanted.values():
-        groups = [[(features[n][0], keys[n]) for n in numbers] for numbers in of_client.values()]
-        numbers = [number for group in of_client.values() for number in group]
-        for number, rows in zip(numbers, _submit(groups), strict=True):
-            module, given = features[number]
-            results[number] = Fetched(module, given, keys[number], rows)
-    return tuple(results[number] for number in range(len(features)))
+        _submit(list(of_client.values()))
+    return tuple(results)
 
 
 _uncompiled_fetch = torch.compiler.disable(_fetch)
 
 
-def _submit(groups: list[list[tuple[Any, Keys]]]) -> list[Callable[[], Numbers]]:
-    """Reads each group's keys as one step. For each member, what waits for its distinct rows."""
+def _submit(groups: list[_Group]) -> None:
+    """Reads each group's keys as one step of a batch, and has each Fetched wait for that."""
     batch = batch_for(groups[0][0][0].resource)
-    parts: list[tuple[int, Numbers | None]] = []
-    for number, group in enumerate(groups):
-        resource, distinct = group[0][0].resource, group[0][1].distinct
-        if len(group) == 1:
-            parts.append((number, None))
-        else:
-            joined, start = Keys.joined([keys.distinct for _, keys in group]), 0
-            distinct = joined.distinct
-            for _, keys in group:
-                parts.append((number, joined.positions[start : start + len(keys.distinct)]))
-                start += len(keys.distinct)
-        if isinstance(resource, Table):
-            batch.find(resource, distinct)
-        else:
-            batch.lookup(resource, distinct)
+    places: list[tuple[Any, Fetched, int, Numbers | None]] = []
+    for step, group in enumerate(groups):
+        parts = [fetched._keys.distinct for _, fetched in group]
+        joined, start = Keys.joined(parts) if len(parts) > 1 else None, 0
+        for (module, fetched), part in zip(group, parts, strict=True):
+            positions = joined.positions[start : start + len(part)] if joined else None
+            places.append((module, fetched, step, positions))
+            start += len(part)
+        resource = group[0][0].resource
+        read = batch.find if isinstance(resource, Table) else batch.lookup
+        read(resource, joined.distinct if joined else parts[0])
     answers = batch.submit()
-    for group in groups:
-        for module, _ in group:
-            module._fetches.add(answers)
-            answers.add_done_callback(module._fetches.discard)
-    return [functools.partial(_rows, answers, *part) for part in parts]
+    for module, fetched, step, positions in places:
+        fetched._rows = functools.partial(_rows, answers, step, positions)
+        module._fetches.add(answers)
+        answers.add_done_callback(module._fetches.discard)
 
 
 def _rows(answers: Future[list[Any]], step: int, positions: Numbers | None) -> Numbers:
@@ -109,6 +94,7 @@ def prefetch(batches: Iterable[Any], modules: Mapping[Any, _Module]) -> Iterator
 
 
 def _one_ahead(items: Iterator[Any]) -> Iterator[Any]:
+    """Yields each item once the next has been drawn."""
     for current in items:
         for following in items:
             yield current

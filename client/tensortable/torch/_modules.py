@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -43,14 +44,12 @@ class Fetched:
     `keys` is what was given, and `to` chooses the device of the result.
     """
 
-    def __init__(
-        self, module: RemoteModule, given: Any, keys: Keys, rows: Callable[[], Numbers]
-    ) -> None:
+    def __init__(self, module: RemoteModule, given: Any) -> None:
         self.keys = given
         self._resource = module.resource
-        self._keys = keys
-        # Waits, and gives the rows of the distinct keys.
-        self._rows = rows
+        self._keys = module._keys_of(given)
+        # Gives the rows of the distinct keys. `fetch` replaces it with a wait for its batch.
+        self._rows: Callable[[], Numbers] = functools.partial(module._read, self._keys.distinct)
         self._device = given.device if torch.is_tensor(given) else None
 
     def to(self, device: Any, non_blocking: bool = False) -> Self:
@@ -112,17 +111,18 @@ class RemoteModule(torch.nn.Module):  # type: ignore[misc]
             return self.resource.find(keys)
         return self.resource.lookup(keys)
 
-    def _check_own(self, fetched: Fetched) -> None:
-        if fetched._resource is not self.resource:
-            raise bad_argument("fetched keys", f"for this module's {self.resource!r}", fetched)
+    def _fetched(self, given: Any) -> Fetched:
+        """The keys as a Fetched. One that is given must be for this module's resource."""
+        if not isinstance(given, Fetched):
+            return Fetched(self, given)
+        if given._resource is not self.resource:
+            raise bad_argument("fetched keys", f"for this module's {self.resource!r}", given)
+        return given
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _gather(self, given: Any) -> tuple[Any, Any, Any]:
         """The distinct keys' rows, each key's position among them, and the result's dtype."""
-        if not isinstance(given, Fetched):
-            keys = self._keys_of(given)
-            given = Fetched(self, given, keys, lambda: self._read(keys.distinct))
-        self._check_own(given)
+        given = self._fetched(given)
         device, distinct = given._device or self._device, given._keys.distinct
         rows = _to_tensor(_rows_of(given)).to(device)
         dtype = rows.dtype
@@ -219,6 +219,7 @@ class RemoteEmbeddingBag(RemoteModule):
 
 
 def _rows_of(fetched: Fetched) -> Numbers:
+    """Waits for the rows, and restates an error about a key in the user's terms."""
     try:
         return fetched._rows()
     except TensorTableError as error:

@@ -78,7 +78,7 @@ class _Ranks:
         return int(shared)
 
     def gather(self, data: bytes) -> list[bytes]:
-        """Empty but on the first rank."""
+        """Every rank's data, on the first rank. The others get an empty list."""
         sizes = [self._size(0) for _ in range(self._count)]
         dist.all_gather(sizes, self._size(len(data)), self._group)
         own = self._padded(data, max(1, *map(int, sizes)))
@@ -130,9 +130,12 @@ def _encode(handles: Sequence[Handle], kept: list[list[Gradients]]) -> bytes:
 
 
 def _decode(data: bytes, handles: Sequence[Handle], rank: int) -> list[list[Gradients]]:
+    """Another rank's gradients for each handle, from what `_encode` wrote."""
     message = io.BytesIO(data)
     heads = json.loads(message.readline())
-    _check_same_resources([_describe(handle) for handle in handles], heads, rank)
+    if difference := _difference([_describe(handle) for handle in handles], heads):
+        problem = f"all ranks must train the same resources, but rank {rank} {difference}"
+        raise InvalidArgumentError(problem, Reason.BAD_ARGUMENT)
 
     def read_part() -> Gradients:
         keys = np.load(message, allow_pickle=False)
@@ -145,19 +148,14 @@ def _decode(data: bytes, handles: Sequence[Handle], rank: int) -> list[list[Grad
     return [[read_part() for _ in range(head["parts"])] for head in heads]
 
 
-def _check_same_resources(ours: list[Any], theirs: list[Any], rank: int) -> None:
+def _difference(ours: list[Any], theirs: list[Any]) -> str | None:
+    """How another rank's resources differ from the first rank's, if they do."""
     if len(ours) != len(theirs):
-        problem = f"has {len(theirs)} remote modules, and the first has {len(ours)}"
-    else:
-        for one, other in zip(ours, theirs, strict=True):
-            if one["uid"] != other["uid"] and not (one["name"] and one["name"] == other["name"]):
-                problem = (
-                    f"trains {other['label']} (uid {quoted(other['uid'])}) where the first trains "
-                    f"{one['label']} (uid {quoted(one['uid'])})"
-                )
-                break
-        else:
-            return
-    raise InvalidArgumentError(
-        f"all ranks must train the same resources, but rank {rank} {problem}", Reason.BAD_ARGUMENT
-    )
+        return f"has {len(theirs)} remote modules, and the first has {len(ours)}"
+    for one, other in zip(ours, theirs, strict=True):
+        if one["uid"] != other["uid"] and not (one["name"] and one["name"] == other["name"]):
+            return (
+                f"trains {other['label']} (uid {quoted(other['uid'])}) where the first trains "
+                f"{one['label']} (uid {quoted(one['uid'])})"
+            )
+    return None

@@ -69,6 +69,7 @@ def _remote_modules(model: torch.nn.Module) -> list[RemoteModule]:
 def _apply(
     handles: list[Table | Embedding], kept: list[list[Gradients]], lr: float | None, ranks: int
 ) -> None:
+    """Takes one step on each resource, with the mean over the ranks of its gradients."""
     used = [(handle, parts) for handle, parts in zip(handles, kept, strict=True) if parts]
     resources: dict[Hashable, tuple[Table | Embedding, list[Gradients]]] = {}
     for identity, (handle, parts) in zip(identities([h for h, _ in used]), used, strict=True):
@@ -84,6 +85,7 @@ def _apply(
 
 
 def _summed(parts: list[Gradients]) -> Gradients:
+    """The gradients of several backward passes as one, with each key's rows added."""
     if len(parts) == 1:
         return parts[0]
     keys = Keys.joined([part.keys for part in parts])

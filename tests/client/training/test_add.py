@@ -57,8 +57,7 @@ def test_it_needs_a_mutable_resource(client):
 
 
 def test_a_large_one_is_validated_whole(client, monkeypatch):
-    for module in ("writes", "training"):
-        monkeypatch.setattr(f"tensortable._operations.{module}.ATOMIC_BYTES", 100)
+    monkeypatch.setattr("tensortable._operations.writes.ATOMIC_BYTES", 100)
     monkeypatch.setattr("tensortable._operations.writes._WRITE_PART_BYTES", 100)
     table, keys = floats(client), np.arange(100) % 2
     with pytest.raises(tt.InvalidArgumentError, match="must be finite"):
