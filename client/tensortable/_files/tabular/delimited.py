@@ -116,13 +116,19 @@ class _File:
         if self.header.rows not in (None, rows):
             raise self.source.error(f"it counts {self.header.rows:,} rows, and {rows:,} follow", 1)
 
+    def _may_repeat_top(self, block: bytes) -> bool:
+        """Says whether a block has the header, or a line that starts with its first cell."""
+        top = self._top.text.rstrip("\r\n").encode() if self._top else b""
+        # Searches for single bytes are much the fastest, and rule out most blocks.
+        if not top or not all(byte in block for byte in set(top)):
+            return False
+        start = b"".join(top.partition(self.dialect.delimiter.encode())[:2])
+        return start in block and (top in block or b"\n" + start in b"\n" + block)
+
     def _split(self, wanted: list[int]) -> Iterator[list[ArrowArray]]:
         blocks, width = self._blocks(), self.header.width
-        top = self._top.text.rstrip("\r\n").encode() if self._top else b""
-        start = b"".join(top.partition(self.dialect.delimiter.encode())[:2])
         for line, block in blocks:
-            has_header = top and start in block and (top in block or b"\n" + start in b"\n" + block)
-            is_regular = len(block) < 2 * self._size + MAX_CELLS and not has_header
+            is_regular = len(block) < 2 * self._size + MAX_CELLS and not self._may_repeat_top(block)
             columns = self.dialect.columns(block, width, wanted) if is_regular else None
             if columns and not _may_have_blank_row(columns):
                 yield columns
