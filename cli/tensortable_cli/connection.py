@@ -85,7 +85,7 @@ class Remote:
 
 @dataclass(frozen=True, repr=False)
 class RemoteContainer(Remote):
-    """The same, for a command that acts on the names in one container."""
+    """The server's options and --container, for a command that acts on one container."""
 
     container: str = setting(
         "TENSORTABLE_CONTAINER",

@@ -23,13 +23,13 @@ def miss_rate_of(resource: tt.ResourceInfo) -> str:
 
 
 def holder_of(holder: tt.Holder) -> str:
-    """Such as "trainer-3, process 71 at 10.0.0.7:50312 (2 pins)"."""
+    """A holder in words, such as "trainer-3, process 71 at 10.0.0.7:50312 (2 pins)"."""
     pins = counted(holder.pins, "pin")
     return f"{shown(holder.client or 'a client')} at {shown(holder.address)} ({pins})"
 
 
 def values_of(resource: tt.ResourceInfo) -> str:
-    """Such as "float32[64]" or "{price: float32, city: str}"."""
+    """The type of the values, such as "float32[64]" or "{price: float32, city: str}"."""
     if resource.value_dtype is None:
         return "-"
     if isinstance(resource.value_dtype, str):

@@ -75,7 +75,7 @@ class FileOptions:
     )
 
     def as_arguments(self) -> dict[str, Any]:
-        """The same, as `tensortable.files.load` takes them."""
+        """The options as `tensortable.files.load` takes them."""
         return asdict(self) | {
             "key_column": None if self.key_column is None else column(self.key_column),
             "value_columns": columns(self.value_columns),

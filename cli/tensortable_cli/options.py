@@ -18,7 +18,7 @@ def setting(variable: str, metavar: str, help: str, default: object = None, **mo
 
 
 def switch(variable: str, help: str, **more: Any) -> Any:
-    """The same for an option that takes no value."""
+    """A `setting` that takes no value."""
     return setting(variable, "", help, False, **more)
 
 

@@ -82,7 +82,7 @@ class Steps(Generic[TableT, EmbeddingT]):
         return self._add(WriteStep(target, partial(writes.gradients_request, **given)))
 
     def _run(self, timeout: float | None) -> list[Any]:
-        return _run(self._session.begin(timeout), self._steps.copy())
+        return _run_steps(self._session.begin(timeout), self._steps.copy())
 
     def _submit(self, context: Context) -> Future[list[Any]]:
         """Runs the steps on another thread, and keeps their pins until they are done."""
@@ -92,7 +92,7 @@ class Steps(Generic[TableT, EmbeddingT]):
 
         def job() -> list[Any]:
             try:
-                return _run(context, steps)
+                return _run_steps(context, steps)
             finally:
                 steps.clear()
                 loans.clear()
@@ -135,7 +135,7 @@ class Batch(Steps[Table, Embedding]):
         return self._submit(self._session.begin(timeout))
 
 
-def _run(context: Context, steps: list[ReadStep | WriteStep]) -> list[Any]:
+def _run_steps(context: Context, steps: list[ReadStep | WriteStep]) -> list[Any]:
     """Runs the steps, and gives each one's result as the handle's own call would."""
     # A restart that cuts the writes short also ends the pins, and the call that follows the new
     # pins has a new write id. The batch's id stays the same.

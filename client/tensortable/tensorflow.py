@@ -122,7 +122,7 @@ def _stateful_zero() -> Any:
 
 
 def _flattened(option: Any, keys: Any) -> Any:
-    """With each part that is laid out as the keys are cut down to its flat values."""
+    """The option, with each ragged or sparse tensor in it replaced by its flat values."""
 
     def flatten(part: Any) -> Any:
         if not isinstance(part, tf.RaggedTensor | tf.SparseTensor):
@@ -154,7 +154,7 @@ def _tensors(nest: Any) -> list[Any]:
 
 
 def _filled(nest: Any, arrays: list[Any]) -> Any:
-    """With these arrays in the places of its tensors."""
+    """The nest, with these arrays in the places of its tensors."""
     if not arrays:
         return nest
     rest = iter(arrays)

@@ -80,7 +80,7 @@ def _check_standard_output(format: str | None, *, json: bool) -> None:
 
 
 def _to_standard_output(save: Callable[[Path], files.Saved]) -> files.Saved:
-    """By way of a file, so that a failure prints no part, and a slow reader holds up no server."""
+    """Saves to a file first, so a failure prints nothing and a slow reader delays no server."""
     with tempfile.TemporaryDirectory() as folder:
         saved = save(path := Path(folder, "export"))
         with path.open("rb") as file:

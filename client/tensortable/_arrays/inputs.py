@@ -114,7 +114,7 @@ def _read(given: Any, what: str, wanted: DType | None) -> Array:
 
 
 def _from_plain_int(items: list[Any]) -> Numbers | None:
-    """None unless the list has only Python's integers, which all fit in int64."""
+    """The list as int64, or None unless it has only Python's integers and all of them fit."""
     if not items or type(items[0]) is not int or set(map(type, items)) != {int}:
         return None
     try:

@@ -71,7 +71,7 @@ def _read_each(given: Any, what: str) -> Any:
 
 
 def _library(given: object) -> str | None:
-    """Subclasses count, wherever they are defined."""
+    """The library that the object's class, or any of its bases, comes from."""
     for kind in type(given).__mro__:
         if (library := kind.__module__.partition(".")[0]) in _LIBRARIES:
             return library

@@ -129,7 +129,7 @@ def _by_shard(parts: list[_Part]) -> Iterable[list[_Part]]:
 
 
 def _groups(parts: list[_Part]) -> list[list[_Part]]:
-    """Those that share a call. A shard takes a batch once, so its steps stay together."""
+    """Splits a node's parts into calls. A shard takes a batch once, so its steps stay together."""
     groups: list[list[_Part]] = [[]]
     for steps in _by_shard(parts):
         if len(groups[-1]) + len(steps) > MAX_BATCH_STEPS:

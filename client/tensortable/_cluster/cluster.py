@@ -47,7 +47,7 @@ class Cluster:
         job: Callable[[Attempt], T],
         refs: Sequence[Ref] | None = None,
     ) -> T:
-        """The same from these layouts. Without `refs`, it raises LAYOUT_CHANGED if they change."""
+        """Runs such a job on these layouts. Without `refs`, a change raises LAYOUT_CHANGED."""
         backoff = Backoff(self.fan_out, deadline)
         timeout, tried = _TIMEOUT_SECONDS, set[str]()
         has_moved = False
@@ -91,7 +91,7 @@ class Cluster:
         deadline: Deadline,
         prepare: Callable[[list[ShardMap]], Callable[[], T]],
     ) -> T:
-        """`prepare` checks a write against the layouts, and returns the job that sends it.
+        """Runs a write. `prepare` checks it against the layouts, and returns the job that sends it.
 
         That job raises LAYOUT_CHANGED only if it has written nothing.
         """

@@ -68,7 +68,7 @@ class Nodes:
         return failed_at if failed_at and time.monotonic() - failed_at < _AVOID_SECONDS else 0
 
     def choose(self, replicas: Sequence[str]) -> str:
-        """The sound ones in turn or, with none, the one whose failure is longest ago."""
+        """Picks any replica that is not suspect, or else the one that failed longest ago."""
         if len(replicas) == 1:
             return replicas[0]
         if sound := [node for node in replicas if not self.is_suspect(node)]:

@@ -108,7 +108,7 @@ def answer_all(attempt: Attempt, requests: Sequence[Request]) -> list[Parts]:
 
 
 def _groups(asked: list[_ShardRead]) -> Iterator[list[_ShardRead]]:
-    """Those that can share a call. Splitting can take a batch past its limit of steps."""
+    """Splits a node's reads into calls, as sharding can take a batch past its limit of steps."""
     most = MAX_BATCH_STEPS if asked[0].method in methods.STEP_FIELDS else 1
     return (asked[start : start + most] for start in range(0, len(asked), most))
 

@@ -145,7 +145,7 @@ def write_whole(path: Path, text: str) -> None:
 
 
 def open_copy(folder: Path, version: Version, *, reread: bool) -> RowContents | None:
-    """None unless a whole, sound copy is there.
+    """Maps the copy's files, or returns None unless a whole, sound copy is there.
 
     Without `reread`, a file that has not been touched since it was written is taken on trust.
     """

@@ -47,7 +47,7 @@ def make(
 
 
 def make_with(context: Context, method: methods.Method[Any, Description], request: Any) -> Target:
-    """The same for a call of one request, which has the destination."""
+    """Makes a resource with one request, which has the destination in it."""
     return make(context, request.destination, unary(method, request))[0]
 
 

@@ -17,7 +17,7 @@ MAX_THREADS = 32
 
 
 class Work(enum.Enum):
-    """Each kind has threads of its own, so that it never waits behind another."""
+    """A kind of job. Each has threads of its own, so that it never waits behind another."""
 
     CALL = enum.auto()
     MIRROR_READ = enum.auto()
@@ -35,7 +35,7 @@ class Background:
         self._reporters = _Threads()
 
     def submit(self, job: Callable[[], T], deadline: Deadline, work: Work) -> Future[T]:
-        """A job that is still queued at its deadline fails then, and never runs."""
+        """Queues a job. One that is still queued at its deadline fails then, and never runs."""
         task = _Task(job, deadline, self._address, self._reporters)
         self._threads[work].submit(task.run)
         return task.future
@@ -84,7 +84,7 @@ class _Task(Generic[T]):
 
 
 class _Threads:
-    """Up to MAX_THREADS, which start as they are needed."""
+    """A queue of jobs with up to MAX_THREADS threads, which start as they are needed."""
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()

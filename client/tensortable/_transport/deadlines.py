@@ -63,7 +63,7 @@ class Deadline:
         return time.monotonic() >= self.at
 
     def within(self, seconds: float) -> Deadline:
-        """One that may pass sooner than this, but never later."""
+        """A deadline that passes after `seconds`, or with this one if that is sooner."""
         return _Within(self, seconds)
 
 
@@ -102,7 +102,7 @@ class _Watchdog:
             self._wake.put(None)
 
     def look_again(self) -> None:
-        """For when a deadline has been brought forward."""
+        """Wakes the thread, because a deadline has been brought forward."""
         self._wake.put(None)
 
     def unwatch(self, interrupt: Callable[[], None]) -> None:

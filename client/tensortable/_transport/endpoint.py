@@ -107,5 +107,5 @@ def _checked_token(token: object) -> str | None:
 
 
 def _bad(message: str) -> InvalidArgumentError:
-    """Never with the value, which may be a secret."""
+    """The error for a bad argument. It never shows the value, which may be a secret."""
     return InvalidArgumentError(message, Reason.BAD_ARGUMENT)

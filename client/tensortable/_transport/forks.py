@@ -58,7 +58,7 @@ class _Gate:
                 self._changed.notify_all()
 
     def unless_inside(self) -> AbstractContextManager[None]:
-        """For what may be part of a call that is already through, as a copy's scan is."""
+        """The gate, or nothing if this thread is inside it, as it is for the scan of a copy."""
         return nullcontext() if threading.get_ident() in self._inside else self
 
     def shut(self) -> None:

@@ -22,7 +22,7 @@ _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 
 
 
 def tls_fault(endpoint: Endpoint, details: str, seconds: float) -> str | None:
-    """`details` is gRPC's account of the failure. This may take up to `seconds`."""
+    """The fault in TLS behind gRPC's `details`, if any. Finding it may take up to `seconds`."""
     if "WRONG_VERSION_NUMBER" in details:
         return "it does not use TLS; connect without tls=, --tls and TENSORTABLE_TLS_CA"
     if "CERTIFICATE_VERIFY_FAILED" in details:

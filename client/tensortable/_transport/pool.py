@@ -97,7 +97,7 @@ class TunnelPool:
         return os.getpid() != self._pid
 
     def check_open(self, doubt: str = "") -> None:
-        """`doubt` ends the message."""
+        """Raises if the client was closed. `doubt` is added to the message."""
         if self.closed.is_set():
             raise closed_error(self.address, doubt) from None
 

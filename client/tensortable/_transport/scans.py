@@ -21,7 +21,8 @@ def head_and_parts(
     """What the first response says of the whole scan, and the arrays of every response."""
     rest = iter(responses)
     first = next(rest)
-    return first.head, map(scanned_arrays, chain([first], rest))
+    # An iterator lets go of its list at the end, so the first response is not kept throughout.
+    return first.head, map(scanned_arrays, chain(iter([first]), rest))
 
 
 def check_checksum(response: Packet[ScanResponse]) -> None:

@@ -19,7 +19,7 @@ Metadata: TypeAlias = tuple[tuple[str, str], ...]
 
 
 class Stream(Protocol):
-    """For one thread at a time, but for cancel()."""
+    """A two-way stream of messages. Only cancel() is safe while another thread uses it."""
 
     def wait_for_greeting(self) -> Metadata | None:
         """The server's initial metadata, or None if the stream did not open."""
@@ -31,7 +31,7 @@ class Stream(Protocol):
         """Whether to go on sending: not if the stream has ended, or is known to have an answer."""
 
     def receive(self) -> bytes | None:
-        """None if the stream has ended."""
+        """The next message, or None if the stream has ended."""
 
     def status(self) -> tuple[grpc.StatusCode, str]:
         """How it ended."""

@@ -64,7 +64,7 @@ class Tunnel:
     """Sends frames and receives messages, each within a deadline."""
 
     def __init__(self, endpoint: Endpoint, node: str | None = None) -> None:
-        """With `node`, it is to the cluster's node at that address."""
+        """Connects to the endpoint or, with `node`, to the cluster's node at that address."""
         _keep_grpc_running()
         self.node = node
         self.idle_since = 0.0

@@ -31,7 +31,7 @@ class Keys:
 
     @staticmethod
     def joined(parts: Sequence[Numbers]) -> Keys:
-        """Of flat arrays of one dtype, end to end."""
+        """The keys of several flat arrays of one dtype, laid end to end."""
         # Mixed integers could otherwise meet as floats.
         flat = np.concatenate(parts, casting="no")
         if not flat.dtype.hasobject:

@@ -10,14 +10,14 @@ from tensortable.adapters import last_seen, spec_of
 
 
 def route_of(handle: Handle) -> Hashable:
-    """Equal for handles that are sure to reach one resource, with arrays of one dtype."""
+    """A value that is equal for handles which are sure to reach one resource with one dtype."""
     seen = last_seen(handle)
     way = (seen.uid,) if seen.is_pinned else (handle.container, handle.name)
     return seen.address, way, spec_of(handle).id
 
 
 def identities(handles: Sequence[Handle]) -> list[Hashable]:
-    """Equal for handles of one resource. It asks the server only where two routes may meet."""
+    """For each handle, a value that identifies its resource. It asks the server only in doubt."""
     routes = [route_of(handle) for handle in handles]
     first = dict(zip(routes, handles, strict=True))
     clues = {route: _clues(handle) for route, handle in first.items()}

@@ -28,13 +28,14 @@ class _StandIn:
 
 
 def check_scaler(scaler: Any, modules: list[RemoteModule]) -> None:
-    """Nothing marks a gradient as scaled, so a module's first step looks for a forgotten scaler."""
+    """Checks the scaler. With none, a module's first step looks for one that was left out."""
     if scaler is not None:
         if not isinstance(scaler, _GradScaler):
             raise bad_argument("scaler", "a torch.amp.GradScaler", scaler)
         if scaler.is_enabled() and not _has_scaled(scaler):
             raise bad_argument("scaler", "one that has scaled the loss", scaler)
         return
+    # Nothing marks a gradient as scaled, so only the scaler itself can be found.
     if all(module in _cleared for module in modules):
         return
     if _is_any_scaler_in_use():
@@ -64,7 +65,7 @@ def _has_scaled(scaler: Any) -> bool:
 def unscaled(
     kept: list[list[Gradients]], scaler: Any, model: Any, group: Any
 ) -> list[list[Gradients]] | None:
-    """None if they overflowed on any rank, in which case the scaler's next update backs off."""
+    """The unscaled gradients, or None after an overflow on any rank, which the scaler is told."""
     scale = scaler.get_scale()
     with np.errstate(all="ignore"):
         kept = [[Gradients(part.keys, part.rows / scale) for part in parts] for parts in kept]
