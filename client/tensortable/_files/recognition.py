@@ -152,7 +152,7 @@ def _format_of_lines(source: Source, options: Options, lines: list[bytes]) -> st
         is_pairs = most(lambda line: line.rstrip().count(b"\t") == 1) and split_count(lines[0])
         wants_tsv = options.header is not None or (has_columns and options.value_columns != (1,))
         return "counts" if is_pairs and not wants_tsv else "tsv"
-    for delimiter in (b"::", b";", b",", b"|"):
+    for delimiter in (b"\x01", b"::", b";", b",", b"|"):
         # A title and notes may stand above the rows.
         rows = [line for line in lines if delimiter in line.strip(delimiter)]
         if len(rows) > 1 and 2 * len(rows) > len(lines) and not all(map(split_count, lines)):

@@ -28,7 +28,7 @@ from tensortable_core.limits import KIB
 
 MAX_CELLS = 1 << 18
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 100, 256 * KIB
-_DELIMITERS = ("\t", ";", ",", "|", "::")
+_DELIMITERS = ("\t", ";", ",", "|", "::", "\x01")
 _SEPARATOR_LINE = re.compile(rb'"?sep=([\t -!#-~])"?[\t;,]*[\r\n]', re.IGNORECASE)
 _SAVED_HEADER = re.compile(rb"(?:_*key|value)(?:::\w+(?:\[0\])*)?([,\t])")
 # The csv module takes one character, so this stands for a longer delimiter. No text holds it.

@@ -40,6 +40,12 @@ def find_header(records: list[Record], options: Options, origin: Origin) -> Head
         below = records[len(titles) :]
         verdict = _is_header(below, options)
         if not verdict and _heads_row_names(titles[-1], below, options, is_row=verdict is False):
+            if verdict is None and len(titles[-1].cells) == 1 and not _names(titles[-1], options):
+                raise origin.error(
+                    f"{quoted(titles[-1].cells[0])} could be a title, or the name of the second "
+                    f"column; give that column's name as {origin.option('value_columns')}",
+                    titles[-1].line,
+                )
             return Header(titles[-1], width, below[0].line)
         # Several cells may be the true header, over rows that are wider than it.
         are_notes = all(not any(cells[1:]) or cells[0][:1] == "#" for *_, cells in titles)
@@ -77,14 +83,21 @@ def _heads_row_names(top: Record, rows: list[Record], options: Options, *, is_ro
     return is_short and (is_quoted or is_told) and any(row.cells[-1] for row in rows)
 
 
-def _is_header(records: list[Record], options: Options) -> bool | None:
-    """Says whether the first record is a header, or None if it could be either."""
-    cells = [cell.strip() for cell in records[0].cells]
+def _names(record: Record, options: Options) -> bool:
+    """Says whether an option names one of the record's cells."""
     asked = [options.key_column, options.tensor, *(options.value_columns or ())]
     for by_column in (options.value_dtype, options.fill_null):
         asked += by_column if isinstance(by_column, Mapping) else ()
     names = {each.strip().casefold() for each in asked if isinstance(each, str)}
-    if any(TypedHeading.parse(c) or (c.casefold() in names and not c.isdigit()) for c in cells):
+    return any(
+        cell.casefold() in names and not cell.isdigit() for cell in map(str.strip, record.cells)
+    )
+
+
+def _is_header(records: list[Record], options: Options) -> bool | None:
+    """Says whether the first record is a header, or None if it could be either."""
+    cells = [cell.strip() for cell in records[0].cells]
+    if _names(records[0], options) or any(map(TypedHeading.parse, cells)):
         return True
     rows = [record.cells for record in records[1:] if len(record.cells) == len(cells)]
     has_name = (not cells[0] or bool(KEY_NAME.fullmatch(cells[0]))) or any(

@@ -286,3 +286,17 @@ def test_an_embedding_does_not_drop_an_index_of_ids(client, pd, tmp_path, throug
     with refused("index may hold ids.*reset_index"):
         load(vectors)
     assert load(vectors.sort_index()).lookup([0, 2]).tolist() == [[0.5], [2.5]]
+
+
+def test_one_quoted_cell_above_two_columns_of_text_is_a_title_or_a_name(client, tmp_path):
+    (path := tmp_path / "t.csv").write_text('"capitals"\n"Peru","Lima"\n"Norway","Oslo"\n')
+    with refused("title.*value_columns"):
+        client.load_table(None, path)
+    as_r_wrote_it = client.load_table(None, path, value_columns="capitals")
+    assert as_dict(as_r_wrote_it) == {"Peru": "Lima", "Norway": "Oslo"}
+    assert as_dict(client.load_table(None, path, value_columns="Lima")) == {"Norway": "Oslo"}
+
+
+def test_a_file_of_hives_is_not_a_vocabulary(client, tmp_path):
+    (path := tmp_path / "000000_0").write_text("tea\x017\ncoffee\x019\n")
+    assert as_dict(client.load_table(None, path)) == {"tea": 7, "coffee": 9}
