@@ -7,7 +7,7 @@ from collections.abc import Sequence, Set
 from itertools import chain
 from numbers import Integral, Real
 from operator import attrgetter
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +42,8 @@ def to_array(given: Any, dtype: DType, what: str, *, strict: bool = False) -> Ar
 def to_keys(given: Any, dtype: DType, *, strict: bool) -> Array:
     is_ready = type(given) is np.ndarray and given.dtype is dtype.numpy and dtype.is_integer
     if is_ready and given.ndim == 1 and given.flags.c_contiguous:
-        return cast(Numbers, given)
+        ready: Numbers = given
+        return ready
     array = _read(given, "keys", dtype)
     # Almost surely a mask passed by mistake, not the keys 0 and 1.
     if not isinstance(array, Strings) and array.dtype.kind == "b" and array.size:

@@ -137,10 +137,12 @@ def _key_of(option: Any, room: int = _MAX_DEFAULT_BYTES) -> object:
 class Answer:
     """Collects the parts of one read's answer in arrays that are the caller's own."""
 
-    __slots__ = ("_arrays", "_count", "_groups", "_read", "_shape")
+    __slots__ = ("_arrays", "_count", "_groups", "_read", "_shape", "array_count")
 
     def __init__(self, read: Read, shape: Shape, count: int) -> None:
         self._read, self._shape, self._count = read, shape, count
+        # How many arrays each part has.
+        self.array_count = len(read.fields) + read.has_mask
         self._arrays: list[Any] = []
         self._groups: list[Rows] = []
 
@@ -148,7 +150,7 @@ class Answer:
         """Takes a part: an array for each field, and then any mask. `is_new` spares a copy."""
         read = self._read
         if read.spec.is_plain_numbers and len(arrays[0]) == self._count:
-            self._arrays = arrays if is_new else [array.copy() for array in arrays]
+            self._arrays = arrays if is_new else list(map(np.ndarray.copy, arrays))
             return
         if not self._groups:
             groups = [read.fields] * bool(read.fields) + [MASK] * read.has_mask
@@ -186,7 +188,8 @@ class _Bound(NamedTuple):
         keys = self.arrays[0]
         if self.prepared.operation is not POOL:
             return Answer(self.prepared.read, keys.shape, keys.size)
-        bags = len(keys) if self.arrays[1] is None else len(self.arrays[1]) - 1
+        # The server refuses keys or offsets of the wrong rank.
+        bags = sum(keys.shape[:1]) if self.arrays[1] is None else self.arrays[1].size - 1
         return Answer(self.prepared.read, (bags,), bags)
 
 
@@ -199,11 +202,11 @@ def run(
 ) -> list[list[Numbers]]:
     """The arrays of each step's answer. A batch that writes needs a `batch_id`."""
     while True:
-        bound = [
-            _bind(context, step, number if is_batch else None) for number, step in enumerate(steps)
-        ]
+        bound: list[Any] = []
+        for step in steps:
+            bound.append(_bind(context, step, len(bound) if is_batch else None))
         try:
-            return context.call(_call(bound, batch_id, is_batch=is_batch))
+            return context.call(_call(bound, batch_id, is_batch))
         except TensorTableError as error:
             if error.reason != Reason.NAME_MOVED and error.reason not in PIN_ENDINGS:
                 raise
@@ -242,9 +245,7 @@ def _in_step(number: int | None, error: TensorTableError) -> TensorTableError:
     return error if number is None else error.about(step_label(number))
 
 
-def _call(
-    bound: list[Any], batch_id: WriteId | None, *, is_batch: bool
-) -> Call[list[list[Numbers]]]:
+def _call(bound: list[Any], batch_id: WriteId | None, is_batch: bool) -> Call[list[list[Numbers]]]:
     """The call that runs these steps."""
     reads = [step.prepared.read if type(step) is _Bound else None for step in bound]
     method: Method[Any, Any]
@@ -283,28 +284,28 @@ def _read_answers(
     bound: list[Any], is_batch: bool, responses: Iterable[Packet[Any] | memoryview]
 ) -> list[list[Numbers]]:
     """Hands the arrays of each response to the steps that they answer."""
-    # Made when their first parts come, so that a refused call allocates nothing.
-    answers: list[Answer | None] = [None] * len(bound)
-    numbers: Iterable[int]
+    # This much runs while the server works, and so adds nothing to the time of a call.
+    answers = [step.new_answer() if type(step) is _Bound else None for step in bound]
+    tags = _BATCH_ANSWER_TAGS if is_batch else bound[0].prepared.operation.answer_tags
+    numbers: Iterable[int] = (0,)
     for response in responses:
-        if isinstance(response, Packet):
-            arrays = [array for each in response.arrays.values() for array in each]
-            numbers = response.head.steps if is_batch else (0,)
+        if type(response) is memoryview:
+            rest, _, arrays = split_tensors(response, tags)
+            if is_batch:
+                numbers = BatchResponse.FromString(b"".join(rest)).steps
         else:
-            tags = _BATCH_ANSWER_TAGS if is_batch else bound[0].prepared.operation.answer_tags
-            rest, named = split_tensors(response, tags)
-            arrays = [array for _, array in named]
-            numbers = BatchResponse.FromString(b"".join(rest)).steps if is_batch else (0,)
+            assert isinstance(response, Packet)
+            arrays = [array for each in response.arrays.values() for array in each]
+            if is_batch:
+                numbers = response.head.steps
         start = 0
         for number in numbers:
-            step = bound[number]
-            answer = answers[number] = answers[number] or step.new_answer()
-            stop = start + len(step.prepared.read.fields) + step.prepared.read.has_mask
-            if stop > len(arrays):
+            answer = answers[number]
+            if answer is None or (stop := start + answer.array_count) > len(arrays):
                 raise malformed("the answer lacks an array")
             answer.add(arrays[start:stop])
             start = stop
-    return [
-        (answer or step.new_answer()).result() if type(step) is _Bound else []
-        for step, answer in zip(bound, answers, strict=True)
-    ]
+    results = []
+    for answer in answers:
+        results.append(answer.result() if answer else [])
+    return results

@@ -198,12 +198,13 @@ class DeferredInterrupt:
         self._raised: BaseException | None = None
 
     def __enter__(self) -> None:
-        # Only the main thread runs handlers.
-        if threading.get_ident() == threading.main_thread().ident:
-            handler = _signal.getsignal(_signal.SIGINT)
-            if callable(handler):
-                self._replaced = handler
+        if callable(handler := _signal.getsignal(_signal.SIGINT)):
+            self._replaced = handler
+            try:
                 _signal.signal(_signal.SIGINT, self)
+            except ValueError:
+                # This is not the main thread, which alone runs handlers.
+                self._replaced = None
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         handler = self._replaced

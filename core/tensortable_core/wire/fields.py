@@ -101,11 +101,12 @@ def split_fields(
             if wire_type == DELIMITED:
                 length, position = view[position], position + 1
                 if length > 0x7F:
-                    # Most lengths take one or two bytes, and a call costs more than reading those.
-                    if (high := view[position]) > 0x7F:
-                        length, position = read_varint(view, position - 1)
-                    else:
-                        length, position = length - 0x80 + (high << 7), position + 1
+                    # Most lengths take under four bytes, and a call costs more than reading those.
+                    length, position = length - 0x80 + (view[position] << 7), position + 1
+                    if length > 0x3FFF:
+                        length, position = length - 0x4000 + (view[position] << 14), position + 1
+                        if length > 0x1FFFFF:
+                            length, position = read_varint(view, position - 3)
                 end = position + length
             elif wire_type == VARINT:
                 end = read_varint(view, position)[1]
@@ -127,13 +128,14 @@ def split_fields(
 
 def split_tensors(
     message: memoryview, names: Mapping[int, str]
-) -> tuple[list[memoryview], list[tuple[str, Array]]]:
-    """A message's other fields, still encoded, and the arrays in those with these tags."""
+) -> tuple[list[memoryview], list[str], list[Array]]:
+    """A message's other fields, still encoded, and the names and arrays of those in `names`."""
     tensors, others = split_fields(message, names)
-    arrays = []
+    found, arrays = [], []
     for field_tag, value in tensors:
-        arrays.append((names[field_tag], decode_tensor(value, names[field_tag])))
-    return others, arrays
+        found.append(name := names[field_tag])
+        arrays.append(decode_tensor(value, name))
+    return others, found, arrays
 
 
 def tensor_field(field_tag: int, array: Array) -> Pieces:

@@ -211,7 +211,7 @@ class ReadStep(Step):
     """A step that reads. Calls share its head, so an interceptor replaces it to change it."""
 
     def __init__(self, cache: _ShapeCache, operation: ReadOperation, message: memoryview) -> None:
-        fields, arrays = split_tensors(message, operation.array_tags)
+        fields, names, arrays = split_tensors(message, operation.array_tags)
         self._cache, self.operation, self.nbytes = cache, operation, len(message)
         self.method, self.kinds = operation.method, operation.kinds
         self.ref_field, self.field_count = operation.ref_field, len(fields) + len(arrays)
@@ -225,7 +225,7 @@ class ReadStep(Step):
             shape = _Shape(decode(self.method.request, key[1]), key)
         self._shape, self.head, self.children = shape, shape.request.head, shape.request.children
         self.arrays = {}
-        for name, array in arrays:
+        for name, array in zip(names, arrays, strict=True):
             self.arrays.setdefault(name, []).append(array)
 
     def open(self) -> Cursor:
