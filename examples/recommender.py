@@ -75,6 +75,8 @@ def train(rank: int, client: tt.Client, meeting: str, halfway: Event, killed: Ev
         if rank == 0 and number == STEPS // 2:
             halfway.set()
             killed.wait()
+    # If this outlived the group, it would join gloo's threads with the GIL held, which can hang.
+    del parallel
     dist.destroy_process_group()
 
 
