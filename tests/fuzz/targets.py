@@ -117,7 +117,7 @@ class Frames:
     def run(self, data):
         with contextlib.suppress(InvalidArgumentError, ResourceExhaustedError):
             frame, payload = read_frame(data)
-            assert error_from_failure(frame.failure).code
+            assert frame.failure is None or error_from_failure(frame.failure).code
             if frame.size:
                 Joiner(frame.size).add(frame, payload)
             return True

@@ -20,6 +20,7 @@ from tensortable_core.limits import MAX_RANK
 from tensortable_core.strings import Strings
 
 _TEXT = (str, bytes, bytearray)
+_NATIVE_INTEGERS = frozenset(dtype.numpy for dtype in DType if dtype.is_integer)
 _BOOLS = frozenset((bool, np.bool_))
 # Their elements are of one type.
 _UNIFORM = frozenset((np.ndarray, range, StandardArray, memoryview))
@@ -40,11 +41,9 @@ def to_array(given: Any, dtype: DType, what: str, *, strict: bool = False) -> Ar
 
 
 def to_keys(given: Any, dtype: DType, *, strict: bool) -> Array:
-    is_ready = type(given) is np.ndarray and given.dtype is dtype.numpy and dtype.is_integer
-    if is_ready and given.ndim == 1 and given.flags.c_contiguous:
-        ready: Numbers = given
-        return ready
     array = _read(given, "keys", dtype)
+    if array.dtype is dtype.numpy:
+        return array
     # Almost surely a mask passed by mistake, not the keys 0 and 1.
     if not isinstance(array, Strings) and array.dtype.kind == "b" and array.size:
         raise _wrong_dtype("keys", dtype, array)
@@ -90,6 +89,10 @@ def _wrong_dtype(what: str, expected: object, array: Array) -> InvalidArgumentEr
 
 def _read(given: Any, what: str, wanted: DType | None) -> Array:
     """Strings, or a C-contiguous array in native byte order that has lost nothing."""
+    is_integers = type(given) is np.ndarray and given.dtype in _NATIVE_INTEGERS
+    if is_integers and given.ndim == 1 and given.flags.c_contiguous:
+        ready: Numbers = given
+        return ready
     try:
         if type(given) is np.ndarray:
             array = _from_numpy(given, what, wanted)

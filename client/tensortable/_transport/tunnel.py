@@ -24,10 +24,9 @@ from tensortable_core.errors import (
     error_from_status,
 )
 from tensortable_core.limits import KIB, MIB, format_bytes
-from tensortable_core.proto.tunnel_pb2 import Frame
 from tensortable_core.shared_errors import not_a_cluster
 from tensortable_core.shortages import as_shortage
-from tensortable_core.wire.frames import Joiner, error_from_failure, read_frame
+from tensortable_core.wire.frames import FrameHead, Joiner, error_from_failure, read_frame
 from tensortable_core.wire.methods import NODE_METADATA_KEY, TUNNEL_METHOD, TUNNEL_SERVICE
 from tensortable_core.wire.options import CLIENT_OPTIONS
 
@@ -154,13 +153,13 @@ class Tunnel:
         finally:
             watchdog.unwatch(self.interrupt)
 
-    def _next_frame(self) -> tuple[Frame, memoryview]:
+    def _next_frame(self) -> tuple[FrameHead, memoryview]:
         data = self._stream.receive()
         if data is None:
             raise self._failure()
         frame, payload = read_frame(data)
         self._is_receiving = not frame.last
-        if frame.HasField("failure"):
+        if frame.failure is not None:
             raise error_from_failure(frame.failure)
         return frame, payload
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -17,7 +18,7 @@ from tensortable_core.errors import (
 )
 from tensortable_core.limits import MAX_TUNNEL_MESSAGE_BYTES, PART_BYTES, format_bytes
 from tensortable_core.proto.tunnel_pb2 import Failure, Frame
-from tensortable_core.wire.codec import parse
+from tensortable_core.wire.codec import optional_field, parse
 from tensortable_core.wire.fields import (
     Pieces,
     field_header,
@@ -85,8 +86,21 @@ def error_from_failure(failure: Failure) -> TensorTableError:
     return error
 
 
-def read_frame(data: bytes) -> tuple[Frame, memoryview]:
-    """The frame's small fields, which must not be changed, and a view of its payload."""
+class FrameHead(NamedTuple):
+    """A frame's small fields, which are quicker to read here than from its message."""
+
+    method: str
+    size: int
+    last: bool
+    failure: Failure | None
+
+
+def _head_of(frame: Frame) -> FrameHead:
+    return FrameHead(frame.method, frame.size, frame.last, optional_field(frame, "failure"))
+
+
+def read_frame(data: bytes) -> tuple[FrameHead, memoryview]:
+    """The frame's small fields, and a view of its payload."""
     view = memoryview(data)
     # Encoders write the method first, and the payload's field within a few bytes of it.
     after_method = 2 + data[1] if len(data) > 1 and data[0] == _METHOD else 0
@@ -95,11 +109,11 @@ def read_frame(data: bytes) -> tuple[Frame, memoryview]:
     payloads, small = split_fields(
         view, (_PAYLOAD,), 16, lambda: malformed("a frame has too many fields")
     )
-    return parse(Frame, b"".join(small)), payloads[-1][1] if payloads else view[:0]
+    return _head_of(parse(Frame, b"".join(small))), payloads[-1][1] if payloads else view[:0]
 
 
 @lru_cache(maxsize=4096)
-def _layout_of_frame(start: bytes, after_method: int, size: int) -> tuple[Frame, int] | None:
+def _layout_of_frame(start: bytes, after_method: int, size: int) -> tuple[FrameHead, int] | None:
     """For a frame of this size that starts so: its small fields, and where its payload starts.
 
     It is None unless the payload starts within these bytes, and ends the frame.
@@ -110,7 +124,7 @@ def _layout_of_frame(start: bytes, after_method: int, size: int) -> tuple[Frame,
         head = Frame.FromString(start[:field_start])
     except (ValueError, IndexError, DecodeError):
         return None
-    return (head, position) if position + length == size else None
+    return (_head_of(head), position) if position + length == size else None
 
 
 def check_message_size(size: int) -> None:
@@ -130,7 +144,7 @@ class Joiner:
         self.buffer = np.empty(size, np.uint8)
         self._filled = 0
 
-    def add(self, frame: Frame, payload: memoryview) -> bool:
+    def add(self, frame: FrameHead, payload: memoryview) -> bool:
         """Adds a frame's payload, and says whether the message is now whole."""
         start, self._filled = self._filled, self._filled + len(payload)
         size = len(self.buffer)

@@ -49,8 +49,7 @@ def test_a_frame_is_read_as_protobuf_reads_it_in_any_order_of_fields(method, siz
             data = b"".join(part.SerializeToString() for part in chosen)
             (frame, payload), expected = read_frame(data), Frame.FromString(data)
             assert payload == expected.payload
-            expected.ClearField("payload")
-            assert frame == expected
+            assert frame == (expected.method, expected.size, expected.last, None)
 
 
 def test_a_payload_is_a_view_of_its_frame():
