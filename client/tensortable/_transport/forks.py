@@ -34,7 +34,9 @@ class _Gate:
         self._reset()
 
     def _reset(self) -> None:
-        self._changed = threading.Condition()
+        # Calls take the lock itself, which is quicker than going through the condition.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         # Threads and not a count, which a Ctrl-C between two steps would put out for good.
         self._inside: set[int] = set()
         self._forks = 0
@@ -44,19 +46,15 @@ class _Gate:
             self.members.add(member)
 
     def __enter__(self) -> None:
-        # A call marks itself and then looks for a fork, and a fork does the reverse. So one of them
-        # sees the other, and a call needs the lock only while there is a fork.
-        self._inside.add(threading.get_ident())
-        if self._forks:
-            with self._changed:
-                self.__exit__()
-                self._changed.wait_for(lambda: not self._forks)
-                self._inside.add(threading.get_ident())
+        with self._lock:
+            while self._forks:
+                self._changed.wait()
+            self._inside.add(threading.get_ident())
 
     def __exit__(self, *exception: object) -> None:
-        self._inside.discard(threading.get_ident())
-        if self._forks:
-            with self._changed:
+        with self._lock:
+            self._inside.discard(threading.get_ident())
+            if self._forks:
                 self._changed.notify_all()
 
     def unless_inside(self) -> AbstractContextManager[None]:
