@@ -111,6 +111,7 @@ def test_a_load_is_refused_if_the_max_rows_that_it_keeps_would_drop_some(client,
 
 
 def test_a_checkpoint_resumes_over_a_static_name(client, trained, tmp_path):
+    pytest.importorskip("pyarrow")
     trained.apply_gradients([0], [[1, 1]])
     trained.save(tmp_path / "job.safetensors", state=True)
     trained.copy("job")
