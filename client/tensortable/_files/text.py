@@ -12,6 +12,8 @@ from itertools import takewhile
 from operator import not_
 from typing import TextIO
 
+import numpy as np
+
 from tensortable._files.source import Source
 from tensortable_core.errors import quoted
 from tensortable_core.limits import MIB, format_bytes
@@ -71,7 +73,9 @@ def text_blocks(
             else:
                 block = to_utf8(source, file, text + rest, line)
             yield line, block
-            line += block.count(b"\n") or block.count(b"\r")
+            # bytes.count is several times slower.
+            feeds = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            line += feeds or block.count(b"\r")
 
 
 def to_utf8(source: Source, file: TextIO, text: str, line: int) -> bytes:
