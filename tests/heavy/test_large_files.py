@@ -1,6 +1,7 @@
 """A load streams, so the client's memory does not grow with the file."""
 
-import resource
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +19,8 @@ MARKED = [0, SHAPE[0] // 2 + 1, SHAPE[0] - 1]
 def load_and_print_peak_bytes(address, path):
     with tt.connect(address, timeout=300) as client:
         client.load_embedding("e", path)
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+    # getrusage would count the peak of the process that started this one.
+    print(int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024)
 
 
 @pytest.mark.parametrize("is_fortran", [False, True], ids=["C", "Fortran"])
