@@ -60,9 +60,8 @@ class Load:
         with translate_shortages("load it on this machine"):
             if not isinstance(source, str | os.PathLike):
                 origin = Origin(f"the {type(source).__name__}")
-                return self.upload(origin, readers.read_object(origin, source, self.options, kind))[
-                    0
-                ]
+                rows = readers.read_object(origin, source, self.options, kind)
+                return self.upload(origin, rows)[0]
             with Source.at(source) as file:
                 rows = readers.read_file(file, recognise(file, self.options), self.options, kind)
                 return self.upload(file, rows)[0]

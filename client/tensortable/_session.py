@@ -83,7 +83,7 @@ class Session:
 
     def begin(self, timeout: float | None) -> Context:
         """Starts an operation, whose timeout counts from now."""
-        deadline = Deadline(self.settings.timeout if timeout is None else self.seconds(timeout))
+        deadline = Deadline(self.seconds(timeout))
         obey_cancellation(deadline)
         return Context(self, self._connection or self._connect(), deadline)
 

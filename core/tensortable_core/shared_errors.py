@@ -98,5 +98,6 @@ def not_a_cluster(what: str) -> FailedPreconditionError:
     )
 
 
-def step_label(number: int) -> str:
-    return f"step {number} of the batch"
+def in_step(number: int | None, error: TensorTableError) -> TensorTableError:
+    """Names a batch's step in the error. A single read has no number."""
+    return error if number is None else error.about(f"step {number} of the batch")

@@ -17,7 +17,7 @@ from tensortable_core.errors import NotFoundError, Reason, TensorTableError, err
 from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import BatchResponse, Step, WriteBatchRequest
 from tensortable_core.proto.resource_pb2 import WriteId
-from tensortable_core.shared_errors import check_step_count, read_between_writes, step_label
+from tensortable_core.shared_errors import check_step_count, in_step, read_between_writes
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 
@@ -60,7 +60,7 @@ def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
     except NotFoundError as error:
         if error.reason != Reason.RESOURCE_NOT_FOUND or not error._positions:
             raise
-        raise error.about(step_label(error._positions[0])) from None
+        raise in_step(error._positions[0], error) from None
     return call.result_of(responses)
 
 

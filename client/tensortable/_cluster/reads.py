@@ -20,7 +20,7 @@ from tensortable_core.kernels.reads import Read
 from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse, Step
 from tensortable_core.proto.resource_pb2 import Ref
-from tensortable_core.shared_errors import step_label
+from tensortable_core.shared_errors import in_step
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.methods import Method
@@ -49,8 +49,7 @@ class Request:
         try:
             yield
         except TensorTableError as error:
-            error.about(shard_map.label)
-            raise error if self.number is None else error.about(step_label(self.number)) from None
+            raise in_step(self.number, error.about(shard_map.label)) from None
 
 
 def read(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:

@@ -28,7 +28,7 @@ from tensortable_core.limits import KIB
 from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse, WriteBatchRequest
 from tensortable_core.proto.batches_pb2 import Step as StepMessage
 from tensortable_core.proto.resource_pb2 import WriteId
-from tensortable_core.shared_errors import step_label
+from tensortable_core.shared_errors import in_step
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, encode, tag_of
@@ -216,7 +216,7 @@ def run(
             try:
                 target.describe(context)
             except TensorTableError as error:
-                raise _in_step(number if is_batch else None, error) from None
+                raise in_step(number if is_batch else None, error) from None
 
 
 def _bind(context: Context, step: ReadStep | WriteStep, number: int | None) -> _Bound | Packet[Any]:
@@ -238,11 +238,7 @@ def _bind(context: Context, step: ReadStep | WriteStep, number: int | None) -> _
                     raise error.about(target.label) from None
                 is_fresh = True
     except TensorTableError as error:
-        raise _in_step(number, error) from None
-
-
-def _in_step(number: int | None, error: TensorTableError) -> TensorTableError:
-    return error if number is None else error.about(step_label(number))
+        raise in_step(number, error) from None
 
 
 def _call(bound: list[Any], batch_id: WriteId | None, is_batch: bool) -> Call[list[list[Numbers]]]:
@@ -284,7 +280,7 @@ def _read_answers(
     bound: list[Any], is_batch: bool, responses: Iterable[Packet[Any] | memoryview]
 ) -> list[list[Numbers]]:
     """Hands the arrays of each response to the steps that they answer."""
-    # This much runs while the server works, and so adds nothing to the time of a call.
+    # These are made while the server works. They allocate nothing until their first parts come.
     answers = [step.new_answer() if type(step) is _Bound else None for step in bound]
     tags = _BATCH_ANSWER_TAGS if is_batch else bound[0].prepared.operation.answer_tags
     numbers: Iterable[int] = (0,)

@@ -29,7 +29,7 @@ from tensortable_core.limits import (
 )
 from tensortable_core.names import label
 from tensortable_core.proto import batches_pb2 as pb
-from tensortable_core.shared_errors import check_step_count, step_label
+from tensortable_core.shared_errors import check_step_count, in_step
 from tensortable_core.spec import ROW_KINDS, Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, decode, parse, tag_of
@@ -101,7 +101,7 @@ class ReadCalls:
             try:
                 step.resource = self._catalog.resolve(getattr(step.head, step.ref_field))
             except TensorTableError as error:
-                raise _in_step(step.label, error) from None
+                raise in_step(step.label, error) from None
             if not (may_write or isinstance(step, ReadStep)):
                 raise malformed("a step that writes needs RunWriteBatch")
 
@@ -125,7 +125,7 @@ class ReadCalls:
             shown = head.number
         if len(calls) != 1:
             problem = f"a step must have one call that this server knows; got {len(calls)}"
-            raise _in_step(shown, malformed(problem))
+            raise in_step(shown, malformed(problem))
         [(call_tag, call)] = calls
         operation = _OPERATION_OF_TAG.get(call_tag)
         step = ReadStep(self._cache, operation, call) if operation else GradientStep(call)
@@ -184,16 +184,12 @@ class Step(Packet[Any]):
         error.about(
             label(resource.spec.kind if suits else "resource", resource.container, ref.name)
         )
-        return _in_step(self.label, error)
+        return in_step(self.label, error)
 
     async def take_turns(self) -> None:
         """Lets other calls run now and then, in a loop over a batch's steps."""
         if (self.number + 1) % 32 == 0:
             await asyncio.sleep(0)
-
-
-def _in_step(number: int | None, error: TensorTableError) -> TensorTableError:
-    return error if number is None else error.about(step_label(number))
 
 
 class GradientStep(Step):
