@@ -293,4 +293,4 @@ def _use(contents, change=None):
             _write(contents, Store(Change(change.keys, change.values)))
             _write(contents, Remove(change.keys))
             assert np.all(contents.locate(change.keys) < 0)
-            contents.repack_strings()
+            list(contents.repack_strings())

@@ -35,6 +35,13 @@ class Buffer:
         buffer.resize(rows)
         return buffer
 
+    @staticmethod
+    def copy_of(array: Numbers) -> Buffer:
+        """A buffer with these rows that, unlike Buffer(array), grows without copying them."""
+        buffer = Buffer.zeros(array.dtype, array.shape[1:], len(array))
+        buffer.array[...] = array
+        return buffer
+
     @property
     def nbytes(self) -> int:
         return self.array.nbytes

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from tensortable_core.arrays import Array
 from tensortable_core.settings import Progress
+
+# Each next() does a few milliseconds of work, during which nobody may be reading.
+Steps: TypeAlias = Iterator[None]
 
 
 @dataclass(frozen=True)
@@ -30,21 +34,28 @@ class Change:
 
 @dataclass(frozen=True)
 class Edit:
-    """The steps that make one change. No other edit may come between planning and apply().
+    """What makes one change. No other edit may come between its planning and its last step.
 
-    All that can run out of room happens before apply(), and changes no answer.
+    All that can run out of room happens before the first step, and changes no answer.
     """
 
-    # The last step, which changes the answers and needs readers shut out.
-    apply: Callable[[], None]
-    # The most that the steps add to the contents' size. If 0, the next two can be skipped.
+    # Gives the steps that change the answers. Readers are shut out from the first to the last.
+    steps: Callable[[], Steps]
+    # The most that the edit adds to the contents' size. If 0, the next two can be skipped.
     extra_bytes: int = 0
     # The slow part of making room, during which readers go on.
     prepare: Callable[[], None] = lambda: None
     # The quick part, which needs readers shut out.
     grow: Callable[[], None] = lambda: None
-    # The bytes that apply() works through beyond those of the change itself.
+    # The bytes that the steps work through beyond those of the change itself.
     extra_cost: int = 0
+    # Builds an overlay while readers go on, and gives steps to use instead. Between any two of
+    # those, a reader of keys sees the whole change. None if the edit is always short.
+    overlaid_steps: Callable[[], Steps] | None = None
+
+    def apply(self) -> None:
+        for _ in self.steps():
+            pass
 
     def run(self) -> None:
         self.prepare()

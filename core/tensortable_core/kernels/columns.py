@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,18 @@ from tensortable_core.strings import Strings
 _REPACK_WORDS = 1 << 16
 
 
+class Readable(Protocol):
+    """What reads need of a column. During a long write, they get those of its overlay."""
+
+    field: Field
+    heap_bytes: int
+    garbage_bytes: int
+
+    def take(self, rows: Indices) -> Array: ...
+
+    def lengths(self, rows: Indices) -> Indices: ...
+
+
 class NumberColumn:
     """A field of numbers, as one array with a row for each row number."""
 
@@ -25,6 +37,10 @@ class NumberColumn:
         self._values = values
         # Only strings have bytes outside their rows.
         self.heap_bytes = self.garbage_bytes = 0
+
+    def lengths(self, rows: Indices) -> Indices:
+        """The bytes of text in each row."""
+        return np.zeros(len(rows), np.int64)
 
     def take(self, rows: Indices) -> Numbers:
         """Copies the rows. Row -1 gives arbitrary values, for the caller to replace."""
@@ -117,21 +133,29 @@ class StringColumn:
         self.garbage_bytes += 8 * int(word_counts(spans[:, 1])[spans[:, 0] > 0].sum())
         self._spans.array[elements_of(rows, self.field.width)] = 0
 
-    def repack(self) -> None:
-        """Slides the live strings down over the garbage. Nobody may be reading."""
+    def repack(self) -> Iterator[None]:
+        """Plans to slide the live strings down over the garbage, and gives the steps that do it.
+
+        Nobody may be reading during a step. Between two steps, each row reads as it did before.
+        """
         spans, heap = self._spans.array, self._heap.array
         elements = spans[:, 0].nonzero()[0]
         elements = elements.take(spans[elements, 0].argsort())
         ends = word_counts(spans[elements, 1]).cumsum()
-        done, filled = 0, 1
-        while done < len(elements):
-            stop = max(int(ends.searchsorted(filled + _REPACK_WORDS)), done + 1)
-            block = elements[done:stop]
-            packed = Words.gather(heap, spans[block, 0], spans[block, 1])
-            heap[filled : filled + len(packed.words)] = packed.words
-            spans[block] = spans_from(packed, filled)
-            done, filled = stop, filled + len(packed.words)
-        self.heap_bytes, self.garbage_bytes = 8 * filled, 0
+
+        def steps() -> Iterator[None]:
+            done, filled = 0, 1
+            while done < len(elements):
+                stop = max(int(ends.searchsorted(filled + _REPACK_WORDS)), done + 1)
+                block = elements[done:stop]
+                packed = Words.gather(heap, spans[block, 0], spans[block, 1])
+                heap[filled : filled + len(packed.words)] = packed.words
+                spans[block] = spans_from(packed, filled)
+                done, filled = stop, filled + len(packed.words)
+                yield
+            self.heap_bytes, self.garbage_bytes = 8 * filled, 0
+
+        return steps()
 
 
 Column: TypeAlias = NumberColumn | StringColumn
@@ -149,19 +173,19 @@ def columns_nbytes(columns: Sequence[Column]) -> int:
     return sum(buffer.nbytes for column in columns for buffer in column.buffers)
 
 
-def typical_row_bytes(columns: Sequence[Column], rows: int) -> int:
+def typical_row_bytes(columns: Sequence[Readable], rows: int) -> int:
     """The mean size of a row of these columns, and at least 8."""
     text = sum(column.heap_bytes - column.garbage_bytes for column in columns) // max(rows, 1)
     return max(sum(column.field.row_bytes for column in columns) + text, 8)
 
 
 def rows_within(
-    max_bytes: int, columns: Sequence[Column], rows: Indices, other_bytes: Indices | None = None
+    max_bytes: int, columns: Sequence[Readable], rows: Indices, other_bytes: Indices | None = None
 ) -> int:
     """How many of these rows fit in `max_bytes`, sized before they are read. At least one."""
     sizes = np.full(len(rows), sum(column.field.row_bytes for column in columns))
     for column in columns:
-        if isinstance(column, StringColumn):
+        if column.heap_bytes:
             sizes += column.lengths(rows) * (rows >= 0)
     if other_bytes is not None:
         sizes += other_bytes

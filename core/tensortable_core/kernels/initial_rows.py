@@ -13,7 +13,7 @@ import numpy as np
 from tensortable_core.arrays import Array, Indices, Numbers
 from tensortable_core.dtypes import DType
 from tensortable_core.initializers import Normal, Uniform
-from tensortable_core.kernels.columns import NumberColumn
+from tensortable_core.kernels.columns import Readable
 from tensortable_core.kernels.index import Tags
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.words import take_rows
@@ -95,15 +95,16 @@ def _normal_quantiles() -> tuple[Numbers, Numbers]:
     return quantiles, np.diff(quantiles)
 
 
-class ColumnWithInitialRows(NumberColumn):
+class ColumnWithInitialRows:
     """A view for reading, in which row ~i is the initial row of keys[i]."""
 
-    def __init__(self, spec: Spec, column: NumberColumn, keys: Array) -> None:
-        super().__init__(column.field, *column.buffers)
-        self._spec, self._keys = spec, keys
+    def __init__(self, spec: Spec, column: Readable, keys: Array) -> None:
+        self.field = column.field
+        self._spec, self._column, self._keys = spec, column, keys
 
     def take(self, rows: Indices) -> Numbers:
-        values, missing = super().take(rows), (rows < 0).nonzero()[0]
+        values, missing = self._column.take(rows), (rows < 0).nonzero()[0]
+        assert isinstance(values, np.ndarray)
         if len(missing):
             # Taking strings costs all that they are taken from, so only the part in use.
             positions = ~rows.take(missing)

@@ -8,13 +8,17 @@ from tensortable_core.arrays import Array, Indices, Numbers, Shape, dtype_of, sh
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import Field
-from tensortable_core.kernels.changes import Change, Edit
+from tensortable_core.kernels.changes import Change, Edit, Steps
 from tensortable_core.kernels.columns import Column, columns_nbytes
 from tensortable_core.kernels.keys import KeyBatch
-from tensortable_core.kernels.rows import Places, RowContents
+from tensortable_core.kernels.overlay import Overlay
+from tensortable_core.kernels.recency import NO_ROWS
+from tensortable_core.kernels.rows import Places, RowContents, step_spans
 from tensortable_core.settings import NO_SETTINGS, Progress, Settings
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
+
+_SEED = np.uint64(0)
 
 
 class MatrixContents(RowContents):
@@ -32,30 +36,40 @@ class MatrixContents(RowContents):
 
     def locate(self, keys: Array) -> Indices:
         assert not isinstance(keys, Strings)
-        return keys.astype(np.int64, copy=False)
+        rows = keys.astype(np.int64, copy=False)
+        return self.overlay.locate(rows, rows) if self.overlay else rows
 
     def live_rows(self, start: int, stop: int, horizon: int) -> Indices:
         return np.arange(start, stop)
 
     def places(self, keys: Array) -> Places:
         rows = self.locate(keys)
-        batch = KeyBatch(rows, np.uint64(0))
+        batch = KeyBatch(rows, _SEED)
         return Places.of(rows, batch.tags, rows, batch.last_occurrences())
 
     def plan_at(
-        self, places: Places, arrays: list[Array], progress: Progress
+        self, places: Places, arrays: list[Array], progress: Progress, removed: Indices = NO_ROWS
     ) -> tuple[Change, Edit]:
-        column, values = self.values[0], arrays[0]
+        column, values = self.columns[0], arrays[0]
 
-        def apply() -> None:
-            self._before_changing(places.rows)
-            for each, array in zip(self.stored_columns, arrays, strict=True):
-                each.put(places.rows, array)
+        def steps() -> Steps:
             self.progress = progress
+            for span in step_spans(arrays):
+                self._before_changing(rows := places.rows[span])
+                for each, array in zip(self.stored_columns, arrays, strict=True):
+                    each.put(rows, array[span])
+                yield
+
+        def overlaid_steps() -> Steps:
+            overlay = Overlay(self.columns, arrays, places.keys, places.tags, _SEED)
+            return self._behind(overlay, steps())
 
         new_progress = None if progress == self.progress else progress
         return Change(places.keys, [values], arrays[1:], new_progress), Edit(
-            apply, column.growth(self.size, values), grow=lambda: column.grow(self.size, values)
+            steps,
+            column.growth(self.size, values),
+            grow=lambda: column.grow(self.size, values),
+            overlaid_steps=overlaid_steps,
         )
 
 

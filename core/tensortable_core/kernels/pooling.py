@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 from functools import partial
 
@@ -12,7 +12,7 @@ import numpy as np
 from tensortable_core.arrays import Array, Indices, Mask, Numbers, dtype_of, flatten
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.kernels.columns import NumberColumn
+from tensortable_core.kernels.columns import Readable
 from tensortable_core.kernels.initial_rows import ColumnWithInitialRows
 from tensortable_core.kernels.matrix import checked_ids, checked_integers, is_padding
 from tensortable_core.kernels.reads import (
@@ -76,9 +76,7 @@ class _BagCursor(Cursor):
         offsets: Array | None = None,
         weights: Array | None = None,
     ) -> None:
-        spec, column = pool.spec, contents.values[0]
-        assert isinstance(column, NumberColumn)
-        self._pooling = Pooling(column, pool.combiner, pool.max_norm)
+        spec, self._pool = pool.spec, pool
         self._is_member: Mask | None = None
         if spec.kind is Kind.TABLE:
             spec.check_keys(keys)
@@ -111,11 +109,12 @@ class _BagCursor(Cursor):
         weights = None if self._weights is None else self._weights[span]
         is_member = rows >= 0 if self._is_member is None else self._is_member[span]
         hits, misses = int(np.count_nonzero(is_member)), 0
-        pooling = self._pooling
+        column: Readable | ColumnWithInitialRows = self._contents.values[0]
         if hits < len(rows) and self._has_initial_rows:
             misses, rows = len(rows) - hits, np.where(is_member, rows, ~np.arange(len(rows)))
-            column = ColumnWithInitialRows(self._contents.spec, pooling.column, self._keys[span])
-            pooling = replace(pooling, column=column)
+            column = ColumnWithInitialRows(
+                self._contents.spec, self._contents.values[0], self._keys[span]
+            )
         elif hits < len(rows):
             if self._is_member is None:
                 misses = len(rows) - hits
@@ -125,6 +124,7 @@ class _BagCursor(Cursor):
             members = is_member.nonzero()[0]
             offsets, rows = members.searchsorted(offsets), rows.take(members)
             weights = None if weights is None else weights.take(members)
+        pooling = Pooling(column, self._pool.combiner, self._pool.max_norm)
         return Piece([pooling.pool(rows, offsets, weights)], stop, hits, misses)
 
 
@@ -200,7 +200,7 @@ def _lines(length: int, bags: slice, members: Numbers) -> Numbers:
 class Pooling:
     """Combines bags of a column's rows."""
 
-    column: NumberColumn
+    column: Readable | ColumnWithInitialRows
     combiner: Combiner
     max_norm: float | None
 
@@ -244,6 +244,7 @@ class Pooling:
         axis = 0 if self.column.field.width > 1 else 1
         rows = rows[:, members].swapaxes(axis, 1)
         values = self.column.take(rows.reshape(-1))
+        assert isinstance(values, np.ndarray)
         if values.itemsize < 4:
             values = values.astype(np.float32)
         if self.max_norm is not None:

@@ -14,6 +14,7 @@ import numpy as np
 from tensortable_core.arrays import Indices, Mask
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.buffer import Buffer
+from tensortable_core.kernels.changes import Steps
 from tensortable_core.kernels.columns import NumberColumn
 from tensortable_core.settings import Progress
 
@@ -64,7 +65,7 @@ class Recency:
         rows = live_rows.take(order)
         times = np.maximum.accumulate(times.take(order) - steps) + steps
         written.put(rows, times)
-        self._rows, self._times = Buffer(rows), Buffer(times)
+        self._rows, self._times = Buffer.copy_of(rows), Buffer.copy_of(times)
         self._head, self._tail = 0, len(rows)
         self.latest = int(times[-1]) if len(times) else 0
 
@@ -128,27 +129,28 @@ class Recency:
         self._times.grow(room)
 
     def packing_cost(self, incoming: int) -> int:
-        """Roughly the bytes that record() works through if it has to pack the queue."""
+        """Roughly the bytes that make_room() works through."""
         return self.nbytes * 4 if self._room_for(0, incoming) else 0
 
-    def record(self, rows: Indices, horizon: int) -> None:
-        """Queues rows that have just been written, and drops the entries up to the horizon."""
-        self._head = self._position_after(horizon)
-        if not len(rows):
-            return
-        if self._tail + len(rows) > len(self._rows.array):
-            self._pack()
-        times = self._written.take(rows)
-        self._store(self._tail, rows, times)
-        self.latest = int(times[-1])
+    def make_room(self, incoming: int, horizon: int) -> Steps:
+        """Drops the entries up to the horizon and, unless `incoming` more fit, the stale ones.
 
-    def _pack(self) -> None:
-        """Moves the entries that are not stale to the front of the queue."""
-        head, tail = self._head, self._tail
+        The queue cannot be read until the last step is over.
+        """
+        self._head = head = self._position_after(horizon)
+        if (tail := self._tail) + incoming <= len(self._rows.array):
+            return
         self._head = self._tail = 0
         for start in range(head, tail, _BLOCK):
             rows = self._current(start, min(start + _BLOCK, tail))
             self._store(self._tail, rows, self._written.take(rows))
+            yield
+
+    def record(self, rows: Indices) -> None:
+        """Queues one or more rows that have just been written."""
+        times = self._written.take(rows)
+        self._store(self._tail, rows, times)
+        self.latest = int(times[-1])
 
     def _store(self, start: int, rows: Indices, times: Indices) -> None:
         self._tail = start + len(rows)

@@ -7,24 +7,27 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from itertools import chain
 from typing import Self
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Indices, run_bytes
+from tensortable_core.arrays import Array, Indices, row_spans, run_bytes
 from tensortable_core.fields import Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
-from tensortable_core.kernels.changes import Change, Edit
+from tensortable_core.kernels.changes import Change, Edit, Steps
 from tensortable_core.kernels.columns import (
     Column,
     NumberColumn,
+    Readable,
     StringColumn,
     rows_within,
     typical_row_bytes,
 )
-from tensortable_core.kernels.index import Tags
-from tensortable_core.kernels.recency import Clock
+from tensortable_core.kernels.index import BLOCK, Tags
+from tensortable_core.kernels.overlay import Overlay
+from tensortable_core.kernels.recency import NO_ROWS, Clock
 from tensortable_core.kernels.words import rows_equal, take_rows
 from tensortable_core.limits import KIB, MIB
 from tensortable_core.optimizers import initial_state
@@ -35,6 +38,7 @@ from tensortable_core.strings import Strings
 # Finding a key costs about as much as copying this many bytes.
 KEY_COST = 128
 _TOLERATED_WASTE = 64 * KIB
+_STEP_BYTES = 4 * MIB
 
 
 class Duplicates(Enum):
@@ -72,6 +76,15 @@ class Places:
         return [array if kept is None else take_rows(array, kept) for array in arrays]
 
 
+def step_spans(arrays: Sequence[Array]) -> Iterator[slice]:
+    """Cuts arrays of one length into the runs of rows that the steps of an edit store."""
+    count, max_bytes = len(arrays[0]), run_bytes(_STEP_BYTES, len(arrays))
+    for start in range(0, count, BLOCK):
+        block = arrays if count <= BLOCK else [a[start : min(start + BLOCK, count)] for a in arrays]
+        for span in row_spans(block, max_bytes):
+            yield slice(start + span.start, start + span.stop)
+
+
 class RowContents(ABC):
     """The contents of a table or an embedding, as columns.
 
@@ -82,7 +95,8 @@ class RowContents(ABC):
     spec: Spec
     # The keys, if there are any, and then the values.
     columns: list[Column]
-    values: list[Column]
+    # The columns that locate() gives rows of. An edit stores to `stored_columns`, never to these.
+    values: Sequence[Readable]
     size: int
     # The row numbers in use, or freed, are below this.
     end: int
@@ -92,6 +106,7 @@ class RowContents(ABC):
         self.progress = NO_PROGRESS
         # One for each of spec.state_fields(progress.settings).
         self.state: list[NumberColumn] = []
+        self.overlay: Overlay | None = None
         # Each is told of rows just before they are changed or removed.
         self.watchers: set[Callable[[Indices], None]] = set()
 
@@ -110,9 +125,20 @@ class RowContents(ABC):
 
     @abstractmethod
     def plan_at(
-        self, places: Places, arrays: list[Array], progress: Progress
+        self, places: Places, arrays: list[Array], progress: Progress, removed: Indices = NO_ROWS
     ) -> tuple[Change, Edit]:
-        """Plans to store rows at these places: an array for each field, and then the state."""
+        """Plans to store rows at these places: an array for each field, and then the state.
+
+        A table also frees the `removed` rows, which the change leaves out.
+        """
+
+    def _behind(self, overlay: Overlay, steps: Steps) -> Steps:
+        """The steps, with the overlay shown to readers from the first until the last is over."""
+        values, self.values, self.overlay = self.values, overlay.values, overlay
+        try:
+            yield from steps
+        finally:
+            self.values, self.overlay = values, None
 
     def plan(self, change: Change) -> Edit:
         """The edit for a journaled change, which is replayed before start_expiry()."""
@@ -165,9 +191,14 @@ class RowContents(ABC):
         view.resume(progress, space, state)
         return view
 
-    def take_over(self, view: Self) -> None:
-        """Takes the settings and state of a reconfigured() view. Nobody may be reading."""
-        self.progress, self.state = view.progress, view.state
+    def take_over(self, view: Self) -> Edit:
+        """Plans to take the settings and state of a reconfigured() view."""
+
+        def steps() -> Steps:
+            self.progress, self.state = view.progress, view.state
+            yield
+
+        return Edit(steps)
 
     def _before_changing(self, rows: Indices) -> None:
         for watcher in list(self.watchers):
@@ -238,11 +269,12 @@ class RowContents(ABC):
         """Whether repack_strings() would free a useful share of a column."""
         return any(64 * column.garbage_bytes > column.heap_bytes for column in self.columns)
 
-    def repack_strings(self) -> None:
-        """Frees the room of replaced strings in place, when no compacted copy would fit."""
-        for column in self.columns:
-            if isinstance(column, StringColumn):
-                column.repack()
+    def repack_strings(self) -> Steps:
+        """Plans to free the room of replaced strings in place, when no compacted copy would fit.
+
+        Readers may go on during the planning, and between the steps.
+        """
+        return chain(*[each.repack() for each in self.columns if isinstance(each, StringColumn)])
 
     def same_as(self, other: RowContents) -> bool:
         """Whether both have the same rows under the same keys, bit for bit and in any order."""

@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Indices, concatenate, run_bytes
+from tensortable_core.arrays import Indices, run_bytes
 from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import rows_within, typical_row_bytes
+from tensortable_core.kernels.overlay import take_either
 from tensortable_core.kernels.reads import Cursor, Piece
 from tensortable_core.kernels.rows import RowContents
-from tensortable_core.kernels.words import take_rows
 from tensortable_core.limits import MIB
 
 _BLOCK = 1 << 16
@@ -102,16 +102,4 @@ class PointInTimeScan(Scan):
         if count < len(rows):
             stop, rows, copies = int(rows[count]), rows[:count], copies[:count]
         self._read_until = start
-        return Piece(self._arrays(rows, copies), stop)
-
-    def _arrays(self, rows: Indices, copies: Indices) -> list[Array]:
-        """Reads each row from its saved copy if it has one, and otherwise from the contents."""
-        is_saved = copies >= 0
-        if not is_saved.any():
-            return [column.take(rows) for column in self._columns]
-        order = is_saved.argsort(kind="stable").argsort()
-        rows, copies = rows[~is_saved], copies[is_saved]
-        return [
-            take_rows(concatenate([column.take(rows), saved.take(copies)]), order)
-            for column, saved in zip(self._columns, self._saved, strict=True)
-        ]
+        return Piece(take_either(self._columns, rows, self._saved, copies), stop)

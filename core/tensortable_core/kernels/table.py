@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Indices, Numbers, row_spans, show_element
+from tensortable_core.arrays import Array, Indices, Mask, Numbers, row_spans, show_element, zeros
 from tensortable_core.fields import WRITTEN, Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
-from tensortable_core.kernels.changes import Change, Edit
+from tensortable_core.kernels.changes import Change, Edit, Steps
 from tensortable_core.kernels.columns import Column, columns_nbytes, rows_within, typical_row_bytes
-from tensortable_core.kernels.index import BLOCK, Index, Tags, find_in_each, hash_integers
+from tensortable_core.kernels.index import BLOCK, Index, find_in_each, hash_integers
 from tensortable_core.kernels.keys import KeyBatch
+from tensortable_core.kernels.overlay import Overlay
 from tensortable_core.kernels.recency import NO_ROWS, Eviction, Recency
-from tensortable_core.kernels.rows import KEY_COST, Duplicates, Places, RowContents
+from tensortable_core.kernels.rows import KEY_COST, Duplicates, Places, RowContents, step_spans
 from tensortable_core.kernels.words import rows_equal, take_rows
 from tensortable_core.limits import MIB
 from tensortable_core.settings import Progress
@@ -27,6 +28,7 @@ from tensortable_core.shared_errors import conflicting_values, duplicate_key
 from tensortable_core.spec import Spec
 
 _MAX_REMEMBERED_STARTS = 16
+_ROWS_FREED_IN_A_STEP = BLOCK // 2
 
 
 class TableContents(RowContents):
@@ -75,7 +77,7 @@ class TableContents(RowContents):
         table = cls(spec, columns, index, secrets.randbits(64), is_live, 0)
         _index_rows(table, duplicates)
         if spec.mutable and table.size < table.end:
-            table._free = Buffer((~is_live.array).nonzero()[0].copy())
+            table._free = Buffer.copy_of((~is_live.array).nonzero()[0])
         return table
 
     @property
@@ -85,13 +87,18 @@ class TableContents(RowContents):
         return columns_nbytes(self.stored_columns) + bookkeeping
 
     def locate(self, keys: Array) -> Indices:
-        if keys.nbytes <= 8 * BLOCK:
-            rows = self._rows_of(keys)
-        else:
+        if keys.nbytes > 8 * BLOCK:
             rows = np.empty(len(keys), np.int64)
             for span in row_spans([keys], 8 * BLOCK):
-                rows[span] = self._rows_of(keys[span])
-        return self.unexpired(rows) if self._recency else rows
+                rows[span] = self._locate_block(keys[span])
+            return rows
+        return self._locate_block(keys)
+
+    def _locate_block(self, keys: Array) -> Indices:
+        rows = self._rows_of(keys)
+        if self._recency:
+            rows = self.unexpired(rows)
+        return self.overlay.locate(keys, rows) if self.overlay else rows
 
     def _rows_of(self, keys: Array) -> Indices:
         if isinstance(keys, np.ndarray):
@@ -122,10 +129,22 @@ class TableContents(RowContents):
         return np.where(self._recency.is_after(self.horizon, rows), rows, -1)
 
     def count(self) -> int:
+        if overlay := self.overlay:
+            assert overlay.is_untouched is not None
+            return overlay.size + self._count_unexpired(overlay.is_untouched)
         return self.size - (self._recency.count_until(self.horizon) if self._recency else 0)
+
+    def _count_unexpired(self, is_wanted: Mask) -> int:
+        if self.progress.settings.ttl is None:
+            return int(np.count_nonzero(is_wanted))
+        starts = range(0, len(is_wanted), BLOCK)
+        blocks = (is_wanted[start : start + BLOCK].nonzero()[0] + start for start in starts)
+        return sum(int(np.count_nonzero(self.unexpired(rows) >= 0)) for rows in blocks)
 
     @property
     def expiry_cost(self) -> int:
+        if self.overlay:
+            return 16 * self.end
         return KEY_COST * self._recency.backlog(self.horizon) if self._recency else 0
 
     def _initial_value(self, field: Field) -> float:
@@ -133,7 +152,8 @@ class TableContents(RowContents):
         return self.clock.now() - self.end if field is WRITTEN else super()._initial_value(field)
 
     def start_expiry(self, space: Workspace) -> None:
-        self._evict(self._start_timing(space))
+        for _ in self._free_rows(self._start_timing(space)):
+            pass
 
     def _start_timing(self, space: Workspace) -> Indices:
         """Advances the horizon as the ttl and max_rows demand, and gives the rows to evict."""
@@ -152,11 +172,15 @@ class TableContents(RowContents):
         view._start_timing(space)
         return view
 
-    def take_over(self, view: Self) -> None:
-        super().take_over(view)
-        self._recency = view._recency
-        if self._recency:
-            self._evict(self._recency.eviction(self.progress.horizon, 0).rows)
+    def take_over(self, view: Self) -> Edit:
+        recency = view._recency
+        evicted = recency.eviction(view.progress.horizon, 0).rows if recency else NO_ROWS
+
+        def steps() -> Steps:
+            self.progress, self.state, self._recency = view.progress, view.state, recency
+            yield from self._free_rows(evicted)
+
+        return self._removal(evicted, steps)
 
     def _eviction(
         self, recency: Recency, progress: Progress, size: int, spared: Indices = NO_ROWS
@@ -182,36 +206,46 @@ class TableContents(RowContents):
     def plan(self, change: Change) -> Edit:
         if change.values:
             return super().plan(change)
-        batch = KeyBatch(change.keys, self.seed)
-        rows, first = np.unique(batch.rows_in(self.index, self._keys), return_index=True)
-        return Edit(lambda: self._remove(batch.tags.take(first)[rows >= 0], rows[rows >= 0]))
+        rows = np.sort(self._rows_of(change.keys))
+        rows = rows[np.diff(rows, prepend=-1) != 0]
+        return self._removal(rows, lambda: self._free_rows(rows))
+
+    def _removal(self, rows: Indices, steps: Callable[[], Steps]) -> Edit:
+        """The edit whose steps free these rows, and store none."""
+
+        def overlaid_steps() -> Steps:
+            keys, *arrays = (zeros(f.dtype, (0, *f.shape)) for f in self.spec.stored_fields)
+            return self._behind(self._overlay(self.places(keys), arrays, rows), steps())
+
+        return Edit(steps, overlaid_steps=overlaid_steps)
 
     def plan_at(
-        self, places: Places, arrays: list[Array], progress: Progress
+        self, places: Places, arrays: list[Array], progress: Progress, removed: Indices = NO_ROWS
     ) -> tuple[Change, Edit]:
-        evicted, width = NO_ROWS, len(self.values)
+        freed, width = removed, len(self.values)
         if recency := self._recency:
             if (most := progress.settings.max_rows) and len(places.rows) > most:
                 kept = slice(len(places.rows) - most, None)
                 places = Places(places.keys[kept], places.tags[kept], places.rows[kept])
                 arrays = [array[kept] for array in arrays]
-            present = places.rows[places.rows >= 0]
-            size = self.size + len(places.rows) - len(present)
-            eviction = self._eviction(recency, progress, size, present)
-            evicted, progress = eviction.rows, replace(progress, horizon=eviction.horizon)
+            spared = np.concatenate([places.rows[places.rows >= 0], removed])
+            size = self.size + len(places.rows) - len(spared)
+            eviction = self._eviction(recency, progress, size, spared)
+            freed = np.concatenate([removed, eviction.rows])
+            progress = replace(progress, horizon=eviction.horizon)
         new_progress = None if progress == self.progress else progress
         change = Change(places.keys, arrays[:width], arrays[width:], new_progress)
-        return change, self._edit(places, arrays, progress, evicted)
+        return change, self._edit(places, arrays, progress, freed)
 
     def _edit(
-        self, places: Places, arrays: list[Array], progress: Progress, evicted: Indices
+        self, places: Places, arrays: list[Array], progress: Progress, freed: Indices
     ) -> Edit:
-        """The edit that removes the evicted rows, and then stores the arrays at the places."""
+        """The edit that frees these rows, and then stores the arrays at the places."""
         rows, recency = places.rows, self._recency
         new = (rows < 0).nonzero()[0]
-        new_keys = take_rows(places.keys, new)
-        size = self.size + len(new) - len(evicted)
+        size = self.size + len(new) - len(freed)
         end = max(self.end, size)
+        new_keys = places.keys if len(new) == len(rows) else take_rows(places.keys, new)
         incoming = list(zip(self.stored_columns, [new_keys, *arrays], strict=True))
         outgrows_index = size > self.index.room
 
@@ -226,32 +260,50 @@ class TableContents(RowContents):
             if recency:
                 recency.grow(size, len(rows))
 
-        def apply() -> None:
-            self._before_changing(rows)
-            self._evict(evicted)
-            if len(new):
-                rows[new] = new_rows = self._claim_rows(len(new))
-                self._keys.put(new_rows, new_keys)
-                self.index.add(places.tags.take(new), new_rows)
-            for column, array in incoming[1:]:
-                column.put(rows, array)
-            if recency:
-                recency.record(rows, progress.horizon)
+        def steps() -> Steps:
             self.progress = progress
+            yield from self._free_rows(freed)
+            if recency:
+                yield from recency.make_room(len(rows), progress.horizon)
+            for span in step_spans([places.keys, *arrays]):
+                self._store(places, span, arrays)
+                yield
+
+        def overlaid_steps() -> Steps:
+            return self._behind(self._overlay(places, arrays, freed), steps())
 
         extra_bytes = self.is_live.growth(end) + outgrows_index * Index.bytes_for(size)
         extra_bytes += sum(column.growth(end, array) for column, array in incoming)
-        extra_cost = 2 * KEY_COST * len(evicted)
+        extra_cost = 2 * KEY_COST * len(freed)
         if recency:
             extra_bytes += recency.growth(size, len(rows))
             extra_cost += recency.packing_cost(len(rows))
-        return Edit(apply, extra_bytes, prepare, grow, extra_cost)
+        return Edit(steps, extra_bytes, prepare, grow, extra_cost, overlaid_steps)
 
-    def _evict(self, rows: Indices) -> None:
-        """Frees rows that are in use."""
-        for start in range(0, len(rows), BLOCK):
-            block = rows[start : start + BLOCK]
-            self._remove(KeyBatch(self._keys.take(block), self.seed).tags, block)
+    def _overlay(self, places: Places, arrays: list[Array], freed: Indices) -> Overlay:
+        # The extra entry stands for all the rows that are yet to be added.
+        is_untouched = np.append(self.is_live.array[: self.end], False)
+        is_untouched[freed] = is_untouched[places.rows] = False
+        return Overlay(self.columns[1:], arrays, places.keys, places.tags, self.seed, is_untouched)
+
+    def _store(self, places: Places, span: slice, arrays: list[Array]) -> None:
+        """Stores a run of the arrays' rows at their places, for which there is room."""
+        rows = places.rows[span]
+        self._before_changing(rows)
+        if len(new := (rows < 0).nonzero()[0]):
+            rows[new] = new_rows = self._claim_rows(len(new))
+            self._keys.put(new_rows, take_rows(places.keys[span], new))
+            self.index.add(places.tags[span].take(new), new_rows)
+        for column, array in zip(self.stored_columns[1:], arrays, strict=True):
+            column.put(rows, array[span])
+        if self._recency:
+            self._recency.record(rows)
+
+    def _free_rows(self, rows: Indices) -> Steps:
+        """Frees distinct rows that are in use."""
+        for start in range(0, len(rows), _ROWS_FREED_IN_A_STEP):
+            self._remove(rows[start : start + _ROWS_FREED_IN_A_STEP])
+            yield
 
     def _claim_rows(self, count: int) -> Indices:
         """Takes rows for new keys, freed ones first."""
@@ -263,15 +315,14 @@ class TableContents(RowContents):
         self.end += count - len(reused)
         return rows
 
-    def _remove(self, tags: Tags, rows: Indices) -> None:
-        """Frees rows that are in use, given their keys' tags."""
+    def _remove(self, rows: Indices) -> None:
         self._before_changing(rows)
         if self._recency:
             self._recency.forget(rows)
         free = self.end - self.size
         self._free.grow(free + len(rows))
         self._free.array[free : free + len(rows)] = rows
-        self.index.remove(tags, rows)
+        self.index.remove(KeyBatch(self._keys.take(rows), self.seed).tags, rows)
         for column in self.columns:
             column.clear(rows)
         self.is_live.array[rows] = False
@@ -280,7 +331,7 @@ class TableContents(RowContents):
 
 def locate_in_each(tables: Sequence[TableContents], keys: Sequence[Numbers]) -> list[Indices]:
     """Finds the rows of each table's flat integer keys in one pass. None may have no keys."""
-    if len(tables) < 2:
+    if len(tables) < 2 or any(table.overlay for table in tables):
         return [table.locate(each) for table, each in zip(tables, keys, strict=True)]
     counts = [len(each) for each in keys]
     joined = np.concatenate(keys, dtype=np.uint64, casting="unsafe")

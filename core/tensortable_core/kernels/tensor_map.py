@@ -11,7 +11,7 @@ import numpy as np
 from tensortable_core.arrays import Array, Shape, check_shape, concatenate, dtype_of, summarize
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.kernels.changes import Change, Edit
+from tensortable_core.kernels.changes import Change, Edit, Steps
 from tensortable_core.strings import Strings
 
 Identity: TypeAlias = tuple[DType, Shape, bytes]
@@ -127,7 +127,7 @@ class MapContents:
         is_shared = self._is_shared and bool(changes)
         entries = [Entry(c.keys, c.values[0], self._meter) if c.values else None for c in changes]
 
-        def apply() -> None:
+        def steps() -> Steps:
             if is_shared:
                 self._stop_sharing()
             storage = self._storage
@@ -139,9 +139,10 @@ class MapContents:
                 else:
                     old = storage.entries.pop(identity_of(change.keys), None)
                 storage.nbytes -= old.nbytes if old else 0
+            yield
 
         # Erasing is how memory is freed, so it never asks for any.
-        return Edit(apply, self.size * _SLOT_OVERHEAD if is_shared and any(entries) else 0)
+        return Edit(steps, self.size * _SLOT_OVERHEAD if is_shared and any(entries) else 0)
 
     def _stop_sharing(self) -> None:
         """Gives this map a dict of its own."""

@@ -22,6 +22,7 @@ from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.deltas import Deltas, check_finite, first_row
 from tensortable_core.kernels.initial_rows import initial_rows
 from tensortable_core.kernels.keys import KeyBatch
+from tensortable_core.kernels.recency import NO_ROWS
 from tensortable_core.kernels.rows import KEY_COST, Places, RowContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import Identity, MapContents, identity_of, no_such_key
@@ -265,25 +266,21 @@ def _plan_rows(contents: RowContents, writes: Sequence[RowWrite]) -> Plan:
     columns = zip(*(write.values(contents.spec) for write in writes), strict=True)
     arrays: list[Array] = [*(pending.arrays or places.pick(list(map(_joined, columns))))]
     arrays += pending.write_times(0, len(places.keys), places.distinct)
-    merged, edit = contents.plan_at(places, arrays, pending.progress)
+    removed = NO_ROWS
+    if pending.has_removal:
+        is_removal = np.repeat([not w.given.values for w in writes], np.diff(pending.starts))
+        is_removed = is_removal if places.distinct is None else is_removal[places.distinct]
+        removed, stored = places.rows[is_removed & (places.rows >= 0)], (~is_removed).nonzero()[0]
+        places = Places(take_rows(places.keys, stored), places.tags[stored], places.rows[stored])
+        arrays = [take_rows(array, stored) for array in arrays]
+    merged, edit = contents.plan_at(places, arrays, pending.progress, removed)
     if len(writes) == 1:
         return Plan([merged], edit)
     if merged.progress:
         # Expiry may have moved the horizon, and the record of a removal cannot hold that.
         last = max(number for number, change in enumerate(changes) if change.values)
         changes[last] = replace(changes[last], progress=merged.progress)
-    if not pending.has_removal:
-        return Plan(changes, edit)
-    # The edit stores a row for every key. Those that end up removed go before any reader returns.
-    is_removal = np.repeat([not write.given.values for write in writes], np.diff(pending.starts))
-    is_removed = is_removal if places.distinct is None else is_removal[places.distinct]
-    removal = Change(take_rows(places.keys, is_removed.nonzero()[0]), [])
-
-    def apply() -> None:
-        edit.apply()
-        contents.plan(removal).apply()
-
-    return Plan(changes, replace(edit, apply=apply))
+    return Plan(changes, edit)
 
 
 class _PendingRows:

@@ -121,7 +121,8 @@ async def _piece(resource: Resource, cursor: Cursor, start: int, max_bytes: int)
     is_large = min(rows * cursor.row_bytes, max_bytes) > step_bytes
     if is_large and resource.spec.has_text:
         job = partial(_text_piece, cursor, start, max_bytes, step_bytes, len(fields))
-    piece = await resource.read(rows * cursor.row_cost, job)
+    read = resource.scan if isinstance(cursor, Scan) else resource.read
+    piece = await read(rows * cursor.row_cost, job)
     resource.hits += piece.hits
     resource.misses += piece.misses
     return piece

@@ -45,10 +45,12 @@ async def _change_columns(
     kept = [column for column in contents.state if keeps_state or column.field is WRITTEN]
     try:
         view = await work.in_thread(lambda: contents.reconfigured(progress, kept, space))
+        edit = await work.in_thread(partial(contents.take_over, view))
+        apply = await writer.prepare(resource, edit, contents.nbytes)
         if files := resource.stored_files:
             await work.in_thread(partial(files.store, view, None, resource.receipts.all(receipt)))
             await work.in_thread(files.remove_superseded)
-        await writer.apply(resource, lambda: contents.take_over(view), contents.nbytes)
+        await apply()
     finally:
         resource.memory.correct_to(contents.own_bytes)
     resource.receipts.add(receipt)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import time
 import uuid
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 from tensortable_core.errors import TensorTableError, error_from_status
+from tensortable_core.kernels.changes import Steps
 from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.settings import NO_PROGRESS, Progress
@@ -23,6 +26,9 @@ from tensortable_server.storage.resource_files import ResourceFiles
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Contents)
+
+# How long the steps of a long write shut readers out at a time.
+_TURN_SECONDS = 0.004
 
 
 class Resource:
@@ -50,9 +56,11 @@ class Resource:
         self._calls = 0
         # The transactions that wait for writer.py, in order, each with the future that wakes it.
         self.write_queue: dict[Any, asyncio.Future[None]] = {}
-        # Held for the whole of a write. Readers are shut out only for its last step.
+        # Held for the whole of a write. Readers are shut out only while it changes the contents.
         self.write_lock = asyncio.Lock()
         self._access = ReadWriteLock()
+        # An overlay serves only readers of keys, so scans wait for all of a write's steps.
+        self._scanning = ReadWriteLock()
 
     def retain(self) -> None:
         self.references += 1
@@ -125,16 +133,27 @@ class Resource:
         async with self._access.shared():
             return await work.run(cost, job)
 
-    async def mutate(self, cost: int, job: Callable[[], None]) -> None:
+    async def scan(self, cost: int, job: Callable[[], T]) -> T:
+        """As read(), for a job that goes through the rows by their numbers."""
+        async with self._scanning.shared():
+            return await self.read(cost, job)
+
+    async def mutate(self, cost: int, job: Callable[[], T]) -> T:
         """Runs a job that changes the contents, with readers shut out. Hold the write lock."""
         if cost <= work.INLINE_COST and not self._access.has_readers:
             return job()
         async with self._access.exclusive():
             self.is_being_written = True
             try:
-                await work.run(cost, job)
+                return await work.run(cost, job)
             finally:
                 self.is_being_written = False
+
+    async def mutate_in_steps(self, steps: Steps) -> None:
+        """As mutate(), but readers of keys get a turn every few milliseconds."""
+        async with self._scanning.exclusive():
+            while await self.mutate(work.INLINE_COST + 1, partial(_take_a_turn, steps)):
+                pass
 
     def replace(self, contents: Contents | None, nbytes: int | None = None) -> None:
         """Swaps the contents. Calls that are reading the old ones finish with them."""
@@ -149,6 +168,12 @@ class Resource:
             if self.spec.kind is Kind.MAP:
                 old.clear()
             work.in_background(lambda: _discard(old))
+
+
+def _take_a_turn(steps: Steps) -> bool:
+    """Runs steps for a short time, and says whether any may be left."""
+    deadline = time.monotonic() + _TURN_SECONDS
+    return any(time.monotonic() >= deadline for _ in steps)
 
 
 def _discard(contents: list[Contents | None]) -> None:

@@ -23,7 +23,7 @@ async def scanning(
     """Starts a scan, and counts its memory for as long as it is in use."""
     contents = resource.rows()
     if not (resource.spec.mutable and (at_one_instant or with_state)):
-        yield await resource.read(resource.expiry_cost, lambda: Scan(contents))
+        yield await resource.scan(resource.expiry_cost, lambda: Scan(contents))
         return
     # It may use the share of calls in transit, so that a full server can still be saved.
     if not resource.budget.has_room_for(nbytes := _BYTES_PER_ROW * contents.end):
@@ -45,7 +45,7 @@ async def scanning(
     with resource.memory.share(), account:
         account.correct_to(nbytes)
         try:
-            await resource.read(
+            await resource.scan(
                 4 * nbytes,
                 lambda: made.append(PointInTimeScan(contents, reserve, with_state=with_state)),
             )
@@ -61,6 +61,6 @@ async def pieces_of(resource: Resource, scan: Scan) -> AsyncIterator[list[Array]
     """Yields the arrays of each of a scan's pieces, and lets writes run between them."""
     start, nbytes = 0, scan.piece_bytes
     while start < scan.count:
-        piece = await resource.read(nbytes, partial(scan.piece, start, nbytes))
+        piece = await resource.scan(nbytes, partial(scan.piece, start, nbytes))
         yield piece.arrays
         start = piece.stop

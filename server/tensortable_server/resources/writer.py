@@ -19,6 +19,7 @@ from itertools import islice
 
 from tensortable_core.errors import DataLossError, Reason, ResourceExhaustedError, TensorTableError
 from tensortable_core.kernels.builders import Workspace
+from tensortable_core.kernels.changes import Edit, Steps
 from tensortable_core.kernels.contents import Contents, compacted
 from tensortable_core.kernels.index import Index
 from tensortable_core.kernels.rows import RowContents
@@ -36,6 +37,8 @@ _log = logging.getLogger(__name__)
 # These bound a group's memory, and how long its first write waits for the others' work.
 _GROUP_WRITES = 64
 _GROUP_BYTES = 4 * MIB
+# An edit that works through more than this would keep readers out for over 10 ms or so.
+_LONG_EDIT_COST = 8 * MIB
 
 
 @dataclass(eq=False, slots=True)
@@ -59,7 +62,7 @@ class _Planned:
     resource: Resource
     transactions: list[Transaction]
     plan: Plan
-    cost: int
+    apply: Callable[[], Awaitable[None]]
 
 
 async def write(resource: Resource, write: Write, receipt: Receipt | None) -> bool:
@@ -190,7 +193,7 @@ async def _plan(
     memory.enter_context(resource.budget.transit(working_bytes, is_essential=only_removes))
     memory.callback(lambda: resource.memory.correct_to(contents.own_bytes))
     plan = await _plan_with_room(resource, contents, writes, cost)
-    return _Planned(resource, transactions, plan, cost + plan.edit.extra_cost)
+    return _Planned(resource, transactions, plan, await prepare(resource, plan.edit, cost))
 
 
 async def _plan_with_room(
@@ -205,7 +208,7 @@ async def _plan_with_room(
     except ResourceExhaustedError:
         if not (isinstance(contents, RowContents) and contents.is_worth_repacking):
             raise
-        await resource.mutate(16 * contents.nbytes, contents.repack_strings)
+        await resource.mutate_in_steps(await work.in_thread(contents.repack_strings))
         return await _plan_with_room(resource, contents, writes, cost)
     await work.run(extra_bytes, plan.edit.prepare)
     await resource.mutate(extra_bytes, plan.edit.grow)
@@ -225,7 +228,7 @@ async def _apply_once_synced(planned: _Planned, synced: Awaitable[None] | None) 
     resource = planned.resource
     if synced:
         await synced
-    await apply(resource, planned.plan.edit.apply, planned.cost)
+    await planned.apply()
     for change, transaction in zip(planned.plan.changes, planned.transactions, strict=True):
         del transaction.writes[resource]
         if change:
@@ -233,10 +236,23 @@ async def _apply_once_synced(planned: _Planned, synced: Awaitable[None] | None) 
             resource.receipts.add(transaction.receipt)
 
 
-async def apply(resource: Resource, edit: Callable[[], None], cost: int) -> None:
-    """Changes the contents in place, with readers shut out. The change must be stored already."""
+async def prepare(resource: Resource, edit: Edit, cost: int) -> Callable[[], Awaitable[None]]:
+    """Builds the overlay of a long edit, and gives the function that applies the edit.
+
+    Call that function once the change is stored, and hold the write lock throughout.
+    """
+    cost, steps = cost + edit.extra_cost, None
+    if cost > _LONG_EDIT_COST and edit.overlaid_steps:
+        steps = await work.in_thread(edit.overlaid_steps)
+    return partial(_apply, resource, edit, cost, steps)
+
+
+async def _apply(resource: Resource, edit: Edit, cost: int, overlaid_steps: Steps | None) -> None:
     try:
-        await resource.mutate(cost, edit)
+        if overlaid_steps:
+            await resource.mutate_in_steps(overlaid_steps)
+        else:
+            await resource.mutate(cost, edit.apply)
     except Exception as error:
         # Half a write must never be served. The journal has all of it.
         _log.critical("a write to %s stopped midway", resource.uid, exc_info=error)
