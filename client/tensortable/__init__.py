@@ -16,8 +16,9 @@ from tensortable._handles.handle import Handle
 from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
 from tensortable._mirrors.mirror import EmbeddingMirror, TableMirror
+from tensortable._parallel_load import ParallelLoad
 from tensortable._transport.tls import Tls
-from tensortable._values import Holder, OovBuckets, ResourceInfo
+from tensortable._values import Holder, LoadPart, OovBuckets, ResourceInfo
 from tensortable_core.errors import (
     AlreadyExistsError,
     DataLossError,
@@ -51,9 +52,11 @@ __all__ = [
     "Handle",
     "Holder",
     "InvalidArgumentError",
+    "LoadPart",
     "Normal",
     "NotFoundError",
     "OovBuckets",
+    "ParallelLoad",
     "PermissionDeniedError",
     "ResourceExhaustedError",
     "ResourceInfo",

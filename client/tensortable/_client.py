@@ -26,6 +26,7 @@ from tensortable._handles.tensor_map import TensorMap
 from tensortable._loading import Load
 from tensortable._operations import catalog, creation, maps
 from tensortable._operations.target import Target
+from tensortable._parallel_load import Opening, ParallelLoad
 from tensortable._session import Session, Settings
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.tls import Tls
@@ -193,7 +194,47 @@ class Client:
             encoding=encoding,
             mutable=mutable,
         )
-        return Table(self._session, load.run(source, Kind.TABLE))
+        return Table(self._session, load.run(source, Kind.TABLE)[0])
+
+    def open_load(
+        self,
+        name: str | None,
+        schema: Any,
+        *,
+        key_column: str | int | None = None,
+        value_columns: str | int | Sequence[str | int] | None = None,
+        key_dtype: DTypeLike | None = None,
+        value_dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
+        stack: bool | None = None,
+        fill_null: Any = None,
+        duplicates: Literal["error", "first", "last"] = "error",
+        mutable: bool | None = None,
+        replace: bool = False,
+        shards: int | None = None,
+        replicas: int | None = None,
+        timeout: float | None = None,
+    ) -> ParallelLoad:
+        """Begins a `load_table` whose parts many processes write, and this one commits.
+
+        `schema` is a `pyarrow.Schema`, or a sample of the rows in any form that `load_table` takes.
+        A sample only shows the dtypes. A taken name raises AlreadyExistsError, unless `replace`.
+        """
+        opening = Opening(
+            self._session,
+            checked_destination(self._container, name, shards, replicas),
+            replace=replace,
+            timeout=timeout,
+            duplicates=duplicates,
+            key_column=key_column,
+            value_columns=value_columns,
+            key_dtype=key_dtype,
+            value_dtype=value_dtype,
+            stack=stack,
+            fill_null=fill_null,
+            mutable=mutable,
+        )
+        sample = schema.empty_table() if hasattr(type(schema), "empty_table") else schema
+        return opening.run(sample, Kind.TABLE)
 
     def load_embedding(
         self,
@@ -229,7 +270,7 @@ class Client:
             encoding=encoding,
             mutable=mutable,
         )
-        return Embedding(self._session, load.run(source, Kind.EMBEDDING))
+        return Embedding(self._session, load.run(source, Kind.EMBEDDING)[0])
 
     def create_map(self, name: str | None = None, *, timeout: float | None = None) -> TensorMap:
         """Finds or creates a TensorMap."""

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from tensortable._arguments import checked_choice, checked_flag
 from tensortable._files import readers
-from tensortable._files.options import checked_options
+from tensortable._files.options import Options, checked_options
 from tensortable._files.origin import Origin
 from tensortable._files.recognition import recognise
 from tensortable._files.rows import Reread, Rows
@@ -24,49 +26,35 @@ from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.limits import MAX_KEY_BYTES, format_bytes
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto.resource_pb2 import Description, Destination
-from tensortable_core.settings import Settings
+from tensortable_core.settings import Progress, Settings
 from tensortable_core.shortages import translate_shortages
-from tensortable_core.spec import Kind
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
 
+T = TypeVar("T")
 
-class Load:
-    """One load. Its arguments are checked at once, before a download or a pass over a file."""
+
+class Reading(ABC, Generic[T]):
+    """Opens a source and checks its rows. A subclass says where they go."""
 
     origin: Origin
     rows: Rows
 
-    def __init__(
-        self,
-        session: Session,
-        destination: Destination,
-        *,
-        replace: bool,
-        duplicates: str = "error",
-        optimizer: Optimizer | None = None,
-        timeout: float | None = None,
-        **file_options: Any,
-    ) -> None:
-        self._session, self._destination = session, destination
-        self.options, self._mutable = checked_options(**file_options), file_options.get("mutable")
-        checked_choice(duplicates, "duplicates", ("error", "first", "last"))
-        self._duplicates = Duplicates[duplicates.upper()]
-        self._replace = checked_flag(replace, "replace")
-        self._optimizer = Settings(optimizer).optimizer
-        self._timeout = session.seconds(timeout)
+    def __init__(self, session: Session, options: Options, timeout: float | None) -> None:
+        self._session, self.options, self._timeout = session, options, session.seconds(timeout)
 
-    def run(self, source: object, kind: Kind) -> Target:
+    def run(self, source: object, kind: Kind) -> T:
         """Loads a path, a URL or a DataFrame."""
         with translate_shortages("load it on this machine"):
             if not isinstance(source, str | os.PathLike):
                 origin = Origin(f"the {type(source).__name__}")
                 rows = readers.read_object(origin, source, self.options, kind)
-                return self.upload(origin, rows)[0]
+                return self.upload(origin, rows)
             with Source.at(source) as file:
                 rows = readers.read_file(file, recognise(file, self.options), self.options, kind)
-                return self.upload(file, rows)[0]
+                return self.upload(file, rows)
 
-    def upload(self, origin: Origin, rows: Rows) -> tuple[Target, Description]:
+    def upload(self, origin: Origin, rows: Rows) -> T:
         """Uploads what a reader gave, and again if it finds that it needs wider dtypes."""
         self.origin, self.rows = origin, rows
         while True:
@@ -75,47 +63,22 @@ class Load:
             except Reread as wider:
                 self.rows = wider.read()
 
-    def _upload_once(self, context: Context) -> tuple[Target, Description]:
+    @abstractmethod
+    def _upload_once(self, context: Context) -> T:
         """Uploads the rows as they are read now."""
-        rows, destination = self.rows, self._destination
-        if rows.progress and self._optimizer:
-            raise InvalidArgumentError(
-                f"{self.origin.label} is a checkpoint, which resumes with its own optimizer; leave "
-                "out optimizer=, and call configure afterwards to change it",
-                Reason.BAD_ARGUMENT,
-            )
-        replaced = occupant(context, destination) if self._replace else None
-        spec, progress = inherited(
-            rows.spec, rows.progress, replaced, mutable=self._mutable, optimizer=self._optimizer
-        )
-        destination.default_shards = rows.shards
-        # A checkpoint that is loaded as a static resource leaves its state behind.
-        columns = slice(None if progress else len(spec.stored_fields))
-        most = None if rows.progress else (progress or spec).settings.max_rows
+
+    def _runs(
+        self, context: Context, columns: slice, max_rows: int | None, *, may_be_empty: bool = False
+    ) -> uploads.Parts:
+        """These columns of the rows, for each attempt at an upload."""
+        read = partial(self._parts, max_rows, may_be_empty)
         # The first part may have to unpack the whole file, so the timeout starts after it.
-        rest = self._parts(most)
+        rest = read()
         begun = [chain([next(rest)], rest)]
         context.deadline.renew()
+        return lambda: (part[columns] for part in (begun.pop() if begun else read()))
 
-        def parts() -> Iterator[list[Array]]:
-            return (part[columns] for part in (begun.pop() if begun else self._parts(most)))
-
-        call = uploads.create(
-            destination,
-            spec,
-            parts,
-            replace=self._replace,
-            duplicates=self._duplicates,
-            progress=progress,
-        )
-        try:
-            return make(context, destination, call)
-        except InvalidArgumentError as error:
-            if error.reason != Reason.DUPLICATE_KEY or len(error._positions) != 2:
-                raise
-            raise self._repeated(*sorted(error._positions)) from None
-
-    def _parts(self, max_rows: int | None) -> Iterator[list[Array]]:
+    def _parts(self, max_rows: int | None, may_be_empty: bool) -> Iterator[list[Array]]:
         """The rows in checked runs, and one empty run if there are none."""
         origin, rows, count = self.origin, self.rows, 0
         if isinstance(origin, Source):
@@ -137,7 +100,7 @@ class Load:
             raise
         self._check_unchanged()
         if not count:
-            if not rows.may_be_empty:
+            if not (rows.may_be_empty or may_be_empty):
                 raise origin.error("it has no rows")
             state = rows.spec.state_fields(rows.progress.settings) if rows.progress else ()
             fields = (*rows.spec.stored_fields, *state)
@@ -153,6 +116,67 @@ class Load:
             if keys.lengths[row] > MAX_KEY_BYTES:
                 problem = f"the key is longer than {format_bytes(MAX_KEY_BYTES)}"
                 raise self.origin.error(problem, self.rows.place(first + row))
+
+
+class Creating(Reading[T]):
+    """Makes a resource. Its arguments are checked at once, before a download or a file's pass."""
+
+    def __init__(
+        self,
+        session: Session,
+        destination: Destination,
+        *,
+        replace: bool,
+        duplicates: str = "error",
+        optimizer: Optimizer | None = None,
+        timeout: float | None = None,
+        **file_options: Any,
+    ) -> None:
+        super().__init__(session, checked_options(**file_options), timeout)
+        self._destination, self._mutable = destination, file_options.get("mutable")
+        checked_choice(duplicates, "duplicates", ("error", "first", "last"))
+        self._duplicates = Duplicates[duplicates.upper()]
+        self._replace = checked_flag(replace, "replace")
+        self._optimizer = Settings(optimizer).optimizer
+
+    def _settled(self, context: Context, resumed: Progress | None) -> tuple[Spec, Progress | None]:
+        """The rows' specification and settings, with what is kept of a resource they replace."""
+        replaced = occupant(context, self._destination) if self._replace else None
+        return inherited(
+            self.rows.spec, resumed, replaced, mutable=self._mutable, optimizer=self._optimizer
+        )
+
+
+class Load(Creating[tuple[Target, Description]]):
+    """Makes a resource with one upload."""
+
+    def _upload_once(self, context: Context) -> tuple[Target, Description]:
+        rows, destination = self.rows, self._destination
+        if rows.progress and self._optimizer:
+            raise InvalidArgumentError(
+                f"{self.origin.label} is a checkpoint, which resumes with its own optimizer; leave "
+                "out optimizer=, and call configure afterwards to change it",
+                Reason.BAD_ARGUMENT,
+            )
+        spec, progress = self._settled(context, rows.progress)
+        destination.default_shards = rows.shards
+        # A checkpoint that is loaded as a static resource leaves its state behind.
+        columns = slice(None if progress else len(spec.stored_fields))
+        most = None if rows.progress else (progress or spec).settings.max_rows
+        call = uploads.create(
+            destination,
+            spec,
+            self._runs(context, columns, most),
+            replace=self._replace,
+            duplicates=self._duplicates,
+            progress=progress,
+        )
+        try:
+            return make(context, destination, call)
+        except InvalidArgumentError as error:
+            if error.reason != Reason.DUPLICATE_KEY or len(error._positions) != 2:
+                raise
+            raise self._repeated(*sorted(error._positions)) from None
 
     def _repeated(self, first: int, second: int) -> InvalidArgumentError:
         """The error for a key that the server found in both these rows."""

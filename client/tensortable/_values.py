@@ -42,6 +42,15 @@ Default: TypeAlias = Values | OovBuckets | None
 
 
 @dataclass(frozen=True)
+class LoadPart:
+    """The receipt for one part of a parallel load. Each field fits a signed 64-bit integer."""
+
+    id: int
+    rows: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
 class Holder:
     """A client that has pins on a resource."""
 

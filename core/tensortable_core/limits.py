@@ -34,6 +34,8 @@ MAX_POOLED_BYTES = 64 * GIB
 MAX_EMPTY_BAGS = 1 << 20
 # Rows of no bytes fill no memory or disk, which is what bounds other matrices.
 MAX_EMPTY_ROWS = 1 << 32
+# The parts that are written to one load, whether or not they are committed.
+MAX_LOAD_PARTS = 500_000
 MAX_SHARDS = 256
 MAX_REPLICAS = 8
 

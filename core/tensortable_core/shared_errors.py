@@ -1,9 +1,14 @@
 """The errors that both ends raise: a lone server does, and in a cluster the client does."""
 
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
 from tensortable_core.errors import (
     AlreadyExistsError,
     FailedPreconditionError,
     InvalidArgumentError,
+    NotFoundError,
     Reason,
     TensorTableError,
     quoted,
@@ -76,6 +81,27 @@ def _at(
     error = kind(f"{problem}, at positions {first} and {second} (counting from 0)", reason)
     error._positions = (first, second)
     return error
+
+
+def in_parts(error: TensorTableError, row_counts: Sequence[int]) -> TensorTableError:
+    """Restates an error about two positions with the parts of a load that they lie in."""
+    ends = list(accumulate(row_counts))
+    first, second = (bisect_right(ends, position) for position in error._positions)
+    where = f"part {first}" if first == second else f"parts {first} and {second}"
+    problem = str(error).rpartition(", at positions ")[0]
+    return type(error)(f"{problem}, in {where} (counting from 0)", error.reason)
+
+
+def load_ended() -> NotFoundError:
+    return NotFoundError(
+        "the load has ended: it was committed or aborted, its driver was lost, or a server "
+        "restarted",
+        Reason.CLOSED,
+    )
+
+
+def load_needs_a_pin() -> InvalidArgumentError:
+    return InvalidArgumentError("the destination of a load is a new pin", Reason.BAD_ARGUMENT)
 
 
 def read_between_writes() -> InvalidArgumentError:

@@ -20,6 +20,7 @@ from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.download_calls import DownloadCalls
 from tensortable_server.calls.fill_calls import FillCalls
 from tensortable_server.calls.lease_calls import LeaseCalls
+from tensortable_server.calls.load_calls import LoadCalls
 from tensortable_server.calls.map_calls import MapCalls
 from tensortable_server.calls.reads import ReadCalls
 from tensortable_server.calls.routes import Interceptor, Route
@@ -116,7 +117,7 @@ class Service:
             *BatchCalls(reads, self._deduplicator).routes,
             *DownloadCalls(self.catalog).routes,
         ]
-        for calls in (CatalogCalls, LeaseCalls, FillCalls, WriteCalls, MapCalls):
+        for calls in (CatalogCalls, LeaseCalls, FillCalls, LoadCalls, WriteCalls, MapCalls):
             routes += calls(self.catalog, self._deduplicator).routes
         routes = node.routes(routes) if node else routes + routes_of_a_lone_server()
         guard = None if keyring is None else Guard(node.view if node else self.catalog.leases)

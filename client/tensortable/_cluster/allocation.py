@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeAlias
 
 from tensortable._cluster.cluster import Cluster
@@ -201,18 +202,23 @@ class Allocator:
             raise error_from_status(error.code, message, error.reason) from None
 
     def on_each_shard(self, method: Method[Any, Any], requests: Sequence[Packet[Any]]) -> Fill:
-        """Fills a new resource of one replica, with one of these requests to each shard."""
+        """Fills a new resource, with one of these requests to the replicas of each shard."""
+        timeout = _CREATE_TIMEOUT_SECONDS if method in (methods.CREATE, methods.OPEN_LOAD) else None
+
+        def call_to(shard_map: ShardMap, shard: int, node: str) -> NodeCall:
+            request = requests[shard].with_new_head()
+            request.head.destination.CopyFrom(shard_map.destination(shard, node))
+            node_call = self.cluster.node_call(shard_map, shard, node, unary(method, request))
+            node_call.timeout = timeout
+            return node_call
 
         def fill(shard_map: ShardMap) -> list[list[NodeCall]]:
-            node_calls = []
-            for shard, (node,) in enumerate(shard_map.shards):
-                request = requests[shard].with_new_head()
-                request.head.destination.CopyFrom(shard_map.destination(shard, node))
-                node_call = self.cluster.node_call(shard_map, shard, node, unary(method, request))
-                node_call.timeout = _CREATE_TIMEOUT_SECONDS if method is methods.CREATE else None
-                node_calls.append(node_call)
-            self.cluster.fan_out.try_once(node_calls, self.deadline)
-            return [[each] for each in node_calls]
+            by_shard = [
+                [call_to(shard_map, shard, node) for node in replicas]
+                for shard, replicas in enumerate(shard_map.shards)
+            ]
+            self.cluster.fan_out.try_once([*chain.from_iterable(by_shard)], self.deadline)
+            return by_shard
 
         return fill
 

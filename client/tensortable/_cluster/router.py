@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensortable._cluster import batches, creation, descriptions, maps, reads, scans, writes
+from tensortable._cluster import batches, creation, descriptions, loads, maps, reads, scans, writes
 from tensortable._cluster.cluster import Cluster
 from tensortable._transport.calls import Call
 from tensortable._transport.deadlines import Deadline
@@ -51,6 +51,9 @@ _HANDLERS: dict[m.Method[Any, Any], Callable[[Cluster, Call[Any], Deadline], Any
     m.LIST_RESOURCES: descriptions.list_resources,
     m.CREATE: creation.create,
     m.INITIALIZE: creation.initialize,
+    m.OPEN_LOAD: loads.open_load,
+    m.WRITE_PART: loads.write_part,
+    m.COMMIT_LOAD: loads.commit_load,
     m.COPY: creation.copy,
     m.COPY_MAP: maps.copy,
     m.ADD_MAPS: maps.add,

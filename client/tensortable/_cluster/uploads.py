@@ -20,6 +20,7 @@ from tensortable._transport.retries import TunnelError
 from tensortable._transport.tunnel import BYTES_PER_FINAL_STEP
 from tensortable_core.arrays import show_element
 from tensortable_core.errors import Reason, TensorTableError
+from tensortable_core.proto.tables_pb2 import FillRequest
 from tensortable_core.shared_errors import conflicting_values, duplicate_key
 from tensortable_core.wire.codec import Packet, encode
 from tensortable_core.wire.frames import to_frames
@@ -35,7 +36,7 @@ class _Stream:
         call: Call[Any] = Call(method, tuple, only_response, stepwise=True)
         self.shard, self.node_call = shard, cluster.node_call(shard_map, shard, node, call)
         self.exchange = Exchange(cluster.fan_out.tunnels, self.node_call.address, call)
-        self._destination = shard_map.destination(shard, node)
+        self._shard_map, self._node = shard_map, node
         self._method = method.path
         self.nbytes = 0
 
@@ -43,8 +44,11 @@ class _Stream:
         """Sends the next request, and returns whether the node wants more."""
         assert self.exchange.tunnel
         request, method, self._method = request.with_new_head(), self._method, ""
-        request.head.destination.CopyFrom(self._destination)
-        request.head.replace = False
+        if isinstance(request.head, FillRequest):
+            self._shard_map.address(request.head.table, self.shard, self._node, None)
+        else:
+            request.head.destination.CopyFrom(self._shard_map.destination(self.shard, self._node))
+            request.head.replace = False
         self.nbytes += sum(array.nbytes for arrays in request.arrays.values() for array in arrays)
         frames = to_frames(encode(request), last=request.head.commit, method=method)
         return self.exchange.tunnel.send(frames, deadline, stepwise=True)

@@ -45,16 +45,18 @@ def _keep_pages_warm() -> None:
     np.empty(16 * MIB, np.uint8)
 
 
-def fill(table: Ref, spec: Spec, parts: Parts) -> Call[Any]:
-    """Assigns a mutable table's contents, or initialises a static one."""
+def fill(table: Ref, spec: Spec, parts: Parts, part_id: int | None = None) -> Call[Any]:
+    """Assigns a mutable table's contents, initialises a static one, or writes a part of a load."""
 
     def requests() -> Iterator[Packet[FillRequest]]:
         for keys, *values in parts():
-            head = FillRequest(table=table, fields=spec.field_names)
+            head = FillRequest(table=table, fields=spec.field_names, part=part_id)
             yield Packet(head, keys=keys, values=values)
         yield Packet(FillRequest(commit=True))
 
     method = methods.ASSIGN if spec.mutable else methods.INITIALIZE
+    if part_id is not None:
+        method = methods.WRITE_PART
     _keep_pages_warm()
     return Call(method, requests, only_response, stepwise=True, is_bound=True)
 

@@ -5,7 +5,7 @@ async with tt.aio.connect("127.0.0.1:7433") as client:
     await users.find([9, 8], default=0)
 """
 
-from tensortable.aio._client import Batch, Client, connect
+from tensortable.aio._client import Batch, Client, ParallelLoad, connect
 from tensortable.aio._handles import (
     Embedding,
     EmbeddingMirror,
@@ -21,6 +21,7 @@ __all__ = [
     "Embedding",
     "EmbeddingMirror",
     "Handle",
+    "ParallelLoad",
     "Table",
     "TableMirror",
     "TensorMap",

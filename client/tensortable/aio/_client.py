@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVarTuple, cast
 
-from tensortable import _client
+from tensortable import _client, _parallel_load
 from tensortable._batch import Steps
 from tensortable._operations.target import Target
 from tensortable._transport.deadlines import Cancellation
@@ -39,6 +39,20 @@ class Batch(Steps[Table, Embedding]):
         return f"<aio.{super().__repr__()[1:]}"
 
 
+class ParallelLoad(Wrapper[_parallel_load.ParallelLoad]):
+    """As `tt.ParallelLoad`."""
+
+    write = awaitable(_parallel_load.ParallelLoad.write)
+    commit = awaitable(_parallel_load.ParallelLoad.commit, Table)
+    abort = awaitable(_parallel_load.ParallelLoad.abort)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.abort()
+
+
 class Client(Wrapper[_client.Client]):
     """As `tt.Client`. It belongs to no event loop, and runs up to 32 calls at once."""
 
@@ -48,6 +62,7 @@ class Client(Wrapper[_client.Client]):
     decode_map = awaitable(_client.Client.decode_map, TensorMap)
     load_table = awaitable(_client.Client.load_table, Table)
     load_embedding = awaitable(_client.Client.load_embedding, Embedding)
+    open_load = awaitable(_client.Client.open_load, ParallelLoad)
     open_table = awaitable(_client.Client.open_table, Table)
     open_embedding = awaitable(_client.Client.open_embedding, Embedding)
     open_map = awaitable(_client.Client.open_map, TensorMap)

@@ -57,14 +57,16 @@ class Layouts(_message.Message):
     def __init__(self, layouts: _Optional[_Iterable[_Union[Layout, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., version: _Optional[int] = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
-    __slots__ = ("resources", "least_version", "confirm")
+    __slots__ = ("resources", "least_version", "confirm", "uncommitted")
     RESOURCES_FIELD_NUMBER: _ClassVar[int]
     LEAST_VERSION_FIELD_NUMBER: _ClassVar[int]
     CONFIRM_FIELD_NUMBER: _ClassVar[int]
+    UNCOMMITTED_FIELD_NUMBER: _ClassVar[int]
     resources: _containers.RepeatedCompositeFieldContainer[_resource_pb2.Ref]
     least_version: int
     confirm: bool
-    def __init__(self, resources: _Optional[_Iterable[_Union[_resource_pb2.Ref, _Mapping]]] = ..., least_version: _Optional[int] = ..., confirm: bool = ...) -> None: ...
+    uncommitted: bool
+    def __init__(self, resources: _Optional[_Iterable[_Union[_resource_pb2.Ref, _Mapping]]] = ..., least_version: _Optional[int] = ..., confirm: bool = ..., uncommitted: bool = ...) -> None: ...
 
 class ListRequest(_message.Message):
     __slots__ = ("container", "least_version")

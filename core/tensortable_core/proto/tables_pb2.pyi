@@ -93,20 +93,22 @@ class RemoveRequest(_message.Message):
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class FillRequest(_message.Message):
-    __slots__ = ("write_id", "table", "keys", "values", "fields", "commit")
+    __slots__ = ("write_id", "table", "keys", "values", "fields", "commit", "part")
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
     write_id: _resource_pb2.WriteId
     table: _resource_pb2.Ref
     keys: _tensor_pb2.Tensor
     values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     fields: _containers.RepeatedScalarFieldContainer[str]
     commit: bool
-    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., commit: bool = ...) -> None: ...
+    part: int
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., commit: bool = ..., part: _Optional[int] = ...) -> None: ...
 
 class CreateTableRequest(_message.Message):
     __slots__ = ("write_id", "destination", "spec", "replace", "duplicates", "keys", "values", "fields", "commit", "progress", "state")

@@ -10,6 +10,7 @@ from tensortable_core.proto import catalog_pb2 as catalog
 from tensortable_core.proto import cluster_pb2 as cluster
 from tensortable_core.proto import embeddings_pb2 as embeddings
 from tensortable_core.proto import leases_pb2 as leases
+from tensortable_core.proto import loads_pb2 as loads
 from tensortable_core.proto import rows_pb2 as rows
 from tensortable_core.proto import tables_pb2 as tables
 from tensortable_core.proto import tensor_maps_pb2 as maps
@@ -73,6 +74,10 @@ REMOVE = Method("Tables/Remove", tables.RemoveRequest, Done)
 ASSIGN = Method("Tables/Assign", tables.FillRequest, Done)
 INITIALIZE = Method("Tables/Initialize", tables.FillRequest, Done)
 CREATE_TABLE = Method("Tables/CreateTable", tables.CreateTableRequest, Description)
+
+OPEN_LOAD = Method("Loads/OpenLoad", loads.OpenLoadRequest, Description)
+WRITE_PART = Method("Loads/WritePart", tables.FillRequest, Done)
+COMMIT_LOAD = Method("Loads/CommitLoad", loads.CommitLoadRequest, Description)
 
 CREATE_EMBEDDING = Method(
     "Embeddings/CreateEmbedding", embeddings.CreateEmbeddingRequest, Description

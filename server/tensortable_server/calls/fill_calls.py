@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from operator import call
+from typing import Any, TypeAlias
 
 from tensortable_core import shared_errors
 from tensortable_core.arrays import Array, dtype_of
@@ -13,6 +14,7 @@ from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.limits import MAX_EMPTY_ROWS
 from tensortable_core.proto import tables_pb2 as pb
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
+from tensortable_core.proto.loads_pb2 import CommitLoadRequest
 from tensortable_core.proto.resource_pb2 import Description, Done
 from tensortable_core.proto.rows_pb2 import CopyRequest
 from tensortable_core.settings import Progress
@@ -36,6 +38,13 @@ from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.builder import ContentsBuilder
 from tensortable_server.resources.resource import Resource
 from tensortable_server.resources.scanning import pieces_of, scanning
+
+_Creation: TypeAlias = (
+    pb.CreateTableRequest | CreateEmbeddingRequest | CopyRequest | CommitLoadRequest
+)
+_Reply: TypeAlias = Awaitable[Packet[Description]]
+# Runs a creation's last step, unless an earlier attempt at the call has.
+_Commit: TypeAlias = Callable[[Callable[[], _Reply]], _Reply]
 
 
 class FillCalls:
@@ -77,13 +86,7 @@ class FillCalls:
         head = first.head
         self._catalog.check_destination(head.destination)
         spec = spec_from_message(head.spec)
-        spec.check_kind(Kind.TABLE)
-        duplicates = None
-        if head.duplicates != pb.DUPLICATES_AGREE:
-            duplicates = enum_member(Duplicates, head.duplicates)
-        is_a_shard = head.destination.HasField("shard")
-        fill = partial(_upload, parts, duplicates=duplicates, is_a_shard=is_a_shard)
-        return await self._create(head, spec, fill, _uploaded_progress(spec, head))
+        return await create_table(self._catalog, head, spec, parts, self._once(head))
 
     async def create_embedding(
         self, first: Packet[CreateEmbeddingRequest], parts: Requests[CreateEmbeddingRequest]
@@ -91,8 +94,8 @@ class FillCalls:
         head, rows = first.head, first.required("rows")
         settings = settings_from_message(head.settings)
         spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable, settings=settings)
-        fill = partial(_upload, parts)
-        return await self._create(head, spec, fill, _uploaded_progress(spec, head))
+        fill, resumed = partial(_upload, parts), _uploaded_progress(spec, head)
+        return await _create(self._catalog, head, spec, fill, self._once(head), resumed)
 
     async def copy(self, request: Packet[CopyRequest]) -> Packet[Description]:
         head = request.head
@@ -111,46 +114,68 @@ class FillCalls:
             return earlier
         with self._catalog.using(head.resource, *ROW_KINDS) as source:
             spec = replace(source.spec, mutable=True) if head.mutable else source.spec.as_static()
-            return await self._create(head, spec, fill)
+            return await _create(self._catalog, head, spec, fill, self._once(head))
 
-    async def _create(
-        self,
-        head: pb.CreateTableRequest | CreateEmbeddingRequest | CopyRequest,
-        spec: Spec,
-        fill: Callable[[ContentsBuilder], Awaitable[RowContents]],
-        resumed: Progress | None = None,
-    ) -> Packet[Description]:
-        """Makes a table or an embedding, which reaches its destination only once it is whole."""
-        catalog, destination = self._catalog, head.destination
+    def _once(self, head: _Creation) -> _Commit:
+        return partial(self._deduplicator.once, head.write_id, Description)
 
-        def check_could_be_the_same(occupant: Resource) -> None:
-            if occupant.spec != spec or spec.mutable or occupant.unusable or not occupant.contents:
-                raise name_taken(occupant, destination.name, REPLACE)
 
-        async def check_occupant(occupant: Resource) -> None:
-            check_could_be_the_same(occupant)
-            if not await work.in_thread(partial(resource.rows().same_as, occupant.rows())):
-                raise name_taken(occupant, destination.name, f"its rows differ; {REPLACE}")
+async def create_table(
+    catalog: Catalog,
+    head: pb.CreateTableRequest | CommitLoadRequest,
+    spec: Spec,
+    parts: Requests[Any],
+    once: _Commit = call,
+) -> Packet[Description]:
+    """Makes a table of an upload's rows. Leave out `once` if the caller de-duplicates."""
+    spec.check_kind(Kind.TABLE)
+    duplicates = None
+    if head.duplicates != pb.DUPLICATES_AGREE:
+        duplicates = enum_member(Duplicates, head.duplicates)
+    is_a_shard = head.destination.HasField("shard")
+    fill = partial(_upload, parts, duplicates=duplicates, is_a_shard=is_a_shard)
+    return await _create(catalog, head, spec, fill, once, _uploaded_progress(spec, head))
 
-        async def commit() -> Packet[Description]:
-            await builder.commit(contents, None)
-            check = None if head.replace else check_occupant
-            return await add_to_catalog(catalog, head.write_id, destination, resource, check)
 
-        # The commit checks this again. Checking now saves an upload that would be refused.
-        if (occupant := catalog.occupant(destination)) and not head.replace:
-            check_could_be_the_same(occupant)
-        with catalog.new_resource(destination, spec).held() as resource:
-            if destination.name or destination.to_be_published:
-                await catalog.store.create_folder(resource)
-            async with ContentsBuilder(resource) as builder:
-                builder.resumed = resumed
-                contents = await fill(builder)
-                return await self._deduplicator.once(head.write_id, Description, commit)
+async def _create(
+    catalog: Catalog,
+    head: _Creation,
+    spec: Spec,
+    fill: Callable[[ContentsBuilder], Awaitable[RowContents]],
+    once: _Commit,
+    resumed: Progress | None = None,
+) -> Packet[Description]:
+    """Makes a table or an embedding, which reaches its destination only once it is whole."""
+    destination = head.destination
+
+    def check_could_be_the_same(occupant: Resource) -> None:
+        if occupant.spec != spec or spec.mutable or occupant.unusable or not occupant.contents:
+            raise name_taken(occupant, destination.name, REPLACE)
+
+    async def check_occupant(occupant: Resource) -> None:
+        check_could_be_the_same(occupant)
+        if not await work.in_thread(partial(resource.rows().same_as, occupant.rows())):
+            raise name_taken(occupant, destination.name, f"its rows differ; {REPLACE}")
+
+    async def commit() -> Packet[Description]:
+        await builder.commit(contents, None)
+        check = None if head.replace else check_occupant
+        return await add_to_catalog(catalog, head.write_id, destination, resource, check)
+
+    # The commit checks this again. Checking now saves an upload that would be refused.
+    if (occupant := catalog.occupant(destination)) and not head.replace:
+        check_could_be_the_same(occupant)
+    with catalog.new_resource(destination, spec).held() as resource:
+        if destination.name or destination.to_be_published:
+            await catalog.store.create_folder(resource)
+        async with ContentsBuilder(resource) as builder:
+            builder.resumed = resumed
+            contents = await fill(builder)
+            return await once(commit)
 
 
 def _uploaded_progress(
-    spec: Spec, head: pb.CreateTableRequest | CreateEmbeddingRequest
+    spec: Spec, head: pb.CreateTableRequest | CreateEmbeddingRequest | CommitLoadRequest
 ) -> Progress | None:
     """The progress of an upload whose rows come with their state."""
     if not head.HasField("progress"):
@@ -179,9 +204,14 @@ async def _upload(
 
 def _table_part(builder: ContentsBuilder, part: Packet[Any]) -> list[Array]:
     """Checks one part of a table's upload, and gives its keys, values and state."""
+    return builder.with_state(checked_rows(builder.spec, part), part.repeated("state"))
+
+
+def checked_rows(spec: Spec, part: Packet[Any]) -> list[Array]:
+    """Checks the keys and values in one part of a table's upload, and gives them."""
     check_fill_keys(part.required("keys"))
-    change = entries_of(builder.spec, part)
-    return builder.with_state([change.keys, *change.values], part.repeated("state"))
+    change = entries_of(spec, part)
+    return [change.keys, *change.values]
 
 
 def _matrix_part(builder: ContentsBuilder, part: Packet[Any]) -> list[Array]:

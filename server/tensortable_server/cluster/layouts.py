@@ -16,10 +16,11 @@ from tensortable_server.cluster import keys
 from tensortable_server.cluster.view import View
 
 
-def resolved(view: View, ref: Ref) -> Layout:
+def resolved(view: View, ref: Ref, *, uncommitted: bool = False) -> Layout:
     """Returns the layout of the resource that a Ref means, after checking its conditions."""
     link = view.resolve(ref)
-    layout = layout_of(view, link, view.committed(link.uid), ref.name)
+    record = view.resources[link.uid] if uncommitted else view.committed(link.uid)
+    layout = layout_of(view, link, record, ref.name)
     if not ref.HasField("pin") and ref.spec_id not in (0, layout.description.spec_id):
         raise name_moved(ref.name)
     return layout

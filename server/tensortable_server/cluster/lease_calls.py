@@ -109,7 +109,9 @@ class LeaseCalls:
 
         def plan(changes: Changes) -> pb.AddPinsResponse:
             check_new_pins(self._view, pins)
-            described = [resolved(self._view, ref).description for ref in refs]
+            # Whoever has a pin on a resource that is still being made may add another.
+            layouts = [resolved(self._view, ref, uncommitted=ref.HasField("pin")) for ref in refs]
+            described = [layout.description for layout in layouts]
             added = Counter(each.uid for each in described)
             for pin, description in zip(pins, described, strict=True):
                 put_pin(self._view, changes, pin, description.uid)

@@ -89,7 +89,7 @@ class NameCalls:
         layouts = []
         for position, ref in enumerate(refs):
             try:
-                layouts.append(resolved(view, ref))
+                layouts.append(resolved(view, ref, uncommitted=request.head.uncommitted))
             except TensorTableError as error:
                 error._positions = (position,)
                 raise

@@ -13,6 +13,7 @@ from tensortable_core.arrays import Array, dtype_of, flatten, row_spans, show_el
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.limits import MIB
 from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
+from tensortable_core.proto.loads_pb2 import CommitLoadRequest
 from tensortable_core.proto.resource_pb2 import KIND_TABLE, Destination, Ref, Shard
 from tensortable_core.proto.rows_pb2 import CopyRequest
 from tensortable_core.proto.tables_pb2 import FindRequest, IdRange
@@ -62,7 +63,7 @@ class ShardInterceptor:
         head, records = request.head, self.etcd_catalog.view.resources
         # A handler refuses a shard that the view does not have.
         known = [(it.shard, record) for it in targets if (record := records.get(it.shard.uid))]
-        if isinstance(head, CopyRequest):
+        if isinstance(head, CopyRequest | CommitLoadRequest):
             _check_copy(known)
         for shard, record in known:
             if isinstance(head, FindRequest) and head.oov_buckets and not head.oov_range.count:

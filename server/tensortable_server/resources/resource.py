@@ -20,6 +20,7 @@ from tensortable_core.spec import Kind, Spec
 from tensortable_server import allocator, work
 from tensortable_server.memory import Account, MemoryBudget
 from tensortable_server.receipts import Receipts
+from tensortable_server.resources.load_parts import LoadParts
 from tensortable_server.resources.locks import ReadWriteLock
 from tensortable_server.resources.persistence import Persistence
 from tensortable_server.storage.resource_files import ResourceFiles
@@ -45,6 +46,8 @@ class Resource:
         # None while it is in memory alone.
         self.persistence: Persistence | None = None
         self.receipts = Receipts()
+        # Set if it only stands for a load.
+        self.load_parts: LoadParts | None = None
         # Why it cannot be used: it is still being loaded, or it is damaged.
         self.unusable: TensorTableError | None = None
         # While it is False, a job that does not await may read the contents without a lock.
@@ -89,6 +92,8 @@ class Resource:
         if not self.references and not self._calls:
             self.on_freed(self)
             self.replace(None)
+            if self.load_parts:
+                self.load_parts.close()
 
     def check_usable(self) -> None:
         if error := self.unusable:

@@ -31,6 +31,7 @@ from tensortable_server.storage.manifest import (
 )
 from tensortable_server.storage.replay import replay
 from tensortable_server.storage.snapshots import SnapshotWriter, map_snapshot, open_snapshot
+from tensortable_server.storage.spools import FileSpool
 from tensortable_server.storage.volume import Volume, damaged, reading, shown, temporary_for
 
 _log = logging.getLogger(__name__)
@@ -101,6 +102,10 @@ class ResourceFiles:
 
     def snapshot_writer(self, reserve: Callable[[int], None] = lambda n: None) -> SnapshotWriter:
         return SnapshotWriter(self.volume, lambda: self._new_path("array"), reserve)
+
+    def spool(self) -> FileSpool:
+        """A scratch file. No manifest names it, so the next start removes it."""
+        return FileSpool(self.volume, self._new_path("array"))
 
     def append(self, records: Sequence[Record]) -> None:
         self._journals[-1].append(records)

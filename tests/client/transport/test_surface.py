@@ -12,7 +12,7 @@ from tensortable._transport.tunnel import Tunnel
 
 PUBLIC = """
     connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo
-    Batch TableMirror EmbeddingMirror Tls Holder aio
+    Batch TableMirror EmbeddingMirror Tls Holder ParallelLoad LoadPart aio
     Zeros Normal Uniform Sgd Adagrad Adam Ftrl
     TensorTableError InvalidArgumentError NotFoundError AlreadyExistsError FailedPreconditionError
     ResourceExhaustedError UnavailableError DeadlineExceededError UnauthenticatedError
@@ -23,7 +23,7 @@ PUBLIC = """
 def test_the_public_names_are_exactly_these():
     assert sorted(tt.__all__) == sorted(PUBLIC.split())
     # Importing one of these modules binds its name too.
-    modules = {"adapters", "admin", "files", "tensorflow", "torch"}
+    modules = {"adapters", "admin", "feast", "files", "ray", "spark", "tensorflow", "torch"}
     bound = {name for name in vars(tt) if not name.startswith("_")} - modules
     assert bound == set(tt.__all__)
 

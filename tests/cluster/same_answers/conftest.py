@@ -19,7 +19,7 @@ def server(etcd):
 def spread(monkeypatch):
     """What a resource gets unless its test says otherwise."""
     defaults = {"shards": 3, "replicas": 2}
-    makers = ("create_table", "create_embedding", "load_table", "load_embedding")
+    makers = ("create_table", "create_embedding", "load_table", "load_embedding", "open_load")
     for kind, name in [
         *((tt.Client, name) for name in makers),
         (tt.Table, "copy"),

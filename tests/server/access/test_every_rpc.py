@@ -121,7 +121,7 @@ def variants(name):
             site.container, site.name = "ours", "m"
         is_source = (
             isinstance(site, Ref)
-            and name != "Commit"
+            and name not in ("Commit", "CommitLoad")
             and (
                 name in ("AddPins", "Publish") or "destination" in parent.DESCRIPTOR.fields_by_name
             )

@@ -1,0 +1,1 @@
+from tests.client.test_parallel_loads import *  # noqa: F403
