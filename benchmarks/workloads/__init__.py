@@ -31,6 +31,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "insert": durability.insert,
     "writers": durability.writers,
     "interference": interference.interference,
+    "stalls": interference.stalls,
     "disk": durability.disk,
     "restart": durability.restart,
 }

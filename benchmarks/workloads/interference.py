@@ -4,6 +4,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from benchmarks import stored_files
 from benchmarks.contenders.client import Span
@@ -67,6 +69,59 @@ def interference(run: Run) -> None:
     for timing in disturbed:
         run.report(f"{timing.contender}: p99 against quiet", timing.p99 / calm.p99, at_most=5)
     run.report("Extra resident memory during a snapshot", 100 * max(extra_memory), "%", at_most=15)
+
+
+def stalls(run: Run) -> None:
+    scale, rows = run.scale, run.scale.rows
+    run.result.about = (
+        f"The longest that any Find of {scale.few} keys took, in a durable table of 16 float32, "
+        "while another client did a long job and until any snapshot after it was over. The finds "
+        "are in the table that the job is about, if there is one."
+    )
+    inserted = Dataset("inserted", rows * 4 // 5, width=16)
+    full, grown = (
+        Dataset(*each, width=16) for each in [("full", rows * 5 // 2), ("grown", 10 * rows)]
+    )
+    entries = rows * 3 // 10
+    with Stage(run.scratch, durable=True) as stage:
+        [jobs] = stage.new_clients(OURS, 1, "long_jobs:LongJobs")
+        [reader] = stage.new_clients(OURS, 1, "long_jobs:Reader")
+
+        def measure(label: str, table: Dataset, job: Callable[[], object]) -> None:
+            stored_files.wait_for_snapshots(stage.data_dir)
+            reader.call("start", table, scale.few)
+            job()
+            stored_files.wait_for_snapshots(stage.data_dir)
+            run.report(f"{label}: the longest wait", 1000 * reader.call("stop"), " ms", at_most=50)
+
+        def call(*arguments: Any) -> Callable[[], object]:
+            return partial(jobs.call, *arguments)
+
+        jobs.call("create", inserted, 0, {})
+        measure("Nothing", inserted, partial(time.sleep, 10 * scale.round_seconds))
+        for verb in ("Inserting", "Overwriting"):
+            label = f"{verb} {inserted.rows:,} rows in one call"
+            measure(label, inserted, call("insert_at_once", inserted))
+        measure("A snapshot", inserted, partial(_snapshot, stage, jobs, inserted))
+        measure("A copy and a publish", inserted, call("copy_and_publish", inserted, "copy"))
+        jobs.call("encode_map", entries)
+        label = f"a TensorMap of {entries:,} entries"
+        measure(f"Decoding and publishing {label}", inserted, call("publish_map", "map"))
+        measure(f"Freeing {label}", inserted, call("delete_map", "map", 10 * scale.round_seconds))
+        for label, settings, job in [
+            (f"Removing {2 * rows:,} keys", {}, call("remove_at_once", full, 2 * rows)),
+            (f"Expiring {full.rows:,} keys", {"ttl": 3600}, call("expire", full)),
+            (
+                f"A max_rows that evicts {2 * rows:,} keys",
+                {"max_rows": full.rows},
+                call("limit_rows", full, full.rows - 2 * rows),
+            ),
+        ]:
+            jobs.call("create", full, full.rows, settings)
+            measure(label, full, job)
+            jobs.call("delete", full.name)
+        jobs.call("create", grown, 0, {})
+        measure(f"Growing to {grown.rows:,} rows", grown, call("load", grown))
 
 
 def _snapshot(stage: Stage, writer: Worker, table: Dataset) -> tuple[Span, float]:
