@@ -32,6 +32,25 @@ class LongJobs(Writer):
         table.insert(dataset.keys(rows), dataset.values(rows))
         self._expect_size(table, dataset.rows)
 
+    def grow(self, dataset: Dataset) -> None:
+        table = self._client.open_table(dataset.name)
+        for keys, values in dataset.pieces():
+            table.insert(keys, values)
+        self._expect_size(table, dataset.rows)
+
+    def assign(self, dataset: Dataset) -> None:
+        table, rows = self._client.open_table(dataset.name), np.arange(dataset.rows)
+        table.assign(dataset.keys(rows), dataset.values(rows))
+        self._expect_size(table, dataset.rows)
+
+    def train(self, dataset: Dataset) -> None:
+        """The gradients are zeros, so that the reader can go on checking the rows."""
+        table, keys = self._client.open_table(dataset.name), dataset.keys(np.arange(dataset.rows))
+        table.configure(optimizer=tt.Adagrad(0.1))
+        table.apply_gradients(keys, np.zeros((dataset.rows, dataset.width), np.float32))
+        if table.info().steps != 1:
+            raise RuntimeError(f"{dataset.name} has not taken one step")
+
     def remove_at_once(self, dataset: Dataset, count: int) -> None:
         table = self._client.open_table(dataset.name)
         table.remove(dataset.keys(np.arange(count)))
@@ -62,10 +81,14 @@ class LongJobs(Writer):
         with self._client.decode_map(self._encoded) as decoded:
             self._client.publish({name: decoded})
 
-    def delete_map(self, name: str, linger_seconds: float) -> None:
-        """The server frees the entries in the background, so the job lasts a while longer."""
+    def change_a_copy_of_map(self, name: str, entries: int) -> None:
+        with self._client.open_map(name).copy() as copy:
+            copy.insert(-1, 0)
+            if len(copy.stack_keys("int64")) != entries + 1:
+                raise RuntimeError(f"the copy of {name} lacks keys")
+
+    def delete_map(self, name: str) -> None:
         self._client.open_map(name).delete()
-        time.sleep(linger_seconds)
 
 
 class Reader(Writer):
@@ -89,6 +112,7 @@ class Reader(Writer):
             keys, start = dataset.keys(rows), time.monotonic()
             answer = np.asarray(table.find(keys, -1))
             longest = max(longest, time.monotonic() - start)
-            if not ((answer == dataset.values(rows)).all(1) | (answer == -1).all(1)).all():
+            answer, wanted = answer.reshape(count, -1), dataset.values(rows).reshape(count, -1)
+            if not ((answer == wanted).all(1) | (answer == -1).all(1)).all():
                 raise WrongAnswerError(f"a row of {dataset.name} is neither right nor missing")
         return longest

@@ -2,10 +2,9 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 from benchmarks import stored_files
 from benchmarks.contenders.client import Span
@@ -78,50 +77,63 @@ def stalls(run: Run) -> None:
         "while another client did a long job and until any snapshot after it was over. The finds "
         "are in the table that the job is about, if there is one."
     )
-    inserted = Dataset("inserted", rows * 4 // 5, width=16)
-    full, grown = (
-        Dataset(*each, width=16) for each in [("full", rows * 5 // 2), ("grown", 10 * rows)]
-    )
-    entries = rows * 3 // 10
+    table, words = Dataset("table", rows * 4 // 5, width=16), Dataset("words", rows, "strings")
+    full, grown = Dataset("full", rows * 5 // 2, width=16), Dataset("grown", 10 * rows, width=16)
+    entries, pause = rows * 3 // 10, 10 * scale.round_seconds
     with Stage(run.scratch, durable=True) as stage:
         [jobs] = stage.new_clients(OURS, 1, "long_jobs:LongJobs")
         [reader] = stage.new_clients(OURS, 1, "long_jobs:Reader")
 
-        def measure(label: str, table: Dataset, job: Callable[[], object]) -> None:
+        @contextmanager
+        def reading(dataset: Dataset, label: str) -> Iterator[None]:
             stored_files.wait_for_snapshots(stage.data_dir)
-            reader.call("start", table, scale.few)
-            job()
+            reader.call("start", dataset, scale.few)
+            yield
             stored_files.wait_for_snapshots(stage.data_dir)
             run.report(f"{label}: the longest wait", 1000 * reader.call("stop"), " ms", at_most=50)
 
-        def call(*arguments: Any) -> Callable[[], object]:
-            return partial(jobs.call, *arguments)
-
-        jobs.call("create", inserted, 0, {})
-        measure("Nothing", inserted, partial(time.sleep, 10 * scale.round_seconds))
+        jobs.call("create", table, 0, {})
+        with reading(table, "Nothing"):
+            time.sleep(pause)
         for verb in ("Inserting", "Overwriting"):
-            label = f"{verb} {inserted.rows:,} rows in one call"
-            measure(label, inserted, call("insert_at_once", inserted))
-        measure("A snapshot", inserted, partial(_snapshot, stage, jobs, inserted))
-        measure("A copy and a publish", inserted, call("copy_and_publish", inserted, "copy"))
+            with reading(table, f"{verb} {table.rows:,} rows in one call"):
+                jobs.call("insert_at_once", table)
+        with reading(table, "A snapshot"):
+            _snapshot(stage, jobs, table)
+        with reading(table, "A copy and a publish"):
+            jobs.call("copy_and_publish", table, "copy")
+        with reading(table, f"Assigning {table.rows:,} rows"):
+            jobs.call("assign", table)
+        with reading(table, f"A new optimizer, and its step on {table.rows:,} rows"):
+            jobs.call("train", table)
         jobs.call("encode_map", entries)
-        label = f"a TensorMap of {entries:,} entries"
-        measure(f"Decoding and publishing {label}", inserted, call("publish_map", "map"))
-        measure(f"Freeing {label}", inserted, call("delete_map", "map", 10 * scale.round_seconds))
-        for label, settings, job in [
-            (f"Removing {2 * rows:,} keys", {}, call("remove_at_once", full, 2 * rows)),
-            (f"Expiring {full.rows:,} keys", {"ttl": 3600}, call("expire", full)),
-            (
-                f"A max_rows that evicts {2 * rows:,} keys",
-                {"max_rows": full.rows},
-                call("limit_rows", full, full.rows - 2 * rows),
-            ),
-        ]:
-            jobs.call("create", full, full.rows, settings)
-            measure(label, full, job)
-            jobs.call("delete", full.name)
+        with reading(table, f"Decoding and publishing a TensorMap of {entries:,} entries"):
+            jobs.call("publish_map", "map")
+        with reading(table, "Copying it, writing to the copy and stacking its keys"):
+            jobs.call("change_a_copy_of_map", "map", entries)
+        with reading(table, "Freeing it"):
+            jobs.call("delete_map", "map")
+            time.sleep(pause)
+        jobs.call("create", words, 0, {})
+        with reading(words, f"Inserting {words.rows:,} string keys in one call"):
+            jobs.call("insert_at_once", words)
+        jobs.call("create", full, full.rows, {})
+        with reading(full, f"Removing {2 * rows:,} keys"):
+            jobs.call("remove_at_once", full, 2 * rows)
+        jobs.call("delete", full.name)
+        jobs.call("create", full, full.rows, {"ttl": 3600})
+        with reading(full, f"Expiring {full.rows:,} keys"):
+            jobs.call("expire", full)
+        jobs.call("delete", full.name)
+        jobs.call("create", full, full.rows, {})
+        with reading(full, f"A max_rows that evicts {2 * rows:,} keys"):
+            jobs.call("limit_rows", full, full.rows - 2 * rows)
         jobs.call("create", grown, 0, {})
-        measure(f"Growing to {grown.rows:,} rows", grown, call("load", grown))
+        with reading(grown, f"Growing to {grown.rows:,} rows"):
+            jobs.call("grow", grown)
+        with reading(table, "Deleting that table"):
+            jobs.call("delete", grown.name)
+            time.sleep(pause / 2)
 
 
 def _snapshot(stage: Stage, writer: Worker, table: Dataset) -> tuple[Span, float]:

@@ -3,6 +3,7 @@
 from tensortable_server.access.token_edits import add_token, revoke_token
 from tensortable_server.access.tokens import LEVELS, TOKEN_NAME, Level, is_grantable
 from tensortable_server.allocator import keep_pages_warm
+from tensortable_server.interpreter import keep_pauses_short
 from tensortable_server.monitoring.logs import log_to_stderr
 from tensortable_server.storage.backup_writer import write_backup
 from tensortable_server.storage.catalog_file import Listing
@@ -20,6 +21,7 @@ __all__ = [
     "check",
     "is_grantable",
     "keep_pages_warm",
+    "keep_pauses_short",
     "load",
     "log_to_stderr",
     "named_listings",

@@ -42,6 +42,8 @@ class MemoryBudget:
         self.is_enforced = True
         self.kept = 0
         self.in_transit = 0
+        # A token for each job that is freeing counted memory in the background.
+        self.freeing: set[object] = set()
         # Reentrant, as a garbage collection that frees map entries can start anywhere.
         self._lock = threading.RLock()
 
@@ -50,6 +52,8 @@ class MemoryBudget:
         with self._lock:
             is_refusable = nbytes > 0 and self.is_enforced and not force
             if is_refusable and self.kept + nbytes > self.kept_limit:
+                if self.freeing:
+                    raise UnavailableError("the server is freeing memory", Reason.OVERLOADED)
                 raise ResourceExhaustedError(
                     f"the write needs {format_bytes(nbytes)} more memory, but resources already "
                     f"hold {format_bytes(self.kept)} of the {format_bytes(self.kept_limit)} that "

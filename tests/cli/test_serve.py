@@ -37,6 +37,7 @@ def asked(monkeypatch):
     monkeypatch.setattr(serve, "Server", NeverStarted)
     monkeypatch.setattr("importlib.util.find_spec", lambda name: True)
     monkeypatch.setattr(serve, "keep_pages_warm", lambda: None)
+    monkeypatch.setattr(serve, "keep_pauses_short", lambda: None)
     monkeypatch.setattr(serve, "_allow_many_open_files", lambda: None)
     monkeypatch.setattr(serve.signal, "signal", lambda *_: None)
     monkeypatch.setattr(serve, "log_to_stderr", lambda **_: None)

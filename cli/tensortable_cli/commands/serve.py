@@ -20,7 +20,7 @@ from tensortable_core.addresses import DEFAULT_ADDRESS
 from tensortable_core.errors import Reason
 from tensortable_core.limits import format_bytes
 from tensortable_server import Cluster, Server
-from tensortable_server.admin import keep_pages_warm, log_to_stderr
+from tensortable_server.admin import keep_pages_warm, keep_pauses_short, log_to_stderr
 
 _log = logging.getLogger("tensortable")
 _DEFAULT_DATA_DIR = Path("tensortable-data")
@@ -164,6 +164,7 @@ def serve(
         # gRPC's core writes lines of its own form straight to stderr.
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     keep_pages_warm()
+    keep_pauses_short()
     _allow_many_open_files()
     # Unlike an Event, a SimpleQueue is safe to use from a signal handler.
     signals: SimpleQueue[int] = SimpleQueue()

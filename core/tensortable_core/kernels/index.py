@@ -9,6 +9,7 @@ to pile up.
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -95,6 +96,8 @@ class Index:
     def resized(self, entries: int) -> Index:
         """A copy with room for `entries`. This one stays readable meanwhile."""
         resized = Index.with_room_for(entries)
+        # Otherwise the first step that adds keys would fault in every page, with readers shut out.
+        resized.slots[:: mmap.PAGESIZE // _SLOT_BYTES] = 0
         for start in range(0, len(self.slots), BLOCK):
             block = self.slots[start : start + BLOCK]
             resized._place(block.take(block[:, 1].nonzero()[0], axis=0))

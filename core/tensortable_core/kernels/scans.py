@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensortable_core.arrays import Indices, run_bytes
-from tensortable_core.errors import Reason, ResourceExhaustedError
+from tensortable_core.errors import Reason, ResourceExhaustedError, UnavailableError
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import rows_within, typical_row_bytes
@@ -78,7 +78,7 @@ class PointInTimeScan(Scan):
                 self._reserve(saved.growth(end, array))
                 saved.grow(end, array)
                 saved.put(np.arange(start, end), array)
-        except (ResourceExhaustedError, MemoryError) as error:
+        except (ResourceExhaustedError, UnavailableError, MemoryError) as error:
             # The write matters more than this scan.
             self._failure = str(error)
             self.close()

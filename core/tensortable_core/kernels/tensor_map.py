@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
@@ -17,10 +18,14 @@ from tensortable_core.strings import Strings
 Identity: TypeAlias = tuple[DType, Shape, bytes]
 # It is called before bytes are taken, when it may raise, and with a negative number once freed.
 Meter: TypeAlias = Callable[[int], None]
+# It gets a dict that no map uses any more, and its size, and clears it. Any thread may call it.
+Disposer: TypeAlias = Callable[[dict[Identity, "Entry"], int], None]
 
 # What Python spends on an entry beside its tensors' bytes, and on its place in one dict.
 _ENTRY_OVERHEAD = 600
 _SLOT_OVERHEAD = 64
+# A call into C holds the GIL, so none is given more entries than this.
+_BLOCK = 4096
 
 
 def _as_stored(array: Array) -> Array:
@@ -65,6 +70,18 @@ class _Storage:
         self.entries = entries
         self.nbytes = nbytes
         self.users: weakref.WeakSet[MapContents] = weakref.WeakSet()
+        self.dispose: Disposer | None = None
+
+    def copy(self) -> _Storage:
+        copy, items = _Storage({}, self.nbytes), iter(self.entries.items())
+        for _ in range(0, len(self.entries), _BLOCK):
+            copy.entries.update(islice(items, _BLOCK))
+        copy.dispose = self.dispose
+        return copy
+
+    def __del__(self) -> None:
+        if self.dispose:
+            self.dispose(self.entries, self.nbytes)
 
 
 class MapContents:
@@ -80,6 +97,10 @@ class MapContents:
         by_identity = {entry.identity: entry for entry in entries}
         nbytes = sum(entry.nbytes for entry in by_identity.values())
         return MapContents(_Storage(by_identity, nbytes), meter)
+
+    def dispose_with(self, dispose: Disposer) -> None:
+        """Chooses what frees the entries, once this map and its copies are all gone."""
+        self._storage.dispose = dispose
 
     @property
     def size(self) -> int:
@@ -126,10 +147,13 @@ class MapContents:
         """The edit that applies the changes in order."""
         is_shared = self._is_shared and bool(changes)
         entries = [Entry(c.keys, c.values[0], self._meter) if c.values else None for c in changes]
+        own = self._storage.copy() if is_shared else None
 
         def steps() -> Steps:
-            if is_shared:
-                self._stop_sharing()
+            if own:
+                self._storage.users.discard(self)
+                self._storage = own
+                own.users.add(self)
             storage = self._storage
             for change, entry in zip(changes, entries, strict=True):
                 if entry:
@@ -143,14 +167,6 @@ class MapContents:
 
         # Erasing is how memory is freed, so it never asks for any.
         return Edit(steps, self.size * _SLOT_OVERHEAD if is_shared and any(entries) else 0)
-
-    def _stop_sharing(self) -> None:
-        """Gives this map a dict of its own."""
-        shared = self._storage
-        self._storage = _Storage(dict(shared.entries), shared.nbytes)
-        self._storage.users.add(self)
-        # This comes last, or the only other user could write in place during the copy.
-        shared.users.discard(self)
 
     def stack_keys(self, dtype: DType) -> Array:
         """All the keys as one array. They must have this dtype, and one shape."""
@@ -168,15 +184,19 @@ class MapContents:
                     Reason.BAD_SHAPE,
                 )
         check_shape((len(keys), *keys[0].shape), "the stack of keys")
-        return concatenate([key.reshape((1, *key.shape)) for key in keys])
+        blocks = (keys[start : start + _BLOCK] for start in range(0, len(keys), _BLOCK))
+        return concatenate([concatenate([k.reshape((1, *k.shape)) for k in b]) for b in blocks])
 
     def add(self, other: MapContents) -> MapContents:
         """The union of the two, with the values under shared keys added."""
-        entries = dict(self._storage.entries)
+        total = self._storage.copy()
         for identity, theirs in other._storage.entries.items():
-            mine = entries.get(identity)
-            entries[identity] = Entry(mine.key, _sum(mine, theirs), self._meter) if mine else theirs
-        return MapContents.from_entries(entries.values(), self._meter)
+            if mine := total.entries.get(identity):
+                total.entries[identity] = Entry(mine.key, _sum(mine, theirs), self._meter)
+            else:
+                total.entries[identity] = theirs
+                total.nbytes += theirs.nbytes
+        return MapContents(total, self._meter)
 
 
 def no_such_key(key: Array) -> InvalidArgumentError:

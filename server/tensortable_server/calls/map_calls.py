@@ -1,5 +1,7 @@
 """The TensorMaps service."""
 
+import asyncio
+import io
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -80,6 +82,8 @@ class MapCalls:
             entries = await _read_all(resource, lambda contents: list(contents.entries()))
             for packet in entry_packets(entries, with_values=request.head.with_values):
                 yield packet
+                # Sending need not wait, and other calls must get their turn.
+                await asyncio.sleep(0)
 
     async def stack_keys(self, request: Packet[pb.StackKeysRequest]) -> Packet[pb.TensorResponse]:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
@@ -109,7 +113,7 @@ class MapCalls:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
             contents = await _copy_of(resource)
             with resource.budget.transit(contents.live_bytes):
-                data = await work.in_thread(lambda: b"".join(encode_map(contents.entries())))
+                data = await work.in_thread(lambda: _encoded(contents))
             return Packet(pb.TensorResponse(), tensor=np.frombuffer(data, np.uint8))
 
     async def decode(self, request: Packet[pb.DecodeMapRequest]) -> Packet[Description]:
@@ -135,6 +139,13 @@ class MapCalls:
         with self._catalog.new_resource(destination, MAP_SPEC).held() as resource:
             resource.replace(contents)
             return await add_to_catalog(self._catalog, write_id, destination, resource, refuse)
+
+
+def _encoded(contents: MapContents) -> bytes:
+    # One join() of all the pieces would hold the GIL for too long.
+    file = io.BytesIO()
+    file.writelines(encode_map(contents.entries()))
+    return file.getvalue()
 
 
 async def _read_all(resource: Resource, job: Callable[[MapContents], T]) -> T:

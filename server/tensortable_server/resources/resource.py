@@ -14,9 +14,10 @@ from tensortable_core.errors import TensorTableError, error_from_status
 from tensortable_core.kernels.changes import Steps
 from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.tensor_map import MapContents
 from tensortable_core.settings import NO_PROGRESS, Progress
 from tensortable_core.shared_errors import not_initialized
-from tensortable_core.spec import Kind, Spec
+from tensortable_core.spec import Spec
 from tensortable_server import allocator, work
 from tensortable_server.memory import Account, MemoryBudget
 from tensortable_server.receipts import Receipts
@@ -167,12 +168,10 @@ class Resource:
         self.memory = Account(self.budget)
         if contents is not None:
             self.memory.correct_to(contents.own_bytes if nbytes is None else nbytes)
-        if old[0] is not None and old[0].nbytes > work.INLINE_COST:
-            # A map's memory is uncounted only as its entries are freed, and the next call may
-            # need that room, so they are freed now.
-            if self.spec.kind is Kind.MAP:
-                old.clear()
-            work.in_background(lambda: _discard(old))
+        if isinstance(contents, MapContents):
+            contents.dispose_with(partial(_free_entries, self.budget))
+        if isinstance(old[0], RowContents) and old[0].nbytes > work.INLINE_COST:
+            work.start(partial(_discard, old))
 
 
 def _take_a_turn(steps: Steps) -> bool:
@@ -181,7 +180,21 @@ def _take_a_turn(steps: Steps) -> bool:
     return any(time.monotonic() >= deadline for _ in steps)
 
 
-def _discard(contents: list[Contents | None]) -> None:
+def _free_entries(budget: MemoryBudget, entries: dict[Any, Any], nbytes: int) -> None:
+    """Frees a large map's entries in a thread. A write that needs their room is told to retry."""
+
+    def free() -> None:
+        try:
+            _discard(entries)
+        finally:
+            budget.freeing.remove(token)
+
+    if nbytes > work.INLINE_COST:
+        budget.freeing.add(token := object())
+        work.start(free)
+
+
+def _discard(contents: list[Any] | dict[Any, Any]) -> None:
     # Unmapping gigabytes takes long enough to keep off the loop.
     contents.clear()
     allocator.return_free_pages()

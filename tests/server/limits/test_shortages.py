@@ -233,16 +233,14 @@ def test_an_idle_tunnel_and_its_connection_are_closed(monkeypatch):
 
 
 def test_a_job_runs_once_when_no_thread_can_start(tmp_path, monkeypatch):
-    def cannot_start():
+    def cannot_start(*arguments):
         raise RuntimeError("can't start new thread")
 
     with serving(tmp_path) as (_, client):
         table = WRITES[0](client)
-        # As when a thread cannot start, the executor queues the job and then raises.
         with monkeypatch.context() as patch:
-            patch.setattr(
-                work.shared_loop()._default_executor, "_adjust_thread_count", cannot_start
-            )
+            patch.setitem(work._threads, os.getpid(), work._Threads())
+            patch.setattr(work._thread, "start_new_thread", cannot_start)
             table.add([0], [1])
         table.add([0], [1])
         journal = next(tmp_path.rglob("*.journal")).read_bytes()
