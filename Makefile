@@ -15,10 +15,10 @@ PINNED := -c requirements/constraints.txt
 WITH_ETCD := PATH="$$PATH:$(CURDIR)/.venv-etcd/bin"
 INPUTS := pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: help demo test test-cluster test-compose test-kubernetes test-heavy test-long test-oldest test-packaging lint protos check-protos bench clean
+.PHONY: help demo test test-cluster test-compose test-kubernetes test-integrations test-heavy test-long test-oldest test-packaging lint protos check-protos bench clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-18s %s\n", $$1, $$2 }' Makefile
 
 demo: .venv/ready ## Start a server, load a small sample and print lookups
 	@.venv/bin/python examples/demo.py
@@ -35,6 +35,9 @@ test-compose: .venv/ready-test .venv-etcd/ready ## Build the image, and test it 
 
 test-kubernetes: .venv-full/ready .venv-etcd/ready .venv-kubernetes/ready ## Give the manifests to a real API server
 	$(WITH_ETCD):"$(CURDIR)/.venv-kubernetes/bin" .venv-full/bin/python -m pytest tests/kubernetes $(ARGS)
+
+test-integrations: .venv-integrations/ready .venv-java/ready .venv-valkey/ready .venv-etcd/ready ## Test on the real Ray, Spark and Feast
+	$(WITH_ETCD):"$(CURDIR)/.venv-java/bin:$(CURDIR)/.venv-valkey/bin" .venv-integrations/bin/python -m pytest -n 2 --dist loadfile tests/integrations $(ARGS)
 
 test-heavy: .venv-full/ready ## Run the tests that move gigabytes
 	.venv-full/bin/python -m pytest -m heavy $(ARGS)
@@ -76,6 +79,8 @@ version := sys.version_info[:2]
 VENV = $(call new_venv,$(PYTHON),$(version) >= (3, 11),Python 3.11 or later: set PYTHON)
 OLD_VENV = $(call new_venv,$(OLD_PYTHON),(3, 11) <= $(version) <= (3, 12),Python 3.11 or 3.12: set OLD_PYTHON)
 INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile
+# Writes the constraints without those that requirements/feast.txt pins in its own way.
+PIN_FOR_FEAST = sed -n 's/^\(.*==\).*/^\1/p' requirements/feast.txt | grep -v -f - requirements/constraints.txt > $(@D)/constraints.txt
 
 .venv/ready: $(INPUTS)
 	$(VENV)
@@ -103,6 +108,12 @@ INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --
 	$(INSTALL) -c $(@D)/oldest.txt -c $(@D)/others.txt -e . -r requirements/test.txt
 	@touch $@
 
+.venv-integrations/ready: $(INPUTS)
+	$(VENV)
+	$(PIN_FOR_FEAST)
+	$(INSTALL) -c $(@D)/constraints.txt -e '.[server,files]' -r requirements/test.txt -r requirements/integrations.txt
+	@touch $@
+
 .venv-bench/ready: $(INPUTS)
 	$(VENV)
 	$(INSTALL) $(PINNED) -e '.[server,files]' -r requirements/bench.txt
@@ -121,6 +132,9 @@ endef
 
 .venv-etcd/ready:
 	$(call program,etcd,etcd)
+
+.venv-java/ready:
+	$(call program,java,openjdk=21)
 
 .venv-kubernetes/ready:
 	$(call program,kube-apiserver,kubernetes-server)

@@ -33,14 +33,15 @@ __all__ = [
 
 
 @contextlib.contextmanager
-def needing_extra(library: str) -> Iterator[None]:
+def needing_extra(library: str, extra: str | None = None) -> Iterator[None]:
     """Names the extra to install, if the import of this library fails inside the block."""
     try:
         yield
     except ModuleNotFoundError as error:
         if error.name != library:
             raise
-        message = f"tensortable.{library} needs {library}: pip install 'tensortable[{library}]'"
+        extra = extra or library
+        message = f"tensortable.{extra} needs {library}: pip install 'tensortable[{extra}]'"
         raise ModuleNotFoundError(message, name=library) from None
 
 

@@ -13,6 +13,8 @@ from tensortable_server import Server
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
+# tests/integrations runs their samples, on engines that it has started.
+INTEGRATIONS = [ROOT / "docs" / f"{name}.md" for name in ("feast", "ray", "spark")]
 
 
 def samples_in(page):
@@ -23,7 +25,11 @@ def samples_in(page):
 # protocol's is the shard hash, which tests/cluster checks.
 @pytest.mark.parametrize(
     "page",
-    [it for it in PAGES if samples_in(it) and it != TUTORIAL and "-protocol" not in it.name],
+    [
+        it
+        for it in PAGES
+        if samples_in(it) and it not in (TUTORIAL, *INTEGRATIONS) and "-protocol" not in it.name
+    ],
     ids=lambda page: page.name,
 )
 def test_the_samples_run_and_their_assertions_hold(page, monkeypatch, tmp_path):

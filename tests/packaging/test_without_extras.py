@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 # Importing a module that sys.modules maps to None raises ImportError.
 PROGRAM = """
 import sys
@@ -33,3 +35,10 @@ def test_it_serves_trains_and_loads_and_names_the_extra_that_a_format_needs(tmp_
     assert ["world", "1"] in lines
     assert [line[1] for line in lines if line[0] == "exit"] == ["0", "0", "1"]
     assert "pip install 'tensortable[files]'" in done.stderr
+
+
+@pytest.mark.parametrize(("extra", "library"), [("ray", "ray"), ("spark", "pyspark")])
+def test_an_adapter_names_its_extra(extra, library):
+    program = f"import sys; sys.modules['{library}'] = None; import tensortable.{extra}"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
+    assert f"pip install 'tensortable[{extra}]'" in done.stderr.decode()

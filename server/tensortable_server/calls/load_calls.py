@@ -41,11 +41,12 @@ class LoadCalls:
 
     async def open(self, request: Packet[pb.OpenLoadRequest]) -> Packet[Description]:
         catalog, head = self._catalog, request.head
-        destination, spec = head.destination, spec_from_message(head.spec)
-        spec.check_kind(Kind.TABLE)
+        destination = head.destination
         if destination.name:
             raise shared_errors.load_needs_a_pin()
         container = catalog.check_destination(destination)
+        spec = spec_from_message(head.spec)
+        spec.check_kind(Kind.TABLE)
         if not head.replace and (occupant := catalog.names_in(container).get(head.name)):
             raise name_taken(occupant, head.name, shared_errors.REPLACE)
 
