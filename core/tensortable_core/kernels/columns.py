@@ -10,7 +10,7 @@ import numpy as np
 from tensortable_core.arrays import Array, Indices, Mask, Numbers
 from tensortable_core.fields import Field
 from tensortable_core.kernels.buffer import Buffer
-from tensortable_core.kernels.words import Words, elements_of, word_counts
+from tensortable_core.kernels.words import PaddedWords, Words, elements_of, word_counts
 from tensortable_core.strings import Strings
 
 _REPACK_WORDS = 1 << 16
@@ -102,7 +102,7 @@ class StringColumn:
         words = Words.gather(self._heap.array, spans[:, 0], lengths)
         return words.unpack(self.field.dtype, (len(rows), *self.field.shape))
 
-    def holds(self, rows: Indices, strings: Words) -> Mask:
+    def holds(self, rows: Indices, strings: PaddedWords) -> Mask:
         """Whether each row of a scalar field equals the corresponding string."""
         spans = self._spans_of(rows)
         return strings.equal_in(self._heap.array, spans[:, 0], spans[:, 1])

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from tensortable_core.arrays import Indices, Mask, Numbers
 from tensortable_core.kernels.buffer import Buffer
-from tensortable_core.kernels.words import Words
+from tensortable_core.kernels.words import PaddedWords
 
 Tags: TypeAlias = NDArray[np.uint64]
 
@@ -26,15 +26,16 @@ Tags: TypeAlias = NDArray[np.uint64]
 BLOCK = 1 << 14
 _SLOT_BYTES = 16
 _MIN_SLOTS = 8
-# A round has a fixed cost of about this many slots, so the fewer the tags, the further each looks.
-_SLOTS_PER_ROUND = 2048
-_STEPS = np.arange(16)[:, None]
+# A round has a large fixed cost, so up to this many tags each look at the widest window of slots.
+_FEW_TAGS = 192
+_WIDTHS = _NARROW, _WIDE = 4, 16
 # These are arrays, because numpy would turn a scalar into one at each use.
 _FIRST = np.array(0xBF58476D1CE4E5B9, np.uint64)
 _SECOND = np.array(0x94D049BB133111EB, np.uint64)
 _GOLDEN = np.array(0x9E3779B97F4A7C15, np.uint64)
 _HALF = np.array(32, np.uint64)
-_ONE = np.array(1)
+_ZERO, _ONE = np.array(0), np.array(1)
+_INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
 
 
 def _mix(values: Tags) -> Tags:
@@ -47,30 +48,29 @@ def _mix(values: Tags) -> Tags:
 
 def hash_integers(keys: Numbers, seed: np.uint64 | Tags) -> Tags:
     """Hashes integer keys one to one, so that equal tags mean equal keys."""
-    return _mix((keys.view(np.uint64) if keys.itemsize == 8 else keys.astype(np.uint64)) ^ seed)
+    return _mix((keys.view(_UINT64) if keys.itemsize == 8 else keys.astype(_UINT64)) ^ seed)
 
 
-def hash_words(strings: Words, seed: np.uint64) -> Tags:
+def hash_words(strings: PaddedWords, seed: np.uint64) -> Tags:
     """Hashes string keys. Strings with equal tags may differ, and must still be compared."""
-    terms = strings.places.view(np.uint64) * _GOLDEN
-    terms += seed
-    terms ^= strings.words
-    # Folded once before and once after, or differences in two words' top bytes could cancel.
-    terms ^= terms >> _HALF
-    _mix(terms)
-    terms ^= terms >> _HALF
-    if len(terms) > len(strings.lengths):
-        terms = np.add.reduceat(terms, strings.starts)
-    terms += strings.lengths.view(np.uint64)
-    return _mix(terms)
+    sums = strings.lengths.astype(_UINT64)
+    for positions, places, words, is_used in strings.bands:
+        terms = words ^ (places.view(_UINT64) * _GOLDEN + seed)
+        # Folded once before and once after, or differences in two words' top bytes could cancel.
+        terms ^= terms >> _HALF
+        _mix(terms)
+        terms ^= terms >> _HALF
+        terms *= is_used
+        sums[slice(None) if positions is None else positions] += np.add.reduce(terms)
+    return _mix(sums)
 
 
 def _slots_for(entries: int) -> int:
     return max(1 << (2 * entries - 1).bit_length(), _MIN_SLOTS)
 
 
-# Reads slots by number. Each column of numbers belongs to one of the tags at the given positions.
-_SlotsAt: TypeAlias = Callable[[Indices, Indices | None], Indices]
+# Reads a window of slots from each slot number, which belongs to the tag at the given position.
+_Windows: TypeAlias = Callable[[Indices, int, Indices | None], Indices]
 
 
 class Index:
@@ -80,6 +80,14 @@ class Index:
         self.slots = slots
         self._mask = len(slots) - 1
         self._shift = np.array(64 - self._mask.bit_length(), np.uint64)
+        # Item i is all the slots of the window that starts at slot i, so one copy fetches them.
+        self._overlapping: dict[int, Numbers] = {
+            width: np.ndarray(
+                len(slots) - width + 1, f"V{width * _SLOT_BYTES}", slots, 0, _SLOT_BYTES
+            )
+            for width in _WIDTHS
+            if width <= len(slots)
+        }
 
     @staticmethod
     def with_room_for(entries: int) -> Index:
@@ -111,7 +119,7 @@ class Index:
         Where equal tags may be different keys, `confirm(positions, rows)` says which of those keys
         are the ones in those rows. None for the positions means all of them.
         """
-        rows = _any_row_with(tags, self._home(tags), self._slots_at)
+        rows = _any_row_with(tags, (tags >> self._shift).view(_INT64), self.windows)
         if confirm is not None and (mistaken := ~confirm(None, rows) & (rows >= 0)).any():
             among = mistaken.nonzero()[0]
             rows[among] = self._walk(tags[among], lambda at, found: confirm(among[at], found))[1]
@@ -145,8 +153,18 @@ class Index:
     def _home(self, tags: Tags) -> Indices:
         return (tags >> self._shift).view(np.int64)
 
-    def _slots_at(self, at: Indices, positions: Indices | None) -> Indices:
-        return self.slots.take(at, axis=0, mode="wrap")
+    def windows(self, at: Indices, width: int, positions: Indices | None = None) -> Indices:
+        """The `width` slots from each of `at`, as tag, mark, tag, mark and so on."""
+        if width == 1:
+            return self.slots.take(at, 0, None, "wrap").ravel()
+        try:
+            found: Indices = self._overlapping[width][at].view(_INT64)
+        except LookupError:
+            # A window goes past the last slot. It wraps, but must not show any slot twice.
+            windows = self.slots.take(at[:, None] + np.arange(width), 0, None, "wrap")
+            windows[:, len(self.slots) :] = 0
+            return windows.ravel()
+        return found
 
     def _walk(
         self, tags: Tags, is_it: Callable[[Indices, Indices], Mask]
@@ -190,51 +208,52 @@ def find_in_each(indexes: Sequence[Index], tags: Tags, counts: Sequence[int]) ->
     """
     bounds = np.cumsum([0, *counts])
 
-    def slots_at(at: Indices, positions: Indices | None) -> Indices:
+    def windows(at: Indices, width: int, positions: Indices | None) -> Indices:
         cuts = (bounds if positions is None else positions.searchsorted(bounds)).tolist()
-        runs = [
-            index.slots.take(at[..., start:stop], axis=0, mode="wrap")
-            for index, start, stop in zip(indexes, cuts, cuts[1:], strict=False)
-            if start < stop
-        ]
-        return np.concatenate(runs, axis=-2)
+        runs = zip(indexes, cuts, cuts[1:], strict=False)
+        return np.concatenate([index.windows(at[a:b], width) for index, a, b in runs if a < b])
 
     shifts = np.array([index._shift for index in indexes]).repeat(counts)
-    return _any_row_with(tags, (tags >> shifts).view(np.int64), slots_at)
+    return _any_row_with(tags, (tags >> shifts).view(_INT64), windows)
 
 
-def _any_row_with(tags: Tags, at: Indices, slots_at: _SlotsAt) -> Indices:
-    """For each tag, a row that has it, or -1. It is written to make few calls of numpy."""
-    wanted = tags.view(np.int64)
-    marks, pending, width = _look(at, wanted, slots_at, None)
+def _any_row_with(tags: Tags, at: Indices, windows: _Windows) -> Indices:
+    """For each tag, a row that has it, or -1. It is written to make few calls of numpy.
+
+    If the index has one tag twice, a tag may get another's row, which confirming then corrects.
+    """
+    wanted, width = tags.view(_INT64), _WIDE if len(at) <= _FEW_TAGS else 1
+    rows, pending = _look(windows(at, width, None), wanted, width)
     positions = pending
     while len(pending):
         at, wanted = at.take(pending) + width, wanted.take(pending)
-        marks[positions], pending, width = _look(at, wanted, slots_at, positions)
+        width = _WIDE if len(at) <= _FEW_TAGS else _NARROW
+        rows[positions], pending = _look(windows(at, width, positions), wanted, width)
         positions = positions.take(pending)
-    marks -= _ONE
-    return marks
+    return rows
 
 
-def _look(
-    at: Indices, wanted: Indices, slots_at: _SlotsAt, positions: Indices | None
-) -> tuple[Indices, Indices, int]:
-    """Makes one round of a probe, over a window of slots from each of `at`.
+def _look(slots: Indices, wanted: Indices, width: int) -> tuple[Indices, Indices]:
+    """Makes one round of a probe, over a window of slots for each tag.
 
-    It gives each tag's mark or 0, the positions that are still unresolved, and the window's width.
+    It gives each tag's row, and the positions that are still unresolved, whose rows mean nothing.
     """
-    if len(at) > _SLOTS_PER_ROUND // 8:
-        width = 1 if len(at) > _SLOTS_PER_ROUND // 2 else _SLOTS_PER_ROUND // len(at)
-    else:
-        width = len(_STEPS) if len(at) <= _SLOTS_PER_ROUND // 32 else 8
-    entries = slots_at(at if width == 1 else at + _STEPS[:width], positions)
-    seen, is_match = entries[..., 1], entries[..., 0] == wanted
+    marks = slots[1::2]
     if width == 1:
-        marks = is_match.astype(np.int64)
-        marks *= seen
-        return marks, (marks != seen).nonzero()[0], width
+        rows = marks - _ONE
+        return rows, ((slots[::2] != wanted) & (rows >= _ZERO)).nonzero()[0]
     # A match is a match wherever in the window it lies, so the order does not matter.
-    marks = np.maximum.reduce(seen, where=is_match, initial=0)
-    if len(marks.nonzero()[0]) == len(marks):
-        return marks, marks[:0], width
-    return marks, ((marks == 0) & (np.minimum.reduce(seen) != 0)).nonzero()[0], width
+    is_match = slots[::2] == wanted.repeat(width)
+    found = marks[matches := is_match.nonzero()[0]]
+    # The tag 0 matches empty slots too.
+    if len(real := found.nonzero()[0]) < len(found):
+        matches, found = matches.take(real), found.take(real)
+    if len(found) == len(wanted):
+        return found - _ONE, real[:0]
+    rows = np.zeros(len(wanted), _INT64)
+    rows[matches >> width.bit_length() - 1] = found
+    rows -= _ONE
+    is_match |= marks == _ZERO
+    # Read as integers, a window's flags say at once whether any is set.
+    ends = is_match.view(np.uint32) if width == _NARROW else is_match.view(_UINT64)
+    return rows, np.logical_not(ends if width == _NARROW else ends[::2] | ends[1::2]).nonzero()[0]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tensortable_core.arrays import Array, Indices, Mask
 from tensortable_core.kernels.columns import Column, StringColumn
 from tensortable_core.kernels.index import Index, hash_integers, hash_words
-from tensortable_core.kernels.words import Words
+from tensortable_core.kernels.words import PaddedWords, Words, take_rows
 from tensortable_core.strings import Strings
 
 
@@ -15,9 +17,10 @@ class KeyBatch:
     """Flat keys with their tags, and for strings, the words that confirm a match."""
 
     def __init__(self, keys: Array, seed: np.uint64) -> None:
-        self._words: Words | None = None
+        self._keys: Any = keys
+        self._words: PaddedWords | None = None
         if isinstance(keys, Strings):
-            self._words = Words.pack(keys)
+            self._words = PaddedWords(keys)
             self.tags = hash_words(self._words, seed)
         else:
             self.tags = hash_integers(keys, seed)
@@ -30,31 +33,32 @@ class KeyBatch:
 
         def confirm(positions: Indices | None, rows: Indices) -> Mask:
             assert isinstance(stored, StringColumn)
-            return stored.holds(rows, words if positions is None else words.take(positions))
+            if positions is None:
+                return stored.holds(rows, words)
+            some: Any = take_rows(self._keys, positions)
+            return stored.holds(rows, PaddedWords(some))
 
         return index.find(self.tags, confirm)
 
     def last_occurrences(self) -> Indices | None:
         """For each key, the position of its last occurrence. None if no key is repeated."""
-        ordered = np.sort(self.tags)
-        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-        if not len(repeated):
+        ordered = self.tags.copy()
+        ordered.sort()
+        if not len((ordered[1:] == ordered[:-1]).nonzero()[0]):
             return None
-        last = np.arange(len(self.tags))
-        nearest = repeated.take(repeated.searchsorted(self.tags), mode="clip")
-        unresolved = (nearest == self.tags).nonzero()[0]
-        unresolved = unresolved.take(self.tags.take(unresolved).argsort(kind="stable"))
+        last, unresolved = np.arange(len(ordered)), self.tags.argsort()
+        packed = Words.pack(self._keys) if self._words else None
         while len(unresolved):
-            tags = self.tags.take(unresolved)
-            candidates = unresolved.take(tags.searchsorted(tags, "right") - 1)
-            last[unresolved] = candidates
-            if self._words is None:
+            is_first = np.ones(len(ordered), np.bool_)
+            is_first[1:] = ordered[1:] != ordered[:-1]
+            latest = np.maximum.reduceat(unresolved, is_first.nonzero()[0])
+            last[unresolved] = latest.take(is_first.cumsum() - 1)
+            if not (self._words and packed):
                 break
             # Strings that only share a tag with their candidate go round again among themselves.
-            others = self._words.starts.take(candidates), self._words.lengths.take(candidates)
-            unresolved = unresolved[
-                ~self._words.take(unresolved).equal_in(self._words.words, *others)
-            ]
+            others = packed.starts.take(last), packed.lengths.take(last)
+            unresolved = unresolved[~self._words.equal_in(packed.words, *others).take(unresolved)]
+            ordered = self.tags.take(unresolved)
         return last
 
     def distinct(self) -> Indices | None:

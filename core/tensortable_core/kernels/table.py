@@ -87,7 +87,7 @@ class TableContents(RowContents):
         return columns_nbytes(self.stored_columns) + bookkeeping
 
     def locate(self, keys: Array) -> Indices:
-        if keys.nbytes > 8 * BLOCK:
+        if keys.nbytes > 16 * BLOCK:
             rows = np.empty(len(keys), np.int64)
             for span in row_spans([keys], 8 * BLOCK):
                 rows[span] = self._locate_block(keys[span])

@@ -1,11 +1,13 @@
 """Strings as runs of 8-byte words, the form in which numpy can hash, compare and move them.
 
-Each string is padded with zeros to whole words (one, if it is empty), never to another's length.
+Each string is padded with zeros to whole words (one, if it is empty). One long string never pads
+the others to its length.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +19,13 @@ from tensortable_core.strings import Strings
 # Entry n keeps a word's first n bytes.
 _KEEP_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _IS_KEPT = (_KEEP_BYTES & np.uint64(0x0101010101010101)).astype(np.uint64)
+_NO_WORDS, _PADDING = np.zeros(0, np.uint64), np.zeros(8, np.uint8)
+# These are arrays, because numpy would turn a scalar into one at each use.
+_ZERO, _ONE, _THREE, _SEVEN = map(np.array, (0, 1, 3, 7))
 
 
 def word_counts(lengths: Indices) -> Indices:
-    counts: Indices = np.maximum((lengths + 7) >> 3, 1)
+    counts: Indices = np.maximum((lengths + _SEVEN) >> _THREE, _ONE)
     return counts
 
 
@@ -28,63 +33,115 @@ def word_counts(lengths: Indices) -> Indices:
 class Words:
     """Strings packed into 8-byte words.
 
-    String i has lengths[i] bytes, in the counts[i] words from words[starts[i]].
+    String i has lengths[i] bytes, in the words from words[starts[i]].
     """
 
     words: NDArray[np.uint64]
     lengths: Indices
-    counts: Indices
     starts: Indices
-    # For each word, its place in its string.
+    # For each word, the position of its string, and its place in that string.
+    owners: Indices
     places: Indices
 
     @staticmethod
     def _laid_out(lengths: Indices) -> Words:
         """Works out where strings of these lengths go, and leaves `words` to the caller."""
         counts = word_counts(lengths)
-        starts = counts.cumsum()
-        total = int(starts[-1]) if len(starts) else 0
-        starts -= counts
-        places = np.arange(total) - starts.repeat(counts)
-        return Words(np.empty(0, np.uint64), lengths, counts, starts, places)
+        ends = counts.cumsum()
+        total = ends.item(-1) if len(ends) else 0
+        starts = ends - counts
+        # Not repeat(), which holds the GIL however long it takes.
+        owners = np.zeros(total, np.int64)
+        owners[starts[1:]] = _ONE
+        owners.cumsum(out=owners)
+        places = np.arange(total)
+        places -= starts.take(owners, mode="clip")
+        return Words(_NO_WORDS, lengths, starts, owners, places)
 
     @staticmethod
     def pack(strings: Strings) -> Words:
         packed = Words._laid_out(strings.lengths)
-        padded = np.zeros(strings.data.size + 8, np.uint8)
-        padded[:-8] = strings.data
+        padded = np.concatenate([strings.data, _PADDING])
         word_at_byte: NDArray[np.uint64] = np.ndarray(len(padded) - 7, np.uint64, padded, 0, (1,))
+        at = strings.offsets.take(packed.owners, mode="clip")
+        at += packed.places << _THREE
         # Not take(): it would first copy this overlapping view, at eight times the data's size.
-        words = word_at_byte[strings.offsets[:-1].repeat(packed.counts) + (packed.places << 3)]
-        words &= _KEEP_BYTES.take(packed._bytes_from_each_word(), mode="clip")
-        packed.words = words
+        words = packed.words = word_at_byte[at]
+        words &= _KEEP_BYTES.take(strings.offsets[1:].take(packed.owners) - at, mode="clip")
         return packed
 
     @staticmethod
     def gather(heap: NDArray[np.uint64], starts: Indices, lengths: Indices) -> Words:
         """The strings that begin at `starts` in a heap of words."""
         packed = Words._laid_out(lengths)
-        packed.words = heap.take(starts.repeat(packed.counts) + packed.places, mode="clip")
+        at = starts.take(packed.owners, mode="clip")
+        at += packed.places
+        packed.words = heap.take(at, mode="clip")
         return packed
-
-    def _bytes_from_each_word(self) -> Indices:
-        return self.lengths.repeat(self.counts) - (self.places << 3)
 
     def take(self, positions: Indices) -> Words:
         return Words.gather(self.words, self.starts.take(positions), self.lengths.take(positions))
 
     def unpack(self, dtype: DType, shape: Shape) -> Strings:
-        is_kept = _IS_KEPT.take(self._bytes_from_each_word(), mode="clip").view(np.bool_)
+        bytes_left = self.lengths.take(self.owners, mode="clip") - (self.places << _THREE)
+        is_kept = _IS_KEPT.take(bytes_left, mode="clip").view(np.bool_)
         data = self.words.view(np.uint8)[is_kept]
         return Strings.from_lengths(dtype, data, self.lengths).reshape(shape)
+
+
+class PaddedWords:
+    """Strings laid out for hashing and comparing, as matrices with a column for each string.
+
+    Whole rows are much faster to work through than ragged runs. The first matrix is as tall as
+    typical strings need. The rest of the longer ones, which are the minority, is laid out likewise.
+    """
+
+    def __init__(self, strings: Strings) -> None:
+        self.lengths = lengths = strings.lengths
+        self.bands: list[Band] = []
+        at, positions, first, nbytes = strings.offsets[:-1], None, 0, strings.data.size
+        while len(lengths):
+            longest = lengths.item(lengths.argmax())
+            height = max(min(longest + 7, 2 * nbytes // len(lengths) + 8) >> 3, 1)
+            if positions is None:
+                padded = np.concatenate([strings.data, np.zeros(longest + 8, np.uint8)])
+                word_at_byte: Any = np.ndarray(len(padded) - 7, np.uint64, padded, 0, 1)
+            steps = np.arange(0, 8 * height, 8)[:, None]
+            # Not take(): it would first copy this overlapping view, at eight times the data's size.
+            words, bytes_left = word_at_byte[at + steps], lengths - steps
+            words &= _KEEP_BYTES.take(bytes_left, mode="clip")
+            is_used = bytes_left > _ZERO
+            is_used[0] = True
+            places = np.arange(first, first := first + height)[:, None]
+            self.bands.append(Band(positions, places, words, is_used))
+            if longest <= 8 * height:
+                break
+            longer = (lengths > 8 * height).nonzero()[0]
+            positions = longer if positions is None else positions.take(longer)
+            at, lengths = at.take(longer) + 8 * height, lengths.take(longer) - 8 * height
+            nbytes = int(lengths.sum())
 
     def equal_in(self, heap: NDArray[np.uint64], starts: Indices, lengths: Indices) -> Mask:
         """Whether each string equals the one at its entry of `starts` in a heap of words."""
         equal: Mask = self.lengths == lengths
-        theirs = heap.take(starts.repeat(self.counts) + self.places, mode="clip")
-        differing = (theirs != self.words).nonzero()[0]
-        equal[self.starts.searchsorted(differing, "right") - 1] = False
+        for positions, places, words, is_used in self.bands:
+            theirs = starts if positions is None else starts.take(positions)
+            differs = heap.take(theirs + places, mode="clip") != words
+            differs &= is_used
+            if len(unequal := np.logical_or.reduce(differs).nonzero()[0]):
+                equal[unequal if positions is None else positions.take(unequal)] = False
         return equal
+
+
+class Band(NamedTuple):
+    """A run of the words of some strings, which are all of them if `positions` is None."""
+
+    positions: Indices | None
+    # For each row, the place of its words in their strings.
+    places: Indices
+    words: NDArray[np.uint64]
+    # Whether each word belongs to its string, or is only padding.
+    is_used: Mask
 
 
 def elements_of(rows: Indices, width: int) -> Indices:
@@ -109,7 +166,7 @@ def rows_equal(left: Array, right: Array) -> Mask:
         assert isinstance(left, Strings)
         assert isinstance(right, Strings)
         theirs = Words.pack(right)
-        equal = Words.pack(left).equal_in(theirs.words, theirs.starts, theirs.lengths)
+        equal = PaddedWords(left).equal_in(theirs.words, theirs.starts, theirs.lengths)
     else:
         bits = f"u{left.itemsize}"
         equal = left.view(bits) == right.view(bits)

@@ -7,19 +7,19 @@ import numpy as np
 import pytest
 
 from tensortable_core.kernels.changes import Change
-from tensortable_core.kernels.tensor_map import MapContents
+from tensortable_core.kernels.tensor_map import MapContents, _Storage
 
 
 @pytest.fixture
 def entry_copies(monkeypatch):
     """Grows by one each time a writer copies a map's entries."""
-    copies, stop_sharing = [], MapContents._stop_sharing
+    copies, copy = [], _Storage.copy
 
-    def counted(contents):
-        copies.append(contents.size)
-        stop_sharing(contents)
+    def counted(storage):
+        copies.append(len(storage.entries))
+        return copy(storage)
 
-    monkeypatch.setattr(MapContents, "_stop_sharing", counted)
+    monkeypatch.setattr(_Storage, "copy", counted)
     return copies
 
 
