@@ -32,11 +32,11 @@ def test_a_tag_does_not_depend_on_the_other_keys_of_its_batch(count):
 
 
 def test_a_difference_is_seen_at_any_byte_of_a_long_key_among_short_ones():
-    keys = [b"a"] * 20 + [b"b" * 30] * 5 + [b"c" * 200]
+    keys = [b"a"] * 60 + [b"b" * 30] * 10 + [b"c" * 200]
     assert len(PaddedWords(strings(keys)).bands) == 3
     for place in range(200):
         others = [*keys[:-1], b"c" * place + b"d" + b"c" * (199 - place)]
-        assert rows_equal(strings(keys), strings(others)).tolist() == [True] * 25 + [False]
+        assert rows_equal(strings(keys), strings(others)).tolist() == [True] * 70 + [False]
 
 
 def test_one_long_key_does_not_pad_the_others():
