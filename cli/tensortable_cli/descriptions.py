@@ -28,6 +28,14 @@ def holder_of(holder: tt.Holder) -> str:
     return f"{shown(holder.client or 'a client')} at {shown(holder.address)} ({pins})"
 
 
+def keys_of(resource: tt.ResourceInfo) -> str:
+    """The type of the keys, such as "int64" or "(shop: str, user: int64)"."""
+    if isinstance(resource.key_dtype, dict):
+        parts = (f"{shown(name)}: {part}" for name, part in resource.key_dtype.items())
+        return f"({', '.join(parts)})"
+    return resource.key_dtype or "-"
+
+
 def values_of(resource: tt.ResourceInfo) -> str:
     """The type of the values, such as "float32[64]" or "{price: float32, city: str}"."""
     if resource.value_dtype is None:

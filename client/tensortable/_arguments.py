@@ -1,28 +1,23 @@
 """Checks of the small arguments, so that a wrong type is an InvalidArgumentError too."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from tensortable_core.arrays import Shape
-from tensortable_core.dtypes import parse_dtype
-from tensortable_core.errors import quoted
-from tensortable_core.fields import Field
-from tensortable_core.names import checked_name, is_encodable
+from tensortable_core.names import checked_name
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto.resource_pb2 import Destination
 from tensortable_core.sharding import Sharding
-from tensortable_core.spec import Kind, Spec
 
 _INT64_MAX = (1 << 63) - 1
 
 
 class Keep(Enum):
-    """The default of an argument for which None means "clear"."""
+    """The default of an argument for which None means "clear" or "null"."""
 
     KEEP = "keep"
 
@@ -77,34 +72,3 @@ def checked_destination(
     if name is not None:
         destination.name = checked_name(name)
     return destination
-
-
-def table_spec(key_dtype: Any, value_dtype: Any, value_shape: object, mutable: object) -> Spec:
-    """The specification that the arguments of `create_table` describe."""
-    shape = _checked_shape(value_shape, "value_shape")
-    if isinstance(value_dtype, np.dtype) and value_dtype.names:
-        parts = {name: value_dtype[name] for name in value_dtype.names}
-        value_dtype = {name: (part.base, part.shape) for name, part in parts.items()}
-    if not isinstance(value_dtype, Mapping):
-        fields = [Field("", parse_dtype(value_dtype, "value_dtype"), shape)]
-    elif shape:
-        raise bad_argument("value_shape", "() for records, whose fields have their own", shape)
-    else:
-        fields = [_record_field(name, given) for name, given in value_dtype.items()]
-    keys = parse_dtype(key_dtype, "key_dtype")
-    return Spec(Kind.TABLE, keys, tuple(fields), checked_flag(mutable, "mutable"))
-
-
-def _record_field(name: object, given: Any) -> Field:
-    if not isinstance(name, str) or not name or not is_encodable(name):
-        raise bad_argument("a field's name", "a non-empty str", name)
-    dtype, shape = given if isinstance(given, tuple | list) and len(given) == 2 else (given, ())
-    what = f"of the field {quoted(name)}"
-    return Field(
-        name, parse_dtype(dtype, f"the dtype {what}"), _checked_shape(shape, f"the shape {what}")
-    )
-
-
-def _checked_shape(given: object, what: str) -> Shape:
-    dimensions = given if isinstance(given, tuple | list) else (given,)
-    return tuple(checked_integer(size, f"each dimension of {what}", least=0) for size in dimensions)

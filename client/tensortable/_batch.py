@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, Generic, Literal, Self, TypeVar
@@ -19,7 +19,7 @@ from tensortable._operations import reads, writes
 from tensortable._operations.reads import ReadStep, WriteStep
 from tensortable._operations.target import Target
 from tensortable._session import Context, Session
-from tensortable._values import CombinerName, Default
+from tensortable._values import CombinerName, Default, Keys
 from tensortable_core.parameters import bad_argument
 from tensortable_core.wire.reads import FIND, LOOKUP, POOL
 
@@ -34,14 +34,37 @@ class Steps(Generic[TableT, EmbeddingT]):
         self._session = session
         self._steps: list[ReadStep | WriteStep] = []
 
-    def find(self, table: TableT, keys: ArrayLike, default: Default = None) -> Self:
+    def find(
+        self,
+        table: TableT,
+        keys: Keys,
+        default: Default = None,
+        *,
+        fields: Sequence[str] | None = None,
+    ) -> Self:
         target = self._target_of(table, (Table,))
-        return self._add(ReadStep(target, FIND, (frozen(default), False), (frozen(keys),)))
+        return self._add(
+            ReadStep(
+                target, FIND, (frozen(default), False, copy.copy(fields), False), (frozen(keys),)
+            )
+        )
 
-    def find_with_mask(self, table: TableT, keys: ArrayLike, default: Default) -> Self:
+    def find_with_mask(
+        self, table: TableT, keys: Keys, default: Default, *, fields: Sequence[str] | None = None
+    ) -> Self:
         """Its result is the pair (values, found)."""
         target = self._target_of(table, (Table,))
-        return self._add(ReadStep(target, FIND, (frozen(default), True), (frozen(keys),)))
+        return self._add(
+            ReadStep(
+                target, FIND, (frozen(default), True, copy.copy(fields), False), (frozen(keys),)
+            )
+        )
+
+    def find_arrow(self, table: TableT, keys: Keys, fields: Sequence[str] | None = None) -> Self:
+        target = self._target_of(table, (Table,))
+        return self._add(
+            ReadStep(target, FIND, (None, False, copy.copy(fields), True), (frozen(keys),))
+        )
 
     def lookup(
         self, embedding: EmbeddingT, ids: ArrayLike, *, max_norm: float | None = None
@@ -159,7 +182,9 @@ def frozen(given: Any) -> Any:
         return {name: frozen(value) for name, value in given.items()}
     if isinstance(given, list | tuple | Set):
         is_flat = set(map(type, given)) <= {int, float, str, bytes}
-        return list(given) if is_flat else [frozen(item) for item in given]
+        items = list(given) if is_flat else [frozen(item) for item in given]
+        # A tuple is one composite key, where a list is many keys.
+        return tuple(items) if isinstance(given, tuple) else items
     if isinstance(given, memoryview):
         return np.array(given)
     if hasattr(type(given), "detach"):

@@ -15,8 +15,8 @@ from tensortable._arguments import (
     checked_choice,
     checked_destination,
     checked_flag,
-    table_spec,
 )
+from tensortable._arrays.schemas import table_spec
 from tensortable._batch import Batch
 from tensortable._files.options import Format
 from tensortable._handles.embedding import Embedding
@@ -91,9 +91,12 @@ class Client:
         self,
         name: str | None = None,
         *,
-        key_dtype: DTypeLike,
-        value_dtype: DTypeLike | Mapping[str, Any],
+        key_dtype: DTypeLike | Mapping[str, Any] | Sequence[Any] | None = None,
+        value_dtype: DTypeLike | Mapping[str, Any] | None = None,
         value_shape: int | Sequence[int] = (),
+        schema: Any = None,
+        key_column: str | Sequence[str] | None = None,
+        event_time: str | None = None,
         mutable: bool = True,
         initializer: Initializer | None = None,
         optimizer: Optimizer | None = None,
@@ -109,8 +112,19 @@ class Client:
         the seconds that a row lives after its last write, and `max_rows` evicts the rows written
         longest ago. A table that exists keeps its settings: give those that it was created with,
         or those that it has now.
+
+        An Arrow `schema` can stand for the dtypes, with `key_column` naming its key's columns.
+        `event_time` names the field that says which of two rows with one key is the newer.
         """
-        spec = table_spec(key_dtype, value_dtype, value_shape, mutable)
+        spec = table_spec(
+            key_dtype=key_dtype,
+            value_dtype=value_dtype,
+            value_shape=value_shape,
+            schema=schema,
+            key_column=key_column,
+            event_time=event_time,
+            mutable=mutable,
+        )
         settings = training.Settings(optimizer, ttl, max_rows)
         spec = dataclasses.replace(spec, initializer=initializer, settings=settings)
         destination = checked_destination(self._container, name, shards, replicas)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tensortable._values import CombinerName, Default
+from tensortable._values import CombinerName, Default, Keys
 from tensortable_core.arrays import Numbers
 from tensortable_core.wire.reads import CONTAINS, FIND, LOOKUP, POOL, ReadOperation
 
@@ -31,30 +32,47 @@ class TableReads(_Reads):
     """The reads of a table or of its mirror."""
 
     def find(
-        self, keys: ArrayLike, default: Default = None, *, timeout: float | None = None
+        self,
+        keys: Keys,
+        default: Default = None,
+        *,
+        fields: Sequence[str] | None = None,
+        timeout: float | None = None,
     ) -> NDArray[Any]:
         """The value of each key.
 
         A missing key gets `default`: a scalar, one row, one row for each key, `OovBuckets`, or
         for records a mapping by field. With None, the table's initializer answers, and without
-        one it raises NotFoundError.
+        one it raises NotFoundError. A null takes its field's default too, and without one raises
+        FailedPreconditionError. `fields` chooses the fields of a record to gather and send.
         """
-        return self._read(FIND, (default, False), (keys,), timeout)[0]
+        return self._read(FIND, (default, False, fields, False), (keys,), timeout)[0]
 
     def find_with_mask(
-        self, keys: ArrayLike, default: Default, *, timeout: float | None = None
+        self,
+        keys: Keys,
+        default: Default,
+        *,
+        fields: Sequence[str] | None = None,
+        timeout: float | None = None,
     ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The values as from `find`, and whether each key was there."""
-        values, found = self._read(FIND, (default, True), (keys,), timeout)
+        values, found = self._read(FIND, (default, True, fields, False), (keys,), timeout)
         return values, found
 
-    def contains(self, keys: ArrayLike, *, timeout: float | None = None) -> NDArray[np.bool_]:
+    def find_arrow(
+        self, keys: Keys, fields: Sequence[str] | None = None, *, timeout: float | None = None
+    ) -> Any:
+        """A `pyarrow.Table` with a row for each key, in order. A missing key's row is all null."""
+        return self._read(FIND, (None, False, fields, True), (keys,), timeout)[0]
+
+    def contains(self, keys: Keys, *, timeout: float | None = None) -> NDArray[np.bool_]:
         """Whether each key is there."""
         return self._read(CONTAINS, (), (keys,), timeout)[0]
 
     def pool(
         self,
-        keys: ArrayLike,
+        keys: Keys,
         offsets: ArrayLike | None = None,
         *,
         combiner: CombinerName = "sum",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, cast
 
@@ -37,6 +37,8 @@ class OovBuckets:
             object.__setattr__(self, "start", start)
 
 
+# A composite key's columns come as a mapping, a frame, or a list of tuples.
+Keys: TypeAlias = ArrayLike | Mapping[str, Any] | Sequence[tuple[Any, ...]]
 Values: TypeAlias = ArrayLike | Mapping[str, Any]
 Default: TypeAlias = Values | OovBuckets | None
 
@@ -73,8 +75,8 @@ class ResourceInfo:
     nbytes: int
     # Names and pins.
     refcount: int
-    # Tables only.
-    key_dtype: str | None
+    # Tables only. For a composite key, from each column's name to its type.
+    key_dtype: str | dict[str, str] | None
     # None for a map. For records, from each field's name to its dtype, or its dtype and shape.
     value_dtype: str | dict[str, str | tuple[str, tuple[int, ...]]] | None
     value_shape: tuple[int, ...] | None
@@ -93,6 +95,9 @@ class ResourceInfo:
     max_rows: int | None = None
     # The steps that the optimizer has taken.
     steps: int = 0
+    # The names of the key's columns, if it has any, and of the field that orders writes.
+    key_columns: tuple[str, ...] = ()
+    event_time: str | None = None
     shards: int = 1
     replicas: int = 1
     # The shards that the counts leave out, as no node that has them answered.
@@ -109,12 +114,19 @@ def info_from(description: Description) -> ResourceInfo:
     value_shape: tuple[int, ...] | None = None
     if spec.is_record:
         value_dtype = {
-            field.name: (str(field.dtype), field.shape) if field.shape else str(field.dtype)
+            field.name: (str(field.dtype), field.shape)
+            if field.shape and not field.type
+            else field.type_name
             for field in spec.fields
         }
         value_shape = ()
+    elif spec.is_packed:
+        value_dtype, value_shape = spec.fields[0].type_name, ()
     elif spec.fields:
         value_dtype, value_shape = str(spec.fields[0].dtype), spec.fields[0].shape
+    key_dtype: str | dict[str, str] = str(spec.key_dtype)
+    if spec.key_type:
+        key_dtype = dict(zip(spec.key_names, map(str, spec.key_type.members), strict=True))
     progress = progress_from_message(description.progress)
     return ResourceInfo(
         name=description.name or None,
@@ -124,7 +136,7 @@ def info_from(description: Description) -> ResourceInfo:
         size=description.size,
         nbytes=description.nbytes,
         refcount=description.refcount,
-        key_dtype=str(spec.key_dtype) if spec.kind is Kind.TABLE else None,
+        key_dtype=key_dtype if spec.kind is Kind.TABLE else None,
         value_dtype=value_dtype,
         value_shape=value_shape,
         mutable=spec.mutable,
@@ -137,6 +149,8 @@ def info_from(description: Description) -> ResourceInfo:
         ttl=progress.settings.ttl,
         max_rows=progress.settings.max_rows,
         steps=progress.steps,
+        key_columns=spec.key_names,
+        event_time=spec.event_time or None,
         shards=description.shards or 1,
         replicas=description.replicas or 1,
         unreached_shards=tuple(description.unreached_shards),

@@ -59,9 +59,12 @@ class Reason(StrEnum):
     CONFLICTING_VALUES = auto()
     INSECURE = auto()
     MUTABLE = auto()
+    FIELDS_ADDED = auto()
     NAME_MOVED = auto()
     NO_OPTIMIZER = auto()
     NOT_INITIALIZED = auto()
+    NULL_VALUE = auto()
+    PACKED_FIELD = auto()
     STATIC = auto()
     SUPERSEDED = auto()
 

@@ -12,6 +12,8 @@ MAX_KEY_BYTES = 16 * MIB
 MAX_ROW_BYTES = GIB
 MAX_RECORD_FIELDS = 4096
 MAX_RANK = 32
+MAX_TYPE_CHARACTERS = 256 * KIB
+MAX_KEY_COLUMNS = 32
 MAX_ELEMENTS = 1 << 40
 
 # A write or an answer up to this size happens at one instant.

@@ -127,3 +127,9 @@ def not_a_cluster(what: str) -> FailedPreconditionError:
 def in_step(number: int | None, error: TensorTableError) -> TensorTableError:
     """Names a batch's step in the error. A single read has no number."""
     return error if number is None else error.about(f"step {number} of the batch")
+
+
+def fields_added() -> FailedPreconditionError:
+    return FailedPreconditionError(
+        "the table has gained fields since it was described; describe it again", Reason.FIELDS_ADDED
+    )

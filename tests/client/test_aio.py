@@ -17,7 +17,15 @@ from tests.support.proxy import Proxy
 # These make no call.
 NOT_AWAITED = {
     "Client": {"batch", "container"},
-    "Batch": {"find", "find_with_mask", "lookup", "pool", "apply_gradients", "submit"},
+    "Batch": {
+        "find",
+        "find_with_mask",
+        "find_arrow",
+        "lookup",
+        "pool",
+        "apply_gradients",
+        "submit",
+    },
 }
 
 

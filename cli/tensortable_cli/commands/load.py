@@ -9,7 +9,7 @@ import typer
 import tensortable as tt
 from tensortable import files
 from tensortable_cli.connection import AsJson, Name, RemoteContainer, open_any
-from tensortable_cli.descriptions import values_of
+from tensortable_cli.descriptions import keys_of, values_of
 from tensortable_cli.file_options import FileOptions
 from tensortable_cli.output import counted, print_json, print_line, shown
 from tensortable_cli.progress import progress_bar
@@ -121,7 +121,7 @@ def _notice(guess: files.GuessedHeader | None) -> str:
 
 
 def _summary(resource: tt.ResourceInfo) -> str:
-    keys = f"{resource.key_dtype} to " if resource.kind == "table" else ""
+    keys = f"{keys_of(resource)} to " if resource.kind == "table" else ""
     rows = "" if resource.kind == "map" else f" of {keys}{values_of(resource)}"
     kind = f"mutable {resource.kind}" if resource.mutable else resource.kind
     return f"{kind}, {counted(resource.size, 'row')}{rows}, {format_bytes(resource.nbytes)}"

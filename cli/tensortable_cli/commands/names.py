@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tensortable_cli.connection import AsJson, Name, Remote, RemoteContainer, open_any
-from tensortable_cli.descriptions import holder_of, miss_rate_of, state_of, values_of
+from tensortable_cli.descriptions import holder_of, keys_of, miss_rate_of, state_of, values_of
 from tensortable_cli.output import print_json, print_note, print_outcome, print_table, shown
 from tensortable_core.errors import quoted
 from tensortable_core.limits import format_bytes
@@ -32,7 +32,7 @@ def ls(remote: RemoteContainer, json: AsJson = False) -> None:
                     f"{resource.size:,}",
                     format_bytes(resource.nbytes),
                     miss_rate_of(resource),
-                    resource.key_dtype or "-",
+                    keys_of(resource),
                     values_of(resource),
                 )
                 for resource in resources
@@ -63,8 +63,9 @@ def info(name: Name, remote: RemoteContainer, json: AsJson = False) -> None:
             ("container", resource.container),
             ("kind", resource.kind),
             ("state", state_of(resource)),
-            ("keys", resource.key_dtype or "-"),
+            ("keys", keys_of(resource)),
             ("values", values_of(resource)),
+            *([("event time", shown(resource.event_time))] if resource.event_time else []),
             ("size", f"{resource.size:,}"),
             ("memory", format_bytes(resource.nbytes)),
             ("hits", f"{resource.hits:,}"),

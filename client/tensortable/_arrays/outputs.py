@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Numbers
+from tensortable._arrays.extras import require_pyarrow
+from tensortable._arrays.typed_outputs import NO_DEFAULT, NumpyReader, numpy_form
+from tensortable_core.arrays import Array, Numbers, concatenate
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.fields import Field
+from tensortable_core.packing import unpack_keys
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
 
@@ -25,7 +28,7 @@ def to_numpy(array: Array) -> Numbers:
 @lru_cache(maxsize=256)
 def _record_dtype(fields: tuple[Field, ...]) -> np.dtype[Any]:
     # Aligned, so that a field's view can go straight to torch.from_numpy.
-    return np.dtype([(field.name, field.dtype.numpy, field.shape) for field in fields], align=True)
+    return np.dtype([(field.name, *numpy_form(field.value_type)) for field in fields], align=True)
 
 
 class Rows:
@@ -42,7 +45,10 @@ class Rows:
             if first.name:
                 # Zeroed, or the padding between fields would hold whatever was there.
                 return np.zeros(count, _record_dtype(self.fields))
-            return np.empty((count, *first.shape), first.dtype.numpy)
+            dtype, shape = (
+                numpy_form(first.type) if first.type else (first.dtype.numpy, first.shape)
+            )
+            return np.empty((count, *shape), dtype)
         except (MemoryError, ValueError):
             raise ResourceExhaustedError(
                 f"an answer of {count:,} rows does not fit in this process's memory",
@@ -50,7 +56,7 @@ class Rows:
             ) from None
 
     def add(self, arrays: Sequence[Array]) -> None:
-        """Appends rows, given as an array for each field."""
+        """Appends rows, given as an array for each field. Packed ones come converted."""
         end = self.count + len(arrays[0])
         if end > len(self._rows):
             larger = self._allocate(end + end // 4)
@@ -66,11 +72,39 @@ class Rows:
         return self._rows if self.count == len(self._rows) else self._rows[: self.count].copy()
 
 
+def _key_fields(spec: Spec) -> tuple[Field, ...]:
+    return (Field.packed("", spec.key_type),) if spec.key_type else (spec.key_field,)
+
+
+def _unpacked(spec: Spec, parts: Iterable[Sequence[Array]]) -> Iterator[Sequence[Array]]:
+    """The parts of a scan, with any composite keys and packed fields converted."""
+    for part in parts:
+        arrays, shape = list(part), (len(part[0]),)
+        for number, field in enumerate(spec.stored_fields):
+            array, reader = part[number], NumpyReader(field, "export_arrow")
+            if field.type:
+                arrays[number] = reader.read(field.unpacked(array), NO_DEFAULT, shape)
+            elif spec.key_type and not number and isinstance(array, Strings):
+                arrays[number] = reader.read(unpack_keys(spec.key_type, array), NO_DEFAULT, shape)
+        yield arrays
+
+
+def exported_as_arrow(spec: Spec, parts: Iterable[Sequence[Array]]) -> Any:
+    """Joins the parts of a table's scan into an Arrow table of its keys and fields."""
+    require_pyarrow("export_arrow")
+    from tensortable._arrays.arrow_outputs import table_of
+
+    copies = [[field.zeros((0,)) for field in spec.stored_fields]]
+    copies += ([array.copy() for array in part] for part in parts)
+    keys, *arrays = map(concatenate, zip(*copies, strict=True))
+    return table_of(spec, spec.fields, arrays, keys=keys)
+
+
 def exported(spec: Spec, parts: Iterable[Sequence[Array]], expected: int) -> list[Numbers]:
     """Joins the parts of a scan into any keys, and the values."""
-    keys = Rows((spec.key_field,), expected) if spec.kind is Kind.TABLE else None
+    keys = Rows(_key_fields(spec), expected) if spec.kind is Kind.TABLE else None
     values = Rows(spec.fields, expected)
-    for part in parts:
+    for part in _unpacked(spec, parts):
         if keys:
             keys.add(part[:1])
         values.add(part[1:] if keys else part)
@@ -82,10 +116,10 @@ def in_batches(
 ) -> Iterator[tuple[Numbers, Numbers]]:
     """Regroups the parts of a table's scan into (keys, values) of `batch_rows`, or the rest."""
     keys = values = None
-    for part in parts:
+    for part in _unpacked(spec, parts):
         start = 0
         while start < len(part[0]):
-            keys = keys or Rows((spec.key_field,), min(batch_rows, size))
+            keys = keys or Rows(_key_fields(spec), min(batch_rows, size))
             values = values or Rows(spec.fields, min(batch_rows, size))
             span = slice(start, min(start + batch_rows - keys.count, len(part[0])))
             keys.add([part[0][span]])

@@ -1,62 +1,64 @@
 """A table's values and defaults, as one Array for each field."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from tensortable._arrays.inputs import to_array
-from tensortable._arrays.sources import columns_of
-from tensortable_core.arrays import Array, Shape, zeros
+from tensortable._arrays.sources import is_encoded_column, named_columns
+from tensortable._arrays.typed_inputs import through_arrow, to_typed, without_nulls
+from tensortable_core.arrays import Array, Shape
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import Field
+from tensortable_core.packing import pack
 from tensortable_core.spec import Spec
 
 
-def to_values(given: Any, spec: Spec, key_shape: Shape, *, strict: bool) -> list[Array]:
-    by_name = _by_name(given, spec, "values", complete=True)
-    return [
-        to_rows(by_name[field.name], field, key_shape, "values", strict=strict)
+def to_values(
+    given: Any, spec: Spec, key_shape: Shape, *, strict: bool, complete: bool = True
+) -> dict[str, Array]:
+    """The rows of each field that is given, by its name."""
+    by_name = by_field_name(given, spec, "values", complete=complete)
+    return {
+        field.name: to_rows(by_name[field.name], field, key_shape, "values", strict=strict)
         for field in spec.fields
-    ]
+        if field.name in by_name
+    }
 
 
 def to_rows(given: Any, field: Field, key_shape: Shape, plain: str, *, strict: bool) -> Array:
-    array = to_array(given, field.dtype, field.noun(plain), strict=strict)
+    what = field.noun(plain)
+    if field.type:
+        packed = pack(to_typed(given, field.type, key_shape, what, strict=strict))
+        return packed.reshape(key_shape + field.shape)
+    if len(key_shape) == 1 and not strict and is_encoded_column(given):
+        return without_nulls(through_arrow(given, field.value_type, what), what)
+    array = to_array(given, field.dtype, what, strict=strict)
     # An empty list cannot show the shape of its rows.
     if array.shape == key_shape and not array.size and not isinstance(given, np.ndarray):
-        return zeros(field.dtype, key_shape + field.shape)
+        return field.zeros(key_shape)
     return array
 
 
-def to_defaults(given: Any, spec: Spec, *, strict: bool) -> list[Array]:
-    by_name = _by_name(given, spec, "default", complete=False)
-    return [
-        to_array(by_name[field.name], field.dtype, field.noun("default"), strict=strict)
-        if field.name in by_name
-        else zeros(field.dtype, ())
-        for field in spec.fields
-    ]
+def by_field_name(given: Any, spec: Spec, what: str, *, complete: bool) -> dict[str, Any]:
+    """The data of each field, by its name. A plain table's one field has an empty name.
 
-
-def _by_name(given: Any, spec: Spec, what: str, *, complete: bool) -> dict[str, Any]:
-    """The data of each field, by its name. A plain table's one field has an empty name."""
-    if not spec.is_record:
+    Any key columns among the values are left out.
+    """
+    if not (spec.is_record or (spec.value_name and what == "values")):
         return {"": given}
-    fields = _named_parts(given)
-    if fields is None:
+    columns = named_columns(given)
+    if columns is not None and spec.key_names and what == "values":
+        only_keys = set(spec.key_names) - {*spec.field_names, spec.value_name}
+        columns = [(name, column) for name, column in columns if name not in only_keys]
+    if not spec.is_record:
+        is_named = columns and [name for name, _ in columns] == [spec.value_name]
+        return {"": columns[0][1] if columns and is_named else given}
+    if columns is None:
         raise InvalidArgumentError(
             f"the {what} of a record table must be a mapping, a DataFrame or a structured array; "
             f"got {type(given).__name__}",
             Reason.BAD_ARGUMENT,
         )
-    spec.check_field_names([name for name, _ in fields], what, complete=complete)
-    return dict(fields)
-
-
-def _named_parts(given: Any) -> list[tuple[Any, Any]] | None:
-    if isinstance(given, Mapping):
-        return list(given.items())
-    if isinstance(given, np.ndarray | np.void) and given.dtype.names:
-        return [(name, given[name]) for name in given.dtype.names]
-    return columns_of(given)
+    spec.check_field_names([name for name, _ in columns], what, complete=complete)
+    return dict(columns)

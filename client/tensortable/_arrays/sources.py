@@ -1,5 +1,6 @@
 """Other libraries' arrays as numpy arrays, without importing any of those libraries."""
 
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
@@ -17,6 +18,38 @@ _COLUMN_LISTS = ("column_names", "columns")
 def is_array(given: object) -> bool:
     """Whether it has a dtype of its own. numpy's scalars do, but for those that are strings."""
     return hasattr(given, "__array__") and not isinstance(given, str | bytes)
+
+
+def is_frame_column(given: object) -> bool:
+    """Whether it is one column of pandas, polars or Arrow, which can hold nulls."""
+    return _library(given) in ("pandas", "polars", "pyarrow") and columns_of(given) is None
+
+
+def named_columns(given: Any, *, with_index: bool = False) -> list[tuple[Any, Any]] | None:
+    """The columns of a mapping, a structured array or a frame. None for anything else.
+
+    `with_index` adds the named levels of a pandas index.
+    """
+    if isinstance(given, Mapping):
+        return list(given.items())
+    if isinstance(given, np.ndarray | np.void) and given.dtype.names:
+        return [(name, given[name]) for name in given.dtype.names]
+    columns = columns_of(given)
+    if with_index and _library(given) == "pandas":
+        index: Any = (
+            given if hasattr(type(given), "levels") else None if columns is None else given.index
+        )
+        taken = {None, *(name for name, _ in columns or ())}
+        names = [] if index is None else [name for name in index.names if name not in taken]
+        return [(name, index.get_level_values(name)) for name in names] + (columns or []) or None
+    return columns
+
+
+def is_encoded_column(given: Any) -> bool:
+    """Whether it is an Arrow column without nulls that numpy would read as Python's objects."""
+    if _library(given) != "pyarrow" or not hasattr(given, "null_count") or _has_nulls(given):
+        return False
+    return not str(given.type).startswith(("int", "uint", "float", "half", "double", "bool"))
 
 
 def as_numpy(given: Any, what: str) -> Numbers:

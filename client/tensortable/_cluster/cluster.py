@@ -18,6 +18,7 @@ from tensortable._transport.pins import Pins
 from tensortable._transport.pool import TunnelPool
 from tensortable_core.errors import DataLossError, Reason, TensorTableError, UnavailableError
 from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.wire import methods as m
 from tensortable_core.wire.codec import Packet
 
 T = TypeVar("T")
@@ -25,6 +26,8 @@ T = TypeVar("T")
 # How long a replica may be silent before another is asked. It doubles when all have been.
 _TIMEOUT_SECONDS = 1.0
 _OUTDATED = (Reason.LAYOUT_CHANGED, Reason.CATCHING_UP)
+# These calls mean the same after a table has gained fields, so its shards need not refuse them.
+_SUIT_ANY_FIELDS = (m.INSERT, m.REMOVE, m.ASSIGN, m.CONFIGURE, m.DESCRIBE)
 
 
 class Cluster:
@@ -131,7 +134,9 @@ class Cluster:
         def requests() -> Iterator[Packet[Any]]:
             for request in call.requests():
                 addressed = request.with_new_head()
-                shard_map.address(call.method.ref_in(addressed.head), shard, node, version)
+                shard_map.address(ref := call.method.ref_in(addressed.head), shard, node, version)
+                if call.method in _SUIT_ANY_FIELDS:
+                    ref.spec_id = 0
                 yield addressed
 
         return self.node_call(

@@ -49,7 +49,7 @@ def create(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Desc
         found, made = allocator.make(destination, spec, sharding, fill if spec.mutable else None)
         if made:
             return Packet(made)
-    present = found.spec
+    present = found.spec.before_adding_fields(len(spec.fields))
     if present != spec and replace(present, settings=spec.settings) == spec:
         progress = cluster.read_at([found], deadline, counted).progress
         present = replace(present, settings=progress_from_message(progress).settings)
@@ -210,7 +210,10 @@ def _scanned(attempt: Attempt, spec: Spec, sharding: Sharding) -> Call[Any]:
 
     def requests() -> Iterator[Packet[Any]]:
         whole, responses = open_scan(
-            attempt, ScanRequest(large_parts=True, at_one_instant=True, with_state=spec.mutable)
+            attempt,
+            ScanRequest(
+                accepts_packed=True, large_parts=True, at_one_instant=True, with_state=spec.mutable
+            ),
         )
         progress = progress_from_message(whole.progress) if spec.mutable else None
         if progress:

@@ -86,13 +86,15 @@ def _merged(shares: list[ShardKeys], answers: list[Parts]) -> list[Array]:
     ]
 
 
-def _rows_request(spec: Spec, share: ShardKeys) -> ShardRequest:
+def _rows_request(spec: Spec, share: ShardKeys, selected: tuple[str, ...] = ()) -> ShardRequest:
     """Asks for the stored rows and, of a table, for whether each key is there."""
     if spec.kind is Kind.EMBEDDING:
         lookup = Packet(EmbeddingLookupRequest(), ids=share.keys)
         return ShardRequest(share.shard, methods.STREAM_EMBEDDING_LOOKUP, lookup)
     # Once one field has a default, the others have too.
-    head = FindRequest(with_mask=True, fields=spec.field_names[:1])
+    head = FindRequest(
+        with_mask=True, fields=spec.field_names[:1], selected=selected, accepts_packed=True
+    )
     find = Packet(head, keys=share.keys, defaults=zeros(spec.fields[0].dtype, ()))
     return ShardRequest(share.shard, methods.STREAM_FIND, find)
 
@@ -108,7 +110,7 @@ def _find(shard_map: ShardMap, read: Find, given: Array) -> Gather:
             read.fill(values, missing, keys, given.shape, slice(0, len(found)))
         return [[*values, found] if read.has_mask else values]
 
-    return Gather([_rows_request(read.spec, share) for share in shares], join)
+    return Gather([_rows_request(read.spec, share, read.selected) for share in shares], join)
 
 
 def _pool(shard_map: ShardMap, read: Pool, request: Packet[Any]) -> Gather:

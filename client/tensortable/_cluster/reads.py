@@ -140,5 +140,7 @@ def _keep_steps(group: list[_ShardRead], responses: Iterable[Packet[BatchRespons
     for response in responses:
         tensors = iter(response.repeated("tensors"))
         for asked in (group[number] for number in response.head.steps):
-            width = len(asked.shard_map.spec.fields) + getattr(asked.packet.head, "with_mask", 0)
+            head = asked.packet.head
+            width = len(getattr(head, "selected", ()) or asked.shard_map.spec.fields)
+            width += getattr(head, "with_mask", 0)
             asked.parts.append(list(islice(tensors, width)))

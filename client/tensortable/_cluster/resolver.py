@@ -19,7 +19,7 @@ from tensortable_core.names import label
 from tensortable_core.proto.cluster_pb2 import Layout, Layouts, ResolveRequest
 from tensortable_core.proto.resource_pb2 import Destination, Ref, Shard
 from tensortable_core.sharding import SHARD_HASH_VERSION, Sharding
-from tensortable_core.shared_errors import name_moved, not_initialized
+from tensortable_core.shared_errors import fields_added, name_moved, not_initialized
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.methods import Method, Request, Response
@@ -46,6 +46,9 @@ class ShardMap:
         self.shards = [list(replicas.nodes) for replicas in layout.shards]
         self._ref = Ref(container=self.description.container, name=ref.name)
         self.is_pinned = ref.HasField("pin")
+        if self.spec.is_record and self.spec.mutable:
+            # A shard then refuses the layout once the table has gained fields.
+            self._ref.spec_id = self.description.spec_id
         if self.is_pinned:
             self._ref.pin.CopyFrom(ref.pin)
         if layout.sharding != SHARD_HASH_VERSION:
@@ -192,7 +195,7 @@ class Resolver:
         found = dict(zip(distinct, self.remember(answer, list(distinct.values())), strict=True))
         for ref, key in zip(refs, keys, strict=True):
             if not _suits(ref, found[key]):
-                raise name_moved(ref.name)
+                raise fields_added() if ref.HasField("pin") else name_moved(ref.name)
         return [found[key] for key in keys]
 
     def confirm(self, shard_map: ShardMap, deadline: Deadline) -> None:
@@ -235,6 +238,7 @@ _UNLINKING = (
     methods.RESET,
     methods.PUBLISH,
     methods.COMMIT,
+    methods.ADD_FIELDS,
     methods.REMOVE_PINS,
     methods.REVOKE,
 )
@@ -255,5 +259,5 @@ def _unconditional(ref: Ref) -> Ref:
 def _suits(ref: Ref, shard_map: ShardMap) -> bool:
     """Whether the resource has the uid and the specification that the Ref demands."""
     found = shard_map.description
-    is_same = ref.uid in ("", found.uid) and ref.spec_id in (0, found.spec_id)
-    return is_same or ref.HasField("pin")
+    is_same = ref.uid in ("", found.uid) or ref.HasField("pin")
+    return is_same and ref.spec_id in (0, found.spec_id)

@@ -23,7 +23,7 @@ _WRITES = (
 )
 _CATALOG_CALLS = (
     *(m.LIST_CONTAINERS, m.GRANT, m.RENEW, m.REVOKE, m.ADD_PINS, m.REMOVE_PINS),
-    *(m.DELETE, m.RESET, m.PUBLISH),
+    *(m.DELETE, m.RESET, m.PUBLISH, m.ADD_FIELDS),
 )
 
 

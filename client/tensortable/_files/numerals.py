@@ -47,7 +47,7 @@ def parse_spaced_floats(text: bytes, dtype: DType, error: CellError) -> Numbers:
     """Parses cells that have one space between each two, with pyarrow if it is installed."""
     if len(text) >= _BULK_BYTES:
         with contextlib.suppress(ImportError, ValueError):
-            from tensortable._files.arrow_arrays import flat_arrow, numbers_of
+            from tensortable._arrays.arrow_arrays import flat_arrow, numbers_of
 
             ends = np.flatnonzero(np.frombuffer(text + b" ", np.uint8) == ord(" "))
             data = np.frombuffer(text.translate(None, b" "), np.uint8)

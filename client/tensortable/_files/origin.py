@@ -30,7 +30,3 @@ class Origin:
     def bad_option(self, name: str, problem: str) -> InvalidArgumentError:
         message = f"{self.label}: {self.option(name)} {problem}"
         return InvalidArgumentError(message, Reason.BAD_ARGUMENT)
-
-
-def needs_extra(purpose: str, library: str) -> ImportError:
-    return ImportError(f"{purpose} needs {library}: pip install 'tensortable[files]'")

@@ -3,11 +3,12 @@
 from types import ModuleType
 from typing import cast
 
+from tensortable._arrays.extras import needs_extra
 from tensortable._files import checksums, vocabularies, word_vectors
 from tensortable._files.json_documents import is_list_of_objects
 from tensortable._files.layout import METADATA_KEY, Layout
 from tensortable._files.options import TABULAR_FORMATS, Options
-from tensortable._files.origin import Origin, needs_extra
+from tensortable._files.origin import Origin
 from tensortable._files.rows import Rows
 from tensortable._files.safetensors import read_safetensors, shard_of
 from tensortable._files.source import Source

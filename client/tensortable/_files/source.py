@@ -16,8 +16,9 @@ from itertools import filterfalse
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO, Self
 
+from tensortable._arrays.extras import needs_extra
 from tensortable._files import places
-from tensortable._files.origin import Origin, needs_extra
+from tensortable._files.origin import Origin
 from tensortable._files.places import Place
 from tensortable_core.errors import TensorTableError, quoted
 from tensortable_core.shortages import as_shortage

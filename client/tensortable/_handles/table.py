@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
 from tensortable._arguments import Keep, checked_integer
 from tensortable._arrays.outputs import in_batches
+from tensortable._arrays.schemas import record_fields
 from tensortable._files.text_file import TextColumn, TextFile
 from tensortable._handles.rows import RowHandle
 from tensortable._mirrors.mirror import TableMirror
 from tensortable._operations import scans, writes
 from tensortable._reading import TableReads
 from tensortable._transport.scans import head_and_parts
-from tensortable._values import Values
+from tensortable._values import Keys, Values
 from tensortable_core.optimizers import Optimizer
 
 
@@ -26,7 +27,9 @@ class Table(RowHandle, TableReads):
     Keys come in any shape, and a result has the shape `keys.shape + value_shape`.
     """
 
-    def initialize(self, keys: ArrayLike, values: Values, *, timeout: float | None = None) -> None:
+    def initialize(
+        self, keys: Keys, values: Values | Keep = Keep.KEEP, *, timeout: float | None = None
+    ) -> None:
         """Fills a static table, once, all or nothing. The same contents again succeed."""
         self._attempt(timeout, writes.initialize, keys, values)
 
@@ -49,19 +52,43 @@ class Table(RowHandle, TableReads):
         file = TextFile(path, key_column, value_column, delimiter, vocab_size, offset)
         self._attempt(timeout, writes.initialize_from, file.read)
 
-    def insert(self, keys: ArrayLike, values: Values, *, timeout: float | None = None) -> None:
-        """Stores the values, atomically up to 64 MiB. The last of a repeated key wins."""
+    def insert(
+        self, keys: Keys, values: Values | Keep = Keep.KEEP, *, timeout: float | None = None
+    ) -> None:
+        """Stores the values, atomically up to 64 MiB. The last of a repeated key wins.
+
+        With no `values`, `keys` is a table that has the key's columns and the fields. A field that
+        is left out becomes null. With an event time, a row older than the stored one is ignored.
+        """
         self._attempt(timeout, writes.insert, keys, values)
 
-    def remove(self, keys: ArrayLike, *, timeout: float | None = None) -> None:
+    def update(
+        self, keys: Keys, values: Values | Keep = Keep.KEEP, *, timeout: float | None = None
+    ) -> None:
+        """As `insert`, but the fields that are left out keep their values.
+
+        A new key gets nulls in those, or raises NotFoundError if one of them cannot be null.
+        """
+        self._attempt(timeout, writes.insert, keys, values, keeps_others=True)
+
+    def add_fields(self, fields: Mapping[str, Any] | Any, *, timeout: float | None = None) -> None:
+        """Adds fields to a record, which are null in every row, while reads and writes go on.
+
+        `fields` maps names to types, or is an Arrow schema. One that is there is passed over.
+        """
+        self._attempt(timeout, writes.add_fields, record_fields(fields, "fields", is_nullable=True))
+
+    def remove(self, keys: Keys, *, timeout: float | None = None) -> None:
         """Removes the keys, atomically up to 64 MiB. A missing key is fine."""
         self._attempt(timeout, writes.remove, keys)
 
-    def assign(self, keys: ArrayLike, values: Values, *, timeout: float | None = None) -> None:
+    def assign(
+        self, keys: Keys, values: Values | Keep = Keep.KEEP, *, timeout: float | None = None
+    ) -> None:
         """Replaces all the contents, all or nothing at any size."""
         self._attempt(timeout, writes.assign, keys, values)
 
-    def add(self, keys: ArrayLike, deltas: ArrayLike, *, timeout: float | None = None) -> None:
+    def add(self, keys: Keys, deltas: ArrayLike, *, timeout: float | None = None) -> None:
         """Adds to the rows, atomically up to 64 MiB. A missing key starts from its initial row.
 
         A result that overflows or is not finite raises InvalidArgumentError.
@@ -70,7 +97,7 @@ class Table(RowHandle, TableReads):
 
     def apply_gradients(
         self,
-        keys: ArrayLike,
+        keys: Keys,
         gradients: ArrayLike,
         *,
         lr: float | None = None,
@@ -100,6 +127,10 @@ class Table(RowHandle, TableReads):
         """All the keys and their values, in no set order."""
         keys, values = self._attempt(timeout, scans.export)
         return keys, values
+
+    def export_arrow(self, *, timeout: float | None = None) -> Any:
+        """A `pyarrow.Table` of the key's columns and the fields, in no set order."""
+        return self._attempt(timeout, scans.export, as_arrow=True)[0]
 
     def scan(
         self, batch_rows: int = 65536, *, timeout: float | None = None

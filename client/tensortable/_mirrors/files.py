@@ -132,7 +132,7 @@ def download(version: Version, folder: Path) -> Call[CopyWriter]:
         return writer
 
     ref = Ref(container=version.container, uid=version.uid)
-    request = ScanRequest(resource=ref, with_checksum=True, large_parts=True)
+    request = ScanRequest(resource=ref, accepts_packed=True, with_checksum=True, large_parts=True)
     return streamed(methods.SCAN, request, write)
 
 

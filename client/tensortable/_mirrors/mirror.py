@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from numpy.typing import NDArray
 
 from tensortable._arguments import checked_integer
-from tensortable._arrays.outputs import exported, in_batches
+from tensortable._arrays.outputs import exported, exported_as_arrow, in_batches
 from tensortable._errors import about
 from tensortable._mirrors.files import Version, download
 from tensortable._operations import catalog, reads
@@ -225,7 +225,7 @@ class Mirror:
         try:
             prepared = reads.prepared(copy.resolved, operation, options, strict=strict)
             cursor = prepared.read.open(contents, *prepared.convert(arrays, strict=strict))
-            answer, start = reads.Answer(prepared.read, cursor.shape, cursor.count), 0
+            answer, start = prepared.new_answer(cursor.shape, cursor.count), 0
             # Records and strings are copied into the result, so they are read a piece at a time.
             max_bytes = sys.maxsize if contents.spec.is_plain_numbers else ATOMIC_BYTES
             while True:
@@ -244,6 +244,10 @@ class TableMirror(Mirror, TableReads):
         table = self._open_here(timeout).files.contents
         keys, values = exported(table.spec, _parts(table), table.size)
         return keys, values
+
+    def export_arrow(self, *, timeout: float | None = None) -> Any:
+        table = self._open_here(timeout).files.contents
+        return exported_as_arrow(table.spec, _parts(table))
 
     def scan(
         self, batch_rows: int = 65536, *, timeout: float | None = None

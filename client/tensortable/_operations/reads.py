@@ -14,15 +14,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensortable._arrays.inputs import to_array, to_integers, to_keys
+from tensortable._arrays.keys import to_table_keys
 from tensortable._arrays.outputs import MASK, Rows
+from tensortable._operations.column_answers import ColumnAnswer, Conversion
 from tensortable._operations.read_options import request_for
-from tensortable._operations.target import PIN_ENDINGS, Resolved, Target
+from tensortable._operations.target import OUTDATED, PIN_ENDINGS, Resolved, Target
 from tensortable._session import Context
 from tensortable._transport.calls import Call
 from tensortable._values import OovBuckets
 from tensortable_core.arrays import Numbers, Shape
 from tensortable_core.dtypes import DType
-from tensortable_core.errors import Reason, TensorTableError
+from tensortable_core.errors import TensorTableError
 from tensortable_core.kernels.reads import Read
 from tensortable_core.limits import KIB
 from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse, WriteBatchRequest
@@ -40,7 +42,7 @@ from tensortable_core.wire.fields import (
     tensor_field,
 )
 from tensortable_core.wire.methods import Method
-from tensortable_core.wire.reads import POOL, ReadOperation
+from tensortable_core.wire.reads import FIND, POOL, ReadOperation
 
 _MAX_PREPARED = 256
 # A larger default is prepared for each call, and not kept.
@@ -76,11 +78,20 @@ class Prepared:
     read: Read
     shape: Packet[Any]
     encoded: bytes
+    conversion: Conversion | None = None
+
+    def new_answer(self, shape: Shape, count: int) -> Answer | ColumnAnswer:
+        if self.conversion:
+            return ColumnAnswer(self.conversion, shape, count)
+        return Answer(self.read, shape, count)
 
     def convert(self, given: tuple[Any, ...], *, strict: bool) -> list[Any]:
         """A call's arrays in the dtypes that the read takes. One that was left out is None."""
         spec = self.read.spec
-        if spec.kind is Kind.TABLE:
+        if spec.key_type or (spec.kind is Kind.TABLE and type(given[0]) not in (np.ndarray, list)):
+            by_name = bool(self.conversion and self.conversion.as_arrow)
+            keys = to_table_keys(given[0], spec, strict=strict, by_name=by_name)
+        elif spec.kind is Kind.TABLE:
             keys = to_keys(given[0], spec.key_dtype, strict=strict)
         else:
             keys = to_integers(given[0], "ids")
@@ -109,6 +120,8 @@ def prepared(
             shape.arrays = {name: [a.copy() for a in each] for name, each in shape.arrays.items()}
         read = operation.prepare(resolved.spec, shape)
         known = Prepared(operation, read, shape, b"".join(encode(shape)))
+        if operation is FIND:
+            known.conversion = Conversion.of(read, *options)
         if is_kept:
             if len(resolved.reads) >= _MAX_PREPARED:
                 resolved.reads.clear()
@@ -184,10 +197,10 @@ class _Bound(NamedTuple):
         shape, names = self.prepared.shape, self.prepared.operation.array_fields
         return Packet(shape.head, **shape.arrays, **dict(zip(names, self.arrays, strict=True)))
 
-    def new_answer(self) -> Answer:
+    def new_answer(self) -> Answer | ColumnAnswer:
         keys = self.arrays[0]
         if self.prepared.operation is not POOL:
-            return Answer(self.prepared.read, keys.shape, keys.size)
+            return self.prepared.new_answer(keys.shape, keys.size)
         # The server refuses keys or offsets of the wrong rank.
         bags = sum(keys.shape[:1]) if self.arrays[1] is None else self.arrays[1].size - 1
         return Answer(self.prepared.read, (bags,), bags)
@@ -208,7 +221,7 @@ def run(
         try:
             return context.call(_call(bound, batch_id, is_batch))
         except TensorTableError as error:
-            if error.reason != Reason.NAME_MOVED and error.reason not in PIN_ENDINGS:
+            if error.reason not in OUTDATED and error.reason not in PIN_ENDINGS:
                 raise
         # Each finds what its name means now, pins again, or says why it cannot.
         first_steps = {step.target: number for number, step in reversed(list(enumerate(steps)))}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from tensortable._arrays.outputs import exported
+from tensortable._arrays.outputs import exported, exported_as_arrow
 from tensortable._operations.target import Resolved
 from tensortable._session import Context
 from tensortable._transport.calls import streamed
@@ -16,14 +16,16 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 
 
-def export(context: Context, resolved: Resolved) -> list[Numbers]:
-    """A table's keys and values, or an embedding's matrix."""
+def export(context: Context, resolved: Resolved, *, as_arrow: bool = False) -> list[Numbers]:
+    """A table's keys and values, or an embedding's matrix, or else one Arrow table."""
 
     def join(responses: Iterable[Packet[ScanResponse]]) -> list[Numbers]:
         head, parts = head_and_parts(responses)
+        if as_arrow:
+            return [exported_as_arrow(resolved.spec, parts)]
         return exported(resolved.spec, parts, head.size)
 
-    request = ScanRequest(resource=resolved.read_ref, large_parts=True)
+    request = ScanRequest(resource=resolved.read_ref, large_parts=True, accepts_packed=True)
     return context.call(streamed(methods.SCAN, request, join))
 
 
@@ -33,6 +35,7 @@ def open_scan(
     """Starts a scan. With state, a response also has the progress and spec.state_fields()."""
     request = ScanRequest(
         large_parts=True,
+        accepts_packed=True,
         resource=resolved.read_ref,
         at_one_instant=at_one_instant,
         with_state=with_state,

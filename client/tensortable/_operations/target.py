@@ -23,6 +23,8 @@ from tensortable_core.wire.specs import spec_from_message
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# After these, a handle describes its resource again.
+OUTDATED = (Reason.NAME_MOVED, Reason.FIELDS_ADDED)
 PIN_ENDINGS = (Reason.CLOSED, Reason.LEASE_LOST, Reason.SERVER_RESTARTED)
 
 
@@ -129,7 +131,7 @@ class Target:
                     if is_fresh or not self.has_moved_from(context, resolved):
                         raise error.about(self.label) from None
                     is_fresh = True
-                elif error.reason == Reason.NAME_MOVED:
+                elif error.reason in OUTDATED:
                     self.describe(context)
                 elif error.reason in PIN_ENDINGS:
                     self._pin_again(context, resolved, error)
@@ -137,18 +139,21 @@ class Target:
                     raise
 
     def has_moved_from(self, context: Context, resolved: Resolved) -> bool:
-        """Asks the server whether the name means another resource by now."""
-        if not self.is_pinned:
+        """Asks the server whether the name means another resource by now, or it has more fields."""
+        if not self.is_pinned or (resolved.spec.is_record and resolved.spec.mutable):
             self.describe(context)
-        return self.resolved.uid != resolved.uid
+        return (self.resolved.uid, self.resolved.spec) != (resolved.uid, resolved.spec)
 
     def describe(self, context: Context, *, with_counts: bool = False) -> Description:
-        """The resource's description, which an unpinned target also remembers."""
+        """The resource's description, which the target also remembers."""
         description = self.attempt(context, _describe, with_counts)
         if not self.is_pinned:
             old, new = self.resolved, Resolved.of(description, None)
             new.check_kind(self.kind)
             self.resolved = replace(new, reads=old.reads) if new.read_ref == old.read_ref else new
+        elif description.spec_id != self.resolved.read_ref.spec_id:
+            with context.connection.lock:
+                self.resolved = Resolved.of(description, self.resolved.ref.pin)
         return description
 
     def _is_owned_in(self, context: Context) -> bool:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensortable._arguments import Keep
-from tensortable._arrays.inputs import to_integers, to_keys, to_natural
+from tensortable._arrays.inputs import to_integers, to_natural
+from tensortable._arrays.keys import to_table_keys
 from tensortable._arrays.records import to_rows, to_values
-from tensortable._arrays.sources import is_array
+from tensortable._arrays.sources import is_array, named_columns
 from tensortable._errors import NO_ANSWER
 from tensortable._operations.target import Resolved, Target, add_pins
 from tensortable._session import Context
@@ -22,34 +23,49 @@ from tensortable_core.fields import Field
 from tensortable_core.kernels.deltas import Deltas, check_finite, checked_deltas, delta_field
 from tensortable_core.kernels.matrix import checked_update
 from tensortable_core.limits import ATOMIC_BYTES
-from tensortable_core.parameters import NOT_NEGATIVE, checked_number
+from tensortable_core.parameters import NOT_NEGATIVE, bad_argument, checked_number
 from tensortable_core.proto.catalog_pb2 import DescribeRequest
 from tensortable_core.proto.embeddings_pb2 import UpdateRequest
 from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_core.proto.rows_pb2 import AddRequest, ApplyGradientsRequest, ConfigureRequest
-from tensortable_core.proto.tables_pb2 import InsertRequest, RemoveRequest
+from tensortable_core.proto.tables_pb2 import AddFieldsRequest, InsertRequest, RemoveRequest
 from tensortable_core.settings import Settings
 from tensortable_core.spec import Kind, Spec, check_fill_keys
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import M, Packet
 from tensortable_core.wire.methods import Method
-from tensortable_core.wire.specs import settings_to_message
+from tensortable_core.wire.specs import field_to_message, settings_to_message
 
 _WRITE_PART_BYTES = ATOMIC_BYTES // 4
 
 
-def insert(context: Context, resolved: Resolved, keys: Any, values: Any) -> None:
-    resolved.spec.check_mutable()
-    keys = to_keys(keys, resolved.spec.key_dtype, strict=context.strict)
-    keys, *rows = _entries(context, resolved, keys, values)
-    head = InsertRequest(table=resolved.write_ref, fields=resolved.spec.field_names)
-    _in_atomic_parts(context, resolved, methods.INSERT, Packet(head, keys=keys, values=rows))
+def insert(
+    context: Context, resolved: Resolved, keys: Any, values: Any, *, keeps_others: bool = False
+) -> None:
+    """With `keeps_others`, the fields that are left out keep their values."""
+    spec = resolved.spec
+    spec.check_mutable()
+    keys, rows = _fields(context, spec, keys, values, complete=not keeps_others)
+    if not rows and keeps_others:
+        raise bad_argument("values", "one or more fields", values)
+    rows = rows or {spec.fields[0].name: spec.fields[0].zeros(keys.shape)}
+    head = InsertRequest(table=resolved.write_ref, fields=filter(None, rows))
+    head.keep_other_fields = keeps_others and len(rows) < len(spec.fields)
+    request = Packet(head, keys=keys, values=list(rows.values()))
+    others = sum(field.row_bytes for field in spec.fields if field.name not in rows)
+    _in_atomic_parts(context, resolved, methods.INSERT, request, others * len(keys))
+
+
+def add_fields(context: Context, resolved: Resolved, fields: Sequence[Field]) -> None:
+    resolved.spec.with_fields(fields)
+    request = AddFieldsRequest(table=resolved.write_ref, fields=map(field_to_message, fields))
+    context.ask(methods.ADD_FIELDS, request, is_bound=True)
 
 
 def remove(context: Context, resolved: Resolved, keys: Any) -> None:
     resolved.spec.check_mutable()
-    keys = to_keys(keys, resolved.spec.key_dtype, strict=context.strict)
+    keys = to_table_keys(keys, resolved.spec, strict=context.strict)
     resolved.spec.check_keys(keys)
     request = Packet(RemoveRequest(table=resolved.write_ref), keys=flatten(keys))
     _in_atomic_parts(context, resolved, methods.REMOVE, request)
@@ -67,15 +83,12 @@ def update(context: Context, resolved: Resolved, ids: Any, rows: Any) -> None:
 
 def assign(context: Context, resolved: Resolved, keys: Any, values: Any) -> None:
     resolved.spec.check_mutable()
-    keys = to_keys(keys, resolved.spec.key_dtype, strict=context.strict)
-    _fill(context, resolved, _entries(context, resolved, keys, values))
+    _fill(context, resolved, _entries(context, resolved.spec, keys, values))
 
 
 def initialize(context: Context, resolved: Resolved, keys: Any, values: Any) -> None:
     resolved.spec.check_static()
-    keys = to_keys(keys, resolved.spec.key_dtype, strict=context.strict)
-    check_fill_keys(keys)
-    _fill(context, resolved, _entries(context, resolved, keys, values))
+    _fill(context, resolved, _entries(context, resolved.spec, keys, values))
 
 
 def initialize_from(
@@ -95,7 +108,7 @@ def _deltas(resolved: Resolved, keys: Any, given: Any, what: str, *, strict: boo
     spec = resolved.spec
     field = delta_field(spec, what)
     if spec.kind is Kind.TABLE:
-        key_array = to_keys(keys, spec.key_dtype, strict=strict)
+        key_array = to_table_keys(keys, spec, strict=strict)
     else:
         key_array = to_integers(keys, "ids")
     # Rounding a small gradient to 16 bits would lose it, so only what has them already stays so.
@@ -143,20 +156,43 @@ def configure(context: Context, resolved: Resolved, /, **given: Any) -> None:
     context.ask(methods.CONFIGURE, request, is_bound=True)
 
 
-def _entries(context: Context, resolved: Resolved, keys: Array, values: Any) -> list[Array]:
+def _fields(
+    context: Context, spec: Spec, keys: Any, values: Any, *, complete: bool = True
+) -> tuple[Array, dict[str, Array]]:
+    """The flat keys, and the rows of each field given. With no values, `keys` has those too."""
+    if isinstance(values, Keep):
+        values = keys
+        if not spec.key_names or named_columns(keys) is None:
+            expected = "given, unless the table's key columns have names and `keys` is a table"
+            raise bad_argument("values", expected, None)
+    by_name = bool(spec.key_name) and named_columns(values) is not None
+    array = to_table_keys(keys, spec, strict=context.strict, by_name=by_name)
+    if not spec.mutable:
+        check_fill_keys(array)
+    given = to_values(values, spec, array.shape, strict=context.strict, complete=complete)
+    return spec.checked_fields(array, given)
+
+
+def _entries(context: Context, spec: Spec, keys: Any, values: Any) -> list[Array]:
     """The flat keys, and then each field's rows."""
-    arrays = to_values(values, resolved.spec, keys.shape, strict=context.strict)
-    flat_keys, rows = resolved.spec.checked_entries(keys, arrays)
-    return [flat_keys, *rows]
+    flat_keys, rows = _fields(context, spec, keys, values)
+    return [flat_keys, *spec.with_nulls(rows, flat_keys)]
 
 
 def _in_atomic_parts(
-    context: Context, resolved: Resolved, method: Method[M, Any], request: Packet[M]
+    context: Context,
+    resolved: Resolved,
+    method: Method[M, Any],
+    request: Packet[M],
+    other_bytes: int = 0,
 ) -> None:
-    """Sends a write whole or, if it is too large to be atomic, in parts to one resource."""
+    """Sends a write whole or, if it is too large to be atomic, in parts to one resource.
+
+    `other_bytes` is the size of the fields that the server adds to its rows.
+    """
     arrays = [array for each in request.arrays.values() for array in each]
     size = sum((array.data if isinstance(array, Strings) else array).nbytes for array in arrays)
-    if size <= ATOMIC_BYTES:
+    if size + other_bytes <= ATOMIC_BYTES:
         context.ask(method, request, is_bound=True)
         return
     target = _hold(context, resolved)
@@ -167,7 +203,7 @@ def _in_atomic_parts(
         part.arrays = {name: [array[span] for array in each] for name, each in part.arrays.items()}
         context.ask(method, part, stepwise=True)
 
-    for span in row_spans(arrays, _WRITE_PART_BYTES):
+    for span in row_spans(arrays, _WRITE_PART_BYTES * size // (size + other_bytes)):
         try:
             target.attempt(context, write_part, span)
         except TensorTableError as error:

@@ -66,9 +66,11 @@ class TableMirror(Mirror):
 
     find = awaitable(mirror.TableMirror.find)
     find_with_mask = awaitable(mirror.TableMirror.find_with_mask)
+    find_arrow = awaitable(mirror.TableMirror.find_arrow)
     contains = awaitable(mirror.TableMirror.contains)
     pool = awaitable(mirror.TableMirror.pool)
     export = awaitable(mirror.TableMirror.export)
+    export_arrow = awaitable(mirror.TableMirror.export_arrow)
     scan = iterable(mirror.TableMirror.scan)
 
 
@@ -97,11 +99,14 @@ class Table(Handle):
 
     find = awaitable(table.Table.find)
     find_with_mask = awaitable(table.Table.find_with_mask)
+    find_arrow = awaitable(table.Table.find_arrow)
     contains = awaitable(table.Table.contains)
     pool = awaitable(table.Table.pool)
     initialize = awaitable(table.Table.initialize)
     initialize_from_file = awaitable(table.Table.initialize_from_file)
     insert = awaitable(table.Table.insert)
+    update = awaitable(table.Table.update)
+    add_fields = awaitable(table.Table.add_fields)
     remove = awaitable(table.Table.remove)
     assign = awaitable(table.Table.assign)
     add = awaitable(table.Table.add)
@@ -110,6 +115,7 @@ class Table(Handle):
     copy = another(table.Table.copy)
     save = awaitable(table.Table.save)
     export = awaitable(table.Table.export)
+    export_arrow = awaitable(table.Table.export_arrow)
     scan = iterable(table.Table.scan)
     mirror = awaitable(table.Table.mirror, TableMirror)
 

@@ -70,6 +70,14 @@ def buffer_layouts(field: Field) -> list[tuple[Any, Shape]]:
     return [(field.dtype.numpy, field.shape)]
 
 
+def null_column(field: Field, rows: int, space: Workspace) -> Column:
+    """A column of zeros or of empty strings, in memory."""
+    space.reserve(rows * field.row_bytes)
+    counts = [rows * field.width, 1] if field.dtype.is_string else [rows]
+    layouts = zip(buffer_layouts(field), counts, strict=True)
+    return column_from(field, [Buffer.zeros(*layout, count) for layout, count in layouts])
+
+
 class ColumnsBuilder:
     """Builds a column for each of these fields, all of one length."""
 

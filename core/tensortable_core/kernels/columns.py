@@ -92,7 +92,8 @@ class StringColumn:
 
     def lengths(self, rows: Indices) -> Indices:
         """The bytes of text in each row."""
-        totals: Indices = self._spans_of(rows)[:, 1].reshape(len(rows), self.field.width).sum(1)
+        lengths, width = self._spans_of(rows)[:, 1], self.field.width
+        totals: Indices = lengths if width == 1 else lengths.reshape(len(rows), width).sum(1)
         return totals
 
     def take(self, rows: Indices) -> Strings:

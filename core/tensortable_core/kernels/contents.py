@@ -38,6 +38,13 @@ def contents_from(
     return MatrixContents(spec, columns[0], rows)
 
 
+def with_added_fields(contents: Contents, spec: Spec, space: Workspace) -> Contents:
+    """Gives contents that nobody reads yet any fields that were added since they were begun."""
+    if isinstance(contents, TableContents) and len(contents.values) < len(spec.fields):
+        contents.add_columns(spec, contents.new_columns(spec, space))
+    return contents
+
+
 def compacted(contents: RowContents, space: Workspace) -> RowContents:
     """Makes a copy that has no freed rows and no replaced strings."""
     builder, width = contents.copy_to(space), len(contents.columns)

@@ -26,7 +26,7 @@ def delta_field(spec: Spec, what: str) -> Field:
     """The field that deltas or gradients go with, if the resource can take any."""
     spec.check_mutable()
     dtype = spec.fields[0].dtype
-    if spec.is_record or not (dtype.is_float or (dtype.is_integer and what == "deltas")):
+    if not (spec.is_plain_numbers and (dtype.is_float or (dtype.is_integer and what == "deltas"))):
         kinds = "numbers" if what == "deltas" else "floats"
         raise InvalidArgumentError(
             f"{what} need plain rows of {kinds}; this is a {spec}", Reason.BAD_DTYPE
@@ -42,8 +42,7 @@ def checked_deltas(
     if field.dtype is not spec.working_dtype and dtype_of(given) is spec.working_dtype:
         field = replace(field, dtype=spec.working_dtype)
     if spec.kind is Kind.TABLE:
-        spec.check_keys(keys)
-        spec.key_field.check_storable(keys, "keys")
+        spec.check_new_keys(keys)
     else:
         keys = checked_ids(keys, size).astype(np.int64, copy=False)
     rows = field.checked_rows(given, keys.shape, what)

@@ -120,7 +120,9 @@ class _BagCursor(Cursor):
                 misses = len(rows) - hits
                 if not self._skip_missing:
                     position = span.start + int(is_member.argmin())
-                    raise missing_key(self._keys, self._key_shape, position, 'use missing="skip"')
+                    raise missing_key(
+                        self._pool.spec, self._keys, self._key_shape, position, 'use missing="skip"'
+                    )
             members = is_member.nonzero()[0]
             offsets, rows = members.searchsorted(offsets), rows.take(members)
             weights = None if weights is None else weights.take(members)

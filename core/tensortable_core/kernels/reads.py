@@ -21,14 +21,13 @@ from tensortable_core.arrays import (
     Numbers,
     Shape,
     check_shape,
-    show_element,
     show_position,
     zeros,
 )
 from tensortable_core.errors import InvalidArgumentError, NotFoundError, Reason
 from tensortable_core.fields import Field
 from tensortable_core.kernels.buckets import Buckets
-from tensortable_core.kernels.columns import rows_within, typical_row_bytes
+from tensortable_core.kernels.columns import Readable, rows_within, typical_row_bytes
 from tensortable_core.kernels.initial_rows import initial_rows, is_random
 from tensortable_core.kernels.matrix import checked_ids
 from tensortable_core.kernels.rows import KEY_COST, RowContents
@@ -68,6 +67,9 @@ class Cursor(ABC):
     least_row_bytes = 0
     # The flat keys, if one that is missing fails the read.
     required_keys: Array | None = None
+    # The fields of the answer's arrays, and whether any has strings. A pool leaves these empty.
+    fields: Sequence[Field] = ()
+    has_text = False
 
     @abstractmethod
     def piece(self, start: int, max_bytes: int) -> Piece:
@@ -106,10 +108,12 @@ class KeyRead(Read):
     default_bytes = 0
     requires_keys = False
 
-    def __init__(self, spec: Spec, fields: tuple[Field, ...]) -> None:
-        self.spec, self.fields = spec, fields
-        self.has_text = bool(fields) and spec.has_text
-        self.row_bytes = spec.row_bytes if fields else 1
+    def __init__(self, spec: Spec, numbers: Sequence[int]) -> None:
+        """`numbers` are the places of the answer's fields among those of the specification."""
+        self.spec, self.numbers = spec, numbers
+        self.fields = fields = tuple(spec.fields[number] for number in numbers)
+        self.has_text = any(field.dtype.is_string for field in fields)
+        self.row_bytes = sum(field.row_bytes for field in fields) if fields else 1
         # Integer keys of this dtype, rank and number need no further check.
         self._key_dtype = spec.key_dtype.numpy if spec.key_dtype.is_integer else None
         shapes = [field.shape for field in fields] or [()]
@@ -131,6 +135,9 @@ class KeyRead(Read):
         self.check(keys, contents.size)
         return KeyCursor(self, contents, keys)
 
+    def columns_in(self, contents: RowContents) -> list[Readable]:
+        return [contents.values[number] for number in self.numbers]
+
     def text_bytes_of_defaults(self, rows: Indices, span: slice) -> Indices | None:
         return None
 
@@ -143,12 +150,14 @@ class KeyCursor(Cursor):
     """The cursor of a KeyRead."""
 
     def __init__(self, read: KeyRead, contents: RowContents, keys: Array) -> None:
-        self._read, self.contents = read, contents
+        self._read, self.contents, self.fields = read, contents, read.fields
         self.shape, self.count = keys.shape, keys.size
         self.keys = keys if keys.ndim == 1 else keys.reshape((keys.size,))
         row_bytes = self.least_row_bytes = read.row_bytes
         if read.has_text:
-            row_bytes = typical_row_bytes(contents.values, contents.size) + read.default_bytes
+            self.has_text = True
+            row_bytes = typical_row_bytes(read.columns_in(contents), contents.size)
+            row_bytes += read.default_bytes
         self.row_bytes = row_bytes or 1
         self.row_cost = row_bytes + read.key_cost + keys.nbytes // (keys.size or 1)
         self.required_keys = self.keys if read.requires_keys else None
@@ -164,7 +173,7 @@ class KeyCursor(Cursor):
             rows = self.contents.locate(keys)
         if read.has_text:
             defaults = read.text_bytes_of_defaults(rows, slice(start, start + len(rows)))
-            rows = rows[: rows_within(max_bytes, self.contents.values, rows, defaults)]
+            rows = rows[: rows_within(max_bytes, read.columns_in(self.contents), rows, defaults)]
         return read.gather(self, rows, slice(start, start + len(rows)))
 
 
@@ -178,12 +187,14 @@ class Find(KeyRead):
         buckets: Buckets | None = None,
         *,
         with_mask: bool = False,
+        selected: Sequence[str] = (),
     ) -> None:
         if defaults and buckets:
             raise InvalidArgumentError(
                 "give defaults or OOV buckets, not both", Reason.BAD_ARGUMENT
             )
-        super().__init__(spec, spec.fields)
+        super().__init__(spec, spec.field_numbers(selected))
+        self.selected = tuple(selected)
         self.has_mask, self.buckets = with_mask, buckets
         self._has_initial_rows = not (defaults or buckets) and is_random(spec)
         has_defaults = defaults or (spec.initializer and not (buckets or self._has_initial_rows))
@@ -191,7 +202,7 @@ class Find(KeyRead):
         # For each field: a scalar, one row, or one row for each key.
         self._defaults: list[Any] = []
         self._per_key: list[tuple[Field, Array]] = []
-        for field in spec.fields if has_defaults else ():
+        for field in self.fields if has_defaults else ():
             array = defaults[field.name] if field.name in defaults else zeros(field.dtype, ())
             field.check_storable(array, field.noun("default"))
             self._defaults.append(array)
@@ -199,6 +210,7 @@ class Find(KeyRead):
                 self._per_key.append((field, array))
             if isinstance(array, Strings):
                 self.default_bytes += array.data.size * field.width // (array.size or 1)
+        self._has_default_text = any(isinstance(a, Strings) and a.data.size for a in self._defaults)
 
     def check(self, keys: Array, size: int) -> None:
         KeyRead.check(self, keys, size)
@@ -218,6 +230,8 @@ class Find(KeyRead):
         return KeyCursor(self, contents, keys)
 
     def text_bytes_of_defaults(self, rows: Indices, span: slice) -> Indices | None:
+        if not self._has_default_text:
+            return None
         sizes = np.zeros(len(rows), np.int64)
         for field, array in zip(self.fields, self._defaults, strict=False):
             if isinstance(array, Strings) and array.shape in ((), field.shape):
@@ -228,7 +242,8 @@ class Find(KeyRead):
         return sizes * (rows < 0)
 
     def gather(self, cursor: KeyCursor, rows: Indices, span: slice) -> Piece:
-        arrays: list[Array] = [column.take(rows) for column in cursor.contents.values]
+        columns = cursor.contents.values
+        arrays: list[Array] = [columns[number].take(rows) for number in self.numbers]
         missing = (rows < _ZERO).nonzero()[0]
         if len(missing) and self.buckets:
             keys = take_rows(cursor.keys[span], missing)
@@ -245,17 +260,19 @@ class Find(KeyRead):
     ) -> None:
         """Gives the keys at the `missing` positions of the span their values, or raises."""
         if self.requires_keys:
-            raise missing_key(flat_keys, shape, span.start + int(missing[0]), "pass a default")
+            position = span.start + int(missing[0])
+            raise missing_key(self.spec, flat_keys, shape, position, "pass a default")
         if self._has_initial_rows:
             arrays[0][missing] = initial_rows(self.spec, take_rows(flat_keys[span], missing))
         for number, field in enumerate(self.fields if self._defaults else ()):
             default = self._defaults[number]
             if self._per_key and default.shape not in ((), field.shape):
                 default = take_rows(_rows_in(span, field, default), missing)
-            if isinstance(default, Strings):
-                arrays[number] = fill_rows(arrays[number], missing, default)
-            else:
+            if not isinstance(default, Strings):
                 arrays[number][missing] = default
+            # Missing keys have empty strings already.
+            elif default.data.size:
+                arrays[number] = fill_rows(arrays[number], missing, default)
 
 
 def _rows_in(span: slice, field: Field, default: Any) -> Any:
@@ -283,7 +300,7 @@ class Lookup(KeyRead):
     key_cost = 0
 
     def __init__(self, spec: Spec, max_norm: float | None) -> None:
-        super().__init__(spec, spec.fields)
+        super().__init__(spec, (0,))
         check_max_norm(max_norm)
         if max_norm is not None:
             check_floats(spec, "max_norm")
@@ -325,9 +342,11 @@ def check_floats(spec: Spec, purpose: str) -> None:
         )
 
 
-def missing_key(flat_keys: Array, shape: Shape, position: int, remedy: str) -> NotFoundError:
+def missing_key(
+    spec: Spec, flat_keys: Array, shape: Shape, position: int, remedy: str
+) -> NotFoundError:
     return NotFoundError(
-        f"the key {show_element(flat_keys, position)} at {show_position(shape, position)} is "
+        f"the key {spec.show_key(flat_keys, position)} at {show_position(shape, position)} is "
         f"missing; to allow that, {remedy}",
         Reason.KEY_NOT_FOUND,
     )

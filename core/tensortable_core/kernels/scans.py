@@ -15,6 +15,7 @@ from tensortable_core.kernels.overlay import take_either
 from tensortable_core.kernels.reads import Cursor, Piece
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import MIB
+from tensortable_core.spec import Spec
 
 _BLOCK = 1 << 16
 # `_where` has this for a row that is unchanged, n + 1 for saved copy n, and 0 for no row.
@@ -24,8 +25,14 @@ _IN_PLACE = -1
 class Scan(Cursor):
     """Gives any keys, the values, and any state that is wanted. It counts row numbers."""
 
-    def __init__(self, contents: RowContents, *, with_state: bool = False) -> None:
-        self._columns = contents.stored_columns if with_state else contents.columns
+    def __init__(
+        self, contents: RowContents, spec: Spec | None = None, *, with_state: bool = False
+    ) -> None:
+        """With `spec`, it leaves out the fields that have been added since that specification."""
+        spec = spec or contents.spec
+        self._columns = contents.columns[: len(spec.stored_fields)]
+        self._columns += contents.state if with_state else ()
+        self.has_text = spec.has_text
         self.shape, self.count = (contents.end,), contents.end
         self.row_bytes = self.row_cost = typical_row_bytes(self._columns, contents.size)
         self.fields = [column.field for column in self._columns]
@@ -47,9 +54,14 @@ class PointInTimeScan(Scan):
     """
 
     def __init__(
-        self, contents: RowContents, reserve: Callable[[int], None], *, with_state: bool
+        self,
+        contents: RowContents,
+        reserve: Callable[[int], None],
+        spec: Spec | None = None,
+        *,
+        with_state: bool,
     ) -> None:
-        super().__init__(contents, with_state=with_state)
+        super().__init__(contents, spec, with_state=with_state)
         self._reserve = reserve
         self._failure: str | None = None
         self._read_until = 0

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Indices, Mask, Numbers, row_spans, show_element, zeros
+from tensortable_core.arrays import Array, Indices, Mask, Numbers, row_spans, zeros
 from tensortable_core.fields import WRITTEN, Field
 from tensortable_core.kernels.buffer import Buffer
-from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
+from tensortable_core.kernels.builders import ColumnsBuilder, Workspace, null_column
 from tensortable_core.kernels.changes import Change, Edit, Steps
 from tensortable_core.kernels.columns import Column, columns_nbytes, rows_within, typical_row_bytes
 from tensortable_core.kernels.index import BLOCK, Index, find_in_each, hash_integers
@@ -75,7 +75,11 @@ class TableContents(RowContents):
         space.reserve(Index.bytes_for(rows) + rows)
         index, is_live = Index.with_room_for(rows), Buffer.zeros(np.bool_, (), rows)
         table = cls(spec, columns, index, secrets.randbits(64), is_live, 0)
-        _index_rows(table, duplicates)
+        if spec.event_time:
+            space.reserve(32 * rows)
+            _index_newest_rows(table)
+        else:
+            _index_rows(table, duplicates)
         if spec.mutable and table.size < table.end:
             table._free = Buffer.copy_of((~is_live.array).nonzero()[0])
         return table
@@ -85,6 +89,15 @@ class TableContents(RowContents):
         bookkeeping = self.index.slots.nbytes + self.is_live.nbytes + self._free.nbytes
         bookkeeping += self._recency.nbytes if self._recency else 0
         return columns_nbytes(self.stored_columns) + bookkeeping
+
+    def new_columns(self, spec: Spec, space: Workspace) -> list[Column]:
+        """A column of nulls for each field that a later specification has added."""
+        return [null_column(field, self.end, space) for field in spec.fields[len(self.values) :]]
+
+    def add_columns(self, spec: Spec, columns: list[Column]) -> None:
+        """Takes on that specification. Reads and scans that have begun keep their own columns."""
+        self.columns = [*self.columns, *columns]
+        self.spec, self.values = spec, self.columns[1:]
 
     def locate(self, keys: Array) -> Indices:
         if keys.nbytes > 16 * BLOCK:
@@ -355,6 +368,17 @@ def _index_rows(table: TableContents, duplicates: Duplicates | None) -> None:
         left = left[count:]
 
 
+def _index_newest_rows(table: TableContents) -> None:
+    """As _index_rows(), but a repeated key keeps its last row among those of the latest time."""
+    spec = table.spec
+    times = spec.event_times(table.values[spec.event_field_number].take(np.arange(table.end)))
+    left = times.argsort(kind="stable")[::-1]
+    while len(left):
+        count = rows_within(4 * MIB, table.columns[:1], left[:BLOCK])
+        _index_block(table, left[:count][::-1].copy(), Duplicates.LAST)
+        left = left[count:]
+
+
 def _index_block(table: TableContents, rows: Indices, duplicates: Duplicates | None) -> None:
     """Indexes these rows. Of those with one key, it keeps the last, unless the key is known."""
     keys = table.columns[0]
@@ -363,7 +387,7 @@ def _index_block(table: TableContents, rows: Indices, duplicates: Duplicates | N
     winners = np.where(known >= 0, known, rows if last is None else rows.take(last))
     wins = winners == rows
     if duplicates is Duplicates.ERROR and not wins.all():
-        key = show_element(keys.take(rows[~wins][-1:]), 0)
+        key = table.spec.show_key(keys.take(rows[~wins][-1:]), 0)
         raise duplicate_key(key, int(winners[~wins][-1]), int(rows[~wins][-1]))
     table.index.add(batch.tags[wins], rows[wins])
     table.is_live.array[rows] = wins
@@ -384,5 +408,5 @@ def _check_agreement(table: TableContents, rows: Indices, later_rows: Indices) -
             agree = rows_equal(column.take(first), column.take(second))
             if not agree.all():
                 at = int(agree.argmin())
-                key = show_element(table.columns[0].take(first[at : at + 1]), 0)
+                key = table.spec.show_key(table.columns[0].take(first[at : at + 1]), 0)
                 raise conflicting_values(key, int(first[at]), int(second[at]))

@@ -37,7 +37,7 @@ _STEP_COST = 64 * KIB
 
 
 class GroupConflictError(Exception):
-    """The writes of a group affect each other through eviction, so they must be planned apart."""
+    """The writes of a group affect each other's outcomes, so they must be planned apart."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +52,9 @@ class Plan:
 class Write:
     """What one call asks of one resource."""
 
+    # Whether resolved() reads the rows of its keys.
+    reads_rows = False
+
     def __init__(self, given: Change) -> None:
         # The arrays that the call brought. A removal has no values.
         self.given = given
@@ -65,6 +68,10 @@ class Write:
         state = contents.state if isinstance(contents, RowContents) and self.given.values else []
         state_bytes = sum(len(self.given.keys) * column.field.row_bytes for column in state)
         return contents.working_bytes(self.given) + state_bytes
+
+    def resolved(self, contents: Contents) -> Write:
+        """The write that this one comes to on the contents as they are, before its group."""
+        return self
 
 
 class EntryWrite(Write):
@@ -230,10 +237,21 @@ def plan_writes(contents: Contents, writes: Sequence[Write]) -> Plan:
     """Plans the writes in order, and changes nothing. It raises if any of them is refused."""
     if isinstance(contents, MapContents):
         return _plan_entries(contents, [w for w in writes if isinstance(w, EntryWrite)])
+    if len(writes) > 1 and any(write.reads_rows for write in writes):
+        _check_share_no_key(writes)
+    writes = [write.resolved(contents) for write in writes]
     if not any(write.given.values for write in writes):
         removal = Change(_joined([write.given.keys for write in writes]), [])
         return Plan([write.given for write in writes], contents.plan(removal))
     return _plan_rows(contents, [w for w in writes if isinstance(w, RowWrite)])
+
+
+def _check_share_no_key(writes: Sequence[Write]) -> None:
+    keys = [write.given.keys for write in writes]
+    last = KeyBatch(_joined(keys), np.uint64(0)).last_occurrences()
+    owners = np.arange(len(keys)).repeat(list(map(len, keys)))
+    if last is not None and (owners.take(last) != owners).any():
+        raise GroupConflictError
 
 
 def _plan_entries(contents: MapContents, writes: Sequence[EntryWrite]) -> Plan:

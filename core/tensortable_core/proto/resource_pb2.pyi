@@ -20,30 +20,42 @@ KIND_EMBEDDING: Kind
 KIND_MAP: Kind
 
 class Field(_message.Message):
-    __slots__ = ("name", "dtype", "shape")
+    __slots__ = ("name", "dtype", "shape", "type", "arrow_schema")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    ARROW_SCHEMA_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: _tensor_pb2.DType
     shape: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+    type: str
+    arrow_schema: bytes
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., type: _Optional[str] = ..., arrow_schema: _Optional[bytes] = ...) -> None: ...
 
 class Spec(_message.Message):
-    __slots__ = ("kind", "key_dtype", "fields", "mutable", "initializer", "settings")
+    __slots__ = ("kind", "key_dtype", "fields", "mutable", "initializer", "settings", "key_type", "key_name", "event_time", "value_name")
     KIND_FIELD_NUMBER: _ClassVar[int]
     KEY_DTYPE_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     MUTABLE_FIELD_NUMBER: _ClassVar[int]
     INITIALIZER_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    KEY_TYPE_FIELD_NUMBER: _ClassVar[int]
+    KEY_NAME_FIELD_NUMBER: _ClassVar[int]
+    EVENT_TIME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_NAME_FIELD_NUMBER: _ClassVar[int]
     kind: Kind
     key_dtype: _tensor_pb2.DType
     fields: _containers.RepeatedCompositeFieldContainer[Field]
     mutable: bool
     initializer: _training_pb2.Initializer
     settings: _training_pb2.Settings
-    def __init__(self, kind: _Optional[_Union[Kind, str]] = ..., key_dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., mutable: bool = ..., initializer: _Optional[_Union[_training_pb2.Initializer, _Mapping]] = ..., settings: _Optional[_Union[_training_pb2.Settings, _Mapping]] = ...) -> None: ...
+    key_type: str
+    key_name: str
+    event_time: str
+    value_name: str
+    def __init__(self, kind: _Optional[_Union[Kind, str]] = ..., key_dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., mutable: bool = ..., initializer: _Optional[_Union[_training_pb2.Initializer, _Mapping]] = ..., settings: _Optional[_Union[_training_pb2.Settings, _Mapping]] = ..., key_type: _Optional[str] = ..., key_name: _Optional[str] = ..., event_time: _Optional[str] = ..., value_name: _Optional[str] = ...) -> None: ...
 
 class Pin(_message.Message):
     __slots__ = ("lease", "number")

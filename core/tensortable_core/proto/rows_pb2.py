@@ -17,31 +17,31 @@ from tensortable_core.proto import tensor_pb2 as tensortable_dot_v1_dot_tensor__
 from tensortable_core.proto import training_pb2 as tensortable_dot_v1_dot_training__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19tensortable/v1/rows.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\x1a\x1dtensortable/v1/training.proto\"\xba\x02\n\x0bPoolRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\'\n\x07offsets\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12*\n\x08\x63ombiner\x18\x04 \x01(\x0e\x32\x18.tensortable.v1.Combiner\x12\'\n\x07weights\x18\x05 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x15\n\x08max_norm\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\npadding_id\x18\x07 \x01(\x03H\x01\x88\x01\x01\x12\x14\n\x0cskip_missing\x18\x08 \x01(\x08\x42\x0b\n\t_max_normB\r\n\x0b_padding_id\"4\n\x0cPoolResponse\x12$\n\x04rows\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\x8c\x01\n\x0bScanRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x15\n\rwith_checksum\x18\x02 \x01(\x08\x12\x16\n\x0e\x61t_one_instant\x18\x03 \x01(\x08\x12\x12\n\nwith_state\x18\x04 \x01(\x08\x12\x13\n\x0blarge_parts\x18\x05 \x01(\x08\"\xdf\x01\n\x0cScanResponse\x12$\n\x04keys\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x02 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x04 \x01(\x06\x12%\n\x05state\x18\x05 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12*\n\x08progress\x18\x06 \x01(\x0b\x32\x18.tensortable.v1.Progress\x12\x0e\n\x06shards\x18\x07 \x01(\r\"\xac\x01\n\nAddRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06\x64\x65ltas\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xd2\x01\n\x15\x41pplyGradientsRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12)\n\tgradients\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0f\n\x02lr\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\x05\n\x03_lr\"\x9f\x01\n\x10\x43onfigureRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12*\n\x08settings\x18\x03 \x01(\x0b\x32\x18.tensortable.v1.Settings\x12\r\n\x05names\x18\x04 \x03(\t\"\xb3\x01\n\x0b\x43opyRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x30\n\x0b\x64\x65stination\x18\x03 \x01(\x0b\x32\x1b.tensortable.v1.Destination\x12\x0f\n\x07mutable\x18\x04 \x01(\x08\x12\x0f\n\x07replace\x18\x05 \x01(\x08*U\n\x08\x43ombiner\x12\x10\n\x0c\x43OMBINER_SUM\x10\x00\x12\x11\n\rCOMBINER_MEAN\x10\x01\x12\x12\n\x0e\x43OMBINER_SQRTN\x10\x02\x12\x10\n\x0c\x43OMBINER_MAX\x10\x03\x32\xe8\x03\n\x04Rows\x12\x41\n\x04Pool\x12\x1b.tensortable.v1.PoolRequest\x1a\x1c.tensortable.v1.PoolResponse\x12I\n\nStreamPool\x12\x1b.tensortable.v1.PoolRequest\x1a\x1c.tensortable.v1.PoolResponse0\x01\x12\x43\n\x04Scan\x12\x1b.tensortable.v1.ScanRequest\x1a\x1c.tensortable.v1.ScanResponse0\x01\x12\x37\n\x03\x41\x64\x64\x12\x1a.tensortable.v1.AddRequest\x1a\x14.tensortable.v1.Done\x12M\n\x0e\x41pplyGradients\x12%.tensortable.v1.ApplyGradientsRequest\x1a\x14.tensortable.v1.Done\x12\x43\n\tConfigure\x12 .tensortable.v1.ConfigureRequest\x1a\x14.tensortable.v1.Done\x12@\n\x04\x43opy\x12\x1b.tensortable.v1.CopyRequest\x1a\x1b.tensortable.v1.Descriptionb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19tensortable/v1/rows.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\x1a\x1dtensortable/v1/training.proto\"\xba\x02\n\x0bPoolRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\'\n\x07offsets\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12*\n\x08\x63ombiner\x18\x04 \x01(\x0e\x32\x18.tensortable.v1.Combiner\x12\'\n\x07weights\x18\x05 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x15\n\x08max_norm\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\npadding_id\x18\x07 \x01(\x03H\x01\x88\x01\x01\x12\x14\n\x0cskip_missing\x18\x08 \x01(\x08\x42\x0b\n\t_max_normB\r\n\x0b_padding_id\"4\n\x0cPoolResponse\x12$\n\x04rows\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xa4\x01\n\x0bScanRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x15\n\rwith_checksum\x18\x02 \x01(\x08\x12\x16\n\x0e\x61t_one_instant\x18\x03 \x01(\x08\x12\x12\n\nwith_state\x18\x04 \x01(\x08\x12\x13\n\x0blarge_parts\x18\x05 \x01(\x08\x12\x16\n\x0e\x61\x63\x63\x65pts_packed\x18\x06 \x01(\x08\"\xdf\x01\n\x0cScanResponse\x12$\n\x04keys\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x02 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x04 \x01(\x06\x12%\n\x05state\x18\x05 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12*\n\x08progress\x18\x06 \x01(\x0b\x32\x18.tensortable.v1.Progress\x12\x0e\n\x06shards\x18\x07 \x01(\r\"\xac\x01\n\nAddRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06\x64\x65ltas\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xd2\x01\n\x15\x41pplyGradientsRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12)\n\tgradients\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0f\n\x02lr\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\x05\n\x03_lr\"\x9f\x01\n\x10\x43onfigureRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12*\n\x08settings\x18\x03 \x01(\x0b\x32\x18.tensortable.v1.Settings\x12\r\n\x05names\x18\x04 \x03(\t\"\xb3\x01\n\x0b\x43opyRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x30\n\x0b\x64\x65stination\x18\x03 \x01(\x0b\x32\x1b.tensortable.v1.Destination\x12\x0f\n\x07mutable\x18\x04 \x01(\x08\x12\x0f\n\x07replace\x18\x05 \x01(\x08*U\n\x08\x43ombiner\x12\x10\n\x0c\x43OMBINER_SUM\x10\x00\x12\x11\n\rCOMBINER_MEAN\x10\x01\x12\x12\n\x0e\x43OMBINER_SQRTN\x10\x02\x12\x10\n\x0c\x43OMBINER_MAX\x10\x03\x32\xe8\x03\n\x04Rows\x12\x41\n\x04Pool\x12\x1b.tensortable.v1.PoolRequest\x1a\x1c.tensortable.v1.PoolResponse\x12I\n\nStreamPool\x12\x1b.tensortable.v1.PoolRequest\x1a\x1c.tensortable.v1.PoolResponse0\x01\x12\x43\n\x04Scan\x12\x1b.tensortable.v1.ScanRequest\x1a\x1c.tensortable.v1.ScanResponse0\x01\x12\x37\n\x03\x41\x64\x64\x12\x1a.tensortable.v1.AddRequest\x1a\x14.tensortable.v1.Done\x12M\n\x0e\x41pplyGradients\x12%.tensortable.v1.ApplyGradientsRequest\x1a\x14.tensortable.v1.Done\x12\x43\n\tConfigure\x12 .tensortable.v1.ConfigureRequest\x1a\x14.tensortable.v1.Done\x12@\n\x04\x43opy\x12\x1b.tensortable.v1.CopyRequest\x1a\x1b.tensortable.v1.Descriptionb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensortable_core.proto.rows_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_COMBINER']._serialized_start=1608
-  _globals['_COMBINER']._serialized_end=1693
+  _globals['_COMBINER']._serialized_start=1632
+  _globals['_COMBINER']._serialized_end=1717
   _globals['_POOLREQUEST']._serialized_start=137
   _globals['_POOLREQUEST']._serialized_end=451
   _globals['_POOLRESPONSE']._serialized_start=453
   _globals['_POOLRESPONSE']._serialized_end=505
   _globals['_SCANREQUEST']._serialized_start=508
-  _globals['_SCANREQUEST']._serialized_end=648
-  _globals['_SCANRESPONSE']._serialized_start=651
-  _globals['_SCANRESPONSE']._serialized_end=874
-  _globals['_ADDREQUEST']._serialized_start=877
-  _globals['_ADDREQUEST']._serialized_end=1049
-  _globals['_APPLYGRADIENTSREQUEST']._serialized_start=1052
-  _globals['_APPLYGRADIENTSREQUEST']._serialized_end=1262
-  _globals['_CONFIGUREREQUEST']._serialized_start=1265
-  _globals['_CONFIGUREREQUEST']._serialized_end=1424
-  _globals['_COPYREQUEST']._serialized_start=1427
-  _globals['_COPYREQUEST']._serialized_end=1606
-  _globals['_ROWS']._serialized_start=1696
-  _globals['_ROWS']._serialized_end=2184
+  _globals['_SCANREQUEST']._serialized_end=672
+  _globals['_SCANRESPONSE']._serialized_start=675
+  _globals['_SCANRESPONSE']._serialized_end=898
+  _globals['_ADDREQUEST']._serialized_start=901
+  _globals['_ADDREQUEST']._serialized_end=1073
+  _globals['_APPLYGRADIENTSREQUEST']._serialized_start=1076
+  _globals['_APPLYGRADIENTSREQUEST']._serialized_end=1286
+  _globals['_CONFIGUREREQUEST']._serialized_start=1289
+  _globals['_CONFIGUREREQUEST']._serialized_end=1448
+  _globals['_COPYREQUEST']._serialized_start=1451
+  _globals['_COPYREQUEST']._serialized_end=1630
+  _globals['_ROWS']._serialized_start=1720
+  _globals['_ROWS']._serialized_end=2208
 # @@protoc_insertion_point(module_scope)

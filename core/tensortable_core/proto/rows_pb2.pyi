@@ -47,18 +47,20 @@ class PoolResponse(_message.Message):
     def __init__(self, rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class ScanRequest(_message.Message):
-    __slots__ = ("resource", "with_checksum", "at_one_instant", "with_state", "large_parts")
+    __slots__ = ("resource", "with_checksum", "at_one_instant", "with_state", "large_parts", "accepts_packed")
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     WITH_CHECKSUM_FIELD_NUMBER: _ClassVar[int]
     AT_ONE_INSTANT_FIELD_NUMBER: _ClassVar[int]
     WITH_STATE_FIELD_NUMBER: _ClassVar[int]
     LARGE_PARTS_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTS_PACKED_FIELD_NUMBER: _ClassVar[int]
     resource: _resource_pb2.Ref
     with_checksum: bool
     at_one_instant: bool
     with_state: bool
     large_parts: bool
-    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_checksum: bool = ..., at_one_instant: bool = ..., with_state: bool = ..., large_parts: bool = ...) -> None: ...
+    accepts_packed: bool
+    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_checksum: bool = ..., at_one_instant: bool = ..., with_state: bool = ..., large_parts: bool = ..., accepts_packed: bool = ...) -> None: ...
 
 class ScanResponse(_message.Message):
     __slots__ = ("keys", "values", "size", "checksum", "state", "progress", "shards")

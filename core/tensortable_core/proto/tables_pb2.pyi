@@ -21,7 +21,7 @@ DUPLICATES_LAST: Duplicates
 DUPLICATES_AGREE: Duplicates
 
 class FindRequest(_message.Message):
-    __slots__ = ("table", "keys", "defaults", "fields", "oov_buckets", "with_mask", "oov_range")
+    __slots__ = ("table", "keys", "defaults", "fields", "oov_buckets", "with_mask", "oov_range", "selected", "accepts_packed")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     DEFAULTS_FIELD_NUMBER: _ClassVar[int]
@@ -29,6 +29,8 @@ class FindRequest(_message.Message):
     OOV_BUCKETS_FIELD_NUMBER: _ClassVar[int]
     WITH_MASK_FIELD_NUMBER: _ClassVar[int]
     OOV_RANGE_FIELD_NUMBER: _ClassVar[int]
+    SELECTED_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTS_PACKED_FIELD_NUMBER: _ClassVar[int]
     table: _resource_pb2.Ref
     keys: _tensor_pb2.Tensor
     defaults: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
@@ -36,7 +38,9 @@ class FindRequest(_message.Message):
     oov_buckets: int
     with_mask: bool
     oov_range: IdRange
-    def __init__(self, table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., defaults: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., oov_buckets: _Optional[int] = ..., with_mask: bool = ..., oov_range: _Optional[_Union[IdRange, _Mapping]] = ...) -> None: ...
+    selected: _containers.RepeatedScalarFieldContainer[str]
+    accepts_packed: bool
+    def __init__(self, table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., defaults: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., oov_buckets: _Optional[int] = ..., with_mask: bool = ..., oov_range: _Optional[_Union[IdRange, _Mapping]] = ..., selected: _Optional[_Iterable[str]] = ..., accepts_packed: bool = ...) -> None: ...
 
 class IdRange(_message.Message):
     __slots__ = ("start", "count")
@@ -69,18 +73,30 @@ class ContainsResponse(_message.Message):
     def __init__(self, found: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class InsertRequest(_message.Message):
-    __slots__ = ("write_id", "table", "keys", "values", "fields")
+    __slots__ = ("write_id", "table", "keys", "values", "fields", "keep_other_fields")
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
+    KEEP_OTHER_FIELDS_FIELD_NUMBER: _ClassVar[int]
     write_id: _resource_pb2.WriteId
     table: _resource_pb2.Ref
     keys: _tensor_pb2.Tensor
     values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     fields: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ...) -> None: ...
+    keep_other_fields: bool
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., keep_other_fields: bool = ...) -> None: ...
+
+class AddFieldsRequest(_message.Message):
+    __slots__ = ("write_id", "table", "fields")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    table: _resource_pb2.Ref
+    fields: _containers.RepeatedCompositeFieldContainer[_resource_pb2.Field]
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., fields: _Optional[_Iterable[_Union[_resource_pb2.Field, _Mapping]]] = ...) -> None: ...
 
 class RemoveRequest(_message.Message):
     __slots__ = ("write_id", "table", "keys")

@@ -24,6 +24,7 @@ class DType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DTYPE_FLOAT64: _ClassVar[DType]
     DTYPE_STR: _ClassVar[DType]
     DTYPE_BYTES: _ClassVar[DType]
+    DTYPE_PACKED: _ClassVar[DType]
 DTYPE_UNSPECIFIED: DType
 DTYPE_BOOL: DType
 DTYPE_INT8: DType
@@ -40,6 +41,7 @@ DTYPE_FLOAT32: DType
 DTYPE_FLOAT64: DType
 DTYPE_STR: DType
 DTYPE_BYTES: DType
+DTYPE_PACKED: DType
 
 class Tensor(_message.Message):
     __slots__ = ("dtype", "shape", "data", "offsets")

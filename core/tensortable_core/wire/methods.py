@@ -70,6 +70,7 @@ STREAM_FIND = Method("Tables/StreamFind", tables.FindRequest, tables.FindRespons
 CONTAINS = Method("Tables/Contains", tables.ContainsRequest, tables.ContainsResponse)
 STREAM_CONTAINS = Method("Tables/StreamContains", tables.ContainsRequest, tables.ContainsResponse)
 INSERT = Method("Tables/Insert", tables.InsertRequest, Done)
+ADD_FIELDS = Method("Tables/AddFields", tables.AddFieldsRequest, Done)
 REMOVE = Method("Tables/Remove", tables.RemoveRequest, Done)
 ASSIGN = Method("Tables/Assign", tables.FillRequest, Done)
 INITIALIZE = Method("Tables/Initialize", tables.FillRequest, Done)

@@ -11,7 +11,8 @@ from typing import Any
 import xxhash
 
 from tensortable_core.arrays import Array, raw_bytes
-from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
+from tensortable_core.fields import Field
 from tensortable_core.kernels.buckets import Buckets
 from tensortable_core.kernels.pooling import Combiner, Pool
 from tensortable_core.kernels.reads import Contains, Find, Lookup, Read
@@ -61,11 +62,23 @@ class ReadOperation:
 
 def _find(spec: Spec, request: Packet[FindRequest]) -> Read:
     head, given = request.head, request.repeated("defaults")
-    defaults = by_field(spec, head.fields, given, "default") if given else {}
+    defaults = by_field(spec, head.fields, given, "default", some=True) if given else {}
     count = head.oov_range.count or head.oov_buckets
     start = head.oov_range.start if head.oov_range.count else None
     buckets = Buckets(spec, count, start) if count else None
-    return Find(spec, defaults, buckets, with_mask=head.with_mask)
+    read = Find(spec, defaults, buckets, with_mask=head.with_mask, selected=head.selected)
+    check_readable(read.fields, head.accepts_packed)
+    return read
+
+
+def check_readable(fields: Sequence[Field], accepts_packed: bool) -> None:
+    """Refuses to give packed values to a client that would take them for plain ones."""
+    if not accepts_packed and (packed := next((each for each in fields if each.type), None)):
+        raise FailedPreconditionError(
+            f"the values of {packed} are packed, as they can be null, and this client does not "
+            "set accepts_packed; upgrade it, or select other fields",
+            Reason.PACKED_FIELD,
+        )
 
 
 def _contains(spec: Spec, request: Packet[Any]) -> Read:
@@ -101,16 +114,18 @@ POOL = ReadOperation(
 READ_OPERATIONS = (FIND, CONTAINS, LOOKUP, POOL)
 
 
-def by_field(spec: Spec, names: Sequence[str], arrays: list[Array], what: str) -> dict[str, Array]:
-    """A request's tensors, by the names of their fields."""
+def by_field(
+    spec: Spec, names: Sequence[str], arrays: list[Array], what: str, *, some: bool = False
+) -> dict[str, Array]:
+    """A request's tensors, by the names of their fields. With `some`, any may be left out."""
     if names or spec.is_record:
-        spec.check_field_names(names, what, complete=what == "values")
+        spec.check_field_names(names, what, complete=not some)
     if len(arrays) != (len(names) if spec.is_record else 1):
         expected = f"one for each of {len(names)} named fields" if spec.is_record else "one"
         raise InvalidArgumentError(
             f"got {len(arrays)} tensors for the {what}; expected {expected}", Reason.BAD_MESSAGE
         )
-    return dict(zip(names or [""], arrays, strict=True))
+    return dict(zip(names if spec.is_record else [""], arrays, strict=True))
 
 
 def scan_checksum(arrays: Sequence[Array]) -> int:

@@ -1,9 +1,11 @@
 """Specifications, settings and progress, to and from their messages."""
 
+from collections.abc import Sequence
 from dataclasses import fields
 from enum import Enum
 from typing import Any, TypeVar, get_args
 
+from tensortable_core.column_types import Struct, check_type_names, parse_type, type_name
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import Field
@@ -12,6 +14,7 @@ from tensortable_core.limits import MAX_RECORD_FIELDS
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto import resource_pb2
 from tensortable_core.proto import training_pb2 as pb
+from tensortable_core.proto.tensor_pb2 import DTYPE_PACKED
 from tensortable_core.settings import NO_PROGRESS, NO_SETTINGS, Progress, Settings
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire.codec import optional_field
@@ -42,33 +45,67 @@ def spec_to_message(spec: Spec) -> resource_pb2.Spec:
     return resource_pb2.Spec(
         kind=enum_number(spec.kind),
         key_dtype=enum_number(spec.key_dtype) if spec.kind is Kind.TABLE else None,
-        fields=[
-            resource_pb2.Field(name=field.name, dtype=enum_number(field.dtype), shape=field.shape)
-            for field in spec.fields
-        ],
+        fields=map(field_to_message, spec.fields),
         mutable=spec.mutable,
         initializer=_as_oneof(spec.initializer),
         settings=settings_to_message(spec.settings),
+        key_type=str(spec.key_type or ""),
+        key_name=spec.key_name,
+        event_time=spec.event_time,
+        value_name=spec.value_name,
     )
+
+
+def field_to_message(field: Field) -> resource_pb2.Field:
+    message = resource_pb2.Field(name=field.name, arrow_schema=field.arrow)
+    if field.type:
+        message.dtype, message.type = DTYPE_PACKED, type_name(field.type)
+    else:
+        message.dtype = enum_number(field.dtype)
+        message.shape.extend(field.shape)
+    return message
+
+
+def _field_from_message(message: resource_pb2.Field) -> Field:
+    name, arrow = message.name, message.arrow_schema
+    if message.dtype != DTYPE_PACKED and not message.type:
+        return Field(name, dtype_from_number(message.dtype), tuple(message.shape), None, arrow)
+    if message.dtype != DTYPE_PACKED or message.shape:
+        raise InvalidArgumentError(
+            "a field that has a type must have DTYPE_PACKED and no shape", Reason.BAD_DTYPE
+        )
+    return Field.packed(name, parse_type(message.type), arrow)
+
+
+def fields_from_messages(messages: Sequence[resource_pb2.Field]) -> tuple[Field, ...]:
+    # Spec would refuse them too, but only after each had been converted.
+    if len(messages) > MAX_RECORD_FIELDS:
+        raise InvalidArgumentError(
+            f"a row must have 1 to {MAX_RECORD_FIELDS:,} fields; got {len(messages):,}",
+            Reason.BAD_ARGUMENT,
+        )
+    check_type_names([field.type for field in messages])
+    return tuple(map(_field_from_message, messages))
 
 
 def spec_from_message(message: resource_pb2.Spec) -> Spec:
     """A specification from the wire, checked."""
     kind = enum_member(Kind, message.kind)
-    # Spec would refuse them too, but only after each had been converted.
-    if len(message.fields) > MAX_RECORD_FIELDS:
-        raise InvalidArgumentError(
-            f"a row must have 1 to {MAX_RECORD_FIELDS:,} fields; got {len(message.fields):,}",
-            Reason.BAD_ARGUMENT,
-        )
-    key_dtype = dtype_from_number(message.key_dtype) if kind is Kind.TABLE else DType.INT64
-    columns = tuple(
-        Field(field.name, dtype_from_number(field.dtype), tuple(field.shape))
-        for field in message.fields
+    key_type = parse_type(message.key_type) if message.key_type else None
+    if not isinstance(key_type, Struct | None):
+        raise InvalidArgumentError("key_type must be a struct", Reason.BAD_DTYPE)
+    return Spec(
+        kind,
+        dtype_from_number(message.key_dtype) if kind is Kind.TABLE else DType.INT64,
+        fields_from_messages(message.fields),
+        message.mutable,
+        _from_oneof(message.initializer) if message.HasField("initializer") else None,
+        settings_from_message(message.settings),
+        key_type,
+        message.key_name,
+        message.event_time,
+        message.value_name,
     )
-    initializer = _from_oneof(message.initializer) if message.HasField("initializer") else None
-    settings = settings_from_message(message.settings)
-    return Spec(kind, key_dtype, columns, message.mutable, initializer, settings)
 
 
 def _as_oneof(value: Initializer | Optimizer | None) -> Any:

@@ -35,6 +35,7 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.CONTAINS: {"table": _READ},
     m.STREAM_CONTAINS: {"table": _READ},
     m.INSERT: {"table": _WRITE},
+    m.ADD_FIELDS: {"table": _WRITE},
     m.REMOVE: {"table": _WRITE},
     m.ASSIGN: {"table": _WRITE},
     m.INITIALIZE: {"table": _WRITE},

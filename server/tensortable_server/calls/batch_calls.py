@@ -164,4 +164,6 @@ def _check_present(table: TableContents, keys: Array, gradients: list[Deltas]) -
     last = KeyBatch(both, table.seed).last_occurrences()
     absent = missing if last is None else missing[last[: len(missing)] < len(missing)]
     if len(absent):
-        raise missing_key(keys, keys.shape, int(absent[0]), "give it a default or an initializer")
+        raise missing_key(
+            table.spec, keys, keys.shape, int(absent[0]), "give it a default or an initializer"
+        )

@@ -64,7 +64,9 @@ class CatalogCalls:
             now = occupant.spec
             if occupant.contents:
                 now = replace(now, settings=occupant.progress.settings)
-            if spec not in (occupant.spec, now):
+            if spec not in (
+                each.before_adding_fields(len(spec.fields)) for each in (occupant.spec, now)
+            ):
                 raise spec_mismatch(container, destination.name, now, spec)
 
         if occupant := self._catalog.occupant(destination):

@@ -18,7 +18,7 @@ from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
 from tensortable_core.spec import ROW_KINDS, Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.reads import scan_checksum
+from tensortable_core.wire.reads import check_readable, scan_checksum
 from tensortable_core.wire.specs import progress_to_message
 from tensortable_server import work
 from tensortable_server.calls.catalog_calls import describe
@@ -45,9 +45,13 @@ class DownloadCalls:
     async def scan(self, request: Packet[ScanRequest]) -> Responses[ScanResponse]:
         head = request.head
         with self._catalog.using(head.resource, *ROW_KINDS) as resource:
+            check_readable(resource.spec.fields, head.accepts_packed)
             has_keys, width = resource.spec.kind is Kind.TABLE, len(resource.spec.stored_fields)
             async with scanning(
-                resource, at_one_instant=head.at_one_instant, with_state=head.with_state
+                resource,
+                resource.spec,
+                at_one_instant=head.at_one_instant,
+                with_state=head.with_state,
             ) as scan:
                 progress = progress_to_message(scan.progress) if head.with_state else None
                 async for arrays in scan_in_parts(resource, scan, large=head.large_parts):
@@ -74,11 +78,13 @@ class DownloadCalls:
                     resource.check_usable()
             yield Packet(BackupResponse(format=FORMAT_VERSION))
             for resource, its_names in names.items():
-                description = await describe(resource, "")
-                yield Packet(BackupResponse(resource=description, names=its_names))
-                if description.damage:
+                if (description := await describe(resource, "")).damage:
+                    yield Packet(BackupResponse(resource=description, names=its_names))
                     continue
                 async with _kept_files(resource) as files:
+                    # The files may have fields that were added since it was described.
+                    description = await describe(resource, "")
+                    yield Packet(BackupResponse(resource=description, names=its_names))
                     for file in files:
                         # An empty file takes a message too, or it would not be made.
                         for start in range(0, max(file.size, 1), MIB):

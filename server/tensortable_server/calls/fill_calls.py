@@ -101,7 +101,9 @@ class FillCalls:
         head = request.head
 
         async def fill(builder: ContentsBuilder) -> RowContents:
-            async with scanning(source, at_one_instant=True, with_state=head.mutable) as scan:
+            async with scanning(
+                source, builder.spec, at_one_instant=True, with_state=head.mutable
+            ) as scan:
                 may_be_empty = head.mutable or head.destination.HasField("shard")
                 if not (scan.size or may_be_empty) and source.spec.kind is Kind.TABLE:
                     raise shared_errors.nothing_to_copy()

@@ -98,7 +98,7 @@ def _piece_memory(
     nbytes = rows * (cursor.row_bytes + 16)
     if cursor.row_bytes > _TEXT_STEP_BYTES:
         # A row is never cut, and a small default can make a large one, so count its temporaries.
-        offsets = sum(field.row_bytes for field in resource.spec.fields if field.dtype.is_string)
+        offsets = sum(field.row_bytes for field in cursor.fields if field.dtype.is_string)
         if offsets or cursor.row_bytes > ATOMIC_BYTES:
             nbytes += 3 * cursor.row_bytes + _OFFSET_COPIES * offsets
     return resource.budget.transit(nbytes, is_essential=True)
@@ -116,10 +116,10 @@ async def _piece(resource: Resource, cursor: Cursor, start: int, max_bytes: int)
     """Reads one piece under the resource's lock, and counts its hits and misses."""
     rows = min(cursor.count - start, max_bytes // cursor.row_bytes + 1)
     job: Callable[[], Piece] = partial(cursor.piece, start, max_bytes)
-    fields = resource.spec.fields
+    fields = cursor.fields
     step_bytes = run_bytes(_TEXT_STEP_BYTES, 2 * len(fields))
     is_large = min(rows * cursor.row_bytes, max_bytes) > step_bytes
-    if is_large and resource.spec.has_text:
+    if is_large and cursor.has_text:
         job = partial(_text_piece, cursor, start, max_bytes, step_bytes, len(fields))
     read = resource.scan if isinstance(cursor, Scan) else resource.read
     piece = await read(rows * cursor.row_cost, job)

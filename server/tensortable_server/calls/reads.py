@@ -30,7 +30,7 @@ from tensortable_core.limits import (
 from tensortable_core.names import label
 from tensortable_core.proto import batches_pb2 as pb
 from tensortable_core.shared_errors import check_step_count, in_step
-from tensortable_core.spec import ROW_KINDS, Kind
+from tensortable_core.spec import ROW_KINDS, Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, decode, parse, tag_of
 from tensortable_core.wire.fields import (
@@ -100,6 +100,7 @@ class ReadCalls:
         for step in steps:
             try:
                 step.resource = self._catalog.resolve(getattr(step.head, step.ref_field))
+                step.spec = step.resource.spec
             except TensorTableError as error:
                 raise in_step(step.label, error) from None
             if not (may_write or isinstance(step, ReadStep)):
@@ -157,8 +158,9 @@ class Step(Packet[Any]):
     # Its place in its batch, and the number by which errors name it. A single read has no label.
     number = 0
     label: int | None = None
-    # ReadCalls.resolve() sets it.
+    # ReadCalls.resolve() sets these. The step does not see fields that are added afterwards.
     resource: Resource
+    spec: Spec
 
     def __enter__(self) -> Resource:
         try:
@@ -230,7 +232,7 @@ class ReadStep(Step):
         contents: Any = resource.contents
         if (
             read is None
-            or read.spec is not resource.spec
+            or read.spec is not self.spec
             or contents is None
             or resource.unusable
             or self.head is not self._shape.request.head
@@ -249,7 +251,7 @@ class ReadStep(Step):
         """Prepares the step's Read, and caches it unless an interceptor changed the request."""
         shape, request = self._shape, Packet(self.head)
         request.arrays = shape.request.arrays
-        read = self.operation.prepare(self.resource.spec, request)
+        read = self.operation.prepare(self.spec, request)
         if shape.key and self.head is shape.request.head:
             # The head may hold the key's bytes a second time.
             nbytes = 2 * len(shape.key[1]) + _BYTES_PER_FIELD * len(read.spec.fields)
@@ -344,15 +346,13 @@ class Answer:
                 if own_cost > work.INLINE_COST or cost > _COST_PER_TURN:
                     break
                 # The size of an answer of strings is only a guess.
-                if resource.is_being_written or (
-                    resource.spec.has_text and step.operation.values_tag
-                ):
+                if resource.is_being_written or cursor.has_text:
                     break
                 if nbytes > UNCOUNTED_TRANSIT_BYTES and (
                     nbytes > SINGLE_PART_BYTES or not resource.budget.is_roomy(nbytes)
                 ):
                     break
-                tensors += len(resource.spec.fields)
+                tensors += len(cursor.fields) or 1
                 cursors.append(cursor)
                 cursor = None
             if len(cursors) > 1:
@@ -396,7 +396,7 @@ class Answer:
         else:
             # An array for each field comes first, if the operation has values, and then any mask.
             values_tag, mask_tag = step.operation.values_tag, step.operation.mask_tag
-            fields = len(step.resource.spec.fields) if values_tag else 0
+            fields = (len(cursor.fields) or 1) if values_tag else 0
             for number, array in enumerate(arrays):
                 self._tensors += tensor_field(values_tag if number < fields else mask_tag, array)
         self._numbers.append(step.number)

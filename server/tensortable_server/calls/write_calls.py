@@ -10,16 +10,18 @@ from tensortable_core.errors import InvalidArgumentError, Reason, quoted
 from tensortable_core.kernels.changes import Change
 from tensortable_core.kernels.deltas import Deltas, checked_deltas
 from tensortable_core.kernels.matrix import checked_update
+from tensortable_core.kernels.upserts import Upsert
 from tensortable_core.kernels.writes import Add, Remove, Steps, Store, Write
 from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.proto.rows_pb2 import ConfigureRequest
+from tensortable_core.proto.tables_pb2 import AddFieldsRequest
 from tensortable_core.settings import SETTING_NAMES
 from tensortable_core.spec import ROW_KINDS, Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, optional_field
 from tensortable_core.wire.methods import Method
 from tensortable_core.wire.reads import by_field
-from tensortable_core.wire.specs import settings_from_message
+from tensortable_core.wire.specs import fields_from_messages, settings_from_message
 from tensortable_server import work
 from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import Route, write
@@ -43,6 +45,7 @@ class WriteCalls:
             self._route(methods.UPDATE, _EMBEDDING, _update),
             self._route(methods.ADD, ROW_KINDS, _add),
             self._route(methods.APPLY_GRADIENTS, ROW_KINDS, _apply_gradients),
+            write(methods.ADD_FIELDS, self.add_fields, deduplicator),
             write(methods.CONFIGURE, self.configure, deduplicator),
         ]
 
@@ -63,6 +66,11 @@ class WriteCalls:
 
         return write(method, handle, self._deduplicator)
 
+    async def add_fields(self, request: Packet[AddFieldsRequest]) -> Packet[Done]:
+        with self._catalog.using(request.head.table, Kind.TABLE) as table:
+            await self._catalog.add_fields(table, fields_from_messages(request.head.fields))
+        return Packet(Done())
+
     async def configure(self, request: Packet[ConfigureRequest]) -> Packet[Done]:
         head = request.head
         with self._catalog.using(head.resource, *ROW_KINDS) as resource:
@@ -81,7 +89,18 @@ class WriteCalls:
 
 
 async def _insert(table: Resource, request: Packet[Any]) -> Write:
+    if table.spec.is_record:
+        return await work.run(request.array_bytes, partial(_upsert_of, table.spec, request))
     return Store(await work.run(request.array_bytes, partial(entries_of, table.spec, request)))
+
+
+def _upsert_of(spec: Spec, request: Packet[Any]) -> Upsert:
+    head, keeps_others = request.head, request.head.keep_other_fields
+    given = by_field(spec, head.fields, request.repeated("values"), "values", some=keeps_others)
+    if not given:
+        raise InvalidArgumentError("the values must have a field", Reason.BAD_ARGUMENT)
+    keys, rows = spec.checked_fields(request.required("keys"), given)
+    return Upsert(spec, keys, rows, keeps_others=keeps_others)
 
 
 async def _remove(table: Resource, request: Packet[Any]) -> Write:
@@ -107,8 +126,8 @@ async def _apply_gradients(resource: Resource, request: Packet[Any]) -> Write:
 def entries_of(spec: Spec, request: Packet[Any]) -> Change:
     """Checks the keys and values of an insert, or of one part of a table's upload."""
     by_name = by_field(spec, request.head.fields, request.repeated("values"), "values")
-    values = [by_name[field.name] for field in spec.fields]
-    return Change(*spec.checked_entries(request.required("keys"), values))
+    keys = request.required("keys")
+    return Change(*spec.checked_entries(keys, spec.with_nulls(by_name, keys)))
 
 
 async def gradients_of(resource: Resource, request: Packet[Any]) -> Deltas:

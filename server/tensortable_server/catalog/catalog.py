@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import islice
 
 from tensortable_core import limits, shared_errors
 from tensortable_core.errors import AlreadyExistsError, TensorTableError
+from tensortable_core.fields import Field
+from tensortable_core.kernels.builders import Workspace
+from tensortable_core.kernels.table import TableContents
 from tensortable_core.names import DEFAULT_CONTAINER, checked_container, checked_name, label
 from tensortable_core.proto.resource_pb2 import Destination, Ref
 from tensortable_core.spec import Kind, Spec
+from tensortable_server import work
 from tensortable_server.catalog import refusals
 from tensortable_server.catalog.leases import MAX_DESCRIBED, Leases
 from tensortable_server.catalog.refusals import check_count
 from tensortable_server.catalog.store import Store
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.receipts import Receipt
+from tensortable_server.resources import writer
 from tensortable_server.resources.resource import Resource
 
 # The memory that an empty resource, and each of its fields, takes in Python objects.
@@ -87,6 +92,8 @@ class Catalog:
         resource = self.leases.resolve(ref.pin)
         if self._is_guarded and resource.container != (ref.container or DEFAULT_CONTAINER):
             raise refusals.pin_is_elsewhere(ref.container)
+        if ref.spec_id and resource.spec.is_record and ref.spec_id != resource.spec.id:
+            raise shared_errors.fields_added()
         return resource
 
     def _named(self, container: str, name: str) -> Resource:
@@ -182,6 +189,28 @@ class Catalog:
         if self._by_uid.pop(resource.uid, None):
             self.budget.charge(-_overhead(resource.spec))
         self.store.discard(resource)
+
+    async def add_fields(self, table: Resource, fields: Sequence[Field]) -> None:
+        """Gives a table columns of nulls. The caller holds it, and must not be cancelled."""
+        async with writer.turn(table):
+            if (spec := table.spec.with_fields(fields)) is table.spec:
+                return
+            contents, growth = (
+                table.contents_as(TableContents),
+                _overhead(spec) - _overhead(table.spec),
+            )
+            space = Workspace(table.memory.reserve)
+            self.budget.charge(growth)
+            try:
+                columns = await work.in_thread(partial(contents.new_columns, spec, space))
+                await self.store.record_spec(table, spec)
+                await table.mutate(0, partial(contents.add_columns, spec, columns))
+                table.spec = spec
+            except BaseException:
+                self.budget.charge(-growth)
+                raise
+            finally:
+                table.memory.correct_to(contents.own_bytes)
 
     async def delete(self, container: str, name: str, uid: str, receipt: Receipt | None) -> None:
         async with self._changing:
@@ -284,4 +313,7 @@ def name_taken(occupant: Resource, name: str, remedy: str) -> AlreadyExistsError
 
 
 def _overhead(spec: Spec) -> int:
-    return _RESOURCE_BYTES + sum(_FIELD_BYTES + len(field.name) for field in spec.fields)
+    # A type takes an object for every few characters of its name.
+    types = 32 * sum(len(str(field.type)) for field in spec.fields if field.type)
+    names = sum(len(field.name) + len(field.arrow) for field in spec.fields)
+    return _RESOURCE_BYTES + _FIELD_BYTES * len(spec.fields) + names + types

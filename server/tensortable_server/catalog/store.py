@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tensortable_core.errors import DataLossError, Reason, TensorTableError, UnavailableError
 from tensortable_core.names import label
+from tensortable_core.spec import Spec
 from tensortable_server import work
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.receipts import Receipt
@@ -87,6 +88,13 @@ class Store:
                 self._attach(resource, await work.in_thread(lambda: directory.add(listing)))
 
             await work.uncancellable(add())
+
+    async def record_spec(self, resource: Resource, spec: Spec) -> None:
+        """Commits added fields. The resource's files stay, as what they lack reads as nulls."""
+        if (directory := self._directory) and (persistence := resource.persistence):
+            record = partial(directory.catalog.add_resource, resource.uid, resource.container, spec)
+            await work.in_thread(record)
+            persistence.files.spec = spec
 
     def is_persisted(self, resource: Resource) -> bool:
         """Whether the resource is ready to be named."""

@@ -85,7 +85,7 @@ class Node:
 
     def routes(self, alone: Iterable[Route]) -> list[Route]:
         """A lone server's routes, with the cluster's in place of those that use names."""
-        interceptors = (ShardInterceptor(self.etcd_catalog, self._name_lease),)
+        interceptors = (ShardInterceptor(self.etcd_catalog, self._name_lease, self.catalog),)
         routes = {each.method: replace(each, request_interceptors=interceptors) for each in alone}
         for method in (methods.LIST_RESOURCES, methods.BACKUP):
             routes[method] = refused(method, in_cluster)

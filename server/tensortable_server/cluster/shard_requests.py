@@ -23,6 +23,7 @@ from tensortable_core.wire.methods import Method
 from tensortable_server import work
 from tensortable_server.cluster.etcd_catalog import EtcdCatalog
 from tensortable_server.cluster.name_lease import NameLease
+from tensortable_server.cluster.shards import ShardCatalog
 
 # A shard's number, the count of shards, and keys that were sent to it.
 _Sent = tuple[int, int, Array]
@@ -34,6 +35,7 @@ class ShardInterceptor:
 
     etcd_catalog: EtcdCatalog
     name_lease: NameLease
+    catalog: ShardCatalog
 
     async def __call__(
         self, method: Method[Any, Any], first: Packet[Any], request: Packet[Any]
@@ -52,6 +54,8 @@ class ShardInterceptor:
             await self.etcd_catalog.wait_for(version)
             if needs_lease:
                 await self.name_lease.wait_until_held()
+            for target in chain.from_iterable(targets):
+                await self.catalog.catch_up_on_fields(target.shard)
         sent: list[_Sent] = []
         for (part, _), its_targets in zip(named, targets, strict=True):
             sent += self._keys_sent(part, its_targets)

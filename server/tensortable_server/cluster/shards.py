@@ -17,6 +17,8 @@ from tensortable_core.proto.cluster_pb2 import Checkup
 from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
 from tensortable_core.proto.resource_pb2 import Destination, Ref, Shard
 from tensortable_core.spec import Spec
+from tensortable_core.wire.specs import spec_from_message
+from tensortable_server import work
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import Store
@@ -76,7 +78,29 @@ class ShardCatalog(Catalog):
                 f"{self.node_id}, which has no files for it",
                 Reason.DAMAGED,
             )
+        if ref.spec_id and ref.spec_id != resource.spec.id:
+            if len(resource.spec.fields) <= len(record.spec.fields):
+                raise _outdated()
+            raise FailedPreconditionError(
+                f"its shards have fields that the restored catalog lacks; add them again, in the "
+                f"order of {quoted(resource.spec.field_names[len(record.spec.fields) :])}",
+                Reason.SPEC_MISMATCH,
+            )
         return resource
+
+    async def catch_up_on_fields(self, shard: Shard) -> None:
+        """Gives this node's shard any fields that the catalog has added to its table."""
+        record = self._view.resources.get(shard.uid)
+        table = self.local(record, shard.number) if record else None
+        if (
+            record
+            and table
+            and not table.unusable
+            and len(table.spec.fields) < len(record.spec.fields)
+        ):
+            with table.held():
+                fields = spec_from_message(record.spec).fields[len(table.spec.fields) :]
+                await work.uncancellable(self.add_fields(table, fields))
 
     def check_destination(self, destination: Destination) -> str:
         record = self._placed_here(destination.container, destination.shard)

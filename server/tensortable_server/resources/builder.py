@@ -9,7 +9,7 @@ from functools import partial
 from tensortable_core.arrays import Array
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import Column
-from tensortable_core.kernels.contents import contents_from
+from tensortable_core.kernels.contents import contents_from, with_added_fields
 from tensortable_core.kernels.recency import shift_to_local_clock
 from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.settings import NO_PROGRESS, NO_SETTINGS, Progress, Settings
@@ -101,5 +101,7 @@ class ContentsBuilder:
         progress = resource.progress if resource.contents else Progress(resource.spec.settings)
         if not self.resumed and progress != NO_PROGRESS:
             await work.in_thread(partial(self._start, contents, replace(progress, horizon=0), []))
+        if resource.spec is not self.spec:
+            await work.in_thread(partial(with_added_fields, contents, resource.spec, self._space))
         await writer.replace_contents(resource, contents, receipt, self._files)
         self._memory.correct_to(0)

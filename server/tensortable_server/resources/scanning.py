@@ -9,6 +9,7 @@ from tensortable_core.arrays import Array
 from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.kernels.scans import PointInTimeScan, Scan
 from tensortable_core.limits import format_bytes
+from tensortable_core.spec import Spec
 from tensortable_server.memory import Account
 from tensortable_server.resources.resource import Resource
 
@@ -18,12 +19,12 @@ _BYTES_PER_ROW = 8
 
 @asynccontextmanager
 async def scanning(
-    resource: Resource, *, at_one_instant: bool, with_state: bool = False
+    resource: Resource, spec: Spec, *, at_one_instant: bool, with_state: bool = False
 ) -> AsyncIterator[Scan]:
-    """Starts a scan, and counts its memory for as long as it is in use."""
+    """Starts a scan of the fields in `spec`, and counts its memory for as long as it is in use."""
     contents = resource.rows()
     if not (resource.spec.mutable and (at_one_instant or with_state)):
-        yield await resource.scan(resource.expiry_cost, lambda: Scan(contents))
+        yield await resource.scan(resource.expiry_cost, lambda: Scan(contents, spec))
         return
     # It may use the share of calls in transit, so that a full server can still be saved.
     if not resource.budget.has_room_for(nbytes := _BYTES_PER_ROW * contents.end):
@@ -47,7 +48,9 @@ async def scanning(
         try:
             await resource.scan(
                 4 * nbytes,
-                lambda: made.append(PointInTimeScan(contents, reserve, with_state=with_state)),
+                lambda: made.append(
+                    PointInTimeScan(contents, reserve, spec, with_state=with_state)
+                ),
             )
             yield made[0]
         finally:

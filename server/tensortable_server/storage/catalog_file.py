@@ -126,7 +126,7 @@ class CatalogFile:
         """Lists a resource before its folder is made, so an unlisted folder is never ours."""
         row = _checksummed(uid, container, spec_to_message(spec).SerializeToString())
         self.keep_ballast()
-        # It is there already if an earlier attempt could not make the folder.
+        # It is there already if it gains fields, or an earlier attempt could not make the folder.
         self._transact(
             lambda: self._database.execute("REPLACE INTO resources VALUES (?, ?, ?, ?)", row)
         )

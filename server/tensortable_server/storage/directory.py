@@ -26,7 +26,7 @@ from tensortable_server.storage.volume import (
 
 _log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FORMAT = "FORMAT"
 RESOURCES = "resources"
 # This file keeps a lost setting from opening a protected directory to everyone.

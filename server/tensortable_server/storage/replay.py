@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import takewhile
 
 from tensortable_core.arrays import concatenate, flatten
 from tensortable_core.errors import InvalidArgumentError, Reason
@@ -37,6 +39,11 @@ def replay(spec: Spec, contents: Contents, changes: Iterable[Change]) -> None:
 def _checked(spec: Spec, settings: Settings, size: int, change: Change) -> Change:
     """Checks a journaled change against the resource, as a call's arguments are checked."""
     is_removal = not change.values and spec.kind is not Kind.EMBEDDING
+    if 0 < (count := len(change.values)) < len(spec.fields):
+        # The table has gained fields since, if those that the change lacks can be null.
+        added = takewhile(spec.may_be_null, spec.fields[count:])
+        nulls = [field.zeros(change.keys.shape) for field in added]
+        change = replace(change, values=change.values + nulls)
     if not is_removal and len(change.values) != max(len(spec.fields), 1):
         raise InvalidArgumentError(f"a change has {len(change.values)} fields", Reason.BAD_MESSAGE)
     if spec.kind is Kind.MAP:

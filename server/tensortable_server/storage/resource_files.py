@@ -63,7 +63,7 @@ class ResourceFiles:
     def __init__(self, volume: Volume, path: Path, uid: str, spec: Spec) -> None:
         self.volume = volume
         self.path = path
-        self._spec = spec
+        self.spec = spec
         self.manifest = Manifest(uid, None, (), ())
         self.is_installed = False
         # Counts the calls of store(), each of which outdates a snapshot that is under way.
@@ -133,11 +133,11 @@ class ResourceFiles:
         try:
             snapshot = writer.write(contents) if contents else None
             manifest = replace(self.manifest, snapshot=snapshot, receipts=tuple(receipts))
-            if self._spec.mutable:
+            if self.spec.mutable:
                 self._install_with_new_journal(manifest, [])
             else:
                 # Mapped first, as nothing may fail once the manifest is in.
-                contents = map_snapshot(self.path, self._spec, snapshot) if snapshot else None
+                contents = map_snapshot(self.path, self.spec, snapshot) if snapshot else None
                 self._install(manifest, [])
             writer.paths.clear()
             self.generation += 1
@@ -190,7 +190,7 @@ class ResourceFiles:
     def load(self, meter: Meter, receipts: Receipts) -> Contents | None:
         """Reads and verifies everything, and changes nothing. Raises DataLossError."""
         manifest = read_manifest(self.path / MANIFEST, self.manifest.uid)
-        spec, snapshot = self._spec, manifest.snapshot
+        spec, snapshot = self.spec, manifest.snapshot
         may_be_empty = spec.kind is Kind.TABLE and not spec.mutable
         if bool(manifest.journals) != spec.mutable or not (snapshot or may_be_empty):
             raise damaged(self.path / MANIFEST, f"does not describe a {spec}")

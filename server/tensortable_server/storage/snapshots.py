@@ -25,6 +25,7 @@ from tensortable_core.kernels.contents import (
     open_columns,
     open_static,
     seed_of,
+    with_added_fields,
 )
 from tensortable_core.kernels.index import BLOCK
 from tensortable_core.kernels.rows import RowContents
@@ -118,12 +119,15 @@ def open_snapshot(directory: Path, spec: Spec, snapshot: Snapshot, meter: Meter)
         spec.check_settings(snapshot.progress.settings)
     except InvalidArgumentError as error:
         raise damaged(directory / MANIFEST, f"does not describe a {spec}: {error}") from None
+    current, spec = spec, _spec_when_written(spec, snapshot)
     if len(readers) != _array_count(spec, snapshot) or snapshot.rows > MAX_ELEMENTS:
         raise damaged(directory / MANIFEST, f"does not describe a {spec}")
     if spec.kind is Kind.MAP:
         return _open_map(readers[0], meter)
     if spec.mutable:
-        return _load_rows(directory, spec, snapshot, readers)
+        return with_added_fields(
+            _load_rows(directory, spec, snapshot, readers), current, Workspace()
+        )
     for reader in readers:
         reader.verify()
     contents = map_snapshot(directory, spec, snapshot)
@@ -131,6 +135,15 @@ def open_snapshot(directory: Path, spec: Spec, snapshot: Snapshot, meter: Meter)
     if isinstance(contents, TableContents):
         _check_index(readers[-2], contents)
     return contents
+
+
+def _spec_when_written(spec: Spec, snapshot: Snapshot) -> Spec:
+    """The specification without the last fields, if the snapshot has too few arrays for them."""
+    count, lacking = len(spec.fields), _array_count(spec, snapshot) - len(snapshot.arrays)
+    while spec.mutable and count and lacking > 0:
+        count -= 1
+        lacking -= len(buffer_layouts(spec.fields[count]))
+    return spec.before_adding_fields(count)
 
 
 def _fields(spec: Spec, snapshot: Snapshot) -> tuple[Field, ...]:

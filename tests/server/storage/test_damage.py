@@ -152,8 +152,8 @@ def test_a_second_server_on_one_directory_is_refused(data):
 
 def test_a_newer_format_is_refused(data):
     Server(data_dir=data).stop()
-    (data / "FORMAT").write_text("tensortable 3\n")
-    with pytest.raises(tt.FailedPreconditionError, match="format 2") as caught:
+    (data / "FORMAT").write_text("tensortable 4\n")
+    with pytest.raises(tt.FailedPreconditionError, match="format 3") as caught:
         Server(data_dir=data)
     assert caught.value.reason == Reason.NEWER_FORMAT
 

@@ -56,4 +56,4 @@ def test_a_server_moves_it_to_the_current_format_even_on_a_full_disk(copy, simul
     disk = simulate(tmp_path)
     disk.capacity = disk.used_bytes()
     assert recovered(copy) == CONTENTS
-    assert (copy / "FORMAT").read_text() == "tensortable 2\n"
+    assert (copy / "FORMAT").read_text() == "tensortable 3\n"

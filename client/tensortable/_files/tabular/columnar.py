@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tensortable._files import arrow_arrays
-from tensortable._files.arrow_arrays import ArrowArray, ArrowType, flat_arrow, is_list, unwrapped
+from tensortable._arrays import arrow_arrays
+from tensortable._arrays.arrow_arrays import ArrowArray, ArrowType, flat_arrow, is_list, unwrapped
 from tensortable._files.layout import METADATA_KEY, Layout
 from tensortable._files.origin import Origin
 from tensortable._files.tabular.frame import KEY_NAME, Choice, Content, Frame, are_numbered

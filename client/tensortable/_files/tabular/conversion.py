@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensortable._arrays import arrow_arrays
+from tensortable._arrays.arrow_arrays import ArrowArray, is_list, is_text, unwrapped
 from tensortable._arrays.casts import cast_numbers
 from tensortable._arrays.inputs import to_array
-from tensortable._files import arrow_arrays
-from tensortable._files.arrow_arrays import ArrowArray, is_list, is_text, unwrapped
 from tensortable._files.tabular.frame import Choice, Content, Frame
 from tensortable._files.tabular.spellings import parse_numbers, split_lists
 from tensortable_core.arrays import Array, Numbers, zeros

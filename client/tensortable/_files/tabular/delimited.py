@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensortable._files.arrow_arrays import ArrowArray, flat_arrow, nested
+from tensortable._arrays.arrow_arrays import ArrowArray, flat_arrow, nested
 from tensortable._files.headings import TypedHeading, unguarded
 from tensortable._files.options import Options
 from tensortable._files.rows import GuessedHeader

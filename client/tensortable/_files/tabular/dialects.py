@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
-from tensortable._files.arrow_arrays import ArrowArray
+from tensortable._arrays.arrow_arrays import ArrowArray
 from tensortable._files.headings import TypedHeading
 from tensortable._files.options import Options
 from tensortable._files.origin import Origin

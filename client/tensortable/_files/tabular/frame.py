@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from tensortable._files.arrow_arrays import ArrowArray
+from tensortable._arrays.arrow_arrays import ArrowArray
 from tensortable._files.layout import Layout
 from tensortable._files.origin import Origin
 from tensortable._files.rows import GuessedHeader

@@ -19,8 +19,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.json import ParseOptions, ReadOptions, read_json
 
+from tensortable._arrays.arrow_arrays import ArrowArray, ArrowType, arrow_type
 from tensortable._files import json_documents
-from tensortable._files.arrow_arrays import ArrowArray, ArrowType, arrow_type
 from tensortable._files.options import Options
 from tensortable._files.origin import Origin
 from tensortable._files.source import Source

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tensortable._arrays.arrow_arrays import ArrowArray, is_list
 from tensortable._files import checksums
-from tensortable._files.arrow_arrays import ArrowArray, is_list
 from tensortable._files.origin import Origin
 from tensortable._files.source import Source
 from tensortable._files.tabular.frame import rows_per_batch

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensortable._files.arrow_arrays import ArrowArray
+from tensortable._arrays.arrow_arrays import ArrowArray
 from tensortable_core.arrays import Numbers
 from tensortable_core.dtypes import DType
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensortable._files.arrow_arrays import ArrowArray, arrow_type, flat_arrow, numbers_of
+from tensortable._arrays.arrow_arrays import ArrowArray, arrow_type, flat_arrow, numbers_of
 from tensortable._files.tabular import spellings
 from tensortable._files.tabular.frame import EXACT_IN_FLOAT64, Choice, Content, Frame, integer_dtype
 from tensortable._files.tabular.spellings import ABSENT, Spelling, first_bytes, matches

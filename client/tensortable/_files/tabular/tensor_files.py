@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from tensortable._arrays.arrow_arrays import ArrowArray, to_arrow
 from tensortable._arrays.inputs import to_natural
-from tensortable._files.arrow_arrays import ArrowArray, to_arrow
 from tensortable._files.layout import Layout
 from tensortable._files.source import Source
 from tensortable._files.tabular.frame import Choice, Content, Frame, rows_per_batch

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tensortable._files.arrow_arrays import arrow_type, is_list, to_arrow
+from tensortable._arrays.arrow_arrays import arrow_type, is_list, to_arrow
 from tensortable._files.checksums import FooterChecksum
 from tensortable._files.writers.contents import Contents
 from tensortable_core.limits import MIB

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensortable._arrays.arrow_arrays import ArrowArray, flat_arrow, strings_of
 from tensortable._disks import temporary_file
-from tensortable._files.arrow_arrays import ArrowArray, flat_arrow, strings_of
 from tensortable._files.headings import NEEDS_GUARD, TypedHeading, guarded
 from tensortable._files.tabular.dialects import MAX_CELLS
 from tensortable._files.tabular.spellings import NOT_TEXT, TOTAL

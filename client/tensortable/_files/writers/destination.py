@@ -12,9 +12,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias, cast
 
+from tensortable._arrays.extras import needs_extra
 from tensortable._disks import as_exhaustion, is_disk_full
 from tensortable._files import checksums
-from tensortable._files.origin import needs_extra
 from tensortable._files.source import GZIP_MAGIC, is_url, without_secrets
 from tensortable_core.errors import (
     AlreadyExistsError,

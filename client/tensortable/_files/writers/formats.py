@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import BinaryIO, Literal, TypeAlias, cast, get_args
 
 from tensortable._arguments import checked_choice
-from tensortable._files.origin import needs_extra
+from tensortable._arrays.extras import needs_extra
 from tensortable._files.writers.contents import Contents
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
 

@@ -79,10 +79,19 @@ def is_text(kind: ArrowType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
+def is_binary(kind: ArrowType) -> bool:
+    is_sized = pa.types.is_fixed_size_binary(kind)
+    return is_sized or kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
 def is_list(kind: ArrowType) -> bool:
     lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
     is_any_list = isinstance(kind, lists | pa.ListViewType | pa.LargeListViewType)
     return is_any_list and not pa.types.is_map(kind)
+
+
+def is_permuted(tensors: ArrowType) -> bool:
+    return bool(tensors.permutation) and tensors.permutation != sorted(tensors.permutation)
 
 
 def is_spark_vector(kind: ArrowType) -> bool:
@@ -94,7 +103,7 @@ def is_spark_vector(kind: ArrowType) -> bool:
 def unwrapped(array: ArrowArray) -> ArrowArray:
     """Returns the same values, with no dictionary, run lengths or extension around them."""
     kind = array.type
-    if isinstance(kind, pa.FixedShapeTensorType):
+    if isinstance(kind, pa.FixedShapeTensorType) and not is_permuted(kind):
         rows, size = array.storage, array.storage.type.list_size
         tensors = nested(rows.values[rows.offset * size :], (len(rows), *kind.shape))
         return tensors if not rows.null_count else pc.if_else(rows.is_valid(), tensors, None)

@@ -1,0 +1,243 @@
+"""Arrow arrays, and whatever Arrow can read, as values of a column type. No value is changed."""
+
+import contextlib
+import uuid
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tensortable._arrays import arrow_arrays
+from tensortable._arrays.arrow_arrays import (
+    ArrowArray,
+    flat_arrow,
+    is_binary,
+    is_list,
+    is_spark_vector,
+    is_text,
+    numbers_of,
+    unwrapped,
+)
+from tensortable._arrays.arrow_types import is_uuid, type_to_arrow
+from tensortable._arrays.casts import cast_numbers
+from tensortable_core.arrays import Array, Mask, Numbers, zeros
+from tensortable_core.column_types import (
+    DATE,
+    ColumnType,
+    Decimal,
+    FixedList,
+    List,
+    Plain,
+    Struct,
+    Temporal,
+    children_of,
+    is_string,
+)
+from tensortable_core.dtypes import DType
+from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.typed_arrays import TypedArray, offsets_of
+
+# Arrow raises these for a value that it cannot convert. Its lack of memory is not among them.
+ARROW_MISFITS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
+_UNREADABLE = (*ARROW_MISFITS, TypeError, ValueError, OverflowError)
+
+
+def as_arrow(given: Any, type_: ColumnType) -> ArrowArray:
+    """A column of any library, or a list of Python's values. In pandas's, NaN is a null."""
+    if hasattr(given, "to_arrow"):
+        given = given.to_arrow()
+    if isinstance(given, np.ndarray) and given.ndim > 1:
+        return arrow_arrays.nested(as_arrow(given.reshape(-1), type_), given.shape)
+    if not isinstance(given, pa.Array | pa.ChunkedArray):
+        given = _read_objects(given, type_)
+    return given.combine_chunks() if isinstance(given, pa.ChunkedArray) else given
+
+
+def _read_objects(given: Any, type_: ColumnType) -> ArrowArray:
+    # Given a type, Arrow would cut off fractions of numbers and of seconds without a word.
+    if not _needs_telling(type_) or str(getattr(given, "dtype", "object")) != "object":
+        with contextlib.suppress(*_UNREADABLE):
+            return pa.array(given)
+    with contextlib.suppress(*_UNREADABLE):
+        return pa.array(given, type_to_arrow(_with_fractions(type_)))
+    try:
+        return pa.array(given, type_to_arrow(type_))
+    except _UNREADABLE as error:
+        raise _misfit(type_, quoted(str(error), 200)) from None
+
+
+def _with_fractions(type_: ColumnType) -> ColumnType:
+    """The type with room for the fractions that a later, checked conversion must refuse."""
+    if isinstance(type_, Struct):
+        return replace(type_, members=tuple(map(_with_fractions, type_.members)))
+    if isinstance(type_, FixedList | List):
+        return replace(type_, item=_with_fractions(type_.item))
+    if isinstance(type_, Temporal) and type_.unit in ("s", "ms"):
+        return replace(type_, unit="us")
+    is_number = isinstance(type_, Plain) and (type_.dtype.is_integer or type_.dtype.is_float)
+    return Plain(DType.FLOAT64) if is_number else type_
+
+
+def _needs_telling(type_: ColumnType) -> bool:
+    """Whether Arrow would misread Python's values: dicts as structs, or nanoseconds as micro."""
+    is_map = isinstance(type_, List) and type_.is_map
+    is_fine = isinstance(type_, Temporal) and type_.unit == "ns"
+    return is_map or is_fine or any(map(_needs_telling, children_of(type_)))
+
+
+def from_arrow(array: ArrowArray, type_: ColumnType) -> TypedArray:
+    """Converts an array to the type, or raises InvalidArgumentError."""
+    try:
+        return _converted(array, type_)
+    except ARROW_MISFITS as error:
+        raise _misfit(type_, quoted(str(error), 200)) from None
+
+
+def _misfit(type_: ColumnType, problem: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"it must be {quoted(str(type_))}; got {problem}", Reason.BAD_DTYPE)
+
+
+def _wrong_type(type_: ColumnType, array: ArrowArray) -> InvalidArgumentError:
+    return _misfit(type_, quoted(str(array.type)))
+
+
+def _converted(array: ArrowArray, type_: ColumnType) -> TypedArray:
+    if is_uuid(array.type) and type_ == Plain(DType.STR):
+        array = uuids_as_text(array.storage)
+    elif not is_spark_vector(array.type):
+        array = unwrapped(array)
+    elif not isinstance(type_, Struct):
+        if 0 in pc.struct_field(array, "type").to_pylist():
+            raise _misfit(type_, "a sparse vector")
+        array = unwrapped(array)
+    if array.null_count == len(array):
+        return _nulls(type_, len(array))
+    valid = numbers_of(array.is_valid()) if array.null_count else None
+    if isinstance(type_, Struct):
+        return TypedArray(type_, len(array), valid, children=_members(array, type_))
+    if isinstance(type_, FixedList | List):
+        return _lists(array, type_, valid)
+    if isinstance(type_, Plain) and type_.dtype.is_string:
+        return TypedArray(type_, len(array), valid, _strings(array, type_))
+    values = _scalars(array, type_)
+    if valid is not None:
+        values = values.copy()
+        values[~valid] = np.zeros((), values.dtype)
+    return TypedArray(type_, len(array), valid, values)
+
+
+def uuids_as_text(uuids: ArrowArray) -> ArrowArray:
+    texts = [each and str(uuid.UUID(bytes=each)) for each in uuids.to_pylist()]
+    return pa.array(texts, pa.large_string())
+
+
+def _nulls(type_: ColumnType, count: int) -> TypedArray:
+    valid = np.zeros(count, np.bool_) if count else None
+    if isinstance(type_, FixedList | List | Struct):
+        size = type_.size if isinstance(type_, FixedList) else int(isinstance(type_, Struct))
+        children = tuple(_nulls(child, count * size) for child in children_of(type_))
+        offsets = np.zeros(count + 1, np.int64) if isinstance(type_, List) else None
+        return TypedArray(type_, count, valid, None, offsets, children)
+    if isinstance(type_, Plain) and is_string(type_):
+        return TypedArray(type_, count, valid, zeros(type_.dtype, (count,)))
+    return TypedArray(type_, count, valid, np.zeros(count, type_.stored))
+
+
+def _members(array: ArrowArray, type_: Struct) -> tuple[TypedArray, ...]:
+    """A struct's members by name. One that the array lacks is null."""
+    if not pa.types.is_struct(array.type):
+        raise _wrong_type(type_, array)
+    given = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
+    if len(given) < array.type.num_fields or given.keys() - set(type_.names):
+        raise _wrong_type(type_, array)
+    return tuple(
+        _converted(given[name], member) if name in given else _nulls(member, len(array))
+        for name, member in zip(type_.names, type_.members, strict=True)
+    )
+
+
+def _lists(array: ArrowArray, type_: FixedList | List, valid: Mask | None) -> TypedArray:
+    if pa.types.is_map(array.type):
+        entries = pa.StructArray.from_arrays(array.values.flatten(), ["key", "value"])
+        offsets = flat_arrow(numbers_of(array.offsets))
+        nulls = None if valid is None else flat_arrow(~valid)
+        array = pa.ListArray.from_arrays(offsets, entries, mask=nulls)
+    if not is_list(array.type):
+        raise _wrong_type(type_, array)
+    lengths, items = numbers_of(pc.list_value_length(array)).astype(np.int64), array.flatten()
+    if valid is not None:
+        lengths *= valid
+    if isinstance(type_, List):
+        child = _converted(items, type_.item)
+        if type_.is_map and (child.valid is not None or child.children[0].valid is not None):
+            raise _misfit(type_, "a null key")
+        return TypedArray(type_, len(array), valid, None, offsets_of(lengths), (child,))
+    if (is_wrong := (lengths != type_.size) & (True if valid is None else valid)).any():
+        raise _misfit(type_, f"a list of {lengths[is_wrong.argmax()]}")
+    if valid is not None:
+        is_present = valid.repeat(type_.size)
+        items = items if is_uuid(items.type) else unwrapped(items)
+        items = items.take(pa.array(is_present.cumsum() - 1, mask=~is_present))
+    return TypedArray(type_, len(array), valid, children=(_converted(items, type_.item),))
+
+
+def _strings(array: ArrowArray, type_: Plain) -> Array:
+    if array.type == pa.month_day_nano_interval():
+        array = array.view(pa.binary(16))
+    if not (is_text(array.type) or is_binary(array.type)):
+        raise _wrong_type(type_, array)
+    array = array.cast(arrow_arrays.arrow_type(type_.dtype))
+    if array.null_count:
+        array = array.fill_null(flat_arrow(zeros(type_.dtype, (1,)))[0])
+    return arrow_arrays.strings_of(array)
+
+
+def _scalars(array: ArrowArray, type_: Plain | Temporal | Decimal) -> Numbers:
+    """The stored numbers. Those under a null are arbitrary."""
+    types, kind = pa.types, array.type
+    if isinstance(type_, Temporal):
+        return _times(array, type_)
+    if isinstance(type_, Decimal):
+        if not (types.is_decimal(kind) or types.is_integer(kind) or is_text(kind)):
+            raise _wrong_type(type_, array)
+        array = array.cast(pa.decimal128(20, 0)) if types.is_integer(kind) else array
+        array = array.cast(type_to_arrow(type_))
+        width = array.type.byte_width
+        return np.ndarray(
+            len(array), type_.stored, array.buffers()[1], array.offset * width, width
+        ).copy()
+    if types.is_decimal(kind):
+        array = array.cast(pa.float64() if type_.dtype.is_float else pa.int64())
+    elif not (types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)):
+        raise _wrong_type(type_, array)
+    numbers = numbers_of(array)
+    if array.null_count and numbers.dtype != type_.stored:
+        numbers = np.where(numbers_of(array.is_valid()), numbers, np.zeros((), numbers.dtype))
+    return cast_column(numbers, type_.dtype)
+
+
+def _times(array: ArrowArray, type_: Temporal) -> Numbers:
+    kind = array.type
+    if not (is_text(kind) or pa.types.is_temporal(kind)):
+        raise _wrong_type(type_, array)
+    times = array.cast(type_to_arrow(type_))
+    # Arrow's check lets a timestamp lose its time of day, or its date.
+    loses_part = pa.types.is_timestamp(kind) and type_.kind != "timestamp"
+    if loses_part and not (type_ == DATE and times.cast(kind).equals(array)):
+        raise _wrong_type(type_, array)
+    return numbers_of(times.view(pa.from_numpy_dtype(type_.stored)))
+
+
+def cast_column(numbers: Numbers, dtype: DType) -> Numbers:
+    """As cast_numbers, but whole floats become integers: pandas has no other way to hold a gap."""
+    if numbers.dtype == dtype.numpy:
+        return numbers
+    if numbers.dtype.kind == "f" and not dtype.is_float:
+        # Past this, it may be an integer that was rounded on its way into the column.
+        exact = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+        if not (fits := (np.abs(numbers) < exact) & (numbers == np.trunc(numbers))).all():
+            raise _misfit(Plain(dtype), str(numbers[fits.argmin()]))
+        numbers = numbers.astype(np.int64)
+    return cast_numbers(numbers, dtype, "values")

@@ -1,0 +1,1 @@
+from tests.client.columns.test_keys import *  # noqa: F403

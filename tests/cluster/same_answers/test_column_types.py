@@ -1,0 +1,1 @@
+from tests.client.columns.test_types import *  # noqa: F403

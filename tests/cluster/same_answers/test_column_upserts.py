@@ -1,0 +1,1 @@
+from tests.client.columns.test_upserts import *  # noqa: F403
