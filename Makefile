@@ -116,7 +116,8 @@ PIN_FOR_FEAST = sed -n 's/^\(.*==\).*/^\1/p' requirements/feast.txt | grep -v -f
 
 .venv-bench/ready: $(INPUTS)
 	$(VENV)
-	$(INSTALL) $(PINNED) -e '.[server,files]' -r requirements/bench.txt
+	$(PIN_FOR_FEAST)
+	$(INSTALL) -c $(@D)/constraints.txt -e '.[server,files]' -r requirements/bench.txt
 	@touch $@
 
 # $(call program,COMMAND,PACKAGE) takes a program from conda-forge, unless it is on the PATH. If

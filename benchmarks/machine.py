@@ -11,7 +11,16 @@ from pathlib import Path
 from benchmarks.processes import ALLOCATOR
 from benchmarks.roster import valkey_program
 
-_PACKAGES = ("tensortable", "grpcio", "numpy", "tensorflow-cpu", "pyarrow", "redis", "hiredis")
+_PACKAGES = (
+    "tensortable",
+    "grpcio",
+    "numpy",
+    "tensorflow-cpu",
+    "pyarrow",
+    "redis",
+    "hiredis",
+    "feast",
+)
 
 
 def describe() -> dict[str, str]:

@@ -6,6 +6,7 @@ from benchmarks.run import Run
 from benchmarks.workloads import (
     cluster,
     durability,
+    feature_store,
     growth,
     interference,
     loading,
@@ -24,6 +25,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "overhead": overhead.overhead,
     "train": training.train,
     "load": loading.load,
+    "feast": feature_store.feast,
     "memory": growth.memory,
     "scaling": growth.scaling,
     "clients": growth.clients,

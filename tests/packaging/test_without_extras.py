@@ -37,7 +37,9 @@ def test_it_serves_trains_and_loads_and_names_the_extra_that_a_format_needs(tmp_
     assert "pip install 'tensortable[files]'" in done.stderr
 
 
-@pytest.mark.parametrize(("extra", "library"), [("ray", "ray"), ("spark", "pyspark")])
+@pytest.mark.parametrize(
+    ("extra", "library"), [("feast", "feast"), ("ray", "ray"), ("spark", "pyspark")]
+)
 def test_an_adapter_names_its_extra(extra, library):
     program = f"import sys; sys.modules['{library}'] = None; import tensortable.{extra}"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
