@@ -1,5 +1,6 @@
 """A long write is applied in steps. Between them, readers see all of it, and scans wait."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -153,3 +154,21 @@ def test_a_stored_table_is_the_same_after_long_writes_and_a_restart(tmp_path, pa
         handle.configure(max_rows=30)
     with Server(data_dir=tmp_path) as server, tt.connect(server.address) as client:
         assert sorted(client.open_table("t").export()[0]) == KEYS[1::2][-30:].tolist()
+
+
+def test_a_large_map_is_freed_in_a_thread_and_a_write_that_needs_its_room_retries(monkeypatch):
+    may_free, discard = threading.Event(), resource._discard
+    monkeypatch.setattr(resource, "_discard", lambda held: may_free.wait(30) and discard(held))
+    value = np.zeros(10 << 20, np.uint8)
+    with Server(memory_limit="16MiB") as server, tt.connect(server.address) as client:
+        first, second = client.create_map("first"), client.create_map("second")
+        first.insert(0, value)
+        first.delete()
+        with ThreadPoolExecutor(1) as threads:
+            inserting = threads.submit(second.insert, 0, value)
+            assert wait([inserting], 0.2).not_done
+            assert not second.has_key(0)
+            may_free.set()
+            assert inserting.result()
+        with pytest.raises(tt.ResourceExhaustedError):
+            second.insert(1, value)

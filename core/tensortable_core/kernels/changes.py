@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import TypeAlias
 
 from tensortable_core.arrays import Array
@@ -11,9 +12,10 @@ from tensortable_core.settings import Progress
 
 # Each next() does a few milliseconds of work, during which nobody may be reading.
 Steps: TypeAlias = Iterator[None]
+_NBYTES: Callable[[Array], int] = attrgetter("nbytes")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Change:
     """Checked rows to store under keys, or with no values, keys to remove.
 
@@ -29,10 +31,10 @@ class Change:
 
     @property
     def nbytes(self) -> int:
-        return self.keys.nbytes + sum(array.nbytes for array in self.values + self.state)
+        return sum(map(_NBYTES, self.values + self.state), self.keys.nbytes)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Edit:
     """What makes one change. No other edit may come between its planning and its last step.
 

@@ -218,8 +218,13 @@ class RowContents(ABC):
 
     def working_bytes(self, change: Change) -> int:
         """Roughly the most temporary memory that planning and applying the change take."""
-        text = sum(a.nbytes for a in (change.keys, *change.values) if isinstance(a, Strings))
-        return 64 * len(change.keys) + 4 * text
+        nbytes = 64 * len(change.keys)
+        for array in (change.keys, *change.values):
+            if isinstance(array, Strings):
+                nbytes += 4 * array.nbytes
+        for column in self.state if change.values else ():
+            nbytes += len(change.keys) * column.field.row_bytes
+        return nbytes
 
     @property
     @abstractmethod

@@ -6,11 +6,12 @@ probed once, and each write works on copies of the rows as the earlier writes ha
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
+from typing import cast
 
 import numpy as np
 
@@ -65,9 +66,7 @@ class Write:
 
     def working_bytes(self, contents: Contents) -> int:
         """Roughly the most temporary memory that planning and applying take."""
-        state = contents.state if isinstance(contents, RowContents) and self.given.values else []
-        state_bytes = sum(len(self.given.keys) * column.field.row_bytes for column in state)
-        return contents.working_bytes(self.given) + state_bytes
+        return contents.working_bytes(self.given)
 
     def resolved(self, contents: Contents) -> Write:
         """The write that this one comes to on the contents as they are, before its group."""
@@ -82,7 +81,7 @@ class EntryWrite(Write):
         self.keep_existing = keep_existing
 
 
-class RowWrite(Write, ABC):
+class RowWrite(Write):
     """A write to a table or an embedding."""
 
     @abstractmethod
@@ -160,8 +159,7 @@ class _Arithmetic(RowWrite):
             places = pending.places_of(position, deltas.keys)
             stored, *state = pending.take(places)
             rows = stored.astype(spec.working_dtype.numpy, copy=False)
-            with np.errstate(all="ignore"):
-                arrays = [self._compute(pending, deltas, places, rows, state), *state]
+            arrays = [self._compute(pending, deltas, places, rows, state), *state]
             pending.put(places, arrays)
             position += len(deltas.keys)
         if len(self._parts) > 1:
@@ -243,7 +241,9 @@ def plan_writes(contents: Contents, writes: Sequence[Write]) -> Plan:
     if not any(write.given.values for write in writes):
         removal = Change(_joined([write.given.keys for write in writes]), [])
         return Plan([write.given for write in writes], contents.plan(removal))
-    return _plan_rows(contents, [w for w in writes if isinstance(w, RowWrite)])
+    # Results are checked to be finite, so numpy need not warn.
+    with np.errstate(all="ignore"):
+        return _plan_rows(contents, cast("list[RowWrite]", writes))
 
 
 def _check_share_no_key(writes: Sequence[Write]) -> None:
@@ -328,13 +328,21 @@ class _PendingRows:
             return np.arange(self.starts[-1])
         return distinct.searchsorted(last)
 
+    @cached_property
+    def _latest(self) -> Indices:
+        """Scratch room for places_of(), with an entry for each distinct key."""
+        return np.empty(len(self.places.rows), np.int64)
+
     def places_of(self, start: int, keys: Array) -> Places:
         """Where in `arrays` these keys are, which begin at `start` among those of the group."""
         if len(keys) == self.starts[-1]:
             return self.places
         positions, last = self._positions[start : start + len(keys)], None
         if self.places.last is not None:
-            last = KeyBatch(positions, np.uint64(0)).last_occurrences()
+            # Of the numbers that are assigned to one position, the last stays.
+            self._latest[positions] = numbers = np.arange(len(keys))
+            if len(((latest := self._latest.take(positions)) != numbers).nonzero()[0]):
+                last = latest
         return Places.of(keys, positions.view(np.uint64), positions, last)
 
     def take(self, places: Places, first_column: int = 0) -> list[Numbers]:

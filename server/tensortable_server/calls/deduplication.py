@@ -6,7 +6,7 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from tensortable_core import limits
@@ -25,16 +25,22 @@ from tensortable_server import work
 from tensortable_server.receipts import Receipt
 
 
-@dataclass
+@dataclass(slots=True)
 class _LatestWrite:
     """A writer's latest write, with its outcome once it has one."""
 
     sequence: int
     expires: float
-    # Held while the write runs, so that a retry which overtakes it waits for its outcome.
-    running: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # While the write runs: a future for each retry that has overtaken it.
+    waiters: list[asyncio.Future[None]] | None = None
     reply: bytes | None = None
     refusal: Callable[[], TensorTableError] | None = None
+
+    async def wait(self) -> None:
+        """Waits until no attempt at it is running."""
+        while self.waiters is not None:
+            self.waiters.append(ended := asyncio.get_running_loop().create_future())
+            await ended
 
     def outcome(self, response: type[M]) -> Packet[M] | None:
         """Gives the remembered reply, raises the remembered refusal, or gives None."""
@@ -70,43 +76,46 @@ class Deduplicator:
     async def earlier(self, write_id: WriteId, response: type[M]) -> Packet[M] | None:
         """The outcome of this write, if it has one already."""
         write = self._entry(write_id)
-        async with write.running:
-            return write.outcome(response)
+        await write.wait()
+        return write.outcome(response)
 
     async def once(
         self, write_id: WriteId, response: type[M], perform: Callable[[], Awaitable[Packet[M]]]
     ) -> Packet[M]:
         """Performs the write unless it has an outcome. Once begun, it is never cut short."""
         write = self._entry(write_id)
-        async with write.running:
-            return write.outcome(response) or await work.uncancellable(
-                self._record(write_id.writer, write, perform)
-            )
+        if write.waiters is not None:
+            await write.wait()
+        if reply := write.outcome(response):
+            return reply
+        write.waiters = []
+        return await work.uncancellable(self._record(write_id.writer, write, perform))
 
     def _entry(self, write_id: WriteId) -> _LatestWrite:
         """Finds or makes a write's entry, and refuses a write that has been superseded."""
         if not self.is_complete:
             raise UnavailableError("the server is still loading its data", Reason.STARTING)
-        if not write_id.writer:
+        writer, sequence, latest = write_id.writer, write_id.sequence, self._latest
+        if not writer:
             return _LatestWrite(0, 0)
         check_writer(write_id)
         now = time.monotonic()
-        while self._latest and next(iter(self._latest.values())).expires < now:
-            self._forget(next(iter(self._latest)))
-        write = self._latest.get(write_id.writer)
-        if not write and len(self._latest) >= limits.MAX_WRITERS:
+        while latest and next(iter(latest.values())).expires < now:
+            self._forget(next(iter(latest)))
+        write = latest.get(writer)
+        if not write and len(latest) >= limits.MAX_WRITERS:
             raise _remembers_too_much(f"{limits.MAX_WRITERS:,} writers")
         if not write and self._reply_bytes >= limits.MAX_REPLY_BYTES:
             raise _remembers_too_much(f"{limits.format_bytes(limits.MAX_REPLY_BYTES)} of replies")
-        if write and write.sequence > write_id.sequence:
+        if write and write.sequence > sequence:
             raise FailedPreconditionError(
                 "its writer has since sent a later write", Reason.SUPERSEDED
             )
-        if not write or write.sequence < write_id.sequence:
-            self._forget(write_id.writer)
-            write = self._latest[write_id.writer] = _LatestWrite(write_id.sequence, now)
+        if not write or write.sequence < sequence:
+            self._forget(writer)
+            write = latest[writer] = _LatestWrite(sequence, now)
         write.expires = now + WRITE_MEMORY_SECONDS
-        self._latest.move_to_end(write_id.writer)
+        latest.move_to_end(writer)
         return write
 
     def _forget(self, writer: bytes) -> None:
@@ -124,6 +133,11 @@ class Deduplicator:
             if error.code is not UnavailableError.code:
                 write.refusal = partial(error_from_status, error.code, str(error), error.reason)
             raise
+        finally:
+            waiters, write.waiters = write.waiters or [], None
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
         write.reply = reply.head.SerializeToString()
         if self._latest.get(writer) is write:
             self._reply_bytes += len(write.reply)

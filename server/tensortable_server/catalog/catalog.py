@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 
@@ -112,21 +112,9 @@ class Catalog:
             raise refusals.no_such_uid(container, uid)
         return resource
 
-    @contextmanager
-    def using(self, ref: Ref, *kinds: Kind) -> Iterator[Resource]:
+    def using(self, ref: Ref, *kinds: Kind) -> _Use:
         """Holds a usable resource of one of these kinds for a call, and names it in any error."""
-        resource, noun = self.resolve(ref), "resource"
-        resource.begin_call()
-        try:
-            resource.spec.check_kind(*kinds)
-            resource.check_usable()
-            noun = str(resource.spec.kind)
-            yield resource
-        except TensorTableError as error:
-            error.about(label(noun, resource.container, ref.name))
-            raise
-        finally:
-            resource.end_call()
+        return _Use(self.resolve(ref), ref, kinds)
 
     def check_destination(self, destination: Destination) -> str:
         """Checks that a resource could go to the destination, and returns its container."""
@@ -306,6 +294,28 @@ class Catalog:
         for resource in list(self._by_uid.values()):
             resource.replace(None)
             resource.persistence = None
+
+
+class _Use:
+    """The context manager of Catalog.using(). Each write enters one, and a generator is slow."""
+
+    def __init__(self, resource: Resource, ref: Ref, kinds: tuple[Kind, ...]) -> None:
+        self._resource, self._ref = resource, ref
+        try:
+            resource.spec.check_kind(*kinds)
+            resource.check_usable()
+        except TensorTableError as error:
+            raise error.about(label("resource", resource.container, ref.name)) from None
+
+    def __enter__(self) -> Resource:
+        self._resource.begin_call()
+        return self._resource
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        resource = self._resource
+        if isinstance(error, TensorTableError):
+            error.about(label(resource.spec.kind, resource.container, self._ref.name))
+        resource.end_call()
 
 
 def name_taken(occupant: Resource, name: str, remedy: str) -> AlreadyExistsError:

@@ -17,8 +17,10 @@ import xxhash
 
 from tensortable_core.errors import InvalidArgumentError, TensorTableError
 from tensortable_core.kernels.changes import Change
+from tensortable_core.limits import KIB
 from tensortable_core.proto.backups_pb2 import JournalRecord
-from tensortable_core.wire.codec import Packet, decode, encode, size_of
+from tensortable_core.wire.codec import decode, size_of, tag_of
+from tensortable_core.wire.fields import Pieces, tensor_field
 from tensortable_core.wire.specs import progress_from_message, progress_to_message
 from tensortable_server.receipts import Receipt
 from tensortable_server.storage.volume import Volume, damaged, reading
@@ -29,6 +31,8 @@ _HEADER = struct.Struct("<QQ")
 _RECORD = struct.Struct("<QQ")
 # Sequence, expiry, length of the writer, length of the reply.
 _RECEIPT = struct.Struct("<QdII")
+_KEYS, _VALUES, _STATE = (tag_of(JournalRecord, name) for name in ("keys", "values", "state"))
+_MAX_JOINED_BYTES = 64 * KIB
 _NO_RECEIPT = Receipt(b"", 0, 0.0, b"")
 # One write: its results, and its receipt if it has an id.
 Record: TypeAlias = tuple[Change, Receipt | None]
@@ -46,7 +50,11 @@ class Journal:
         self.records = 0
 
     def _checksum(self, offset: int, length: int, body: Sequence[bytes | memoryview]) -> int:
-        digest = xxhash.xxh3_64(self._identity + struct.pack("<QQ", offset, length))
+        start = self._identity + struct.pack("<QQ", offset, length)
+        # Each update() gives up the GIL, and taking it back costs more than a small copy.
+        if length <= _MAX_JOINED_BYTES:
+            return xxhash.xxh3_64_intdigest(b"".join([start, *body]))
+        digest = xxhash.xxh3_64(start)
         for piece in body:
             digest.update(piece)
         return digest.intdigest()
@@ -137,11 +145,17 @@ def _encode(change: Change, receipt: Receipt | None) -> list[bytes | memoryview]
     """A record's body, in pieces."""
     receipt = receipt or _NO_RECEIPT
     lengths = len(receipt.writer), len(receipt.reply)
-    head = JournalRecord(progress=progress_to_message(change.progress) if change.progress else None)
-    return [
-        _RECEIPT.pack(receipt.sequence, receipt.expires, *lengths) + receipt.writer + receipt.reply,
-        *encode(Packet(head, keys=change.keys, values=change.values, state=change.state)),
-    ]
+    start = _RECEIPT.pack(receipt.sequence, receipt.expires, *lengths) + receipt.writer
+    pieces: Pieces = [start + receipt.reply]
+    if change.progress:
+        head = JournalRecord(progress=progress_to_message(change.progress))
+        pieces.append(head.SerializeToString())
+    pieces += tensor_field(_KEYS, change.keys)
+    for array in change.values:
+        pieces += tensor_field(_VALUES, array)
+    for array in change.state:
+        pieces += tensor_field(_STATE, array)
+    return pieces
 
 
 def _parse(body: memoryview) -> Record:
