@@ -10,10 +10,16 @@ from tensortable_server import Server
 from tests.support.clock import clock  # noqa: F401
 
 
+def pytest_addoption(parser):
+    parser.addoption("--transport", choices=["grpc", "direct"], help="in place of auto")
+
+
 @pytest.fixture(autouse=True)
-def _no_settings_from_the_shell(monkeypatch):
+def _no_settings_from_the_shell(monkeypatch, pytestconfig):
     for variable in [name for name in os.environ if name.startswith("TENSORTABLE_")]:
         monkeypatch.delenv(variable)
+    if transport := pytestconfig.getoption("transport"):
+        monkeypatch.setenv("TENSORTABLE_TRANSPORT", transport)
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.contenders.client import Call, Client
 from benchmarks.datasets import Array, Dataset
 from benchmarks.tasks import Task
-from tensortable._transport.streams import open_stream
+from tensortable._transport.grpc_streams import open_stream
 from tensortable_core.wire.options import CLIENT_OPTIONS, server_options
 from tensortable_server.listeners import max_connections
 from tensortable_server.work import shared_loop
@@ -55,7 +55,7 @@ class StreamClient(Client):
 
     def forms(self, task: Task) -> Mapping[str, Call]:
         def gather(ids: Array) -> Array:
-            self._stream.send(ids.tobytes(), is_last=True)
+            self._stream.send([ids.tobytes()], is_last=True)
             rows = np.empty((len(ids), task.dataset.width), np.float32)
             for start in range(0, len(ids), _PART_ROWS):
                 part = np.frombuffer(self._stream.receive() or b"", np.float32)

@@ -1,6 +1,7 @@
 """The options that client commands share, and the way from them to a resource."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -34,6 +35,14 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs."
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The resource's name.")]
 
 
+class _Transport(StrEnum):
+    """The choices of --transport."""
+
+    AUTO = "auto"
+    GRPC = "grpc"
+    DIRECT = "direct"
+
+
 _PANEL = "Credentials"
 _credential = partial(setting, rich_help_panel=_PANEL)
 
@@ -48,6 +57,13 @@ class Remote:
         "ADDRESS",
         "The server: host:port or unix:path. Of a cluster, any nodes, with commas.",
         DEFAULT_ADDRESS,
+    )
+    transport: _Transport = setting(
+        "TENSORTABLE_TRANSPORT",
+        "auto|grpc|direct",
+        "With auto, calls take the direct transport where they can.",
+        _Transport.AUTO,
+        case_sensitive=False,
     )
     token: str | None = _credential(
         "TENSORTABLE_TOKEN", "TOKEN", "Prefer the variable: other users can see a command line."
@@ -80,6 +96,7 @@ class Remote:
             token=self.token,
             tls=tt.Tls(*files) if self.tls or any(files) else None,
             insecure=self.insecure,
+            transport=self.transport.value,
         )
 
 

@@ -21,6 +21,7 @@ from tensortable_cli.commands.load import load
 from tensortable_cli.commands.names import info, ls, publish, reset, rm
 from tensortable_cli.commands.serve import serve
 from tensortable_cli.commands.token import token
+from tensortable_cli.commands.transport import transport
 from tensortable_cli.commands.wait import wait
 from tensortable_cli.options import with_option_groups
 from tensortable_cli.output import print_error, print_line
@@ -51,7 +52,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: tuple[Callable[..., None], ...] = (
-    *(serve, load, export, publish, ls, info, find, rm, reset, wait),
+    *(serve, load, export, publish, ls, info, find, rm, reset, wait, transport),
     *(backup, restore, check, token),
 )
 for _command in _COMMANDS:

@@ -18,7 +18,7 @@ from tensortable._handles.tensor_map import TensorMap
 from tensortable._mirrors.mirror import EmbeddingMirror, TableMirror
 from tensortable._parallel_load import ParallelLoad
 from tensortable._transport.tls import Tls
-from tensortable._values import Holder, LoadPart, OovBuckets, ResourceInfo
+from tensortable._values import Holder, LoadPart, OovBuckets, ResourceInfo, TransportInfo
 from tensortable_core.errors import (
     AlreadyExistsError,
     DataLossError,
@@ -66,6 +66,7 @@ __all__ = [
     "TensorMap",
     "TensorTableError",
     "Tls",
+    "TransportInfo",
     "UnauthenticatedError",
     "UnavailableError",
     "Uniform",

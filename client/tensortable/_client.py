@@ -30,7 +30,7 @@ from tensortable._parallel_load import Opening, ParallelLoad
 from tensortable._session import Session, Settings
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.tls import Tls
-from tensortable._values import ResourceInfo
+from tensortable._values import TransportInfo, ResourceInfo
 from tensortable_core import settings as training
 from tensortable_core.initializers import Initializer
 from tensortable_core.names import DEFAULT_CONTAINER, checked_container
@@ -51,6 +51,7 @@ def connect(
     token: str | None = None,
     tls: Tls | None = None,
     insecure: bool | None = None,
+    transport: Literal["auto", "grpc", "direct"] | None = None,
 ) -> Client:
     """A client of the server at `address`: "host:port" or "unix:path". It connects on first use.
 
@@ -61,13 +62,16 @@ def connect(
     all. `casting="no"` refuses arrays that do not have the resource's dtype already. `token`
     falls back to TENSORTABLE_TOKEN. Off loopback it needs `tls`, unless `insecure` or
     TENSORTABLE_INSECURE allows it in the clear.
+
+    `transport` falls back to TENSORTABLE_TRANSPORT, then to "auto", which sends calls on a direct
+    connection where the server offers one that can be reached, and otherwise on gRPC.
     """
     if insecure is not None:
         insecure = checked_flag(insecure, "insecure")
     if container is None:
         container = os.environ.get("TENSORTABLE_CONTAINER", DEFAULT_CONTAINER)
     settings = Settings(
-        endpoint=Endpoint.of(address, token, tls, insecure),
+        endpoint=Endpoint.of(address, token, tls, insecure, transport),
         timeout=math.inf if timeout is None else checked_amount(timeout, "timeout"),
         wait_for_ready=checked_flag(wait_for_ready, "wait_for_ready"),
         strict=checked_choice(casting, "casting", ("same_kind", "no")) == "no",
@@ -356,6 +360,11 @@ class Client:
     def list_containers(self, *, timeout: float | None = None) -> list[str]:
         """The containers that have a name in them, sorted."""
         return catalog.list_containers(self._session.begin(timeout))
+
+    def transports(self, *, timeout: float | None = None) -> list[TransportInfo]:
+        """Connects to the server, or to each node that is up, and says how, and why so."""
+        context = self._session.begin(timeout)
+        return context.connection.transports(context.deadline)
 
     def reset(self, *, timeout: float | None = None) -> None:
         """Deletes every name in this container. Pinned resources live on.

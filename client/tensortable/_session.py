@@ -25,6 +25,9 @@ from tensortable._transport.forks import gate
 from tensortable._transport.pins import Pins
 from tensortable._transport.pool import TunnelPool, closed_error
 from tensortable._transport.tunnel import FoundClusterError, Tunnel
+from tensortable._values import TransportInfo
+from tensortable_core.proto.catalog_pb2 import ListContainersRequest
+from tensortable_core.wire import methods
 from tensortable_core.errors import (
     DeadlineExceededError,
     NotFoundError,
@@ -200,6 +203,14 @@ class Connection:
             traceback.clear_frames(error.__traceback__)
             raise
         return result
+
+    def transports(self, deadline: Deadline) -> list[TransportInfo]:
+        """Makes a call on each server, and returns the transports that are then open."""
+        call = unary(methods.LIST_CONTAINERS, ListContainersRequest())
+        self.call(call, deadline)
+        if self._router:
+            self._router.call_every_node(call, deadline)
+        return self.tunnels.transports()
 
     def _route_to_cluster(self) -> Router:
         # Imported only now, as most clients never need it.

@@ -157,3 +157,15 @@ def info_from(description: Description) -> ResourceInfo:
         names=tuple(description.names),
         holders=tuple(Holder(each.client, each.address, each.pins) for each in description.holders),
     )
+
+
+@dataclass(frozen=True)
+class TransportInfo:
+    """How a client's calls reach one server, and why."""
+
+    # The server's gRPC address.
+    server: str
+    name: Literal["grpc", "direct"]
+    # What the calls are sent to.
+    address: str
+    reason: str

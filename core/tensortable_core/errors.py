@@ -61,6 +61,7 @@ class Reason(StrEnum):
     MUTABLE = auto()
     FIELDS_ADDED = auto()
     NAME_MOVED = auto()
+    NO_DIRECT_TRANSPORT = auto()
     NO_OPTIMIZER = auto()
     NOT_INITIALIZED = auto()
     NULL_VALUE = auto()

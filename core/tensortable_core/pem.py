@@ -74,6 +74,27 @@ def check_dates(source: Path, chain: bytes) -> None:
         raise _bad(source, "TLS certificate", f"is valid only from {start} to {end}")
 
 
+@functools.lru_cache(maxsize=8)
+def ssl_context(
+    ca: bytes | None, key: bytes | None, chain: bytes | None, *, is_server: bool
+) -> ssl.SSLContext:
+    """Makes a context that checks its peer as gRPC does with the same files."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if is_server else ssl.PROTOCOL_TLS_CLIENT)
+    context.options |= ssl.OP_NO_RENEGOTIATION
+    if is_server:
+        # A ticket would make an idle connection readable, which a client takes for its end.
+        context.num_tickets = 0
+    if ca:
+        context.load_verify_locations(cadata=only_certificates(ca).decode("ascii"))
+        context.verify_mode = ssl.CERT_REQUIRED
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    elif not is_server:
+        context.load_default_certs()
+    if key and chain:
+        load_identity(context, key, only_certificates(chain))
+    return context
+
+
 def load_identity(context: ssl.SSLContext, key: bytes, chain: bytes) -> None:
     """Loads a key and its chain into a context, through the file that `ssl` insists on."""
     file, path = _scratch_file()

@@ -7,6 +7,7 @@ import resource
 import socket
 from urllib.parse import unquote
 
+from tensortable_core.addresses import host_and_port, is_unix, socket_path
 from tensortable_core.errors import Reason, UnavailableError
 
 _LARGEST_OPTION = 1 << 30
@@ -34,10 +35,9 @@ def max_connections() -> int:
 def is_taken(address: str) -> bool:
     # gRPC reports every other kind of fault itself.
     with contextlib.suppress(OSError, UnicodeError):
-        if address.startswith("unix:"):
-            return _has_listener(unquote(address.removeprefix("unix:")))
-        host, _, port = address.rpartition(":")
-        return _is_partly_bound(host.strip("[]"), int(port))
+        if is_unix(address):
+            return _has_listener(unquote(socket_path(address)))
+        return _is_partly_bound(*host_and_port(address))
     return False
 
 

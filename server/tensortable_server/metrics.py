@@ -20,6 +20,7 @@ from tensortable_server.resources.persistence import Persistence
 from tensortable_server.resources.resource import Resource
 from tensortable_server.transport.dispatcher import Dispatcher
 from tensortable_server.transport.standard_services import Health
+from tensortable_server.transport.tunnel import Tunnel
 
 # Undamaged resources past this many get no series, which bounds a scrape's size.
 MAX_NAMES = 1000
@@ -53,6 +54,7 @@ class Metrics:
     calls: CallCounts
     catalog: Catalog
     dispatcher: Dispatcher
+    tunnel: Tunnel
     health: Health
     keyring: Keyring | None
     certificates: Certificates | None
@@ -82,6 +84,10 @@ class Metrics:
         catalog, budget = self.catalog, self.catalog.budget
         yield _gauge("serving", "0 while loading or draining.", self.health.is_serving)
         yield _gauge("calls_in_flight", "Calls that are running.", self.dispatcher.in_flight)
+        tunnels = _family("tunnels", "Clients' open streams.", "transport")
+        for transport, count in self.tunnel.open.items():
+            tunnels.add_metric([transport], count)
+        yield tunnels
         yield _gauge("memory_limit_bytes", "The memory limit.", budget.limit)
         yield _gauge("memory_kept_limit_bytes", "What resources may hold of it.", budget.kept_limit)
         yield _gauge("memory_kept_bytes", "What resources hold.", budget.kept)

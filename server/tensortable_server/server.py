@@ -24,6 +24,7 @@ from tensortable_server.cluster.options import Cluster
 from tensortable_server.listeners import check_descriptors_to_start
 from tensortable_server.memory import checked_limit, default_limit
 from tensortable_server.service import Service, Settings
+from tensortable_server.transport.direct import DirectSettings
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -42,6 +43,10 @@ class Server:
     demands a token from that file. All are paths, and are read again as they change.
     `metrics_listen` is the host:port for Prometheus. With `cluster`, it is a node of one.
 
+    The direct transport is offered on a private unix socket, so to this host only. `direct_listen`
+    offers it on that address instead, and `direct_advertise` is what clients are told to dial, if
+    that differs. `direct=False` turns it off.
+
     An address other than a loopback one needs TLS with tokens or client certificates, or else
     `insecure`. `insecure_metrics` allows only the metrics there. A `data_dir` that was served with
     tokens or client certificates opens without them only with `drop_auth`.
@@ -59,6 +64,9 @@ class Server:
         tls_client_ca: _Path | None = None,
         tokens: _Path | None = None,
         metrics_listen: str | None = None,
+        direct: bool = True,
+        direct_listen: str | None = None,
+        direct_advertise: str | None = None,
         cluster: Cluster | None = None,
         insecure: bool = False,
         insecure_metrics: bool = False,
@@ -69,9 +77,10 @@ class Server:
                 f"lease_seconds must be above 0 and finite; got {lease_seconds}", Reason.BAD_VALUE
             )
         # The text "0", as from a variable, would count as true.
-        if not all(isinstance(each, bool) for each in (insecure, insecure_metrics, drop_auth)):
+        switches = direct, insecure, insecure_metrics, drop_auth
+        if not all(isinstance(each, bool) for each in switches):
             raise InvalidArgumentError(
-                "insecure, insecure_metrics and drop_auth must be True or False",
+                "direct, insecure, insecure_metrics and drop_auth must be True or False",
                 Reason.BAD_ARGUMENT,
             )
         self._address = checked_address(address)
@@ -85,8 +94,10 @@ class Server:
             cluster,
             insecure,
             drop_auth,
+            _checked_direct(direct, direct_listen, direct_advertise),
         )
-        risk = risk_of(address, has_tls=bool(tls_cert), has_auth=bool(tokens or tls_client_ca))
+        protection = {"has_tls": bool(tls_cert), "has_auth": bool(tokens or tls_client_ca)}
+        risk = risk_of(address, **protection) or risk_of(direct_listen or address, **protection)
         if not insecure:
             check_exposure(risk, metrics_listen, insecure_metrics=insecure_metrics)
         if cluster is not None:
@@ -109,6 +120,12 @@ class Server:
         return self._settings.metrics_address
 
     @property
+    def direct_address(self) -> str | None:
+        """Where the direct transport listens, if it is on and the server is serving."""
+        service = self._service
+        return service.direct.address if service and service.direct else None
+
+    @property
     def memory_limit(self) -> int:
         """The memory limit, in bytes."""
         return self._settings.memory_limit
@@ -123,6 +140,9 @@ class Server:
                 self._address = self._service.address
                 if metrics := self._service.metrics:
                     self._settings = replace(self._settings, metrics_address=metrics.address)
+                if (direct := self._settings.direct) and direct.listen:
+                    direct = replace(direct, listen=self.direct_address)
+                    self._settings = replace(self._settings, direct=direct)
                 atexit.register(self.stop)
 
     def stop(self) -> None:
@@ -167,6 +187,21 @@ def _checked_tls(cert: _Path | None, key: _Path | None, client_ca: _Path | None)
     if cert or key or client_ca:
         raise InvalidArgumentError("TLS needs both tls_cert and tls_key", Reason.BAD_ARGUMENT)
     return None
+
+
+def _checked_direct(
+    is_on: bool, listen: str | None, advertise: str | None
+) -> DirectSettings | None:
+    if listen is not None and not is_on:
+        problem = "direct_listen is given, but the direct transport is turned off"
+    elif advertise is not None and listen is None:
+        problem = "direct_advertise needs direct_listen"
+    elif advertise is not None and checked_address(advertise).endswith(":0"):
+        problem = "direct_advertise needs the port that clients are to dial, not 0"
+    else:
+        listen = None if listen is None else checked_address(listen)
+        return DirectSettings(listen, advertise) if is_on else None
+    raise InvalidArgumentError(problem, Reason.BAD_ARGUMENT)
 
 
 def _checked_metrics_address(address: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from tensortable_server.access.callers import bind_write_ids
 from tensortable_server.access.certificates import Certificates, TlsFiles
 from tensortable_server.access.guard import Guard
 from tensortable_server.access.keyring import Keyring
+from tensortable_server.access.tickets import Tickets
 from tensortable_server.calls.batch_calls import BatchCalls
 from tensortable_server.calls.catalog_calls import CatalogCalls
 from tensortable_server.calls.deduplication import Deduplicator
@@ -36,6 +38,7 @@ from tensortable_server.memory import MemoryBudget
 from tensortable_server.monitoring.calls import CallCounts
 from tensortable_server.resources.snapshotting import snapshot_if_due
 from tensortable_server.storage.directory import CLIENT_CERTIFICATES, TOKENS, Auth
+from tensortable_server.transport.direct import DirectListener, DirectSettings
 from tensortable_server.transport.dispatcher import Dispatcher
 from tensortable_server.transport.plain import plain_handlers
 from tensortable_server.transport.standard_services import Health, Reflection
@@ -63,6 +66,7 @@ class Settings:
     cluster: Cluster | None
     insecure: bool
     drop_auth: bool
+    direct: DirectSettings | None
 
     @property
     def auth(self) -> Auth:
@@ -82,7 +86,7 @@ class Service:
         try:
             if settings.metrics_address:
                 service._serve_metrics(settings.metrics_address)
-            await service._recover()
+            await service._recover(settings.direct)
         except BaseException:
             await service.stop()
             raise
@@ -91,6 +95,7 @@ class Service:
     def __init__(self, address: str, settings: Settings) -> None:
         self.address = address
         self.metrics: MetricsListener | None = None
+        self.direct: DirectListener | None = None
         # These may refuse their files, so they come before the data directory is made and locked.
         self._keyring = keyring = Keyring(settings.tokens) if settings.tokens else None
         self._certificates = Certificates(settings.tls) if settings.tls else None
@@ -126,7 +131,8 @@ class Service:
         counts = self._counts if settings.metrics_address else None
         stall_seconds = max(settings.lease_seconds, _LEAST_STALL_SECONDS)
         self._dispatcher = Dispatcher(routes, self._budget, counts, stall_seconds)
-        self._tunnel = Tunnel(self._dispatcher, keyring, is_a_node=node is not None)
+        self._tickets = Tickets()
+        self._tunnel = Tunnel(self._dispatcher, keyring, self._tickets, is_a_node=node is not None)
         handlers = [self._tunnel.handler(), *plain_handlers(self._dispatcher, keyring)]
         self._grpc = grpc.aio.server(handlers=handlers, options=server_options(max_connections()))
         self._is_listening = False
@@ -143,6 +149,7 @@ class Service:
             self._counts,
             self.catalog,
             self._dispatcher,
+            self._tunnel,
             self._health,
             self._keyring,
             self._certificates,
@@ -150,7 +157,7 @@ class Service:
         )
         self.metrics = MetricsListener(address, metrics.read, lambda: self._health.is_serving)
 
-    async def _recover(self) -> None:
+    async def _recover(self, direct: DirectSettings | None) -> None:
         """Loads the stored resources. Each is readable once loaded, and writable once all are."""
         stored, receipts = await self._store.read_catalog(self._budget)
         for resource, names in stored:
@@ -159,7 +166,7 @@ class Service:
             await self._node.open(self._data_dir)
         else:
             check_is_alone(self._data_dir)
-        await self._listen()
+        await self._listen(direct)
         self._budget.is_enforced = False
         for resource, names in stored:
             await self._store.load(resource, names[0])
@@ -173,7 +180,12 @@ class Service:
             await self._node.join(self.address)
         self._health.report(is_serving=True)
 
-    async def _listen(self) -> None:
+    async def _listen(self, direct: DirectSettings | None) -> None:
+        if direct:
+            seconds = self._dispatcher.stall_seconds
+            self.direct = DirectListener(
+                direct, self._tunnel, self._tickets, self._certificates, seconds
+            )
         try:
             if self._certificates:
                 port = self._grpc.add_secure_port(self.address, self._certificates.credentials())
@@ -199,7 +211,8 @@ class Service:
             # gRPC can only stop what has started. Any other server logs itself as it is freed, and
             # a handler that keeps the record then crashes the process.
             await self._grpc.start()
-        await self._grpc.stop(_DRAIN_SECONDS)
+        direct = [self.direct.stop(_DRAIN_SECONDS)] if self.direct else []
+        await asyncio.gather(self._grpc.stop(_DRAIN_SECONDS), *direct)
         # A write that has begun outlives its call, and the directory stays locked until it ends.
         await self._dispatcher.wait_until_idle()
         if self.metrics:

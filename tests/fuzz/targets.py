@@ -112,11 +112,12 @@ class Frames:
 
     def seeds(self):
         for last in (False, True):
-            yield from (frame for frame, _ in to_frames([b"payload"], last=last, method="/a/b"))
+            for frame, _ in to_frames([b"payload"], last=last, method="/a/b"):
+                yield b"".join(frame)
 
     def run(self, data):
         with contextlib.suppress(InvalidArgumentError, ResourceExhaustedError):
-            frame, payload = read_frame(data)
+            frame, payload = read_frame(memoryview(data))
             assert frame.failure is None or error_from_failure(frame.failure).code
             if frame.size:
                 Joiner(frame.size).add(frame, payload)

@@ -5,7 +5,21 @@ import math
 import socket
 import threading
 
+from tensortable._transport import direct
+from tensortable_core.addresses import host_and_port, is_unix, socket_path
 from tests.support.processes import PATIENCE
+
+_PROXIES = {}
+_address_to_dial = direct.address_to_dial
+
+
+def _through_any_proxy(offered, dialled):
+    """Keeps this process's direct connections from going round a proxy."""
+    address = _address_to_dial(offered, dialled)
+    return _PROXIES[dialled].forward(address) if dialled in _PROXIES else address
+
+
+direct.address_to_dial = _through_any_proxy
 
 
 class Valve:
@@ -52,16 +66,23 @@ class Proxy:
     """Forwards its own `address` to the server's, through the valves `requests` and `replies`."""
 
     def __init__(self, server_address):
-        host, _, port = server_address.rpartition(":")
-        self._server = (host, int(port))
         self.requests, self.replies = Valve(), Valve()
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self._listener.settimeout(0.05)
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self._sockets, self._pumps = [], []
         self._lock = threading.Lock()
         self._is_closed = False
-        self._acceptor = _started(self._accept)
+        self._listeners, self._acceptors = {}, []
+        self._listening = threading.Lock()
+        self.address = self.forward(server_address)
+        _PROXIES[self.address] = self
+
+    def forward(self, target):
+        """An address that leads to `target` through the same valves."""
+        with self._listening:
+            if target not in self._listeners:
+                listener = self._listeners[target] = socket.create_server(("127.0.0.1", 0))
+                listener.settimeout(0.05)
+                self._acceptors.append(_started(self._accept, listener, target))
+            return f"127.0.0.1:{self._listeners[target].getsockname()[1]}"
 
     def cut(self):
         """Breaks every connection, losing what was held. New ones then work normally."""
@@ -78,8 +99,11 @@ class Proxy:
     def close(self):
         """Breaks every connection, and refuses new ones."""
         self._is_closed = True
-        self._acceptor.join()
-        self._listener.close()
+        _PROXIES.pop(self.address, None)
+        for acceptor in self._acceptors:
+            acceptor.join()
+        for listener in self._listeners.values():
+            listener.close()
         self.cut()
 
     def __enter__(self):
@@ -88,20 +112,21 @@ class Proxy:
     def __exit__(self, *exception):
         self.close()
 
-    def _accept(self):
+    def _accept(self, listener, target):
         while not self._is_closed:
             with contextlib.suppress(OSError):
-                self._connect(self._listener.accept()[0])
+                self._connect(listener.accept()[0], target)
 
-    def _connect(self, near):
-        far = socket.socket()
+    def _connect(self, near, target):
+        far = socket.socket(socket.AF_UNIX if is_unix(target) else socket.AF_INET)
         with self._lock:
             self._sockets += [near, far]
-            if far.connect_ex(self._server):
+            if far.connect_ex(socket_path(target) if is_unix(target) else host_and_port(target)):
                 _shut_down(near)
                 return
             for source, sink, valve in ((near, far, self.requests), (far, near, self.replies)):
-                sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                if sink.family == socket.AF_INET:
+                    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._pumps.append(_started(_pump, source, sink, valve))
 
 

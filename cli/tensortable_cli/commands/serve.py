@@ -35,7 +35,9 @@ class _LogFormat(StrEnum):
 
 
 _ACCESS = "Access"
+_DIRECT = "Direct transport"
 _access = partial(setting, rich_help_panel=_ACCESS)
+_direct = partial(setting, rich_help_panel=_DIRECT)
 _cluster = partial(setting, rich_help_panel="Cluster")
 
 
@@ -70,6 +72,25 @@ class _AccessOptions:
         "served with. It is needed once.",
         rich_help_panel=_ACCESS,
     )
+
+
+@dataclass(frozen=True)
+class _DirectOptions:
+    """The options that say where the direct transport is offered."""
+
+    direct_listen: str | None = _direct(
+        "TENSORTABLE_DIRECT_LISTEN",
+        "ADDRESS",
+        "Offer it on this host:port or unix:path.",
+        show_default="a unix socket, for this host only",
+    )
+    direct_advertise: str | None = _direct(
+        "TENSORTABLE_DIRECT_ADVERTISE",
+        "HOST:PORT",
+        "Where clients reach it, if not --direct-listen. The host 0.0.0.0 means the one that "
+        "they use for gRPC.",
+    )
+    no_direct: bool = switch("TENSORTABLE_NO_DIRECT", "Serve gRPC alone.", rich_help_panel=_DIRECT)
 
 
 @dataclass(frozen=True)
@@ -139,6 +160,7 @@ def serve(
     ),
     *,
     access: _AccessOptions,
+    direct: _DirectOptions,
     node: _ClusterOptions,
 ) -> None:
     """Run a server until SIGTERM or Ctrl-C.
@@ -157,6 +179,8 @@ def serve(
         raise typer.BadParameter(
             "it cannot go with --data-dir or TENSORTABLE_DATA_DIR", param_hint="--in-memory"
         )
+    if direct.direct_advertise and not direct.direct_listen:
+        raise typer.BadParameter("--direct-advertise needs it", param_hint="--direct-listen")
     cluster = node.as_cluster()
     directory = None if in_memory else data_dir or _DEFAULT_DATA_DIR
     log_to_stderr(as_json=log_format is _LogFormat.JSON)
@@ -178,6 +202,10 @@ def serve(
             memory_limit=memory_limit,
             lease_seconds=lease_seconds,
             metrics_listen=metrics_listen,
+            direct=not direct.no_direct,
+            # It wins over the addresses, which an image or a manifest may have set.
+            direct_listen=None if direct.no_direct else direct.direct_listen,
+            direct_advertise=None if direct.no_direct else direct.direct_advertise,
             cluster=cluster,
             **asdict(access),
         ) as server,
@@ -187,6 +215,9 @@ def serve(
             _log.info("clients need: %s", ", ".join(needed))
         if server.metrics_address:
             _log.info("metrics are at http://%s/metrics", server.metrics_address)
+        if server.direct_address:
+            where = server.direct_address if direct.direct_listen else "this host only"
+            _log.info("the direct transport is offered on %s", where)
         _log.info(
             "TensorTable %s, %s, with a memory limit of %s, listening on %s",
             tt.__version__,

@@ -69,7 +69,8 @@ class FanOut:
                 )
                 each.attempts.address = each.address
                 try:
-                    exchange = Exchange(self.tunnels, each.address, each.call)
+                    tunnel = self.tunnels.take(each.address, each.call)
+                    exchange = Exchange(self.tunnels, tunnel, each.call)
                     exchanges.callback(exchange.close)
                     exchange.send(each.within(deadline), each.write_id, each.attempts)
                     sent.append((each, exchange))

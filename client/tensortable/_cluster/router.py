@@ -7,6 +7,8 @@ from typing import Any
 
 from tensortable._cluster import batches, creation, descriptions, loads, maps, reads, scans, writes
 from tensortable._cluster.cluster import Cluster
+from tensortable._cluster.fan_out import NodeCall
+from tensortable_core.proto.cluster_pb2 import ResolveRequest
 from tensortable._transport.calls import Call
 from tensortable._transport.deadlines import Deadline
 from tensortable_core.errors import FailedPreconditionError, Reason
@@ -67,3 +69,12 @@ class Router(Cluster):
 
     def call(self, call: Call[Any], deadline: Deadline) -> Any:
         return _HANDLERS[call.method](self, call, deadline)
+
+    def call_every_node(self, call: Call[Any], deadline: Deadline) -> None:
+        """Makes the call on each node that is up, and raises the first failure."""
+        nodes = self.resolver.ask(m.RESOLVE, ResolveRequest(), deadline).nodes
+        node_calls = [NodeCall(node.address, call, node=node.id) for node in nodes if node.is_up]
+        self.fan_out.retry_until_answered(node_calls, deadline, lambda: None)
+        for node_call in node_calls:
+            if node_call.error:
+                raise node_call.error

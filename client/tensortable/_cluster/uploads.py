@@ -35,7 +35,8 @@ class _Stream:
     ) -> None:
         call: Call[Any] = Call(method, tuple, only_response, stepwise=True)
         self.shard, self.node_call = shard, cluster.node_call(shard_map, shard, node, call)
-        self.exchange = Exchange(cluster.fan_out.tunnels, self.node_call.address, call)
+        tunnels = cluster.fan_out.tunnels
+        self.exchange = Exchange(tunnels, tunnels.take(self.node_call.address, call), call)
         self._shard_map, self._node = shard_map, node
         self._method = method.path
         self.nbytes = 0

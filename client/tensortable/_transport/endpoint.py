@@ -10,6 +10,7 @@ from typing import Any
 
 import grpc
 
+from tensortable._arguments import checked_choice
 from tensortable._transport.tls import Tls, is_switched_on, read_tls, tls_from_environment
 from tensortable_core.addresses import (
     DEFAULT_ADDRESS,
@@ -22,6 +23,7 @@ from tensortable_core.wire.options import CLIENT_OPTIONS
 
 # What gRPC can carry. It would refuse anything else with an error that repeats the token.
 _TOKEN = re.compile(r"[!-~]{0,4096}")
+TRANSPORTS = ("auto", "grpc", "direct")
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,16 @@ class Endpoint:
     token: str | None = field(default=None, repr=False)
     tls: Tls | None = None
     insecure: bool = False
+    # One of TRANSPORTS.
+    transport: str = "auto"
 
     @staticmethod
     def of(
-        address: str | None, token: str | None, tls: Tls | None, insecure: bool | None
+        address: str | None,
+        token: str | None,
+        tls: Tls | None,
+        insecure: bool | None,
+        transport: str | None,
     ) -> Endpoint:
         """From the arguments of `connect`, and for those left out, the environment."""
         if address is None:
@@ -46,16 +54,20 @@ class Endpoint:
             read_tls(tls)
         if insecure is None:
             insecure = is_switched_on("TENSORTABLE_INSECURE")
+        if transport is None:
+            chosen = os.environ.get("TENSORTABLE_TRANSPORT", "").strip().lower() or "auto"
+            transport = checked_choice(chosen, "TENSORTABLE_TRANSPORT", TRANSPORTS)
+        transport = checked_choice(transport, "transport", TRANSPORTS)
         given = split_addresses(address) if isinstance(address, str) else [address]
         addresses = [checked_address(each) for each in given]
-        endpoint = Endpoint(",".join(addresses), _checked_token(token), tls, insecure)
+        endpoint = Endpoint(",".join(addresses), _checked_token(token), tls, insecure, transport)
         for each in addresses:
             endpoint._check_private(each)
         return endpoint
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle may be saved and shared, so it has no token, and no key or certificate."""
-        return _with_own_credentials, (self.address, self.tls and Tls(self.tls.ca))
+        return _with_own_credentials, (self.address, self.tls and Tls(self.tls.ca), self.transport)
 
     def _check_private(self, address: str) -> None:
         if self.token and not (self.tls or self.insecure or is_loopback(address)):
@@ -81,17 +93,18 @@ class Endpoint:
         return grpc.secure_channel(self.address, credentials, [*CLIENT_OPTIONS, *host])
 
 
-def _with_own_credentials(address: str, pickled: Tls | None) -> Endpoint:
+def _with_own_credentials(address: str, pickled: Tls | None, transport: str = "auto") -> Endpoint:
     """An unpickled endpoint. Pickles name this function, so it must keep its name and module."""
     tls = tls_from_environment() or pickled
     if tls and pickled and tls.ca is None:
         tls = replace(tls, ca=pickled.ca)
-    return Endpoint(address, _checked_token(None), tls, is_switched_on("TENSORTABLE_INSECURE"))
+    insecure = is_switched_on("TENSORTABLE_INSECURE")
+    return Endpoint(address, _checked_token(None), tls, insecure, transport)
 
 
 # What multiprocessing sends to its workers is never stored.
 ForkingPickler.register(
-    Endpoint, lambda it: (Endpoint, (it.address, it.token, it.tls, it.insecure))
+    Endpoint, lambda it: (Endpoint, (it.address, it.token, it.tls, it.insecure, it.transport))
 )
 
 

@@ -8,24 +8,31 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import astuple
 from typing import Any
 
 from tensortable._transport.calls import Call, WriteIds
 from tensortable._transport.deadlines import Deadline, DeferredInterrupt, obey_cancellation
+from tensortable._transport.direct import Connector
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.forks import gate
 from tensortable._transport.retries import Attempts, TunnelError
 from tensortable._transport.tunnel import Tunnel
+from tensortable._values import TransportInfo
 from tensortable_core.addresses import split_addresses
 from tensortable_core.errors import FailedPreconditionError, Reason, TensorTableError
 from tensortable_core.proto.resource_pb2 import WriteId
+from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, decode, encode
+from tensortable_core.wire.fields import Pieces
 from tensortable_core.wire.frames import to_frames
 
 # How soon a pause between attempts notices a cancellation.
 _LONGEST_NAP_SECONDS = 0.05
 # Under the minute after which proxies commonly break a silent stream.
 IDLE_SECONDS = 30.0
+# Their reader may pause for any time. Only gRPC's pings tell it from one that has frozen.
+_ALWAYS_ON_GRPC = (methods.SCAN, methods.BACKUP)
 
 
 def closed_error(address: str, doubt: str = "") -> FailedPreconditionError:
@@ -58,8 +65,9 @@ class TunnelPool:
         self.closed = threading.Event()
         self._pid = os.getpid()
         self._all: set[Tunnel] = set()
-        # By a node's address, or None for the lone server.
-        self._idle: dict[str | None, list[Tunnel]] = {}
+        # By their kind.
+        self._idle: dict[tuple[str | None, bool], list[Tunnel]] = {}
+        self._connector = None if endpoint.transport == "grpc" else Connector()
 
     def call(self, call: Call[Any], deadline: Deadline) -> Any:
         """Makes the call on a lone server, and tries again for as long as the policy allows."""
@@ -74,13 +82,13 @@ class TunnelPool:
                 if attempts:
                     attempts.check_time()
                 try:
-                    with gate, DeferredInterrupt(deadline):
-                        exchange = Exchange(self, None, call)
-                        try:
-                            exchange.send(deadline, write_id, attempts)
-                            return exchange.receive(deadline)
-                        finally:
-                            exchange.close()
+                    with DeferredInterrupt(deadline):
+                        # A fork is a danger only to gRPC.
+                        if tunnel := self.take_direct(None, call):
+                            return Exchange(self, tunnel, call).run(deadline, write_id, attempts)
+                        with gate:
+                            exchange = Exchange(self, self.take(None, call), call)
+                            return exchange.run(deadline, write_id, attempts)
                 except (TunnelError, TensorTableError) as error:
                     attempts = attempts or Attempts(call, deadline, self.address, wait=self.wait)
                     attempts.note_failure(error)
@@ -108,14 +116,29 @@ class TunnelPool:
             if self.closed.wait(min(left, _LONGEST_NAP_SECONDS)):
                 return
 
-    def take(self, node: str | None) -> Tunnel:
-        """An idle tunnel to the node, or a new one."""
-        self.check_open()
-        while tunnel := self._pop_idle(node):
+    def take_direct(self, node: str | None, call: Call[Any]) -> Tunnel | None:
+        """An idle tunnel on a direct connection, if the call may use one. It never enters gRPC."""
+        while call.method not in _ALWAYS_ON_GRPC and (tunnel := self._pop_idle((node, True))):
+            if not tunnel.direct:
+                self._idle[tunnel.kind].append(tunnel)
+                break
             if tunnel.seems_alive:
                 return tunnel
             self.discard(tunnel)
-        tunnel = Tunnel(self._endpoint, node)
+        return None
+
+    def take(self, node: str | None, call: Call[Any]) -> Tunnel:
+        """An idle tunnel for the call, or a new one. Call it inside the fork gate.
+
+        `node` is a node's address, or None for the lone server.
+        """
+        self.check_open()
+        connector = None if call.method in _ALWAYS_ON_GRPC else self._connector
+        while tunnel := self._pop_idle((node, connector is not None)):
+            if tunnel.seems_alive:
+                return tunnel
+            self.discard(tunnel)
+        tunnel = Tunnel(self._endpoint, node, connector)
         self._all.add(tunnel)
         self._on_new_tunnel()
         # `close` may have run just now, and missed it.
@@ -126,13 +149,19 @@ class TunnelPool:
     def give_back(self, tunnel: Tunnel) -> None:
         if tunnel.is_between_calls and not self.closed.is_set():
             tunnel.idle_since = time.monotonic()
-            self._idle.setdefault(tunnel.node, []).append(tunnel)
+            self._idle.setdefault(tunnel.kind, []).append(tunnel)
         else:
             self.discard(tunnel)
 
     def discard(self, tunnel: Tunnel) -> None:
         self._all.discard(tunnel)
         tunnel.close()
+
+    def transports(self) -> list[TransportInfo]:
+        """The transports of the open tunnels, apart from those that are only for scans."""
+        wanted = self._connector is not None
+        found = {each.transport for each in self._all.copy() if each.kind[1] == wanted}
+        return sorted(filter(None, found), key=astuple)
 
     def close_idle(self) -> float:
         """Closes the tunnels that have long been unused, and returns when to do so again."""
@@ -150,10 +179,10 @@ class TunnelPool:
         return again_at
 
     def before_fork(self) -> None:
-        for node in list(self._idle):
-            while tunnel := self._pop_idle(node):
+        for kind in list(self._idle):
+            while tunnel := self._pop_idle(kind):
                 self.discard(tunnel)
-        # What is left carries a scan, which must go on in the parent.
+        # What is left carries a scan or a direct call, which must go on in the parent.
         for tunnel in self._all.copy():
             tunnel.pause()
 
@@ -167,9 +196,9 @@ class TunnelPool:
             for tunnel in self._all.copy():
                 self.discard(tunnel)
 
-    def _pop_idle(self, node: str | None) -> Tunnel | None:
+    def _pop_idle(self, kind: tuple[str | None, bool]) -> Tunnel | None:
         try:
-            return self._idle[node].pop()
+            return self._idle[kind].pop()
         except LookupError:
             return None
 
@@ -177,15 +206,22 @@ class TunnelPool:
 class Exchange:
     """One attempt at one call. Sending and receiving are apart, so that several can overlap.
 
-    Use it inside the fork gate, and close it.
+    Close it. Unless its tunnel is already direct, use it inside the fork gate.
     """
 
     __slots__ = ("_call", "_tunnels", "tunnel")
 
-    def __init__(self, tunnels: TunnelPool, node: str | None, call: Call[Any]) -> None:
-        """`node` is a node's address, or None for the lone server."""
+    def __init__(self, tunnels: TunnelPool, tunnel: Tunnel, call: Call[Any]) -> None:
         self._tunnels, self._call = tunnels, call
-        self.tunnel: Tunnel | None = tunnels.take(node)
+        self.tunnel: Tunnel | None = tunnel
+
+    def run(self, deadline: Deadline, write_id: WriteId | None, attempts: Attempts | None) -> Any:
+        """Sends, receives and closes."""
+        try:
+            self.send(deadline, write_id, attempts)
+            return self.receive(deadline)
+        finally:
+            self.close()
 
     def send(self, deadline: Deadline, write_id: WriteId | None, attempts: Attempts | None) -> None:
         """Sends the call's requests. `attempts` records whether a write may have run."""
@@ -276,8 +312,8 @@ def _responses(first: Packet[Any], rest: _OpenCall | None) -> Iterator[Packet[An
 
 
 def _noting_when_sent(
-    frames: Iterable[tuple[bytes, bool]], attempts: Attempts
-) -> Iterator[tuple[bytes, bool]]:
+    frames: Iterable[tuple[Pieces, bool]], attempts: Attempts
+) -> Iterator[tuple[Pieces, bool]]:
     """Passes a write's frames on, and records the time just before the last one goes."""
     for number, (frame, is_last) in enumerate(frames):
         if number == 0:
@@ -288,7 +324,7 @@ def _noting_when_sent(
         yield frame, is_last
 
 
-def _frames_of(call: Call[Any], write_id: WriteId | None) -> Iterator[tuple[bytes, bool]]:
+def _frames_of(call: Call[Any], write_id: WriteId | None) -> Iterator[tuple[Pieces, bool]]:
     """The frames of all the call's requests. The first has the method and any write id."""
     remaining, method = iter(call.requests()), call.method.path
     request: Packet[Any] | None = next(remaining)

@@ -26,9 +26,10 @@ _BEFORE_THE_WRITE_ID = (
     *(Reason.TLS_FAILED, Reason.NO_TOKEN, Reason.BAD_TOKEN, Reason.NOT_GRANTED, Reason.INSECURE),
     *(Reason.OUT_OF_FILES, Reason.OUT_OF_MEMORY, Reason.MEMORY_LIMIT, Reason.DISK_FULL),
     *(Reason.OVERLOADED, Reason.STARTING, Reason.BAD_FILE, Reason.INTERNAL),
+    Reason.NO_DIRECT_TRANSPORT,
 )
-# A proxy also resets a stream when its server stops, but not several times in a row.
-_MOST_RESETS = 3
+# A server that stops can look like a lasting fault too, but not several times in a row.
+_MOST_LASTING_FAULTS = 3
 _NEVER_RAN = (Reason.OVERLOADED, Reason.STARTING, Reason.REPLICATING)
 # A failure is reported in place of later ones of a lower rank. Any other reason has rank 0. For a
 # change of names, CATCHING_UP says that the change is recorded, which no later failure undoes.
@@ -40,11 +41,11 @@ _jitter = random.SystemRandom()
 class TunnelError(Exception):
     """The stream failed, or never opened."""
 
-    def __init__(self, cause: str, *, was_open: bool, seems_too_large: bool = False) -> None:
+    def __init__(self, cause: str, *, was_open: bool, may_last: bool = False) -> None:
         super().__init__(cause)
         self.was_open = was_open
-        # Whether this call alone seems to be more than a proxy lets through.
-        self.seems_too_large = seems_too_large
+        # Whether its cause seems to be a setting, such as a proxy's limit or a closed port.
+        self.may_last = may_last
 
 
 class RetryPolicy:
@@ -109,7 +110,7 @@ class Attempts:
         self._is_batch = call.method is methods.RUN_WRITE_BATCH
         self._may_have_run = False
         self._last_cause = ""
-        self._resets = 0
+        self._lasting_faults = 0
 
     def check_time(self) -> None:
         self._policy.check_time()
@@ -187,8 +188,8 @@ class Attempts:
         failure = self.failure_for(error)
         if failure is error and not isinstance(error, UnavailableError):
             raise error
-        self._resets = self._resets + 1 if getattr(error, "seems_too_large", False) else 0
-        if self._resets >= _MOST_RESETS:
+        self._lasting_faults = self._lasting_faults + 1 if getattr(error, "may_last", False) else 0
+        if self._lasting_faults >= _MOST_LASTING_FAULTS:
             raise failure from None
         is_down = isinstance(error, TunnelError) and not error.was_open
         if not is_down:

@@ -1,37 +1,28 @@
-"""A gRPC stream that is driven by the calling thread.
-
-grpcio's public streams hand each message through two more threads, which is over a third of a small
-call. So the layer beneath them is used where it is as expected, and the public one otherwise.
-"""
+"""What a tunnel needs of its stream of frames, and such a stream on a direct connection."""
 
 from __future__ import annotations
 
-import queue
+import select
 import threading
-from collections.abc import Iterator
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Protocol
 
 import grpc
 
-from tensortable_core.wire.frames import CODE_OF_NUMBER
-
-Metadata: TypeAlias = tuple[tuple[str, str], ...]
+from tensortable_core.wire.fields import Pieces
+from tensortable_core.wire.frames import FrameSocket
 
 
 class Stream(Protocol):
-    """A two-way stream of messages. Only cancel() is safe while another thread uses it."""
-
-    def wait_for_greeting(self) -> Metadata | None:
-        """The server's initial metadata, or None if the stream did not open."""
+    """A two-way stream of frames. Only cancel() is safe while another thread uses it."""
 
     @property
     def seems_alive(self) -> bool: ...
 
-    def send(self, message: bytes, *, is_last: bool) -> bool:
+    def send(self, frame: Pieces, *, is_last: bool) -> bool:
         """Whether to go on sending: not if the stream has ended, or is known to have an answer."""
 
-    def receive(self) -> bytes | None:
-        """The next message, or None if the stream has ended."""
+    def receive(self) -> memoryview | None:
+        """The next frame, or None if the stream has ended."""
 
     def status(self) -> tuple[grpc.StatusCode, str]:
         """How it ended."""
@@ -51,181 +42,64 @@ class Stream(Protocol):
         """After cancel(), frees what is left."""
 
 
-def open_stream(channel: grpc.Channel, path: str, metadata: Metadata) -> Stream:
-    try:
-        return DirectStream(channel, path, metadata)
-    except (AttributeError, ImportError, TypeError):
-        return PublicStream(channel, path, metadata)
+class SocketStream:
+    """A Stream on a direct connection."""
 
-
-_GREETING, _STATUS, _SENT, _RECEIVED = range(4)
-_LONGEST_PAUSE_WAIT = 2.0
-
-
-class DirectStream:
-    """A Stream on the layer beneath grpcio's public API, which needs no other thread."""
-
-    def __init__(self, channel: Any, path: str, metadata: Metadata) -> None:
-        from grpc._cython import cygrpc  # type: ignore[attr-defined]
-
-        self._sending = cygrpc.SendMessageOperation
-        self._receiving = cygrpc.ReceiveMessageOperation
-        self._ready = cygrpc.ConnectivityState.ready
-        self._connectivity = channel._channel.check_connectivity_state
-        greeting = (
-            cygrpc.SendInitialMetadataOperation(metadata, 0),
-            cygrpc.ReceiveInitialMetadataOperation(0),
-        )
-        batches = ((greeting, _GREETING), ((cygrpc.ReceiveStatusOnClientOperation(0),), _STATUS))
-        self._call = channel._channel.segregated_call(
-            0, path.encode(), None, None, metadata, None, batches, None
-        )
-        # The batches of operations that have been started, and the last operation of those that
-        # have ended but not been looked at.
-        self._due = {_GREETING, _STATUS}
-        self._done: dict[int, Any] = {}
-
-    def _start(self, operations: tuple[Any, ...], tag: int) -> bool:
-        if _STATUS not in self._due or not self._call.operate(operations, tag):
-            return False
-        self._due.add(tag)
-        return True
-
-    def _next_event(self) -> None:
-        try:
-            event = self._call.next_event()
-        except BaseException:
-            # When a signal's handler raises, gRPC cancels and frees the call.
-            self._due.clear()
-            raise
-        self._due.discard(event.tag)
-        self._done[event.tag] = event.batch_operations[-1] if event.success else None
-
-    def _wait_for(self, tag: int) -> Any:
-        while tag in self._due:
-            self._next_event()
-        return self._done.get(tag)
-
-    def wait_for_greeting(self) -> Metadata | None:
-        greeting = self._wait_for(_GREETING)
-        return tuple(greeting.initial_metadata()) if greeting and self.seems_alive else None
+    def __init__(self, frames: FrameSocket) -> None:
+        self.frames = frames
+        self._readable, self._ready = select.poll(), select.poll()
+        self._readable.register(frames.socket, select.POLLIN)
+        self._ready.register(frames.socket, select.POLLIN | select.POLLOUT)
+        self._cause = ""
+        # Without it, cancel() could reach a descriptor that has been closed and given out again.
+        self._closing = threading.RLock()
 
     @property
     def seems_alive(self) -> bool:
+        # Between calls, a server sends nothing but the end of the connection.
+        return not self._readable.poll(0)
+
+    def send(self, frame: Pieces, *, is_last: bool) -> bool:
+        # It listens all the while, as the server may refuse an upload at its first part.
         try:
-            return _STATUS in self._due and bool(self._connectivity(False) == self._ready)
-        except ValueError:
-            # The channel is closed.
+            is_sent = self.frames.send(frame)
+            while not is_sent:
+                if self._ready.poll()[0][1] & select.POLLIN:
+                    return False
+                is_sent = self.frames.flush()
+        except OSError as error:
+            self.note_failure(error)
             return False
+        return is_last or not self._readable.poll(0)
 
-    def send(self, message: bytes, *, is_last: bool) -> bool:
-        sending = self._sending(message, 0)
-        if _RECEIVED not in self._due:
-            if is_last:
-                return self._start((sending, self._receiving(0)), _RECEIVED)
-            # Listening all the while, as the server may refuse an upload at its first part.
-            self._start((self._receiving(0),), _RECEIVED)
-        if not self._start((sending,), _SENT):
-            return False
-        is_sent = self._wait_for(_SENT) is not None
-        return is_sent and (is_last or _RECEIVED in self._due)
+    def receive(self) -> memoryview | None:
+        frames = self.frames
+        try:
+            while True:
+                if not frames.has_more:
+                    self._readable.poll()
+                if (frame := frames.receive()) is not None:
+                    return frame
+        except OSError as error:
+            self.note_failure(error)
+            return None
 
-    def receive(self) -> bytes | None:
-        if _RECEIVED not in self._due and _RECEIVED not in self._done:
-            self._start((self._receiving(0),), _RECEIVED)
-        self._wait_for(_RECEIVED)
-        received = self._done.pop(_RECEIVED, None)
-        self._done.pop(_SENT, None)
-        message: bytes | None = received.message() if received else None
-        return message
+    def note_failure(self, error: OSError) -> None:
+        self._cause = self._cause or error.strerror or str(error)
 
     def status(self) -> tuple[grpc.StatusCode, str]:
-        status = self._wait_for(_STATUS)
-        if status is None:
-            return grpc.StatusCode.CANCELLED, ""
-        return CODE_OF_NUMBER.get(status.code(), grpc.StatusCode.UNKNOWN), status.details() or ""
+        return grpc.StatusCode.UNAVAILABLE, self._cause
 
     def pause(self) -> None:
-        """No thread waits in gRPC between this stream's calls."""
+        """It never enters gRPC."""
 
     def resume(self) -> None:
         pass
 
     def cancel(self) -> None:
-        self._call.cancel(grpc.StatusCode.CANCELLED.value[0], "cancelled")
+        with self._closing:
+            self.frames.shut_down()
 
     def finish(self) -> None:
-        while self._due:
-            self._next_event()
-
-
-class PublicStream:
-    """A Stream on grpcio's public API, for releases in which the layer beneath has changed."""
-
-    def __init__(self, channel: grpc.Channel, path: str, metadata: Metadata) -> None:
-        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        # Keeps an upload from running ahead of the network.
-        room = self._room = threading.Semaphore(2)
-        self._resumed: threading.Event | None = None
-        self._exchange: Any = channel.stream_stream(path)
-        self._call: Any = self._exchange(_drain(self._outbox, room), metadata=metadata)
-        cast(Any, self._call).add_done_callback(lambda _: room.release())
-
-    def wait_for_greeting(self) -> Metadata | None:
-        greeting = self._call.initial_metadata()
-        return tuple(greeting or ()) if self.seems_alive else None
-
-    @property
-    def seems_alive(self) -> bool:
-        return not self._call.done()
-
-    def send(self, message: bytes, *, is_last: bool) -> bool:
-        if self.seems_alive:
-            self._room.acquire()
-            self._outbox.put(message)
-        return self.seems_alive
-
-    def receive(self) -> bytes | None:
-        try:
-            return bytes(next(self._call))
-        except (grpc.RpcError, StopIteration) as error:
-            # The call raises itself, and would keep every caller's frame for as long as it lives.
-            error.__traceback__ = None
-            return None
-
-    def status(self) -> tuple[grpc.StatusCode, str]:
-        return self._call.code(), self._call.details() or ""
-
-    def pause(self) -> None:
-        if self._resumed:
-            return
-        resumed = self._resumed = threading.Event()
-        paused = threading.Event()
-
-        def hold() -> None:
-            paused.set()
-            resumed.wait()
-
-        # The channel's thread runs callbacks, so a call is made only to hold it in one.
-        call = self._exchange(iter(resumed.wait, True))
-        if call.add_callback(hold):
-            call.cancel()
-            paused.wait(_LONGEST_PAUSE_WAIT)
-
-    def resume(self) -> None:
-        resumed, self._resumed = self._resumed, None
-        if resumed:
-            resumed.set()
-
-    def cancel(self) -> None:
-        self._call.cancel()
-
-    def finish(self) -> None:
-        self.resume()
-        self._outbox.put(None)
-
-
-def _drain(outbox: queue.SimpleQueue[bytes | None], room: threading.Semaphore) -> Iterator[bytes]:
-    while (message := outbox.get()) is not None:
-        yield message
-        room.release()
+        with self._closing:
+            self.frames.socket.close()

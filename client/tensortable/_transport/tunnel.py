@@ -13,21 +13,27 @@ from dataclasses import replace
 import grpc
 
 from tensortable._transport.deadlines import Deadline, watchdog
+from tensortable._transport.direct import Connector, NoDirectError
 from tensortable._transport.endpoint import Endpoint
+from tensortable._transport.grpc_streams import open_stream
 from tensortable._transport.handshakes import tls_fault
 from tensortable._transport.retries import TunnelError
-from tensortable._transport.streams import open_stream
+from tensortable._transport.streams import SocketStream, Stream
+from tensortable._values import TransportInfo
 from tensortable_core.errors import (
+    FailedPreconditionError,
     InvalidArgumentError,
     Reason,
+    UnauthenticatedError,
     UnavailableError,
     error_from_status,
 )
 from tensortable_core.limits import KIB, MIB, format_bytes
 from tensortable_core.shared_errors import not_a_cluster
 from tensortable_core.shortages import as_shortage
+from tensortable_core.wire import methods
+from tensortable_core.wire.fields import Pieces
 from tensortable_core.wire.frames import FrameHead, Joiner, error_from_failure, read_frame
-from tensortable_core.wire.methods import NODE_METADATA_KEY, TUNNEL_METHOD, TUNNEL_SERVICE
 from tensortable_core.wire.options import CLIENT_OPTIONS
 
 # The statuses that a broken connection or a stopping server gives. Any other is an answer.
@@ -62,21 +68,34 @@ class FoundClusterError(Exception):
 class Tunnel:
     """Sends frames and receives messages, each within a deadline."""
 
-    def __init__(self, endpoint: Endpoint, node: str | None = None) -> None:
-        """Connects to the endpoint or, with `node`, to the cluster's node at that address."""
+    def __init__(
+        self, endpoint: Endpoint, node: str | None = None, connector: Connector | None = None
+    ) -> None:
+        """Connects to the endpoint or, with `node`, to the cluster's node at that address.
+
+        It opens on gRPC. With a `connector`, it then moves to a direct connection if it can.
+        """
         _keep_grpc_running()
-        self.node = node
+        self.node, self._connector = node, connector
+        # Tunnels of one kind can stand in for each other.
+        self.kind = node, connector is not None
+        self.direct: SocketStream | None = None
         self.idle_since = 0.0
         endpoint = replace(endpoint, address=node) if node else endpoint
         self._address = endpoint.address
         self._endpoint = endpoint
+        # It is set once the tunnel is open.
+        self.transport: TransportInfo | None = None
+        self._made_at = time.monotonic()
         try:
             self._channel = endpoint.open_channel()
         except InvalidArgumentError as error:
             # They were sound at `connect`, so they are probably being replaced.
             raise TunnelError(str(error), was_open=False) from None
-        path = f"/{TUNNEL_SERVICE}/{TUNNEL_METHOD}"
-        self._stream = open_stream(self._channel, path, endpoint.metadata)
+        path = f"/{methods.TUNNEL_SERVICE}/{methods.TUNNEL_METHOD}"
+        asking = ((methods.DIRECT_METADATA_KEY, "1"),) if connector else ()
+        self._grpc_stream = open_stream(self._channel, path, (*endpoint.metadata, *asking))
+        self._stream: Stream = self._grpc_stream
         # Held while a thread is in the stream, which close() has to wait out.
         self._busy = threading.Lock()
         self._is_open = False
@@ -98,7 +117,7 @@ class Tunnel:
         return not self._is_interrupted and self._stream.seems_alive
 
     def send(
-        self, frames: Iterable[tuple[bytes, bool]], deadline: Deadline, *, stepwise: bool
+        self, frames: Iterable[tuple[Pieces, bool]], deadline: Deadline, *, stepwise: bool
     ) -> bool:
         """Sends a call's next (frame, is last) pairs, and returns whether the server took them."""
         watchdog.watch(deadline, self.interrupt)
@@ -110,13 +129,14 @@ class Tunnel:
                 self._is_open = self._is_sending = self._is_receiving = True
                 sent = 0
                 for frame, is_last in frames:
+                    size = sum(map(len, frame))
                     if stepwise:
-                        sent += len(frame)
+                        sent += size
                         deadline.renew(1 + is_last * (sent // BYTES_PER_FINAL_STEP))
                     # The watchdog's interruption could come just after the frame has gone.
                     if deadline.has_passed:
                         raise TunnelError("the time ran out before it was sent", was_open=True)
-                    self._bytes_sent += len(frame)
+                    self._bytes_sent += size
                     if not self._stream.send(frame, is_last=is_last):
                         return False
                     self._is_sending = not is_last
@@ -125,16 +145,45 @@ class Tunnel:
             watchdog.unwatch(self.interrupt)
 
     def _open(self, deadline: Deadline) -> None:
-        """Waits for the greeting, which says whether the server is a node of a cluster."""
+        """Waits for the greeting, which says whether the server is a node, and has any offer."""
         # Waiting for the server's greeting tells "never sent" apart from "no answer".
-        greeting = self._stream.wait_for_greeting()
+        greeting = self._grpc_stream.wait_for_greeting()
         if greeting is None:
             raise self._failure(deadline.at - time.monotonic())
-        is_a_node = any(key == NODE_METADATA_KEY for key, _ in greeting)
+        is_a_node = methods.NODE_METADATA_KEY in dict(greeting)
         if is_a_node and self.node is None:
             raise FoundClusterError
         if self.node and not is_a_node:
             raise not_a_cluster("a list of addresses").about(f"the server at {self._address}")
+        if self._connector is None:
+            self.transport = TransportInfo(self._address, "grpc", self._address, "it was asked for")
+        else:
+            self._go_direct(
+                self._connector, dict(greeting).get(methods.OFFER_METADATA_KEY), deadline
+            )
+
+    def _go_direct(self, connector: Connector, offer: bytes | None, deadline: Deadline) -> None:
+        """Replaces the gRPC stream with a direct connection, or records why it cannot."""
+        try:
+            seconds = time.monotonic() - self._made_at
+            self.direct, address = connector.connect(self._endpoint, offer, deadline, seconds)
+        except NoDirectError as error:
+            cause = f"the direct transport cannot be used: {error}"
+            if self._endpoint.transport == "auto":
+                self.transport = TransportInfo(self._address, "grpc", self._address, cause)
+                return
+            if error.may_pass:
+                raise TunnelError(cause, was_open=False, may_last=True) from None
+            message = f"the server at {self._address}: {cause}"
+            raise FailedPreconditionError(message, Reason.NO_DIRECT_TRANSPORT) from None
+        self._stream = self.direct
+        self.transport = TransportInfo(self._address, "direct", address, "the server offers it")
+        self._grpc_stream.cancel()
+        self._grpc_stream.finish()
+        self._channel.close()
+        # An interruption just now may have reached only the gRPC stream.
+        if self._is_interrupted:
+            self.direct.cancel()
 
     def receive(self, deadline: Deadline, *, stepwise: bool) -> tuple[memoryview, bool]:
         """The next message, and whether it is the last."""
@@ -160,6 +209,9 @@ class Tunnel:
         frame, payload = read_frame(data)
         self._is_receiving = not frame.last
         if frame.failure is not None:
+            if frame.failure.code == UnauthenticatedError.code.value[0]:
+                # The server is about to end the stream.
+                self.interrupt()
             raise error_from_failure(frame.failure)
         return frame, payload
 
@@ -185,7 +237,7 @@ class Tunnel:
                 "limits a request's body, which the whole stream is; for nginx, set "
                 "client_max_body_size 0"
             )
-            return TunnelError(cause, was_open=True, seems_too_large=not self._is_reused)
+            return TunnelError(cause, was_open=True, may_last=not self._is_reused)
         for number in (errno.EMFILE, errno.ENFILE):
             shortage = as_shortage(OSError(number, ""), f"connect to {self._address}")
             if shortage and not self._is_open and os.strerror(number) in details:
@@ -213,6 +265,7 @@ class Tunnel:
         if self._busy.acquire(timeout=_LONGEST_CLOSE_SECONDS):
             try:
                 self._stream.finish()
-                self._channel.close()
+                if not self.direct:
+                    self._channel.close()
             finally:
                 self._busy.release()

@@ -68,6 +68,7 @@ class Client(Wrapper[_client.Client]):
     open_map = awaitable(_client.Client.open_map, TensorMap)
     list_resources = awaitable(_client.Client.list_resources)
     list_containers = awaitable(_client.Client.list_containers)
+    transports = awaitable(_client.Client.transports)
     reset = awaitable(_client.Client.reset)
 
     async def pin(self, *handles: *Handles, timeout: float | None = None) -> tuple[*Handles]:

@@ -30,3 +30,17 @@ class Failure(_message.Message):
     message: str
     positions: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, code: _Optional[int] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., positions: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class DirectOffer(_message.Message):
+    __slots__ = ("address", "tls", "ticket", "server_proof", "client_proof")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    TLS_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    SERVER_PROOF_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_PROOF_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    tls: bool
+    ticket: bytes
+    server_proof: bytes
+    client_proof: bytes
+    def __init__(self, address: _Optional[str] = ..., tls: bool = ..., ticket: _Optional[bytes] = ..., server_proof: _Optional[bytes] = ..., client_proof: _Optional[bytes] = ...) -> None: ...

@@ -1,7 +1,10 @@
-"""Messages to and from the frames of the tunnel (see tunnel.proto)."""
+"""The frames of the tunnel: cut from messages, carried on a socket, and read (see tunnel.proto)."""
 
 from __future__ import annotations
 
+import contextlib
+import socket
+import ssl
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -16,7 +19,7 @@ from tensortable_core.errors import (
     TensorTableError,
     error_from_status,
 )
-from tensortable_core.limits import MAX_TUNNEL_MESSAGE_BYTES, PART_BYTES, format_bytes
+from tensortable_core.limits import KIB, MAX_TUNNEL_MESSAGE_BYTES, MIB, PART_BYTES, format_bytes
 from tensortable_core.proto.tunnel_pb2 import Failure, Frame
 from tensortable_core.wire.codec import optional_field, parse
 from tensortable_core.wire.fields import (
@@ -27,6 +30,7 @@ from tensortable_core.wire.fields import (
     split_fields,
     tag,
 )
+from tensortable_core.wire.options import set_tcp_options
 from tensortable_core.wire.status import capped_message
 
 # Roomy enough that a part of a stream, or a typical batch, is never cut and joined again.
@@ -35,18 +39,26 @@ _METHOD = tag(Frame.METHOD_FIELD_NUMBER)
 _PAYLOAD = tag(Frame.PAYLOAD_FIELD_NUMBER)
 CODE_OF_NUMBER = {code.value[0]: code for code in StatusCode}
 
+MAX_RECORD_BYTES = 4 * MIB
+# Up to this size, one more copy costs less than one more system call or Python loop.
+_SMALL_BYTES = 64 * KIB
+# The most that one sendmsg takes on Linux and macOS.
+_PIECES_PER_SEND = 1024
+_NOT_READY = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
-def to_frames(message: Pieces, *, last: bool, method: str = "") -> Iterable[tuple[bytes, bool]]:
+
+def to_frames(message: Pieces, *, last: bool, method: str = "") -> Iterable[tuple[Pieces, bool]]:
     """Cuts a message into frames, and gives each with whether it is the call's last."""
     size = sum(map(len, message))
     if size > FRAME_BYTES:
         return _in_several_frames(message, size, last, method)
-    return ((b"".join([start_of_frame(size, last, method), *message]), last),)
+    return (([start_of_frame(size, last, method), *message], last),)
 
 
 def _in_several_frames(
     message: Pieces, size: int, last: bool, method: str
-) -> Iterator[tuple[bytes, bool]]:
+) -> Iterator[tuple[Pieces, bool]]:
     check_message_size(size)
     head = Frame(method=method, size=size)
     waiting: Pieces = []
@@ -69,14 +81,14 @@ def start_of_frame(size: int, last: bool, method: str = "") -> bytes:
     return Frame(method=method, last=last).SerializeToString() + field_header(_PAYLOAD, size)
 
 
-def _frame(head: Frame, payload: Pieces, size: int) -> bytes:
-    return b"".join([head.SerializeToString(), field_header(_PAYLOAD, size), *payload])
+def _frame(head: Frame, payload: Pieces, size: int) -> Pieces:
+    return [head.SerializeToString(), field_header(_PAYLOAD, size), *payload]
 
 
-def failure_frame(error: TensorTableError) -> bytes:
+def failure_frame(error: TensorTableError) -> Pieces:
     failure = Failure(code=error.code.value[0], reason=error.reason, message=capped_message(error))
     failure.positions.extend(error._positions)
-    return Frame(last=True, failure=failure).SerializeToString()
+    return [Frame(last=True, failure=failure).SerializeToString()]
 
 
 def error_from_failure(failure: Failure) -> TensorTableError:
@@ -99,12 +111,11 @@ def _head_of(frame: Frame) -> FrameHead:
     return FrameHead(frame.method, frame.size, frame.last, optional_field(frame, "failure"))
 
 
-def read_frame(data: bytes) -> tuple[FrameHead, memoryview]:
+def read_frame(view: memoryview) -> tuple[FrameHead, memoryview]:
     """The frame's small fields, and a view of its payload."""
-    view = memoryview(data)
     # Encoders write the method first, and the payload's field within a few bytes of it.
-    after_method = 2 + data[1] if len(data) > 1 and data[0] == _METHOD else 0
-    if layout := _layout_of_frame(data[: after_method + 7], after_method, len(data)):
+    after_method = 2 + view[1] if len(view) > 1 and view[0] == _METHOD else 0
+    if layout := _layout_of_frame(view[: after_method + 7].tobytes(), after_method, len(view)):
         return layout[0], view[layout[1] :]
     payloads, small = split_fields(
         view, (_PAYLOAD,), 16, lambda: malformed("a frame has too many fields")
@@ -152,3 +163,87 @@ class Joiner:
             raise malformed(f"its frames hold {self._filled} bytes, but announced {size}")
         self.buffer[start : self._filled] = np.frombuffer(payload, np.uint8)
         return self._filled == size
+
+
+class FrameSocket:
+    """A socket that carries frames, each after its length. No method ever blocks.
+
+    Its methods raise OSError once the connection is broken.
+    """
+
+    def __init__(self, connected: socket.socket, max_bytes: int = MAX_RECORD_BYTES) -> None:
+        self.socket, self.max_bytes = connected, max_bytes
+        self._tls = connected if isinstance(connected, ssl.SSLSocket) else None
+        self._flags = 0 if self._tls else _NO_SIGPIPE
+        self._unread = b""
+        # A frame that has come only in part, and the rest of it.
+        self._frame: memoryview | None = None
+        self._missing = memoryview(b"")
+        self._unsent: Pieces = []
+        # Whether receive() may have a frame to give although the socket is not readable.
+        self.has_more = False
+        connected.setblocking(False)
+        if connected.family == socket.AF_UNIX:
+            # Unlike TCP's, this buffer does not grow by itself.
+            connected.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, MAX_RECORD_BYTES)
+        else:
+            set_tcp_options(connected)
+
+    def receive(self) -> memoryview | None:
+        """Returns the next frame, or None if it has not all come yet."""
+        try:
+            if (frame := self._frame) is None:
+                data = self._unread
+                while len(data) < 4:
+                    if not (more := self.socket.recv(_SMALL_BYTES)):
+                        raise ConnectionResetError("it closed the connection")
+                    self._unread = data = data + more
+                if (size := int.from_bytes(data[:4])) > self.max_bytes:
+                    raise ConnectionAbortedError("it does not speak TensorTable's protocol")
+                self._unread, start = data[4 + size :], memoryview(data)[4 : 4 + size]
+                if len(start) == size:
+                    self.has_more = bool(self._unread)
+                    return start
+                frame = self._frame = np.empty(size, np.uint8).data
+                frame[: len(start)], self._missing = start, frame[len(start) :]
+            while self._missing:
+                if not (count := self.socket.recv_into(self._missing)):
+                    raise ConnectionResetError("it closed the connection")
+                self._missing = self._missing[count:]
+        except _NOT_READY:
+            self.has_more = False
+            return None
+        self._frame, self._missing = None, memoryview(b"")
+        self.has_more = bool(self._tls and self._tls.pending())
+        return frame
+
+    def send(self, frame: Pieces) -> bool:
+        """Starts to send a frame, and returns whether it has all gone. If not, call flush()."""
+        size = sum(map(len, frame))
+        self._unsent = [size.to_bytes(4), *frame]
+        if size <= _SMALL_BYTES or self._tls:
+            self._unsent = [b"".join(self._unsent)]
+        return self.flush()
+
+    def flush(self) -> bool:
+        """Sends more of the frame, and returns whether it has all gone."""
+        unsent = self._unsent
+        try:
+            while unsent:
+                if len(unsent) == 1:
+                    sent = self.socket.send(unsent[0], self._flags)
+                else:
+                    sent = self.socket.sendmsg(unsent[:_PIECES_PER_SEND], (), self._flags)
+                while unsent and sent >= len(unsent[0]):
+                    sent -= len(unsent.pop(0))
+                if sent:
+                    unsent[0] = memoryview(unsent[0])[sent:]
+        except _NOT_READY:
+            return False
+        return True
+
+    def shut_down(self) -> None:
+        """Ends the connection, even if a forked child has the socket too."""
+        with contextlib.suppress(OSError):
+            # SSLSocket's own method would let another thread go on sending, in the clear.
+            socket.socket.shutdown(self.socket, socket.SHUT_RDWR)

@@ -24,6 +24,9 @@ TUNNEL_SERVICE = f"{PACKAGE}.Tunnel"
 TUNNEL_METHOD = "Exchange"
 # In the initial metadata of a tunnel to a cluster's node.
 NODE_METADATA_KEY = "tensortable-node"
+# A client asks for the direct transport with the first, and gets a DirectOffer under the second.
+DIRECT_METADATA_KEY = "tensortable-direct"
+OFFER_METADATA_KEY = "tensortable-direct-bin"
 
 
 class Method(Generic[Request, Response]):

@@ -1,4 +1,6 @@
-"""The gRPC settings of both ends, side by side because they must agree."""
+"""The connection settings of both ends, side by side because they must agree."""
+
+import socket
 
 from tensortable_core import limits
 
@@ -37,3 +39,14 @@ def server_options(max_connections: int) -> tuple[tuple[str, int], ...]:
         ("grpc.server_handshake_timeout_ms", _KEEPALIVE_MS),
         ("grpc.max_connection_idle_ms", round(1000 * limits.IDLE_SECONDS)),
     )
+
+
+def set_tcp_options(connection: socket.socket) -> None:
+    """Makes a direct connection send at once, and notice a vanished peer as soon as gRPC would."""
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    seconds = _KEEPALIVE_MS // 1000
+    keepalive = {"TCP_KEEPIDLE": seconds, "TCP_KEEPINTVL": seconds // 4, "TCP_KEEPCNT": 4}
+    for name, value in keepalive.items():
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

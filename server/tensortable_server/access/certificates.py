@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import ssl
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -10,7 +11,7 @@ from typing import TypeAlias
 import grpc
 
 from tensortable_core.errors import InvalidArgumentError, ResourceExhaustedError
-from tensortable_core.pem import check_dates, read_certificates, read_identity
+from tensortable_core.pem import check_dates, read_certificates, read_identity, ssl_context
 
 _log = logging.getLogger(__name__)
 # The key and its chain, and the clients' CA.
@@ -27,11 +28,12 @@ class TlsFiles:
 
 
 class Certificates:
-    """Gives gRPC the latest usable contents of the TLS files."""
+    """Gives gRPC and the direct listener the latest usable contents of the TLS files."""
 
     def __init__(self, files: TlsFiles) -> None:
         self._files = files
-        self._in_use = self._read()
+        # The latest usable contents, and those that gRPC has.
+        self._latest = self._in_use = self._read()
         self._logged_fault = ""
 
     def credentials(self) -> grpc.ServerCredentials:
@@ -40,6 +42,11 @@ class Certificates:
             self._if_changed,  # type: ignore[arg-type]
             require_client_authentication=self._files.client_ca is not None,
         )
+
+    def ssl_context(self) -> ssl.SSLContext:
+        self._read_if_usable()
+        (key, chain), client_ca = self._latest
+        return ssl_context(client_ca, key, chain, is_server=True)
 
     def _read(self) -> _Contents:
         files = self._files
@@ -55,28 +62,27 @@ class Certificates:
         self._read_if_usable()
         return not self._logged_fault
 
-    def _read_if_usable(self) -> _Contents | None:
-        """Reads the files, or logs their fault once and gives None."""
+    def _read_if_usable(self) -> None:
+        """Reads the files, or logs their fault once."""
         try:
             found = self._read()
             check_dates(self._files.cert, chain=found[0][1])
         except ResourceExhaustedError:
             # The files are not at fault, and the next handshake reads them again.
-            return None
+            return
         except InvalidArgumentError as error:
             # Two files cannot be replaced at one instant, so this is a normal step of a rotation.
             if self._logged_fault != str(error):
                 _log.error("keeping the earlier TLS files: %s", error)
             self._logged_fault = str(error)
-            return None
-        self._logged_fault = ""
-        return found
+            return
+        self._logged_fault, self._latest = "", found
 
     def _if_changed(self) -> grpc.ServerCertificateConfiguration | None:
         """Returns any new configuration. gRPC calls it in its own thread before each handshake."""
-        found = self._read_if_usable()
-        if found is None or found == self._in_use:
+        self._read_if_usable()
+        if self._latest == self._in_use:
             return None
-        self._in_use = found
+        self._in_use = self._latest
         _log.info("the TLS files changed, and new connections use them")
         return self._configuration()

@@ -21,7 +21,7 @@ from tensortable_server.access.keyring import Keyring
 from tensortable_server.calls.routes import Route
 from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES
 from tensortable_server.transport.dispatcher import ClientGoneError, Dispatcher, ServerCall
-from tensortable_server.transport.tunnel import Context, GrpcStream
+from tensortable_server.transport.streams import Context, GrpcStream
 
 
 def plain_handlers(dispatcher: Dispatcher, keyring: Keyring | None) -> list[grpc.GenericRpcHandler]:
@@ -76,10 +76,10 @@ class _PlainCall(ServerCall):
         self._stream, self._request = stream, request
 
     async def read_message(self) -> memoryview | None:
-        message, self._request = self._request, None
         if self.route.streams_requests:
-            message = await self._stream.read()
-        elif message and len(message) > UNCOUNTED_TRANSIT_BYTES:
+            return await self._stream.read(self._stream.stall_seconds)
+        message, self._request = self._request, None
+        if message and len(message) > UNCOUNTED_TRANSIT_BYTES:
             self.reserve(len(message))
         return None if message is None else memoryview(message)
 
@@ -92,6 +92,6 @@ class _PlainCall(ServerCall):
                 Reason.ANSWER_TOO_LARGE,
             )
         if self.route.streams_responses:
-            await self._stream.write(b"".join(message), self.route.may_pause)
+            await self._stream.write(message, last, self.route.may_pause)
         else:
             self.response = b"".join(message)

@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from tensortable_server.transport.tunnel import Context
+from tensortable_server.transport.streams import Context
 
 HEALTH_SERVICE = "grpc.health.v1.Health"
 

@@ -3,15 +3,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tensortable as tt
-from tensortable._transport import streams
+from tensortable._transport import grpc_streams
 from tests.support.proxy import Proxy
 
 
-@pytest.fixture(params=["direct", "public"])
+@pytest.fixture(params=["socket", "inner", "public"])
 def either_stream(request, monkeypatch):
     """The public stream stands in where a release of grpcio has changed its inner layer."""
+    monkeypatch.setenv("TENSORTABLE_TRANSPORT", "auto" if request.param == "socket" else "grpc")
     if request.param == "public":
-        monkeypatch.setattr(streams, "DirectStream", None)
+        monkeypatch.setattr(grpc_streams, "InnerStream", None)
 
 
 @pytest.fixture

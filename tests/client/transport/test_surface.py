@@ -7,12 +7,12 @@ import pytest
 
 import tensortable as tt
 from tensortable._transport.endpoint import Endpoint
-from tensortable._transport.streams import DirectStream
+from tensortable._transport.grpc_streams import InnerStream
 from tensortable._transport.tunnel import Tunnel
 
 PUBLIC = """
     connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo
-    Batch TableMirror EmbeddingMirror Tls Holder ParallelLoad LoadPart aio
+    Batch TableMirror EmbeddingMirror Tls TransportInfo Holder ParallelLoad LoadPart aio
     Zeros Normal Uniform Sgd Adagrad Adam Ftrl
     TensorTableError InvalidArgumentError NotFoundError AlreadyExistsError FailedPreconditionError
     ResourceExhaustedError UnavailableError DeadlineExceededError UnauthenticatedError
@@ -62,7 +62,7 @@ def test_a_malformed_address_is_refused(address):
         tt.connect(address)
 
 
-def test_this_release_of_grpcio_gets_the_direct_stream(server):
+def test_this_release_of_grpcio_gets_the_inner_stream(server):
     link = Tunnel(Endpoint(server.address))
     link.close()
-    assert type(link._stream) is DirectStream
+    assert type(link._stream) is InnerStream

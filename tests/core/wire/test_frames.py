@@ -20,8 +20,8 @@ from tensortable_core.wire.frames import (
 
 @pytest.mark.parametrize("size", [0, 1, FRAME_BYTES])
 def test_a_message_that_fits_takes_one_frame(size):
-    ((data, is_last),) = to_frames([bytes(size)], last=True, method="/m")
-    assert Frame.FromString(data) == Frame(method="/m", last=True, payload=bytes(size))
+    ((pieces, is_last),) = to_frames([bytes(size)], last=True, method="/m")
+    assert Frame.FromString(b"".join(pieces)) == Frame(method="/m", last=True, payload=bytes(size))
     assert is_last
 
 
@@ -31,6 +31,7 @@ def test_a_larger_message_is_cut_up_and_joined_again(size, last):
     message = np.random.default_rng(0).bytes(size)
     pieces = [b"", message[:5], memoryview(message)[5:FRAME_BYTES], message[FRAME_BYTES:], b""]
     frames, flags = zip(*to_frames(pieces, last=last, method="/m"), strict=True)
+    frames = [memoryview(b"".join(frame)) for frame in frames]
     parsed, others = list(map(Frame.FromString, frames)), len(frames) - 1
     assert [(frame.method, frame.size) for frame in parsed] == [("/m", size)] + [("", 0)] * others
     assert [frame.last for frame in parsed] == list(flags) == [False] * others + [last]
@@ -47,14 +48,14 @@ def test_a_frame_is_read_as_protobuf_reads_it_in_any_order_of_fields(method, siz
     for count in (2, 3, 4):
         for chosen in permutations(parts, count):
             data = b"".join(part.SerializeToString() for part in chosen)
-            (frame, payload), expected = read_frame(data), Frame.FromString(data)
+            (frame, payload), expected = read_frame(memoryview(data)), Frame.FromString(data)
             assert payload == expected.payload
             assert frame == (expected.method, expected.size, expected.last, None)
 
 
 def test_a_payload_is_a_view_of_its_frame():
     data = Frame(method="/m", payload=b"payload").SerializeToString()
-    frame, payload = read_frame(data)
+    frame, payload = read_frame(memoryview(data))
     assert (frame.method, payload) == ("/m", b"payload")
     assert payload.obj is data
 
@@ -71,7 +72,7 @@ def test_a_message_over_the_limit_is_refused_before_it_is_allocated():
 
 
 def test_a_failure_keeps_its_class_reason_and_message():
-    frame = Frame.FromString(failure_frame(NotFoundError("it is gone", "CLOSED")))
+    frame = Frame.FromString(*failure_frame(NotFoundError("it is gone", "CLOSED")))
     error = error_from_failure(frame.failure)
     assert frame.last
     assert (type(error), error.reason, str(error)) == (NotFoundError, "CLOSED", "it is gone")
