@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks import stored_files
 from benchmarks.processes import Process, free_port
-from benchmarks.stage import Server, Stage
+from benchmarks.stage import DIRECT_OVER_TCP, Server, Stage
 
 _LIBC = ctypes.CDLL(None)
 
@@ -64,7 +64,7 @@ class ClusterStage(Stage):
         return url
 
     def _start_node(self, data_dir: Path, joining: list[str]) -> Server:
-        command = [sys.executable, "-m", "tensortable_cli", "serve", *joining]
+        command = [sys.executable, "-m", "tensortable_cli", "serve", *joining, *DIRECT_OVER_TCP]
         command += ["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]
         command += ["--data-dir", str(data_dir)] if self._durable else ["--in-memory"]
         ready = r"(?s):(\d+)/metrics.*listening on (\S+)\n"

@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 from benchmarks.results import Result
 from benchmarks.roster import BY_ROW_NUMBER, CONTENDERS, OURS
 
-_COLOURS = {"mirror": "#6db3f2", OURS: "#1462b8", "tensorflow": "#6b7280", "valkey": "#6b7280"}
+_COLOURS = {"mirror": "#6db3f2", OURS: "#1462b8", "grpc": "#6db3f2"}
+_COLOURS |= dict.fromkeys(("tensorflow", "valkey"), "#6b7280")
 _COLOURS |= dict.fromkeys(BY_ROW_NUMBER, "#c9cdd3")
 
 

@@ -37,13 +37,18 @@ OURS = "tensortable"
 _CLIENT = "ours:TensorTableClient"
 CONTENDERS = {
     OURS: Contender("TensorTable", _CLIENT, OURS),
+    "grpc": Contender("TensorTable, gRPC alone", "ours:GrpcClient", OURS),
+    "aio": Contender("TensorTable, asyncio", "ours:AsyncioClient", OURS),
     "default": Contender("TensorTable, default allocator", _CLIENT, "default", tuned=False),
-    "unix": Contender("TensorTable, unix: address", _CLIENT, "unix"),
+    "unix": Contender("TensorTable, unix socket", _CLIENT, "unix"),
     "mirror": Contender("TensorTable mirror", "ours:MirrorClient", OURS),
     "tensorflow": Contender(
         "TensorFlow", "parameter_server:TensorFlowClient", "tensorflow", ("tensorflow",)
     ),
     "valkey": Contender("Valkey", "valkey:ValkeyClient", "valkey", ("redis", "hiredis")),
+    "valkey-aio": Contender(
+        "Valkey, asyncio", "valkey:AsyncioValkeyClient", "valkey", ("redis", "hiredis")
+    ),
     "flight-get": Contender("Arrow Flight, do_get", "flight:GetClient", "flight", ("pyarrow",)),
     "flight-exchange": Contender(
         "Arrow Flight, open stream", "flight:ExchangeClient", "flight", ("pyarrow",)

@@ -23,6 +23,8 @@ _PYTHON_SERVERS = {
     "socket": "bare_socket:SocketServer",
 }
 _START_SECONDS = 300
+# As between two machines. Without it, clients on the same host would take a unix socket.
+DIRECT_OVER_TCP = ["--direct-listen", "127.0.0.1:0"]
 
 
 @dataclass(frozen=True)
@@ -94,12 +96,9 @@ class Stage(ExitStack):
         return worker
 
     def _start_ours(self, is_unix: bool, *, tuned: bool) -> Server:
-        listen = "127.0.0.1:0"
-        if is_unix:
-            # Not in self.folder, as a socket's path must be short.
-            listen = f"unix:{self.enter_context(tempfile.TemporaryDirectory())}/socket"
-        storage = ["--data-dir", str(self.data_dir)] if self._durable else ["--in-memory"]
-        command = [sys.executable, "-m", "tensortable_cli", "serve", "--listen", listen, *storage]
+        command = [sys.executable, "-m", "tensortable_cli", "serve", "--listen", "127.0.0.1:0"]
+        command += ["--data-dir", str(self.data_dir)] if self._durable else ["--in-memory"]
+        command += [] if is_unix else DIRECT_OVER_TCP
         process, ready = self.start(command, r"listening on (\S+)\n", tuned=tuned)
         return Server(ready[1], process)
 

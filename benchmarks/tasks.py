@@ -10,13 +10,14 @@ import numpy as np
 from benchmarks.datasets import Array, Dataset
 
 BAG = 16
+FIXED, ARROW = "The same count each time", "An Arrow array"
 FORMS = (
     "Plain",
     "A list of keys",
     "With a mask",
     "A row as default",
     "2-D int32 keys",
-    "A varying count",
+    FIXED,
     "A batch of one",
 )
 
@@ -29,10 +30,10 @@ class WrongAnswerError(Exception):
 class Task:
     action: Literal["read", "batch", "pool", "fetch and pool", "insert"]
     datasets: tuple[Dataset, ...]
-    # Keys for each dataset, or bags.
+    # The mean number of keys for each dataset, or of bags.
     count: int
     is_zipf: bool = False
-    # For a read: one of FORMS.
+    # For a read: one of FORMS, or for strings ARROW.
     form: str = "Plain"
 
     @property
@@ -43,19 +44,24 @@ class Task:
     def _pools(self) -> bool:
         return self.action in ("pool", "fetch and pool")
 
+    def draw_count(self, random: np.random.Generator) -> int:
+        """A read's size varies from call to call, so that nobody gains from remembering it."""
+        if self.form == FIXED or self.action == "insert":
+            return self.count
+        spread = max(self.count // 32, min(16, self.count // 4))
+        return self.count + int(random.integers(-spread, spread + 1))
+
     def draw(self, random: np.random.Generator) -> Array:
         """The row numbers for one call."""
-        rows = self.dataset.rows
+        rows, count = self.dataset.rows, self.draw_count(random)
         if self.is_zipf:
             # A large prime scatters the popular rows.
-            return random.zipf(1.1, self.count) % rows * 2_654_435_761 % rows
-        if self.form == "A varying count":
-            return random.integers(rows, size=self.count + random.integers(-16, 17))
+            return random.zipf(1.1, count) % rows * 2_654_435_761 % rows
         if self.form == "2-D int32 keys":
-            return random.integers(rows, size=(8, self.count // 8))
+            return random.integers(rows, size=(8, round(count / 8)))
         if self.action == "batch":
-            return random.integers(rows, size=(len(self.datasets), self.count))
-        return random.integers(rows, size=(self.count, BAG) if self._pools else self.count)
+            return random.integers(rows, size=(len(self.datasets), count))
+        return random.integers(rows, size=(count, BAG) if self._pools else count)
 
     def question(self, rows: Array) -> Any:
         if self.action == "batch":
@@ -65,6 +71,10 @@ class Task:
         keys: Any = self.dataset.keys(rows)
         if self.form == "2-D int32 keys":
             return keys.astype(np.int32)
+        if self.form == ARROW:
+            import pyarrow as pa
+
+            return pa.array(keys)
         return keys.tolist() if self.form == "A list of keys" else keys
 
     def check(self, rows: Array, answer: Any) -> None:

@@ -29,8 +29,11 @@ services:
     environment:
       # Without TLS and tokens, whoever reaches the port can read, change and delete everything.
       TENSORTABLE_INSECURE: "1"
+      TENSORTABLE_DIRECT_LISTEN: 0.0.0.0:${TENSORTABLE_DIRECT_PORT:-8433}
     ports:
       - 127.0.0.1:${TENSORTABLE_PORT:-7433}:7433
+      # The same number on both sides, as clients on the host and in containers are told one port.
+      - 127.0.0.1:${TENSORTABLE_DIRECT_PORT:-8433}:${TENSORTABLE_DIRECT_PORT:-8433}
     volumes:
       - data:/var/lib/tensortable
     restart: unless-stopped

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -40,3 +41,10 @@ def client(server, container):
     with tt.connect(server.address, container=container) as connected:
         yield connected
         connected.reset()
+
+
+@pytest.fixture
+def background():
+    """Starts a call on another thread, and returns its future."""
+    with ThreadPoolExecutor(4) as pool:
+        yield pool.submit

@@ -29,11 +29,12 @@ class SocketServer:
             threading.Thread(target=self._serve, args=[peer], daemon=True).start()
 
     def _serve(self, peer: socket.socket) -> None:
-        """A connection begins by saying how many ids each of its calls has."""
+        """Each call sends the number of its ids, and then the ids."""
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        ids = np.empty(_receive(peer, np.empty(1, np.int64))[0], np.int64)
-        while True:
-            _receive(peer, ids)
+        # Buffered, so that one system call reads both.
+        requests = peer.makefile("rb")
+        while count := int.from_bytes(requests.read(8)):
+            ids = np.frombuffer(requests.read(8 * count), np.int64)
             # In parts, so that rows are sent while still in the cache and the client reads along.
             for start in range(0, len(ids), 1024):
                 peer.sendall(self._matrix.take(ids[start : start + 1024], axis=0).data)
@@ -47,12 +48,10 @@ class SocketClient(Client):
     def forms(self, task: Task) -> Mapping[str, Call]:
         peer = socket.create_connection(self._address)
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        peer.sendall(np.int64(task.count).tobytes())
-        shape = task.count, task.dataset.width
 
         def gather(ids: Array) -> Array:
-            peer.sendall(ids.data)
-            return _receive(peer, np.empty(shape, np.float32))
+            peer.sendall(len(ids).to_bytes(8) + ids.data)
+            return _receive(peer, np.empty((len(ids), task.dataset.width), np.float32))
 
         return {"recv_into": gather}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import statistics
 import threading
@@ -98,11 +99,30 @@ class Client:
             else:
                 rows = task.draw(random)
             question = task.question(rows)
-            start = time.monotonic()
-            answer = call(question)
-            end = time.monotonic()
+            answer, span = self._timed(call, question)
             if number % check_every == 0:
                 task.check(rows, read_back(question[0]) if read_back else answer)
             # Otherwise the next call would be charged for freeing it.
             del answer
-            yield start, end
+            yield span
+
+    def _timed(self, call: Call, question: Any) -> tuple[Any, Span]:
+        start = time.monotonic()
+        answer = call(question)
+        return answer, (start, time.monotonic())
+
+
+class AwaitingClient(Client):
+    """Its forms are awaited, and timed from inside a task."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._loop = asyncio.new_event_loop()
+
+    def _timed(self, call: Call, question: Any) -> tuple[Any, Span]:
+        async def timed() -> tuple[Any, Span]:
+            start = time.monotonic()
+            answer = await call(question)
+            return answer, (start, time.monotonic())
+
+        return self._loop.run_until_complete(timed())

@@ -6,12 +6,13 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import tensortable as tt
-from benchmarks.contenders.client import Call, Client, Span
+import tensortable.aio
+from benchmarks.contenders.client import AwaitingClient, Call, Client, Span
 from benchmarks.datasets import Array, Dataset
 from benchmarks.tasks import Task
 
@@ -19,8 +20,10 @@ _WRITE_ROWS = 16_384
 
 
 class TensorTableClient(Client):
+    _transport: Literal["direct", "grpc"] = "direct"
+
     def connect(self, address: str, folder: Path) -> None:
-        self._client = tt.connect(address, timeout=300)
+        self._client = tt.connect(address, timeout=300, transport=self._transport)
         self._folder = folder
 
     def load(self, dataset: Dataset) -> None:
@@ -71,6 +74,20 @@ class TensorTableClient(Client):
             "batch": batch,
         }
         return {task.action: calls[task.action]}
+
+
+class GrpcClient(TensorTableClient):
+    _transport = "grpc"
+
+
+class AsyncioClient(AwaitingClient, TensorTableClient):
+    def connect(self, address: str, folder: Path) -> None:
+        super().connect(address, folder)
+        self._awaited = tensortable.aio.connect(address, timeout=300, transport="direct")
+
+    def forms(self, task: Task) -> Mapping[str, Call]:
+        table = self._loop.run_until_complete(self._awaited.open_table(task.dataset.name))
+        return {"find": lambda keys: table.find(keys, 0)}
 
 
 class MirrorClient(TensorTableClient):

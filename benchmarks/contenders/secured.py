@@ -6,4 +6,5 @@ from benchmarks.contenders.ours import TensorTableClient
 
 class SecuredClient(TensorTableClient):
     def connect_with(self, address: str, token: str | None, ca: bytes | None) -> None:
-        self._client = tt.connect(address, timeout=300, token=token, tls=tt.Tls(ca) if ca else None)
+        tls = tt.Tls(ca) if ca else None
+        self._client = tt.connect(address, timeout=300, token=token, tls=tls, transport="direct")

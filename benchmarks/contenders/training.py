@@ -36,7 +36,7 @@ class Trainer(Client):
         steps = self._steps.setdefault(dataset, np.zeros(dataset.rows, np.int64))
         for number in itertools.count():
             # Distinct, as a framework sends them, which spares TensorFlow the summing of repeats.
-            rows = random.choice(dataset.rows, task.count, replace=False)
+            rows = random.choice(dataset.rows, task.draw_count(random), replace=False)
             question = dataset.keys(rows), _GRADIENTS[rows % len(_GRADIENTS)]
             # A round's first call is not timed. Repeating it shows the step's result at once.
             for _ in range(1 if number else 2):
@@ -79,3 +79,7 @@ class TensorTableTrainer(Trainer, TensorTableClient):
             return rows
 
         return {"train": train}
+
+
+class GrpcTrainer(TensorTableTrainer):
+    _transport = "grpc"

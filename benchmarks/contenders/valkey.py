@@ -9,8 +9,9 @@ from typing import Any
 import hiredis
 import numpy as np
 import redis
+import redis.asyncio
 
-from benchmarks.contenders.client import Call, Client
+from benchmarks.contenders.client import AwaitingClient, Call, Client
 from benchmarks.datasets import Array, Dataset
 from benchmarks.tasks import Task
 
@@ -59,6 +60,27 @@ class ValkeyClient(Client):
     def _send(self, command: bytes, arguments: list[bytes]) -> None:
         packed = hiredis.pack_command((command, *arguments))
         self._connection.send_packed_command([packed], check_health=False)
+
+
+class AsyncioValkeyClient(AwaitingClient, ValkeyClient):
+    """Uses redis.asyncio's connection directly, in the same way."""
+
+    def connect(self, address: str, folder: Path) -> None:
+        super().connect(address, folder)
+        host, port = address.split(":")
+        self._awaited: Any = redis.asyncio.Connection(
+            host=host, port=int(port), socket_read_size=1 << 20, socket_timeout=None, protocol=2
+        )
+        self._loop.run_until_complete(self._awaited.connect())
+
+    def forms(self, task: Task) -> Mapping[str, Call]:
+        async def mget(keys: Array) -> Array:
+            packed = hiredis.pack_command((b"MGET", *_packed(keys)))
+            await self._awaited.send_packed_command([packed], check_health=False)
+            reply = b"".join(await self._awaited.read_response())
+            return np.frombuffer(reply, np.float32).reshape(-1, task.dataset.width)
+
+        return {"one MGET": mget}
 
 
 def _packed(array: Array) -> list[bytes]:

@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks.datasets import Dataset
 from benchmarks.results import Timing
 from benchmarks.run import Run, seeds
-from benchmarks.stage import Stage
+from benchmarks.stage import DIRECT_OVER_TCP, Stage
 from benchmarks.tasks import Task
 from benchmarks.worker import Worker
 
@@ -119,6 +119,7 @@ def _enter(stage: Stage, label: str, task: Task) -> _Entrant:
         flags = ["--tls-cert", str(pem), "--tls-key", str(pem)]
     client = stage.start_worker(label, "secured:SecuredClient", tuned=True)
     command = [*_TENSORTABLE, "serve", "--in-memory", "--listen", "127.0.0.1:0", *flags]
+    command += DIRECT_OVER_TCP
     process, ready = stage.start(command, r"listening on (\S+)\n", tuned=True)
     client.call("connect_with", ready[1], token, ca)
     client.call("load", task.dataset)

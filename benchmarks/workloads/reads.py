@@ -1,11 +1,15 @@
 """One client's reads, beside the peers."""
 
+from dataclasses import replace
+from importlib.util import find_spec
+
 from benchmarks.datasets import Dataset
 from benchmarks.roster import BY_ROW_NUMBER, CONTENDERS, OURS
 from benchmarks.run import Entry, Run
-from benchmarks.tasks import BAG, FORMS, Task
+from benchmarks.tasks import ARROW, BAG, FIXED, FORMS, Task
 
 _FEATURES = 26
+_FROM_ARROW = "TensorTable, from an Arrow array"
 
 
 def find(run: Run) -> None:
@@ -16,21 +20,25 @@ def find(run: Run) -> None:
         "bare transports have no hash table, and gather by row number."
     )
     names = run.present(*CONTENDERS)
+    # Against TensorFlow, against Valkey, and of gRPC alone against TensorFlow.
     for count, targets in (
-        (scale.few, {"tensorflow": 1.4}),
-        (scale.usual, {"tensorflow": 1.3, "valkey": 7}),
-        (scale.many, {"tensorflow": 1.4, "valkey": 10}),
+        (scale.few, (4, 0.8, 1.2)),
+        (scale.usual, (2, 4, 1.2)),
+        (scale.many, (2.5, 5.5, 1.3)),
     ):
         case = f"{count:,} keys"
         entries = [
             Entry(name, Task("read", (matrix if name in BY_ROW_NUMBER else table,), count))
             for name in names
+            if count == scale.few or not name.endswith("aio")
         ]
         medians = run.race(case, entries)
-        for peer, target in targets.items():
-            run.report_speed(case, medians, peer, target)
-            run.report_speed(case, medians, peer, None, "stream")
+        run.report_speed(case, medians, "tensorflow", targets[0])
+        run.report_speed(case, medians, "valkey", targets[1])
+        run.report_speed(case, medians, "socket", 1 / 1.3 if count == scale.many else None)
+        run.report_speed(case, medians, "tensorflow", targets[2], "grpc")
         if count == scale.few:
+            run.report_speed(case, medians, "valkey-aio", 0.8, "aio")
             run.report_speed(case, medians, "valkey", 5, "mirror")
         rivals = [name for name in ("tensorflow", "valkey", *BY_ROW_NUMBER) if name in medians]
         fastest = min(rivals, key=medians.__getitem__, default="socket")
@@ -40,14 +48,12 @@ def find(run: Run) -> None:
 def forms(run: Run) -> None:
     # Sequential keys, so that they fit in int32.
     table = Dataset("sequential", run.scale.rows, "sequential")
-    run.result.about = (
-        f"Find in {table.rows:,} rows of 64 float32, in each form of the call. A varying count is "
-        "within 16 of the others'."
-    )
+    run.result.about = f"Find in {table.rows:,} rows of 64 float32, in each form of the call."
     case = f"{run.scale.few:,} keys"
     tasks = [Task("read", (table,), run.scale.few, form=form) for form in FORMS]
     medians = run.race(case, [Entry(OURS, task, task.form) for task in tasks])
-    plain = medians.pop("Plain")
+    plain, fixed = medians.pop("Plain"), medians.pop(FIXED)
+    run.report("A varying count: time against a fixed one", plain / fixed, at_most=1.25)
     for form, median in medians.items():
         run.report(f"{form}: time against a plain find", median / plain, at_most=1.25)
 
@@ -56,21 +62,31 @@ def lookup(run: Run) -> None:
     scale = run.scale
     matrix = Dataset("matrix", scale.rows, "matrix")
     run.result.about = f"EmbeddingLookup in {scale.rows:,} rows of 64 float32."
-    names = run.present(OURS, "default", "mirror", *BY_ROW_NUMBER)
-    for count, target in ((scale.few, 1), (scale.usual, 1), (scale.many, 1 / 1.25)):
+    names = run.present(OURS, "grpc", "default", "mirror", *BY_ROW_NUMBER)
+    for count in (scale.few, scale.usual, scale.many):
         case, task = f"{count:,} ids", Task("read", (matrix,), count)
         medians = run.race(case, [Entry(name, task) for name in names])
         for peer in ("flight-get", "flight-exchange"):
-            run.report_speed(case, medians, peer, target)
+            run.report_speed(case, medians, peer, 1)
         run.report_speed(case, medians, "socket", 1, "mirror")
 
 
 def strings(run: Run) -> None:
     words = Dataset("words", 2 * run.scale.rows, "strings")
-    run.result.about = f"Find among {words.rows:,} string keys, from a Python list, to int64."
+    run.result.about = (
+        f"Find among {words.rows:,} string keys, to int64. They come in a Python list, except for "
+        "the entry that names an Arrow array."
+    )
     case, task = f"{run.scale.usual:,} keys", Task("read", (words,), run.scale.usual)
-    medians = run.race(case, [Entry(name, task) for name in run.present(OURS, "tensorflow")])
-    run.report_speed(case, medians, "tensorflow", 1.5)
+    entries = [Entry(name, task) for name in run.present(OURS, "grpc", "tensorflow")]
+    if find_spec("pyarrow"):
+        entries.append(Entry(OURS, replace(task, form=ARROW), _FROM_ARROW))
+    medians = run.race(case, entries)
+    run.report_speed(case, medians, "tensorflow", 1.3)
+    run.report_speed(case, medians, "tensorflow", 1, "grpc")
+    theirs, ours = medians.get("tensorflow"), medians.get(_FROM_ARROW)
+    ratio = theirs / ours if theirs and ours else None
+    run.report(f"{case}: speed of {_FROM_ARROW} against TensorFlow", ratio, at_least=2)
 
 
 def batch(run: Run) -> None:
@@ -81,9 +97,10 @@ def batch(run: Run) -> None:
         "a TensorFlow run, or a Valkey pipeline."
     )
     case, task = f"{_FEATURES} x 512 keys", Task("batch", tables, 512)
-    names = run.present(OURS, "tensorflow", "valkey")
+    names = run.present(OURS, "grpc", "tensorflow", "valkey")
     medians = run.race(case, [Entry(name, task) for name in names])
-    run.report_speed(case, medians, "tensorflow", 1.2)
+    run.report_speed(case, medians, "tensorflow", 1.3)
+    run.report_speed(case, medians, "tensorflow", 1, "grpc")
     run.report_speed(case, medians, "valkey", 6)
 
 

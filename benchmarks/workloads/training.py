@@ -10,6 +10,7 @@ from benchmarks.worker import Worker
 
 _TRAINERS = {
     OURS: "training:TensorTableTrainer",
+    "grpc": "training:GrpcTrainer",
     "tensorflow": "training_tensorflow:TensorFlowTrainer",
 }
 
@@ -30,7 +31,8 @@ def train(run: Run) -> None:
     case, task = f"{run.scale.usual:,} keys", Task("read", (table,), run.scale.usual)
     with _TrainingStage(run.scratch) as stage:
         medians = run.race(case, [Entry(name, task) for name in run.present(*_TRAINERS)], stage)
-    run.report_speed(case, medians, "tensorflow", 1.3)
+    run.report_speed(case, medians, "tensorflow", 1.6)
+    run.report_speed(case, medians, "tensorflow", 1.1, "grpc")
     with _TrainingStage(run.scratch, durable=True) as stage:
         (durable,) = run.race(
             case,

@@ -30,7 +30,7 @@ from tensortable._parallel_load import Opening, ParallelLoad
 from tensortable._session import Session, Settings
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.tls import Tls
-from tensortable._values import TransportInfo, ResourceInfo
+from tensortable._values import ResourceInfo, TransportInfo
 from tensortable_core import settings as training
 from tensortable_core.initializers import Initializer
 from tensortable_core.names import DEFAULT_CONTAINER, checked_container

@@ -26,8 +26,6 @@ from tensortable._transport.pins import Pins
 from tensortable._transport.pool import TunnelPool, closed_error
 from tensortable._transport.tunnel import FoundClusterError, Tunnel
 from tensortable._values import TransportInfo
-from tensortable_core.proto.catalog_pb2 import ListContainersRequest
-from tensortable_core.wire import methods
 from tensortable_core.errors import (
     DeadlineExceededError,
     NotFoundError,
@@ -36,7 +34,9 @@ from tensortable_core.errors import (
     TensorTableError,
     UnavailableError,
 )
+from tensortable_core.proto.catalog_pb2 import ListContainersRequest
 from tensortable_core.proto.resource_pb2 import Pin
+from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.methods import Method, Request, Response
 

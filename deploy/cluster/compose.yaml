@@ -24,6 +24,7 @@ x-node: &node
 x-node-variables: &node-variables
   # Without TLS and tokens, whoever reaches a node can read, change and delete everything.
   TENSORTABLE_INSECURE: "1"
+  TENSORTABLE_DIRECT_LISTEN: 0.0.0.0:8433
   TENSORTABLE_ETCD: http://etcd:2379
   TENSORTABLE_LEASE_SECONDS: ${TENSORTABLE_LEASE_SECONDS:-30}
 

@@ -13,6 +13,7 @@ spec:
   ingress:
     - ports:
         - port: grpc
+        - port: direct
     - from:
         - namespaceSelector:
             matchLabels:

@@ -16,6 +16,9 @@ spec:
     - name: grpc
       port: 7433
       targetPort: grpc
+    - name: direct
+      port: 8433
+      targetPort: direct
     - name: metrics
       port: 9433
       targetPort: metrics

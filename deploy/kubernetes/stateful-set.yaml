@@ -56,6 +56,8 @@ spec:
                   fieldPath: metadata.namespace
             - name: TENSORTABLE_LISTEN
               value: 0.0.0.0:7433
+            - name: TENSORTABLE_DIRECT_LISTEN
+              value: 0.0.0.0:8433
             - name: TENSORTABLE_ADVERTISE
               value: $(POD_NAME).tensortable.$(POD_NAMESPACE).svc:7433
             # A folder of its own, as the top of a volume belongs to root and has a lost+found.
@@ -89,6 +91,8 @@ spec:
           ports:
             - name: grpc
               containerPort: 7433
+            - name: direct
+              containerPort: 8433
             - name: metrics
               containerPort: 9433
           # Half an hour, for loading the data.

@@ -50,7 +50,15 @@ def test_the_server_is_healthy_and_unprivileged_and_published_on_loopback_alone(
     server.wait_until_healthy()
     assert server.execute("stat", "--format=%u", "/proc/1").stdout.strip() == "10001"
     assert server.address().startswith("127.0.0.1:")
-    assert list(server.inspect()["HostConfig"]["PortBindings"]) == ["7433/tcp"]
+    bindings = server.inspect()["HostConfig"]["PortBindings"].values()
+    assert [binding["HostIp"] for (binding,) in bindings] == ["127.0.0.1"] * 2
+
+
+def test_clients_on_the_host_and_in_containers_take_the_direct_transport(stack):
+    with connect(stack) as client:
+        assert [each.name for each in client.transports()] == ["direct"]
+    shown = stack.start("trainer", "tensortable", "transport").output()
+    assert shown.splitlines()[-1].split()[:2] == ["server:7433", "direct"]
 
 
 def test_the_health_check_fails_where_no_server_runs(stack):

@@ -5,6 +5,7 @@ loads is then used.
 """
 
 import contextlib
+import socket
 import json
 import shutil
 import zlib
@@ -29,7 +30,7 @@ from tensortable_core.spec import MAP_SPEC, Kind, Spec
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, decode, encode
-from tensortable_core.wire.frames import Joiner, error_from_failure, read_frame, to_frames
+from tensortable_core.wire.frames import FrameSocket, Joiner, error_from_failure, read_frame, to_frames
 from tensortable_core.wire.map_encoding import decode_map, encode_map
 from tensortable_core.wire.specs import (
     progress_from_message,
@@ -123,6 +124,32 @@ class Frames:
                 Joiner(frame.size).add(frame, payload)
             return True
         return False
+
+
+class SocketFrames:
+    """Bytes on a direct connection. The first says how many arrive at a time."""
+
+    def __init__(self, scratch):
+        pass
+
+    def seeds(self):
+        frames = [b"", *Frames(None).seeds()]
+        for step in (0, 6, 255):
+            yield bytes([step]) + b"".join(len(frame).to_bytes(4) + frame for frame in frames)
+
+    def run(self, data):
+        step, data = 1 + sum(data[:1]), data[1:]
+        sender, receiver = socket.socketpair()
+        frames, received = FrameSocket(receiver), []
+        with sender, receiver, contextlib.suppress(ConnectionAbortedError):
+            for start in range(0, len(data), step):
+                sender.sendall(data[start : start + step])
+                received += map(bytes, iter(frames.receive, None))
+        whole = b"".join(len(frame).to_bytes(4) + frame for frame in received)
+        rest = data[len(whole) :]
+        assert data.startswith(whole)
+        assert len(rest) < 4 + int.from_bytes(rest[:4])
+        return any([Frames(None).run(frame) for frame in received])
 
 
 class MapEncoding:
@@ -240,6 +267,7 @@ class Snapshots(_Stored):
 TARGETS = {
     "messages": Messages,
     "frames": Frames,
+    "socket_frames": SocketFrames,
     "map_encoding": MapEncoding,
     "journals": Journals,
     "manifests": Manifests,

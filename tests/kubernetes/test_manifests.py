@@ -30,7 +30,7 @@ def test_a_pods_name_is_published_before_it_is_ready(deployed, pods):
     # DNS answers for those that are marked ready.
     published = {each["hostname"] for each in endpoints(slices) if each["conditions"]["ready"]}
     assert published == {pod["metadata"]["name"] for pod in pods}
-    assert {port["port"] for each in slices for port in each["ports"] or ()} == {7433, 9433}
+    assert {port["port"] for each in slices for port in each["ports"] or ()} == {7433, 8433, 9433}
 
 
 @pytest.mark.parametrize(("ready", "allowed"), [(3, 1), (2, 0)])
@@ -43,12 +43,12 @@ def test_the_budget_lets_one_pod_go_at_a_time(deployed, pods, ready, allowed):
     assert budget["status"]["disruptionsAllowed"] == allowed
 
 
-def test_only_the_port_with_tokens_is_open_to_all(deployed, pods):
+def test_only_the_ports_with_tokens_are_open_to_all(deployed, pods):
     (policy,) = deployed.list("networking.k8s.io/v1", "NetworkPolicy")
     selected = policy["spec"]["podSelector"]["matchLabels"].items()
     assert all(selected <= pod["metadata"]["labels"].items() for pod in pods)
     open_to_all = [rule["ports"] for rule in policy["spec"]["ingress"] if "from" not in rule]
-    assert open_to_all == [[{"port": "grpc", "protocol": "TCP"}]]
+    assert open_to_all == [[{"port": name, "protocol": "TCP"} for name in ("grpc", "direct")]]
 
 
 @pytest.mark.parametrize(

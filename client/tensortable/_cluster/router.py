@@ -8,10 +8,10 @@ from typing import Any
 from tensortable._cluster import batches, creation, descriptions, loads, maps, reads, scans, writes
 from tensortable._cluster.cluster import Cluster
 from tensortable._cluster.fan_out import NodeCall
-from tensortable_core.proto.cluster_pb2 import ResolveRequest
 from tensortable._transport.calls import Call
 from tensortable._transport.deadlines import Deadline
 from tensortable_core.errors import FailedPreconditionError, Reason
+from tensortable_core.proto.cluster_pb2 import ResolveRequest
 from tensortable_core.wire import methods as m
 from tensortable_core.wire.codec import Packet
 

@@ -1,5 +1,3 @@
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 import tensortable as tt
@@ -13,13 +11,6 @@ def either_stream(request, monkeypatch):
     monkeypatch.setenv("TENSORTABLE_TRANSPORT", "auto" if request.param == "socket" else "grpc")
     if request.param == "public":
         monkeypatch.setattr(grpc_streams, "InnerStream", None)
-
-
-@pytest.fixture
-def background():
-    """Starts a call on another thread, and returns its future."""
-    with ThreadPoolExecutor(4) as pool:
-        yield pool.submit
 
 
 @pytest.fixture

@@ -114,6 +114,11 @@ def test_the_loader_spreads_the_sample_over_the_nodes(shell):
         assert ["vocab"] in [shard["names"] for shard in shards]
 
 
+def test_every_node_is_reached_on_the_direct_transport(shell):
+    found = json.loads(tensortable(shell, "transport", "--json"))
+    assert [each["address"] for each in found] == [f"{name}:8433" for name in NODES]
+
+
 def test_only_the_nodes_can_reach_etcd(stack):
     assert list(stack["etcd"].inspect()["NetworkSettings"]["Networks"]) == [f"{stack.name}_catalog"]
     assert f"{stack.name}_catalog" not in stack["loader"].inspect()["NetworkSettings"]["Networks"]

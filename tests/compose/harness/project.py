@@ -7,6 +7,7 @@ import uuid
 
 from tests.compose.harness.commands import ROOT, attempt, compose_command, docker, run
 from tests.compose.harness.container import Container
+from tests.support.cluster import free_port
 
 DEPLOY = ROOT / "deploy"
 
@@ -23,7 +24,8 @@ class Project:
             for name, value in os.environ.items()
             if not name.startswith(("TENSORTABLE_", "COMPOSE_", "BASE_IMAGE"))
         }
-        self._environment = inherited | {"TENSORTABLE_IMAGE": image} | variables
+        own = {"TENSORTABLE_IMAGE": image, "TENSORTABLE_DIRECT_PORT": str(free_port())}
+        self._environment = inherited | own | variables
 
     def use_files(self, *files):
         self._command = [*compose_command(), "--project-name", self.name]

@@ -1,6 +1,7 @@
 """Messages of any size travel as the Frames of tunnel.proto."""
 
-from itertools import permutations
+import socket
+from itertools import pairwise, permutations
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from tensortable_core.limits import MAX_TUNNEL_MESSAGE_BYTES
 from tensortable_core.proto.tunnel_pb2 import Failure, Frame
 from tensortable_core.wire.frames import (
     FRAME_BYTES,
+    MAX_RECORD_BYTES,
+    FrameSocket,
     Joiner,
     error_from_failure,
     failure_frame,
@@ -81,3 +84,21 @@ def test_a_failure_keeps_its_class_reason_and_message():
 def test_a_failure_from_a_newer_server_keeps_its_reason():
     error = error_from_failure(Failure(code=99, reason="NEW", message="m"))
     assert (error.code.name, error.reason) == ("UNKNOWN", "NEW")
+
+
+@pytest.mark.parametrize("pieces", [1, 3000])
+@pytest.mark.parametrize("size", [0, 1, 65_532, 65_533, 65_537, MAX_RECORD_BYTES])
+def test_a_socket_carries_frames_whole_through_a_small_buffer(size, pieces):
+    frame = np.random.default_rng(0).bytes(size)
+    cuts = np.linspace(0, size, pieces + 1).astype(int)
+    near, far = socket.socketpair()
+    with near, far:
+        sender, receiver, received = FrameSocket(near), FrameSocket(far), []
+        near.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 20_000)
+        for _ in range(2):
+            is_sent = sender.send([memoryview(frame)[a:b] for a, b in pairwise(cuts)])
+            while not is_sent:
+                received += iter(receiver.receive, None)
+                is_sent = sender.flush()
+        received += iter(receiver.receive, None)
+    assert list(map(bytes, received)) == [frame, frame]

@@ -1,15 +1,18 @@
 import pickle
+import socket
 import socketserver
 import ssl
 import threading
 from contextlib import ExitStack, suppress
 from datetime import datetime
 
+import numpy as np
 import pytest
 
 import tensortable as tt
 from tensortable_cli.main import run
 from tensortable_server import Server
+from tensortable_server.access.tickets import Tickets
 from tensortable_server.access.token_edits import add_token
 from tensortable_server.access.tokens import Level
 
@@ -227,3 +230,40 @@ def test_a_rotation_to_a_certificate_that_is_not_valid_now_is_refused(site, capl
         site.issue("server", **dates)
         assert site.client(tt.Tls(site.ca())).list_containers() == []
         assert f"is valid only from {dates['not_before']}" in caplog.text
+
+
+@pytest.mark.parametrize("listen", [None, "127.0.0.1:0"])
+def test_the_direct_transport_has_the_same_tls(site, listen):
+    site.serve(tls_client_ca=site.ca(), direct_listen=listen)
+    client = site.client(tt.Tls(site.ca(), *site.issue("client")), transport="direct")
+    matrix = np.random.default_rng(0).random((20_000, 64))
+    assert np.array_equal(client.create_embedding("e", matrix).lookup(range(20_000)), matrix)
+    (tunnel,) = (each for each in client._session._connection.tunnels._all if each.direct)
+    assert tunnel.direct.frames.socket.version().startswith("TLS")
+
+
+def direct_handshake(site, identity=None):
+    """The certificate that the direct port shows, if it then waits for a ticket."""
+    context = ssl.create_default_context(cafile=site.ca())
+    if identity:
+        context.load_cert_chain(*identity)
+    host, port = site.server.direct_address.split(":")
+    with context.wrap_socket(socket.create_connection((host, port)), server_hostname=host) as peer:
+        certificate = peer.getpeercert(binary_form=True)
+        peer.sendall(bytes(4))
+        assert peer.recv(1) == b""
+        return certificate
+
+
+def test_the_direct_port_demands_a_client_certificate_and_follows_a_rotation(site, monkeypatch):
+    asked = []
+    monkeypatch.setattr(Tickets, "redeem", lambda _, ticket: asked.append(ticket))
+    site.serve(tls_client_ca=site.ca(), direct_listen="127.0.0.1:0")
+    for identity in (None, site.issue("stranger", OTHER)):
+        with suppress(OSError):
+            direct_handshake(site, identity)
+    assert not asked
+    before = direct_handshake(site, site.issue("client"))
+    site.issue("server")
+    assert direct_handshake(site, site.issue("client")) != before
+    assert len(asked) == 2
