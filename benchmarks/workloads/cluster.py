@@ -119,7 +119,9 @@ def _report(run: Run, case: str, keys: int, costs: dict[str, _Costs]) -> None:
     four, one, lone = (costs[label].seconds_a_call for label in ("4 nodes", "1 node", _LONE))
     run.report(f"{case}: all the CPU with 1 node over a lone server's", one / lone)
     target = 2 if case.startswith("Find") else None
-    run.report(f"{case}: all the CPU with 4 nodes over a lone server's", four / lone, at_most=target)
+    run.report(
+        f"{case}: all the CPU with 4 nodes over a lone server's", four / lone, at_most=target
+    )
     run.report(
         f"{case}: fan-out, the CPU for each further node", 1e6 * (four - one) / 3, " µs a call"
     )

@@ -182,10 +182,7 @@ class Service:
 
     async def _listen(self, direct: DirectSettings | None) -> None:
         if direct:
-            seconds = self._dispatcher.stall_seconds
-            self.direct = DirectListener(
-                direct, self._tunnel, self._tickets, self._certificates, seconds
-            )
+            self.direct = DirectListener(direct, self._tunnel, self._tickets, self._certificates)
         try:
             if self._certificates:
                 port = self._grpc.add_secure_port(self.address, self._certificates.credentials())

@@ -44,7 +44,7 @@ def test_find_times_those_present_and_names_those_absent(run, tmp_path, monkeypa
     text = markdown.document(results.read(path))
     assert "TensorFlow was not run:** missing no_such_library" in text
     assert "Valkey was not run:** left out by --peers" in text
-    assert "| not measured | at least 1.4x | unknown |" in text
+    assert "| not measured | at least 4x | unknown |" in text
 
 
 @pytest.mark.parametrize("name", ["lookup", "pool", "writers"])

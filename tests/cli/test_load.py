@@ -152,7 +152,7 @@ def test_an_interrupt_leaves_nothing_behind(cli, client, server, spawn, tmp_path
     with Proxy(server.address) as proxy:
         proxy.requests.hold(after=1 << 20)
         line = ("load", "v", "large.npz", "--replace", "--address", proxy.address)
-        process = spawn(*line, TMPDIR=str(scratch))
+        process = spawn(*line, "--transport", "grpc", TMPDIR=str(scratch))
         proxy.requests.wait_until_holding()
         process.send_signal(signal.SIGINT)
         out, err = process.communicate()

@@ -1,5 +1,6 @@
 """Every form of a find takes the one path that docs/architecture.md describes."""
 
+import asyncio
 import re
 import sys
 from pathlib import Path
@@ -35,6 +36,8 @@ def files_run_by(call):
 
     shared_loop().call_soon_threadsafe(sys.setprofile, note)
     call()
+    # The server may still be on its way back to waiting for a call.
+    asyncio.run_coroutine_threadsafe(asyncio.sleep(0), shared_loop()).result()
     files.clear()
     sys.setprofile(note)
     try:
@@ -48,6 +51,8 @@ def files_run_by(call):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_warm_find_runs_the_documented_files(client, form):
+    if client.transports()[0].name != "direct":
+        pytest.skip("the list is of the direct transport")
     table = client.create_table("t", key_dtype="int64", value_dtype="float32", value_shape=4)
     table.insert(KEYS[:32], np.ones((32, 4)))
     # The loop's own timers may run during a call, so the shortest of several counts.
@@ -55,8 +60,8 @@ def test_a_warm_find_runs_the_documented_files(client, form):
     expected = DOCUMENTED
     if form == "a batch":
         expected = ["client/tensortable/_client.py", "client/tensortable/_batch.py", *expected[2:]]
-    assert len(files) <= 20
     assert files == expected
+    assert len(files) <= 20
 
 
 @pytest.fixture

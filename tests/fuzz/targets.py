@@ -5,9 +5,9 @@ loads is then used.
 """
 
 import contextlib
-import socket
 import json
 import shutil
+import socket
 import zlib
 from dataclasses import replace
 
@@ -30,7 +30,13 @@ from tensortable_core.spec import MAP_SPEC, Kind, Spec
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, decode, encode
-from tensortable_core.wire.frames import FrameSocket, Joiner, error_from_failure, read_frame, to_frames
+from tensortable_core.wire.frames import (
+    FrameSocket,
+    Joiner,
+    error_from_failure,
+    read_frame,
+    to_frames,
+)
 from tensortable_core.wire.map_encoding import decode_map, encode_map
 from tensortable_core.wire.specs import (
     progress_from_message,
@@ -149,7 +155,7 @@ class SocketFrames:
         rest = data[len(whole) :]
         assert data.startswith(whole)
         assert len(rest) < 4 + int.from_bytes(rest[:4])
-        return any([Frames(None).run(frame) for frame in received])
+        return sum(map(Frames(None).run, received)) > 0
 
 
 class MapEncoding:

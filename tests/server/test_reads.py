@@ -80,7 +80,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize(("name", "request_of"), FORMS.values(), ids=FORMS)
-def test_a_warm_small_find_runs_four_of_the_servers_files(own, name, request_of):
+def test_a_warm_small_find_runs_five_of_the_servers_files(own, name, request_of):
     stubs, _ = own
     assert stubs.outcome(name, request_of(1), tunnelled=True).code == "OK"
     with server_files_run() as files:
@@ -88,6 +88,7 @@ def test_a_warm_small_find_runs_four_of_the_servers_files(own, name, request_of)
     # Opening the stream makes a caller, and other tests' leases are swept on the same loop.
     timers = {"catalog/leases.py", "catalog/uptime.py"}
     assert files - timers - {"access/callers.py"} == {
+        "transport/streams.py",
         "transport/tunnel.py",
         "transport/dispatcher.py",
         "calls/reads.py",

@@ -215,9 +215,8 @@ def serve(
             _log.info("clients need: %s", ", ".join(needed))
         if server.metrics_address:
             _log.info("metrics are at http://%s/metrics", server.metrics_address)
-        if server.direct_address:
-            where = server.direct_address if direct.direct_listen else "this host only"
-            _log.info("the direct transport is offered on %s", where)
+        if server.direct_address and direct.direct_listen:
+            _log.info("the direct transport is at %s", server.direct_address)
         _log.info(
             "TensorTable %s, %s, with a memory limit of %s, listening on %s",
             tt.__version__,

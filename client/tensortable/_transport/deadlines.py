@@ -22,8 +22,8 @@ T = TypeVar("T")
 
 _LONGEST_SLEEP = 60.0
 _HOLDERS_OF_TUNNELS = ("tensortable._transport.", "tensortable._cluster.")
-# Their frames count as their caller's.
-_LIBRARIES = ("threading", "contextlib", "grpc")
+# Their frames count as their caller's. gRPC makes named tuples of a greeting's metadata.
+_LIBRARIES = ("threading", "concurrent.", "contextlib", "grpc", "namedtuple_")
 
 
 class Instant(NamedTuple):
@@ -235,6 +235,6 @@ class DeferredInterrupt:
 
 def _holds_a_tunnel(frame: FrameType | None) -> bool:
     """Whether the interrupted code is the client's own, in the middle of a call."""
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+    while frame and frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
         frame = frame.f_back
     return frame is not None and frame.f_globals.get("__name__", "").startswith(_HOLDERS_OF_TUNNELS)

@@ -47,10 +47,8 @@ class DirectListener:
         tunnel: Tunnel,
         tickets: Tickets,
         certificates: Certificates | None,
-        stall_seconds: float,
     ) -> None:
         self._tunnel, self._tickets, self._certificates = tunnel, tickets, certificates
-        self._stall_seconds = stall_seconds
         self._socket, self.address = _listening_socket(settings.listen or _private_address())
         tickets.address = settings.advertise or self.address
         tickets.has_tls = certificates is not None
@@ -94,14 +92,14 @@ class DirectListener:
                 stack.enter_context(connection)
             frames = FrameSocket(connection, max_bytes=SECRET_BYTES)
             stack.callback(frames.shut_down)
-            stream = SocketStream(frames, self._stall_seconds)
-            stack.callback(stream.close)
-            if caller := await self._handshake(stream):
+            if caller := await self._handshake(frames):
                 frames.max_bytes = MAX_RECORD_BYTES
-                await self._tunnel.serve_direct(stream, caller)
+                # A task of its own, so that each call does not resume this coroutine too.
+                await asyncio.create_task(self._tunnel.serve_direct(frames, caller))
 
-    async def _handshake(self, stream: SocketStream) -> Caller | None:
+    async def _handshake(self, frames: FrameSocket) -> Caller | None:
         """Exchanges a ticket's proofs, and returns its caller if the client's proof is right."""
+        stream = SocketStream(frames, _HANDSHAKE_SECONDS)
         self._handshakes[stream.task] = None
         try:
             ticket = await stream.read(_HANDSHAKE_SECONDS)
@@ -113,6 +111,7 @@ class DirectListener:
             return caller if hmac.compare_digest(proof or b"", offer.client_proof) else None
         finally:
             self._handshakes.pop(stream.task, None)
+            stream.close()
 
     async def stop(self, grace_seconds: float) -> None:
         """Stops listening, and gives the calls in progress this long. Drain the tunnel first."""

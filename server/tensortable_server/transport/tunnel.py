@@ -20,6 +20,7 @@ from tensortable_core.errors import (
 from tensortable_core.wire import methods
 from tensortable_core.wire.fields import Pieces
 from tensortable_core.wire.frames import (
+    FrameSocket,
     Joiner,
     check_message_size,
     failure_frame,
@@ -83,9 +84,10 @@ class Tunnel:
             stream.close()
         await context.abort(*status)
 
-    async def serve_direct(self, stream: SocketStream, caller: Caller) -> None:
+    async def serve_direct(self, frames: FrameSocket, caller: Caller) -> None:
         """Accepts a direct connection that has proved whose it is, and serves it."""
         current_caller.set(caller)
+        stream = SocketStream(frames, self._dispatcher.stall_seconds)
         try:
             with self._counting(stream):
                 await stream.write([], last=True)
@@ -93,6 +95,8 @@ class Tunnel:
         except (UnauthenticatedError, UnavailableError) as error:
             failure = failure_frame(self._dispatcher.report(TUNNEL_PATH, error))
             await stream.write(failure, last=True)
+        finally:
+            stream.close()
 
     @contextlib.contextmanager
     def _counting(self, stream: Stream) -> Iterator[None]:

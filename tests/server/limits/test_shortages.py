@@ -176,7 +176,7 @@ def test_tokens_outlast_a_shortage_but_a_revocation_is_not_missed(tmp_path, no_r
     with (
         ServerProcess(tokens=file) as server,
         tt.connect(server.address, token=kept) as stays,
-        tt.connect(server.address, token=revoked, timeout=2) as goes,
+        tt.connect(server.address, token=revoked, timeout=2, transport="grpc") as goes,
     ):
         assert stays.list_containers() == goes.list_containers() == []
         leave_descriptors(server.pid, 0)
@@ -213,12 +213,17 @@ def test_connections_are_shed_before_they_take_the_last_descriptors(tmp_path, no
 
 
 @needs_proc
-def test_an_idle_tunnel_and_its_connection_are_closed(monkeypatch):
+@pytest.mark.parametrize("transport", ["grpc", "direct"])
+def test_an_idle_tunnel_and_its_connection_are_closed(monkeypatch, transport):
     monkeypatch.setattr(limits, "IDLE_SECONDS", 0.3)
-    with Server() as server, tt.connect(server.address) as client:
+    with (
+        Server(direct_listen="127.0.0.1:0") as server,
+        tt.connect(server.address, transport=transport) as client,
+    ):
         table = client.create_table("t", key_dtype="int64", value_dtype="int64")
+        address = client.transports()[0].address
         # The server's end of an established connection, as /proc/net/tcp shows it.
-        established = re.compile(rf":{int(server.address.split(':')[1]):04X} \w+:\w+ 01 ")
+        established = re.compile(rf":{int(address.split(':')[1]):04X} \w+:\w+ 01 ")
 
         def connections():
             return established.findall(
