@@ -25,6 +25,7 @@ class _Feast:
     """Each round gives the seconds of its calls, and checks them once the clock has stopped."""
 
     _store: Any = None
+    _engine = "local"
 
     def connect(self, address: str, folder: Path) -> None:
         self._address, self._folder = address, folder / uuid.uuid4().hex
@@ -77,6 +78,7 @@ class _Feast:
             provider="local",
             registry=str(self._folder / f"{project}.db"),
             online_store=self.online_store(),
+            batch_engine=self._engine,
             entity_key_serialization_version=3,
         )
         store, user = FeatureStore(config=config), Entity(name="user", value_type=ValueType.INT64)
@@ -92,6 +94,10 @@ class _Feast:
 class OnTensorTable(_Feast):
     def online_store(self) -> dict[str, str]:
         return {"type": "tensortable.feast.TensorTableOnlineStore", "address": self._address}
+
+
+class WithOurEngine(OnTensorTable):
+    _engine = "tensortable.feast.TensorTableEngine"
 
 
 class OnValkey(_Feast):

@@ -8,50 +8,67 @@ from benchmarks.run import Run, seeds
 from benchmarks.stage import Stage
 from benchmarks.worker import Worker
 
-_FACTORIES = {OURS: "feature_store:OnTensorTable", "valkey": "feature_store:OnValkey"}
+_OURS, _VALKEY = CONTENDERS[OURS].label, CONTENDERS["valkey"].label
+_LOCAL_ENGINE = f"{_OURS}, Feast's local engine"
+# Each entry's server, and its class.
+_ENTRIES = {
+    _OURS: (OURS, "WithOurEngine"),
+    _LOCAL_ENGINE: (OURS, "OnTensorTable"),
+    _VALKEY: ("valkey", "OnValkey"),
+}
 _ENTITIES = 500
 _FEATURES = 16
 _CALLS_PER_ROUND = 3
 
 
 def feast(run: Run) -> None:
-    rows = run.scale.rows // 50
+    rows = run.scale.rows // 100
     run.result.about = (
         f"Feast's own calls, on one view of {_FEATURES} features that are floats, integers and "
-        "strings. `materialize` reads Parquet into an empty store, with Feast's local engine. Both "
-        "servers are in memory."
+        "strings. `materialize` reads Parquet into an empty store. Valkey is under Feast's local "
+        "engine, and TensorTable is under its own and under that one. Both servers are in memory."
     )
-    materialize = f"materialize, {rows:,} rows"
-    get = f"get_online_features, {_ENTITIES} entities"
-    medians: dict[str, dict[str, float]] = {materialize: {}, get: {}}
+    writing = f"materialize, {rows:,} rows"
+    reading = f"get_online_features, {_ENTITIES} entities"
+    written: dict[str, float] = {}
+    read: dict[str, float] = {}
     if not find_spec("feast"):
         run.result.absent["Feast"] = "missing feast"
     else:
         # A stage of its own, as Feast's teardown scans all of Valkey's keys.
         with Stage(run.scratch) as stage:
-            names = run.present(*_FACTORIES)
-            workers = {name: stage.new_clients(name, 1, _FACTORIES[name])[0] for name in names}
+            workers = {
+                label: stage.new_clients(server, 1, f"feature_store:{name}")[0]
+                for label, (server, name) in _ENTRIES.items()
+                if run.present(server)
+            }
             for worker in workers.values():
                 worker.call("write", rows, _FEATURES)
-            medians[materialize] = _race(
-                run, materialize, workers, run.scale.repeats, "materialize"
+            written = _race(run, writing, workers, run.scale.repeats, "materialize")
+            del workers[_LOCAL_ENGINE]
+            read = _race(
+                run, reading, workers, run.scale.rounds, "get", _ENTITIES, _CALLS_PER_ROUND
             )
-            call = ("get", _ENTITIES, _CALLS_PER_ROUND)
-            medians[get] = _race(run, get, workers, run.scale.rounds, *call)
-    run.report_speed(get, medians[get], "valkey", 1.5)
-    run.report_speed(materialize, medians[materialize], "valkey", 2)
+    for case, medians, label, target in (
+        (reading, read, _OURS, 1.5),
+        (writing, written, _OURS, 2),
+        (writing, written, _LOCAL_ENGINE, 2),
+    ):
+        ratio = medians[_VALKEY] / medians[label] if _VALKEY in medians else None
+        run.report(f"{case}: speed of {label} against {_VALKEY}", ratio, at_least=target)
 
 
 def _race(
     run: Run, case: str, workers: dict[str, Worker], rounds: int, method: str, *arguments: int
 ) -> dict[str, float]:
-    """Each contender's p50. Round 0 warms up, and the order changes from round to round."""
-    times: dict[str, list[float]] = {name: [] for name in workers}
+    """Each entry's p50. Round 0 warms up, and the order rotates."""
+    labels = list(workers)
+    times: dict[str, list[float]] = {label: [] for label in labels}
     for number in range(rounds + 1):
-        seed = next(seeds)
-        for name in sorted(workers, reverse=bool(number % 2)):
-            measured = workers[name].call(method, seed, *arguments)
-            times[name] += measured if number else []
-    timings = {name: Timing.of(case, CONTENDERS[name].label, times[name]) for name in workers}
-    run.result.timings += timings.values()
-    return {name: timing.p50 for name, timing in timings.items()}
+        first = number % len(labels)
+        for label in labels[first:] + labels[:first]:
+            measured = workers[label].call(method, next(seeds), *arguments)
+            times[label] += measured if number else []
+    timings = [Timing.of(case, label, times[label]) for label in labels]
+    run.result.timings += timings
+    return {timing.contender: timing.p50 for timing in timings}

@@ -21,19 +21,21 @@ from tests.support.tokens import Guarded
 
 feast = pytest.importorskip("feast")
 pd = pytest.importorskip("pandas")
+pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
 
 from click.testing import CliRunner  # noqa: E402
 from feast import Entity, FeatureService, FeatureView, Field, ValueType, types  # noqa: E402
 from feast.cli.cli import cli  # noqa: E402
-from feast.infra.online_stores.online_store import OnlineStore  # noqa: E402
 from feast.on_demand_feature_view import on_demand_feature_view  # noqa: E402
 from feast.protos.feast.serving.ServingService_pb2 import FieldStatus  # noqa: E402
 from feast.protos.feast.types.EntityKey_pb2 import EntityKey  # noqa: E402
 from feast.protos.feast.types.Value_pb2 import Value  # noqa: E402
 
-from tensortable.feast import TensorTableOnlineStore  # noqa: E402
+from tensortable.feast import TensorTableEngine, TensorTableOnlineStore  # noqa: E402
 
 TYPE = "tensortable.feast.TensorTableOnlineStore"
+ENGINE = "tensortable.feast.TensorTableEngine"
 NOW = datetime.now(UTC).replace(microsecond=250_000)
 HOUR = timedelta(hours=1)
 USER = Entity(name="user", value_type=ValueType.INT64)
@@ -56,12 +58,13 @@ def valkey(tmp_path_factory):
             process.kill()
 
 
-def feature_store(registry, project, online_store, *, versioning=False):
+def feature_store(registry, project, online_store, *, versioning=False, engine="local"):
     config = feast.RepoConfig(
         project=project,
         provider="local",
         registry={"path": str(registry), "enable_online_feature_view_versioning": versioning},
         online_store=online_store,
+        batch_engine=engine,
         entity_key_serialization_version=3,
     )
     return feast.FeatureStore(config=config)
@@ -70,9 +73,9 @@ def feature_store(registry, project, online_store, *, versioning=False):
 class Both:
     """Makes each call on our store and on the Redis store."""
 
-    def __init__(self, folder, ours, redis, **options):
+    def __init__(self, folder, ours, redis, engine="local", **options):
         self.folder, self.project = folder, f"p{uuid.uuid4().hex}"
-        self.ours = feature_store(folder / "ours.db", self.project, ours, **options)
+        self.ours = feature_store(folder / "ours.db", self.project, ours, engine=engine, **options)
         self.redis = feature_store(folder / "redis.db", self.project, redis, **options)
 
     def __getattr__(self, method):
@@ -135,13 +138,14 @@ def test_the_manual_s_sample_runs(run_page, server, tmp_path, client):
     assert client.open_table("feast:shop:scores").size() == 2
 
 
-def test_each_method_overrides_one_of_feast_s_with_the_same_parameters():
-    for name, method in vars(TensorTableOnlineStore).items():
-        if inspect.isfunction(method) and name != "_connected":
-            theirs = getattr(OnlineStore, name)
+@pytest.mark.parametrize("kind", [TensorTableOnlineStore, TensorTableEngine])
+def test_each_method_overrides_one_of_feast_s_with_the_same_parameters(kind):
+    for name, method in vars(kind).items():
+        if inspect.isfunction(method) and name not in ("__init__", "_connected", "write_runs"):
+            theirs = getattr(kind.__base__, name)
             assert inspect.iscoroutinefunction(method) == inspect.iscoroutinefunction(theirs)
             # An async method hands its arguments to the blocking one.
-            blocking = getattr(TensorTableOnlineStore, name.removesuffix("_async"))
+            blocking = getattr(kind, name.removesuffix("_async"))
             assert [*inspect.signature(blocking).parameters] == [
                 *inspect.signature(theirs).parameters
             ]
@@ -192,7 +196,48 @@ def test_every_type_of_value_comes_back_as_from_redis(both):
     assert statuses(answer) == ["PRESENT", "NOT_FOUND", "PRESENT", "PRESENT", "PRESENT"]
 
 
-@pytest.mark.parametrize("shards", [1, 2])
+@pytest.mark.parametrize("engine", ["local", ENGINE])
+def test_every_type_that_parquet_holds_is_materialized_as_into_redis(
+    tmp_path, ours, valkey, engine
+):
+    both = Both(tmp_path, ours, valkey, engine)
+    examples = {it[0].to_value_type().name.lower(): it for it in examples_of_every_type()}
+    # Feast cannot materialize these from Parquet into any store.
+    del examples["scalar_map"], examples["map_list"], examples["struct_list"]
+    examples |= {
+        "narrowed": (types.Float32, [0.1, float("nan")]),
+        "widened": (types.Float64, [1, 2]),
+        "negative": (types.Int64, [-1, -(2**40)]),
+    }
+    columns = {name: pa.array([*values, None]) for name, (_, values) in examples.items()}
+    nanoseconds = pd.Timestamp(NOW).value + 1999
+    seen = pa.array([nanoseconds] * 3, pa.timestamp("ns", "UTC"))
+    pq.write_table(pa.table({"user": [1, 2, 3], "seen": seen, **columns}), tmp_path / "v.parquet")
+    both.apply([USER, both.view("v", {name: dtype for name, (dtype, _) in examples.items()})])
+    both.materialize(NOW - HOUR, NOW + HOUR)
+    answer = both.answer([f"v:{name}" for name in examples], {"user": [1, 2, 3, 4]}).to_dict()
+    assert answer["narrowed"] == [pytest.approx(0.1), None, None, None]
+    assert answer["string"] == ["é", "", None, None]
+
+
+def test_the_engine_also_writes_offline_and_reports_what_fails(tmp_path, ours, valkey, client):
+    store = feature_store(tmp_path / "r.db", "p", ours, engine=ENGINE)
+    view = Both(tmp_path, ours, valkey).view("v", {"n": types.Int32}, online=True, offline=True)
+    path = tmp_path / "v.parquet"
+    pd.DataFrame({"user": [1], "n": [2**31], "seen": NOW}).to_parquet(path)
+    store.apply([USER, view])
+    with pytest.raises(ValueError, match="out of range"):
+        store.materialize(NOW - HOUR, NOW + HOUR)
+    assert client.open_table("feast:p:v").size() == 0
+    pd.DataFrame({"user": [1], "n": [2], "seen": NOW}).to_parquet(path)
+    store.materialize(NOW - HOUR, NOW + HOUR)
+    assert store.get_online_features(["v:n"], {"user": [1]}).to_dict()["n"] == [2]
+    assert len(pq.read_table(path)) == 2
+    with pytest.raises(tt.InvalidArgumentError, match="TensorTableOnlineStore"):
+        feature_store(tmp_path / "r.db", "p", valkey, engine=ENGINE).apply([USER])
+
+
+@pytest.mark.parametrize(("shards", "engine"), [(1, "local"), (2, ENGINE)])
 def test_all_of_a_request_s_views_are_materialized_and_then_read_in_one_call(
     tmp_path,
     ours,
@@ -200,10 +245,11 @@ def test_all_of_a_request_s_views_are_materialized_and_then_read_in_one_call(
     request,
     calls,  # noqa: F811
     shards,
+    engine,
 ):
     if shards > 1:
         ours |= {"address": request.getfixturevalue("nodes").address, "shards": shards}
-    both = Both(tmp_path, ours, valkey)
+    both = Both(tmp_path, ours, valkey, engine)
     users = both.view("users", {"age": types.Int64}, ttl=3 * HOUR)
     visits = both.view("visits", {"count": types.Int64}, (USER, SHOP))
     totals = both.view("totals", {"sales": types.Float64}, ())

@@ -16,4 +16,4 @@ def test_both_calls_are_timed_on_both_stores_or_feast_is_reported_as_missing(tmp
         run = Run(SMALL, {"valkey"}, tmp_path, stage)
         feature_store.feast(run)
     assert ("Feast" in run.result.absent) == (not find_spec("feast"))
-    assert [bool(figure.value) for figure in run.result.figures] == [not run.result.absent] * 2
+    assert [bool(figure.value) for figure in run.result.figures] == [not run.result.absent] * 3

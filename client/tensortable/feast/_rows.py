@@ -24,17 +24,19 @@ from tensortable.feast._tables import EVENT_TIME, EVENT_TIME_TYPE
 
 # An entity, its features, and the times of the event and of its record.
 Written: TypeAlias = tuple[EntityKey, dict[str, Value], datetime, datetime | None]
+# Entities, and a table of their event times and serialized features.
+Run: TypeAlias = tuple[list[EntityKey], pa.Table]
 # Both are None for an entity that has no row.
 Found: TypeAlias = tuple[datetime | None, dict[str, Value] | None]
 
-_ROWS_PER_WRITE = 16_384
+ROWS_PER_WRITE = 16_384
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
-def to_columns(data: Sequence[Written]) -> Iterator[tuple[list[EntityKey], pa.Table]]:
+def to_runs(data: Sequence[Written]) -> Iterator[Run]:
     """Runs of rows that have the same features. A time with no zone is taken as UTC."""
     for names, alike in groupby(data, key=lambda row: row[1].keys()):
-        while run := list(islice(alike, _ROWS_PER_WRITE)):
+        while run := list(islice(alike, ROWS_PER_WRITE)):
             values, times = [row[1] for row in run], [row[2] for row in run]
             columns = {EVENT_TIME: pa.array(times, EVENT_TIME_TYPE, from_pandas=True)}
             for name in names:

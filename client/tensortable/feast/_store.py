@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +18,7 @@ from feast.protos.feast.types.Value_pb2 import Value
 from feast.repo_config import FeastConfigBaseModel
 
 from tensortable import connect
-from tensortable.feast._rows import Found, Written, add_vectors, to_columns, to_rows
+from tensortable.feast._rows import Found, Run, Written, add_vectors, to_rows, to_runs
 from tensortable.feast._tables import Read, ViewTables
 
 
@@ -75,8 +75,17 @@ class TensorTableOnlineStore(OnlineStore):  # type: ignore[misc]
         data: Sequence[Written],
         progress: Callable[[int], Any] | None,
     ) -> None:
-        tables, name = self._connected(config), _table_name(config, table)
-        for entities, rows in to_columns(data):
+        self.write_runs(config, table, to_runs(data), progress)
+
+    def write_runs(
+        self,
+        config: RepoConfig,
+        view: FeatureView,
+        runs: Iterable[Run],
+        progress: Callable[[int], Any] | None = None,
+    ) -> None:
+        tables, name = self._connected(config), _table_name(config, view)
+        for entities, rows in runs:
             tables.write(name, _keys(config, entities), rows)
             if progress:
                 progress(len(rows))
