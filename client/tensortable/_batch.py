@@ -165,11 +165,10 @@ def _run_steps(context: Context, steps: list[ReadStep | WriteStep]) -> list[Any]
     ids = context.connection.batch_ids
     batch_id = ids.borrow() if WriteStep in map(type, steps) else None
     try:
-        answers = reads.run(context, steps, is_batch=True, batch_id=batch_id)
+        return reads.run(context, steps, is_batch=True, batch_id=batch_id)
     finally:
         if batch_id:
             ids.give_back(batch_id)
-    return [arrays[0] if len(arrays) == 1 else tuple(arrays) or None for arrays in answers]
 
 
 def frozen(given: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tensortable._values import CombinerName, Default, Keys
-from tensortable_core.arrays import Numbers
+from tensortable_core.arrays import Mask, Numbers
 from tensortable_core.wire.reads import CONTAINS, FIND, LOOKUP, POOL, ReadOperation
 
 
@@ -23,9 +23,10 @@ class _Reads(ABC):
         operation: ReadOperation,
         options: tuple[Any, ...],
         arrays: tuple[Any, ...],
+        out: Any,
         timeout: float | None,
-    ) -> list[Numbers]:
-        """The values, and then any mask."""
+    ) -> Any:
+        """The read's result. The methods return it untouched, as in asyncio it is a coroutine."""
 
 
 class TableReads(_Reads):
@@ -37,6 +38,7 @@ class TableReads(_Reads):
         default: Default = None,
         *,
         fields: Sequence[str] | None = None,
+        out: Any = None,
         timeout: float | None = None,
     ) -> NDArray[Any]:
         """The value of each key.
@@ -45,8 +47,12 @@ class TableReads(_Reads):
         for records a mapping by field. With None, the table's initializer answers, and without
         one it raises NotFoundError. A null takes its field's default too, and without one raises
         FailedPreconditionError. `fields` chooses the fields of a record to gather and send.
+
+        `out` is a numpy array or a CPU tensor of the answer's dtype and shape. It is filled and
+        returned.
         """
-        return self._read(FIND, (default, False, fields, False), (keys,), timeout)[0]
+        values: Numbers = self._read(FIND, (default, False, fields, False), (keys,), out, timeout)
+        return values
 
     def find_with_mask(
         self,
@@ -57,18 +63,20 @@ class TableReads(_Reads):
         timeout: float | None = None,
     ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The values as from `find`, and whether each key was there."""
-        values, found = self._read(FIND, (default, True, fields, False), (keys,), timeout)
-        return values, found
+        options = (default, True, fields, False)
+        pair: tuple[Numbers, Mask] = self._read(FIND, options, (keys,), None, timeout)
+        return pair
 
     def find_arrow(
         self, keys: Keys, fields: Sequence[str] | None = None, *, timeout: float | None = None
     ) -> Any:
         """A `pyarrow.Table` with a row for each key, in order. A missing key's row is all null."""
-        return self._read(FIND, (None, False, fields, True), (keys,), timeout)[0]
+        return self._read(FIND, (None, False, fields, True), (keys,), None, timeout)
 
     def contains(self, keys: Keys, *, timeout: float | None = None) -> NDArray[np.bool_]:
         """Whether each key is there."""
-        return self._read(CONTAINS, (), (keys,), timeout)[0]
+        found: Mask = self._read(CONTAINS, (), (keys,), None, timeout)
+        return found
 
     def pool(
         self,
@@ -79,24 +87,33 @@ class TableReads(_Reads):
         weights: ArrayLike | None = None,
         max_norm: float | None = None,
         missing: Literal["skip"] | None = None,
+        out: Any = None,
         timeout: float | None = None,
     ) -> NDArray[Any]:
         """As `Embedding.pool`. A missing key is as in `find`, unless `missing` is "skip"."""
         options = (combiner, max_norm, None, missing)
-        return self._read(POOL, options, (keys, offsets, weights), timeout)[0]
+        rows: Numbers = self._read(POOL, options, (keys, offsets, weights), out, timeout)
+        return rows
 
 
 class EmbeddingReads(_Reads):
     """The reads of an embedding or of its mirror."""
 
     def lookup(
-        self, ids: ArrayLike, *, max_norm: float | None = None, timeout: float | None = None
+        self,
+        ids: ArrayLike,
+        *,
+        max_norm: float | None = None,
+        out: Any = None,
+        timeout: float | None = None,
     ) -> NDArray[Any]:
         """The rows, bit for bit, in the shape `ids.shape + matrix.shape[1:]`.
 
-        With `max_norm`, a row whose L2 norm is above it comes back scaled down to it.
+        With `max_norm`, a row whose L2 norm is above it comes back scaled down to it. `out` is as
+        in `Table.find`.
         """
-        return self._read(LOOKUP, (max_norm,), (ids,), timeout)[0]
+        rows: Numbers = self._read(LOOKUP, (max_norm,), (ids,), out, timeout)
+        return rows
 
     def pool(
         self,
@@ -107,6 +124,7 @@ class EmbeddingReads(_Reads):
         weights: ArrayLike | None = None,
         max_norm: float | None = None,
         padding_id: int | None = None,
+        out: Any = None,
         timeout: float | None = None,
     ) -> NDArray[Any]:
         """One row for each bag `ids[offsets[i]:offsets[i + 1]]`, or for each row of 2-D ids.
@@ -115,4 +133,5 @@ class EmbeddingReads(_Reads):
         its bags, and an empty bag gives zeros.
         """
         options = (combiner, max_norm, padding_id, None)
-        return self._read(POOL, options, (ids, offsets, weights), timeout)[0]
+        rows: Numbers = self._read(POOL, options, (ids, offsets, weights), out, timeout)
+        return rows

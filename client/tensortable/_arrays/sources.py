@@ -52,6 +52,10 @@ def is_encoded_column(given: Any) -> bool:
     return not str(given.type).startswith(("int", "uint", "float", "half", "double", "bool"))
 
 
+def is_tensor(given: object) -> bool:
+    return is_array(given) and _library(given) == "torch"
+
+
 def as_numpy(given: Any, what: str) -> Numbers:
     """Refuses nulls, which numpy would turn into NaN or whatever lies beneath them."""
     if _has_nulls(given):

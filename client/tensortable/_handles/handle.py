@@ -10,7 +10,6 @@ from tensortable._operations import catalog, reads
 from tensortable._operations.target import P, Resolved, T, Target
 from tensortable._session import Context, Session
 from tensortable._values import ResourceInfo, info_from
-from tensortable_core.arrays import Numbers
 from tensortable_core.errors import DataLossError, NotFoundError, Reason
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto.resource_pb2 import Description
@@ -102,9 +101,10 @@ class Handle:
         operation: ReadOperation,
         options: tuple[Any, ...],
         arrays: tuple[Any, ...],
+        out: Any,
         timeout: float | None,
-    ) -> list[Numbers]:
-        step = reads.ReadStep(self._target, operation, options, arrays)
+    ) -> Any:
+        step = reads.ReadStep(self._target, operation, options, arrays, out)
         return reads.run(self._begin(timeout), (step,), is_batch=False)[0]
 
 

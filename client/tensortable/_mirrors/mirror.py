@@ -21,7 +21,7 @@ from tensortable._operations.target import Resolved, Target
 from tensortable._reading import EmbeddingReads, TableReads
 from tensortable._session import Session
 from tensortable._values import ResourceInfo, info_from
-from tensortable_core.arrays import Array, Numbers
+from tensortable_core.arrays import Array
 from tensortable_core.errors import (
     DataLossError,
     DeadlineExceededError,
@@ -32,7 +32,7 @@ from tensortable_core.errors import (
 )
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.scans import Scan
-from tensortable_core.limits import ATOMIC_BYTES
+from tensortable_core.limits import ATOMIC_BYTES, PART_BYTES
 from tensortable_core.names import label
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto.resource_pb2 import Description
@@ -217,22 +217,24 @@ class Mirror:
         operation: ReadOperation,
         options: tuple[Any, ...],
         arrays: tuple[Any, ...],
+        out: Any,
         timeout: float | None,
-    ) -> list[Numbers]:
+    ) -> Any:
         """Runs the server's own prepared read on the copy."""
         copy = self._state[1] or self._open_here(timeout)
         contents, strict = copy.files.contents, self._strict
         try:
-            prepared = reads.prepared(copy.resolved, operation, options, strict=strict)
-            cursor = prepared.read.open(contents, *prepared.convert(arrays, strict=strict))
-            answer, start = prepared.new_answer(cursor.shape, cursor.count), 0
-            # Records and strings are copied into the result, so they are read a piece at a time.
-            max_bytes = sys.maxsize if contents.spec.is_plain_numbers else ATOMIC_BYTES
+            bound = reads.bind(copy.resolved, operation, options, arrays, out, strict)
+            cursor = bound.prepared.read.open(contents, *bound.arrays)
+            answer, start = bound.new_answer(), 0
+            # Rows that are then copied into the result are read a piece at a time.
+            is_whole = contents.spec.is_plain_numbers and out is None
+            max_bytes = sys.maxsize if is_whole else ATOMIC_BYTES if out is None else PART_BYTES
             while True:
                 piece = cursor.piece(start, max_bytes)
                 answer.add(piece.arrays, is_new=True)
                 if (start := piece.stop) >= cursor.count:
-                    return answer.result()
+                    return reads.result_of(answer)
         except TensorTableError as error:
             raise error.about(self._label) from None
 

@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from tensortable._arrays.inputs import to_array, to_integers, to_keys
 from tensortable._arrays.keys import to_table_keys
 from tensortable._arrays.outputs import MASK, Rows
 from tensortable._operations.column_answers import ColumnAnswer, Conversion
+from tensortable._operations.out_answers import OutAnswer
 from tensortable._operations.read_options import request_for
 from tensortable._operations.target import OUTDATED, PIN_ENDINGS, Resolved, Target
 from tensortable._session import Context
@@ -48,6 +50,8 @@ _MAX_PREPARED = 256
 # A larger default is prepared for each call, and not kept.
 _MAX_DEFAULT_BYTES = 4 * KIB
 _PLAIN_TYPES = frozenset((type(None), bool, int, str, bytes, OovBuckets))
+# After these, a read is tried again once its targets have been described afresh.
+STALE_TARGET = frozenset((*OUTDATED, *PIN_ENDINGS))
 _STEPS_TAG = tag_of(BatchRequest, "steps")
 _BATCH_ANSWER_TAGS = {tag_of(BatchResponse, "tensors"): "tensors"}
 
@@ -61,6 +65,7 @@ class ReadStep(NamedTuple):
     options: tuple[Any, ...]
     # The keys and, for a pool, the offsets and weights.
     arrays: tuple[Any, ...]
+    out: Any = None
 
 
 class WriteStep(NamedTuple):
@@ -79,11 +84,6 @@ class Prepared:
     shape: Packet[Any]
     encoded: bytes
     conversion: Conversion | None = None
-
-    def new_answer(self, shape: Shape, count: int) -> Answer | ColumnAnswer:
-        if self.conversion:
-            return ColumnAnswer(self.conversion, shape, count)
-        return Answer(self.read, shape, count)
 
     def convert(self, given: tuple[Any, ...], *, strict: bool) -> list[Any]:
         """A call's arrays in the dtypes that the read takes. One that was left out is None."""
@@ -180,11 +180,12 @@ class Answer:
         return arrays if len(shape) == 1 else [a.reshape(shape + a.shape[1:]) for a in arrays]
 
 
-class _Bound(NamedTuple):
+class Bound(NamedTuple):
     """A prepared read with one call's arrays."""
 
     prepared: Prepared
     arrays: list[Any]
+    out: Any
 
     def encoded(self) -> Pieces:
         pieces: Pieces = [self.prepared.encoded]
@@ -197,13 +198,42 @@ class _Bound(NamedTuple):
         shape, names = self.prepared.shape, self.prepared.operation.array_fields
         return Packet(shape.head, **shape.arrays, **dict(zip(names, self.arrays, strict=True)))
 
-    def new_answer(self) -> Answer | ColumnAnswer:
-        keys = self.arrays[0]
-        if self.prepared.operation is not POOL:
-            return self.prepared.new_answer(keys.shape, keys.size)
-        # The server refuses keys or offsets of the wrong rank.
-        bags = sum(keys.shape[:1]) if self.arrays[1] is None else self.arrays[1].size - 1
-        return Answer(self.prepared.read, (bags,), bags)
+    def new_answer(self) -> Answer | ColumnAnswer | OutAnswer:
+        (prepared, arrays, out), keys = self, self.arrays[0]
+        shape, count = keys.shape, keys.size
+        if prepared.operation is POOL:
+            # The kernel refuses keys or offsets of the wrong rank.
+            count = sum(keys.shape[:1]) if arrays[1] is None else max(arrays[1].size - 1, 0)
+            shape = (count,)
+        if out is not None:
+            inputs = [*arrays, *chain(*prepared.shape.arrays.values())]
+            return OutAnswer(prepared.read, shape, count, out, inputs)
+        if prepared.conversion:
+            return ColumnAnswer(prepared.conversion, shape, count)
+        return Answer(prepared.read, shape, count)
+
+
+def bind(
+    resolved: Resolved,
+    operation: ReadOperation,
+    options: tuple[Any, ...],
+    arrays: tuple[Any, ...],
+    out: Any,
+    strict: bool,
+) -> Bound:
+    """Checks and converts a read's arguments. It makes no call."""
+    read = prepared(resolved, operation, options, strict=strict)
+    bound = Bound(read, read.convert(arrays, strict=strict), out)
+    if out is not None:
+        # This checks `out` before anything is sent.
+        bound.new_answer()
+    return bound
+
+
+def result_of(answer: Answer | ColumnAnswer | OutAnswer) -> Any:
+    """What the user gets: the values, or the values and a mask."""
+    arrays = answer.result()
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
 
 def run(
@@ -212,16 +242,16 @@ def run(
     *,
     is_batch: bool,
     batch_id: WriteId | None = None,
-) -> list[list[Numbers]]:
-    """The arrays of each step's answer. A batch that writes needs a `batch_id`."""
+) -> list[Any]:
+    """Each step's result. A batch that writes needs a `batch_id`."""
     while True:
         bound: list[Any] = []
         for step in steps:
             bound.append(_bind(context, step, len(bound) if is_batch else None))
         try:
-            return context.call(_call(bound, batch_id, is_batch))
+            return context.call(call_for(bound, batch_id, is_batch))
         except TensorTableError as error:
-            if error.reason not in OUTDATED and error.reason not in PIN_ENDINGS:
+            if error.reason not in STALE_TARGET:
                 raise
         # Each finds what its name means now, pins again, or says why it cannot.
         first_steps = {step.target: number for number, step in reversed(list(enumerate(steps)))}
@@ -232,8 +262,8 @@ def run(
                 raise in_step(number if is_batch else None, error) from None
 
 
-def _bind(context: Context, step: ReadStep | WriteStep, number: int | None) -> _Bound | Packet[Any]:
-    """Checks and converts a step's arguments."""
+def _bind(context: Context, step: ReadStep | WriteStep, number: int | None) -> Bound | Packet[Any]:
+    """Binds a step to what its target means, and looks again if the arguments do not suit that."""
     target, is_fresh = step.target, False
     try:
         while True:
@@ -243,8 +273,7 @@ def _bind(context: Context, step: ReadStep | WriteStep, number: int | None) -> _
             try:
                 if isinstance(step, WriteStep):
                     return step.make_request(context, resolved)
-                read = prepared(resolved, step.operation, step.options, strict=context.strict)
-                return _Bound(read, read.convert(step.arrays, strict=context.strict))
+                return bind(resolved, *step[1:], context.strict)
             except TensorTableError as error:
                 # The arguments may suit what the name means now.
                 if is_fresh or not target.has_moved_from(context, resolved):
@@ -254,9 +283,9 @@ def _bind(context: Context, step: ReadStep | WriteStep, number: int | None) -> _
         raise in_step(number, error) from None
 
 
-def _call(bound: list[Any], batch_id: WriteId | None, is_batch: bool) -> Call[list[list[Numbers]]]:
+def call_for(bound: list[Any], batch_id: WriteId | None, is_batch: bool) -> Call[list[Any]]:
     """The call that runs these steps."""
-    reads = [step.prepared.read if type(step) is _Bound else None for step in bound]
+    reads = [step.prepared.read if type(step) is Bound else None for step in bound]
     method: Method[Any, Any]
     encoded: Pieces | None
     if batch_id:
@@ -281,7 +310,7 @@ def _requests(bound: list[Any], batch_id: WriteId | None, is_batch: bool) -> Ite
         return [bound[0].packet()]
     steps = [
         Packet(StepMessage()).holding(step.prepared.operation.step_field or "", [step.packet()])
-        if isinstance(step, _Bound)
+        if isinstance(step, Bound)
         else Packet(StepMessage()).holding("apply_gradients", [step])
         for step in bound
     ]
@@ -291,10 +320,10 @@ def _requests(bound: list[Any], batch_id: WriteId | None, is_batch: bool) -> Ite
 
 def _read_answers(
     bound: list[Any], is_batch: bool, responses: Iterable[Packet[Any] | memoryview]
-) -> list[list[Numbers]]:
+) -> list[Any]:
     """Hands the arrays of each response to the steps that they answer."""
     # These are made while the server works. They allocate nothing until their first parts come.
-    answers = [step.new_answer() if type(step) is _Bound else None for step in bound]
+    answers = [step.new_answer() if type(step) is Bound else None for step in bound]
     tags = _BATCH_ANSWER_TAGS if is_batch else bound[0].prepared.operation.answer_tags
     numbers: Iterable[int] = (0,)
     for response in responses:
@@ -316,5 +345,5 @@ def _read_answers(
             start = stop
     results = []
     for answer in answers:
-        results.append(answer.result() if answer else [])
+        results.append(result_of(answer) if answer else None)
     return results

@@ -84,7 +84,7 @@ class TunnelPool:
                 try:
                     with DeferredInterrupt(deadline):
                         # A fork is a danger only to gRPC.
-                        if tunnel := self.take_direct(None, call):
+                        if tunnel := self.call.method not in _ALWAYS_ON_GRPC and self.take_direct():
                             return Exchange(self, tunnel, call).run(deadline, write_id, attempts)
                         with gate:
                             exchange = Exchange(self, self.take(None, call), call)
@@ -116,9 +116,9 @@ class TunnelPool:
             if self.closed.wait(min(left, _LONGEST_NAP_SECONDS)):
                 return
 
-    def take_direct(self, node: str | None, call: Call[Any]) -> Tunnel | None:
-        """An idle tunnel on a direct connection, if the call may use one. It never enters gRPC."""
-        while call.method not in _ALWAYS_ON_GRPC and (tunnel := self._pop_idle((node, True))):
+    def take_direct(self) -> Tunnel | None:
+        """An idle tunnel to the lone server on a direct connection. It never enters gRPC."""
+        while tunnel := self._pop_idle((None, True)):
             if not tunnel.direct:
                 self._idle[tunnel.kind].append(tunnel)
                 break
@@ -219,6 +219,18 @@ class Exchange:
         """Sends, receives and closes."""
         try:
             self.send(deadline, write_id, attempts)
+            return self.receive(deadline)
+        finally:
+            self.close()
+
+    async def run_awaited(self, deadline: Deadline) -> Any:
+        """As run(), for an encoded read on a direct connection."""
+        tunnel, call = self.tunnel, self._call
+        assert tunnel
+        assert call.encoded is not None
+        try:
+            frames = to_frames(call.encoded, last=True, method=call.method.path)
+            await tunnel.send_and_await(frames, deadline)
             return self.receive(deadline)
         finally:
             self.close()

@@ -144,6 +144,20 @@ class Tunnel:
         finally:
             watchdog.unwatch(self.interrupt)
 
+    async def send_and_await(
+        self, frames: Iterable[tuple[Pieces, bool]], deadline: Deadline
+    ) -> None:
+        """Sends a whole call on a direct connection, and returns once receive() would not block."""
+        assert self.direct
+        watchdog.watch(deadline, self.interrupt)
+        try:
+            with self._busy:
+                self._is_sending = self._is_receiving = True
+                await self.direct.exchange(frames)
+                self._is_sending = False
+        finally:
+            watchdog.unwatch(self.interrupt)
+
     def _open(self, deadline: Deadline) -> None:
         """Waits for the greeting, which says whether the server is a node, and has any offer."""
         # Waiting for the server's greeting tells "never sent" apart from "no answer".

@@ -10,7 +10,8 @@ import contextlib
 import copy
 import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeAlias, TypeVar, overload
+from concurrent.futures import Future
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeAlias, TypeVar, cast, overload
 
 from tensortable._session import Session
 from tensortable._transport.background import Work
@@ -58,6 +59,19 @@ async def in_thread(
     # This deadline is for the queue. A job that has begun keeps its own time.
     deadline, cancellation = Deadline(session.seconds(timeout)), Cancellation()
     running = session.submit(lambda: cancellation.run(job), deadline, work)
+    return await _result_of(running, cancellation)
+
+
+async def continue_in_thread(session: Session, job: Callable[[], T], deadline: Deadline) -> T:
+    """As in_thread, for an operation that already has its deadline."""
+    if session.is_closed:
+        return job()
+    cancellation = Cancellation()
+    cancellation.adopt(deadline)
+    return await _result_of(session.submit(job, deadline), cancellation)
+
+
+async def _result_of(running: Future[T], cancellation: Cancellation) -> T:
     loop, done = asyncio.get_running_loop(), asyncio.Event()
 
     def report(_: object) -> None:
@@ -96,6 +110,17 @@ def awaitable(method: Callable[..., Any], gives: Any = None) -> Callable[..., Aw
     async def call(self: Wrapper[Any], /, *given: Any, **named: Any) -> Any:
         result = await self._call(_bound(method, self, given, named), named.get("timeout"))
         return gives(result) if gives else result
+
+    return call
+
+
+def read(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Awaited[T]]:
+    """A method of _reading.py as a coroutine. It runs on the wrapper, whose `_read` is awaited."""
+
+    @functools.wraps(method)
+    async def call(self: Wrapper[Any], /, *given: Any, **named: Any) -> T:
+        result: T = await cast("Any", method)(self, *given, **named)
+        return result
 
     return call
 

@@ -9,8 +9,10 @@ from typing import Any, Self, TypeVarTuple, cast
 
 from tensortable import _client, _parallel_load
 from tensortable._batch import Steps
+from tensortable._operations.reads import ReadStep
 from tensortable._operations.target import Target
 from tensortable._transport.deadlines import Cancellation
+from tensortable.aio import _reads
 from tensortable.aio._bridge import P, Wrapper, awaitable, in_thread, unwrapped
 from tensortable.aio._handles import Embedding, Handle, Table, TensorMap
 
@@ -22,7 +24,10 @@ class Batch(Steps[Table, Embedding]):
 
     async def run(self, *, timeout: float | None = None) -> list[Any]:
         """The result of each step, in order."""
-        return await in_thread(self._session, lambda: self._run(timeout), timeout)
+        steps = [step for step in self._steps if isinstance(step, ReadStep)]
+        if len(steps) < len(self._steps):
+            return await in_thread(self._session, lambda: self._run(timeout), timeout)
+        return await _reads.run(self._session, self._session.begin(timeout), steps, is_batch=True)
 
     def submit(self, *, timeout: float | None = None) -> asyncio.Future[list[Any]]:
         """Starts it now, and gives a future to await later. Cancelling that ends the call."""

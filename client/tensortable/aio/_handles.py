@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 from tensortable._handles import embedding, handle, table, tensor_map
 from tensortable._mirrors import mirror
+from tensortable._operations.reads import ReadStep
 from tensortable._transport.background import Work
+from tensortable.aio import _reads
 from tensortable.aio._bridge import (
     Awaited,
     T,
@@ -17,8 +20,13 @@ from tensortable.aio._bridge import (
     awaitable,
     in_thread,
     iterable,
+    read,
     unwrapped,
 )
+from tensortable_core.wire.reads import ReadOperation
+
+# A mirror reads this many keys in less time than a hand-off to a thread takes.
+_MAX_KEYS_IN_PLACE = 1024
 
 
 class Named(Wrapper[Any]):
@@ -43,7 +51,7 @@ class Named(Wrapper[Any]):
 
 
 class Mirror(Named):
-    """What both kinds of mirror have. Reads are awaited too, as one may wait for the disk."""
+    """What both kinds of mirror have. Reads are awaited too, as a large one takes a thread."""
 
     _blocking: mirror.Mirror
 
@@ -53,6 +61,19 @@ class Mirror(Named):
 
     async def refresh(self, *, timeout: float | None = None) -> bool:
         return await super()._call(lambda: self._blocking.refresh(timeout=timeout), timeout)
+
+    async def _read(
+        self,
+        operation: ReadOperation,
+        options: tuple[Any, ...],
+        arrays: tuple[Any, ...],
+        out: Any,
+        timeout: float | None,
+    ) -> Any:
+        job = partial(self._blocking._read, operation, options, arrays, out, timeout)
+        if self._blocking._is_mapped and _reads.key_count(arrays[0]) <= _MAX_KEYS_IN_PLACE:
+            return job()
+        return await self._call(job, timeout)
 
     async def _call(self, job: Callable[[], T], timeout: float | None) -> T:
         session = self._blocking._session
@@ -64,11 +85,11 @@ class Mirror(Named):
 class TableMirror(Mirror):
     """As `tt.TableMirror`."""
 
-    find = awaitable(mirror.TableMirror.find)
-    find_with_mask = awaitable(mirror.TableMirror.find_with_mask)
-    find_arrow = awaitable(mirror.TableMirror.find_arrow)
-    contains = awaitable(mirror.TableMirror.contains)
-    pool = awaitable(mirror.TableMirror.pool)
+    find = read(mirror.TableMirror.find)
+    find_with_mask = read(mirror.TableMirror.find_with_mask)
+    find_arrow = read(mirror.TableMirror.find_arrow)
+    contains = read(mirror.TableMirror.contains)
+    pool = read(mirror.TableMirror.pool)
     export = awaitable(mirror.TableMirror.export)
     export_arrow = awaitable(mirror.TableMirror.export_arrow)
     scan = iterable(mirror.TableMirror.scan)
@@ -77,8 +98,8 @@ class TableMirror(Mirror):
 class EmbeddingMirror(Mirror):
     """As `tt.EmbeddingMirror`."""
 
-    lookup = awaitable(mirror.EmbeddingMirror.lookup)
-    pool = awaitable(mirror.EmbeddingMirror.pool)
+    lookup = read(mirror.EmbeddingMirror.lookup)
+    pool = read(mirror.EmbeddingMirror.pool)
     export = awaitable(mirror.EmbeddingMirror.export)
 
 
@@ -93,15 +114,28 @@ class Handle(Named):
     delete = awaitable(handle.Handle.delete)
     pin = another(handle.Handle.pin)
 
+    async def _read(
+        self,
+        operation: ReadOperation,
+        options: tuple[Any, ...],
+        arrays: tuple[Any, ...],
+        out: Any,
+        timeout: float | None,
+    ) -> Any:
+        blocking = self._blocking
+        steps = (ReadStep(blocking._target, operation, options, arrays, out),)
+        context = blocking._begin(timeout)
+        return (await _reads.run(blocking._session, context, steps, is_batch=False))[0]
+
 
 class Table(Handle):
     """As `tt.Table`. Use `async for` on `scan`."""
 
-    find = awaitable(table.Table.find)
-    find_with_mask = awaitable(table.Table.find_with_mask)
-    find_arrow = awaitable(table.Table.find_arrow)
-    contains = awaitable(table.Table.contains)
-    pool = awaitable(table.Table.pool)
+    find = read(table.Table.find)
+    find_with_mask = read(table.Table.find_with_mask)
+    find_arrow = read(table.Table.find_arrow)
+    contains = read(table.Table.contains)
+    pool = read(table.Table.pool)
     initialize = awaitable(table.Table.initialize)
     initialize_from_file = awaitable(table.Table.initialize_from_file)
     insert = awaitable(table.Table.insert)
@@ -123,8 +157,8 @@ class Table(Handle):
 class Embedding(Handle):
     """As `tt.Embedding`."""
 
-    lookup = awaitable(embedding.Embedding.lookup)
-    pool = awaitable(embedding.Embedding.pool)
+    lookup = read(embedding.Embedding.lookup)
+    pool = read(embedding.Embedding.pool)
     update = awaitable(embedding.Embedding.update)
     add = awaitable(embedding.Embedding.add)
     apply_gradients = awaitable(embedding.Embedding.apply_gradients)

@@ -239,7 +239,7 @@ def test_the_direct_transport_has_the_same_tls(site, listen):
     matrix = np.random.default_rng(0).random((20_000, 64))
     assert np.array_equal(client.create_embedding("e", matrix).lookup(range(20_000)), matrix)
     (tunnel,) = (each for each in client._session._connection.tunnels._all if each.direct)
-    assert tunnel.direct.frames.socket.version().startswith("TLS")
+    assert tunnel.direct._frames.socket.version().startswith("TLS")
 
 
 def direct_handshake(site, identity=None):
