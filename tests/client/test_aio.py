@@ -10,7 +10,7 @@ import pytest
 
 import tensortable as tt
 from tensortable import aio
-from tensortable._transport.background import MAX_THREADS
+from tensortable._transport.background import MAX_THREADS, Background
 from tests.support.processes import PATIENCE
 from tests.support.proxy import Proxy
 
@@ -230,5 +230,82 @@ def test_a_cancelled_submit_is_not_retried(run, proxy, client):
         proxy.cut()
         await asyncio.sleep(0.2)
         assert await table.size() == 0
+
+    run(scenario)
+
+
+@pytest.fixture
+def threadless(monkeypatch):
+    """Call it to make any later use of the client's threads fail."""
+
+    def refuse(*_):
+        raise AssertionError("a thread was used")
+
+    return lambda: monkeypatch.setattr(Background, "submit", refuse)
+
+
+@pytest.mark.parametrize("rows", [3, 100_000])
+def test_direct_reads_use_no_thread(server, container, client, threadless, rows):
+    matrix = np.random.default_rng(0).random((rows, 32), np.float32)
+    ids, out = np.arange(rows)[::-1], np.empty_like(matrix)
+
+    async def main():
+        connected = aio.connect(server.address, container=container, transport="direct")
+        words = await connected.create_embedding("e", matrix)
+        threadless()
+        assert np.array_equal(await words.lookup(ids), matrix[ids])
+        assert await words.lookup(ids, out=out) is out
+        (pooled,) = await connected.batch().pool(words, [[1]]).run()
+        assert np.array_equal(pooled, matrix[1:2])
+        with pytest.raises(tt.InvalidArgumentError, match="-1"):
+            await words.lookup([-1])
+
+    asyncio.run(main())
+    assert np.array_equal(out, matrix[ids])
+
+
+def test_a_mirror_reads_few_keys_in_place(server, container, client, threadless, tmp_path):
+    async def main():
+        words = await aio.connect(server.address, container=container).create_embedding("e", [[7]])
+        mirror = await words.mirror(tmp_path)
+        threadless()
+        assert (await mirror.lookup([0] * 1024)).sum() == 7 * 1024
+        with pytest.raises(AssertionError, match="a thread"):
+            await mirror.lookup([0] * 1025)
+
+    asyncio.run(main())
+
+
+def test_a_read_times_out_in_flight_and_while_it_waits_its_turn(run, proxy):
+    async def scenario(client, table):
+        proxy.replies.hold()
+        with pytest.raises(tt.DeadlineExceededError):
+            await table.find([1], timeout=0.1)
+        proxy.replies.open()
+        await table.find([1])
+        proxy.replies.hold()
+        stuck = [asyncio.create_task(table.find(1, timeout=PATIENCE)) for _ in range(MAX_THREADS)]
+        await asyncio.sleep(0)
+        with pytest.raises(tt.DeadlineExceededError, match="was not sent"):
+            await table.find([1], timeout=0.1)
+        await client.close()
+        errors = await asyncio.gather(*stuck, return_exceptions=True)
+        assert {error.reason for error in errors} == {"CLIENT_CLOSED"}
+
+    run(scenario)
+
+
+def test_a_read_goes_on_after_a_broken_connection_and_a_publish(run, proxy, client):
+    async def scenario(_, table):
+        proxy.replies.hold()
+        waiting = asyncio.create_task(table.find(1))
+        await asyncio.to_thread(proxy.replies.wait_until_holding)
+        proxy.cut()
+        proxy.replies.open()
+        assert await waiting == 10
+        newer = client.create_table(key_dtype="str", value_dtype="int8")
+        newer.insert(["a"], [5])
+        client.publish({"t": newer})
+        assert await table.find("a") == 5
 
     run(scenario)

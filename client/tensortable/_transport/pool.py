@@ -84,7 +84,7 @@ class TunnelPool:
                 try:
                     with DeferredInterrupt(deadline):
                         # A fork is a danger only to gRPC.
-                        if tunnel := self.call.method not in _ALWAYS_ON_GRPC and self.take_direct():
+                        if call.method not in _ALWAYS_ON_GRPC and (tunnel := self.take_direct()):
                             return Exchange(self, tunnel, call).run(deadline, write_id, attempts)
                         with gate:
                             exchange = Exchange(self, self.take(None, call), call)

@@ -114,7 +114,7 @@ class SocketStream:
         self, loop: asyncio.AbstractEventLoop, add: Callable[..., Any], remove: Callable[..., Any]
     ) -> None:
         ready, descriptor = loop.create_future(), self._frames.socket.fileno()
-        add(descriptor, lambda: ready.done() or ready.set_result(None))
+        add(descriptor, lambda: None if ready.done() else ready.set_result(None))
         try:
             await ready
         finally:

@@ -1,0 +1,1 @@
+from tests.client.test_out import *  # noqa: F403
