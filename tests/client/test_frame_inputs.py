@@ -35,6 +35,9 @@ def cases(**by_name):
         chunks=(pa.chunked_array([[BIG], [1]]), "int64", [BIG, 1]),
         slice_past_a_null=(pa.array([None, BIG, 1])[1:], "int64", [BIG, 1]),
         binary=(pa.array([b"a\0", b""]), "bytes", [b"a\0", b""]),
+        strings_past_a_null=(pa.array(["x", None, "é", ""])[2:], "str", ["é", ""]),
+        large_strings=(pa.array(["x", "yz", "a\0"], pa.large_string())[1:], "str", ["yz", "a\0"]),
+        only_empty_strings=(pa.array(["", ""]), "str", ["", ""]),
         dictionary=(pa.array(["b", "a"]).dictionary_encode(), "str", ["b", "a"]),
         lists=(pa.array([[None, 0], [1, 2], [3, 4]], PAIRS)[1:], "float32", [[1, 2], [3, 4]]),
     ),
@@ -86,3 +89,12 @@ def test_keys_that_pandas_has_made_floats_are_refused(client):
     table = client.create_table(key_dtype="int64", value_dtype="int64")
     with pytest.raises(tt.InvalidArgumentError, match="keys must be int64; got float64"):
         table.find(pd.Series([BIG, None]).dropna(), 0)
+
+
+@pytest.mark.parametrize("kind", ["string", "large_string", "binary", "large_binary"])
+def test_arrow_strings_are_keys(client, kind):
+    table = client.create_table("words", key_dtype="str", value_dtype="int64")
+    table.insert(["a", "é", ""], [1, 2, 3])
+    keys = pa.array(["skipped", "é", "", "z", "a"], pa.string()).cast(kind)
+    assert table.find(keys[1:], -1).tolist() == [2, 3, -1, 1]
+    assert table.find(keys[:0], -1).tolist() == []

@@ -66,15 +66,6 @@ def numbers_of(flat: ArrowArray) -> Numbers:
     return np.frombuffer(flat.buffers()[1], dtype, len(flat), flat.offset * dtype.itemsize)
 
 
-def strings_of(flat: ArrowArray) -> Strings:
-    """Converts one or more large strings or large binaries, with no nulls."""
-    kind, count = DType.STR if is_text(flat.type) else DType.BYTES, len(flat)
-    _, offset_buffer, data = flat.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int64, count + 1, 8 * flat.offset)
-    used = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
-    return Strings(kind, (count,), used, offsets - offsets[0])
-
-
 def is_text(kind: ArrowType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 

@@ -22,6 +22,7 @@ from tensortable._arrays.arrow_arrays import (
 )
 from tensortable._arrays.arrow_types import is_uuid, type_to_arrow
 from tensortable._arrays.casts import cast_numbers
+from tensortable._arrays.sources import arrow_strings
 from tensortable_core.arrays import Array, Mask, Numbers, zeros
 from tensortable_core.column_types import (
     DATE,
@@ -191,7 +192,7 @@ def _strings(array: ArrowArray, type_: Plain) -> Array:
     array = array.cast(arrow_arrays.arrow_type(type_.dtype))
     if array.null_count:
         array = array.fill_null(flat_arrow(zeros(type_.dtype, (1,)))[0])
-    return arrow_arrays.strings_of(array)
+    return arrow_strings(array)
 
 
 def _scalars(array: ArrowArray, type_: Plain | Temporal | Decimal) -> Numbers:

@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 
 from tensortable._arrays.casts import cast_numbers, is_float
-from tensortable._arrays.sources import as_numpy, columns_of, is_array, with_numpy_inside
+from tensortable._arrays.sources import (
+    arrow_strings,
+    as_numpy,
+    columns_of,
+    is_array,
+    is_arrow_strings,
+    with_numpy_inside,
+)
 from tensortable_core.arrays import Array, Numbers, Shape, check_shape, show_position, zeros
 from tensortable_core.dtypes import DType, dtype_from_numpy
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError, quoted
@@ -98,6 +105,8 @@ def _read(given: Any, what: str, wanted: DType | None) -> Array:
             array = _from_numpy(given, what, wanted)
         elif type(given) is list and (integers := _from_plain_int(given)) is not None:
             array = integers
+        elif is_arrow_strings(given):
+            array = arrow_strings(given)
         elif is_array(given):
             array = _from_numpy(as_numpy(given, what), what, wanted)
             _check_columns(given, array, what, wanted)

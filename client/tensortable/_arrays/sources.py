@@ -10,8 +10,16 @@ from tensortable_core.arrays import Numbers
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.limits import MAX_RANK
+from tensortable_core.strings import Strings
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "torch")
+# The dtype, and the bytes of an offset, by the name of an Arrow array's class.
+_ARROW_STRINGS = {
+    "StringArray": (DType.STR, 4),
+    "LargeStringArray": (DType.STR, 8),
+    "BinaryArray": (DType.BYTES, 4),
+    "LargeBinaryArray": (DType.BYTES, 8),
+}
 _COLUMN_LISTS = ("column_names", "columns")
 
 
@@ -47,6 +55,8 @@ def named_columns(given: Any, *, with_index: bool = False) -> list[tuple[Any, An
 
 def is_encoded_column(given: Any) -> bool:
     """Whether it is an Arrow column without nulls that numpy would read as Python's objects."""
+    if is_arrow_strings(given):
+        return False
     if _library(given) != "pyarrow" or not hasattr(given, "null_count") or _has_nulls(given):
         return False
     return not str(given.type).startswith(("int", "uint", "float", "half", "double", "bool"))
@@ -54,6 +64,25 @@ def is_encoded_column(given: Any) -> bool:
 
 def is_tensor(given: object) -> bool:
     return is_array(given) and _library(given) == "torch"
+
+
+def is_arrow_strings(given: Any) -> bool:
+    """Whether it is an Arrow array of offsets and bytes, with no nulls."""
+    kind = type(given)
+    is_known = kind.__name__ in _ARROW_STRINGS and kind.__module__ == "pyarrow.lib"
+    return is_known and not given.null_count
+
+
+def arrow_strings(flat: Any) -> Strings:
+    """Reads such an array from its buffers. The bytes are not copied."""
+    (dtype, width), count = _ARROW_STRINGS[type(flat).__name__], len(flat)
+    _, offset_buffer, data = flat.buffers()
+    if not count:
+        return Strings.from_bytes(dtype, [])
+    offsets = np.frombuffer(offset_buffer, f"i{width}", count + 1, width * flat.offset)
+    first = offsets.item(0)
+    used = np.frombuffer(data or b"", np.uint8, offsets.item(-1) - first, first)
+    return Strings(dtype, (count,), used, np.subtract(offsets, first, dtype=np.int64))
 
 
 def as_numpy(given: Any, what: str) -> Numbers:

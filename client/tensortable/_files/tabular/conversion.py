@@ -14,6 +14,7 @@ from tensortable._arrays import arrow_arrays
 from tensortable._arrays.arrow_arrays import ArrowArray, is_list, is_text, unwrapped
 from tensortable._arrays.casts import cast_numbers
 from tensortable._arrays.inputs import to_array
+from tensortable._arrays.sources import arrow_strings
 from tensortable._files.tabular.frame import Choice, Content, Frame
 from tensortable._files.tabular.spellings import parse_numbers, split_lists
 from tensortable_core.arrays import Array, Numbers, zeros
@@ -100,7 +101,7 @@ class Converter:
             array = pc.if_else(pc.equal(pc.binary_length(array), 0), None, array)
         if array.null_count:
             array = array.fill_null(arrow_arrays.flat_arrow(self._fill)[0])
-        strings = arrow_arrays.strings_of(array)
+        strings = arrow_strings(array)
         if self.dtype is DType.STR and strings.first_invalid_utf8() is not None:
             option = self.choice.dtype_option(self.frame.origin, "bytes")
             raise _Unfit(f"has {quoted(strings.element(0))}, which is not UTF-8; give {option}")

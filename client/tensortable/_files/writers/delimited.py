@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensortable._arrays.arrow_arrays import ArrowArray, flat_arrow, strings_of
+from tensortable._arrays.arrow_arrays import ArrowArray, flat_arrow
+from tensortable._arrays.sources import arrow_strings
 from tensortable._disks import temporary_file
 from tensortable._files.headings import NEEDS_GUARD, TypedHeading, guarded
 from tensortable._files.tabular.dialects import MAX_CELLS
@@ -87,7 +88,7 @@ def _lines(arrays: list[Array], columns: Sequence[Field], format: str) -> memory
             cells = pc.binary_join(pa.LargeListArray.from_arrays(offsets, cells), separator)
         pieces.append(cells)
     rows = pc.binary_join_element_wise(*pieces, separator)
-    lines = strings_of(pc.binary_join_element_wise(rows, _text("\n"), _text("")))
+    lines = arrow_strings(pc.binary_join_element_wise(rows, _text("\n"), _text("")))
     if lines.lengths.max() > MAX_LINE_BYTES:
         raise cannot_hold(format, "such a long row", columns[-1])
     return lines.data.data
