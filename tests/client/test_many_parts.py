@@ -9,6 +9,7 @@ from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_core.proto.rows_pb2 import ScanRequest
 from tests.client.samples import as_dict, assert_identical
 from tests.support.plain import Stubs
+from tests.support.proxy import Proxy
 
 COUNT = 6000
 
@@ -106,3 +107,50 @@ def test_a_table_of_many_columns_travels_in_runs_that_grow_with_them(client, ser
         small = stubs.complete("Scan", request)
     assert [part.keys.shape[0] for part in large] == [512, 512, 76]
     assert max(part.ByteSize() for part in small) < 1.1 * 2**20
+
+
+@pytest.mark.parametrize("write", ["insert", "remove"])
+def test_a_write_neither_waits_for_a_stalled_reader_nor_shows_in_its_answer(
+    client, server, container, background, write
+):
+    table = client.create_table("t", key_dtype="int64", value_dtype="int64", value_shape=1024)
+    table.insert([0, 1], np.ones((2, 1024), np.int64))
+    keys = np.arange(ATOMIC_BYTES // 8192) % 2
+    with Proxy(server.address) as proxy, tt.connect(proxy.address, container=container) as slow:
+        theirs = slow.open_table("t")
+        proxy.replies.hold(after=MIB)
+        found = background(theirs.find, keys)
+        proxy.replies.wait_until_holding()
+        table.remove([1]) if write == "remove" else table.insert([1], np.zeros((1, 1024), np.int64))
+        assert not table.find([1], 0).any()
+        proxy.replies.open()
+        assert (found.result() == 1).all()
+
+
+def test_a_key_that_a_stalled_reader_lacks_fails_its_read_and_not_a_write(
+    client, server, container, background
+):
+    table = client.create_table("t", key_dtype="int64", value_dtype="int64", value_shape=1024)
+    table.insert([0], np.ones((1, 1024), np.int64))
+    keys = np.zeros(ATOMIC_BYTES // 8192, np.int64)
+    keys[-1] = 1
+    with Proxy(server.address) as proxy, tt.connect(proxy.address, container=container) as slow:
+        theirs = slow.open_table("t")
+        proxy.replies.hold(after=MIB)
+        found = background(theirs.find, keys)
+        proxy.replies.wait_until_holding()
+        table.insert([1], np.ones((1, 1024), np.int64))
+        proxy.replies.open()
+        with pytest.raises(tt.NotFoundError, match="key 1 at position 8191"):
+            found.result()
+
+
+@pytest.mark.parametrize("count", [3, 30_001])
+@pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])
+def test_an_answer_is_aligned_and_writable_and_no_later_call_changes_it(client, dtype, count):
+    embedding = client.create_embedding(None, np.arange(6).reshape(2, 3).astype(dtype))
+    rows = embedding.lookup(np.ones(count, np.int64))
+    embedding.lookup(np.zeros(count, np.int64))
+    rows += 1
+    assert rows.flags.carray
+    assert (rows == [4, 5, 6]).all()

@@ -336,12 +336,14 @@ def _read_answers(
             arrays = [array for each in response.arrays.values() for array in each]
             if is_batch:
                 numbers = response.head.steps
+        # A lone array may keep its message's memory, unless that is read-only or misaligned.
+        is_new = len(arrays) == 1 and type(arrays[0]) is np.ndarray and arrays[0].flags.carray
         start = 0
         for number in numbers:
             answer = answers[number]
             if answer is None or (stop := start + answer.array_count) > len(arrays):
                 raise malformed("the answer lacks an array")
-            answer.add(arrays[start:stop])
+            answer.add(arrays[start:stop], is_new=is_new)
             start = stop
     results = []
     for answer in answers:

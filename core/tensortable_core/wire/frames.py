@@ -204,7 +204,8 @@ class FrameSocket:
                 if len(start) == size:
                     self.has_more = bool(self._unread)
                     return start
-                frame = self._frame = np.empty(size, np.uint8).data
+                # Its end is aligned, so that an array that ends it can be used where it lies.
+                frame = self._frame = np.empty(size + -size % 16, np.uint8).data[-size:]
                 frame[: len(start)], self._missing = start, frame[len(start) :]
             while self._missing:
                 if not (count := self.socket.recv_into(self._missing)):

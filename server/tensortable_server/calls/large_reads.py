@@ -1,7 +1,9 @@
 """Runs the reads that may need threads, a resource's lock, counted memory or several parts."""
 
+import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from functools import partial
 
 from tensortable_core import limits
@@ -41,19 +43,73 @@ async def read_in_parts(
     resource: Resource, cursor: Cursor, send: Callable[[list[Array]], Awaitable[None]]
 ) -> None:
     """Gives `send` the cursor's flat arrays in one or more parts, and holds no lock meanwhile."""
-    # A static resource is read in small pieces, which stay in cache and overlap with sending.
-    max_bytes = ATOMIC_BYTES if resource.spec.mutable else _ANSWER_PART_BYTES
     check_answer_size(cursor.count * cursor.least_row_bytes)
+    max_bytes = ATOMIC_BYTES if resource.spec.mutable else _ANSWER_PART_BYTES
     start = sent = 0
     with _piece_memory(resource, cursor, max_bytes), resource.memory.share():
         while True:
-            piece = await _piece(resource, cursor, start, max_bytes)
-            check_answer_size(sent := sent + sum(array.nbytes for array in piece.arrays))
-            for part in _in_parts(piece.arrays):
-                await send(part)
-            if (start := piece.stop) >= cursor.count:
+            with closing(_AtomicRead(resource, cursor, start, max_bytes)) as read:
+                while piece := await read.next_piece():
+                    check_answer_size(sent := sent + sum(array.nbytes for array in piece.arrays))
+                    for part in _in_parts(piece.arrays):
+                        await send(part)
+                    del piece, part
+            if (start := read.stop) >= cursor.count:
                 return
-            del piece, part
+
+
+class _AtomicRead:
+    """Up to `max_bytes` of an answer, with no write in between.
+
+    It reads a part at a time, so that rows are sent while in cache and the client receives during
+    the next gather. A write does not wait for the client: it has the rest read at once.
+    """
+
+    def __init__(self, resource: Resource, cursor: Cursor, start: int, max_bytes: int) -> None:
+        self._resource, self._cursor, self.stop, self._room = resource, cursor, start, max_bytes
+        self._pieces: deque[Piece] = deque()
+        self._error: Exception | None = None
+        self._reading = asyncio.Lock()
+        # A write that has begun must not have to finish one new read after another.
+        is_whole = resource.write_lock.locked()
+        is_whole = is_whole or (cursor.count - start) * cursor.row_bytes <= SINGLE_PART_BYTES
+        self._piece_bytes = max_bytes if is_whole else _ANSWER_PART_BYTES
+        if not is_whole:
+            resource.unfinished_reads.add(self._read)
+
+    async def next_piece(self) -> Piece | None:
+        if not self._pieces:
+            await self._read(self._piece_bytes)
+        if self._error:
+            try:
+                raise self._error
+            finally:
+                # Or the cycle through its frames would keep the resource's memory.
+                self._error = None
+        return self._pieces.popleft() if self._pieces else None
+
+    async def _read(self, max_bytes: int = ATOMIC_BYTES) -> None:
+        """Reads a piece, if any is left. It keeps an error for the reader, as a writer may call."""
+        async with self._reading:
+            if self._room <= 0:
+                return
+            max_bytes = min(max_bytes, self._room)
+            try:
+                piece = await _piece(self._resource, self._cursor, self.stop, max_bytes)
+            except Exception as error:
+                self._error, self._room = error, 0
+            else:
+                self._pieces.append(piece)
+                self.stop = piece.stop
+                is_last = max_bytes >= self._room or self.stop >= self._cursor.count
+                fields = len(self._cursor.fields) or 1
+                self._room = 0 if is_last else self._room - _rows_bytes(piece, fields)
+            if self._room <= 0:
+                self.close()
+
+    def close(self) -> None:
+        self._room = 0
+        self._resource.unfinished_reads.discard(self._read)
 
 
 async def scan_in_parts(
@@ -133,10 +189,7 @@ def _text_piece(cursor: Cursor, start: int, max_bytes: int, step_bytes: int, fie
     steps: list[Piece] = []
     while start < cursor.count:
         step = cursor.piece(start, max(min(max_bytes, step_bytes), 1))
-        # A mask and each array's extra offset are not part of any row.
-        max_bytes -= sum(
-            each.nbytes - 8 * isinstance(each, Strings) for each in step.arrays[:fields]
-        )
+        max_bytes -= _rows_bytes(step, fields)
         if steps and max_bytes < 0:
             break
         steps.append(step)
@@ -146,3 +199,8 @@ def _text_piece(cursor: Cursor, start: int, max_bytes: int, step_bytes: int, fie
     arrays = [concatenate(parts) for parts in zip(*(step.arrays for step in steps), strict=True)]
     hits, misses = sum(step.hits for step in steps), sum(step.misses for step in steps)
     return Piece(arrays, start, hits, misses)
+
+
+def _rows_bytes(piece: Piece, fields: int) -> int:
+    # A mask and each array's extra offset are not part of any row.
+    return sum(each.nbytes - 8 * isinstance(each, Strings) for each in piece.arrays[:fields])

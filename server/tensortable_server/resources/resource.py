@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
@@ -63,6 +63,9 @@ class Resource:
         # Held for the whole of a write. Readers are shut out only while it changes the contents.
         self.write_lock = asyncio.Lock()
         self._access = ReadWriteLock()
+        # The reads that hold no lock between their parts. Each, when called, reads what it must
+        # not see changed, and removes itself.
+        self.unfinished_reads: set[Callable[[], Awaitable[None]]] = set()
         # An overlay serves only readers of keys, so scans wait for all of a write's steps.
         self._scanning = ReadWriteLock()
 
@@ -146,6 +149,8 @@ class Resource:
 
     async def mutate(self, cost: int, job: Callable[[], T]) -> T:
         """Runs a job that changes the contents, with readers shut out. Hold the write lock."""
+        while self.unfinished_reads:
+            await asyncio.gather(*(finish() for finish in self.unfinished_reads))
         if cost <= work.INLINE_COST and not self._access.has_readers:
             return job()
         async with self._access.exclusive():
