@@ -6,6 +6,7 @@ import inspect
 import re
 import subprocess
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -329,7 +330,12 @@ def test_a_running_server_of_features_follows_another_process_s_changes(both, ou
     assert read("a", "b") == [1, 0]
     both.apply([both.view("v", {"a": types.Int64, "b": types.Int64})])
     both.write("v", user=[1], a=[1], b=[2])
+    assert read("a") == [1]
     assert read("a", "b") == [1, 2]
+    both.apply([both.view("v", dict.fromkeys("abc", types.Int64))])
+    written = (user_key(1), {"a": Value(int64_val=5)}, NOW, None)
+    reader.online_write_batch(both.ours.config, view, [written], None)
+    assert read("a", "b", "c") == [5, 2, 0]
     both.apply([], objects_to_delete=[view], partial=False)
     both.apply([view])
     both.write("v", user=[1], a=[3])
@@ -337,6 +343,18 @@ def test_a_running_server_of_features_follows_another_process_s_changes(both, ou
     both.apply([], objects_to_delete=[view], partial=False)
     assert read("a") is None
     asyncio.run(reader.close())
+
+
+def test_workers_that_first_write_a_view_at_the_same_time_share_one_table(both):
+    def write(user):
+        row = (user_key(user), {f"f{user % 3}": Value(int64_val=user)}, NOW, None)
+        TensorTableOnlineStore().online_write_batch(config, view, [row], None)
+
+    config, view = both.ours.config, both.view("v", {f"f{n}": types.Int64 for n in range(3)})
+    with ThreadPoolExecutor(6) as workers:
+        list(workers.map(write, range(12)))
+    rows = TensorTableOnlineStore().online_read(config, view, [*map(user_key, range(12))])
+    assert [sum(it.int64_val for it in values.values()) for _, values in rows] == [*range(12)]
 
 
 def test_rows_are_read_and_written_directly_and_in_async_code(both):
