@@ -7,7 +7,9 @@ from google.protobuf.message_factory import GetMessageClass
 from tensortable_core.limits import MAX_GRPC_MESSAGE_BYTES, MIB
 from tensortable_core.proto.catalog_pb2 import CreateRequest
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest, EmbeddingLookupRequest
-from tensortable_core.proto.resource_pb2 import Destination, Field, Ref, Spec
+from tensortable_core.proto.leases_pb2 import GrantRequest
+from tensortable_core.proto.loads_pb2 import CommitLoadRequest, OpenLoadRequest
+from tensortable_core.proto.resource_pb2 import Destination, Field, Pin, Ref, Spec
 from tensortable_core.proto.rows_pb2 import PoolRequest, ScanRequest
 from tensortable_core.proto.tables_pb2 import (
     ContainsRequest,
@@ -103,6 +105,23 @@ def test_a_table_is_assigned_in_parts_and_scans_back(stubs, ref, table):
     (response,) = stubs.Scan(ScanRequest(resource=ref("t")))
     pairs = zip(array_of(response.keys), array_of(response.values[0]), strict=True)
     assert dict(pairs) == {5: 50, 6: 60}
+
+
+def test_a_load_is_opened_written_in_parts_and_committed(stubs, container, client):
+    pin = Pin(lease=stubs.Grant(GrantRequest()).id, number=1)
+    spec = Spec(kind="KIND_TABLE", key_dtype="DTYPE_INT64", fields=[Field(dtype="DTYPE_INT64")])
+    held = Destination(container=container, pin=pin)
+    load = Ref(
+        container=container, uid=stubs.OpenLoad(OpenLoadRequest(destination=held, spec=spec)).uid
+    )
+    for part in (1, 2, 3):
+        rows = {"keys": tensor([part]), "values": [tensor([10 * part])]}
+        stubs.WritePart(iter([FillRequest(table=load, part=part, commit=True, **rows)]))
+    named = Destination(container=container, name="t")
+    commit = CommitLoadRequest(load=load, destination=named, parts=[3, 1])
+    assert stubs.CommitLoad(commit).size == 2
+    assert client.open_table("t").find([1, 2, 3], -1).tolist() == [10, -1, 30]
+    assert stubs.refusal("CommitLoad", commit).code == "NOT_FOUND"
 
 
 def test_a_uid_alone_reaches_a_resource_of_its_container(stubs, container, table):

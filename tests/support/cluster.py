@@ -143,6 +143,8 @@ class NodeProcess:
 
     def pause(self):
         self.process.send_signal(signal.SIGSTOP)
+        # Its other threads go on serving until one of them has taken the signal.
+        os.waitpid(self.process.pid, os.WUNTRACED)
 
     def resume(self):
         self.process.send_signal(signal.SIGCONT)

@@ -46,8 +46,9 @@ class ShardMap:
         self.shards = [list(replicas.nodes) for replicas in layout.shards]
         self._ref = Ref(container=self.description.container, name=ref.name)
         self.is_pinned = ref.HasField("pin")
-        if self.spec.is_record and self.spec.mutable:
-            # A shard then refuses the layout once the table has gained fields.
+        # A shard then refuses the layout once the table has gained fields. One that is still being
+        # made has an empty Ref, and a load's shards do not have the table's specification yet.
+        if self.spec.is_record and self.spec.mutable and ref.ByteSize():
             self._ref.spec_id = self.description.spec_id
         if self.is_pinned:
             self._ref.pin.CopyFrom(ref.pin)

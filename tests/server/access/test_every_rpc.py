@@ -80,6 +80,8 @@ def fill(message):
             yield message, message
         elif kind is None or kind.name in ("Tensor", "WriteId", "Spec"):
             continue
+        elif kind.name == "Field":
+            value.add(name="new", dtype="DTYPE_INT8")
         elif kind.GetOptions().map_entry:
             if kind.fields_by_name["value"].message_type:
                 value["new"].CopyFrom(Ref(container="ours", name="m"))
