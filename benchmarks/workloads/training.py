@@ -1,5 +1,7 @@
 """A trainer's step, beside a TensorFlow parameter server."""
 
+from dataclasses import replace
+
 from benchmarks import stored_files
 from benchmarks.datasets import Dataset
 from benchmarks.roster import OURS
@@ -30,7 +32,12 @@ def train(run: Run) -> None:
     )
     case, task = f"{run.scale.usual:,} keys", Task("read", (table,), run.scale.usual)
     with _TrainingStage(run.scratch) as stage:
-        medians = run.race(case, [Entry(name, task) for name in run.present(*_TRAINERS)], stage)
+        # Each trainer counts the steps of its own table, and two of them share a server.
+        entries = [
+            Entry(name, replace(task, datasets=(replace(table, name=f"trained by {name}"),)))
+            for name in run.present(*_TRAINERS)
+        ]
+        medians = run.race(case, entries, stage)
     run.report_speed(case, medians, "tensorflow", 1.6)
     run.report_speed(case, medians, "tensorflow", 1.1, "grpc")
     with _TrainingStage(run.scratch, durable=True) as stage:
