@@ -34,7 +34,7 @@ def train(run: Run) -> None:
     with _TrainingStage(run.scratch) as stage:
         # Each trainer counts the steps of its own table, and two of them share a server.
         entries = [
-            Entry(name, replace(task, datasets=(replace(table, name=f"trained by {name}"),)))
+            Entry(name, replace(task, datasets=(replace(table, name=f"trained-{name}"),)))
             for name in run.present(*_TRAINERS)
         ]
         medians = run.race(case, entries, stage)
