@@ -51,8 +51,8 @@ class FileOptions:
     blank_lines: str = choice(
         "--blank-lines", ("error", "keep", "skip"), "Inside a vocabulary.", _FILE, "error"
     )
-    key_column: str | None = _option(
-        "--key-column", "COLUMN", "A name, or a number from 0.", _COLUMNS
+    key_column: list[str] | None = _option(
+        "--key-column", "COLUMN", "A name, or a number from 0. A,B is a composite key.", _COLUMNS
     )
     value_columns: list[str] | None = _option(
         "--value-columns", "A,B", "Names or numbers. All the others unless given.", _COLUMNS
@@ -62,6 +62,12 @@ class FileOptions:
     )
     value_dtype: list[str] | None = _option(
         "--value-dtype", "DTYPE", "For all values, or COLUMN=DTYPE, repeated.", _COLUMNS
+    )
+    event_time: str | None = _option(
+        "--event-time", "COLUMN", "Of rows with one key, the latest in it wins.", _COLUMNS
+    )
+    keep_schema: bool | None = _option(
+        "--keep-schema", None, "A record that holds whatever the schema allows.", _COLUMNS
     )
     stack: bool | None = _option("--stack/--no-stack", None, "One vector, or a record.", _COLUMNS)
     fill_null: list[str] | None = _option(
@@ -77,7 +83,8 @@ class FileOptions:
     def as_arguments(self) -> dict[str, Any]:
         """The options as `tensortable.files.load` takes them."""
         return asdict(self) | {
-            "key_column": None if self.key_column is None else column(self.key_column),
+            "key_column": columns(self.key_column),
+            "event_time": None if self.event_time is None else column(self.event_time),
             "value_columns": columns(self.value_columns),
             "value_dtype": by_column(self.value_dtype, "--value-dtype"),
             "fill_null": by_column(self.fill_null, "--fill-null"),

@@ -15,7 +15,9 @@ def as_json(value: Any) -> Any:
     """JSON has no NaN and no bytes, so those become "NaN" and text, or {"hex": ...}."""
     if isinstance(value, np.void) and value.dtype.names:
         return {name: as_json(value[name]) for name in value.dtype.names}
-    if isinstance(value, np.ndarray):
+    if isinstance(value, dict):
+        return {name: as_json(item) for name, item in value.items()}
+    if isinstance(value, np.ndarray | list | tuple):
         return [as_json(item) for item in value]
     value = _scalar(value)
     if isinstance(value, bytes):
@@ -27,7 +29,14 @@ def as_json(value: Any) -> Any:
 
 def as_text(value: Any, *, nested: bool = False) -> str:
     """A key or a value on one line, with a long row shortened."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, tuple):
+        return f"({', '.join(as_text(item, nested=True) for item in value)})"
+    if isinstance(value, dict):
+        members = (f"{shown(name)}: {as_text(item, nested=True)}" for name, item in value.items())
+        return f"{{{', '.join(members)}}}"
+    if value is None:
+        return "null"
+    if isinstance(value, np.ndarray | list):
         is_long = len(value) > 2 * _EDGE + 2
         items = [*value[:_EDGE], ..., *value[-_EDGE:]] if is_long else value
         parts = ("..." if item is ... else as_text(item, nested=True) for item in items)
@@ -48,4 +57,6 @@ def _scalar(value: Any) -> Any:
             return value.decode()
         except UnicodeDecodeError:
             return value
-    return value.item() if isinstance(value, np.generic) else value
+    value = value.item() if isinstance(value, np.generic) else value
+    # The others are times, decimals and UUIDs.
+    return value if isinstance(value, int | float | str | None) else str(value)

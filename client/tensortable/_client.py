@@ -23,7 +23,7 @@ from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
-from tensortable._loading import Load
+from tensortable._loading import Load, table_load
 from tensortable._operations import catalog, creation, maps
 from tensortable._operations.target import Target
 from tensortable._parallel_load import Opening, ParallelLoad
@@ -169,12 +169,14 @@ class Client:
         source: str | os.PathLike[str] | Any,
         *,
         format: Format | None = None,
-        key_column: str | int | None = None,
+        key_column: str | int | Sequence[str | int] | None = None,
         value_columns: str | int | Sequence[str | int] | None = None,
-        key_dtype: DTypeLike | None = None,
+        key_dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
         value_dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
         stack: bool | None = None,
         fill_null: Any = None,
+        event_time: str | int | None = None,
+        keep_schema: bool | None = None,
         duplicates: Literal["error", "first", "last"] = "error",
         blank_lines: Literal["error", "keep", "skip"] = "error",
         header: bool | None = None,
@@ -182,6 +184,7 @@ class Client:
         encoding: str | None = None,
         mutable: bool | None = None,
         replace: bool = False,
+        merge: bool = False,
         shards: int | None = None,
         replicas: int | None = None,
         timeout: float | None = None,
@@ -192,10 +195,13 @@ class Client:
         rows are there. A taken name raises AlreadyExistsError, unless `replace` or it has the
         same static contents. With `replace`, what is not given stays as the name had it: `mutable`,
         `shards`, `replicas` and the settings. `timeout` bounds each step.
+
+        With `merge`, the rows are written into the mutable table that has the name, as by `update`.
         """
-        load = Load(
+        load = table_load(
             self._session,
             checked_destination(self._container, name, shards, replicas),
+            merge=merge,
             replace=replace,
             timeout=timeout,
             duplicates=duplicates,
@@ -206,6 +212,8 @@ class Client:
             value_dtype=value_dtype,
             stack=stack,
             fill_null=fill_null,
+            event_time=event_time,
+            keep_schema=keep_schema,
             blank_lines=blank_lines,
             header=header,
             delimiter=delimiter,
@@ -219,12 +227,14 @@ class Client:
         name: str | None,
         schema: Any,
         *,
-        key_column: str | int | None = None,
+        key_column: str | int | Sequence[str | int] | None = None,
         value_columns: str | int | Sequence[str | int] | None = None,
-        key_dtype: DTypeLike | None = None,
+        key_dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
         value_dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
         stack: bool | None = None,
         fill_null: Any = None,
+        event_time: str | int | None = None,
+        keep_schema: bool | None = None,
         duplicates: Literal["error", "first", "last"] = "error",
         mutable: bool | None = None,
         replace: bool = False,
@@ -249,6 +259,8 @@ class Client:
             value_dtype=value_dtype,
             stack=stack,
             fill_null=fill_null,
+            event_time=event_time,
+            keep_schema=keep_schema,
             mutable=mutable,
         )
         sample = schema.empty_table() if hasattr(type(schema), "empty_table") else schema

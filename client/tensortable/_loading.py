@@ -5,22 +5,26 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from tensortable._arguments import checked_choice, checked_flag
+from tensortable._errors import about
 from tensortable._files import readers
 from tensortable._files.options import Options, checked_options
 from tensortable._files.origin import Origin
 from tensortable._files.recognition import recognise
 from tensortable._files.rows import Reread, Rows
 from tensortable._files.source import Source
+from tensortable._operations.catalog import open_resource
 from tensortable._operations.creation import inherited, make, occupant
 from tensortable._operations.target import Target
+from tensortable._operations.writes import merge
 from tensortable._session import Context, Session
 from tensortable._transport import uploads
-from tensortable_core.arrays import Array, show_element, zeros
+from tensortable_core.arrays import Array, zeros
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.limits import MAX_KEY_BYTES, format_bytes
@@ -66,6 +70,17 @@ class Reading(ABC, Generic[T]):
     @abstractmethod
     def _upload_once(self, context: Context) -> T:
         """Uploads the rows as they are read now."""
+
+    def _check_suits(self, spec: Spec, whole: str) -> None:
+        """Refuses rows that are not some fields of this table. `whole` names it."""
+        found = self.rows.spec
+        has_keys = (found.kind, found.key_dtype, found.key_type) == (
+            spec.kind,
+            spec.key_dtype,
+            spec.key_type,
+        )
+        if not (has_keys and set(found.fields) <= set(spec.fields)):
+            raise self.origin.error(f"it holds a {found}, and {whole} a {spec}")
 
     def _runs(
         self, context: Context, columns: slice, max_rows: int | None, *, may_be_empty: bool = False
@@ -142,9 +157,14 @@ class Creating(Reading[T]):
     def _settled(self, context: Context, resumed: Progress | None) -> tuple[Spec, Progress | None]:
         """The rows' specification and settings, with what is kept of a resource they replace."""
         replaced = occupant(context, self._destination) if self._replace else None
-        return inherited(
+        spec, progress = inherited(
             self.rows.spec, resumed, replaced, mutable=self._mutable, optimizer=self._optimizer
         )
+        if spec.mutable and self.rows.for_writes:
+            raise Reread(self.rows.for_writes)
+        if spec.event_time and self._duplicates is Duplicates.FIRST:
+            raise self.origin.bad_option("duplicates", "does not apply, as the newest row wins")
+        return spec, progress
 
 
 class Load(Creating[tuple[Target, Description]]):
@@ -192,6 +212,69 @@ class Load(Creating[tuple[Target, Description]]):
         """The key of a row, which takes another pass over the file."""
         for keys, *_ in self.rows.parts():
             if position < len(keys):
-                return show_element(keys, position)
+                return self.rows.spec.show_key(keys, position)
             position -= len(keys)
         return "there"
+
+
+class Merge(Reading[tuple[Target, Description]]):
+    """Writes rows into a table that exists, once a first pass has found no fault in them."""
+
+    def __init__(
+        self, session: Session, destination: Destination, timeout: float | None, **file_options: Any
+    ) -> None:
+        options, context = checked_options(**file_options), session.begin(timeout)
+        self._target = open_resource(context, destination.container, destination.name, Kind.TABLE)
+        self._resolved = self._target.resolved
+        with about(self._target.label):
+            self._resolved.spec.check_mutable()
+        super().__init__(session, replace(options, into=self._resolved.spec), timeout)
+
+    def _upload_once(self, context: Context) -> tuple[Target, Description]:
+        spec, found = self._resolved.spec, self.rows.spec
+        self._check_suits(spec, "the table is")
+        if self.options.event_time is not None and found.event_time != spec.event_time:
+            raise self.origin.bad_option("event_time", "does not name the table's event time")
+        count = 0
+        for keys, *values in self._parts(None, may_be_empty=True):
+            count += len(found.checked_entries(keys, values)[0])
+        context.deadline.renew()
+        if count:
+            merge(context, self._resolved, found.field_names, self._parts(None, True), count)
+        return self._target, self._target.describe(context, with_counts=True)
+
+
+def table_load(
+    session: Session,
+    destination: Destination,
+    *,
+    merge: bool,
+    replace: bool,
+    duplicates: str,
+    timeout: float | None = None,
+    **file_options: Any,
+) -> Load | Merge:
+    """The load that makes a resource or, with `merge`, that writes into a table."""
+    if not checked_flag(merge, "merge"):
+        return Load(
+            session,
+            destination,
+            replace=replace,
+            duplicates=duplicates,
+            timeout=timeout,
+            **file_options,
+        )
+    is_given = {
+        "a name of None": not destination.name,
+        "replace": replace,
+        "shards or replicas": destination.shards or destination.replicas,
+        "a static table": file_options.get("mutable") is False,
+        "keep_schema": file_options.get("keep_schema"),
+        "duplicates other than 'last'": duplicates not in ("error", "last"),
+    }
+    if what := next((name for name, given in is_given.items() if given), None):
+        raise InvalidArgumentError(
+            f"a merge writes into a mutable table as it is, so it cannot go with {what}",
+            Reason.BAD_ARGUMENT,
+        )
+    return Merge(session, destination, timeout, **file_options)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from tensortable._errors import about
@@ -132,15 +132,16 @@ class _Writing(Reading[LoadPart]):
     """Reads a source as `load_table` does, and uploads it as a part."""
 
     def __init__(self, session: Session, plan: _Plan, timeout: float | None) -> None:
-        super().__init__(session, plan.options, timeout)
+        super().__init__(session, replace(plan.options, into=plan.spec), timeout)
         self._plan = plan
 
     def _upload_once(self, context: Context) -> LoadPart:
         spec, found = self._plan.spec, self.rows.spec
-        if found.stored_fields != spec.stored_fields:
-            raise self.origin.error(f"it holds a {found}, and the load is of a {spec}")
-        runs = self._runs(context, slice(len(spec.stored_fields)), None, may_be_empty=True)
-        return loads.write_part(context, self._plan.ref, spec, runs)
+        self._check_suits(spec, "the load is of")
+        with about(self.origin.label):
+            spec.check_field_names(found.field_names, "columns", complete=True)
+        runs = self._runs(context, slice(len(found.stored_fields)), None, may_be_empty=True)
+        return loads.write_part(context, self._plan.ref, found, runs)
 
 
 def _checked_parts(given: object) -> list[LoadPart]:

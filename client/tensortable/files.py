@@ -18,7 +18,7 @@ from tensortable._files.writers.formats import FORMATS as SAVE_FORMATS
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.rows import Saved
 from tensortable._handles.table import Table
-from tensortable._loading import Load
+from tensortable._loading import table_load
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.shortages import translate_shortages
@@ -55,6 +55,7 @@ def load(
     kind: Literal["table", "embedding"] | None = None,
     duplicates: str = "error",
     replace: bool = False,
+    merge: bool = False,
     shards: int | None = None,
     replicas: int | None = None,
     progress: Progress | None = None,
@@ -66,8 +67,13 @@ def load(
     the command line's flags. `progress` counts bytes.
     """
     destination = checked_destination(client._container, name, shards, replicas)
-    load = Load(
-        client._session, destination, replace=replace, duplicates=duplicates, **file_options
+    load = table_load(
+        client._session,
+        destination,
+        merge=merge,
+        replace=replace,
+        duplicates=duplicates,
+        **file_options,
     )
     with translate_shortages("load it on this machine"), _opened(source) as file:
         if progress:
@@ -75,7 +81,8 @@ def load(
             for each in (file, *file.files.values()):
                 each.progress = progress
         format = recognise(file, load.options)
-        rows = readers.read_file(file, format, load.options, Kind[kind.upper()] if kind else None)
+        wanted = Kind[kind.upper()] if kind else Kind.TABLE if merge else None
+        rows = readers.read_file(file, format, load.options, wanted)
         if rows.spec.kind is Kind.EMBEDDING and duplicates != "error":
             raise InvalidArgumentError("an embedding has no keys to repeat", Reason.BAD_ARGUMENT)
         _, description = load.upload(file, rows)

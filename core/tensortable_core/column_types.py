@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
@@ -163,6 +163,18 @@ def children_of(type_: ColumnType) -> tuple[ColumnType, ...]:
     if isinstance(type_, Struct):
         return type_.members
     return (type_.item,) if isinstance(type_, FixedList | List) else ()
+
+
+def element_of(type_: ColumnType) -> ColumnType:
+    """The type inside any lists, of fixed size or not."""
+    return element_of(type_.item) if isinstance(type_, FixedList | List) else type_
+
+
+def with_element(type_: ColumnType, element: ColumnType) -> ColumnType:
+    """The same lists around another type."""
+    if isinstance(type_, FixedList | List):
+        return replace(type_, item=with_element(type_.item, element))
+    return element
 
 
 def is_string(type_: ColumnType) -> bool:

@@ -1,5 +1,6 @@
 """`tensortable find`."""
 
+import csv
 import json
 import math
 import os
@@ -15,15 +16,17 @@ import tensortable as tt
 from tensortable_cli.connection import AsJson, Name, RemoteContainer, open_any
 from tensortable_cli.output import print_json, print_table, shown
 from tensortable_cli.values import as_json, as_text
+from tensortable_core.dtypes import DType
 from tensortable_core.errors import Reason, quoted
 
 # int() alone would also take "1_000", " 7" and the digits of other scripts.
 _INTEGER = re.compile(r"[+-]?[0-9]{1,100}")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _STRINGS = ("str", "bytes")
+_TIME = re.compile("time|date|duration")
 _OPTION = re.compile(r"-[^0-9]")
 # The keys, their values, and whether each was found.
-_Answer = tuple[list[int] | list[bytes], NDArray[Any], NDArray[np.bool_]]
+_Answer = tuple[list[Any], NDArray[Any] | list[Any], NDArray[np.bool_]]
 
 
 def find(
@@ -49,6 +52,7 @@ def find(
     Examples:
       tensortable find vocab hello world --default -1
       tensortable find items 42 -7 --default '{"price": 0}' --json
+      tensortable find visits oslo,42 lima,7
       tensortable find vocab -- --key-with-dashes
     """
     with remote.connect() as client:
@@ -68,8 +72,15 @@ def _look_up(resource: tt.Handle, words: list[str], default: str | None) -> _Ans
     """Reads the words as the resource's keys, and looks those up."""
     if isinstance(resource, tt.Table):
         info = resource.info()
-        keys = _parse_keys(words, str(info.key_dtype))
+        if isinstance(info.key_dtype, dict):
+            keys = [_parse_composite_key(word, info.key_dtype) for word in words]
+        else:
+            keys = _parse_keys(words, str(info.key_dtype))
         fallback: Any = None if default is None else _parse_default(default, info)
+        if _holds_nulls(info):
+            return keys, *_find_with_nulls(
+                resource, keys, fallback, isinstance(info.value_dtype, dict)
+            )
         return keys, *resource.find_with_mask(keys, fallback)
     if isinstance(resource, tt.Embedding):
         if default is not None:
@@ -81,10 +92,50 @@ def _look_up(resource: tt.Handle, words: list[str], default: str | None) -> _Ans
     )
 
 
+def _holds_nulls(table: tt.ResourceInfo) -> bool:
+    types = (
+        table.value_dtype.values() if isinstance(table.value_dtype, dict) else [table.value_dtype]
+    )
+    return any(isinstance(each, str) and each.upper() not in DType.__members__ for each in types)
+
+
+def _find_with_nulls(
+    table: tt.Table, keys: list[Any], default: Any, is_record: bool
+) -> tuple[list[Any], NDArray[np.bool_]]:
+    """The values as Python's, in which a null stays None. Only a missing key takes the default."""
+    found, answer = table.contains(keys), table.find_arrow(keys)
+    if not found.all():
+        # This raises for a key that has no default, and for a default that does not fit.
+        table.find(
+            [key for key, is_found in zip(keys, found, strict=True) if not is_found], default
+        )
+    names = answer.column_names
+    # Python's own times have no nanoseconds.
+    columns = [
+        each.cast("string") if _TIME.match(str(each.type)) else each for each in answer.columns
+    ]
+    rows = [
+        dict(zip(names, row, strict=True))
+        for row in zip(*(c.to_pylist() for c in columns), strict=True)
+    ]
+    if is_record:
+        return [
+            row if is_found else row | default for row, is_found in zip(rows, found, strict=True)
+        ], found
+    return [
+        row[names[0]] if is_found else default for row, is_found in zip(rows, found, strict=True)
+    ], found
+
+
 def _print_answer(answer: _Answer) -> None:
     keys, values, found = answer
-    fields = values.dtype.names or ()
-    columns = [values[field] for field in fields] or [values]
+    columns: list[Any]
+    if isinstance(values, list):
+        fields = tuple(values[0]) if all(isinstance(each, dict) for each in values) else ()
+        columns = [[row.get(field) for row in values] for field in fields] or [values]
+    else:
+        fields = values.dtype.names or ()
+        columns = [values[field] for field in fields] or [values]
     rows = [
         [as_text(key), *(as_text(column[i]) for column in columns), "" if found[i] else "(default)"]
         for i, key in enumerate(keys)
@@ -92,7 +143,23 @@ def _print_answer(answer: _Answer) -> None:
     print_table(rows, header=["KEY", *map(shown, fields or ["VALUE"]), ""])
 
 
-def _parse_keys(words: list[str], dtype: str) -> list[int] | list[bytes]:
+def _parse_composite_key(word: str, types: dict[str, str]) -> Any:
+    """The parts of a key, which commas separate as in CSV."""
+    parts = next(csv.reader([word], strict=False), []) or [""]
+    if len(parts) != len(types):
+        expected = f"{quoted(list(types))}, separated by commas"
+        raise typer.BadParameter(f"expected {expected}; got {quoted(word)}", param_hint="KEY")
+    key = tuple(
+        _parse_keys([part], kind)[0] for part, kind in zip(parts, types.values(), strict=True)
+    )
+    return key if len(key) > 1 else key[0]
+
+
+def _parse_keys(words: list[str], dtype: str) -> list[Any]:
+    if _TIME.match(dtype):
+        return words
+    if dtype == "bool" and set(words) <= {"true", "false"}:
+        return [word == "true" for word in words]
     if dtype in _STRINGS:
         return [os.fsencode(word) for word in words]
     for word in words:
@@ -103,7 +170,9 @@ def _parse_keys(words: list[str], dtype: str) -> list[int] | list[bytes]:
 
 def _parse_default(word: str, table: tt.ResourceInfo) -> object:
     """A string as it is, and anything else as JSON. The client checks that it fits the table."""
-    if table.value_dtype in _STRINGS and not (table.value_shape and word.startswith("[")):
+    if str(table.value_dtype).removesuffix("?") in _STRINGS and not (
+        table.value_shape and word.startswith("[")
+    ):
         return os.fsencode(word)
     if _NOT_FINITE.fullmatch(word):
         return float(word)

@@ -28,6 +28,9 @@ def load(
     replace: Annotated[
         bool, typer.Option("--replace", help="Switch a taken name, at one instant.")
     ] = False,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Write the rows into the mutable table of that name.")
+    ] = False,
     if_absent: Annotated[
         bool, typer.Option("--if-absent", help="Do nothing if the name is taken.")
     ] = False,
@@ -54,12 +57,15 @@ def load(
       tensortable load vocab vocab.txt --if-absent
       tensortable load words model.safetensors --tensor wte.weight
       tensortable load users users.parquet --key-column id --replace
+      tensortable load users today.parquet --merge
       xzcat glove.txt.xz | tensortable load glove -
     """
     if replace and if_absent:
         raise typer.BadParameter("it cannot go with --if-absent", param_hint="--replace")
+    if merge and (replace or if_absent):
+        raise typer.BadParameter("it cannot go with --replace or --if-absent", param_hint="--merge")
     options = reading.as_arguments()
-    options.update(replace=replace, mutable=mutable, shards=shards, replicas=replicas)
+    options.update(replace=replace, merge=merge, mutable=mutable, shards=shards, replicas=replicas)
     with remote.connect() as client:
         # Asked even without --if-absent, so that a server that is down is known before a download.
         occupant = _occupant(client, name)
@@ -82,7 +88,8 @@ def load(
             {"loaded": read_as is not None, "format": read_as, **guessed, **asdict(resource)}
         )
     elif read_as:
-        print_line(f"Loaded {shown(name)} from {read_as}: {_summary(resource)}.{_notice(guess)}")
+        verb = "Merged into" if merge else "Loaded"
+        print_line(f"{verb} {shown(name)} from {read_as}: {_summary(resource)}.{_notice(guess)}")
     else:
         print_line(f"Kept {shown(name)}, which is there already: {_summary(resource)}.")
 

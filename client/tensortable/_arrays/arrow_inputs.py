@@ -2,8 +2,9 @@
 
 import contextlib
 import uuid
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -42,6 +43,7 @@ from tensortable_core.typed_arrays import TypedArray, offsets_of
 
 # Arrow raises these for a value that it cannot convert. Its lack of memory is not among them.
 ARROW_MISFITS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
+Elements: TypeAlias = Callable[[ArrowArray], TypedArray] | None
 _UNREADABLE = (*ARROW_MISFITS, TypeError, ValueError, OverflowError)
 
 
@@ -88,10 +90,13 @@ def _needs_telling(type_: ColumnType) -> bool:
     return is_map or is_fine or any(map(_needs_telling, children_of(type_)))
 
 
-def from_arrow(array: ArrowArray, type_: ColumnType) -> TypedArray:
-    """Converts an array to the type, or raises InvalidArgumentError."""
+def from_arrow(array: ArrowArray, type_: ColumnType, elements: Elements = None) -> TypedArray:
+    """Converts an array to the type, or raises InvalidArgumentError.
+
+    `elements` converts the values of a dtype in its place, unless they are inside a struct.
+    """
     try:
-        return _converted(array, type_)
+        return _converted(array, type_, elements)
     except ARROW_MISFITS as error:
         raise _misfit(type_, quoted(str(error), 200)) from None
 
@@ -104,7 +109,9 @@ def _wrong_type(type_: ColumnType, array: ArrowArray) -> InvalidArgumentError:
     return _misfit(type_, quoted(str(array.type)))
 
 
-def _converted(array: ArrowArray, type_: ColumnType) -> TypedArray:
+def _converted(array: ArrowArray, type_: ColumnType, elements: Elements = None) -> TypedArray:
+    if elements and isinstance(type_, Plain) and len(array):
+        return elements(unwrapped(array))
     if is_uuid(array.type) and type_ == Plain(DType.STR):
         array = uuids_as_text(array.storage)
     elif not is_spark_vector(array.type):
@@ -119,7 +126,7 @@ def _converted(array: ArrowArray, type_: ColumnType) -> TypedArray:
     if isinstance(type_, Struct):
         return TypedArray(type_, len(array), valid, children=_members(array, type_))
     if isinstance(type_, FixedList | List):
-        return _lists(array, type_, valid)
+        return _lists(array, type_, valid, elements)
     if isinstance(type_, Plain) and type_.dtype.is_string:
         return TypedArray(type_, len(array), valid, _strings(array, type_))
     values = _scalars(array, type_)
@@ -159,7 +166,9 @@ def _members(array: ArrowArray, type_: Struct) -> tuple[TypedArray, ...]:
     )
 
 
-def _lists(array: ArrowArray, type_: FixedList | List, valid: Mask | None) -> TypedArray:
+def _lists(
+    array: ArrowArray, type_: FixedList | List, valid: Mask | None, elements: Elements
+) -> TypedArray:
     if pa.types.is_map(array.type):
         entries = pa.StructArray.from_arrays(array.values.flatten(), ["key", "value"])
         offsets = flat_arrow(numbers_of(array.offsets))
@@ -171,7 +180,7 @@ def _lists(array: ArrowArray, type_: FixedList | List, valid: Mask | None) -> Ty
     if valid is not None:
         lengths *= valid
     if isinstance(type_, List):
-        child = _converted(items, type_.item)
+        child = _converted(items, type_.item, elements)
         if type_.is_map and (child.valid is not None or child.children[0].valid is not None):
             raise _misfit(type_, "a null key")
         return TypedArray(type_, len(array), valid, None, offsets_of(lengths), (child,))
@@ -181,7 +190,7 @@ def _lists(array: ArrowArray, type_: FixedList | List, valid: Mask | None) -> Ty
         is_present = valid.repeat(type_.size)
         items = items if is_uuid(items.type) else unwrapped(items)
         items = items.take(pa.array(is_present.cumsum() - 1, mask=~is_present))
-    return TypedArray(type_, len(array), valid, children=(_converted(items, type_.item),))
+    return TypedArray(type_, len(array), valid, children=(_converted(items, type_.item, elements),))
 
 
 def _strings(array: ArrowArray, type_: Plain) -> Array:

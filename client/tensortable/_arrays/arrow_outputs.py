@@ -14,7 +14,15 @@ from tensortable._arrays.arrow_inputs import ARROW_MISFITS
 from tensortable._arrays.arrow_types import arrow_type_of, is_uuid, type_to_arrow
 from tensortable._arrays.keys import key_columns
 from tensortable_core.arrays import Array, Indices, Mask, Numbers
-from tensortable_core.column_types import Decimal, FixedList, List, Plain, Struct, Temporal
+from tensortable_core.column_types import (
+    ColumnType,
+    Decimal,
+    FixedList,
+    List,
+    Plain,
+    Struct,
+    Temporal,
+)
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.fields import Field
@@ -25,7 +33,7 @@ from tensortable_core.typed_arrays import TypedArray, mask_or_none
 _MAX_SMALL_OFFSET = (1 << 31) - 1
 _LARGE = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
 # A value that was written later may not suit the type that the first ones came in.
-_UNSUITED = (*ARROW_MISFITS, ValueError)
+_UNSUITED = (*ARROW_MISFITS, ValueError, TypeError, AttributeError)
 
 
 def table_of(
@@ -52,6 +60,22 @@ def table_of(
         except _UNSUITED:
             converted.append(to_arrow(values, type_to_arrow(values.type)))
     return pa.Table.from_arrays(converted, names)
+
+
+def to_python(array: TypedArray) -> list[Any]:
+    """The values as JSON can hold them. Times and decimals are text, and a map is its pairs."""
+    values: list[Any] = to_arrow(array, type_to_arrow(_with_text(array.type))).to_pylist()
+    return values
+
+
+def _with_text(type_: ColumnType) -> ColumnType:
+    if isinstance(type_, Struct):
+        return replace(type_, members=tuple(map(_with_text, type_.members)))
+    if isinstance(type_, FixedList | List):
+        return replace(type_, item=_with_text(type_.item))
+    if isinstance(type_, Plain):
+        return Plain(DType.FLOAT64) if type_.dtype.is_float else type_
+    return Plain(DType.STR)
 
 
 def to_arrow(array: TypedArray, kind: ArrowType) -> ArrowArray:

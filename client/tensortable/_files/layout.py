@@ -13,17 +13,23 @@ from typing import Any, get_args
 from tensortable._arguments import checked_flag, checked_integer
 from tensortable._files import checksums
 from tensortable._files.origin import Origin
+from tensortable_core.arrays import Array
+from tensortable_core.column_types import Plain, parse_type
 from tensortable_core.dtypes import parse_dtype
 from tensortable_core.errors import FailedPreconditionError, Reason, quoted
 from tensortable_core.fields import Field
 from tensortable_core.initializers import Initializer
 from tensortable_core.optimizers import Optimizer
+from tensortable_core.packing import pack, unpack_keys
 from tensortable_core.settings import Progress, Settings
 from tensortable_core.spec import Kind, Spec
+from tensortable_core.strings import Strings
 
 METADATA_KEY = "tensortable"
-# Raised only when an older release would misread the file.
-VERSION = 1
+# A file has the lowest version that can describe it, so that older releases read what they can.
+VERSION = 2
+# The parts of a specification that the note has as text, if they are set.
+_EXTRAS = ("key_type", "key_name", "value_name", "event_time")
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,24 @@ class Layout:
         return self.spec.state_fields(self.progress.settings) if self.progress else ()
 
     @cached_property
+    def key_fields(self) -> tuple[Field, ...]:
+        """A table's key, or each column of a composite one."""
+        spec = self.spec
+        if spec.key_type is None:
+            return (Field(spec.key_name or "key", spec.key_dtype),) * (spec.kind is Kind.TABLE)
+        return tuple(
+            Field(name, part.dtype) if isinstance(part, Plain) else Field.packed(name, part)
+            for name, part in zip(spec.key_names, spec.key_type.members, strict=True)
+        )
+
+    def split(self, arrays: list[Array]) -> list[Array]:
+        """The arrays of a scan as one for each column."""
+        if not (self.spec.key_type and isinstance(keys := arrays[0], Strings)):
+            return arrays
+        pairs = zip(self.key_fields, unpack_keys(self.spec.key_type, keys).children, strict=True)
+        return [pack(part) if field.type else part.values for field, part in pairs] + arrays[1:]
+
+    @cached_property
     def columns(self) -> tuple[Field, ...]:
         """A table's key, the values, and any state. A record's fields keep their names."""
         taken = set(self.spec.field_names)
@@ -47,20 +71,27 @@ class Layout:
         def named(field: Field, name: str) -> Field:
             while name in taken:
                 name = f"_{name}"
+            taken.add(name)
             return replace(field, name=name)
 
-        keys = [named(self.spec.key_field, "key")] if self.spec.kind is Kind.TABLE else []
+        keys = [named(field, field.name) for field in self.key_fields]
         values = [field if field.name else named(field, "value") for field in self.spec.fields]
         state = [named(field, f"state.{field.name}") for field in self.state_fields]
         return (*keys, *values, *state)
 
     def to_metadata(self) -> dict[str, str]:
         """A checkpoint's has a blank checksum, for the writer to fill in."""
+        spec = self.spec
+        extras = {name: str(getattr(spec, name)) for name in _EXTRAS if getattr(spec, name)}
+        is_newer = (
+            spec.is_packed or spec.key_type or spec.event_time or spec.key_name not in ("", "key")
+        )
         note = {
-            "version": VERSION,
+            "version": VERSION if is_newer else 1,
             "kind": str(self.spec.kind),
             "key_dtype": str(self.spec.key_dtype),
             "fields": list(map(_describe_field, self.spec.fields)),
+            **extras,
         }
         if not self.progress:
             return {METADATA_KEY: json.dumps(note)}
@@ -82,7 +113,10 @@ class Layout:
             note = json.loads(text)
             if note["version"] <= VERSION:
                 kind, keys = Kind[note["kind"].upper()], parse_dtype(note["key_dtype"], "key_dtype")
-                spec = Spec(kind, keys, tuple(map(_field, note["fields"])), mutable=False)
+                extras: dict[str, Any] = {name: note[name] + "" for name in _EXTRAS if name in note}
+                if "key_type" in extras:
+                    extras["key_type"] = parse_type(extras["key_type"])
+                spec = Spec(kind, keys, tuple(map(_field, note["fields"])), mutable=False, **extras)
                 return _restored(spec, note["checkpoint"]) if "checkpoint" in note else Layout(spec)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise origin.error(f"its TensorTable metadata is damaged: {quoted(error)}") from None
@@ -94,12 +128,21 @@ class Layout:
 
 
 def _describe_field(field: Field) -> dict[str, Any]:
-    return {"name": field.name, "dtype": str(field.dtype), "shape": field.shape}
+    note: dict[str, Any] = {"name": field.name}
+    note |= (
+        {"type": field.type_name}
+        if field.type
+        else {"dtype": str(field.dtype), "shape": field.shape}
+    )
+    return note | ({"arrow_schema": field.arrow.hex()} if field.arrow else {})
 
 
 def _field(note: dict[str, Any]) -> Field:
+    name, arrow = str(note["name"]), bytes.fromhex(note.get("arrow_schema", ""))
+    if "type" in note:
+        return Field.packed(name, parse_type(note["type"]), arrow)
     shape = tuple(map(int, note["shape"]))
-    return Field(str(note["name"]), parse_dtype(note["dtype"], "dtype"), shape)
+    return Field(name, parse_dtype(note["dtype"], "dtype"), shape, None, arrow)
 
 
 def _restored(spec: Spec, note: dict[str, Any]) -> Layout:

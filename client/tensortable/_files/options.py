@@ -6,8 +6,9 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias, get_args
 
 from tensortable._arguments import checked_choice, checked_flag, checked_integer
+from tensortable._arrays.schemas import field_of
 from tensortable._files.origin import Origin
-from tensortable_core.dtypes import DType, parse_dtype
+from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
 from tensortable_core.fields import Field
 from tensortable_core.parameters import bad_argument
@@ -29,11 +30,14 @@ class Options:
     format: str | None = None
     header: bool | None = None
     delimiter: str | None = None
-    key_column: str | int | None = None
+    # A tuple is a composite key.
+    key_column: str | int | tuple[str | int, ...] | None = None
     value_columns: tuple[str | int, ...] | None = None
-    key_dtype: DType | None = None
-    # For all the values, or for the fields that are named.
-    value_dtype: DType | Mapping[str, DType] | None = None
+    # Each is for all the columns, or for those that are named. A Field gives a whole type.
+    key_dtype: DType | Field | Mapping[str, DType | Field] | None = None
+    value_dtype: DType | Field | Mapping[str, DType | Field] | None = None
+    event_time: str | int | None = None
+    keep_schema: bool | None = None
     stack: bool | None = None
     # For all the columns, or a mapping for those that are named.
     fill_null: Any = None
@@ -41,13 +45,15 @@ class Options:
     encoding: str | None = None
     tensor: str | None = None
     mutable: bool = False
+    # The table that the rows are for, if it exists. Its columns' names and types are then used.
+    into: Spec | None = None
 
     def allow_only(self, origin: Origin, what: str, *names: str) -> None:
         """Refuses the other options, as one that is ignored would be a silent misread."""
         for field in fields(self):
             given = getattr(self, field.name)
             is_default = given is None or (isinstance(given, str) and given == field.default)
-            if field.name not in (*names, "format", "mutable") and not is_default:
+            if field.name not in (*names, "format", "mutable", "into") and not is_default:
                 raise origin.bad_option(field.name, f"does not apply, as it is read as {what}")
 
     def dtype_like(self, option: str, default: DType, what: str) -> DType:
@@ -57,6 +63,12 @@ class Options:
         if not getattr(dtype, f"is_{kind}", False):
             raise bad_argument(option, f"one {kind} dtype for {what}", str(dtype))
         return dtype
+
+    def key_dtype_or(self, default: DType) -> DType:
+        """Returns the keys' dtype, in a file whose key is one value."""
+        if not isinstance(self.key_dtype, DType | None):
+            raise bad_argument("key_dtype", "one dtype for this format", self.key_dtype)
+        return self.key_dtype or default
 
     def table_spec(self, key_dtype: DType, *values: Field) -> Spec:
         return Spec(Kind.TABLE, key_dtype, values, self.mutable)
@@ -68,9 +80,11 @@ def checked_options(**given: Any) -> Options:
         "format": lambda value, what: checked_choice(value, what, FORMATS),
         "header": checked_flag,
         "delimiter": _checked_delimiter,
-        "key_column": _checked_column,
+        "key_column": _checked_key_columns,
         "value_columns": _checked_columns,
-        "key_dtype": parse_dtype,
+        "key_dtype": _checked_dtypes,
+        "event_time": _checked_column,
+        "keep_schema": checked_flag,
         "value_dtype": _checked_dtypes,
         "stack": checked_flag,
         "fill_null": lambda value, _: value,
@@ -110,11 +124,25 @@ def _checked_columns(given: object, what: str) -> tuple[str | int, ...]:
     return tuple(_checked_column(column, f"each of {what}") for column in columns)
 
 
-def _checked_dtypes(given: object, what: str) -> DType | dict[str, DType]:
+def _checked_key_columns(given: object, what: str) -> str | int | tuple[str | int, ...]:
+    columns = _checked_columns(given, what) if isinstance(given, list | tuple) else None
+    if columns is None:
+        return _checked_column(given, what)
+    return columns if len(columns) > 1 else columns[0]
+
+
+def _checked_type(given: object, what: str) -> DType | Field:
+    field = field_of("", given, what)
+    return field if field.type or field.shape else field.dtype
+
+
+def _checked_dtypes(given: object, what: str) -> DType | Field | dict[str, DType | Field]:
     if not isinstance(given, Mapping):
-        return parse_dtype(given, what)
+        return _checked_type(given, what)
     return {
-        _checked_text(name, f"each key of {what}"): parse_dtype(dtype, f"{what} of {quoted(name)}")
+        _checked_text(name, f"each key of {what}"): _checked_type(
+            dtype, f"{what} of {quoted(name)}"
+        )
         for name, dtype in given.items()
     }
 

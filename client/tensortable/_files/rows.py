@@ -32,6 +32,8 @@ class Rows:
     # How many shards a checkpoint was saved from.
     shards: int = 1
     guessed_header: GuessedHeader | None = None
+    # The same rows with wider types, if a mutable table needs those for the writes that follow.
+    for_writes: Callable[[], "Rows"] | None = None
 
 
 class Reread(Exception):

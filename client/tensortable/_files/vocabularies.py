@@ -44,7 +44,7 @@ def read(source: Source, format: str, options: Options) -> Rows:
     default = DType.FLOAT64 if has_floats else DType.INT64
     dtype = options.dtype_like("value_dtype", default, _NOUNS[format])
     # Many of tiktoken's tokens are not whole characters.
-    key_dtype = options.key_dtype or (DType.BYTES if format == "tiktoken" else DType.STR)
+    key_dtype = options.key_dtype_or(DType.BYTES if format == "tiktoken" else DType.STR)
     has_numbers, keeps_numbers = format != "vocab", format == "tiktoken" or options.value_columns
     blank_lines = "skip" if format == "tiktoken" else options.blank_lines
     entries = partial(_entries, source, options.encoding, blank_lines, has_numbers=has_numbers)

@@ -114,7 +114,7 @@ def _entries(source: Source, options: Options, *, has_header: bool) -> Iterator[
 def _read_text(
     source: Source, options: Options, dtype: DType, kind: Kind, has_header: bool
 ) -> Rows:
-    key_dtype = options.key_dtype or DType.STR
+    key_dtype = options.key_dtype_or(DType.STR)
     if not (first := next(_entries(source, options, has_header=False), None)):
         raise source.error("it is empty")
     sample, count = first.texts[has_header:_SAMPLE_LINES], None

@@ -113,7 +113,7 @@ def _open_contents(
         for arrays in received:
             if len(arrays[0]):
                 rows += len(arrays[0])
-                yield arrays
+                yield layout.split(arrays)
             if counted:
                 counted.done, counted.total = rows, head.size
         check_row_count(rows, head.size)

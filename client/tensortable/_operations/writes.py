@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -50,11 +51,30 @@ def insert(
     if not rows and keeps_others:
         raise bad_argument("values", "one or more fields", values)
     rows = rows or {spec.fields[0].name: spec.fields[0].zeros(keys.shape)}
-    head = InsertRequest(table=resolved.write_ref, fields=filter(None, rows))
-    head.keep_other_fields = keeps_others and len(rows) < len(spec.fields)
+    head = InsertRequest(
+        table=resolved.write_ref, fields=filter(None, rows), keep_other_fields=keeps_others
+    )
     request = Packet(head, keys=keys, values=list(rows.values()))
-    others = sum(field.row_bytes for field in spec.fields if field.name not in rows)
-    _in_atomic_parts(context, resolved, methods.INSERT, request, others * len(keys))
+    _in_atomic_parts(
+        context, resolved, methods.INSERT, request, _other_bytes(spec, rows) * len(keys)
+    )
+
+
+def merge(
+    context: Context, resolved: Resolved, names: list[str], parts: Iterable[list[Array]], count: int
+) -> None:
+    """Writes `count` checked rows, which come as runs of keys and of the named fields."""
+    head = InsertRequest(fields=names, keep_other_fields=True)
+    others = _other_bytes(resolved.spec, names or [""])
+    runs = (_cut(Packet(head, keys=keys, values=rows), others * len(keys)) for keys, *rows in parts)
+    _send_parts(context, resolved, methods.INSERT, chain.from_iterable(runs), count)
+
+
+def _other_bytes(spec: Spec, given: Collection[str]) -> int:
+    """The size of a row's fields that are not given."""
+    return spec.row_bytes - sum(
+        spec.fields[n].row_bytes for n in spec.field_numbers([*filter(None, given)])
+    )
 
 
 def add_fields(context: Context, resolved: Resolved, fields: Sequence[Field]) -> None:
@@ -195,25 +215,44 @@ def _in_atomic_parts(
     if size + other_bytes <= ATOMIC_BYTES:
         context.ask(method, request, is_bound=True)
         return
-    target = _hold(context, resolved)
+    _send_parts(context, resolved, method, _cut(request, other_bytes), len(arrays[0]))
 
-    def write_part(context: Context, now: Resolved, span: slice) -> None:
+
+def _cut(request: Packet[M], other_bytes: int) -> Iterator[Packet[M]]:
+    arrays = [array for each in request.arrays.values() for array in each]
+    size = request.array_bytes
+    for span in row_spans(arrays, _WRITE_PART_BYTES * size // (size + other_bytes)):
         part = request.with_new_head()
-        method.ref_in(part.head).CopyFrom(now.ref)
         part.arrays = {name: [array[span] for array in each] for name, each in part.arrays.items()}
+        yield part
+
+
+def _send_parts(
+    context: Context,
+    resolved: Resolved,
+    method: Method[M, Any],
+    parts: Iterable[Packet[M]],
+    count: int,
+) -> None:
+    """Sends the parts of a write of `count` keys, one after another, to one resource."""
+    target, written = _hold(context, resolved), 0
+
+    def write_part(context: Context, now: Resolved, part: Packet[M]) -> None:
+        method.ref_in(part.head).CopyFrom(now.ref)
         context.ask(method, part, stepwise=True)
 
-    for span in row_spans(arrays, _WRITE_PART_BYTES * size // (size + other_bytes)):
-        try:
-            target.attempt(context, write_part, span)
-        except TensorTableError as error:
-            target.close(context)
-            # Only a refusal of the first part is sure to have left nothing behind.
-            if not span.start and not isinstance(error, NO_ANSWER):
-                raise
-            message = f"{error}; the first {span.start:,} of {len(arrays[0]):,} keys were written"
-            raise error_from_status(error.code, message, Reason.PARTIAL_WRITE) from None
-    target.close(context)
+    try:
+        for part in parts:
+            target.attempt(context, write_part, part)
+            written += len(next(iter(part.arrays.values()))[0])
+    except TensorTableError as error:
+        # Only a refusal of the first part is sure to have left nothing behind.
+        if not written and not isinstance(error, NO_ANSWER):
+            raise
+        message = f"{error}; the first {written:,} of {count:,} keys were written"
+        raise error_from_status(error.code, message, Reason.PARTIAL_WRITE) from None
+    finally:
+        target.close(context)
 
 
 def _hold(context: Context, resolved: Resolved) -> Target:

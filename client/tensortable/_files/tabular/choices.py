@@ -3,11 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from tensortable._files.layout import Layout
 from tensortable._files.options import Options
 from tensortable._files.tabular.frame import KEY_NAME, Choice, Content, Frame
+from tensortable_core.column_types import List, Plain, element_of
+from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
+from tensortable_core.fields import Field
 from tensortable_core.limits import MAX_RECORD_FIELDS
 
 _NAMES_SHOWN = 12
@@ -20,6 +25,7 @@ class Chooser:
 
     def __init__(self, frame: Frame, options: Options) -> None:
         self._frame, self._options = frame, options
+        self._fields = {each.name: each for each in options.into.fields} if options.into else {}
         # A field is named as the user spells it, whatever the case of this file's header.
         self._spellings: dict[int, str] = {}
         self._exact: dict[str, list[int]] = {}
@@ -28,34 +34,105 @@ class Chooser:
             self._exact.setdefault(name, []).append(index)
             self._loose.setdefault(name.strip().casefold(), []).append(index)
 
-    def key(self) -> Choice:
-        given = self._options.key_column
-        index = self._index(0 if given is None else given, "key_column")
-        return Choice(index, self._frame.names[index], True, self._options.key_dtype)
+    def keys(self) -> list[Choice]:
+        """The key's columns."""
+        frame, given, into = self._frame, self._options.key_column, self._options.into
+        saved = len(frame.layout.key_fields) if frame.layout else 0
+        if given is None and into and into.key_names and frame.is_named and not saved:
+            given = into.key_names
+        elif given is None:
+            count = saved or frame.index_levels or (len(into.key_names) if into else 0)
+            given = tuple(range(count or 1))
+        indices = [
+            self._index(each, "key_column")
+            for each in (given if isinstance(given, tuple) else [given])
+        ]
+        if len(set(indices)) < len(indices):
+            raise frame.origin.bad_option("key_column", "has a column twice")
+        dtypes = self._by_column(self._options.key_dtype, "key_dtype", indices)
+        targets = Layout(into).key_fields if into else [None] * len(indices)
+        if len(targets) != len(indices):
+            raise frame.origin.bad_option(
+                "key_column", f"must give the {len(targets)} columns of the table's key"
+            )
+        return [
+            self._typed(Choice(index, frame.names[index], True), dtypes.get(index), target)
+            for index, target in zip(indices, targets, strict=True)
+        ]
 
-    def values(self, key: Choice | None) -> list[Choice]:
+    def values(self, keys: list[Choice]) -> list[Choice]:
+        """The columns of values. A matrix has no keys."""
         frame, options = self._frame, self._options
         if options.tensor is not None:
             indices = [self._index(options.tensor, "tensor")]
         elif options.value_columns is not None:
             indices = [self._index(given, "value_columns") for given in options.value_columns]
-        elif frame.index_levels > 1:
+        elif frame.index_levels > 1 and not keys:
             raise frame.error(
-                f"its pandas index has {frame.index_levels} levels, and a key is one value; join "
-                "them into one column, or call reset_index and choose the columns"
+                f"its pandas index has {frame.index_levels} levels; load it as a table"
             )
         else:
             state = len(frame.layout.state_fields) if frame.layout else 0
-            skipped = {frame.row_labels, key and key.index}
+            skipped = {frame.row_labels, *(key.index for key in keys)}
             # A CSV file has a pandas index in its first column, under no name.
-            if key and key.index and len(frame.names) > 2 and not frame.names[0]:
+            if keys and len(frame.names) > 2 and not frame.names[0]:
                 skipped.add(0)
             indices = [index for index in range(len(frame.names) - state) if index not in skipped]
+        event_time = self._event_time(indices, keys)
         dtypes = self._by_column(options.value_dtype, "value_dtype", indices)
         fills = self._by_column(options.fill_null, "fill_null", indices)
         names = dict(enumerate(frame.names)) | self._spellings
-        stack = not key or bool(options.stack)
-        return [Choice(i, names[i], False, dtypes.get(i), fills.get(i), stack) for i in indices]
+        stack = not keys or bool(options.stack)
+        choices = [
+            Choice(i, names[i], fill=fills.get(i), is_stacked=stack, is_event_time=i == event_time)
+            for i in indices
+        ]
+        return [
+            self._typed(each, dtypes.get(each.index), self._target_of(each, len(choices)))
+            for each in choices
+        ]
+
+    def _event_time(self, indices: list[int], keys: list[Choice]) -> int | None:
+        """The column of event times, which it adds to the value columns if they lack it."""
+        given, frame = self._options.event_time, self._frame
+        if given is None:
+            known = self._options.into or (frame.layout and frame.layout.spec)
+            return next(
+                (i for i in indices if known and frame.names[i] == known.event_time != ""), None
+            )
+        index = self._index(given, "event_time")
+        if not keys or index in (key.index for key in keys):
+            raise frame.origin.bad_option("event_time", "must name a column of a table's values")
+        indices += [index] * (index not in indices)
+        return index
+
+    def _target_of(self, choice: Choice, count: int) -> Field | None:
+        """The field that one of `count` columns goes into, if the table exists."""
+        if (into := self._options.into) is None:
+            return None
+        if not into.is_record:
+            return into.fields[0] if count == 1 and not self._options.stack else None
+        if choice.name not in self._fields:
+            raise self._frame.error(
+                f"the table has no field for {choice}, only {quoted(into.field_names)}; add it "
+                f"with add_fields, or {choice.omission(self._frame.origin)}"
+            )
+        return self._fields[choice.name]
+
+    def _typed(self, choice: Choice, asked: DType | Field | None, target: Field | None) -> Choice:
+        """The choice with the type that the user asked for, or that the table has."""
+        dtype = asked if isinstance(asked, DType) else None
+        if isinstance(asked, Field) or (target and self._frame.is_text):
+            whole = target or asked
+            assert isinstance(whole, Field)
+            element = element_of(whole.value_type)
+            dtype = element.dtype if isinstance(element, Plain) else None
+            # Text is read as it is, and then parsed as times, decimals or lists of any length.
+            is_list = self._frame.has_cells and isinstance(whole.value_type, List)
+            dtype = DType.STR if self._frame.is_text and (is_list or not dtype) else dtype
+        return replace(
+            choice, dtype=dtype, target=target or (asked if isinstance(asked, Field) else None)
+        )
 
     def check_key(self, key: Choice, content: Content) -> None:
         """Refuses to take the first column for the key, unasked, if it may only count the rows."""
@@ -64,7 +141,8 @@ class Chooser:
             has_other = any(map(KEY_NAME.fullmatch, frame.names))
             if key.name in ("", "Unnamed: 0") or (has_other and _COUNTER.fullmatch(key.name)):
                 doubt = f"its first column, {quoted(key.name)}, may hold ids or row numbers"
-        if doubt and self._options.key_column is None:
+        into = self._options.into
+        if doubt and self._options.key_column is None and not (into and into.key_names):
             option = frame.origin.option("key_column")
             raise frame.error(f"{doubt}; choose the key with {option}, from {self.listing()}")
 
@@ -93,7 +171,8 @@ class Chooser:
         found = {self._index(column, option): value for column, value in given.items()}
         if unused := found.keys() - set(indices):
             problem = f"names the column {quoted(self._frame.names[min(unused)])}, which is not"
-            raise self._frame.origin.bad_option(option, f"{problem} a value column")
+            role = "key" if option == "key_dtype" else "value"
+            raise self._frame.origin.bad_option(option, f"{problem} a {role} column")
         return found
 
     def _index(self, given: object, option: str) -> int:

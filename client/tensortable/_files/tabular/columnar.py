@@ -13,17 +13,20 @@ import pyarrow as pa
 
 from tensortable._arrays import arrow_arrays
 from tensortable._arrays.arrow_arrays import ArrowArray, ArrowType, flat_arrow, is_list, unwrapped
+from tensortable._arrays.arrow_inputs import as_arrow
+from tensortable._arrays.arrow_types import arrow_type_of, is_uuid, type_from_arrow, type_to_arrow
 from tensortable._files.layout import METADATA_KEY, Layout
 from tensortable._files.origin import Origin
 from tensortable._files.tabular.frame import KEY_NAME, Choice, Content, Frame, are_numbered
 from tensortable._files.tabular.parts import Part, table_part
+from tensortable_core.column_types import List, Plain, Struct, element_of, tensor_of, with_element
 from tensortable_core.dtypes import DType, dtype_from_numpy
-from tensortable_core.errors import quoted
+from tensortable_core.errors import InvalidArgumentError, quoted
+from tensortable_core.fields import Field
 
 # pandas stores an unnamed level of its index under this name.
 _UNNAMED = re.compile(r"__index_level_[0-9]+__")
 _FIRST_UNNAMED = "__index_level_0__"
-_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _ANY_LENGTH = -1
 
 
@@ -33,30 +36,65 @@ class TypedFrame(Frame):
     @abstractmethod
     def type_of(self, choice: Choice) -> ArrowType: ...
 
+    @abstractmethod
+    def nulls_of(self, choice: Choice) -> tuple[bool, bool]:
+        """Whether the column is known to have a null, and whether its schema allows any."""
+
     def find_contents(self, choices: list[Choice]) -> list[Content]:
         contents = list(map(self._content, choices))
         # Lists of no fixed size take that of the first.
-        unsized = [n for n, content in enumerate(contents) if _ANY_LENGTH in content.shape]
+        unsized = [
+            n
+            for n, content in enumerate(contents)
+            if _ANY_LENGTH in content.shape and not choices[n].target
+        ]
         for arrays in self.batches([choices[n] for n in unsized]) if unsized else ():
             for n, array in zip(unsized, arrays, strict=True):
                 contents[n] = _with_lengths(contents[n], array)
             if not any(_ANY_LENGTH in contents[n].shape for n in unsized):
                 break
-        for choice in (choices[n] for n in unsized if _ANY_LENGTH in contents[n].shape):
-            raise self.error(
-                f"{choice} has no list to take a length from; {choice.omission(self.origin)}"
-            )
+        for n in unsized:
+            if _ANY_LENGTH in (content := contents[n]).shape:
+                contents[n] = replace(content, shape=(), type=content.wider)
         return contents
 
     def _content(self, choice: Choice) -> Content:
-        kind, shape = self.type_of(choice), list[int]()
-        saved = self.layout and self.layout.columns[choice.index]
-        if saved and kind == arrow_arrays.arrow_type(saved.dtype, saved.shape):
-            return Content(saved.dtype, saved.shape)
+        kind, saved = self.type_of(choice), self.layout and self.layout.columns[choice.index]
+        if saved and _is_as_saved(kind, saved) and not (saved.type and choice.dtype):
+            known = Content(saved.dtype, saved.shape, type=saved.type)
+            return replace(known, arrow_type=arrow_type_of(saved), is_nullable=False)
+        try:
+            own = type_from_arrow(kind)
+        except InvalidArgumentError as error:
+            raise self.error(f"in {choice}, {error}; {choice.omission(self.origin)}") from None
+        content, (has_nulls, is_nullable) = self._as_tensors(choice, kind), self.nulls_of(choice)
+        if content is None:
+            content = Content(DType.BYTES, type=own)
+        elif isinstance(element_of(own), Struct):
+            # These are Spark's vectors, of which a sparse one is kept as the struct that it is.
+            content = replace(content, wider=List(Plain(choice.dtype)) if choice.dtype else own)
+        elif choice.dtype or isinstance(element_of(own), Plain):
+            wider = with_element(own, Plain(choice.dtype or content.dtype))
+            content = replace(content, wider=wider if _ANY_LENGTH in content.shape else None)
+        else:
+            content = replace(content, wider=own)
+        is_converted = choice.dtype or not (
+            content.type or content.wider or content.shape == tensor_of(own)[1]
+        )
+        return replace(
+            content,
+            has_nulls=has_nulls,
+            is_nullable=is_nullable,
+            arrow_type=None if is_converted else kind,
+        )
+
+    def _as_tensors(self, choice: Choice, kind: ArrowType) -> Content | None:
+        """The column as tensors of a dtype, if it can be that."""
+        shape: list[int] = []
         while True:
             if isinstance(kind, pa.FixedShapeTensorType):
-                if kind.permutation and kind.permutation != sorted(kind.permutation):
-                    raise self.error(f"{choice} holds tensors whose axes are permuted")
+                if arrow_arrays.is_permuted(kind):
+                    return None
                 shape, kind = [*shape, *kind.shape], kind.value_type
             elif is_list(kind):
                 shape, kind = [*shape, getattr(kind, "list_size", _ANY_LENGTH)], kind.value_type
@@ -64,43 +102,49 @@ class TypedFrame(Frame):
                 kind = kind.value_type
             elif arrow_arrays.is_spark_vector(kind):
                 kind = kind.field("values").type
-            elif (name := getattr(kind, "extension_name", "")) == "arrow.uuid":
+            elif is_uuid(kind):
                 return Content(DType.STR, tuple(shape), is_uuid=True)
-            # pandas's periods and intervals are not the numbers that store them.
-            elif name and not name.startswith("pandas."):
+            elif isinstance(kind, pa.BaseExtensionType):
                 kind = kind.storage_type
             else:
-                return Content(self._dtype(choice, kind), tuple(shape))
+                dtype = self._dtype(choice, kind)
+                return None if dtype is None else Content(dtype, tuple(shape))
 
-    def _dtype(self, choice: Choice, kind: ArrowType) -> DType:
+    def _dtype(self, choice: Choice, kind: ArrowType) -> DType | None:
         types, asked = pa.types, choice.dtype
         if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
             return dtype_from_numpy(np.dtype(kind.to_pandas_dtype())) or DType.FLOAT64
         if arrow_arrays.is_text(kind):
             return DType.STR
-        if "binary" in str(kind) and not types.is_nested(kind):
+        if arrow_arrays.is_binary(kind):
             return DType.BYTES
         if types.is_null(kind):
             return choice.null_dtype
-        as_text = f"{choice.dtype_option(self.origin, 'str')} for its text"
-        if types.is_decimal(kind):
-            if asked or kind.scale == 0:
-                is_rounded = asked and asked.is_float and kind.scale
-                return DType.FLOAT64 if is_rounded else asked or DType.INT64
-            rounded = f"{choice.dtype_option(self.origin, 'float64')} to round it, or "
-            advice = rounded * (not choice.is_key) + as_text
-            raise self.error(f"{choice} is {kind}, which no dtype holds exactly; give {advice}")
-        if types.is_temporal(kind) and not types.is_interval(kind):
-            if asked and (asked.is_integer or asked.is_string):
-                return asked
-            unit = _UNITS[getattr(kind, "unit", "ms")] if kind != pa.date32() else "days"
-            unit += " since 1970" * (types.is_date(kind) or types.is_timestamp(kind))
-            raise self.error(
-                f"{choice} is {quoted(str(kind))}, and there is no dtype for times; give "
-                f"{choice.dtype_option(self.origin, 'int64')} for {unit}, or {as_text}"
-            )
-        problem = f"{choice} is {quoted(str(kind))}, which a table cannot hold"
-        raise self.error(f"{problem}; {choice.omission(self.origin)}")
+        if types.is_decimal(kind) and (asked or kind.scale == 0):
+            is_rounded = asked and asked.is_float and kind.scale
+            return DType.FLOAT64 if is_rounded else asked or DType.INT64
+        if asked is None:
+            return None
+        if (
+            types.is_temporal(kind)
+            and not types.is_interval(kind)
+            and (asked.is_integer or asked.is_string)
+        ):
+            return asked
+        option = self.origin.option("key_dtype" if choice.is_key else "value_dtype")
+        raise self.error(
+            f"{choice} is {quoted(str(kind))}, which cannot become {asked}; give {option} for each "
+            "column that is to change"
+        )
+
+
+def _is_as_saved(kind: ArrowType, column: Field) -> bool:
+    """Whether a column still has the type that `save` gave it."""
+    if not column.type:
+        return bool(kind == arrow_arrays.arrow_type(column.dtype, column.shape))
+    # Parquet stores seconds as milliseconds.
+    saved = type_to_arrow(column.type, has_fixed_lists=False)
+    return len({str(type_from_arrow(each)).replace("[s", "[ms") for each in (kind, saved)}) == 1
 
 
 def _with_lengths(content: Content, array: ArrowArray) -> Content:
@@ -134,6 +178,7 @@ class ColumnarFrame(TypedFrame):
         names += dict.fromkeys(n for n in later if n not in known and not _UNNAMED.fullmatch(n))
         super().__init__(origin, [*levels, *names, *labels], parts)
         _note_index(self, len(levels), len(names) if labels else None)
+        self.is_empty = not any(part.rows for part in parts.values())
         every = (level for each in self._indexes.values() for level in each.items())
         if lost := [quoted(n) for n, kept in every if kept is None and not _UNNAMED.fullmatch(n)]:
             self.key_doubt = f"its pandas index {lost[0]} was lost when it was filtered or split"
@@ -160,6 +205,13 @@ class ColumnarFrame(TypedFrame):
                 )
             kind = common
         return kind
+
+    def nulls_of(self, choice: Choice) -> tuple[bool, bool]:
+        name, parts = self.names[choice.index], self._parts.values()
+        fields = (
+            part.schema.field(i) for part in parts for i in part.schema.get_all_field_indices(name)
+        )
+        return any(name in part.with_nulls for part in parts), any(each.nullable for each in fields)
 
     def read_part(self, path: str, choices: list[Choice]) -> Iterator[list[ArrowArray]]:
         names, part = [self.names[choice.index] for choice in choices], self._parts[path]
@@ -230,13 +282,19 @@ class PandasFrame(TypedFrame):
             levels, labels = [], [] if is_count else [index.rename(_FIRST_UNNAMED)]
         self._columns = [*levels, *columns, *labels]
         names = ["index" if each.name is None else str(each.name) for each in self._columns]
+        for number, level in enumerate(levels if len(levels) > 1 else ()):
+            names[number] = f"level_{number}" if level.name is None else names[number]
         super().__init__(origin, names)
+        self.is_empty = not len(frame)
         _note_index(self, len(levels), len(columns) if labels else None)
         self.is_named = any(not isinstance(label, int) for label in frame.columns[1:].tolist())
         self._arrays: dict[int, ArrowArray] = {}
 
     def type_of(self, choice: Choice) -> ArrowType:
         return self._array(choice).type
+
+    def nulls_of(self, choice: Choice) -> tuple[bool, bool]:
+        return self._array(choice).null_count > 0, True
 
     def read_part(self, path: str, choices: list[Choice]) -> Iterator[list[ArrowArray]]:
         names = list(map(str, range(len(choices))))
@@ -248,7 +306,11 @@ class PandasFrame(TypedFrame):
             column = self._columns[choice.index]
             try:
                 try:
-                    array = pa.array(column, from_pandas=True)
+                    array = (
+                        as_arrow(column, target.type)
+                        if (target := choice.target) and target.type
+                        else pa.array(column, from_pandas=True)
+                    )
                 except OverflowError:
                     array = pa.array(column, pa.uint64(), from_pandas=True)
             except (ValueError, OverflowError, TypeError, NotImplementedError) as error:

@@ -20,7 +20,7 @@ from tensortable._files.tabular import frame
 from tensortable._files.tabular.dialects import MAX_CELLS, Record, read_sample
 from tensortable._files.tabular.frame import Choice, Content, Frame, are_numbered, text_per_batch
 from tensortable._files.tabular.header import find_header
-from tensortable._files.tabular.spellings import first_bytes, matches
+from tensortable._files.tabular.spellings import ABSENT, first_bytes, matches
 from tensortable._files.tabular.survey import Survey
 from tensortable._files.text import text_blocks
 from tensortable_core.dtypes import DType
@@ -168,7 +168,7 @@ class DelimitedFrame(Frame):
     needs others. Otherwise a pass over all the rows decides them.
     """
 
-    has_cells = True
+    has_cells = is_text = True
 
     def __init__(
         self, top: Source, parts: dict[str, Source], format: str, options: Options, sample: bool
@@ -216,7 +216,10 @@ class DelimitedFrame(Frame):
         for arrays in islice(super().batches(choices), 1 if self._is_sampled else None):
             for survey, cells in zip(surveys, arrays, strict=True):
                 survey.add(cells)
-        contents = self._decide(surveys)
+        contents = [
+            replace(content, has_nulls=not content.dtype.is_string and survey.count(*ABSENT) > 0)
+            for survey, content in zip(surveys, self._decide(surveys), strict=True)
+        ]
         self._found = {each.index: found for each, found in zip(choices, contents, strict=True)}
         return contents
 

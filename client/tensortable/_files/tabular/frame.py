@@ -3,20 +3,22 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
-from tensortable._arrays.arrow_arrays import ArrowArray
+from tensortable._arrays.arrow_arrays import ArrowArray, ArrowType
 from tensortable._files.layout import Layout
 from tensortable._files.origin import Origin
 from tensortable._files.rows import GuessedHeader
 from tensortable_core.arrays import Shape
+from tensortable_core.column_types import ColumnType
 from tensortable_core.dtypes import DType, dtype_from_numpy
 from tensortable_core.errors import InvalidArgumentError, quoted
+from tensortable_core.fields import Field
 from tensortable_core.limits import KIB, MAX_RECORD_FIELDS, MIB, PART_BYTES
 
 MAX_BATCH_ROWS = 1 << 16
@@ -40,6 +42,9 @@ class Choice:
     fill: Any = None
     # Whether it is to be part of a vector, which text cannot be.
     is_stacked: bool = False
+    # The whole type that it is to have, if the user or the table that it goes into says so.
+    target: Field | None = None
+    is_event_time: bool = False
 
     def __str__(self) -> str:
         return f"the {'key ' * self.is_key}column {quoted(self.name)}"
@@ -82,6 +87,15 @@ class Content:
     # Set where numbers in text need more than parsing. Any other mark separates thousands.
     decimal_mark: str | None = None
     is_uuid: bool = False
+    # Set if its values are not tensors of a dtype. The dtype and the shape then mean nothing.
+    type: ColumnType | None = None
+    # The type to fall back on, if some rows turn out not to fit the dtype and the shape.
+    wider: ColumnType | None = field(default=None, compare=False)
+    # Whether it is known to have a null, before any row is converted.
+    has_nulls: bool = field(default=False, compare=False)
+    # Its type in the source, and whether the source's schema allows nulls.
+    arrow_type: ArrowType = field(default=None, compare=False)
+    is_nullable: bool = field(default=True, compare=False)
 
 
 class Frame(ABC):
@@ -97,11 +111,15 @@ class Frame(ABC):
     key_doubt: str | None = None
     # Whether it is CSV or TSV, which has no other way to write a null than an empty cell.
     has_cells = False
+    # Whether its columns' types come from reading text.
+    is_text = False
     # Set if `save` wrote it.
     layout: Layout | None = None
     # Whether it is complete even with no rows.
     states_its_dtypes = False
     guessed_header: GuessedHeader | None = None
+    # Whether it is only a schema, so that no row can show which types it needs.
+    is_empty = False
 
     def __init__(self, origin: Origin, names: list[str], paths: Iterable[str] = ("",)) -> None:
         """`paths` are those of the parts within their folder. A single file's is ""."""

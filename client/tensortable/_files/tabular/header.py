@@ -85,7 +85,8 @@ def _heads_row_names(top: Record, rows: list[Record], options: Options, *, is_ro
 
 def _names(record: Record, options: Options) -> bool:
     """Says whether an option names one of the record's cells."""
-    asked = [options.key_column, options.tensor, *(options.value_columns or ())]
+    keys = options.key_column if isinstance(options.key_column, tuple) else [options.key_column]
+    asked = [*keys, options.tensor, options.event_time, *(options.value_columns or ())]
     for by_column in (options.value_dtype, options.fill_null):
         asked += by_column if isinstance(by_column, Mapping) else ()
     names = {each.strip().casefold() for each in asked if isinstance(each, str)}

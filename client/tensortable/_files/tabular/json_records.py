@@ -28,6 +28,7 @@ from tensortable._files.tabular import frame
 from tensortable._files.tabular.frame import EXACT_IN_FLOAT64, Choice, Content, Frame, integer_dtype
 from tensortable._files.text import text_blocks
 from tensortable_core.arrays import Shape
+from tensortable_core.column_types import ColumnType, List, Plain
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
 from tensortable_core.limits import KIB, MAX_RANK
@@ -138,7 +139,7 @@ class _Column:
     def problem(self, choice: Choice, origin: Origin) -> str | None:
         """Says what keeps the column from loading as it is chosen, if anything does."""
         if dict in self.kinds:
-            return f"an object, which a table cannot hold; {choice.omission(origin)}"
+            return f"an object, which loads only from Parquet or Arrow; {choice.omission(origin)}"
         if self.fault or not self.kinds or choice.dtype or self.dtype(choice):
             return self.fault
         advice = f"correct the file, or give a dtype, such as {choice.dtype_option(origin, 'str')}"
@@ -158,6 +159,8 @@ class JsonFrame(Frame):
     With `is_sampled`, the first records decide the names and dtypes, and `batches` raises if later
     ones need others. Otherwise a pass over all the records decides them.
     """
+
+    is_text = True
 
     def __init__(
         self, origin: Source, parts: dict[str, Source], options: Options, is_sampled: bool
@@ -238,7 +241,10 @@ class JsonFrame(Frame):
                         raise file.source.error(f"{choice} has {problem}", place)
             raise self.error(f"{choice} has {whole_problem}")
         dtype = column.dtype(choice) or (DType.STR if column.kinds else choice.null_dtype)
-        return Content(dtype, column.shape or ())
+        ragged: ColumnType = Plain(choice.dtype or dtype)
+        for _ in column.shape or ():
+            ragged = List(ragged)
+        return Content(dtype, column.shape or (), wider=ragged if column.shape else None)
 
     def read_part(self, path: str, choices: list[Choice]) -> Iterator[list[ArrowArray]]:
         file, names = self._files[path], [self.names[choice.index] for choice in choices]

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -26,7 +27,16 @@ from tensortable_core.errors import InvalidArgumentError
 from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind
 
-_OPTIONS = ("key_column", "value_columns", "key_dtype", "value_dtype", "stack", "fill_null")
+_OPTIONS = (
+    "key_column",
+    "value_columns",
+    "key_dtype",
+    "value_dtype",
+    "stack",
+    "fill_null",
+    "event_time",
+    "keep_schema",
+)
 _SAVED_MATRIX = re.compile(rb'(\xef\xbb\xbf)?("?value::\w+\[0\]|\{"value":\[)')
 
 
@@ -70,15 +80,19 @@ def _read_text(source: Source, format: str, options: Options, kind: Kind | None)
             return rows_of(JsonFrame(source, parts, options, is_sampled), options, wanted)
         return rows_of(DelimitedFrame(source, parts, format, options, is_sampled), options, wanted)
 
-    def one_pass() -> Iterator[list[Array]]:
+    def one_pass(rows: Rows) -> Iterator[list[Array]]:
         try:
             yield from rows.parts()
-        except InvalidArgumentError:
+        except (InvalidArgumentError, Reread):
             raise Reread(lambda: read(is_sampled=False)) from None
 
+    def sampled(rows: Rows) -> Rows:
+        wider = rows.for_writes
+        for_writes = (lambda: sampled(wider())) if wider else None
+        return replace(rows, parts=partial(one_pass, rows), for_writes=for_writes)
+
     with contextlib.suppress(InvalidArgumentError):
-        rows = read(is_sampled=True)
-        return replace(rows, parts=one_pass)
+        return sampled(read(is_sampled=True))
     return read(is_sampled=False)
 
 

@@ -37,6 +37,8 @@ class Part(NamedTuple):
     rows: int
     # Reads record batches that have at least the named columns.
     batches: Callable[[list[str]], Iterator[Any]]
+    # The columns that are known to have a null, without reading any row.
+    with_nulls: frozenset[str] = frozenset()
 
 
 def parquet_part(source: Source) -> Part:
@@ -44,6 +46,7 @@ def parquet_part(source: Source) -> Part:
     with _parsing(source, "Parquet"), source.open(seekable=True) as file:
         parquet = _open_parquet(file)
         schema, stated = parquet.schema_arrow, parquet.metadata.num_rows
+        with_nulls = _columns_with_nulls(parquet.metadata)
 
     def batches(names: list[str]) -> Iterator[Any]:
         # Each column has a buffer. With none, or with pre_buffer, a row group is read whole.
@@ -58,7 +61,16 @@ def parquet_part(source: Source) -> Part:
             if rows != stated:
                 raise source.error(f"it says that it has {stated:,} rows, but has {rows:,}")
 
-    return Part(source, schema, stated, batches)
+    return Part(source, schema, stated, batches, with_nulls)
+
+
+def _columns_with_nulls(metadata: Any) -> frozenset[str]:
+    """Goes by the statistics. The path of a nested column is no column's name."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(number) for group in groups for number in range(group.num_columns))
+    return frozenset(
+        each.path_in_schema for each in chunks if each.is_stats_set and each.statistics.null_count
+    )
 
 
 def _rows_per_batch(file: Any, metadata: Any, index: int, names: set[str]) -> int:
@@ -113,7 +125,9 @@ def table_part(origin: Origin, table: Any) -> Part:
     def batches(names: list[str]) -> Iterator[Any]:
         return (each for batch in table.select(names).to_batches() for each in _sliced(batch))
 
-    return Part(origin, table.schema, len(table), batches)
+    pairs = zip(table.column_names, table.columns, strict=True)
+    with_nulls = frozenset(name for name, column in pairs if column.null_count)
+    return Part(origin, table.schema, len(table), batches, with_nulls)
 
 
 def _sliced(batch: Any, step: int = 0) -> Iterator[Any]:

@@ -6,9 +6,13 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tensortable._arrays import arrow_outputs
 from tensortable._arrays.arrow_arrays import arrow_type, is_list, to_arrow
+from tensortable._arrays.arrow_types import type_to_arrow
 from tensortable._files.checksums import FooterChecksum
 from tensortable._files.writers.contents import Contents
+from tensortable_core.arrays import Array
+from tensortable_core.fields import Field
 from tensortable_core.limits import MIB
 
 _GROUP_BYTES = 32 * MIB
@@ -16,7 +20,7 @@ _GROUP_BYTES = 32 * MIB
 
 def write(contents: Contents, file: BinaryIO, format: str) -> None:
     layout, open_writer = contents.layout, _open_parquet if format == "parquet" else pa.ipc.new_file
-    fields = [(column.name, arrow_type(column.dtype, column.shape)) for column in layout.columns]
+    fields = [(column.name, _type_of(column)) for column in layout.columns]
     schema = pa.schema(fields, layout.to_metadata())
     checked = FooterChecksum(file) if layout.progress else None
     with open_writer(checked or file, schema) as writer:
@@ -26,6 +30,21 @@ def write(contents: Contents, file: BinaryIO, format: str) -> None:
             checked.begin_footer()
     if checked:
         checked.end_footer()
+
+
+def _type_of(column: Field) -> Any:
+    if column.type:
+        # Parquet cannot read back a list of a fixed size that is null.
+        return type_to_arrow(column.type, has_fixed_lists=False)
+    return arrow_type(column.dtype, column.shape)
+
+
+def _converted(array: Array, column: Field) -> Any:
+    return (
+        arrow_outputs.to_arrow(column.unpacked(array), _type_of(column))
+        if column.type
+        else to_arrow(array)
+    )
 
 
 def _open_parquet(file: Any, schema: Any) -> Any:
@@ -44,7 +63,11 @@ def _open_parquet(file: Any, schema: Any) -> Any:
 def _groups(contents: Contents, schema: Any) -> Iterator[Any]:
     batches, size = [], 0
     for arrays in contents.parts:
-        batches.append(pa.RecordBatch.from_arrays(list(map(to_arrow, arrays)), schema=schema))
+        batches.append(
+            pa.RecordBatch.from_arrays(
+                list(map(_converted, arrays, contents.layout.columns)), schema=schema
+            )
+        )
         size += sum(array.nbytes for array in arrays)
         if size >= _GROUP_BYTES:
             yield pa.Table.from_batches(batches)

@@ -3,13 +3,14 @@
 import re
 import shutil
 from collections.abc import Sequence
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensortable._arrays.arrow_arrays import ArrowArray, flat_arrow
+from tensortable._arrays.arrow_outputs import to_arrow
 from tensortable._arrays.sources import arrow_strings
 from tensortable._disks import temporary_file
 from tensortable._files.headings import NEEDS_GUARD, TypedHeading, guarded
@@ -17,7 +18,16 @@ from tensortable._files.tabular.dialects import MAX_CELLS
 from tensortable._files.tabular.spellings import NOT_TEXT, TOTAL
 from tensortable._files.text import MAX_LINE_BYTES
 from tensortable._files.writers.contents import Contents, cannot_hold
-from tensortable_core.arrays import Array
+from tensortable_core.arrays import Array, Mask
+from tensortable_core.column_types import (
+    Decimal,
+    List,
+    Plain,
+    Struct,
+    Temporal,
+    is_string,
+    tensor_of,
+)
 from tensortable_core.dtypes import DType
 from tensortable_core.fields import Field
 from tensortable_core.spec import Kind
@@ -29,8 +39,11 @@ _DELIMITERS = {"CSV": ",", "TSV": "\t"}
 
 def write(contents: Contents, file: BinaryIO, format: str) -> None:
     """Writes the header and the rows, with a dtype in each heading that needs one."""
-    columns, format = contents.layout.columns, format.upper()
-    contents.refuse(format, "empty vectors", lambda column: not column.width)
+    format = format.upper()
+    contents.refuse(format, "lists of varying length, maps or structs", _is_nested)
+    columns = [_as_written(column) for column in contents.layout.columns]
+    parts = (list(map(_unpacked, arrays, contents.layout.columns)) for arrays in contents.parts)
+    contents.refuse(format, "empty vectors", lambda column: not _as_written(column).width)
     if format == "TSV":
         contents.refuse(format, "that name", lambda column: re.search('[\t\r\n]|^"', column.name))
     if sum(column.width for column in columns) > MAX_CELLS:
@@ -40,18 +53,51 @@ def write(contents: Contents, file: BinaryIO, format: str) -> None:
     unsure = {column for column in columns if column.dtype is DType.STR} - typed
     if not unsure:
         file.write(_header(columns, typed, format))
-        file.writelines(_lines(arrays, columns, format) for arrays in contents.parts)
+        file.writelines(_lines(arrays, columns, format) for arrays in parts)
         return
     # The header depends on all the text below it.
     with temporary_file() as body:
-        for arrays in contents.parts:
+        for arrays in parts:
             body.write(_lines(arrays, columns, format))
             texts = (each for each in zip(arrays, columns, strict=True) if each[1] in unsure)
-            typed |= {column for array, column in texts if _might_be_misread(array, column, format)}
+            typed |= {
+                column for array, column in texts if _might_be_misread(array.values, column, format)
+            }
             unsure -= typed
         body.seek(0)
         file.write(_header(columns, typed, format))
         shutil.copyfileobj(body, file)
+
+
+class _Column(NamedTuple):
+    """One column of a part: its elements, and a mask if any is null."""
+
+    values: Array
+    valid: Mask | None = None
+
+
+def _is_nested(column: Field) -> bool:
+    item, shape = tensor_of(column.value_type)
+    return isinstance(item, List | Struct) or bool(shape and not isinstance(item, Plain))
+
+
+def _as_written(column: Field) -> Field:
+    """The column without its nulls. Times and decimals are written as text."""
+    item, shape = tensor_of(column.value_type)
+    return Field(column.name, item.dtype if isinstance(item, Plain) else DType.STR, shape)
+
+
+def _unpacked(array: Array, column: Field) -> _Column:
+    if not column.type:
+        return _Column(array)
+    values, shape = column.unpacked(array), (len(array), *tensor_of(column.type)[1])
+    if values.has_nulls and (values.children or is_string(column.type)):
+        raise cannot_hold("CSV or TSV", "a null among text or vectors", column)
+    if isinstance(values.type, Temporal | Decimal):
+        return _Column(arrow_strings(to_arrow(values, pa.large_string())), values.valid)
+    while values.children:
+        (values,) = values.children
+    return _Column(values.values.reshape(shape), values.valid)
 
 
 def _always_needs_dtype(column: Field, contents: Contents) -> bool:
@@ -79,12 +125,14 @@ def _header(columns: Sequence[Field], typed: set[Field], format: str) -> bytes:
     return f"{_DELIMITERS[format].join(headings)}\n".encode()
 
 
-def _lines(arrays: list[Array], columns: Sequence[Field], format: str) -> memoryview:
+def _lines(arrays: list[_Column], columns: Sequence[Field], format: str) -> memoryview:
     separator, pieces = _text(_DELIMITERS[format]), []
     for array, column in zip(arrays, columns, strict=True):
-        cells = _cells(array, column, format)
+        cells = _cells(array.values, column, format)
+        if array.valid is not None:
+            cells = pc.if_else(flat_arrow(array.valid), cells, _text(""))
         if column.shape:
-            offsets = flat_arrow(np.arange(len(array) + 1) * column.width)
+            offsets = flat_arrow(np.arange(len(array.values) + 1) * column.width)
             cells = pc.binary_join(pa.LargeListArray.from_arrays(offsets, cells), separator)
         pieces.append(cells)
     rows = pc.binary_join_element_wise(*pieces, separator)

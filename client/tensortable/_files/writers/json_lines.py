@@ -5,17 +5,20 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from tensortable._arrays.extras import require_pyarrow
 from tensortable._files.json_documents import MAX_BRACKETS, MAX_COMMAS
 from tensortable._files.text import MAX_LINE_BYTES
 from tensortable._files.writers.contents import Contents, cannot_hold
 from tensortable_core.arrays import Array
+from tensortable_core.column_types import ColumnType, Plain, children_of
 from tensortable_core.dtypes import DType
 from tensortable_core.fields import Field
 from tensortable_core.strings import Strings
+from tensortable_core.typed_arrays import TypedArray
 
 
 def write(contents: Contents, file: BinaryIO, format: str) -> None:
-    contents.refuse("JSON Lines", "bytes", lambda column: column.dtype is DType.BYTES)
+    contents.refuse("JSON Lines", "bytes", lambda column: _has_bytes(column.value_type))
     columns = contents.layout.columns
     names = [column.name for column in columns]
     encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -32,11 +35,25 @@ def _is_readable(line: str) -> bool:
     return is_simple and len(line) <= MAX_LINE_BYTES
 
 
+def _has_bytes(type_: ColumnType) -> bool:
+    return type_ == Plain(DType.BYTES) or any(map(_has_bytes, children_of(type_)))
+
+
+def _check_finite(values: TypedArray, column: Field) -> None:
+    is_float = isinstance(values.type, Plain) and values.type.dtype.is_float
+    if is_float and not np.isfinite(values.values).all():
+        raise cannot_hold("JSON Lines", "NaN or infinity", column)
+    for child in values.children:
+        _check_finite(child, column)
+
+
 def _items(array: Array, column: Field) -> Any:
+    _check_finite(values := column.unpacked(array), column)
+    if column.type:
+        require_pyarrow("writing nulls as JSON Lines")
+        from tensortable._arrays.arrow_outputs import to_python
+
+        return to_python(values)
     if isinstance(array, Strings):
         return array.to_objects().tolist()
-    if column.dtype.is_float:
-        array = array.astype(np.float64)
-        if not np.isfinite(array).all():
-            raise cannot_hold("JSON Lines", "NaN or infinity", column)
-    return array.tolist()
+    return (array.astype(np.float64) if column.dtype.is_float else array).tolist()

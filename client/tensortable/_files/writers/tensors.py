@@ -18,12 +18,14 @@ from tensortable_core.spec import Kind
 
 # numpy refuses to load a header of 10,000 bytes.
 _MAX_NPY_HEADER = 9_900
+_PACKED = "a type with nulls"
 _SAFETENSORS_METADATA = "__metadata__"
 _SAFETENSORS_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def write_npy(contents: Contents, file: BinaryIO, format: str) -> None:
     """Writes a matrix as it is, and a table as a structured array with the key first."""
+    contents.refuse(".npy", _PACKED, lambda column: column.type)
     contents.refuse(".npy", "strings", lambda column: column.dtype.is_string)
     contents.refuse(".npy", "bfloat16", lambda column: column.dtype is DType.BFLOAT16)
     contents.refuse(".npy", "a name beyond Latin-1", lambda column: max(column.name) > "\xff")
@@ -51,6 +53,7 @@ def write_npy(contents: Contents, file: BinaryIO, format: str) -> None:
 
 def write_safetensors(contents: Contents, file: BinaryIO, format: str) -> None:
     """Writes a tensor for each column."""
+    contents.refuse(format, _PACKED, lambda column: column.type)
     contents.refuse(format, "strings", lambda column: column.dtype.is_string)
     contents.refuse(format, "that name", lambda column: column.name == _SAFETENSORS_METADATA)
     is_one_pass = len(contents.layout.columns) == 1 and not contents.layout.progress

@@ -76,16 +76,20 @@ def test_a_column_is_read_exactly(client, source_of, column, options, dtype, exp
 @pytest.mark.parametrize(
     ("columns", "options", "words"),
     [
-        ({"x": [1, 2, None]}, {}, "row 3: the column 'x' has a null.*fill_null"),
+        ({"x": [1, 2, None]}, {"stack": True}, "row 3: the column 'x' has a null.*fill_null"),
         ({"x": ["a", "b", None]}, {"fill_null": 0}, "row 3.*0 is not one str"),
-        ({"x": [[1], [2], [None]]}, {}, "row 3: the column 'x' has a null"),
-        ({"x": [[1], [2], [3, 4]]}, {}, "row 3: the column 'x' has a list of 2"),
-        ({"x": [[1, 2], [3], [4, 5, 6]]}, {}, "row 2: the column 'x' has a list of 1"),
+        ({"x": [[1], [2], [None]]}, {"value_dtype": "int8[1]"}, "row 3: the column 'x' has a null"),
+        ({"x": [[1], [2], [3, 4]]}, {"stack": True}, "row 3: the column 'x' has a list of 2"),
+        (
+            {"x": [[1, 2], [3], [4, 5, 6]]},
+            {"value_dtype": "int8[2]"},
+            "row 2: the column 'x' has a list of 1",
+        ),
         ({"x": [1, 2, 2**24 + 1]}, {"value_dtype": "float32"}, "row 3.*16777217"),
         ({"x": [b"a", b"b", b"\xff"]}, {"value_dtype": "str"}, "row 3.*xff"),
-        ({"x": [NOON] * 3}, {}, "'x' is 'timestamp.*int64.*microseconds since 1970"),
-        ({"x": [Decimal("0.1")] * 3}, {}, "'x' is decimal.*float64"),
-        ({"x": [{"a": 1}] * 3}, {}, "'x' is 'struct.*value_columns"),
+        ({"x": [NOON] * 3}, {"value_dtype": "float32"}, "'x' is 'timestamp.*cannot become float32"),
+        ({"x": [Decimal("0.1")] * 3}, {"stack": True}, "'x' is 'decimal.*only numbers"),
+        ({"x": [{"a": 1}] * 3}, {"value_dtype": "str"}, "'x' is 'struct.*value_dtype"),
         ({"id": [1, 2, None]}, {"fill_null": 0}, "row 3.*every row needs a key"),
         ({"id": [1.0, 2.0, 3.0]}, {}, "'id' is float64.*key_dtype"),
         ({"id": [1.0, 2.0, 2.0**53]}, {"key_dtype": "int64"}, "row 3"),
@@ -151,7 +155,10 @@ def test_a_folder_has_the_columns_of_its_parts_and_their_paths(client, tmp_path)
     loaded = client.load_table(None, tmp_path, fill_null={"x": -1, "zip": "?"})
     assert as_dict(loaded) == {1: (1, "007", 2024), 2: (2**40, "a/b", 2025), 3: (-1, "?", 1)}
     with pytest.raises(tt.InvalidArgumentError, match=r"row 1 of 'zip=__HIVE.*'x' has a null"):
-        client.load_table(None, tmp_path)
+        client.load_table(None, tmp_path, value_columns="x", stack=True)
+    assert client.load_table(None, tmp_path).find_arrow([3]).to_pylist() == [
+        {"x": None, "zip": None, "year": 1}
+    ]
 
 
 def test_parts_give_a_matrix_its_rows_in_the_order_of_their_numbers(client, tmp_path):
@@ -217,9 +224,8 @@ def test_a_data_frame_may_hold_anything_in_the_columns_left_out(client):
     table = client.load_table(None, frame, value_columns=["taste", "city", "age"], fill_null=0)
     assert table.info().value_dtype == {"taste": ("float32", (2,)), "city": "str", "age": "float64"}
     assert table.find([2**64 - 1, 1])["age"].tolist() == [31, 0]
-    for column, words in (("age", "row 2.*'age' has a null"), ("junk", "'junk' does not hold")):
-        with pytest.raises(tt.InvalidArgumentError, match=f"DataFrame.*{words}"):
-            client.load_table(None, frame, value_columns=column)
+    with pytest.raises(tt.InvalidArgumentError, match=r"DataFrame.*'junk' does not hold"):
+        client.load_table(None, frame, value_columns="junk")
 
 
 def test_a_data_frame_of_a_matrix_gives_vectors(client):

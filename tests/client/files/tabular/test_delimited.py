@@ -117,8 +117,8 @@ def test_the_last_row_has_a_say_in_the_types(load, small_batches):
 @pytest.mark.parametrize(
     ("text", "options", "words"),
     [
-        ("id,age\n4,31\n\n9,\n", {}, "line 4: the column 'age' is empty.*fill_null"),
-        ("id,age\n4,\n", {}, "line 2: the column 'age' is empty"),
+        ("id,age\n4,31\n\n9,\n", {"stack": True}, "line 4: the column 'age' is empty.*fill_null"),
+        ("id,age\n4,\n", {"stack": True}, "line 2: the column 'age' is empty"),
         ("id,age\n4,31\n9,\n", {"fill_null": 0.5}, "line 3.*0.5 is not one int64"),
         ("id,x\n1,2\n,3\n", {}, "line 3: the key column 'id' has an empty cell.*key_dtype"),
         ('id,x\noak,a\n,""\nelm,b\n,c\n', {}, "line 5.*may be a missing key.*key_dtype"),

@@ -32,13 +32,12 @@ def test_an_option_settles_an_uneven_file(load, second, options, expected):
     text = '{"id": 1, "v": [1, 2]}\n\n' + second
     assert load("t.jsonl", text, **options) == expected
     with pytest.raises(tt.InvalidArgumentError, match=next(iter(options))):
-        load("t.jsonl", text)
+        load("t.jsonl", text, stack=True)
 
 
 @pytest.mark.parametrize(
     ("second", "words"),
     [
-        ('{"id": 2, "v": [3]}', "'v' has a list of 1"),
         ('{"id": 2, "v": [3, [4]]}', "not of one shape"),
         ('{"id": 2, "v": [true, 4]}', "true or false"),
         ('{"id": null, "v": [3, 4]}', "every row needs a key"),

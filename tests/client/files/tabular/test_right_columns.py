@@ -48,13 +48,13 @@ def test_an_unnamed_index_may_hold_the_ids(client, pd, tmp_path, through_parquet
 
 @pytest.mark.parametrize("through_parquet", [False, True])
 @pytest.mark.parametrize("names", [None, ["shop", "day"]])
-def test_an_index_of_two_levels_is_refused(client, pd, tmp_path, through_parquet, names):
+def test_an_index_of_two_levels_is_a_composite_key(client, pd, tmp_path, through_parquet, names):
     source = pd.DataFrame(np.eye(2), pd.MultiIndex.from_tuples([(1, 7), (2, 8)], names=names))
     if through_parquet:
         source.to_parquet(source := tmp_path / "t.parquet")
-    for options in ({}, {"key_column": 0}):
-        with refused("index has 2 levels"):
-            client.load_table(None, source, **options)
+    assert as_dict(client.load_table(None, source)) == {(1, 7): [1, 0], (2, 8): [0, 1]}
+    with refused("index has 2 levels"):
+        client.load_embedding(None, source)
 
 
 def test_a_lost_range_index_is_not_replaced_by_the_next_column(client):
@@ -84,8 +84,9 @@ def test_a_spark_vector_is_a_vector_unless_it_is_sparse(client):
     kind = pa.struct(fields | {"values": pa.list_(pa.float64())})
     source = pa.table({"id": [4, 9], "v": pa.array([dense, sparse], kind)})
     assert as_dict(client.load_table(None, source[:1])) == {4: [1, 2]}
+    assert client.load_table(None, source).find_arrow([4, 9]) == source.select(["v"])
     with refused("row 2.*sparse vector"):
-        client.load_table(None, source)
+        client.load_table(None, source, value_dtype="float32")
 
 
 def test_other_delimiters(load):
@@ -147,7 +148,7 @@ def test_nan_among_integers_is_a_gap(load, name, row):
 
     assert load(name, text("NaN", 2**60 + 1), fill_null=-1) == {0: -1, 1: 2**60 + 1}
     assert repr(load(name, text("NaN", 3))[0]) == "nan"
-    with refused("null.*fill_null"):
+    with pytest.raises(tt.FailedPreconditionError, match="null"):
         load(name, text("NaN", 2**60 + 1))
 
 

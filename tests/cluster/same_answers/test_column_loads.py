@@ -1,0 +1,1 @@
+from tests.client.columns.test_loads import *  # noqa: F403
