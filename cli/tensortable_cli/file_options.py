@@ -98,10 +98,14 @@ def column(word: str) -> str | int:
     return int(word) if re.fullmatch(r"[0-9]{1,9}", word) else word
 
 
+def cells(words: list[str] | None) -> list[str]:
+    """The parts of comma-separated words, where double quotes protect a comma."""
+    parts = (re.findall(r'(?:^|,)("[^"]*"(?=,|$)|[^,]*)', word) for word in words or ())
+    return [cell for each in parts for cell in each]
+
+
 def columns(words: list[str] | None) -> list[str | int] | None:
-    """The columns in comma-separated words, where double quotes protect a comma."""
-    cells = (re.findall(r'(?:^|,)("[^"]*"(?=,|$)|[^,]*)', word) for word in words or ())
-    return [column(cell) for each in cells for cell in each] or None
+    return list(map(column, cells(words))) or None
 
 
 def by_column(words: list[str] | None, flag: str) -> str | dict[str, str] | None:

@@ -11,6 +11,28 @@ from tensortable_cli.output import shown
 _EDGE = 3
 
 
+def from_arrow(scalar: Any) -> Any:
+    """An Arrow scalar as Python's values. Times are text, as Python's own have no nanoseconds."""
+    import pyarrow as pa
+
+    kind = scalar.type
+    if not scalar.is_valid:
+        return None
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return scalar.to_numpy()
+    if pa.types.is_struct(kind):
+        return {name: from_arrow(member) for name, member in scalar.items()}
+    if pa.types.is_map(kind):
+        return [tuple(from_arrow(entry).values()) for entry in scalar.values]
+    if isinstance(scalar, pa.ListScalar):
+        return list(map(from_arrow, scalar.values))
+    if pa.types.is_duration(kind):
+        return f"{scalar.value} {kind.unit}"
+    if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
+        return scalar.cast(pa.string()).as_py()
+    return np.float32(scalar.as_py()) if pa.types.is_float32(kind) else scalar.as_py()
+
+
 def as_json(value: Any) -> Any:
     """JSON has no NaN and no bytes, so those become "NaN" and text, or {"hex": ...}."""
     if isinstance(value, np.void) and value.dtype.names:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, Generic, TypeVar
@@ -153,6 +153,8 @@ class Creating(Reading[T]):
         self._duplicates = Duplicates[duplicates.upper()]
         self._replace = checked_flag(replace, "replace")
         self._optimizer = Settings(optimizer).optimizer
+        if self._replace and (old := occupant(session.begin(self._timeout), destination)):
+            self.options = dataclasses.replace(self.options, replaced=old.spec)
 
     def _settled(self, context: Context, resumed: Progress | None) -> tuple[Spec, Progress | None]:
         """The rows' specification and settings, with what is kept of a resource they replace."""
@@ -228,7 +230,7 @@ class Merge(Reading[tuple[Target, Description]]):
         self._resolved = self._target.resolved
         with about(self._target.label):
             self._resolved.spec.check_mutable()
-        super().__init__(session, replace(options, into=self._resolved.spec), timeout)
+        super().__init__(session, dataclasses.replace(options, into=self._resolved.spec), timeout)
 
     def _upload_once(self, context: Context) -> tuple[Target, Description]:
         spec, found = self._resolved.spec, self.rows.spec

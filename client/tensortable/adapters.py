@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from tensortable._arguments import checked_choice, checked_flag
+from tensortable._arrays.flat_outputs import Ragged, flat_columns
 from tensortable._arrays.inputs import to_integers, to_keys
 from tensortable._batch import Batch, frozen
 from tensortable._handles.handle import Handle
@@ -18,10 +19,12 @@ from tensortable_core.wire.specs import spec_from_message
 __all__ = [
     "LastSeen",
     "Mirror",
+    "Ragged",
     "batch_for",
     "check_type",
     "checked_choice",
     "checked_flag",
+    "flat_columns",
     "frozen",
     "is_strict",
     "last_seen",

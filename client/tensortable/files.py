@@ -66,6 +66,8 @@ def load(
     The other options are those of `Client.load_table` and `load_embedding`. Errors name them as
     the command line's flags. `progress` counts bytes.
     """
+    if merge and kind == "embedding":
+        raise InvalidArgumentError("only a table can be merged into", Reason.BAD_ARGUMENT)
     destination = checked_destination(client._container, name, shards, replicas)
     load = table_load(
         client._session,

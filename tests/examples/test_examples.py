@@ -40,3 +40,11 @@ def test_the_recommender_learns_through_a_crash_and_is_served():
     assert "took 100 of 100 steps" in out
     liked, usual = re.search(r"recommendation (\S+), and any film (\S+)\.", out).groups()
     assert float(liked) > float(usual) + 1
+
+
+def test_a_model_learns_from_features_that_its_loader_looks_up():
+    pytest.importorskip("torch")
+    out = output_of("feature_loader.py")
+    assert "Loaded 3,950 rows" in out
+    scores = [int(each) for each in re.findall(r"(\d+)% right", out)]
+    assert scores[0] < 90 < scores[-1]

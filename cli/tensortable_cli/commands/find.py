@@ -14,8 +14,9 @@ from typer.core import TyperCommand, TyperOption
 
 import tensortable as tt
 from tensortable_cli.connection import AsJson, Name, RemoteContainer, open_any
+from tensortable_cli.file_options import cells
 from tensortable_cli.output import print_json, print_table, shown
-from tensortable_cli.values import as_json, as_text
+from tensortable_cli.values import as_json, as_text, from_arrow
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import Reason, quoted
 
@@ -41,6 +42,9 @@ def find(
             help="What a missing key gets: text for strings, else JSON. Without it, one fails.",
         ),
     ] = None,
+    fields: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Only these fields of a record.")
+    ] = None,
     *,
     remote: RemoteContainer,
     json: AsJson = False,
@@ -52,11 +56,12 @@ def find(
     Examples:
       tensortable find vocab hello world --default -1
       tensortable find items 42 -7 --default '{"price": 0}' --json
-      tensortable find visits oslo,42 lima,7
+      tensortable find visits oslo,42 lima,7 --fields spend,tags
       tensortable find vocab -- --key-with-dashes
     """
+    names = [cell.strip('"') for cell in cells(fields)]
     with remote.connect() as client:
-        answer = _look_up(open_any(client, name), keys, default)
+        answer = _look_up(open_any(client, name), keys, default, names or None)
     if json:
         print_json(
             [
@@ -68,7 +73,9 @@ def find(
         _print_answer(answer)
 
 
-def _look_up(resource: tt.Handle, words: list[str], default: str | None) -> _Answer:
+def _look_up(
+    resource: tt.Handle, words: list[str], default: str | None, fields: list[str] | None
+) -> _Answer:
     """Reads the words as the resource's keys, and looks those up."""
     if isinstance(resource, tt.Table):
         info = resource.info()
@@ -78,13 +85,14 @@ def _look_up(resource: tt.Handle, words: list[str], default: str | None) -> _Ans
             keys = _parse_keys(words, str(info.key_dtype))
         fallback: Any = None if default is None else _parse_default(default, info)
         if _holds_nulls(info):
-            return keys, *_find_with_nulls(
-                resource, keys, fallback, isinstance(info.value_dtype, dict)
-            )
-        return keys, *resource.find_with_mask(keys, fallback)
+            is_record = isinstance(info.value_dtype, dict)
+            return keys, *_find_with_nulls(resource, keys, fallback, fields, is_record=is_record)
+        return keys, *resource.find_with_mask(keys, fallback, fields=fields)
     if isinstance(resource, tt.Embedding):
         if default is not None:
             raise typer.BadParameter("an embedding has no defaults", param_hint="--default")
+        if fields:
+            raise typer.BadParameter("an embedding has no fields", param_hint="--fields")
         ids = _parse_keys(words, "int64")
         return ids, resource.lookup(ids), np.ones(len(ids), np.bool_)
     raise tt.InvalidArgumentError(
@@ -100,31 +108,27 @@ def _holds_nulls(table: tt.ResourceInfo) -> bool:
 
 
 def _find_with_nulls(
-    table: tt.Table, keys: list[Any], default: Any, is_record: bool
+    table: tt.Table, keys: list[Any], default: Any, fields: list[str] | None, *, is_record: bool
 ) -> tuple[list[Any], NDArray[np.bool_]]:
     """The values as Python's, in which a null stays None. Only a missing key takes the default."""
-    found, answer = table.contains(keys), table.find_arrow(keys)
+    answer, found = table.find_arrow(keys, fields), table.contains(keys)
     if not found.all():
-        # This raises for a key that has no default, and for a default that does not fit.
-        table.find(
-            [key for key, is_found in zip(keys, found, strict=True) if not is_found], default
-        )
-    names = answer.column_names
-    # Python's own times have no nanoseconds.
-    columns = [
-        each.cast("string") if _TIME.match(str(each.type)) else each for each in answer.columns
-    ]
-    rows = [
-        dict(zip(names, row, strict=True))
-        for row in zip(*(c.to_pylist() for c in columns), strict=True)
-    ]
-    if is_record:
-        return [
-            row if is_found else row | default for row, is_found in zip(rows, found, strict=True)
-        ], found
-    return [
-        row[names[0]] if is_found else default for row, is_found in zip(rows, found, strict=True)
-    ], found
+        if default is None:
+            # This raises for the first key that is missing, before any null is looked at.
+            table.find(keys, fields=fields)
+        missing = [key for key, is_found in zip(keys, found, strict=True) if not is_found]
+        # This raises for a default that does not fit.
+        table.find(missing, default, fields=fields)
+
+    def value_at(row: int) -> Any:
+        if not is_record:
+            return from_arrow(answer[0][row]) if found[row] else default
+        return {
+            name: from_arrow(answer[name][row]) if found[row] else default.get(name)
+            for name in answer.column_names
+        }
+
+    return list(map(value_at, range(len(keys)))), found
 
 
 def _print_answer(answer: _Answer) -> None:

@@ -24,9 +24,16 @@ def to_table_keys(given: Any, spec: Spec, *, strict: bool, by_name: bool = False
     """
     if spec.key_type:
         return _composite(_parts(given, spec.key_type), spec.key_type, strict)
-    if spec.key_name and (by_name or isinstance(given, dict)):
-        given = dict(named_columns(given, with_index=True) or ()).get(spec.key_name, given)
-    return _column(given, spec.key_dtype, strict)
+    columns = dict(named_columns(given, with_index=True) or ()) if spec.key_name else {}
+    if spec.key_name in columns and (by_name or isinstance(given, dict)):
+        return _column(columns[spec.key_name], spec.key_dtype, strict)
+    try:
+        return _column(given, spec.key_dtype, strict)
+    except InvalidArgumentError as error:
+        if spec.key_name not in columns:
+            raise
+        advice = f"this call takes a frame as a matrix, so give its column {quoted(spec.key_name)}"
+        raise InvalidArgumentError(f"{error}; {advice}", error.reason) from None
 
 
 def _column(given: Any, dtype: DType, strict: bool) -> Array:

@@ -64,20 +64,20 @@ class NumpyReader:
         item, row_shape = tensor_of(array.type)
         while isinstance(array.type, FixedList):
             size, (items,) = array.type.size, array.children
-            array = _within(items, None if array.valid is None else array.valid.repeat(size))
+            array = within(items, None if array.valid is None else array.valid.repeat(size))
             found = None if found is None else found.repeat(size)
         if isinstance(item, Struct):
             values = self._structs(array, item, default, shape + row_shape, found)
         else:
             if default is NO_DEFAULT and array.valid is not None:
-                self._check_has_no_null(~array.valid if found is None else found & ~array.valid)
+                self.check_has_no_null(~array.valid if found is None else found & ~array.valid)
             if isinstance(item, List):
                 values = self._lists(array, item, default)
             else:
                 values = self._scalars(array, default, shape + row_shape)
         return values.reshape(math.prod(shape), *row_shape)
 
-    def _check_has_no_null(self, is_null: Mask) -> None:
+    def check_has_no_null(self, is_null: Mask) -> None:
         if is_null.any():
             raise FailedPreconditionError(
                 f"there is a null in {self.field.noun('values')}; give a default for it, or use "
@@ -94,7 +94,7 @@ class NumpyReader:
         values = np.zeros(array.count, numpy_form(type_)[0])
         for name, member in zip(type_.names, array.children, strict=True):
             own = given.get(name, NO_DEFAULT)
-            values[name] = self.read(_within(member, array.valid), own, shape, found)
+            values[name] = self.read(within(member, array.valid), own, shape, found)
         return values
 
     def _lists(self, array: TypedArray, type_: List, default: Any) -> Numbers:
@@ -153,7 +153,7 @@ class NumpyReader:
         )
 
 
-def _within(child: TypedArray, valid: Mask | None) -> TypedArray:
+def within(child: TypedArray, valid: Mask | None) -> TypedArray:
     """The child, with nulls also where its parent has them."""
     if valid is None:
         return child

@@ -20,6 +20,7 @@ _Tabular: TypeAlias = Literal["parquet", "arrow", "csv", "tsv", "jsonl"]
 Format: TypeAlias = Literal[_Vocabulary, _Vectors, _Tabular]
 FORMATS: tuple[str, ...] = get_args(Format)
 TABULAR_FORMATS: tuple[str, ...] = get_args(_Tabular)
+_ALWAYS_APPLY = ("format", "mutable", "into", "replaced")
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,15 @@ class Options:
     mutable: bool = False
     # The table that the rows are for, if it exists. Its columns' names and types are then used.
     into: Spec | None = None
+    # The table that they replace. Its composite key and event time are kept, if the columns allow.
+    replaced: Spec | None = None
 
     def allow_only(self, origin: Origin, what: str, *names: str) -> None:
         """Refuses the other options, as one that is ignored would be a silent misread."""
         for field in fields(self):
             given = getattr(self, field.name)
             is_default = given is None or (isinstance(given, str) and given == field.default)
-            if field.name not in (*names, "format", "mutable", "into") and not is_default:
+            if field.name not in (*names, *_ALWAYS_APPLY) and not is_default:
                 raise origin.bad_option(field.name, f"does not apply, as it is read as {what}")
 
     def dtype_like(self, option: str, default: DType, what: str) -> DType:

@@ -85,7 +85,7 @@ def add_fields(context: Context, resolved: Resolved, fields: Sequence[Field]) ->
 
 def remove(context: Context, resolved: Resolved, keys: Any) -> None:
     resolved.spec.check_mutable()
-    keys = to_table_keys(keys, resolved.spec, strict=context.strict)
+    keys = to_table_keys(keys, resolved.spec, strict=context.strict, by_name=True)
     resolved.spec.check_keys(keys)
     request = Packet(RemoveRequest(table=resolved.write_ref), keys=flatten(keys))
     _in_atomic_parts(context, resolved, methods.REMOVE, request)

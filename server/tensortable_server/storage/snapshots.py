@@ -125,9 +125,11 @@ def open_snapshot(directory: Path, spec: Spec, snapshot: Snapshot, meter: Meter)
     if spec.kind is Kind.MAP:
         return _open_map(readers[0], meter)
     if spec.mutable:
-        return with_added_fields(
-            _load_rows(directory, spec, snapshot, readers), current, Workspace()
-        )
+        try:
+            loaded = _load_rows(directory, spec, snapshot, readers)
+        except InvalidArgumentError as error:
+            raise damaged(directory / MANIFEST, f"does not describe a {spec}: {error}") from None
+        return with_added_fields(loaded, current, Workspace())
     for reader in readers:
         reader.verify()
     contents = map_snapshot(directory, spec, snapshot)
@@ -159,12 +161,13 @@ def _load_rows(
         _fields(spec, snapshot), rows, _each_in_turn(readers, ArrayReader.allocate)
     )
     remaining = iter(readers)
-    # The index is built from the keys while other threads read the numbers beside them.
+    # The index is built from the keys and any event times, while other threads read the numbers.
+    indexed = columns[:1] + ([columns[1 + spec.event_field_number]] if spec.event_time else [])
     with ThreadPoolExecutor(_READERS) as threads:
         later = []
         for column in columns:
             for buffer in column.buffers:
-                if column is columns[0] or column.field.dtype.is_string:
+                if column in indexed or column.field.dtype.is_string:
                     next(remaining).read_into(buffer)
                 else:
                     read = partial(next(remaining).read_into, buffer, shares=_READERS)

@@ -247,7 +247,7 @@ def test_a_save_loads_back_with_the_same_types(client, tmp_path, suffix, state):
     for source, options, keys in ((EVERYTHING, {}, IDS), (VISITS, BY_TIME, PAIRS)):
         table = client.load_table(None, source, mutable=state, **options)
         table.save(path, state=state)
-        again = client.load_table(None, path)
+        again = client.load_table(None, path, replicas=1)
         assert_same(again.find_arrow(keys), table.find_arrow(keys))
         for name in ("key_dtype", "key_columns", "value_dtype", "event_time", "mutable"):
             assert getattr(again.info(), name) == getattr(table.info(), name)
@@ -297,3 +297,23 @@ def test_a_format_that_cannot_hold_a_column_refuses_it(client, tmp_path, column,
     with pytest.raises(tt.InvalidArgumentError, match="save it as Parquet"):
         client.load_table(None, EVERYTHING.select(["id", column])).save(tmp_path / f"t.{suffix}")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_replacing_load_keeps_the_composite_key_and_the_event_time(client):
+    table = client.load_table("t", VISITS, **BY_TIME, mutable=True)
+    client.load_table("t", VISITS.select([4, 3, 2, 1, 0]), replace=True)
+    assert (table.info().key_columns, table.info().event_time) == (("shop", "user"), "seen")
+    table.insert(VISITS.slice(3))
+    assert table.find_arrow(PAIRS)["spend"].to_pylist() == [1, 2, 3]
+    client.load_table("t", VISITS.slice(1, 2).select(["shop", "spend"]), replace=True)
+    assert (table.info().key_columns, table.info().event_time) == (("shop",), None)
+
+
+def test_remove_takes_only_the_key_column_of_a_frame(client):
+    frame = pd.DataFrame({"id": [1, 2, 3], "friend": [2, 3, 1], "age": [3, 3, 3]})
+    table = client.load_table("t", frame, mutable=True)
+    table.remove(frame[:1])
+    assert table.contains(frame["id"]).tolist() == [False, True, True]
+    assert table.contains(frame[["id", "friend"]][:1]).tolist() == [[False, True]]
+    with pytest.raises(tt.InvalidArgumentError, match="give its column 'id'"):
+        table.contains(frame.assign(city="Oslo"))

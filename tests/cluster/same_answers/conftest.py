@@ -33,7 +33,9 @@ def spreading(make, defaults):
     is_mutable = inspect.signature(make).parameters["mutable"].default
 
     def spread(*given, **named):
-        if named.get("max_rows") is None:
+        # These loads keep the shards and replicas of the table that they write.
+        keeps = named.get("merge") or (named.get("replace") and "mutable" not in named)
+        if named.get("max_rows") is None and not (keeps and make.__name__ == "load_table"):
             named.setdefault("shards", defaults["shards"])
             named.setdefault(
                 "replicas", 1 if named.get("mutable", is_mutable) else defaults["replicas"]

@@ -38,8 +38,10 @@ def contents_of(client, name, kind):
         return {key.item(): value.tolist() for key, value in client.open_map(name).items()}
     if kind == "embedding":
         return dict(enumerate(client.open_embedding(name).export().tolist()))
+    if (table := client.open_table(name)).info().event_time:
+        return {row.pop("key"): row for row in table.export_arrow().to_pylist()}
     try:
-        keys, values = client.open_table(name).export()
+        keys, values = table.export()
     except tt.FailedPreconditionError:
         return None
     assert len(set(keys.tolist())) == len(keys)

@@ -22,12 +22,14 @@ from tests.server.storage.serving import (
     wait_for_background_work,
 )
 from tests.server.storage.simulated_disk import FAULTS, write_after_power_cut
-from tests.server.storage.workload import Workload
+from tests.server.storage.workload import ColumnWorkload, Workload
 
-WORKLOAD = Workload(3)
+each_workload = pytest.mark.parametrize(
+    "workload", [Workload(3), ColumnWorkload(3)], ids=["resources", "columns"]
+)
 
 
-def run_with_fault(simulate, root, position, fault):
+def run_with_fault(workload, simulate, root, position, fault):
     """Runs the workload until two steps after the fault, and checks each outcome."""
     disk, path, steps_after = simulate(root), root / "data", 0
     disk.faults = {position: fault}
@@ -36,8 +38,8 @@ def run_with_fault(simulate, root, position, fault):
     except (tt.UnavailableError, tt.ResourceExhaustedError, tt.FailedPreconditionError):
         server = Server(data_dir=path)
     with server, tt.connect(server.address) as client:
-        for number, step in enumerate(WORKLOAD.steps):
-            before, after = WORKLOAD.states[number : number + 2]
+        for number, step in enumerate(workload.steps):
+            before, after = workload.states[number : number + 2]
             try:
                 step(client)
             except tt.ResourceExhaustedError:
@@ -80,8 +82,8 @@ def after_power_cut(disk):
     return state
 
 
-def cases(simulate, root):
-    operations = run_with_fault(simulate, root, 1 << 30, None)
+def cases(workload, simulate, root):
+    operations = run_with_fault(workload, simulate, root, 1 << 30, None)
     return [
         (position, fault)
         for position, (name, _) in enumerate(operations)
@@ -91,19 +93,23 @@ def cases(simulate, root):
 
 
 @pytest.mark.usefixtures("frequent_snapshots")
-def test_a_failed_operation_loses_nothing(simulate, tmp_path):
-    for position, fault in random.Random(0).sample(cases(simulate, tmp_path / "run"), 6):
-        run_with_fault(simulate, tmp_path / "run", position, fault)
+@each_workload
+def test_a_failed_operation_loses_nothing(workload, simulate, tmp_path):
+    for position, fault in random.Random(0).sample(cases(workload, simulate, tmp_path / "run"), 6):
+        run_with_fault(workload, simulate, tmp_path / "run", position, fault)
 
 
 @pytest.mark.long
 @pytest.mark.timeout(1800)
 @pytest.mark.usefixtures("frequent_snapshots")
 @pytest.mark.parametrize("fault", FAULTS)
-def test_failing_every_operation_in_turn_loses_nothing(simulate, tmp_path, fault):
-    positions = [position for position, each in cases(simulate, tmp_path / "run") if each == fault]
+@each_workload
+def test_failing_every_operation_in_turn_loses_nothing(workload, simulate, tmp_path, fault):
+    positions = [
+        position for position, each in cases(workload, simulate, tmp_path / "run") if each == fault
+    ]
     for position in positions:
-        run_with_fault(simulate, tmp_path / "run", position, fault)
+        run_with_fault(workload, simulate, tmp_path / "run", position, fault)
     print(f"{fault}: {len(positions)} operations failed in turn, none lost")
 
 

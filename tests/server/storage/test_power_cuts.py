@@ -12,14 +12,14 @@ from tests.client.training.tables import state_of
 from tests.server.storage.groups import GroupOfWrites, together
 from tests.server.storage.serving import recovered, restart, serving, wait_for_background_work
 from tests.server.storage.simulated_disk import SURVIVALS, write_after_power_cut
-from tests.server.storage.workload import Workload
+from tests.server.storage.workload import ColumnWorkload, Workload
 
 pytestmark = pytest.mark.usefixtures("frequent_snapshots")
 
 
-def moments_of(seed, disk, *, overlap):
+def moments_of(seed, disk, *, overlap, kind=Workload):
     """The disk before each operation of a workload, with the states it may then recover to."""
-    workload, moments, allowed = Workload(seed), [], [[{}]]
+    workload, moments, allowed = kind(seed), [], [[{}]]
     disk.observer = lambda: moments.append((disk.image(), allowed[0]))
     with serving(disk.root / "data") as (server, client):
         for number, step in enumerate(workload.steps):
@@ -47,8 +47,10 @@ def check_power_cut(moment, tmp_path, survival, rng):
         assert recovered(root / "data") in allowed
 
 
-def test_a_power_cut_loses_nothing_acknowledged(simulate, tmp_path):
-    moments, rng = moments_of(0, simulate(tmp_path / "run"), overlap=True), random.Random(0)
+@pytest.mark.parametrize("kind", [Workload, ColumnWorkload])
+def test_a_power_cut_loses_nothing_acknowledged(simulate, tmp_path, kind):
+    moments = moments_of(0, simulate(tmp_path / "run"), overlap=True, kind=kind)
+    rng = random.Random(0)
     simulate(None)
     for moment in rng.sample(moments, 30):
         check_power_cut(moment, tmp_path, rng.choice(SURVIVALS), rng)
@@ -57,9 +59,12 @@ def test_a_power_cut_loses_nothing_acknowledged(simulate, tmp_path):
 @pytest.mark.long
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("overlap", [False, True])
-def test_a_power_cut_after_every_operation_loses_nothing_acknowledged(simulate, tmp_path, overlap):
+@pytest.mark.parametrize("kind", [Workload, ColumnWorkload])
+def test_a_power_cut_after_every_operation_loses_nothing_acknowledged(
+    simulate, tmp_path, overlap, kind
+):
     rng = random.Random(overlap)
-    moments = moments_of(int(overlap), simulate(tmp_path / "run"), overlap=overlap)
+    moments = moments_of(int(overlap), simulate(tmp_path / "run"), overlap=overlap, kind=kind)
     simulate(None)
     for moment in moments:
         for survival in SURVIVALS:

@@ -141,6 +141,47 @@ class Workload:
         self._add(lambda c: c.reset())
 
 
+class ColumnWorkload(Workload):
+    """Writes to a table that has nulls and an event time, and whose columns change."""
+
+    def __init__(self, seed):
+        self._rng, self._model = random.Random(seed), {}
+        self.steps, self.states = [], [{}]
+        self._names = ["n"]
+        options = {"value_dtype": {"n": "int64?", "seen": "int64"}, "event_time": "seen"}
+        self._add(lambda c: c.create_table("t", key_dtype="int64", **options), t={})
+        self._write("insert")
+        for name, setting in (("a", 100), ("b", None)):
+            self._write("update")
+            self._add_field(name, "str" if name == "a" else "int64")
+            self._write("update")
+            # This adds or drops the column of write times, which follows the fields.
+            self._add(lambda c, setting=setting: c.open_table("t").configure(max_rows=setting))
+            self._add_field(name * 2, "int64")
+            self._write("insert")
+            self._write("assign")
+
+    def _add_field(self, name, dtype):
+        self._names.append(name)
+        for row in self._model["t"].values():
+            row[name] = None
+        self._add(lambda c: c.open_table("t").add_fields({name: dtype}))
+
+    def _write(self, method):
+        rows, name, keys = self._model["t"], self._names[-1], self._rng.sample(range(5), 3)
+        spell = str if name == "a" else int
+        values = [spell(self._rng.randrange(1000)), None, spell(self._rng.randrange(1000))]
+        # The first row is always new enough, and the others may be older than the stored ones.
+        times = [len(self.steps), *(self._rng.randrange(len(self.steps)) for _ in range(2))]
+        if method == "assign":
+            rows.clear()
+        for key, value, seen in zip(keys, values, times, strict=True):
+            if key not in rows or seen >= rows[key]["seen"]:
+                kept = rows.get(key, {}) if method == "update" else {}
+                rows[key] = dict.fromkeys(self._names) | kept | {name: value, "seen": seen}
+        self._add(lambda c: getattr(c.open_table("t"), method)(keys, {name: values, "seen": times}))
+
+
 def _table(client, name, **options):
     return client.create_table(name, key_dtype="int64", value_dtype="str", **options)
 

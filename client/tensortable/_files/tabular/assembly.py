@@ -37,7 +37,7 @@ def rows_of(frame: Frame, options: Options, kind: Kind) -> Rows:
     if not frame.names:
         raise frame.error("it has no columns")
     # Whoever picks or converts a checkpoint's columns wants its rows alone.
-    is_whole = replace(options, format=None, mutable=False) == Options()
+    is_whole = replace(options, format=None, mutable=False, replaced=None) == Options()
     if frame.layout and frame.layout.progress and frame.layout.spec.kind is kind and is_whole:
         return _checkpoint(frame, frame.layout)
     if kind is Kind.TABLE:

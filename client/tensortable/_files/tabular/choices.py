@@ -37,12 +37,7 @@ class Chooser:
     def keys(self) -> list[Choice]:
         """The key's columns."""
         frame, given, into = self._frame, self._options.key_column, self._options.into
-        saved = len(frame.layout.key_fields) if frame.layout else 0
-        if given is None and into and into.key_names and frame.is_named and not saved:
-            given = into.key_names
-        elif given is None:
-            count = saved or frame.index_levels or (len(into.key_names) if into else 0)
-            given = tuple(range(count or 1))
+        given = self._usual_key() if given is None else given
         indices = [
             self._index(each, "key_column")
             for each in (given if isinstance(given, tuple) else [given])
@@ -59,6 +54,17 @@ class Chooser:
             self._typed(Choice(index, frame.names[index], True), dtypes.get(index), target)
             for index, target in zip(indices, targets, strict=True)
         ]
+
+    def _usual_key(self) -> tuple[str | int, ...]:
+        """The key's columns when the options name none."""
+        frame, into, replaced = self._frame, self._options.into, self._options.replaced
+        if frame.layout and frame.layout.key_fields:
+            return tuple(range(len(frame.layout.key_fields)))
+        if into and into.key_names and frame.is_named:
+            return into.key_names
+        if replaced and replaced.key_type and self._exact.keys() >= set(replaced.key_names):
+            return replaced.key_names
+        return tuple(range(frame.index_levels or (len(into.key_names) if into else 0) or 1))
 
     def values(self, keys: list[Choice]) -> list[Choice]:
         """The columns of values. A matrix has no keys."""
@@ -94,12 +100,14 @@ class Chooser:
 
     def _event_time(self, indices: list[int], keys: list[Choice]) -> int | None:
         """The column of event times, which it adds to the value columns if they lack it."""
-        given, frame = self._options.event_time, self._frame
-        if given is None:
-            known = self._options.into or (frame.layout and frame.layout.spec)
-            return next(
-                (i for i in indices if known and frame.names[i] == known.event_time != ""), None
+        options, frame = self._options, self._frame
+        if (given := options.event_time) is None:
+            replaced = options.replaced if keys and not options.stack else None
+            specs = (
+                [options.into] if options.into else [frame.layout and frame.layout.spec, replaced]
             )
+            name = next((spec.event_time for spec in specs if spec and spec.event_time), None)
+            return next((index for index in indices if frame.names[index] == name), None)
         index = self._index(given, "event_time")
         if not keys or index in (key.index for key in keys):
             raise frame.origin.bad_option("event_time", "must name a column of a table's values")
@@ -141,8 +149,7 @@ class Chooser:
             has_other = any(map(KEY_NAME.fullmatch, frame.names))
             if key.name in ("", "Unnamed: 0") or (has_other and _COUNTER.fullmatch(key.name)):
                 doubt = f"its first column, {quoted(key.name)}, may hold ids or row numbers"
-        into = self._options.into
-        if doubt and self._options.key_column is None and not (into and into.key_names):
+        if doubt and self._options.key_column is None and isinstance(self._usual_key()[0], int):
             option = frame.origin.option("key_column")
             raise frame.error(f"{doubt}; choose the key with {option}, from {self.listing()}")
 
