@@ -37,6 +37,8 @@ BIG = 2**53 + 1
         (np.array([b"a", b"\0b"]), "bytes"),
         ([np.array("a\0", object), np.array("b", object)], "str"),
         ([bytearray(b"a\0"), b"b"], "bytes"),
+        (["", "é\0", "", "a😀€", ""], "str"),
+        pytest.param(["a" * 256, "", "é" * 300, "b"], "str", id="long strings"),
     ],
     ids=lambda given: " ".join(ascii(given).split()),
 )

@@ -185,3 +185,12 @@ def test_an_impossible_specification_is_refused(client, options):
     with pytest.raises(tt.InvalidArgumentError):
         client.create_table("t", **{"key_dtype": "int64", "value_dtype": "int64", **options})
     assert client.list_resources() == []
+
+
+def test_one_insert_of_many_wide_rows_overwrites_some_and_adds_others(client):
+    table = client.create_table("wide", key_dtype="int64", value_dtype="int32", value_shape=100)
+    keys, rows = np.arange(6000), np.arange(600_000, dtype=np.int32).reshape(-1, 100)
+    table.insert(keys[::2], -rows[::2])
+    order = np.random.default_rng(0).permutation(6000)
+    table.insert(keys[order], rows[order])
+    np.testing.assert_array_equal(table.find(keys), rows)

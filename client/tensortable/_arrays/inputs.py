@@ -263,18 +263,23 @@ def _from_objects(items: Sequence[Any], shape: Shape, what: str, wanted: DType |
 
 
 def _from_plain_str(items: Sequence[Any]) -> Strings | None:
-    """Reads str items with no loop in Python: it joins them on NULs, which numpy finds again."""
+    """Reads str items with no loop in Python, or gives None if any is not valid text."""
     try:
-        joined = "\0".join(items).encode()
+        joined = "".join(items)
+        data = np.frombuffer(joined.encode(), np.uint8)
     except (TypeError, UnicodeEncodeError):
         return None
-    separators = (np.frombuffer(joined, np.uint8) == 0).nonzero()[0]
-    if len(separators) != len(items) - 1:
+    offsets = np.zeros(len(items) + 1, np.int64)
+    try:
+        # This takes half the time of the other way, but only lengths under 256.
+        offsets[1:] = np.frombuffer(bytearray(map(len, items)), np.uint8)
+    except ValueError:
+        offsets[1:] = np.fromiter(map(len, items), np.int64, len(items))
+    if offsets.cumsum(out=offsets)[-1] != len(joined):
         return None
-    data = np.frombuffer(joined.replace(b"\0", b""), np.uint8)
-    offsets = np.empty(len(items) + 1, np.int64)
-    offsets[0], offsets[-1] = 0, len(data)
-    np.subtract(separators, np.arange(len(separators)), out=offsets[1:-1])
+    if len(data) > len(joined):
+        # The offsets count characters. Each starts at a byte that is not a continuation.
+        offsets = np.append((data & 0xC0 != 0x80).nonzero()[0], len(data)).take(offsets)
     return Strings(DType.STR, (len(items),), data, offsets)
 
 

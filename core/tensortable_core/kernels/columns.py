@@ -11,9 +11,11 @@ from tensortable_core.arrays import Array, Indices, Mask, Numbers
 from tensortable_core.fields import Field
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.words import PaddedWords, Words, elements_of, word_counts
+from tensortable_core.limits import KIB
 from tensortable_core.strings import Strings
 
 _REPACK_WORDS = 1 << 16
+_PUT_BYTES = 256 * KIB
 
 
 class Readable(Protocol):
@@ -56,8 +58,8 @@ class NumberColumn:
         """Makes room for `rows` rows in all, and for put() to store `incoming`."""
         self._values.grow(rows)
 
-    def put(self, rows: Indices, values: Array) -> None:
-        """Stores values in these rows, which must be distinct."""
+    def put(self, rows: Indices, values: Array, end: int = 0) -> None:
+        """Stores values in these rows, which must be distinct. Rows below `end` are not new."""
         array = self._values.array
         if self.field.width < 2 or not len(rows):
             array[rows] = values
@@ -65,7 +67,14 @@ class NumberColumn:
         # As single items, rows are stored more than twice as fast as by indexing.
         item = np.dtype((np.void, self.field.row_bytes))
         items = np.ascontiguousarray(values, array.dtype).reshape(-1).view(item)
-        array.reshape(-1).view(item).put(rows, items)
+        stored, step = array.reshape(-1).view(item), _PUT_BYTES // item.itemsize or 1
+        for start in range(0, len(rows), step):
+            block = rows[start : start + step]
+            # A processor overlaps the cache misses of reads far better than those of writes, so
+            # reading first halves the time. Reading a new row would cost its memory its huge page.
+            if end and step > 1:
+                stored[:end].take(block, mode="clip")
+            stored.put(block, items[start : start + step])
 
     def clear(self, rows: Indices) -> None:
         """Does nothing, because only strings hold memory outside their rows."""
@@ -120,7 +129,7 @@ class StringColumn:
         assert isinstance(incoming, Strings)
         return self.heap_bytes // 8 + int(word_counts(incoming.lengths).sum())
 
-    def put(self, rows: Indices, values: Array) -> None:
+    def put(self, rows: Indices, values: Array, end: int = 0) -> None:
         assert isinstance(values, Strings)
         packed = Words.pack(values)
         start = self.heap_bytes // 8

@@ -33,7 +33,7 @@ _WIDTHS = _NARROW, _WIDE = 4, 16
 _FIRST = np.array(0xBF58476D1CE4E5B9, np.uint64)
 _SECOND = np.array(0x94D049BB133111EB, np.uint64)
 _GOLDEN = np.array(0x9E3779B97F4A7C15, np.uint64)
-_HALF = np.array(32, np.uint64)
+_HALF, _LOWEST_BIT = np.array(32, np.uint64), np.array(1, np.uint64)
 _ZERO, _ONE = np.array(0), np.array(1)
 _INT64, _UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
 
@@ -54,13 +54,14 @@ def hash_integers(keys: Numbers, seed: np.uint64 | Tags) -> Tags:
 def hash_words(strings: PaddedWords, seed: np.uint64) -> Tags:
     """Hashes string keys. Strings with equal tags may differ, and must still be compared."""
     sums = strings.lengths.astype(_UINT64)
-    for positions, places, words, is_used in strings.bands:
+    for positions, places, words, kept in strings.bands:
         terms = words ^ (places.view(_UINT64) * _GOLDEN + seed)
         # Folded once before and once after, or differences in two words' top bytes could cancel.
         terms ^= terms >> _HALF
         _mix(terms)
         terms ^= terms >> _HALF
-        terms *= is_used
+        # A word that is all padding does not count, except for the one word of an empty string.
+        terms[1:] *= kept[1:] & _LOWEST_BIT
         sums[slice(None) if positions is None else positions] += np.add.reduce(terms)
     return _mix(sums)
 
@@ -120,8 +121,7 @@ class Index:
         are the ones in those rows. None for the positions means all of them.
         """
         rows = _any_row_with(tags, (tags >> self._shift).view(_INT64), self.windows)
-        if confirm is not None and (mistaken := ~confirm(None, rows) & (rows >= 0)).any():
-            among = mistaken.nonzero()[0]
+        if confirm and len(among := (~confirm(None, rows) & (rows >= _ZERO)).nonzero()[0]):
             rows[among] = self._walk(tags[among], lambda at, found: confirm(among[at], found))[1]
         return rows
 

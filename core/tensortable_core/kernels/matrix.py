@@ -57,7 +57,7 @@ class MatrixContents(RowContents):
             for span in step_spans(arrays):
                 self._before_changing(rows := places.rows[span])
                 for each, array in zip(self.stored_columns, arrays, strict=True):
-                    each.put(rows, array[span])
+                    each.put(rows, array[span], self.end)
                 yield
 
         def overlaid_steps() -> Steps:

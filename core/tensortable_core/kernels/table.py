@@ -301,14 +301,14 @@ class TableContents(RowContents):
 
     def _store(self, places: Places, span: slice, arrays: list[Array]) -> None:
         """Stores a run of the arrays' rows at their places, for which there is room."""
-        rows = places.rows[span]
+        rows, end = places.rows[span], self.end
         self._before_changing(rows)
         if len(new := (rows < 0).nonzero()[0]):
             rows[new] = new_rows = self._claim_rows(len(new))
             self._keys.put(new_rows, take_rows(places.keys[span], new))
             self.index.add(places.tags[span].take(new), new_rows)
         for column, array in zip(self.stored_columns[1:], arrays, strict=True):
-            column.put(rows, array[span])
+            column.put(rows, array[span], end)
         if self._recency:
             self._recency.record(rows)
 

@@ -7,7 +7,7 @@ the others to its length.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ _IS_KEPT = (_KEEP_BYTES & np.uint64(0x0101010101010101)).astype(np.uint64)
 _NO_WORDS, _PADDING = np.zeros(0, np.uint64), np.zeros(8, np.uint8)
 # These are arrays, because numpy would turn a scalar into one at each use.
 _ZERO, _ONE, _THREE, _SEVEN = map(np.array, (0, 1, 3, 7))
+_ALL_BITS = np.array((1 << 64) - 1, np.uint64)
 
 
 def word_counts(lengths: Indices) -> Indices:
@@ -105,15 +106,16 @@ class PaddedWords:
             height = max(min(longest + 7, 2 * nbytes // len(lengths) + 8) >> 3, 1)
             if positions is None:
                 padded = np.concatenate([strings.data, np.zeros(longest + 8, np.uint8)])
-                word_at_byte: Any = np.ndarray(len(padded) - 7, np.uint64, padded, 0, 1)
-            steps = np.arange(0, 8 * height, 8)[:, None]
-            # Not take(): it would first copy this overlapping view, at eight times the data's size.
-            words, bytes_left = word_at_byte[at + steps], lengths - steps
-            words &= _KEEP_BYTES.take(bytes_left, mode="clip")
-            is_used = bytes_left > _ZERO
-            is_used[0] = True
+            # One item holds all the words of a string, as numpy is slow to fetch an unaligned one.
+            runs = np.ndarray(len(padded) - 8 * height + 1, f"V{8 * height}", padded, 0, 1)
+            # Not take(): it would first copy this overlapping view, at many times the data's size.
+            words = runs[at].view(np.uint64).reshape(-1, height).T.copy()
+            spare_bits = np.arange(64, 64 * height + 1, 64)[:, None] - (lengths << _THREE)
+            kept = np.maximum(spare_bits, _ZERO, out=spare_bits).view(np.uint64)
+            # numpy gives 0 for a shift of 64 or more.
+            words &= np.right_shift(_ALL_BITS, kept, out=kept)
             places = np.arange(first, first := first + height)[:, None]
-            self.bands.append(Band(positions, places, words, is_used))
+            self.bands.append(Band(positions, places, words, kept))
             if longest <= 8 * height:
                 break
             longer = (lengths > 8 * height).nonzero()[0]
@@ -124,11 +126,11 @@ class PaddedWords:
     def equal_in(self, heap: NDArray[np.uint64], starts: Indices, lengths: Indices) -> Mask:
         """Whether each string equals the one at its entry of `starts` in a heap of words."""
         equal: Mask = self.lengths == lengths
-        for positions, places, words, is_used in self.bands:
-            theirs = starts if positions is None else starts.take(positions)
-            differs = heap.take(theirs + places, mode="clip") != words
-            differs &= is_used
-            if len(unequal := np.logical_or.reduce(differs).nonzero()[0]):
+        for positions, places, words, kept in self.bands:
+            at = starts.copy() if positions is None else starts.take(positions)
+            theirs = heap.take(at + places, mode="clip")
+            theirs &= kept
+            if len(unequal := np.logical_or.reduce(theirs != words).nonzero()[0]):
                 equal[unequal if positions is None else positions.take(unequal)] = False
         return equal
 
@@ -140,8 +142,8 @@ class Band(NamedTuple):
     # For each row, the place of its words in their strings.
     places: Indices
     words: NDArray[np.uint64]
-    # Whether each word belongs to its string, or is only padding.
-    is_used: Mask
+    # The bits of each word that belong to its string. The others are padding.
+    kept: NDArray[np.uint64]
 
 
 def elements_of(rows: Indices, width: int) -> Indices:
