@@ -12,6 +12,7 @@ from benchmarks.roster import CONTENDERS, OURS
 from benchmarks.scale import Scale
 from benchmarks.stage import Stage
 from benchmarks.tasks import Task
+from benchmarks.worker import Worker
 
 # No round repeats an earlier one's keys.
 seeds = itertools.count()
@@ -76,6 +77,21 @@ class Run:
             self.result.timings.append(timing)
             medians[entry.label or entry.contender] = timing.p50
         return medians
+
+    def race_workers(
+        self, case: str, workers: dict[str, Worker], rounds: int, method: str, *arguments: object
+    ) -> dict[str, float]:
+        """As race(), for workers whose `method` takes a seed and gives the times of a round."""
+        labels = list(workers)
+        times: dict[str, list[float]] = {label: [] for label in labels}
+        for number in range(rounds + 1):
+            first = number % len(labels)
+            for label in labels[first:] + labels[:first]:
+                measured = workers[label].call(method, next(seeds), *arguments)
+                times[label] += measured if number else []
+        timings = [Timing.of(case, label, times[label]) for label in labels]
+        self.result.timings += timings
+        return {timing.contender: timing.p50 for timing in timings}
 
     def report(
         self,

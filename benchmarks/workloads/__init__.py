@@ -5,6 +5,7 @@ from collections.abc import Callable
 from benchmarks.run import Run
 from benchmarks.workloads import (
     cluster,
+    columns,
     durability,
     feature_store,
     growth,
@@ -25,6 +26,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "overhead": overhead.overhead,
     "train": training.train,
     "load": loading.load,
+    "columns": columns.columns,
     "feast": feature_store.feast,
     "memory": growth.memory,
     "scaling": growth.scaling,

@@ -2,11 +2,9 @@
 
 from importlib.util import find_spec
 
-from benchmarks.results import Timing
 from benchmarks.roster import CONTENDERS, OURS
-from benchmarks.run import Run, seeds
+from benchmarks.run import Run
 from benchmarks.stage import Stage
-from benchmarks.worker import Worker
 
 _OURS, _VALKEY = CONTENDERS[OURS].label, CONTENDERS["valkey"].label
 _LOCAL_ENGINE = f"{_OURS}, Feast's local engine"
@@ -44,10 +42,10 @@ def feast(run: Run) -> None:
             }
             for worker in workers.values():
                 worker.call("write", rows, _FEATURES)
-            written = _race(run, writing, workers, run.scale.repeats, "materialize")
+            written = run.race_workers(writing, workers, run.scale.repeats, "materialize")
             del workers[_LOCAL_ENGINE]
-            read = _race(
-                run, reading, workers, run.scale.rounds, "get", _ENTITIES, _CALLS_PER_ROUND
+            read = run.race_workers(
+                reading, workers, run.scale.rounds, "get", _ENTITIES, _CALLS_PER_ROUND
             )
     for case, medians, label, target in (
         (reading, read, _OURS, 1.5),
@@ -56,19 +54,3 @@ def feast(run: Run) -> None:
     ):
         ratio = medians[_VALKEY] / medians[label] if _VALKEY in medians else None
         run.report(f"{case}: speed of {label} against {_VALKEY}", ratio, at_least=target)
-
-
-def _race(
-    run: Run, case: str, workers: dict[str, Worker], rounds: int, method: str, *arguments: int
-) -> dict[str, float]:
-    """Each entry's p50. Round 0 warms up, and the order rotates."""
-    labels = list(workers)
-    times: dict[str, list[float]] = {label: [] for label in labels}
-    for number in range(rounds + 1):
-        first = number % len(labels)
-        for label in labels[first:] + labels[:first]:
-            measured = workers[label].call(method, next(seeds), *arguments)
-            times[label] += measured if number else []
-    timings = [Timing.of(case, label, times[label]) for label in labels]
-    run.result.timings += timings
-    return {timing.contender: timing.p50 for timing in timings}
