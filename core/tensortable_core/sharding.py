@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -14,22 +16,30 @@ from tensortable_core.settings import Settings
 from tensortable_core.spec import Kind, Spec
 
 SHARD_HASH_VERSION = 1
-_SEED = np.uint64(0x5348415244494E47)
-_HALF = np.uint64(32)
+# These are arrays, because numpy would turn a scalar into one at each use.
+_SEED: Any = np.array(0x5348415244494E47, np.uint64)
+_HALF = np.array(32, np.uint64)
+_COUNTS = [np.array(count, np.uint64) for count in range(MAX_SHARDS + 1)]
 
 
 def shards_of_keys(keys: Array, count: int) -> Indices:
     """Returns the shard of each of a table's flat keys."""
     tags = KeyBatch(keys, _SEED).tags
-    shards: Indices = ((tags >> _HALF) * np.uint64(count) >> _HALF).view(np.int64)
-    return shards
+    tags >>= _HALF
+    tags *= _COUNTS[count]
+    tags >>= _HALF
+    return tags.view(np.int64)
 
 
-def positions_by_shard(shards: Indices, count: int) -> list[Indices]:
-    """Groups positions by shard. Each group stays in order, so a repeated key's last row wins."""
+def grouped_by_shard(shards: Indices, count: int) -> tuple[Indices, list[slice]]:
+    """The positions, sorted by shard, and each shard's span of them.
+
+    Each shard's positions stay in order, so a repeated key's last row wins.
+    """
     # Sorting bytes takes one pass.
     order = shards.astype(np.uint8).argsort(kind="stable")
-    return np.split(order, np.bincount(shards, minlength=count).cumsum()[:-1])
+    stops = [*accumulate(np.bincount(shards, minlength=count).tolist())]
+    return order, [*map(slice, [0, *stops], stops)]
 
 
 @dataclass(frozen=True)

@@ -84,11 +84,14 @@ def _prepare(
     early, writes, late = _phases(zip(requests, found, strict=True))
     by_node: dict[str, list[_Part]] = {}
     for request, shard_map in writes:
-        with request.naming(shard_map):
+        try:
             shard_map.spec.check_mutable()
-            for shard, packet in parts_of(shard_map, request.method, request.packet):
-                (node,) = shard_map.shards[shard]
-                by_node.setdefault(node, []).append(_Part(request.number, shard_map, shard, packet))
+            packets = parts_of(shard_map, request.method, request.packet)
+        except TensorTableError as error:
+            raise request.name_in(error, shard_map) from None
+        for shard, packet in packets:
+            (node,) = shard_map.shards[shard]
+            by_node.setdefault(node, []).append(_Part(request.number, shard_map, shard, packet))
     for step in (*early, *late):
         checked_gather(*step)
     version = max(shard_map.layout.version for shard_map in found)
@@ -150,8 +153,7 @@ def _phases(steps: Iterable[tuple[Request, ShardMap]]) -> tuple[_Steps, _Steps, 
             (late if uid in written else early).append((request, shard_map))
             read_late |= {uid} & written
         elif uid in read_late:
-            with request.naming(shard_map):
-                raise read_between_writes()
+            raise request.name_in(read_between_writes(), shard_map)
         else:
             writes.append((request, shard_map))
             written.add(uid)

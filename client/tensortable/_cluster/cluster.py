@@ -51,7 +51,7 @@ class Cluster:
         refs: Sequence[Ref] | None = None,
     ) -> T:
         """Runs such a job on these layouts. Without `refs`, a change raises LAYOUT_CHANGED."""
-        backoff = Backoff(self.fan_out, deadline)
+        backoff = None
         timeout, tried = _TIMEOUT_SECONDS, set[str]()
         has_moved = False
         while True:
@@ -79,6 +79,7 @@ class Cluster:
             has_more = bool(attempt.failed) and all(set(each) - tried for each in attempt.choices)
             if isinstance(failure, DataLossError) and not has_more:
                 raise failure
+            backoff = backoff or Backoff(self.fan_out, deadline)
             backoff.wait_after(failure, is_exhausted=not has_more)
             if failure.reason in _OUTDATED and refs is not None:
                 found = self.resolver.resolve(refs, deadline, afresh=True)
@@ -191,22 +192,24 @@ class Attempt:
     def run(self, node_calls: Sequence[NodeCall]) -> list[Any]:
         """Makes the calls, and returns their results or raises the most telling error."""
         for node_call in node_calls:
-            if any(len(replicas) > 1 for replicas in self._asked[node_call.node]):
+            if max(map(len, self._asked[node_call.node])) > 1:
                 node_call.timeout = min(self.timeout, (self.deadline.at - time.monotonic()) / 2)
         self.cluster.fan_out.try_once(node_calls, self.deadline)
         return self.results_of(node_calls)
 
     def results_of(self, node_calls: Sequence[NodeCall]) -> list[Any]:
         """The calls' results. If any failed, it notes their nodes, and raises."""
-        for node_call in node_calls:
+        failed = [node_call for node_call in node_calls if node_call.error]
+        if not failed:
+            return [node_call.result for node_call in node_calls]
+        for node_call in failed:
             has_failed = node_call.is_unanswered or isinstance(node_call.error, DataLossError)
             if has_failed and not node_call.had_no_time:
                 self._note_failure(node_call)
-        in_order = sorted(node_calls, key=lambda node_call: node_call.had_no_time)
-        if errors := [node_call.error for node_call in in_order if node_call.error]:
-            # What another node says counts for nothing if the layout is out of date.
-            raise min(errors, key=lambda error: error.reason not in _OUTDATED)
-        return [node_call.result for node_call in node_calls]
+        failed.sort(key=lambda node_call: node_call.had_no_time)
+        errors = [node_call.error for node_call in failed if node_call.error]
+        # What another node says counts for nothing if the layout is out of date.
+        raise min(errors, key=lambda error: error.reason not in _OUTDATED)
 
     def watched(self, node_call: NodeCall, responses: Iterator[T]) -> Iterator[T]:
         """Passes on the rest of a call's responses, and counts a failure against its node."""

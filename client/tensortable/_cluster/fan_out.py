@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,31 +58,43 @@ class FanOut:
 
     def try_once(self, node_calls: Sequence[NodeCall], deadline: Deadline) -> None:
         """Makes one attempt at each call, and leaves it with a result or an error."""
-        with gate.unless_inside(), DeferredInterrupt(deadline), ExitStack() as exchanges:
-            sent = []
-            for each in node_calls:
-                each.error = each.cause = None
-                each.had_no_time = deadline.has_passed
-                each.attempts = each.attempts or Attempts(
-                    each.call, deadline, each.address, wait=self.tunnels.wait
-                )
-                each.attempts.address = each.address
-                try:
-                    tunnel = self.tunnels.take(each.address, each.call)
-                    exchange = Exchange(self.tunnels, tunnel, each.call)
-                    exchanges.callback(exchange.close)
-                    exchange.send(each.within(deadline), each.write_id, each.attempts)
-                    sent.append((each, exchange))
-                except (TunnelError, TensorTableError) as error:
-                    self.fail(each, error, deadline)
-            for each, exchange in sent:
-                each.had_no_time = deadline.has_passed
-                try:
-                    renews = each.timeout is not None
-                    each.result = exchange.receive(each.within(deadline), renews=renews)
-                    self.nodes.note_success(each.address)
-                except (TunnelError, TensorTableError) as error:
-                    self.fail(each, error, deadline)
+        tunnels, exchanges = self.tunnels, []
+        with gate.unless_inside(), DeferredInterrupt(deadline):
+            try:
+                for each in node_calls:
+                    each.error = each.cause = None
+                    each.had_no_time = deadline.has_passed
+                    # A read that goes well needs no record of its attempts.
+                    attempts = self._attempts(each, deadline) if each.call.method.is_write else None
+                    try:
+                        exchange = Exchange(
+                            tunnels, tunnels.take(each.address, each.call), each.call
+                        )
+                        exchanges.append((each, exchange))
+                        exchange.send(each.within(deadline), each.write_id, attempts)
+                    except (TunnelError, TensorTableError) as error:
+                        self.fail(each, error, deadline)
+                for each, exchange in exchanges:
+                    if not each.cause:
+                        self._receive(each, exchange, deadline)
+            finally:
+                for _, exchange in exchanges:
+                    exchange.close()
+
+    def _receive(self, sent: NodeCall, exchange: Exchange, deadline: Deadline) -> None:
+        sent.had_no_time = deadline.has_passed
+        try:
+            sent.result = exchange.receive(sent.within(deadline), renews=sent.timeout is not None)
+            self.nodes.note_success(sent.address)
+        except (TunnelError, TensorTableError) as error:
+            self.fail(sent, error, deadline)
+
+    def _attempts(self, node_call: NodeCall, deadline: Deadline) -> Attempts:
+        attempts = node_call.attempts = node_call.attempts or Attempts(
+            node_call.call, deadline, node_call.address, wait=self.tunnels.wait
+        )
+        attempts.address = node_call.address
+        return attempts
 
     def fail(
         self, failed: NodeCall, error: TunnelError | TensorTableError, deadline: Deadline
@@ -91,7 +102,7 @@ class FanOut:
         """Records a failure on the call, and what it says about the node."""
         traceback.clear_frames(error.__traceback__)
         error.__traceback__, failed.cause = None, error
-        attempts = failed.attempts or Attempts(failed.call, deadline, failed.address, wait=False)
+        attempts = self._attempts(failed, deadline)
         attempts.note_failure(error)
         self.tunnels.check_open(attempts.doubt)
         failed.error = attempts.failure_for(error)

@@ -1,102 +1,129 @@
 """Each kind of read as the requests for its shards, and what to make of their answers.
 
-Shards only give rows. Defaults and pooling are the server's own kernels, run here on the
-whole answer, which is why it is the same to the bit as one server's.
+A shard answers for its keys where each row follows from its key alone. Otherwise shards only give
+stored rows, and the server's own kernels run here on all of them. So the answer is the same to the
+bit as one server's.
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from copy import copy
+from functools import lru_cache, partial
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tensortable._cluster.resolver import ShardMap
 from tensortable._cluster.splitting import ShardKeys, in_order, split_keys
 from tensortable_core.arrays import Array, Indices, flatten, zeros
+from tensortable_core.dtypes import DType
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.columns import Column, NumberColumn
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.matrix import MatrixContents, checked_ids
 from tensortable_core.kernels.pooling import Pool
-from tensortable_core.kernels.reads import Find, KeyRead, Lookup, Read
+from tensortable_core.kernels.reads import Find, KeyRead, Read
 from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.words import take_rows
-from tensortable_core.proto.embeddings_pb2 import EmbeddingLookupRequest
 from tensortable_core.proto.tables_pb2 import FindRequest
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
-from tensortable_core.wire import methods
-from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.methods import Method
+from tensortable_core.wire.codec import Packet, encode
+from tensortable_core.wire.fields import Pieces, tensor_field
+from tensortable_core.wire.reads import FIND, LOOKUP, ReadOperation
 
 # An answer: in each of its parts, an array for each field and then any mask.
 Parts: TypeAlias = list[list[Array]]
+_Join: TypeAlias = Callable[[list[Parts]], Parts]
 
 
-class ShardRequest(NamedTuple):
-    """A request to one shard."""
+class ShardShape(NamedTuple):
+    """What a read asks of each of its shards."""
 
-    shard: int
-    method: Method[Any, Any]
-    request: Packet[Any]
+    operation: ReadOperation
+    # The request without its Ref and its arrays.
+    encoded: bytes
+    # How many arrays each part of an answer has.
+    width: int
 
 
 class Gather(NamedTuple):
     """One read, as its requests to shards and the function that joins their answers."""
 
-    requests: list[ShardRequest]
-    join: Callable[[list[Parts]], Parts]
+    shape: ShardShape
+    # The number of each shard to ask, and its encoded arrays.
+    requests: list[tuple[int, Pieces]]
+    join: _Join
+
+
+_shapes: WeakKeyDictionary[Read, ShardShape] = WeakKeyDictionary()
 
 
 def gather_for(
-    shard_map: ShardMap, read: Read, method: Method[Any, Any], request: Packet[Any]
+    shard_map: ShardMap, read: Read, operation: ReadOperation, request: Packet[Any]
 ) -> Gather:
     """Splits a read. If it goes to several shards, this also checks its arrays."""
     if len(shard_map.shards) == 1:
-        return Gather(
-            [ShardRequest(0, method, request.with_new_head())], lambda answers: answers[0]
-        )
+        arrays: Pieces = []
+        for field_tag, name in operation.array_tags.items():
+            for array in request.repeated(name):
+                arrays += tensor_field(field_tag, array)
+        return Gather(_own_shape(read, operation, request), [(0, arrays)], itemgetter(0))
     if isinstance(read, Pool):
         return _pool(shard_map, read, request)
     assert isinstance(read, KeyRead)
-    field = "ids" if isinstance(read, Lookup) else "keys"
-    read.check(keys := request.required(field), shard_map.description.size)
-    if isinstance(read, Find) and not read.buckets:
+    read.check(keys := request.required(operation.array_fields[0]), shard_map.description.size)
+    if isinstance(read, Find) and read.needs_positions:
         return _find(shard_map, read, keys)
     # Every shard must check that none of its keys has a bucket's id.
-    shares = split_keys(shard_map, flatten(keys), for_all=isinstance(read, Find))
-    requests = [
-        ShardRequest(share.shard, method, Packet(copy(request.head), **{field: share.keys}))
-        for share in shares
-    ]
-    return Gather(requests, lambda answers: [_merged(shares, answers)])
+    has_buckets = isinstance(read, Find) and bool(read.buckets)
+    shares = split_keys(shard_map, flatten(keys), for_all=has_buckets)
+    return _gather(_own_shape(read, operation, request), shares, partial(_merged, shares))
 
 
-def _merged(shares: list[ShardKeys], answers: list[Parts]) -> list[Array]:
-    """Each array of the shards' answers, in the order of the keys."""
-    positions = [share.positions for share in shares]
-    return [
-        in_order(positions, [[part[column] for part in parts] for parts in answers])
-        for column in range(len(answers[0][0]))
-    ]
+def _gather(shape: ShardShape, shares: list[ShardKeys], join: _Join) -> Gather:
+    keys_tag, *_ = shape.operation.array_tags
+    return Gather(shape, [(it.shard, tensor_field(keys_tag, it.keys)) for it in shares], join)
 
 
-def _rows_request(spec: Spec, share: ShardKeys, selected: tuple[str, ...] = ()) -> ShardRequest:
+def _own_shape(read: Read, operation: ReadOperation, request: Packet[Any]) -> ShardShape:
+    """Asks for what the user did. It is encoded once for each prepared read."""
+    if (shape := _shapes.get(read)) is None:
+        rest = request.with_new_head()
+        rest.head.ClearField(operation.ref_field)
+        rest.arrays = {
+            name: each for name, each in rest.arrays.items() if name not in operation.array_fields
+        }
+        width = len(read.fields) + read.has_mask
+        shape = _shapes[read] = ShardShape(operation, b"".join(encode(rest)), width)
+    return shape
+
+
+def _rows_shape(spec: Spec, selected: tuple[str, ...] = ()) -> ShardShape:
     """Asks for the stored rows and, of a table, for whether each key is there."""
     if spec.kind is Kind.EMBEDDING:
-        lookup = Packet(EmbeddingLookupRequest(), ids=share.keys)
-        return ShardRequest(share.shard, methods.STREAM_EMBEDDING_LOOKUP, lookup)
-    # Once one field has a default, the others have too.
-    head = FindRequest(
-        with_mask=True, fields=spec.field_names[:1], selected=selected, accepts_packed=True
-    )
-    find = Packet(head, keys=share.keys, defaults=zeros(spec.fields[0].dtype, ()))
-    return ShardRequest(share.shard, methods.STREAM_FIND, find)
+        return ShardShape(LOOKUP, b"", 1)
+    encoded = _encoded_rows_find(tuple(spec.field_names[:1]), spec.fields[0].dtype, selected)
+    return ShardShape(FIND, encoded, len(selected or spec.fields) + 1)
+
+
+@lru_cache(maxsize=256)
+def _encoded_rows_find(first: tuple[str, ...], dtype: DType, selected: tuple[str, ...]) -> bytes:
+    # Once the first field has a default, the others have too.
+    head = FindRequest(with_mask=True, fields=first, selected=selected, accepts_packed=True)
+    return b"".join(encode(Packet(head, defaults=zeros(dtype, ()))))
+
+
+def _merged(shares: list[ShardKeys], answers: list[Parts]) -> Parts:
+    """One part, which has each array of the shards' answers in the order of the keys."""
+    positions = [share.positions for share in shares]
+    by_array = zip(*[zip(*parts, strict=True) for parts in answers], strict=True)
+    return [[in_order(positions, parts) for parts in by_array]]
 
 
 def _find(shard_map: ShardMap, read: Find, given: Array) -> Gather:
@@ -104,13 +131,13 @@ def _find(shard_map: ShardMap, read: Find, given: Array) -> Gather:
     shares = split_keys(shard_map, keys := flatten(given))
 
     def join(answers: list[Parts]) -> Parts:
-        *values, found = _merged(shares, answers)
+        [[*values, found]] = _merged(shares, answers)
         assert not isinstance(found, Strings)
         if len(missing := (~found).nonzero()[0]):
             read.fill(values, missing, keys, given.shape, slice(0, len(found)))
         return [[*values, found] if read.has_mask else values]
 
-    return Gather([_rows_request(read.spec, share, read.selected) for share in shares], join)
+    return _gather(_rows_shape(read.spec, read.selected), shares, join)
 
 
 def _pool(shard_map: ShardMap, read: Pool, request: Packet[Any]) -> Gather:
@@ -131,10 +158,10 @@ def _pool(shard_map: ShardMap, read: Pool, request: Packet[Any]) -> Gather:
     shares = split_keys(shard_map, keys)
 
     def join(answers: list[Parts]) -> Parts:
-        contents = _contents(shard_map, keys, *_merged(shares, answers))
+        contents = _contents(shard_map, keys, *_merged(shares, answers)[0])
         return [read.open(contents, *arrays).piece(0, sys.maxsize).arrays]
 
-    return Gather([_rows_request(spec, share) for share in shares], join)
+    return _gather(_rows_shape(spec), shares, join)
 
 
 def _contents(shard_map: ShardMap, keys: Any, rows: Any, found: Any = None) -> RowContents:

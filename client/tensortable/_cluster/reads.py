@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
 from tensortable._cluster.cluster import Attempt, Cluster
 from tensortable._cluster.fan_out import NodeCall
-from tensortable._cluster.gathers import Gather, Parts, gather_for
+from tensortable._cluster.gathers import Gather, Parts, ShardShape, gather_for
 from tensortable._cluster.resolver import ShardMap
 from tensortable._transport.calls import Call
 from tensortable._transport.deadlines import Deadline
@@ -22,14 +20,18 @@ from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse, Step
 from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_core.shared_errors import in_step
 from tensortable_core.wire import methods
-from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.codec import Packet, size_of, tag_of
+from tensortable_core.wire.fields import Pieces, field_header, split_tensors
 from tensortable_core.wire.methods import Method
+from tensortable_core.wire.reads import READ_OPERATIONS
 
-_ANSWER_FIELDS = ("values", "rows", "found")
+_OPERATIONS = {each.method: each for each in READ_OPERATIONS}
+_REF_TAGS = {each: tag_of(each.method.request, each.ref_field) for each in READ_OPERATIONS}
+_STEPS_TAG = tag_of(BatchRequest, "steps")
+_BATCH_ANSWER_TAGS = {tag_of(BatchResponse, "tensors"): "tensors"}
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """One read or write of the user's, before it is split."""
 
     method: Method[Any, Any]
@@ -43,13 +45,9 @@ class Request:
     def ref(self) -> Ref:
         return self.method.ref_in(self.packet.head)
 
-    @contextlib.contextmanager
-    def naming(self, shard_map: ShardMap) -> Iterator[None]:
-        """Puts the step and the resource in front of errors, as a server would."""
-        try:
-            yield
-        except TensorTableError as error:
-            raise in_step(self.number, error.about(shard_map.label)) from None
+    def name_in(self, error: TensorTableError, shard_map: ShardMap) -> TensorTableError:
+        """Puts the step and the resource in front of an error, as a server would."""
+        return in_step(self.number, error.about(shard_map.label))
 
 
 def read(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
@@ -70,8 +68,10 @@ def read(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
 def checked_gather(request: Request, shard_map: ShardMap) -> Gather:
     assert request.read
     shard_map.check_has_rows()
-    with request.naming(shard_map):
-        return gather_for(shard_map, request.read, request.method, request.packet)
+    try:
+        return gather_for(shard_map, request.read, _OPERATIONS[request.method], request.packet)
+    except TensorTableError as error:
+        raise request.name_in(error, shard_map) from None
 
 
 class _ShardRead(NamedTuple):
@@ -80,67 +80,71 @@ class _ShardRead(NamedTuple):
     number: int | None
     shard_map: ShardMap
     shard: int
-    method: Method[Any, Any]
-    packet: Packet[Any]
+    shape: ShardShape
+    encoded: Pieces
     parts: Parts
 
 
 def answer_all(attempt: Attempt, requests: Sequence[Request]) -> list[Parts]:
     """Runs one read on each of the attempt's resources, with as few calls as will do."""
-    reads = [(*each, checked_gather(*each)) for each in zip(requests, attempt.found, strict=True)]
-    by_read = [
-        [_ShardRead(request.number, shard_map, *each, []) for each in gather.requests]
-        for request, shard_map, gather in reads
+    reads: list[tuple[Request, ShardMap, Gather, list[Parts]]] = [
+        (*each, checked_gather(*each), []) for each in zip(requests, attempt.found, strict=True)
     ]
     by_node: dict[str, list[_ShardRead]] = {}
-    for asked in chain(*by_read):
-        node = attempt.address(asked.method.ref_in(asked.packet.head), asked.shard_map, asked.shard)
-        by_node.setdefault(node, []).append(asked)
-    attempt.run(
-        [_node_call(attempt, node, group) for node in by_node for group in _groups(by_node[node])]
-    )
-    answers = []
-    for (request, shard_map, gather), each in zip(reads, by_read, strict=True):
-        with request.naming(shard_map):
-            answers.append(gather.join([asked.parts for asked in each]))
-    return answers
+    for request, shard_map, (shape, shares, _), answers in reads:
+        for shard, arrays in shares:
+            node = attempt.choose(shard_map, shard)
+            ref = shard_map.encoded_ref(_REF_TAGS[shape.operation], shard, node, attempt.version)
+            answers.append([])
+            asked = _ShardRead(
+                request.number, shard_map, shard, shape, [ref, shape.encoded, *arrays], answers[-1]
+            )
+            by_node.setdefault(node, []).append(asked)
+    node_calls = []
+    for node, group in by_node.items():
+        # Sharding can take a batch past its limit of steps.
+        most = MAX_BATCH_STEPS if group[0].shape.operation.step_tag else 1
+        for start in range(0, len(group), most):
+            node_calls.append(_node_call(attempt.cluster, node, group[start : start + most]))
+    attempt.run(node_calls)
+    joined = []
+    for request, shard_map, gather, answers in reads:
+        try:
+            joined.append(gather.join(answers))
+        except TensorTableError as error:
+            raise request.name_in(error, shard_map) from None
+    return joined
 
 
-def _groups(asked: list[_ShardRead]) -> Iterator[list[_ShardRead]]:
-    """Splits a node's reads into calls, as sharding can take a batch past its limit of steps."""
-    most = MAX_BATCH_STEPS if asked[0].method in methods.STEP_FIELDS else 1
-    return (asked[start : start + most] for start in range(0, len(asked), most))
-
-
-def _node_call(attempt: Attempt, node: str, group: list[_ShardRead]) -> NodeCall:
+def _node_call(cluster: Cluster, node: str, group: list[_ShardRead]) -> NodeCall:
     """One call for these reads: a batch, unless there is only a single read."""
-    first = group[0]
-    if len(group) == 1 and first.number is None:
-        call = Call(first.method, [first.packet].copy, partial(_keep_parts, first))
+    named = group[0]
+    if len(group) == 1 and named.number is None:
+        method, encoded = named.shape.operation.method, named.encoded
+        reader = partial(_keep_parts, named)
     else:
-        steps = [
-            Packet(Step(number=it.number)).holding(methods.STEP_FIELDS[it.method], [it.packet])
-            for it in group
-        ]
-        batch = Packet(BatchRequest()).holding("steps", steps)
-        call = Call(methods.RUN_BATCH, [batch].copy, partial(_keep_steps, group))
-    # The shard to name, if the node is down, is one that no other node can stand in for.
-    scarcest = min(group, key=lambda asked: asked.shard_map.sharding.replicas)
-    return attempt.cluster.node_call(scarcest.shard_map, scarcest.shard, node, call)
+        method, encoded, reader = methods.RUN_BATCH, [], partial(_keep_steps, group)
+        for asked in group:
+            size = size_of(asked.encoded)
+            start = Step(number=asked.number).SerializeToString()
+            start += field_header(asked.shape.operation.step_tag, size)
+            encoded += field_header(_STEPS_TAG, len(start) + size), start, *asked.encoded
+        # The shard to name, if the node is down, is one that no other node can stand in for.
+        named = min(group, key=lambda asked: asked.shard_map.sharding.replicas)
+    call = Call(method, tuple, reader, encoded=encoded, reads=(None,))
+    return cluster.node_call(named.shard_map, named.shard, node, call)
 
 
-def _keep_parts(asked: _ShardRead, responses: Iterable[Packet[Any]]) -> None:
+def _keep_parts(asked: _ShardRead, responses: Iterable[memoryview]) -> None:
     """Keeps the parts of one shard's answer."""
     for response in responses:
-        asked.parts.append([array for name in _ANSWER_FIELDS for array in response.repeated(name)])
+        asked.parts.append(split_tensors(response, asked.shape.operation.answer_tags)[2])
 
 
-def _keep_steps(group: list[_ShardRead], responses: Iterable[Packet[BatchResponse]]) -> None:
+def _keep_steps(group: list[_ShardRead], responses: Iterable[memoryview]) -> None:
     """Keeps the parts of several shards' answers, which come in one batch."""
     for response in responses:
-        tensors = iter(response.repeated("tensors"))
-        for asked in (group[number] for number in response.head.steps):
-            head = asked.packet.head
-            width = len(getattr(head, "selected", ()) or asked.shard_map.spec.fields)
-            width += getattr(head, "with_mask", 0)
-            asked.parts.append(list(islice(tensors, width)))
+        rest, _, arrays = split_tensors(response, _BATCH_ANSWER_TAGS)
+        remaining = iter(arrays)
+        for number in BatchResponse.FromString(b"".join(rest)).steps:
+            group[number].parts.append(list(islice(remaining, group[number].shape.width)))

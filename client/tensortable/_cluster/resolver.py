@@ -22,6 +22,7 @@ from tensortable_core.sharding import SHARD_HASH_VERSION, Sharding
 from tensortable_core.shared_errors import fields_added, name_moved, not_initialized
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
+from tensortable_core.wire.fields import field_header
 from tensortable_core.wire.methods import Method, Request, Response
 from tensortable_core.wire.specs import spec_from_message
 
@@ -45,6 +46,7 @@ class ShardMap:
         self.sharding = Sharding(layout.shard_count, layout.replica_count)
         self.shards = [list(replicas.nodes) for replicas in layout.shards]
         self._ref = Ref(container=self.description.container, name=ref.name)
+        self._encoded_refs: dict[tuple[int, int, str], tuple[int | None, bytes]] = {}
         self.is_pinned = ref.HasField("pin")
         # A shard then refuses the layout once the table has gained fields. One that is still being
         # made has an empty Ref, and a load's shards do not have the table's specification yet.
@@ -87,6 +89,15 @@ class ShardMap:
         shard.uid, shard.number, shard.node = self.description.uid, number, node
         shard.version = max(self.layout.version, version or 0)
         shard.name_version = 0 if version is None else self.layout.name_version
+
+    def encoded_ref(self, field_tag: int, number: int, node: str, version: int | None) -> bytes:
+        """Such a Ref as a request's field. The latest for each replica is kept."""
+        kept = self._encoded_refs.get(key := (field_tag, number, node))
+        if kept is None or kept[0] != version:
+            self.address(ref := Ref(), number, node, version)
+            field = field_header(field_tag, ref.ByteSize()) + ref.SerializeToString()
+            kept = self._encoded_refs[key] = version, field
+        return kept[1]
 
 
 class Resolver:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from tensortable._cluster.resolver import ShardMap
 from tensortable_core.arrays import Array, Indices, concatenate
 from tensortable_core.kernels.words import take_rows
-from tensortable_core.sharding import positions_by_shard, shards_of_keys
+from tensortable_core.sharding import grouped_by_shard, shards_of_keys
 from tensortable_core.spec import Kind
 from tensortable_core.strings import Strings
 from tensortable_core.wire.codec import Packet
@@ -43,27 +44,38 @@ def split_keys(shard_map: ShardMap, keys: Array, *, for_all: bool = False) -> li
     else:
         assert not isinstance(keys, Strings)
         keys, shards = np.divmod(keys.astype(np.int64, copy=False), count)
-    shares = [
-        ShardKeys(shard, positions, take_rows(keys, positions))
-        for shard, positions in enumerate(positions_by_shard(shards, count))
-    ]
+    order, spans = grouped_by_shard(shards, count)
+    keys = take_rows(keys, order)
+    shares = [ShardKeys(shard, order[span], keys[span]) for shard, span in enumerate(spans)]
     return shares if for_all else [each for each in shares if len(each.positions)] or shares[:1]
 
 
-def in_order(positions: Sequence[Indices], parts: Sequence[Sequence[Array]]) -> Array:
+def in_order(positions: Sequence[Indices], parts: Sequence[Sequence[Any]]) -> Array:
     """One array, from each shard's parts and the positions of their rows."""
-    counts = [sum(map(len, each)) for each in parts]
-    if counts != list(map(len, positions)):
-        raise malformed("a shard's answer does not have the rows asked for")
+    total = 0
+    for places, each in zip(positions, parts, strict=True):
+        if sum(map(len, each)) != len(places):
+            raise malformed("a shard's answer does not have the rows asked for")
+        total += len(places)
     first = parts[0][0]
     if isinstance(first, Strings):
-        sources = np.empty(sum(counts), np.int64)
-        sources[np.concatenate(positions)] = np.arange(len(sources))
+        sources = np.empty(total, np.int64)
+        sources[np.concatenate(positions)] = np.arange(total)
         return take_rows(concatenate([part for each in parts for part in each]), sources)
-    merged = np.empty((sum(counts), *first.shape[1:]), first.dtype)
+    merged = np.empty((total, *first.shape[1:]), first.dtype)
+    if not merged.size:
+        return merged
+    # numpy moves a row that is one element faster, and needs no aligned copy of it.
+    row = _opaque(merged.nbytes // total)
+    rows = np.ndarray(total, row, merged)
     for places, each in zip(positions, parts, strict=True):
         start = 0
         for part in each:
-            merged[places[start : start + len(part)]] = part
+            rows.put(places[start : start + len(part)], np.ndarray(len(part), row, part))
             start += len(part)
     return merged
+
+
+@lru_cache(maxsize=256)
+def _opaque(nbytes: int) -> np.dtype[Any]:
+    return np.dtype((np.void, nbytes))

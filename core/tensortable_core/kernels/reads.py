@@ -210,6 +210,8 @@ class Find(KeyRead):
                 self._per_key.append((field, array))
             if isinstance(array, Strings):
                 self.default_bytes += array.data.size * field.width // (array.size or 1)
+        # Whether a missing key's row, or its error, depends on its place among the keys.
+        self.needs_positions = self.requires_keys or bool(self._per_key)
         self._has_default_text = any(isinstance(a, Strings) and a.data.size for a in self._defaults)
 
     def check(self, keys: Array, size: int) -> None:

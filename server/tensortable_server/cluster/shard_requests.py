@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain
+from functools import cache, partial
 from typing import Any
 
 from tensortable_core.arrays import Array, dtype_of, flatten, row_spans, show_element
@@ -27,6 +25,7 @@ from tensortable_server.cluster.shards import ShardCatalog
 
 # A shard's number, the count of shards, and keys that were sent to it.
 _Sent = tuple[int, int, Array]
+_Target = tuple[Ref | Destination, Shard]
 
 
 @dataclass(frozen=True)
@@ -40,49 +39,61 @@ class ShardInterceptor:
     async def __call__(
         self, method: Method[Any, Any], first: Packet[Any], request: Packet[Any]
     ) -> None:
-        steps = request.children.get("steps")
         # Only the first message of an upload names its shard.
-        named = [(step, step.head) for step in steps] if steps else [(request, first.head)]
-        targets = [_targets_in(head) for _, head in named]
+        named = [(request, _targets_in(first.head))]
+        if steps := request.children.get("steps"):
+            named = [(step, _targets_in(step.head)) for step in steps]
         if request is first:
-            version, needs_lease = 0, False
-            for target in chain.from_iterable(targets):
-                shard = target.shard
-                version = max(version, shard.version)
-                needs_lease = needs_lease or (shard.name_version and not target.HasField("pin"))
-            # The client may have heard of a change before this node has.
-            await self.etcd_catalog.wait_for(version)
-            if needs_lease:
-                await self.name_lease.wait_until_held()
-            for target in chain.from_iterable(targets):
-                await self.catalog.catch_up_on_fields(target.shard)
+            await self._catch_up([target for _, targets in named for target in targets])
         sent: list[_Sent] = []
-        for (part, _), its_targets in zip(named, targets, strict=True):
-            sent += self._keys_sent(part, its_targets)
+        for part, targets in named:
+            sent += self._keys_sent(part, targets)
         if sent:
-            await work.run(sum(keys.nbytes for _, _, keys in sent), partial(_check_keys, sent))
+            await work.run(sum([keys.nbytes for _, _, keys in sent]), partial(_check_keys, sent))
 
-    def _keys_sent(self, request: Packet[Any], targets: list[Any]) -> Iterator[_Sent]:
-        """Yields a request's table keys, and fills in where a find's OOV buckets start."""
-        head, records = request.head, self.etcd_catalog.view.resources
+    async def _catch_up(self, targets: list[_Target]) -> None:
+        """Waits for any change that the client has heard of before this node."""
+        version, needs_lease = 0, False
+        for target, shard in targets:
+            version = max(version, shard.version)
+            needs_lease = needs_lease or bool(shard.name_version and not target.HasField("pin"))
+        await self.etcd_catalog.wait_for(version)
+        if needs_lease:
+            await self.name_lease.wait_until_held()
+        for _, shard in targets:
+            await self.catalog.catch_up_on_fields(shard)
+
+    def _keys_sent(self, request: Packet[Any], targets: list[_Target]) -> list[_Sent]:
+        """Returns a request's table keys, and fills in where a find's OOV buckets start."""
+        head, records, sent = request.head, self.etcd_catalog.view.resources, []
         # A handler refuses a shard that the view does not have.
-        known = [(it.shard, record) for it in targets if (record := records.get(it.shard.uid))]
-        if isinstance(head, CopyRequest | CommitLoadRequest):
+        known = [(shard, record) for _, shard in targets if (record := records.get(shard.uid))]
+        if len(known) > 1 and isinstance(head, CopyRequest | CommitLoadRequest):
             _check_copy(known)
         for shard, record in known:
-            if isinstance(head, FindRequest) and head.oov_buckets and not head.oov_range.count:
+            if type(head) is FindRequest and head.oov_buckets and not head.oov_range.count:
                 # Calls may share a head, so it is copied.
                 request.head = deepcopy(head)
                 request.head.oov_range.CopyFrom(IdRange(start=record.size, count=head.oov_buckets))
-            if record.shard_count > 1 and record.spec.kind == KIND_TABLE:
+            if (count := record.shard_count) > 1 and (spec := record.spec).kind == KIND_TABLE:
                 for keys in request.repeated("keys"):
-                    if dtype_of(keys).number == record.spec.key_dtype:
-                        yield shard.number, record.shard_count, flatten(keys)
+                    if dtype_of(keys).number == spec.key_dtype:
+                        sent.append((shard.number, count, flatten(keys)))
+        return sent
 
 
-def _targets_in(head: Any) -> list[Any]:
-    """Returns a request's Refs and Destinations."""
-    return [value for _, value in head.ListFields() if isinstance(value, (Ref, Destination))]
+def _targets_in(head: Any) -> list[_Target]:
+    """Returns a request's Refs and Destinations, each with its shard."""
+    request_type: Any = type(head)
+    names = _target_fields(request_type)
+    return [(it := getattr(head, name), it.shard) for name in names if head.HasField(name)]
+
+
+@cache
+def _target_fields(request_type: Any) -> list[str]:
+    empty = request_type()
+    names = request_type.DESCRIPTOR.fields_by_name
+    return [name for name in names if isinstance(getattr(empty, name), Ref | Destination)]
 
 
 def _check_copy(known: list[tuple[Shard, ResourceRecord]]) -> None:
@@ -96,11 +107,12 @@ def _check_copy(known: list[tuple[Shard, ResourceRecord]]) -> None:
 def _check_keys(sent: list[_Sent]) -> None:
     """Refuses a key that belongs to another shard."""
     for number, count, keys in sent:
-        for span in row_spans([keys], MIB):
-            owners = shards_of_keys(keys[span], count)
+        runs = [keys] if keys.nbytes <= MIB else (keys[span] for span in row_spans([keys], MIB))
+        for run in runs:
+            owners = shards_of_keys(run, count)
             if len(foreign := (owners != number).nonzero()[0]):
                 raise InvalidArgumentError(
-                    f"the key {show_element(keys[span], int(foreign[0]))} belongs to shard "
+                    f"the key {show_element(run, int(foreign[0]))} belongs to shard "
                     f"{owners[foreign[0]]} of {count}, and was sent to shard {number}",
                     Reason.WRONG_SHARD,
                 )

@@ -91,13 +91,11 @@ class ShardCatalog(Catalog):
     async def catch_up_on_fields(self, shard: Shard) -> None:
         """Gives this node's shard any fields that the catalog has added to its table."""
         record = self._view.resources.get(shard.uid)
-        table = self.local(record, shard.number) if record else None
-        if (
-            record
-            and table
-            and not table.unusable
-            and len(table.spec.fields) < len(record.spec.fields)
-        ):
+        # A table starts with a field, so one that has gained any has several.
+        if record is None or (count := len(record.spec.fields)) < 2:
+            return
+        table = self.local(record, shard.number)
+        if table and not table.unusable and len(table.spec.fields) < count:
             with table.held():
                 fields = spec_from_message(record.spec).fields[len(table.spec.fields) :]
                 await work.uncancellable(self.add_fields(table, fields))
@@ -129,7 +127,7 @@ class ShardCatalog(Catalog):
         record = self._view.resources.get(shard.uid)
         if (
             record is None
-            or record.container != checked_container(container)
+            or (record.container != container and record.container != checked_container(container))
             or shard.number >= len(record.shards)
             or self.node_id not in record.shards[shard.number].nodes
         ):

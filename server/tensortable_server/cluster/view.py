@@ -168,6 +168,10 @@ class View:
             if self.resources[link.uid].container != checked_container(ref.container):
                 raise pin_is_elsewhere(ref.container)
             return link
+        # A name that is found is valid, so most calls need no check of their spelling.
+        named = self.link_of(ref.container, ref.name)
+        if named is not None and ref.uid in ("", named.uid):
+            return named
         container = checked_container(ref.container)
         if ref.uid and not ref.name:
             record = self.resources.get(ref.uid)

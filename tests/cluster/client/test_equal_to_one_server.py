@@ -76,6 +76,19 @@ def test_writes_and_finds(compare, dtype):
     compare(scenario)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "bfloat16", "float64"])
+@pytest.mark.parametrize("shape", [(), (3, 5)])
+def test_rows_of_any_size_are_put_back_in_order(compare, dtype, shape):
+    def scenario(client, shards, rng, _):
+        table = client.create_table(
+            "t", key_dtype="int64", value_dtype=dtype, value_shape=shape, shards=shards
+        )
+        table.insert(np.arange(50), rng.integers(2, size=(50, *shape)).astype(bool))
+        yield table.find(rng.integers(50, size=200)).view(np.uint8)
+
+    compare(scenario)
+
+
 def test_records_and_strings(compare):
     def scenario(client, shards, rng, _):
         fields = {"city": "str", "taste": ("float16", (2,)), "tags": ("bytes", (2,))}

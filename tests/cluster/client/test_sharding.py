@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tensortable_core.dtypes import DType
-from tensortable_core.sharding import SHARD_HASH_VERSION, positions_by_shard, shards_of_keys
+from tensortable_core.sharding import SHARD_HASH_VERSION, grouped_by_shard, shards_of_keys
 from tensortable_core.strings import Strings
 
 TEXTS = [b"", b"\0", b"a", b"a\0", b"1234567", b"12345678", b"123456789", b"long" * 20, b"x" * 5000]
@@ -47,7 +47,8 @@ def test_shards_are_within_a_twentieth_of_even(stride):
 
 def test_each_of_the_most_shards_gets_its_keys_in_their_order():
     shards = shards_of_keys(np.arange(5000), 256)
-    for shard, positions in enumerate(positions_by_shard(shards, 256)):
+    order, spans = grouped_by_shard(shards, 256)
+    for shard, positions in enumerate(order[span] for span in spans):
         assert positions.tolist() == np.flatnonzero(shards == shard).tolist()
 
 
