@@ -38,7 +38,7 @@ def through_nginx(server, container, tmp_path):
         )
         with subprocess.Popen(["nginx", "-e", tmp_path / "log", "-c", settings]) as nginx:
             try:
-                with tt.connect(address, container=container) as client:
+                with tt.connect(address, container=container, transport="grpc") as client:
                     yield client.open_table("t")
             finally:
                 nginx.kill()
