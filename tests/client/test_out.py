@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 import tensortable as tt
 
@@ -48,6 +49,15 @@ def test_it_may_be_some_columns_of_a_wider_array(embedding):
     assert np.count_nonzero(features) == 6 * 16
 
 
+@pytest.mark.parametrize(
+    "view", [np.transpose, lambda it: it.T[::-1, ::-1]], ids=["by column", "reversed"]
+)
+def test_it_may_be_in_any_order(embedding, view):
+    out = view(np.zeros((16, 3), np.float32))
+    embedding.lookup(IDS[0], out=out)
+    assert np.array_equal(out, MATRIX[IDS[0]])
+
+
 def test_it_may_be_a_tensor(embedding):
     torch = pytest.importorskip("torch")
     out = torch.empty(2, 3, 16, pin_memory=torch.cuda.is_available())
@@ -65,6 +75,8 @@ def test_it_may_be_a_tensor(embedding):
         (np.zeros((6, 16), "f4"), r"the shape \(2, 3, 16\)"),
         (np.zeros((2, 4, 16), "f4")[:, :3], "evenly spaced"),
         (np.broadcast_to(np.float32(0), (2, 3, 16)), "writable"),
+        (as_strided(np.zeros(96, "f4"), (2, 3, 16), (0, 0, 4)), "broadcast"),
+        (as_strided(np.zeros(96, "f4"), (2, 3, 16), (96, 32, 4)), "overlapping"),
         (np.zeros((2, 3, 16)).tolist(), "a numpy array"),
     ],
 )

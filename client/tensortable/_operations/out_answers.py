@@ -68,11 +68,22 @@ def _writable(out: Any) -> Numbers:
     if not (isinstance(out, np.ndarray) or is_tensor(out)):
         raise bad_argument("out", "a numpy array or a torch tensor", out)
     array = as_numpy(out, "out")
-    is_repeated = any(
-        not stride and size > 1 for stride, size in zip(array.strides, array.shape, strict=True)
-    )
-    if not array.flags.writeable or (array.size and is_repeated):
-        raise InvalidArgumentError("out must be writable, and not broadcast", Reason.BAD_ARGUMENT)
+    if not array.flags.writeable or _may_overlap_itself(array):
+        raise InvalidArgumentError(
+            "out must be writable, and not broadcast or overlapping", Reason.BAD_ARGUMENT
+        )
     if getattr(out, "requires_grad", False):
         raise InvalidArgumentError("out must not require a gradient", Reason.BAD_ARGUMENT)
     return array
+
+
+def _may_overlap_itself(array: Numbers) -> bool:
+    """Whether a step along some axis is shorter than all that the finer axes span."""
+    if array.flags.c_contiguous:
+        return False
+    span = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < span:
+            return True
+        span += stride * (size - 1)
+    return False
