@@ -4,6 +4,7 @@ import asyncio
 import copy
 import inspect
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -157,6 +158,32 @@ def test_a_waiting_call_leaves_the_loop_free_and_can_be_cancelled(run, proxy):
             await waiting
         proxy.replies.open()
         assert await table.find(2) == 20
+
+    run(scenario)
+
+
+def test_a_task_cancelled_again_and_again_ends_only_after_its_call(run):
+    """That is how anyio cancels."""
+    has_begun, may_go_on = threading.Event(), threading.Event()
+
+    class SlowKeys:
+        def __array__(self, *_, **__):
+            has_begun.set()
+            may_go_on.wait(PATIENCE)
+            return np.array([1])
+
+    async def scenario(_, table):
+        writing = asyncio.create_task(table.insert(SlowKeys(), [11]))
+        await asyncio.to_thread(has_begun.wait, PATIENCE)
+        for _ in range(10):
+            writing.cancel()
+            await asyncio.sleep(0)
+        has_ended_early = writing.done()
+        may_go_on.set()
+        with pytest.raises(asyncio.CancelledError):
+            await writing
+        assert not has_ended_early
+        assert await table.find(1) == 10
 
     run(scenario)
 

@@ -85,8 +85,10 @@ async def _result_of(running: Future[T], cancellation: Cancellation) -> T:
     except asyncio.CancelledError:
         running.cancel()
         cancellation.cancel()
-        # Or the job could still be reading arrays that the caller goes on to change.
-        await done.wait()
+        # Or the job could still be using the caller's arrays. anyio cancels again at each await.
+        while not done.is_set():
+            with contextlib.suppress(asyncio.CancelledError):
+                await done.wait()
         raise
     return running.result()
 
