@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hmac
-import math
 import select
 import socket
 import threading
@@ -21,9 +20,11 @@ from tensortable_core.pem import ssl_context
 from tensortable_core.proto.tunnel_pb2 import DirectOffer
 from tensortable_core.wire.frames import FrameSocket
 
-# A connection gets this long, and a few times what the gRPC stream took to open.
+# A call waits this long for a connection, and a few times what the gRPC stream took to open.
 _CONNECT_SECONDS = {"auto": 0.5, "direct": 2.0}
 _GRPC_OPENINGS = 4
+# Each step of a connection that no call waits for any more gets at least this long.
+_STEP_SECONDS = 5.0
 # How long an address that did not answer is passed over, so that a firewall costs one wait.
 _AVOID_SECONDS = 600.0
 # How soon the wait for a connection notices a cancellation.
@@ -41,51 +42,101 @@ class NoDirectError(Exception):
 
 
 class Connector:
-    """Makes one client's direct connections, and remembers the addresses that never answered."""
+    """Starts one client's direct connections, and remembers the addresses that never answered."""
 
     def __init__(self) -> None:
         self._avoided_until: dict[str, float] = {}
 
-    def connect(
-        self, endpoint: Endpoint, offered: bytes | None, deadline: Deadline, grpc_seconds: float
-    ) -> tuple[SocketStream, str]:
-        """Returns a stream that is ready for calls, and its address, or raises NoDirectError."""
+    def dial(self, endpoint: Endpoint, offered: bytes | None, grpc_seconds: float) -> Dial:
+        """Starts to take up an offer, or raises NoDirectError."""
         if offered is None:
             raise NoDirectError("the server does not offer it")
         offer = DirectOffer.FromString(offered)
         address = address_to_dial(offer.address, endpoint.address)
         _check_usable(endpoint, offer, address)
-        silent = NoDirectError(f"{quoted(address)} did not answer in time", may_pass=True)
-        if time.monotonic() < self._avoided_until.get(address, -math.inf):
-            raise silent
+        if endpoint.transport == "auto" and time.monotonic() < self._avoided_until.get(address, 0):
+            raise NoDirectError(_silence_of(address))
         seconds = _CONNECT_SECONDS[endpoint.transport] + _GRPC_OPENINGS * grpc_seconds
-        # Half of the time is left for the call itself, over gRPC.
-        limit = deadline.within(min(seconds, (deadline.at - time.monotonic()) / 2))
-        # On a thread, because nothing can cut short the lookup of a name.
-        dialling: Future[SocketStream] = Future()
-        arguments = dialling, endpoint, offer, address, seconds
-        threading.Thread(target=_dial, args=arguments, name="tensortable-dial", daemon=True).start()
+        return Dial(self, endpoint, offer, address, seconds)
+
+    def note_silence(self, address: str) -> None:
+        # No firewall stands before a unix socket.
+        if not is_unix(address):
+            self._avoided_until[address] = time.monotonic() + _AVOID_SECONDS
+
+    def note_answer(self, address: str) -> None:
+        self._avoided_until.pop(address, None)
+
+
+class Dial:
+    """A direct connection that a thread is making. It goes on after a call has stopped waiting."""
+
+    def __init__(
+        self,
+        connector: Connector,
+        endpoint: Endpoint,
+        offer: DirectOffer,
+        address: str,
+        seconds: float,
+    ) -> None:
+        self._connector, self.address, self._seconds = connector, address, seconds
+        # The stream, or why there is none.
+        self._outcome: Future[SocketStream | str] = Future()
+        threading.Thread(
+            target=self._run, args=(endpoint, offer), name="tensortable-dial", daemon=True
+        ).start()
+
+    @property
+    def is_done(self) -> bool:
+        return self._outcome.done()
+
+    def wait(self, deadline: Deadline) -> None:
+        """Waits until it is done, the deadline passes, or the address counts as silent."""
+        limit = deadline.within(self._seconds)
+        while not (self.is_done or limit.has_passed):
+            wait([self._outcome], min(_NAP_SECONDS, limit.at - time.monotonic()))
+        # A call's own short timeout says nothing of the address.
+        if not (self.is_done or deadline.has_passed):
+            self._connector.note_silence(self.address)
+
+    def stream(self) -> SocketStream:
+        """The stream, which is ready for calls. Raises NoDirectError if there is none so far."""
+        outcome = self._outcome.result() if self.is_done else _silence_of(self.address)
+        if isinstance(outcome, str):
+            raise NoDirectError(outcome, may_pass=True)
+        return outcome
+
+    def abandon(self) -> None:
+        """Closes the connection, now or once it is made."""
+        self._outcome.add_done_callback(_close_outcome)
+
+    def _run(self, endpoint: Endpoint, offer: DirectOffer) -> None:
+        address = self.address
+        outcome: SocketStream | str
         try:
-            while not (dialling.done() or limit.has_passed):
-                wait([dialling], min(_NAP_SECONDS, limit.at - time.monotonic()))
-        finally:
-            is_abandoned = dialling.cancel()
-        try:
-            if is_abandoned:
-                raise TimeoutError
-            return dialling.result(), address
+            outcome = _connect(endpoint, offer, address, max(self._seconds, _STEP_SECONDS))
+            self._connector.note_answer(address)
         except TimeoutError:
-            if endpoint.transport == "auto" and not (is_unix(address) or deadline.is_cancelled):
-                self._avoided_until[address] = time.monotonic() + _AVOID_SECONDS
-            raise silent from None
+            outcome = _silence_of(address)
+            self._connector.note_silence(address)
         except (OSError, ValueError, TensorTableError) as error:
-            cause = f"{quoted(address)}: {getattr(error, 'strerror', None) or error}"
+            outcome = f"{quoted(address)}: {getattr(error, 'strerror', None) or error}"
             if is_unix(address) and isinstance(error, ConnectionRefusedError | FileNotFoundError):
-                cause = "the server offers it only on its own host; serve with --direct-listen"
-            raise NoDirectError(cause, may_pass=True) from None
-        finally:
-            # An error's frames lead back to these, and the cycle would keep the caller's arrays.
-            del dialling, arguments
+                outcome = (
+                    f"the server offers it only on its own host, at {quoted(address)}; "
+                    "serve with --direct-listen HOST:PORT"
+                )
+        self._outcome.set_result(outcome)
+
+
+def _close_outcome(done: Future[SocketStream | str]) -> None:
+    if isinstance(stream := done.result(), SocketStream):
+        stream.cancel()
+        stream.finish()
+
+
+def _silence_of(address: str) -> str:
+    return f"{quoted(address)} did not answer in time"
 
 
 def address_to_dial(offered: str, dialled: str) -> str:
@@ -111,32 +162,20 @@ def _check_usable(endpoint: Endpoint, offer: DirectOffer, address: str) -> None:
         )
 
 
-def _dial(
-    result: Future[SocketStream],
-    endpoint: Endpoint,
-    offer: DirectOffer,
-    address: str,
-    seconds: float,
-) -> None:
-    """Connects and exchanges the proofs. If nobody wants the stream by then, it is closed."""
+def _connect(endpoint: Endpoint, offer: DirectOffer, address: str, seconds: float) -> SocketStream:
+    """Connects and exchanges the proofs. Each step may take `seconds`."""
     with ExitStack() as opened:
-        try:
-            connection = _connected(endpoint, address, seconds, opened)
-            _send(connection, offer.ticket)
-            _expect(connection, offer.server_proof)
-            _send(connection, offer.client_proof)
-            _expect(connection, b"")
-            stream = SocketStream(FrameSocket(connection))
-        except Exception as error:
-            if result.set_running_or_notify_cancel():
-                result.set_exception(error.with_traceback(None))
-        else:
-            if result.set_running_or_notify_cancel():
-                opened.pop_all()
-                result.set_result(stream)
+        connection = _open_socket(endpoint, address, seconds, opened)
+        _send(connection, offer.ticket)
+        _expect(connection, offer.server_proof)
+        _send(connection, offer.client_proof)
+        _expect(connection, b"")
+        stream = SocketStream(FrameSocket(connection))
+        opened.pop_all()
+    return stream
 
 
-def _connected(
+def _open_socket(
     endpoint: Endpoint, address: str, seconds: float, opened: ExitStack
 ) -> socket.socket:
     if is_unix(address):

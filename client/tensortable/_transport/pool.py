@@ -135,6 +135,7 @@ class TunnelPool:
         self.check_open()
         connector = None if call.method in _ALWAYS_ON_GRPC else self._connector
         while tunnel := self._pop_idle((node, connector is not None)):
+            tunnel.go_direct_if_dialled()
             if tunnel.seems_alive:
                 return tunnel
             self.discard(tunnel)

@@ -139,3 +139,5 @@ class SocketStream:
     def finish(self) -> None:
         with self._closing:
             self._frames.socket.close()
+            # So receive() fails at once, and never waits on a descriptor that is now another's.
+            self._frames.has_more = True

@@ -13,7 +13,7 @@ from dataclasses import replace
 import grpc
 
 from tensortable._transport.deadlines import Deadline, watchdog
-from tensortable._transport.direct import Connector, NoDirectError
+from tensortable._transport.direct import Connector, Dial, NoDirectError
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.grpc_streams import open_stream
 from tensortable._transport.handshakes import tls_fault
@@ -80,6 +80,8 @@ class Tunnel:
         # Tunnels of one kind can stand in for each other.
         self.kind = node, connector is not None
         self.direct: SocketStream | None = None
+        # A direct connection that has been asked for, and not yet taken into use.
+        self._dial: Dial | None = None
         self.idle_since = 0.0
         endpoint = replace(endpoint, address=node) if node else endpoint
         self._address = endpoint.address
@@ -171,27 +173,51 @@ class Tunnel:
             raise not_a_cluster("a list of addresses").about(f"the server at {self._address}")
         if self._connector is None:
             self.transport = TransportInfo(self._address, "grpc", self._address, "it was asked for")
-        else:
-            self._go_direct(
-                self._connector, dict(greeting).get(methods.OFFER_METADATA_KEY), deadline
-            )
-
-    def _go_direct(self, connector: Connector, offer: bytes | None, deadline: Deadline) -> None:
-        """Replaces the gRPC stream with a direct connection, or records why it cannot."""
+            return
+        offer = dict(greeting).get(methods.OFFER_METADATA_KEY)
+        now = time.monotonic()
+        if self._endpoint.transport == "auto":
+            # Half of the time is left for the call itself, over gRPC.
+            deadline = deadline.within((deadline.at - now) / 2)
         try:
-            seconds = time.monotonic() - self._made_at
-            self.direct, address = connector.connect(self._endpoint, offer, deadline, seconds)
+            self._dial = self._connector.dial(self._endpoint, offer, now - self._made_at)
         except NoDirectError as error:
-            cause = f"the direct transport cannot be used: {error}"
-            if self._endpoint.transport == "auto":
-                self.transport = TransportInfo(self._address, "grpc", self._address, cause)
-                return
-            if error.may_pass:
-                raise TunnelError(cause, was_open=False, may_last=True) from None
+            self._stay_on_grpc(error)
+        else:
+            self._dial.wait(deadline)
+            self._go_direct(self._dial)
+
+    def go_direct_if_dialled(self) -> None:
+        """Between calls, moves to a direct connection that came too late for an earlier call."""
+        if self._dial and self._dial.is_done:
+            with self._busy:
+                if self._dial:
+                    self._go_direct(self._dial)
+
+    def _stay_on_grpc(self, error: NoDirectError) -> None:
+        """Records why calls take gRPC, or raises if they must not."""
+        cause = f"the direct transport cannot be used: {error}"
+        if self._endpoint.transport == "auto":
+            self.transport = TransportInfo(self._address, "grpc", self._address, cause)
+        elif error.may_pass:
+            raise TunnelError(cause, was_open=False, may_last=True) from None
+        else:
             message = f"the server at {self._address}: {cause}"
             raise FailedPreconditionError(message, Reason.NO_DIRECT_TRANSPORT) from None
-        self._stream = self.direct
-        self.transport = TransportInfo(self._address, "direct", address, "the server offers it")
+
+    def _go_direct(self, dial: Dial) -> None:
+        """Replaces the gRPC stream with the direct connection, if that has been made."""
+        if dial.is_done:
+            self._dial = None
+        try:
+            self._stream = self.direct = dial.stream()
+        except NoDirectError as error:
+            self._stay_on_grpc(error)
+            return
+        self._dial = None
+        self.transport = TransportInfo(
+            self._address, "direct", dial.address, "the server offers it"
+        )
         self._grpc_stream.cancel()
         self._grpc_stream.finish()
         self._channel.close()
@@ -279,6 +305,9 @@ class Tunnel:
         if self._busy.acquire(timeout=_LONGEST_CLOSE_SECONDS):
             try:
                 self._stream.finish()
+                if self._dial:
+                    self._dial.abandon()
+                    self._dial = None
                 if not self.direct:
                     self._channel.close()
             finally:

@@ -139,6 +139,9 @@ def _private_address() -> str:
 
 def _listening_socket(address: str) -> tuple[socket.socket, str]:
     """Listens on an address, and returns the socket with the address that it got."""
+    if address.startswith("unix:"):
+        # Clients have working directories of their own.
+        address = f"unix:{Path(socket_path(address)).absolute()}"
     if is_taken(address):
         raise cannot_listen(address, "it is in use")
     try:
@@ -146,9 +149,7 @@ def _listening_socket(address: str) -> tuple[socket.socket, str]:
             if address.startswith("unix:") and (left := Path(socket_path(address))).is_socket():
                 left.unlink()
             listener = socket.create_server(
-                socket_path(address),
-                family=socket.AF_UNIX,
-                backlog=_BACKLOG,
+                socket_path(address), family=socket.AF_UNIX, backlog=_BACKLOG
             )
         else:
             host, port = host_and_port(address)

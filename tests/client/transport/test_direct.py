@@ -1,5 +1,6 @@
 """Which transport a client takes, and what it says of that."""
 
+import fcntl
 import pickle
 import socket
 import threading
@@ -9,6 +10,8 @@ import pytest
 
 import tensortable as tt
 from tensortable._transport import direct
+from tensortable._transport.streams import SocketStream
+from tensortable_core.wire.frames import FrameSocket
 from tensortable_server import Server
 from tests.support.processes import wait_until
 from tests.support.proxy import dead_address
@@ -66,6 +69,14 @@ def test_it_is_offered_on_a_socket_file_which_goes_with_the_server(tmp_path_fact
     assert not path.exists()
 
 
+def test_a_relative_socket_file_is_found_from_any_directory(tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(folder := tmp_path_factory.mktemp("s"))
+    with Server(direct_listen="unix:direct") as server:
+        monkeypatch.chdir(folder.parent)
+        assert transport_of(server).address == f"unix:{folder}/direct"
+    assert not (folder / "direct").exists()
+
+
 def test_an_unspecified_host_means_the_one_that_was_dialled():
     with dead_address() as free:
         port = free.rpartition(":")[2]
@@ -118,15 +129,15 @@ def test_another_server_on_the_port_gets_no_call():
 
 
 def test_rows_never_leave_the_host_in_the_clear_unasked(monkeypatch):
-    monkeypatch.setattr(direct, "_dial", lambda *_: pytest.fail("it dialled"))
+    monkeypatch.setattr(direct, "_connect", lambda *_: pytest.fail("it dialled"))
     with Server(direct_listen=TCP, direct_advertise="elsewhere.invalid:1") as server:
         assert_falls_back(server, "in the clear", tt.FailedPreconditionError)
 
 
 def test_a_silent_port_is_waited_for_once(monkeypatch):
     monkeypatch.setattr(direct, "_CONNECT_SECONDS", {"auto": 0.05, "direct": 0.05})
-    dialled, dial = [], direct._dial
-    monkeypatch.setattr(direct, "_dial", lambda *given: dialled.append(1) or dial(*given))
+    dialled, dial = [], direct._connect
+    monkeypatch.setattr(direct, "_connect", lambda *given: dialled.append(1) or dial(*given))
     with (
         dead_address(listening=True) as silent,
         Server(direct_listen=TCP, direct_advertise=silent) as server,
@@ -138,6 +149,55 @@ def test_a_silent_port_is_waited_for_once(monkeypatch):
             server.start()
         assert len(dialled) == 1
         assert_falls_back(server, "did not answer in time")
+
+
+@pytest.fixture
+def may_connect(monkeypatch):
+    """An event that each direct connection waits for."""
+    event, connect = threading.Event(), direct._connect
+    monkeypatch.setattr(direct, "_connect", lambda *given: event.wait() and connect(*given))
+    yield event
+    event.set()
+
+
+@pytest.mark.parametrize(("patience", "timeout"), [(600, 1), (0, None)])
+def test_a_connection_that_comes_late_takes_the_later_calls(
+    monkeypatch, may_connect, patience, timeout
+):
+    monkeypatch.setitem(direct._CONNECT_SECONDS, "auto", patience)
+    with Server(direct_listen=TCP) as server, tt.connect(server.address, transport="auto") as it:
+        assert it.transports(timeout=timeout)[0].name == "grpc"
+        table = it.create_table("t", key_dtype="int64", value_dtype="int64")
+        table.insert(1, 2)
+        may_connect.set()
+        wait_until(lambda: it.transports()[0].name == "direct")
+        assert table.find(1) == 2
+        wait_until(lambda: server._service._tunnel.open == {"grpc": 0, "direct": 1})
+        # Nor is the address passed over.
+        server.stop()
+        server.start()
+        wait_until(lambda: it.transports()[0].name == "direct")
+
+
+def test_a_connection_that_came_late_is_closed_with_its_client(monkeypatch, may_connect):
+    monkeypatch.setitem(direct._CONNECT_SECONDS, "auto", 0)
+    with Server() as server:
+        tunnels = server._service._tunnel.open
+        with tt.connect(server.address, transport="auto") as client:
+            assert client.transports()[0].name == "grpc"
+            may_connect.set()
+            wait_until(lambda: tunnels["direct"] == 1)
+        wait_until(lambda: tunnels.total() == 0)
+
+
+def test_a_stream_closed_between_send_and_receive_does_not_wait_on_its_old_descriptor(background):
+    (ours, theirs), (silent, other) = socket.socketpair(), socket.socketpair()
+    with theirs, silent, other:
+        stream, descriptor = SocketStream(FrameSocket(ours)), ours.fileno()
+        stream.cancel()
+        stream.finish()
+        with socket.socket(fileno=fcntl.fcntl(silent, fcntl.F_DUPFD, descriptor)):
+            assert background(stream.receive).result(30) is None
 
 
 def test_a_stranger_on_the_port_learns_only_a_ticket(tmp_path):
@@ -168,6 +228,7 @@ def test_a_stranger_on_the_port_learns_only_a_ticket(tmp_path):
         ({"direct_listen": TCP, "direct": False}, tt.InvalidArgumentError, "turned off"),
         ({"direct_advertise": "a:1"}, tt.InvalidArgumentError, "needs direct_listen"),
         ({"direct_listen": TCP, "direct_advertise": TCP}, tt.InvalidArgumentError, "not 0"),
+        ({"address": "unix:s", "direct_listen": "unix:s"}, tt.InvalidArgumentError, "its own"),
         ({"direct": "0"}, tt.InvalidArgumentError, "True or False"),
     ],
 )
