@@ -165,6 +165,11 @@ def children_of(type_: ColumnType) -> tuple[ColumnType, ...]:
     return (type_.item,) if isinstance(type_, FixedList | List) else ()
 
 
+def types_within(type_: ColumnType) -> list[ColumnType]:
+    """The type, and those inside it at any depth."""
+    return [type_, *(each for child in children_of(type_) for each in types_within(child))]
+
+
 def element_of(type_: ColumnType) -> ColumnType:
     """The type inside any lists, of fixed size or not."""
     return element_of(type_.item) if isinstance(type_, FixedList | List) else type_

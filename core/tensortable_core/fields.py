@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -109,3 +110,10 @@ def check_dtype(array: Array, expected: DType, what: str) -> None:
         raise InvalidArgumentError(
             f"{what} must be {expected}; got {dtype_of(array)}", Reason.BAD_DTYPE
         )
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """The name, with underscores before it until it is not taken."""
+    while name in taken:
+        name = f"_{name}"
+    return name

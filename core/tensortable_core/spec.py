@@ -376,6 +376,11 @@ class Spec:
                 raise InvalidArgumentError(
                     f"a new field must hold nulls; got {field}", Reason.BAD_DTYPE
                 )
+            if field.name in self.key_names and field.name not in known:
+                raise InvalidArgumentError(
+                    f"{quoted(field.name)} cannot be both a key column and a field",
+                    Reason.BAD_ARGUMENT,
+                )
             if (found := known.setdefault(field.name, field)).value_type != field.type:
                 raise InvalidArgumentError(
                     f"it has the field {found} already, so it cannot add {field}", Reason.BAD_DTYPE

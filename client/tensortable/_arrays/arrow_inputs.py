@@ -1,9 +1,7 @@
 """Arrow arrays, and whatever Arrow can read, as values of a column type. No value is changed."""
 
-import contextlib
 import uuid
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +19,7 @@ from tensortable._arrays.arrow_arrays import (
     numbers_of,
     unwrapped,
 )
+from tensortable._arrays.arrow_objects import UNREADABLE, read_objects
 from tensortable._arrays.arrow_types import is_uuid, type_to_arrow
 from tensortable._arrays.casts import cast_numbers
 from tensortable._arrays.sources import arrow_strings
@@ -44,7 +43,6 @@ from tensortable_core.typed_arrays import TypedArray, offsets_of
 # Arrow raises these for a value that it cannot convert. Its lack of memory is not among them.
 ARROW_MISFITS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 Elements: TypeAlias = Callable[[ArrowArray], TypedArray] | None
-_UNREADABLE = (*ARROW_MISFITS, TypeError, ValueError, OverflowError)
 
 
 def as_arrow(given: Any, type_: ColumnType) -> ArrowArray:
@@ -54,40 +52,11 @@ def as_arrow(given: Any, type_: ColumnType) -> ArrowArray:
     if isinstance(given, np.ndarray) and given.ndim > 1:
         return arrow_arrays.nested(as_arrow(given.reshape(-1), type_), given.shape)
     if not isinstance(given, pa.Array | pa.ChunkedArray):
-        given = _read_objects(given, type_)
+        try:
+            given = read_objects(given, type_)
+        except UNREADABLE as error:
+            raise _misfit(type_, quoted(str(error), 200)) from None
     return given.combine_chunks() if isinstance(given, pa.ChunkedArray) else given
-
-
-def _read_objects(given: Any, type_: ColumnType) -> ArrowArray:
-    # Given a type, Arrow would cut off fractions of numbers and of seconds without a word.
-    if not _needs_telling(type_) or str(getattr(given, "dtype", "object")) != "object":
-        with contextlib.suppress(*_UNREADABLE):
-            return pa.array(given)
-    with contextlib.suppress(*_UNREADABLE):
-        return pa.array(given, type_to_arrow(_with_fractions(type_)))
-    try:
-        return pa.array(given, type_to_arrow(type_))
-    except _UNREADABLE as error:
-        raise _misfit(type_, quoted(str(error), 200)) from None
-
-
-def _with_fractions(type_: ColumnType) -> ColumnType:
-    """The type with room for the fractions that a later, checked conversion must refuse."""
-    if isinstance(type_, Struct):
-        return replace(type_, members=tuple(map(_with_fractions, type_.members)))
-    if isinstance(type_, FixedList | List):
-        return replace(type_, item=_with_fractions(type_.item))
-    if isinstance(type_, Temporal) and type_.unit in ("s", "ms"):
-        return replace(type_, unit="us")
-    is_number = isinstance(type_, Plain) and (type_.dtype.is_integer or type_.dtype.is_float)
-    return Plain(DType.FLOAT64) if is_number else type_
-
-
-def _needs_telling(type_: ColumnType) -> bool:
-    """Whether Arrow would misread Python's values: dicts as structs, or nanoseconds as micro."""
-    is_map = isinstance(type_, List) and type_.is_map
-    is_fine = isinstance(type_, Temporal) and type_.unit == "ns"
-    return is_map or is_fine or any(map(_needs_telling, children_of(type_)))
 
 
 def from_arrow(array: ArrowArray, type_: ColumnType, elements: Elements = None) -> TypedArray:
@@ -232,12 +201,21 @@ def _times(array: ArrowArray, type_: Temporal) -> Numbers:
     kind = array.type
     if not (is_text(kind) or pa.types.is_temporal(kind)):
         raise _wrong_type(type_, array)
+    if is_text(kind) and type_.kind in ("time", "duration"):
+        array = _parsed(array.cast(pa.string()), type_)
     times = array.cast(type_to_arrow(type_))
     # Arrow's check lets a timestamp lose its time of day, or its date.
     loses_part = pa.types.is_timestamp(kind) and type_.kind != "timestamp"
     if loses_part and not (type_ == DATE and times.cast(kind).equals(array)):
         raise _wrong_type(type_, array)
     return numbers_of(times.view(pa.from_numpy_dtype(type_.stored)))
+
+
+def _parsed(texts: ArrowArray, type_: Temporal) -> ArrowArray:
+    """Times of day and durations from the text that Arrow writes for them, and cannot read."""
+    if type_.kind == "duration":
+        return texts.cast(pa.int64())
+    return pc.binary_join_element_wise("1970-01-01", texts, " ").cast(pa.timestamp(type_.unit))
 
 
 def cast_column(numbers: Numbers, dtype: DType) -> Numbers:

@@ -25,7 +25,7 @@ from tensortable_core.column_types import (
 )
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import Reason, ResourceExhaustedError
-from tensortable_core.fields import Field
+from tensortable_core.fields import Field, unused_name
 from tensortable_core.spec import Spec
 from tensortable_core.strings import Strings
 from tensortable_core.typed_arrays import TypedArray, mask_or_none
@@ -48,7 +48,8 @@ def table_of(
     The table may share the arrays' memory.
     """
     columns = {} if keys is None else key_columns(spec, keys)
-    names = [*columns, *(field.name or spec.value_name or "value" for field in fields)]
+    names = [field.name or spec.value_name or "value" for field in fields]
+    names = [*(unused_name(name, names) for name in columns), *names]
     converted = [to_arrow(each, type_to_arrow(each.type)) for each in columns.values()]
     found = mask_or_none(found)
     for field, array in zip(fields, arrays, strict=True):

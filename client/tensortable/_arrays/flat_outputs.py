@@ -36,7 +36,9 @@ def flat_columns(table: Any, default: Any, wrap: Callable[[Numbers], Any]) -> di
     result = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         type_ = type_from_arrow(column.type)
-        flattener = _Flattener(NumpyReader(Field.packed(name, type_), "the Arrow column"), wrap)
+        flattener = _Flattener(
+            NumpyReader(Field.packed(name, type_), "give a default for it"), wrap
+        )
         values = from_arrow(as_arrow(column, type_), type_)
         result[name] = flattener.flat(values, defaults.get(name, NO_DEFAULT))
     return result

@@ -37,9 +37,16 @@ def to_table_keys(given: Any, spec: Spec, *, strict: bool, by_name: bool = False
 
 
 def _column(given: Any, dtype: DType, strict: bool) -> Array:
-    if is_encoded_column(given) and not hasattr(given.type, "value_field"):
+    is_encoded = is_encoded_column(given) and not hasattr(given.type, "value_field")
+    if is_encoded or _has_decimals_or_uuids(given):
         return without_nulls(through_arrow(given, Plain(dtype), "keys"), "keys")
     return to_keys(given, dtype, strict=strict)
+
+
+def _has_decimals_or_uuids(given: Any) -> bool:
+    """Whether it is a column of pandas with these objects, which a load takes as keys."""
+    is_series = hasattr(given, "isna") and given.ndim == 1 and given.dtype == object
+    return is_series and type(next(iter(given), None)).__name__ in ("Decimal", "UUID")
 
 
 def _parts(given: Any, key: Struct) -> list[Any]:

@@ -81,7 +81,7 @@ def _unpacked(spec: Spec, parts: Iterable[Sequence[Array]]) -> Iterator[Sequence
     for part in parts:
         arrays, shape = list(part), (len(part[0]),)
         for number, field in enumerate(spec.stored_fields):
-            array, reader = part[number], NumpyReader(field, "export_arrow")
+            array, reader = part[number], NumpyReader(field, "use export_arrow")
             if field.type:
                 arrays[number] = reader.read(field.unpacked(array), NO_DEFAULT, shape)
             elif spec.key_type and not number and isinstance(array, Strings):

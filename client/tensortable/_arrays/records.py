@@ -13,6 +13,9 @@ from tensortable_core.fields import Field
 from tensortable_core.packing import pack
 from tensortable_core.spec import Spec
 
+# An Arrow table has this column if it was made from a filtered DataFrame.
+_PANDAS_ROW_LABELS = "__index_level_0__"
+
 
 def to_values(
     given: Any, spec: Spec, key_shape: Shape, *, strict: bool, complete: bool = True
@@ -43,14 +46,14 @@ def to_rows(given: Any, field: Field, key_shape: Shape, plain: str, *, strict: b
 def by_field_name(given: Any, spec: Spec, what: str, *, complete: bool) -> dict[str, Any]:
     """The data of each field, by its name. A plain table's one field has an empty name.
 
-    Any key columns among the values are left out.
+    Any key columns among the values are left out, and so are pandas' row labels.
     """
     if not (spec.is_record or (spec.value_name and what == "values")):
         return {"": given}
     columns = named_columns(given)
     if columns is not None and spec.key_names and what == "values":
-        only_keys = set(spec.key_names) - {*spec.field_names, spec.value_name}
-        columns = [(name, column) for name, column in columns if name not in only_keys]
+        others = {*spec.key_names, _PANDAS_ROW_LABELS} - {*spec.field_names, spec.value_name}
+        columns = [(name, column) for name, column in columns if name not in others]
     if not spec.is_record:
         is_named = columns and [name for name, _ in columns] == [spec.value_name]
         return {"": columns[0][1] if columns and is_named else given}

@@ -54,8 +54,8 @@ class NumpyReader:
     """Converts a packed field's values."""
 
     field: Field
-    # The method that gives nulls as they are.
-    alternative: str
+    # What to do about a null that has no default.
+    advice: str
 
     def read(
         self, array: TypedArray, default: Any, shape: Shape, found: Mask | None = None
@@ -80,8 +80,7 @@ class NumpyReader:
     def check_has_no_null(self, is_null: Mask) -> None:
         if is_null.any():
             raise FailedPreconditionError(
-                f"there is a null in {self.field.noun('values')}; give a default for it, or use "
-                f"{self.alternative}",
+                f"there is a null in {self.field.noun('values')}; {self.advice}",
                 Reason.NULL_VALUE,
             )
 

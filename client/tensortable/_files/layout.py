@@ -17,7 +17,7 @@ from tensortable_core.arrays import Array
 from tensortable_core.column_types import Plain, parse_type
 from tensortable_core.dtypes import parse_dtype
 from tensortable_core.errors import FailedPreconditionError, Reason, quoted
-from tensortable_core.fields import Field
+from tensortable_core.fields import Field, unused_name
 from tensortable_core.initializers import Initializer
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.packing import pack, unpack_keys
@@ -69,9 +69,7 @@ class Layout:
         taken = set(self.spec.field_names)
 
         def named(field: Field, name: str) -> Field:
-            while name in taken:
-                name = f"_{name}"
-            taken.add(name)
+            taken.add(name := unused_name(name, taken))
             return replace(field, name=name)
 
         keys = [named(field, field.name) for field in self.key_fields]

@@ -51,9 +51,8 @@ class Conversion:
                     field.unpacked(arrays[number]),
                     self.defaults.get(field.name, NO_DEFAULT),
                 )
-                arrays[number] = NumpyReader(field, "find_arrow").read(
-                    values, default, shape, found
-                )
+                reader = NumpyReader(field, "give a default for it, or use find_arrow")
+                arrays[number] = reader.read(values, default, shape, found)
         rows = Rows(fields, len(found))
         rows.add(arrays)
         results = [rows.result(), found] if self.with_mask else [rows.result()]

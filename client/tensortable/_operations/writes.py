@@ -19,7 +19,12 @@ from tensortable._operations.target import Resolved, Target, add_pins
 from tensortable._session import Context
 from tensortable._transport import uploads
 from tensortable_core.arrays import Array, flatten, row_spans
-from tensortable_core.errors import Reason, TensorTableError, error_from_status
+from tensortable_core.errors import (
+    InvalidArgumentError,
+    Reason,
+    TensorTableError,
+    error_from_status,
+)
 from tensortable_core.fields import Field
 from tensortable_core.kernels.deltas import Deltas, check_finite, checked_deltas, delta_field
 from tensortable_core.kernels.matrix import checked_update
@@ -49,7 +54,7 @@ def insert(
     spec.check_mutable()
     keys, rows = _fields(context, spec, keys, values, complete=not keeps_others)
     if not rows and keeps_others:
-        raise bad_argument("values", "one or more fields", values)
+        raise InvalidArgumentError("an update needs one or more fields", Reason.BAD_ARGUMENT)
     rows = rows or {spec.fields[0].name: spec.fields[0].zeros(keys.shape)}
     head = InsertRequest(
         table=resolved.write_ref, fields=filter(None, rows), keep_other_fields=keeps_others

@@ -2,6 +2,8 @@
 
 import datetime as dt
 import json
+import uuid
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -317,3 +319,110 @@ def test_remove_takes_only_the_key_column_of_a_frame(client):
     assert table.contains(frame[["id", "friend"]][:1]).tolist() == [[False, True]]
     with pytest.raises(tt.InvalidArgumentError, match="give its column 'id'"):
         table.contains(frame.assign(city="Oslo"))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [dt.date(2020, 1, 1), dt.datetime(2020, 1, 1, 5)],
+        [[pd.Timestamp(1_001)], []],
+        [dt.time(1, tzinfo=dt.UTC), None],
+    ],
+)
+def test_a_load_refuses_objects_that_arrow_would_change(client, values):
+    with pytest.raises(tt.InvalidArgumentError, match=r"'x'.*cannot be read exactly"):
+        client.load_table("t", pd.DataFrame({"id": [1, 2], "x": values}))
+
+
+def test_a_merge_matches_key_columns_by_name(client, tmp_path):
+    data = pa.table({"user": [1], "item": [2], "score": [0.5]})
+    table = client.load_table("t", data, key_column=["user", "item"], mutable=True)
+    client.load_table(None, data, key_column=["item", "user"]).save(tmp_path / "t.parquet")
+    for source, options in (
+        (tmp_path / "t.parquet", {}),
+        (data, {"key_column": ["item", "user"]}),
+        (data.to_pandas().set_index(["item", "user"]), {}),
+    ):
+        table.remove(data)
+        client.load_table("t", source, merge=True, **options)
+        assert table.export_arrow() == data
+
+
+def test_a_frame_with_an_index_and_one_column_keeps_their_names(client):
+    frame = pd.DataFrame({"score": [0.5]}, pd.Index([7], name="user"))
+    assert client.load_table("t", frame).export_arrow().to_pylist() == [{"user": 7, "score": 0.5}]
+
+
+def test_times_merge_back_from_a_save_as_text(client, tmp_path):
+    data = EVERYTHING.select(["id", "timestamp", "date64", "time32", "time64", "duration"])
+    table = client.load_table("t", data, mutable=True)
+    for suffix in ("csv", "jsonl"):
+        table.save(path := tmp_path / f"t.{suffix}")
+        table.remove(IDS)
+        client.load_table("t", path, merge=True)
+        assert_same(table.find_arrow(IDS), data.drop_columns("id"))
+
+
+@pytest.mark.parametrize("row", [{"n": None, "v": [1, 2]}, {"n": 1, "v": [1, 2, 3]}])
+def test_a_merge_into_narrow_fields_advises_keep_schema(client, row):
+    first = pa.table({"id": [1], "n": [1], "v": [[1, 2]]})
+    later = pa.Table.from_pylist([{"id": 2, **row}], first.schema)
+    client.load_table("t", first, mutable=True)
+    with pytest.raises(tt.InvalidArgumentError, match=r"its field of .* keep_schema=True"):
+        client.load_table("t", later, merge=True)
+    client.load_table("t", first, keep_schema=True, replace=True)
+    assert client.load_table("t", later, merge=True).find_arrow([2]).to_pylist() == [row]
+
+
+def test_a_merge_does_not_write_another_column_over_plain_values(client):
+    table = client.load_table("t", pa.table({"id": [1], "spend": [5]}), mutable=True)
+    ages = pa.table({"id": [1], "age": [31]})
+    with pytest.raises(tt.InvalidArgumentError, match="'spend', and not the column 'age'"):
+        client.load_table("t", ages, merge=True)
+    assert table.find(1) == 5
+    assert client.load_table("t", ages, merge=True, value_columns="age").find(1) == 31
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_a_save_of_plain_values_merges_back(client, tmp_path, suffix):
+    data = pa.table({"id": [1], "taste": [[0.5, 1.0]]})
+    table = client.load_table("t", data, mutable=True)
+    table.save(path := tmp_path / f"t.{suffix}")
+    table.remove([1])
+    assert client.load_table("t", path, merge=True).find(1).tolist() == [0.5, 1]
+
+
+def test_a_key_that_is_also_a_field_is_exported_and_merged_back(client, tmp_path):
+    data = pa.table({"id": [1], "n": [5]})
+    table = client.load_table("t", data, value_columns=["id", "n"], mutable=True)
+    table.save(path := tmp_path / "t.parquet")
+    table.remove([1])
+    client.load_table("t", path, merge=True)
+    assert table.export_arrow().to_pydict() == {"_id": [1], "id": [1], "n": [5]}
+
+
+@pytest.mark.parametrize("key_column", ["id", ["id", "shop"]])
+@pytest.mark.parametrize("key", [Decimal(2**62 + 1), uuid.UUID(int=7)])
+def test_a_frame_with_keys_of_decimals_or_uuids_is_found_and_upserted(client, key, key_column):
+    frame = pd.DataFrame({"id": [key], "shop": ["a"], "n": [1]})
+    table = client.load_table("t", frame, key_column=key_column, mutable=True)
+    table.insert(frame.assign(n=2))
+    assert (table.size(), table.find_arrow(frame)["n"].to_pylist()) == (1, [2])
+
+
+@pytest.mark.parametrize(
+    "column", [pa.array([{}], pa.struct([])), pa.array([Decimal(100)], pa.decimal128(5, -2))]
+)
+def test_a_type_that_parquet_lacks_is_saved_only_as_arrow(client, tmp_path, column):
+    table = client.load_table("t", pa.table({"id": [1], "x": column}))
+    with pytest.raises(tt.InvalidArgumentError, match="save it as Arrow"):
+        table.save(tmp_path / "t.parquet")
+    table.save(tmp_path / "t.arrow")
+    assert client.load_table(None, tmp_path / "t.arrow").find_arrow([1]) == table.find_arrow([1])
+
+
+def test_an_arrow_table_of_a_filtered_frame_is_upserted(client):
+    data = pa.Table.from_pandas(pd.DataFrame({"id": [1, 2, 3], "a": 4, "b": 5}, [0, 7, 9]))
+    table = client.load_table("t", data[:1], mutable=True)
+    table.insert(data)
+    assert table.find_arrow([3]).to_pylist() == [{"a": 4, "b": 5}]

@@ -115,7 +115,7 @@ def test_a_null_without_a_default_is_refused(everything, name, key):
 
 
 def test_export_refuses_a_null(everything):
-    with pytest.raises(tt.FailedPreconditionError, match="export_arrow"):
+    with pytest.raises(tt.FailedPreconditionError, match="values; use export_arrow"):
         everything.export()
 
 
@@ -183,6 +183,18 @@ def test_python_and_pandas_values_convert_exactly(client):
         ("struct<a: int8>", {"b": 1}),
         ("map<str, int8>", {"a": 1.5}),
         ("struct<at: timestamp[ns], n: int8>", {"n": 1.5}),
+        ("struct<at: timestamp[ns]>", {"other": 1}),
+        ("struct<m: map<str, int8>>", {"other": 1}),
+        ("timestamp[ns]", 5),
+        ("timestamp[us]", pd.Timestamp(1_001)),
+        ("duration[us]", pd.Timedelta(1_001)),
+        ("list<timestamp[us]>", [pd.Timestamp(1_001)]),
+        ("time[us]", dt.time(1, tzinfo=dt.UTC)),
+        ("map<str, date>", {"a": dt.datetime(2020, 1, 1, 5)}),
+        ("map<str, list<str>>", {"a": "text"}),
+        ("list<list<timestamp[s]>>", [np.array([1], "M8[s]"), np.array([1500], "M8[ms]")]),
+        ("list<list<str>>", [["a"], "text"]),
+        ("list<date>", [dt.date(2020, 1, 1), dt.datetime(2020, 1, 1, 5)]),
     ],
 )
 def test_a_value_that_would_change_is_refused(client, kind, value):
@@ -190,6 +202,29 @@ def test_a_value_that_would_change_is_refused(client, kind, value):
     with pytest.raises(tt.InvalidArgumentError, match="field 'x'"):
         table.insert([1, 2], {"x": [None, value]})
     assert table.size() == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "expected"),
+    [
+        ("map<str, int64>", {"a": 2**62 + 1}, [("a", 2**62 + 1)]),
+        ("list<uint64>", [2**64 - 1], [2**64 - 1]),
+        ("timestamp[ns]", pd.Timestamp(1_001), pd.Timestamp(1_001)),
+        ("timestamp[ns]", "2020-01-02 03:04:05", pd.Timestamp("2020-01-02 03:04:05")),
+        ("list<duration[ns]>", [pd.Timedelta(1_001)], [pd.Timedelta(1_001)]),
+        ("list<timestamp[ms]>", np.array([1], "M8[s]"), [dt.datetime(1970, 1, 1, 0, 0, 1)]),
+        ("timestamp[us]", pd.NaT, None),
+        ("duration[s]", pd.NaT, None),
+        ("list<date>", [pd.NaT, dt.date(2020, 1, 2)], [None, dt.date(2020, 1, 2)]),
+        ("int8?", pd.NA, None),
+        ("str?", np.nan, None),
+    ],
+)
+def test_python_objects_keep_their_values(client, kind, given, expected):
+    table = client.create_table("t", key_dtype="int64", value_dtype={"x": kind})
+    table.insert([1, 2], {"x": [None, given]})
+    table.insert([3, 4], pd.DataFrame({"x": pd.Series([None, given], dtype=object)}))
+    assert table.find_arrow([1, 2, 3, 4])["x"].to_pylist() == [None, expected] * 2
 
 
 @pytest.mark.parametrize(

@@ -145,6 +145,8 @@ def test_fields_that_cannot_be_added_are_refused(client):
     table = create(client)
     with pytest.raises(tt.InvalidArgumentError, match="has the field 'a'"):
         table.add_fields({"new": "int8", "a": "float32"})
+    with pytest.raises(tt.InvalidArgumentError, match="both a key column and a field"):
+        table.add_fields({"id": "int64"})
     with pytest.raises(tt.InvalidArgumentError, match="only a record"):
         client.create_table(key_dtype="int64", value_dtype="int8").add_fields({"a": "int8"})
     table.insert([1], {"seen": [1]})

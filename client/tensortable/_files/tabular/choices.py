@@ -44,6 +44,8 @@ class Chooser:
         ]
         if len(set(indices)) < len(indices):
             raise frame.origin.bad_option("key_column", "has a column twice")
+        if into and {frame.names[index] for index in indices} == set(into.key_names):
+            indices.sort(key=lambda index: into.key_names.index(frame.names[index]))
         dtypes = self._by_column(self._options.key_dtype, "key_dtype", indices)
         targets = Layout(into).key_fields if into else [None] * len(indices)
         if len(targets) != len(indices):
@@ -58,10 +60,13 @@ class Chooser:
     def _usual_key(self) -> tuple[str | int, ...]:
         """The key's columns when the options name none."""
         frame, into, replaced = self._frame, self._options.into, self._options.replaced
-        if frame.layout and frame.layout.key_fields:
-            return tuple(range(len(frame.layout.key_fields)))
-        if into and into.key_names and frame.is_named:
-            return into.key_names
+        saved = frame.layout.key_fields if frame.layout else ()
+        wanted = into.key_names if into and frame.is_named else ()
+        # A saved file knows its own key, which may have other names or none.
+        if wanted and (not saved or set(wanted) <= self._exact.keys() - self._fields.keys()):
+            return wanted
+        if saved:
+            return tuple(range(len(saved)))
         if replaced and replaced.key_type and self._exact.keys() >= set(replaced.key_names):
             return replaced.key_names
         return tuple(range(frame.index_levels or (len(into.key_names) if into else 0) or 1))
@@ -119,13 +124,28 @@ class Chooser:
         if (into := self._options.into) is None:
             return None
         if not into.is_record:
-            return into.fields[0] if count == 1 and not self._options.stack else None
+            if count > 1 or self._options.stack:
+                return None
+            self._check_is_value(choice, into.value_name)
+            return into.fields[0]
         if choice.name not in self._fields:
             raise self._frame.error(
                 f"the table has no field for {choice}, only {quoted(into.field_names)}; add it "
                 f"with add_fields, or {choice.omission(self._frame.origin)}"
             )
         return self._fields[choice.name]
+
+    def _check_is_value(self, choice: Choice, value_name: str) -> None:
+        """Refuses to write a column over plain values of another name, unless it was chosen."""
+        frame, options = self._frame, self._options
+        is_chosen = options.value_columns is not None or options.tensor is not None
+        # A save names plain values "value".
+        is_same = choice.name.strip().casefold() in (value_name.strip().casefold(), "value")
+        if value_name and frame.is_named and not (is_chosen or is_same):
+            raise frame.error(
+                f"the table's values are {quoted(value_name)}, and not {choice}; to write it in "
+                f"their place, name it in {frame.origin.option('value_columns')}"
+            )
 
     def _typed(self, choice: Choice, asked: DType | Field | None, target: Field | None) -> Choice:
         """The choice with the type that the user asked for, or that the table has."""

@@ -14,6 +14,7 @@ import pyarrow as pa
 from tensortable._arrays import arrow_arrays
 from tensortable._arrays.arrow_arrays import ArrowArray, ArrowType, flat_arrow, is_list, unwrapped
 from tensortable._arrays.arrow_inputs import as_arrow
+from tensortable._arrays.arrow_objects import exact_array
 from tensortable._arrays.arrow_types import arrow_type_of, is_uuid, type_from_arrow, type_to_arrow
 from tensortable._files.layout import METADATA_KEY, Layout
 from tensortable._files.origin import Origin
@@ -287,7 +288,9 @@ class PandasFrame(TypedFrame):
         super().__init__(origin, names)
         self.is_empty = not len(frame)
         _note_index(self, len(levels), len(columns) if labels else None)
-        self.is_named = any(not isinstance(label, int) for label in frame.columns[1:].tolist())
+        # The first of several columns may be a named key before a matrix's numbered ones.
+        labels_of_values = frame.columns[1:].tolist() or frame.columns.tolist()
+        self.is_named = any(not isinstance(label, int) for label in labels_of_values)
         self._arrays: dict[int, ArrowArray] = {}
 
     def type_of(self, choice: Choice) -> ArrowType:
@@ -309,7 +312,7 @@ class PandasFrame(TypedFrame):
                     array = (
                         as_arrow(column, target.type)
                         if (target := choice.target) and target.type
-                        else pa.array(column, from_pandas=True)
+                        else exact_array(column, from_pandas=True)
                     )
                 except OverflowError:
                     array = pa.array(column, pa.uint64(), from_pandas=True)

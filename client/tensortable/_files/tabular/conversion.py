@@ -241,6 +241,11 @@ class Converter:
             raise _Unfit(f"has a single value, where earlier rows have lists of {size}")
         lengths = pc.min_max(pc.list_value_length(lists)).as_py()
         if lengths["min"] != size or lengths["max"] != size:
+            if target := self.choice.target:
+                raise _Uneven(
+                    f"has a list of {lengths['max']}, which its field of {target.type_name} cannot "
+                    f"hold; pad it{self._advice_to_widen}"
+                )
             raise _Uneven(
                 f"has a list of {lengths['max']}, where earlier rows have lists of {size}; "
                 f"pad them, or leave it out with {self.frame.origin.option('value_columns')}"
@@ -332,7 +337,14 @@ class Converter:
         cause = (
             f", which its field of {choice.target.type_name} cannot hold" if choice.target else ""
         )
-        return _Null(f"{problem}{cause}; say what that becomes, such as with {self._fill_example}")
+        advice = f"say what that becomes, such as with {self._fill_example}{self._advice_to_widen}"
+        return _Null(f"{problem}{cause}; {advice}")
+
+    @property
+    def _advice_to_widen(self) -> str:
+        """The advice for a value that a field of a set type is too narrow for."""
+        option = self.frame.origin.option("keep_schema", True)
+        return f", or give the field a wider type, as {option} does" if self.choice.target else ""
 
     def _bad_fill(self, kind: DType | ColumnType) -> _Unfit:
         example = f", such as with {self._fill_example}" if isinstance(kind, DType) else ""

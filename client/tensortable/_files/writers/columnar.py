@@ -10,8 +10,9 @@ from tensortable._arrays import arrow_outputs
 from tensortable._arrays.arrow_arrays import arrow_type, is_list, to_arrow
 from tensortable._arrays.arrow_types import type_to_arrow
 from tensortable._files.checksums import FooterChecksum
-from tensortable._files.writers.contents import Contents
+from tensortable._files.writers.contents import Contents, cannot_hold
 from tensortable_core.arrays import Array
+from tensortable_core.column_types import Decimal, Struct, types_within
 from tensortable_core.fields import Field
 from tensortable_core.limits import MIB
 
@@ -20,6 +21,9 @@ _GROUP_BYTES = 32 * MIB
 
 def write(contents: Contents, file: BinaryIO, format: str) -> None:
     layout, open_writer = contents.layout, _open_parquet if format == "parquet" else pa.ipc.new_file
+    if format == "parquet":
+        for column in layout.columns:
+            _check_suits_parquet(column)
     fields = [(column.name, _type_of(column)) for column in layout.columns]
     schema = pa.schema(fields, layout.to_metadata())
     checked = FooterChecksum(file) if layout.progress else None
@@ -30,6 +34,13 @@ def write(contents: Contents, file: BinaryIO, format: str) -> None:
             checked.begin_footer()
     if checked:
         checked.end_footer()
+
+
+def _check_suits_parquet(column: Field) -> None:
+    for each in types_within(column.value_type):
+        is_empty = isinstance(each, Struct) and not each.members
+        if is_empty or (isinstance(each, Decimal) and not 0 <= each.scale <= each.precision):
+            raise cannot_hold("Parquet", str(each), column, "Arrow")
 
 
 def _type_of(column: Field) -> Any:

@@ -10,7 +10,7 @@ from tensortable._files.json_documents import MAX_BRACKETS, MAX_COMMAS
 from tensortable._files.text import MAX_LINE_BYTES
 from tensortable._files.writers.contents import Contents, cannot_hold
 from tensortable_core.arrays import Array
-from tensortable_core.column_types import ColumnType, Plain, children_of
+from tensortable_core.column_types import Plain, types_within
 from tensortable_core.dtypes import DType
 from tensortable_core.fields import Field
 from tensortable_core.strings import Strings
@@ -18,7 +18,7 @@ from tensortable_core.typed_arrays import TypedArray
 
 
 def write(contents: Contents, file: BinaryIO, format: str) -> None:
-    contents.refuse("JSON Lines", "bytes", lambda column: _has_bytes(column.value_type))
+    contents.refuse("JSON Lines", "bytes", _has_bytes)
     columns = contents.layout.columns
     names = [column.name for column in columns]
     encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -35,8 +35,8 @@ def _is_readable(line: str) -> bool:
     return is_simple and len(line) <= MAX_LINE_BYTES
 
 
-def _has_bytes(type_: ColumnType) -> bool:
-    return type_ == Plain(DType.BYTES) or any(map(_has_bytes, children_of(type_)))
+def _has_bytes(column: Field) -> bool:
+    return Plain(DType.BYTES) in types_within(column.value_type)
 
 
 def _check_finite(values: TypedArray, column: Field) -> None:
