@@ -94,7 +94,7 @@ class Server:
             cluster,
             insecure,
             drop_auth,
-            _checked_direct(direct, direct_listen, direct_advertise, address),
+            _checked_direct(direct, direct_listen, direct_advertise),
         )
         protection = {"has_tls": bool(tls_cert), "has_auth": bool(tokens or tls_client_ca)}
         risk = risk_of(address, **protection) or risk_of(direct_listen or address, **protection)
@@ -190,12 +190,10 @@ def _checked_tls(cert: _Path | None, key: _Path | None, client_ca: _Path | None)
 
 
 def _checked_direct(
-    is_on: bool, listen: str | None, advertise: str | None, grpc_address: str
+    is_on: bool, listen: str | None, advertise: str | None
 ) -> DirectSettings | None:
     if listen is not None and not is_on:
         problem = "direct_listen is given, but the direct transport is turned off"
-    elif listen == grpc_address and not listen.endswith(":0"):
-        problem = f"direct_listen needs an address of its own, as gRPC listens on {listen}"
     elif advertise is not None and listen is None:
         problem = "direct_advertise needs direct_listen"
     elif advertise is not None and checked_address(advertise).endswith(":0"):

@@ -183,6 +183,10 @@ class Service:
     async def _listen(self, direct: DirectSettings | None) -> None:
         if direct:
             self.direct = DirectListener(direct, self._tunnel, self._tickets, self._certificates)
+            if is_taken(self.address):
+                raise cannot_listen(
+                    self.address, "the direct transport needs an address of its own"
+                )
         try:
             if self._certificates:
                 port = self._grpc.add_secure_port(self.address, self._certificates.credentials())

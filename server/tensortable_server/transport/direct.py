@@ -142,7 +142,8 @@ def _listening_socket(address: str) -> tuple[socket.socket, str]:
     if address.startswith("unix:"):
         # Clients have working directories of their own.
         address = f"unix:{Path(socket_path(address)).absolute()}"
-    if is_taken(address):
+    # is_taken reads a path as gRPC does, with %-escapes.
+    if is_taken(address.replace("%", "%25") if is_unix(address) else address):
         raise cannot_listen(address, "it is in use")
     try:
         if is_unix(address):
@@ -159,7 +160,8 @@ def _listening_socket(address: str) -> tuple[socket.socket, str]:
             )
             address = f"{address.rpartition(':')[0]}:{listener.getsockname()[1]}"
     except (OSError, ValueError) as error:
-        cause = str(getattr(error, "strerror", None) or error)
-        raise cannot_listen(address, cause.partition(" (while")[0]) from None
+        # create_server rewords the error of bind(), and loses the text of one with no number.
+        original = error.__context__ or error
+        raise cannot_listen(address, getattr(original, "strerror", None) or str(original)) from None
     listener.setblocking(False)
     return listener, address
