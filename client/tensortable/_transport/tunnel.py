@@ -33,7 +33,13 @@ from tensortable_core.shared_errors import not_a_cluster
 from tensortable_core.shortages import as_shortage
 from tensortable_core.wire import methods
 from tensortable_core.wire.fields import Pieces
-from tensortable_core.wire.frames import FrameHead, Joiner, error_from_failure, read_frame
+from tensortable_core.wire.frames import (
+    FrameHead,
+    Joiner,
+    error_from_failure,
+    read_frame,
+    to_frames,
+)
 from tensortable_core.wire.options import CLIENT_OPTIONS
 
 # The statuses that a broken connection or a stopping server gives. Any other is an answer.
@@ -167,6 +173,10 @@ class Tunnel:
         if greeting is None:
             raise self._failure(deadline.at - time.monotonic())
         is_a_node = methods.NODE_METADATA_KEY in dict(greeting)
+        offer = dict(greeting).get(methods.OFFER_METADATA_KEY)
+        needs_offer = self._connector and self._endpoint.transport == "direct"
+        if (self.node and not is_a_node) or (needs_offer and offer is None):
+            self._check_accepted()
         if is_a_node and self.node is None:
             raise FoundClusterError
         if self.node and not is_a_node:
@@ -174,7 +184,6 @@ class Tunnel:
         if self._connector is None:
             self.transport = TransportInfo(self._address, "grpc", self._address, "it was asked for")
             return
-        offer = dict(greeting).get(methods.OFFER_METADATA_KEY)
         now = time.monotonic()
         if self._endpoint.transport == "auto":
             # Half of the time is left for the call itself, over gRPC.
@@ -186,6 +195,16 @@ class Tunnel:
         else:
             self._dial.wait(deadline)
             self._go_direct(self._dial)
+
+    def _check_accepted(self) -> None:
+        """Raises if the server refused the stream, which also leaves its greeting empty.
+
+        It makes a harmless call to find out, and the tunnel is then of no further use.
+        """
+        ((frame, _),) = to_frames([], last=True, method=methods.LIST_CONTAINERS.path)
+        self._stream.send(frame, is_last=True)
+        if self._stream.receive() is None:
+            raise self._failure()
 
     def go_direct_if_dialled(self) -> None:
         """Between calls, moves to a direct connection that came too late for an earlier call."""

@@ -60,8 +60,9 @@ def test_it_is_offered_over_tcp_on_the_same_port_after_a_restart():
         assert it.transports() == [before]
 
 
-def test_it_is_offered_on_a_socket_file_which_goes_with_the_server(tmp_path_factory):
-    path = tmp_path_factory.mktemp("s") / "direct"
+@pytest.mark.parametrize("name", ["direct", "a%20b"])
+def test_it_is_offered_on_a_socket_file_which_goes_with_the_server(tmp_path_factory, name):
+    path = tmp_path_factory.mktemp("s") / name
     with Server(direct_listen=f"unix:{path}") as server:
         assert transport_of(server).address == f"unix:{path}"
         with pytest.raises(tt.UnavailableError, match="it is in use"):
@@ -200,6 +201,17 @@ def test_a_stream_closed_between_send_and_receive_does_not_wait_on_its_old_descr
             assert background(stream.receive).result(30) is None
 
 
+@pytest.mark.usefixtures("either_stream")
+def test_a_refused_stream_is_not_taken_for_one_without_an_offer_or_a_cluster(tmp_path):
+    """Its greeting is empty, and may or may not come before its status."""
+    with Guarded(tmp_path) as site:
+        one = site.server.address
+        for address, transport in [(one, "direct"), (f"{one},{one}", "auto")] * 10:
+            client = tt.connect(address, token="wrong", transport=transport)
+            with client, pytest.raises(tt.UnauthenticatedError):
+                client.list_containers()
+
+
 def test_a_stranger_on_the_port_learns_only_a_ticket(tmp_path):
     heard = bytearray()
 
@@ -228,13 +240,22 @@ def test_a_stranger_on_the_port_learns_only_a_ticket(tmp_path):
         ({"direct_listen": TCP, "direct": False}, tt.InvalidArgumentError, "turned off"),
         ({"direct_advertise": "a:1"}, tt.InvalidArgumentError, "needs direct_listen"),
         ({"direct_listen": TCP, "direct_advertise": TCP}, tt.InvalidArgumentError, "not 0"),
-        ({"address": "unix:s", "direct_listen": "unix:s"}, tt.InvalidArgumentError, "its own"),
+        ({"direct_listen": "unix:" + "x" * 200}, tt.UnavailableError, "path too long"),
         ({"direct": "0"}, tt.InvalidArgumentError, "True or False"),
     ],
 )
 def test_bad_settings_are_refused(options, error, words):
     with pytest.raises(error, match=words):
         Server(**options)
+
+
+def test_the_grpc_address_is_refused_in_any_spelling(tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("s"))
+    with dead_address() as free:
+        port = free.rpartition(":")[2]
+    for address, listen in [("unix:s", "unix:./s"), (free, free), (f"localhost:{port}", free)]:
+        with pytest.raises(tt.UnavailableError, match="an address of its own"):
+            Server(address, direct_listen=listen)
 
 
 def test_a_port_in_use_is_named():
