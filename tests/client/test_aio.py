@@ -140,6 +140,20 @@ def test_errors_are_the_blocking_clients(run):
     run(scenario)
 
 
+@pytest.mark.parametrize("unknown", [None, float("nan")])
+def test_keys_of_unknown_size_are_read(run, unknown):
+    class LazyKeys:
+        shape = (unknown,)
+
+        def __array__(self, *_, **__):
+            return np.array([2, 1])
+
+    async def scenario(_, table):
+        assert (await table.find(LazyKeys())).tolist() == [20, 10]
+
+    run(scenario)
+
+
 def test_more_calls_than_threads_all_get_their_own_answers(run):
     async def scenario(_, table):
         answers = await asyncio.gather(*(table.find([0], n) for n in range(3 * MAX_THREADS)))

@@ -133,10 +133,14 @@ def _bound_if_small(steps: Sequence[ReadStep], strict: bool) -> list[reads.Bound
 
 def key_count(keys: Any) -> int:
     """About how many keys there are, without converting them."""
-    if hasattr(keys, "shape"):
-        return int(math.prod(keys.shape))
-    if isinstance(keys, Mapping):
-        return sum(map(key_count, keys.values()))
-    if isinstance(keys, list | tuple):
-        return len(keys) and len(keys) * key_count(keys[0])
-    return len(keys) if hasattr(keys, "__len__") and not isinstance(keys, str | bytes) else 1
+    try:
+        if hasattr(keys, "shape"):
+            return int(math.prod(keys.shape))
+        if isinstance(keys, Mapping):
+            return sum(map(key_count, keys.values()))
+        if isinstance(keys, list | tuple):
+            return len(keys) and len(keys) * key_count(keys[0])
+        return len(keys) if hasattr(keys, "__len__") and not isinstance(keys, str | bytes) else 1
+    except (TypeError, ValueError):
+        # A ragged or lazy array has no known size, so a thread converts it or refuses it.
+        return _MAX_KEYS + 1
