@@ -89,6 +89,14 @@ def test_what_would_change_is_refused(client, values, dtype, problem):
         stored(client, values, dtype)
 
 
+def test_a_list_that_contains_itself_is_refused(client):
+    table, endless = client.create_table(key_dtype="int64", value_dtype="int64"), []
+    endless.append(endless)
+    for call in (lambda: table.find(endless), lambda: table.insert([1], endless)):
+        with pytest.raises(tt.InvalidArgumentError, match="over 32 dimensions"):
+            call()
+
+
 @pytest.mark.parametrize("dtype", INTEGER_DTYPES)
 def test_integers_of_any_width_convert_or_are_refused_but_never_wrap(client, dtype):
     table = client.create_table(key_dtype="int64", value_dtype=dtype)

@@ -221,8 +221,13 @@ def _refuse_bools(items: Sequence[Any], shape: Shape, what: str) -> None:
 
 
 def _starts_with_text(given: Any) -> bool:
-    while isinstance(given, list | tuple) and given:
+    for _ in range(MAX_RANK + 1):
+        if not (isinstance(given, list | tuple) and given):
+            break
         given = given[0]
+    else:
+        # A list may contain itself.
+        raise ValueError(f"it has over {MAX_RANK} dimensions")
     return isinstance(given, _TEXT) or (
         isinstance(given, np.ndarray) and given.dtype.kind in "USTO"
     )

@@ -141,6 +141,6 @@ def key_count(keys: Any) -> int:
         if isinstance(keys, list | tuple):
             return len(keys) and len(keys) * key_count(keys[0])
         return len(keys) if hasattr(keys, "__len__") and not isinstance(keys, str | bytes) else 1
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         # A ragged or lazy array has no known size, so a thread converts it or refuses it.
         return _MAX_KEYS + 1
