@@ -203,6 +203,11 @@ def _times(array: ArrowArray, type_: Temporal) -> Numbers:
         raise _wrong_type(type_, array)
     if is_text(kind) and type_.kind in ("time", "duration"):
         array = _parsed(array.cast(pa.string()), type_)
+    if pa.types.is_duration(kind) and type_.kind == "time":
+        # numpy has no time of day, so find() gives the time since midnight.
+        array = array.cast(pa.duration(type_.unit)).cast(pa.int64())
+        array = array.cast(pa.from_numpy_dtype(type_.stored)).view(type_to_arrow(type_))
+        array.validate(full=True)
     times = array.cast(type_to_arrow(type_))
     # Arrow's check lets a timestamp lose its time of day, or its date.
     loses_part = pa.types.is_timestamp(kind) and type_.kind != "timestamp"

@@ -4,6 +4,7 @@ import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -30,6 +31,18 @@ def test_a_field_that_an_insert_leaves_out_is_null(client):
     assert rows(table, [1, 2]) == [(2, None, None), (2, 7, None)]
     with pytest.raises(tt.InvalidArgumentError, match="'seen' is missing"):
         table.insert([1], {"a": [1]})
+
+
+@pytest.mark.parametrize("unit", ["s", "us"])
+def test_a_time_of_day_is_taken_as_find_gives_it(client, unit):
+    fields = {"at": f"time[{unit}]?"}
+    table = client.create_table(key_dtype="int64", value_dtype=fields)
+    table.insert([1], {"at": np.array([3_600_000], "m8[ms]")})
+    table.insert([2], table.find([1]))
+    assert [str(at) for at in table.find_arrow([1, 2])["at"].to_pylist()] == ["01:00:00"] * 2
+    for wrong in (-(10**9), 86_400 * 10**9, 1):
+        with pytest.raises(tt.InvalidArgumentError, match="'at'"):
+            table.insert([3], {"at": np.array([wrong], "m8[ns]")})
 
 
 def test_update_keeps_the_other_fields(client):
