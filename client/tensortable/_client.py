@@ -245,7 +245,7 @@ class Client:
         """Begins a `load_table` whose parts many processes write, and this one commits.
 
         `schema` is a `pyarrow.Schema`, or a sample of the rows in any form that `load_table` takes.
-        A sample only shows the dtypes. A taken name raises AlreadyExistsError, unless `replace`.
+        It settles the table's types. A taken name raises AlreadyExistsError, unless `replace`.
         """
         opening = Opening(
             self._session,
@@ -263,8 +263,7 @@ class Client:
             keep_schema=keep_schema,
             mutable=mutable,
         )
-        sample = schema.empty_table() if hasattr(type(schema), "empty_table") else schema
-        return opening.run(sample, Kind.TABLE)
+        return opening.open(schema)
 
     def load_embedding(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,7 +14,9 @@ from tensortable._operations import loads
 from tensortable._session import Context, Session
 from tensortable._transport.pins import OwnedPin
 from tensortable._values import LoadPart
-from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.arrays import Array
+from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.fields import Field
 from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.names import label
 from tensortable_core.parameters import bad_argument
@@ -22,6 +24,11 @@ from tensortable_core.proto.resource_pb2 import Destination, Ref
 from tensortable_core.settings import Progress
 from tensortable_core.shared_errors import load_ended
 from tensortable_core.spec import Kind, Spec
+
+_TYPES_ADVICE = (
+    "A load's types are chosen when it is opened: keep_schema=True allows nulls and lists of any "
+    "length, and value_dtype= sets a column's type"
+)
 
 
 @dataclass(frozen=True)
@@ -119,11 +126,22 @@ class ParallelLoad:
 class Opening(Creating[ParallelLoad]):
     """Opens a load with the specification that `load_table` would give its source."""
 
+    def open(self, schema: Any) -> ParallelLoad:
+        sample = schema.empty_table() if hasattr(type(schema), "empty_table") else schema
+        names = getattr(sample, "column_names", getattr(sample, "columns", ()))
+        self._names = [name for name in names if isinstance(name, str)]
+        return self.run(sample, Kind.TABLE)
+
     def _upload_once(self, context: Context) -> ParallelLoad:
-        spec, progress = self._settled(context, None)
+        (spec, progress), options = self._settled(context, None), self.options
+        if options.stack and options.value_columns is None and spec.key_names:
+            # A vector has no names, so a part with its columns in another order would be misread.
+            others = {*map(str.casefold, spec.key_names), "__index_level_0__"}
+            stacked = tuple(name for name in self._names if name.casefold() not in others)
+            options = replace(options, value_columns=stacked or None)
         ref, owned = loads.open_load(context, self._destination, spec, replace=self._replace)
         plan = _Plan(
-            ref, self._destination, spec, progress, self.options, self._replace, self._duplicates
+            ref, self._destination, spec, progress, options, self._replace, self._duplicates
         )
         return ParallelLoad(self._session, plan, owned)
 
@@ -142,6 +160,35 @@ class _Writing(Reading[LoadPart]):
             spec.check_field_names(found.field_names, "columns", complete=True)
         runs = self._runs(context, slice(len(found.stored_fields)), None, may_be_empty=True)
         return loads.write_part(context, self._plan.ref, found, runs)
+
+    def _parts(self, max_rows: int | None, may_be_empty: bool) -> Iterator[list[Array]]:
+        spec = self.rows.spec
+        try:
+            for run in super()._parts(max_rows, may_be_empty):
+                for field, array in zip(spec.fields, run[1:], strict=False):
+                    is_filled = not field.type and self.options.fill_null is not None
+                    if field.arrow and not is_filled and _has_untyped_values(field, array):
+                        name = quoted(field.name or spec.value_name)
+                        raise self.origin.error(f"the column {name} has values, but had no type")
+                yield run
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"{error}. {_TYPES_ADVICE}", error.reason) from None
+
+
+def _has_untyped_values(field: Field, array: Array) -> bool:
+    """Whether a field of Arrow's null type has values. It would turn "007" and True to integers."""
+    from tensortable._arrays.arrow_arrays import is_list
+    from tensortable._arrays.arrow_types import arrow_type_of
+
+    kind = arrow_type_of(field)
+    while is_list(kind):
+        kind = kind.value_type
+    if str(kind) != "null":
+        return False
+    values = field.unpacked(array)
+    while values.children:
+        (values,) = values.children
+    return bool(values.count if values.valid is None else values.valid.any())
 
 
 def _checked_parts(given: object) -> list[LoadPart]:

@@ -64,6 +64,43 @@ def test_a_schema_does_for_a_sample_and_a_part_may_be_a_file(client, tmp_path):
     assert load.commit(parts).find([1, 2, 3]).tolist() == ["a1", "a2", "c"]
 
 
+@pytest.mark.parametrize("as_sample", [lambda rows: rows.schema, lambda rows: rows.to_pandas()])
+def test_stacked_columns_are_found_by_name_in_each_part(client, as_sample):
+    first = pa.table({"id": [1], "x": [0.5], "y": [1.5]})
+    load = client.open_load("t", as_sample(first), stack=True)
+    parts = [load.write(first), load.write(pa.table({"y": [3.5], "id": [2], "x": [2.5]}))]
+    assert load.commit(parts).find([1, 2]).tolist() == [[0.5, 1.5], [2.5, 3.5]]
+
+
+@pytest.mark.parametrize(
+    ("blank", "value", "kind"),
+    [(None, "007", "str?"), (None, True, "bool?"), ([], ["007"], "list<str>")],
+)
+def test_a_column_that_had_no_type_takes_no_values(client, blank, value, kind):
+    first, second = (
+        pa.table({"id": [n], "n": [n], "a": [a]}) for n, a in enumerate((blank, value))
+    )
+    load = client.open_load("t", first.schema)
+    assert load.write(first).rows == 1
+    with pytest.raises(tt.InvalidArgumentError, match=r"'a' has values, .* value_dtype="):
+        load.write(second)
+    load = client.open_load("t", first.schema, value_dtype={"a": kind})
+    table = load.commit([load.write(first), load.write(second)])
+    assert table.find_arrow([0, 1])["a"].to_pylist() == [blank, value]
+
+
+@pytest.mark.parametrize(
+    ("sample", "later"),
+    [(pa.schema({"id": "int64", "a": "int64"}), None), (pa.table({"id": [0], "a": [[1]]}), [1, 2])],
+)
+def test_a_part_that_needs_a_wider_type_is_told_of_keep_schema(client, sample, later):
+    part = pa.table({"id": [1], "a": [later]})
+    with pytest.raises(tt.InvalidArgumentError, match="keep_schema=True"):
+        client.open_load("t", sample).write(part)
+    load = client.open_load("t", sample, keep_schema=True)
+    assert load.commit([load.write(part)]).find_arrow([1])["a"].to_pylist() == [later]
+
+
 def test_only_the_listed_attempt_at_a_task_counts(client):
     load = client.open_load("t", SAMPLE)
     load.write(rows(range(50), "lost"))
