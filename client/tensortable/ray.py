@@ -21,6 +21,11 @@ from ray.data.block import BlockAccessor
 __all__ = ["TableDatasink", "load_table"]
 
 _SAMPLE_ROWS = 256
+_TENSORS = (
+    extensions.ArrowTensorType,
+    extensions.ArrowTensorTypeV2,
+    extensions.ArrowVariableShapedTensorType,
+)
 # A write task's number, and its parts.
 _Written: TypeAlias = tuple[int, list[LoadPart]]
 
@@ -37,7 +42,7 @@ def load_table(
 ) -> Table:
     """Runs the dataset into a `TableDatasink`, and returns the table.
 
-    Without `schema`, Ray may have to compute the first rows an extra time to find it.
+    Without `schema`, Ray computes the first rows an extra time to find it.
     `ray_remote_args` and `concurrency` go to `write_datasink`, and the options to `open_load`.
     """
     check_type(dataset, "dataset", ray.data.Dataset)
@@ -84,24 +89,32 @@ class TableDatasink(ray.data.Datasink):  # type: ignore[misc]
 
 
 def _schema_of(dataset: ray.data.Dataset) -> pa.Schema:
-    schema = dataset.schema()
-    if schema is None or not schema.names:
+    # Ray's own schema may come from one row, and calls pandas' strings and lists alike objects.
+    first = dataset.limit(_SAMPLE_ROWS)
+    if samples := list(first.iter_batches(batch_size=_SAMPLE_ROWS, batch_format="pyarrow")):
+        return samples[0].schema
+    schema = getattr(dataset.schema(), "base_schema", None)
+    if not (isinstance(schema, pa.Schema) and schema.names):
         raise InvalidArgumentError(
             "the dataset has no rows to show its columns; give schema=", Reason.BAD_ARGUMENT
         )
-    if isinstance(schema.base_schema, pa.Schema):
-        return schema.base_schema
-    # The schema of pandas blocks calls strings and lists alike objects.
-    return next(iter(dataset.limit(_SAMPLE_ROWS).iter_batches(batch_format="pyarrow"))).schema
+    return schema
 
 
 def _plain_type(field: pa.Field) -> pa.DataType:
     """Arrow's own type for one of Ray's extension types."""
     kind = field.type
-    if isinstance(kind, extensions.ArrowTensorType | extensions.ArrowTensorTypeV2):
-        return pa.fixed_shape_tensor(kind.storage_type.value_type, kind.shape)
-    if isinstance(kind, extensions.ArrowVariableShapedTensorType) and len(kind.shape) == 1:
-        return kind.storage_type.field("data").type
+    if isinstance(kind, _TENSORS):
+        is_ragged = isinstance(kind, extensions.ArrowVariableShapedTensorType)
+        item = (kind.storage_type.field("data").type if is_ragged else kind.storage_type).value_type
+        # Ray keeps NumPy's strings as padded UTF-32.
+        is_text = pa.types.is_fixed_size_binary(item)
+        if not (is_ragged or is_text):
+            return pa.fixed_shape_tensor(item, kind.shape)
+        lists = pa.string() if is_text else item
+        for _ in kind.shape:
+            lists = pa.large_list(lists)
+        return lists
     if isinstance(kind, extensions.ArrowPythonObjectType):
         raise InvalidArgumentError(
             f"the column {quoted(field.name)} holds Python objects; drop it, or convert it to "
@@ -115,12 +128,15 @@ def _plain(table: pa.Table) -> pa.Table:
     """The table with Arrow's own types in place of Ray's."""
     for number, field in enumerate(table.schema):
         if (kind := _plain_type(field)) != field.type:
-            chunks = [_converted(chunk.storage, kind) for chunk in table.column(number).chunks]
+            chunks = [_converted(chunk, kind) for chunk in table.column(number).chunks]
             table = table.set_column(number, field.name, pa.chunked_array(chunks, kind))
     return table
 
 
-def _converted(storage: pa.Array, kind: pa.DataType) -> pa.Array:
+def _converted(tensors: pa.ExtensionArray, kind: pa.DataType) -> pa.Array:
+    storage = tensors.storage
     if isinstance(kind, pa.FixedShapeTensorType):
         return pa.ExtensionArray.from_storage(kind, storage.cast(kind.storage_type))
-    return storage.field("data")
+    if pa.types.is_primitive(kind.value_type):
+        return storage.flatten()[0]
+    return pa.array([None if it is None else it.tolist() for it in tensors.to_pylist()], kind)

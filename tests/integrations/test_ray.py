@@ -1,6 +1,7 @@
 """The sink on a real Ray, whose tasks run in processes of their own."""
 
 import os
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -15,7 +16,10 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 ray = pytest.importorskip("ray")
 pa = pytest.importorskip("pyarrow")
+pd = pytest.importorskip("pandas")
 tt_ray = pytest.importorskip("tensortable.ray")
+
+from tests.client.columns.samples import COLUMNS, IDS, assert_same  # noqa: E402
 
 ROWS = 4000
 SCHEMA = pa.schema({"user": pa.int64(), "score": pa.float64()})
@@ -136,3 +140,65 @@ def test_python_objects_are_refused(client):
     dataset = ray.data.from_items([{"id": 1, "thing": slice(1)}])
     with pytest.raises(tt.InvalidArgumentError, match="'thing' holds Python objects"):
         tt_ray.load_table(client, "t", dataset)
+
+
+def test_every_type_reads_back_as_it_was(cluster_client):
+    rows = pa.table({"id": IDS, **COLUMNS})
+    dataset = ray.data.from_arrow([rows.take([row]) for row in range(len(rows))])
+    table = tt_ray.load_table(cluster_client, "t", dataset, shards=2)
+    assert_same(table.find_arrow(IDS), rows.drop_columns("id"))
+
+
+def test_the_newest_row_of_a_composite_key_wins_among_blocks(cluster_client):
+    def visit(row):
+        n = row["id"]
+        return {"shop": str(n % 2), "user": n % 3, "seen": datetime(2025, 1, 20 - n), "n": n}
+
+    dataset = ray.data.range(12, override_num_blocks=4).map(visit)
+    options = {"key_column": ["shop", "user"], "event_time": "seen", "mutable": True, "shards": 2}
+    table = tt_ray.load_table(cluster_client, "t", dataset, **options)
+    keys = [(str(n % 2), n % 3) for n in range(6)]
+    assert (table.size(), table.find(keys)["n"].tolist()) == (6, [*range(6)])
+
+
+AT = datetime(2025, 1, 1)
+UNEVEN = [
+    {"id": 0, "n": 1, "code": None, "flag": None, "tags": [], "at": AT, "p": None},
+    {"id": 1, "n": None, "code": "007", "flag": True, "tags": None, "at": None, "p": {"x": 1}},
+    {
+        "id": 2,
+        "n": 1.5,
+        "code": "",
+        "flag": False,
+        "tags": ["1"],
+        "at": AT.replace(microsecond=5),
+        "p": {"x": None},
+    },
+]
+
+
+@pytest.mark.parametrize("source", ["rows", "pandas"])
+def test_the_types_suit_all_the_first_blocks(client, source):
+    if source == "rows":
+        dataset = ray.data.range(3, override_num_blocks=3).map(lambda row: UNEVEN[row["id"]])
+    else:
+        dataset = ray.data.from_pandas([pd.DataFrame([row]) for row in UNEVEN])
+    found = tt_ray.load_table(client, "t", dataset).export_arrow().sort_by("id")
+    assert found.to_pylist() == UNEVEN
+    assert found.schema.field("flag").type == pa.bool_()
+
+
+@pytest.mark.parametrize("blocks", [1, 3])
+def test_arrays_of_several_shapes_or_of_strings_become_lists(client, blocks):
+    def arrays(n):
+        return {
+            "seen": np.arange(n + 1),
+            "boxes": np.full((n + 1, 2), n / 2),
+            "pair": np.array(["é", "ab"]),
+            "words": np.array(["xyz", "", "y"][: n + 1]),
+        }
+
+    numbers = ray.data.range(3, override_num_blocks=blocks)
+    table = tt_ray.load_table(client, "t", numbers.map(lambda row: row | arrays(row["id"])))
+    wanted = [{name: it.tolist() for name, it in arrays(n).items()} for n in range(3)]
+    assert table.find_arrow([0, 1, 2]).to_pylist() == wanted
