@@ -39,8 +39,10 @@ def load_table(
     # and a load ends with the process that opened it.
     with client.open_load(name, schema, **options) as load:
         write = partial(_write_partition, load, schema, timeout)
+        # mapInArrow cannot find a column that has a dot in its name.
+        numbered = frame.toDF(*map(str, range(len(schema))))
         # Spark collects the rows of one attempt at each task, in the order of the partitions.
-        written = frame.mapInArrow(write, "id long, rows long, nbytes long").collect()
+        written = numbered.mapInArrow(write, "id long, rows long, nbytes long").collect()
         return load.commit([LoadPart(*row) for row in written], timeout=timeout)
 
 
@@ -49,7 +51,7 @@ def _write_partition(
 ) -> Iterator[pa.RecordBatch]:
     for table in _grouped(batches):
         # A task's timestamps have the session's time zone, and the driver's have UTC.
-        part = load.write(table.cast(schema), timeout=timeout)
+        part = load.write(table.rename_columns(schema.names).cast(schema), timeout=timeout)
         yield pa.record_batch([[number] for number in astuple(part)], schema=_PARTS)
 
 

@@ -124,3 +124,55 @@ def test_repeated_keys_follow_the_order_of_the_frame(spark, client):
 def test_a_frame_with_no_rows_makes_an_empty_table(spark, client):
     nothing = scores(spark).where("score < 0")
     assert tt_spark.load_table(client, "t", nothing, mutable=True).size() == 0
+
+
+COLUMNS = {
+    "flag": "id = 0",
+    "small": "cast(id as tinyint)",
+    "text": "concat('é', id)",
+    "bytes": "cast(concat('b', id) as binary)",
+    "money": "cast(id / 4 as decimal(10, 2))",
+    "whole": "cast(id as decimal(10, 0))",
+    "instant": "timestamp_micros(id)",
+    "local": "cast(timestamp_seconds(id) as timestamp_ntz)",
+    "day": "date_from_unix_date(cast(id as int))",
+    "lasting": "make_dt_interval(cast(id as int))",
+    "items": "transform(sequence(0, id), n -> if(n = 2, null, string(n)))",
+    "point": "named_struct('x', id, 'at', timestamp_seconds(id), 'label', nullif(string(id), '2'))",
+    "times": "array(named_struct('at', timestamp_seconds(id)))",
+    "counts": "map(string(id), id)",
+    "nothing": "null",
+    "`with.dot`": "id",
+}
+
+
+def test_every_type_reads_back_as_spark_gives_it(spark, cluster_client):
+    columns = [f"if(id = 1, null, {value}) as {name}" for name, value in COLUMNS.items()]
+    frame = spark.range(4, numPartitions=4).selectExpr("id", *columns)
+    table = tt_spark.load_table(cluster_client, "t", frame, shards=2)
+    found, wanted = table.find_arrow([0, 1, 2, 3]), frame.toArrow().drop_columns("id")
+    assert found.to_pylist() == wanted.to_pylist()
+    assert found.schema.types == wanted.schema.types
+
+
+def test_the_newest_row_of_a_composite_key_wins_among_partitions(spark, cluster_client):
+    frame = spark.range(12, numPartitions=4).selectExpr(
+        "string(id % 2) as shop", "id % 3 as user", "timestamp_seconds(-id) as seen", "id as n"
+    )
+    options = {"key_column": ["shop", "user"], "event_time": "seen", "mutable": True, "shards": 2}
+    table = tt_spark.load_table(cluster_client, "t", frame, **options)
+    table.insert(frame.where("n >= 6").toArrow())
+    keys = [(str(n % 2), n % 3) for n in range(6)]
+    assert (table.size(), table.find(keys)["n"].tolist()) == (6, [*range(6)])
+
+
+def test_options_make_a_lone_column_vectors_or_keep_its_nulls(spark, client):
+    numbers = spark.range(2, numPartitions=2)
+    vectors = numbers.selectExpr("id", "array(id, 0.5D) as taste")
+    table = tt_spark.load_table(client, "vectors", vectors, value_dtype="float32[2]")
+    assert table.pool([[0, 1]], combiner="sum").tolist() == [[1, 1]]
+    some = numbers.selectExpr("id", "nullif(id, 1) as n")
+    with pytest.raises(Exception, match="keep_schema=True"):
+        tt_spark.load_table(client, "t", some)
+    table = tt_spark.load_table(client, "t", some, keep_schema=True)
+    assert table.find_arrow([0, 1])["n"].to_pylist() == [0, None]
