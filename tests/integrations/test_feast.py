@@ -28,6 +28,7 @@ pq = pytest.importorskip("pyarrow.parquet")
 from click.testing import CliRunner  # noqa: E402
 from feast import Entity, FeatureService, FeatureView, Field, ValueType, types  # noqa: E402
 from feast.cli.cli import cli  # noqa: E402
+from feast.infra.offline_stores.dask import DaskOfflineStore  # noqa: E402
 from feast.on_demand_feature_view import on_demand_feature_view  # noqa: E402
 from feast.protos.feast.serving.ServingService_pb2 import FieldStatus  # noqa: E402
 from feast.protos.feast.types.EntityKey_pb2 import EntityKey  # noqa: E402
@@ -221,7 +222,15 @@ def test_every_type_that_parquet_holds_is_materialized_as_into_redis(
     assert answer["string"] == ["é", "", None, None]
 
 
-def test_the_engine_also_writes_offline_and_reports_what_fails(tmp_path, ours, valkey, client):
+def test_the_engine_also_writes_offline_and_reports_what_fails(
+    tmp_path, ours, valkey, client, monkeypatch
+):
+    # Feast's file store reads columns in the order of a set, and then insists on the file's order.
+    def write_in_order(table, **given):
+        write(table=table.select(["user", "n", "seen"]), **given)
+
+    write = DaskOfflineStore.offline_write_batch
+    monkeypatch.setattr(DaskOfflineStore, "offline_write_batch", staticmethod(write_in_order))
     store = feature_store(tmp_path / "r.db", "p", ours, engine=ENGINE)
     view = Both(tmp_path, ours, valkey).view("v", {"n": types.Int32}, online=True, offline=True)
     path = tmp_path / "v.parquet"
