@@ -15,8 +15,7 @@ from tensortable._session import Context, Session
 from tensortable._transport.pins import OwnedPin
 from tensortable._values import LoadPart
 from tensortable_core.arrays import Array
-from tensortable_core.errors import InvalidArgumentError, Reason, quoted
-from tensortable_core.fields import Field
+from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.names import label
 from tensortable_core.parameters import bad_argument
@@ -162,33 +161,10 @@ class _Writing(Reading[LoadPart]):
         return loads.write_part(context, self._plan.ref, found, runs)
 
     def _parts(self, max_rows: int | None, may_be_empty: bool) -> Iterator[list[Array]]:
-        spec = self.rows.spec
         try:
-            for run in super()._parts(max_rows, may_be_empty):
-                for field, array in zip(spec.fields, run[1:], strict=False):
-                    is_filled = not field.type and self.options.fill_null is not None
-                    if field.arrow and not is_filled and _has_untyped_values(field, array):
-                        name = quoted(field.name or spec.value_name)
-                        raise self.origin.error(f"the column {name} has values, but had no type")
-                yield run
+            yield from super()._parts(max_rows, may_be_empty)
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"{error}. {_TYPES_ADVICE}", error.reason) from None
-
-
-def _has_untyped_values(field: Field, array: Array) -> bool:
-    """Whether a field of Arrow's null type has values. It would turn "007" and True to integers."""
-    from tensortable._arrays.arrow_arrays import is_list
-    from tensortable._arrays.arrow_types import arrow_type_of
-
-    kind = arrow_type_of(field)
-    while is_list(kind):
-        kind = kind.value_type
-    if str(kind) != "null":
-        return False
-    values = field.unpacked(array)
-    while values.children:
-        (values,) = values.children
-    return bool(values.count if values.valid is None else values.valid.any())
 
 
 def _checked_parts(given: object) -> list[LoadPart]:

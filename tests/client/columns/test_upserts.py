@@ -166,3 +166,13 @@ def test_fields_that_cannot_be_added_are_refused(client):
     with pytest.raises(tt.FailedPreconditionError, match="static"):
         table.copy().add_fields({"new": "int8"})
     assert table.info().value_dtype == TYPES
+
+
+@pytest.mark.parametrize("value", ["007", True])
+def test_a_merge_does_not_guess_the_type_of_a_column_that_had_none(client, value):
+    blank = pa.table({"id": [1], "a": pa.nulls(1), "n": [1]})
+    table = client.load_table("t", blank, mutable=True)
+    with pytest.raises(tt.InvalidArgumentError, match="'a' has values, but had no type"):
+        client.load_table("t", pa.table({"id": [1], "a": [value], "n": [2]}), merge=True)
+    client.load_table("t", blank.set_column(2, "n", [[3]]), merge=True)
+    assert rows(table, [1]) == [(None, 3)]

@@ -18,7 +18,7 @@ from tensortable._arrays.arrow_inputs import (
     from_arrow,
     uuids_as_text,
 )
-from tensortable._arrays.arrow_types import noted_type
+from tensortable._arrays.arrow_types import arrow_type_of, noted_type
 from tensortable._arrays.inputs import to_array
 from tensortable._arrays.sources import arrow_strings
 from tensortable._arrays.typed_inputs import without_nulls
@@ -223,10 +223,24 @@ class Converter:
         """Converts single values to the dtype. A null is filled, refused or, with a type, kept."""
         if is_list(array.type) and array.null_count < len(array):
             raise _Unfit("has a list, where earlier rows have single values")
+        if self._is_untyped and array.null_count < len(array):
+            option = self.frame.origin.option("value_dtype")
+            raise _Unfit(f"has values, but had no type when the table was made; give {option} then")
         try:
             return self._as_strings(array) if self.dtype.is_string else self._as_numbers(array)
         except _MISFITS:
             raise self._misfit(array) from None
+
+    @cached_property
+    def _is_untyped(self) -> bool:
+        """Whether its field came from Arrow's null type. It would store "007" as the integer 7."""
+        if not ((target := self.choice.target) and target.arrow):
+            return False
+        kind = arrow_type_of(target)
+        while is_list(kind):
+            kind = kind.value_type
+        is_filled = not target.type and self.choice.fill is not None
+        return pa.types.is_null(kind) and not is_filled
 
     def _with_gaps(self, array: ArrowArray, values: Array) -> TypedArray:
         keeps_nulls = array.null_count and self.choice.fill is None
