@@ -35,7 +35,11 @@ def find(run: Run) -> None:
         medians = run.race(case, entries)
         run.report_speed(case, medians, "tensorflow", targets[0])
         run.report_speed(case, medians, "valkey", targets[1])
-        run.report_speed(case, medians, "socket", 1 / 1.3 if count == scale.many else None)
+        run.report(
+            f"{case}: time against the bare socket",
+            medians[OURS] / medians["socket"] if "socket" in medians else None,
+            at_most=1.3 if count == scale.many else None,
+        )
         run.report_speed(case, medians, "tensorflow", targets[2], "grpc")
         if count == scale.few:
             run.report_speed(case, medians, "valkey-aio", 0.8, "aio")
