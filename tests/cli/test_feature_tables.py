@@ -1,10 +1,11 @@
 """Tables with nulls, times, lists and composite keys, from the command line."""
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from tests.client.columns.samples import EVERYTHING, IDS, assert_same
+
+pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
 
 VISITS = pa.table(
     {

@@ -12,6 +12,8 @@ from tensortable_core.proto.tables_pb2 import AddFieldsRequest, FindRequest, Ins
 from tensortable_core.proto.tensor_pb2 import DTYPE_PACKED
 from tests.support.plain import array_of, tensor
 
+pytest.importorskip("pyarrow")
+
 # A type, a value as Arrow gives it, and its bytes. docs/wire-protocol.md has the same examples.
 LAYOUTS = [
     ("int16?", 258, "0201 01"),

@@ -5,7 +5,9 @@ import uuid
 from decimal import Decimal
 
 import numpy as np
-import pyarrow as pa
+import pytest
+
+pa = pytest.importorskip("pyarrow")
 
 POINT = pa.struct([("x", pa.float32()), ("label", pa.string())])
 UUIDS = [uuid.UUID(int=n).bytes for n in (1, 2, 3)]

@@ -3,11 +3,12 @@
 import datetime as dt
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 import pytest
 
 import tensortable as tt
+
+pd = pytest.importorskip("pandas")
+pa = pytest.importorskip("pyarrow")
 
 KEYS = {"shop": ["1", "11", ""], "user": [11, 1, 0]}
 

@@ -6,13 +6,14 @@ import uuid
 from decimal import Decimal
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import tensortable as tt
 from tests.client.columns.samples import COLUMNS, EVERYTHING, IDS, assert_same, rows_of
+
+pd = pytest.importorskip("pandas")
+pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
 
 VALUES = EVERYTHING.drop_columns("id")
 VISITS = pa.table(

@@ -6,12 +6,13 @@ import random
 from decimal import Decimal
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 import pytest
 
 import tensortable as tt
 from tests.client.columns.samples import EVERYTHING, IDS, assert_same, rows_of
+
+pd = pytest.importorskip("pandas")
+pa = pytest.importorskip("pyarrow")
 
 VALUES = EVERYTHING.drop_columns("id")
 

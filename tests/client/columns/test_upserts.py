@@ -5,11 +5,12 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 import pytest
 
 import tensortable as tt
+
+pd = pytest.importorskip("pandas")
+pa = pytest.importorskip("pyarrow")
 
 TYPES = {"seen": "int64", "a": "int32?", "b": "str?"}
 

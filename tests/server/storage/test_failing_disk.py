@@ -22,10 +22,12 @@ from tests.server.storage.serving import (
     wait_for_background_work,
 )
 from tests.server.storage.simulated_disk import FAULTS, write_after_power_cut
-from tests.server.storage.workload import ColumnWorkload, Workload
+from tests.server.storage.workload import ColumnWorkload, Workload, needs_pyarrow
 
 each_workload = pytest.mark.parametrize(
-    "workload", [Workload(3), ColumnWorkload(3)], ids=["resources", "columns"]
+    "workload",
+    [Workload(3), pytest.param(ColumnWorkload(3), marks=needs_pyarrow)],
+    ids=["resources", "columns"],
 )
 
 

@@ -8,10 +8,11 @@ import shutil
 from decimal import Decimal
 from pathlib import Path
 
-import pyarrow as pa
 import pytest
 
 from tests.server.storage.serving import serving
+
+pa = pytest.importorskip("pyarrow")
 
 FIXTURE = Path(__file__).parent / "fixtures" / "format-3"
 TYPES = pa.table(

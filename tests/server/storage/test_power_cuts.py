@@ -12,7 +12,7 @@ from tests.client.training.tables import state_of
 from tests.server.storage.groups import GroupOfWrites, together
 from tests.server.storage.serving import recovered, restart, serving, wait_for_background_work
 from tests.server.storage.simulated_disk import SURVIVALS, write_after_power_cut
-from tests.server.storage.workload import ColumnWorkload, Workload
+from tests.server.storage.workload import ColumnWorkload, Workload, needs_pyarrow
 
 pytestmark = pytest.mark.usefixtures("frequent_snapshots")
 
@@ -47,7 +47,7 @@ def check_power_cut(moment, tmp_path, survival, rng):
         assert recovered(root / "data") in allowed
 
 
-@pytest.mark.parametrize("kind", [Workload, ColumnWorkload])
+@pytest.mark.parametrize("kind", [Workload, pytest.param(ColumnWorkload, marks=needs_pyarrow)])
 def test_a_power_cut_loses_nothing_acknowledged(simulate, tmp_path, kind):
     moments = moments_of(0, simulate(tmp_path / "run"), overlap=True, kind=kind)
     rng = random.Random(0)
@@ -59,7 +59,7 @@ def test_a_power_cut_loses_nothing_acknowledged(simulate, tmp_path, kind):
 @pytest.mark.long
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("overlap", [False, True])
-@pytest.mark.parametrize("kind", [Workload, ColumnWorkload])
+@pytest.mark.parametrize("kind", [Workload, pytest.param(ColumnWorkload, marks=needs_pyarrow)])
 def test_a_power_cut_after_every_operation_loses_nothing_acknowledged(
     simulate, tmp_path, overlap, kind
 ):

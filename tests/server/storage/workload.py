@@ -2,10 +2,14 @@
 
 import copy
 import random
+from importlib.util import find_spec
 
 import numpy as np
+import pytest
 
 import tensortable as tt
+
+needs_pyarrow = pytest.mark.skipif(not find_spec("pyarrow"), reason="needs pyarrow")
 
 
 class Workload:
