@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from benchmarks.results import Figure, Result, Timing
 from benchmarks.roster import CONTENDERS, OURS
@@ -16,6 +17,13 @@ from benchmarks.worker import Worker
 
 # No round repeats an earlier one's keys.
 seeds = itertools.count()
+T = TypeVar("T")
+
+
+def rotated(entries: list[T], round_number: int) -> list[T]:
+    """The order of turns in a round. Each round starts one entry later."""
+    first = round_number % len(entries)
+    return entries[first:] + entries[:first]
 
 
 @dataclass(frozen=True)
@@ -65,8 +73,8 @@ class Run:
         times: dict[Entry, list[float]] = {entry: [] for entry in entries}
         # Round 0 warms up. Short rounds in rotating order spread the machine's moods over all.
         for number in range(self.scale.rounds + 1):
-            first, seed = number % len(entries), next(seeds)
-            for entry in entries[first:] + entries[:first]:
+            seed = next(seeds)
+            for entry in rotated(entries, number):
                 measured = stage.client(entry.contender).call("round", entry.task, seed, *length)
                 times[entry] += measured if number else []
                 after_round()
@@ -85,8 +93,7 @@ class Run:
         labels = list(workers)
         times: dict[str, list[float]] = {label: [] for label in labels}
         for number in range(rounds + 1):
-            first = number % len(labels)
-            for label in labels[first:] + labels[:first]:
+            for label in rotated(labels, number):
                 measured = workers[label].call(method, next(seeds), *arguments)
                 times[label] += measured if number else []
         timings = [Timing.of(case, label, times[label]) for label in labels]

@@ -95,12 +95,9 @@ class ValkeyLoader(Loader):
     _COMMAND_ROWS = 1024
 
     def connect(self, address: str, folder: Path) -> None:
-        import redis
+        from benchmarks.contenders.valkey import open_connection
 
-        host, port = address.split(":")
-        self._connection: Any = redis.Connection(
-            host=host, port=int(port), socket_read_size=1 << 20, socket_timeout=None, protocol=2
-        )
+        self._connection = open_connection(address)
 
     def load(self, path: Path, form: str) -> None:
         pack, commands = _pack_by_numpy if "numpy" in form else _pack_by_hiredis, 0

@@ -16,15 +16,19 @@ from benchmarks.datasets import Array, Dataset
 from benchmarks.tasks import Task
 
 
-class ValkeyClient(Client):
-    """Uses redis-py's connection directly, which skips its pool, retries and Python encoder."""
+def open_connection(address: str) -> Any:
+    """redis-py's bare connection, which skips its pool, retries and Python encoder."""
+    host, port = address.split(":")
+    connection: Any = redis.Connection(
+        host=host, port=int(port), socket_read_size=1 << 20, socket_timeout=None, protocol=2
+    )
+    connection.connect()
+    return connection
 
+
+class ValkeyClient(Client):
     def connect(self, address: str, folder: Path) -> None:
-        host, port = address.split(":")
-        self._connection: Any = redis.Connection(
-            host=host, port=int(port), socket_read_size=1 << 20, socket_timeout=None, protocol=2
-        )
-        self._connection.connect()
+        self._connection = open_connection(address)
 
     def load(self, dataset: Dataset) -> None:
         for piece in dataset.pieces(4096):

@@ -10,9 +10,9 @@ import hiredis
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import redis
 
 from benchmarks.contenders.columns import Reader
+from benchmarks.contenders.valkey import open_connection
 from benchmarks.datasets import Array
 
 # Each run of commands is sent as soon as it is packed, so that the server works meanwhile.
@@ -26,11 +26,7 @@ class Hashes(Reader):
     """
 
     def connect(self, address: str, folder: Path) -> None:
-        host, port = address.split(":")
-        self._connection: Any = redis.Connection(
-            host=host, port=int(port), socket_read_size=1 << 20, socket_timeout=None, protocol=2
-        )
-        self._connection.connect()
+        self._connection = open_connection(address)
 
     def load(self, rows: int) -> None:
         self.make_rows(rows)

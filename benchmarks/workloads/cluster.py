@@ -9,7 +9,7 @@ from benchmarks.cluster_stage import ClusterStage, lacking
 from benchmarks.datasets import Dataset
 from benchmarks.results import Timing
 from benchmarks.roster import OURS
-from benchmarks.run import Run, seeds
+from benchmarks.run import Run, rotated, seeds
 from benchmarks.tasks import Task
 from benchmarks.worker import Worker
 
@@ -95,8 +95,8 @@ def _measure(
         client.call("prepare", task)
     # As in Run.race, round 0 warms up, and the order rotates.
     for number in range(run.scale.rounds + 1):
-        first, seed = number % len(labels), next(seeds)
-        for label in labels[first:] + labels[:first]:
+        seed = next(seeds)
+        for label in rotated(labels, number):
             stage, total = stages[label], costs[label] if number else _Costs()
             before = stage.cpu_seconds()
             times, calls, seconds = clients[label].call(

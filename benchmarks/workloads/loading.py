@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from benchmarks.datasets import Dataset
 from benchmarks.results import Timing
 from benchmarks.roster import CONTENDERS, OURS
-from benchmarks.run import Run
+from benchmarks.run import Run, rotated
 from benchmarks.stage import Stage
 from benchmarks.worker import Worker
 
@@ -98,8 +98,7 @@ def _race(
     times: dict[tuple[str, str], list[float]] = {entry: [] for entry in entries}
     # Round 0 warms up.
     for number in range(run.scale.repeats + 1):
-        first = number % len(entries)
-        for label, form in entries[first:] + entries[:first]:
+        for label, form in rotated(entries, number):
             seconds = loaders[label].call("round", dataset, path, form)
             times[label, form] += [seconds] if number else []
     path.unlink()

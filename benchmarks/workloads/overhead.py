@@ -7,7 +7,6 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from http.client import HTTPConnection
@@ -16,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.datasets import Dataset
 from benchmarks.results import Timing
-from benchmarks.run import Run, seeds
+from benchmarks.run import Run, rotated, seeds
 from benchmarks.stage import DIRECT_OVER_TCP, Stage
 from benchmarks.tasks import Task
 from benchmarks.worker import Worker
@@ -61,7 +60,7 @@ def overhead(run: Run) -> None:
     scrapes: list[float] = []
     for number in range(starts):
         with Stage(run.scratch) as stage:
-            entrants = {label: _enter(stage, label, task) for label in _rotated(labels, number)}
+            entrants = {label: _enter(stage, label, task) for label in rotated(labels, number)}
             rounds = _race(run, entrants, task)
             if _METRICS in entrants:
                 scrapes.append(_scrape_seconds(entrants[_METRICS]))
@@ -99,11 +98,6 @@ def _race(run: Run, entrants: dict[str, _Entrant], task: Task) -> dict[str, list
             rounds[label].append(entrants[label].client.call("round", task, seed, seconds, 2))
     # The first warms up.
     return {label: each[1:] for label, each in rounds.items()}
-
-
-def _rotated(labels: list[str], number: int) -> Sequence[str]:
-    first = number % len(labels)
-    return labels[first:] + labels[:first]
 
 
 def _enter(stage: Stage, label: str, task: Task) -> _Entrant:
