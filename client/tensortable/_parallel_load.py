@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from tensortable._arrays.sources import PANDAS_INDEX
 from tensortable._errors import about
 from tensortable._files.options import Options
 from tensortable._handles.table import Table
@@ -135,7 +136,7 @@ class Opening(Creating[ParallelLoad]):
         (spec, progress), options = self._settled(context, None), self.options
         if options.stack and options.value_columns is None and spec.key_names:
             # A vector has no names, so a part with its columns in another order would be misread.
-            others = {*map(str.casefold, spec.key_names), "__index_level_0__"}
+            others = {*map(str.casefold, spec.key_names), PANDAS_INDEX}
             stacked = tuple(name for name in self._names if name.casefold() not in others)
             options = replace(options, value_columns=stacked or None)
         ref, owned = loads.open_load(context, self._destination, spec, replace=self._replace)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
@@ -180,6 +180,15 @@ def with_element(type_: ColumnType, element: ColumnType) -> ColumnType:
     if isinstance(type_, FixedList | List):
         return replace(type_, item=with_element(type_.item, element))
     return element
+
+
+def map_scalars(type_: ColumnType, change: Callable[[ColumnType], ColumnType]) -> ColumnType:
+    """The same lists and structs, around what `change` gives for each of the other types."""
+    if isinstance(type_, Struct):
+        return replace(type_, members=tuple(map_scalars(each, change) for each in type_.members))
+    if isinstance(type_, FixedList | List):
+        return replace(type_, item=map_scalars(type_.item, change))
+    return change(type_)
 
 
 def is_string(type_: ColumnType) -> bool:

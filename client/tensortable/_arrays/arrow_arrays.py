@@ -75,6 +75,10 @@ def is_binary(kind: ArrowType) -> bool:
     return is_sized or kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
+def is_time(kind: ArrowType) -> bool:
+    return bool(pa.types.is_temporal(kind) and not pa.types.is_interval(kind))
+
+
 def is_list(kind: ArrowType) -> bool:
     lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
     is_any_list = isinstance(kind, lists | pa.ListViewType | pa.LargeListViewType)

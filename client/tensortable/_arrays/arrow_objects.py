@@ -4,7 +4,6 @@ import contextlib
 import datetime as dt
 import decimal
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 from itertools import chain, product
 from typing import Any
@@ -12,9 +11,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tensortable._arrays.arrow_arrays import ArrowArray, ArrowType, is_list
+from tensortable._arrays.arrow_arrays import ArrowArray, ArrowType, is_list, is_time
 from tensortable._arrays.arrow_types import type_to_arrow
-from tensortable_core.column_types import ColumnType, FixedList, List, Plain, Struct, types_within
+from tensortable_core.column_types import (
+    ColumnType,
+    List,
+    Plain,
+    map_scalars,
+    types_within,
+)
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
 
@@ -27,7 +32,7 @@ def read_objects(given: Any, type_: ColumnType) -> ArrowArray:
     types = types_within(type_)
     # Left to itself, Arrow takes a dict for a struct.
     has_map = _has_objects(given) and any(isinstance(it, List) and it.is_map for it in types)
-    stated = type_to_arrow(_with_wide_floats(type_))
+    stated = type_to_arrow(map_scalars(type_, _widened))
     kinds = [stated] if has_map else [None, stated]
     # Outside pandas, NaN is an ordinary float unless it comes with pandas' other nulls.
     pandas_modes = [None, True] if any(map(_is_float, types)) else [True]
@@ -62,7 +67,7 @@ def _check(values: Iterable[Any], kind: ArrowType, *, is_inferred: bool, has_nat
         item = kind.field(0).type
         check(chain.from_iterable([_items(it, item) for it in values]), item)
     # Arrow infers an integer type only for integers.
-    elif _is_time(kind) or (pa.types.is_integer(kind) and not is_inferred):
+    elif is_time(kind) or (pa.types.is_integer(kind) and not is_inferred):
         for value in values:
             if value is not None and _is_changed(value, kind, has_nat=has_nat):
                 raise ValueError(f"{quoted(value)} cannot be read exactly as {kind}")
@@ -111,18 +116,10 @@ def _has_objects(given: Any) -> bool:
     return dtype is None or (isinstance(dtype, np.dtype) and dtype.hasobject)
 
 
-def _is_time(kind: ArrowType) -> bool:
-    return bool(pa.types.is_temporal(kind) and not pa.types.is_interval(kind))
-
-
 def _is_float(type_: ColumnType) -> bool:
     return isinstance(type_, Plain) and type_.dtype.is_float
 
 
-def _with_wide_floats(type_: ColumnType) -> ColumnType:
-    """The type with room for the floats that a later, checked conversion must refuse."""
-    if isinstance(type_, Struct):
-        return replace(type_, members=tuple(map(_with_wide_floats, type_.members)))
-    if isinstance(type_, FixedList | List):
-        return replace(type_, item=_with_wide_floats(type_.item))
-    return Plain(DType.FLOAT64) if _is_float(type_) else type_
+def _widened(scalar: ColumnType) -> ColumnType:
+    """A type with room for the floats that a later, checked conversion must refuse."""
+    return Plain(DType.FLOAT64) if _is_float(scalar) else scalar

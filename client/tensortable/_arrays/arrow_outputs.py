@@ -22,6 +22,7 @@ from tensortable_core.column_types import (
     Plain,
     Struct,
     Temporal,
+    map_scalars,
 )
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import Reason, ResourceExhaustedError
@@ -65,17 +66,14 @@ def table_of(
 
 def to_python(array: TypedArray) -> list[Any]:
     """The values as JSON can hold them. Times and decimals are text, and a map is its pairs."""
-    values: list[Any] = to_arrow(array, type_to_arrow(_with_text(array.type))).to_pylist()
+    kind = type_to_arrow(map_scalars(array.type, _in_json))
+    values: list[Any] = to_arrow(array, kind).to_pylist()
     return values
 
 
-def _with_text(type_: ColumnType) -> ColumnType:
-    if isinstance(type_, Struct):
-        return replace(type_, members=tuple(map(_with_text, type_.members)))
-    if isinstance(type_, FixedList | List):
-        return replace(type_, item=_with_text(type_.item))
-    if isinstance(type_, Plain):
-        return Plain(DType.FLOAT64) if type_.dtype.is_float else type_
+def _in_json(scalar: ColumnType) -> ColumnType:
+    if isinstance(scalar, Plain):
+        return Plain(DType.FLOAT64) if scalar.dtype.is_float else scalar
     return Plain(DType.STR)
 
 

@@ -5,16 +5,13 @@ from typing import Any
 import numpy as np
 
 from tensortable._arrays.inputs import to_array
-from tensortable._arrays.sources import is_encoded_column, named_columns
+from tensortable._arrays.sources import PANDAS_INDEX, is_encoded_column, named_columns
 from tensortable._arrays.typed_inputs import through_arrow, to_typed, without_nulls
 from tensortable_core.arrays import Array, Shape
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import Field
 from tensortable_core.packing import pack
 from tensortable_core.spec import Spec
-
-# An Arrow table has this column if it was made from a filtered DataFrame.
-_PANDAS_ROW_LABELS = "__index_level_0__"
 
 
 def to_values(
@@ -52,7 +49,7 @@ def by_field_name(given: Any, spec: Spec, what: str, *, complete: bool) -> dict[
         return {"": given}
     columns = named_columns(given)
     if columns is not None and spec.key_names and what == "values":
-        others = {*spec.key_names, _PANDAS_ROW_LABELS} - {*spec.field_names, spec.value_name}
+        others = {*spec.key_names, PANDAS_INDEX} - {*spec.field_names, spec.value_name}
         columns = [(name, column) for name, column in columns if name not in others]
     if not spec.is_record:
         is_named = columns and [name for name, _ in columns] == [spec.value_name]

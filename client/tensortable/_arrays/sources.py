@@ -12,6 +12,8 @@ from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.limits import MAX_RANK
 from tensortable_core.strings import Strings
 
+# An Arrow table keeps pandas' unnamed index under this name, as after a filter.
+PANDAS_INDEX = "__index_level_0__"
 _LIBRARIES = ("pandas", "polars", "pyarrow", "torch")
 # The dtype, and the bytes of an offset, by the name of an Arrow array's class.
 _ARROW_STRINGS = {

@@ -128,9 +128,9 @@ def _checked_columns(given: object, what: str) -> tuple[str | int, ...]:
 
 
 def _checked_key_columns(given: object, what: str) -> str | int | tuple[str | int, ...]:
-    columns = _checked_columns(given, what) if isinstance(given, list | tuple) else None
-    if columns is None:
+    if not isinstance(given, list | tuple):
         return _checked_column(given, what)
+    columns = _checked_columns(given, what)
     return columns if len(columns) > 1 else columns[0]
 
 

@@ -16,6 +16,7 @@ from tensortable._arrays.arrow_arrays import ArrowArray, ArrowType, flat_arrow, 
 from tensortable._arrays.arrow_inputs import as_arrow
 from tensortable._arrays.arrow_objects import exact_array
 from tensortable._arrays.arrow_types import arrow_type_of, is_uuid, type_from_arrow, type_to_arrow
+from tensortable._arrays.sources import PANDAS_INDEX
 from tensortable._files.layout import METADATA_KEY, Layout
 from tensortable._files.origin import Origin
 from tensortable._files.tabular.frame import KEY_NAME, Choice, Content, Frame, are_numbered
@@ -27,7 +28,6 @@ from tensortable_core.fields import Field
 
 # pandas stores an unnamed level of its index under this name.
 _UNNAMED = re.compile(r"__index_level_[0-9]+__")
-_FIRST_UNNAMED = "__index_level_0__"
 _ANY_LENGTH = -1
 
 
@@ -126,11 +126,7 @@ class TypedFrame(Frame):
             return DType.FLOAT64 if is_rounded else asked or DType.INT64
         if asked is None:
             return None
-        if (
-            types.is_temporal(kind)
-            and not types.is_interval(kind)
-            and (asked.is_integer or asked.is_string)
-        ):
+        if arrow_arrays.is_time(kind) and (asked.is_integer or asked.is_string):
             return asked
         option = self.origin.option("key_dtype" if choice.is_key else "value_dtype")
         raise self.error(
@@ -168,8 +164,8 @@ class ColumnarFrame(TypedFrame):
         self._indexes = {path: _pandas_index(part) for path, part in parts.items()}
         first, index = next(iter(parts.values())), next(iter(self._indexes.values()))
         levels, labels = [name for name, kept in index.items() if kept is not None], []
-        kept = index.get(_FIRST_UNNAMED)
-        if levels == [_FIRST_UNNAMED] and (isinstance(kept, range) or pa.types.is_integer(kept)):
+        kept = index.get(PANDAS_INDEX)
+        if levels == [PANDAS_INDEX] and (isinstance(kept, range) or pa.types.is_integer(kept)):
             levels, labels = [], levels
         known = {*levels, *labels}
         names = [name for name in first.schema.names if name not in known]
@@ -252,7 +248,7 @@ def _pandas_index(part: Part) -> dict[str, range | ArrowType | None]:
             if isinstance(level, str):
                 index[level] = part.schema.field(level).type if names.count(level) == 1 else None
                 continue
-            name = _FIRST_UNNAMED if level["name"] is None else str(level["name"])
+            name = PANDAS_INDEX if level["name"] is None else str(level["name"])
             numbers = range(level["start"], level["stop"], level["step"])
             is_default = level["name"] is None and numbers == range(len(numbers))
             if name not in names and not is_default:
@@ -280,7 +276,7 @@ class PandasFrame(TypedFrame):
         labels = []
         if index.nlevels == 1 and index.name is None and index.dtype.kind in "iu":
             is_count = np.array_equal(index, np.arange(len(index)))
-            levels, labels = [], [] if is_count else [index.rename(_FIRST_UNNAMED)]
+            levels, labels = [], [] if is_count else [index.rename(PANDAS_INDEX)]
         self._columns = [*levels, *columns, *labels]
         names = ["index" if each.name is None else str(each.name) for each in self._columns]
         for number, level in enumerate(levels if len(levels) > 1 else ()):
