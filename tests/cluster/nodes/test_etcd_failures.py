@@ -161,6 +161,8 @@ def test_a_restored_etcd_deletes_nothing(start, own_etcd, tmp_path, wait_for_pro
     old, draft = mutable(client, "old", shards=2), mutable(client, None, shards=2)
     restore = snapshot(own_etcd, tmp_path / "snapshot")
     client.publish({"published": draft})
+    # This read waits until both nodes follow etcd again. One that lags would get no new shard.
+    assert is_whole(client.open_table("published"))
     new = mutable(client, "new", shards=2)
     files = stored(tmp_path)
     restore()
