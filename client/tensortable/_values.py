@@ -13,7 +13,8 @@ from tensortable_core.initializers import Initializer
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto.resource_pb2 import Description
 from tensortable_core.spec import Kind
-from tensortable_core.wire.specs import progress_from_message, spec_from_message
+from tensortable_core.wire.settings import progress_from_message
+from tensortable_core.wire.specs import spec_from_message
 
 CombinerName: TypeAlias = Literal["sum", "mean", "sqrtn", "max"]
 KindName: TypeAlias = Literal["table", "embedding", "map"]

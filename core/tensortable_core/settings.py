@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass, fields
 
-from tensortable_core.optimizers import Optimizer
+from tensortable_core.arrays import Shape
+from tensortable_core.dtypes import DType
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.fields import WRITTEN, Field
+from tensortable_core.optimizers import Optimizer, initial_state
 from tensortable_core.parameters import POSITIVE, Parameters, bad_argument
 
 
@@ -26,6 +30,15 @@ class Settings(Parameters):
     def is_timed(self) -> bool:
         """Whether rows need the time of their last write."""
         return self.ttl is not None or self.max_rows is not None
+
+    def state_fields(self, dtype: DType, shape: Shape) -> tuple[Field, ...]:
+        """The columns of state beside rows of this shape, whose arithmetic is in `dtype`."""
+        slots = [Field(name, dtype, shape) for name in initial_state(self.optimizer)]
+        return (*slots, WRITTEN) if self.is_timed else tuple(slots)
+
+    def check_needs_no_table(self) -> None:
+        if self.is_timed:
+            raise InvalidArgumentError("only a table has a ttl or max_rows", Reason.BAD_ARGUMENT)
 
     def phrases(self) -> list[str]:
         """Formats each setting that is set, such as "ttl=60.0"."""

@@ -30,7 +30,7 @@ from tensortable_core.column_types import (
 )
 from tensortable_core.dtypes import KEY_DTYPES, DType
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason, quoted
-from tensortable_core.fields import WRITTEN, Field, check_dtype
+from tensortable_core.fields import Field, check_dtype
 from tensortable_core.initializers import Initializer, Normal, Uniform, check_fits
 from tensortable_core.limits import (
     MAX_KEY_BYTES,
@@ -40,7 +40,6 @@ from tensortable_core.limits import (
     MAX_ROW_BYTES,
     format_bytes,
 )
-from tensortable_core.optimizers import initial_state
 from tensortable_core.packing import check_text, unpack_keys
 from tensortable_core.parameters import bad_argument
 from tensortable_core.settings import NO_SETTINGS, Settings
@@ -243,11 +242,7 @@ class Spec:
 
     def state_fields(self, settings: Settings) -> tuple[Field, ...]:
         """The columns that these settings need beside the rows."""
-        slots = [
-            Field(name, self.working_dtype, self.fields[0].shape)
-            for name in initial_state(settings.optimizer)
-        ]
-        return (*slots, WRITTEN) if settings.is_timed else tuple(slots)
+        return settings.state_fields(self.working_dtype, self.fields[0].shape)
 
     def checked_state(self, settings: Settings, state: Sequence[Array], rows: int) -> list[Array]:
         """Checks uploaded optimizer state and write times against the settings."""
@@ -271,8 +266,8 @@ class Spec:
             check_fits(initializer, self.fields[0].dtype)
 
     def check_settings(self, settings: Settings) -> None:
-        if settings.is_timed and self.kind is not Kind.TABLE:
-            raise InvalidArgumentError("only a table has a ttl or max_rows", Reason.BAD_ARGUMENT)
+        if self.kind is not Kind.TABLE:
+            settings.check_needs_no_table()
         if settings != NO_SETTINGS and not self.mutable:
             raise InvalidArgumentError(
                 f"{settings.phrases()[0]} needs mutable=True", Reason.BAD_ARGUMENT

@@ -38,12 +38,8 @@ from tensortable_core.wire.frames import (
     to_frames,
 )
 from tensortable_core.wire.map_encoding import decode_map, encode_map
-from tensortable_core.wire.specs import (
-    progress_from_message,
-    progress_to_message,
-    spec_from_message,
-    spec_to_message,
-)
+from tensortable_core.wire.settings import progress_from_message, progress_to_message
+from tensortable_core.wire.specs import spec_from_message, spec_to_message
 from tensortable_server.receipts import Receipt, Receipts
 from tensortable_server.storage.array_files import ArrayWriter
 from tensortable_server.storage.disk import Disk

@@ -30,11 +30,8 @@ from tensortable_core.sharding import Sharding
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.specs import (
-    progress_from_message,
-    settings_from_message,
-    spec_from_message,
-)
+from tensortable_core.wire.settings import progress_from_message, settings_from_message
+from tensortable_core.wire.specs import spec_from_message
 
 
 def create(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Description]:

@@ -20,7 +20,8 @@ from tensortable_core.proto.loads_pb2 import CommitLoadRequest, OpenLoadRequest
 from tensortable_core.proto.resource_pb2 import Description, Done, Ref
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.specs import settings_from_message, spec_from_message
+from tensortable_core.wire.settings import settings_from_message
+from tensortable_core.wire.specs import spec_from_message
 
 
 def open_load(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Description]:

@@ -22,7 +22,7 @@ from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.methods import Method
-from tensortable_core.wire.specs import settings_from_message
+from tensortable_core.wire.settings import settings_from_message
 
 
 class ShardWrite(NamedTuple):

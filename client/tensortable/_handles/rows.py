@@ -20,7 +20,7 @@ from tensortable._operations.target import Resolved
 from tensortable._session import Context
 from tensortable._transport.scans import check_row_count, head_and_parts
 from tensortable_core.arrays import Array
-from tensortable_core.wire.specs import progress_from_message
+from tensortable_core.wire.settings import progress_from_message
 
 
 @dataclass(frozen=True)

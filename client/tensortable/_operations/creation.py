@@ -24,7 +24,8 @@ from tensortable_core.settings import Progress, Settings
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.specs import progress_from_message, spec_from_message, spec_to_message
+from tensortable_core.wire.settings import progress_from_message
+from tensortable_core.wire.specs import spec_from_message, spec_to_message
 
 
 def make(

@@ -24,7 +24,8 @@ from tensortable_core.settings import Progress
 from tensortable_core.shared_errors import load_ended
 from tensortable_core.spec import Spec
 from tensortable_core.wire import methods
-from tensortable_core.wire.specs import enum_number, progress_to_message, spec_to_message
+from tensortable_core.wire.settings import progress_to_message
+from tensortable_core.wire.specs import enum_number, spec_to_message
 
 
 def open_load(

@@ -41,7 +41,8 @@ from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import M, Packet
 from tensortable_core.wire.methods import Method
-from tensortable_core.wire.specs import field_to_message, settings_to_message
+from tensortable_core.wire.settings import settings_to_message
+from tensortable_core.wire.specs import field_to_message
 
 _WRITE_PART_BYTES = ATOMIC_BYTES // 4
 

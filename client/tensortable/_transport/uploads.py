@@ -19,12 +19,8 @@ from tensortable_core.settings import Progress
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.specs import (
-    enum_number,
-    progress_to_message,
-    settings_to_message,
-    spec_to_message,
-)
+from tensortable_core.wire.settings import progress_to_message, settings_to_message
+from tensortable_core.wire.specs import enum_number, spec_to_message
 
 # Gives one or more runs of rows, each a table's keys and then the fields. A retry calls it again.
 # In an upload with `progress`, the state that its settings need comes after the fields.

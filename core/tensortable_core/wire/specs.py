@@ -1,29 +1,25 @@
-"""Specifications, settings and progress, to and from their messages."""
+"""Specifications, to and from their messages."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 from enum import Enum
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from tensortable_core.column_types import Struct, check_type_names, parse_type, type_name
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import Field
-from tensortable_core.initializers import Initializer
 from tensortable_core.limits import MAX_RECORD_FIELDS
-from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto import resource_pb2
-from tensortable_core.proto import training_pb2 as pb
 from tensortable_core.proto.tensor_pb2 import DTYPE_PACKED
-from tensortable_core.settings import NO_PROGRESS, NO_SETTINGS, Progress, Settings
 from tensortable_core.spec import Kind, Spec
-from tensortable_core.wire.codec import optional_field
+from tensortable_core.wire.settings import (
+    as_oneof,
+    from_oneof,
+    settings_from_message,
+    settings_to_message,
+)
 
 E = TypeVar("E", bound=Enum)
-# Each class is the member of a oneof that has its name, and has the same fields.
-_CLASSES = {cls.__name__.lower(): cls for cls in get_args(Initializer | Optimizer)}
-# A step count or a horizon up to this can still grow without overflowing.
-_MAX_COUNT = 3 << 61
 
 
 def enum_number(member: Enum) -> Any:
@@ -47,7 +43,7 @@ def spec_to_message(spec: Spec) -> resource_pb2.Spec:
         key_dtype=enum_number(spec.key_dtype) if spec.kind is Kind.TABLE else None,
         fields=map(field_to_message, spec.fields),
         mutable=spec.mutable,
-        initializer=_as_oneof(spec.initializer),
+        initializer=as_oneof(spec.initializer),
         settings=settings_to_message(spec.settings),
         key_type=str(spec.key_type or ""),
         key_name=spec.key_name,
@@ -99,57 +95,10 @@ def spec_from_message(message: resource_pb2.Spec) -> Spec:
         dtype_from_number(message.key_dtype) if kind is Kind.TABLE else DType.INT64,
         fields_from_messages(message.fields),
         message.mutable,
-        _from_oneof(message.initializer) if message.HasField("initializer") else None,
+        from_oneof(message.initializer) if message.HasField("initializer") else None,
         settings_from_message(message.settings),
         key_type,
         message.key_name,
         message.event_time,
         message.value_name,
     )
-
-
-def _as_oneof(value: Initializer | Optimizer | None) -> Any:
-    """The value as a dict, which protobuf takes in place of its message."""
-    return value and {type(value).__name__.lower(): vars(value)}
-
-
-def _from_oneof(message: pb.Initializer | pb.Optimizer) -> Any:
-    kind = message.WhichOneof("kind")
-    if kind is None:
-        what = message.DESCRIPTOR.name.lower()
-        raise InvalidArgumentError(f"the {what} is of an unknown kind", Reason.BAD_ARGUMENT)
-    cls, given = _CLASSES[kind], getattr(message, kind)
-    return cls(**{field.name: getattr(given, field.name) for field in fields(cls)})
-
-
-def settings_to_message(settings: Settings) -> pb.Settings | None:
-    if settings == NO_SETTINGS:
-        return None
-    optimizer = _as_oneof(settings.optimizer)
-    return pb.Settings(optimizer=optimizer, ttl=settings.ttl, max_rows=settings.max_rows)
-
-
-def settings_from_message(message: pb.Settings) -> Settings:
-    if not message.ByteSize():
-        return NO_SETTINGS
-    return Settings(
-        _from_oneof(message.optimizer) if message.HasField("optimizer") else None,
-        optional_field(message, "ttl"),
-        optional_field(message, "max_rows"),
-    )
-
-
-def progress_to_message(progress: Progress) -> pb.Progress:
-    settings = settings_to_message(progress.settings)
-    return pb.Progress(settings=settings, steps=progress.steps, horizon=progress.horizon)
-
-
-def progress_from_message(message: pb.Progress) -> Progress:
-    if not message.ByteSize():
-        return NO_PROGRESS
-    if message.steps > _MAX_COUNT or not 0 <= message.horizon <= _MAX_COUNT:
-        raise InvalidArgumentError(
-            f"the step count {message.steps} or the horizon {message.horizon} is out of range",
-            Reason.BAD_VALUE,
-        )
-    return Progress(settings_from_message(message.settings), message.steps, message.horizon)

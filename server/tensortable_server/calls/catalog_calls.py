@@ -25,7 +25,8 @@ from tensortable_core.shared_errors import spec_mismatch
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.specs import progress_to_message, spec_from_message, spec_to_message
+from tensortable_core.wire.settings import progress_to_message
+from tensortable_core.wire.specs import spec_from_message, spec_to_message
 from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import Route, unary, write
 from tensortable_server.catalog.catalog import Catalog

@@ -19,7 +19,7 @@ from tensortable_core.spec import ROW_KINDS, Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.reads import check_readable, scan_checksum
-from tensortable_core.wire.specs import progress_to_message
+from tensortable_core.wire.settings import progress_to_message
 from tensortable_server import work
 from tensortable_server.calls.catalog_calls import describe
 from tensortable_server.calls.large_reads import scan_in_parts

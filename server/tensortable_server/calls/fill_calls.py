@@ -22,12 +22,8 @@ from tensortable_core.shared_errors import REPLACE
 from tensortable_core.spec import ROW_KINDS, Kind, Spec, check_fill_keys
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.specs import (
-    enum_member,
-    progress_from_message,
-    settings_from_message,
-    spec_from_message,
-)
+from tensortable_core.wire.settings import progress_from_message, settings_from_message
+from tensortable_core.wire.specs import enum_member, spec_from_message
 from tensortable_server import work
 from tensortable_server.calls.catalog_calls import add_to_catalog
 from tensortable_server.calls.deduplication import Deduplicator

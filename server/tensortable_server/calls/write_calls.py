@@ -21,7 +21,8 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, optional_field
 from tensortable_core.wire.methods import Method
 from tensortable_core.wire.reads import by_field
-from tensortable_core.wire.specs import fields_from_messages, settings_from_message
+from tensortable_core.wire.settings import settings_from_message
+from tensortable_core.wire.specs import fields_from_messages
 from tensortable_server import work
 from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import Route, write

@@ -21,7 +21,7 @@ from tensortable_core.limits import KIB
 from tensortable_core.proto.backups_pb2 import JournalRecord
 from tensortable_core.wire.codec import decode, size_of, tag_of
 from tensortable_core.wire.fields import Pieces, tensor_field
-from tensortable_core.wire.specs import progress_from_message, progress_to_message
+from tensortable_core.wire.settings import progress_from_message, progress_to_message
 from tensortable_server.receipts import Receipt
 from tensortable_server.storage.volume import Volume, damaged, reading
 

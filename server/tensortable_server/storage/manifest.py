@@ -13,7 +13,7 @@ import xxhash
 from tensortable_core.proto import training_pb2
 from tensortable_core.settings import NO_PROGRESS, Progress
 from tensortable_core.wire.codec import parse
-from tensortable_core.wire.specs import progress_from_message, progress_to_message
+from tensortable_core.wire.settings import progress_from_message, progress_to_message
 from tensortable_server.receipts import Receipt
 from tensortable_server.storage.volume import damaged, reading
 

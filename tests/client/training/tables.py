@@ -3,7 +3,7 @@
 import tensortable as tt
 from tensortable._arrays.outputs import to_numpy
 from tensortable._operations import scans
-from tensortable_core.wire.specs import progress_from_message
+from tensortable_core.wire.settings import progress_from_message
 
 OPTIMIZERS = [
     tt.Sgd(0.1),

@@ -8,7 +8,7 @@ import pytest
 import tensortable as tt
 from tensortable import admin
 from tensortable._operations import scans
-from tensortable_core.wire.specs import progress_from_message
+from tensortable_core.wire.settings import progress_from_message
 from tensortable_server import Server
 from tests.client.training.tables import OPTIMIZERS, floats, rows_of, scan_with_state, state_of
 
