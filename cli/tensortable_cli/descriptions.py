@@ -37,11 +37,12 @@ def keys_of(resource: tt.ResourceInfo) -> str:
 
 
 def values_of(resource: tt.ResourceInfo) -> str:
-    """The type of the values, such as "float32[64]" or "{price: float32, city: str}"."""
+    """The type of the values, such as "float32[64] as int8" or "{price: float32, city: str}"."""
     if resource.value_dtype is None:
         return "-"
     if isinstance(resource.value_dtype, str):
-        return _column(resource.value_dtype, resource.value_shape or ())
+        stored = f" as {resource.quantize}" if resource.quantize else ""
+        return _column(resource.value_dtype, resource.value_shape or ()) + stored
     fields = (
         f"{shown(name)}: {field if isinstance(field, str) else _column(*field)}"
         for name, field in resource.value_dtype.items()

@@ -42,6 +42,7 @@ from tensortable_core.limits import (
 )
 from tensortable_core.packing import check_text, unpack_keys
 from tensortable_core.parameters import bad_argument
+from tensortable_core.quantization import Quantization
 from tensortable_core.settings import NO_SETTINGS, Settings
 from tensortable_core.strings import Strings
 from tensortable_core.typed_arrays import TypedArray
@@ -81,6 +82,8 @@ class Spec:
     event_time: str = ""
     # As `key_name`, for plain values.
     value_name: str = dataclasses.field(default="", compare=False)
+    # How the rows are stored, if not as the float32 that `fields` has and that readers get.
+    quantization: Quantization | None = None
 
     def __post_init__(self) -> None:
         if self.key_dtype not in KEY_DTYPES:
@@ -93,6 +96,7 @@ class Spec:
             check_shape((1, *field.shape), field.noun("row shape"))
         if problem := self._problem() or self._key_problem() or self._event_time_problem():
             raise InvalidArgumentError(problem, Reason.BAD_ARGUMENT)
+        self._check_quantization()
         self._check_initializer()
         self.check_settings(self.settings)
 
@@ -206,7 +210,16 @@ class Spec:
     @cached_property
     def stored_fields(self) -> tuple[Field, ...]:
         """The stored columns: a table's keys, and then the values."""
-        return (self.key_field, *self.fields) if self.kind is Kind.TABLE else self.fields
+        fields = (
+            (self.quantization.stored_field(*self.fields),) if self.quantization else self.fields
+        )
+        return (self.key_field, *fields) if self.kind is Kind.TABLE else fields
+
+    def dequantized(self, stored: Array) -> Numbers:
+        """The float32 rows that quantised ones stand for."""
+        assert self.quantization
+        assert not isinstance(stored, Strings)
+        return self.quantization.dequantize(stored, self.fields[0])
 
     @cached_property
     def row_bytes(self) -> int:
@@ -224,11 +237,20 @@ class Spec:
     def _phrases(self) -> list[str]:
         initializer = [f"initializer={self.initializer}"] if self.initializer else []
         event_time = [f"event_time={self.event_time!r}"] if self.event_time else []
-        return initializer + event_time + self.settings.phrases()
+        quantization = [f"quantize='{self.quantization}'"] if self.quantization else []
+        return initializer + event_time + quantization + self.settings.phrases()
 
     def as_static(self) -> Spec:
         """The specification of a static copy. It keeps the initializer, so its answers match."""
         return replace(self, mutable=False, settings=NO_SETTINGS)
+
+    def of_copy(self, *, mutable: bool, quantization: Quantization | None) -> Spec:
+        """The specification of a copy. A static one stays quantised, unless it is told how."""
+        if not quantization:
+            return replace(self, mutable=True, quantization=None) if mutable else self.as_static()
+        self._check_floats("quantize")
+        fields = (Field("", DType.FLOAT32, self.fields[0].shape),)
+        return replace(self.as_static(), fields=fields, mutable=mutable, quantization=quantization)
 
     @cached_property
     def is_plain_floats(self) -> bool:
@@ -254,6 +276,21 @@ class Spec:
             )
         pairs = zip(fields, state, strict=True)
         return [field.checked_rows(array, (rows,), "state") for field, array in pairs]
+
+    def _check_quantization(self) -> None:
+        if not self.quantization:
+            return
+        if self.mutable:
+            raise InvalidArgumentError(
+                "a quantised copy is static; give quantize or mutable=True, not both",
+                Reason.BAD_ARGUMENT,
+            )
+        self._check_floats("quantize")
+        check_dtype(self.fields[0].zeros((0,)), DType.FLOAT32, "a quantised field")
+        if not self.fields[0].width:
+            raise InvalidArgumentError(
+                f"quantize needs rows that have elements; got {self.fields[0]}", Reason.BAD_SHAPE
+            )
 
     def _check_initializer(self) -> None:
         initializer = self.initializer

@@ -94,7 +94,7 @@ def exported_as_arrow(spec: Spec, parts: Iterable[Sequence[Array]]) -> Any:
     require_pyarrow("export_arrow")
     from tensortable._arrays.arrow_outputs import table_of
 
-    copies = [[field.zeros((0,)) for field in spec.stored_fields]]
+    copies = [[field.zeros((0,)) for field in (spec.key_field, *spec.fields)]]
     copies += ([array.copy() for array in part] for part in parts)
     keys, *arrays = map(concatenate, zip(*copies, strict=True))
     return table_of(spec, spec.fields, arrays, keys=keys)

@@ -12,7 +12,7 @@ from tensortable._cluster.allocation import Allocator, sharding_of
 from tensortable._cluster.cluster import Attempt, Cluster
 from tensortable._cluster.descriptions import counted, summed
 from tensortable._cluster.resolver import ShardMap
-from tensortable._cluster.scans import open_scan
+from tensortable._cluster.scans import Responses, open_scan
 from tensortable._cluster.uploads import distribute
 from tensortable._errors import about
 from tensortable._transport import uploads
@@ -20,9 +20,14 @@ from tensortable._transport.calls import Call, only_response
 from tensortable._transport.deadlines import Deadline
 from tensortable._transport.scans import scanned_arrays
 from tensortable_core import shared_errors
-from tensortable_core.arrays import dtype_of
-from tensortable_core.errors import AlreadyExistsError, Reason, TensorTableError
-from tensortable_core.kernels.matrix import matrix_spec
+from tensortable_core.arrays import Array
+from tensortable_core.errors import (
+    AlreadyExistsError,
+    InvalidArgumentError,
+    Reason,
+    TensorTableError,
+)
+from tensortable_core.kernels.copies import as_copied
 from tensortable_core.proto.resource_pb2 import Description, Destination
 from tensortable_core.proto.rows_pb2 import CopyRequest, ScanRequest
 from tensortable_core.proto.tables_pb2 import CreateTableRequest
@@ -31,7 +36,11 @@ from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.settings import progress_from_message, settings_from_message
-from tensortable_core.wire.specs import spec_from_message
+from tensortable_core.wire.specs import (
+    quantization_from_number,
+    spec_from_message,
+    uploaded_matrix_spec,
+)
 
 
 def create(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Description]:
@@ -68,9 +77,7 @@ def upload(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Desc
     if call.method is methods.CREATE_TABLE:
         spec = spec_from_message(head.spec)
     else:
-        rows = first.required("rows")
-        spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable)
-        spec = replace(spec, settings=settings_from_message(head.settings))
+        spec = uploaded_matrix_spec(first)
     with allocator.sharding_for(head.destination, spec, replace=head.replace) as sharding:
         sharding.check_settings(settings_from_message(head.progress.settings))
         return Packet(_make(allocator, head, spec, sharding, call, shared_errors.no_keys))
@@ -163,7 +170,9 @@ def copy(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Descri
     def job(attempt: Attempt) -> Description:
         (source,) = attempt.found
         source.check_has_rows()
-        spec = replace(source.spec, mutable=True) if head.mutable else source.spec.as_static()
+        with about(source.label):
+            quantization = quantization_from_number(head.quantization)
+            spec = source.spec.of_copy(mutable=head.mutable, quantization=quantization)
         request = deepcopy(head)
         request.destination.shards = request.destination.shards or len(source.shards)
 
@@ -189,17 +198,32 @@ def _copy_in_place(
     spec: Spec,
     if_empty: Callable[[], TensorTableError],
 ) -> Description | None:
-    """Each shard is copied by its own node. None if one is drained, or the name was taken."""
+    """Each shard is copied by its own node. None leaves the copy to go through this client."""
     (source,) = attempt.found
-    requests = [Packet(CopyRequest(mutable=head.mutable)) for _ in source.shards]
+    requests = [
+        Packet(CopyRequest(mutable=head.mutable, quantization=head.quantization))
+        for _ in source.shards
+    ]
     attempt.cluster.resolver.refresh_nodes(attempt.deadline)
     nodes = [attempt.address(it.head.resource, source, shard) for shard, it in enumerate(requests)]
     if any(map(attempt.cluster.nodes.is_drained, nodes)):
         return None
     fill, sharding = allocator.on_each_shard(methods.COPY, requests), Sharding(len(nodes), 1)
-    return allocator.make(
-        head.destination, spec, sharding, fill, replace=head.replace, nodes=nodes, if_empty=if_empty
-    )[1]
+    try:
+        return allocator.make(
+            head.destination,
+            spec,
+            sharding,
+            fill,
+            replace=head.replace,
+            nodes=nodes,
+            if_empty=if_empty,
+        )[1]
+    except InvalidArgumentError as error:
+        # A shard names a row that it cannot quantise by its own number, which is not the row's id.
+        if error.reason == Reason.BAD_VALUE:
+            return None
+        raise
 
 
 def _scanned(attempt: Attempt, spec: Spec, sharding: Sharding) -> Call[Any]:
@@ -209,14 +233,27 @@ def _scanned(attempt: Attempt, spec: Spec, sharding: Sharding) -> Call[Any]:
         whole, responses = open_scan(
             attempt,
             ScanRequest(
-                accepts_packed=True, large_parts=True, at_one_instant=True, with_state=spec.mutable
+                accepts_packed=True,
+                accepts_quantized=True,
+                large_parts=True,
+                at_one_instant=True,
+                with_state=spec.mutable,
             ),
         )
         progress = progress_from_message(whole.progress) if spec.mutable else None
         if progress:
             sharding.check_settings(progress.settings)
-        parts = map(scanned_arrays, responses)
+        parts = _copied_parts(attempt.found[0], spec, responses)
         yield from uploads.create(Destination(), spec, lambda: parts, progress=progress).requests()
 
     method = methods.CREATE_TABLE if spec.kind is Kind.TABLE else methods.CREATE_EMBEDDING
     return Call(method, requests, only_response)
+
+
+def _copied_parts(source: ShardMap, spec: Spec, responses: Responses) -> Iterator[list[Array]]:
+    rows = 0
+    for arrays in map(scanned_arrays, responses):
+        with about(source.label):
+            copied = as_copied(source.spec, spec, arrays, rows)
+        yield copied
+        rows += len(arrays[0])

@@ -26,10 +26,12 @@ from tensortable_core.kernels.columns import Column, NumberColumn
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.matrix import MatrixContents, checked_ids
 from tensortable_core.kernels.pooling import Pool
+from tensortable_core.kernels.quantized_reads import QuantizedRead
 from tensortable_core.kernels.reads import Find, KeyRead, Read
 from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.words import take_rows
+from tensortable_core.proto.embeddings_pb2 import EmbeddingLookupRequest
 from tensortable_core.proto.tables_pb2 import FindRequest
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
@@ -62,6 +64,7 @@ class Gather(NamedTuple):
 
 
 _shapes: WeakKeyDictionary[Read, ShardShape] = WeakKeyDictionary()
+_ROWS_LOOKUP = EmbeddingLookupRequest(accepts_quantized=True).SerializeToString()
 
 
 def gather_for(
@@ -78,7 +81,7 @@ def gather_for(
         return _pool(shard_map, read, request)
     assert isinstance(read, KeyRead)
     read.check(keys := request.required(operation.array_fields[0]), shard_map.description.size)
-    if isinstance(read, Find) and read.needs_positions:
+    if isinstance(read, Find | QuantizedRead) and read.needs_positions:
         return _find(shard_map, read, keys)
     # Every shard must check that none of its keys has a bucket's id.
     has_buckets = isinstance(read, Find) and bool(read.buckets)
@@ -107,7 +110,7 @@ def _own_shape(read: Read, operation: ReadOperation, request: Packet[Any]) -> Sh
 def _rows_shape(spec: Spec, selected: tuple[str, ...] = ()) -> ShardShape:
     """Asks for the stored rows and, of a table, for whether each key is there."""
     if spec.kind is Kind.EMBEDDING:
-        return ShardShape(LOOKUP, b"", 1)
+        return ShardShape(LOOKUP, _ROWS_LOOKUP, 1)
     encoded = _encoded_rows_find(tuple(spec.field_names[:1]), spec.fields[0].dtype, selected)
     return ShardShape(FIND, encoded, len(selected or spec.fields) + 1)
 
@@ -115,7 +118,9 @@ def _rows_shape(spec: Spec, selected: tuple[str, ...] = ()) -> ShardShape:
 @lru_cache(maxsize=256)
 def _encoded_rows_find(first: tuple[str, ...], dtype: DType, selected: tuple[str, ...]) -> bytes:
     # Once the first field has a default, the others have too.
-    head = FindRequest(with_mask=True, fields=first, selected=selected, accepts_packed=True)
+    head = FindRequest(
+        with_mask=True, fields=first, selected=selected, accepts_packed=True, accepts_quantized=True
+    )
     return b"".join(encode(Packet(head, defaults=zeros(dtype, ()))))
 
 
@@ -126,7 +131,7 @@ def _merged(shares: list[ShardKeys], answers: list[Parts]) -> Parts:
     return [[in_order(positions, parts) for parts in by_array]]
 
 
-def _find(shard_map: ShardMap, read: Find, given: Array) -> Gather:
+def _find(shard_map: ShardMap, read: Find | QuantizedRead, given: Array) -> Gather:
     """Missing keys are filled here, as defaults and errors go by positions among all the keys."""
     shares = split_keys(shard_map, keys := flatten(given))
 
@@ -137,7 +142,8 @@ def _find(shard_map: ShardMap, read: Find, given: Array) -> Gather:
             read.fill(values, missing, keys, given.shape, slice(0, len(found)))
         return [[*values, found] if read.has_mask else values]
 
-    return _gather(_rows_shape(read.spec, read.selected), shares, join)
+    selected = read.selected if isinstance(read, Find) else ()
+    return _gather(_rows_shape(read.spec, selected), shares, join)
 
 
 def _pool(shard_map: ShardMap, read: Pool, request: Packet[Any]) -> Gather:
@@ -151,7 +157,7 @@ def _pool(shard_map: ShardMap, read: Pool, request: Packet[Any]) -> Gather:
         distinct = KeyBatch(keys, np.uint64(0)).distinct()
         keys = keys if distinct is None else take_rows(keys, distinct)
     else:
-        (no_rows,) = ColumnsBuilder(spec.fields, Workspace()).finish()
+        (no_rows,) = ColumnsBuilder(spec.stored_fields, Workspace()).finish()
         read.open(_SomeRows(shard_map, no_rows, np.zeros(0, np.int64)), *arrays)
         ids = np.unique(checked_ids(keys, size, read.padding_id).astype(np.int64))
         keys = ids[(ids >= 0) & (ids < size)]
@@ -168,7 +174,7 @@ def _contents(shard_map: ShardMap, keys: Any, rows: Any, found: Any = None) -> R
     """A table or a matrix that has only the fetched rows."""
     spec = shard_map.spec
     if spec.kind is Kind.EMBEDDING:
-        return _SomeRows(shard_map, NumberColumn(spec.fields[0], Buffer(rows)), keys)
+        return _SomeRows(shard_map, NumberColumn(spec.stored_fields[0], Buffer(rows)), keys)
     present = found.nonzero()[0]
     builder = ColumnsBuilder(spec.stored_fields, Workspace())
     builder.append([take_rows(keys, present), rows.take(present, axis=0)])

@@ -19,6 +19,7 @@ from tensortable._operations import creation, scans
 from tensortable._operations.target import Resolved
 from tensortable._session import Context
 from tensortable._transport.scans import check_row_count, head_and_parts
+from tensortable._values import QuantizationName
 from tensortable_core.arrays import Array
 from tensortable_core.wire.settings import progress_from_message
 
@@ -43,6 +44,7 @@ class RowHandle(Handle):
         name: str | None = None,
         *,
         mutable: bool = False,
+        quantize: QuantizationName | None = None,
         replace: bool = False,
         shards: int | None = None,
         replicas: int | None = None,
@@ -53,12 +55,16 @@ class RowHandle(Handle):
         A mutable copy keeps the settings and the optimizer's state. A taken name raises
         AlreadyExistsError, unless `replace` or it has the same static contents. Unless they are
         given, it has this resource's `shards`, and the `replicas` of what it replaces.
+
+        With `quantize`, a static copy keeps rows of floats in fewer bytes, and reads give float32.
+        A static copy of such a copy stays quantised, and a mutable one is float32.
         """
         target = self._attempt(
             timeout,
             creation.copy,
             name,
             mutable=mutable,
+            quantize=quantize,
             replace=replace,
             shards=shards,
             replicas=replicas,

@@ -132,7 +132,13 @@ def download(version: Version, folder: Path) -> Call[CopyWriter]:
         return writer
 
     ref = Ref(container=version.container, uid=version.uid)
-    request = ScanRequest(resource=ref, accepts_packed=True, with_checksum=True, large_parts=True)
+    request = ScanRequest(
+        resource=ref,
+        accepts_packed=True,
+        accepts_quantized=True,
+        with_checksum=True,
+        large_parts=True,
+    )
     return streamed(methods.SCAN, request, write)
 
 

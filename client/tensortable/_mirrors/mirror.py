@@ -30,6 +30,7 @@ from tensortable_core.errors import (
     Reason,
     TensorTableError,
 )
+from tensortable_core.kernels.copies import as_read
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.scans import Scan
 from tensortable_core.limits import ATOMIC_BYTES, PART_BYTES
@@ -269,7 +270,7 @@ class EmbeddingMirror(Mirror, EmbeddingReads):
 
 def _parts(contents: RowContents) -> Iterator[list[Array]]:
     scan = Scan(contents)
-    return (piece.arrays for piece in scan.pieces(scan.piece_bytes))
+    return (as_read(contents.spec, piece.arrays) for piece in scan.pieces(scan.piece_bytes))
 
 
 def _checked_directory(given: object) -> Path:

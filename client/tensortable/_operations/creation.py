@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tensortable._arguments import checked_destination, checked_flag
+from tensortable._arguments import checked_choice, checked_destination, checked_flag
 from tensortable._arrays.inputs import to_natural
 from tensortable._errors import about
 from tensortable._operations.target import Resolved, Target
@@ -20,12 +20,13 @@ from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto.catalog_pb2 import CreateRequest, DescribeRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination, Pin, Ref
 from tensortable_core.proto.rows_pb2 import CopyRequest
+from tensortable_core.quantization import Quantization
 from tensortable_core.settings import Progress, Settings
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.settings import progress_from_message
-from tensortable_core.wire.specs import spec_from_message, spec_to_message
+from tensortable_core.wire.specs import enum_number, spec_from_message, spec_to_message
 
 
 def make(
@@ -64,6 +65,7 @@ def copy(
     name: str | None,
     *,
     mutable: bool,
+    quantize: str | None,
     replace: bool,
     shards: int | None,
     replicas: int | None,
@@ -75,6 +77,9 @@ def copy(
         mutable=checked_flag(mutable, "mutable"),
         replace=checked_flag(replace, "replace"),
     )
+    if quantize is not None:
+        chosen = checked_choice(quantize, "quantize", list(map(str, Quantization)))
+        request.quantization = enum_number(Quantization[chosen.upper()])
     return make_with(context, methods.COPY, request)
 
 

@@ -31,7 +31,7 @@ def request_for(
         return _find(ref, spec, *options, strict=strict)
     if operation is CONTAINS:
         return Packet(ContainsRequest(table=ref))
-    return _lookup(ref, *options) if operation is LOOKUP else _pool(ref, *options)
+    return _lookup(ref, spec, *options) if operation is LOOKUP else _pool(ref, *options)
 
 
 def _find(
@@ -42,7 +42,7 @@ def _find(
     is_packed = any(field.type for field in fields)
     # The mask tells a missing key from a null.
     head = FindRequest(table=ref, with_mask=with_mask or as_arrow or is_packed)
-    head.accepts_packed = is_packed
+    head.accepts_packed, head.accepts_quantized = is_packed, bool(spec.quantization)
     head.selected.extend(selected)
     if isinstance(default, OovBuckets):
         if default.start is None:
@@ -75,8 +75,10 @@ def _checked_fields(spec: Spec, given: Any) -> list[str]:
     return [] if not spec.is_record and names == [spec.value_name or "value"] else names
 
 
-def _lookup(ref: Ref, max_norm: float | None) -> Packet[Any]:
-    return Packet(EmbeddingLookupRequest(embedding=ref, max_norm=_checked_norm(max_norm)))
+def _lookup(ref: Ref, spec: Spec, max_norm: float | None) -> Packet[Any]:
+    head = EmbeddingLookupRequest(embedding=ref, max_norm=_checked_norm(max_norm))
+    head.accepts_quantized = bool(spec.quantization)
+    return Packet(head)
 
 
 def _pool(

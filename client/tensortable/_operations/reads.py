@@ -19,6 +19,7 @@ from tensortable._arrays.keys import to_table_keys
 from tensortable._arrays.outputs import MASK, Rows
 from tensortable._operations.column_answers import ColumnAnswer, Conversion
 from tensortable._operations.out_answers import OutAnswer
+from tensortable._operations.quantized_answers import Collector, QuantizedAnswer
 from tensortable._operations.read_options import request_for
 from tensortable._operations.target import OUTDATED, PIN_ENDINGS, Resolved, Target
 from tensortable._session import Context
@@ -27,6 +28,7 @@ from tensortable._values import OovBuckets
 from tensortable_core.arrays import Numbers, Shape
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import TensorTableError
+from tensortable_core.kernels.quantized_reads import QuantizedRead
 from tensortable_core.kernels.reads import Read
 from tensortable_core.limits import KIB
 from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse, WriteBatchRequest
@@ -121,7 +123,9 @@ def prepared(
         read = operation.prepare(resolved.spec, shape)
         known = Prepared(operation, read, shape, b"".join(encode(shape)))
         if operation is FIND:
-            known.conversion = Conversion.of(read, *options)
+            known.conversion = Conversion.of(
+                read.whole if type(read) is QuantizedRead else read, *options
+            )
         if is_kept:
             if len(resolved.reads) >= _MAX_PREPARED:
                 resolved.reads.clear()
@@ -198,8 +202,12 @@ class Bound(NamedTuple):
         shape, names = self.prepared.shape, self.prepared.operation.array_fields
         return Packet(shape.head, **shape.arrays, **dict(zip(names, self.arrays, strict=True)))
 
-    def new_answer(self) -> Answer | ColumnAnswer | OutAnswer:
+    def new_answer(self, read: Read | None = None) -> Collector:
+        """What collects the answer of `read`, which is the prepared one unless it is given."""
         (prepared, arrays, out), keys = self, self.arrays[0]
+        read = read or prepared.read
+        if type(read) is QuantizedRead:
+            return QuantizedAnswer(read, keys, self.new_answer(read.whole))
         shape, count = keys.shape, keys.size
         if prepared.operation is POOL:
             # The kernel refuses keys or offsets of the wrong rank.
@@ -207,10 +215,10 @@ class Bound(NamedTuple):
             shape = (count,)
         if out is not None:
             inputs = [*arrays, *chain(*prepared.shape.arrays.values())]
-            return OutAnswer(prepared.read, shape, count, out, inputs)
+            return OutAnswer(read, shape, count, out, inputs)
         if prepared.conversion:
             return ColumnAnswer(prepared.conversion, shape, count)
-        return Answer(prepared.read, shape, count)
+        return Answer(read, shape, count)
 
 
 def bind(
@@ -230,7 +238,7 @@ def bind(
     return bound
 
 
-def result_of(answer: Answer | ColumnAnswer | OutAnswer) -> Any:
+def result_of(answer: Collector) -> Any:
     """What the user gets: the values, or the values and a mask."""
     arrays = answer.result()
     return arrays[0] if len(arrays) == 1 else tuple(arrays)

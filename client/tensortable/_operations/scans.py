@@ -20,12 +20,14 @@ def export(context: Context, resolved: Resolved, *, as_arrow: bool = False) -> l
     """A table's keys and values, or an embedding's matrix, or else one Arrow table."""
 
     def join(responses: Iterable[Packet[ScanResponse]]) -> list[Numbers]:
-        head, parts = head_and_parts(responses)
+        head, parts = head_and_parts(_as_read(resolved.spec, responses))
         if as_arrow:
             return [exported_as_arrow(resolved.spec, parts)]
         return exported(resolved.spec, parts, head.size)
 
-    request = ScanRequest(resource=resolved.read_ref, large_parts=True, accepts_packed=True)
+    request = ScanRequest(
+        resource=resolved.read_ref, large_parts=True, accepts_packed=True, accepts_quantized=True
+    )
     return context.call(streamed(methods.SCAN, request, join))
 
 
@@ -36,8 +38,24 @@ def open_scan(
     request = ScanRequest(
         large_parts=True,
         accepts_packed=True,
+        accepts_quantized=True,
         resource=resolved.read_ref,
         at_one_instant=at_one_instant,
         with_state=with_state,
     )
-    return resolved.spec, context.call(streamed(methods.SCAN, request, None))
+    return resolved.spec, _as_read(
+        resolved.spec, context.call(streamed(methods.SCAN, request, None))
+    )
+
+
+def _as_read(
+    spec: Spec, responses: Iterable[Packet[ScanResponse]]
+) -> Iterator[Packet[ScanResponse]]:
+    """The responses, with quantised rows as float32."""
+
+    def dequantized() -> Iterator[Packet[ScanResponse]]:
+        for response in responses:
+            rows = spec.dequantized(response.required("values"))
+            yield Packet(response.head, keys=response.optional("keys"), values=rows)
+
+    return dequantized() if spec.quantization else iter(responses)

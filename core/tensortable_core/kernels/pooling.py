@@ -109,12 +109,12 @@ class _BagCursor(Cursor):
         weights = None if self._weights is None else self._weights[span]
         is_member = rows >= 0 if self._is_member is None else self._is_member[span]
         hits, misses = int(np.count_nonzero(is_member)), 0
-        column: Readable | ColumnWithInitialRows = self._contents.values[0]
+        spec, stored = self._contents.spec, self._contents.values[0]
+        floats = _DequantizedColumn(spec, stored) if spec.quantization else stored
+        column: Readable | ColumnWithInitialRows = floats
         if hits < len(rows) and self._has_initial_rows:
             misses, rows = len(rows) - hits, np.where(is_member, rows, ~np.arange(len(rows)))
-            column = ColumnWithInitialRows(
-                self._contents.spec, self._contents.values[0], self._keys[span]
-            )
+            column = ColumnWithInitialRows(spec, floats, self._keys[span])
         elif hits < len(rows):
             if self._is_member is None:
                 misses = len(rows) - hits
@@ -128,6 +128,21 @@ class _BagCursor(Cursor):
             weights = None if weights is None else weights.take(members)
         pooling = Pooling(column, self._pool.combiner, self._pool.max_norm)
         return Piece([pooling.pool(rows, offsets, weights)], stop, hits, misses)
+
+
+class _DequantizedColumn:
+    """A view of a quantised column as float32."""
+
+    heap_bytes = garbage_bytes = 0
+
+    def __init__(self, spec: Spec, stored: Readable) -> None:
+        self._spec, self._stored, self.field = spec, stored, spec.fields[0]
+
+    def take(self, rows: Indices) -> Numbers:
+        return self._spec.dequantized(self._stored.take(rows))
+
+    def lengths(self, rows: Indices) -> Indices:
+        return self._stored.lengths(rows)
 
 
 def _checked_offsets(keys: Array, given: Array | None) -> Indices | None:

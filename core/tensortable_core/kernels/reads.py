@@ -107,6 +107,8 @@ class KeyRead(Read):
     key_cost = KEY_COST
     default_bytes = 0
     requires_keys = False
+    # Whether a missing key's row, or its error, depends on its place among the keys.
+    needs_positions = False
 
     def __init__(self, spec: Spec, numbers: Sequence[int]) -> None:
         """`numbers` are the places of the answer's fields among those of the specification."""
@@ -210,7 +212,6 @@ class Find(KeyRead):
                 self._per_key.append((field, array))
             if isinstance(array, Strings):
                 self.default_bytes += array.data.size * field.width // (array.size or 1)
-        # Whether a missing key's row, or its error, depends on its place among the keys.
         self.needs_positions = self.requires_keys or bool(self._per_key)
         self._has_default_text = any(isinstance(a, Strings) and a.data.size for a in self._defaults)
 
@@ -246,6 +247,8 @@ class Find(KeyRead):
     def gather(self, cursor: KeyCursor, rows: Indices, span: slice) -> Piece:
         columns = cursor.contents.values
         arrays: list[Array] = [columns[number].take(rows) for number in self.numbers]
+        if self.spec.quantization:
+            arrays[0] = self.spec.dequantized(arrays[0])
         missing = (rows < _ZERO).nonzero()[0]
         if len(missing) and self.buckets:
             keys = take_rows(cursor.keys[span], missing)
@@ -315,6 +318,8 @@ class Lookup(KeyRead):
 
     def gather(self, cursor: KeyCursor, rows: Indices, span: slice) -> Piece:
         values = cursor.contents.values[0].take(rows)
+        if self.spec.quantization:
+            values = self.spec.dequantized(values)
         if self.max_norm is not None and not isinstance(values, Strings):
             clip_norms(values, self.max_norm)
         return Piece([values], span.stop, len(rows))

@@ -17,7 +17,7 @@ from tensortable_core.proto import tensor_pb2 as tensortable_dot_v1_dot_tensor__
 from tensortable_core.proto import training_pb2 as tensortable_dot_v1_dot_training__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftensortable/v1/embeddings.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\x1a\x1dtensortable/v1/training.proto\"\xcc\x02\n\x16\x43reateEmbeddingRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x30\n\x0b\x64\x65stination\x18\x02 \x01(\x0b\x32\x1b.tensortable.v1.Destination\x12\x0f\n\x07mutable\x18\x03 \x01(\x08\x12\x0f\n\x07replace\x18\x04 \x01(\x08\x12$\n\x04rows\x18\x05 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0e\n\x06\x63ommit\x18\x06 \x01(\x08\x12*\n\x08settings\x18\x07 \x01(\x0b\x32\x18.tensortable.v1.Settings\x12*\n\x08progress\x18\x08 \x01(\x0b\x32\x18.tensortable.v1.Progress\x12%\n\x05state\x18\t \x03(\x0b\x32\x16.tensortable.v1.Tensor\"\x89\x01\n\x16\x45mbeddingLookupRequest\x12&\n\tembedding\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12#\n\x03ids\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x15\n\x08max_norm\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x0b\n\t_max_norm\"?\n\x17\x45mbeddingLookupResponse\x12$\n\x04rows\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xad\x01\n\rUpdateRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12&\n\tembedding\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12#\n\x03ids\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12$\n\x04rows\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor2\xf5\x02\n\nEmbeddings\x12X\n\x0f\x43reateEmbedding\x12&.tensortable.v1.CreateEmbeddingRequest\x1a\x1b.tensortable.v1.Description(\x01\x12\x62\n\x0f\x45mbeddingLookup\x12&.tensortable.v1.EmbeddingLookupRequest\x1a\'.tensortable.v1.EmbeddingLookupResponse\x12j\n\x15StreamEmbeddingLookup\x12&.tensortable.v1.EmbeddingLookupRequest\x1a\'.tensortable.v1.EmbeddingLookupResponse0\x01\x12=\n\x06Update\x12\x1d.tensortable.v1.UpdateRequest\x1a\x14.tensortable.v1.Doneb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftensortable/v1/embeddings.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\x1a\x1dtensortable/v1/training.proto\"\xf0\x02\n\x16\x43reateEmbeddingRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x30\n\x0b\x64\x65stination\x18\x02 \x01(\x0b\x32\x1b.tensortable.v1.Destination\x12\x0f\n\x07mutable\x18\x03 \x01(\x08\x12\x0f\n\x07replace\x18\x04 \x01(\x08\x12$\n\x04rows\x18\x05 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0e\n\x06\x63ommit\x18\x06 \x01(\x08\x12*\n\x08settings\x18\x07 \x01(\x0b\x32\x18.tensortable.v1.Settings\x12*\n\x08progress\x18\x08 \x01(\x0b\x32\x18.tensortable.v1.Progress\x12%\n\x05state\x18\t \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\"\n\x04spec\x18\n \x01(\x0b\x32\x14.tensortable.v1.Spec\"\xa4\x01\n\x16\x45mbeddingLookupRequest\x12&\n\tembedding\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12#\n\x03ids\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x15\n\x08max_norm\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x11\x61\x63\x63\x65pts_quantized\x18\x04 \x01(\x08\x42\x0b\n\t_max_norm\"?\n\x17\x45mbeddingLookupResponse\x12$\n\x04rows\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xad\x01\n\rUpdateRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12&\n\tembedding\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12#\n\x03ids\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12$\n\x04rows\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor2\xf5\x02\n\nEmbeddings\x12X\n\x0f\x43reateEmbedding\x12&.tensortable.v1.CreateEmbeddingRequest\x1a\x1b.tensortable.v1.Description(\x01\x12\x62\n\x0f\x45mbeddingLookup\x12&.tensortable.v1.EmbeddingLookupRequest\x1a\'.tensortable.v1.EmbeddingLookupResponse\x12j\n\x15StreamEmbeddingLookup\x12&.tensortable.v1.EmbeddingLookupRequest\x1a\'.tensortable.v1.EmbeddingLookupResponse0\x01\x12=\n\x06Update\x12\x1d.tensortable.v1.UpdateRequest\x1a\x14.tensortable.v1.Doneb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,13 +25,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensortable_core.proto.embe
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_CREATEEMBEDDINGREQUEST']._serialized_start=143
-  _globals['_CREATEEMBEDDINGREQUEST']._serialized_end=475
-  _globals['_EMBEDDINGLOOKUPREQUEST']._serialized_start=478
-  _globals['_EMBEDDINGLOOKUPREQUEST']._serialized_end=615
-  _globals['_EMBEDDINGLOOKUPRESPONSE']._serialized_start=617
-  _globals['_EMBEDDINGLOOKUPRESPONSE']._serialized_end=680
-  _globals['_UPDATEREQUEST']._serialized_start=683
-  _globals['_UPDATEREQUEST']._serialized_end=856
-  _globals['_EMBEDDINGS']._serialized_start=859
-  _globals['_EMBEDDINGS']._serialized_end=1232
+  _globals['_CREATEEMBEDDINGREQUEST']._serialized_end=511
+  _globals['_EMBEDDINGLOOKUPREQUEST']._serialized_start=514
+  _globals['_EMBEDDINGLOOKUPREQUEST']._serialized_end=678
+  _globals['_EMBEDDINGLOOKUPRESPONSE']._serialized_start=680
+  _globals['_EMBEDDINGLOOKUPRESPONSE']._serialized_end=743
+  _globals['_UPDATEREQUEST']._serialized_start=746
+  _globals['_UPDATEREQUEST']._serialized_end=919
+  _globals['_EMBEDDINGS']._serialized_start=922
+  _globals['_EMBEDDINGS']._serialized_end=1295
 # @@protoc_insertion_point(module_scope)

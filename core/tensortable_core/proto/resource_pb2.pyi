@@ -14,10 +14,21 @@ class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     KIND_TABLE: _ClassVar[Kind]
     KIND_EMBEDDING: _ClassVar[Kind]
     KIND_MAP: _ClassVar[Kind]
+
+class Quantization(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    QUANTIZATION_UNSPECIFIED: _ClassVar[Quantization]
+    QUANTIZATION_INT8: _ClassVar[Quantization]
+    QUANTIZATION_INT4: _ClassVar[Quantization]
+    QUANTIZATION_FLOAT16: _ClassVar[Quantization]
 KIND_UNSPECIFIED: Kind
 KIND_TABLE: Kind
 KIND_EMBEDDING: Kind
 KIND_MAP: Kind
+QUANTIZATION_UNSPECIFIED: Quantization
+QUANTIZATION_INT8: Quantization
+QUANTIZATION_INT4: Quantization
+QUANTIZATION_FLOAT16: Quantization
 
 class Field(_message.Message):
     __slots__ = ("name", "dtype", "shape", "type", "arrow_schema")
@@ -34,7 +45,7 @@ class Field(_message.Message):
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., type: _Optional[str] = ..., arrow_schema: _Optional[bytes] = ...) -> None: ...
 
 class Spec(_message.Message):
-    __slots__ = ("kind", "key_dtype", "fields", "mutable", "initializer", "settings", "key_type", "key_name", "event_time", "value_name")
+    __slots__ = ("kind", "key_dtype", "fields", "mutable", "initializer", "settings", "key_type", "key_name", "event_time", "value_name", "quantization")
     KIND_FIELD_NUMBER: _ClassVar[int]
     KEY_DTYPE_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +56,7 @@ class Spec(_message.Message):
     KEY_NAME_FIELD_NUMBER: _ClassVar[int]
     EVENT_TIME_FIELD_NUMBER: _ClassVar[int]
     VALUE_NAME_FIELD_NUMBER: _ClassVar[int]
+    QUANTIZATION_FIELD_NUMBER: _ClassVar[int]
     kind: Kind
     key_dtype: _tensor_pb2.DType
     fields: _containers.RepeatedCompositeFieldContainer[Field]
@@ -55,7 +67,8 @@ class Spec(_message.Message):
     key_name: str
     event_time: str
     value_name: str
-    def __init__(self, kind: _Optional[_Union[Kind, str]] = ..., key_dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., mutable: bool = ..., initializer: _Optional[_Union[_training_pb2.Initializer, _Mapping]] = ..., settings: _Optional[_Union[_training_pb2.Settings, _Mapping]] = ..., key_type: _Optional[str] = ..., key_name: _Optional[str] = ..., event_time: _Optional[str] = ..., value_name: _Optional[str] = ...) -> None: ...
+    quantization: Quantization
+    def __init__(self, kind: _Optional[_Union[Kind, str]] = ..., key_dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., mutable: bool = ..., initializer: _Optional[_Union[_training_pb2.Initializer, _Mapping]] = ..., settings: _Optional[_Union[_training_pb2.Settings, _Mapping]] = ..., key_type: _Optional[str] = ..., key_name: _Optional[str] = ..., event_time: _Optional[str] = ..., value_name: _Optional[str] = ..., quantization: _Optional[_Union[Quantization, str]] = ...) -> None: ...
 
 class Pin(_message.Message):
     __slots__ = ("lease", "number")

@@ -47,20 +47,22 @@ class PoolResponse(_message.Message):
     def __init__(self, rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class ScanRequest(_message.Message):
-    __slots__ = ("resource", "with_checksum", "at_one_instant", "with_state", "large_parts", "accepts_packed")
+    __slots__ = ("resource", "with_checksum", "at_one_instant", "with_state", "large_parts", "accepts_packed", "accepts_quantized")
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     WITH_CHECKSUM_FIELD_NUMBER: _ClassVar[int]
     AT_ONE_INSTANT_FIELD_NUMBER: _ClassVar[int]
     WITH_STATE_FIELD_NUMBER: _ClassVar[int]
     LARGE_PARTS_FIELD_NUMBER: _ClassVar[int]
     ACCEPTS_PACKED_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTS_QUANTIZED_FIELD_NUMBER: _ClassVar[int]
     resource: _resource_pb2.Ref
     with_checksum: bool
     at_one_instant: bool
     with_state: bool
     large_parts: bool
     accepts_packed: bool
-    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_checksum: bool = ..., at_one_instant: bool = ..., with_state: bool = ..., large_parts: bool = ..., accepts_packed: bool = ...) -> None: ...
+    accepts_quantized: bool
+    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_checksum: bool = ..., at_one_instant: bool = ..., with_state: bool = ..., large_parts: bool = ..., accepts_packed: bool = ..., accepts_quantized: bool = ...) -> None: ...
 
 class ScanResponse(_message.Message):
     __slots__ = ("keys", "values", "size", "checksum", "state", "progress", "shards")
@@ -119,15 +121,17 @@ class ConfigureRequest(_message.Message):
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., settings: _Optional[_Union[_training_pb2.Settings, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CopyRequest(_message.Message):
-    __slots__ = ("write_id", "resource", "destination", "mutable", "replace")
+    __slots__ = ("write_id", "resource", "destination", "mutable", "replace", "quantization")
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     DESTINATION_FIELD_NUMBER: _ClassVar[int]
     MUTABLE_FIELD_NUMBER: _ClassVar[int]
     REPLACE_FIELD_NUMBER: _ClassVar[int]
+    QUANTIZATION_FIELD_NUMBER: _ClassVar[int]
     write_id: _resource_pb2.WriteId
     resource: _resource_pb2.Ref
     destination: _resource_pb2.Destination
     mutable: bool
     replace: bool
-    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., mutable: bool = ..., replace: bool = ...) -> None: ...
+    quantization: _resource_pb2.Quantization
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., mutable: bool = ..., replace: bool = ..., quantization: _Optional[_Union[_resource_pb2.Quantization, str]] = ...) -> None: ...

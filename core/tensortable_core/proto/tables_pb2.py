@@ -17,35 +17,35 @@ from tensortable_core.proto import tensor_pb2 as tensortable_dot_v1_dot_tensor__
 from tensortable_core.proto import training_pb2 as tensortable_dot_v1_dot_training__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btensortable/v1/tables.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\x1a\x1dtensortable/v1/training.proto\"\x8f\x02\n\x0b\x46indRequest\x12\"\n\x05table\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12(\n\x08\x64\x65\x66\x61ults\x18\x03 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0e\n\x06\x66ields\x18\x04 \x03(\t\x12\x13\n\x0boov_buckets\x18\x05 \x01(\x04\x12\x11\n\twith_mask\x18\x06 \x01(\x08\x12*\n\toov_range\x18\x07 \x01(\x0b\x32\x17.tensortable.v1.IdRange\x12\x10\n\x08selected\x18\x08 \x03(\t\x12\x16\n\x0e\x61\x63\x63\x65pts_packed\x18\t \x01(\x08\"\'\n\x07IdRange\x12\r\n\x05start\x18\x01 \x01(\x03\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\"]\n\x0c\x46indResponse\x12&\n\x06values\x18\x01 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12%\n\x05\x66ound\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"[\n\x0f\x43ontainsRequest\x12\"\n\x05table\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"9\n\x10\x43ontainsResponse\x12%\n\x05\x66ound\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xd7\x01\n\rInsertRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x04 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0e\n\x06\x66ields\x18\x05 \x03(\t\x12\x19\n\x11keep_other_fields\x18\x06 \x01(\x08\"\x88\x01\n\x10\x41\x64\x64\x46ieldsRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12%\n\x06\x66ields\x18\x03 \x03(\x0b\x32\x15.tensortable.v1.Field\"\x84\x01\n\rRemoveRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xd8\x01\n\x0b\x46illRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x04 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0e\n\x06\x66ields\x18\x05 \x03(\t\x12\x0e\n\x06\x63ommit\x18\x06 \x01(\x08\x12\x0c\n\x04part\x18\x14 \x01(\x06\"\x97\x03\n\x12\x43reateTableRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x30\n\x0b\x64\x65stination\x18\x02 \x01(\x0b\x32\x1b.tensortable.v1.Destination\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.tensortable.v1.Spec\x12\x0f\n\x07replace\x18\x04 \x01(\x08\x12.\n\nduplicates\x18\x05 \x01(\x0e\x32\x1a.tensortable.v1.Duplicates\x12$\n\x04keys\x18\x06 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x07 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0e\n\x06\x66ields\x18\x08 \x03(\t\x12\x0e\n\x06\x63ommit\x18\t \x01(\x08\x12*\n\x08progress\x18\n \x01(\x0b\x32\x18.tensortable.v1.Progress\x12%\n\x05state\x18\x0b \x03(\x0b\x32\x16.tensortable.v1.Tensor*c\n\nDuplicates\x12\x14\n\x10\x44UPLICATES_ERROR\x10\x00\x12\x14\n\x10\x44UPLICATES_FIRST\x10\x01\x12\x13\n\x0f\x44UPLICATES_LAST\x10\x02\x12\x14\n\x10\x44UPLICATES_AGREE\x10\x03\x32\xd3\x05\n\x06Tables\x12\x41\n\x04\x46ind\x12\x1b.tensortable.v1.FindRequest\x1a\x1c.tensortable.v1.FindResponse\x12I\n\nStreamFind\x12\x1b.tensortable.v1.FindRequest\x1a\x1c.tensortable.v1.FindResponse0\x01\x12M\n\x08\x43ontains\x12\x1f.tensortable.v1.ContainsRequest\x1a .tensortable.v1.ContainsResponse\x12U\n\x0eStreamContains\x12\x1f.tensortable.v1.ContainsRequest\x1a .tensortable.v1.ContainsResponse0\x01\x12=\n\x06Insert\x12\x1d.tensortable.v1.InsertRequest\x1a\x14.tensortable.v1.Done\x12\x43\n\tAddFields\x12 .tensortable.v1.AddFieldsRequest\x1a\x14.tensortable.v1.Done\x12=\n\x06Remove\x12\x1d.tensortable.v1.RemoveRequest\x1a\x14.tensortable.v1.Done\x12=\n\x06\x41ssign\x12\x1b.tensortable.v1.FillRequest\x1a\x14.tensortable.v1.Done(\x01\x12\x41\n\nInitialize\x12\x1b.tensortable.v1.FillRequest\x1a\x14.tensortable.v1.Done(\x01\x12P\n\x0b\x43reateTable\x12\".tensortable.v1.CreateTableRequest\x1a\x1b.tensortable.v1.Description(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btensortable/v1/tables.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\x1a\x1dtensortable/v1/training.proto\"\xaa\x02\n\x0b\x46indRequest\x12\"\n\x05table\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12(\n\x08\x64\x65\x66\x61ults\x18\x03 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0e\n\x06\x66ields\x18\x04 \x03(\t\x12\x13\n\x0boov_buckets\x18\x05 \x01(\x04\x12\x11\n\twith_mask\x18\x06 \x01(\x08\x12*\n\toov_range\x18\x07 \x01(\x0b\x32\x17.tensortable.v1.IdRange\x12\x10\n\x08selected\x18\x08 \x03(\t\x12\x16\n\x0e\x61\x63\x63\x65pts_packed\x18\t \x01(\x08\x12\x19\n\x11\x61\x63\x63\x65pts_quantized\x18\n \x01(\x08\"\'\n\x07IdRange\x12\r\n\x05start\x18\x01 \x01(\x03\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\"]\n\x0c\x46indResponse\x12&\n\x06values\x18\x01 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12%\n\x05\x66ound\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"[\n\x0f\x43ontainsRequest\x12\"\n\x05table\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"9\n\x10\x43ontainsResponse\x12%\n\x05\x66ound\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xd7\x01\n\rInsertRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x04 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0e\n\x06\x66ields\x18\x05 \x03(\t\x12\x19\n\x11keep_other_fields\x18\x06 \x01(\x08\"\x88\x01\n\x10\x41\x64\x64\x46ieldsRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12%\n\x06\x66ields\x18\x03 \x03(\x0b\x32\x15.tensortable.v1.Field\"\x84\x01\n\rRemoveRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xd8\x01\n\x0b\x46illRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\"\n\x05table\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x04 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0e\n\x06\x66ields\x18\x05 \x03(\t\x12\x0e\n\x06\x63ommit\x18\x06 \x01(\x08\x12\x0c\n\x04part\x18\x14 \x01(\x06\"\x97\x03\n\x12\x43reateTableRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x30\n\x0b\x64\x65stination\x18\x02 \x01(\x0b\x32\x1b.tensortable.v1.Destination\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.tensortable.v1.Spec\x12\x0f\n\x07replace\x18\x04 \x01(\x08\x12.\n\nduplicates\x18\x05 \x01(\x0e\x32\x1a.tensortable.v1.Duplicates\x12$\n\x04keys\x18\x06 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x07 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0e\n\x06\x66ields\x18\x08 \x03(\t\x12\x0e\n\x06\x63ommit\x18\t \x01(\x08\x12*\n\x08progress\x18\n \x01(\x0b\x32\x18.tensortable.v1.Progress\x12%\n\x05state\x18\x0b \x03(\x0b\x32\x16.tensortable.v1.Tensor*c\n\nDuplicates\x12\x14\n\x10\x44UPLICATES_ERROR\x10\x00\x12\x14\n\x10\x44UPLICATES_FIRST\x10\x01\x12\x13\n\x0f\x44UPLICATES_LAST\x10\x02\x12\x14\n\x10\x44UPLICATES_AGREE\x10\x03\x32\xd3\x05\n\x06Tables\x12\x41\n\x04\x46ind\x12\x1b.tensortable.v1.FindRequest\x1a\x1c.tensortable.v1.FindResponse\x12I\n\nStreamFind\x12\x1b.tensortable.v1.FindRequest\x1a\x1c.tensortable.v1.FindResponse0\x01\x12M\n\x08\x43ontains\x12\x1f.tensortable.v1.ContainsRequest\x1a .tensortable.v1.ContainsResponse\x12U\n\x0eStreamContains\x12\x1f.tensortable.v1.ContainsRequest\x1a .tensortable.v1.ContainsResponse0\x01\x12=\n\x06Insert\x12\x1d.tensortable.v1.InsertRequest\x1a\x14.tensortable.v1.Done\x12\x43\n\tAddFields\x12 .tensortable.v1.AddFieldsRequest\x1a\x14.tensortable.v1.Done\x12=\n\x06Remove\x12\x1d.tensortable.v1.RemoveRequest\x1a\x14.tensortable.v1.Done\x12=\n\x06\x41ssign\x12\x1b.tensortable.v1.FillRequest\x1a\x14.tensortable.v1.Done(\x01\x12\x41\n\nInitialize\x12\x1b.tensortable.v1.FillRequest\x1a\x14.tensortable.v1.Done(\x01\x12P\n\x0b\x43reateTable\x12\".tensortable.v1.CreateTableRequest\x1a\x1b.tensortable.v1.Description(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensortable_core.proto.tables_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_DUPLICATES']._serialized_start=1821
-  _globals['_DUPLICATES']._serialized_end=1920
+  _globals['_DUPLICATES']._serialized_start=1848
+  _globals['_DUPLICATES']._serialized_end=1947
   _globals['_FINDREQUEST']._serialized_start=139
-  _globals['_FINDREQUEST']._serialized_end=410
-  _globals['_IDRANGE']._serialized_start=412
-  _globals['_IDRANGE']._serialized_end=451
-  _globals['_FINDRESPONSE']._serialized_start=453
-  _globals['_FINDRESPONSE']._serialized_end=546
-  _globals['_CONTAINSREQUEST']._serialized_start=548
-  _globals['_CONTAINSREQUEST']._serialized_end=639
-  _globals['_CONTAINSRESPONSE']._serialized_start=641
-  _globals['_CONTAINSRESPONSE']._serialized_end=698
-  _globals['_INSERTREQUEST']._serialized_start=701
-  _globals['_INSERTREQUEST']._serialized_end=916
-  _globals['_ADDFIELDSREQUEST']._serialized_start=919
-  _globals['_ADDFIELDSREQUEST']._serialized_end=1055
-  _globals['_REMOVEREQUEST']._serialized_start=1058
-  _globals['_REMOVEREQUEST']._serialized_end=1190
-  _globals['_FILLREQUEST']._serialized_start=1193
-  _globals['_FILLREQUEST']._serialized_end=1409
-  _globals['_CREATETABLEREQUEST']._serialized_start=1412
-  _globals['_CREATETABLEREQUEST']._serialized_end=1819
-  _globals['_TABLES']._serialized_start=1923
-  _globals['_TABLES']._serialized_end=2646
+  _globals['_FINDREQUEST']._serialized_end=437
+  _globals['_IDRANGE']._serialized_start=439
+  _globals['_IDRANGE']._serialized_end=478
+  _globals['_FINDRESPONSE']._serialized_start=480
+  _globals['_FINDRESPONSE']._serialized_end=573
+  _globals['_CONTAINSREQUEST']._serialized_start=575
+  _globals['_CONTAINSREQUEST']._serialized_end=666
+  _globals['_CONTAINSRESPONSE']._serialized_start=668
+  _globals['_CONTAINSRESPONSE']._serialized_end=725
+  _globals['_INSERTREQUEST']._serialized_start=728
+  _globals['_INSERTREQUEST']._serialized_end=943
+  _globals['_ADDFIELDSREQUEST']._serialized_start=946
+  _globals['_ADDFIELDSREQUEST']._serialized_end=1082
+  _globals['_REMOVEREQUEST']._serialized_start=1085
+  _globals['_REMOVEREQUEST']._serialized_end=1217
+  _globals['_FILLREQUEST']._serialized_start=1220
+  _globals['_FILLREQUEST']._serialized_end=1436
+  _globals['_CREATETABLEREQUEST']._serialized_start=1439
+  _globals['_CREATETABLEREQUEST']._serialized_end=1846
+  _globals['_TABLES']._serialized_start=1950
+  _globals['_TABLES']._serialized_end=2673
 # @@protoc_insertion_point(module_scope)

@@ -21,7 +21,7 @@ DUPLICATES_LAST: Duplicates
 DUPLICATES_AGREE: Duplicates
 
 class FindRequest(_message.Message):
-    __slots__ = ("table", "keys", "defaults", "fields", "oov_buckets", "with_mask", "oov_range", "selected", "accepts_packed")
+    __slots__ = ("table", "keys", "defaults", "fields", "oov_buckets", "with_mask", "oov_range", "selected", "accepts_packed", "accepts_quantized")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     DEFAULTS_FIELD_NUMBER: _ClassVar[int]
@@ -31,6 +31,7 @@ class FindRequest(_message.Message):
     OOV_RANGE_FIELD_NUMBER: _ClassVar[int]
     SELECTED_FIELD_NUMBER: _ClassVar[int]
     ACCEPTS_PACKED_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTS_QUANTIZED_FIELD_NUMBER: _ClassVar[int]
     table: _resource_pb2.Ref
     keys: _tensor_pb2.Tensor
     defaults: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
@@ -40,7 +41,8 @@ class FindRequest(_message.Message):
     oov_range: IdRange
     selected: _containers.RepeatedScalarFieldContainer[str]
     accepts_packed: bool
-    def __init__(self, table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., defaults: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., oov_buckets: _Optional[int] = ..., with_mask: bool = ..., oov_range: _Optional[_Union[IdRange, _Mapping]] = ..., selected: _Optional[_Iterable[str]] = ..., accepts_packed: bool = ...) -> None: ...
+    accepts_quantized: bool
+    def __init__(self, table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., defaults: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., oov_buckets: _Optional[int] = ..., with_mask: bool = ..., oov_range: _Optional[_Union[IdRange, _Mapping]] = ..., selected: _Optional[_Iterable[str]] = ..., accepts_packed: bool = ..., accepts_quantized: bool = ...) -> None: ...
 
 class IdRange(_message.Message):
     __slots__ = ("start", "count")

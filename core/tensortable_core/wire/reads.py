@@ -15,6 +15,7 @@ from tensortable_core.errors import FailedPreconditionError, InvalidArgumentErro
 from tensortable_core.fields import Field
 from tensortable_core.kernels.buckets import Buckets
 from tensortable_core.kernels.pooling import Combiner, Pool
+from tensortable_core.kernels.quantized_reads import QuantizedRead
 from tensortable_core.kernels.reads import Contains, Find, Lookup, Read
 from tensortable_core.proto.batches_pb2 import Step
 from tensortable_core.proto.embeddings_pb2 import EmbeddingLookupRequest
@@ -68,7 +69,7 @@ def _find(spec: Spec, request: Packet[FindRequest]) -> Read:
     buckets = Buckets(spec, count, start) if count else None
     read = Find(spec, defaults, buckets, with_mask=head.with_mask, selected=head.selected)
     check_readable(read.fields, head.accepts_packed)
-    return read
+    return QuantizedRead(read) if spec.quantization and head.accepts_quantized else read
 
 
 def check_readable(fields: Sequence[Field], accepts_packed: bool) -> None:
@@ -86,7 +87,8 @@ def _contains(spec: Spec, request: Packet[Any]) -> Read:
 
 
 def _lookup(spec: Spec, request: Packet[EmbeddingLookupRequest]) -> Read:
-    return Lookup(spec, optional_field(request.head, "max_norm"))
+    read = Lookup(spec, optional_field(request.head, "max_norm"))
+    return QuantizedRead(read) if spec.quantization and request.head.accepts_quantized else read
 
 
 def _pool(spec: Spec, request: Packet[PoolRequest]) -> Read:

@@ -4,14 +4,19 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any, TypeVar
 
+from tensortable_core.arrays import dtype_of
 from tensortable_core.column_types import Struct, check_type_names, parse_type, type_name
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import Field
+from tensortable_core.kernels.matrix import matrix_spec
 from tensortable_core.limits import MAX_RECORD_FIELDS
 from tensortable_core.proto import resource_pb2
+from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tensortable_core.proto.tensor_pb2 import DTYPE_PACKED
+from tensortable_core.quantization import Quantization
 from tensortable_core.spec import Kind, Spec
+from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.settings import (
     as_oneof,
     from_oneof,
@@ -37,6 +42,10 @@ def enum_member(enum: type[E], number: int) -> E:
         ) from None
 
 
+def quantization_from_number(number: int) -> Quantization | None:
+    return enum_member(Quantization, number) if number else None
+
+
 def spec_to_message(spec: Spec) -> resource_pb2.Spec:
     return resource_pb2.Spec(
         kind=enum_number(spec.kind),
@@ -49,6 +58,7 @@ def spec_to_message(spec: Spec) -> resource_pb2.Spec:
         key_name=spec.key_name,
         event_time=spec.event_time,
         value_name=spec.value_name,
+        quantization=enum_number(spec.quantization) if spec.quantization else None,
     )
 
 
@@ -101,4 +111,17 @@ def spec_from_message(message: resource_pb2.Spec) -> Spec:
         message.key_name,
         message.event_time,
         message.value_name,
+        quantization_from_number(message.quantization),
     )
+
+
+def uploaded_matrix_spec(first: Packet[CreateEmbeddingRequest]) -> Spec:
+    """The specification that the first message of a matrix's upload gives."""
+    head, rows = first.head, first.required("rows")
+    if not head.spec.quantization:
+        settings = settings_from_message(head.settings)
+        return matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable, settings=settings)
+    spec = spec_from_message(head.spec)
+    spec.check_kind(Kind.EMBEDDING)
+    matrix = matrix_spec(DType.FLOAT32, (0, *spec.fields[0].shape), mutable=False)
+    return matrix.of_copy(mutable=False, quantization=spec.quantization)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import ExitStack, aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from tensortable_core.arrays import Array
 from tensortable_core.errors import DataLossError
+from tensortable_core.kernels.copies import as_read
 from tensortable_core.limits import MIB
 from tensortable_core.names import checked_container
 from tensortable_core.proto.backups_pb2 import BackupRequest, BackupResponse
 from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
-from tensortable_core.spec import ROW_KINDS, Kind
+from tensortable_core.spec import ROW_KINDS, Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.reads import check_readable, scan_checksum
@@ -54,7 +56,10 @@ class DownloadCalls:
                 with_state=head.with_state,
             ) as scan:
                 progress = progress_to_message(scan.progress) if head.with_state else None
-                async for arrays in scan_in_parts(resource, scan, large=head.large_parts):
+                parts = scan_in_parts(resource, scan, large=head.large_parts)
+                if resource.spec.quantization and not head.accepts_quantized:
+                    parts = _dequantized(resource.spec, parts)
+                async for arrays in parts:
                     checksum = scan_checksum(arrays[:width]) if head.with_checksum else 0
                     yield Packet(
                         ScanResponse(size=scan.size, checksum=checksum, progress=progress),
@@ -91,6 +96,18 @@ class DownloadCalls:
                             data = await work.in_thread(partial(file.read, start, MIB))
                             head = BackupResponse(file=file.path.name)
                             yield Packet(head, data=np.frombuffer(data, np.uint8))
+
+
+async def _dequantized(
+    spec: Spec, parts: AsyncGenerator[list[Array], None]
+) -> AsyncGenerator[list[Array], None]:
+    """The parts with their rows as float32, and cut again so that they are no larger for that."""
+    step = max(MIB // spec.row_bytes, 1)
+    async with aclosing(parts):
+        async for arrays in parts:
+            for start in range(0, max(len(arrays[0]), 1), step):
+                run = [array[start : start + step] for array in arrays]
+                yield await work.run(len(run[0]) * spec.row_bytes, partial(as_read, spec, run))
 
 
 @asynccontextmanager

@@ -1,7 +1,6 @@
 """The handlers that give a table or an embedding whole contents, from an upload or a copy."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from functools import partial
 from operator import call
 from typing import Any, TypeAlias
@@ -9,7 +8,7 @@ from typing import Any, TypeAlias
 from tensortable_core import shared_errors
 from tensortable_core.arrays import Array, dtype_of
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
-from tensortable_core.kernels.matrix import matrix_spec
+from tensortable_core.kernels.copies import as_copied, as_stored, check_finite
 from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.limits import MAX_EMPTY_ROWS
 from tensortable_core.proto import tables_pb2 as pb
@@ -22,8 +21,13 @@ from tensortable_core.shared_errors import REPLACE
 from tensortable_core.spec import ROW_KINDS, Kind, Spec, check_fill_keys
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.settings import progress_from_message, settings_from_message
-from tensortable_core.wire.specs import enum_member, spec_from_message
+from tensortable_core.wire.settings import progress_from_message
+from tensortable_core.wire.specs import (
+    enum_member,
+    quantization_from_number,
+    spec_from_message,
+    uploaded_matrix_spec,
+)
 from tensortable_server import work
 from tensortable_server.calls.catalog_calls import add_to_catalog
 from tensortable_server.calls.deduplication import Deduplicator
@@ -87,9 +91,7 @@ class FillCalls:
     async def create_embedding(
         self, first: Packet[CreateEmbeddingRequest], parts: Requests[CreateEmbeddingRequest]
     ) -> Packet[Description]:
-        head, rows = first.head, first.required("rows")
-        settings = settings_from_message(head.settings)
-        spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable, settings=settings)
+        head, spec = first.head, uploaded_matrix_spec(first)
         fill, resumed = partial(_upload, parts), _uploaded_progress(spec, head)
         return await _create(self._catalog, head, spec, fill, self._once(head), resumed)
 
@@ -105,13 +107,15 @@ class FillCalls:
                     raise shared_errors.nothing_to_copy()
                 builder.resumed = scan.progress if head.mutable else None
                 async for arrays in pieces_of(source, scan):
-                    await builder.append(partial(list, arrays))
+                    copied = partial(as_copied, source.spec, builder.spec, arrays, builder.rows)
+                    await builder.append(copied)
             return await builder.finish()
 
         if earlier := await self._deduplicator.earlier(head.write_id, Description):
             return earlier
         with self._catalog.using(head.resource, *ROW_KINDS) as source:
-            spec = replace(source.spec, mutable=True) if head.mutable else source.spec.as_static()
+            quantization = quantization_from_number(head.quantization)
+            spec = source.spec.of_copy(mutable=head.mutable, quantization=quantization)
             return await _create(self._catalog, head, spec, fill, self._once(head))
 
     def _once(self, head: _Creation) -> _Commit:
@@ -208,19 +212,35 @@ def _table_part(builder: ContentsBuilder, part: Packet[Any]) -> list[Array]:
 def checked_rows(spec: Spec, part: Packet[Any]) -> list[Array]:
     """Checks the keys and values in one part of a table's upload, and gives them."""
     check_fill_keys(part.required("keys"))
+    if spec.quantization and _is_quantized(spec, values := part.required("values")):
+        spec.check_new_keys(keys := part.required("keys"))
+        arrays = [keys, spec.stored_fields[-1].checked_rows(values, keys.shape)]
+        check_finite(spec, arrays, 0)
+        return arrays
     change = entries_of(spec, part)
-    return [change.keys, *change.values]
+    return as_stored(spec, [change.keys, *change.values], 0)
+
+
+def _is_quantized(spec: Spec, rows: Array) -> bool:
+    """Whether uploaded rows are quantised already, as those of a copy to other shards are."""
+    return bool(spec.quantization) and dtype_of(rows) is spec.stored_fields[-1].dtype
 
 
 def _matrix_part(builder: ContentsBuilder, part: Packet[Any]) -> list[Array]:
     """Checks one part of an embedding's upload, and gives its rows and state."""
     spec, given = builder.spec, part.required("rows")
+    field = (
+        spec.stored_fields[0] if (is_quantized := _is_quantized(spec, given)) else spec.fields[0]
+    )
     try:
-        rows = spec.fields[0].checked_rows(given, given.shape[:1] or (1,), "rows")
+        rows = field.checked_rows(given, given.shape[:1] or (1,), "rows")
     except TensorTableError as error:
         raise error.about(f"after row {builder.rows:,} of the matrix") from None
     if not spec.row_bytes and builder.rows + len(rows) > MAX_EMPTY_ROWS:
         raise InvalidArgumentError(
             f"a matrix of empty rows has at most {MAX_EMPTY_ROWS:,} of them", Reason.OVER_LIMIT
         )
-    return builder.with_state([rows], part.repeated("state"))
+    if is_quantized:
+        check_finite(spec, [rows], builder.rows)
+    arrays = [rows] if is_quantized else as_stored(spec, [rows], builder.rows)
+    return builder.with_state(arrays, part.repeated("state"))

@@ -40,7 +40,7 @@ class Peers:
     async def scan(self, address: str, ref: Ref) -> AsyncGenerator[Packet[ScanResponse], None]:
         """Yields the rows of a shard from another node, with a checksum for each part."""
         request = ScanRequest(
-            resource=ref, with_checksum=True, accepts_packed=True
+            resource=ref, with_checksum=True, accepts_packed=True, accepts_quantized=True
         ).SerializeToString()
         with _as_unreachable(address):
             async with self._channel(address) as channel:
