@@ -3,19 +3,41 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tensortable._values import CombinerName, Default, Keys
+from tensortable._values import CombinerName, Default, Keys, MetricName
 from tensortable_core.arrays import Mask, Numbers
 from tensortable_core.wire.reads import CONTAINS, FIND, LOOKUP, POOL, ReadOperation
 
+Exclude: TypeAlias = Keys | Iterable[Any] | None
+
 
 class _Reads(ABC):
-    """Something that can run a read."""
+    """Something that can run a read or a search."""
+
+    def top_k(
+        self,
+        queries: ArrayLike,
+        k: int,
+        metric: MetricName = "dot",
+        exclude: Exclude = None,
+        *,
+        timeout: float | None = None,
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The keys and scores of the `k` rows that score highest, for one query or each of a batch.
+
+        It is exact. The best comes first, and equal scores go by key. `exclude` is keys to leave
+        out for all the queries, or a list of them for each. If fewer than `k` rows are left, the
+        answer is shorter. In a batch, one that is shorter than others ends in scores of -inf.
+        """
+        return self._top_k((queries, k, metric, exclude), timeout)
+
+    @abstractmethod
+    def _top_k(self, given: tuple[Any, ...], timeout: float | None) -> tuple[Numbers, Numbers]: ...
 
     @abstractmethod
     def _read(

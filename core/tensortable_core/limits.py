@@ -34,6 +34,12 @@ MAX_LISTING_BYTES = 64 * MIB
 MAX_POOLED_BYTES = 64 * GIB
 # Keys of the shape (n, 0) cost their sender nothing, whatever n is.
 MAX_EMPTY_BAGS = 1 << 20
+MAX_TOP_K = 1 << 16
+# In one top_k: the queries times k, and the keys that it leaves out.
+MAX_SEARCH_RESULTS = 1 << 22
+MAX_EXCLUDED_KEYS = 1 << 22
+# The bound on a matrix product's error, which keeps a search exact, grows with the width.
+MAX_VECTOR_WIDTH = 1 << 16
 # Rows of no bytes fill no memory or disk, which is what bounds other matrices.
 MAX_EMPTY_ROWS = 1 << 32
 # The parts that are written to one load, whether or not they are committed.

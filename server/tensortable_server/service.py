@@ -26,6 +26,7 @@ from tensortable_server.calls.load_calls import LoadCalls
 from tensortable_server.calls.map_calls import MapCalls
 from tensortable_server.calls.reads import ReadCalls
 from tensortable_server.calls.routes import Interceptor, Route
+from tensortable_server.calls.search_calls import SearchCalls
 from tensortable_server.calls.write_calls import WriteCalls
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
@@ -121,6 +122,7 @@ class Service:
             *reads.routes,
             *BatchCalls(reads, self._deduplicator).routes,
             *DownloadCalls(self.catalog).routes,
+            *SearchCalls(self.catalog).routes,
         ]
         for calls in (CatalogCalls, LeaseCalls, FillCalls, LoadCalls, WriteCalls, MapCalls):
             routes += calls(self.catalog, self._deduplicator).routes

@@ -76,6 +76,20 @@ def _key_fields(spec: Spec) -> tuple[Field, ...]:
     return (Field.packed("", spec.key_type),) if spec.key_type else (spec.key_field,)
 
 
+def keys_as_numpy(spec: Spec, keys: Array) -> Numbers:
+    """Flat, stored keys as `export` gives them."""
+    rows = Rows(_key_fields(spec), len(keys))
+    rows.add([_unpacked_keys(spec, keys)])
+    return rows.result()
+
+
+def _unpacked_keys(spec: Spec, keys: Array) -> Array:
+    if not (spec.key_type and isinstance(keys, Strings)):
+        return keys
+    reader = NumpyReader(spec.key_field, "use export_arrow")
+    return reader.read(unpack_keys(spec.key_type, keys), NO_DEFAULT, (len(keys),))
+
+
 def _unpacked(spec: Spec, parts: Iterable[Sequence[Array]]) -> Iterator[Sequence[Array]]:
     """The parts of a scan, with any composite keys and packed fields converted."""
     for part in parts:
@@ -84,8 +98,8 @@ def _unpacked(spec: Spec, parts: Iterable[Sequence[Array]]) -> Iterator[Sequence
             array, reader = part[number], NumpyReader(field, "use export_arrow")
             if field.type:
                 arrays[number] = reader.read(field.unpacked(array), NO_DEFAULT, shape)
-            elif spec.key_type and not number and isinstance(array, Strings):
-                arrays[number] = reader.read(unpack_keys(spec.key_type, array), NO_DEFAULT, shape)
+            elif not number:
+                arrays[number] = _unpacked_keys(spec, array)
         yield arrays
 
 

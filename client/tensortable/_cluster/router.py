@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensortable._cluster import batches, creation, descriptions, loads, maps, reads, scans, writes
+from tensortable._cluster import (
+    batches,
+    creation,
+    descriptions,
+    loads,
+    maps,
+    reads,
+    scans,
+    searches,
+    writes,
+)
 from tensortable._cluster.cluster import Cluster
 from tensortable._cluster.fan_out import NodeCall
 from tensortable._transport.calls import Call
@@ -49,6 +59,7 @@ _HANDLERS: dict[m.Method[Any, Any], Callable[[Cluster, Call[Any], Deadline], Any
     **dict.fromkeys((m.CLUSTER_STATUS, m.DRAIN, m.REBALANCE), descriptions.status),
     **dict.fromkeys((m.CREATE_TABLE, m.CREATE_EMBEDDING), creation.upload),
     m.SCAN: scans.scan,
+    m.TOP_K: searches.top_k,
     m.DESCRIBE: descriptions.describe,
     m.LIST_RESOURCES: descriptions.list_resources,
     m.CREATE: creation.create,

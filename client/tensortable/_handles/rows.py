@@ -1,4 +1,4 @@
-"""What the handles of tables and embeddings share: copying and saving."""
+"""What the handles of tables and embeddings share: searching, copying and saving."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from tensortable._files.writers.contents import Contents
 from tensortable._files.writers.destination import Destination
 from tensortable._files.writers.formats import FormatName, Writer
 from tensortable._handles.handle import Handle
-from tensortable._operations import creation, scans
+from tensortable._operations import creation, scans, searches
 from tensortable._operations.target import Resolved
 from tensortable._session import Context
 from tensortable._transport.scans import check_row_count, head_and_parts
 from tensortable._values import QuantizationName
-from tensortable_core.arrays import Array
+from tensortable_core.arrays import Array, Numbers
 from tensortable_core.wire.settings import progress_from_message
 
 
@@ -38,6 +38,9 @@ class Saved:
 
 class RowHandle(Handle):
     """The handle of a table or of an embedding."""
+
+    def _top_k(self, given: tuple[Any, ...], timeout: float | None) -> tuple[Numbers, Numbers]:
+        return self._attempt(timeout, searches.top_k, searches.TopK(*given))
 
     def copy(
         self,

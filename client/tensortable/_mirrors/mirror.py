@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -17,11 +18,13 @@ from tensortable._arrays.outputs import exported, exported_as_arrow, in_batches
 from tensortable._errors import about
 from tensortable._mirrors.files import Version, download
 from tensortable._operations import catalog, reads
+from tensortable._operations.searches import TopK
 from tensortable._operations.target import Resolved, Target
 from tensortable._reading import EmbeddingReads, TableReads
 from tensortable._session import Session
+from tensortable._transport.deadlines import Deadline, obey_cancellation
 from tensortable._values import ResourceInfo, info_from
-from tensortable_core.arrays import Array
+from tensortable_core.arrays import Array, Numbers
 from tensortable_core.errors import (
     DataLossError,
     DeadlineExceededError,
@@ -33,6 +36,7 @@ from tensortable_core.errors import (
 from tensortable_core.kernels.copies import as_read
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.scans import Scan
+from tensortable_core.kernels.sweeps import run_search
 from tensortable_core.limits import ATOMIC_BYTES, PART_BYTES
 from tensortable_core.names import label
 from tensortable_core.parameters import bad_argument
@@ -58,7 +62,7 @@ class Mirror:
     """A local, memory-mapped copy of one version of a static resource. Its reads make no call.
 
     It is thread-safe and survives fork. It pickles as a reference to the copy, which all the
-    processes of a host share. Reads take `timeout` only so that it can stand in for a handle.
+    processes of a host share. Of its reads, only `top_k` can time out.
     """
 
     def __init__(
@@ -238,6 +242,20 @@ class Mirror:
                     return reads.result_of(answer)
         except TensorTableError as error:
             raise error.about(self._label) from None
+
+    def _top_k(self, given: tuple[Any, ...], timeout: float | None) -> tuple[Numbers, Numbers]:
+        """Runs the server's own search on the copy, in the calling thread."""
+        contents = self._open_here(timeout).files.contents
+        obey_cancellation(deadline := Deadline(self._session.seconds(timeout)))
+
+        def check_time() -> None:
+            if deadline.has_passed:
+                message = f"the search was not over after {deadline.timeout:g} s"
+                raise DeadlineExceededError(message, Reason.TIMED_OUT)
+
+        with about(self._label):
+            run = partial(run_search, contents=contents, between_steps=check_time)
+            return TopK(*given).answer(contents.spec, run, strict=self._strict)
 
 
 class TableMirror(Mirror, TableReads):

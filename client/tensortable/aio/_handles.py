@@ -90,6 +90,7 @@ class TableMirror(Mirror):
     find_arrow = read(mirror.TableMirror.find_arrow)
     contains = read(mirror.TableMirror.contains)
     pool = read(mirror.TableMirror.pool)
+    top_k = awaitable(mirror.TableMirror.top_k)
     export = awaitable(mirror.TableMirror.export)
     export_arrow = awaitable(mirror.TableMirror.export_arrow)
     scan = iterable(mirror.TableMirror.scan)
@@ -100,6 +101,7 @@ class EmbeddingMirror(Mirror):
 
     lookup = read(mirror.EmbeddingMirror.lookup)
     pool = read(mirror.EmbeddingMirror.pool)
+    top_k = awaitable(mirror.EmbeddingMirror.top_k)
     export = awaitable(mirror.EmbeddingMirror.export)
 
 
@@ -136,6 +138,7 @@ class Table(Handle):
     find_arrow = read(table.Table.find_arrow)
     contains = read(table.Table.contains)
     pool = read(table.Table.pool)
+    top_k = awaitable(table.Table.top_k)
     initialize = awaitable(table.Table.initialize)
     initialize_from_file = awaitable(table.Table.initialize_from_file)
     insert = awaitable(table.Table.insert)
@@ -159,6 +162,7 @@ class Embedding(Handle):
 
     lookup = read(embedding.Embedding.lookup)
     pool = read(embedding.Embedding.pool)
+    top_k = awaitable(embedding.Embedding.top_k)
     update = awaitable(embedding.Embedding.update)
     add = awaitable(embedding.Embedding.add)
     apply_gradients = awaitable(embedding.Embedding.apply_gradients)

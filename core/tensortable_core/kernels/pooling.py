@@ -84,7 +84,7 @@ class _BagCursor(Cursor):
             ids = checked_ids(keys, contents.size, pool.padding_id)
             if pool.padding_id is not None:
                 self._is_member = ~is_padding(ids, pool.padding_id).reshape(-1)
-        self._offsets = _checked_offsets(keys, offsets)
+        self._offsets = checked_offsets(keys, offsets)
         self._weights = None if weights is None else _checked_weights(keys, weights)
         self._contents = contents
         self._key_shape, self._keys = keys.shape, flatten(keys)
@@ -145,7 +145,7 @@ class _DequantizedColumn:
         return self._stored.lengths(rows)
 
 
-def _checked_offsets(keys: Array, given: Array | None) -> Indices | None:
+def checked_offsets(keys: Array, given: Array | None) -> Indices | None:
     """The bags' bounds as int64, or None for 2-D keys with a bag to a row."""
     if given is None:
         if keys.ndim != 2:

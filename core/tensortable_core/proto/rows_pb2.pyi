@@ -15,10 +15,17 @@ class Combiner(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     COMBINER_MEAN: _ClassVar[Combiner]
     COMBINER_SQRTN: _ClassVar[Combiner]
     COMBINER_MAX: _ClassVar[Combiner]
+
+class Metric(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    METRIC_DOT: _ClassVar[Metric]
+    METRIC_COSINE: _ClassVar[Metric]
 COMBINER_SUM: Combiner
 COMBINER_MEAN: Combiner
 COMBINER_SQRTN: Combiner
 COMBINER_MAX: Combiner
+METRIC_DOT: Metric
+METRIC_COSINE: Metric
 
 class PoolRequest(_message.Message):
     __slots__ = ("resource", "keys", "offsets", "combiner", "weights", "max_norm", "padding_id", "skip_missing")
@@ -81,6 +88,32 @@ class ScanResponse(_message.Message):
     progress: _training_pb2.Progress
     shards: int
     def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., size: _Optional[int] = ..., checksum: _Optional[int] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., shards: _Optional[int] = ...) -> None: ...
+
+class TopKRequest(_message.Message):
+    __slots__ = ("resource", "queries", "k", "metric", "exclude", "exclude_offsets")
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    QUERIES_FIELD_NUMBER: _ClassVar[int]
+    K_FIELD_NUMBER: _ClassVar[int]
+    METRIC_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    resource: _resource_pb2.Ref
+    queries: _tensor_pb2.Tensor
+    k: int
+    metric: Metric
+    exclude: _tensor_pb2.Tensor
+    exclude_offsets: _tensor_pb2.Tensor
+    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., queries: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., k: _Optional[int] = ..., metric: _Optional[_Union[Metric, str]] = ..., exclude: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., exclude_offsets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class TopKResponse(_message.Message):
+    __slots__ = ("keys", "scores", "offsets")
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    keys: _tensor_pb2.Tensor
+    scores: _tensor_pb2.Tensor
+    offsets: _tensor_pb2.Tensor
+    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., scores: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., offsets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class AddRequest(_message.Message):
     __slots__ = ("write_id", "resource", "keys", "deltas")
