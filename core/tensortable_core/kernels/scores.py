@@ -7,6 +7,7 @@ may be among the best, and their scores are then computed in a way that is the s
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -73,8 +74,11 @@ class Scorer:
         if count == 1:
             self._tile_rows = self._norm_rows
 
-    def estimate(self, stored: Numbers) -> Estimates:
-        """The estimates for a run of stored rows, which are not copied if they are float32."""
+    def estimate(self, stored: Numbers, squares: dict[Any, float], block: Hashable) -> Estimates:
+        """The estimates for a block of stored rows, which are not copied if they are float32.
+
+        `squares` remembers a bound on the block's sums of squares.
+        """
         quantization = self._spec.quantization
         if quantization in (Quantization.INT8, Quantization.INT4) and not self._is_cosine:
             assert quantization
@@ -88,8 +92,11 @@ class Scorer:
                 return Estimates(scores, self._errors_within(square))
         rows = self._floats(stored).astype(self.dtype, copy=False)
         scores = self._products(rows)
-        if not self._is_cosine and math.isfinite(square := self._most_square(rows)):
-            return Estimates(scores, self._errors_within(square))
+        if not self._is_cosine:
+            if block not in squares:
+                squares[block] = self._most_square(rows)
+            if math.isfinite(squares[block]):
+                return Estimates(scores, self._errors_within(squares[block]))
         return self._by_row(rows, scores)
 
     def _by_row(self, rows: Numbers, scores: Numbers) -> Estimates:
@@ -137,12 +144,13 @@ class Scorer:
         return float((tiles @ tiles.swapaxes(1, 2)).max(initial=0) + np.vdot(rest, rest))
 
     def exact(self, stored: Numbers, rows: Indices, queries: Indices) -> Numbers:
-        """The score of each pair of a stored row and a query, by their numbers."""
+        """The score of each pair of a stored row and a query, by their numbers. `rows` is sorted."""
         sums, step = np.empty(len(rows)), max(_EXACT_BLOCK_ELEMENTS // self._width, 1)
-        floats = self._floats(stored)
-        wide = _unit(floats) if self._is_cosine else floats.astype(np.float64)
         for start in range(0, len(rows), step):
-            products = wide.take(rows[start : start + step], axis=0)
+            span = rows[start : start + step]
+            floats = self._floats(stored[span[0] : span[-1] + 1])
+            wide = _unit(floats) if self._is_cosine else floats.astype(np.float64)
+            products = wide.take(span - span[0], axis=0)
             products *= self._queries.take(queries[start : start + step], axis=0)
             sums[start : start + step] = _row_sums(products)
         return self.rounded(sums, queries)

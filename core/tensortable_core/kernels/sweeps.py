@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from itertools import pairwise
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -39,9 +40,13 @@ _BLOCK_SCORES = 1 << 18
 _STEP_SECONDS = 0.002
 # Ranking fewer candidates than this costs no less.
 _FEW_CANDIDATES = 512
+# The candidates are ranked once their rows would fill this many blocks.
+_WAITING_BLOCKS = 3
 # While candidates are ranked: the bytes for each, and the temporaries as a number of blocks.
 _PAIR_BYTES = 96
 _BLOCK_COPIES = 12
+# Bounds on the norms in each block of static contents, which spare later searches a pass.
+_known_squares: WeakKeyDictionary[RowContents, dict[tuple[int, int], float]] = WeakKeyDictionary()
 
 
 def sweeps_of(search: Search, contents: RowContents, first: int, count: int) -> list[Sweep]:
@@ -128,7 +133,9 @@ class Sweep:
 
     @property
     def must_rank(self) -> bool:
-        is_full = self._pairs >= self._most_pairs or self._rows >= self._block_rows
+        is_full = (
+            self._pairs >= self._most_pairs or self._rows >= _WAITING_BLOCKS * self._block_rows
+        )
         return is_full or self._start >= self._stop
 
     def step(self) -> None:
@@ -162,7 +169,8 @@ class Sweep:
 
     def _candidates_in(self, start: int, stop: int) -> Indices:
         """The flat positions, in a block's estimates, of the pairs that may be among the best."""
-        estimates = self._scorer.estimate(self._stored_rows()[start:stop])
+        known = {} if self._search.spec.mutable else _known_squares.setdefault(self._contents, {})
+        estimates = self._scorer.estimate(self._stored_rows()[start:stop], known, (start, stop))
         is_candidate = self._reach_floors(estimates)
         count = np.count_nonzero(is_candidate)
         if not (count or len(estimates.unsure) or len(self._zeros)):
