@@ -21,6 +21,7 @@ from tensortable._operations.target import Target
 from tensortable._session import Context, Session
 from tensortable._values import CombinerName, Default, Keys
 from tensortable_core.parameters import bad_argument
+from tensortable_core.proto.batches_pb2 import Rank, WriteBatchRequest
 from tensortable_core.wire.reads import FIND, LOOKUP, POOL
 
 TableT = TypeVar("TableT")
@@ -107,7 +108,7 @@ class Steps(Generic[TableT, EmbeddingT]):
     def _run(self, timeout: float | None) -> list[Any]:
         return _run_steps(self._session.begin(timeout), self._steps.copy())
 
-    def _submit(self, context: Context) -> Future[list[Any]]:
+    def _submit(self, context: Context, rank: Rank | None = None) -> Future[list[Any]]:
         """Runs the steps on another thread, and keeps their pins until they are done."""
         targets = dict.fromkeys(step.target for step in self._steps)
         loans = {target: target.lend() for target in targets}
@@ -115,7 +116,7 @@ class Steps(Generic[TableT, EmbeddingT]):
 
         def job() -> list[Any]:
             try:
-                return _run_steps(context, steps)
+                return _run_steps(context, steps, rank)
             finally:
                 steps.clear()
                 loans.clear()
@@ -158,17 +159,20 @@ class Batch(Steps[Table, Embedding]):
         return self._submit(self._session.begin(timeout))
 
 
-def _run_steps(context: Context, steps: list[ReadStep | WriteStep]) -> list[Any]:
+def _run_steps(
+    context: Context, steps: list[ReadStep | WriteStep], rank: Rank | None = None
+) -> list[Any]:
     """Runs the steps, and gives each one's result as the handle's own call would."""
+    if WriteStep not in map(type, steps):
+        return reads.run(context, steps, is_batch=True)
     # A restart that cuts the writes short also ends the pins, and the call that follows the new
     # pins has a new write id. The batch's id stays the same.
-    ids = context.connection.batch_ids
-    batch_id = ids.borrow() if WriteStep in map(type, steps) else None
+    batch_id = context.connection.batch_ids.borrow()
     try:
-        return reads.run(context, steps, is_batch=True, batch_id=batch_id)
+        writing = WriteBatchRequest(batch_id=batch_id, rank=rank)
+        return reads.run(context, steps, is_batch=True, writing=writing)
     finally:
-        if batch_id:
-            ids.give_back(batch_id)
+        context.connection.batch_ids.give_back(batch_id)
 
 
 def frozen(given: Any) -> Any:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Hashable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import Any
 
 from tensortable._arguments import checked_choice, checked_flag
 from tensortable._arrays.flat_outputs import Ragged, flat_columns
@@ -13,6 +15,7 @@ from tensortable._batch import Batch, frozen
 from tensortable._handles.handle import Handle
 from tensortable._mirrors.mirror import Mirror
 from tensortable_core.parameters import bad_argument
+from tensortable_core.proto.batches_pb2 import Rank
 from tensortable_core.spec import Spec
 from tensortable_core.wire.specs import spec_from_message
 
@@ -29,6 +32,7 @@ __all__ = [
     "is_strict",
     "last_seen",
     "needing_extra",
+    "run_as_rank",
     "spec_of",
     "to_integers",
     "to_keys",
@@ -87,3 +91,16 @@ def last_seen(handle: Handle) -> LastSeen:
 def batch_for(handle: Handle) -> Batch:
     """An empty batch of the handle's client."""
     return Batch(handle._session)
+
+
+def run_as_rank(
+    batch: Batch, *, group: bytes, step: int, rank: int, ranks: int
+) -> Future[list[Any]]:
+    """Submits one rank's batch. Each of its steps applies once, with all the ranks' gradients.
+
+    Every rank must write the same resources in the same order, under the same random `group` and
+    the same `step`, which rises with each use. In a cluster, a rank's own client refuses gradients
+    that are not finite, and the others then wait for their timeout, so check for those first.
+    """
+    place = Rank(group=group, sequence=step, number=rank, count=ranks)
+    return batch._submit(batch._session.begin(None), place)

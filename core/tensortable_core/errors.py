@@ -91,6 +91,7 @@ class Reason(StrEnum):
     CATALOG_DOWN = auto()
     CATCHING_UP = auto()
     REPLICATING = auto()
+    WAITING_FOR_RANKS = auto()
     OUTCOME_UNKNOWN = auto()
     OVERLOADED = auto()
     STARTING = auto()

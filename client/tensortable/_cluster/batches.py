@@ -16,7 +16,6 @@ from tensortable._transport.deadlines import Deadline
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
 from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import BatchResponse, Step, WriteBatchRequest
-from tensortable_core.proto.resource_pb2 import WriteId
 from tensortable_core.shared_errors import check_step_count, in_step, read_between_writes
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -55,7 +54,7 @@ def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
         if call.method is methods.RUN_BATCH:
             responses = cluster.read(refs, deadline, partial(_read, requests))
         else:
-            prepare = partial(_prepare, cluster, requests, batch.head.batch_id, deadline)
+            prepare = partial(_prepare, cluster, requests, batch.head, deadline)
             responses = cluster.write(refs, deadline, prepare)
     except NotFoundError as error:
         if error.reason != Reason.RESOURCE_NOT_FOUND or not error._positions:
@@ -76,7 +75,7 @@ def _read(requests: Sequence[Request], attempt: Attempt) -> _Responses:
 def _prepare(
     cluster: Cluster,
     requests: list[Request],
-    batch_id: WriteId,
+    head: WriteBatchRequest,
     deadline: Deadline,
     found: list[ShardMap],
 ) -> Callable[[], _Responses]:
@@ -100,7 +99,7 @@ def _prepare(
         _, shard_map, shard, _ = parts[0]
         (node,) = shard_map.shards[shard]
         packets = [part.as_step(node, version) for part in parts]
-        batch = Packet(WriteBatchRequest(batch_id=batch_id)).holding("steps", packets)
+        batch = Packet(head).with_new_head().holding("steps", packets)
         call = unary(methods.RUN_WRITE_BATCH, batch, is_bound=True)
         return cluster.node_call(shard_map, shard, node, call)
 

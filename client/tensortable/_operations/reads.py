@@ -31,7 +31,6 @@ from tensortable_core.kernels.reads import Read
 from tensortable_core.limits import KIB
 from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse, WriteBatchRequest
 from tensortable_core.proto.batches_pb2 import Step as StepMessage
-from tensortable_core.proto.resource_pb2 import WriteId
 from tensortable_core.shared_errors import in_step
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
@@ -241,15 +240,15 @@ def run(
     steps: Sequence[ReadStep | WriteStep],
     *,
     is_batch: bool,
-    batch_id: WriteId | None = None,
+    writing: WriteBatchRequest | None = None,
 ) -> list[Any]:
-    """Each step's result. A batch that writes needs a `batch_id`."""
+    """Each step's result. A batch that writes needs `writing`, its request without the steps."""
     while True:
         bound: list[Any] = []
         for step in steps:
             bound.append(_bind(context, step, len(bound) if is_batch else None))
         try:
-            return context.call(call_for(bound, batch_id, is_batch))
+            return context.call(call_for(bound, writing, is_batch))
         except TensorTableError as error:
             if error.reason not in STALE_TARGET:
                 raise
@@ -283,12 +282,14 @@ def _bind(context: Context, step: ReadStep | WriteStep, number: int | None) -> B
         raise in_step(number, error) from None
 
 
-def call_for(bound: list[Any], batch_id: WriteId | None, is_batch: bool) -> Call[list[Any]]:
+def call_for(
+    bound: list[Any], writing: WriteBatchRequest | None, is_batch: bool
+) -> Call[list[Any]]:
     """The call that runs these steps."""
     reads = [step.prepared.read if type(step) is Bound else None for step in bound]
     method: Method[Any, Any]
     encoded: Pieces | None
-    if batch_id:
+    if writing:
         # Each attempt adds a write id to its head, so it is encoded then.
         method, encoded = methods.RUN_WRITE_BATCH, None
     elif is_batch:
@@ -299,12 +300,14 @@ def call_for(bound: list[Any], batch_id: WriteId | None, is_batch: bool) -> Call
             encoded += field_header(_STEPS_TAG, len(start) + size), start, *pieces
     else:
         method, encoded = bound[0].prepared.operation.method, bound[0].encoded()
-    requests = partial(_requests, bound, batch_id, is_batch)
+    requests = partial(_requests, bound, writing, is_batch)
     reader = partial(_read_answers, bound, is_batch)
-    return Call(method, requests, reader, False, bool(batch_id), False, encoded, reads)
+    return Call(method, requests, reader, False, bool(writing), False, encoded, reads)
 
 
-def _requests(bound: list[Any], batch_id: WriteId | None, is_batch: bool) -> Iterable[Packet[Any]]:
+def _requests(
+    bound: list[Any], writing: WriteBatchRequest | None, is_batch: bool
+) -> Iterable[Packet[Any]]:
     """The request as a packet, which a cluster can split."""
     if not is_batch:
         return [bound[0].packet()]
@@ -314,8 +317,7 @@ def _requests(bound: list[Any], batch_id: WriteId | None, is_batch: bool) -> Ite
         else Packet(StepMessage()).holding("apply_gradients", [step])
         for step in bound
     ]
-    head = WriteBatchRequest(batch_id=batch_id) if batch_id else BatchRequest()
-    return [Packet(head).holding("steps", steps)]
+    return [Packet(writing or BatchRequest()).holding("steps", steps)]
 
 
 def _read_answers(

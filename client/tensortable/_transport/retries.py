@@ -30,7 +30,7 @@ _BEFORE_THE_WRITE_ID = (
 )
 # A server that stops can look like a lasting fault too, but not several times in a row.
 _MOST_LASTING_FAULTS = 3
-_NEVER_RAN = (Reason.OVERLOADED, Reason.STARTING, Reason.REPLICATING)
+_NEVER_RAN = (Reason.OVERLOADED, Reason.STARTING, Reason.REPLICATING, Reason.WAITING_FOR_RANKS)
 # A failure is reported in place of later ones of a lower rank. Any other reason has rank 0. For a
 # change of names, CATCHING_UP says that the change is recorded, which no later failure undoes.
 _RANKS: dict[str, int] = {Reason.CATCHING_UP: 2, Reason.CATALOG_DOWN: 1, Reason.REPLICATING: 1}

@@ -17,14 +17,28 @@ class BatchRequest(_message.Message):
     def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ...) -> None: ...
 
 class WriteBatchRequest(_message.Message):
-    __slots__ = ("steps", "write_id", "batch_id")
+    __slots__ = ("steps", "write_id", "batch_id", "rank")
     STEPS_FIELD_NUMBER: _ClassVar[int]
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     BATCH_ID_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
     steps: _containers.RepeatedCompositeFieldContainer[Step]
     write_id: _resource_pb2.WriteId
     batch_id: _resource_pb2.WriteId
-    def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., batch_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ...) -> None: ...
+    rank: Rank
+    def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., batch_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., rank: _Optional[_Union[Rank, _Mapping]] = ...) -> None: ...
+
+class Rank(_message.Message):
+    __slots__ = ("group", "sequence", "number", "count")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    group: bytes
+    sequence: int
+    number: int
+    count: int
+    def __init__(self, group: _Optional[bytes] = ..., sequence: _Optional[int] = ..., number: _Optional[int] = ..., count: _Optional[int] = ...) -> None: ...
 
 class Step(_message.Message):
     __slots__ = ("find", "lookup", "pool", "apply_gradients", "number")

@@ -3,7 +3,12 @@
 RunBatch is served in reads.py.
 """
 
+from __future__ import annotations
+
+from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 from tensortable_core.arrays import Array, concatenate
 from tensortable_core.errors import (
@@ -30,6 +35,7 @@ from tensortable_core.wire.fields import Pieces
 from tensortable_server import work
 from tensortable_server.calls.deduplication import Deduplicator, check_writer
 from tensortable_server.calls.large_reads import check_answer_size
+from tensortable_server.calls.ranks import Rendezvous, check_rank
 from tensortable_server.calls.reads import Answer, Batch, ReadCalls, ReadStep, Step, holding
 from tensortable_server.calls.routes import Call, Route
 from tensortable_server.calls.write_calls import gradients_of
@@ -40,6 +46,7 @@ from tensortable_server.resources.resource import Resource
 # A receipt on one resource must not pass for the outcome of the whole call after a restart. With
 # this in front, its writer is longer than any call's can be.
 _PART_OF_A_BATCH = bytes(MAX_WRITER_BYTES)
+_PART_OF_A_GROUP = b"\1" * MAX_WRITER_BYTES
 
 
 class BatchCalls:
@@ -48,6 +55,7 @@ class BatchCalls:
     def __init__(self, reads: ReadCalls, deduplicator: Deduplicator) -> None:
         self._reads = reads
         self._deduplicator = deduplicator
+        self._ranks: Rendezvous[_BatchWrites] = Rendezvous()
         decoder = partial(reads.decode_batch, WriteBatchRequest)
         self.routes = [Route(methods.RUN_WRITE_BATCH, self.run, decoder, streams_responses=True)]
 
@@ -66,7 +74,7 @@ class BatchCalls:
         with holding(batch.steps):
             try:
                 await answer.read(writes.early_reads)
-                await self._deduplicator.once(write_id, Done, writes.perform)
+                await self._deduplicator.once(write_id, Done, partial(self._write, writes))
                 if writes.late_reads:
                     await answer.send_if_full()
                     await answer.read(writes.late_reads)
@@ -76,6 +84,14 @@ class BatchCalls:
                     raise
                 raise _after_writing(error) from None
         return answer.take()
+
+    async def _write(self, writes: _BatchWrites) -> Packet[Done]:
+        if writes.rank is None:
+            await writes.commit([writes])
+        # The other ranks do not come again for a step that they know to be done.
+        elif not writes.is_done:
+            await self._ranks.meet(writes.rank, writes.written, writes, writes.commit)
+        return Packet(Done())
 
 
 def _after_writing(error: TensorTableError) -> TensorTableError:
@@ -91,6 +107,10 @@ class _BatchWrites:
         check_writer(given, "batch id")
         prefixed = given.writer and _PART_OF_A_BATCH + given.writer
         self._id = WriteId(writer=prefixed, sequence=given.sequence)
+        self.rank = rank = head.rank if head.HasField("rank") else None
+        if rank:
+            check_rank(rank)
+            self._id = WriteId(writer=_PART_OF_A_GROUP + rank.group, sequence=rank.sequence)
         self._has_written = False
         self._writes: dict[Resource, list[Step]] = {}
         # The reads that come before, and after, the writes of their resource.
@@ -119,16 +139,28 @@ class _BatchWrites:
         """Whether this attempt, or an earlier one, has written anything."""
         return self._has_written or any(map(self._is_written, self._writes))
 
-    async def perform(self) -> Packet[Done]:
-        """Checks all the steps, and then commits the gradients as one transaction."""
+    @property
+    def is_done(self) -> bool:
+        return all(map(self._is_written, self._writes))
+
+    @property
+    def written(self) -> tuple[tuple[str, int], ...]:
+        """Each resource's uid, with the number of its steps."""
+        return tuple((resource.uid, len(steps)) for resource, steps in self._writes.items())
+
+    async def commit(self, ranks: list[_BatchWrites]) -> None:
+        """Checks the steps of all the ranks, and then commits them as one transaction."""
         gradients: dict[Resource, list[Deltas]] = {resource: [] for resource in self._writes}
-        for resource, steps in self._writes.items():
-            for step in steps:
-                with step:
+        for resource in self._writes:
+            for steps in zip(*(rank._writes[resource] for rank in ranks), strict=True):
+                with steps[0]:
                     resource.spec.check_mutable()
-                    gradients[resource].append(await gradients_of(resource, step))
-                await step.take_turns()
-        for step in self.late_reads:
+                    parts = [await gradients_of(resource, step) for step in steps]
+                cost = sum(part.rows.nbytes for part in parts[1:])
+                gradients[resource].append(await work.run(cost, partial(_joined, parts)))
+                await steps[0].take_turns()
+        # One rank's read must not refuse the others' step.
+        for step in () if self.rank else self.late_reads:
             with step as resource:
                 await _check_read(step, resource, gradients[resource])
             await step.take_turns()
@@ -142,7 +174,14 @@ class _BatchWrites:
                 raise
         finally:
             self._has_written = transaction.has_changed_anything
-        return Packet(Done())
+
+
+def _joined(parts: list[Deltas]) -> Deltas:
+    """The ranks' gradients as one step, in which a repeated key's are summed."""
+    if len(parts) == 1:
+        return parts[0]
+    rows = np.concatenate([part.rows for part in parts])
+    return replace(parts[0], keys=concatenate([part.keys for part in parts]), rows=rows)
 
 
 async def _check_read(step: ReadStep, resource: Resource, gradients: list[Deltas]) -> None:

@@ -1,0 +1,1 @@
+from tests.client.training.test_ranks import *  # noqa: F403
