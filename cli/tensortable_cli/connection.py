@@ -125,3 +125,11 @@ def open_any(client: tt.Client, name: str) -> tt.Handle:
             if error.reason != "WRONG_KIND":
                 raise
     return client.open_map(name)
+
+
+def occupant(client: tt.Client, name: str) -> tt.Handle | None:
+    """What has the name, if anything does that is not damaged."""
+    try:
+        return open_any(client, name)
+    except (tt.NotFoundError, tt.DataLossError):
+        return None

@@ -15,6 +15,7 @@ import tensortable as tt
 from tensortable.files import as_exhaustion
 from tensortable_cli.commands import cluster
 from tensortable_cli.commands.backups import backup, check, restore
+from tensortable_cli.commands.copy import copy
 from tensortable_cli.commands.export import export
 from tensortable_cli.commands.find import TakesNegativeNumbers, find
 from tensortable_cli.commands.load import load
@@ -52,7 +53,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: tuple[Callable[..., None], ...] = (
-    *(serve, load, export, publish, ls, info, find, rm, reset, wait, transport),
+    *(serve, load, export, copy, publish, ls, info, find, rm, reset, wait, transport),
     *(backup, restore, check, token),
 )
 for _command in _COMMANDS:

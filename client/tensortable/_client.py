@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeVarTuple, cast
 from numpy.typing import ArrayLike, DTypeLike
 
 from tensortable._arguments import (
+    Keep,
     checked_amount,
     checked_choice,
     checked_destination,
@@ -24,7 +25,7 @@ from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
 from tensortable._loading import Load, table_load
-from tensortable._operations import catalog, creation, maps
+from tensortable._operations import catalog, copies, creation, maps
 from tensortable._operations.target import Target
 from tensortable._parallel_load import Opening, ParallelLoad
 from tensortable._session import Session, Settings
@@ -144,6 +145,7 @@ class Client:
         mutable: bool | None = None,
         optimizer: Optimizer | None = None,
         replace: bool = False,
+        exist_ok: bool = False,
         shards: int | None = None,
         replicas: int | None = None,
         timeout: float | None = None,
@@ -152,6 +154,7 @@ class Client:
 
         A taken name raises AlreadyExistsError, unless `replace` or it has the same static rows.
         It is static unless `mutable`. With `replace`, what is not given stays as the name had it.
+        With `exist_ok`, a mutable one of the same shape and optimizer is kept with its own rows.
         """
         target = creation.create_embedding(
             self._session.begin(timeout),
@@ -160,6 +163,7 @@ class Client:
             mutable=mutable,
             optimizer=optimizer,
             replace=replace,
+            exist_ok=exist_ok,
         )
         return Embedding(self._session, target)
 
@@ -183,7 +187,10 @@ class Client:
         delimiter: str | None = None,
         encoding: str | None = None,
         mutable: bool | None = None,
+        initializer: Initializer | None = None,
+        optimizer: Optimizer | None = None,
         replace: bool = False,
+        exist_ok: bool = False,
         merge: bool = False,
         shards: int | None = None,
         replicas: int | None = None,
@@ -196,12 +203,16 @@ class Client:
         same static contents. With `replace`, what is not given stays as the name had it: `mutable`,
         `shards`, `replicas` and the settings. `timeout` bounds each step.
 
+        With `exist_ok`, a mutable table of the same types and settings is kept with its own rows.
         With `merge`, the rows are written into the mutable table that has the name, as by `update`.
         """
         load = table_load(
             self._session,
             checked_destination(self._container, name, shards, replicas),
             merge=merge,
+            exist_ok=exist_ok,
+            initializer=initializer,
+            optimizer=optimizer,
             replace=replace,
             timeout=timeout,
             duplicates=duplicates,
@@ -278,6 +289,7 @@ class Client:
         mutable: bool | None = None,
         optimizer: Optimizer | None = None,
         replace: bool = False,
+        exist_ok: bool = False,
         shards: int | None = None,
         replicas: int | None = None,
         timeout: float | None = None,
@@ -290,6 +302,7 @@ class Client:
             self._session,
             checked_destination(self._container, name, shards, replicas),
             replace=replace,
+            exist_ok=exist_ok,
             timeout=timeout,
             optimizer=optimizer,
             format=format,
@@ -326,8 +339,35 @@ class Client:
         given = cast("tuple[Handle, ...]", handles)
         targets = [target_of(handle, self._session, "each argument") for handle in given]
         pinned = catalog.pin(self._session.begin(timeout), targets)
-        pairs = zip(given, pinned, strict=True)
-        return cast("tuple[*Handles]", tuple(type(old)(self._session, new) for old, new in pairs))
+        return self._alike(given, pinned)
+
+    def copy(
+        self,
+        *handles: *Handles,
+        container: str | None = None,
+        mutable: bool = False,
+        initializer: Initializer | Keep | None = Keep.KEEP,
+        shards: int | None = None,
+        replicas: int | None = None,
+        timeout: float | None = None,
+    ) -> tuple[*Handles]:
+        """Private copies of all these tables and embeddings, as of one step, ready to `publish`.
+
+        They go into this client's container unless `container` is given. The other arguments are
+        those of a handle's `copy`, and `timeout` covers all the copies.
+        """
+        given = cast("tuple[Handle, ...]", handles)
+        made = copies.copy(
+            self._session.begin(timeout),
+            [target_of(handle, self._session, "each argument") for handle in given],
+            container=self._container if container is None else container,
+            mutable=mutable,
+            initializer=initializer,
+            shards=shards,
+            replicas=replicas,
+            to_be_published=not mutable,
+        )
+        return self._alike(given, made)
 
     def publish(
         self,
@@ -397,6 +437,11 @@ class Client:
 
     def __repr__(self) -> str:
         return f"<Client of {self._session.settings.address}, container {self._container!r}>"
+
+    def _alike(self, handles: Sequence[Handle], targets: list[Target]) -> tuple[Any, ...]:
+        """For each of the handles, one of its class with the new target."""
+        pairs = zip(handles, targets, strict=True)
+        return tuple(type(old)(self._session, new) for old, new in pairs)
 
     def _open(self, name: str, kind: Kind, timeout: float | None) -> Target:
         return catalog.open_resource(self._session.begin(timeout), self._container, name, kind)

@@ -19,18 +19,21 @@ from tensortable._files.recognition import recognise
 from tensortable._files.rows import Reread, Rows
 from tensortable._files.source import Source
 from tensortable._operations.catalog import open_resource
-from tensortable._operations.creation import inherited, make, occupant
-from tensortable._operations.target import Target
+from tensortable._operations.creation import checked_flags, find_or, inherited, make, occupant
+from tensortable._operations.target import Resolved, Target
 from tensortable._operations.writes import merge
 from tensortable._session import Context, Session
 from tensortable._transport import uploads
 from tensortable_core.arrays import Array, zeros
 from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.initializers import Initializer, check_is_initializer
 from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.limits import MAX_KEY_BYTES, format_bytes
+from tensortable_core.matching import differences
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto.resource_pb2 import Description, Destination
 from tensortable_core.settings import Progress, Settings
+from tensortable_core.shared_errors import check_restored_rows
 from tensortable_core.shortages import translate_shortages
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
@@ -143,6 +146,8 @@ class Creating(Reading[T]):
         *,
         replace: bool,
         duplicates: str = "error",
+        exist_ok: bool = False,
+        initializer: Initializer | None = None,
         optimizer: Optimizer | None = None,
         timeout: float | None = None,
         **file_options: Any,
@@ -151,8 +156,9 @@ class Creating(Reading[T]):
         self._destination, self._mutable = destination, file_options.get("mutable")
         checked_choice(duplicates, "duplicates", ("error", "first", "last"))
         self._duplicates = Duplicates[duplicates.upper()]
-        self._replace = checked_flag(replace, "replace")
-        self._optimizer = Settings(optimizer).optimizer
+        self._replace, self._exist_ok = checked_flags(replace=replace, exist_ok=exist_ok)
+        check_is_initializer(initializer)
+        self._initializer, self._optimizer = initializer, Settings(optimizer).optimizer
         if self._replace and (old := occupant(session.begin(self._timeout), destination)):
             self.options = dataclasses.replace(self.options, replaced=old.spec)
 
@@ -160,7 +166,12 @@ class Creating(Reading[T]):
         """The rows' specification and settings, with what is kept of a resource they replace."""
         replaced = occupant(context, self._destination) if self._replace else None
         spec, progress = inherited(
-            self.rows.spec, resumed, replaced, mutable=self._mutable, optimizer=self._optimizer
+            self.rows.spec,
+            resumed,
+            replaced,
+            mutable=self._mutable,
+            optimizer=self._optimizer,
+            initializer=self._initializer,
         )
         if spec.mutable and self.rows.for_writes:
             raise Reread(self.rows.for_writes)
@@ -174,12 +185,8 @@ class Load(Creating[tuple[Target, Description]]):
 
     def _upload_once(self, context: Context) -> tuple[Target, Description]:
         rows, destination = self.rows, self._destination
-        if rows.progress and self._optimizer:
-            raise InvalidArgumentError(
-                f"{self.origin.label} is a checkpoint, which resumes with its own optimizer; leave "
-                "out optimizer=, and call configure afterwards to change it",
-                Reason.BAD_ARGUMENT,
-            )
+        if rows.progress:
+            self._check_is_its_own(rows.progress)
         spec, progress = self._settled(context, rows.progress)
         destination.default_shards = rows.shards
         # A checkpoint that is loaded as a static resource leaves its state behind.
@@ -193,12 +200,32 @@ class Load(Creating[tuple[Target, Description]]):
             duplicates=self._duplicates,
             progress=progress,
         )
+        create = partial(make, context, destination, call)
         try:
-            return make(context, destination, call)
+            if not self._exist_ok:
+                return create()
+            return find_or(create, context, destination, spec, self._count_rows)
         except InvalidArgumentError as error:
             if error.reason != Reason.DUPLICATE_KEY or len(error._positions) != 2:
                 raise
             raise self._repeated(*sorted(error._positions)) from None
+
+    def _check_is_its_own(self, progress: Progress) -> None:
+        """Refuses an optimizer or an initializer that differs from a checkpoint's."""
+        spec = self.rows.spec
+        for what, given, own in (
+            ("optimizer", self._optimizer, (progress.settings.optimizer, spec.settings.optimizer)),
+            ("initializer", self._initializer, (spec.initializer,)),
+        ):
+            if given and given not in own:
+                raise InvalidArgumentError(
+                    f"{self.origin.label} is a checkpoint, which resumes with its own {what}; "
+                    f"leave out {what}=, and call configure afterwards to change it",
+                    Reason.BAD_ARGUMENT,
+                )
+
+    def _count_rows(self) -> int:
+        return sum(len(part[0]) for part in self.rows.parts())
 
     def _repeated(self, first: int, second: int) -> InvalidArgumentError:
         """The error for a key that the server found in both these rows."""
@@ -246,6 +273,45 @@ class Merge(Reading[tuple[Target, Description]]):
         return self._target, self._target.describe(context, with_counts=True)
 
 
+class Restore(Reading[None]):
+    """Puts a checkpoint into a resource that exists."""
+
+    def __init__(self, session: Session, target: Target, timeout: float | None) -> None:
+        super().__init__(session, Options(), timeout)
+        self._target = target
+
+    def _upload_once(self, context: Context) -> None:
+        self._target.describe(context)
+        self._target.attempt(context, self._restore)
+
+    def _restore(self, context: Context, resolved: Resolved) -> None:
+        spec, progress, origin = resolved.spec, self.rows.progress, self.origin
+        spec.check_mutable()
+        if progress is None:
+            raise origin.error(
+                "it is not a mutable resource's checkpoint; save one with state=True"
+            )
+        # The settings come back with the rows, and the initializer is a part of the specification.
+        saved = dataclasses.replace(self.rows.spec, settings=spec.settings)
+        for what, (its, ours) in differences(saved, spec.settings, spec).items():
+            if what:
+                raise origin.error(f"it has {what}={its}, not {ours}; configure that first")
+            raise origin.error(f"it holds a {its}, and not a {ours}")
+        runs = self._runs(context, slice(None), None)
+
+        def counted() -> Iterator[list[Array]]:
+            # A shard could otherwise take its share of too few or too many rows.
+            count = 0
+            for part in runs():
+                count += len(part[0])
+                yield part
+            if spec.kind is Kind.EMBEDDING:
+                with about(self._target.label):
+                    check_restored_rows(resolved.size, count)
+
+        context.call(uploads.restore(resolved.write_ref, spec, counted, progress))
+
+
 def table_load(
     session: Session,
     destination: Destination,
@@ -253,6 +319,9 @@ def table_load(
     merge: bool,
     replace: bool,
     duplicates: str,
+    exist_ok: bool = False,
+    initializer: Initializer | None = None,
+    optimizer: Optimizer | None = None,
     timeout: float | None = None,
     **file_options: Any,
 ) -> Load | Merge:
@@ -263,12 +332,16 @@ def table_load(
             destination,
             replace=replace,
             duplicates=duplicates,
+            exist_ok=exist_ok,
+            initializer=initializer,
+            optimizer=optimizer,
             timeout=timeout,
             **file_options,
         )
     is_given = {
         "a name of None": not destination.name,
-        "replace": replace,
+        "replace or exist_ok": replace or exist_ok,
+        "an initializer or an optimizer": initializer or optimizer,
         "shards or replicas": destination.shards or destination.replicas,
         "a static table": file_options.get("mutable") is False,
         "keep_schema": file_options.get("keep_schema"),

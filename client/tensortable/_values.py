@@ -96,6 +96,11 @@ class ResourceInfo:
     max_rows: int | None = None
     # The steps that the optimizer has taken.
     steps: int = 0
+    # For a mutable resource that has been written, in seconds since 1970 as `time.time()` is.
+    last_write: float | None = field(default=None, compare=False)
+    # For a copy: the steps that its source had taken, and the time.
+    copied_at_step: int | None = None
+    copied_at: float | None = field(default=None, compare=False)
     # The names of the key's columns, if it has any, and of the field that orders writes.
     key_columns: tuple[str, ...] = ()
     event_time: str | None = None
@@ -150,6 +155,9 @@ def info_from(description: Description) -> ResourceInfo:
         ttl=progress.settings.ttl,
         max_rows=progress.settings.max_rows,
         steps=progress.steps,
+        last_write=description.last_write / 1e9 or None,
+        copied_at_step=spec.origin.steps if spec.origin else None,
+        copied_at=spec.origin.time / 1e9 if spec.origin else None,
         key_columns=spec.key_names,
         event_time=spec.event_time or None,
         shards=description.shards or 1,

@@ -13,6 +13,7 @@ from tensortable._arrays.flat_outputs import Ragged, flat_columns
 from tensortable._arrays.inputs import to_integers, to_keys
 from tensortable._batch import Batch, frozen
 from tensortable._handles.handle import Handle
+from tensortable._handles.rows import save_together
 from tensortable._mirrors.mirror import Mirror
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto.batches_pb2 import Rank
@@ -33,6 +34,7 @@ __all__ = [
     "last_seen",
     "needing_extra",
     "run_as_rank",
+    "save_together",
     "spec_of",
     "to_integers",
     "to_keys",

@@ -60,6 +60,7 @@ class Reason(StrEnum):
     INSECURE = auto()
     MUTABLE = auto()
     FIELDS_ADDED = auto()
+    INSTANT_ENDED = auto()
     NAME_MOVED = auto()
     NO_DIRECT_TRANSPORT = auto()
     NO_OPTIMIZER = auto()

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.parameters import ANY, NOT_NEGATIVE, Parameters, Range
+from tensortable_core.parameters import ANY, NOT_NEGATIVE, Parameters, Range, bad_argument
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,11 @@ Initializer: TypeAlias = Zeros | Normal | Uniform
 
 # For float64, the width of a range must be finite too.
 _LARGEST = {DType.FLOAT16: 65504, DType.BFLOAT16: 3e38, DType.FLOAT32: 3e38, DType.FLOAT64: 8e307}
+
+
+def check_is_initializer(given: object) -> None:
+    if not isinstance(given, Initializer | None):
+        raise bad_argument("initializer", "a Zeros, Normal or Uniform", given)
 
 
 def check_fits(initializer: Normal | Uniform, dtype: DType) -> None:

@@ -42,6 +42,11 @@ def grouped_by_shard(shards: Indices, count: int) -> tuple[Indices, list[slice]]
     return order, [*map(slice, [0, *stops], stops)]
 
 
+def uid_tag(uid: str) -> int:
+    """The number by which a batch names a resource that it writes on other nodes too."""
+    return int(uid[:16], 16)
+
+
 @dataclass(frozen=True)
 class Sharding:
     """A resource's numbers of shards and of replicas."""

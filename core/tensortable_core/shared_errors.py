@@ -33,14 +33,6 @@ def name_taken(container: str, name: str, occupant: object, remedy: str) -> Alre
     )
 
 
-def spec_mismatch(container: str, name: str, found: object, asked: object) -> InvalidArgumentError:
-    return InvalidArgumentError(
-        f"{quoted(name)} in container {quoted(container)} already exists as a {found}; asked for "
-        f"a {asked}",
-        Reason.SPEC_MISMATCH,
-    )
-
-
 def already_initialized(present: int, given: int) -> FailedPreconditionError:
     return FailedPreconditionError(
         f"it was already initialized with other contents ({present:,} keys there, {given:,} given)",
@@ -62,6 +54,13 @@ def nothing_to_copy() -> FailedPreconditionError:
     return FailedPreconditionError(
         "it is empty, and a static table needs one or more keys", Reason.BAD_SHAPE
     )
+
+
+def check_restored_rows(present: int, given: int) -> None:
+    if given != present:
+        raise InvalidArgumentError(
+            f"it has {present:,} rows, and the checkpoint has {given:,}", Reason.BAD_SHAPE
+        )
 
 
 def duplicate_key(key: str, first: int, second: int) -> TensorTableError:
@@ -131,5 +130,5 @@ def in_step(number: int | None, error: TensorTableError) -> TensorTableError:
 
 def fields_added() -> FailedPreconditionError:
     return FailedPreconditionError(
-        "the table has gained fields since it was described; describe it again", Reason.FIELDS_ADDED
+        "the table has changed since it was described; describe it again", Reason.FIELDS_ADDED
     )

@@ -31,7 +31,13 @@ from tensortable_core.column_types import (
 from tensortable_core.dtypes import KEY_DTYPES, DType
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason, quoted
 from tensortable_core.fields import Field, check_dtype
-from tensortable_core.initializers import Initializer, Normal, Uniform, check_fits
+from tensortable_core.initializers import (
+    Initializer,
+    Normal,
+    Uniform,
+    check_fits,
+    check_is_initializer,
+)
 from tensortable_core.limits import (
     MAX_KEY_BYTES,
     MAX_KEY_COLUMNS,
@@ -41,7 +47,6 @@ from tensortable_core.limits import (
     format_bytes,
 )
 from tensortable_core.packing import check_text, unpack_keys
-from tensortable_core.parameters import bad_argument
 from tensortable_core.settings import NO_SETTINGS, Settings
 from tensortable_core.strings import Strings
 from tensortable_core.typed_arrays import TypedArray
@@ -63,6 +68,14 @@ ROW_KINDS = (Kind.TABLE, Kind.EMBEDDING)
 
 
 @dataclass(frozen=True)
+class Origin:
+    """When a copy was taken: its source's step count, and the time in nanoseconds since 1970."""
+
+    steps: int
+    time: int
+
+
+@dataclass(frozen=True)
 class Spec:
     """What a resource holds. An embedding's keys are its int64 row numbers."""
 
@@ -81,6 +94,9 @@ class Spec:
     event_time: str = ""
     # As `key_name`, for plain values.
     value_name: str = dataclasses.field(default="", compare=False)
+    origin: Origin | None = dataclasses.field(default=None, compare=False)
+    # Empty, or once the initializer has been changed, the one that it was created with.
+    first_initializer: tuple[Initializer | None, ...] = dataclasses.field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         if self.key_dtype not in KEY_DTYPES:
@@ -256,9 +272,7 @@ class Spec:
         return [field.checked_rows(array, (rows,), "state") for field, array in pairs]
 
     def _check_initializer(self) -> None:
-        initializer = self.initializer
-        if not isinstance(initializer, Initializer | None):
-            raise bad_argument("initializer", "a Zeros, Normal or Uniform", initializer)
+        check_is_initializer(initializer := self.initializer)
         if initializer and self.kind is not Kind.TABLE:
             raise InvalidArgumentError("only a table has an initializer", Reason.BAD_ARGUMENT)
         if isinstance(initializer, Normal | Uniform):
@@ -381,6 +395,15 @@ class Spec:
                     f"it has the field {found} already, so it cannot add {field}", Reason.BAD_DTYPE
                 )
         return replace(self, fields=(*known.values(),)) if len(known) > len(self.fields) else self
+
+    def with_initializer(self, initializer: Initializer | None) -> Spec:
+        """The specification of a mutable table once its initializer has been set."""
+        self.check_kind(Kind.TABLE)
+        self.check_mutable()
+        if initializer == self.initializer:
+            return self
+        first = self.first_initializer or (self.initializer,)
+        return replace(self, initializer=initializer, first_initializer=first)
 
     def before_adding_fields(self, count: int) -> Spec:
         """It with only its first `count` fields, if the others may have been added later."""

@@ -21,11 +21,13 @@ from tensortable_server.calls.catalog_calls import CatalogCalls
 from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.download_calls import DownloadCalls
 from tensortable_server.calls.fill_calls import FillCalls
+from tensortable_server.calls.instant_calls import InstantCalls
 from tensortable_server.calls.lease_calls import LeaseCalls
 from tensortable_server.calls.load_calls import LoadCalls
 from tensortable_server.calls.map_calls import MapCalls
 from tensortable_server.calls.reads import ReadCalls
 from tensortable_server.calls.routes import Interceptor, Route
+from tensortable_server.calls.step_gate import StepGate
 from tensortable_server.calls.write_calls import WriteCalls
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
@@ -116,13 +118,16 @@ class Service:
             else Catalog(Leases(seconds), self._store, self._budget, is_guarded=keyring is not None)
         )
         self._deduplicator = Deduplicator()
-        reads = ReadCalls(self.catalog)
+        reads, gate = ReadCalls(self.catalog), StepGate()
+        instants = InstantCalls(self.catalog, gate)
         routes = [
             *reads.routes,
-            *BatchCalls(reads, self._deduplicator).routes,
-            *DownloadCalls(self.catalog).routes,
+            *instants.routes,
+            *BatchCalls(reads, self._deduplicator, gate).routes,
+            *DownloadCalls(self.catalog, instants).routes,
+            *FillCalls(self.catalog, self._deduplicator, instants).routes,
         ]
-        for calls in (CatalogCalls, LeaseCalls, FillCalls, LoadCalls, WriteCalls, MapCalls):
+        for calls in (CatalogCalls, LeaseCalls, LoadCalls, WriteCalls, MapCalls):
             routes += calls(self.catalog, self._deduplicator).routes
         routes = node.routes(routes) if node else routes + routes_of_a_lone_server()
         guard = None if keyring is None else Guard(node.view if node else self.catalog.leases)

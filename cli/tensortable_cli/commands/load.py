@@ -8,13 +8,12 @@ import typer
 
 import tensortable as tt
 from tensortable import files
-from tensortable_cli.connection import AsJson, Name, RemoteContainer, open_any
-from tensortable_cli.descriptions import keys_of, values_of
+from tensortable_cli.connection import AsJson, Name, RemoteContainer, occupant, open_any
+from tensortable_cli.descriptions import summary_of
 from tensortable_cli.file_options import FileOptions
-from tensortable_cli.output import counted, print_json, print_line, shown
+from tensortable_cli.output import print_json, print_line, shown
 from tensortable_cli.progress import progress_bar
 from tensortable_core.errors import Reason, quoted
-from tensortable_core.limits import format_bytes
 
 _NAMES_SHOWN = 8
 _KEPT = "as what it replaces"
@@ -68,10 +67,10 @@ def load(
     options.update(replace=replace, merge=merge, mutable=mutable, shards=shards, replicas=replicas)
     with remote.connect() as client:
         # Asked even without --if-absent, so that a server that is down is known before a download.
-        occupant = _occupant(client, name)
+        taken = occupant(client, name)
         read_as, guess = None, None
-        if occupant and if_absent:
-            resource = occupant.info()
+        if taken and if_absent:
+            resource = taken.info()
         else:
             try:
                 with progress_bar("Loading", name) as progress:
@@ -89,16 +88,9 @@ def load(
         )
     elif read_as:
         verb = "Merged into" if merge else "Loaded"
-        print_line(f"{verb} {shown(name)} from {read_as}: {_summary(resource)}.{_notice(guess)}")
+        print_line(f"{verb} {shown(name)} from {read_as}: {summary_of(resource)}.{_notice(guess)}")
     else:
-        print_line(f"Kept {shown(name)}, which is there already: {_summary(resource)}.")
-
-
-def _occupant(client: tt.Client, name: str) -> tt.Handle | None:
-    try:
-        return open_any(client, name)
-    except (tt.NotFoundError, tt.DataLossError):
-        return None
+        print_line(f"Kept {shown(name)}, which is there already: {summary_of(resource)}.")
 
 
 def _source(file: str) -> str | BinaryIO:
@@ -125,10 +117,3 @@ def _notice(guess: files.GuessedHeader | None) -> str:
     if len(guess.names) > _NAMES_SHOWN:
         names += f" and {len(guess.names) - _NAMES_SHOWN:,} more"
     return f" Took line {guess.line} as the header: {names}. If it is a row, give --no-header."
-
-
-def _summary(resource: tt.ResourceInfo) -> str:
-    keys = f"{keys_of(resource)} to " if resource.kind == "table" else ""
-    rows = "" if resource.kind == "map" else f" of {keys}{values_of(resource)}"
-    kind = f"mutable {resource.kind}" if resource.mutable else resource.kind
-    return f"{kind}, {counted(resource.size, 'row')}{rows}, {format_bytes(resource.nbytes)}"

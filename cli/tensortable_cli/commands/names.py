@@ -6,7 +6,14 @@ from typing import Annotated
 import typer
 
 from tensortable_cli.connection import AsJson, Name, Remote, RemoteContainer, open_any
-from tensortable_cli.descriptions import holder_of, keys_of, miss_rate_of, state_of, values_of
+from tensortable_cli.descriptions import (
+    holder_of,
+    keys_of,
+    miss_rate_of,
+    state_of,
+    training_of,
+    values_of,
+)
 from tensortable_cli.output import print_json, print_note, print_outcome, print_table, shown
 from tensortable_core.errors import quoted
 from tensortable_core.limits import format_bytes
@@ -66,6 +73,7 @@ def info(name: Name, remote: RemoteContainer, json: AsJson = False) -> None:
             ("keys", keys_of(resource)),
             ("values", values_of(resource)),
             *([("event time", shown(resource.event_time))] if resource.event_time else []),
+            *training_of(resource),
             ("size", f"{resource.size:,}"),
             ("memory", format_bytes(resource.nbytes)),
             ("hits", f"{resource.hits:,}"),
@@ -107,14 +115,20 @@ def publish(
       tensortable publish vocab=vocab-v2 vectors=vectors-v2
       tensortable publish vocab=vocab-v1 vectors=vectors-v1
     """
-    sources = dict(map(_split, pairs))
-    if len(sources) < len(pairs):
-        raise typer.BadParameter("a name is given twice", param_hint="NAME=SOURCE")
+    sources = sources_by_name(pairs)
     with remote.connect() as client:
         handles = {name: open_any(client, source) for name, source in sources.items()}
         client.publish(handles, replace=replace)
     links = (f"{shown(source)} as {shown(name)}" for name, source in sources.items())
     print_outcome(f"Published {', '.join(links)}.", {"published": sources}, json=json)
+
+
+def sources_by_name(pairs: list[str]) -> dict[str, str]:
+    """Reads arguments of the form NAME=SOURCE."""
+    sources = dict(map(_split, pairs))
+    if len(sources) < len(pairs):
+        raise typer.BadParameter("a name is given twice", param_hint="NAME=SOURCE")
+    return sources
 
 
 def _split(pair: str) -> tuple[str, str]:

@@ -16,6 +16,8 @@ from tensortable._transport.deadlines import Deadline
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
 from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import BatchResponse, Step, WriteBatchRequest
+from tensortable_core.proto.resource_pb2 import Done
+from tensortable_core.sharding import uid_tag
 from tensortable_core.shared_errors import check_step_count, in_step, read_between_writes
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -35,7 +37,8 @@ class _Part(NamedTuple):
     def as_step(self, node: str, version: int | None) -> Packet[Step]:
         addressed = self.packet.with_new_head()
         self.shard_map.address(addressed.head.resource, self.shard, node, version)
-        return Packet(Step(number=self.number)).holding("apply_gradients", [addressed])
+        step = Step(number=self.number, is_alone=self.number is None)
+        return Packet(step).holding("apply_gradients", [addressed])
 
 
 def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
@@ -61,6 +64,19 @@ def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
             raise
         raise in_step(error._positions[0], error) from None
     return call.result_of(responses)
+
+
+def run_one_step(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Done]:
+    """Serves apply_gradients as a batch, so that all the shards know the step by one id."""
+    request, ids = Request(call.method, call.first_request, None), cluster.fan_out.tunnels.write_ids
+    head = WriteBatchRequest(batch_id=(batch_id := ids.borrow()))
+    try:
+        cluster.write(
+            [request.ref], deadline, partial(_prepare, cluster, [request], head, deadline)
+        )
+    finally:
+        ids.give_back(batch_id)
+    return Packet(Done())
 
 
 def _read(requests: Sequence[Request], attempt: Attempt) -> _Responses:
@@ -94,12 +110,14 @@ def _prepare(
     for step in (*early, *late):
         checked_gather(*step)
     version = max(shard_map.layout.version for shard_map in found)
+    written = {uid_tag(shard_map.description.uid) for _, shard_map in writes}
 
     def node_call(parts: list[_Part], version: int | None) -> NodeCall:
         _, shard_map, shard, _ = parts[0]
         (node,) = shard_map.shards[shard]
         packets = [part.as_step(node, version) for part in parts]
         batch = Packet(head).with_new_head().holding("steps", packets)
+        batch.head.resources.extend(written)
         call = unary(methods.RUN_WRITE_BATCH, batch, is_bound=True)
         return cluster.node_call(shard_map, shard, node, call)
 

@@ -23,6 +23,7 @@ from tensortable_core import shared_errors
 from tensortable_core.arrays import dtype_of
 from tensortable_core.errors import AlreadyExistsError, Reason, TensorTableError
 from tensortable_core.kernels.matrix import matrix_spec
+from tensortable_core.matching import check_matches, differences
 from tensortable_core.proto.resource_pb2 import Description, Destination
 from tensortable_core.proto.rows_pb2 import CopyRequest, ScanRequest
 from tensortable_core.proto.tables_pb2 import CreateTableRequest
@@ -31,7 +32,7 @@ from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.settings import progress_from_message, settings_from_message
-from tensortable_core.wire.specs import spec_from_message
+from tensortable_core.wire.specs import spec_from_message, spec_of_copy
 
 
 def create(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Description]:
@@ -46,14 +47,13 @@ def create(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Desc
         found, made = allocator.make(destination, spec, sharding, fill if spec.mutable else None)
         if made:
             return Packet(made)
-    present = found.spec.before_adding_fields(len(spec.fields))
-    if present != spec and replace(present, settings=spec.settings) == spec:
-        progress = cluster.read_at([found], deadline, counted).progress
-        present = replace(present, settings=progress_from_message(progress).settings)
-    if (present, found.sharding) != (spec, sharding):
-        theirs = _shown(present, found.sharding, sharding)
-        ours = _shown(spec, sharding, found.sharding)
-        raise shared_errors.spec_mismatch(destination.container, destination.name, theirs, ours)
+    now = found.spec.settings
+    if found.spec.mutable and now != spec.settings:
+        now = progress_from_message(cluster.read_at([found], deadline, counted).progress).settings
+    counts = {name: (it, getattr(sharding, name)) for name, it in vars(found.sharding).items()}
+    check_matches(
+        destination.container, destination.name, differences(found.spec, now, spec) | counts
+    )
     return Packet(found.description)
 
 
@@ -110,11 +110,16 @@ def _make(
 
 def _compare(rows: Call[Any], attempt: Attempt) -> Description:
     """Raises AlreadyExistsError unless a static resource's shards have just these rows."""
+    responses = _upload_to_shards(rows, attempt)
+    return summed(attempt.found[0], [[response.head] for response in responses])
+
+
+def _upload_to_shards(rows: Call[Any], attempt: Attempt) -> list[Packet[Any]]:
+    """Sends the rows to one replica of each shard of a resource that exists."""
     (found,) = attempt.found
     nodes = [[attempt.choose(found, shard)] for shard in range(len(found.shards))]
     outcomes = distribute(attempt.cluster, found, rows, attempt.deadline, nodes)
-    responses = attempt.results_of([node_call for (node_call,) in outcomes])
-    return summed(found, [[response.head] for response in responses])
+    return attempt.results_of([node_call for (node_call,) in outcomes])
 
 
 def initialize(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Any]:
@@ -156,6 +161,22 @@ def initialize(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[
     return Packet(call.method.response())
 
 
+def restore(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Any]:
+    """Replaces the contents of every shard. That is safe to repeat, so a failure starts over."""
+    head = call.first_request.head
+
+    def job(attempt: Attempt) -> None:
+        (found,) = attempt.found
+        with about(found.label):
+            found.sharding.check_settings(settings_from_message(head.progress.settings))
+        _upload_to_shards(call, attempt)
+
+    # A stream to a shard does not check the name, so that is looked up now.
+    cluster.resolver.resolve([head.resource], deadline, afresh=True)
+    cluster.read([head.resource], deadline, job)
+    return Packet(call.method.response())
+
+
 def copy(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Description]:
     """Copies a table or an embedding: on its own nodes if it can, or else through this client."""
     allocator, head = Allocator(cluster, deadline), call.first_request.head
@@ -163,7 +184,7 @@ def copy(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Descri
     def job(attempt: Attempt) -> Description:
         (source,) = attempt.found
         source.check_has_rows()
-        spec = replace(source.spec, mutable=True) if head.mutable else source.spec.as_static()
+        spec = spec_of_copy(source.spec, head)
         request = deepcopy(head)
         request.destination.shards = request.destination.shards or len(source.shards)
 
@@ -176,7 +197,7 @@ def copy(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Descri
             )
             if is_in_place and (made := _copy_in_place(allocator, attempt, head, spec, if_empty)):
                 return made
-            rows = _scanned(attempt, spec, sharding)
+            rows = _scanned(attempt, spec, sharding, head.instant)
             return _make(allocator, request, spec, sharding, rows, if_empty)
 
     return Packet(cluster.read([head.resource], deadline, job))
@@ -191,7 +212,9 @@ def _copy_in_place(
 ) -> Description | None:
     """Each shard is copied by its own node. None if one is drained, or the name was taken."""
     (source,) = attempt.found
-    requests = [Packet(CopyRequest(mutable=head.mutable)) for _ in source.shards]
+    requests = [Packet(deepcopy(head)) for _ in source.shards]
+    for request in requests:
+        request.head.replace = False
     attempt.cluster.resolver.refresh_nodes(attempt.deadline)
     nodes = [attempt.address(it.head.resource, source, shard) for shard, it in enumerate(requests)]
     if any(map(attempt.cluster.nodes.is_drained, nodes)):
@@ -202,14 +225,18 @@ def _copy_in_place(
     )[1]
 
 
-def _scanned(attempt: Attempt, spec: Spec, sharding: Sharding) -> Call[Any]:
+def _scanned(attempt: Attempt, spec: Spec, sharding: Sharding, instant: bytes) -> Call[Any]:
     """The source's rows, as an upload that goes through this client."""
 
     def requests() -> Iterator[Packet[Any]]:
         whole, responses = open_scan(
             attempt,
             ScanRequest(
-                accepts_packed=True, large_parts=True, at_one_instant=True, with_state=spec.mutable
+                accepts_packed=True,
+                large_parts=True,
+                at_one_instant=True,
+                with_state=spec.mutable,
+                instant=instant,
             ),
         )
         progress = progress_from_message(whole.progress) if spec.mutable else None

@@ -86,6 +86,7 @@ def summed(
     if shard_map.spec.mutable and shard_map.spec.kind is not Kind.EMBEDDING:
         whole.size = sum(first.size for first in firsts)
     whole.nbytes = sum(first.nbytes for first in firsts)
+    whole.last_write = max((first.last_write for first in firsts), default=0)
     whole.hits = sum(each.hits for replicas in shards for each in replicas)
     whole.misses = sum(each.misses for replicas in shards for each in replicas)
     whole.damage = damage or next((first.damage for first in firsts if first.damage), "")

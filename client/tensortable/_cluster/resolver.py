@@ -48,9 +48,9 @@ class ShardMap:
         self._ref = Ref(container=self.description.container, name=ref.name)
         self._encoded_refs: dict[tuple[int, int, str], tuple[int | None, bytes]] = {}
         self.is_pinned = ref.HasField("pin")
-        # A shard then refuses the layout once the table has gained fields. One that is still being
+        # A shard then refuses the layout once the specification has changed. One that is being
         # made has an empty Ref, and a load's shards do not have the table's specification yet.
-        if self.spec.is_record and self.spec.mutable and ref.ByteSize():
+        if self.spec.kind is Kind.TABLE and self.spec.mutable and ref.ByteSize():
             self._ref.spec_id = self.description.spec_id
         if self.is_pinned:
             self._ref.pin.CopyFrom(ref.pin)
@@ -251,6 +251,7 @@ _UNLINKING = (
     methods.PUBLISH,
     methods.COMMIT,
     methods.ADD_FIELDS,
+    methods.SET_INITIALIZER,
     methods.REMOVE_PINS,
     methods.REVOKE,
 )

@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensortable._cluster import batches, creation, descriptions, loads, maps, reads, scans, writes
+from tensortable._cluster import (
+    batches,
+    creation,
+    descriptions,
+    instants,
+    loads,
+    maps,
+    reads,
+    scans,
+    writes,
+)
 from tensortable._cluster.cluster import Cluster
 from tensortable._cluster.fan_out import NodeCall
 from tensortable._transport.calls import Call
@@ -20,12 +30,12 @@ _READS = (
     *(m.LOOKUP_ENTRY, m.HAS_ENTRY, m.LIST_ENTRIES, m.STACK_KEYS, m.ENCODE_MAP),
 )
 _WRITES = (
-    *(m.INSERT, m.REMOVE, m.ASSIGN, m.UPDATE, m.ADD, m.APPLY_GRADIENTS, m.CONFIGURE),
+    *(m.INSERT, m.REMOVE, m.ASSIGN, m.UPDATE, m.ADD, m.CONFIGURE),
     *(m.INSERT_ENTRY, m.ERASE_ENTRY),
 )
 _CATALOG_CALLS = (
     *(m.LIST_CONTAINERS, m.GRANT, m.RENEW, m.REVOKE, m.ADD_PINS, m.REMOVE_PINS),
-    *(m.DELETE, m.RESET, m.PUBLISH, m.ADD_FIELDS),
+    *(m.DELETE, m.RESET, m.PUBLISH, m.ADD_FIELDS, m.SET_INITIALIZER),
 )
 
 
@@ -57,6 +67,9 @@ _HANDLERS: dict[m.Method[Any, Any], Callable[[Cluster, Call[Any], Deadline], Any
     m.WRITE_PART: loads.write_part,
     m.COMMIT_LOAD: loads.commit_load,
     m.COPY: creation.copy,
+    m.RESTORE: creation.restore,
+    m.OPEN_INSTANT: instants.open_instant,
+    m.APPLY_GRADIENTS: batches.run_one_step,
     m.COPY_MAP: maps.copy,
     m.ADD_MAPS: maps.add,
     m.DECODE_MAP: maps.decode,

@@ -20,7 +20,6 @@ from tensortable._transport.retries import TunnelError
 from tensortable._transport.tunnel import BYTES_PER_FINAL_STEP
 from tensortable_core.arrays import show_element
 from tensortable_core.errors import Reason, TensorTableError
-from tensortable_core.proto.tables_pb2 import FillRequest
 from tensortable_core.shared_errors import conflicting_values, duplicate_key
 from tensortable_core.wire.codec import Packet, encode
 from tensortable_core.wire.frames import to_frames
@@ -45,8 +44,8 @@ class _Stream:
         """Sends the next request, and returns whether the node wants more."""
         assert self.exchange.tunnel
         request, method, self._method = request.with_new_head(), self._method, ""
-        if isinstance(request.head, FillRequest):
-            self._shard_map.address(request.head.table, self.shard, self._node, None)
+        if (called := self.node_call.call.method).ref_fields:
+            self._shard_map.address(called.ref_in(request.head), self.shard, self._node, None)
         else:
             request.head.destination.CopyFrom(self._shard_map.destination(self.shard, self._node))
             request.head.replace = False

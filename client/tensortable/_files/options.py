@@ -2,11 +2,12 @@
 
 import codecs
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, TypeAlias, get_args
 
 from tensortable._arguments import checked_choice, checked_flag, checked_integer
 from tensortable._arrays.schemas import field_of
+from tensortable._files.layout import Layout
 from tensortable._files.origin import Origin
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import quoted
@@ -58,6 +59,12 @@ class Options:
             is_default = given is None or (isinstance(given, str) and given == field.default)
             if field.name not in (*names, *_ALWAYS_APPLY) and not is_default:
                 raise origin.bad_option(field.name, f"does not apply, as it is read as {what}")
+
+    def resumes(self, layout: Layout, kind: Kind) -> bool:
+        """Whether a saved file is read as a checkpoint, with its state."""
+        # Whoever picks or converts a checkpoint's columns wants its rows alone.
+        is_whole = replace(self, format=None, mutable=False, replaced=None) == Options()
+        return bool(layout.progress) and layout.spec.kind is kind and is_whole
 
     def dtype_like(self, option: str, default: DType, what: str) -> DType:
         """Returns a dtype option, which must be a string, integer or float as the default is."""

@@ -12,6 +12,7 @@ from tensortable._files.origin import Origin
 from tensortable._files.rows import Rows
 from tensortable._files.safetensors import read_safetensors, shard_of
 from tensortable._files.source import Source
+from tensortable._files.tensor_checkpoints import columns_of, read_checkpoint
 from tensortable._files.tensors import chosen_matrix, is_structured, npy_tensors, npz_tensors
 from tensortable_core.parameters import bad_argument
 from tensortable_core.spec import Kind
@@ -53,6 +54,10 @@ def _read_tensors(source: Source, format: str, options: Options, kind: Kind | No
     kind = kind or (Kind.TABLE if has_keys else Kind.EMBEDDING)
     has_columns = has_keys or (layout and layout.progress)
     if has_columns and (kind is Kind.TABLE or options.tensor is None):
+        if layout:
+            tensors = columns_of(source, tensors, layout)
+            if options.resumes(layout, kind) and not layout.spec.key_type:
+                return read_checkpoint(tensors, layout)
         return cast(Rows, _tabular(source).read_tensors(source, tensors, layout, options, kind))
     if kind is Kind.TABLE:
         advice = f", or name its keys with {source.option('key_column')}" * (len(tensors) > 1)

@@ -1,25 +1,28 @@
-"""What the handles of tables and embeddings share: copying and saving."""
+"""What the handles of tables and embeddings share: copying, saving and restoring."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
-from tensortable._arguments import checked_flag
+from tensortable._arguments import Keep, checked_flag
 from tensortable._files.layout import Layout
 from tensortable._files.source import Progress
 from tensortable._files.writers.contents import Contents
 from tensortable._files.writers.destination import Destination
 from tensortable._files.writers.formats import FormatName, Writer
-from tensortable._handles.handle import Handle
-from tensortable._operations import creation, scans
+from tensortable._handles.handle import Handle, target_of
+from tensortable._loading import Restore
+from tensortable._operations import copies, scans
+from tensortable._operations.instants import Source, at_one_instant
 from tensortable._operations.target import Resolved
 from tensortable._session import Context
 from tensortable._transport.scans import check_row_count, head_and_parts
 from tensortable_core.arrays import Array
+from tensortable_core.initializers import Initializer
 from tensortable_core.wire.settings import progress_from_message
 
 
@@ -42,22 +45,28 @@ class RowHandle(Handle):
         self,
         name: str | None = None,
         *,
+        container: str | None = None,
         mutable: bool = False,
+        initializer: Initializer | Keep | None = Keep.KEEP,
         replace: bool = False,
         shards: int | None = None,
         replicas: int | None = None,
         timeout: float | None = None,
     ) -> Self:
-        """An independent resource with the contents of one instant. Writes go on meanwhile.
+        """An independent resource with the contents as of one step. Writes go on meanwhile.
 
-        A mutable copy keeps the settings and the optimizer's state. A taken name raises
+        It goes into this resource's container unless `container` is given. A mutable copy keeps the
+        settings and the optimizer's state. With `initializer=None`, a table's copy has no rows for
+        unknown keys. A taken name raises
         AlreadyExistsError, unless `replace` or it has the same static contents. Unless they are
         given, it has this resource's `shards`, and the `replicas` of what it replaces.
         """
-        target = self._attempt(
-            timeout,
-            creation.copy,
+        (target,) = copies.copy(
+            self._begin(timeout),
+            [self._target],
             name,
+            container=container,
+            initializer=initializer,
             mutable=mutable,
             replace=replace,
             shards=shards,
@@ -81,6 +90,14 @@ class RowHandle(Handle):
         """
         self._save(path, state=state, format=format, timeout=timeout)
 
+    def restore(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> None:
+        """Puts back a checkpoint's rows, state, settings and step count, all or nothing.
+
+        The resource stays the same one, so its names, pins and handles all see the result.
+        `timeout` bounds each step.
+        """
+        Restore(self._session, self._target, timeout).run(path, self._target.kind)
+
     def _save(
         self,
         path: str | os.PathLike[str],
@@ -101,11 +118,45 @@ class RowHandle(Handle):
         return Saved(destination.name, writer.format, contents.rows, destination.nbytes)
 
 
+def save_together(handles: Mapping[Any, RowHandle]) -> list[int]:
+    """Writes each resource's checkpoint to its path, as of one step, and gives the step counts.
+
+    The resources are on one server or cluster. Each file appears when it is complete, so a save
+    that is cut short may have replaced only some.
+    """
+
+    def save_each(sources: list[Source]) -> list[int]:
+        steps = []
+        for path, source in zip(handles, sources, strict=True):
+            destination = Destination(path, state=True)
+            writer = Writer(destination.name, None, state=True)
+            with destination.writing() as file:
+                contents = _open_contents(context, source.resolved, None, state=True, source=source)
+                with closing(contents):
+                    writer.write(contents, file)
+            steps.append(contents.layout.progress.steps if contents.layout.progress else 0)
+        return steps
+
+    if not handles:
+        return []
+    first = next(iter(handles.values()))
+    targets = [target_of(each, first._session, "each resource") for each in handles.values()]
+    context = first._begin(None)
+    return at_one_instant(context, targets, save_each, with_state=True)
+
+
 def _open_contents(
-    context: Context, resolved: Resolved, counted: Progress | None, *, state: bool
+    context: Context,
+    resolved: Resolved,
+    counted: Progress | None,
+    *,
+    state: bool,
+    source: Source | None = None,
 ) -> Contents:
     """The resource's contents at one instant, as a writer takes them."""
-    spec, responses = scans.open_scan(context, resolved, at_one_instant=True, with_state=state)
+    spec, responses = scans.open_scan(
+        context, resolved, at_one_instant=True, with_state=state, source=source
+    )
     head, received = head_and_parts(responses)
 
     def parts() -> Iterator[list[Array]]:

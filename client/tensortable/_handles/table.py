@@ -18,6 +18,7 @@ from tensortable._operations import scans, writes
 from tensortable._reading import TableReads
 from tensortable._transport.scans import head_and_parts
 from tensortable._values import Keys, Values
+from tensortable_core.initializers import Initializer
 from tensortable_core.optimizers import Optimizer
 
 
@@ -112,6 +113,7 @@ class Table(RowHandle, TableReads):
     def configure(
         self,
         *,
+        initializer: Initializer | Keep | None = Keep.KEEP,
         optimizer: Optimizer | Keep | None = Keep.KEEP,
         ttl: float | Keep | None = Keep.KEEP,
         max_rows: int | Keep | None = Keep.KEEP,
@@ -121,7 +123,9 @@ class Table(RowHandle, TableReads):
 
         An optimizer of the same kind keeps the state and the step count; another starts afresh.
         """
-        self._attempt(timeout, writes.configure, optimizer=optimizer, ttl=ttl, max_rows=max_rows)
+        self._attempt(
+            timeout, writes.configure, initializer, optimizer=optimizer, ttl=ttl, max_rows=max_rows
+        )
 
     def export(self, *, timeout: float | None = None) -> tuple[NDArray[Any], NDArray[Any]]:
         """All the keys and their values, in no set order."""

@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
-from tensortable._arguments import checked_destination, checked_flag
+from tensortable._arguments import checked_flag
 from tensortable._arrays.inputs import to_natural
 from tensortable._errors import about
-from tensortable._operations.target import Resolved, Target
+from tensortable._operations.target import Target
 from tensortable._session import Context
 from tensortable._transport import uploads
 from tensortable._transport.calls import Call, unary
 from tensortable_core.arrays import dtype_of
-from tensortable_core.errors import InvalidArgumentError, NotFoundError
+from tensortable_core.errors import (
+    AlreadyExistsError,
+    DataLossError,
+    InvalidArgumentError,
+    NotFoundError,
+    Reason,
+)
+from tensortable_core.initializers import Initializer
 from tensortable_core.kernels.matrix import matrix_spec
+from tensortable_core.matching import check_matches, differences
 from tensortable_core.names import label
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto.catalog_pb2 import CreateRequest, DescribeRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination, Pin, Ref
-from tensortable_core.proto.rows_pb2 import CopyRequest
 from tensortable_core.settings import Progress, Settings
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
@@ -58,26 +68,6 @@ def create(context: Context, destination: Destination, spec: Spec) -> Target:
     return make_with(context, methods.CREATE, request)
 
 
-def copy(
-    context: Context,
-    resolved: Resolved,
-    name: str | None,
-    *,
-    mutable: bool,
-    replace: bool,
-    shards: int | None,
-    replicas: int | None,
-) -> Target:
-    """Copies a table or an embedding on the server."""
-    request = CopyRequest(
-        resource=resolved.read_ref,
-        destination=checked_destination(resolved.ref.container, name, shards, replicas),
-        mutable=checked_flag(mutable, "mutable"),
-        replace=checked_flag(replace, "replace"),
-    )
-    return make_with(context, methods.COPY, request)
-
-
 def create_embedding(
     context: Context,
     destination: Destination,
@@ -86,10 +76,11 @@ def create_embedding(
     mutable: bool | None,
     optimizer: Optimizer | None,
     replace: bool,
+    exist_ok: bool,
 ) -> Target:
     """Uploads a matrix."""
     mutable = None if mutable is None else checked_flag(mutable, "mutable")
-    replace = checked_flag(replace, "replace")
+    replace, exist_ok = checked_flags(replace=replace, exist_ok=exist_ok)
     replaced = occupant(context, destination) if replace else None
     with about(label(Kind.EMBEDDING, destination.container, destination.name or None)):
         array = to_natural(matrix, "matrix")
@@ -99,7 +90,48 @@ def create_embedding(
         )
     parts = uploads.parts_of([array])
     upload = uploads.create(destination, spec, parts, replace=replace, progress=progress)
-    return make(context, destination, upload)[0]
+    create = partial(make, context, destination, upload)
+    return (
+        find_or(create, context, destination, spec, lambda: len(array)) if exist_ok else create()
+    )[0]
+
+
+def checked_flags(*, replace: bool, exist_ok: bool) -> tuple[bool, bool]:
+    if checked_flag(replace, "replace") & checked_flag(exist_ok, "exist_ok"):
+        raise InvalidArgumentError("give replace or exist_ok, not both", Reason.BAD_ARGUMENT)
+    return bool(replace), bool(exist_ok)
+
+
+def find_or(
+    create: Callable[[], tuple[Target, Description]],
+    context: Context,
+    destination: Destination,
+    spec: Spec,
+    count_rows: Callable[[], int],
+) -> tuple[Target, Description]:
+    """The mutable resource that has the name, if it is the one asked for, or else a new one.
+
+    A static resource needs no such step, as its upload is compared with the rows that are there.
+    """
+    if not (spec.mutable and destination.name):
+        return create()
+    ref = Ref(container=destination.container, name=destination.name)
+    while True:
+        with suppress(NotFoundError):
+            found = context.ask(methods.DESCRIBE, DescribeRequest(resource=ref)).head
+            break
+        # Another process may get there first.
+        with suppress(AlreadyExistsError):
+            return create()
+    if found.damage:
+        raise DataLossError(found.damage, Reason.DAMAGED)
+    now = progress_from_message(found.progress).settings
+    pairs = differences(spec_from_message(found.spec), now, spec)
+    pairs["shards"] = (found.shards or 1, destination.shards or found.shards or 1)
+    if spec.kind is Kind.EMBEDDING and "" not in pairs:
+        pairs["rows"] = (found.size, count_rows())
+    check_matches(destination.container, destination.name, pairs)
+    return Target.of(context, found), found
 
 
 class Replaced(NamedTuple):
@@ -133,6 +165,7 @@ def inherited(
     *,
     mutable: bool | None,
     optimizer: Optimizer | None,
+    initializer: Initializer | None = None,
 ) -> tuple[Spec, Progress | None]:
     """What to upload: what the caller gave, else what a checkpoint has, else what is replaced.
 
@@ -145,7 +178,7 @@ def inherited(
     spec = replace(spec, mutable=True) if mutable else spec.as_static()
     if progress:
         return spec, progress if mutable else None
-    now = spec.settings
+    spec, now = replace(spec, initializer=initializer or spec.initializer), spec.settings
     if replaced:
         try:
             spec = replace(spec, initializer=spec.initializer or replaced.spec.initializer)

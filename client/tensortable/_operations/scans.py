@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from tensortable._arrays.outputs import exported, exported_as_arrow
+from tensortable._operations.instants import Source
 from tensortable._operations.target import Resolved
 from tensortable._session import Context
 from tensortable._transport.calls import streamed
@@ -30,13 +31,19 @@ def export(context: Context, resolved: Resolved, *, as_arrow: bool = False) -> l
 
 
 def open_scan(
-    context: Context, resolved: Resolved, *, at_one_instant: bool = False, with_state: bool = False
+    context: Context,
+    resolved: Resolved,
+    *,
+    at_one_instant: bool = False,
+    with_state: bool = False,
+    source: Source | None = None,
 ) -> tuple[Spec, Iterator[Packet[ScanResponse]]]:
     """Starts a scan. With state, a response also has the progress and spec.state_fields()."""
     request = ScanRequest(
         large_parts=True,
         accepts_packed=True,
-        resource=resolved.read_ref,
+        resource=source.ref if source else resolved.read_ref,
+        instant=source.instant if source else b"",
         at_one_instant=at_one_instant,
         with_state=with_state,
     )

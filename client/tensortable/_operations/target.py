@@ -41,6 +41,8 @@ class Resolved:
     read_ref: Ref
     # Leads to this very resource, so that a retry never writes to two.
     write_ref: Ref
+    # 0 on a lone server.
+    shards: int
     # The reads that have been prepared for `read_ref`. See reads.prepared.
     reads: dict[object, Any] = field(default_factory=dict)
 
@@ -55,6 +57,7 @@ class Resolved:
             Ref(container=container, name=name, pin=pin),
             Ref(container=container, name=name, pin=pin, spec_id=description.spec_id),
             Ref(container=container, name=name, pin=pin, uid=description.uid),
+            description.shards,
         )
 
     def __getstate__(self) -> dict[str, object]:

@@ -26,6 +26,7 @@ from tensortable_core.errors import (
     error_from_status,
 )
 from tensortable_core.fields import Field
+from tensortable_core.initializers import Initializer
 from tensortable_core.kernels.deltas import Deltas, check_finite, checked_deltas, delta_field
 from tensortable_core.kernels.matrix import checked_update
 from tensortable_core.limits import ATOMIC_BYTES
@@ -34,14 +35,19 @@ from tensortable_core.proto.catalog_pb2 import DescribeRequest
 from tensortable_core.proto.embeddings_pb2 import UpdateRequest
 from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_core.proto.rows_pb2 import AddRequest, ApplyGradientsRequest, ConfigureRequest
-from tensortable_core.proto.tables_pb2 import AddFieldsRequest, InsertRequest, RemoveRequest
+from tensortable_core.proto.tables_pb2 import (
+    AddFieldsRequest,
+    InsertRequest,
+    RemoveRequest,
+    SetInitializerRequest,
+)
 from tensortable_core.settings import Settings
 from tensortable_core.spec import Kind, Spec, check_fill_keys
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import M, Packet
 from tensortable_core.wire.methods import Method
-from tensortable_core.wire.settings import settings_to_message
+from tensortable_core.wire.settings import as_oneof, settings_to_message
 from tensortable_core.wire.specs import field_to_message
 
 _WRITE_PART_BYTES = ATOMIC_BYTES // 4
@@ -171,8 +177,17 @@ def apply_gradients(
     context.ask(methods.APPLY_GRADIENTS, request, is_bound=True)
 
 
-def configure(context: Context, resolved: Resolved, /, **given: Any) -> None:
+def configure(
+    context: Context,
+    resolved: Resolved,
+    /,
+    initializer: Initializer | Keep | None = Keep.KEEP,
+    **given: Any,
+) -> None:
+    """The initializer is a part of the specification, so it changes in a call of its own."""
     resolved.spec.check_mutable()
+    if not isinstance(initializer, Keep):
+        resolved.spec.with_initializer(initializer)
     changes = {name: value for name, value in given.items() if not isinstance(value, Keep)}
     settings = Settings(**changes)
     resolved.spec.check_settings(settings)
@@ -180,6 +195,9 @@ def configure(context: Context, resolved: Resolved, /, **given: Any) -> None:
         resource=resolved.write_ref, settings=settings_to_message(settings), names=list(changes)
     )
     context.ask(methods.CONFIGURE, request, is_bound=True)
+    if not isinstance(initializer, Keep):
+        change = SetInitializerRequest(table=resolved.write_ref, initializer=as_oneof(initializer))
+        context.ask(methods.SET_INITIALIZER, change, is_bound=True)
 
 
 def _fields(

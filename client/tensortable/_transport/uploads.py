@@ -14,6 +14,7 @@ from tensortable_core.kernels.rows import Duplicates
 from tensortable_core.limits import MIB, PART_BYTES
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
+from tensortable_core.proto.rows_pb2 import RestoreRequest
 from tensortable_core.proto.tables_pb2 import CreateTableRequest, FillRequest
 from tensortable_core.settings import Progress
 from tensortable_core.spec import Kind, Spec
@@ -55,6 +56,22 @@ def fill(table: Ref, spec: Spec, parts: Parts, part_id: int | None = None) -> Ca
         method = methods.WRITE_PART
     _keep_pages_warm()
     return Call(method, requests, only_response, stepwise=True, is_bound=True)
+
+
+def restore(resource: Ref, spec: Spec, parts: Parts, progress: Progress) -> Call[Any]:
+    """Replaces a mutable resource's rows, state and progress."""
+
+    def requests() -> Iterator[Packet[RestoreRequest]]:
+        yield Packet(RestoreRequest(resource=resource, progress=progress_to_message(progress)))
+        width = len(spec.stored_fields)
+        for arrays in parts():
+            rows = {"keys": arrays[:1], "values": arrays[1:width]}
+            rows = rows if spec.kind is Kind.TABLE else {"rows": arrays[:1]}
+            yield Packet(RestoreRequest(fields=spec.field_names), **rows, state=arrays[width:])
+        yield Packet(RestoreRequest(commit=True))
+
+    _keep_pages_warm()
+    return Call(methods.RESTORE, requests, only_response, stepwise=True, is_bound=True)
 
 
 def create(

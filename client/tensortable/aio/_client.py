@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVarTuple, cast
+from typing import Any, Self, TypeVarTuple
 
 from tensortable import _client, _parallel_load
+from tensortable._arguments import Keep
 from tensortable._batch import Steps
 from tensortable._operations.reads import ReadStep
 from tensortable._operations.target import Target
@@ -15,6 +16,7 @@ from tensortable._transport.deadlines import Cancellation
 from tensortable.aio import _reads
 from tensortable.aio._bridge import P, Wrapper, awaitable, in_thread, unwrapped
 from tensortable.aio._handles import Embedding, Handle, Table, TensorMap
+from tensortable_core.initializers import Initializer
 
 Handles = TypeVarTuple("Handles")
 
@@ -77,13 +79,35 @@ class Client(Wrapper[_client.Client]):
     reset = awaitable(_client.Client.reset)
 
     async def pin(self, *handles: *Handles, timeout: float | None = None) -> tuple[*Handles]:
-        given = cast("tuple[Any, ...]", handles)
-        pinned = await self._call(
-            lambda: self._blocking.pin(*map(unwrapped, given), timeout=timeout), timeout
+        return await self._for_each(self._blocking.pin, handles, timeout)
+
+    async def copy(
+        self,
+        *handles: *Handles,
+        container: str | None = None,
+        mutable: bool = False,
+        initializer: Initializer | Keep | None = Keep.KEEP,
+        shards: int | None = None,
+        replicas: int | None = None,
+        timeout: float | None = None,
+    ) -> tuple[*Handles]:
+        copy = functools.partial(
+            self._blocking.copy,
+            container=container,
+            mutable=mutable,
+            initializer=initializer,
+            shards=shards,
+            replicas=replicas,
         )
-        pairs = zip(given, pinned, strict=True)
-        alike = (type(old)(new) if isinstance(old, Handle) else new for old, new in pairs)
-        return cast("tuple[*Handles]", tuple(alike))
+        return await self._for_each(copy, handles, timeout)
+
+    async def _for_each(
+        self, call: Callable[..., Any], handles: tuple[Any, ...], timeout: float | None
+    ) -> tuple[Any, ...]:
+        """Runs a blocking call that takes handles, and gives a new handle for each."""
+        made = await self._call(lambda: call(*map(unwrapped, handles), timeout=timeout), timeout)
+        pairs = zip(handles, made, strict=True)
+        return tuple(type(old)(new) if isinstance(old, Handle) else new for old, new in pairs)
 
     async def publish(
         self,

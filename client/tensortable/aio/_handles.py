@@ -148,6 +148,7 @@ class Table(Handle):
     configure = awaitable(table.Table.configure)
     copy = another(table.Table.copy)
     save = awaitable(table.Table.save)
+    restore = awaitable(table.Table.restore)
     export = awaitable(table.Table.export)
     export_arrow = awaitable(table.Table.export_arrow)
     scan = iterable(table.Table.scan)
@@ -165,6 +166,7 @@ class Embedding(Handle):
     configure = awaitable(embedding.Embedding.configure)
     copy = another(embedding.Embedding.copy)
     save = awaitable(embedding.Embedding.save)
+    restore = awaitable(embedding.Embedding.restore)
     export = awaitable(embedding.Embedding.export)
     mirror = awaitable(embedding.Embedding.mirror, EmbeddingMirror)
 

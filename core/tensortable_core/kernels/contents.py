@@ -39,8 +39,8 @@ def contents_from(
 
 
 def with_added_fields(contents: Contents, spec: Spec, space: Workspace) -> Contents:
-    """Gives contents that nobody reads yet any fields that were added since they were begun."""
-    if isinstance(contents, TableContents) and len(contents.values) < len(spec.fields):
+    """Gives contents that nobody reads yet the specification, which may have changed meanwhile."""
+    if isinstance(contents, TableContents) and contents.spec is not spec:
         contents.add_columns(spec, contents.new_columns(spec, space))
     return contents
 

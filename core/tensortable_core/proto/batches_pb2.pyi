@@ -17,16 +17,18 @@ class BatchRequest(_message.Message):
     def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ...) -> None: ...
 
 class WriteBatchRequest(_message.Message):
-    __slots__ = ("steps", "write_id", "batch_id", "rank")
+    __slots__ = ("steps", "write_id", "batch_id", "rank", "resources")
     STEPS_FIELD_NUMBER: _ClassVar[int]
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     BATCH_ID_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
     steps: _containers.RepeatedCompositeFieldContainer[Step]
     write_id: _resource_pb2.WriteId
     batch_id: _resource_pb2.WriteId
     rank: Rank
-    def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., batch_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., rank: _Optional[_Union[Rank, _Mapping]] = ...) -> None: ...
+    resources: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., batch_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., rank: _Optional[_Union[Rank, _Mapping]] = ..., resources: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Rank(_message.Message):
     __slots__ = ("group", "sequence", "number", "count")
@@ -41,18 +43,20 @@ class Rank(_message.Message):
     def __init__(self, group: _Optional[bytes] = ..., sequence: _Optional[int] = ..., number: _Optional[int] = ..., count: _Optional[int] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("find", "lookup", "pool", "apply_gradients", "number")
+    __slots__ = ("find", "lookup", "pool", "apply_gradients", "number", "is_alone")
     FIND_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_FIELD_NUMBER: _ClassVar[int]
     POOL_FIELD_NUMBER: _ClassVar[int]
     APPLY_GRADIENTS_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
+    IS_ALONE_FIELD_NUMBER: _ClassVar[int]
     find: _tables_pb2.FindRequest
     lookup: _embeddings_pb2.EmbeddingLookupRequest
     pool: _rows_pb2.PoolRequest
     apply_gradients: _rows_pb2.ApplyGradientsRequest
     number: int
-    def __init__(self, find: _Optional[_Union[_tables_pb2.FindRequest, _Mapping]] = ..., lookup: _Optional[_Union[_embeddings_pb2.EmbeddingLookupRequest, _Mapping]] = ..., pool: _Optional[_Union[_rows_pb2.PoolRequest, _Mapping]] = ..., apply_gradients: _Optional[_Union[_rows_pb2.ApplyGradientsRequest, _Mapping]] = ..., number: _Optional[int] = ...) -> None: ...
+    is_alone: bool
+    def __init__(self, find: _Optional[_Union[_tables_pb2.FindRequest, _Mapping]] = ..., lookup: _Optional[_Union[_embeddings_pb2.EmbeddingLookupRequest, _Mapping]] = ..., pool: _Optional[_Union[_rows_pb2.PoolRequest, _Mapping]] = ..., apply_gradients: _Optional[_Union[_rows_pb2.ApplyGradientsRequest, _Mapping]] = ..., number: _Optional[int] = ..., is_alone: bool = ...) -> None: ...
 
 class BatchResponse(_message.Message):
     __slots__ = ("steps", "tensors")

@@ -34,7 +34,7 @@ class Field(_message.Message):
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., type: _Optional[str] = ..., arrow_schema: _Optional[bytes] = ...) -> None: ...
 
 class Spec(_message.Message):
-    __slots__ = ("kind", "key_dtype", "fields", "mutable", "initializer", "settings", "key_type", "key_name", "event_time", "value_name")
+    __slots__ = ("kind", "key_dtype", "fields", "mutable", "initializer", "settings", "key_type", "key_name", "event_time", "value_name", "origin", "created_with")
     KIND_FIELD_NUMBER: _ClassVar[int]
     KEY_DTYPE_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +45,8 @@ class Spec(_message.Message):
     KEY_NAME_FIELD_NUMBER: _ClassVar[int]
     EVENT_TIME_FIELD_NUMBER: _ClassVar[int]
     VALUE_NAME_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    CREATED_WITH_FIELD_NUMBER: _ClassVar[int]
     kind: Kind
     key_dtype: _tensor_pb2.DType
     fields: _containers.RepeatedCompositeFieldContainer[Field]
@@ -55,7 +57,23 @@ class Spec(_message.Message):
     key_name: str
     event_time: str
     value_name: str
-    def __init__(self, kind: _Optional[_Union[Kind, str]] = ..., key_dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., mutable: bool = ..., initializer: _Optional[_Union[_training_pb2.Initializer, _Mapping]] = ..., settings: _Optional[_Union[_training_pb2.Settings, _Mapping]] = ..., key_type: _Optional[str] = ..., key_name: _Optional[str] = ..., event_time: _Optional[str] = ..., value_name: _Optional[str] = ...) -> None: ...
+    origin: Origin
+    created_with: CreatedWith
+    def __init__(self, kind: _Optional[_Union[Kind, str]] = ..., key_dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., mutable: bool = ..., initializer: _Optional[_Union[_training_pb2.Initializer, _Mapping]] = ..., settings: _Optional[_Union[_training_pb2.Settings, _Mapping]] = ..., key_type: _Optional[str] = ..., key_name: _Optional[str] = ..., event_time: _Optional[str] = ..., value_name: _Optional[str] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., created_with: _Optional[_Union[CreatedWith, _Mapping]] = ...) -> None: ...
+
+class CreatedWith(_message.Message):
+    __slots__ = ("initializer",)
+    INITIALIZER_FIELD_NUMBER: _ClassVar[int]
+    initializer: _training_pb2.Initializer
+    def __init__(self, initializer: _Optional[_Union[_training_pb2.Initializer, _Mapping]] = ...) -> None: ...
+
+class Origin(_message.Message):
+    __slots__ = ("steps", "time")
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    steps: int
+    time: int
+    def __init__(self, steps: _Optional[int] = ..., time: _Optional[int] = ...) -> None: ...
 
 class Pin(_message.Message):
     __slots__ = ("lease", "number")
@@ -124,7 +142,7 @@ class WriteId(_message.Message):
     def __init__(self, writer: _Optional[bytes] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("container", "name", "uid", "spec", "spec_id", "size", "nbytes", "refcount", "initialized", "hits", "misses", "damage", "contents_id", "names", "holders", "progress", "shards", "replicas", "unreached_shards")
+    __slots__ = ("container", "name", "uid", "spec", "spec_id", "size", "nbytes", "refcount", "initialized", "hits", "misses", "damage", "contents_id", "names", "holders", "progress", "shards", "replicas", "unreached_shards", "last_write")
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
@@ -144,6 +162,7 @@ class Description(_message.Message):
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     REPLICAS_FIELD_NUMBER: _ClassVar[int]
     UNREACHED_SHARDS_FIELD_NUMBER: _ClassVar[int]
+    LAST_WRITE_FIELD_NUMBER: _ClassVar[int]
     container: str
     name: str
     uid: str
@@ -163,7 +182,8 @@ class Description(_message.Message):
     shards: int
     replicas: int
     unreached_shards: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ..., spec: _Optional[_Union[Spec, _Mapping]] = ..., spec_id: _Optional[int] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., refcount: _Optional[int] = ..., initialized: bool = ..., hits: _Optional[int] = ..., misses: _Optional[int] = ..., damage: _Optional[str] = ..., contents_id: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., holders: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., shards: _Optional[int] = ..., replicas: _Optional[int] = ..., unreached_shards: _Optional[_Iterable[int]] = ...) -> None: ...
+    last_write: int
+    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ..., spec: _Optional[_Union[Spec, _Mapping]] = ..., spec_id: _Optional[int] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., refcount: _Optional[int] = ..., initialized: bool = ..., hits: _Optional[int] = ..., misses: _Optional[int] = ..., damage: _Optional[str] = ..., contents_id: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., holders: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., shards: _Optional[int] = ..., replicas: _Optional[int] = ..., unreached_shards: _Optional[_Iterable[int]] = ..., last_write: _Optional[int] = ...) -> None: ...
 
 class Holder(_message.Message):
     __slots__ = ("client", "address", "pins")

@@ -98,6 +98,16 @@ class AddFieldsRequest(_message.Message):
     fields: _containers.RepeatedCompositeFieldContainer[_resource_pb2.Field]
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., fields: _Optional[_Iterable[_Union[_resource_pb2.Field, _Mapping]]] = ...) -> None: ...
 
+class SetInitializerRequest(_message.Message):
+    __slots__ = ("write_id", "table", "initializer")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    INITIALIZER_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    table: _resource_pb2.Ref
+    initializer: _training_pb2.Initializer
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., initializer: _Optional[_Union[_training_pb2.Initializer, _Mapping]] = ...) -> None: ...
+
 class RemoveRequest(_message.Message):
     __slots__ = ("write_id", "table", "keys")
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]

@@ -9,6 +9,7 @@ from tensortable_core.proto import batches_pb2 as batches
 from tensortable_core.proto import catalog_pb2 as catalog
 from tensortable_core.proto import cluster_pb2 as cluster
 from tensortable_core.proto import embeddings_pb2 as embeddings
+from tensortable_core.proto import instants_pb2 as instants
 from tensortable_core.proto import leases_pb2 as leases
 from tensortable_core.proto import loads_pb2 as loads
 from tensortable_core.proto import rows_pb2 as rows
@@ -74,6 +75,7 @@ CONTAINS = Method("Tables/Contains", tables.ContainsRequest, tables.ContainsResp
 STREAM_CONTAINS = Method("Tables/StreamContains", tables.ContainsRequest, tables.ContainsResponse)
 INSERT = Method("Tables/Insert", tables.InsertRequest, Done)
 ADD_FIELDS = Method("Tables/AddFields", tables.AddFieldsRequest, Done)
+SET_INITIALIZER = Method("Tables/SetInitializer", tables.SetInitializerRequest, Done)
 REMOVE = Method("Tables/Remove", tables.RemoveRequest, Done)
 ASSIGN = Method("Tables/Assign", tables.FillRequest, Done)
 INITIALIZE = Method("Tables/Initialize", tables.FillRequest, Done)
@@ -98,6 +100,10 @@ ADD = Method("Rows/Add", rows.AddRequest, Done)
 APPLY_GRADIENTS = Method("Rows/ApplyGradients", rows.ApplyGradientsRequest, Done)
 CONFIGURE = Method("Rows/Configure", rows.ConfigureRequest, Done)
 COPY = Method("Rows/Copy", rows.CopyRequest, Description)
+RESTORE = Method("Rows/Restore", rows.RestoreRequest, Done)
+
+OPEN_INSTANT = Method("Instants/OpenInstant", instants.InstantRequest, instants.InstantResponse)
+PAUSE_STEPS = Method("Instants/PauseSteps", instants.InstantRequest, instants.TakenSteps)
 
 INSERT_ENTRY = Method("TensorMaps/InsertEntry", maps.InsertEntryRequest, maps.InsertEntryResponse)
 LOOKUP_ENTRY = Method("TensorMaps/LookupEntry", maps.EntryRequest, maps.TensorResponse)

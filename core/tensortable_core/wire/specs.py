@@ -1,6 +1,8 @@
 """Specifications, to and from their messages."""
 
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import Enum
 from typing import Any, TypeVar
 
@@ -8,10 +10,13 @@ from tensortable_core.column_types import Struct, check_type_names, parse_type, 
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import Field
+from tensortable_core.initializers import Initializer
 from tensortable_core.limits import MAX_RECORD_FIELDS
 from tensortable_core.proto import resource_pb2
+from tensortable_core.proto.rows_pb2 import CopyRequest
+from tensortable_core.proto.tables_pb2 import AddFieldsRequest, SetInitializerRequest
 from tensortable_core.proto.tensor_pb2 import DTYPE_PACKED
-from tensortable_core.spec import Kind, Spec
+from tensortable_core.spec import Kind, Origin, Spec
 from tensortable_core.wire.settings import (
     as_oneof,
     from_oneof,
@@ -49,7 +54,31 @@ def spec_to_message(spec: Spec) -> resource_pb2.Spec:
         key_name=spec.key_name,
         event_time=spec.event_time,
         value_name=spec.value_name,
+        origin=origin_to_message(spec.origin) if spec.origin else None,
+        created_with=next(
+            (
+                resource_pb2.CreatedWith(initializer=as_oneof(each))
+                for each in spec.first_initializer
+            ),
+            None,
+        ),
     )
+
+
+def origin_to_message(origin: Origin) -> resource_pb2.Origin:
+    return resource_pb2.Origin(steps=origin.steps, time=origin.time)
+
+
+def origin_in(message: resource_pb2.Spec | CopyRequest) -> Origin | None:
+    if not message.HasField("origin"):
+        return None
+    return Origin(message.origin.steps, message.origin.time)
+
+
+def initializer_in(
+    message: resource_pb2.Spec | resource_pb2.CreatedWith | CopyRequest | SetInitializerRequest,
+) -> Initializer | None:
+    return from_oneof(message.initializer) if message.HasField("initializer") else None
 
 
 def field_to_message(field: Field) -> resource_pb2.Field:
@@ -95,10 +124,29 @@ def spec_from_message(message: resource_pb2.Spec) -> Spec:
         dtype_from_number(message.key_dtype) if kind is Kind.TABLE else DType.INT64,
         fields_from_messages(message.fields),
         message.mutable,
-        from_oneof(message.initializer) if message.HasField("initializer") else None,
+        initializer_in(message),
         settings_from_message(message.settings),
         key_type,
         message.key_name,
         message.event_time,
         message.value_name,
+        origin=origin_in(message),
+        first_initializer=(initializer_in(message.created_with),)
+        * message.HasField("created_with"),
     )
+
+
+def changed_spec(request: AddFieldsRequest | SetInitializerRequest, spec: Spec) -> Spec:
+    """A table's specification after the request."""
+    if isinstance(request, AddFieldsRequest):
+        return spec.with_fields(fields_from_messages(request.fields))
+    return spec.with_initializer(initializer_in(request))
+
+
+def spec_of_copy(source: Spec, request: CopyRequest, steps: int = 0) -> Spec:
+    """The specification of the copy that is asked for, of a source that has taken these steps."""
+    origin = origin_in(request) or (None if source.mutable else source.origin)
+    spec = replace(source, mutable=True) if request.mutable else source.as_static()
+    if request.changes_initializer:
+        spec = replace(spec, initializer=initializer_in(request), first_initializer=())
+    return replace(spec, origin=origin or Origin(steps, time.time_ns()))

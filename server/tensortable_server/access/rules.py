@@ -36,6 +36,7 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.STREAM_CONTAINS: {"table": _READ},
     m.INSERT: {"table": _WRITE},
     m.ADD_FIELDS: {"table": _WRITE},
+    m.SET_INITIALIZER: {"table": _WRITE},
     m.REMOVE: {"table": _WRITE},
     m.ASSIGN: {"table": _WRITE},
     m.INITIALIZE: {"table": _WRITE},
@@ -54,6 +55,10 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.APPLY_GRADIENTS: {"resource": _WRITE},
     m.CONFIGURE: {"resource": _WRITE},
     m.COPY: {"resource": _READ, "destination": _WRITE},
+    m.RESTORE: {"resource": _WRITE},
+    m.OPEN_INSTANT: {"resources": _READ},
+    # A reader must not be able to hold up writers.
+    m.PAUSE_STEPS: {"resources": _WRITE},
     m.INSERT_ENTRY: {"map": _WRITE},
     m.LOOKUP_ENTRY: {"map": _READ},
     m.ERASE_ENTRY: {"map": _WRITE},

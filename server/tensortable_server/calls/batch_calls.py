@@ -5,6 +5,7 @@ RunBatch is served in reads.py.
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -27,8 +28,9 @@ from tensortable_core.kernels.words import take_rows
 from tensortable_core.kernels.writes import Steps, Write
 from tensortable_core.limits import MAX_WRITER_BYTES
 from tensortable_core.proto.batches_pb2 import WriteBatchRequest
+from tensortable_core.proto.instants_pb2 import TakenSteps
 from tensortable_core.proto.resource_pb2 import Done, WriteId
-from tensortable_core.shared_errors import read_between_writes
+from tensortable_core.shared_errors import check_step_count, read_between_writes
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import Pieces
@@ -38,6 +40,7 @@ from tensortable_server.calls.large_reads import check_answer_size
 from tensortable_server.calls.ranks import Rendezvous, check_rank
 from tensortable_server.calls.reads import Answer, Batch, ReadCalls, ReadStep, Step, holding
 from tensortable_server.calls.routes import Call, Route
+from tensortable_server.calls.step_gate import StepGate
 from tensortable_server.calls.write_calls import gradients_of
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources import writer
@@ -52,8 +55,8 @@ _PART_OF_A_GROUP = b"\1" * MAX_WRITER_BYTES
 class BatchCalls:
     """The route of RunWriteBatch."""
 
-    def __init__(self, reads: ReadCalls, deduplicator: Deduplicator) -> None:
-        self._reads = reads
+    def __init__(self, reads: ReadCalls, deduplicator: Deduplicator, gate: StepGate) -> None:
+        self._reads, self._gate = reads, gate
         self._deduplicator = deduplicator
         self._ranks: Rendezvous[_BatchWrites] = Rendezvous()
         decoder = partial(reads.decode_batch, WriteBatchRequest)
@@ -70,7 +73,7 @@ class BatchCalls:
             if is_deleted and await self._deduplicator.earlier(write_id, Done):
                 raise _after_writing(error) from None
             raise
-        writes = _BatchWrites(batch.head, batch.steps)
+        writes = _BatchWrites(batch.head, batch.steps, self._gate)
         with holding(batch.steps):
             try:
                 await answer.read(writes.early_reads)
@@ -102,9 +105,11 @@ def _after_writing(error: TensorTableError) -> TensorTableError:
 class _BatchWrites:
     """A batch's gradient steps by resource, and its reads before and after them."""
 
-    def __init__(self, head: WriteBatchRequest, steps: list[Step]) -> None:
+    def __init__(self, head: WriteBatchRequest, steps: list[Step], gate: StepGate) -> None:
+        self._gate, self._tags = gate, head.resources
         given = head.batch_id if head.batch_id.writer else head.write_id
         check_writer(given, "batch id")
+        check_step_count(len(self._tags))
         prefixed = given.writer and _PART_OF_A_BATCH + given.writer
         self._id = WriteId(writer=prefixed, sequence=given.sequence)
         self.rank = rank = head.rank if head.HasField("rank") else None
@@ -165,9 +170,15 @@ class _BatchWrites:
                 await _check_read(step, resource, gradients[resource])
             await step.take_turns()
         writes: dict[Resource, Write] = {each: Steps(steps) for each, steps in gradients.items()}
-        transaction = writer.Transaction(writes, receipt_for(self._id, Done()), is_resumable=True)
+        receipt = receipt_for(self._id, TakenSteps.Taken(resources=self._tags))
+        transaction = writer.Transaction(writes, receipt, is_resumable=True)
         try:
-            await writer.commit(transaction)
+            async with (
+                self._gate.passing(self._writes, receipt)
+                if receipt and self._tags
+                else nullcontext()
+            ):
+                await writer.commit(transaction)
         except TensorTableError:
             assert transaction.failed_at
             with self._writes[transaction.failed_at][0]:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
 from tensortable_core import limits
 from tensortable_core.errors import (
@@ -17,11 +16,11 @@ from tensortable_core.kernels.contents import Contents, seed_of
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import MapContents
+from tensortable_core.matching import check_matches, differences
 from tensortable_core.names import checked_container, checked_container_to_reset, checked_name
 from tensortable_core.proto import catalog_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Destination, Done, WriteId
 from tensortable_core.settings import NO_PROGRESS, Progress
-from tensortable_core.shared_errors import spec_mismatch
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -61,14 +60,8 @@ class CatalogCalls:
             raise InvalidArgumentError("CreateEmbedding makes an embedding", Reason.WRONG_KIND)
 
         async def check_occupant(occupant: Resource) -> None:
-            # A rank that restarts asks for the first settings, whatever was configured since.
-            now = occupant.spec
-            if occupant.contents:
-                now = replace(now, settings=occupant.progress.settings)
-            if spec not in (
-                each.before_adding_fields(len(spec.fields)) for each in (occupant.spec, now)
-            ):
-                raise spec_mismatch(container, destination.name, now, spec)
+            now = occupant.progress.settings if occupant.contents else occupant.spec.settings
+            check_matches(container, destination.name, differences(occupant.spec, now, spec))
 
         if occupant := self._catalog.occupant(destination):
             await check_occupant(occupant)
@@ -179,6 +172,7 @@ async def describe(resource: Resource, name: str) -> Description:
             if isinstance(contents, RowContents) and not resource.spec.mutable
             else 0,
             damage=str(unusable or ""),
+            last_write=resource.last_write if resource.spec.mutable else 0,
             progress=None if progress == NO_PROGRESS else progress_to_message(progress),
         )
 

@@ -22,11 +22,11 @@ from tensortable_core.wire.reads import check_readable, scan_checksum
 from tensortable_core.wire.settings import progress_to_message
 from tensortable_server import work
 from tensortable_server.calls.catalog_calls import describe
+from tensortable_server.calls.instant_calls import InstantCalls
 from tensortable_server.calls.large_reads import scan_in_parts
 from tensortable_server.calls.routes import Responses, download
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.resources.resource import Resource
-from tensortable_server.resources.scanning import scanning
 from tensortable_server.storage.directory import FORMAT_VERSION
 from tensortable_server.storage.resource_files import KeptFile, ResourceFiles
 from tensortable_server.storage.volume import Volume
@@ -35,8 +35,8 @@ from tensortable_server.storage.volume import Volume
 class DownloadCalls:
     """Streams one resource's rows, or the files of the named resources."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, instants: InstantCalls) -> None:
+        self._catalog, self._instants = catalog, instants
         self.routes = [
             download(methods.SCAN, self.scan, may_pause=True),
             download(methods.BACKUP, self.backup, may_pause=True),
@@ -47,9 +47,9 @@ class DownloadCalls:
         with self._catalog.using(head.resource, *ROW_KINDS) as resource:
             check_readable(resource.spec.fields, head.accepts_packed)
             has_keys, width = resource.spec.kind is Kind.TABLE, len(resource.spec.stored_fields)
-            async with scanning(
+            async with self._instants.scanning(
                 resource,
-                resource.spec,
+                head.instant,
                 at_one_instant=head.at_one_instant,
                 with_state=head.with_state,
             ) as scan:
@@ -103,7 +103,9 @@ async def _kept_files(resource: Resource) -> AsyncIterator[list[KeptFile]]:
             else:
                 folder = scratch.enter_context(tempfile.TemporaryDirectory(prefix="tensortable-"))
                 files = ResourceFiles(Volume(), Path(folder), resource.uid, resource.spec)
-                await work.in_thread(lambda: files.store(resource.contents, None, []))
+                await work.in_thread(
+                    lambda: files.store(resource.contents, None, [], resource.last_write)
+                )
             kept = files.keep()
         try:
             yield kept

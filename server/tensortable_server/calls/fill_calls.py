@@ -1,7 +1,7 @@
 """The handlers that give a table or an embedding whole contents, from an upload or a copy."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from contextlib import AsyncExitStack
 from functools import partial
 from operator import call
 from typing import Any, TypeAlias
@@ -16,24 +16,25 @@ from tensortable_core.proto import tables_pb2 as pb
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tensortable_core.proto.loads_pb2 import CommitLoadRequest
 from tensortable_core.proto.resource_pb2 import Description, Done
-from tensortable_core.proto.rows_pb2 import CopyRequest
+from tensortable_core.proto.rows_pb2 import CopyRequest, RestoreRequest
 from tensortable_core.settings import Progress
 from tensortable_core.shared_errors import REPLACE
 from tensortable_core.spec import ROW_KINDS, Kind, Spec, check_fill_keys
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.settings import progress_from_message, settings_from_message
-from tensortable_core.wire.specs import enum_member, spec_from_message
+from tensortable_core.wire.specs import enum_member, spec_from_message, spec_of_copy
 from tensortable_server import work
 from tensortable_server.calls.catalog_calls import add_to_catalog
 from tensortable_server.calls.deduplication import Deduplicator
+from tensortable_server.calls.instant_calls import InstantCalls
 from tensortable_server.calls.routes import Requests, unary, upload
 from tensortable_server.calls.write_calls import entries_of
 from tensortable_server.catalog.catalog import Catalog, name_taken
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.builder import ContentsBuilder
 from tensortable_server.resources.resource import Resource
-from tensortable_server.resources.scanning import pieces_of, scanning
+from tensortable_server.resources.scanning import pieces_of
 
 _Creation: TypeAlias = (
     pb.CreateTableRequest | CreateEmbeddingRequest | CopyRequest | CommitLoadRequest
@@ -46,13 +47,16 @@ _Commit: TypeAlias = Callable[[Callable[[], _Reply]], _Reply]
 class FillCalls:
     """Builds contents apart from their resource, and commits them once they are whole."""
 
-    def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
-        self._catalog, self._deduplicator = catalog, deduplicator
+    def __init__(
+        self, catalog: Catalog, deduplicator: Deduplicator, instants: InstantCalls
+    ) -> None:
+        self._catalog, self._deduplicator, self._instants = catalog, deduplicator, instants
         self.routes = [
             upload(methods.ASSIGN, partial(self.fill, Spec.check_mutable), deduplicator),
             upload(methods.INITIALIZE, partial(self.fill, Spec.check_static), deduplicator),
             upload(methods.CREATE_TABLE, self.create_table, deduplicator),
             upload(methods.CREATE_EMBEDDING, self.create_embedding, deduplicator),
+            upload(methods.RESTORE, self.restore, deduplicator),
             unary(methods.COPY, self.copy),
         ]
 
@@ -97,22 +101,45 @@ class FillCalls:
         head = request.head
 
         async def fill(builder: ContentsBuilder) -> RowContents:
-            async with scanning(
-                source, builder.spec, at_one_instant=True, with_state=head.mutable
-            ) as scan:
-                may_be_empty = head.mutable or head.destination.HasField("shard")
-                if not (scan.size or may_be_empty) and source.spec.kind is Kind.TABLE:
-                    raise shared_errors.nothing_to_copy()
-                builder.resumed = scan.progress if head.mutable else None
-                async for arrays in pieces_of(source, scan):
-                    await builder.append(partial(list, arrays))
+            may_be_empty = head.mutable or head.destination.HasField("shard")
+            if not (scan.size or may_be_empty) and source.spec.kind is Kind.TABLE:
+                raise shared_errors.nothing_to_copy()
+            builder.resumed = scan.progress if head.mutable else None
+            async for arrays in pieces_of(source, scan):
+                await builder.append(partial(list, arrays))
+            # The scan's memory is better spent on the copy's index.
+            await reading.aclose()
             return await builder.finish()
 
         if earlier := await self._deduplicator.earlier(head.write_id, Description):
             return earlier
         with self._catalog.using(head.resource, *ROW_KINDS) as source:
-            spec = replace(source.spec, mutable=True) if head.mutable else source.spec.as_static()
-            return await _create(self._catalog, head, spec, fill, self._once(head))
+            async with AsyncExitStack() as reading:
+                spec, begin = source.spec, self._instants.scanning
+                scan = await reading.enter_async_context(
+                    begin(source, head.instant, at_one_instant=True, with_state=head.mutable)
+                )
+                spec = spec_of_copy(spec, head, scan.progress.steps)
+                return await _create(self._catalog, head, spec, fill, self._once(head))
+
+    async def restore(
+        self, first: Packet[RestoreRequest], parts: Requests[RestoreRequest]
+    ) -> Packet[Done]:
+        head = first.head
+
+        async def commit() -> Packet[Done]:
+            async with resource.write_lock:
+                await builder.commit(contents, receipt_for(head.write_id, Done()))
+            return Packet(Done())
+
+        with self._catalog.using(head.resource, *ROW_KINDS) as resource:
+            resource.spec.check_mutable()
+            async with ContentsBuilder(resource) as builder:
+                builder.resumed = _uploaded_progress(builder.spec, head)
+                contents = await _upload(parts, builder, Duplicates.ERROR)
+                if builder.spec.kind is Kind.EMBEDDING:
+                    shared_errors.check_restored_rows(resource.rows().size, contents.size)
+                return await self._deduplicator.once(head.write_id, Done, commit)
 
     def _once(self, head: _Creation) -> _Commit:
         return partial(self._deduplicator.once, head.write_id, Description)
@@ -173,7 +200,8 @@ async def _create(
 
 
 def _uploaded_progress(
-    spec: Spec, head: pb.CreateTableRequest | CreateEmbeddingRequest | CommitLoadRequest
+    spec: Spec,
+    head: pb.CreateTableRequest | CreateEmbeddingRequest | CommitLoadRequest | RestoreRequest,
 ) -> Progress | None:
     """The progress of an upload whose rows come with their state."""
     if not head.HasField("progress"):

@@ -121,9 +121,10 @@ class ReadCalls:
 
     def _decode_step(self, message: memoryview, number: int) -> Step:
         calls, others = split_fields(message, _CALL_TAGS)
-        shown = number
-        if others and (head := parse(pb.Step, b"".join(others))).HasField("number"):
-            shown = head.number
+        shown: int | None = number
+        if others:
+            head = parse(pb.Step, b"".join(others))
+            shown = head.number if head.HasField("number") else None if head.is_alone else number
         if len(calls) != 1:
             problem = f"a step must have one call that this server knows; got {len(calls)}"
             raise in_step(shown, malformed(problem))

@@ -14,7 +14,6 @@ from tensortable_core.kernels.upserts import Upsert
 from tensortable_core.kernels.writes import Add, Remove, Steps, Store, Write
 from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.proto.rows_pb2 import ConfigureRequest
-from tensortable_core.proto.tables_pb2 import AddFieldsRequest
 from tensortable_core.settings import SETTING_NAMES
 from tensortable_core.spec import ROW_KINDS, Kind, Spec
 from tensortable_core.wire import methods
@@ -22,7 +21,7 @@ from tensortable_core.wire.codec import Packet, optional_field
 from tensortable_core.wire.methods import Method
 from tensortable_core.wire.reads import by_field
 from tensortable_core.wire.settings import settings_from_message
-from tensortable_core.wire.specs import fields_from_messages
+from tensortable_core.wire.specs import changed_spec
 from tensortable_server import work
 from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import Route, write
@@ -46,7 +45,8 @@ class WriteCalls:
             self._route(methods.UPDATE, _EMBEDDING, _update),
             self._route(methods.ADD, ROW_KINDS, _add),
             self._route(methods.APPLY_GRADIENTS, ROW_KINDS, _apply_gradients),
-            write(methods.ADD_FIELDS, self.add_fields, deduplicator),
+            write(methods.ADD_FIELDS, self.change_spec, deduplicator),
+            write(methods.SET_INITIALIZER, self.change_spec, deduplicator),
             write(methods.CONFIGURE, self.configure, deduplicator),
         ]
 
@@ -67,9 +67,9 @@ class WriteCalls:
 
         return write(method, handle, self._deduplicator)
 
-    async def add_fields(self, request: Packet[AddFieldsRequest]) -> Packet[Done]:
+    async def change_spec(self, request: Packet[Any]) -> Packet[Done]:
         with self._catalog.using(request.head.table, Kind.TABLE) as table:
-            await self._catalog.add_fields(table, fields_from_messages(request.head.fields))
+            await self._catalog.change_spec(table, partial(changed_spec, request.head))
         return Packet(Done())
 
     async def configure(self, request: Packet[ConfigureRequest]) -> Packet[Done]:

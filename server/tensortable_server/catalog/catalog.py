@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 
 from tensortable_core import limits, shared_errors
 from tensortable_core.errors import AlreadyExistsError, TensorTableError
-from tensortable_core.fields import Field
 from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.names import DEFAULT_CONTAINER, checked_container, checked_name, label
@@ -178,10 +177,10 @@ class Catalog:
             self.budget.charge(-_overhead(resource.spec))
         self.store.discard(resource)
 
-    async def add_fields(self, table: Resource, fields: Sequence[Field]) -> None:
-        """Gives a table columns of nulls. The caller holds it, and must not be cancelled."""
+    async def change_spec(self, table: Resource, change: Callable[[Spec], Spec]) -> None:
+        """Gives a table more fields or another initializer. Hold it, and do not be cancelled."""
         async with writer.turn(table):
-            if (spec := table.spec.with_fields(fields)) is table.spec:
+            if (spec := change(table.spec)) is table.spec:
                 return
             contents, growth = (
                 table.contents_as(TableContents),

@@ -72,7 +72,7 @@ class Store:
             _log.error("%s is damaged: %s", subject, error)
             resource.unusable = DataLossError(str(error), error.reason)
             return
-        resource.unusable = None
+        resource.unusable, resource.last_write = None, files.last_write
         resource.replace(contents, None if resource.spec.mutable else files.unmapped_bytes)
         await work.in_thread(files.remove_superseded)
         await writer.compact_if_wasteful(resource)
@@ -90,7 +90,7 @@ class Store:
             await work.uncancellable(add())
 
     async def record_spec(self, resource: Resource, spec: Spec) -> None:
-        """Commits added fields. The resource's files stay, as what they lack reads as nulls."""
+        """Commits a changed specification. The files stay, as fields that they lack are null."""
         if (directory := self._directory) and (persistence := resource.persistence):
             record = partial(directory.catalog.add_resource, resource.uid, resource.container, spec)
             await work.in_thread(record)

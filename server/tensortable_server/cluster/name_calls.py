@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 from tensortable_core import limits
 from tensortable_core.errors import (
@@ -24,11 +25,10 @@ from tensortable_core.proto.cluster_pb2 import (
 )
 from tensortable_core.proto.cluster_records_pb2 import LinkRecord, ResourceRecord
 from tensortable_core.proto.resource_pb2 import Done, WriteId
-from tensortable_core.proto.tables_pb2 import AddFieldsRequest
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.specs import fields_from_messages, spec_from_message, spec_to_message
+from tensortable_core.wire.specs import changed_spec, spec_from_message, spec_to_message
 from tensortable_server.calls.routes import Route, unary
 from tensortable_server.catalog import refusals
 from tensortable_server.catalog.refusals import check_count
@@ -58,7 +58,8 @@ class NameCalls:
             unary(methods.DELETE, self.delete),
             unary(methods.RESET, self.reset),
             unary(methods.PUBLISH, self.publish),
-            unary(methods.ADD_FIELDS, self.add_fields),
+            unary(methods.ADD_FIELDS, self.change_spec),
+            unary(methods.SET_INITIALIZER, self.change_spec),
             unary(methods.GET_NAMES, self.get_names, is_never_shed=True),
         ]
 
@@ -140,16 +141,15 @@ class NameCalls:
 
         return await self._change(request.head.write_id, plan)
 
-    async def add_fields(self, request: Packet[AddFieldsRequest]) -> Packet[Done]:
-        """Changes only the catalog. Each shard gains the fields at its next call."""
+    async def change_spec(self, request: Packet[Any]) -> Packet[Done]:
+        """Changes only the catalog. Each shard takes on the change at its next call."""
         head, view = request.head, self._view
-        fields = fields_from_messages(head.fields)
 
         def plan(changes: Changes) -> Done:
             uid = view.resolve(head.table).uid
             record = editable_copy(view.committed(uid))
             record.spec.CopyFrom(
-                spec_to_message(spec_from_message(record.spec).with_fields(fields))
+                spec_to_message(changed_spec(head, spec_from_message(record.spec)))
             )
             record.version = changes.version
             changes.put_resource(uid, record)

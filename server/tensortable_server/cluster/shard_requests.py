@@ -11,6 +11,7 @@ from tensortable_core.arrays import Array, dtype_of, flatten, row_spans, show_el
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.limits import MIB
 from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
+from tensortable_core.proto.instants_pb2 import InstantRequest
 from tensortable_core.proto.loads_pb2 import CommitLoadRequest
 from tensortable_core.proto.resource_pb2 import KIND_TABLE, Destination, Ref, Shard
 from tensortable_core.proto.rows_pb2 import CopyRequest
@@ -61,7 +62,7 @@ class ShardInterceptor:
         if needs_lease:
             await self.name_lease.wait_until_held()
         for _, shard in targets:
-            await self.catalog.catch_up_on_fields(shard)
+            await self.catalog.catch_up_on_spec(shard)
 
     def _keys_sent(self, request: Packet[Any], targets: list[_Target]) -> list[_Sent]:
         """Returns a request's table keys, and fills in where a find's OOV buckets start."""
@@ -85,6 +86,8 @@ class ShardInterceptor:
 def _targets_in(head: Any) -> list[_Target]:
     """Returns a request's Refs and Destinations, each with its shard."""
     request_type: Any = type(head)
+    if request_type is InstantRequest:
+        return [(ref, ref.shard) for ref in head.resources]
     names = _target_fields(request_type)
     return [(it := getattr(head, name), it.shard) for name in names if head.HasField(name)]
 

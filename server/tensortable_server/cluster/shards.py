@@ -17,7 +17,7 @@ from tensortable_core.proto.cluster_pb2 import Checkup
 from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
 from tensortable_core.proto.resource_pb2 import Destination, Ref, Shard
 from tensortable_core.spec import Spec
-from tensortable_core.wire.specs import spec_from_message
+from tensortable_core.wire.specs import initializer_in, spec_from_message
 from tensortable_server import work
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.leases import Leases
@@ -88,17 +88,29 @@ class ShardCatalog(Catalog):
             )
         return resource
 
-    async def catch_up_on_fields(self, shard: Shard) -> None:
-        """Gives this node's shard any fields that the catalog has added to its table."""
+    async def catch_up_on_spec(self, shard: Shard) -> None:
+        """Gives this node's shard the fields and the initializer that the catalog has."""
         record = self._view.resources.get(shard.uid)
         # A table starts with a field, so one that has gained any has several.
-        if record is None or (count := len(record.spec.fields)) < 2:
+        if record is None or not (
+            len(record.spec.fields) > 1 or record.spec.HasField("created_with")
+        ):
             return
         table = self.local(record, shard.number)
-        if table and not table.unusable and len(table.spec.fields) < count:
-            with table.held():
-                fields = spec_from_message(record.spec).fields[len(table.spec.fields) :]
-                await work.uncancellable(self.add_fields(table, fields))
+        if not (table and table.spec.mutable) or table.unusable:
+            return
+        has_fields = len(table.spec.fields) >= len(record.spec.fields)
+        if has_fields and table.spec.initializer == initializer_in(record.spec):
+            return
+
+        def change(spec: Spec) -> Spec:
+            # A later change may have come while this one waited for its turn.
+            latest = spec_from_message(self._view.resources.get(shard.uid, record).spec)
+            added = latest.fields[len(spec.fields) :]
+            return (spec.with_fields(added) if added else spec).with_initializer(latest.initializer)
+
+        with table.held():
+            await work.uncancellable(self.change_spec(table, change))
 
     def check_destination(self, destination: Destination) -> str:
         record = self._placed_here(destination.container, destination.shard)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from time import time_ns
 
 from tensortable_core.fields import WRITTEN
 from tensortable_core.kernels.builders import Workspace
@@ -43,14 +44,17 @@ async def _change_columns(
     # The horizon is a write time, so it is dropped when the column of write times is.
     progress = Progress(settings, steps, contents.progress.horizon if settings.is_timed else 0)
     kept = [column for column in contents.state if keeps_state or column.field is WRITTEN]
+    time = time_ns()
     try:
         view = await work.in_thread(lambda: contents.reconfigured(progress, kept, space))
         edit = await work.in_thread(partial(contents.take_over, view))
         apply = await writer.prepare(resource, edit, contents.nbytes)
         if files := resource.stored_files:
-            await work.in_thread(partial(files.store, view, None, resource.receipts.all(receipt)))
+            receipts = resource.receipts.all(receipt)
+            await work.in_thread(partial(files.store, view, None, receipts, time))
             await work.in_thread(files.remove_superseded)
         await apply()
     finally:
         resource.memory.correct_to(contents.own_bytes)
     resource.receipts.add(receipt)
+    resource.last_write = time

@@ -54,6 +54,8 @@ class Resource:
         # While it is False, a job that does not await may read the contents without a lock.
         self.is_being_written = False
         self.hits = self.misses = 0
+        # When its contents last changed, in nanoseconds since 1970, or 0.
+        self.last_write = 0
         # How many names and pins refer to it.
         self.references = 0
         self.on_freed: Callable[[Resource], None] = lambda resource: None

@@ -13,9 +13,10 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from time import time_ns
 
 from tensortable_core.errors import DataLossError, Reason, ResourceExhaustedError, TensorTableError
 from tensortable_core.kernels.builders import Workspace
@@ -63,6 +64,7 @@ class _Planned:
     transactions: list[Transaction]
     plan: Plan
     apply: Callable[[], Awaitable[None]]
+    time: int = field(default_factory=time_ns)
 
 
 async def write(resource: Resource, write: Write, receipt: Receipt | None) -> bool:
@@ -220,7 +222,9 @@ def _journal(planned: _Planned) -> Awaitable[None] | None:
     pairs = zip(planned.plan.changes, planned.transactions, strict=True)
     records = [(change, transaction.receipt) for change, transaction in pairs if change]
     files = planned.resource.stored_files
-    return work.in_thread(partial(files.append, records)) if files and records else None
+    return (
+        work.in_thread(partial(files.append, records, planned.time)) if files and records else None
+    )
 
 
 async def _apply_once_synced(planned: _Planned, synced: Awaitable[None] | None) -> None:
@@ -232,7 +236,7 @@ async def _apply_once_synced(planned: _Planned, synced: Awaitable[None] | None) 
     for change, transaction in zip(planned.plan.changes, planned.transactions, strict=True):
         del transaction.writes[resource]
         if change:
-            transaction.has_changed_anything = True
+            transaction.has_changed_anything, resource.last_write = True, planned.time
             resource.receipts.add(transaction.receipt)
 
 
@@ -272,13 +276,15 @@ async def replace_contents(
 ) -> None:
     """Commits whole new contents, on disk and then in memory. Hold the write lock."""
     nbytes, files = None, resource.persistence and resource.persistence.files
+    time = resource.last_write if contents is resource.contents else time_ns()
     if files:
         receipts = resource.receipts.all(receipt)
-        contents = await work.in_thread(partial(files.store, contents, written_by, receipts))
+        contents = await work.in_thread(partial(files.store, contents, written_by, receipts, time))
         nbytes = None if resource.spec.mutable else files.unmapped_bytes
     if contents is not resource.contents:
         resource.replace(contents, nbytes)
     resource.receipts.add(receipt)
+    resource.last_write = time
     if files:
         await work.in_thread(files.remove_superseded)
 

@@ -48,6 +48,8 @@ class Journal:
         self._identity = f"{uid}/{path.name}".encode()
         self.size = _HEADER.size
         self.records = 0
+        # The time of its last record, in nanoseconds since 1970, or 0.
+        self.last_write = 0
 
     def _checksum(self, offset: int, length: int, body: Sequence[bytes | memoryview]) -> int:
         start = self._identity + struct.pack("<QQ", offset, length)
@@ -67,9 +69,10 @@ class Journal:
             file.write(0, [self.header()])
             file.sync()
 
-    def append(self, records: Sequence[Record]) -> None:
+    def append(self, records: Sequence[Record], time: int) -> None:
         """Appends the records with one sync. If they cannot be written, none of them stays."""
-        self.append_bodies([_encode(*record) for record in records])
+        self.append_bodies([_encode(*record, time) for record in records])
+        self.last_write = time
 
     def append_bodies(self, bodies: Sequence[Sequence[bytes | memoryview]]) -> None:
         """Frames each encoded body as a record, and appends and syncs them all."""
@@ -100,7 +103,8 @@ class Journal:
             end = self.path.stat().st_size
             while (body := self._read_body(file, end)) is not None:
                 try:
-                    yield _parse(memoryview(body))
+                    record, self.last_write = _parse(memoryview(body))
+                    yield record
                 except (InvalidArgumentError, struct.error) as error:
                     problem = f"has a record at byte {self.size:,} that makes no sense: {error}"
                     raise damaged(self.path, problem) from None
@@ -141,15 +145,15 @@ class Journal:
         return torn
 
 
-def _encode(change: Change, receipt: Receipt | None) -> list[bytes | memoryview]:
+def _encode(change: Change, receipt: Receipt | None, time: int) -> list[bytes | memoryview]:
     """A record's body, in pieces."""
     receipt = receipt or _NO_RECEIPT
     lengths = len(receipt.writer), len(receipt.reply)
     start = _RECEIPT.pack(receipt.sequence, receipt.expires, *lengths) + receipt.writer
-    pieces: Pieces = [start + receipt.reply]
-    if change.progress:
-        head = JournalRecord(progress=progress_to_message(change.progress))
-        pieces.append(head.SerializeToString())
+    head = JournalRecord(
+        time=time, progress=progress_to_message(change.progress) if change.progress else None
+    )
+    pieces: Pieces = [start + receipt.reply + head.SerializeToString()]
     pieces += tensor_field(_KEYS, change.keys)
     for array in change.values:
         pieces += tensor_field(_VALUES, array)
@@ -158,7 +162,7 @@ def _encode(change: Change, receipt: Receipt | None) -> list[bytes | memoryview]
     return pieces
 
 
-def _parse(body: memoryview) -> Record:
+def _parse(body: memoryview) -> tuple[Record, int]:
     """The inverse of _encode()."""
     sequence, expires, writer_length, reply_length = _RECEIPT.unpack_from(body)
     reply_start = _RECEIPT.size + writer_length
@@ -167,4 +171,4 @@ def _parse(body: memoryview) -> Record:
     receipt = Receipt(bytes(writer), sequence, expires, bytes(reply)) if writer_length else None
     head, arrays = packet.head, (packet.repeated("values"), packet.repeated("state"))
     progress = progress_from_message(head.progress) if head.HasField("progress") else None
-    return Change(packet.required("keys"), *arrays, progress), receipt
+    return (Change(packet.required("keys"), *arrays, progress), receipt), head.time

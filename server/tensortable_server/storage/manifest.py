@@ -58,6 +58,8 @@ class Manifest:
     # To be replayed over the snapshot, in order.
     journals: tuple[str, ...]
     receipts: tuple[Receipt, ...]
+    # The time of the last write before its journals, in nanoseconds since 1970.
+    last_write: int = 0
 
     @property
     def array_files(self) -> list[ArrayFile]:
@@ -119,7 +121,8 @@ def _from_json(data: Any) -> Manifest:
         )
         for receipt in data["receipts"]
     )
-    return Manifest(data["uid"], snapshot, tuple(map(_file_name, data["journals"])), receipts)
+    journals = tuple(map(_file_name, data["journals"]))
+    return Manifest(data["uid"], snapshot, journals, receipts, _count(data.get("last_write", 0)))
 
 
 def _count(value: object) -> int:

@@ -91,6 +91,11 @@ class ResourceFiles:
     def journal_records(self) -> int:
         return sum(journal.records for journal in self._journals)
 
+    @property
+    def last_write(self) -> int:
+        times = (journal.last_write for journal in reversed(self._journals))
+        return next(filter(None, times), self.manifest.last_write)
+
     def size_on_disk(self) -> int:
         try:
             return sum(path.stat().st_size for path in self.path.iterdir())
@@ -107,8 +112,8 @@ class ResourceFiles:
         """A scratch file. No manifest names it, so the next start removes it."""
         return FileSpool(self.volume, self._new_path("array"))
 
-    def append(self, records: Sequence[Record]) -> None:
-        self._journals[-1].append(records)
+    def append(self, records: Sequence[Record], time: int) -> None:
+        self._journals[-1].append(records, time)
 
     def start_journal(self) -> None:
         """Starts a new journal, which is the only one that the next snapshot will need."""
@@ -119,7 +124,7 @@ class ResourceFiles:
     ) -> None:
         """Commits a snapshot that was begun after start_journal(), and drops older journals."""
         manifest = replace(self.manifest, snapshot=snapshot, receipts=tuple(receipts))
-        self._install(manifest, self._journals[-1:])
+        self._install(replace(manifest, last_write=self.last_write), self._journals[-1:])
         writer.paths.clear()
 
     def store(
@@ -127,12 +132,13 @@ class ResourceFiles:
         contents: Contents | None,
         written_by: SnapshotWriter | None,
         receipts: Sequence[Receipt],
+        time: int,
     ) -> Contents | None:
         """Replaces all the files, and gives the contents to serve: mapped ones, if static."""
         writer = written_by or self.snapshot_writer()
         try:
             snapshot = writer.write(contents) if contents else None
-            manifest = replace(self.manifest, snapshot=snapshot, receipts=tuple(receipts))
+            manifest = Manifest(self.manifest.uid, snapshot, (), tuple(receipts), time)
             if self.spec.mutable:
                 self._install_with_new_journal(manifest, [])
             else:

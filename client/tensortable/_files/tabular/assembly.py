@@ -36,9 +36,7 @@ def rows_of(frame: Frame, options: Options, kind: Kind) -> Rows:
     """Makes a table, an embedding or a checkpoint of the columns that the options choose."""
     if not frame.names:
         raise frame.error("it has no columns")
-    # Whoever picks or converts a checkpoint's columns wants its rows alone.
-    is_whole = replace(options, format=None, mutable=False, replaced=None) == Options()
-    if frame.layout and frame.layout.progress and frame.layout.spec.kind is kind and is_whole:
+    if frame.layout and options.resumes(frame.layout, kind):
         return _checkpoint(frame, frame.layout)
     if kind is Kind.TABLE:
         return _table(frame, options)

@@ -27,11 +27,6 @@ class TensorFrame(Frame):
             if len(shape) != 1:
                 raise source.error("a table needs a structured array of one dimension")
             tensors = {name: _field(self._records, fields[name]) for name in fields.names or ()}
-        if layout:
-            listed = {each.name: (each.dtype, each.shape) for each in layout.columns}
-            if listed != {name: (each.dtype, each.shape[1:]) for name, each in tensors.items()}:
-                raise source.error("its tensors are not those that its TensorTable metadata lists")
-            tensors = {name: tensors[name] for name in listed}
         super().__init__(source, list(tensors))
         self._tensors = list(tensors.values())
 

@@ -1,0 +1,134 @@
+"""Pauses a node's steps while a client finds out which ones the other nodes have taken."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from tensortable_core.errors import FailedPreconditionError, Reason
+from tensortable_core.limits import MAX_WRITER_BYTES
+from tensortable_core.proto.instants_pb2 import TakenSteps
+from tensortable_core.proto.resource_pb2 import WriteId
+from tensortable_server.receipts import Receipt
+from tensortable_server.resources.resource import Resource
+
+_PAUSE_SECONDS = 2.0
+# A live client tries a step again at least once a second.
+_CATCH_UP_SECONDS = 3.0
+
+
+@dataclass(eq=False)
+class _Pause:
+    resources: set[Resource]
+    timer: asyncio.TimerHandle
+    # By writer, the sequence number of the step that may pass.
+    admitted: dict[bytes, int] = field(default_factory=dict)
+
+    def holds(self, step: _Step) -> bool:
+        is_admitted = self.admitted.get(step.receipt.writer, -1) >= step.receipt.sequence
+        return not (is_admitted or self.resources.isdisjoint(step.resources))
+
+
+@dataclass(eq=False)
+class _Step:
+    """A batch that has reached the gate. Its receipt's reply is a TakenSteps.Taken."""
+
+    resources: Collection[Resource]
+    receipt: Receipt
+    has_passed: bool = False
+
+
+class StepGate:
+    """Every batch that writes on several nodes passes it. See Instants.PauseSteps."""
+
+    def __init__(self) -> None:
+        self._pauses: dict[bytes, _Pause] = {}
+        self._steps: set[_Step] = set()
+        self._changed = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def passing(
+        self, resources: Collection[Resource], receipt: Receipt
+    ) -> AsyncIterator[None]:
+        """Waits until no pause holds the step. Commit it inside the block."""
+        self._steps.add(step := _Step(resources, receipt))
+        try:
+            while any(pause.holds(step) for pause in self._pauses.values()):
+                await self._changed.wait()
+            step.has_passed = True
+            yield
+        finally:
+            self._steps.remove(step)
+            if self._pauses:
+                self._notify()
+
+    def pause(self, instant: bytes, resources: set[Resource]) -> TakenSteps:
+        """Holds later steps of the resources, and gives those that they have taken or begun."""
+        self._resume(instant)
+        timer = asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._resume, instant)
+        self._pauses[instant] = _Pause(resources, timer)
+        receipts = {receipt for resource in resources for receipt in resource.receipts.all()}
+        receipts.update(
+            step.receipt
+            for step in self._steps
+            if step.has_passed and not resources.isdisjoint(step.resources)
+        )
+        taken = TakenSteps()
+        for receipt in receipts:
+            # Only a batch's receipt has so long a writer.
+            if receipt.reply and len(receipt.writer) > MAX_WRITER_BYTES:
+                id_ = WriteId(writer=receipt.writer, sequence=receipt.sequence)
+                taken.steps.add(id=id_).MergeFromString(receipt.reply)
+        return taken
+
+    @contextlib.asynccontextmanager
+    async def caught_up(
+        self, instant: bytes, taken: TakenSteps, tags: Mapping[Resource, int]
+    ) -> AsyncIterator[None]:
+        """Enters once the resources have taken these steps and no other, and then ends the pause.
+
+        `tags` has the number by which batches name each resource.
+        """
+        if (pause := self._pauses.get(instant)) is None:
+            raise instant_ended()
+        pause.timer.cancel()
+        try:
+            for step in taken.steps:
+                known = pause.admitted.get(step.id.writer, 0)
+                pause.admitted[step.id.writer] = max(known, step.id.sequence)
+            self._notify()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CATCH_UP_SECONDS):
+                    while any(_lacking(taken, tags)):
+                        await self._changed.wait()
+            # A step that is here, but slow or held by another pause, has not lost its client.
+            present = {(step.receipt.writer, step.receipt.sequence) for step in self._steps}
+            if self._pauses.get(instant) is not pause or present & set(_lacking(taken, tags)):
+                raise instant_ended()
+            yield
+        finally:
+            if self._pauses.get(instant) is pause:
+                self._resume(instant)
+
+    def _resume(self, instant: bytes) -> None:
+        if pause := self._pauses.pop(instant, None):
+            pause.timer.cancel()
+            self._notify()
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+
+def _lacking(taken: TakenSteps, tags: Mapping[Resource, int]) -> Iterator[tuple[bytes, int]]:
+    """The id of each step that one of the resources has yet to take."""
+    for step in taken.steps:
+        receipt, written = Receipt(step.id.writer, step.id.sequence, 0, b""), set(step.resources)
+        if not all(each.receipts.has(receipt) for each, tag in tags.items() if tag in written):
+            yield receipt.writer, receipt.sequence
+
+
+def instant_ended() -> FailedPreconditionError:
+    return FailedPreconditionError("the instant has ended; open another", Reason.INSTANT_ENDED)

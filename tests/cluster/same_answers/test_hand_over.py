@@ -1,0 +1,1 @@
+from tests.client.training.test_hand_over import *  # noqa: F403

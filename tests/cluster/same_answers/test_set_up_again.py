@@ -1,0 +1,1 @@
+from tests.client.training.test_set_up_again import *  # noqa: F403
