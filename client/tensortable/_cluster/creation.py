@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,11 +22,11 @@ from tensortable_core import shared_errors
 from tensortable_core.arrays import Array
 from tensortable_core.errors import (
     AlreadyExistsError,
-    InvalidArgumentError,
     Reason,
     TensorTableError,
 )
-from tensortable_core.kernels.copies import as_copied
+from tensortable_core.kernels.copies import ALL_IDS, as_copied
+from tensortable_core.matching import check_matches, differences
 from tensortable_core.proto.resource_pb2 import Description, Destination
 from tensortable_core.proto.rows_pb2 import CopyRequest, ScanRequest
 from tensortable_core.proto.tables_pb2 import CreateTableRequest
@@ -37,8 +36,8 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.settings import progress_from_message, settings_from_message
 from tensortable_core.wire.specs import (
-    quantization_from_number,
     spec_from_message,
+    spec_of_copy,
     uploaded_matrix_spec,
 )
 
@@ -55,14 +54,13 @@ def create(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Desc
         found, made = allocator.make(destination, spec, sharding, fill if spec.mutable else None)
         if made:
             return Packet(made)
-    present = found.spec.before_adding_fields(len(spec.fields))
-    if present != spec and replace(present, settings=spec.settings) == spec:
-        progress = cluster.read_at([found], deadline, counted).progress
-        present = replace(present, settings=progress_from_message(progress).settings)
-    if (present, found.sharding) != (spec, sharding):
-        theirs = _shown(present, found.sharding, sharding)
-        ours = _shown(spec, sharding, found.sharding)
-        raise shared_errors.spec_mismatch(destination.container, destination.name, theirs, ours)
+    now = found.spec.settings
+    if found.spec.mutable and now != spec.settings:
+        now = progress_from_message(cluster.read_at([found], deadline, counted).progress).settings
+    counts = {name: (it, getattr(sharding, name)) for name, it in vars(found.sharding).items()}
+    check_matches(
+        destination.container, destination.name, differences(found.spec, now, spec) | counts
+    )
     return Packet(found.description)
 
 
@@ -117,11 +115,16 @@ def _make(
 
 def _compare(rows: Call[Any], attempt: Attempt) -> Description:
     """Raises AlreadyExistsError unless a static resource's shards have just these rows."""
+    responses = _upload_to_shards(rows, attempt)
+    return summed(attempt.found[0], [[response.head] for response in responses])
+
+
+def _upload_to_shards(rows: Call[Any], attempt: Attempt) -> list[Packet[Any]]:
+    """Sends the rows to one replica of each shard of a resource that exists."""
     (found,) = attempt.found
     nodes = [[attempt.choose(found, shard)] for shard in range(len(found.shards))]
     outcomes = distribute(attempt.cluster, found, rows, attempt.deadline, nodes)
-    responses = attempt.results_of([node_call for (node_call,) in outcomes])
-    return summed(found, [[response.head] for response in responses])
+    return attempt.results_of([node_call for (node_call,) in outcomes])
 
 
 def initialize(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Any]:
@@ -163,6 +166,22 @@ def initialize(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[
     return Packet(call.method.response())
 
 
+def restore(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Any]:
+    """Replaces the contents of every shard. That is safe to repeat, so a failure starts over."""
+    head = call.first_request.head
+
+    def job(attempt: Attempt) -> None:
+        (found,) = attempt.found
+        with about(found.label):
+            found.sharding.check_settings(settings_from_message(head.progress.settings))
+        _upload_to_shards(call, attempt)
+
+    # A stream to a shard does not check the name, so that is looked up now.
+    cluster.resolver.resolve([head.resource], deadline, afresh=True)
+    cluster.read([head.resource], deadline, job)
+    return Packet(call.method.response())
+
+
 def copy(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Description]:
     """Copies a table or an embedding: on its own nodes if it can, or else through this client."""
     allocator, head = Allocator(cluster, deadline), call.first_request.head
@@ -171,8 +190,7 @@ def copy(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Descri
         (source,) = attempt.found
         source.check_has_rows()
         with about(source.label):
-            quantization = quantization_from_number(head.quantization)
-            spec = source.spec.of_copy(mutable=head.mutable, quantization=quantization)
+            spec = spec_of_copy(source.spec, head)
         request = deepcopy(head)
         request.destination.shards = request.destination.shards or len(source.shards)
 
@@ -185,7 +203,7 @@ def copy(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Descri
             )
             if is_in_place and (made := _copy_in_place(allocator, attempt, head, spec, if_empty)):
                 return made
-            rows = _scanned(attempt, spec, sharding)
+            rows = _scanned(attempt, spec, sharding, head.instant)
             return _make(allocator, request, spec, sharding, rows, if_empty)
 
     return Packet(cluster.read([head.resource], deadline, job))
@@ -198,35 +216,23 @@ def _copy_in_place(
     spec: Spec,
     if_empty: Callable[[], TensorTableError],
 ) -> Description | None:
-    """Each shard is copied by its own node. None leaves the copy to go through this client."""
+    """Each shard is copied by its own node. None if one is drained, or the name was taken."""
     (source,) = attempt.found
-    requests = [
-        Packet(CopyRequest(mutable=head.mutable, quantization=head.quantization))
-        for _ in source.shards
-    ]
+    requests = [Packet(deepcopy(head)) for _ in source.shards]
+    for request in requests:
+        request.head.replace = False
+        request.head.source_shards = len(source.shards)
     attempt.cluster.resolver.refresh_nodes(attempt.deadline)
     nodes = [attempt.address(it.head.resource, source, shard) for shard, it in enumerate(requests)]
     if any(map(attempt.cluster.nodes.is_drained, nodes)):
         return None
     fill, sharding = allocator.on_each_shard(methods.COPY, requests), Sharding(len(nodes), 1)
-    try:
-        return allocator.make(
-            head.destination,
-            spec,
-            sharding,
-            fill,
-            replace=head.replace,
-            nodes=nodes,
-            if_empty=if_empty,
-        )[1]
-    except InvalidArgumentError as error:
-        # A shard names a row that it cannot quantise by its own number, which is not the row's id.
-        if error.reason == Reason.BAD_VALUE:
-            return None
-        raise
+    return allocator.make(
+        head.destination, spec, sharding, fill, replace=head.replace, nodes=nodes, if_empty=if_empty
+    )[1]
 
 
-def _scanned(attempt: Attempt, spec: Spec, sharding: Sharding) -> Call[Any]:
+def _scanned(attempt: Attempt, spec: Spec, sharding: Sharding, instant: bytes) -> Call[Any]:
     """The source's rows, as an upload that goes through this client."""
 
     def requests() -> Iterator[Packet[Any]]:
@@ -238,6 +244,7 @@ def _scanned(attempt: Attempt, spec: Spec, sharding: Sharding) -> Call[Any]:
                 large_parts=True,
                 at_one_instant=True,
                 with_state=spec.mutable,
+                instant=instant,
             ),
         )
         progress = progress_from_message(whole.progress) if spec.mutable else None
@@ -254,6 +261,6 @@ def _copied_parts(source: ShardMap, spec: Spec, responses: Responses) -> Iterato
     rows = 0
     for arrays in map(scanned_arrays, responses):
         with about(source.label):
-            copied = as_copied(source.spec, spec, arrays, rows)
+            copied = as_copied(source.spec, spec, arrays, ALL_IDS[rows:])
         yield copied
         rows += len(arrays[0])

@@ -70,7 +70,8 @@ def _order_of(queries: Indices, scores: Numbers, ranks: Indices, rank_count: int
     order = (pairs := queries * len(levels) + lower).argsort()
     ties = (np.diff(pairs.take(order), prepend=-1) != 0).cumsum()
     # Only ties are out of order by now, and a stable sort is quick on what is nearly sorted.
-    return order.take((ties * rank_count + ranks.take(order)).argsort(kind="stable"))
+    by_key: Indices = order.take((ties * rank_count + ranks.take(order)).argsort(kind="stable"))
+    return by_key
 
 
 def ranking_of(parts: Sequence[Matches], count: int) -> Ranking:

@@ -144,7 +144,7 @@ class Scorer:
         return float((tiles @ tiles.swapaxes(1, 2)).max(initial=0) + np.vdot(rest, rest))
 
     def exact(self, stored: Numbers, rows: Indices, queries: Indices) -> Numbers:
-        """The score of each pair of a stored row and a query, by their numbers. `rows` is sorted."""
+        """The scores of pairs of a stored row and a query, by number. `rows` is sorted."""
         sums, step = np.empty(len(rows)), max(_EXACT_BLOCK_ELEMENTS // self._width, 1)
         for start in range(0, len(rows), step):
             span = rows[start : start + step]

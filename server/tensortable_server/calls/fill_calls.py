@@ -1,6 +1,7 @@
 """The handlers that give a table or an embedding whole contents, from an upload or a copy."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from functools import partial
 from operator import call
 from typing import Any, TypeAlias
@@ -8,14 +9,14 @@ from typing import Any, TypeAlias
 from tensortable_core import shared_errors
 from tensortable_core.arrays import Array, dtype_of
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
-from tensortable_core.kernels.copies import as_copied, as_stored, check_finite
+from tensortable_core.kernels.copies import ALL_IDS, as_copied, as_stored, check_finite
 from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.limits import MAX_EMPTY_ROWS
 from tensortable_core.proto import tables_pb2 as pb
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tensortable_core.proto.loads_pb2 import CommitLoadRequest
 from tensortable_core.proto.resource_pb2 import Description, Done
-from tensortable_core.proto.rows_pb2 import CopyRequest
+from tensortable_core.proto.rows_pb2 import CopyRequest, RestoreRequest
 from tensortable_core.settings import Progress
 from tensortable_core.shared_errors import REPLACE
 from tensortable_core.spec import ROW_KINDS, Kind, Spec, check_fill_keys
@@ -24,20 +25,21 @@ from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.settings import progress_from_message
 from tensortable_core.wire.specs import (
     enum_member,
-    quantization_from_number,
     spec_from_message,
+    spec_of_copy,
     uploaded_matrix_spec,
 )
 from tensortable_server import work
 from tensortable_server.calls.catalog_calls import add_to_catalog
 from tensortable_server.calls.deduplication import Deduplicator
+from tensortable_server.calls.instant_calls import InstantCalls
 from tensortable_server.calls.routes import Requests, unary, upload
 from tensortable_server.calls.write_calls import entries_of
 from tensortable_server.catalog.catalog import Catalog, name_taken
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources.builder import ContentsBuilder
 from tensortable_server.resources.resource import Resource
-from tensortable_server.resources.scanning import pieces_of, scanning
+from tensortable_server.resources.scanning import pieces_of
 
 _Creation: TypeAlias = (
     pb.CreateTableRequest | CreateEmbeddingRequest | CopyRequest | CommitLoadRequest
@@ -50,13 +52,16 @@ _Commit: TypeAlias = Callable[[Callable[[], _Reply]], _Reply]
 class FillCalls:
     """Builds contents apart from their resource, and commits them once they are whole."""
 
-    def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
-        self._catalog, self._deduplicator = catalog, deduplicator
+    def __init__(
+        self, catalog: Catalog, deduplicator: Deduplicator, instants: InstantCalls
+    ) -> None:
+        self._catalog, self._deduplicator, self._instants = catalog, deduplicator, instants
         self.routes = [
             upload(methods.ASSIGN, partial(self.fill, Spec.check_mutable), deduplicator),
             upload(methods.INITIALIZE, partial(self.fill, Spec.check_static), deduplicator),
             upload(methods.CREATE_TABLE, self.create_table, deduplicator),
             upload(methods.CREATE_EMBEDDING, self.create_embedding, deduplicator),
+            upload(methods.RESTORE, self.restore, deduplicator),
             unary(methods.COPY, self.copy),
         ]
 
@@ -99,24 +104,47 @@ class FillCalls:
         head = request.head
 
         async def fill(builder: ContentsBuilder) -> RowContents:
-            async with scanning(
-                source, builder.spec, at_one_instant=True, with_state=head.mutable
-            ) as scan:
-                may_be_empty = head.mutable or head.destination.HasField("shard")
-                if not (scan.size or may_be_empty) and source.spec.kind is Kind.TABLE:
-                    raise shared_errors.nothing_to_copy()
-                builder.resumed = scan.progress if head.mutable else None
-                async for arrays in pieces_of(source, scan):
-                    copied = partial(as_copied, source.spec, builder.spec, arrays, builder.rows)
-                    await builder.append(copied)
+            may_be_empty = head.mutable or head.destination.HasField("shard")
+            if not (scan.size or may_be_empty) and source.spec.kind is Kind.TABLE:
+                raise shared_errors.nothing_to_copy()
+            builder.resumed = scan.progress if head.mutable else None
+            ids = ALL_IDS[head.resource.shard.number :: head.source_shards or 1]
+            async for arrays in pieces_of(source, scan):
+                own = ids[builder.rows :]
+                await builder.append(partial(as_copied, source.spec, builder.spec, arrays, own))
+            # The scan's memory is better spent on the copy's index.
+            await reading.aclose()
             return await builder.finish()
 
         if earlier := await self._deduplicator.earlier(head.write_id, Description):
             return earlier
         with self._catalog.using(head.resource, *ROW_KINDS) as source:
-            quantization = quantization_from_number(head.quantization)
-            spec = source.spec.of_copy(mutable=head.mutable, quantization=quantization)
-            return await _create(self._catalog, head, spec, fill, self._once(head))
+            async with AsyncExitStack() as reading:
+                spec, begin = source.spec, self._instants.scanning
+                scan = await reading.enter_async_context(
+                    begin(source, head.instant, at_one_instant=True, with_state=head.mutable)
+                )
+                spec = spec_of_copy(spec, head, scan.progress.steps)
+                return await _create(self._catalog, head, spec, fill, self._once(head))
+
+    async def restore(
+        self, first: Packet[RestoreRequest], parts: Requests[RestoreRequest]
+    ) -> Packet[Done]:
+        head = first.head
+
+        async def commit() -> Packet[Done]:
+            async with resource.write_lock:
+                await builder.commit(contents, receipt_for(head.write_id, Done()))
+            return Packet(Done())
+
+        with self._catalog.using(head.resource, *ROW_KINDS) as resource:
+            resource.spec.check_mutable()
+            async with ContentsBuilder(resource) as builder:
+                builder.resumed = _uploaded_progress(builder.spec, head)
+                contents = await _upload(parts, builder, Duplicates.ERROR)
+                if builder.spec.kind is Kind.EMBEDDING:
+                    shared_errors.check_restored_rows(resource.rows().size, contents.size)
+                return await self._deduplicator.once(head.write_id, Done, commit)
 
     def _once(self, head: _Creation) -> _Commit:
         return partial(self._deduplicator.once, head.write_id, Description)
@@ -177,7 +205,8 @@ async def _create(
 
 
 def _uploaded_progress(
-    spec: Spec, head: pb.CreateTableRequest | CreateEmbeddingRequest | CommitLoadRequest
+    spec: Spec,
+    head: pb.CreateTableRequest | CreateEmbeddingRequest | CommitLoadRequest | RestoreRequest,
 ) -> Progress | None:
     """The progress of an upload whose rows come with their state."""
     if not head.HasField("progress"):
@@ -215,10 +244,10 @@ def checked_rows(spec: Spec, part: Packet[Any]) -> list[Array]:
     if spec.quantization and _is_quantized(spec, values := part.required("values")):
         spec.check_new_keys(keys := part.required("keys"))
         arrays = [keys, spec.stored_fields[-1].checked_rows(values, keys.shape)]
-        check_finite(spec, arrays, 0)
+        check_finite(spec, arrays)
         return arrays
     change = entries_of(spec, part)
-    return as_stored(spec, [change.keys, *change.values], 0)
+    return as_stored(spec, [change.keys, *change.values])
 
 
 def _is_quantized(spec: Spec, rows: Array) -> bool:
@@ -240,7 +269,8 @@ def _matrix_part(builder: ContentsBuilder, part: Packet[Any]) -> list[Array]:
         raise InvalidArgumentError(
             f"a matrix of empty rows has at most {MAX_EMPTY_ROWS:,} of them", Reason.OVER_LIMIT
         )
+    ids = ALL_IDS[builder.rows :]
     if is_quantized:
-        check_finite(spec, [rows], builder.rows)
-    arrays = [rows] if is_quantized else as_stored(spec, [rows], builder.rows)
+        check_finite(spec, [rows], ids)
+    arrays = [rows] if is_quantized else as_stored(spec, [rows], ids)
     return builder.with_state(arrays, part.repeated("state"))
