@@ -17,13 +17,15 @@ from tensortable_cli.commands import cluster
 from tensortable_cli.commands.backups import backup, check, restore
 from tensortable_cli.commands.copy import copy
 from tensortable_cli.commands.export import export
-from tensortable_cli.commands.find import TakesNegativeNumbers, find
+from tensortable_cli.commands.find import find
 from tensortable_cli.commands.load import load
 from tensortable_cli.commands.names import info, ls, publish, reset, rm
 from tensortable_cli.commands.serve import serve
 from tensortable_cli.commands.token import token
+from tensortable_cli.commands.top_k import top_k
 from tensortable_cli.commands.transport import transport
 from tensortable_cli.commands.wait import wait
+from tensortable_cli.keys import TakesNegativeNumbers
 from tensortable_cli.options import with_option_groups
 from tensortable_cli.output import print_error, print_line
 
@@ -53,11 +55,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: tuple[Callable[..., None], ...] = (
-    *(serve, load, export, copy, publish, ls, info, find, rm, reset, wait, transport),
+    *(serve, load, export, copy, publish, ls, info, find, top_k, rm, reset, wait, transport),
     *(backup, restore, check, token),
 )
 for _command in _COMMANDS:
-    _class = TakesNegativeNumbers if _command is find else None
+    _class = TakesNegativeNumbers if _command in (find, top_k) else None
     app.command(cls=_class)(with_option_groups(_command))
 app.add_typer(cluster.app, name="cluster")
 

@@ -1,6 +1,5 @@
 """`tensortable find`."""
 
-import csv
 import json
 import math
 import os
@@ -10,22 +9,17 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 from numpy.typing import NDArray
-from typer.core import TyperCommand, TyperOption
 
 import tensortable as tt
 from tensortable_cli.connection import AsJson, Name, RemoteContainer, open_any
 from tensortable_cli.file_options import cells
+from tensortable_cli.keys import STRINGS, parse_keys
 from tensortable_cli.output import print_json, print_table, shown
 from tensortable_cli.values import as_json, as_text, from_arrow
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import Reason, quoted
 
-# int() alone would also take "1_000", " 7" and the digits of other scripts.
-_INTEGER = re.compile(r"[+-]?[0-9]{1,100}")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
-_STRINGS = ("str", "bytes")
-_TIME = re.compile("time|date|duration")
-_OPTION = re.compile(r"-[^0-9]")
 # The keys, their values, and whether each was found.
 _Answer = tuple[list[Any], NDArray[Any] | list[Any], NDArray[np.bool_]]
 
@@ -79,10 +73,7 @@ def _look_up(
     """Reads the words as the resource's keys, and looks those up."""
     if isinstance(resource, tt.Table):
         info = resource.info()
-        if isinstance(info.key_dtype, dict):
-            keys = [_parse_composite_key(word, info.key_dtype) for word in words]
-        else:
-            keys = _parse_keys(words, str(info.key_dtype))
+        keys = parse_keys(words, info)
         fallback: Any = None if default is None else _parse_default(default, info)
         if _holds_nulls(info):
             is_record = isinstance(info.value_dtype, dict)
@@ -93,7 +84,7 @@ def _look_up(
             raise typer.BadParameter("an embedding has no defaults", param_hint="--default")
         if fields:
             raise typer.BadParameter("an embedding has no fields", param_hint="--fields")
-        ids = _parse_keys(words, "int64")
+        ids = parse_keys(words, resource.info())
         return ids, resource.lookup(ids), np.ones(len(ids), np.bool_)
     raise tt.InvalidArgumentError(
         f"find reads tables and embeddings, and {quoted(resource.name)} is a map", Reason.WRONG_KIND
@@ -147,34 +138,9 @@ def _print_answer(answer: _Answer) -> None:
     print_table(rows, header=["KEY", *map(shown, fields or ["VALUE"]), ""])
 
 
-def _parse_composite_key(word: str, types: dict[str, str]) -> Any:
-    """The parts of a key, which commas separate as in CSV."""
-    parts = next(csv.reader([word], strict=False), []) or [""]
-    if len(parts) != len(types):
-        expected = f"{quoted(list(types))}, separated by commas"
-        raise typer.BadParameter(f"expected {expected}; got {quoted(word)}", param_hint="KEY")
-    key = tuple(
-        _parse_keys([part], kind)[0] for part, kind in zip(parts, types.values(), strict=True)
-    )
-    return key if len(key) > 1 else key[0]
-
-
-def _parse_keys(words: list[str], dtype: str) -> list[Any]:
-    if _TIME.match(dtype):
-        return words
-    if dtype == "bool" and set(words) <= {"true", "false"}:
-        return [word == "true" for word in words]
-    if dtype in _STRINGS:
-        return [os.fsencode(word) for word in words]
-    for word in words:
-        if not _INTEGER.fullmatch(word):
-            raise typer.BadParameter(f"expected {dtype}; got {quoted(word)}", param_hint="KEY")
-    return [int(word) for word in words]
-
-
 def _parse_default(word: str, table: tt.ResourceInfo) -> object:
     """A string as it is, and anything else as JSON. The client checks that it fits the table."""
-    if str(table.value_dtype).removesuffix("?") in _STRINGS and not (
+    if str(table.value_dtype).removesuffix("?") in STRINGS and not (
         table.value_shape and word.startswith("[")
     ):
         return os.fsencode(word)
@@ -197,29 +163,3 @@ def _finite_float(word: str) -> float:
     if math.isinf(number := float(word)):
         raise ValueError(word)
     return number
-
-
-class TakesNegativeNumbers(TyperCommand):
-    """A command that lets `-7` be an argument, while a misspelt option is still an error."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        with_value = {
-            spelling
-            for parameter in self.params
-            if isinstance(parameter, TyperOption) and not parameter.is_flag
-            for spelling in parameter.opts
-        }
-        options: list[str] = []
-        arguments: list[str] = []
-        words = iter(args)
-        for word in words:
-            if word == "--":
-                arguments.extend(words)
-            elif word in with_value:
-                if (value := next(words, None)) is None:
-                    # The parser reports the missing value.
-                    return super().parse_args(ctx, [word])
-                options += [word, value]
-            else:
-                (options if _OPTION.match(word) else arguments).append(word)
-        return super().parse_args(ctx, [*options, "--", *arguments])

@@ -20,11 +20,7 @@ from tensortable._transport.deadlines import Deadline
 from tensortable._transport.scans import scanned_arrays
 from tensortable_core import shared_errors
 from tensortable_core.arrays import Array
-from tensortable_core.errors import (
-    AlreadyExistsError,
-    Reason,
-    TensorTableError,
-)
+from tensortable_core.errors import AlreadyExistsError, Reason, TensorTableError
 from tensortable_core.kernels.copies import ALL_IDS, as_copied
 from tensortable_core.matching import check_matches, differences
 from tensortable_core.proto.resource_pb2 import Description, Destination
@@ -35,11 +31,7 @@ from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.settings import progress_from_message, settings_from_message
-from tensortable_core.wire.specs import (
-    spec_from_message,
-    spec_of_copy,
-    uploaded_matrix_spec,
-)
+from tensortable_core.wire.specs import spec_from_message, spec_of_copy, uploaded_matrix_spec
 
 
 def create(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Description]:
