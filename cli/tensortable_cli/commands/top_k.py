@@ -1,8 +1,7 @@
 """`tensortable top-k`."""
 
 import json
-from enum import StrEnum, auto
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 import typer
@@ -13,11 +12,6 @@ from tensortable_cli.keys import parse_keys
 from tensortable_cli.output import print_json, print_table
 from tensortable_cli.values import as_json, as_text
 from tensortable_core.errors import Reason, quoted
-
-
-class Metric(StrEnum):
-    DOT = auto()
-    COSINE = auto()
 
 
 def top_k(
@@ -31,7 +25,7 @@ def top_k(
         typer.Option("--from", metavar="NAME", help="The resource whose rows are the queries."),
     ] = None,
     k: Annotated[int, typer.Option("-k", metavar="N", help="How many for each query.")] = 10,
-    metric: Annotated[Metric, typer.Option(help="How a row is scored.")] = Metric.DOT,
+    metric: Annotated[str, typer.Option(metavar="dot|cosine", help="How a row is scored.")] = "dot",
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="KEY", help="A key to leave out. It can repeat.")
     ] = None,
@@ -56,7 +50,7 @@ def top_k(
             rows = _open_rows(client, source)
             shown = parse_keys(queries, rows.info(), "QUERY")
             vectors = rows.find(shown) if isinstance(rows, tt.Table) else rows.lookup(shown)
-        keys, scores = resource.top_k(vectors, k, metric.value, excluded)
+        keys, scores = resource.top_k(vectors, k, cast("Any", metric), excluded)
     answers = list(zip(shown, keys, scores, strict=True))
     if json:
         print_json(

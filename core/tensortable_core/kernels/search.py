@@ -102,7 +102,7 @@ class Search:
 
     def group_cost(self, rows: int) -> int:
         """Roughly the bytes that one group's sweeps work through."""
-        return rows * self.spec.row_bytes * max(self.group_size // _FREE_QUERIES, 1)
+        return rows * max(self.spec.row_bytes, 64) * max(self.group_size // _FREE_QUERIES, 1)
 
 
 def check_searchable(spec: Spec) -> None:

@@ -47,19 +47,21 @@ class SearchCalls:
             contents = resource.rows()
             cost = search.group_cost(contents.end)
             count = min(1 + cost // _SWEEP_COST, self._thread_count)
-            pairs = len(search.queries) * min(search.k, contents.end) + len(search.excluded)
+            # If all the rows tie, each is ranked for each query.
+            pairs = len(search.queries) * (contents.end + 1) + len(search.excluded)
             cost = cost * len(search.groups()) + pairs * _PAIR_COST
+            if not resource.budget.is_roomy(working_bytes(search, contents, count)):
+                count = 1
             nbytes = working_bytes(search, contents, count)
             # The share keeps these contents counted, even if an assign replaces them meanwhile.
             with resource.memory.share(), resource.budget.transit(nbytes, is_essential=True):
                 results = Results(search)
                 for first in search.groups():
-                    sweeps = await self._run(
-                        cost, partial(sweeps_of, search, contents, first, count)
-                    )
+                    begin = partial(sweeps_of, search, contents, first, count)
+                    sweeps = await self._run(cost, begin)
                     await self._finish_all(resource, sweeps, cost)
                     await self._run(cost, partial(results.add, sweeps))
-                return ranking_to_packet(await self._run(pairs * _PAIR_COST, results.ranking))
+                return ranking_to_packet(await self._run(cost, results.ranking))
 
     async def _run(self, cost: int, job: Callable[[], T]) -> T:
         if cost <= work.INLINE_COST:
@@ -86,12 +88,23 @@ class SearchCalls:
 
     async def _step_in_thread(self, resource: Resource, sweep: Sweep, cost: int) -> None:
         """Its turn comes before the lock, or writes would wait for every search in the queue."""
+        failures: list[Exception] = []
+
+        def step() -> None:
+            # The timeout lets a step that has begun finish, but would take the place of its error.
+            try:
+                sweep.step()
+            except Exception as error:
+                failures.append(error)
+
         try:
             async with self._threads, asyncio.timeout(_MAX_LOCK_WAIT_SECONDS):
-                await resource.scan(cost, sweep.step)
+                await resource.scan(cost, step)
         except TimeoutError:
             # A long write has the resource, so searches of others get the turn until it is over.
             await resource.scan(0, lambda: None)
+        if failures:
+            raise failures.pop()
 
 
 def _usable_cores() -> int:
