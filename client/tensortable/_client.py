@@ -31,7 +31,7 @@ from tensortable._parallel_load import Opening, ParallelLoad
 from tensortable._session import Session, Settings
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.tls import Tls
-from tensortable._values import ResourceInfo, TransportInfo
+from tensortable._values import QuantizationName, ResourceInfo, TransportInfo
 from tensortable_core import settings as training
 from tensortable_core.initializers import Initializer
 from tensortable_core.names import DEFAULT_CONTAINER, checked_container
@@ -347,6 +347,7 @@ class Client:
         container: str | None = None,
         mutable: bool = False,
         initializer: Initializer | Keep | None = Keep.KEEP,
+        quantize: QuantizationName | None = None,
         shards: int | None = None,
         replicas: int | None = None,
         timeout: float | None = None,
@@ -363,6 +364,7 @@ class Client:
             container=self._container if container is None else container,
             mutable=mutable,
             initializer=initializer,
+            quantize=quantize,
             shards=shards,
             replicas=replicas,
             to_be_published=not mutable,

@@ -18,6 +18,8 @@ from tensortable_core.wire.specs import spec_from_message
 
 CombinerName: TypeAlias = Literal["sum", "mean", "sqrtn", "max"]
 KindName: TypeAlias = Literal["table", "embedding", "map"]
+MetricName: TypeAlias = Literal["dot", "cosine"]
+QuantizationName: TypeAlias = Literal["int8", "int4", "float16"]
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,8 @@ class ResourceInfo:
     # The names of the key's columns, if it has any, and of the field that orders writes.
     key_columns: tuple[str, ...] = ()
     event_time: str | None = None
+    # How a quantised copy stores the rows that it gives as float32.
+    quantize: QuantizationName | None = None
     shards: int = 1
     replicas: int = 1
     # The shards that the counts leave out, as no node that has them answered.
@@ -160,6 +164,7 @@ def info_from(description: Description) -> ResourceInfo:
         copied_at=spec.origin.time / 1e9 if spec.origin else None,
         key_columns=spec.key_names,
         event_time=spec.event_time or None,
+        quantize=cast(QuantizationName, str(spec.quantization)) if spec.quantization else None,
         shards=description.shards or 1,
         replicas=description.replicas or 1,
         unreached_shards=tuple(description.unreached_shards),

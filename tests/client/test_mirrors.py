@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 import tensortable as tt
 from tensortable._mirrors import files
 from tensortable_server import Server
-from tensortable_server.calls import download_calls
+from tensortable_server.calls import instant_calls
 from tests.support.processes import PATIENCE, start_function, wait_until
 
 MATRIX = np.arange(400_000, dtype=np.float32).reshape(-1, 4)
@@ -31,13 +31,13 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def scans(monkeypatch):
     """One entry for each download that the server begins."""
-    begun, scanning = [], download_calls.scanning
+    begun, scanning = [], instant_calls.scanning
 
     def counted(*given, **named):
         begun.append(1)
         return scanning(*given, **named)
 
-    monkeypatch.setattr(download_calls, "scanning", counted)
+    monkeypatch.setattr(instant_calls, "scanning", counted)
     return begun
 
 

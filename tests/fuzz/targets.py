@@ -190,7 +190,7 @@ class _Stored:
             files = ResourceFiles(self.volume, scratch / str(number), "uid", spec)
             shutil.rmtree(files.path, ignore_errors=True)
             files.path.mkdir()
-            files.store(_contents(spec, change), None, [_RECEIPT])
+            files.store(_contents(spec, change), None, [_RECEIPT], 1)
             self.folders.append(files)
 
     def run(self, data):
@@ -219,7 +219,7 @@ class Journals(_Stored):
             journal, bodies = self._journal(self.folders[number]), []
             journal.append_bodies = lambda new, bodies=bodies: bodies.extend(map(b"".join, new))
             second = change if spec.kind is Kind.EMBEDDING else Change(change.keys, [])
-            journal.append([(change, _RECEIPT), (second, None), (change, None)])
+            journal.append([(change, _RECEIPT), (second, None), (change, None)], 1)
             yield bytes([number]) + self._SEPARATOR.join([*bodies, b"torn"])
 
     def _journal(self, files):

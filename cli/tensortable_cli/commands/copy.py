@@ -1,7 +1,7 @@
 """`tensortable copy`."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -33,6 +33,10 @@ def copy(
     drop_initializer: Annotated[
         bool, typer.Option("--drop-initializer", help="Give unknown keys no initial rows.")
     ] = False,
+    quantize: Annotated[
+        Literal["int8", "int4", "float16"] | None,
+        typer.Option(help="Store the rows in fewer bits. Reads give float32."),
+    ] = None,
     shards: Annotated[
         int | None, typer.Option(min=1, help="In a cluster.", show_default="as the source")
     ] = None,
@@ -56,12 +60,22 @@ def copy(
     with remote.connect() as client:
         home = client if to is None else client.container(to)
         handles = [open_any(client, source) for source in sources.values()]
+        if to in (None, handles[0].container) and sources.keys() & sources.values():
+            problem = "a copy cannot take the name of its own source, or of another's"
+            raise typer.BadParameter(problem, param_hint="NAME=SOURCE")
         # The publish checks this again. Checking now saves copies that would be refused.
         for name in () if replace else sources:
             if occupant(home, name):
                 message = f"the name {quoted(name)} is taken; give --replace to switch it"
                 raise tt.AlreadyExistsError(message, Reason.NAME_TAKEN)
-        copies = home.copy(*handles, mutable=mutable, shards=shards, replicas=replicas, **options)
+        copies = home.copy(
+            *handles,
+            mutable=mutable,
+            quantize=quantize,
+            shards=shards,
+            replicas=replicas,
+            **options,
+        )
         infos = [each.info() for each in copies]
         expect = None if replace else dict.fromkeys(sources)
         home.publish(dict(zip(sources, copies, strict=True)), expect=expect, replace=replace)

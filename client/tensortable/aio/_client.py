@@ -13,6 +13,7 @@ from tensortable._batch import Steps
 from tensortable._operations.reads import ReadStep
 from tensortable._operations.target import Target
 from tensortable._transport.deadlines import Cancellation
+from tensortable._values import QuantizationName
 from tensortable.aio import _reads
 from tensortable.aio._bridge import P, Wrapper, awaitable, in_thread, unwrapped
 from tensortable.aio._handles import Embedding, Handle, Table, TensorMap
@@ -87,6 +88,7 @@ class Client(Wrapper[_client.Client]):
         container: str | None = None,
         mutable: bool = False,
         initializer: Initializer | Keep | None = Keep.KEEP,
+        quantize: QuantizationName | None = None,
         shards: int | None = None,
         replicas: int | None = None,
         timeout: float | None = None,
@@ -96,6 +98,7 @@ class Client(Wrapper[_client.Client]):
             container=container,
             mutable=mutable,
             initializer=initializer,
+            quantize=quantize,
             shards=shards,
             replicas=replicas,
         )

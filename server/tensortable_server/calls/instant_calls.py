@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
 
-from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.scans import Scan
 from tensortable_core.limits import MAX_BATCH_STEPS, MAX_WRITER_BYTES
 from tensortable_core.proto.instants_pb2 import InstantRequest, InstantResponse, TakenSteps
@@ -18,9 +17,11 @@ from tensortable_core.sharding import uid_tag
 from tensortable_core.spec import ROW_KINDS, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.fields import malformed
 from tensortable_server.calls.routes import Call, Route, unary
 from tensortable_server.calls.step_gate import StepGate, instant_ended
 from tensortable_server.catalog.catalog import Catalog
+from tensortable_server.catalog.refusals import check_count
 from tensortable_server.resources.resource import Resource
 from tensortable_server.resources.scanning import scanning
 
@@ -84,12 +85,9 @@ class InstantCalls:
         return Packet(InstantResponse())
 
     def _resources(self, head: InstantRequest, holds: ExitStack) -> list[Resource]:
-        if not (0 < len(head.id) <= MAX_WRITER_BYTES and len(head.resources) <= MAX_BATCH_STEPS):
-            raise InvalidArgumentError(
-                f"an instant has an id of 1 to {MAX_WRITER_BYTES} bytes, and at most "
-                f"{MAX_BATCH_STEPS:,} resources or shards on a server",
-                Reason.OVER_LIMIT,
-            )
+        if not 0 < len(head.id) <= MAX_WRITER_BYTES:
+            raise malformed(f"an instant's id must have 1 to {MAX_WRITER_BYTES} bytes")
+        check_count(len(head.resources), MAX_BATCH_STEPS, "resources or shards in a call")
         resources = []
         for ref in head.resources:
             with self._catalog.using(ref, *ROW_KINDS) as resource:

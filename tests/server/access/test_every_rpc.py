@@ -153,7 +153,7 @@ def test_the_tunnel_itself_needs_a_token(world):
 def test_each_level_allows_just_what_it_says(world, name, tunnelled):
     request, sites = request_for(name)
     assert bool(sites) == (name not in {*FOR_ANY_TOKEN, *FOR_OPERATORS})
-    writes = is_write(request) and name != "AddPins"
+    writes = (is_write(request) and name != "AddPins") or name == "PauseSteps"
     expected = {
         "stranger": name in FOR_ANY_TOKEN,
         "reader": not writes and name not in ADMIN,
