@@ -1,7 +1,7 @@
 """`tensortable copy`."""
 
 from dataclasses import asdict
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -9,6 +9,7 @@ import tensortable as tt
 from tensortable_cli.commands.names import sources_by_name
 from tensortable_cli.connection import AsJson, RemoteContainer, occupant, open_any
 from tensortable_cli.descriptions import summary_of
+from tensortable_cli.options import choice
 from tensortable_cli.output import print_json, print_line, shown
 from tensortable_core.errors import Reason, quoted
 
@@ -33,10 +34,11 @@ def copy(
     drop_initializer: Annotated[
         bool, typer.Option("--drop-initializer", help="Give unknown keys no initial rows.")
     ] = False,
-    quantize: Annotated[
-        Literal["int8", "int4", "float16"] | None,
-        typer.Option(help="Store the rows in fewer bits. Reads give float32."),
-    ] = None,
+    quantize: Any = choice(
+        "--quantize",
+        ("int8", "int4", "float16"),
+        "Store the rows in fewer bits. Reads give float32.",
+    ),
     shards: Annotated[
         int | None, typer.Option(min=1, help="In a cluster.", show_default="as the source")
     ] = None,

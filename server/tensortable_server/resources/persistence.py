@@ -11,6 +11,10 @@ from tensortable_server.storage.resource_files import ResourceFiles
 # A small resource may have this much journal, or every few writes would cost a snapshot.
 SLACK_BYTES = 2 * MIB
 SLACK_RECORDS = 4096
+# A small table in training rewrites all its rows every few steps. So while a resource's files are
+# under this size, it takes one snapshot in each interval.
+BURST_BYTES = 32 * MIB
+BURST_SECONDS = 1.0
 # Replaying a record takes about as long as loading this much of a snapshot.
 _RECORD_WEIGHT = 64 * KIB
 
@@ -24,6 +28,8 @@ class Persistence:
         self.snapshot_pace = snapshot_pace
         self.snapshot: asyncio.Task[None] | None = None
         self.no_snapshot_before = 0.0
+        # Runs for BURST_SECONDS after each snapshot.
+        self.burst_timer: asyncio.TimerHandle | None = None
         self.failed_snapshots = 0
         # The size of the files that the snapshot under way has replaced, but not yet deleted.
         self.superseded_bytes = 0
@@ -31,21 +37,27 @@ class Persistence:
     def snapshot_to_wait_for(self, live_bytes: int) -> asyncio.Task[None] | None:
         """The snapshot under way, if the journals have grown so far that writes must wait for it.
 
-        This caps the disk at three times the data: the old snapshot, the journals, and the new one.
+        This caps a large resource's disk at three times the data: the old snapshot, the journals,
+        and the new one.
         """
         if self.snapshot is None:
             return None
         stored = (self.superseded_bytes or self.files.snapshot_bytes) + self.files.journal_bytes
-        return self.snapshot if stored > live_bytes * 15 // 8 + 2 * SLACK_BYTES else None
+        most = max(live_bytes * 15 // 8 + 2 * SLACK_BYTES, BURST_BYTES * 3 // 2)
+        return self.snapshot if stored > most else None
 
     def is_snapshot_due(self, live_bytes: int) -> bool:
         if self.snapshot or time.monotonic() < self.no_snapshot_before:
             return False
+        if self.files.journal_records > live_bytes // _RECORD_WEIGHT + SLACK_RECORDS:
+            return True
         journal_bytes = self.files.journal_bytes
+        stored = self.files.snapshot_bytes + journal_bytes
+        if self.burst_timer and stored < BURST_BYTES:
+            return False
         return (
             journal_bytes > live_bytes // 2 + SLACK_BYTES
-            or self.files.snapshot_bytes + journal_bytes > live_bytes * 3 // 2 + SLACK_BYTES
-            or self.files.journal_records > live_bytes // _RECORD_WEIGHT + SLACK_RECORDS
+            or stored > live_bytes * 3 // 2 + SLACK_BYTES
         )
 
     async def stop(self) -> None:

@@ -15,7 +15,7 @@ from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.scans import Scan
 from tensortable_core.kernels.tensor_map import MapContents
 from tensortable_server import work
-from tensortable_server.resources.persistence import Persistence
+from tensortable_server.resources.persistence import BURST_SECONDS, Persistence
 from tensortable_server.resources.resource import Resource
 from tensortable_server.resources.scanning import pieces_of
 from tensortable_server.storage.manifest import Snapshot
@@ -47,8 +47,17 @@ def _after_snapshot(resource: Resource, persistence: Persistence, task: asyncio.
             trace = None if isinstance(error, TensorTableError) else error
             _log.error("no snapshot of %s: %s", resource.uid, error, exc_info=trace)
         else:
+            if persistence.burst_timer:
+                persistence.burst_timer.cancel()
+            later = asyncio.get_running_loop().call_later
+            persistence.burst_timer = later(BURST_SECONDS, _after_burst, resource, persistence)
             snapshot_if_due(resource)
     resource.end_call()
+
+
+def _after_burst(resource: Resource, persistence: Persistence) -> None:
+    persistence.burst_timer = None
+    snapshot_if_due(resource)
 
 
 async def _take_snapshot(resource: Resource, persistence: Persistence) -> None:
