@@ -33,7 +33,7 @@ from tensortable_core.errors import (
     UnavailableError,
 )
 from tensortable_core.initializers import Normal, Uniform, Zeros
-from tensortable_core.optimizers import Adagrad, Adam, Ftrl, Sgd
+from tensortable_core.optimizers import Adagrad, Adam, Ftrl, RowwiseAdagrad, Sgd
 
 __version__ = "0.1.0"
 
@@ -60,6 +60,7 @@ __all__ = [
     "PermissionDeniedError",
     "ResourceExhaustedError",
     "ResourceInfo",
+    "RowwiseAdagrad",
     "Sgd",
     "Table",
     "TableMirror",

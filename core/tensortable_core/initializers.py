@@ -9,7 +9,7 @@ from tensortable_core.parameters import ANY, NOT_NEGATIVE, Parameters, Range
 
 
 @dataclass(frozen=True)
-class Zeros:
+class Zeros(Parameters):
     """Rows of zeros, or of empty strings."""
 
 

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import field, fields
 from numbers import Integral, Real
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+
+T = TypeVar("T")
 
 
 class Range(NamedTuple):
@@ -39,8 +42,37 @@ def checked_number(given: object, what: str, allowed: Range) -> float:
     return number + 0.0
 
 
+def added_later(default: T) -> T:
+    """A keyword-only parameter that is left out of stated() while it has its default.
+
+    Specifications' ids and checkpoints' notes are made from stated(), and stored ones must stay
+    valid when a class gains a parameter.
+    """
+    return field(default=default, kw_only=True, metadata={"added_later": True})
+
+
 class Parameters:
     """A base for frozen dataclasses, whose checks turn each number into a plain float or int."""
+
+    def _fields(self) -> list[Any]:
+        this: Any = self
+        return [
+            each
+            for each in fields(this)
+            if not (each.metadata and getattr(self, each.name) == each.default)
+        ]
+
+    def stated(self) -> dict[str, Any]:
+        """The parameters by name, without the later ones that have their defaults."""
+        return {each.name: getattr(self, each.name) for each in self._fields()}
+
+    @property
+    def uses_later_parameters(self) -> bool:
+        return any(each.metadata for each in self._fields())
+
+    def __repr__(self) -> str:
+        given = ", ".join(f"{name}={value!r}" for name, value in self.stated().items())
+        return f"{type(self).__name__}({given})"
 
     def _check(self, **ranges: Range) -> None:
         for name, allowed in ranges.items():

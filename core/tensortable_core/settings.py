@@ -6,7 +6,7 @@ from tensortable_core.arrays import Shape
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import WRITTEN, Field
-from tensortable_core.optimizers import Optimizer, initial_state
+from tensortable_core.optimizers import Optimizer, RowwiseAdagrad, initial_state
 from tensortable_core.parameters import POSITIVE, Parameters, bad_argument
 
 
@@ -20,7 +20,8 @@ class Settings(Parameters):
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, Optimizer | None):
-            raise bad_argument("optimizer", "an Sgd, Adagrad, Adam or Ftrl", self.optimizer)
+            expected = "an Sgd, Adagrad, RowwiseAdagrad, Adam or Ftrl"
+            raise bad_argument("optimizer", expected, self.optimizer)
         if self.ttl is not None:
             self._check(ttl=POSITIVE)
         if self.max_rows is not None:
@@ -33,6 +34,7 @@ class Settings(Parameters):
 
     def state_fields(self, dtype: DType, shape: Shape) -> tuple[Field, ...]:
         """The columns of state beside rows of this shape, whose arithmetic is in `dtype`."""
+        shape = () if isinstance(self.optimizer, RowwiseAdagrad) else shape
         slots = [Field(name, dtype, shape) for name in initial_state(self.optimizer)]
         return (*slots, WRITTEN) if self.is_timed else tuple(slots)
 
@@ -42,8 +44,7 @@ class Settings(Parameters):
 
     def phrases(self) -> list[str]:
         """Formats each setting that is set, such as "ttl=60.0"."""
-        values = {name: getattr(self, name) for name in SETTING_NAMES}
-        return [f"{name}={value}" for name, value in values.items() if value is not None]
+        return [f"{name}={value!r}" for name, value in self.stated().items() if value is not None]
 
 
 SETTING_NAMES = tuple(field.name for field in fields(Settings))
@@ -58,6 +59,8 @@ class Progress:
     steps: int = 0
     # Every row last written at or before this time, in nanoseconds, is gone for good.
     horizon: int = 0
+    # The adds that were rounded stochastically. Each needs other random bits than the last.
+    rounded_adds: int = 0
 
 
 NO_PROGRESS = Progress()

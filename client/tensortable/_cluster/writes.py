@@ -15,7 +15,7 @@ from tensortable._errors import about
 from tensortable._transport.calls import Call, unary
 from tensortable._transport.deadlines import Deadline
 from tensortable_core.errors import Reason, TensorTableError, error_from_status
-from tensortable_core.kernels.deltas import Deltas, check_finite
+from tensortable_core.kernels.deltas import Deltas, check_finite, is_rounded_add
 from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.spec import Kind
 from tensortable_core.strings import Strings
@@ -82,8 +82,11 @@ def parts_of(
         rows = request.optional(what)
         if rows is not None and not isinstance(rows, Strings):
             check_finite(Deltas(keys, rows), what)
-    # A step is one of the whole resource, so that every shard counts the same number.
-    shares = split_keys(shard_map, keys, for_all=method is methods.APPLY_GRADIENTS)
+    # A step or a rounded add is one of the whole resource, so that every shard has the same count.
+    is_counted = method is methods.APPLY_GRADIENTS or (
+        method is methods.ADD and is_rounded_add(shard_map.spec, request.required("deltas"))
+    )
+    shares = split_keys(shard_map, keys, for_all=is_counted)
     return [(share.shard, share.part_of(request, key_field)) for share in shares]
 
 

@@ -6,7 +6,7 @@ Users keep these files, so the names in the note, and those of the parameters, n
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, get_args
 
@@ -19,7 +19,7 @@ from tensortable_core.dtypes import parse_dtype
 from tensortable_core.errors import FailedPreconditionError, Reason, quoted
 from tensortable_core.fields import Field, unused_name
 from tensortable_core.initializers import Initializer
-from tensortable_core.optimizers import Optimizer
+from tensortable_core.optimizers import Optimizer, RowwiseAdagrad
 from tensortable_core.packing import pack, unpack_keys
 from tensortable_core.settings import Progress, Settings
 from tensortable_core.spec import Kind, Spec
@@ -27,9 +27,11 @@ from tensortable_core.strings import Strings
 
 METADATA_KEY = "tensortable"
 # A file has the lowest version that can describe it, so that older releases read what they can.
-VERSION = 2
+VERSION = 3
 # The parts of a specification that the note has as text, if they are set.
 _EXTRAS = ("key_type", "key_name", "value_name", "event_time")
+# The counts of a checkpoint's progress that the note has only if they are not 0.
+_LATER_COUNTS = ("rounded_adds",)
 
 
 @dataclass(frozen=True)
@@ -77,15 +79,20 @@ class Layout:
         state = [named(field, f"state.{field.name}") for field in self.state_fields]
         return (*keys, *values, *state)
 
+    @property
+    def _version(self) -> int:
+        spec = self.spec
+        if self.progress and any(map(_needs_version_3, (spec.settings, self.progress.settings))):
+            return 3
+        is_named = spec.key_type or spec.key_name not in ("", "key")
+        return 2 if spec.is_packed or spec.event_time or is_named else 1
+
     def to_metadata(self) -> dict[str, str]:
         """A checkpoint's has a blank checksum, for the writer to fill in."""
         spec = self.spec
         extras = {name: str(getattr(spec, name)) for name in _EXTRAS if getattr(spec, name)}
-        is_newer = (
-            spec.is_packed or spec.key_type or spec.event_time or spec.key_name not in ("", "key")
-        )
         note = {
-            "version": VERSION if is_newer else 1,
+            "version": self._version,
             "kind": str(self.spec.kind),
             "key_dtype": str(self.spec.key_dtype),
             "fields": list(map(_describe_field, self.spec.fields)),
@@ -102,6 +109,7 @@ class Layout:
             "steps": self.progress.steps,
             "horizon": self.progress.horizon,
             "shards": self.shards,
+            **{name: count for name in _LATER_COUNTS if (count := getattr(self.progress, name))},
         }
         return {METADATA_KEY: json.dumps(note), checksums.METADATA_KEY: checksums.BLANK.decode()}
 
@@ -154,11 +162,19 @@ def _restored(spec: Spec, note: dict[str, Any]) -> Layout:
     spec.check_settings(settings := _settings(note["settings"]))
     steps, horizon = (checked_integer(note[name], name, least=0) for name in ("steps", "horizon"))
     shards = checked_integer(note.get("shards", 1), "shards", least=1)
-    return Layout(spec, Progress(settings, steps, horizon), shards)
+    later: Any = {name: checked_integer(note.get(name, 0), name, least=0) for name in _LATER_COUNTS}
+    return Layout(spec, Progress(settings, steps, horizon, **later), shards)
+
+
+def _needs_version_3(settings: Settings) -> bool:
+    optimizer = settings.optimizer
+    if isinstance(optimizer, RowwiseAdagrad) or settings.uses_later_parameters:
+        return True
+    return bool(optimizer and optimizer.uses_later_parameters)
 
 
 def _describe_settings(settings: Settings) -> dict[str, Any]:
-    return asdict(settings) | {"optimizer": _describe_rule(settings.optimizer)}
+    return settings.stated() | {"optimizer": _describe_rule(settings.optimizer)}
 
 
 def _settings(described: dict[str, Any]) -> Settings:
@@ -166,7 +182,7 @@ def _settings(described: dict[str, Any]) -> Settings:
 
 
 def _describe_rule(rule: Initializer | Optimizer | None) -> dict[str, Any] | None:
-    return None if rule is None else {"type": type(rule).__name__, **asdict(rule)}
+    return None if rule is None else {"type": type(rule).__name__, **rule.stated()}
 
 
 def _rule(described: dict[str, Any] | None, family: Any) -> Any:

@@ -34,6 +34,11 @@ def delta_field(spec: Spec, what: str) -> Field:
     return spec.fields[0]
 
 
+def is_rounded_add(spec: Spec, deltas: Array) -> bool:
+    """Whether the deltas are finer than the rows, so that their sums are rounded stochastically."""
+    return dtype_of(deltas) is spec.working_dtype is not spec.fields[0].dtype
+
+
 def checked_deltas(
     spec: Spec, size: int, keys: Array, given: Array, what: str, lr: float | None = None
 ) -> Deltas:

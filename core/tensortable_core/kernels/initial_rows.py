@@ -46,6 +46,14 @@ def initial_rows(spec: Spec, keys: Array) -> Numbers:
     return rows.reshape(len(keys), *field.shape)
 
 
+def random_words(seeds: tuple[int, ...], count: int) -> Tags:
+    """Random 64-bit words that depend only on the seeds, each of which fits in 64 bits."""
+    state = np.zeros(1, np.uint64)
+    for seed in seeds:
+        state = _scrambled(state + np.uint64(seed) + _GOLDEN)
+    return _scrambled(np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN + state)
+
+
 def _scrambled(bits: Tags) -> Tags:
     """SplitMix64's output function, in place."""
     bits ^= bits >> np.uint64(30)

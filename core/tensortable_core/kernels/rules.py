@@ -9,7 +9,7 @@ import numpy as np
 
 from tensortable_core.arrays import Indices, Mask, Numbers
 from tensortable_core.limits import KIB
-from tensortable_core.optimizers import Adagrad, Adam, Ftrl, Optimizer, Sgd
+from tensortable_core.optimizers import Adagrad, Adam, Ftrl, Optimizer, RowwiseAdagrad, Sgd
 
 # A rule makes many passes, so it goes in blocks that stay in the cache with their temporaries.
 _BLOCK_BYTES = 256 * KIB
@@ -48,11 +48,15 @@ def step(
         span = slice(start, start + count)
         # A rule overwrites its gradients. The copy is also aligned, which a message need not be.
         rows, gradients, slots = w[span], g[span].copy(), [array[span] for array in state]
+        if not isinstance(optimizer, Ftrl) and optimizer.weight_decay:
+            rows *= 1 - lr * optimizer.weight_decay
         match optimizer:
             case Sgd():
                 _sgd(optimizer, lr, rows, gradients, *slots)
             case Adagrad():
                 _adagrad(optimizer, lr, rows, gradients, *slots)
+            case RowwiseAdagrad():
+                _rowwise_adagrad(optimizer, lr, rows, gradients, *slots)
             case Adam():
                 correction = math.sqrt(1 - optimizer.beta2**number) / (1 - optimizer.beta1**number)
                 _adam(optimizer, lr * correction, rows, gradients, *slots)
@@ -75,6 +79,17 @@ def _adagrad(adagrad: Adagrad, lr: float, w: Numbers, g: Numbers, a: Numbers) ->
     np.sqrt(a, out=scratch)
     scratch += adagrad.epsilon
     g /= scratch
+    g *= lr
+    w -= g
+
+
+def _rowwise_adagrad(
+    adagrad: RowwiseAdagrad, lr: float, w: Numbers, g: Numbers, a: Numbers
+) -> None:
+    # This is a view, as the gradients are a contiguous copy.
+    flat = g.reshape(len(g), -1)
+    a += np.square(flat).sum(axis=1) / max(flat.shape[1], 1)
+    flat /= (np.sqrt(a) + adagrad.epsilon)[:, None]
     g *= lr
     w -= g
 

@@ -20,10 +20,11 @@ from tensortable_core.errors import FailedPreconditionError, InvalidArgumentErro
 from tensortable_core.kernels import rules
 from tensortable_core.kernels.changes import Change, Edit
 from tensortable_core.kernels.contents import Contents
-from tensortable_core.kernels.deltas import Deltas, check_finite, first_row
+from tensortable_core.kernels.deltas import Deltas, check_finite, first_row, is_rounded_add
 from tensortable_core.kernels.initial_rows import initial_rows
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.recency import NO_ROWS
+from tensortable_core.kernels.rounding import rounded_stochastically
 from tensortable_core.kernels.rows import KEY_COST, Places, RowContents
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import Identity, MapContents, identity_of, no_such_key
@@ -173,9 +174,15 @@ class _Arithmetic(RowWrite):
     ) -> Numbers:
         """Gives the new rows in their stored dtype. It changes `rows` and `state` in place."""
 
-    def _rounded(self, spec: Spec, keys: Array, rows: Numbers, state: list[Numbers]) -> Numbers:
+    def _rounded(
+        self, pending: _PendingRows, keys: Array, rows: Numbers, state: list[Numbers]
+    ) -> Numbers:
         """The rows in their own dtype, once they and their state are known to be finite."""
-        rows = rows.astype(spec.fields[0].dtype.numpy, copy=False)
+        dtype, progress = pending.contents.spec.fields[0].dtype, pending.progress
+        if rows.dtype != dtype.numpy:
+            seed = optimizer.seed if (optimizer := progress.settings.optimizer) else 0
+            seeds = seed, progress.steps, progress.rounded_adds
+            rows = rounded_stochastically(rows, dtype, seeds)
         for array in (rows, *state):
             if not (is_finite := np.isfinite(array)).all():
                 # Input that is not finite makes such a result, so it need only be checked here.
@@ -205,7 +212,12 @@ class Add(_Arithmetic):
         spec = pending.contents.spec
         if spec.is_plain_floats:
             rows += rules.summed(deltas.rows, at.last, rows.dtype)
-            return self._rounded(spec, at.keys, rows, [])
+            if is_rounded_add(spec, deltas.rows):
+                count = pending.progress.rounded_adds + 1
+                pending.progress = replace(pending.progress, rounded_adds=count)
+            else:
+                rows = rows.astype(spec.fields[0].dtype.numpy, copy=False)
+            return self._rounded(pending, at.keys, rows, [])
         if (overflows := rules.add_integers(rows, deltas.rows, at.last)).any():
             raise self._refusal(at.keys, overflows, "row", f"not fit in {rows.dtype}")
         return rows
@@ -228,7 +240,7 @@ class Steps(_Arithmetic):
         lr = optimizer.lr if deltas.lr is None else replace(optimizer, lr=deltas.lr).lr
         gradients = rules.summed(deltas.rows, at.last, rows.dtype)
         rules.step(optimizer, lr, pending.progress.steps, rows, state, gradients)
-        return self._rounded(pending.contents.spec, at.keys, rows, state)
+        return self._rounded(pending, at.keys, rows, state)
 
 
 def plan_writes(contents: Contents, writes: Sequence[Write]) -> Plan:

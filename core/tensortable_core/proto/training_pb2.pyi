@@ -34,58 +34,87 @@ class Initializer(_message.Message):
     def __init__(self, zeros: _Optional[_Union[Initializer.Zeros, _Mapping]] = ..., normal: _Optional[_Union[Initializer.Normal, _Mapping]] = ..., uniform: _Optional[_Union[Initializer.Uniform, _Mapping]] = ...) -> None: ...
 
 class Optimizer(_message.Message):
-    __slots__ = ("sgd", "adagrad", "adam", "ftrl")
+    __slots__ = ("sgd", "adagrad", "adam", "ftrl", "rowwise_adagrad")
     class Sgd(_message.Message):
-        __slots__ = ("lr", "momentum", "nesterov")
+        __slots__ = ("lr", "momentum", "nesterov", "weight_decay", "seed")
         LR_FIELD_NUMBER: _ClassVar[int]
         MOMENTUM_FIELD_NUMBER: _ClassVar[int]
         NESTEROV_FIELD_NUMBER: _ClassVar[int]
+        WEIGHT_DECAY_FIELD_NUMBER: _ClassVar[int]
+        SEED_FIELD_NUMBER: _ClassVar[int]
         lr: float
         momentum: float
         nesterov: bool
-        def __init__(self, lr: _Optional[float] = ..., momentum: _Optional[float] = ..., nesterov: bool = ...) -> None: ...
+        weight_decay: float
+        seed: int
+        def __init__(self, lr: _Optional[float] = ..., momentum: _Optional[float] = ..., nesterov: bool = ..., weight_decay: _Optional[float] = ..., seed: _Optional[int] = ...) -> None: ...
     class Adagrad(_message.Message):
-        __slots__ = ("lr", "initial_accumulator", "epsilon")
+        __slots__ = ("lr", "initial_accumulator", "epsilon", "weight_decay", "seed")
         LR_FIELD_NUMBER: _ClassVar[int]
         INITIAL_ACCUMULATOR_FIELD_NUMBER: _ClassVar[int]
         EPSILON_FIELD_NUMBER: _ClassVar[int]
+        WEIGHT_DECAY_FIELD_NUMBER: _ClassVar[int]
+        SEED_FIELD_NUMBER: _ClassVar[int]
         lr: float
         initial_accumulator: float
         epsilon: float
-        def __init__(self, lr: _Optional[float] = ..., initial_accumulator: _Optional[float] = ..., epsilon: _Optional[float] = ...) -> None: ...
+        weight_decay: float
+        seed: int
+        def __init__(self, lr: _Optional[float] = ..., initial_accumulator: _Optional[float] = ..., epsilon: _Optional[float] = ..., weight_decay: _Optional[float] = ..., seed: _Optional[int] = ...) -> None: ...
+    class RowwiseAdagrad(_message.Message):
+        __slots__ = ("lr", "initial_accumulator", "epsilon", "weight_decay", "seed")
+        LR_FIELD_NUMBER: _ClassVar[int]
+        INITIAL_ACCUMULATOR_FIELD_NUMBER: _ClassVar[int]
+        EPSILON_FIELD_NUMBER: _ClassVar[int]
+        WEIGHT_DECAY_FIELD_NUMBER: _ClassVar[int]
+        SEED_FIELD_NUMBER: _ClassVar[int]
+        lr: float
+        initial_accumulator: float
+        epsilon: float
+        weight_decay: float
+        seed: int
+        def __init__(self, lr: _Optional[float] = ..., initial_accumulator: _Optional[float] = ..., epsilon: _Optional[float] = ..., weight_decay: _Optional[float] = ..., seed: _Optional[int] = ...) -> None: ...
     class Adam(_message.Message):
-        __slots__ = ("lr", "beta1", "beta2", "epsilon")
+        __slots__ = ("lr", "beta1", "beta2", "epsilon", "weight_decay", "seed")
         LR_FIELD_NUMBER: _ClassVar[int]
         BETA1_FIELD_NUMBER: _ClassVar[int]
         BETA2_FIELD_NUMBER: _ClassVar[int]
         EPSILON_FIELD_NUMBER: _ClassVar[int]
+        WEIGHT_DECAY_FIELD_NUMBER: _ClassVar[int]
+        SEED_FIELD_NUMBER: _ClassVar[int]
         lr: float
         beta1: float
         beta2: float
         epsilon: float
-        def __init__(self, lr: _Optional[float] = ..., beta1: _Optional[float] = ..., beta2: _Optional[float] = ..., epsilon: _Optional[float] = ...) -> None: ...
+        weight_decay: float
+        seed: int
+        def __init__(self, lr: _Optional[float] = ..., beta1: _Optional[float] = ..., beta2: _Optional[float] = ..., epsilon: _Optional[float] = ..., weight_decay: _Optional[float] = ..., seed: _Optional[int] = ...) -> None: ...
     class Ftrl(_message.Message):
-        __slots__ = ("lr", "initial_accumulator", "l1", "l2", "lr_power")
+        __slots__ = ("lr", "initial_accumulator", "l1", "l2", "lr_power", "seed")
         LR_FIELD_NUMBER: _ClassVar[int]
         INITIAL_ACCUMULATOR_FIELD_NUMBER: _ClassVar[int]
         L1_FIELD_NUMBER: _ClassVar[int]
         L2_FIELD_NUMBER: _ClassVar[int]
         LR_POWER_FIELD_NUMBER: _ClassVar[int]
+        SEED_FIELD_NUMBER: _ClassVar[int]
         lr: float
         initial_accumulator: float
         l1: float
         l2: float
         lr_power: float
-        def __init__(self, lr: _Optional[float] = ..., initial_accumulator: _Optional[float] = ..., l1: _Optional[float] = ..., l2: _Optional[float] = ..., lr_power: _Optional[float] = ...) -> None: ...
+        seed: int
+        def __init__(self, lr: _Optional[float] = ..., initial_accumulator: _Optional[float] = ..., l1: _Optional[float] = ..., l2: _Optional[float] = ..., lr_power: _Optional[float] = ..., seed: _Optional[int] = ...) -> None: ...
     SGD_FIELD_NUMBER: _ClassVar[int]
     ADAGRAD_FIELD_NUMBER: _ClassVar[int]
     ADAM_FIELD_NUMBER: _ClassVar[int]
     FTRL_FIELD_NUMBER: _ClassVar[int]
+    ROWWISE_ADAGRAD_FIELD_NUMBER: _ClassVar[int]
     sgd: Optimizer.Sgd
     adagrad: Optimizer.Adagrad
     adam: Optimizer.Adam
     ftrl: Optimizer.Ftrl
-    def __init__(self, sgd: _Optional[_Union[Optimizer.Sgd, _Mapping]] = ..., adagrad: _Optional[_Union[Optimizer.Adagrad, _Mapping]] = ..., adam: _Optional[_Union[Optimizer.Adam, _Mapping]] = ..., ftrl: _Optional[_Union[Optimizer.Ftrl, _Mapping]] = ...) -> None: ...
+    rowwise_adagrad: Optimizer.RowwiseAdagrad
+    def __init__(self, sgd: _Optional[_Union[Optimizer.Sgd, _Mapping]] = ..., adagrad: _Optional[_Union[Optimizer.Adagrad, _Mapping]] = ..., adam: _Optional[_Union[Optimizer.Adam, _Mapping]] = ..., ftrl: _Optional[_Union[Optimizer.Ftrl, _Mapping]] = ..., rowwise_adagrad: _Optional[_Union[Optimizer.RowwiseAdagrad, _Mapping]] = ...) -> None: ...
 
 class Settings(_message.Message):
     __slots__ = ("optimizer", "ttl", "max_rows")
@@ -98,11 +127,13 @@ class Settings(_message.Message):
     def __init__(self, optimizer: _Optional[_Union[Optimizer, _Mapping]] = ..., ttl: _Optional[float] = ..., max_rows: _Optional[int] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("settings", "steps", "horizon")
+    __slots__ = ("settings", "steps", "horizon", "rounded_adds")
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     HORIZON_FIELD_NUMBER: _ClassVar[int]
+    ROUNDED_ADDS_FIELD_NUMBER: _ClassVar[int]
     settings: Settings
     steps: int
     horizon: int
-    def __init__(self, settings: _Optional[_Union[Settings, _Mapping]] = ..., steps: _Optional[int] = ..., horizon: _Optional[int] = ...) -> None: ...
+    rounded_adds: int
+    def __init__(self, settings: _Optional[_Union[Settings, _Mapping]] = ..., steps: _Optional[int] = ..., horizon: _Optional[int] = ..., rounded_adds: _Optional[int] = ...) -> None: ...

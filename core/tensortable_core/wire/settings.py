@@ -1,5 +1,6 @@
 """Initializers, settings and progress, to and from their messages."""
 
+import re
 from dataclasses import fields
 from typing import Any, get_args
 
@@ -10,15 +11,20 @@ from tensortable_core.proto import training_pb2 as pb
 from tensortable_core.settings import NO_PROGRESS, NO_SETTINGS, Progress, Settings
 from tensortable_core.wire.codec import optional_field
 
-# Each class is the member of a oneof that has its name, and has the same fields.
-_CLASSES = {cls.__name__.lower(): cls for cls in get_args(Initializer | Optimizer)}
-# A step count or a horizon up to this can still grow without overflowing.
+# Each class is the member of a oneof that has its name in snake case, and has the same fields.
+_MEMBERS = {
+    cls: re.sub(r"\B(?=[A-Z])", "_", cls.__name__).lower()
+    for cls in get_args(Initializer | Optimizer)
+}
+_CLASSES = {member: cls for cls, member in _MEMBERS.items()}
+_COUNTS = ("steps", "horizon", "rounded_adds")
+# A count up to this can still grow without overflowing.
 _MAX_COUNT = 3 << 61
 
 
 def as_oneof(value: Initializer | Optimizer | None) -> Any:
     """The value as a dict, which protobuf takes in place of its message."""
-    return value and {type(value).__name__.lower(): vars(value)}
+    return value and {_MEMBERS[type(value)]: vars(value)}
 
 
 def from_oneof(message: pb.Initializer | pb.Optimizer) -> Any:
@@ -49,15 +55,23 @@ def settings_from_message(message: pb.Settings) -> Settings:
 
 def progress_to_message(progress: Progress) -> pb.Progress:
     settings = settings_to_message(progress.settings)
-    return pb.Progress(settings=settings, steps=progress.steps, horizon=progress.horizon)
+    return pb.Progress(
+        settings=settings,
+        steps=progress.steps,
+        horizon=progress.horizon,
+        rounded_adds=progress.rounded_adds,
+    )
 
 
 def progress_from_message(message: pb.Progress) -> Progress:
     if not message.ByteSize():
         return NO_PROGRESS
-    if message.steps > _MAX_COUNT or not 0 <= message.horizon <= _MAX_COUNT:
-        raise InvalidArgumentError(
-            f"the step count {message.steps} or the horizon {message.horizon} is out of range",
-            Reason.BAD_VALUE,
-        )
-    return Progress(settings_from_message(message.settings), message.steps, message.horizon)
+    for name in _COUNTS:
+        if not 0 <= (count := getattr(message, name)) <= _MAX_COUNT:
+            raise InvalidArgumentError(f"{name}={count} is out of range", Reason.BAD_VALUE)
+    return Progress(
+        settings_from_message(message.settings),
+        message.steps,
+        message.horizon,
+        rounded_adds=message.rounded_adds,
+    )

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 
 from tensortable_core.fields import WRITTEN
 from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.writes import Configure
-from tensortable_core.settings import Progress, Settings
+from tensortable_core.settings import Settings
 from tensortable_server import work
 from tensortable_server.receipts import Receipt
 from tensortable_server.resources import writer
@@ -41,7 +42,8 @@ async def _change_columns(
     contents, space = resource.rows(), Workspace(resource.memory.reserve)
     steps = contents.progress.steps if keeps_state else 0
     # The horizon is a write time, so it is dropped when the column of write times is.
-    progress = Progress(settings, steps, contents.progress.horizon if settings.is_timed else 0)
+    horizon = contents.progress.horizon if settings.is_timed else 0
+    progress = replace(contents.progress, settings=settings, steps=steps, horizon=horizon)
     kept = [column for column in contents.state if keeps_state or column.field is WRITTEN]
     try:
         view = await work.in_thread(lambda: contents.reconfigured(progress, kept, space))

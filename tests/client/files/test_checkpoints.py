@@ -127,7 +127,7 @@ def test_a_file_has_one_instant_while_writes_go_on(client, tmp_path, state):
 @pytest.mark.parametrize(
     ("change", "error", "words"),
     [
-        ({"version": 3}, tt.FailedPreconditionError, "format 3.*upgrade"),
+        ({"version": 4}, tt.FailedPreconditionError, "format 4.*upgrade"),
         ({"checkpoint": {"mutable": True}}, tt.InvalidArgumentError, "metadata is damaged"),
     ],
 )

@@ -9,6 +9,7 @@ OPTIMIZERS = [
     tt.Sgd(0.1),
     tt.Sgd(0.1, momentum=0.9, nesterov=True),
     tt.Adagrad(0.1),
+    tt.RowwiseAdagrad(0.1, weight_decay=0.1, seed=1),
     tt.Adam(0.1),
     tt.Ftrl(0.1, l1=0.01, l2=0.1),
 ]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
-from tests.client.training.tables import OPTIMIZERS, floats, rows_of, state_of
+from tests.client.training.tables import OPTIMIZERS, floats, rows_of, scan_with_state, state_of
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=str)
@@ -62,6 +62,50 @@ def test_the_state_of_16_bit_rows_is_float32(client, dtype):
     table.apply_gradients([1], np.float32([1e-9]))
     table.apply_gradients([2], table.find([1]))
     assert state_of(table)[2][1] == pytest.approx((-0.5, 1e-10, 1e-21), rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 3)])
+def test_rowwise_adagrad_keeps_one_number_for_a_row_of_any_shape(client, shape):
+    table = floats(client, value_shape=shape, optimizer=tt.RowwiseAdagrad(0.5))
+    table.apply_gradients([1], np.full((1, *shape), 3))
+    row, accumulator = state_of(table)[2][1]
+    assert (row, accumulator) == (np.full(shape, -0.5).tolist(), 0 if shape == (0,) else 9)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS[:-1], ids=str)
+def test_weight_decay_shrinks_the_named_rows_and_stays_out_of_the_state(client, optimizer):
+    decayed, plain = (floats(client, optimizer=replace(optimizer, weight_decay=n)) for n in (2, 0))
+    decayed.insert([1, 2], [8, 8])
+    plain.insert([1, 2], [4, 8])
+    for table in (decayed, plain):
+        table.apply_gradients([1], [3], lr=0.25)
+    assert state_of(decayed)[1:] == state_of(plain)[1:]
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "name"),
+    [(tt.Sgd(0.1, weight_decay=0.5), "SGD"), (tt.Adam(0.1, weight_decay=0.5), "AdamW")],
+)
+def test_weight_decay_is_that_of_torch(client, optimizer, name):
+    torch = pytest.importorskip("torch")
+    start, *steps = np.random.default_rng(0).normal(size=(6, 3, 4))
+    matrix = client.create_embedding(None, start, mutable=True, optimizer=optimizer)
+    weight = torch.tensor(start, requires_grad=True)
+    local = getattr(torch.optim, name)([weight], lr=0.1, weight_decay=0.5)
+    for gradients in steps:
+        matrix.apply_gradients(range(3), gradients)
+        weight.grad = torch.tensor(gradients)
+        local.step()
+    np.testing.assert_allclose(matrix.export(), weight.detach(), atol=1e-5)
+
+
+def test_settings_that_use_no_later_parameter_keep_their_text_and_id(client):
+    """Pinned clients and a cluster's records hold the id, which is made from the text."""
+    spec, _ = scan_with_state(floats(client, optimizer=tt.Adam(0.1, weight_decay=0), max_rows=5))
+    text = "optimizer=Adam(lr=0.1, beta1=0.9, beta2=0.999, epsilon=1e-07), max_rows=5"
+    assert str(spec).endswith(text)
+    assert spec.id == 17962541974089866407
+    assert str(tt.Sgd(1, weight_decay=2, seed=3)).endswith("False, weight_decay=2.0, seed=3)")
 
 
 def test_ftrl_leaves_an_element_that_never_had_a_gradient(client):
@@ -126,6 +170,9 @@ def test_a_restarted_rank_finds_its_table_as_it_was_configured(client):
         (lambda c: tt.Sgd(float("nan")), "lr must be"),
         (lambda c: tt.Adam(1, beta1=1), "beta1 must be"),
         (lambda c: tt.Adagrad(1, 0, 0), "epsilon must be"),
+        (lambda c: tt.RowwiseAdagrad(1, epsilon=0), "epsilon must be"),
+        (lambda c: tt.Adam(1, weight_decay=-1), "weight_decay must be"),
+        (lambda c: tt.Ftrl(1, seed=0.5), "seed must be"),
         (lambda c: floats(c, optimizer="adam"), "optimizer must be"),
         (lambda c: floats(c, ttl=0), "ttl must be"),
         (lambda c: floats(c).configure(max_rows=0), "max_rows must be"),

@@ -13,7 +13,7 @@ from tensortable._transport.tunnel import Tunnel
 PUBLIC = """
     connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo
     Batch TableMirror EmbeddingMirror Tls TransportInfo Holder ParallelLoad LoadPart aio
-    Zeros Normal Uniform Sgd Adagrad Adam Ftrl
+    Zeros Normal Uniform Sgd Adagrad RowwiseAdagrad Adam Ftrl
     TensorTableError InvalidArgumentError NotFoundError AlreadyExistsError FailedPreconditionError
     ResourceExhaustedError UnavailableError DeadlineExceededError UnauthenticatedError
     PermissionDeniedError DataLossError
