@@ -106,6 +106,8 @@ class Client:
         optimizer: Optimizer | None = None,
         ttl: float | None = None,
         max_rows: int | None = None,
+        evict: training.Evict = "oldest",
+        admit_after: int | None = None,
         shards: int = 1,
         replicas: int = 1,
         timeout: float | None = None,
@@ -113,9 +115,10 @@ class Client:
         """Finds or creates a table, atomically, so that every rank of a job may call it.
 
         For records, `value_dtype` maps each field's name to a dtype or to (dtype, shape). `ttl` is
-        the seconds that a row lives after its last write, and `max_rows` evicts the rows written
-        longest ago. A table that exists keeps its settings: give those that it was created with,
-        or those that it has now.
+        the seconds that a row lives after its last write, and `max_rows` evicts the rows that
+        `evict` picks: the "oldest" or the "least_frequent". With `admit_after=3`, a key gets a row
+        at the third step that names it. A table that exists keeps its settings: give those that it
+        was created with, or those that it has now.
 
         An Arrow `schema` can stand for the dtypes, with `key_column` naming its key's columns.
         `event_time` names the field that says which of two rows with one key is the newer.
@@ -129,7 +132,7 @@ class Client:
             event_time=event_time,
             mutable=mutable,
         )
-        settings = training.Settings(optimizer, ttl, max_rows)
+        settings = training.Settings(optimizer, ttl, max_rows, evict=evict, admit_after=admit_after)
         spec = dataclasses.replace(spec, initializer=initializer, settings=settings)
         destination = checked_destination(self._container, name, shards, replicas)
         return Table(

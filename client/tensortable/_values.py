@@ -12,6 +12,7 @@ from tensortable._arguments import checked_integer
 from tensortable_core.initializers import Initializer
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto.resource_pb2 import Description
+from tensortable_core.settings import Evict
 from tensortable_core.spec import Kind
 from tensortable_core.wire.settings import progress_from_message
 from tensortable_core.wire.specs import spec_from_message
@@ -94,6 +95,8 @@ class ResourceInfo:
     optimizer: Optimizer | None = None
     ttl: float | None = None
     max_rows: int | None = None
+    evict: Evict = "oldest"
+    admit_after: int | None = None
     # The steps that the optimizer has taken.
     steps: int = 0
     # The names of the key's columns, if it has any, and of the field that orders writes.
@@ -149,6 +152,8 @@ def info_from(description: Description) -> ResourceInfo:
         optimizer=progress.settings.optimizer,
         ttl=progress.settings.ttl,
         max_rows=progress.settings.max_rows,
+        evict=progress.settings.evict,
+        admit_after=progress.settings.admit_after,
         steps=progress.steps,
         key_columns=spec.key_names,
         event_time=spec.event_time or None,

@@ -4,11 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import field, fields
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
-
-T = TypeVar("T")
 
 
 class Range(NamedTuple):
@@ -42,7 +40,7 @@ def checked_number(given: object, what: str, allowed: Range) -> float:
     return number + 0.0
 
 
-def added_later(default: T) -> T:
+def added_later(default: Any) -> Any:
     """A keyword-only parameter that is left out of stated() while it has its default.
 
     Specifications' ids and checkpoints' notes are made from stated(), and stored ones must stay

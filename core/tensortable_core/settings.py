@@ -1,13 +1,20 @@
 """What `configure` can change, and how far a resource's training and expiry have come."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from typing import Literal, TypeAlias, get_args
 
 from tensortable_core.arrays import Shape
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import WRITTEN, Field
 from tensortable_core.optimizers import Optimizer, RowwiseAdagrad, initial_state
-from tensortable_core.parameters import POSITIVE, Parameters, bad_argument
+from tensortable_core.parameters import POSITIVE, Parameters, added_later, bad_argument
+
+# The order is that of the numbers in training.proto.
+Evict: TypeAlias = Literal["oldest", "least_frequent"]
+EVICT_NAMES: tuple[Evict, ...] = get_args(Evict)
+# The state that eviction by frequency needs. kernels/frequency.py says what it holds.
+SCORE = Field("score", DType.INT64)
 
 
 @dataclass(frozen=True)
@@ -17,6 +24,8 @@ class Settings(Parameters):
     optimizer: Optimizer | None = None
     ttl: float | None = None
     max_rows: int | None = None
+    evict: Evict = added_later("oldest")  # noqa: RUF009
+    admit_after: int | None = added_later(None)
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, Optimizer | None):
@@ -26,6 +35,16 @@ class Settings(Parameters):
             self._check(ttl=POSITIVE)
         if self.max_rows is not None:
             self._check_integer("max_rows", 1, 63)
+        if not (isinstance(self.evict, str) and self.evict in EVICT_NAMES):
+            raise bad_argument("evict", " or ".join(map(repr, EVICT_NAMES)), self.evict)
+        object.__setattr__(self, "evict", EVICT_NAMES[EVICT_NAMES.index(self.evict)])
+        if self.admit_after is not None:
+            self._check_integer("admit_after", 1, 8)
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether rows need a score of how often they are written."""
+        return self.max_rows is not None and self.evict == "least_frequent"
 
     @property
     def is_timed(self) -> bool:
@@ -36,18 +55,20 @@ class Settings(Parameters):
         """The columns of state beside rows of this shape, whose arithmetic is in `dtype`."""
         shape = () if isinstance(self.optimizer, RowwiseAdagrad) else shape
         slots = [Field(name, dtype, shape) for name in initial_state(self.optimizer)]
-        return (*slots, WRITTEN) if self.is_timed else tuple(slots)
+        return (*slots, *[SCORE] * self.is_scored, *[WRITTEN] * self.is_timed)
 
     def check_needs_no_table(self) -> None:
-        if self.is_timed:
-            raise InvalidArgumentError("only a table has a ttl or max_rows", Reason.BAD_ARGUMENT)
+        if self != Settings(self.optimizer):
+            raise InvalidArgumentError(
+                "only a table has a ttl or max_rows, or evicts or admits rows", Reason.BAD_ARGUMENT
+            )
 
     def phrases(self) -> list[str]:
         """Formats each setting that is set, such as "ttl=60.0"."""
         return [f"{name}={value!r}" for name, value in self.stated().items() if value is not None]
 
 
-SETTING_NAMES = tuple(field.name for field in fields(Settings))
+SETTING_NAMES = tuple(each.name for each in fields(Settings))
 NO_SETTINGS = Settings()
 
 
@@ -61,6 +82,11 @@ class Progress:
     horizon: int = 0
     # The adds that were rounded stochastically. Each needs other random bits than the last.
     rounded_adds: int = 0
+    # How far the rows' scores have faded.
+    age: int = 0
+    # The counts of the keys that wait for admission, as WaitingKeys.to_bytes() gives them. They are
+    # here only on the way between one table's contents and another's, or a file.
+    waiting: bytes = field(default=b"", repr=False)
 
 
 NO_PROGRESS = Progress()

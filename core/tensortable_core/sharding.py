@@ -4,31 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
 from tensortable_core.arrays import Array, Indices
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
-from tensortable_core.kernels.keys import KeyBatch
+from tensortable_core.kernels.shard_hash import shard_tags, shards_of_tags
 from tensortable_core.limits import MAX_REPLICAS, MAX_SHARDS
 from tensortable_core.settings import Settings
 from tensortable_core.spec import Kind, Spec
 
 SHARD_HASH_VERSION = 1
-# These are arrays, because numpy would turn a scalar into one at each use.
-_SEED: Any = np.array(0x5348415244494E47, np.uint64)
-_HALF = np.array(32, np.uint64)
-_COUNTS = [np.array(count, np.uint64) for count in range(MAX_SHARDS + 1)]
 
 
 def shards_of_keys(keys: Array, count: int) -> Indices:
     """Returns the shard of each of a table's flat keys."""
-    tags = KeyBatch(keys, _SEED).tags
-    tags >>= _HALF
-    tags *= _COUNTS[count]
-    tags >>= _HALF
-    return tags.view(np.int64)
+    return shards_of_tags(shard_tags(keys), count)
 
 
 def grouped_by_shard(shards: Indices, count: int) -> tuple[Indices, list[slice]]:

@@ -53,6 +53,9 @@ def test_training_goes_on_from_a_restored_backup(run, start_either):
     table.configure(optimizer=tt.Adam(0.2))
     table.apply_gradients([2, 1], [1, 2])
     table.copy("static")
+    gated = floats(client, "gated", evict="least_frequent", admit_after=2, **options)
+    for keys in ([1, 2], [1, 3]):
+        gated.apply_gradients(keys, [1, 1])
     matrix = client.create_embedding("m", [[1.0]], mutable=True, optimizer=tt.Ftrl(1))
     matrix.apply_gradients([0], [[1]])
     target, restored = start_either("target")
@@ -62,6 +65,7 @@ def test_training_goes_on_from_a_restored_backup(run, start_either):
         each.apply_gradients([3], [1])
     assert (state_of(twin), sorted(rows_of(twin))) == (state_of(table), [1, 3])
     assert state_of(restored.open_embedding("m")) == state_of(matrix)
+    assert state_of(restored.open_table("gated")) == state_of(gated)
     assert restored.open_table("static").find(9) == table.find(9)
 
 

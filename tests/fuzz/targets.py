@@ -64,7 +64,20 @@ _PLAIN = [
 # The ttl is so long that the seeds' rows are still there.
 _TIMED = Settings(Adam(0.1), ttl=4e9, max_rows=4)
 _ADAGRAD = Settings(Adagrad(0.1))
+_GATED = Settings(max_rows=4, evict="least_frequent", admit_after=2)
+_BUCKETS = np.arange(18, dtype=np.uint32).reshape(2, 9)
 _TRAINED = [
+    (
+        Spec(Kind.TABLE, DType.INT64, (_ROW,), settings=_GATED),
+        Change(
+            _NUMBERS,
+            [_MATRIX],
+            [_NUMBERS, _NUMBERS + 10],
+            Progress(_GATED, age=9),
+            _NUMBERS,
+            _BUCKETS,
+        ),
+    ),
     (
         Spec(Kind.TABLE, DType.INT64, (_ROW,), initializer=Normal(1, seed=1), settings=_TIMED),
         Change(_NUMBERS, [_MATRIX], [_MATRIX, _MATRIX, _NUMBERS + 10], Progress(_TIMED, 3, 5)),

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import tensortable as tt
+from tensortable_core.kernels import frequency
 
 # Few names and keys, so that steps meet. Each name keeps one kind, as its handles do.
 NAMES = {"table": ["t", "u"], "map": ["m", "n"]}
@@ -52,18 +53,43 @@ class Resource:
     max_rows: int | None = None
     # None without an optimizer.
     velocities: dict | None = None
+    admit_after: int | None = None
+    # The steps that have named each key that waits for admission.
+    waiting: dict = field(default_factory=dict)
+    # With evict="least_frequent", each row's score. None otherwise.
+    scores: dict | None = None
+    age: int = 0
 
     def write(self, rows):
+        written = set()
         for key, row in rows:
             self.entries.pop(key, None)
             self.entries[key] = row
-        for key in list(self.entries)[: -self.max_rows] if self.max_rows else ():
+            written.add(key)
+        order = list(self.entries)
+        if self.scores is not None:
+            for key in written:
+                self.scores[key] = frequency.raised(np.array([self.scores.get(key, 0)]), self.age)[
+                    0
+                ]
+            self.age = frequency.aged(self.age, len(written), self.max_rows)
+            order.sort(key=lambda key: np.inf if key in written else self.scores[key])
+        for key in order[: -self.max_rows] if self.max_rows else ():
             del self.entries[key]
         self.forget_removed()
 
+    def admitted(self, keys):
+        """Counts a step, and gives those of its keys that have or get rows."""
+        for key in set(keys) - set(self.entries) if self.admit_after else ():
+            self.waiting[key] = self.waiting.get(key, 0) + 1
+            if self.waiting[key] >= self.admit_after:
+                del self.waiting[key]
+        return [key for key in keys if key in self.entries or key not in self.waiting]
+
     def forget_removed(self):
-        for key in set(self.velocities or ()) - set(self.entries):
-            del self.velocities[key]
+        for state in filter(None, (self.velocities, self.scores)):
+            for key in set(state) - set(self.entries):
+                del state[key]
 
 
 @dataclass(eq=False)
@@ -208,8 +234,12 @@ class Machine(RuleBasedStateMachine):
             (table.assign if replace_all else table.insert)(keys, rows)
             if replace_all:
                 resource.entries.clear()
+                resource.waiting.clear()
                 resource.forget_removed()
+            age = resource.age
             resource.write(zip(keys, rows, strict=True))
+            # Rows that are assigned start at the table's age, and do not add to it.
+            resource.age = age if replace_all else resource.age
 
     @rule(choice=choices, numbers=key_numbers)
     def remove(self, choice, numbers):
@@ -242,7 +272,7 @@ class Machine(RuleBasedStateMachine):
             self.client.batch().apply_gradients(table, keys, gradients).run()
         else:
             table.apply_gradients(keys, gradients)
-        velocities = resource.velocities
+        velocities, keys = resource.velocities, resource.admitted(keys)
         velocities |= {key: velocities.get(key, 0) + gradient * keys.count(key) for key in keys}
         resource.write([(key, resource.entries.get(key, 0) - velocities[key]) for key in keys])
 
@@ -258,15 +288,34 @@ class Machine(RuleBasedStateMachine):
         for keys, delta in adds:
             resource.write([(k, resource.entries.get(k, 0) + delta * keys.count(k)) for k in keys])
 
-    @rule(choice=choices, max_rows=st.sampled_from([None, 2, 5]), clears=st.booleans())
-    def configure(self, choice, max_rows, clears):
+    @rule(choice=choices, admit_after=st.sampled_from([None, 2, 3]), numbers=key_numbers)
+    def configure_admission(self, choice, admit_after, numbers):
+        if found := self.table(choice, []):
+            table, resource, _ = found
+            table.configure(admit_after=admit_after)
+            resource.admit_after = admit_after
+            resource.waiting = resource.waiting if admit_after else {}
+            self.step(choice, numbers, 1, in_a_batch=False)
+
+    @rule(
+        choice=choices,
+        max_rows=st.sampled_from([None, 2, 5]),
+        clears=st.booleans(),
+        evict=st.sampled_from(["least_frequent", "oldest"]),
+    )
+    def configure(self, choice, max_rows, clears, evict="oldest"):
         if found := self.table(choice, []):
             table, resource, _ = found
             # Rows that were written without a limit have no order among themselves.
             if max_rows and not resource.max_rows:
-                table.configure(max_rows=99)
+                table.configure(max_rows=99, evict="oldest")
                 table.insert(list(resource.entries), list(resource.entries.values()))
-            table.configure(max_rows=max_rows, **({"optimizer": None} if clears else {}))
+            table.configure(
+                max_rows=max_rows, evict=evict, **({"optimizer": None} if clears else {})
+            )
+            first = dict.fromkeys(resource.entries, frequency.first_score(resource.age))
+            is_scored = max_rows and evict == "least_frequent"
+            resource.scores = first | (resource.scores or {}) if is_scored else None
             resource.max_rows = max_rows
             resource.velocities = None if clears else resource.velocities
             resource.write([])
@@ -279,7 +328,7 @@ class Machine(RuleBasedStateMachine):
                 table.copy(mutable=True), "table", None, resource.key_dtype, resource.entries
             )
             twin = self.held[-1].pinned
-            twin.max_rows, twin.velocities = resource.max_rows, copy.copy(resource.velocities)
+            vars(twin).update(copy.deepcopy(vars(resource)), uid=twin.uid)
 
     @rule(choice=choices, numbers=key_numbers)
     def refused_insert(self, choice, numbers):

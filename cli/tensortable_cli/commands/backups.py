@@ -141,7 +141,7 @@ def _upload(client: tt.Client, listing: Listing, contents: Contents, shards: int
         scan = Scan(contents, with_state=True)
         return (piece.arrays for piece in scan.pieces(scan.piece_bytes))
 
-    return admin.upload(client, listing.spec, contents.progress, parts, shards)
+    return admin.upload(client, listing.spec, contents.saved_progress(), parts, shards)
 
 
 def check(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeAlias
@@ -59,14 +60,18 @@ def _whole(heads: Sequence[ScanResponse]) -> ScanResponse:
                 Reason.CATCHING_UP,
             )
         whole.progress.CopyFrom(max((head.progress for head in heads), key=lambda it: it.steps))
+        whole.progress.waiting = b"".join(head.progress.waiting for head in heads)
     return whole
 
 
 def _in_turn(streams: Sequence[Responses], whole: ScanResponse) -> Responses:
-    """Each shard's responses after those of the one before."""
-    for response in chain(*streams):
+    """Each shard's responses after those of the one before. Only the first has waiting keys."""
+    later = copy.deepcopy(whole)
+    if later.progress.waiting:
+        later.progress.ClearField("waiting")
+    for number, response in enumerate(chain(*streams)):
         checksum = response.head.checksum
-        response.head.CopyFrom(whole)
+        response.head.CopyFrom(later if number else whole)
         response.head.checksum = checksum
         yield response
 

@@ -20,6 +20,7 @@ from tensortable._transport.retries import TunnelError
 from tensortable._transport.tunnel import BYTES_PER_FINAL_STEP
 from tensortable_core.arrays import show_element
 from tensortable_core.errors import Reason, TensorTableError
+from tensortable_core.kernels.waiting import counts_of_shard
 from tensortable_core.proto.tables_pb2 import FillRequest
 from tensortable_core.shared_errors import conflicting_values, duplicate_key
 from tensortable_core.wire.codec import Packet, encode
@@ -50,6 +51,9 @@ class _Stream:
         else:
             request.head.destination.CopyFrom(self._shard_map.destination(self.shard, self._node))
             request.head.replace = False
+            if waiting := request.head.progress.waiting:
+                shards = len(self._shard_map.shards)
+                request.head.progress.waiting = counts_of_shard(waiting, self.shard, shards)
         self.nbytes += sum(array.nbytes for arrays in request.arrays.values() for array in arrays)
         frames = to_frames(encode(request), last=request.head.commit, method=method)
         return self.exchange.tunnel.send(frames, deadline, stepwise=True)

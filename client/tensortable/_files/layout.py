@@ -5,6 +5,7 @@ Users keep these files, so the names in the note, and those of the parameters, n
 
 from __future__ import annotations
 
+import base64
 import json
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -31,7 +32,7 @@ VERSION = 3
 # The parts of a specification that the note has as text, if they are set.
 _EXTRAS = ("key_type", "key_name", "value_name", "event_time")
 # The counts of a checkpoint's progress that the note has only if they are not 0.
-_LATER_COUNTS = ("rounded_adds",)
+_LATER_COUNTS = ("rounded_adds", "age")
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Layout:
         }
         if not self.progress:
             return {METADATA_KEY: json.dumps(note)}
-        note["checkpoint"] = {
+        note["checkpoint"] = checkpoint = {
             "mutable": self.spec.mutable,
             "initializer": _describe_rule(self.spec.initializer),
             # `create_table` compares these, whatever `configure` has done since.
@@ -111,6 +112,8 @@ class Layout:
             "shards": self.shards,
             **{name: count for name in _LATER_COUNTS if (count := getattr(self.progress, name))},
         }
+        if self.progress.waiting:
+            checkpoint["waiting"] = base64.b64encode(self.progress.waiting).decode()
         return {METADATA_KEY: json.dumps(note), checksums.METADATA_KEY: checksums.BLANK.decode()}
 
     @staticmethod
@@ -163,7 +166,8 @@ def _restored(spec: Spec, note: dict[str, Any]) -> Layout:
     steps, horizon = (checked_integer(note[name], name, least=0) for name in ("steps", "horizon"))
     shards = checked_integer(note.get("shards", 1), "shards", least=1)
     later: Any = {name: checked_integer(note.get(name, 0), name, least=0) for name in _LATER_COUNTS}
-    return Layout(spec, Progress(settings, steps, horizon, **later), shards)
+    waiting = base64.b64decode(note.get("waiting", ""), validate=True)
+    return Layout(spec, Progress(settings, steps, horizon, waiting=waiting, **later), shards)
 
 
 def _needs_version_3(settings: Settings) -> bool:

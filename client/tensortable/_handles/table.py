@@ -19,6 +19,7 @@ from tensortable._reading import TableReads
 from tensortable._transport.scans import head_and_parts
 from tensortable._values import Keys, Values
 from tensortable_core.optimizers import Optimizer
+from tensortable_core.settings import Evict
 
 
 class Table(RowHandle, TableReads):
@@ -115,13 +116,23 @@ class Table(RowHandle, TableReads):
         optimizer: Optimizer | Keep | None = Keep.KEEP,
         ttl: float | Keep | None = Keep.KEEP,
         max_rows: int | Keep | None = Keep.KEEP,
+        evict: Evict | Keep | None = Keep.KEEP,
+        admit_after: int | Keep | None = Keep.KEEP,
         timeout: float | None = None,
     ) -> None:
         """Changes the settings given, and keeps the rows. None clears a setting.
 
         An optimizer of the same kind keeps the state and the step count; another starts afresh.
         """
-        self._attempt(timeout, writes.configure, optimizer=optimizer, ttl=ttl, max_rows=max_rows)
+        self._attempt(
+            timeout,
+            writes.configure,
+            optimizer=optimizer,
+            ttl=ttl,
+            max_rows=max_rows,
+            evict="oldest" if evict is None else evict,
+            admit_after=admit_after,
+        )
 
     def export(self, *, timeout: float | None = None) -> tuple[NDArray[Any], NDArray[Any]]:
         """All the keys and their values, in no set order."""

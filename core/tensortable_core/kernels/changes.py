@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TypeAlias
 
-from tensortable_core.arrays import Array
+from tensortable_core.arrays import Array, Numbers
 from tensortable_core.settings import Progress
 
 # Each next() does a few milliseconds of work, during which nobody may be reading.
@@ -28,10 +28,15 @@ class Change:
     state: list[Array] = field(default_factory=list)
     # The new progress, or None if it stays as it is.
     progress: Progress | None = None
+    # The keys that are evicted by frequency to make room for these, if any are.
+    evicted: Array | None = None
+    # The buckets of a table's WaitingKeys that change, if any do.
+    buckets: Numbers | None = None
 
     @property
     def nbytes(self) -> int:
-        return sum(map(_NBYTES, self.values + self.state), self.keys.nbytes)
+        nbytes = sum(map(_NBYTES, self.values + self.state), self.keys.nbytes)
+        return nbytes if self.buckets is None else nbytes + self.buckets.nbytes
 
 
 @dataclass(slots=True)

@@ -51,7 +51,7 @@ def compacted(contents: RowContents, space: Workspace) -> RowContents:
     columns = builder.finish()
     copy = contents_from(contents.spec, columns[:width], builder.rows, space)
     copy.clock = contents.clock
-    copy.resume(contents.progress, space, columns[width:])
+    copy.resume(contents.saved_progress(), space, columns[width:])
     copy.start_expiry(space)
     return copy
 

@@ -1,12 +1,12 @@
 """The order in which a table's rows were last written, for its ttl and max_rows.
 
-No two rows have the same write time. So the rows that have expired or been evicted are exactly
+No two rows have the same write time. So the rows that have expired or been evicted by age are just
 those written at or before one time, the horizon, and that number is all that has to be stored.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import time_ns
 
 import numpy as np
@@ -49,6 +49,8 @@ class Eviction:
 
     rows: Indices
     horizon: int
+    # The last of the rows, if they go by frequency. The horizon does not record these.
+    least_frequent: Indices = field(default_factory=lambda: NO_ROWS)
 
 
 class Recency:
@@ -102,12 +104,12 @@ class Recency:
     def eviction(self, horizon: int, at_least: int, spared: Indices = NO_ROWS) -> Eviction:
         """The rows up to the horizon, and then the next oldest, until there are `at_least`."""
         start = self._position_after(horizon)
-        rows = _without(self._current(self._head, start), spared)
+        rows = without(self._current(self._head, start), spared)
         found, wanted = [rows], at_least - len(rows)
         width = 2 * wanted + 256
         while wanted > 0 and start < self._tail:
             stop = min(start + width, self._tail)
-            rows = _without(self._current(start, stop), spared)[:wanted]
+            rows = without(self._current(start, stop), spared)[:wanted]
             if len(rows):
                 found.append(rows)
                 horizon = int(self._written.take(rows[-1:])[0])
@@ -172,5 +174,5 @@ def shift_to_local_clock(times: Indices, now: int) -> None:
         np.maximum(times - ahead, 1, out=times)
 
 
-def _without(rows: Indices, others: Indices) -> Indices:
+def without(rows: Indices, others: Indices) -> Indices:
     return rows[~np.isin(rows, others)] if len(rows) and len(others) else rows

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import chain
 from typing import Self
@@ -28,6 +28,7 @@ from tensortable_core.kernels.columns import (
 from tensortable_core.kernels.index import BLOCK, Tags
 from tensortable_core.kernels.overlay import Overlay
 from tensortable_core.kernels.recency import NO_ROWS, Clock
+from tensortable_core.kernels.waiting import WaitingKeys
 from tensortable_core.kernels.words import rows_equal, take_rows
 from tensortable_core.limits import KIB, MIB
 from tensortable_core.optimizers import initial_state
@@ -70,6 +71,12 @@ class Places:
         kept = (last == np.arange(len(last))).nonzero()[0]
         return Places(take_rows(keys, kept), tags.take(kept), rows.take(kept), last, kept)
 
+    def positions(self) -> Indices:
+        """For each key as given, its position among the distinct keys."""
+        if self.distinct is None or self.last is None:
+            return np.arange(len(self.rows))
+        return self.distinct.searchsorted(self.last)
+
     def pick(self, arrays: Sequence[Array]) -> list[Array]:
         """The row of each key's last occurrence."""
         kept = self.distinct
@@ -106,6 +113,8 @@ class RowContents(ABC):
         self.progress = NO_PROGRESS
         # One for each of spec.state_fields(progress.settings).
         self.state: list[NumberColumn] = []
+        # Empty except in a table with admit_after.
+        self.waiting = WaitingKeys()
         self.overlay: Overlay | None = None
         # Each is told of rows just before they are changed or removed.
         self.watchers: set[Callable[[Indices], None]] = set()
@@ -113,6 +122,10 @@ class RowContents(ABC):
     @property
     def stored_columns(self) -> list[Column]:
         return [*self.columns, *self.state]
+
+    def saved_progress(self) -> Progress:
+        """The progress with the counts of waiting keys, for resume() to take elsewhere."""
+        return replace(self.progress, waiting=self.waiting.to_bytes())
 
     @property
     def horizon(self) -> int:
@@ -144,7 +157,8 @@ class RowContents(ABC):
         """The edit for a journaled change, which is replayed before start_expiry()."""
         places = self.places(change.keys)
         arrays = places.pick(change.values + change.state)
-        return self.plan_at(places, arrays, change.progress or self.progress)[1]
+        edit = self.plan_at(places, arrays, change.progress or self.progress)[1]
+        return edit if change.buckets is None else self.waiting.extended(edit, change.buckets)
 
     def next_write_time(self) -> int | None:
         """A time later than that of any row, or None if rows have no write times."""
@@ -166,7 +180,11 @@ class RowContents(ABC):
     def resume(self, progress: Progress, space: Workspace, state: Sequence[Column] = ()) -> None:
         """Gives new contents their settings, and initial state where none is given."""
         given = {column.field: column for column in state if isinstance(column, NumberColumn)}
-        self.progress = progress
+        self.progress = replace(progress, waiting=b"")
+        if not progress.settings.admit_after:
+            self.waiting = WaitingKeys()
+        elif progress.waiting:
+            self.waiting = WaitingKeys.from_bytes(progress.waiting, space)
         self.state = [
             given.get(field) or self._initial_column(field, space)
             for field in self.spec.state_fields(progress.settings)
@@ -214,11 +232,16 @@ class RowContents(ABC):
 
     def planning_cost(self, change: Change) -> int:
         """Roughly the bytes that planning and applying the change work through."""
-        return change.nbytes // 2 + 2 * KEY_COST * len(change.keys)
+        return change.nbytes // 2 + (2 * KEY_COST + self._admission_bytes) * len(change.keys)
+
+    @property
+    def _admission_bytes(self) -> int:
+        """Roughly the temporary memory that counting one key takes."""
+        return 4 * KEY_COST if self.progress.settings.admit_after else 0
 
     def working_bytes(self, change: Change) -> int:
         """Roughly the most temporary memory that planning and applying the change take."""
-        nbytes = 64 * len(change.keys)
+        nbytes = (64 + self._admission_bytes * bool(change.values)) * len(change.keys)
         for array in (change.keys, *change.values):
             if isinstance(array, Strings):
                 nbytes += 4 * array.nbytes
@@ -251,7 +274,8 @@ class RowContents(ABC):
     @property
     def live_bytes(self) -> int:
         """Roughly the size of the data alone, with no index or spare room."""
-        return self.size * typical_row_bytes(self.stored_columns, self.size)
+        row_bytes = typical_row_bytes(self.stored_columns, self.size)
+        return self.size * row_bytes + self.waiting.live_bytes
 
     @property
     def is_wasteful(self) -> bool:

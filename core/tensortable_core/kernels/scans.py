@@ -38,7 +38,8 @@ class Scan(Cursor):
         self.fields = [column.field for column in self._columns]
         # A good size for a piece.
         self.piece_bytes = run_bytes(MIB, len(self._columns))
-        self.progress, self.size = contents.progress, contents.count()
+        self.progress = contents.saved_progress() if with_state else contents.progress
+        self.size = contents.count()
         self._contents = contents
 
     def piece(self, start: int, max_bytes: int) -> Piece:

@@ -16,6 +16,7 @@ from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace, null_column
 from tensortable_core.kernels.changes import Change, Edit, Steps
 from tensortable_core.kernels.columns import Column, columns_nbytes, rows_within, typical_row_bytes
+from tensortable_core.kernels.frequency import Frequency, first_score
 from tensortable_core.kernels.index import BLOCK, Index, find_in_each, hash_integers
 from tensortable_core.kernels.keys import KeyBatch
 from tensortable_core.kernels.overlay import Overlay
@@ -23,7 +24,7 @@ from tensortable_core.kernels.recency import NO_ROWS, Eviction, Recency
 from tensortable_core.kernels.rows import KEY_COST, Duplicates, Places, RowContents, step_spans
 from tensortable_core.kernels.words import rows_equal, take_rows
 from tensortable_core.limits import MIB
-from tensortable_core.settings import Progress
+from tensortable_core.settings import SCORE, Progress
 from tensortable_core.shared_errors import conflicting_values, duplicate_key
 from tensortable_core.spec import Spec
 
@@ -51,6 +52,8 @@ class TableContents(RowContents):
         self._free = Buffer.zeros(np.int64)
         # With a ttl or max_rows, after start_expiry().
         self._recency: Recency | None = None
+        # As that, if max_rows evicts by frequency.
+        self._frequency: Frequency | None = None
         self._least_values: dict[int, int | None] = {}
 
     @classmethod
@@ -88,7 +91,8 @@ class TableContents(RowContents):
     def nbytes(self) -> int:
         bookkeeping = self.index.slots.nbytes + self.is_live.nbytes + self._free.nbytes
         bookkeeping += self._recency.nbytes if self._recency else 0
-        return columns_nbytes(self.stored_columns) + bookkeeping
+        bookkeeping += self._frequency.nbytes if self._frequency else 0
+        return columns_nbytes(self.stored_columns) + bookkeeping + self.waiting.nbytes
 
     def new_columns(self, spec: Spec, space: Workspace) -> list[Column]:
         """A column of nulls for each field that a later specification has added."""
@@ -161,36 +165,51 @@ class TableContents(RowContents):
         return KEY_COST * self._recency.backlog(self.horizon) if self._recency else 0
 
     def _initial_value(self, field: Field) -> float:
+        if field is SCORE:
+            return first_score(self.progress.age)
         # Recency adds a nanosecond for each row, which must not take the times into the future.
         return self.clock.now() - self.end if field is WRITTEN else super()._initial_value(field)
 
     def start_expiry(self, space: Workspace) -> None:
-        for _ in self._free_rows(self._start_timing(space)):
+        for _ in self._free_rows(self._start_timing(space).rows):
             pass
 
-    def _start_timing(self, space: Workspace) -> Indices:
+    def _start_timing(self, space: Workspace) -> Eviction:
         """Advances the horizon as the ttl and max_rows demand, and gives the rows to evict."""
-        if not self.progress.settings.is_timed:
+        settings = self.progress.settings
+        if not settings.is_scored:
+            self._frequency = None
+        if not settings.is_timed:
             self._recency = None
-            return NO_ROWS
+            return Eviction(NO_ROWS, 0)
         if self._recency is None:
             space.reserve(Recency.bytes_for(self.size))
             self._recency = Recency(self.state[-1], self.live_rows(0, self.end, 0))
+        if settings.is_scored and self._frequency is None:
+            space.reserve(Frequency.bytes_for(self.size))
+            self._frequency = Frequency(
+                self.state[-2], self.state[-1], self.live_rows(0, self.end, 0)
+            )
         eviction = self._eviction(self._recency, self.progress, self.size)
         self.progress = replace(self.progress, horizon=eviction.horizon)
-        return eviction.rows
+        return eviction
 
     def reconfigured(self, progress: Progress, state: Sequence[Column], space: Workspace) -> Self:
         view = super().reconfigured(progress, state, space)
-        view._start_timing(space)
+        if len(rows := view._start_timing(space).least_frequent):
+            # No horizon keeps these rows out of the view's snapshot.
+            view.is_live = Buffer.copy_of(self.is_live.array)
+            view.is_live.array[rows] = False
         return view
 
     def take_over(self, view: Self) -> Edit:
         recency = view._recency
         evicted = recency.eviction(view.progress.horizon, 0).rows if recency else NO_ROWS
+        evicted = np.append(evicted, np.flatnonzero(view.is_live.array != self.is_live.array))
 
         def steps() -> Steps:
             self.progress, self.state, self._recency = view.progress, view.state, recency
+            self._frequency, self.waiting = view._frequency, view.waiting
             yield from self._free_rows(evicted)
 
         return self._removal(evicted, steps)
@@ -200,11 +219,23 @@ class TableContents(RowContents):
     ) -> Eviction:
         """The rows to evict from a table that would otherwise have `size` rows."""
         horizon = max(self.horizon, self.clock.horizon(progress))
-        return recency.eviction(horizon, size - (progress.settings.max_rows or size), spared)
+        surplus = size - (progress.settings.max_rows or size)
+        if self._frequency is None:
+            return recency.eviction(horizon, surplus, spared)
+        expired = recency.eviction(horizon, 0, spared).rows
+        rows = self._frequency.least(surplus - len(expired), np.concatenate([spared, expired]))
+        return Eviction(np.concatenate([expired, rows]), horizon, rows)
 
-    def oldest_rows(self, count: int) -> Indices:
-        """Up to `count` rows in the order of their last writes, if the table is timed."""
-        return self._recency.eviction(0, count).rows if self._recency else NO_ROWS
+    def next_evicted(self, count: int) -> Indices:
+        """Up to `count` rows, in order, that max_rows evicts before any that is written later."""
+        assert self._recency
+        if self._frequency is None:
+            return self._recency.eviction(0, count).rows
+        size = (self.progress.settings.max_rows or 0) + count
+        eviction = self._eviction(self._recency, self.progress, size)
+        scores = self.state[-2].take(eviction.least_frequent)
+        above_new_rows = int(np.count_nonzero(scores > first_score(self.progress.age)))
+        return eviction.rows[: min(count, len(eviction.rows) - above_new_rows)]
 
     def next_write_time(self) -> int | None:
         if self._recency is None:
@@ -235,7 +266,7 @@ class TableContents(RowContents):
     def plan_at(
         self, places: Places, arrays: list[Array], progress: Progress, removed: Indices = NO_ROWS
     ) -> tuple[Change, Edit]:
-        freed, width = removed, len(self.values)
+        freed, width, evicted = removed, len(self.values), None
         if recency := self._recency:
             if (most := progress.settings.max_rows) and len(places.rows) > most:
                 kept = slice(len(places.rows) - most, None)
@@ -246,15 +277,17 @@ class TableContents(RowContents):
             eviction = self._eviction(recency, progress, size, spared)
             freed = np.concatenate([removed, eviction.rows])
             progress = replace(progress, horizon=eviction.horizon)
+            if len(eviction.least_frequent):
+                evicted = self._keys.take(eviction.least_frequent)
         new_progress = None if progress == self.progress else progress
-        change = Change(places.keys, arrays[:width], arrays[width:], new_progress)
+        change = Change(places.keys, arrays[:width], arrays[width:], new_progress, evicted)
         return change, self._edit(places, arrays, progress, freed)
 
     def _edit(
         self, places: Places, arrays: list[Array], progress: Progress, freed: Indices
     ) -> Edit:
         """The edit that frees these rows, and then stores the arrays at the places."""
-        rows, recency = places.rows, self._recency
+        rows, recency, frequency = places.rows, self._recency, self._frequency
         new = (rows < 0).nonzero()[0]
         size = self.size + len(new) - len(freed)
         end = max(self.end, size)
@@ -265,6 +298,8 @@ class TableContents(RowContents):
         def prepare() -> None:
             if outgrows_index:
                 self.index = self.index.resized(size)
+            if frequency:
+                frequency.merge()
 
         def grow() -> None:
             self.is_live.grow(end)
@@ -291,6 +326,8 @@ class TableContents(RowContents):
         if recency:
             extra_bytes += recency.growth(size, len(rows))
             extra_cost += recency.packing_cost(len(rows))
+        if frequency:
+            extra_bytes += frequency.growth(len(rows))
         return Edit(steps, extra_bytes, prepare, grow, extra_cost, overlaid_steps)
 
     def _overlay(self, places: Places, arrays: list[Array], freed: Indices) -> Overlay:
@@ -311,6 +348,8 @@ class TableContents(RowContents):
             column.put(rows, array[span], end)
         if self._recency:
             self._recency.record(rows)
+        if self._frequency:
+            self._frequency.record(rows)
 
     def _free_rows(self, rows: Indices) -> Steps:
         """Frees distinct rows that are in use."""

@@ -9,37 +9,30 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import accumulate
 from typing import cast
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Indices, Mask, Numbers, concatenate, show_element, zeros
+from tensortable_core.arrays import Array, Mask, Numbers, show_element, zeros
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
 from tensortable_core.kernels import rules
+from tensortable_core.kernels.admission import Admission
 from tensortable_core.kernels.changes import Change, Edit
 from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.deltas import Deltas, check_finite, first_row, is_rounded_add
-from tensortable_core.kernels.initial_rows import initial_rows
 from tensortable_core.kernels.keys import KeyBatch
+from tensortable_core.kernels.pending import GroupConflictError, PendingRows, joined
 from tensortable_core.kernels.recency import NO_ROWS
 from tensortable_core.kernels.rounding import rounded_stochastically
 from tensortable_core.kernels.rows import KEY_COST, Places, RowContents
-from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import Identity, MapContents, identity_of, no_such_key
 from tensortable_core.kernels.words import take_rows
 from tensortable_core.limits import KIB
-from tensortable_core.optimizers import initial_state
 from tensortable_core.settings import Settings
 from tensortable_core.spec import Spec
 
 # However few its keys, a step takes as long as working through this many bytes.
 _STEP_COST = 64 * KIB
-
-
-class GroupConflictError(Exception):
-    """The writes of a group affect each other's outcomes, so they must be planned apart."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,27 +79,34 @@ class RowWrite(Write):
     """A write to a table or an embedding."""
 
     @abstractmethod
-    def plan(self, pending: _PendingRows, start: int) -> Change:
+    def plan(self, pending: PendingRows, start: int) -> Change:
         """Updates the pending rows. Its keys begin at `start` among those of the group."""
 
     def values(self, spec: Spec) -> list[Array]:
         """A row of each field for each of its keys, in a group that does no arithmetic."""
         return self.given.values
 
+    def admitted(self, admission: Admission) -> RowWrite:
+        """The write without the keys that have to wait for admission."""
+        admission.note(self.given.keys, have_rows=bool(self.given.values))
+        return self
+
 
 class Store(RowWrite):
     """Stores rows. A row that is overwritten keeps its optimizer state."""
 
-    def plan(self, pending: _PendingRows, start: int) -> Change:
+    def plan(self, pending: PendingRows, start: int) -> Change:
         keys, values = self.given.keys, self.given.values
-        if not pending.arrays:
+        if not pending.arrays and pending.scores is None:
             return Change(keys, values, pending.write_times(start, len(keys), None))
         places = pending.places_of(start, keys)
+        if not pending.arrays:
+            return pending.change(start, places, places.pick(values), [])
         [rows] = places.pick(values)
         assert isinstance(rows, np.ndarray)
         arrays = [rows, *pending.take(places, first_column=1)]
         pending.put(places, arrays)
-        return pending.change(start, places, arrays)
+        return pending.change(start, places, arrays[:1], arrays[1:])
 
 
 class Remove(RowWrite):
@@ -115,11 +115,8 @@ class Remove(RowWrite):
     def __init__(self, keys: Array) -> None:
         super().__init__(Change(keys, []))
 
-    def plan(self, pending: _PendingRows, start: int) -> Change:
-        if pending.arrays:
-            places = pending.places_of(start, self.given.keys)
-            absent = np.full(len(places.keys), -1)
-            pending.put(places, _rows_and_state(pending.contents, places.keys, absent))
+    def plan(self, pending: PendingRows, start: int) -> Change:
+        pending.forget(start, self.given.keys)
         return self.given
 
     def values(self, spec: Spec) -> list[Array]:
@@ -136,7 +133,7 @@ class Configure(Store):
     def cost(self, contents: Contents) -> int:
         return 2 * KEY_COST * contents.size
 
-    def plan(self, pending: _PendingRows, start: int) -> Change:
+    def plan(self, pending: PendingRows, start: int) -> Change:
         pending.progress = replace(pending.progress, settings=self._settings)
         return super().plan(pending, start)
 
@@ -145,7 +142,7 @@ class _Arithmetic(RowWrite):
     """A write whose results depend on the rows that are there."""
 
     def __init__(self, parts: Sequence[Deltas], what: str) -> None:
-        super().__init__(Change(_joined([part.keys for part in parts]), [p.rows for p in parts]))
+        super().__init__(Change(joined([part.keys for part in parts]), [p.rows for p in parts]))
         self._parts, self._what = parts, what
 
     def cost(self, contents: Contents) -> int:
@@ -154,7 +151,7 @@ class _Arithmetic(RowWrite):
     def working_bytes(self, contents: Contents) -> int:
         return super().working_bytes(contents) + 3 * self.given.nbytes
 
-    def plan(self, pending: _PendingRows, start: int) -> Change:
+    def plan(self, pending: PendingRows, start: int) -> Change:
         spec, position = pending.contents.spec, start
         for deltas in self._parts:
             places = pending.places_of(position, deltas.keys)
@@ -166,16 +163,16 @@ class _Arithmetic(RowWrite):
         if len(self._parts) > 1:
             places = pending.places_of(start, self.given.keys)
             arrays = pending.take(places)
-        return pending.change(start, places, arrays)
+        return pending.change(start, places, arrays[:1], arrays[1:])
 
     @abstractmethod
     def _compute(
-        self, pending: _PendingRows, deltas: Deltas, at: Places, rows: Numbers, state: list[Numbers]
+        self, pending: PendingRows, deltas: Deltas, at: Places, rows: Numbers, state: list[Numbers]
     ) -> Numbers:
         """Gives the new rows in their stored dtype. It changes `rows` and `state` in place."""
 
     def _rounded(
-        self, pending: _PendingRows, keys: Array, rows: Numbers, state: list[Numbers]
+        self, pending: PendingRows, keys: Array, rows: Numbers, state: list[Numbers]
     ) -> Numbers:
         """The rows in their own dtype, once they and their state are known to be finite."""
         dtype, progress = pending.contents.spec.fields[0].dtype, pending.progress
@@ -207,7 +204,7 @@ class Add(_Arithmetic):
         super().__init__([deltas], "deltas")
 
     def _compute(
-        self, pending: _PendingRows, deltas: Deltas, at: Places, rows: Numbers, state: list[Numbers]
+        self, pending: PendingRows, deltas: Deltas, at: Places, rows: Numbers, state: list[Numbers]
     ) -> Numbers:
         spec = pending.contents.spec
         if spec.is_plain_floats:
@@ -229,8 +226,11 @@ class Steps(_Arithmetic):
     def __init__(self, steps: Sequence[Deltas]) -> None:
         super().__init__(steps, "gradients")
 
+    def admitted(self, admission: Admission) -> RowWrite:
+        return Steps(list(map(admission.admitted, self._parts)))
+
     def _compute(
-        self, pending: _PendingRows, deltas: Deltas, at: Places, rows: Numbers, state: list[Numbers]
+        self, pending: PendingRows, deltas: Deltas, at: Places, rows: Numbers, state: list[Numbers]
     ) -> Numbers:
         if (optimizer := pending.progress.settings.optimizer) is None:
             raise FailedPreconditionError(
@@ -251,16 +251,20 @@ def plan_writes(contents: Contents, writes: Sequence[Write]) -> Plan:
         _check_share_no_key(writes)
     writes = [write.resolved(contents) for write in writes]
     if not any(write.given.values for write in writes):
-        removal = Change(_joined([write.given.keys for write in writes]), [])
+        removal = Change(joined([write.given.keys for write in writes]), [])
         return Plan([write.given for write in writes], contents.plan(removal))
     # Results are checked to be finite, so numpy need not warn.
     with np.errstate(all="ignore"):
-        return _plan_rows(contents, cast("list[RowWrite]", writes))
+        row_writes = cast("list[RowWrite]", writes)
+        admit_after = contents.progress.settings.admit_after
+        if admit_after and any(isinstance(write, Steps) for write in writes):
+            return _plan_admitted(contents, row_writes, admit_after)
+        return _plan_rows(contents, row_writes)
 
 
 def _check_share_no_key(writes: Sequence[Write]) -> None:
     keys = [write.given.keys for write in writes]
-    last = KeyBatch(_joined(keys), np.uint64(0)).last_occurrences()
+    last = KeyBatch(joined(keys), np.uint64(0)).last_occurrences()
     owners = np.arange(len(keys)).repeat(list(map(len, keys)))
     if last is not None and (owners.take(last) != owners).any():
         raise GroupConflictError
@@ -281,22 +285,43 @@ def _plan_entries(contents: MapContents, writes: Sequence[EntryWrite]) -> Plan:
     return Plan(changes, contents.plan(*filter(None, changes)))
 
 
+def _plan_admitted(table: RowContents, writes: Sequence[RowWrite], admit_after: int) -> Plan:
+    """Plans the writes without the keys that have to wait, and adds the counts of those."""
+    keys = joined([write.given.keys for write in writes])
+    has_removal = not all(write.given.values for write in writes)
+    admission = Admission(table, keys, admit_after, has_removal=has_removal)
+    admitted, counts = zip(
+        *((write.admitted(admission), admission.take_change()) for write in writes), strict=True
+    )
+    plan = _plan_rows(table, admitted)
+    if not (changed := [buckets for buckets in counts if buckets is not None]):
+        return plan
+    pairs = zip(plan.changes, counts, strict=True)
+    changes = [change and replace(change, buckets=buckets) for change, buckets in pairs]
+    return Plan(changes, table.waiting.extended(plan.edit, np.concatenate(changed)))
+
+
 def _plan_rows(contents: RowContents, writes: Sequence[RowWrite]) -> Plan:
     """Plans writes of rows, of which at least one is not a removal."""
-    pending = _PendingRows(contents, writes)
-    places, changes = pending.places, []
-    for write, start, horizon in zip(writes, pending.starts, pending.horizons(), strict=False):
+    has_arithmetic = any(isinstance(write, _Arithmetic) for write in writes)
+    pending = PendingRows(contents, [w.given for w in writes], has_arithmetic=has_arithmetic)
+    places, changes, evictions = pending.places, [], pending.evictions()
+    for write, start, evicted in zip(writes, pending.starts, evictions, strict=False):
         before = pending.progress
-        if horizon > before.horizon:
-            pending.progress = replace(before, horizon=horizon)
         change = write.plan(pending, start)
+        if len(evicted):
+            change = pending.with_eviction(change, evicted)
         changes.append(
             change if pending.progress is before else replace(change, progress=pending.progress)
         )
     columns = zip(*(write.values(contents.spec) for write in writes), strict=True)
-    arrays: list[Array] = [*(pending.arrays or places.pick(list(map(_joined, columns))))]
-    arrays += pending.write_times(0, len(places.keys), places.distinct)
+    arrays: list[Array] = [*(pending.arrays or places.pick(list(map(joined, columns))))]
     removed = NO_ROWS
+    if pending.scores is not None:
+        arrays.append(pending.scores)
+        # The edit must free just the rows that the records name, whatever has expired meanwhile.
+        removed = np.concatenate(evictions)
+    arrays += pending.write_times(0, len(places.keys), places.distinct)
     if pending.has_removal:
         is_removal = np.repeat([not w.given.values for w in writes], np.diff(pending.starts))
         is_removed = is_removal if places.distinct is None else is_removal[places.distinct]
@@ -313,114 +338,5 @@ def _plan_rows(contents: RowContents, writes: Sequence[RowWrite]) -> Plan:
     return Plan(changes, edit)
 
 
-class _PendingRows:
-    """The rows of a group's distinct keys, and the progress, as its writes have left them."""
-
-    def __init__(self, contents: RowContents, writes: Sequence[RowWrite]) -> None:
-        self.contents, self.progress = contents, contents.progress
-        # Where each write's keys begin among those of the group, and then where the last ends.
-        self.starts = list(accumulate((len(write.given.keys) for write in writes), initial=0))
-        self.places = places = contents.places(_joined([write.given.keys for write in writes]))
-        self.has_removal = not all(write.given.values for write in writes)
-        self._first_time = contents.next_write_time()
-        # The rows, and then their optimizer state. It is empty if no write needs either.
-        self.arrays: list[Numbers] = []
-        if any(isinstance(write, _Arithmetic) for write in writes):
-            self.arrays = _rows_and_state(contents, places.keys, contents.unexpired(places.rows))
-        elif initial_state(self.progress.settings.optimizer):
-            field = contents.spec.fields[0]
-            unread = np.empty((len(places.rows), *field.shape), field.dtype.numpy)
-            self.arrays = [unread, *_state_of(contents, contents.unexpired(places.rows))]
-
-    @cached_property
-    def _positions(self) -> Indices:
-        """For each key as given, its position among the distinct keys."""
-        distinct, last = self.places.distinct, self.places.last
-        if distinct is None or last is None:
-            return np.arange(self.starts[-1])
-        return distinct.searchsorted(last)
-
-    @cached_property
-    def _latest(self) -> Indices:
-        """Scratch room for places_of(), with an entry for each distinct key."""
-        return np.empty(len(self.places.rows), np.int64)
-
-    def places_of(self, start: int, keys: Array) -> Places:
-        """Where in `arrays` these keys are, which begin at `start` among those of the group."""
-        if len(keys) == self.starts[-1]:
-            return self.places
-        positions, last = self._positions[start : start + len(keys)], None
-        if self.places.last is not None:
-            # Of the numbers that are assigned to one position, the last stays.
-            self._latest[positions] = numbers = np.arange(len(keys))
-            if len(((latest := self._latest.take(positions)) != numbers).nonzero()[0]):
-                last = latest
-        return Places.of(keys, positions.view(np.uint64), positions, last)
-
-    def take(self, places: Places, first_column: int = 0) -> list[Numbers]:
-        """Gives the pending rows at these places: copies, unless they are the whole group's."""
-        arrays = self.arrays[first_column:]
-        return arrays if places is self.places else [a.take(places.rows, axis=0) for a in arrays]
-
-    def put(self, places: Places, arrays: list[Numbers]) -> None:
-        if places is self.places:
-            self.arrays = arrays
-        elif len(places.rows):
-            for pending, array in zip(self.arrays, arrays, strict=True):
-                pending[places.rows] = array
-
-    def change(self, start: int, places: Places, arrays: list[Numbers]) -> Change:
-        """The change that stores these rows and their state."""
-        times = self.write_times(start, len(places.keys), places.distinct)
-        return Change(places.keys, [arrays[0]], [*arrays[1:], *times])
-
-    def write_times(self, start: int, count: int, offsets: Indices | None) -> list[Array]:
-        """The column of write times, if there is one. Each key as given is a nanosecond later."""
-        if self._first_time is None:
-            return []
-        return [(np.arange(count) if offsets is None else offsets) + (self._first_time + start)]
-
-    def horizons(self) -> list[int]:
-        """How far `max_rows` moves the horizon by the end of each write in a group of several.
-
-        Each record needs its own, because a crash may keep only the group's first records.
-        """
-        table, rows, ends = self.contents, self.places.rows, self.starts[1:]
-        most = self.progress.settings.max_rows
-        if not most or len(ends) == 1 or (surplus := table.size + (rows < 0).sum() - most) <= 0:
-            return [0] * len(ends)
-        assert isinstance(table, TableContents)
-        oldest = table.oldest_rows(int(surplus))
-        if self.has_removal or len(oldest) < surplus or np.isin(rows, oldest).any():
-            raise GroupConflictError
-        first_occurrences = np.unique(self._positions, return_index=True)[1]
-        sizes = table.size + np.sort(first_occurrences[rows < 0]).searchsorted(ends)
-        times = table.state[-1].take(oldest)
-        return [int(times[size - most - 1]) if size > most else 0 for size in sizes]
-
-
-def _joined(arrays: Sequence[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else concatenate(arrays)
-
-
 def _zero_rows(spec: Spec, count: int) -> list[Array]:
     return [zeros(field.dtype, (count, *field.shape)) for field in spec.fields]
-
-
-def _rows_and_state(contents: RowContents, keys: Array, rows: Indices) -> list[Numbers]:
-    """Copies of the rows and of their optimizer state. Row -1 gets its key's initial values."""
-    values, missing = contents.values[0].take(rows), (rows < 0).nonzero()[0]
-    assert isinstance(values, np.ndarray)
-    if len(missing):
-        values[missing] = initial_rows(contents.spec, take_rows(keys, missing))
-    return [values, *_state_of(contents, rows)]
-
-
-def _state_of(contents: RowContents, rows: Indices) -> list[Numbers]:
-    """Copies of the rows' optimizer state. Row -1 gets the initial state."""
-    initial = initial_state(contents.progress.settings.optimizer).values()
-    state = [column.take(rows) for column in contents.state[: len(initial)]]
-    if state and len(missing := (rows < 0).nonzero()[0]):
-        for array, value in zip(state, initial, strict=True):
-            array[missing] = value
-    return state

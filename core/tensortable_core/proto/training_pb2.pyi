@@ -1,3 +1,4 @@
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
@@ -117,23 +118,37 @@ class Optimizer(_message.Message):
     def __init__(self, sgd: _Optional[_Union[Optimizer.Sgd, _Mapping]] = ..., adagrad: _Optional[_Union[Optimizer.Adagrad, _Mapping]] = ..., adam: _Optional[_Union[Optimizer.Adam, _Mapping]] = ..., ftrl: _Optional[_Union[Optimizer.Ftrl, _Mapping]] = ..., rowwise_adagrad: _Optional[_Union[Optimizer.RowwiseAdagrad, _Mapping]] = ...) -> None: ...
 
 class Settings(_message.Message):
-    __slots__ = ("optimizer", "ttl", "max_rows")
+    __slots__ = ("optimizer", "ttl", "max_rows", "evict", "admit_after")
+    class Evict(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        EVICT_OLDEST: _ClassVar[Settings.Evict]
+        EVICT_LEAST_FREQUENT: _ClassVar[Settings.Evict]
+    EVICT_OLDEST: Settings.Evict
+    EVICT_LEAST_FREQUENT: Settings.Evict
     OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
     TTL_FIELD_NUMBER: _ClassVar[int]
     MAX_ROWS_FIELD_NUMBER: _ClassVar[int]
+    EVICT_FIELD_NUMBER: _ClassVar[int]
+    ADMIT_AFTER_FIELD_NUMBER: _ClassVar[int]
     optimizer: Optimizer
     ttl: float
     max_rows: int
-    def __init__(self, optimizer: _Optional[_Union[Optimizer, _Mapping]] = ..., ttl: _Optional[float] = ..., max_rows: _Optional[int] = ...) -> None: ...
+    evict: Settings.Evict
+    admit_after: int
+    def __init__(self, optimizer: _Optional[_Union[Optimizer, _Mapping]] = ..., ttl: _Optional[float] = ..., max_rows: _Optional[int] = ..., evict: _Optional[_Union[Settings.Evict, str]] = ..., admit_after: _Optional[int] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("settings", "steps", "horizon", "rounded_adds")
+    __slots__ = ("settings", "steps", "horizon", "rounded_adds", "age", "waiting")
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     HORIZON_FIELD_NUMBER: _ClassVar[int]
     ROUNDED_ADDS_FIELD_NUMBER: _ClassVar[int]
+    AGE_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
     settings: Settings
     steps: int
     horizon: int
     rounded_adds: int
-    def __init__(self, settings: _Optional[_Union[Settings, _Mapping]] = ..., steps: _Optional[int] = ..., horizon: _Optional[int] = ..., rounded_adds: _Optional[int] = ...) -> None: ...
+    age: int
+    waiting: bytes
+    def __init__(self, settings: _Optional[_Union[Settings, _Mapping]] = ..., steps: _Optional[int] = ..., horizon: _Optional[int] = ..., rounded_adds: _Optional[int] = ..., age: _Optional[int] = ..., waiting: _Optional[bytes] = ...) -> None: ...

@@ -8,7 +8,7 @@ from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.initializers import Initializer
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto import training_pb2 as pb
-from tensortable_core.settings import NO_PROGRESS, NO_SETTINGS, Progress, Settings
+from tensortable_core.settings import EVICT_NAMES, NO_PROGRESS, NO_SETTINGS, Progress, Settings
 from tensortable_core.wire.codec import optional_field
 
 # Each class is the member of a oneof that has its name in snake case, and has the same fields.
@@ -17,7 +17,7 @@ _MEMBERS = {
     for cls in get_args(Initializer | Optimizer)
 }
 _CLASSES = {member: cls for cls, member in _MEMBERS.items()}
-_COUNTS = ("steps", "horizon", "rounded_adds")
+_COUNTS = ("steps", "horizon", "rounded_adds", "age")
 # A count up to this can still grow without overflowing.
 _MAX_COUNT = 3 << 61
 
@@ -40,16 +40,27 @@ def settings_to_message(settings: Settings) -> pb.Settings | None:
     if settings == NO_SETTINGS:
         return None
     optimizer = as_oneof(settings.optimizer)
-    return pb.Settings(optimizer=optimizer, ttl=settings.ttl, max_rows=settings.max_rows)
+    evict: Any = EVICT_NAMES.index(settings.evict)
+    return pb.Settings(
+        optimizer=optimizer,
+        ttl=settings.ttl,
+        max_rows=settings.max_rows,
+        evict=evict,
+        admit_after=settings.admit_after,
+    )
 
 
 def settings_from_message(message: pb.Settings) -> Settings:
     if not message.ByteSize():
         return NO_SETTINGS
+    if not 0 <= message.evict < len(EVICT_NAMES):
+        raise InvalidArgumentError(f"unknown evict number {message.evict}", Reason.BAD_ARGUMENT)
     return Settings(
         from_oneof(message.optimizer) if message.HasField("optimizer") else None,
         optional_field(message, "ttl"),
         optional_field(message, "max_rows"),
+        evict=EVICT_NAMES[message.evict],
+        admit_after=optional_field(message, "admit_after"),
     )
 
 
@@ -60,6 +71,8 @@ def progress_to_message(progress: Progress) -> pb.Progress:
         steps=progress.steps,
         horizon=progress.horizon,
         rounded_adds=progress.rounded_adds,
+        age=progress.age,
+        waiting=progress.waiting,
     )
 
 
@@ -74,4 +87,6 @@ def progress_from_message(message: pb.Progress) -> Progress:
         message.steps,
         message.horizon,
         rounded_adds=message.rounded_adds,
+        age=message.age,
+        waiting=message.waiting,
     )

@@ -9,7 +9,7 @@ from functools import partial
 from tensortable_core.fields import WRITTEN
 from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.writes import Configure
-from tensortable_core.settings import Settings
+from tensortable_core.settings import SCORE, Settings
 from tensortable_server import work
 from tensortable_server.receipts import Receipt
 from tensortable_server.resources import writer
@@ -25,7 +25,9 @@ async def configure(resource: Resource, settings: Settings, receipt: Receipt | N
     clock.is_stopped = (settings.ttl or math.inf) > (old.ttl or math.inf)
     try:
         is_same_kind = type(settings.optimizer) is type(old.optimizer)
-        if is_same_kind and spec.state_fields(settings) == spec.state_fields(old):
+        drops_counts = old.admit_after and not settings.admit_after
+        is_same_layout = spec.state_fields(settings) == spec.state_fields(old) and not drops_counts
+        if is_same_kind and is_same_layout:
             return await writer.write_in_turn(resource, Configure(spec, settings), receipt)
         if old.ttl is not None:
             # This removes the expired rows, which no reader can tell.
@@ -44,7 +46,7 @@ async def _change_columns(
     # The horizon is a write time, so it is dropped when the column of write times is.
     horizon = contents.progress.horizon if settings.is_timed else 0
     progress = replace(contents.progress, settings=settings, steps=steps, horizon=horizon)
-    kept = [column for column in contents.state if keeps_state or column.field is WRITTEN]
+    kept = [each for each in contents.state if keeps_state or each.field in (SCORE, WRITTEN)]
     try:
         view = await work.in_thread(lambda: contents.reconfigured(progress, kept, space))
         edit = await work.in_thread(partial(contents.take_over, view))

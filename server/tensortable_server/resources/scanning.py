@@ -27,7 +27,8 @@ async def scanning(
         yield await resource.scan(resource.expiry_cost, lambda: Scan(contents, spec))
         return
     # It may use the share of calls in transit, so that a full server can still be saved.
-    if not resource.budget.has_room_for(nbytes := _BYTES_PER_ROW * contents.end):
+    nbytes = _BYTES_PER_ROW * contents.end + with_state * contents.waiting.live_bytes
+    if not resource.budget.has_room_for(nbytes):
         raise ResourceExhaustedError(
             f"reading it at one instant needs {format_bytes(nbytes)}, which the server's "
             "memory limit does not leave",
@@ -47,7 +48,7 @@ async def scanning(
         account.correct_to(nbytes)
         try:
             await resource.scan(
-                4 * nbytes,
+                4 * nbytes + with_state * contents.waiting.nbytes,
                 lambda: made.append(
                     PointInTimeScan(contents, reserve, spec, with_state=with_state)
                 ),

@@ -63,7 +63,8 @@ async def _take_snapshot(resource: Resource, persistence: Persistence) -> None:
         entries = list(contents.entries()) if isinstance(contents, MapContents) else []
         scan = None
         if isinstance(rows := contents, RowContents):
-            scan = await work.run(rows.expiry_cost, lambda: Scan(rows, with_state=True))
+            cost = rows.expiry_cost + rows.waiting.nbytes
+            scan = await work.run(cost, lambda: Scan(rows, with_state=True))
 
     def is_wanted() -> bool:
         return generation == files.generation and resource.references > 0

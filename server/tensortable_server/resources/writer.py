@@ -22,8 +22,9 @@ from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.changes import Edit, Steps
 from tensortable_core.kernels.contents import Contents, compacted
 from tensortable_core.kernels.index import Index
+from tensortable_core.kernels.pending import GroupConflictError
 from tensortable_core.kernels.rows import RowContents
-from tensortable_core.kernels.writes import GroupConflictError, Plan, Write, plan_writes
+from tensortable_core.kernels.writes import Plan, Write, plan_writes
 from tensortable_core.limits import MIB
 from tensortable_server import work
 from tensortable_server.memory import Account
@@ -288,7 +289,7 @@ async def compact_if_wasteful(resource: Resource) -> None:
     contents = resource.contents
     if not (resource.spec.mutable and isinstance(contents, RowContents) and contents.is_wasteful):
         return
-    needed = contents.live_bytes + Index.bytes_for(contents.size)
+    needed = contents.live_bytes + Index.bytes_for(contents.size) + contents.waiting.nbytes
     if not resource.budget.has_room_for(needed):
         return
     with Account(resource.budget) as temporary, contextlib.suppress(MemoryError):

@@ -17,6 +17,7 @@ import xxhash
 
 from tensortable_core.errors import InvalidArgumentError, TensorTableError
 from tensortable_core.kernels.changes import Change
+from tensortable_core.kernels.waiting import checked_change
 from tensortable_core.limits import KIB
 from tensortable_core.proto.backups_pb2 import JournalRecord
 from tensortable_core.wire.codec import decode, size_of, tag_of
@@ -32,6 +33,7 @@ _RECORD = struct.Struct("<QQ")
 # Sequence, expiry, length of the writer, length of the reply.
 _RECEIPT = struct.Struct("<QdII")
 _KEYS, _VALUES, _STATE = (tag_of(JournalRecord, name) for name in ("keys", "values", "state"))
+_EVICTED, _BUCKETS = (tag_of(JournalRecord, name) for name in ("evicted", "buckets"))
 _MAX_JOINED_BYTES = 64 * KIB
 _NO_RECEIPT = Receipt(b"", 0, 0.0, b"")
 # One write: its results, and its receipt if it has an id.
@@ -155,6 +157,10 @@ def _encode(change: Change, receipt: Receipt | None) -> list[bytes | memoryview]
         pieces += tensor_field(_VALUES, array)
     for array in change.state:
         pieces += tensor_field(_STATE, array)
+    if change.evicted is not None:
+        pieces += tensor_field(_EVICTED, change.evicted)
+    if change.buckets is not None:
+        pieces += tensor_field(_BUCKETS, change.buckets)
     return pieces
 
 
@@ -167,4 +173,6 @@ def _parse(body: memoryview) -> Record:
     receipt = Receipt(bytes(writer), sequence, expires, bytes(reply)) if writer_length else None
     head, arrays = packet.head, (packet.repeated("values"), packet.repeated("state"))
     progress = progress_from_message(head.progress) if head.HasField("progress") else None
-    return Change(packet.required("keys"), *arrays, progress), receipt
+    evicted, buckets = packet.optional("evicted"), packet.optional("buckets")
+    checked = None if buckets is None else checked_change(buckets)
+    return Change(packet.required("keys"), *arrays, progress, evicted, checked), receipt

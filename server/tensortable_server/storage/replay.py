@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import takewhile
 
+import numpy as np
+
 from tensortable_core.arrays import concatenate, flatten
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.changes import Change
@@ -22,7 +24,7 @@ _STEP_CHANGES = 1024
 def replay(spec: Spec, contents: Contents, changes: Iterable[Change]) -> None:
     """Applies the changes, and raises InvalidArgumentError for one that does not fit."""
     settings = contents.progress.settings if isinstance(contents, RowContents) else NO_SETTINGS
-    checked = (_checked(spec, settings, contents.size, change) for change in changes)
+    checked = (_checked(spec, settings, contents.size, change) for change in _unbundled(changes))
     if spec.kind is Kind.MAP:
         for change in checked:
             contents.plan(change).run()
@@ -34,6 +36,14 @@ def replay(spec: Spec, contents: Contents, changes: Iterable[Change]) -> None:
         while step := coming.result():
             coming = reader.submit(next, steps, None)
             contents.plan(step).run()
+
+
+def _unbundled(changes: Iterable[Change]) -> Iterator[Change]:
+    """The changes, each after a removal of any keys that it evicts."""
+    for change in changes:
+        if change.evicted is not None:
+            yield Change(change.evicted, [])
+        yield change
 
 
 def _checked(spec: Spec, settings: Settings, size: int, change: Change) -> Change:
@@ -60,7 +70,9 @@ def _checked(spec: Spec, settings: Settings, size: int, change: Change) -> Chang
         if spec.state_fields(change.progress.settings) != spec.state_fields(settings):
             raise InvalidArgumentError("a change needs other columns of state", Reason.BAD_MESSAGE)
     state = spec.checked_state(settings, change.state, len(rows.keys))
-    return Change(rows.keys, rows.values, state, change.progress)
+    if change.buckets is not None and spec.kind is not Kind.TABLE:
+        raise InvalidArgumentError("a change has counts for admission", Reason.BAD_MESSAGE)
+    return Change(rows.keys, rows.values, state, change.progress, buckets=change.buckets)
 
 
 def _merged(changes: Iterable[Change]) -> Iterator[Change]:
@@ -85,4 +97,6 @@ def _joined(run: list[Change]) -> Change:
     keys, *arrays = map(concatenate, columns)
     progress = next((change.progress for change in reversed(run) if change.progress), None)
     width = len(run[0].values)
-    return Change(keys, arrays[:width], arrays[width:], progress)
+    counts = [change.buckets for change in run if change.buckets is not None]
+    buckets = np.concatenate(counts) if counts else None
+    return Change(keys, arrays[:width], arrays[width:], progress, buckets=buckets)

@@ -73,12 +73,14 @@ class SnapshotWriter(Workspace):
         if isinstance(contents, MapContents):
             return self.write_map(contents.entries())
         if contents.spec.mutable:
-            return self.finish_rows(contents.copy_to(self), contents.progress)
+            return self.finish_rows(contents.copy_to(self), contents.saved_progress())
         return self._write_static(contents)
 
     def finish_rows(self, builder: ColumnsBuilder, progress: Progress) -> Snapshot:
         """Ends a mutable resource's snapshot, whose rows were appended to a builder on this."""
-        return replace(self._seal(builder.rows), progress=progress)
+        if progress.settings.admit_after:
+            self.sink(np.uint8, ()).append(np.frombuffer(progress.waiting, np.uint8))
+        return replace(self._seal(builder.rows), progress=replace(progress, waiting=b""))
 
     def _write_static(self, contents: RowContents) -> Snapshot:
         """Writes the arrays as they are, index included, so that they only need mapping."""
@@ -174,7 +176,13 @@ def _load_rows(
                     later += [threads.submit(read, share) for share in range(_READERS)]
         _check_columns(directory, columns)
         contents = contents_from(spec, columns[:width], rows, Workspace())
-        contents.resume(snapshot.progress, Workspace(), columns[width:])
+        progress = snapshot.progress
+        if progress.settings.admit_after:
+            readers[-1].verify()
+            progress = replace(
+                progress, waiting=readers[-1].map(np.uint8, (), None).array.tobytes()
+            )
+        contents.resume(progress, Workspace(), columns[width:])
         for reading in later:
             reading.result()
     return contents
@@ -195,7 +203,8 @@ def _array_count(spec: Spec, snapshot: Snapshot) -> int:
     if spec.kind is Kind.MAP:
         return 1
     has_index = spec.kind is Kind.TABLE and not spec.mutable
-    return sum(len(buffer_layouts(field)) for field in _fields(spec, snapshot)) + 2 * has_index
+    others = 2 * has_index + bool(snapshot.progress.settings.admit_after)
+    return sum(len(buffer_layouts(field)) for field in _fields(spec, snapshot)) + others
 
 
 def _open_map(reader: ArrayReader, meter: Meter) -> MapContents:

@@ -8,6 +8,7 @@ import pytest
 import tensortable as tt
 from tensortable_server import Server
 from tests.client.samples import as_dict, assert_identical
+from tests.client.training.tables import state_of
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
@@ -66,6 +67,40 @@ def test_later_steps_are_identical_on_another_server(
             train(each, range(5, 9))
         read = type(original).find if original is table else type(original).lookup
         assert_identical(read(resumed, KEYS), read(original, KEYS))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("steps", [1, 8])
+def test_admission_eviction_and_rounding_resume(client, elsewhere, tmp_path, format, steps):
+    settings = {"max_rows": 5, "evict": "least_frequent", "admit_after": 2}
+    optimizer = tt.RowwiseAdagrad(0.1, weight_decay=0.1, seed=7)
+    table = new_table(client, dtype="float16", optimizer=optimizer, **settings)
+    train(table, range(steps))
+    table.add([], [])
+    table.save(tmp_path / f"job.{format}", state=True)
+    resumed = elsewhere.load_table(None, tmp_path / f"job.{format}")
+    for each in (table, resumed):
+        train(each, range(steps, steps + 3))
+    assert state_of(resumed) == state_of(table)
+
+
+@pytest.mark.parametrize(
+    ("settings", "version"),
+    [
+        ({"optimizer": tt.Sgd(1), "max_rows": 5}, 1),
+        ({"optimizer": tt.Sgd(1, weight_decay=1)}, 3),
+        ({"optimizer": tt.RowwiseAdagrad(1)}, 3),
+        ({"admit_after": 2}, 3),
+    ],
+)
+def test_a_checkpoint_has_the_lowest_version_that_knows_its_settings(
+    client, tmp_path, settings, version
+):
+    new_table(client, **settings).save(tmp_path / "t.parquet", state=True)
+    note = json.loads(pq.read_schema(tmp_path / "t.parquet").metadata[b"tensortable"])
+    sgd = {"type": "Sgd", "lr": 1, "momentum": 0, "nesterov": False}
+    known = note["checkpoint"]["settings"] == {"optimizer": sgd, "ttl": None, "max_rows": 5}
+    assert (note["version"], known) == (version, version == 1)
 
 
 def test_every_rank_can_still_create_a_table_that_was_configured(client, elsewhere, tmp_path):

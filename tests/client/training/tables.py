@@ -1,5 +1,7 @@
 """Tables to train, and what they hold as plain Python values."""
 
+import numpy as np
+
 import tensortable as tt
 from tensortable._arrays.outputs import to_numpy
 from tensortable._operations import scans
@@ -32,11 +34,13 @@ def scan_with_state(handle):
 
 
 def state_of(handle):
-    """The settings, the step count, and each key's or id's row and optimizer state."""
+    """The settings, the step count, and each key's or id's row and state. None has the counts."""
     spec, responses = scan_with_state(handle)
     entries = {}
     for response in responses:
         progress = progress_from_message(response.head.progress)
+        if progress.waiting:
+            entries[None] = sorted(np.frombuffer(progress.waiting, "<u8").tolist())
         fields = zip(spec.state_fields(progress.settings), response.repeated("state"), strict=True)
         state = [array for field, array in fields if field.name != "written"]
         columns = [array.tolist() for array in response.repeated("values") + state]

@@ -163,6 +163,48 @@ def test_pooling_a_table(compare, initializer):
 
 
 @pytest.mark.parametrize("kind", ["table", "embedding"])
+def test_16_bit_rows_are_rounded_alike(compare, kind):
+    def scenario(client, shards, rng, _):
+        options = {"optimizer": tt.RowwiseAdagrad(0.01, weight_decay=0.1, seed=3), "shards": shards}
+        if kind == "table":
+            rows = client.create_table(
+                key_dtype="int64", value_dtype="bfloat16", value_shape=8, **options
+            )
+        else:
+            rows = client.create_embedding(
+                None, np.ones((30, 8), "float16"), mutable=True, **options
+            )
+        for count in (1, 40, 1, 40):
+            keys, changes = rng.integers(30, size=count), rng.normal(size=(count, 8))
+            rows.add(keys, changes)
+            rows.apply_gradients(keys, changes)
+        yield contents(rows)
+
+    compare(scenario)
+
+
+def test_admission_through_checkpoints_and_resharding(compare):
+    def scenario(client, shards, rng, folder):
+        def train(table):
+            for _ in range(2):
+                table.apply_gradients(rng.integers(300, size=100), np.ones(100))
+            return contents(table)
+
+        options = {"optimizer": tt.Sgd(1), "admit_after": 3, "shards": shards}
+        table = client.create_table(key_dtype="int64", value_dtype="float32", **options)
+        yield train(table)
+        another = 1 if shards == 1 else 3
+        table.save(folder / "state.safetensors", state=True)
+        table = client.load_table(None, folder / "state.safetensors", shards=another)
+        yield train(table)
+        for count in (shards, shards, 1):
+            table = table.copy(mutable=True, shards=count)
+            yield train(table)
+
+    compare(scenario)
+
+
+@pytest.mark.parametrize("kind", ["table", "embedding"])
 def test_adam_through_batches_checkpoints_and_resharding(compare, kind):
     def scenario(client, shards, rng, folder):
         def train(resource):

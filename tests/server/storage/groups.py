@@ -68,9 +68,10 @@ def random_writes(rng, count, keys, actions=("apply_gradients", "add", "insert",
 class GroupOfWrites:
     """Six writes to one table, and its state after none, one, two and so on, made one by one."""
 
-    def __init__(self, client, *, evicts):
-        self._options = {"optimizer": tt.Adam(0.1), "max_rows": 30 if evicts else None}
-        actions = ["apply_gradients", "add", "insert"] + ["remove"] * (not evicts)
+    def __init__(self, client, **settings):
+        self._options = {"optimizer": tt.Adam(0.1), **settings}
+        actions = ["apply_gradients", "add", "insert"] + ["remove"] * ("max_rows" not in settings)
+        actions += ["apply_gradients"] * 3 * ("admit_after" in settings)
         self.writes = random_writes(random.Random(1), 6, range(26, 36), actions)
         table = self.table(client, None)
         self.states = [state_of(table)]

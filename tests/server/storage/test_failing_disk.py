@@ -122,7 +122,7 @@ def test_failing_every_operation_in_turn_loses_nothing(workload, simulate, tmp_p
 def test_a_fault_in_a_group_loses_and_doubles_nothing(
     simulate, tmp_path, data, client, position, fault
 ):
-    group, disk = GroupOfWrites(client, evicts=False), simulate(tmp_path)
+    group, disk = GroupOfWrites(client), simulate(tmp_path)
     with serving(data) as (server, durable):
         table = group.table(durable)
         start = len(disk.operations)

@@ -22,6 +22,8 @@ from tests.support.proxy import Proxy
 STORES = ("insert", "remove")
 NO_REMOVALS = ("apply_gradients", "add", "insert")
 EVERY_WRITE = (*NO_REMOVALS, "remove")
+MOSTLY_STEPS = (*EVERY_WRITE, *["apply_gradients"] * 6)
+BY_FREQUENCY = {"evict": "least_frequent"}
 
 
 @pytest.fixture
@@ -41,6 +43,11 @@ def syncs(monkeypatch):
         ({"optimizer": tt.Ftrl(0.1), "value_dtype": "float16", "ttl": 2.5}, EVERY_WRITE, 12, True),
         ({"optimizer": tt.Sgd(0.1, 0.9), "max_rows": 3}, EVERY_WRITE, 12, False),
         ({"optimizer": tt.Adam(0.1), "max_rows": 40, "ttl": 4.5}, NO_REMOVALS, 400, False),
+        ({"optimizer": tt.Sgd(1), "admit_after": 2, "ttl": 2.5}, MOSTLY_STEPS, 12, True),
+        ({"optimizer": tt.Sgd(1), "admit_after": 2, "max_rows": 20}, MOSTLY_STEPS, 60, False),
+        ({**BY_FREQUENCY, "max_rows": 12}, STORES, 12, True),
+        ({**BY_FREQUENCY, "max_rows": 5, "optimizer": tt.Sgd(1)}, EVERY_WRITE, 12, False),
+        ({**BY_FREQUENCY, "max_rows": 30, "ttl": 2.5}, ("insert", "add"), 400, False),
     ],
 )
 def test_a_group_gives_the_bits_of_its_writes_in_turn(
@@ -60,6 +67,23 @@ def test_a_group_gives_the_bits_of_its_writes_in_turn(
                 restart(server)
                 assert state_of(table) == state_of(twin)
             clock.advance(rng.randrange(3))
+
+
+@pytest.mark.parametrize(
+    ("writes_of_each", "expected", "shares"), [(1, [7, 8, 9], True), (5, [1, 2, 9], False)]
+)
+def test_a_group_evicts_its_own_rows_if_they_are_the_least_frequent(
+    data, syncs, writes_of_each, expected, shares
+):
+    with serving(data) as (server, client):
+        table = floats(client, "t", max_rows=3, **BY_FREQUENCY)
+        for _ in range(writes_of_each):
+            table.insert([0, 1, 2], [0, 0, 0])
+        syncs.clear()
+        together(server, [table], [partial(table.insert, key, 0) for key in (7, 8, 9)])
+        assert (sorted(rows_of(table)), len(syncs) == 1) == (expected, shares)
+        restart(server)
+        assert sorted(rows_of(table)) == expected
 
 
 def test_an_embeddings_writes_share_a_sync(data, client, syncs):

@@ -72,12 +72,16 @@ def test_a_power_cut_after_every_operation_loses_nothing_acknowledged(
     print(f"{len(moments) * len(SURVIVALS)} power cuts at {len(moments)} operations: none lost")
 
 
-@pytest.mark.parametrize("evicts", [False, True])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"max_rows": 30}, {"max_rows": 30, "evict": "least_frequent", "admit_after": 2}],
+    ids=str,
+)
 def test_a_power_cut_amid_a_group_keeps_its_first_writes_whole(
-    simulate, tmp_path, client, monkeypatch, evicts
+    simulate, tmp_path, client, monkeypatch, settings
 ):
     monkeypatch.setattr("tensortable_server.resources.persistence.SLACK_RECORDS", 1000)
-    group, disk = GroupOfWrites(client, evicts=evicts), simulate(tmp_path / "run")
+    group, disk = GroupOfWrites(client, **settings), simulate(tmp_path / "run")
     with serving(disk.root / "data") as (server, durable):
         table = group.table(durable)
         [journal] = disk.root.rglob("*.journal")

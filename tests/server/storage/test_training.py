@@ -12,9 +12,10 @@ from tests.client.training.tables import OPTIMIZERS, floats, rows_of, state_of
 from tests.server.storage.serving import restart, serving, wait_for_background_work
 
 
+@pytest.mark.parametrize("later", [{}, {"admit_after": 2, "evict": "least_frequent"}], ids=str)
 @pytest.mark.parametrize("has_snapshots", [False, True])
 def test_restarts_change_nothing_that_a_server_in_memory_would_show(
-    data, client, clock, monkeypatch, has_snapshots
+    data, client, clock, monkeypatch, has_snapshots, later
 ):
     if has_snapshots:
         monkeypatch.setattr(persistence, "SLACK_RECORDS", 2)
@@ -22,6 +23,7 @@ def test_restarts_change_nothing_that_a_server_in_memory_would_show(
         monkeypatch.setattr(scan_kernel, "run_bytes", lambda *_: 1)
     rng = random.Random(has_snapshots)
     options = {"initializer": tt.Normal(1, seed=0), "optimizer": tt.Adam(0.1), "max_rows": 12}
+    options |= {**later, "value_dtype": "float16" if later else "float32"}
     with serving(data) as (server, durable):
         twins = [floats(each, "t", key_dtype="str", **options) for each in (client, durable)]
         for turn in range(1, 161):
@@ -31,9 +33,14 @@ def test_restarts_change_nothing_that_a_server_in_memory_would_show(
                 [{"optimizer": each} for each in OPTIMIZERS]
                 + [{"ttl": each} for each in (None, 3.5, 9.5)]
                 + [{"max_rows": each} for each in (None, 5, 12)]
+                + [{name: each} for name, value in later.items() for each in (None, value, value)]
             )
             action = rng.choice(["apply_gradients"] * 5 + ["add", "insert", "remove", "configure"])
             for table in twins:
+                if action == "configure" and not (table.info().ttl or table.info().max_rows):
+                    # Rows that were written without a limit have no order among themselves.
+                    table.configure(max_rows=99)
+                    table.add(sorted(rows_of(table)), np.zeros(table.size()))
                 arguments = {"configure": (), "remove": (keys,)}.get(action, (keys, rows))
                 getattr(table, action)(*arguments, **({} if arguments else setting))
             clock.advance(rng.randrange(2))
