@@ -72,7 +72,7 @@ _TRAINED = [
         Change(
             _NUMBERS,
             [_MATRIX],
-            [_NUMBERS, _NUMBERS + 10],
+            [_NUMBERS, _NUMBERS + 20],
             Progress(_GATED, age=9),
             _NUMBERS,
             _BUCKETS,
