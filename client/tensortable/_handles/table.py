@@ -18,6 +18,7 @@ from tensortable._operations import scans, writes
 from tensortable._reading import TableReads
 from tensortable._transport.scans import head_and_parts
 from tensortable._values import Keys, Values
+from tensortable_core.initializers import Initializer
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.settings import Evict
 
@@ -113,6 +114,7 @@ class Table(RowHandle, TableReads):
     def configure(
         self,
         *,
+        initializer: Initializer | Keep | None = Keep.KEEP,
         optimizer: Optimizer | Keep | None = Keep.KEEP,
         ttl: float | Keep | None = Keep.KEEP,
         max_rows: int | Keep | None = Keep.KEEP,
@@ -127,6 +129,7 @@ class Table(RowHandle, TableReads):
         self._attempt(
             timeout,
             writes.configure,
+            initializer,
             optimizer=optimizer,
             ttl=ttl,
             max_rows=max_rows,
