@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
+from tests.client.training.tables import state_of
 
 COMBINERS = ("sum", "mean", "sqrtn", "max")
 
@@ -197,6 +198,8 @@ def test_admission_through_checkpoints_and_resharding(compare):
         table.save(folder / "state.safetensors", state=True)
         table = client.load_table(None, folder / "state.safetensors", shards=another)
         yield train(table)
+        table.restore(folder / "state.safetensors")
+        yield state_of(table)[2]
         for count in (shards, shards, 1):
             table = table.copy(mutable=True, shards=count)
             yield train(table)
