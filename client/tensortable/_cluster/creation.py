@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,7 @@ from tensortable._cluster.allocation import Allocator, sharding_of
 from tensortable._cluster.cluster import Attempt, Cluster
 from tensortable._cluster.descriptions import counted, summed
 from tensortable._cluster.resolver import ShardMap
-from tensortable._cluster.scans import open_scan
+from tensortable._cluster.scans import Responses, open_scan
 from tensortable._cluster.uploads import distribute
 from tensortable._errors import about
 from tensortable._transport import uploads
@@ -20,9 +19,13 @@ from tensortable._transport.calls import Call, only_response
 from tensortable._transport.deadlines import Deadline
 from tensortable._transport.scans import scanned_arrays
 from tensortable_core import shared_errors
-from tensortable_core.arrays import dtype_of
-from tensortable_core.errors import AlreadyExistsError, Reason, TensorTableError
-from tensortable_core.kernels.matrix import matrix_spec
+from tensortable_core.arrays import Array
+from tensortable_core.errors import (
+    AlreadyExistsError,
+    Reason,
+    TensorTableError,
+)
+from tensortable_core.kernels.copies import ALL_IDS, as_copied
 from tensortable_core.matching import check_matches, differences
 from tensortable_core.proto.resource_pb2 import Description, Destination
 from tensortable_core.proto.rows_pb2 import CopyRequest, ScanRequest
@@ -32,7 +35,11 @@ from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.settings import progress_from_message, settings_from_message
-from tensortable_core.wire.specs import spec_from_message, spec_of_copy
+from tensortable_core.wire.specs import (
+    spec_from_message,
+    spec_of_copy,
+    uploaded_matrix_spec,
+)
 
 
 def create(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Description]:
@@ -68,9 +75,7 @@ def upload(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Desc
     if call.method is methods.CREATE_TABLE:
         spec = spec_from_message(head.spec)
     else:
-        rows = first.required("rows")
-        spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable)
-        spec = replace(spec, settings=settings_from_message(head.settings))
+        spec = uploaded_matrix_spec(first)
     with allocator.sharding_for(head.destination, spec, replace=head.replace) as sharding:
         sharding.check_settings(settings_from_message(head.progress.settings))
         return Packet(_make(allocator, head, spec, sharding, call, shared_errors.no_keys))
@@ -184,7 +189,8 @@ def copy(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Descri
     def job(attempt: Attempt) -> Description:
         (source,) = attempt.found
         source.check_has_rows()
-        spec = spec_of_copy(source.spec, head)
+        with about(source.label):
+            spec = spec_of_copy(source.spec, head)
         request = deepcopy(head)
         request.destination.shards = request.destination.shards or len(source.shards)
 
@@ -215,6 +221,7 @@ def _copy_in_place(
     requests = [Packet(deepcopy(head)) for _ in source.shards]
     for request in requests:
         request.head.replace = False
+        request.head.source_shards = len(source.shards)
     attempt.cluster.resolver.refresh_nodes(attempt.deadline)
     nodes = [attempt.address(it.head.resource, source, shard) for shard, it in enumerate(requests)]
     if any(map(attempt.cluster.nodes.is_drained, nodes)):
@@ -233,6 +240,7 @@ def _scanned(attempt: Attempt, spec: Spec, sharding: Sharding, instant: bytes) -
             attempt,
             ScanRequest(
                 accepts_packed=True,
+                accepts_quantized=True,
                 large_parts=True,
                 at_one_instant=True,
                 with_state=spec.mutable,
@@ -242,8 +250,17 @@ def _scanned(attempt: Attempt, spec: Spec, sharding: Sharding, instant: bytes) -
         progress = progress_from_message(whole.progress) if spec.mutable else None
         if progress:
             sharding.check_settings(progress.settings)
-        parts = map(scanned_arrays, responses)
+        parts = _copied_parts(attempt.found[0], spec, responses)
         yield from uploads.create(Destination(), spec, lambda: parts, progress=progress).requests()
 
     method = methods.CREATE_TABLE if spec.kind is Kind.TABLE else methods.CREATE_EMBEDDING
     return Call(method, requests, only_response)
+
+
+def _copied_parts(source: ShardMap, spec: Spec, responses: Responses) -> Iterator[list[Array]]:
+    rows = 0
+    for arrays in map(scanned_arrays, responses):
+        with about(source.label):
+            copied = as_copied(source.spec, spec, arrays, ALL_IDS[rows:])
+        yield copied
+        rows += len(arrays[0])

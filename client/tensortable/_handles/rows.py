@@ -1,4 +1,4 @@
-"""What the handles of tables and embeddings share: copying, saving and restoring."""
+"""What the handles of tables and embeddings share: searching, copying, saving and restoring."""
 
 from __future__ import annotations
 
@@ -16,12 +16,13 @@ from tensortable._files.writers.destination import Destination
 from tensortable._files.writers.formats import FormatName, Writer
 from tensortable._handles.handle import Handle, target_of
 from tensortable._loading import Restore
-from tensortable._operations import copies, scans
+from tensortable._operations import copies, scans, searches
 from tensortable._operations.instants import Source, at_one_instant
 from tensortable._operations.target import Resolved
 from tensortable._session import Context
 from tensortable._transport.scans import check_row_count, head_and_parts
-from tensortable_core.arrays import Array
+from tensortable._values import QuantizationName
+from tensortable_core.arrays import Array, Numbers
 from tensortable_core.initializers import Initializer
 from tensortable_core.wire.settings import progress_from_message
 
@@ -41,6 +42,9 @@ class Saved:
 class RowHandle(Handle):
     """The handle of a table or of an embedding."""
 
+    def _top_k(self, given: tuple[Any, ...], timeout: float | None) -> tuple[Numbers, Numbers]:
+        return self._attempt(timeout, searches.top_k, searches.TopK(*given))
+
     def copy(
         self,
         name: str | None = None,
@@ -48,6 +52,7 @@ class RowHandle(Handle):
         container: str | None = None,
         mutable: bool = False,
         initializer: Initializer | Keep | None = Keep.KEEP,
+        quantize: QuantizationName | None = None,
         replace: bool = False,
         shards: int | None = None,
         replicas: int | None = None,
@@ -60,6 +65,9 @@ class RowHandle(Handle):
         unknown keys. A taken name raises
         AlreadyExistsError, unless `replace` or it has the same static contents. Unless they are
         given, it has this resource's `shards`, and the `replicas` of what it replaces.
+
+        With `quantize`, a static copy keeps rows of floats in fewer bytes, and reads give float32.
+        A static copy of such a copy stays quantised, and a mutable one is float32.
         """
         (target,) = copies.copy(
             self._begin(timeout),
@@ -68,6 +76,7 @@ class RowHandle(Handle):
             container=container,
             initializer=initializer,
             mutable=mutable,
+            quantize=quantize,
             replace=replace,
             shards=shards,
             replicas=replicas,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from tensortable._arguments import Keep, checked_destination, checked_flag
+from tensortable._arguments import Keep, checked_choice, checked_destination, checked_flag
 from tensortable._errors import about
 from tensortable._operations.creation import make_with
 from tensortable._operations.instants import Source, at_one_instant
@@ -14,9 +14,11 @@ from tensortable._session import Context
 from tensortable_core.initializers import Initializer, check_is_initializer
 from tensortable_core.names import checked_container
 from tensortable_core.proto.rows_pb2 import CopyRequest
+from tensortable_core.quantization import Quantization
 from tensortable_core.spec import ROW_KINDS, Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.settings import as_oneof
+from tensortable_core.wire.specs import enum_number
 
 
 def copy(
@@ -29,6 +31,7 @@ def copy(
     initializer: Initializer | Keep | None,
     shards: int | None,
     replicas: int | None,
+    quantize: str | None = None,
     replace: bool = False,
     to_be_published: bool = False,
 ) -> list[Target]:
@@ -44,6 +47,9 @@ def copy(
                 replace=checked_flag(replace, "replace"),
             )
             request.destination.to_be_published = to_be_published
+            if quantize is not None:
+                chosen = checked_choice(quantize, "quantize", list(map(str, Quantization)))
+                request.quantization = enum_number(Quantization[chosen.upper()])
             # An embedding has no initializer to drop.
             if not isinstance(initializer, Keep) and (initializer or target.kind is Kind.TABLE):
                 check_is_initializer(initializer)

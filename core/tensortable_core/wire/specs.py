@@ -6,17 +6,22 @@ from dataclasses import replace
 from enum import Enum
 from typing import Any, TypeVar
 
+from tensortable_core.arrays import dtype_of
 from tensortable_core.column_types import Struct, check_type_names, parse_type, type_name
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.fields import Field
 from tensortable_core.initializers import Initializer
+from tensortable_core.kernels.matrix import matrix_spec
 from tensortable_core.limits import MAX_RECORD_FIELDS
 from tensortable_core.proto import resource_pb2
+from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tensortable_core.proto.rows_pb2 import CopyRequest
 from tensortable_core.proto.tables_pb2 import AddFieldsRequest, SetInitializerRequest
 from tensortable_core.proto.tensor_pb2 import DTYPE_PACKED
+from tensortable_core.quantization import Quantization
 from tensortable_core.spec import Kind, Origin, Spec
+from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.settings import (
     as_oneof,
     from_oneof,
@@ -42,6 +47,10 @@ def enum_member(enum: type[E], number: int) -> E:
         ) from None
 
 
+def quantization_from_number(number: int) -> Quantization | None:
+    return enum_member(Quantization, number) if number else None
+
+
 def spec_to_message(spec: Spec) -> resource_pb2.Spec:
     return resource_pb2.Spec(
         kind=enum_number(spec.kind),
@@ -54,6 +63,7 @@ def spec_to_message(spec: Spec) -> resource_pb2.Spec:
         key_name=spec.key_name,
         event_time=spec.event_time,
         value_name=spec.value_name,
+        quantization=enum_number(spec.quantization) if spec.quantization else None,
         origin=origin_to_message(spec.origin) if spec.origin else None,
         created_with=next(
             (
@@ -130,6 +140,7 @@ def spec_from_message(message: resource_pb2.Spec) -> Spec:
         message.key_name,
         message.event_time,
         message.value_name,
+        quantization_from_number(message.quantization),
         origin=origin_in(message),
         first_initializer=(initializer_in(message.created_with),)
         * message.HasField("created_with"),
@@ -146,7 +157,20 @@ def changed_spec(request: AddFieldsRequest | SetInitializerRequest, spec: Spec) 
 def spec_of_copy(source: Spec, request: CopyRequest, steps: int = 0) -> Spec:
     """The specification of the copy that is asked for, of a source that has taken these steps."""
     origin = origin_in(request) or (None if source.mutable else source.origin)
-    spec = replace(source, mutable=True) if request.mutable else source.as_static()
+    quantization = quantization_from_number(request.quantization)
+    spec = source.of_copy(mutable=request.mutable, quantization=quantization)
     if request.changes_initializer:
         spec = replace(spec, initializer=initializer_in(request), first_initializer=())
     return replace(spec, origin=origin or Origin(steps, time.time_ns()))
+
+
+def uploaded_matrix_spec(first: Packet[CreateEmbeddingRequest]) -> Spec:
+    """The specification that the first message of a matrix's upload gives."""
+    head, rows = first.head, first.required("rows")
+    if not head.spec.quantization:
+        settings = settings_from_message(head.settings)
+        return matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable, settings=settings)
+    spec = spec_from_message(head.spec)
+    spec.check_kind(Kind.EMBEDDING)
+    matrix = matrix_spec(DType.FLOAT32, (0, *spec.fields[0].shape), mutable=False)
+    return matrix.of_copy(mutable=False, quantization=spec.quantization)

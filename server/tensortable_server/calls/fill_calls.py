@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from tensortable_core import shared_errors
 from tensortable_core.arrays import Array, dtype_of
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
-from tensortable_core.kernels.matrix import matrix_spec
+from tensortable_core.kernels.copies import ALL_IDS, as_copied, as_stored, check_finite
 from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.limits import MAX_EMPTY_ROWS
 from tensortable_core.proto import tables_pb2 as pb
@@ -22,8 +22,13 @@ from tensortable_core.shared_errors import REPLACE
 from tensortable_core.spec import ROW_KINDS, Kind, Spec, check_fill_keys
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.settings import progress_from_message, settings_from_message
-from tensortable_core.wire.specs import enum_member, spec_from_message, spec_of_copy
+from tensortable_core.wire.settings import progress_from_message
+from tensortable_core.wire.specs import (
+    enum_member,
+    spec_from_message,
+    spec_of_copy,
+    uploaded_matrix_spec,
+)
 from tensortable_server import work
 from tensortable_server.calls.catalog_calls import add_to_catalog
 from tensortable_server.calls.deduplication import Deduplicator
@@ -91,9 +96,7 @@ class FillCalls:
     async def create_embedding(
         self, first: Packet[CreateEmbeddingRequest], parts: Requests[CreateEmbeddingRequest]
     ) -> Packet[Description]:
-        head, rows = first.head, first.required("rows")
-        settings = settings_from_message(head.settings)
-        spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable, settings=settings)
+        head, spec = first.head, uploaded_matrix_spec(first)
         fill, resumed = partial(_upload, parts), _uploaded_progress(spec, head)
         return await _create(self._catalog, head, spec, fill, self._once(head), resumed)
 
@@ -105,8 +108,10 @@ class FillCalls:
             if not (scan.size or may_be_empty) and source.spec.kind is Kind.TABLE:
                 raise shared_errors.nothing_to_copy()
             builder.resumed = scan.progress if head.mutable else None
+            ids = ALL_IDS[head.resource.shard.number :: head.source_shards or 1]
             async for arrays in pieces_of(source, scan):
-                await builder.append(partial(list, arrays))
+                own = ids[builder.rows :]
+                await builder.append(partial(as_copied, source.spec, builder.spec, arrays, own))
             # The scan's memory is better spent on the copy's index.
             await reading.aclose()
             return await builder.finish()
@@ -236,19 +241,36 @@ def _table_part(builder: ContentsBuilder, part: Packet[Any]) -> list[Array]:
 def checked_rows(spec: Spec, part: Packet[Any]) -> list[Array]:
     """Checks the keys and values in one part of a table's upload, and gives them."""
     check_fill_keys(part.required("keys"))
+    if spec.quantization and _is_quantized(spec, values := part.required("values")):
+        spec.check_new_keys(keys := part.required("keys"))
+        arrays = [keys, spec.stored_fields[-1].checked_rows(values, keys.shape)]
+        check_finite(spec, arrays)
+        return arrays
     change = entries_of(spec, part)
-    return [change.keys, *change.values]
+    return as_stored(spec, [change.keys, *change.values])
+
+
+def _is_quantized(spec: Spec, rows: Array) -> bool:
+    """Whether uploaded rows are quantised already, as those of a copy to other shards are."""
+    return bool(spec.quantization) and dtype_of(rows) is spec.stored_fields[-1].dtype
 
 
 def _matrix_part(builder: ContentsBuilder, part: Packet[Any]) -> list[Array]:
     """Checks one part of an embedding's upload, and gives its rows and state."""
     spec, given = builder.spec, part.required("rows")
+    field = (
+        spec.stored_fields[0] if (is_quantized := _is_quantized(spec, given)) else spec.fields[0]
+    )
     try:
-        rows = spec.fields[0].checked_rows(given, given.shape[:1] or (1,), "rows")
+        rows = field.checked_rows(given, given.shape[:1] or (1,), "rows")
     except TensorTableError as error:
         raise error.about(f"after row {builder.rows:,} of the matrix") from None
     if not spec.row_bytes and builder.rows + len(rows) > MAX_EMPTY_ROWS:
         raise InvalidArgumentError(
             f"a matrix of empty rows has at most {MAX_EMPTY_ROWS:,} of them", Reason.OVER_LIMIT
         )
-    return builder.with_state([rows], part.repeated("state"))
+    ids = ALL_IDS[builder.rows :]
+    if is_quantized:
+        check_finite(spec, [rows], ids)
+    arrays = [rows] if is_quantized else as_stored(spec, [rows], ids)
+    return builder.with_state(arrays, part.repeated("state"))
