@@ -1,5 +1,6 @@
 """Initializers, settings and progress, to and from their messages."""
 
+import re
 from dataclasses import fields
 from typing import Any, get_args
 
@@ -7,18 +8,23 @@ from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.initializers import Initializer
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto import training_pb2 as pb
-from tensortable_core.settings import NO_PROGRESS, NO_SETTINGS, Progress, Settings
+from tensortable_core.settings import EVICT_NAMES, NO_PROGRESS, NO_SETTINGS, Progress, Settings
 from tensortable_core.wire.codec import optional_field
 
-# Each class is the member of a oneof that has its name, and has the same fields.
-_CLASSES = {cls.__name__.lower(): cls for cls in get_args(Initializer | Optimizer)}
-# A step count or a horizon up to this can still grow without overflowing.
+# Each class is the member of a oneof that has its name in snake case, and has the same fields.
+_MEMBERS = {
+    cls: re.sub(r"\B(?=[A-Z])", "_", cls.__name__).lower()
+    for cls in get_args(Initializer | Optimizer)
+}
+_CLASSES = {member: cls for cls, member in _MEMBERS.items()}
+_COUNTS = ("steps", "horizon", "rounded_adds", "age")
+# A count up to this can still grow without overflowing.
 _MAX_COUNT = 3 << 61
 
 
 def as_oneof(value: Initializer | Optimizer | None) -> Any:
     """The value as a dict, which protobuf takes in place of its message."""
-    return value and {type(value).__name__.lower(): vars(value)}
+    return value and {_MEMBERS[type(value)]: vars(value)}
 
 
 def from_oneof(message: pb.Initializer | pb.Optimizer) -> Any:
@@ -34,30 +40,53 @@ def settings_to_message(settings: Settings) -> pb.Settings | None:
     if settings == NO_SETTINGS:
         return None
     optimizer = as_oneof(settings.optimizer)
-    return pb.Settings(optimizer=optimizer, ttl=settings.ttl, max_rows=settings.max_rows)
+    evict: Any = EVICT_NAMES.index(settings.evict)
+    return pb.Settings(
+        optimizer=optimizer,
+        ttl=settings.ttl,
+        max_rows=settings.max_rows,
+        evict=evict,
+        admit_after=settings.admit_after,
+    )
 
 
 def settings_from_message(message: pb.Settings) -> Settings:
     if not message.ByteSize():
         return NO_SETTINGS
+    if not 0 <= message.evict < len(EVICT_NAMES):
+        raise InvalidArgumentError(f"unknown evict number {message.evict}", Reason.BAD_ARGUMENT)
     return Settings(
         from_oneof(message.optimizer) if message.HasField("optimizer") else None,
         optional_field(message, "ttl"),
         optional_field(message, "max_rows"),
+        evict=EVICT_NAMES[message.evict],
+        admit_after=optional_field(message, "admit_after"),
     )
 
 
 def progress_to_message(progress: Progress) -> pb.Progress:
     settings = settings_to_message(progress.settings)
-    return pb.Progress(settings=settings, steps=progress.steps, horizon=progress.horizon)
+    return pb.Progress(
+        settings=settings,
+        steps=progress.steps,
+        horizon=progress.horizon,
+        rounded_adds=progress.rounded_adds,
+        age=progress.age,
+        waiting=progress.waiting,
+    )
 
 
 def progress_from_message(message: pb.Progress) -> Progress:
     if not message.ByteSize():
         return NO_PROGRESS
-    if message.steps > _MAX_COUNT or not 0 <= message.horizon <= _MAX_COUNT:
-        raise InvalidArgumentError(
-            f"the step count {message.steps} or the horizon {message.horizon} is out of range",
-            Reason.BAD_VALUE,
-        )
-    return Progress(settings_from_message(message.settings), message.steps, message.horizon)
+    for name in _COUNTS:
+        if not 0 <= (count := getattr(message, name)) <= _MAX_COUNT:
+            raise InvalidArgumentError(f"{name}={count} is out of range", Reason.BAD_VALUE)
+    return Progress(
+        settings_from_message(message.settings),
+        message.steps,
+        message.horizon,
+        rounded_adds=message.rounded_adds,
+        age=message.age,
+        waiting=message.waiting,
+    )
