@@ -12,12 +12,15 @@ from tensortable._arguments import checked_integer
 from tensortable_core.initializers import Initializer
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.proto.resource_pb2 import Description
+from tensortable_core.settings import Evict
 from tensortable_core.spec import Kind
 from tensortable_core.wire.settings import progress_from_message
 from tensortable_core.wire.specs import spec_from_message
 
 CombinerName: TypeAlias = Literal["sum", "mean", "sqrtn", "max"]
 KindName: TypeAlias = Literal["table", "embedding", "map"]
+MetricName: TypeAlias = Literal["dot", "cosine"]
+QuantizationName: TypeAlias = Literal["int8", "int4", "float16"]
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,8 @@ class ResourceInfo:
     optimizer: Optimizer | None = None
     ttl: float | None = None
     max_rows: int | None = None
+    evict: Evict = "oldest"
+    admit_after: int | None = None
     # The steps that the optimizer has taken.
     steps: int = 0
     # For a mutable resource that has been written, in seconds since 1970 as `time.time()` is.
@@ -104,6 +109,8 @@ class ResourceInfo:
     # The names of the key's columns, if it has any, and of the field that orders writes.
     key_columns: tuple[str, ...] = ()
     event_time: str | None = None
+    # How a quantised copy stores the rows that it gives as float32.
+    quantize: QuantizationName | None = None
     shards: int = 1
     replicas: int = 1
     # The shards that the counts leave out, as no node that has them answered.
@@ -154,12 +161,15 @@ def info_from(description: Description) -> ResourceInfo:
         optimizer=progress.settings.optimizer,
         ttl=progress.settings.ttl,
         max_rows=progress.settings.max_rows,
+        evict=progress.settings.evict,
+        admit_after=progress.settings.admit_after,
         steps=progress.steps,
         last_write=description.last_write / 1e9 or None,
         copied_at_step=spec.origin.steps if spec.origin else None,
         copied_at=spec.origin.time / 1e9 if spec.origin else None,
         key_columns=spec.key_names,
         event_time=spec.event_time or None,
+        quantize=cast(QuantizationName, str(spec.quantization)) if spec.quantization else None,
         shards=description.shards or 1,
         replicas=description.replicas or 1,
         unreached_shards=tuple(description.unreached_shards),

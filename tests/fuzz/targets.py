@@ -64,7 +64,20 @@ _PLAIN = [
 # The ttl is so long that the seeds' rows are still there.
 _TIMED = Settings(Adam(0.1), ttl=4e9, max_rows=4)
 _ADAGRAD = Settings(Adagrad(0.1))
+_GATED = Settings(max_rows=4, evict="least_frequent", admit_after=2)
+_BUCKETS = np.arange(18, dtype=np.uint32).reshape(2, 9)
 _TRAINED = [
+    (
+        Spec(Kind.TABLE, DType.INT64, (_ROW,), settings=_GATED),
+        Change(
+            _NUMBERS,
+            [_MATRIX],
+            [_NUMBERS, _NUMBERS + 20],
+            Progress(_GATED, age=9),
+            _NUMBERS,
+            _BUCKETS,
+        ),
+    ),
     (
         Spec(Kind.TABLE, DType.INT64, (_ROW,), initializer=Normal(1, seed=1), settings=_TIMED),
         Change(_NUMBERS, [_MATRIX], [_MATRIX, _MATRIX, _NUMBERS + 10], Progress(_TIMED, 3, 5)),
@@ -190,7 +203,7 @@ class _Stored:
             files = ResourceFiles(self.volume, scratch / str(number), "uid", spec)
             shutil.rmtree(files.path, ignore_errors=True)
             files.path.mkdir()
-            files.store(_contents(spec, change), None, [_RECEIPT])
+            files.store(_contents(spec, change), None, [_RECEIPT], 1)
             self.folders.append(files)
 
     def run(self, data):
@@ -219,7 +232,7 @@ class Journals(_Stored):
             journal, bodies = self._journal(self.folders[number]), []
             journal.append_bodies = lambda new, bodies=bodies: bodies.extend(map(b"".join, new))
             second = change if spec.kind is Kind.EMBEDDING else Change(change.keys, [])
-            journal.append([(change, _RECEIPT), (second, None), (change, None)])
+            journal.append([(change, _RECEIPT), (second, None), (change, None)], 1)
             yield bytes([number]) + self._SEPARATOR.join([*bodies, b"torn"])
 
     def _journal(self, files):

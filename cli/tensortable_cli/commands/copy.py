@@ -9,6 +9,7 @@ import tensortable as tt
 from tensortable_cli.commands.names import sources_by_name
 from tensortable_cli.connection import AsJson, RemoteContainer, occupant, open_any
 from tensortable_cli.descriptions import summary_of
+from tensortable_cli.options import choice
 from tensortable_cli.output import print_json, print_line, shown
 from tensortable_core.errors import Reason, quoted
 
@@ -33,6 +34,11 @@ def copy(
     drop_initializer: Annotated[
         bool, typer.Option("--drop-initializer", help="Give unknown keys no initial rows.")
     ] = False,
+    quantize: Any = choice(
+        "--quantize",
+        ("int8", "int4", "float16"),
+        "Store the rows in fewer bits. Reads give float32.",
+    ),
     shards: Annotated[
         int | None, typer.Option(min=1, help="In a cluster.", show_default="as the source")
     ] = None,
@@ -56,12 +62,22 @@ def copy(
     with remote.connect() as client:
         home = client if to is None else client.container(to)
         handles = [open_any(client, source) for source in sources.values()]
+        if to in (None, handles[0].container) and sources.keys() & sources.values():
+            problem = "a copy cannot take the name of its own source, or of another's"
+            raise typer.BadParameter(problem, param_hint="NAME=SOURCE")
         # The publish checks this again. Checking now saves copies that would be refused.
         for name in () if replace else sources:
             if occupant(home, name):
                 message = f"the name {quoted(name)} is taken; give --replace to switch it"
                 raise tt.AlreadyExistsError(message, Reason.NAME_TAKEN)
-        copies = home.copy(*handles, mutable=mutable, shards=shards, replicas=replicas, **options)
+        copies = home.copy(
+            *handles,
+            mutable=mutable,
+            quantize=quantize,
+            shards=shards,
+            replicas=replicas,
+            **options,
+        )
         infos = [each.info() for each in copies]
         expect = None if replace else dict.fromkeys(sources)
         home.publish(dict(zip(sources, copies, strict=True)), expect=expect, replace=replace)
