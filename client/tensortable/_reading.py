@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -13,7 +13,7 @@ from tensortable._values import CombinerName, Default, Keys, MetricName
 from tensortable_core.arrays import Mask, Numbers
 from tensortable_core.wire.reads import CONTAINS, FIND, LOOKUP, POOL, ReadOperation
 
-Exclude: TypeAlias = Keys | Iterable[Any] | None
+Exclude: TypeAlias = Keys | Collection[Any] | None
 
 
 class _Reads(ABC):
