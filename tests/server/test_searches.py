@@ -1,6 +1,9 @@
 """TopK as a plain call, and a search among other calls."""
 
+import gc
 import threading
+import weakref
+from concurrent.futures import wait
 
 import numpy as np
 import pytest
@@ -9,8 +12,9 @@ import tensortable as tt
 from tensortable_core.kernels.sweeps import Sweep
 from tensortable_core.proto.rows_pb2 import TopKRequest
 from tensortable_server import Server
+from tests.server.test_long_writes import Pauses
 from tests.support.plain import array_of, tensor
-from tests.support.processes import PATIENCE
+from tests.support.processes import PATIENCE, wait_until
 
 # Enough for a search to run in threads, and to rank its candidates before its last block.
 ROWS, QUERIES = 12_000, np.ones((64, 1), np.float32)
@@ -93,12 +97,29 @@ def test_a_search_goes_on_with_the_rows_that_an_assign_replaced(items, paused, b
     assert searching.result()[0][0].tolist() == [ROWS - 1]
 
 
-def test_a_search_stops_when_its_call_times_out():
-    with Server() as server, tt.connect(server.address) as client:
-        embedding = client.create_embedding("e", np.ones((1_000_000, 1), np.float32))
-        with pytest.raises(tt.DeadlineExceededError):
-            embedding.top_k(np.ones((100_000, 1)), 1, timeout=0.2)
-    # The server has stopped, for which it waits until no handler is running. This would take hours.
+def test_a_search_stops_when_its_call_times_out(items, monkeypatch):
+    sweeps = weakref.WeakSet()
+    # With steps that get nowhere, it would never end by itself.
+    monkeypatch.setattr(Sweep, "step", lambda sweep: sweeps.add(sweep))
+    with pytest.raises(tt.DeadlineExceededError):
+        items.top_k(QUERIES, 1, timeout=0.2)
+    wait_until(lambda: (gc.collect(), len(sweeps))[1] == 0, "the end of the search")
+
+
+def test_a_search_waits_for_a_long_write_and_leaves_the_threads_to_others(
+    items, monkeypatch, background
+):
+    other, waiting = items.copy(), []
+
+    def between_steps():
+        if not waiting:
+            waiting.extend(background(items.top_k, QUERIES, 1) for _ in range(4))
+            assert not wait(waiting, 0.1).done
+            assert other.top_k(QUERIES, 1, timeout=PATIENCE)[0][0].tolist() == [0]
+
+    keys = np.arange(200)
+    Pauses(monkeypatch).during(lambda: items.insert(keys, keys[:, None] + 1.0), between_steps)
+    assert [each.result()[0][0].tolist() for each in waiting] == [[199]] * 4
 
 
 def test_a_step_that_fails_fails_its_search_even_if_it_is_slow(items, monkeypatch):

@@ -37,7 +37,9 @@ from tensortable_core.spec import Kind, Spec
 # A block's rows and estimates stay in cache between the passes over them.
 _BLOCK_BYTES = 2 * MIB
 _BLOCK_SCORES = 1 << 18
+# A write waits for a step. Where there are none, longer steps spare hand-offs between threads.
 _STEP_SECONDS = 0.002
+_STATIC_STEP_SECONDS = 0.008
 # Ranking fewer candidates than this costs no less.
 _FEW_CANDIDATES = 512
 # The candidates are ranked once their rows would fill this many blocks.
@@ -140,7 +142,8 @@ class Sweep:
 
     def step(self) -> None:
         """Finds the candidates in the next blocks."""
-        deadline = time.monotonic() + _STEP_SECONDS
+        seconds = _STEP_SECONDS if self._search.spec.mutable else _STATIC_STEP_SECONDS
+        deadline = time.monotonic() + seconds
         found: list[Indices] = []
         with np.errstate(all="ignore"):
             while not (self.must_rank or (found and time.monotonic() > deadline)):
