@@ -207,3 +207,15 @@ def test_static_resources_larger_than_the_memory_limit_are_restored(run, start, 
     small, untouched = start(memory_limit="4MiB")
     assert "MEMORY_LIMIT" in run("restore", small).err
     assert untouched.list_containers() == []
+
+
+def test_a_quantised_copy_is_restored_with_the_same_rows(run, start):
+    (source, client), (target, restored) = start(), start()
+    table = floats(client, "t")
+    table.insert([1, 2], [0.3, -7])
+    table.copy("small table", quantize="int8")
+    matrix = client.create_embedding("m", [[0.1, 0.5, 3]]).copy("small", quantize="int4")
+    assert run("backup", source).code == run("restore", target).code == 0
+    assert restored.open_embedding("small").info().quantize == "int4"
+    assert restored.open_embedding("small").export().tolist() == matrix.export().tolist()
+    assert restored.open_table("small table").find([1, 2]).tolist() == table.find([1, 2]).tolist()

@@ -1,6 +1,5 @@
 """TopK as a plain call, and a search among other calls."""
 
-import gc
 import threading
 import weakref
 from concurrent.futures import wait
@@ -103,7 +102,7 @@ def test_a_search_stops_when_its_call_times_out(items, monkeypatch):
     monkeypatch.setattr(Sweep, "step", lambda sweep: sweeps.add(sweep))
     with pytest.raises(tt.DeadlineExceededError):
         items.top_k(QUERIES, 1, timeout=0.2)
-    wait_until(lambda: (gc.collect(), len(sweeps))[1] == 0, "the end of the search")
+    wait_until(lambda: not sweeps, "the end of the search")
 
 
 def test_a_search_waits_for_a_long_write_and_leaves_the_threads_to_others(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -41,6 +42,14 @@ class SearchCalls:
         self.routes = [unary(methods.TOP_K, self.top_k)]
 
     async def top_k(self, request: Packet[TopKRequest]) -> Packet[TopKResponse]:
+        try:
+            return await self._search(request)
+        except asyncio.CancelledError as error:
+            # Its frames would keep the contents, which may have been deleted, and are uncounted.
+            traceback.clear_frames(error.__traceback__)
+            raise
+
+    async def _search(self, request: Packet[TopKRequest]) -> Packet[TopKResponse]:
         with self._catalog.using(request.head.resource, *ROW_KINDS) as resource:
             check = partial(search_from_packet, resource.spec, request)
             search = await self._run(request.array_bytes, check)

@@ -99,3 +99,16 @@ def test_a_lost_node_is_forgotten_once_it_is_drained(start, url, tmp_path, clust
     assert cluster_command(nodes.address, "drain", node_id(tmp_path / "node-1")).code == 0
     wait_until(lambda: len(keys_in(url, "nodes/")) == 1, "the drained node to be forgotten")
     assert records_in(url) == []
+
+
+def test_a_quantised_replica_is_fetched_as_it_is_stored(start, tmp_path, caplog):
+    caplog.set_level("INFO")
+    nodes, client = start(2)
+    small = client.create_embedding(None, [[0.1, 0.5, 3]]).copy("e", quantize="int4", replicas=2)
+    expected = small.export().tolist()
+    nodes.servers[1].stop()
+    lose_its_shards(tmp_path / "node-1")
+    nodes.servers[1].start()
+    wait_until(lambda: "fetched shard 0" in caplog.text, "the fetch")
+    nodes.servers[0].stop()
+    assert small.export().tolist() == expected
