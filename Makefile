@@ -52,8 +52,9 @@ test-packaging: .venv-lint/ready ## Install as users do, and use the result
 	.venv-lint/bin/python -m pytest -m packaging tests/packaging $(ARGS)
 
 # The peers' programs come last on the PATH, so that one you have installed wins.
-bench: .venv-bench/ready .venv-valkey/ready .venv-etcd/ready ## Measure beside the peers; ARGS=--help lists the options
-	PATH="$$PATH:$(CURDIR)/.venv-valkey/bin:$(CURDIR)/.venv-etcd/bin" .venv-bench/bin/python -m benchmarks $(ARGS)
+bench: .venv-bench/ready .venv-torch/ready .venv-valkey/ready .venv-etcd/ready ## Measure beside the peers; ARGS=--help lists the options
+	TORCH_PYTHON="$${TORCH_PYTHON:-$(CURDIR)/.venv-torch/bin/python}" \
+		PATH="$$PATH:$(CURDIR)/.venv-valkey/bin:$(CURDIR)/.venv-etcd/bin" .venv-bench/bin/python -m benchmarks $(ARGS)
 
 lint: .venv-lint/ready ## Check format, lint, types and the direction of imports
 	.venv-lint/bin/ruff format --check
@@ -139,6 +140,12 @@ endef
 
 .venv-kubernetes/ready:
 	$(call program,kube-apiserver,kubernetes-server)
+
+# PyPI's torch for Linux brings gigabytes of CUDA. The benchmark itself cannot reach the network.
+.venv-torch/ready: $(INPUTS)
+	@{ test -x $(@D)/bin/python || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python=3.11 pip pytorch-cpu 'libblas=*=*openblas'; } \
+		&& $(INSTALL) --root-user-action ignore $(PINNED) -e . && $(@D)/bin/python examples/movielens.py && touch $@ \
+		|| echo "No torch for the benchmark: set TORCH_PYTHON to a Python that has it"
 
 .venv-protos/ready: requirements/protos.txt
 	$(OLD_VENV)

@@ -90,8 +90,12 @@ class Stage(ExitStack):
     def note_loaded(self, name: str, dataset: Dataset) -> None:
         self._loaded.add((CONTENDERS[name].server, dataset))
 
-    def start_worker(self, label: str, factory: str, *, tuned: bool) -> Worker:
-        worker = Worker(label, f"benchmarks.contenders.{factory}", next(self._logs), tuned=tuned)
+    def start_worker(
+        self, label: str, factory: str, *, tuned: bool, python: str = sys.executable
+    ) -> Worker:
+        worker = Worker(
+            label, f"benchmarks.contenders.{factory}", next(self._logs), tuned=tuned, python=python
+        )
         self.callback(worker.close)
         return worker
 

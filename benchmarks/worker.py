@@ -17,12 +17,14 @@ _PATIENCE_SECONDS = 900
 
 
 class Worker:
-    def __init__(self, label: str, factory: str, log: Path, *, tuned: bool) -> None:
+    def __init__(
+        self, label: str, factory: str, log: Path, *, tuned: bool, python: str = sys.executable
+    ) -> None:
         """`factory` is "module:Class", so that the coordinator need not import it."""
         self._label = label
         self._pipe, theirs = Pipe()
         with theirs:
-            command = [sys.executable, "-m", __name__, factory, str(theirs.fileno())]
+            command = [python, "-m", __name__, factory, str(theirs.fileno())]
             self.process = Process(command, log, tuned=tuned, keep=[theirs.fileno()])
 
     def call(self, method: str, *arguments: object) -> Any:

@@ -13,6 +13,7 @@ from benchmarks.workloads import (
     loading,
     overhead,
     reads,
+    recommender,
     training,
 )
 
@@ -25,6 +26,9 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "pool": reads.pool,
     "overhead": overhead.overhead,
     "train": training.train,
+    "bpr": recommender.bpr,
+    "sizes": recommender.sizes,
+    "top-k": recommender.top_k,
     "load": loading.load,
     "columns": columns.columns,
     "feast": feature_store.feast,

@@ -66,8 +66,10 @@ def summary_of(resource: tt.ResourceInfo) -> str:
 
 def training_of(resource: tt.ResourceInfo) -> list[tuple[str, str]]:
     """The lines of `info` about its settings, steps and last write, and when it was copied."""
-    names = ("initializer", "optimizer", "ttl", "max_rows")
+    names = ("initializer", "optimizer", "ttl", "max_rows", "admit_after")
     lines = [(name, str(it)) for name in names if (it := getattr(resource, name)) is not None]
+    if resource.max_rows and resource.evict != "oldest":
+        lines.append(("evict", resource.evict))
     if resource.optimizer:
         lines.append(("steps", f"{resource.steps:,}"))
     if resource.mutable:

@@ -48,3 +48,13 @@ def test_a_model_learns_from_features_that_its_loader_looks_up():
     assert "Loaded 3,950 rows" in out
     scores = [int(each) for each in re.findall(r"(\d+)% right", out)]
     assert scores[0] < 90 < scores[-1]
+
+
+@pytest.mark.timeout(600)
+def test_bpr_is_as_accurate_as_recboles_and_so_is_its_int8_copy():
+    pytest.importorskip("torch")
+    figures = re.findall(r"test Recall@10 (\S+), NDCG@10 (\S+)", output_of("bpr.py"))
+    (recall, ndcg), small = ([float(figure) for figure in each] for each in figures)
+    assert recall >= 0.2368
+    assert ndcg >= 0.2768
+    assert small == pytest.approx([recall, ndcg], abs=0.005)

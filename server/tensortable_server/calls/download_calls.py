@@ -67,6 +67,9 @@ class DownloadCalls:
                         values=arrays[has_keys:width],
                         state=arrays[width:],
                     )
+                    if progress is not None:
+                        # These can be megabytes, so only the first response has them.
+                        progress.ClearField("waiting")
 
     async def backup(self, request: Packet[BackupRequest]) -> Responses[BackupResponse]:
         containers = self._catalog.containers()

@@ -6,7 +6,7 @@ import pytest
 import tensortable as tt
 from tensortable_core.kernels import waiting
 from tensortable_server import Server
-from tests.client.training.tables import floats, rows_of, state_of
+from tests.client.training.tables import floats, rows_of, scan_with_state, state_of
 
 
 def gated(client, name=None, **options):
@@ -100,6 +100,14 @@ def test_the_counts_go_with_a_mutable_copy_and_through_a_compaction(client):
     for each in (table.copy(mutable=True), table):
         step(each, [-1, -2])
         assert rows_of(each) == {-1: -1}
+
+
+def test_only_the_first_response_of_a_scan_has_the_counts(client):
+    table = gated(client)
+    table.insert(np.arange(200_000), np.zeros(200_000))
+    step(table, [-1])
+    first, *later = (len(each.head.progress.waiting) for each in scan_with_state(table)[1])
+    assert (first, set(later)) == (8, {0})
 
 
 def test_a_full_bucket_forgets_the_key_that_was_named_longest_ago(client):

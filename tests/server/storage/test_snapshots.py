@@ -11,7 +11,7 @@ from tensortable_core.kernels import scans
 from tensortable_server.resources import persistence, snapshotting
 from tensortable_server.storage.resource_files import ResourceFiles
 from tests.server.storage.serving import folder_of, recovered, serving, wait_for_background_work
-from tests.support.processes import PATIENCE
+from tests.support.processes import PATIENCE, wait_until
 
 
 @pytest.mark.usefixtures("frequent_snapshots")
@@ -75,6 +75,7 @@ def test_endless_overwrites_keep_the_disk_within_three_times_the_data(
 ):
     slack, rows, batch = 8 << 10, np.zeros((1024, 64)), 32
     monkeypatch.setattr(persistence, "SLACK_BYTES", slack)
+    monkeypatch.setattr(persistence, "BURST_BYTES", slack)
     remove_superseded = ResourceFiles.remove_superseded
 
     def remove_slowly(files):
@@ -102,3 +103,28 @@ def test_endless_overwrites_keep_the_disk_within_three_times_the_data(
         for start in range(0, 4 * len(rows), batch):
             write(np.arange(start, start + batch) % len(rows), rows[:batch] + start)
     assert 2 * rows.nbytes < max(sizes) <= 3 * rows.nbytes + 2 * slack + rows[:batch].nbytes
+
+
+def test_a_small_resource_that_is_rewritten_quickly_puts_off_its_snapshots(data, monkeypatch):
+    monkeypatch.setattr(persistence, "SLACK_BYTES", 0)
+    monkeypatch.setattr(persistence, "BURST_BYTES", 100 << 10)
+    monkeypatch.setattr(snapshotting, "BURST_SECONDS", 600)
+    ids, rows = np.arange(16), np.zeros((16, 64))
+    with serving(data) as (server, client):
+        embedding = client.create_embedding("it", rows, mutable=True)
+        folder, sizes = folder_of(data, embedding), []
+
+        def journal_bytes():
+            wait_for_background_work(server)
+            return server._service._store._persistences[folder.name].files.journal_bytes
+
+        for _ in range(30):
+            embedding.update(ids, rows)
+            sizes.append(journal_bytes())
+        assert 8 * rows.nbytes < max(sizes) < 100 << 10
+        monkeypatch.setattr(snapshotting, "BURST_SECONDS", 0.2)
+        embedding.update(ids, rows)
+        while journal_bytes() > rows.nbytes:
+            embedding.update(ids, rows)
+        embedding.update(ids, rows)
+        wait_until(lambda: journal_bytes() < rows.nbytes)
