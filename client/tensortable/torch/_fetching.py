@@ -3,83 +3,44 @@
 from __future__ import annotations
 
 import copy
-import functools
-from collections.abc import Hashable, Iterable, Iterator, Mapping, MutableMapping
-from concurrent.futures import Future
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
-import torch
-
-from tensortable import Embedding, Table
-from tensortable.adapters import batch_for, last_seen
-from tensortable.torch._keys import Keys
-from tensortable.torch._modules import Fetched, RemoteEmbedding, RemoteEmbeddingBag, RemoteModule
-from tensortable.torch._resources import route_of
-from tensortable_core.arrays import Numbers
+from tensortable.torch._collection import RemoteEmbeddingBagCollection, Split
+from tensortable.torch._features import Feature, fetch_all
+from tensortable.torch._modules import RemoteEmbedding, RemoteEmbeddingBag, RemoteModule
 from tensortable_core.parameters import bad_argument
 
-_Module = RemoteEmbedding | RemoteEmbeddingBag
-# The modules that read one resource, each with its keys.
-_Group = list[tuple[Any, Fetched]]
+_Module = RemoteEmbedding | RemoteEmbeddingBag | RemoteEmbeddingBagCollection
 
 
-def fetch(*features: tuple[_Module, Any]) -> tuple[Fetched, ...]:
+def fetch(*features: tuple[_Module, Any]) -> tuple[Any, ...]:
     """Starts one round trip for all these (module, keys) pairs, and does not wait for it.
 
     Give each result to its module in place of the keys: that call waits, and raises if the read
     failed. Keys that are already fetched come back as they are. The rows show every step that had
     returned before this call, and none that this process starts after it.
     """
-    fetched: tuple[Fetched, ...] = _uncompiled_fetch(features)
-    return fetched
-
-
-def _fetch(features: tuple[Any, ...]) -> tuple[Fetched, ...]:
-    """Starts one batch for each client, with one step for each resource."""
-    results = []
-    # By client, and then by resource.
-    wanted: dict[Hashable, dict[Hashable, _Group]] = {}
+    wanted: list[Feature] = []
+    splits: list[Split | None] = []
     for feature in features:
-        is_pair = isinstance(feature, tuple | list) and len(feature) == 2
-        if not (is_pair and isinstance(feature[0], RemoteModule)):
+        is_pair = isinstance(feature, (tuple, list)) and len(feature) == 2
+        if is_pair and isinstance(feature[0], RemoteModule):
+            wanted.append((feature[0]._source, feature[1]))
+            splits.append(None)
+        elif is_pair and isinstance(feature[0], RemoteEmbeddingBagCollection):
+            batch = feature[0]._split(feature[1])
+            wanted.extend(feature[0]._features(batch))
+            splits.append(batch)
+        else:
             raise bad_argument("each feature", "a pair of a remote module and its keys", feature)
-        module, given = feature
-        results.append(fetched := module._fetched(given))
-        if fetched is not given and isinstance(module.resource, Table | Embedding):
-            of_client = wanted.setdefault(last_seen(module.resource).client, {})
-            of_client.setdefault(route_of(module.resource), []).append((module, fetched))
-    for of_client in wanted.values():
-        _submit(list(of_client.values()))
+    fetched, results, start = fetch_all(wanted, blocking=False), [], 0
+    for split in splits:
+        end = start + (1 if split is None else len(split.ids))
+        own = fetched[start:end]
+        results.append(own[0] if split is None else Split(own, split.offsets, split.weights))
+        start = end
     return tuple(results)
-
-
-_uncompiled_fetch = torch.compiler.disable(_fetch)
-
-
-def _submit(groups: list[_Group]) -> None:
-    """Reads each group's keys as one step of a batch, and has each Fetched wait for that."""
-    batch = batch_for(groups[0][0][0].resource)
-    places: list[tuple[Any, Fetched, int, Numbers | None]] = []
-    for step, group in enumerate(groups):
-        parts = [fetched._keys.distinct for _, fetched in group]
-        joined, start = Keys.joined(parts) if len(parts) > 1 else None, 0
-        for (module, fetched), part in zip(group, parts, strict=True):
-            positions = joined.positions[start : start + len(part)] if joined else None
-            places.append((module, fetched, step, positions))
-            start += len(part)
-        resource = group[0][0].resource
-        read = batch.find if isinstance(resource, Table) else batch.lookup
-        read(resource, joined.distinct if joined else parts[0])
-    answers = batch.submit()
-    for module, fetched, step, positions in places:
-        fetched._rows = functools.partial(_rows, answers, step, positions)
-        module._fetches.add(answers)
-        answers.add_done_callback(module._fetches.discard)
-
-
-def _rows(answers: Future[list[Any]], step: int, positions: Numbers | None) -> Numbers:
-    rows: Numbers = answers.result()[step]
-    return rows if positions is None else rows.take(positions, axis=0)
 
 
 def prefetch(batches: Iterable[Any], modules: Mapping[Any, _Module]) -> Iterator[Any]:

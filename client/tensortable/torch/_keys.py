@@ -40,6 +40,12 @@ class Keys:
         positions = [seen.setdefault(key, len(seen)) for key in flat.tolist()]
         return Keys(as_objects(list(seen)), np.array(positions, np.int64))
 
+    def without(self, padding: Numbers) -> Keys:
+        """These keys without the one in `padding`. It gets position 0, and the rest start at 1."""
+        is_kept = self.distinct != padding
+        renumbered = np.cumsum(is_kept) * is_kept
+        return Keys(self.distinct[is_kept], np.asarray(renumbered[self.positions]))
+
 
 def as_objects(items: list[bytes]) -> Numbers:
     return np.array(items, object)

@@ -1,71 +1,35 @@
-"""The modules, which read rows in the forward pass and keep their gradients for `step`."""
+"""The modules, which read rows in the forward pass and keep their gradient in the backward pass."""
 
 from __future__ import annotations
 
 import copy
-import functools
+import math
 from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 
-from tensortable import Embedding, EmbeddingMirror, Table, TableMirror
-from tensortable.adapters import (
-    check_type,
-    checked_choice,
-    checked_flag,
-    is_strict,
-    spec_of,
-    to_integers,
-)
-from tensortable.torch._keys import Keys
-from tensortable_core.arrays import Numbers
-from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
+from tensortable import Client, Embedding, EmbeddingMirror, Table, TableMirror
+from tensortable.adapters import check_type, checked_choice, checked_flag, spec_of
+from tensortable.torch import _in_flight, _ops
+from tensortable.torch._features import is_traceable, trace_all
+from tensortable.torch._gradients import Gradient
+from tensortable.torch._ops import Traced
+from tensortable.torch._placeholder import Placeholder
+from tensortable.torch._reads import Fetched, Read, Resource, Source, check_source
+from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
+from tensortable_core.optimizers import Optimizer
 from tensortable_core.parameters import bad_argument
 
-Resource: TypeAlias = Table | Embedding | TableMirror | EmbeddingMirror
-
-
-@dataclass(frozen=True)
-class Gradients:
-    """The gradients of one backward pass, for distinct keys."""
-
-    keys: Numbers
-    # One for each key, of at least 32 bits.
-    rows: Numbers
-
-
-class Fetched:
-    """Keys whose rows are on their way. Made by `fetch`, and given to their module in their place.
-
-    `keys` is what was given, and `to` chooses the device of the result.
-    """
-
-    def __init__(self, module: RemoteModule, given: Any) -> None:
-        self.keys = given
-        self._resource = module.resource
-        self._keys = module._keys_of(given)
-        # Gives the rows of the distinct keys. `fetch` replaces it with a wait for its batch.
-        self._rows: Callable[[], Numbers] = functools.partial(module._read, self._keys.distinct)
-        self._device = given.device if torch.is_tensor(given) else None
-
-    def to(self, device: Any, non_blocking: bool = False) -> Self:
-        """A copy whose result goes to `device`. It takes what a tensor does, and moves nothing."""
-        moved = copy.copy(self)
-        moved._device = torch.device(device)
-        return moved
-
-    def __repr__(self) -> str:
-        return f"<Fetched of the shape {self._keys.positions.shape} from {self._resource!r}>"
+# A module's one entry in a state_dict.
+STEPS = "remote_steps"
 
 
 class RemoteModule(torch.nn.Module):  # type: ignore[misc]
     """A module whose rows are in a table, an embedding or a mirror."""
 
-    def __init__(self, resource: Resource) -> None:
+    def __init__(self, resource: Resource, *, padding_idx: int | str | bytes | None = None) -> None:
         super().__init__()
         check_type(resource, "resource", Table, Embedding, TableMirror, EmbeddingMirror)
         spec = spec_of(resource)
@@ -73,86 +37,196 @@ class RemoteModule(torch.nn.Module):  # type: ignore[misc]
             raise InvalidArgumentError(
                 f"a remote module needs rows of floats; {resource!r} is a {spec}", Reason.BAD_DTYPE
             )
-        self.resource = resource
-        self._is_frozen = False
-        # Not in a buffer, which DDP would broadcast at each forward pass.
-        self._device = torch.device("cpu")
-        # These two change only in place, as DataParallel's replicas share them.
-        self._gradients: list[Gradients] = []
-        self._fetches: set[Future[Any]] = set()
+        self._padding_idx = _checked_padding(resource, padding_idx)
+        # It has the results' dtype and device. It is no buffer, which DDP would broadcast.
+        self._like = torch.empty(0, dtype=getattr(torch, str(spec.fields[0].dtype)))
+        self.register_parameter("placeholder", None)
+        self._bind(resource, has_placeholder=spec.mutable)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Any,
+        freeze: bool = True,
+        *,
+        client: Client,
+        name: str | None = None,
+        optimizer: Optimizer | None = None,
+        **options: Any,
+    ) -> Self:
+        """Uploads a matrix as an embedding, which is static unless it has an `optimizer`.
+
+        If the name has a matching embedding, that is used as it is, so every rank and a restarted
+        job may call this. The options are the constructor's.
+        """
+        check_type(client, "client", Client)
+        if not checked_flag(freeze, "freeze") and optimizer is None:
+            raise bad_argument("optimizer", "given with freeze=False, such as tt.Sgd(0.1)", None)
+        matrix = embeddings.detach().cpu() if torch.is_tensor(embeddings) else embeddings
+        learns = optimizer is not None
+        resource = client.create_embedding(
+            name, matrix, mutable=learns, optimizer=optimizer, exist_ok=learns and name is not None
+        )
+        module = cls(resource, **options)
+        # Even if it is static, so that thawing it later raises at the step.
+        module._bind(resource, has_placeholder=True)
+        return module.requires_grad_(not freeze)
+
+    @property
+    def resource(self) -> Resource:
+        return self._source.resource
+
+    @resource.setter
+    def resource(self, resource: Resource) -> None:
+        self._bind(resource, has_placeholder=spec_of(resource).mutable)
+
+    @property
+    def padding_idx(self) -> int | str | bytes | None:
+        return self._padding_idx
+
+    @property
+    def embedding_dim(self) -> int:
+        """The count of numbers in a row."""
+        return math.prod(self._source.row_shape)
+
+    @property
+    def num_embeddings(self) -> int:
+        """The count of rows now. It asks the server."""
+        self._finish_steps()
+        return self.resource.size()
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Freezes or thaws the rows. A parent module's call does not reach this one."""
-        self._is_frozen = not requires_grad
+        """Freezes or thaws the rows. Those of a static resource or a mirror never move."""
+        super().requires_grad_(requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drops the gradients so far. A parent module's call does not reach this one."""
-        self._gradients.clear()
+        """Drops the gradient so far, even if a local optimizer has stepped."""
+        if self._source.gradient:
+            self._source.gradient.drop()
 
     def extra_repr(self) -> str:
-        return repr(self.resource)
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx!r}"
+        return f"{self.resource!r}{padding}"
+
+    def _bind(self, resource: Any, *, has_placeholder: bool) -> None:
+        if not has_placeholder:
+            self.placeholder = None
+        elif self.placeholder is None:
+            self.placeholder = Placeholder.of(Gradient(resource), self._like.clone(), True)
+            self.placeholder.gradient.move_to(self._like.device)
+        else:
+            self.placeholder.gradient.resource = resource
+        gradient = None if self.placeholder is None else self.placeholder.gradient
+        self._source = Source(resource, self._padding_idx, gradient)
 
     def __getstate__(self) -> dict[str, Any]:
-        # A copy trains the same rows, so gradients that went with it would be applied twice.
-        return {**super().__getstate__(), "_gradients": [], "_fetches": set()}
+        return {**super().__getstate__(), "_source": None, "resource": self.resource}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        resource = self.__dict__.pop("resource")
+        self._bind(resource, has_placeholder=self.placeholder is not None)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The placeholder refuses this, unless the rows are static."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        if (own := self.placeholder) is not None and not spec_of(self.resource).mutable:
+            memo[id(own)] = copy.copy(own)
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
 
     def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
-        """Where `to`, `cuda` and their like arrive."""
-        self._device = fn(torch.empty(0, device=self._device)).device
-        return super()._apply(fn, recurse)
+        """Where `to`, `cuda`, `half` and their like arrive."""
+        self._like = fn(self._like)
+        placeholder, self._parameters["placeholder"] = self.placeholder, None
+        try:
+            return super()._apply(fn, recurse)
+        finally:
+            if placeholder is not None:
+                self._parameters["placeholder"] = placeholder.converted(self._like.clone())
 
-    def _keys_of(self, given: Any) -> Keys:
-        strict = is_strict(self.resource) and isinstance(self.resource, Table | TableMirror)
-        return Keys.of(given, spec_of(self.resource).key_dtype, strict=strict)
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.pop(prefix + "placeholder", None)
+        if spec_of(self.resource).mutable:
+            destination[prefix + STEPS] = torch.tensor(self._steps(), device="cpu")
 
-    def _read(self, keys: Numbers) -> Numbers:
-        if isinstance(self.resource, Table | TableMirror):
-            return self.resource.find(keys)
-        return self.resource.lookup(keys)
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        # Older state_dicts have no count, and a static copy for serving takes no steps.
+        saved = state_dict.pop(prefix + STEPS, None)
+        is_checked = saved is not None and spec_of(self.resource).mutable
+        if is_checked and int(saved) != (steps := self._steps()):
+            raise FailedPreconditionError(
+                f"the state_dict is of step {int(saved):,}, but {self.resource!r} is at step "
+                f"{steps:,}; tensortable.torch.save and load keep the two together. To load the "
+                f"local weights anyway, delete the entries whose names end in {STEPS!r}",
+                Reason.CONFLICTING_VALUES,
+            )
+        placeholder, self._parameters["placeholder"] = self.placeholder, None
+        try:
+            super()._load_from_state_dict(state_dict, prefix, *rest)
+        finally:
+            self._parameters["placeholder"] = placeholder
 
-    def _fetched(self, given: Any) -> Fetched:
-        """The keys as a Fetched. One that is given must be for this module's resource."""
-        if not isinstance(given, Fetched):
-            return Fetched(self, given)
-        if given._resource is not self.resource:
-            raise bad_argument("fetched keys", f"for this module's {self.resource!r}", given)
-        return given
+    def _finish_steps(self) -> None:
+        _in_flight.finish(_in_flight.steps_on([self.resource]))
+
+    def _steps(self) -> int:
+        self._finish_steps()
+        handle: Any = self.resource
+        return int(handle.info().steps)
+
+    def _gather(self, given: Any) -> tuple[Any, Any]:
+        """The distinct keys' rows, in at least 32 bits, and each key's position among them."""
+        source, placeholder = self._source, self.placeholder
+        learns = placeholder is not None and placeholder.requires_grad and torch.is_grad_enabled()
+        if not isinstance(given, Traced) and not is_traceable(source, given):
+            gathered: tuple[Any, Any] = self._gather_eagerly(given, learns=learns)
+            return gathered
+        (read,) = trace_all([(source, given)])
+        if read.source.resource is not source.resource:
+            raise bad_argument("fetched keys", f"for this module's {self.resource!r}", "another's")
+        device = read.device or self._like.device
+        rows = self._converted(read.rows, device)
+        if learns:
+            rows = _ops.track_in_graph(rows, placeholder, read.distinct, source.ticket)
+        return rows, read.positions.to(device)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _gather(self, given: Any) -> tuple[Any, Any, Any]:
-        """The distinct keys' rows, each key's position among them, and the result's dtype."""
-        given = self._fetched(given)
-        device, distinct = given._device or self._device, given._keys.distinct
-        rows = _to_tensor(_rows_of(given)).to(device)
-        dtype = rows.dtype
-        # Sums of 16-bit floats, gradients included, are made in 32 bits.
-        rows = rows.to(torch.promote_types(dtype, torch.float32))
-        is_learning = self.training and not self._is_frozen and torch.is_grad_enabled()
-        if is_learning and spec_of(self.resource).mutable:
-            gradients = self._gradients
+    def _gather_eagerly(self, given: Any, *, learns: bool) -> tuple[Any, Any]:
+        source = self._source
+        if isinstance(given, Fetched):
+            read, device = given._read, given._device
+            check_source(read, source)
+        else:
+            read, device = Read(source, given), given.device if torch.is_tensor(given) else None
+        device = device or self._like.device
+        rows = self._converted(read.rows(), device)
+        if learns:
+            rows = _ops.Track.apply(rows, self.placeholder, read.keys.distinct, source)
+        return rows, read.positions.to(device)
 
-            def keep(leaf: Any) -> None:
-                gradients.append(Gradients(distinct, leaf.grad.detach().cpu().numpy()))
-                leaf.grad = None
-
-            # Unlike a plain hook, it is not run by torch.autograd.grad.
-            rows.requires_grad_().register_post_accumulate_grad_hook(keep)
-        return rows, torch.from_numpy(given._keys.positions).to(device), dtype
+    def _converted(self, rows: Any, device: Any) -> Any:
+        dtype = self._like.dtype
+        # Rounded first, as the weights of a local module of this dtype would be.
+        return rows.to(device, dtype).to(torch.promote_types(dtype, torch.float32))
 
 
 class RemoteEmbedding(RemoteModule):
     """`torch.nn.Embedding` over a table, an embedding or a mirror, whose rows are floats.
 
-    It learns if the resource is mutable, the module is in training mode and gradients are enabled.
-    It has no parameters: `tensortable.torch.step` has the resource's own optimizer move the rows.
+    A `RemoteOptimizer` has the resource's own optimizer move the rows. The key `padding_idx` gets
+    no gradient, and gives zeros if it has no row.
     """
 
     def forward(self, input: Any) -> Any:
         """The row of each key, on the keys' device. For strings and arrays, on the module's."""
-        rows, positions, dtype = self._gather(input)
+        rows, positions = self._gather(input)
         picked = rows.index_select(0, positions.reshape(-1))
-        return picked.reshape(positions.shape + rows.shape[1:]).to(dtype)
+        if positions.ndim != 1:
+            picked = picked.reshape(positions.shape + rows.shape[1:])
+        return picked.to(self._like.dtype)
 
 
 class RemoteEmbeddingBag(RemoteModule):
@@ -164,16 +238,20 @@ class RemoteEmbeddingBag(RemoteModule):
         *,
         mode: Literal["sum", "mean", "max"] = "mean",
         include_last_offset: bool = False,
+        padding_idx: int | str | bytes | None = None,
     ) -> None:
-        super().__init__(resource)
+        super().__init__(resource, padding_idx=padding_idx)
         self.mode = checked_choice(mode, "mode", ("sum", "mean", "max"))
         self.include_last_offset = checked_flag(include_last_offset, "include_last_offset")
 
     def forward(self, input: Any, offsets: Any = None, per_sample_weights: Any = None) -> Any:
         """One row for each row of 2-D keys, or for each bag that `offsets` starts in 1-D keys."""
-        rows, positions, dtype = self._gather(input)
+        rows, positions = self._gather(input)
         if offsets is not None and positions.ndim == 1:
-            offsets = self._checked_offsets(offsets, len(positions)).to(rows.device)
+            is_traced = torch.compiler.is_compiling() and torch.is_tensor(offsets)
+            check = _ops.checked_offsets_in_graph if is_traced else _checked_offsets_eagerly
+            offsets = check(offsets, positions.shape[0], is_closed=self.include_last_offset)
+            offsets = offsets.to(rows.device)
         elif offsets is not None or positions.ndim != 2:
             raise InvalidArgumentError(
                 "keys must be 1-D with offsets, or 2-D without; got the shape "
@@ -193,47 +271,36 @@ class RemoteEmbeddingBag(RemoteModule):
             weights = weights.reshape(-1)
         pooled = torch.nn.functional.embedding_bag(
             positions.reshape(-1),
-            rows.reshape(len(rows), rows.shape[1:].numel()),
+            rows.reshape(rows.shape[0], rows.shape[1:].numel()),
             offsets,
             mode=self.mode,
             per_sample_weights=weights,
             include_last_offset=self.include_last_offset,
+            padding_idx=None if self._padding_idx is None else 0,
         )
-        return pooled.reshape(pooled.shape[:1] + rows.shape[1:]).to(dtype)
+        return pooled.reshape(pooled.shape[:1] + rows.shape[1:]).to(self._like.dtype)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _checked_offsets(self, given: Any, count: int) -> Any:
-        """torch's kernels trust them, and can answer wrongly or read out of bounds."""
-        offsets = to_integers(given.cpu() if torch.is_tensor(given) else given, "offsets")
-        bounds = offsets.astype(np.int64).reshape(-1)
-        closed = bounds if self.include_last_offset else np.append(bounds, count)
-        is_whole = offsets.ndim == 1 and len(closed) and closed[0] == 0 and closed[-1] == count
-        if not is_whole or (closed[1:] < closed[:-1]).any():
-            end = "end at" if self.include_last_offset else "not pass"
-            expected = f"1-D, start at 0, never decrease, and {end} the {count:,} keys"
-            raise bad_argument("offsets", expected, offsets)
-        return torch.from_numpy(bounds)
+
+_checked_offsets_eagerly = torch.compiler.disable(_ops.checked_offsets)
 
 
-def _rows_of(fetched: Fetched) -> Numbers:
-    """Waits for the rows, and restates an error about a key in the user's terms."""
-    try:
-        return fetched._rows()
-    except TensorTableError as error:
-        if error.reason not in (Reason.KEY_NOT_FOUND, Reason.ID_OUT_OF_RANGE):
-            raise
-        # The message speaks of the call that was made, and not of the one that the user wrote.
-        note = "positions count distinct keys"
-        if error.reason == Reason.KEY_NOT_FOUND:
-            note += ", and a module's default is its table's initializer"
-        raise type(error)(f"{error} ({note})", error.reason) from None
+def _checked_padding(resource: Resource, given: Any) -> int | str | bytes | None:
+    """As in torch, a negative row number of an embedding counts from its end."""
+    if isinstance(given, bool) or not isinstance(given, int | np.integer | str | bytes | None):
+        raise bad_argument("padding_idx", "one key", given)
+    key = int(given) if isinstance(given, np.integer) else given
+    if key is None or isinstance(resource, Table | TableMirror):
+        return key
+    size = resource.size()
+    if not (isinstance(key, int) and -size <= key < size):
+        raise bad_argument("padding_idx", f"the number of one of the {size:,} rows", given)
+    return key % size
 
 
-def _to_tensor(rows: Numbers) -> Any:
-    if rows.dtype.name == "bfloat16":
-        # torch does not know numpy's, so the bits cross as integers.
-        return torch.from_numpy(rows.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(rows)
+def remote_modules(model: torch.nn.Module) -> list[RemoteModule]:
+    if not isinstance(model, torch.nn.Module):
+        raise bad_argument("model", "a torch.nn.Module", model)
+    return [module for module in model.modules() if isinstance(module, RemoteModule)]

@@ -20,7 +20,7 @@ def identities(handles: Sequence[Handle]) -> list[Hashable]:
     """For each handle, a value that identifies its resource. It asks the server only in doubt."""
     routes = [route_of(handle) for handle in handles]
     first = dict(zip(routes, handles, strict=True))
-    clues = {route: _clues(handle) for route, handle in first.items()}
+    clues = {route: clues_of(handle) for route, handle in first.items()}
     counts = Counter(clue for both in clues.values() for clue in both)
     found: dict[Hashable, Hashable] = {}
     for route, handle in first.items():
@@ -32,7 +32,7 @@ def identities(handles: Sequence[Handle]) -> list[Hashable]:
     return [found.get(route, route) for route in routes]
 
 
-def _clues(handle: Handle) -> list[Hashable]:
+def clues_of(handle: Handle) -> list[Hashable]:
     """What two handles of one resource may have in common: a uid, or a name."""
     return [
         last_seen(handle).uid,
