@@ -44,9 +44,9 @@ class RemoteOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         if isinstance(local, RemoteOptimizer) or not isinstance(local, torch.optim.Optimizer | None):
             raise bad_argument("local", "a torch optimizer of local parameters", local)
         self._blocking = checked_flag(blocking, "blocking")
-        self._modules = learning_modules(model, group, independent)
+        self._learners = learning_modules(model, group, independent)
         self._local = local
-        placeholders = list(dict.fromkeys(module.placeholder for module in self._modules))
+        placeholders = list(dict.fromkeys(module.placeholder for module in self._learners))
         resources = [placeholder.gradient.resource for placeholder in placeholders]
         tied: dict[Hashable, list[Placeholder]] = {}
         for identity, placeholder in zip(identities(resources), placeholders, strict=True):
@@ -84,7 +84,7 @@ class RemoteOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def wait(self) -> None:
         """Returns once the last step has been applied, or raises its error."""
-        settle(self._modules)
+        settle(self._learners)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """A group that is added later is of local parameters, and goes to `local`."""
@@ -108,14 +108,14 @@ class RemoteOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
             self._local.__setstate__({"state": self.state, "param_groups": groups})
 
     def __getstate__(self) -> dict[str, Any]:
-        own = ("_blocking", "_modules", "_local", "_remote_groups")
+        own = ("_blocking", "_learners", "_local", "_remote_groups")
         return {**super().__getstate__(), **{it: getattr(self, it) for it in own}, "_unable": []}
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _send(self) -> None:
         groups = self.param_groups[: self._remote_groups]
         rates = {it.gradient: float(group["lr"]) for group in groups for it in group["params"]}
-        send(self._modules, rates, self._check_able, blocking=self._blocking)
+        send(self._learners, rates, self._check_able, blocking=self._blocking)
 
     def _check_able(self) -> None:
         for gradient in self._unable:

@@ -72,7 +72,7 @@ def test_fifty_steps_match_a_sparse_embedding(client, kind, optimizer):
         ttt.step(ours)
         local.step()
         local.zero_grad()
-    assert_close(ours.eval()(keys), theirs.weight)
+    assert_close(ours.requires_grad_(False)(keys), theirs.weight)
     assert np.abs(ours(keys).numpy() - ROWS).max() > 0.1
 
 
@@ -187,17 +187,16 @@ def test_a_step_is_one_round_trip_and_none_without_gradients(client, matrix, cal
     assert moved(matrix) == {1: 2}
 
 
-def test_only_a_backward_pass_in_training_keeps_gradients(matrix, module):
+def test_only_a_backward_pass_keeps_gradients(matrix, module):
     with torch.no_grad():
         assert not module([1]).requires_grad
     with torch.inference_mode():
         assert not module([1]).requires_grad
-    assert not module.eval()([2]).requires_grad
-    assert not module.train().requires_grad_(False)([3]).requires_grad
+    assert not module.requires_grad_(False)([3]).requires_grad
     rows = module.requires_grad_()([4])
-    torch.autograd.grad(rows.sum(), rows)
     module([5]).sum().backward()
     ttt.zero_grad(nn.Sequential(module))
+    torch.autograd.grad(rows.sum(), [rows, *module.parameters()])
     loss = module([6]).sum()
     loss.backward(retain_graph=True)
     loss.backward()
@@ -205,13 +204,16 @@ def test_only_a_backward_pass_in_training_keeps_gradients(matrix, module):
     assert moved(matrix) == {6: 2}
 
 
-def test_static_resources_and_mirrors_are_frozen(client, tmp_path):
+def test_static_resources_and_mirrors_are_frozen_and_a_step_on_only_those_is_refused(client, tmp_path):
     static = client.create_embedding("static", ROWS)
     for resource in (static, static.mirror(tmp_path)):
         model = nn.Sequential(ttt.RemoteEmbedding(resource), nn.Linear(4, 1))
         assert_close(model[0](torch.tensor([2, 2])), ROWS[[2, 2]])
-        model(torch.tensor([2])).sum().backward()
-        ttt.step(model)
+        copy.deepcopy(model)(torch.tensor([2])).sum().backward()
+        assert len(list(model.parameters())) == 2
+        for stepping in (ttt.step, ttt.RemoteOptimizer):
+            with pytest.raises(tt.FailedPreconditionError, match="mutable=True"):
+                stepping(model)
 
 
 def test_a_refused_step_changes_nothing_and_does_not_spoil_the_next(client, matrix, module):
@@ -242,7 +244,10 @@ def test_steps_with_a_scaler_match_torch_s_through_growth_and_overflow(matrix, m
     assert matrix.info().steps == 7
 
 
-def test_a_forgotten_scaler_is_refused(matrix, module):
+def test_a_forgotten_scaler_is_refused_even_if_it_starts_late(matrix, module):
+    module([0]).sum().backward()
+    ttt.step(module)
+
     class Derived(torch.amp.GradScaler):
         pass
 
@@ -257,7 +262,7 @@ def test_a_forgotten_scaler_is_refused(matrix, module):
     del scaler
     module([3]).sum().backward()
     ttt.step(module)
-    assert moved(matrix) == {2: 1, 3: 1}
+    assert moved(matrix) == {0: 1, 2: 1, 3: 1}
 
 
 def test_keys_may_be_reused_before_the_backward_pass(matrix, module):
@@ -269,12 +274,9 @@ def test_keys_may_be_reused_before_the_backward_pass(matrix, module):
     assert moved(matrix) == {1: 3, 2: 3}
 
 
-@pytest.mark.parametrize(
-    "clone", [copy.copy, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))]
-)
-def test_a_copy_trains_the_same_rows_and_starts_without_gradients(matrix, module, clone):
+def test_a_pickled_copy_trains_the_same_rows_and_starts_without_gradients(matrix, module):
     module([1]).sum().backward()
-    twin = clone(module)
+    twin = pickle.loads(pickle.dumps(module))
     twin([2]).sum().backward()
     ttt.step(twin)
     assert moved(matrix) == {2: 1}
@@ -282,11 +284,77 @@ def test_a_copy_trains_the_same_rows_and_starts_without_gradients(matrix, module
     assert moved(matrix) == {1: 1, 2: 1}
 
 
-def test_the_state_dict_holds_only_the_local_weights(module):
-    model = nn.Sequential(module, nn.Linear(4, 1))
-    assert list(model.state_dict()) == ["1.weight", "1.bias"]
-    model.load_state_dict(model.state_dict())
-    assert "RemoteEmbedding(<Embedding 'rows'" in repr(model)
+def test_a_deep_copy_of_rows_that_can_change_is_refused(module):
+    with pytest.raises(tt.FailedPreconditionError, match=r"torch\.save.*copy\(\)"):
+        copy.deepcopy(nn.Sequential(module))
+
+
+def test_a_module_describes_itself_as_torch_s_does(matrix):
+    module = ttt.RemoteEmbedding(matrix, padding_idx=-1)
+    assert (module.num_embeddings, module.embedding_dim, module.padding_idx) == (30, 4, 29)
+    assert "RemoteEmbedding(<Embedding 'rows'" in repr(module)
+    assert sum(parameter.numel() for parameter in module.parameters()) == 0
+
+
+@pytest.mark.parametrize("kind", ["embedding", "int64", "str"])
+@pytest.mark.parametrize("mode", [None, "sum", "mean", "max"])
+def test_padding_matches_torch_s(client, kind, mode):
+    resource, keys = make(client, kind, tt.Sgd(1))
+    remote, local, options = ttt.RemoteEmbedding, nn.Embedding, {}
+    if mode:
+        remote, local, options = ttt.RemoteEmbeddingBag, nn.EmbeddingBag, {"mode": mode}
+    ours = remote(resource, padding_idx=keys[7], **options)
+    theirs = local.from_pretrained(torch.tensor(ROWS), freeze=False, padding_idx=7, **options)
+    for ids in (np.array([[7, 7, 7], [9, 7, 2], [2, 2, 8]]), np.array([[1, 9]])):
+        results = [ours(keys[ids]), theirs(torch.tensor(ids))]
+        torch.testing.assert_close(*results)
+        torch.testing.assert_close(ours(*ttt.fetch((ours, keys[ids]))), results[1])
+        sum(results).square().sum().backward()
+    ttt.step(ours)
+    assert_close(ttt.RemoteEmbedding(resource)(keys).detach(), theirs.weight - theirs.weight.grad)
+
+
+def test_a_padding_key_that_a_table_lacks_gives_zeros_and_is_never_stored(client, tmp_path):
+    settings = {"initializer": tt.Normal(1, seed=1), "optimizer": tt.Sgd(1)}
+    table = client.create_table("t", key_dtype="int64", value_dtype="float32", **settings)
+    module = ttt.RemoteEmbedding(table, padding_idx=-1)
+    module([-1, 5]).sum().backward()
+    ttt.step(module)
+    assert table.export()[0].tolist() == [5]
+    mirrored = ttt.RemoteEmbedding(table.copy("static").mirror(tmp_path), padding_idx=-1)
+    for each in (module, mirrored):
+        assert each([5, -1]).tolist() == [table.find(5), 0]
+        assert each(-1).item() == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+def test_results_follow_the_model_s_dtype(matrix, module, dtype):
+    local = nn.Embedding.from_pretrained(torch.tensor(ROWS), freeze=False)
+    optimizer, ids = ttt.RemoteOptimizer(module), torch.tensor([1, 2, 1])
+    module(ids).sum().backward()
+    nn.ModuleList([module, local]).to(dtype)
+    torch.testing.assert_close(module(ids), local(ids), rtol=0, atol=0)
+    module(ids).sum().backward()
+    optimizer.step()
+    assert moved(matrix) == {1: 4, 2: 2}
+
+
+def test_from_pretrained_is_frozen_unless_told_and_a_restart_finds_the_trained_rows(client):
+    weights, ids = nn.Parameter(torch.tensor(ROWS)), torch.tensor([[1, 0]])
+    frozen = ttt.RemoteEmbeddingBag.from_pretrained(weights, client=client, padding_idx=0)
+    assert not frozen(ids).requires_grad
+    assert_close(copy.deepcopy(frozen)(ids), ROWS[[1]])
+    options = {"freeze": False, "client": client, "name": "rows", "optimizer": tt.Sgd(1)}
+    for _ in range(2):
+        module = ttt.RemoteEmbedding.from_pretrained(weights, **options)
+        module(ids).sum().backward()
+        ttt.step(module)
+    assert moved(module.resource) == {0: 2, 1: 2}
+    model = nn.ModuleList([module, frozen])
+    optimizer = ttt.RemoteOptimizer(model)
+    model.requires_grad_()[1](ids).sum().backward()
+    with pytest.raises(tt.FailedPreconditionError, match="no optimizer"):
+        optimizer.step()
 
 
 def test_results_go_to_the_keys_device_or_else_the_module_s(module):
@@ -295,14 +363,6 @@ def test_results_go_to_the_keys_device_or_else_the_module_s(module):
     assert module([1]).device.type == "meta"
     (fetched,) = ttt.fetch((module, torch.tensor([1])))
     assert [module(keys).device.type for keys in (fetched.to("meta"), fetched)] == ["meta", "cpu"]
-
-
-def test_a_compiled_model_trains(matrix, module):
-    model = torch.compile(nn.Sequential(module, nn.Flatten()), backend="eager")
-    for row in (1, 2):
-        model(torch.tensor([[row, 3]])).sum().backward()
-        ttt.step(model)
-    assert moved(matrix) == {1: 1, 2: 1, 3: 2}
 
 
 def test_a_missing_key_needs_an_initializer(client):
@@ -320,6 +380,10 @@ def test_mistakes_are_named(client, matrix, module):
         "shape": lambda: ttt.RemoteEmbeddingBag(matrix, mode="sum")([[1, 2]], None, [1.0, 2.0]),
         "float32": lambda: module(torch.tensor([1.0])),
         "30": lambda: module([1, 30]),
+        "30 rows": lambda: ttt.RemoteEmbedding(matrix, padding_idx=30),
+        "one key": lambda: ttt.RemoteEmbedding(matrix, padding_idx=[1]),
+        "freeze=False": lambda: ttt.RemoteEmbedding.from_pretrained(ROWS, False, client=client),
+        "local": lambda: ttt.RemoteOptimizer(module, local=module.parameters()),
         "Module": lambda: ttt.step(module.parameters()),
         "process group": lambda: ttt.step(module, group="world"),
     }.items():
