@@ -86,7 +86,7 @@ class RemoteEmbeddingBagCollection(torch.nn.Module):  # type: ignore[misc]
         if len(set(names)) < len(names) or any(name not in names for name in self._bag_numbers):
             expected = f"distinct, and include {list(self._bag_numbers)}"
             raise bad_argument("the features' names", expected, names)
-        if not torch.is_tensor(lengths):
+        if not torch.is_tensor(lengths) or lengths.is_floating_point():
             lengths = torch.tensor(to_integers(lengths, "lengths"))
         if lengths.ndim != 1 or lengths.shape[0] % len(names):
             expected = f"1-D, with as many bags for each of the {len(names)} features"

@@ -260,7 +260,7 @@ class RemoteEmbeddingBag(RemoteModule):
             )
         else:
             bags, length = positions.shape
-            offsets = torch.arange(bags + self.include_last_offset, device=rows.device) * length
+            offsets = torch.arange(bags + int(self.include_last_offset), device=rows.device) * length
         if (weights := per_sample_weights) is not None:
             weights = torch.as_tensor(weights, dtype=rows.dtype, device=rows.device)
             if self.mode != "sum":
