@@ -19,7 +19,7 @@ from ratings import FILMS, TRUE_RATINGS, USERS, Ratings, create_catalog
 from server_process import ServerProcess
 
 import tensortable as tt
-from tensortable.torch import RemoteEmbedding, RemoteEmbeddingBag, prefetch, step
+from tensortable.torch import RemoteEmbedding, RemoteEmbeddingBag, RemoteOptimizer, prefetch
 
 RANKS = 2
 STEPS = 100
@@ -56,7 +56,7 @@ def train(rank: int, client: tt.Client, meeting: str, halfway: Event, killed: Ev
     dist.init_process_group("gloo", meeting, world_size=RANKS, rank=rank)
     model = Recommender(client)
     parallel = torch.nn.parallel.DistributedDataParallel(model)
-    dense = torch.optim.SGD(parallel.parameters(), lr=0.1)
+    optimizer = RemoteOptimizer(model, local=torch.optim.SGD(model.parameters(), lr=0.1))
     ratings = Ratings(client.open_table("catalog"), rank, STEPS)
     loader = torch.utils.data.DataLoader(ratings, batch_size=None, num_workers=2)
     features = {"user": model.users, "film": model.films, "genres": model.genres}
@@ -65,9 +65,8 @@ def train(rank: int, client: tt.Client, meeting: str, halfway: Event, killed: Ev
         predicted = parallel(batch["user"], batch["film"], batch["genres"])
         loss = torch.nn.functional.mse_loss(predicted, batch["rating"])
         loss.backward()
-        step(parallel, group=dist.group.WORLD)
-        dense.step()
-        dense.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
 
         if rank == 0 and (number == 1 or number % 20 == 0):
             print(f"step {number:3}: loss {loss.item():.3f}", flush=True)
@@ -101,7 +100,8 @@ def train_through_a_crash(server: ServerProcess, client: tt.Client, folder: Path
 
 def publish(client: tt.Client) -> None:
     """Serving gets static copies, and switches to all three at one instant."""
-    client.publish({name: client.open_table(f"training/{name}").copy() for name in TABLES})
+    copies = client.copy(*(client.open_table(f"training/{name}") for name in TABLES))
+    client.publish(dict(zip(TABLES, copies, strict=True)))
     print(f"Published {', '.join(TABLES)}.")
 
 

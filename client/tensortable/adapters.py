@@ -15,6 +15,7 @@ from tensortable._batch import Batch, frozen
 from tensortable._handles.handle import Handle
 from tensortable._handles.rows import save_together
 from tensortable._mirrors.mirror import Mirror
+from tensortable._operations.target import Target
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto.batches_pb2 import Rank
 from tensortable_core.spec import Spec
@@ -80,14 +81,18 @@ class LastSeen:
     client: Hashable
     uid: str
     is_pinned: bool
-    # What errors call it.
-    label: str
+    _target: Target
+
+    @property
+    def label(self) -> str:
+        """What errors call it."""
+        return self._target.label
 
 
 def last_seen(handle: Handle) -> LastSeen:
     """This makes no call, so an unpinned handle's name may mean another uid by now."""
     target, settings = handle._target, handle._session.settings
-    return LastSeen(settings.address, settings, target.resolved.uid, target.is_pinned, target.label)
+    return LastSeen(settings.address, settings, target.resolved.uid, target.is_pinned, target)
 
 
 def batch_for(handle: Handle) -> Batch:

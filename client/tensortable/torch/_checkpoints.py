@@ -17,10 +17,10 @@ from typing import Any
 
 import torch
 
-from tensortable.adapters import save_together, spec_of
+from tensortable.adapters import last_seen, save_together, spec_of
 from tensortable.torch import _state_file
 from tensortable.torch._modules import STEPS, RemoteModule, remote_modules
-from tensortable.torch._ranks import Ranks, check_group
+from tensortable.torch._ranks import Ranks, check_group, together
 from tensortable.torch._resources import identities
 from tensortable.torch._sending import settle
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason, quoted
@@ -55,8 +55,11 @@ def save(model: torch.nn.Module, folder: str | os.PathLike[str], extra: Any = No
         try:
             with (draft / _LOCAL).open("wb") as file:
                 _state_file.write(state, file)
-            if resources:
-                save_together(_files(draft, resources))
+            by_server: dict[str, dict[Path, Any]] = {}
+            for path, resource in _files(draft, resources).items():
+                by_server.setdefault(last_seen(resource).address, {})[path] = resource
+            for files in by_server.values():
+                save_together(files)
             (draft / _CURRENT).write_text(draft.name)
             for path in (*draft.iterdir(), draft, root):
                 _sync(path)
@@ -76,33 +79,24 @@ def load(model: torch.nn.Module, folder: str | os.PathLike[str], *, group: Any =
     modules = remote_modules(model)
     check_group(group)
     model, root = _unwrapped(model), Path(folder).expanduser()
+    device = modules[0]._like.device if modules else torch.device("cpu")
+    ranks = None if group is None else Ranks(group, device)
+    with together(ranks), contextlib.suppress(InvalidArgumentError):
+        # A step that was refused no longer matters, as its rows are about to be replaced.
+        settle(modules)
+    # All ranks are here by now, so none of them waits for this lock in a save.
     with contextlib.ExitStack() as stack:
-        state: dict[str, Any] = {}
-        files: dict[Path, Any] = {}
-
-        def prepare() -> None:
-            # A step that failed no longer matters, as its rows are about to be replaced.
-            with contextlib.suppress(InvalidArgumentError):
-                settle(modules)
+        with together(ranks):
             stack.enter_context(_locked(root, is_writing=False))
             current, resources = _current(root), _resources(model)
-            state.update(_read(current))
+            state, files = _read(current), _files(current, resources)
             _check_fits(state, model, resources)
-            files.update(_files(current, resources))
-            for path in files:
-                path.stat()
-
-        def restore() -> None:
-            for path, resource in files.items():
-                resource.restore(path)
-
-        if group is None:
-            prepare()
-            restore()
-        else:
-            ranks = Ranks(group, modules[0]._like.device if modules else torch.device("cpu"))
-            ranks.share_result(prepare)
-            ranks.share_result(lambda: None if ranks.own else restore())
+            if missing := [path for path in files if not path.is_file()]:
+                raise InvalidArgumentError(f"the checkpoint lacks {missing[0]}", Reason.BAD_FILE)
+        with together(ranks):
+            if ranks is None or not ranks.own:
+                for path, resource in files.items():
+                    resource.restore(path)
     for module in modules:
         module.zero_grad()
     model.zero_grad()

@@ -40,8 +40,8 @@ def _fetch_all(features: Sequence[Feature], *, blocking: bool) -> list[Any]:
         if isinstance(given, Fetched | Traced):
             results.append(given)
         else:
-            results.append(Fetched(source, given))
-            reads.append(results[-1]._read)
+            results.append(fetched := Fetched(source, given))
+            reads.append(fetched._read)
     start(reads, blocking=blocking)
     return results
 

@@ -102,7 +102,9 @@ def _norm(x: Any, ord: float = 2, *options: Any, **named: Any) -> Any:
     _sum_up(x.gradient)
     rows = x.gradient.whole().rows
     # torch has no infinity norm of nothing.
-    norm = torch.linalg.vector_norm(rows if len(rows) else rows.new_zeros(1), ord, *options, **named)
+    norm = torch.linalg.vector_norm(
+        rows if len(rows) else rows.new_zeros(1), ord, *options, **named
+    )
     if ranks := x.gradient.ranks():
         norms = norm.new_tensor(ranks.share(norm.item()))
         return torch.linalg.vector_norm(norms, ord) / ranks.count

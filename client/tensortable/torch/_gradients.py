@@ -78,12 +78,14 @@ class Gradient:
         """This rank's parts as one, whose rows may be changed in place."""
         if not self.parts:
             key_dtype = spec_of(self.resource).key_dtype
-            return Part(np.empty(0, object if key_dtype.is_string else key_dtype.numpy), self.no_rows)
+            return Part(
+                np.empty(0, object if key_dtype.is_string else key_dtype.numpy), self.no_rows
+            )
         self.parts = [summed(self.parts)]
         return self.parts[0]
 
     def move_to(self, device: Any) -> None:
-        self.no_rows = self.no_rows.to(device)
+        self.no_rows = torch.empty_like(self.no_rows, device=device)
         self.parts = [Part(keys, rows.to(device)) for keys, rows in self.parts]
 
     def choose(self, group: Any, *, independent: bool) -> None:

@@ -35,7 +35,7 @@ class Keys:
         # Mixed integers could otherwise meet as floats.
         flat = np.concatenate(parts, casting="no")
         if not flat.dtype.hasobject:
-            return Keys(*np.unique(flat, return_inverse=True))
+            return _of_integers(flat)
         seen: dict[bytes, int] = {}
         positions = [seen.setdefault(key, len(seen)) for key in flat.tolist()]
         return Keys(as_objects(list(seen)), np.array(positions, np.int64))
@@ -45,6 +45,16 @@ class Keys:
         is_kept = self.distinct != padding
         renumbered = np.cumsum(is_kept) * is_kept
         return Keys(self.distinct[is_kept], np.asarray(renumbered[self.positions]))
+
+
+def _of_integers(flat: Numbers) -> Keys:
+    """As np.unique gives them. Ids from a narrow range are marked, which is quicker than a sort."""
+    if not len(flat) or int(flat.max()) - int(least := flat.min()) > 4 * len(flat):
+        return Keys(*np.unique(flat, return_inverse=True))
+    places = (flat - least).astype(np.intp, copy=False)
+    is_used = np.bincount(places) > 0
+    distinct = np.flatnonzero(is_used).astype(flat.dtype) + least
+    return Keys(distinct, (np.cumsum(is_used) - 1)[places])
 
 
 def as_objects(items: list[bytes]) -> Numbers:

@@ -29,6 +29,9 @@ STEPS = "remote_steps"
 class RemoteModule(torch.nn.Module):  # type: ignore[misc]
     """A module whose rows are in a table, an embedding or a mirror."""
 
+    # A Placeholder, or None if the rows are static.
+    placeholder: Any
+
     def __init__(self, resource: Resource, *, padding_idx: int | str | bytes | None = None) -> None:
         super().__init__()
         check_type(resource, "resource", Table, Embedding, TableMirror, EmbeddingMirror)
@@ -260,7 +263,9 @@ class RemoteEmbeddingBag(RemoteModule):
             )
         else:
             bags, length = positions.shape
-            offsets = torch.arange(bags + int(self.include_last_offset), device=rows.device) * length
+            offsets = (
+                torch.arange(bags + int(self.include_last_offset), device=rows.device) * length
+            )
         if (weights := per_sample_weights) is not None:
             weights = torch.as_tensor(weights, dtype=rows.dtype, device=rows.device)
             if self.mode != "sum":

@@ -41,7 +41,9 @@ class RemoteOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         independent: bool = False,
         blocking: bool = True,
     ) -> None:
-        if isinstance(local, RemoteOptimizer) or not isinstance(local, torch.optim.Optimizer | None):
+        if isinstance(local, RemoteOptimizer) or not isinstance(
+            local, torch.optim.Optimizer | None
+        ):
             raise bad_argument("local", "a torch optimizer of local parameters", local)
         self._blocking = checked_flag(blocking, "blocking")
         self._learners = learning_modules(model, group, independent)

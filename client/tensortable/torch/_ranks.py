@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,13 @@ from tensortable_core.parameters import bad_argument
 def check_group(group: Any) -> None:
     if group is not None and not (dist.is_available() and isinstance(group, dist.ProcessGroup)):
         raise bad_argument("group", "a process group that this rank is in", group)
+
+
+def together(ranks: Ranks | None) -> contextlib.AbstractContextManager[list[Any]]:
+    """`Ranks.together`, which does nothing in a process that steps alone."""
+    if ranks is None:
+        return contextlib.nullcontext([])
+    return ranks.together()
 
 
 class Ranks:
@@ -44,20 +52,25 @@ class Ranks:
         """Every rank's value, in rank order."""
         return list(map(json.loads, self.exchange([json.dumps(value).encode()] * self.count)))
 
-    def share_result(self, job: Callable[[], Any]) -> list[Any]:
-        """Every rank's result of the job. If it fails on any rank, it raises on all."""
+    @contextlib.contextmanager
+    def together(self) -> Iterator[list[Any]]:
+        """Waits for every rank to end the block. If it raises on any rank, it raises on all.
+
+        What the block adds to the list is shared: the list then has every rank's, in rank order.
+        """
+        values: list[Any] = []
         try:
-            result = job()
+            yield values
         except Exception as error:
             known = error if isinstance(error, TensorTableError) else TensorTableError(repr(error))
-            self.share([None, [known.code.name, str(known), known.reason]])
+            self.share([[], [known.code.name, str(known), known.reason]])
             raise
-        outcomes = self.share([result, None])
+        outcomes = self.share([values, None])
         for rank, (_, failure) in enumerate(outcomes):
             if failure:
                 code, message, reason = failure
                 raise error_from_status(StatusCode[code], f"on rank {rank}: {message}", reason)
-        return [result for result, _ in outcomes]
+        values[:] = [value for theirs, _ in outcomes for value in theirs]
 
     def _all_to_all(self, data: Any, sizes: list[int], wanted: list[int] | None = None) -> Any:
         wanted = wanted or sizes

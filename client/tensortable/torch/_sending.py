@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 import secrets
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,8 +16,9 @@ from tensortable.adapters import batch_for, last_seen, run_as_rank, spec_of
 from tensortable.torch import _in_flight
 from tensortable.torch._gradients import Gradient, summed
 from tensortable.torch._modules import RemoteModule
-from tensortable.torch._ranks import Ranks
+from tensortable.torch._ranks import Ranks, together
 from tensortable.torch._resources import identities
+from tensortable_core.arrays import Numbers
 from tensortable_core.errors import InvalidArgumentError, Reason, quoted
 from tensortable_core.parameters import NOT_NEGATIVE, checked_number
 
@@ -26,29 +26,16 @@ from tensortable_core.parameters import NOT_NEGATIVE, checked_number
 _meetings: WeakKeyDictionary[Gradient, tuple[str, Iterator[int]]] = WeakKeyDictionary()
 
 
-@dataclass
-class _Step:
+class _Step(NamedTuple):
     """One resource's step, with the gradients of all its modules."""
 
+    # That of its first module.
+    gradient: Gradient
+    keys: Numbers
+    rows: Numbers
     lr: float | None
-    gradients: list[Gradient] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.keys: Any = None
-        self.rows: Any = None
-
-    @property
-    def resource(self) -> Any:
-        return self.gradients[0].resource
-
-    @property
-    def has_rows(self) -> bool:
-        return any(gradient.parts for gradient in self.gradients)
-
-    def add_up(self, ranks: int) -> None:
-        parts = [part for gradient in self.gradients for part in gradient.parts]
-        self.keys, rows = summed(parts) if parts else self.gradients[0].whole()
-        self.rows = (rows if ranks == 1 else rows / ranks).cpu().numpy()
+    # False if no backward pass has reached it on this rank.
+    is_due: bool
 
 
 def settle(modules: Sequence[RemoteModule]) -> None:
@@ -70,53 +57,62 @@ def send(
     In a group, an error from `check` or from anything else before the sending raises on all ranks.
     """
     ranks = next(iter(rates)).ranks()
-    steps: list[_Step] = []
-
-    def prepare() -> None:
+    with together(ranks) as reports:
         settle(modules)
         check()
         _check_clipped_with(ranks, rates)
-        for gradient in rates:
-            gradient.is_stepped = True
-        if not any(gradient.has_overflowed for gradient in rates):
-            steps.extend(_steps({it: lr for it, lr in rates.items() if ranks or it.parts}, ranks))
-
-    if ranks:
-        _send_as_rank(ranks, prepare, steps, list(rates))
-    else:
-        prepare()
-        for batch, own in _batches(steps):
-            if blocking:
-                batch.run()
-            else:
-                _in_flight.add(batch.submit(), (step.resource for step in own))
-    if ranks and blocking:
-        sent = _in_flight.steps_on(step.resource for step in steps)
+        steps = _steps(rates, ranks)
+        if ranks:
+            reports.append(_report(ranks, rates, steps))
+    sent = []
+    for batch, own in _batches(_agreed(steps, reports) if ranks else steps):
+        if ranks:
+            name, number = reports[0]["meetings"][[it.gradient for it in steps].index(own[0])]
+            group = bytes.fromhex(name)
+            step = run_as_rank(batch, group=group, step=number, rank=ranks.own, ranks=ranks.count)
+        elif blocking:
+            batch.run()
+            continue
+        else:
+            step = batch.submit()
+        _in_flight.add(step, (gradient.resource for gradient in own))
+        sent.append(step)
+    if blocking:
         _in_flight.finish(sent, is_earlier=False)
 
 
 def _steps(rates: Mapping[Gradient, float | None], ranks: Ranks | None) -> list[_Step]:
-    steps: dict[Hashable, _Step] = {}
-    for identity, gradient in zip(identities([it.resource for it in rates]), rates, strict=True):
-        steps.setdefault(identity, _Step(rates[gradient])).gradients.append(gradient)
-    for step in steps.values():
-        step.add_up(ranks.count if ranks else 1)
-    return list(steps.values())
+    """This process's steps. In a group there is one for every resource, as others may need it."""
+    for gradient in rates:
+        gradient.is_stepped = True
+    if any(gradient.has_overflowed for gradient in rates):
+        return []
+    gradients = [gradient for gradient in rates if ranks or gradient.parts]
+    tied: dict[Hashable, list[Gradient]] = {}
+    for identity, one in zip(identities([it.resource for it in gradients]), gradients, strict=True):
+        tied.setdefault(identity, []).append(one)
+    steps = []
+    for own in tied.values():
+        parts = [part for gradient in own for part in gradient.parts]
+        keys, rows = summed(parts) if parts else own[0].whole()
+        mean = rows / ranks.count if ranks else rows
+        steps.append(_Step(own[0], keys, mean.cpu().numpy(), rates[own[0]], bool(parts)))
+    return steps
 
 
-def _batches(steps: Sequence[_Step]) -> Iterator[tuple[Batch, list[_Step]]]:
-    """One batch for each client, with its steps."""
+def _batches(steps: Iterable[_Step]) -> Iterator[tuple[Batch, list[Gradient]]]:
+    """One batch for each client, with the gradients of its steps."""
     by_client: dict[Hashable, list[_Step]] = {}
     for step in steps:
-        by_client.setdefault(last_seen(step.resource).client, []).append(step)
+        by_client.setdefault(last_seen(step.gradient.resource).client, []).append(step)
     for own in by_client.values():
-        batch = batch_for(own[0].resource)
+        batch = batch_for(own[0].gradient.resource)
         for step in own:
-            batch.apply_gradients(step.resource, step.keys, step.rows, lr=step.lr)
-        yield batch, own
+            batch.apply_gradients(step.gradient.resource, step.keys, step.rows, lr=step.lr)
+        yield batch, [step.gradient for step in own]
 
 
-def _check_clipped_with(ranks: Ranks | None, gradients: Mapping[Gradient, Any]) -> None:
+def _check_clipped_with(ranks: Ranks | None, gradients: Iterable[Gradient]) -> None:
     group = ranks.group if ranks else None
     if any(it.joined and it.joined.group is not group for it in gradients):
         raise InvalidArgumentError(
@@ -126,22 +122,19 @@ def _check_clipped_with(ranks: Ranks | None, gradients: Mapping[Gradient, Any]) 
         )
 
 
-def _send_as_rank(
-    ranks: Ranks, prepare: Callable[[], None], steps: list[_Step], gradients: list[Gradient]
-) -> None:
-    """Agrees with the other ranks on what to send, so that the server waits for none in vain."""
+def _report(ranks: Ranks, gradients: Iterable[Gradient], steps: list[_Step]) -> dict[str, Any]:
+    """What a rank tells the others before any sends, so that the server waits for none in vain."""
+    for step in steps:
+        _check_sendable(step)
+    return {
+        "modules": [_describe(gradient) for gradient in gradients],
+        "due": [step.is_due for step in steps],
+        "meetings": None if ranks.own else [_next_meeting(step.gradient) for step in steps],
+    }
 
-    def report() -> dict[str, Any]:
-        prepare()
-        for step in steps:
-            _check_sendable(step)
-        return {
-            "modules": [_describe(gradient) for gradient in gradients],
-            "has_rows": [step.has_rows for step in steps],
-            "meetings": None if ranks.own else [_next_meeting(it.gradients[0]) for it in steps],
-        }
 
-    reports = ranks.share_result(report)
+def _agreed(steps: list[_Step], reports: list[Any]) -> list[_Step]:
+    """The steps for which any rank has a gradient."""
     for rank, theirs in enumerate(reports):
         if difference := _difference(reports[0], theirs):
             raise InvalidArgumentError(
@@ -149,26 +142,19 @@ def _send_as_rank(
                 "ranks that step on their own, pass independent=True",
                 Reason.BAD_ARGUMENT,
             )
-    meetings = {id(step): it for step, it in zip(steps, reports[0]["meetings"], strict=True)}
-    used = [step for at, step in enumerate(steps) if any(it["has_rows"][at] for it in reports)]
-    for batch, own in _batches(used):
-        name, number = meetings[id(own[0])]
-        sent = run_as_rank(
-            batch, group=bytes.fromhex(name), step=number, rank=ranks.own, ranks=ranks.count
-        )
-        _in_flight.add(sent, (step.resource for step in own))
+    return [step for at, step in enumerate(steps) if any(it["due"][at] for it in reports)]
 
 
 def _check_sendable(step: _Step) -> None:
     """Raises for what this rank's client would refuse, as the others would wait for it."""
     try:
-        spec_of(step.resource).check_mutable()
+        spec_of(step.gradient.resource).check_mutable()
         if step.lr is not None:
             checked_number(step.lr, "lr", NOT_NEGATIVE)
         if not np.isfinite(step.rows).all():
             raise InvalidArgumentError("the gradients have NaN or infinity", Reason.BAD_VALUE)
     except InvalidArgumentError as error:
-        raise error.about(last_seen(step.resource).label) from None
+        raise error.about(last_seen(step.gradient.resource).label) from None
 
 
 def _next_meeting(gradient: Gradient) -> tuple[str, int]:
@@ -192,6 +178,6 @@ def _difference(first: Any, other: Any) -> str | None:
                 f"trains {their_label} (uid {quoted(their_uid)}) where the first trains "
                 f"{label} (uid {quoted(uid)})"
             )
-    if len(first["has_rows"]) != len(other["has_rows"]):
-        return f"steps {len(other['has_rows'])} of them, and the first {len(first['has_rows'])}"
+    if len(first["due"]) != len(other["due"]):
+        return f"steps {len(other['due'])} of them, and the first {len(first['due'])}"
     return None

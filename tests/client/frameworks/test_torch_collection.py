@@ -58,7 +58,9 @@ def test_the_features_match_torch_s_bags_in_one_round_trip(bags, calls, call):
     sum([*pooled.values(), *expected.values()]).sum().backward()
     ttt.step(bags)
     for bag, rows, lr in zip(bags.bags, (users, items), twins.RATES, strict=True):
-        torch.testing.assert_close(torch.tensor(bag.resource.find(range(12))), rows - lr * rows.grad)
+        torch.testing.assert_close(
+            torch.tensor(bag.resource.find(range(12))), rows - lr * rows.grad
+        )
 
 
 @pytest.mark.parametrize(

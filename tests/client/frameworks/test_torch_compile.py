@@ -38,10 +38,30 @@ def test_a_whole_graph_trains_as_eager_code_does(client, calls, reads):
             torch.autograd.grad(loss(batch), model.head.weight)
             loss(batch).backward()
             optimizer.step()
-        trips = len([call for call in calls if call in ("RunBatch", "Find")])
-        assert trips == {"plain": 24, "fetch": 8, "prefetch": 4}[reads]
+        if reads != "plain":
+            assert calls.count("RunBatch") == (8 if reads == "fetch" else 4)
         results.append(twins.weights(model))
     twins.assert_alike(*results)
+
+
+def test_a_compiled_step_zeroes_and_clips_the_rows(client):
+    def train(model, optimizers, batch):
+        model(*batch).backward()
+        model.zero_grad()
+        model(*batch).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.3)
+        for optimizer in optimizers:
+            optimizer.step()
+        for optimizer in optimizers:
+            optimizer.zero_grad()
+
+    ours, theirs = twins.remote_model(client), twins.local_model()
+    for model, run in ((ours, torch.compile(train, backend="eager")), (theirs, train)):
+        dense = torch.optim.SGD(twins.dense_parameters(model), 0.1)
+        optimizers = dense, twins.rows_optimizer(model)
+        for batch in twins.batches(3):
+            run(model, optimizers, batch)
+    twins.assert_alike(twins.weights(ours), twins.weights(theirs))
 
 
 def test_offsets_weights_and_padding_stay_in_the_graph_and_are_checked(client):

@@ -204,7 +204,9 @@ def test_only_a_backward_pass_keeps_gradients(matrix, module):
     assert moved(matrix) == {6: 2}
 
 
-def test_static_resources_and_mirrors_are_frozen_and_a_step_on_only_those_is_refused(client, tmp_path):
+def test_static_resources_and_mirrors_are_frozen_and_a_step_on_only_those_is_refused(
+    client, tmp_path
+):
     static = client.create_embedding("static", ROWS)
     for resource in (static, static.mirror(tmp_path)):
         model = nn.Sequential(ttt.RemoteEmbedding(resource), nn.Linear(4, 1))

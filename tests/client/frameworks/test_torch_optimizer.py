@@ -25,7 +25,9 @@ def compare(model):
 
     def run(loop, dense=lambda parameters: optim.SGD(parameters, 0.1)):
         both = model, twins.local_model()
-        seen = [loop(it, twins.rows_optimizer(it), dense(twins.dense_parameters(it))) for it in both]
+        seen = [
+            loop(it, twins.rows_optimizer(it), dense(twins.dense_parameters(it))) for it in both
+        ]
         torch.testing.assert_close(*seen)
         twins.assert_alike(*map(twins.weights, both))
 

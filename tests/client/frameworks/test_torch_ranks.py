@@ -165,7 +165,7 @@ def rank_main(rank, address, container, folder):
     second_alone = dist.new_group([1])
     if rank:
         module([1]).sum().backward()
-        ttt.step(module, group=second_alone)
+        ttt.RemoteOptimizer(module, group=second_alone).step()
         seen["subgroup"] = module([1]).item()
     (folder / f"{rank}.json").write_text(json.dumps(seen))
     dist.destroy_process_group()

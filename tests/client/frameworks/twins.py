@@ -28,7 +28,11 @@ class Model(nn.Module):
 def remote_model(client, prefix="", kind=tt.Sgd):
     users, items = (
         client.create_table(
-            prefix + name, key_dtype="int64", value_dtype="float32", value_shape=3, optimizer=kind(lr)
+            prefix + name,
+            key_dtype="int64",
+            value_dtype="float32",
+            value_shape=3,
+            optimizer=kind(lr),
         )
         for name, lr in zip(("users", "items"), RATES, strict=True)
     )
