@@ -37,12 +37,13 @@ class GradView(torch.Tensor):  # type: ignore[misc]
         return view
 
     @classmethod
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __torch_function__(
         cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
-        if name in _METADATA:
+        if name in _METADATA or is_being_inspected():
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs)
         if name in ("data", "detach"):
@@ -66,6 +67,11 @@ class GradView(torch.Tensor):  # type: ignore[misc]
                 Reason.BAD_ARGUMENT,
             )
         return _on_rows(func, args, kwargs)
+
+
+def is_being_inspected() -> bool:
+    """Whether torch.compile is copying a tensor's outline, which must be that of the empty one."""
+    return torch._guards.TracingContext.try_get() is not None
 
 
 def _on_rows(func: Any, args: Sequence[Any], kwargs: Any) -> Any:

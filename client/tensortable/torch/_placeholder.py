@@ -12,7 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook as after_ste
 from torch.optim.optimizer import register_optimizer_step_pre_hook as before_steps
 
 from tensortable import Embedding, Table
-from tensortable.torch._grad_view import GradView, drop_unless_missed
+from tensortable.torch._grad_view import GradView, drop_unless_missed, is_being_inspected
 from tensortable.torch._gradients import Gradient, Part
 from tensortable_core.errors import FailedPreconditionError, Reason
 from tensortable_core.parameters import bad_argument
@@ -37,14 +37,16 @@ class Placeholder(torch.nn.Parameter):  # type: ignore[misc]
         return placeholder
 
     @property
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def grad(self) -> GradView | None:
         gradient = self.gradient
         # A rank with no gradient of its own must still take part in the others' clipping.
         exists = gradient.parts or (self.requires_grad and gradient.ranks())
-        is_hidden = gradient.is_hidden or torch._guards.TracingContext.try_get()
+        is_hidden = gradient.is_hidden or is_being_inspected()
         return GradView.of(gradient) if exists and not is_hidden else None
 
     @grad.setter
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def grad(self, given: Any) -> None:
         gradient = self.gradient
         if isinstance(given, GradView) and given.gradient is gradient:
@@ -102,30 +104,32 @@ def _install_hooks() -> None:
     torch.nn.modules.module.register_module_module_registration_hook(_on_wrapping)
 
 
-def _passed_by(optimizer: Any) -> list[Gradient]:
-    """The gradients of the placeholders in an optimizer that cannot move their rows."""
+def _passed_by(optimizer: Any) -> list[Placeholder]:
+    """The placeholders in an optimizer that cannot move their rows."""
     if getattr(optimizer, "_steps_remote_rows", False):
         return []
     groups = optimizer.param_groups
-    return [it.gradient for group in groups for it in group["params"] if type(it) is Placeholder]
+    return [it for group in groups for it in group["params"] if type(it) is Placeholder]
 
 
-def _hide(gradients: list[Gradient], *, hidden: bool) -> None:
-    for gradient in gradients:
-        gradient.is_hidden = hidden
+def _hide(placeholders: list[Placeholder], *, hidden: bool) -> None:
+    for placeholder in placeholders:
+        placeholder.gradient.is_hidden = hidden
+        # A compiled optimizer checks the gradient beneath the property.
+        torch.Tensor.grad.__set__(placeholder, None)
 
 
 def _before_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
     """Hides the gradients, so that any optimizer skips the placeholders and keeps no state."""
-    if not (gradients := _passed_by(optimizer)):
+    if not (placeholders := _passed_by(optimizer)):
         return None
-    _hide(gradients, hidden=True)
+    _hide(placeholders, hidden=True)
 
     def showing(closure: Any) -> Any:
         def run() -> Any:
-            _hide(gradients, hidden=False)
+            _hide(placeholders, hidden=False)
             loss = closure()
-            _hide(gradients, hidden=True)
+            _hide(placeholders, hidden=True)
             return loss
 
         return run
@@ -138,8 +142,8 @@ def _before_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-    for gradient in _passed_by(optimizer):
-        gradient.is_hidden, gradient.is_passed_over = False, True
+    for placeholder in _passed_by(optimizer):
+        placeholder.gradient.is_hidden, placeholder.gradient.is_passed_over = False, True
 
 
 def _on_wrapping(parent: Any, name: str, model: Any) -> None:
