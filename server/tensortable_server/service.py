@@ -27,6 +27,7 @@ from tensortable_server.calls.load_calls import LoadCalls
 from tensortable_server.calls.map_calls import MapCalls
 from tensortable_server.calls.reads import ReadCalls
 from tensortable_server.calls.routes import Interceptor, Route
+from tensortable_server.calls.search_calls import SearchCalls
 from tensortable_server.calls.step_gate import StepGate
 from tensortable_server.calls.write_calls import WriteCalls
 from tensortable_server.catalog.catalog import Catalog
@@ -126,6 +127,7 @@ class Service:
             *BatchCalls(reads, self._deduplicator, gate).routes,
             *DownloadCalls(self.catalog, instants).routes,
             *FillCalls(self.catalog, self._deduplicator, instants).routes,
+            *SearchCalls(self.catalog).routes,
         ]
         for calls in (CatalogCalls, LeaseCalls, LoadCalls, WriteCalls, MapCalls):
             routes += calls(self.catalog, self._deduplicator).routes

@@ -14,6 +14,7 @@ from tensortable._cluster import (
     maps,
     reads,
     scans,
+    searches,
     writes,
 )
 from tensortable._cluster.cluster import Cluster
@@ -59,6 +60,7 @@ _HANDLERS: dict[m.Method[Any, Any], Callable[[Cluster, Call[Any], Deadline], Any
     **dict.fromkeys((m.CLUSTER_STATUS, m.DRAIN, m.REBALANCE), descriptions.status),
     **dict.fromkeys((m.CREATE_TABLE, m.CREATE_EMBEDDING), creation.upload),
     m.SCAN: scans.scan,
+    m.TOP_K: searches.top_k,
     m.DESCRIBE: descriptions.describe,
     m.LIST_RESOURCES: descriptions.list_resources,
     m.CREATE: creation.create,

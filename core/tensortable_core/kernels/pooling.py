@@ -84,7 +84,7 @@ class _BagCursor(Cursor):
             ids = checked_ids(keys, contents.size, pool.padding_id)
             if pool.padding_id is not None:
                 self._is_member = ~is_padding(ids, pool.padding_id).reshape(-1)
-        self._offsets = _checked_offsets(keys, offsets)
+        self._offsets = checked_offsets(keys, offsets)
         self._weights = None if weights is None else _checked_weights(keys, weights)
         self._contents = contents
         self._key_shape, self._keys = keys.shape, flatten(keys)
@@ -109,12 +109,12 @@ class _BagCursor(Cursor):
         weights = None if self._weights is None else self._weights[span]
         is_member = rows >= 0 if self._is_member is None else self._is_member[span]
         hits, misses = int(np.count_nonzero(is_member)), 0
-        column: Readable | ColumnWithInitialRows = self._contents.values[0]
+        spec, stored = self._contents.spec, self._contents.values[0]
+        floats = _DequantizedColumn(spec, stored) if spec.quantization else stored
+        column: Readable | ColumnWithInitialRows = floats
         if hits < len(rows) and self._has_initial_rows:
             misses, rows = len(rows) - hits, np.where(is_member, rows, ~np.arange(len(rows)))
-            column = ColumnWithInitialRows(
-                self._contents.spec, self._contents.values[0], self._keys[span]
-            )
+            column = ColumnWithInitialRows(spec, floats, self._keys[span])
         elif hits < len(rows):
             if self._is_member is None:
                 misses = len(rows) - hits
@@ -130,7 +130,22 @@ class _BagCursor(Cursor):
         return Piece([pooling.pool(rows, offsets, weights)], stop, hits, misses)
 
 
-def _checked_offsets(keys: Array, given: Array | None) -> Indices | None:
+class _DequantizedColumn:
+    """A view of a quantised column as float32."""
+
+    heap_bytes = garbage_bytes = 0
+
+    def __init__(self, spec: Spec, stored: Readable) -> None:
+        self._spec, self._stored, self.field = spec, stored, spec.fields[0]
+
+    def take(self, rows: Indices) -> Numbers:
+        return self._spec.dequantized(self._stored.take(rows))
+
+    def lengths(self, rows: Indices) -> Indices:
+        return self._stored.lengths(rows)
+
+
+def checked_offsets(keys: Array, given: Array | None) -> Indices | None:
     """The bags' bounds as int64, or None for 2-D keys with a bag to a row."""
     if given is None:
         if keys.ndim != 2:

@@ -15,10 +15,17 @@ class Combiner(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     COMBINER_MEAN: _ClassVar[Combiner]
     COMBINER_SQRTN: _ClassVar[Combiner]
     COMBINER_MAX: _ClassVar[Combiner]
+
+class Metric(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    METRIC_DOT: _ClassVar[Metric]
+    METRIC_COSINE: _ClassVar[Metric]
 COMBINER_SUM: Combiner
 COMBINER_MEAN: Combiner
 COMBINER_SQRTN: Combiner
 COMBINER_MAX: Combiner
+METRIC_DOT: Metric
+METRIC_COSINE: Metric
 
 class PoolRequest(_message.Message):
     __slots__ = ("resource", "keys", "offsets", "combiner", "weights", "max_norm", "padding_id", "skip_missing")
@@ -47,13 +54,14 @@ class PoolResponse(_message.Message):
     def __init__(self, rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class ScanRequest(_message.Message):
-    __slots__ = ("resource", "with_checksum", "at_one_instant", "with_state", "large_parts", "accepts_packed", "instant")
+    __slots__ = ("resource", "with_checksum", "at_one_instant", "with_state", "large_parts", "accepts_packed", "accepts_quantized", "instant")
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     WITH_CHECKSUM_FIELD_NUMBER: _ClassVar[int]
     AT_ONE_INSTANT_FIELD_NUMBER: _ClassVar[int]
     WITH_STATE_FIELD_NUMBER: _ClassVar[int]
     LARGE_PARTS_FIELD_NUMBER: _ClassVar[int]
     ACCEPTS_PACKED_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTS_QUANTIZED_FIELD_NUMBER: _ClassVar[int]
     INSTANT_FIELD_NUMBER: _ClassVar[int]
     resource: _resource_pb2.Ref
     with_checksum: bool
@@ -61,8 +69,9 @@ class ScanRequest(_message.Message):
     with_state: bool
     large_parts: bool
     accepts_packed: bool
+    accepts_quantized: bool
     instant: bytes
-    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_checksum: bool = ..., at_one_instant: bool = ..., with_state: bool = ..., large_parts: bool = ..., accepts_packed: bool = ..., instant: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_checksum: bool = ..., at_one_instant: bool = ..., with_state: bool = ..., large_parts: bool = ..., accepts_packed: bool = ..., accepts_quantized: bool = ..., instant: _Optional[bytes] = ...) -> None: ...
 
 class ScanResponse(_message.Message):
     __slots__ = ("keys", "values", "size", "checksum", "state", "progress", "shards")
@@ -81,6 +90,32 @@ class ScanResponse(_message.Message):
     progress: _training_pb2.Progress
     shards: int
     def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., size: _Optional[int] = ..., checksum: _Optional[int] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., shards: _Optional[int] = ...) -> None: ...
+
+class TopKRequest(_message.Message):
+    __slots__ = ("resource", "queries", "k", "metric", "exclude", "exclude_offsets")
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    QUERIES_FIELD_NUMBER: _ClassVar[int]
+    K_FIELD_NUMBER: _ClassVar[int]
+    METRIC_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    resource: _resource_pb2.Ref
+    queries: _tensor_pb2.Tensor
+    k: int
+    metric: Metric
+    exclude: _tensor_pb2.Tensor
+    exclude_offsets: _tensor_pb2.Tensor
+    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., queries: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., k: _Optional[int] = ..., metric: _Optional[_Union[Metric, str]] = ..., exclude: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., exclude_offsets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class TopKResponse(_message.Message):
+    __slots__ = ("keys", "scores", "offsets")
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    keys: _tensor_pb2.Tensor
+    scores: _tensor_pb2.Tensor
+    offsets: _tensor_pb2.Tensor
+    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., scores: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., offsets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class AddRequest(_message.Message):
     __slots__ = ("write_id", "resource", "keys", "deltas")
@@ -121,12 +156,14 @@ class ConfigureRequest(_message.Message):
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., settings: _Optional[_Union[_training_pb2.Settings, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CopyRequest(_message.Message):
-    __slots__ = ("write_id", "resource", "destination", "mutable", "replace", "instant", "origin", "changes_initializer", "initializer")
+    __slots__ = ("write_id", "resource", "destination", "mutable", "replace", "quantization", "source_shards", "instant", "origin", "changes_initializer", "initializer")
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     DESTINATION_FIELD_NUMBER: _ClassVar[int]
     MUTABLE_FIELD_NUMBER: _ClassVar[int]
     REPLACE_FIELD_NUMBER: _ClassVar[int]
+    QUANTIZATION_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_SHARDS_FIELD_NUMBER: _ClassVar[int]
     INSTANT_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     CHANGES_INITIALIZER_FIELD_NUMBER: _ClassVar[int]
@@ -136,11 +173,13 @@ class CopyRequest(_message.Message):
     destination: _resource_pb2.Destination
     mutable: bool
     replace: bool
+    quantization: _resource_pb2.Quantization
+    source_shards: int
     instant: bytes
     origin: _resource_pb2.Origin
     changes_initializer: bool
     initializer: _training_pb2.Initializer
-    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., mutable: bool = ..., replace: bool = ..., instant: _Optional[bytes] = ..., origin: _Optional[_Union[_resource_pb2.Origin, _Mapping]] = ..., changes_initializer: bool = ..., initializer: _Optional[_Union[_training_pb2.Initializer, _Mapping]] = ...) -> None: ...
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., mutable: bool = ..., replace: bool = ..., quantization: _Optional[_Union[_resource_pb2.Quantization, str]] = ..., source_shards: _Optional[int] = ..., instant: _Optional[bytes] = ..., origin: _Optional[_Union[_resource_pb2.Origin, _Mapping]] = ..., changes_initializer: bool = ..., initializer: _Optional[_Union[_training_pb2.Initializer, _Mapping]] = ...) -> None: ...
 
 class RestoreRequest(_message.Message):
     __slots__ = ("write_id", "resource", "progress", "keys", "values", "fields", "rows", "state", "commit")
