@@ -239,7 +239,7 @@ def test_one_optimizer_steps_schedules_and_resumes_both_kinds(model, resumed):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_lightning_accumulates_clips_and_schedules(model, tmp_path):
+def test_lightning_accumulates_clips_schedules_and_resumes(model, tmp_path):
     lightning = pytest.importorskip("lightning")
 
     class Task(lightning.LightningModule):
@@ -250,6 +250,13 @@ def test_lightning_accumulates_clips_and_schedules(model, tmp_path):
         def training_step(self, batch):
             return self.model(*batch)
 
+        def on_save_checkpoint(self, checkpoint):
+            checkpoint["rows"] = str(tmp_path / f"step-{self.global_step}")
+            ttt.save(self, checkpoint["rows"])
+
+        def on_load_checkpoint(self, checkpoint):
+            ttt.load(self, checkpoint["rows"])
+
         def configure_optimizers(self):
             if self.model is model:
                 optimizer = ttt.RemoteOptimizer(self, local=optim.SGD(self.parameters(), 0.2))
@@ -258,16 +265,23 @@ def test_lightning_accumulates_clips_and_schedules(model, tmp_path):
                 optimizer.add_param_group({"params": self.model.head.parameters(), "lr": 0.2})
             return [optimizer], [optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
 
-    both = model, twins.local_model()
-    for each in both:
+    def fit(each, epochs, resumed=None):
         trainer = lightning.Trainer(
-            max_epochs=2,
+            max_epochs=epochs,
             accumulate_grad_batches=2,
             gradient_clip_val=0.5,
             accelerator="cpu",
             default_root_dir=tmp_path,
+            enable_checkpointing=False,
             logger=False,
             enable_progress_bar=False,
         )
-        trainer.fit(Task(each), torch.utils.data.DataLoader(twins.batches(), batch_size=None))
-    twins.assert_alike(*map(twins.weights, both))
+        loader = torch.utils.data.DataLoader(twins.batches(), batch_size=None)
+        trainer.fit(Task(each), loader, ckpt_path=resumed)
+        return trainer
+
+    fit(model, 1).save_checkpoint(tmp_path / "first.ckpt")
+    fit(model, 1)
+    fit(model, 2, tmp_path / "first.ckpt")
+    fit(local := twins.local_model(), 2)
+    twins.assert_alike(twins.weights(model), twins.weights(local))
