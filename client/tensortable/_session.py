@@ -12,6 +12,7 @@ import time
 import traceback
 import weakref
 from collections.abc import Callable
+from concurrent import futures
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
@@ -72,6 +73,8 @@ class Session:
         self.is_closed = False
         self._connection: Connection | None = None
         self._lock = threading.Lock()
+        # Calls in the background that `close` lets finish.
+        self.unfinished: set[Future[Any]] = set()
         gate.join(self)
         _sessions.add(self)
 
@@ -108,6 +111,7 @@ class Session:
             return self._connection
 
     def close(self) -> None:
+        futures.wait(self.unfinished.copy())
         with self._lock:
             self.is_closed = True
         if self._connection:
@@ -124,7 +128,7 @@ class Session:
     def after_fork_in_child(self) -> None:
         # Even collecting the parent's gRPC objects could hang, or speak on its connections.
         _inherited.append(self._connection)
-        self._connection, self._lock = None, threading.Lock()
+        self._connection, self._lock, self.unfinished = None, threading.Lock(), set()
 
 
 class Context:

@@ -29,6 +29,7 @@ __all__ = [
     "check_type",
     "checked_choice",
     "checked_flag",
+    "finish_before_close",
     "flat_columns",
     "frozen",
     "is_strict",
@@ -98,6 +99,12 @@ def last_seen(handle: Handle) -> LastSeen:
 def batch_for(handle: Handle) -> Batch:
     """An empty batch of the handle's client."""
     return Batch(handle._session)
+
+
+def finish_before_close(handle: Handle, call: Future[Any]) -> None:
+    """Has the `close` of the handle's client wait for this call, and not cut it short."""
+    handle._session.unfinished.add(call)
+    call.add_done_callback(handle._session.unfinished.discard)
 
 
 def run_as_rank(

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tensortable import Batch
-from tensortable.adapters import batch_for, last_seen, run_as_rank, spec_of
+from tensortable.adapters import batch_for, finish_before_close, last_seen, run_as_rank, spec_of
 from tensortable.torch import _in_flight
 from tensortable.torch._gradients import Gradient, summed
 from tensortable.torch._modules import RemoteModule
@@ -76,6 +76,7 @@ def send(
         else:
             step = batch.submit()
         _in_flight.add(step, (gradient.resource for gradient in own))
+        finish_before_close(own[0].resource, step)
         sent.append(step)
     if blocking:
         _in_flight.finish(sent, is_earlier=False)

@@ -87,6 +87,16 @@ def test_the_next_use_raises_a_step_s_error_once(client, use, tmp_path):
     use(model, optimizer, tmp_path)
 
 
+@pytest.mark.usefixtures("slow_steps")
+def test_closing_the_client_lets_a_step_finish(server, client):
+    users = twins.remote_model(client).users.resource
+    with tt.connect(server.address, container=users.container) as own:
+        module = ttt.RemoteEmbedding(own.open_table("users"))
+        module([1]).sum().backward()
+        ttt.RemoteOptimizer(module, blocking=False).step()
+    assert users.info().steps == 1
+
+
 def step_and_exit(address, container, forks):
     if forks:
         process = multiprocessing.get_context("fork").Process
