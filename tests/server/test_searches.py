@@ -98,8 +98,12 @@ def test_a_search_goes_on_with_the_rows_that_an_assign_replaced(items, paused, b
 
 def test_a_search_stops_when_its_call_times_out(items, monkeypatch):
     sweeps = weakref.WeakSet()
-    # With steps that get nowhere, it would never end by itself.
-    monkeypatch.setattr(Sweep, "step", lambda sweep: sweeps.add(sweep))
+
+    def step(sweep):
+        """It gets nowhere, so the search would never end by itself."""
+        sweeps.add(sweep)
+
+    monkeypatch.setattr(Sweep, "step", step)
     with pytest.raises(tt.DeadlineExceededError):
         items.top_k(QUERIES, 1, timeout=0.2)
     wait_until(lambda: not sweeps, "the end of the search")
