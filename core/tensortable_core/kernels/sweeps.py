@@ -38,7 +38,7 @@ from tensortable_core.spec import Kind, Spec
 _BLOCK_BYTES = 2 * MIB
 _BLOCK_SCORES = 1 << 18
 # A write waits for a step. Where there are none, longer steps spare hand-offs between threads.
-_STEP_SECONDS = 0.002
+_STEP_SECONDS = 0.004
 _STATIC_STEP_SECONDS = 0.008
 # Ranking fewer candidates than this costs no less.
 _FEW_CANDIDATES = 512
@@ -178,8 +178,7 @@ class Sweep:
         count = np.count_nonzero(is_candidate)
         if not (count or len(estimates.unsure) or len(self._zeros)):
             return np.zeros(0, np.int64)
-        is_live = np.zeros(stop - start, np.bool_)
-        is_live[self._contents.live_rows(start, stop, self._contents.horizon) - start] = True
+        is_live = self._are_live(start, stop)
         is_live[estimates.broken] = False
         if count > self._most_pairs:
             self._raise_floors(estimates, is_live, is_candidate.sum(axis=0))
@@ -192,6 +191,14 @@ class Sweep:
             is_candidate[rows[:, None], self._zeros] = True
         positions: Indices = is_candidate.reshape(-1).nonzero()[0]
         return positions[is_live.take(positions // self._count)]
+
+    def _are_live(self, start: int, stop: int) -> Mask:
+        contents = self._contents
+        if contents.size == contents.end and not contents.progress.settings.is_timed:
+            return np.ones(stop - start, np.bool_)
+        is_live = np.zeros(stop - start, np.bool_)
+        is_live[contents.live_rows(start, stop, contents.horizon) - start] = True
+        return is_live
 
     def _reach_floors(self, estimates: Estimates) -> Mask:
         scores = estimates.scores
