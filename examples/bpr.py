@@ -37,7 +37,7 @@ class Bpr(torch.nn.Module):  # type: ignore[misc]
                     value_dtype="float32",
                     value_shape=64,
                     initializer=tt.Normal(0.03, seed=seed),
-                    optimizer=tt.Adam(0.005, weight_decay=0.1),
+                    optimizer=tt.Adam(0.005, weight_decay=0.5),
                 )
             )
             for seed, name in enumerate(("users", "films"))
