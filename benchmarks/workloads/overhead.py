@@ -1,4 +1,4 @@
-"""What metrics, tokens and TLS each add to a find, beside a plain server that adds nothing."""
+"""What metrics, tokens, TLS and tracing each add to a find, beside a plain set-up."""
 
 import math
 import random
@@ -21,7 +21,14 @@ from benchmarks.tasks import Task
 from benchmarks.worker import Worker
 
 _PLAIN, _CONTROL, _METRICS, _TOKENS, _TLS = "Plain", "Control", "Metrics", "Tokens", "TLS"
-_LIBRARIES = {_METRICS: "prometheus_client", _TLS: "trustme"}
+# The first has OpenTelemetry's API imported, and no provider.
+_NO_TRACER, _TRACER = "OpenTelemetry, no tracer", "OpenTelemetry, tracer"
+_LIBRARIES = {
+    _METRICS: "prometheus_client",
+    _TLS: "trustme",
+    _NO_TRACER: "opentelemetry",
+    _TRACER: "opentelemetry.sdk",
+}
 _TENSORTABLE = (sys.executable, "-m", "tensortable_cli")
 _TARGET_PERCENT = 3
 # Prometheus's default is 60.
@@ -45,15 +52,16 @@ def overhead(run: Run) -> None:
     task = Task("read", (Dataset("table", scale.rows_of_each_feature),), scale.usual)
     starts = _STARTS_PER_REPEAT * scale.repeats
     run.result.about = (
-        f"Find in {task.dataset.rows:,} rows of 64 float32, on servers that differ in one setting. "
+        f"Find in {task.dataset.rows:,} rows of 64 float32, in set-ups that differ in one setting. "
+        "The tracer records every span and exports none. "
         "The control is a second plain server. A cost is the median over interleaved rounds "
         f"against the plain server, and then the mean of that over {starts} fresh sets of "
         "processes. Its margin is twice the standard error between the sets."
     )
     for label, library in _LIBRARIES.items():
-        if not find_spec(library):
+        if not (find_spec(library.partition(".")[0]) and find_spec(library)):
             run.result.absent[label] = f"missing {library}"
-    labels = [_PLAIN, _CONTROL, _METRICS, _TOKENS, _TLS]
+    labels = [_PLAIN, _CONTROL, _METRICS, _TOKENS, _TLS, _NO_TRACER, _TRACER]
     labels = [label for label in labels if label not in run.result.absent]
     times: dict[str, list[float]] = {label: [] for label in labels}
     costs: dict[str, list[float]] = {label: [] for label in labels[1:]}
@@ -72,7 +80,7 @@ def overhead(run: Run) -> None:
     case = f"{scale.usual:,} keys"
     run.result.timings = [Timing.of(case, *each) for each in times.items()]
     for label, percents in costs.items():
-        target = _TARGET_PERCENT if label == _METRICS else None
+        target = _TARGET_PERCENT if label in (_METRICS, _NO_TRACER) else None
         run.report(f"{label}: added time", statistics.mean(percents), "%", at_most=target)
         margin = 2 * statistics.stdev(percents) / math.sqrt(starts)
         run.report(f"{label}: margin", margin, "%", at_most=target)
@@ -115,6 +123,8 @@ def _enter(stage: Stage, label: str, task: Task) -> _Entrant:
     command = [*_TENSORTABLE, "serve", "--in-memory", "--listen", "127.0.0.1:0", *flags]
     command += DIRECT_OVER_TCP
     process, ready = stage.start(command, r"listening on (\S+)\n", tuned=True)
+    if label in (_NO_TRACER, _TRACER):
+        client.call("use_opentelemetry", label == _TRACER)
     client.call("connect_with", ready[1], token, ca)
     client.call("load", task.dataset)
     client.call("prepare", task)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import contextvars
 import functools
 import math
 import queue
+import sys
 import threading
 import time
 import traceback
@@ -25,6 +27,7 @@ from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.forks import gate
 from tensortable._transport.pins import Pins
 from tensortable._transport.pool import TunnelPool, closed_error
+from tensortable._transport.traces import current_trace
 from tensortable._transport.tunnel import FoundClusterError, Tunnel
 from tensortable._values import TransportInfo
 from tensortable_core.errors import (
@@ -46,6 +49,19 @@ if TYPE_CHECKING:
 
 _RENEWALS_PER_LEASE = 4
 _RETRY_SECONDS = 1.0
+
+
+def has_tracer() -> bool:
+    """Whether the program has given OpenTelemetry a tracer provider. It imports nothing."""
+    api = sys.modules.get("opentelemetry.trace")
+    # The public getter searches the environment each time, which would show in a small read. If a
+    # release renames this, calls go to the tracer that does nothing, and a test fails to say so.
+    return api is not None and getattr(api, "_TRACER_PROVIDER", True) is not None
+
+
+def needs_span() -> bool:
+    """Whether a call is to make a span. One that is part of another call does not."""
+    return has_tracer() and current_trace.get() is None
 
 
 @dataclass(frozen=True)
@@ -94,6 +110,14 @@ class Session:
         return Context(self, self._connection or self._connect(), deadline)
 
     def submit(self, job: Callable[[], T], deadline: Deadline, work: Work = Work.CALL) -> Future[T]:
+        if work is Work.CALL and has_tracer():
+            from tensortable._spans import submit_in_context
+
+            submit = functools.partial(self._submit, deadline=deadline, work=work)
+            return submit_in_context(submit, job, self.settings.address)
+        return self._submit(job, deadline, work)
+
+    def _submit(self, job: Callable[[], T], deadline: Deadline, work: Work) -> Future[T]:
         connection = self._connection or self._connect()
         with self._lock:
             if self.is_closed:
@@ -145,6 +169,9 @@ class Context:
 
     def call(self, call: Call[T]) -> T:
         self.calls += 1
+        if trace := current_trace.get():
+            make = functools.partial(self.connection.call, deadline=self.deadline)
+            return trace.counting(call, make)
         return self.connection.call(call, self.deadline)
 
     def ask(
@@ -190,7 +217,9 @@ class Connection:
             self._route_to_cluster()
         self._ended_pins: list[Pin] = []
         self._is_closing = False
-        threading.Thread(target=self._run, name="tensortable-leases", daemon=True).start()
+        # Where threads inherit their starter's context, renewals would join its trace.
+        run = functools.partial(contextvars.Context().run, self._run)
+        threading.Thread(target=run, name="tensortable-leases", daemon=True).start()
 
     def call(self, call: Call[T], deadline: Deadline) -> T:
         """Makes a call, with its retries, on the server or on the shards that it concerns."""

@@ -1,4 +1,4 @@
-"""The benchmark of metrics, tokens and TLS runs, and its arithmetic holds. Nothing is timed."""
+"""The benchmark of what settings cost runs, and its arithmetic holds. Nothing is timed."""
 
 import sys
 from dataclasses import replace
@@ -28,6 +28,7 @@ def test_every_setting_is_timed_and_has_a_margin(tmp_path, monkeypatch):
         run = Run(replace(SMALL, usual=32, rounds=1, round_seconds=0), set(), tmp_path, stage)
         overhead.overhead(run)
     timed = [timing.contender for timing in run.result.timings]
-    assert timed == ["Plain", "Control", "Metrics", "Tokens", "TLS"]
+    assert timed[:5] == ["Plain", "Control", "Metrics", "Tokens", "TLS"]
+    assert {*timed[5:], *run.result.absent} == {"OpenTelemetry, no tracer", "OpenTelemetry, tracer"}
     judged = [figure.what for figure in run.result.figures if figure.at_most == 3]
-    assert judged == ["Metrics: added time", "Metrics: margin"]
+    assert judged[:2] == ["Metrics: added time", "Metrics: margin"]

@@ -15,6 +15,8 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 # tests/integrations runs their samples, on engines that it has started.
 INTEGRATIONS = [ROOT / "docs" / f"{name}.md" for name in ("feast", "ray", "spark")]
+# Its sample sets the tracer of the whole process, so tests/client/test_tracing.py runs it apart.
+INTEGRATIONS.append(ROOT / "docs" / "tracing.md")
 
 
 def samples_in(page):

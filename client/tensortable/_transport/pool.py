@@ -17,6 +17,7 @@ from tensortable._transport.direct import Connector
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.forks import gate
 from tensortable._transport.retries import Attempts, TunnelError
+from tensortable._transport.traces import current_trace
 from tensortable._transport.tunnel import Tunnel
 from tensortable._values import TransportInfo
 from tensortable_core.addresses import split_addresses
@@ -230,6 +231,8 @@ class Exchange:
         assert tunnel
         assert call.encoded is not None
         try:
+            if trace := current_trace.get():
+                trace.count_read(call)
             frames = to_frames(call.encoded, last=True, method=call.method.path)
             await tunnel.send_and_await(frames, deadline)
             return self.receive(deadline)

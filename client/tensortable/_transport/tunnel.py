@@ -19,6 +19,7 @@ from tensortable._transport.grpc_streams import open_stream
 from tensortable._transport.handshakes import tls_fault
 from tensortable._transport.retries import TunnelError
 from tensortable._transport.streams import SocketStream, Stream
+from tensortable._transport.traces import current_trace
 from tensortable._values import TransportInfo
 from tensortable_core.errors import (
     FailedPreconditionError,
@@ -133,6 +134,8 @@ class Tunnel:
             with self._busy:
                 if not self._is_open:
                     self._open(deadline)
+                if (trace := current_trace.get()) and not self._is_sending:
+                    frames = trace.with_context(frames)
                 self._is_reused = self._is_open
                 self._is_open = self._is_sending = self._is_receiving = True
                 sent = 0
@@ -157,6 +160,8 @@ class Tunnel:
     ) -> None:
         """Sends a whole call on a direct connection, and returns once receive() would not block."""
         assert self.direct
+        if trace := current_trace.get():
+            frames = trace.with_context(frames)
         watchdog.watch(deadline, self.interrupt)
         try:
             with self._busy:

@@ -14,19 +14,19 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btensortable/v1/tunnel.proto\x12\x0etensortable.v1\"n\n\x05\x46rame\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04last\x18\x03 \x01(\x08\x12(\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x17.tensortable.v1.Failure\x12\x0f\n\x07payload\x18\x05 \x01(\x0c\"K\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x11\n\tpositions\x18\x04 \x03(\x04\"g\n\x0b\x44irectOffer\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0b\n\x03tls\x18\x02 \x01(\x08\x12\x0e\n\x06ticket\x18\x03 \x01(\x0c\x12\x14\n\x0cserver_proof\x18\x04 \x01(\x0c\x12\x14\n\x0c\x63lient_proof\x18\x05 \x01(\x0c\x32\x46\n\x06Tunnel\x12<\n\x08\x45xchange\x12\x15.tensortable.v1.Frame\x1a\x15.tensortable.v1.Frame(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btensortable/v1/tunnel.proto\x12\x0etensortable.v1\"\x83\x01\n\x05\x46rame\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04last\x18\x03 \x01(\x08\x12(\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x17.tensortable.v1.Failure\x12\x0f\n\x07payload\x18\x05 \x01(\x0c\x12\x13\n\x0btraceparent\x18\x06 \x01(\t\"K\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x11\n\tpositions\x18\x04 \x03(\x04\"g\n\x0b\x44irectOffer\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0b\n\x03tls\x18\x02 \x01(\x08\x12\x0e\n\x06ticket\x18\x03 \x01(\x0c\x12\x14\n\x0cserver_proof\x18\x04 \x01(\x0c\x12\x14\n\x0c\x63lient_proof\x18\x05 \x01(\x0c\x32\x46\n\x06Tunnel\x12<\n\x08\x45xchange\x12\x15.tensortable.v1.Frame\x1a\x15.tensortable.v1.Frame(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensortable_core.proto.tunnel_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_FRAME']._serialized_start=47
-  _globals['_FRAME']._serialized_end=157
-  _globals['_FAILURE']._serialized_start=159
-  _globals['_FAILURE']._serialized_end=234
-  _globals['_DIRECTOFFER']._serialized_start=236
-  _globals['_DIRECTOFFER']._serialized_end=339
-  _globals['_TUNNEL']._serialized_start=341
-  _globals['_TUNNEL']._serialized_end=411
+  _globals['_FRAME']._serialized_start=48
+  _globals['_FRAME']._serialized_end=179
+  _globals['_FAILURE']._serialized_start=181
+  _globals['_FAILURE']._serialized_end=256
+  _globals['_DIRECTOFFER']._serialized_start=258
+  _globals['_DIRECTOFFER']._serialized_end=361
+  _globals['_TUNNEL']._serialized_start=363
+  _globals['_TUNNEL']._serialized_end=433
 # @@protoc_insertion_point(module_scope)

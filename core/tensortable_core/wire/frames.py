@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import socket
 import ssl
 from collections.abc import Iterable, Iterator
@@ -37,6 +38,9 @@ from tensortable_core.wire.status import capped_message
 FRAME_BYTES = 6 * PART_BYTES
 _METHOD = tag(Frame.METHOD_FIELD_NUMBER)
 _PAYLOAD = tag(Frame.PAYLOAD_FIELD_NUMBER)
+_TRACEPARENT = tag(Frame.TRACEPARENT_FIELD_NUMBER)
+# A traceparent's field, just before the method's.
+_TRACEPARENT_FIELD = re.compile(rb"%c\x37([-0-9a-f]{55})(?=%c)" % (_TRACEPARENT, _METHOD))
 CODE_OF_NUMBER = {code.value[0]: code for code in StatusCode}
 
 MAX_RECORD_BYTES = 4 * MIB
@@ -105,16 +109,23 @@ class FrameHead(NamedTuple):
     size: int
     last: bool
     failure: Failure | None
+    traceparent: str
 
 
 def _head_of(frame: Frame) -> FrameHead:
-    return FrameHead(frame.method, frame.size, frame.last, optional_field(frame, "failure"))
+    failure = optional_field(frame, "failure")
+    return FrameHead(frame.method, frame.size, frame.last, failure, frame.traceparent)
 
 
 def read_frame(view: memoryview) -> tuple[FrameHead, memoryview]:
     """The frame's small fields, and a view of its payload."""
+    first = view[0] if len(view) > 1 else 0
+    # Our client puts this field in front. It differs for each call, so it stays out of the cache.
+    if first == _TRACEPARENT and (field := _TRACEPARENT_FIELD.match(view)):
+        head, payload = read_frame(view[field.end() :])
+        return head._replace(traceparent=head.traceparent or field[1].decode()), payload
     # Encoders write the method first, and the payload's field within a few bytes of it.
-    after_method = 2 + view[1] if len(view) > 1 and view[0] == _METHOD else 0
+    after_method = 2 + view[1] if first == _METHOD else 0
     if layout := _layout_of_frame(view[: after_method + 7].tobytes(), after_method, len(view)):
         return layout[0], view[layout[1] :]
     payloads, small = split_fields(

@@ -23,18 +23,20 @@ class TextFormatter(logging.Formatter):
 
 
 class JsonFormatter(logging.Formatter):
-    """One object for each record, in ASCII."""
+    """One object for each record, in ASCII, with any `fields` that the record has."""
 
     def format(self, record: logging.LogRecord) -> str:
-        fields = {
+        fields: dict[str, Any] = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname,
             "logger": record.name,
             "message": record.getMessage(),
+            **getattr(record, "fields", {}),
         }
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)
-        return json.dumps({name: without_tokens(text) for name, text in fields.items()})
+        texts = {name: without_tokens(it) for name, it in fields.items() if isinstance(it, str)}
+        return json.dumps(fields | texts)
 
 
 def log_to_stderr(*, as_json: bool) -> None:

@@ -31,6 +31,7 @@ from tensortable_server import work
 from tensortable_server.calls.routes import Route
 from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES, MemoryBudget
 from tensortable_server.monitoring.calls import UNKNOWN_METHOD, CallCounts
+from tensortable_server.monitoring.slow_calls import SlowCalls
 
 _log = logging.getLogger(__name__)
 # Decoding copies no array, so it takes far less work than the message's size suggests.
@@ -54,6 +55,11 @@ class ServerCall(ABC):
     # The memory that is counted for a large request.
     request_memory: ExitStack | None = None
     _first: Packet[Any] | None = None
+
+    @property
+    @abstractmethod
+    def traceparent(self) -> str:
+        """The W3C trace context as the client sent it, or an empty string."""
 
     @abstractmethod
     async def read_message(self) -> memoryview | None:
@@ -121,12 +127,14 @@ class Dispatcher:
         budget: MemoryBudget,
         counts: CallCounts | None,
         stall_seconds: float,
+        slow_call_seconds: float,
     ) -> None:
         self.routes = {route.method.path: route for route in routes}
         # How long transports wait for a client that is silent in the middle of a call.
         self.stall_seconds = stall_seconds
         self.in_flight = 0
         self._budget, self._counts = budget, counts
+        self._slow_calls = SlowCalls(slow_call_seconds)
         self._idle: asyncio.Event | None = None
 
     async def dispatch(self, path: str, call: ServerCall) -> TensorTableError | None:
@@ -150,6 +158,8 @@ class Dispatcher:
                     call.request_memory.close()
                 if self._idle and not self.in_flight:
                     self._idle.set()
+                if (seconds := perf_counter() - started) >= self._slow_calls.seconds:
+                    self._note_slow(call, seconds)
         except (ClientGoneError, asyncio.CancelledError) as error:
             if self._counts:
                 self._counts.record(path, started, getattr(error, "timeout", None) or error)
@@ -159,6 +169,12 @@ class Dispatcher:
         if self._counts:
             self._counts.record(path, started)
         return None
+
+    def _note_slow(self, call: ServerCall, seconds: float) -> None:
+        route = call.route
+        # A scan or an upload goes at its client's pace.
+        if call._first and not (route.may_pause or route.streams_requests):
+            self._slow_calls.note(route.method, call._first, seconds, call.traceparent)
 
     def _check_room(self, route: Route) -> None:
         most, what = limits.MAX_CALLS_IN_FLIGHT, "calls in flight"

@@ -75,6 +75,10 @@ class _PlainCall(ServerCall):
     def __init__(self, stream: GrpcStream, request: bytes | None) -> None:
         self._stream, self._request = stream, request
 
+    @property
+    def traceparent(self) -> str:
+        return next(iter(self._stream.metadata("traceparent")), "")
+
     async def read_message(self) -> memoryview | None:
         if self.route.streams_requests:
             return await self._stream.read(self._stream.stall_seconds)

@@ -150,6 +150,11 @@ class _TunnelCall(ServerCall):
         # The latest frame, and its payload until that is taken.
         self._payload: memoryview | None
         self.frame, self._payload = read_frame(first_frame)
+        self._first_head = self.frame
+
+    @property
+    def traceparent(self) -> str:
+        return self._first_head.traceparent
 
     async def read_message(self) -> memoryview | None:
         payload, self._payload = self._payload, None

@@ -53,7 +53,15 @@ def test_a_frame_is_read_as_protobuf_reads_it_in_any_order_of_fields(method, siz
             data = b"".join(part.SerializeToString() for part in chosen)
             (frame, payload), expected = read_frame(memoryview(data)), Frame.FromString(data)
             assert payload == expected.payload
-            assert frame == (expected.method, expected.size, expected.last, None)
+            assert frame == (expected.method, expected.size, expected.last, None, "")
+
+
+@pytest.mark.parametrize("traceparent", [f"00-{'1' * 32}-{'2' * 16}-01", "*" * 55, "*"])
+def test_a_traceparent_is_read_wherever_it_is(traceparent):
+    parts = [Frame(traceparent=traceparent), Frame(method="/m", last=True), Frame(payload=b"*")]
+    for order in permutations(part.SerializeToString() for part in parts):
+        head, payload = read_frame(memoryview(b"".join(order)))
+        assert (head, payload) == (("/m", 0, True, None, traceparent), b"*")
 
 
 def test_a_payload_is_a_view_of_its_frame():
