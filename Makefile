@@ -15,7 +15,7 @@ PINNED := -c requirements/constraints.txt
 WITH_ETCD := PATH="$$PATH:$(CURDIR)/.venv-etcd/bin"
 INPUTS := pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: help demo test test-cluster test-compose test-kubernetes test-integrations test-heavy test-long test-oldest test-packaging lint protos check-protos bench clean
+.PHONY: help demo test test-cluster test-compose test-kubernetes test-integrations test-languages test-heavy test-long test-oldest test-packaging lint protos check-protos bench clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-18s %s\n", $$1, $$2 }' Makefile
@@ -38,6 +38,9 @@ test-kubernetes: .venv-full/ready .venv-etcd/ready .venv-kubernetes/ready ## Giv
 
 test-integrations: .venv-integrations/ready .venv-java/ready .venv-valkey/ready .venv-etcd/ready ## Test on the real Ray, Spark and Feast
 	$(WITH_ETCD):"$(CURDIR)/.venv-java/bin:$(CURDIR)/.venv-valkey/bin" .venv-integrations/bin/python -m pytest -n 2 --dist loadfile tests/integrations $(ARGS)
+
+test-languages: .venv/ready-test .venv-buf/ready .venv-grpc/ready ## Lint the protos with buf, and make a lookup from C++
+	PATH="$$PATH:$(CURDIR)/.venv-buf/bin:$(CURDIR)/.venv-grpc/bin" .venv/bin/python -m pytest -m languages tests/languages $(ARGS)
 
 test-heavy: .venv-full/ready ## Run the tests that move gigabytes
 	.venv-full/bin/python -m pytest -m heavy $(ARGS)
@@ -134,6 +137,12 @@ endef
 
 .venv-etcd/ready:
 	$(call program,etcd,etcd)
+
+.venv-buf/ready:
+	$(call program,buf,buf)
+
+.venv-grpc/ready:
+	$(call program,grpc_cpp_plugin,libgrpc pkg-config zlib)
 
 .venv-java/ready:
 	$(call program,java,openjdk=21)

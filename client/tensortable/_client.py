@@ -29,6 +29,7 @@ from tensortable._operations import catalog, copies, creation, maps
 from tensortable._operations.target import Target
 from tensortable._parallel_load import Opening, ParallelLoad
 from tensortable._session import Session, Settings
+from tensortable._tracing import traced_methods
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.tls import Tls
 from tensortable._values import QuantizationName, ResourceInfo, TransportInfo
@@ -80,6 +81,7 @@ def connect(
     return Client(Session(settings), container, is_view=False)
 
 
+@traced_methods
 class Client:
     """Made by `connect`. It is thread-safe, survives fork, and pickles without its secrets.
 
@@ -442,6 +444,10 @@ class Client:
 
     def __repr__(self) -> str:
         return f"<Client of {self._session.settings.address}, container {self._container!r}>"
+
+    @property
+    def _subject(self) -> tuple[str, str | None]:
+        return self._container, None
 
     def _alike(self, handles: Sequence[Handle], targets: list[Target]) -> tuple[Any, ...]:
         """For each of the handles, one of its class with the new target."""

@@ -13,6 +13,7 @@ from tensortable._handles.table import Table
 from tensortable._loading import Creating, Reading
 from tensortable._operations import loads
 from tensortable._session import Context, Session
+from tensortable._tracing import traced_methods
 from tensortable._transport.pins import OwnedPin
 from tensortable._values import LoadPart
 from tensortable_core.arrays import Array
@@ -49,6 +50,7 @@ class _Plan:
         return f"the load of {label(Kind.TABLE, destination.container, destination.name or None)}"
 
 
+@traced_methods
 class ParallelLoad:
     """Made by `Client.open_load`. It pickles without its secrets, and a copy can only write.
 
@@ -107,6 +109,10 @@ class ParallelLoad:
         if owned := self._own_pin(context):
             self._owned, self._has_ended = None, True
             context.connection.pins.end(owned)
+
+    @property
+    def _subject(self) -> tuple[str, str | None]:
+        return self._plan.destination.container, self._plan.destination.name or None
 
     def _own_pin(self, context: Context) -> OwnedPin | None:
         # A forked child has the parent's pin object, but another connection.

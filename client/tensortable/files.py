@@ -19,6 +19,7 @@ from tensortable._handles.embedding import Embedding
 from tensortable._handles.rows import Saved
 from tensortable._handles.table import Table
 from tensortable._loading import table_load
+from tensortable._tracing import traced
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.shortages import translate_shortages
@@ -47,6 +48,7 @@ class Loaded:
     header: GuessedHeader | None
 
 
+@traced
 def load(
     client: Client,
     name: str,
@@ -97,6 +99,7 @@ def _opened(source: str | BinaryIO) -> Source:
     return Source.of_stream(source, "standard input", has_flags=True)
 
 
+@traced
 def save(
     resource: Table | Embedding,
     path: str | os.PathLike[str],

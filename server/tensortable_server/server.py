@@ -37,7 +37,7 @@ class Server:
     Port 0 picks a free port, which `address` then shows. Without a `data_dir`, everything is lost
     when it stops. `memory_limit` is in bytes or such as "8GiB", and defaults to a share of the
     control group's or the machine's memory. A client that is silent for `lease_seconds` loses its
-    pins.
+    pins. Calls that take `slow_call_seconds` or more are logged.
 
     `tls_cert` and `tls_key` turn TLS on, `tls_client_ca` demands client certificates, and `tokens`
     demands a token from that file. All are paths, and are read again as they change.
@@ -59,6 +59,7 @@ class Server:
         data_dir: _Path | None = None,
         memory_limit: int | str | None = None,
         lease_seconds: float = 30,
+        slow_call_seconds: float = 0.1,
         tls_cert: _Path | None = None,
         tls_key: _Path | None = None,
         tls_client_ca: _Path | None = None,
@@ -76,6 +77,10 @@ class Server:
             raise InvalidArgumentError(
                 f"lease_seconds must be above 0 and finite; got {lease_seconds}", Reason.BAD_VALUE
             )
+        if not slow_call_seconds >= 0:
+            raise InvalidArgumentError(
+                f"slow_call_seconds must be 0 or more; got {slow_call_seconds}", Reason.BAD_VALUE
+            )
         # The text "0", as from a variable, would count as true.
         switches = direct, insecure, insecure_metrics, drop_auth
         if not all(isinstance(each, bool) for each in switches):
@@ -88,6 +93,7 @@ class Server:
             _checked_path(data_dir, "data_dir"),
             default_limit() if memory_limit is None else checked_limit(memory_limit),
             lease_seconds,
+            slow_call_seconds,
             _checked_tls(tls_cert, tls_key, tls_client_ca),
             _checked_path(tokens, "tokens"),
             None if metrics_listen is None else _checked_metrics_address(metrics_listen),

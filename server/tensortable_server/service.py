@@ -63,6 +63,7 @@ class Settings:
     data_dir: Path | None
     memory_limit: int
     lease_seconds: float
+    slow_call_seconds: float
     tls: TlsFiles | None
     tokens: Path | None
     metrics_address: str | None
@@ -137,11 +138,15 @@ class Service:
         self._counts = CallCounts([route.method.path for route in routes])
         counts = self._counts if settings.metrics_address else None
         stall_seconds = max(settings.lease_seconds, _LEAST_STALL_SECONDS)
-        self._dispatcher = Dispatcher(routes, self._budget, counts, stall_seconds)
+        self._dispatcher = Dispatcher(
+            routes, self._budget, counts, stall_seconds, settings.slow_call_seconds
+        )
         self._tickets = Tickets()
         self._tunnel = Tunnel(self._dispatcher, keyring, self._tickets, is_a_node=node is not None)
         handlers = [self._tunnel.handler(), *plain_handlers(self._dispatcher, keyring)]
-        self._grpc = grpc.aio.server(handlers=handlers, options=server_options(max_connections()))
+        # OpenTelemetry's instrumentation replaces the public name, with one that breaks streams.
+        new_server = getattr(grpc.aio, "_server", grpc.aio).server
+        self._grpc = new_server(handlers=handlers, options=server_options(max_connections()))
         self._is_listening = False
         services = {TUNNEL_SERVICE, *(route.method.service for route in routes)}
         self._health = Health(self._grpc, services)

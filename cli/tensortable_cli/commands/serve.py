@@ -155,6 +155,9 @@ def serve(
         "HOST:PORT",
         "Serve /metrics and /healthz here, over plain HTTP.",
     ),
+    slow_call_seconds: float = setting(
+        "TENSORTABLE_SLOW_CALL_SECONDS", "SECONDS", "Log calls this slow. inf logs none.", 0.1
+    ),
     log_format: _LogFormat = typer.Option(
         _LogFormat.TEXT, envvar="TENSORTABLE_LOG_FORMAT", help="For people, or for programs."
     ),
@@ -201,6 +204,7 @@ def serve(
             data_dir=directory,
             memory_limit=memory_limit,
             lease_seconds=lease_seconds,
+            slow_call_seconds=slow_call_seconds,
             metrics_listen=metrics_listen,
             direct=not direct.no_direct,
             # It wins over the addresses, which an image or a manifest may have set.

@@ -12,9 +12,11 @@ from tensortable._handles.rows import RowHandle
 from tensortable._mirrors.mirror import EmbeddingMirror
 from tensortable._operations import scans, writes
 from tensortable._reading import EmbeddingReads
+from tensortable._tracing import traced_methods
 from tensortable_core.optimizers import Optimizer
 
 
+@traced_methods
 class Embedding(RowHandle, EmbeddingReads):
     """A dense matrix, addressed by row number. An id outside it raises InvalidArgumentError."""
 

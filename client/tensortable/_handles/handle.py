@@ -9,6 +9,7 @@ from typing import Any, Concatenate, Self
 from tensortable._operations import catalog, reads
 from tensortable._operations.target import P, Resolved, T, Target
 from tensortable._session import Context, Session
+from tensortable._tracing import traced_methods
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.errors import DataLossError, NotFoundError, Reason
 from tensortable_core.parameters import bad_argument
@@ -16,6 +17,7 @@ from tensortable_core.proto.resource_pb2 import Description
 from tensortable_core.wire.reads import ReadOperation
 
 
+@traced_methods
 class Handle:
     """The way to a resource: by its name, which holds nothing, or by a pin, which keeps it alive.
 
@@ -76,6 +78,10 @@ class Handle:
         state = ", closed" if target.is_closed else ", pinned" if target.is_pinned else ""
         name = repr(self.name) if self.name else "(private)"
         return f"<{type(self).__name__} {name} in {self.container!r}{state}>"
+
+    @property
+    def _subject(self) -> tuple[str, str | None]:
+        return self.container, self.name
 
     def _describe(self, timeout: float | None) -> Description:
         return self._target.describe(self._begin(timeout), with_counts=True)

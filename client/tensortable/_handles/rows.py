@@ -20,6 +20,7 @@ from tensortable._operations import copies, scans, searches
 from tensortable._operations.instants import Source, at_one_instant
 from tensortable._operations.target import Resolved
 from tensortable._session import Context
+from tensortable._tracing import traced, traced_methods
 from tensortable._transport.scans import check_row_count, head_and_parts
 from tensortable._values import QuantizationName
 from tensortable_core.arrays import Array, Numbers
@@ -39,9 +40,11 @@ class Saved:
     nbytes: int | None
 
 
+@traced_methods
 class RowHandle(Handle):
     """The handle of a table or of an embedding."""
 
+    @traced
     def _top_k(self, given: tuple[Any, ...], timeout: float | None) -> tuple[Numbers, Numbers]:
         return self._attempt(timeout, searches.top_k, searches.TopK(*given))
 

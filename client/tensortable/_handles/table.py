@@ -16,6 +16,7 @@ from tensortable._handles.rows import RowHandle
 from tensortable._mirrors.mirror import TableMirror
 from tensortable._operations import scans, writes
 from tensortable._reading import TableReads
+from tensortable._tracing import traced_methods
 from tensortable._transport.scans import head_and_parts
 from tensortable._values import Keys, Values
 from tensortable_core.initializers import Initializer
@@ -23,6 +24,7 @@ from tensortable_core.optimizers import Optimizer
 from tensortable_core.settings import Evict
 
 
+@traced_methods
 class Table(RowHandle, TableReads):
     """A hash table from scalar keys to values of one shape, or to records.
 

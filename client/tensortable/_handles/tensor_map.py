@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from tensortable._handles.handle import Handle, target_of
 from tensortable._operations import maps
+from tensortable._tracing import traced_methods
 
 
+@traced_methods
 class TensorMap(Handle):
     """A map from whole tensors to tensors. Keys are equal when dtype, shape and bytes are.
 

@@ -22,6 +22,7 @@ from tensortable._operations.searches import TopK
 from tensortable._operations.target import Resolved, Target
 from tensortable._reading import EmbeddingReads, TableReads
 from tensortable._session import Session
+from tensortable._tracing import traced
 from tensortable._transport.deadlines import Deadline, obey_cancellation
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.arrays import Array, Numbers
@@ -98,6 +99,7 @@ class Mirror:
         """The resource's info from when this version was mirrored."""
         return info_from(self._state[0])
 
+    @traced
     def refresh(self, *, timeout: float | None = None) -> bool:
         """Moves to what the name means now, and returns whether that is another resource.
 
@@ -146,6 +148,10 @@ class Mirror:
     def __repr__(self) -> str:
         name = repr(self._name) if self._name else "(private)"
         return f"<{type(self).__name__} of {name} in {self._container!r}, uid {self._state[0].uid}>"
+
+    @property
+    def _subject(self) -> tuple[str, str | None]:
+        return self._container, self._name
 
     @property
     def _label(self) -> str:

@@ -22,7 +22,8 @@ from tensortable._operations.out_answers import OutAnswer
 from tensortable._operations.quantized_answers import Collector, QuantizedAnswer
 from tensortable._operations.read_options import request_for
 from tensortable._operations.target import OUTDATED, PIN_ENDINGS, Resolved, Target
-from tensortable._session import Context
+from tensortable._session import Context, needs_span
+from tensortable._tracing import span_of_steps
 from tensortable._transport.calls import Call
 from tensortable._values import OovBuckets
 from tensortable_core.arrays import Numbers, Shape
@@ -251,6 +252,9 @@ def run(
     writing: WriteBatchRequest | None = None,
 ) -> list[Any]:
     """Each step's result. A batch that writes needs `writing`, its request without the steps."""
+    if needs_span():
+        with span_of_steps(context, steps):
+            return run(context, steps, is_batch=is_batch, writing=writing)
     while True:
         bound: list[Any] = []
         for step in steps:

@@ -17,7 +17,8 @@ from typing import Any
 
 from tensortable._operations import reads
 from tensortable._operations.reads import ReadStep
-from tensortable._session import Connection, Context, Session
+from tensortable._session import Connection, Context, Session, needs_span
+from tensortable._tracing import span_of_steps
 from tensortable._transport.background import MAX_THREADS
 from tensortable._transport.pool import Exchange
 from tensortable._transport.retries import Attempts, TunnelError
@@ -56,6 +57,9 @@ async def run(
     session: Session, context: Context, steps: Sequence[ReadStep], *, is_batch: bool
 ) -> list[Any]:
     """Each step's result, as from the blocking client."""
+    if needs_span():
+        with span_of_steps(context, steps):
+            return await run(session, context, steps, is_batch=is_batch)
     turns = _turns.of(context.connection)
     if turns.locked():
         await _wait_for_turn(turns, context)
