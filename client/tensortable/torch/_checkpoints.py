@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 
+from tensortable import Embedding
 from tensortable.adapters import last_seen, save_together, spec_of
 from tensortable.torch import _state_file
 from tensortable.torch._modules import STEPS, RemoteModule, remote_modules
@@ -131,8 +132,15 @@ def _files(subfolder: Path, resources: list[tuple[list[str], Any]]) -> dict[Any,
 
 def _outline(resources: list[tuple[list[str], Any]]) -> dict[str, str]:
     """What each resource holds, by the names of its modules."""
-    specs = {" and ".join(names): spec_of(resource) for names, resource in resources}
-    return {name: f"{it.kind} of {it.key_dtype} to {it.fields[0]}" for name, it in specs.items()}
+    return {" and ".join(names): _described(resource) for names, resource in resources}
+
+
+def _described(resource: Any) -> str:
+    """All that a restore needs to be the same, so that none fails after another has run."""
+    info, spec = resource.info(), spec_of(resource)
+    if isinstance(resource, Embedding):
+        return f"an embedding of {info.size:,} rows of {spec.fields[0]}"
+    return f"a table of {spec.key_dtype} to {spec.fields[0]} with initializer={info.initializer}"
 
 
 def _read(subfolder: Path) -> Any:
@@ -159,6 +167,17 @@ def _check_fits(state: Any, model: Any, resources: list[tuple[list[str], Any]]) 
 
     saved = {**shapes(state["weights"]), **state["rows"]}
     wanted = {**shapes(model.state_dict()), **_outline(resources)}
+    for name, module in model.named_modules():
+        if (
+            name in saved
+            and isinstance(module, RemoteModule)
+            and not spec_of(module.resource).mutable
+        ):
+            raise FailedPreconditionError(
+                f"the checkpoint has rows for {quoted(name)}, but {module.resource!r} is static; "
+                "give a model on copies its local weights with load_state_dict",
+                Reason.STATIC,
+            )
     for name in {**saved, **wanted}:
         if saved.get(name) != wanted.get(name):
             raise InvalidArgumentError(

@@ -20,6 +20,9 @@ _METADATA |= {"__hash__", "is_complex", "is_floating_point", "requires_grad_"}
 # Each rank can do these to its own rows.
 _LINEAR = {"mul_", "div_", "__imul__", "__idiv__", "__itruediv__", "_foreach_mul_", "_foreach_div_"}
 _CLAMPS = {"clamp_", "clamp_min_", "clamp_max_", "_foreach_clamp_min_", "_foreach_clamp_max_"}
+# These take a dimension, and then places along it.
+_PICKS = {"index_add_", "index_copy_", "index_fill", "index_fill_", "index_select", "narrow"}
+_PICKS |= {"gather", "scatter_", "select"}
 # In the order of their making. While torch clips, these are the views of all its parameters.
 _alive: weakref.WeakValueDictionary[int, GradView] = weakref.WeakValueDictionary()
 
@@ -50,6 +53,13 @@ class GradView(torch.Tensor):  # type: ignore[misc]
             return args[0]
         if name in _SPECIAL:
             return _SPECIAL[name](*args, **kwargs)
+        if _picks_rows(name, args, kwargs):
+            raise FailedPreconditionError(
+                f"the gradient of {args[0].gradient.resource!r} has rows only for the keys that "
+                "were read, so a row's place is not its key; to keep some rows as they are, use "
+                "padding_idx, or detach their part of the module's result with torch.where",
+                Reason.BAD_ARGUMENT,
+            )
         gradients = [it.gradient for it in tree_leaves((args, kwargs)) if isinstance(it, GradView)]
         if name in _CLAMPS:
             means = list(_means(gradients))
@@ -72,6 +82,22 @@ class GradView(torch.Tensor):  # type: ignore[misc]
 def is_being_inspected() -> bool:
     """Whether torch.compile is copying a tensor's outline, which must be that of the empty one."""
     return torch._guards.TracingContext.try_get() is not None
+
+
+def _picks_rows(name: str, args: Sequence[Any], kwargs: Any) -> bool:
+    """Whether the call names rows by number, which on torch's own modules are their keys."""
+    if not (args and isinstance(args[0], GradView)):
+        return False
+    ndim = args[0].gradient.no_rows.ndim
+    if name in _PICKS:
+        return (args[1] if len(args) > 1 else kwargs.get("dim")) in (0, -ndim)
+    if name not in ("__getitem__", "__setitem__", "index_put_"):
+        return False
+    first = args[1][0] if isinstance(args[1], tuple) and args[1] else args[1]
+    if torch.is_tensor(first):
+        # A mask of elements, such as grad.isnan(), comes from the rows themselves.
+        return not (first.dtype == torch.bool and first.ndim == ndim)
+    return not (first is ... or (isinstance(first, slice) and first == slice(None)))
 
 
 def _on_rows(func: Any, args: Sequence[Any], kwargs: Any) -> Any:

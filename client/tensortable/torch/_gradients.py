@@ -18,6 +18,7 @@ from tensortable.torch._keys import Keys, as_objects
 from tensortable.torch._ranks import Ranks
 from tensortable_core.arrays import Numbers
 from tensortable_core.dtypes import DType
+from tensortable_core.errors import FailedPreconditionError, Reason
 from tensortable_core.strings import Strings
 
 _MAX_PARTS = 64
@@ -59,6 +60,21 @@ class Gradient:
         """Notes a part. It counts only after `accept`, which torch.autograd.grad never reaches."""
         part = Part(keys, rows.detach().to(self.no_rows))
         self._offered.setdefault(torch._C._current_graph_task_id(), []).append(part)
+
+    def expect(self, _grad: Any) -> None:
+        """Fails the running pass if it ends with no `accept`, as it gave out an empty gradient."""
+        task = torch._C._current_graph_task_id()
+
+        def check() -> None:
+            if self._offered.pop(task, None):
+                raise FailedPreconditionError(
+                    f"torch.autograd.grad cannot give the gradient of {self.resource!r}; call "
+                    "backward, or ask only for tensortable.torch.local_parameters(model) or the "
+                    "module's result",
+                    Reason.BAD_ARGUMENT,
+                )
+
+        torch.autograd.Variable._execution_engine.queue_callback(check)
 
     def accept(self, _placeholder: Any) -> None:
         if self.is_hidden:

@@ -153,13 +153,12 @@ class RemoteModule(torch.nn.Module):  # type: ignore[misc]
         super()._save_to_state_dict(destination, prefix, keep_vars)
         destination.pop(prefix + "placeholder", None)
         if spec_of(self.resource).mutable:
-            destination[prefix + STEPS] = torch.tensor(self._steps(), device="cpu")
+            destination[prefix + STEPS] = torch.tensor(self._steps() or 0, device="cpu")
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
-        # Older state_dicts have no count, and a static copy for serving takes no steps.
+        # Older state_dicts have no count.
         saved = state_dict.pop(prefix + STEPS, None)
-        is_checked = saved is not None and spec_of(self.resource).mutable
-        if is_checked and int(saved) != (steps := self._steps()):
+        if saved is not None and (steps := self._steps()) not in (None, int(saved)):
             raise FailedPreconditionError(
                 f"the state_dict is of step {int(saved):,}, but {self.resource!r} is at step "
                 f"{steps:,}; tensortable.torch.save and load keep the two together. To load the "
@@ -175,10 +174,13 @@ class RemoteModule(torch.nn.Module):  # type: ignore[misc]
     def _finish_steps(self) -> None:
         _in_flight.finish(_in_flight.steps_on([self.resource]))
 
-    def _steps(self) -> int:
+    def _steps(self) -> int | None:
+        """The step that the rows are of. Only a trained resource's static copy knows its own."""
+        if not isinstance(self.resource, Table | Embedding):
+            return None
         self._finish_steps()
-        handle: Any = self.resource
-        return int(handle.info().steps)
+        info = self.resource.info()
+        return info.steps if info.mutable else info.copied_at_step or None
 
     def _gather(self, given: Any) -> tuple[Any, Any]:
         """The distinct keys' rows, in at least 32 bits, and each key's position among them."""

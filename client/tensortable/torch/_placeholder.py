@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -32,6 +32,7 @@ class Placeholder(torch.nn.Parameter):  # type: ignore[misc]
         _install_hooks()
         placeholder = Placeholder(data)
         placeholder.gradient = gradient
+        torch.Tensor.register_hook(placeholder, gradient.expect)
         placeholder.register_post_accumulate_grad_hook(gradient.accept)
         placeholder.requires_grad = requires_grad
         return placeholder
@@ -59,6 +60,21 @@ class Placeholder(torch.nn.Parameter):  # type: ignore[misc]
             expected = f"None, or of its present shape {tuple(rows.shape)}"
             raise bad_argument("a remote module's gradient", expected, tuple(given.shape))
         gradient.parts = [Part(keys, given.detach().to(rows))]
+
+    def register_hook(self, hook: Callable[[Any], Any]) -> Any:
+        """A hook sees only the empty gradient, so one that gives another is refused."""
+        resource = self.gradient.resource
+
+        def checked(grad: Any) -> None:
+            if hook(grad) is not None:
+                raise FailedPreconditionError(
+                    f"a hook on a parameter cannot change the gradient of {resource!r}; change "
+                    "its grad after the backward pass, or put the hook on the module's result. "
+                    "tensortable.torch.local_parameters(model) gives the other parameters",
+                    Reason.BAD_ARGUMENT,
+                )
+
+        return super().register_hook(checked)
 
     def converted(self, data: Any) -> Placeholder:
         """It on another device or with another dtype. Optimizers need it to stay one object."""

@@ -104,6 +104,25 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing(client, model, tmp_path)
     np.testing.assert_array_equal(twins.weights(model), trained)
 
 
+@pytest.mark.parametrize("differs", ["initializer", "rows"])
+def test_a_later_resource_that_does_not_fit_leaves_the_earlier_ones(
+    client, model, tmp_path, differs
+):
+    def words(count):
+        return ttt.RemoteEmbedding(client.create_embedding(None, np.ones((count, 3)), mutable=True))
+
+    model.words = words(2)
+    ttt.save(model, tmp_path)
+    model.items.resource.insert([99], [[1, 2, 3]])
+    if differs == "rows":
+        model.words = words(3)
+    else:
+        client.open_table("users").configure(initializer=tt.Zeros())
+    with pytest.raises(tt.InvalidArgumentError, match=f"another model.*{differs}"):
+        ttt.load(model, tmp_path)
+    assert model.items.resource.contains(99)
+
+
 def test_a_state_dict_loads_only_beside_the_rows_of_its_step(model):
     train(model, optimizer_for(model))
     torch.save(model.state_dict(), file := io.BytesIO())
@@ -116,8 +135,14 @@ def test_a_state_dict_loads_only_beside_the_rows_of_its_step(model):
     assert torch.equal(model.head.weight, saved["head.weight"])
 
 
-def test_a_state_dict_loads_into_a_model_on_static_copies(model):
+def test_a_state_dict_loads_into_a_model_on_static_copies_of_its_step(model, tmp_path):
     train(model, optimizer_for(model))
     served = twins.Model(*(type(it)(it.resource.copy()) for it in list(model.children())[:3]))
     served.load_state_dict(model.state_dict())
     np.testing.assert_array_equal(twins.weights(served), twins.weights(model))
+    train(model, optimizer_for(model))
+    with pytest.raises(tt.FailedPreconditionError, match=r"of step 6, but .* at step 3"):
+        served.load_state_dict(model.state_dict())
+    ttt.save(model, tmp_path)
+    with pytest.raises(tt.FailedPreconditionError, match=r"is static.*load_state_dict"):
+        ttt.load(served, tmp_path)

@@ -196,7 +196,7 @@ def test_only_a_backward_pass_keeps_gradients(matrix, module):
     rows = module.requires_grad_()([4])
     module([5]).sum().backward()
     ttt.zero_grad(nn.Sequential(module))
-    torch.autograd.grad(rows.sum(), [rows, *module.parameters()])
+    torch.autograd.grad(rows.sum(), rows)
     loss = module([6]).sum()
     loss.backward(retain_graph=True)
     loss.backward()

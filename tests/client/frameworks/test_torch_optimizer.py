@@ -176,6 +176,44 @@ def test_a_local_optimizer_s_closure_can_clip_the_rows(compare):
     compare(loop)
 
 
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda grad: grad[0].zero_(),
+        lambda grad: grad.data.__setitem__(torch.tensor([1]), 0),
+        lambda grad: grad[:2, :],
+        lambda grad: grad.index_fill_(0, torch.tensor([1]), 0),
+    ],
+)
+def test_a_gradient_s_rows_cannot_be_picked_by_number(model, pick):
+    model(*twins.batches(1)[0]).backward()
+    with pytest.raises(tt.FailedPreconditionError, match=r"'users'.*not its key"):
+        pick(model.users.placeholder.grad)
+
+
+def test_a_gradient_s_columns_and_elements_can_be_picked(compare):
+    def mask(model):
+        grad = next(model.users.parameters()).grad
+        grad[:, 0] = 0
+        grad[grad > 0] = 0
+
+    compare(functools.partial(train, between=mask))
+
+
+def test_autograd_grad_of_the_rows_is_refused(model):
+    with pytest.raises(tt.FailedPreconditionError, match="local_parameters"):
+        torch.autograd.grad(model(*twins.batches(1)[0]), list(model.parameters()))
+    torch.autograd.grad(model(*twins.batches(1)[0]), list(ttt.local_parameters(model)))
+
+
+def test_a_hook_may_watch_a_placeholder_but_not_change_its_gradient(model):
+    model.users.placeholder.register_hook(lambda grad: None)
+    model(*twins.batches(1)[0]).backward()
+    model.users.placeholder.register_hook(lambda grad: grad.clamp(-1, 1))
+    with pytest.raises(tt.FailedPreconditionError, match=r"hook.*'users'"):
+        model(*twins.batches(1)[0]).backward()
+
+
 def test_stepping_only_the_local_optimizer_is_refused(model):
     dense = optim.SGD(model.parameters(), 0.1)
     model(*twins.batches(1)[0]).backward()
