@@ -30,6 +30,7 @@ from tensortable_core.limits import MAX_WRITER_BYTES
 from tensortable_core.proto.batches_pb2 import WriteBatchRequest
 from tensortable_core.proto.instants_pb2 import TakenSteps
 from tensortable_core.proto.resource_pb2 import Done, WriteId
+from tensortable_core.sharding import uid_tag
 from tensortable_core.shared_errors import check_step_count, read_between_writes
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -170,7 +171,8 @@ class _BatchWrites:
                 await _check_read(step, resource, gradients[resource])
             await step.take_turns()
         writes: dict[Resource, Write] = {each: Steps(steps) for each, steps in gradients.items()}
-        receipt = receipt_for(self._id, TakenSteps.Taken(resources=self._tags))
+        tags = self._tags or [uid_tag(resource.uid) for resource in writes]
+        receipt = receipt_for(self._id, TakenSteps.Taken(resources=tags))
         transaction = writer.Transaction(writes, receipt, is_resumable=True)
         try:
             async with (

@@ -19,7 +19,7 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import malformed
 from tensortable_server.calls.routes import Call, Route, unary
-from tensortable_server.calls.step_gate import StepGate, instant_ended
+from tensortable_server.calls.step_gate import StepGate, instant_ended, wait_for_retries
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.refusals import check_count
 from tensortable_server.resources.resource import Resource
@@ -99,11 +99,13 @@ class InstantCalls:
         self, head: InstantRequest, resources: list[Resource], begun: list[_Begun]
     ) -> None:
         """Adds a scan of each resource to `begun`, while it holds all their write locks."""
+        pairs = zip(resources, head.resources, strict=True)
+        tags = {resource: uid_tag(ref.shard.uid or resource.uid) for resource, ref in pairs}
         async with AsyncExitStack() as locks:
             if head.HasField("after"):
-                pairs = zip(resources, head.resources, strict=True)
-                tags = {resource: uid_tag(ref.shard.uid or resource.uid) for resource, ref in pairs}
                 await locks.enter_async_context(self._gate.caught_up(head.id, head.after, tags))
+            else:
+                await wait_for_retries(tags)
             # Writers take the locks in the same order.
             for resource in sorted(set(resources), key=lambda resource: resource.uid):
                 await locks.enter_async_context(resource.write_lock)

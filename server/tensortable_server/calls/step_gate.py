@@ -17,6 +17,7 @@ from tensortable_server.resources.resource import Resource
 _PAUSE_SECONDS = 2.0
 # A live client tries a step again at least once a second.
 _CATCH_UP_SECONDS = 3.0
+_POLL_SECONDS = 0.005
 
 
 @dataclass(eq=False)
@@ -69,19 +70,10 @@ class StepGate:
         self._resume(instant)
         timer = asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._resume, instant)
         self._pauses[instant] = _Pause(resources, timer)
-        receipts = {receipt for resource in resources for receipt in resource.receipts.all()}
-        receipts.update(
-            step.receipt
-            for step in self._steps
-            if step.has_passed and not resources.isdisjoint(step.resources)
+        begun = (
+            it for it in self._steps if it.has_passed and not resources.isdisjoint(it.resources)
         )
-        taken = TakenSteps()
-        for receipt in receipts:
-            # Only a batch's receipt has so long a writer.
-            if receipt.reply and len(receipt.writer) > MAX_WRITER_BYTES:
-                id_ = WriteId(writer=receipt.writer, sequence=receipt.sequence)
-                taken.steps.add(id=id_).MergeFromString(receipt.reply)
-        return taken
+        return _taken_by(resources, [step.receipt for step in begun])
 
     @contextlib.asynccontextmanager
     async def caught_up(
@@ -120,6 +112,26 @@ class StepGate:
     def _notify(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
+
+
+async def wait_for_retries(tags: Mapping[Resource, int]) -> None:
+    """Waits a while for the rest of each step that a crash left on only some of the resources."""
+    taken = _taken_by(tags, [])
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_CATCH_UP_SECONDS):
+            while any(_lacking(taken, tags)):
+                await asyncio.sleep(_POLL_SECONDS)
+
+
+def _taken_by(resources: Collection[Resource], begun: list[Receipt]) -> TakenSteps:
+    """The latest batch of each writer that the resources have taken, and those that have begun."""
+    taken = TakenSteps()
+    for receipt in {*begun, *(it for resource in resources for it in resource.receipts.all())}:
+        # Only a batch's receipt has so long a writer.
+        if receipt.reply and len(receipt.writer) > MAX_WRITER_BYTES:
+            id_ = WriteId(writer=receipt.writer, sequence=receipt.sequence)
+            taken.steps.add(id=id_).MergeFromString(receipt.reply)
+    return taken
 
 
 def _lacking(taken: TakenSteps, tags: Mapping[Resource, int]) -> Iterator[tuple[bytes, int]]:

@@ -292,8 +292,12 @@ def test_lightning_accumulates_clips_schedules_and_resumes(model, tmp_path):
             checkpoint["rows"] = str(tmp_path / f"step-{self.global_step}")
             ttt.save(self, checkpoint["rows"])
 
+        def setup(self, stage):
+            self.is_fitting = stage == "fit"
+
         def on_load_checkpoint(self, checkpoint):
-            ttt.load(self, checkpoint["rows"])
+            if self.is_fitting:
+                ttt.load(self, checkpoint["rows"])
 
         def configure_optimizers(self):
             if self.model is model:

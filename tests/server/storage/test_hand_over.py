@@ -1,7 +1,7 @@
 """Group steps, restores, copies and initializers, through restarts."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -82,3 +82,16 @@ def test_copies_that_a_restart_comes_between_start_over(data, monkeypatch):
         restart(server)
         held[:] = ["over"]
         assert [rows_of(each) for each in copying.result()] == [{0: -2}] * 2
+
+
+def test_copies_wait_for_the_retry_of_a_step_that_a_restart_cut_in_two(data, monkeypatch):
+    with serving(data) as (server, client), ThreadPoolExecutor(2) as meanwhile:
+        a, b = (floats(client, name, optimizer=tt.Sgd(1)) for name in "ab")
+        batch = client.batch().apply_gradients(a, [0], [1]).apply_gradients(b, [0], [1])
+        with failing_appends(monkeypatch, b, lambda _: tt.UnavailableError("down")) as failures:
+            meanwhile.submit(batch.run)
+            wait_until(lambda: failures)
+            restart(server)
+            copying = meanwhile.submit(client.copy, a, b, mutable=True)
+            assert not wait([copying], timeout=0.2).done
+        assert [rows_of(each) for each in copying.result()] == [{0: -1}] * 2
