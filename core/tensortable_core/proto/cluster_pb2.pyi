@@ -19,10 +19,20 @@ class Node(_message.Message):
     def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., is_up: bool = ..., is_draining: bool = ...) -> None: ...
 
 class Replicas(_message.Message):
-    __slots__ = ("nodes",)
+    __slots__ = ("nodes", "followers", "in_sync", "epoch", "revision", "min_copies")
     NODES_FIELD_NUMBER: _ClassVar[int]
+    FOLLOWERS_FIELD_NUMBER: _ClassVar[int]
+    IN_SYNC_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    MIN_COPIES_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, nodes: _Optional[_Iterable[str]] = ...) -> None: ...
+    followers: _containers.RepeatedScalarFieldContainer[str]
+    in_sync: _containers.RepeatedScalarFieldContainer[str]
+    epoch: int
+    revision: int
+    min_copies: int
+    def __init__(self, nodes: _Optional[_Iterable[str]] = ..., followers: _Optional[_Iterable[str]] = ..., in_sync: _Optional[_Iterable[str]] = ..., epoch: _Optional[int] = ..., revision: _Optional[int] = ..., min_copies: _Optional[int] = ...) -> None: ...
 
 class Layout(_message.Message):
     __slots__ = ("description", "data_id", "shards", "shard_count", "replica_count", "version", "name_version", "sharding", "is_unconfirmed")
@@ -171,22 +181,44 @@ class RebalanceRequest(_message.Message):
     replan_stuck: bool
     def __init__(self, replan_stuck: bool = ...) -> None: ...
 
+class SetReplicasRequest(_message.Message):
+    __slots__ = ("write_id", "resource", "replica_count", "min_copies")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_COUNT_FIELD_NUMBER: _ClassVar[int]
+    MIN_COPIES_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    resource: _resource_pb2.Ref
+    replica_count: int
+    min_copies: int
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., replica_count: _Optional[int] = ..., min_copies: _Optional[int] = ...) -> None: ...
+
+class AcceptLossRequest(_message.Message):
+    __slots__ = ("resource", "shard")
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    resource: _resource_pb2.Ref
+    shard: int
+    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., shard: _Optional[int] = ...) -> None: ...
+
 class Move(_message.Message):
-    __slots__ = ("shard", "target", "source", "failed_targets", "problem")
+    __slots__ = ("shard", "target", "source", "failed_targets", "problem", "is_handover")
     SHARD_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     FAILED_TARGETS_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    IS_HANDOVER_FIELD_NUMBER: _ClassVar[int]
     shard: int
     target: str
     source: str
     failed_targets: _containers.RepeatedScalarFieldContainer[str]
     problem: str
-    def __init__(self, shard: _Optional[int] = ..., target: _Optional[str] = ..., source: _Optional[str] = ..., failed_targets: _Optional[_Iterable[str]] = ..., problem: _Optional[str] = ...) -> None: ...
+    is_handover: bool
+    def __init__(self, shard: _Optional[int] = ..., target: _Optional[str] = ..., source: _Optional[str] = ..., failed_targets: _Optional[_Iterable[str]] = ..., problem: _Optional[str] = ..., is_handover: bool = ...) -> None: ...
 
 class Checkup(_message.Message):
-    __slots__ = ("node", "damage", "kept_shards", "problem", "nbytes", "unreached_peers")
+    __slots__ = ("node", "damage", "kept_shards", "problem", "nbytes", "unreached_peers", "primaries")
     class Damage(_message.Message):
         __slots__ = ("uid", "shard", "problem")
         UID_FIELD_NUMBER: _ClassVar[int]
@@ -196,6 +228,37 @@ class Checkup(_message.Message):
         shard: int
         problem: str
         def __init__(self, uid: _Optional[str] = ..., shard: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
+    class Primary(_message.Message):
+        __slots__ = ("uid", "shard", "read_problem", "write_problem", "position", "lag", "problems")
+        class LagEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: int
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+        class ProblemsEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: str
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+        UID_FIELD_NUMBER: _ClassVar[int]
+        SHARD_FIELD_NUMBER: _ClassVar[int]
+        READ_PROBLEM_FIELD_NUMBER: _ClassVar[int]
+        WRITE_PROBLEM_FIELD_NUMBER: _ClassVar[int]
+        POSITION_FIELD_NUMBER: _ClassVar[int]
+        LAG_FIELD_NUMBER: _ClassVar[int]
+        PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+        uid: str
+        shard: int
+        read_problem: str
+        write_problem: str
+        position: int
+        lag: _containers.ScalarMap[str, int]
+        problems: _containers.ScalarMap[str, str]
+        def __init__(self, uid: _Optional[str] = ..., shard: _Optional[int] = ..., read_problem: _Optional[str] = ..., write_problem: _Optional[str] = ..., position: _Optional[int] = ..., lag: _Optional[_Mapping[str, int]] = ..., problems: _Optional[_Mapping[str, str]] = ...) -> None: ...
     class NbytesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -216,13 +279,15 @@ class Checkup(_message.Message):
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     NBYTES_FIELD_NUMBER: _ClassVar[int]
     UNREACHED_PEERS_FIELD_NUMBER: _ClassVar[int]
+    PRIMARIES_FIELD_NUMBER: _ClassVar[int]
     node: str
     damage: _containers.RepeatedCompositeFieldContainer[Checkup.Damage]
     kept_shards: int
     problem: str
     nbytes: _containers.ScalarMap[str, int]
     unreached_peers: _containers.ScalarMap[str, str]
-    def __init__(self, node: _Optional[str] = ..., damage: _Optional[_Iterable[_Union[Checkup.Damage, _Mapping]]] = ..., kept_shards: _Optional[int] = ..., problem: _Optional[str] = ..., nbytes: _Optional[_Mapping[str, int]] = ..., unreached_peers: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    primaries: _containers.RepeatedCompositeFieldContainer[Checkup.Primary]
+    def __init__(self, node: _Optional[str] = ..., damage: _Optional[_Iterable[_Union[Checkup.Damage, _Mapping]]] = ..., kept_shards: _Optional[int] = ..., problem: _Optional[str] = ..., nbytes: _Optional[_Mapping[str, int]] = ..., unreached_peers: _Optional[_Mapping[str, str]] = ..., primaries: _Optional[_Iterable[_Union[Checkup.Primary, _Mapping]]] = ...) -> None: ...
 
 class ClusterStatus(_message.Message):
     __slots__ = ("nodes", "resources", "version", "catalog_problem", "checkups", "blocking_nodes")
