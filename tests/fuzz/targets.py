@@ -25,6 +25,7 @@ from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import Entry, MapContents, unmetered
 from tensortable_core.kernels.writes import Remove, Steps, Store, plan_writes
 from tensortable_core.optimizers import Adagrad, Adam
+from tensortable_core.packed_tensors import pack
 from tensortable_core.settings import Progress, Settings
 from tensortable_core.spec import MAP_SPEC, Kind, Spec
 from tensortable_core.strings import Strings
@@ -296,7 +297,7 @@ def _choice(data, options):
 
 def _contents(spec, change):
     if spec.kind is Kind.MAP:
-        return MapContents.from_entries([Entry(change.keys, change.values[0])])
+        return MapContents.from_entries([Entry.of(change.keys, change.values[0])])
     is_table = spec.kind is Kind.TABLE
     builder = ColumnsBuilder(spec.stored_fields, Workspace())
     builder.append([change.keys, *change.values] if is_table else change.values)
@@ -318,7 +319,7 @@ def _write(contents, write):
 
 def _use(contents, change=None):
     if isinstance(contents, MapContents):
-        assert all(contents.get(entry.key) is entry for entry in contents.entries())
+        assert all(contents.get([pack(entry.key)]) == [entry] for entry in contents.entries())
         encoded = memoryview(b"".join(encode_map(contents.entries())))
         assert len(list(decode_map(encoded))) == contents.size
         return

@@ -34,6 +34,9 @@ class _NoDefault(Enum):
 
     NO_DEFAULT = 0
 
+    def __repr__(self) -> str:
+        return "<no default>"
+
 
 NO_DEFAULT = _NoDefault.NO_DEFAULT
 

@@ -6,9 +6,10 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tensortable._arguments import Keep, checked_integer
+from tensortable._arguments import Keep, checked_flag, checked_integer
 from tensortable._arrays.outputs import in_batches
 from tensortable._arrays.schemas import record_fields
 from tensortable._files.text_file import TextColumn, TextFile
@@ -55,14 +56,24 @@ class Table(RowHandle, TableReads):
         self._attempt(timeout, writes.initialize_from, file.read)
 
     def insert(
-        self, keys: Keys, values: Values | Keep = Keep.KEEP, *, timeout: float | None = None
-    ) -> None:
+        self,
+        keys: Keys,
+        values: Values | Keep = Keep.KEEP,
+        *,
+        overwrite: bool = True,
+        timeout: float | None = None,
+    ) -> NDArray[np.bool_] | Any:
         """Stores the values, atomically up to 64 MiB. The last of a repeated key wins.
 
         With no `values`, `keys` is a table that has the key's columns and the fields. A field that
         is left out becomes null. With an event time, a row older than the stored one is ignored.
+
+        With `overwrite=False`, only a key that has no row is stored, at its first occurrence. The
+        result is then whether each key was stored, and is otherwise None.
         """
-        self._attempt(timeout, writes.insert, keys, values)
+        if not checked_flag(overwrite, "overwrite"):
+            return self._attempt(timeout, writes.insert_absent, keys, values)
+        return self._attempt(timeout, writes.insert, keys, values)
 
     def update(
         self, keys: Keys, values: Values | Keep = Keep.KEEP, *, timeout: float | None = None

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from tensortable._arrays.tensor_lists import to_packed
+from tensortable._arrays.typed_outputs import NO_DEFAULT
 from tensortable._handles.handle import Handle, target_of
 from tensortable._operations import maps
+from tensortable_core.errors import InvalidArgumentError
+from tensortable_core.strings import Strings
+
+Many: TypeAlias = Iterable[ArrayLike]
 
 
 class TensorMap(Handle):
@@ -34,6 +42,38 @@ class TensorMap(Handle):
     def erase(self, key: ArrayLike, *, timeout: float | None = None) -> None:
         """A missing key raises InvalidArgumentError, as in TensorFlow."""
         self._attempt(timeout, maps.erase, key)
+
+    def insert_many(
+        self, keys: Many, values: Many, *, overwrite: bool = True, timeout: float | None = None
+    ) -> NDArray[np.bool_]:
+        """As `insert` for each key in turn, in one atomic call. It gives whether each was stored.
+
+        The keys, and the values, are a list of any tensors, or one array with a slice for each.
+        """
+        packed = self._packed(keys, "key"), self._packed(values, "value")
+        return self._attempt(timeout, maps.insert_many, *packed, overwrite=overwrite)
+
+    def lookup_many(
+        self, keys: Many, default: Any = NO_DEFAULT, *, timeout: float | None = None
+    ) -> list[Any]:
+        """A list of the keys' values, as of one instant.
+
+        A missing key gets `default` itself, even None. Without one it raises as in `lookup`.
+        """
+        return self._attempt(timeout, maps.lookup_many, self._packed(keys, "key"), default)
+
+    def erase_many(
+        self, keys: Many, *, missing_ok: bool = False, timeout: float | None = None
+    ) -> None:
+        """Erases all the keys or none. A missing key raises as in `erase`, unless `missing_ok`."""
+        self._attempt(timeout, maps.erase_many, self._packed(keys, "key"), missing_ok=missing_ok)
+
+    def _packed(self, given: Many, noun: str) -> Strings:
+        """Packs before any attempt, as an iterator can be read only once."""
+        try:
+            return to_packed(given, noun)
+        except InvalidArgumentError as error:
+            raise error.about(self._target.label) from None
 
     def has_key(self, key: ArrayLike, *, timeout: float | None = None) -> bool:
         return self._attempt(timeout, maps.has_key, key)

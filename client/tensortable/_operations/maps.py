@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,19 +10,27 @@ import numpy as np
 from tensortable._arguments import checked_destination, checked_flag
 from tensortable._arrays.inputs import to_natural
 from tensortable._arrays.outputs import to_numpy
+from tensortable._arrays.tensor_lists import from_packed
+from tensortable._arrays.typed_outputs import NO_DEFAULT
 from tensortable._operations.creation import create, make, make_with
 from tensortable._operations.target import Resolved, Target, attempt_on_all
 from tensortable._session import Context
-from tensortable._transport.calls import streamed, unary
-from tensortable_core.arrays import Numbers
+from tensortable._transport.calls import Call, streamed, unary
+from tensortable_core.arrays import Mask, Numbers
 from tensortable_core.dtypes import parse_dtype
+from tensortable_core.kernels.changes import Change
+from tensortable_core.kernels.tensor_map import checked_values
+from tensortable_core.packed_tensors import checked_list
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto import tensor_maps_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Destination, Ref
 from tensortable_core.spec import MAP_SPEC
+from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.fields import malformed
 from tensortable_core.wire.specs import enum_number
+from tensortable_core.wire.stored import stored_from_message
 
 # The keys, and any values.
 _Entries = tuple[list[Numbers], list[Numbers]]
@@ -48,6 +56,38 @@ def has_key(context: Context, resolved: Resolved, key: Any) -> bool:
     return context.ask(methods.HAS_ENTRY, _entry_request(resolved, key)).head.found
 
 
+def insert_many(
+    context: Context, resolved: Resolved, keys: Strings, values: Strings, *, overwrite: bool
+) -> Mask:
+    checked_values(Change(keys, [values], is_packed=True))
+    keep_existing = not checked_flag(overwrite, "overwrite")
+    head = pb.InsertEntriesRequest(map=resolved.write_ref, keep_existing=keep_existing)
+    request = Packet(head, keys=keys, values=values)
+    reply = context.ask(methods.INSERT_ENTRIES, request, stepwise=True, is_bound=True)
+    return stored_from_message(reply.head, len(keys))
+
+
+def lookup_many(context: Context, resolved: Resolved, keys: Strings, default: Any) -> list[Any]:
+    def read(responses: Iterable[Packet[pb.LookupEntriesResponse]]) -> list[Any]:
+        values = []
+        for response in responses:
+            values += from_packed(checked_list(response.required("values"), "values"), default)
+        if len(values) != len(keys):
+            raise malformed("the answer does not have a value for each key")
+        return values
+
+    head = pb.LookupEntriesRequest(map=resolved.read_ref, missing_ok=default is not NO_DEFAULT)
+    return context.call(Call(methods.LOOKUP_ENTRIES, [Packet(head, keys=keys)].copy, read))
+
+
+def erase_many(context: Context, resolved: Resolved, keys: Strings, *, missing_ok: bool) -> None:
+    missing_ok = checked_flag(missing_ok, "missing_ok")
+    request = Packet(
+        pb.EraseEntriesRequest(map=resolved.write_ref, missing_ok=missing_ok), keys=keys
+    )
+    context.ask(methods.ERASE_ENTRIES, request, is_bound=True)
+
+
 def _entry_request(resolved: Resolved, key: Any) -> Packet[pb.EntryRequest]:
     return Packet(pb.EntryRequest(map=resolved.read_ref), key=to_natural(key, "key"))
 
@@ -65,9 +105,18 @@ def _read_entries(responses: Iterable[Packet[pb.Entries]]) -> _Entries:
     return keys, values
 
 
-def entries(context: Context, resolved: Resolved, *, with_values: bool) -> _Entries:
-    request = pb.ListEntriesRequest(map=resolved.read_ref, with_values=with_values)
-    return context.call(streamed(methods.LIST_ENTRIES, request, _read_entries))
+def entries(
+    context: Context, resolved: Resolved, *, with_values: bool, limit: int | None = None
+) -> _Entries:
+    request = pb.ListEntriesRequest(map=resolved.read_ref, with_values=with_values, limit=limit)
+    keys, values = context.call(streamed(methods.LIST_ENTRIES, request, _read_entries))
+    return keys[:limit], values[:limit]
+
+
+def open_entries(context: Context, resolved: Resolved) -> Iterator[Packet[pb.Entries]]:
+    """Starts a download of the entries of one instant."""
+    request = pb.ListEntriesRequest(map=resolved.read_ref, with_values=True)
+    return context.call(streamed(methods.LIST_ENTRIES, request, None))
 
 
 def stack_keys(context: Context, resolved: Resolved, key_dtype: Any) -> Numbers:

@@ -18,7 +18,7 @@ from tensortable._errors import NO_ANSWER
 from tensortable._operations.target import Resolved, Target, add_pins
 from tensortable._session import Context
 from tensortable._transport import uploads
-from tensortable_core.arrays import Array, flatten, row_spans
+from tensortable_core.arrays import Array, Mask, Shape, flatten, row_spans
 from tensortable_core.errors import (
     InvalidArgumentError,
     Reason,
@@ -49,17 +49,35 @@ from tensortable_core.wire.codec import M, Packet
 from tensortable_core.wire.methods import Method
 from tensortable_core.wire.settings import as_oneof, settings_to_message
 from tensortable_core.wire.specs import field_to_message
+from tensortable_core.wire.stored import stored_from_message
 
 _WRITE_PART_BYTES = ATOMIC_BYTES // 4
+# The reply to each part of a write, with the part's count of keys.
+_Replies = list[tuple[Any, int]]
 
 
 def insert(
     context: Context, resolved: Resolved, keys: Any, values: Any, *, keeps_others: bool = False
 ) -> None:
     """With `keeps_others`, the fields that are left out keep their values."""
+    request, other_bytes, _ = _insert_request(context, resolved, keys, values, keeps_others)
+    _in_atomic_parts(context, resolved, methods.INSERT, request, other_bytes)
+
+
+def insert_absent(context: Context, resolved: Resolved, keys: Any, values: Any) -> Mask:
+    """Whether each key was stored, in the keys' shape."""
+    request, other_bytes, shape = _insert_request(context, resolved, keys, values, False)
+    replies = _in_atomic_parts(context, resolved, methods.INSERT_ABSENT, request, other_bytes)
+    return np.concatenate([stored_from_message(*each) for each in replies]).reshape(shape)
+
+
+def _insert_request(
+    context: Context, resolved: Resolved, keys: Any, values: Any, keeps_others: bool
+) -> tuple[Packet[InsertRequest], int, Shape]:
+    """The request, the size of the fields that the server adds to it, and the keys' shape."""
     spec = resolved.spec
     spec.check_mutable()
-    keys, rows = _fields(context, spec, keys, values, complete=not keeps_others)
+    shape, keys, rows = _fields(context, spec, keys, values, complete=not keeps_others)
     if not rows and keeps_others:
         raise InvalidArgumentError("an update needs one or more fields", Reason.BAD_ARGUMENT)
     rows = rows or {spec.fields[0].name: spec.fields[0].zeros(keys.shape)}
@@ -67,9 +85,7 @@ def insert(
         table=resolved.write_ref, fields=filter(None, rows), keep_other_fields=keeps_others
     )
     request = Packet(head, keys=keys, values=list(rows.values()))
-    _in_atomic_parts(
-        context, resolved, methods.INSERT, request, _other_bytes(spec, rows) * len(keys)
-    )
+    return request, _other_bytes(spec, rows) * len(keys), shape
 
 
 def merge(
@@ -202,8 +218,8 @@ def configure(
 
 def _fields(
     context: Context, spec: Spec, keys: Any, values: Any, *, complete: bool = True
-) -> tuple[Array, dict[str, Array]]:
-    """The flat keys, and the rows of each field given. With no values, `keys` has those too."""
+) -> tuple[Shape, Array, dict[str, Array]]:
+    """The keys' shape, the flat keys, and each given field's rows, which `keys` may have too."""
     if isinstance(values, Keep):
         values = keys
         if not spec.key_names or named_columns(keys) is None:
@@ -214,12 +230,12 @@ def _fields(
     if not spec.mutable:
         check_fill_keys(array)
     given = to_values(values, spec, array.shape, strict=context.strict, complete=complete)
-    return spec.checked_fields(array, given)
+    return array.shape, *spec.checked_fields(array, given)
 
 
 def _entries(context: Context, spec: Spec, keys: Any, values: Any) -> list[Array]:
     """The flat keys, and then each field's rows."""
-    flat_keys, rows = _fields(context, spec, keys, values)
+    _, flat_keys, rows = _fields(context, spec, keys, values)
     return [flat_keys, *spec.with_nulls(rows, flat_keys)]
 
 
@@ -229,7 +245,7 @@ def _in_atomic_parts(
     method: Method[M, Any],
     request: Packet[M],
     other_bytes: int = 0,
-) -> None:
+) -> _Replies:
     """Sends a write whole or, if it is too large to be atomic, in parts to one resource.
 
     `other_bytes` is the size of the fields that the server adds to its rows.
@@ -237,9 +253,8 @@ def _in_atomic_parts(
     arrays = [array for each in request.arrays.values() for array in each]
     size = sum((array.data if isinstance(array, Strings) else array).nbytes for array in arrays)
     if size + other_bytes <= ATOMIC_BYTES:
-        context.ask(method, request, is_bound=True)
-        return
-    _send_parts(context, resolved, method, _cut(request, other_bytes), len(arrays[0]))
+        return [(context.ask(method, request, is_bound=True).head, len(arrays[0]))]
+    return _send_parts(context, resolved, method, _cut(request, other_bytes), len(arrays[0]))
 
 
 def _cut(request: Packet[M], other_bytes: int) -> Iterator[Packet[M]]:
@@ -257,18 +272,20 @@ def _send_parts(
     method: Method[M, Any],
     parts: Iterable[Packet[M]],
     count: int,
-) -> None:
+) -> _Replies:
     """Sends the parts of a write of `count` keys, one after another, to one resource."""
     target, written = _hold(context, resolved), 0
+    replies: _Replies = []
 
-    def write_part(context: Context, now: Resolved, part: Packet[M]) -> None:
+    def write_part(context: Context, now: Resolved, part: Packet[M]) -> Any:
         method.ref_in(part.head).CopyFrom(now.ref)
-        context.ask(method, part, stepwise=True)
+        return context.ask(method, part, stepwise=True).head
 
     try:
         for part in parts:
-            target.attempt(context, write_part, part)
-            written += len(next(iter(part.arrays.values()))[0])
+            keys = next(iter(part.arrays.values()))[0]
+            replies.append((target.attempt(context, write_part, part), len(keys)))
+            written += len(keys)
     except TensorTableError as error:
         # Only a refusal of the first part is sure to have left nothing behind.
         if not written and not isinstance(error, NO_ANSWER):
@@ -277,6 +294,7 @@ def _send_parts(
         raise error_from_status(error.code, message, Reason.PARTIAL_WRITE) from None
     finally:
         target.close(context)
+    return replies
 
 
 def _hold(context: Context, resolved: Resolved) -> Target:

@@ -3,43 +3,34 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Shape, check_shape, concatenate, dtype_of, summarize
+from tensortable_core.arrays import Array, check_shape, concatenate, dtype_of, summarize
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.changes import Change, Edit, Steps
+from tensortable_core.limits import KIB, MAX_MAP_KEYS
+from tensortable_core.packed_tensors import checked_list, pack, pieces_of, unpack, views_of
 from tensortable_core.strings import Strings
 
-Identity: TypeAlias = tuple[DType, Shape, bytes]
 # It is called before bytes are taken, when it may raise, and with a negative number once freed.
 Meter: TypeAlias = Callable[[int], None]
 # It gets a dict that no map uses any more, and its size, and clears it. Any thread may call it.
-Disposer: TypeAlias = Callable[[dict[Identity, "Entry"], int], None]
+Disposer: TypeAlias = Callable[[dict[bytes, "Entry"], int], None]
 
+# Roughly the temporary memory that one key of a call takes, beside its bytes.
+KEY_BYTES = 128
 # What Python spends on an entry beside its tensors' bytes, and on its place in one dict.
-_ENTRY_OVERHEAD = 600
+_ENTRY_OVERHEAD = 240
 _SLOT_OVERHEAD = 64
+# Python's work on one entry takes as long as working through this many bytes.
+_ENTRY_COST = 4 * KIB
 # A call into C holds the GIL, so none is given more entries than this.
 _BLOCK = 4096
-
-
-def _as_stored(array: Array) -> Array:
-    """Copies an array, because the original may be a view of a whole message."""
-    if isinstance(array, Strings):
-        return Strings(DType.BYTES, array.shape, array.data.copy(), array.offsets.copy())
-    return array.copy()
-
-
-def identity_of(key: Array) -> Identity:
-    """What two keys must share to be the same key."""
-    if isinstance(key, Strings):
-        return DType.BYTES, key.shape, key.offsets.tobytes() + key.data.tobytes()
-    return dtype_of(key), key.shape, key.tobytes()
 
 
 def unmetered(nbytes: int) -> None:
@@ -49,15 +40,27 @@ def unmetered(nbytes: int) -> None:
 class Entry:
     """An immutable key and value, which any number of maps can share. It is metered only once."""
 
-    __slots__ = ("_meter", "identity", "key", "nbytes", "value")
+    __slots__ = ("_meter", "nbytes", "packed_key", "packed_value")
 
-    def __init__(self, key: Array, value: Array, meter: Meter = unmetered) -> None:
+    def __init__(self, key: bytes, value: Sequence[bytes | memoryview], meter: Meter) -> None:
+        """Takes packed tensors. The value comes in pieces, which are copied once metered."""
         self._meter: Meter = unmetered
-        self.nbytes = 2 * key.nbytes + value.nbytes + _ENTRY_OVERHEAD
+        self.nbytes = len(key) + sum(map(len, value)) + _ENTRY_OVERHEAD
         meter(self.nbytes)
         self._meter = meter
-        self.key, self.value = _as_stored(key), _as_stored(value)
-        self.identity = identity_of(key)
+        self.packed_key, self.packed_value = key, b"".join(value)
+
+    @staticmethod
+    def of(key: Array, value: Array, meter: Meter = unmetered) -> Entry:
+        return Entry(pack(key), pieces_of(value), meter)
+
+    @property
+    def key(self) -> Array:
+        return unpack(self.packed_key)
+
+    @property
+    def value(self) -> Array:
+        return unpack(self.packed_value)
 
     def __del__(self) -> None:
         self._meter(-self.nbytes)
@@ -66,7 +69,7 @@ class Entry:
 class _Storage:
     """Entries that copies of a map share until one of the copies is written."""
 
-    def __init__(self, entries: dict[Identity, Entry], nbytes: int) -> None:
+    def __init__(self, entries: dict[bytes, Entry], nbytes: int) -> None:
         self.entries = entries
         self.nbytes = nbytes
         self.users: weakref.WeakSet[MapContents] = weakref.WeakSet()
@@ -94,9 +97,9 @@ class MapContents:
 
     @staticmethod
     def from_entries(entries: Iterable[Entry], meter: Meter = unmetered) -> MapContents:
-        by_identity = {entry.identity: entry for entry in entries}
-        nbytes = sum(entry.nbytes for entry in by_identity.values())
-        return MapContents(_Storage(by_identity, nbytes), meter)
+        by_key = {entry.packed_key: entry for entry in entries}
+        nbytes = sum(entry.nbytes for entry in by_key.values())
+        return MapContents(_Storage(by_key, nbytes), meter)
 
     def dispose_with(self, dispose: Disposer) -> None:
         """Chooses what frees the entries, once this map and its copies are all gone."""
@@ -117,8 +120,13 @@ class MapContents:
 
     @property
     def live_bytes(self) -> int:
-        # What is left of the overhead stands for each tensor's dtype and shape.
+        # What is left of the overhead stands for the framing of an entry's two tensors.
         return self.nbytes - self.size * (_ENTRY_OVERHEAD - 16)
+
+    @property
+    def reading_cost(self) -> int:
+        """The cost of a job that unpacks every entry."""
+        return self.nbytes + self.size * _ENTRY_COST
 
     @property
     def _is_shared(self) -> bool:
@@ -131,22 +139,39 @@ class MapContents:
     def entries(self) -> Iterable[Entry]:
         return self._storage.entries.values()
 
-    def get(self, key: Array) -> Entry | None:
-        return self._storage.entries.get(identity_of(key))
+    def get(self, keys: Iterable[bytes]) -> list[Entry | None]:
+        """The entry of each packed key."""
+        entries = self._storage.entries
+        return [entries.get(key) for key in keys]
 
-    def __contains__(self, identity: Identity) -> bool:
-        return identity in self._storage.entries
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._storage.entries
 
     def planning_cost(self, change: Change) -> int:
-        return change.nbytes + self._is_shared * self.size * _ENTRY_OVERHEAD
+        copying = self._is_shared * self.size * 2 * _ENTRY_OVERHEAD
+        return change.nbytes + _key_count(change) * _ENTRY_COST + copying
 
     def working_bytes(self, change: Change) -> int:
-        return change.keys.nbytes
+        return 2 * change.keys.nbytes + _key_count(change) * KEY_BYTES
+
+    def _new_entries(self, change: Change) -> Iterable[tuple[bytes, Entry | None]]:
+        """Each key of the change, with its entry or with None to erase it."""
+        if not change.values:
+            return ((key, None) for key in keys_of(change))
+        if not change.is_packed:
+            entry = Entry.of(change.keys, change.values[0], self._meter)
+            return [(entry.packed_key, entry)]
+        values, entries = checked_values(change), []
+        for key, value in zip(keys_of(change), views_of(values), strict=True):
+            # Whatever is stored must unpack later.
+            unpack(key), unpack(value)
+            entries.append((key, Entry(key, (value,), self._meter)))
+        return entries
 
     def plan(self, *changes: Change) -> Edit:
         """The edit that applies the changes in order."""
-        is_shared = self._is_shared and bool(changes)
-        entries = [Entry(c.keys, c.values[0], self._meter) if c.values else None for c in changes]
+        is_shared = self._is_shared and any(map(_key_count, changes))
+        entries = [pair for change in changes for pair in self._new_entries(change)]
         own = self._storage.copy() if is_shared else None
 
         def steps() -> Steps:
@@ -155,18 +180,22 @@ class MapContents:
                 self._storage = own
                 own.users.add(self)
             storage = self._storage
-            for change, entry in zip(changes, entries, strict=True):
+            for key, entry in entries:
                 if entry:
-                    old = storage.entries.get(entry.identity)
-                    storage.entries[entry.identity] = entry
+                    old = storage.entries.get(key)
+                    if old:
+                        # The dict keeps its first key, which must not be held twice.
+                        entry.packed_key = old.packed_key
+                    storage.entries[key] = entry
                     storage.nbytes += entry.nbytes
                 else:
-                    old = storage.entries.pop(identity_of(change.keys), None)
+                    old = storage.entries.pop(key, None)
                 storage.nbytes -= old.nbytes if old else 0
             yield
 
         # Erasing is how memory is freed, so it never asks for any.
-        return Edit(steps, self.size * _SLOT_OVERHEAD if is_shared and any(entries) else 0)
+        stores = any(change.values for change in changes)
+        return Edit(steps, self.size * _SLOT_OVERHEAD if is_shared and stores else 0)
 
     def stack_keys(self, dtype: DType) -> Array:
         """All the keys as one array. They must have this dtype, and one shape."""
@@ -190,17 +219,51 @@ class MapContents:
     def add(self, other: MapContents) -> MapContents:
         """The union of the two, with the values under shared keys added."""
         total = self._storage.copy()
-        for identity, theirs in other._storage.entries.items():
-            if mine := total.entries.get(identity):
-                total.entries[identity] = Entry(mine.key, _sum(mine, theirs), self._meter)
+        for key, theirs in other._storage.entries.items():
+            if mine := total.entries.get(key):
+                value = pieces_of(_sum(mine, theirs))
+                total.entries[key] = Entry(mine.packed_key, value, self._meter)
             else:
-                total.entries[identity] = theirs
+                total.entries[key] = theirs
                 total.nbytes += theirs.nbytes
         return MapContents(total, self._meter)
 
 
-def no_such_key(key: Array) -> InvalidArgumentError:
-    return InvalidArgumentError(f"there is no key {summarize(key)}", Reason.KEY_NOT_FOUND)
+def checked_keys(keys: Array) -> Strings:
+    """A call's list of packed keys."""
+    packed = checked_list(keys, "keys")
+    check_key_count(len(packed))
+    return packed
+
+
+def check_key_count(count: int) -> None:
+    if count > MAX_MAP_KEYS:
+        raise InvalidArgumentError(
+            f"a call on a map has at most {MAX_MAP_KEYS:,} keys", Reason.OVER_LIMIT
+        )
+
+
+def checked_values(change: Change) -> Strings:
+    """The list of packed values in a change that stores many entries."""
+    values = checked_list(change.values[0], "values")
+    if len(values) != (count := len(checked_keys(change.keys))):
+        raise InvalidArgumentError(
+            f"expected a value for each of {count:,} keys; got {len(values):,}", Reason.BAD_SHAPE
+        )
+    return values
+
+
+def keys_of(change: Change) -> list[bytes]:
+    """The change's keys, packed."""
+    return checked_keys(change.keys).to_bytes() if change.is_packed else [pack(change.keys)]
+
+
+def _key_count(change: Change) -> int:
+    return change.keys.size if change.is_packed else 1
+
+
+def no_such_key(key: bytes) -> InvalidArgumentError:
+    return InvalidArgumentError(f"there is no key {summarize(unpack(key))}", Reason.KEY_NOT_FOUND)
 
 
 def _sum(left: Entry, right: Entry) -> Array:

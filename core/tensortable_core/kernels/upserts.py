@@ -1,4 +1,4 @@
-"""Writes of records, whose results may depend on the rows that are stored."""
+"""Writes to a table whose results may depend on the rows that are stored."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Upsert(Write):
         self, spec: Spec, keys: Array, values: Mapping[str, Array], *, keeps_others: bool
     ) -> None:
         super().__init__(Change(keys, list(values.values())))
-        self._values, self._keeps_others = values, keeps_others
+        self.values, self._keeps_others = values, keeps_others
         self.reads_rows = keeps_others or bool(spec.event_time)
 
     def cost(self, contents: Contents) -> int:
@@ -40,12 +40,12 @@ class Upsert(Write):
     def _other_bytes(self, table: Contents) -> int:
         """Roughly the size of the fields that are left out."""
         assert isinstance(table, TableContents)
-        others = [column for column in table.values if column.field.name not in self._values]
+        others = [column for column in table.values if column.field.name not in self.values]
         return len(self.given.keys) * typical_row_bytes(others, table.size) if others else 0
 
     def resolved(self, table: Contents) -> Write:
         assert isinstance(table, TableContents)
-        spec, keys, values = table.spec, self.given.keys, dict(self._values)
+        spec, keys, values = table.spec, self.given.keys, dict(self.values)
         if self.reads_rows:
             rows = table.locate(keys)
             if spec.event_time in values:
@@ -62,7 +62,7 @@ class Upsert(Write):
         """The fields that are left out, as they are stored. A new key's are null."""
         missing, stored = (rows < 0).nonzero()[0], {}
         for column in table.values:
-            if (name := column.field.name) in self._values:
+            if (name := column.field.name) in self.values:
                 continue
             if len(missing) and not table.spec.may_be_null(column.field):
                 raise NotFoundError(
@@ -74,6 +74,43 @@ class Upsert(Write):
             if isinstance(array, np.ndarray):
                 array[missing] = 0
         return stored
+
+
+class IfAbsent(Write):
+    """Makes a store for only the keys that have no row. The first of a repeated key wins."""
+
+    reads_rows = True
+
+    def __init__(self, store: Write) -> None:
+        super().__init__(store.given)
+        self._store = store
+        # Once it is planned: whether each key was stored.
+        self.is_stored: Mask = np.zeros(0, np.bool_)
+
+    def cost(self, contents: Contents) -> int:
+        return 2 * self._store.cost(contents)
+
+    def working_bytes(self, contents: Contents) -> int:
+        return self._store.working_bytes(contents) + self.given.nbytes
+
+    def resolved(self, table: Contents) -> Write:
+        assert isinstance(table, TableContents)
+        keys, values, store = self.given.keys, self.given.values, self._store
+        if isinstance(store, Upsert):
+            values = table.spec.with_nulls(store.values, keys)
+        self.is_stored = (table.locate(keys) < 0) & _is_first(keys)
+        if len(kept := self.is_stored.nonzero()[0]) < len(keys):
+            keys, values = take_rows(keys, kept), [take_rows(array, kept) for array in values]
+        return Store(Change(keys, values))
+
+
+def _is_first(keys: Array) -> Mask:
+    """Whether each key is the first of its repeats."""
+    last = KeyBatch(keys, np.uint64(0)).last_occurrences()
+    is_first = np.full(len(keys), last is None)
+    if last is not None:
+        is_first[np.unique(last, return_index=True)[1]] = True
+    return is_first
 
 
 def _is_newest(keys: Array, times: Numbers) -> Mask:

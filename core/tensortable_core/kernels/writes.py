@@ -25,9 +25,11 @@ from tensortable_core.kernels.pending import GroupConflictError, PendingRows, jo
 from tensortable_core.kernels.recency import NO_ROWS
 from tensortable_core.kernels.rounding import rounded_stochastically
 from tensortable_core.kernels.rows import KEY_COST, Places, RowContents
-from tensortable_core.kernels.tensor_map import Identity, MapContents, identity_of, no_such_key
+from tensortable_core.kernels.table import TableContents
+from tensortable_core.kernels.tensor_map import MapContents, keys_of, no_such_key
 from tensortable_core.kernels.words import take_rows
 from tensortable_core.limits import KIB
+from tensortable_core.packed_tensors import selected
 from tensortable_core.settings import Settings
 from tensortable_core.spec import Spec
 
@@ -68,11 +70,41 @@ class Write:
 
 
 class EntryWrite(Write):
-    """Stores a map's entry or, with no value, erases it."""
+    """Stores a map's entries or, with no values, erases them, as if one after another."""
 
-    def __init__(self, key: Array, value: Array | None, *, keep_existing: bool = False) -> None:
-        super().__init__(Change(key, [] if value is None else [value]))
-        self.keep_existing = keep_existing
+    def __init__(
+        self, given: Change, *, keep_existing: bool = False, missing_ok: bool = False
+    ) -> None:
+        super().__init__(given)
+        self._keep_existing, self._missing_ok = keep_existing, missing_ok
+        # Once it is planned, if it stores: whether each key was stored.
+        self.is_stored: Mask = np.zeros(0, np.bool_)
+
+    def working_bytes(self, contents: Contents) -> int:
+        is_copied = self._keep_existing and self.given.is_packed
+        return super().working_bytes(contents) + is_copied * self.given.nbytes
+
+    def plan(self, contents: MapContents, pending: dict[bytes, bool]) -> Change | None:
+        """Notes in `pending` whether each of its keys is there, as the earlier writes have."""
+        given, keys = self.given, keys_of(self.given)
+        if not given.values:
+            for key in () if self._missing_ok else keys:
+                if not pending.get(key, key in contents):
+                    raise no_such_key(key)
+            pending.update((key, False) for key in keys)
+            return given
+        is_stored = []
+        for key in keys:
+            is_stored.append(not (self._keep_existing and pending.get(key, key in contents)))
+            pending[key] = True
+        self.is_stored = np.array(is_stored, np.bool_)
+        if all(is_stored):
+            return given
+        if not given.is_packed:
+            return None
+        # Even with no entry left it gets a record, which keeps its reply through a restart.
+        kept_keys, values = (selected(each, is_stored) for each in (given.keys, *given.values))
+        return Change(kept_keys, [values], is_packed=True)
 
 
 class RowWrite(Write):
@@ -249,6 +281,7 @@ def plan_writes(contents: Contents, writes: Sequence[Write]) -> Plan:
         return _plan_entries(contents, [w for w in writes if isinstance(w, EntryWrite)])
     if len(writes) > 1 and any(write.reads_rows for write in writes):
         _check_share_no_key(writes)
+        _check_evicts_none_read(contents, writes)
     writes = [write.resolved(contents) for write in writes]
     if not any(write.given.values for write in writes):
         removal = Change(joined([write.given.keys for write in writes]), [])
@@ -270,18 +303,22 @@ def _check_share_no_key(writes: Sequence[Write]) -> None:
         raise GroupConflictError
 
 
+def _check_evicts_none_read(table: Contents, writes: Sequence[Write]) -> None:
+    """Parts a group in which a write may read a row that an earlier one evicts."""
+    assert isinstance(table, TableContents)
+    most, readers = table.progress.settings.max_rows, [w for w in writes[1:] if w.reads_rows]
+    surplus = table.size + sum(len(write.given.keys) for write in writes[:-1]) - (most or 0)
+    if most and readers and surplus > 0:
+        rows = table.locate(joined([write.given.keys for write in readers]))
+        evicted = table.next_evicted(surplus)
+        if len(evicted) < surplus or np.isin(rows, evicted).any():
+            raise GroupConflictError
+
+
 def _plan_entries(contents: MapContents, writes: Sequence[EntryWrite]) -> Plan:
     """Plans a map's writes, each of which sees the keys that the earlier ones leave."""
-    changes: list[Change | None] = []
-    pending_presence: dict[Identity, bool] = {}
-    for write in writes:
-        key, stores = write.given.keys, bool(write.given.values)
-        identity = identity_of(key)
-        is_present = pending_presence.get(identity, identity in contents)
-        if not (stores or is_present):
-            raise no_such_key(key)
-        changes.append(None if is_present and write.keep_existing else write.given)
-        pending_presence[identity] = stores
+    pending: dict[bytes, bool] = {}
+    changes = [write.plan(contents, pending) for write in writes]
     return Plan(changes, contents.plan(*filter(None, changes)))
 
 

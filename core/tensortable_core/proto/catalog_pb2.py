@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from tensortable_core.proto import resource_pb2 as tensortable_dot_v1_dot_resource__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctensortable/v1/catalog.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\"\x90\x01\n\rCreateRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x30\n\x0b\x64\x65stination\x18\x02 \x01(\x0b\x32\x1b.tensortable.v1.Destination\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.tensortable.v1.Spec\"i\n\x0f\x44\x65scribeRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x16\n\x0ewithout_counts\x18\x02 \x01(\x08\x12\x17\n\x0fwithout_waiting\x18\x03 \x01(\x08\")\n\x14ListResourcesRequest\x12\x11\n\tcontainer\x18\x01 \x01(\t\"G\n\x15ListResourcesResponse\x12.\n\tresources\x18\x01 \x03(\x0b\x32\x1b.tensortable.v1.Description\".\n\x15ListContainersRequest\x12\x15\n\rleast_version\x18\x01 \x01(\x04\",\n\x16ListContainersResponse\x12\x12\n\ncontainers\x18\x01 \x03(\t\"h\n\rDeleteRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x11\n\tcontainer\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0b\n\x03uid\x18\x04 \x01(\t\"L\n\x0cResetRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x11\n\tcontainer\x18\x02 \x01(\t\"\xc7\x02\n\x0ePublishRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x11\n\tcontainer\x18\x02 \x01(\t\x12\x38\n\x05names\x18\x03 \x03(\x0b\x32).tensortable.v1.PublishRequest.NamesEntry\x12:\n\x06\x65xpect\x18\x04 \x03(\x0b\x32*.tensortable.v1.PublishRequest.ExpectEntry\x12\x0f\n\x07replace\x18\x05 \x01(\x08\x1a\x41\n\nNamesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref:\x02\x38\x01\x1a-\n\x0b\x45xpectEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\x95\x04\n\x07\x43\x61talog\x12\x44\n\x06\x43reate\x12\x1d.tensortable.v1.CreateRequest\x1a\x1b.tensortable.v1.Description\x12H\n\x08\x44\x65scribe\x12\x1f.tensortable.v1.DescribeRequest\x1a\x1b.tensortable.v1.Description\x12\\\n\rListResources\x12$.tensortable.v1.ListResourcesRequest\x1a%.tensortable.v1.ListResourcesResponse\x12_\n\x0eListContainers\x12%.tensortable.v1.ListContainersRequest\x1a&.tensortable.v1.ListContainersResponse\x12=\n\x06\x44\x65lete\x12\x1d.tensortable.v1.DeleteRequest\x1a\x14.tensortable.v1.Done\x12;\n\x05Reset\x12\x1c.tensortable.v1.ResetRequest\x1a\x14.tensortable.v1.Done\x12?\n\x07Publish\x12\x1e.tensortable.v1.PublishRequest\x1a\x14.tensortable.v1.Doneb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctensortable/v1/catalog.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\"\x90\x01\n\rCreateRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x30\n\x0b\x64\x65stination\x18\x02 \x01(\x0b\x32\x1b.tensortable.v1.Destination\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.tensortable.v1.Spec\"i\n\x0f\x44\x65scribeRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x16\n\x0ewithout_counts\x18\x02 \x01(\x08\x12\x17\n\x0fwithout_waiting\x18\x03 \x01(\x08\"?\n\x14ListResourcesRequest\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x14\n\x0cwith_unnamed\x18\x02 \x01(\x08\"G\n\x15ListResourcesResponse\x12.\n\tresources\x18\x01 \x03(\x0b\x32\x1b.tensortable.v1.Description\"D\n\x15ListContainersRequest\x12\x15\n\rleast_version\x18\x01 \x01(\x04\x12\x14\n\x0cwith_unnamed\x18\x02 \x01(\x08\",\n\x16ListContainersResponse\x12\x12\n\ncontainers\x18\x01 \x03(\t\"h\n\rDeleteRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x11\n\tcontainer\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0b\n\x03uid\x18\x04 \x01(\t\"L\n\x0cResetRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x11\n\tcontainer\x18\x02 \x01(\t\"\xc7\x02\n\x0ePublishRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x11\n\tcontainer\x18\x02 \x01(\t\x12\x38\n\x05names\x18\x03 \x03(\x0b\x32).tensortable.v1.PublishRequest.NamesEntry\x12:\n\x06\x65xpect\x18\x04 \x03(\x0b\x32*.tensortable.v1.PublishRequest.ExpectEntry\x12\x0f\n\x07replace\x18\x05 \x01(\x08\x1a\x41\n\nNamesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref:\x02\x38\x01\x1a-\n\x0b\x45xpectEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\x95\x04\n\x07\x43\x61talog\x12\x44\n\x06\x43reate\x12\x1d.tensortable.v1.CreateRequest\x1a\x1b.tensortable.v1.Description\x12H\n\x08\x44\x65scribe\x12\x1f.tensortable.v1.DescribeRequest\x1a\x1b.tensortable.v1.Description\x12\\\n\rListResources\x12$.tensortable.v1.ListResourcesRequest\x1a%.tensortable.v1.ListResourcesResponse\x12_\n\x0eListContainers\x12%.tensortable.v1.ListContainersRequest\x1a&.tensortable.v1.ListContainersResponse\x12=\n\x06\x44\x65lete\x12\x1d.tensortable.v1.DeleteRequest\x1a\x14.tensortable.v1.Done\x12;\n\x05Reset\x12\x1c.tensortable.v1.ResetRequest\x1a\x14.tensortable.v1.Done\x12?\n\x07Publish\x12\x1e.tensortable.v1.PublishRequest\x1a\x14.tensortable.v1.Doneb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -31,23 +31,23 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_DESCRIBEREQUEST']._serialized_start=226
   _globals['_DESCRIBEREQUEST']._serialized_end=331
   _globals['_LISTRESOURCESREQUEST']._serialized_start=333
-  _globals['_LISTRESOURCESREQUEST']._serialized_end=374
-  _globals['_LISTRESOURCESRESPONSE']._serialized_start=376
-  _globals['_LISTRESOURCESRESPONSE']._serialized_end=447
-  _globals['_LISTCONTAINERSREQUEST']._serialized_start=449
-  _globals['_LISTCONTAINERSREQUEST']._serialized_end=495
-  _globals['_LISTCONTAINERSRESPONSE']._serialized_start=497
-  _globals['_LISTCONTAINERSRESPONSE']._serialized_end=541
-  _globals['_DELETEREQUEST']._serialized_start=543
-  _globals['_DELETEREQUEST']._serialized_end=647
-  _globals['_RESETREQUEST']._serialized_start=649
-  _globals['_RESETREQUEST']._serialized_end=725
-  _globals['_PUBLISHREQUEST']._serialized_start=728
-  _globals['_PUBLISHREQUEST']._serialized_end=1055
-  _globals['_PUBLISHREQUEST_NAMESENTRY']._serialized_start=943
-  _globals['_PUBLISHREQUEST_NAMESENTRY']._serialized_end=1008
-  _globals['_PUBLISHREQUEST_EXPECTENTRY']._serialized_start=1010
-  _globals['_PUBLISHREQUEST_EXPECTENTRY']._serialized_end=1055
-  _globals['_CATALOG']._serialized_start=1058
-  _globals['_CATALOG']._serialized_end=1591
+  _globals['_LISTRESOURCESREQUEST']._serialized_end=396
+  _globals['_LISTRESOURCESRESPONSE']._serialized_start=398
+  _globals['_LISTRESOURCESRESPONSE']._serialized_end=469
+  _globals['_LISTCONTAINERSREQUEST']._serialized_start=471
+  _globals['_LISTCONTAINERSREQUEST']._serialized_end=539
+  _globals['_LISTCONTAINERSRESPONSE']._serialized_start=541
+  _globals['_LISTCONTAINERSRESPONSE']._serialized_end=585
+  _globals['_DELETEREQUEST']._serialized_start=587
+  _globals['_DELETEREQUEST']._serialized_end=691
+  _globals['_RESETREQUEST']._serialized_start=693
+  _globals['_RESETREQUEST']._serialized_end=769
+  _globals['_PUBLISHREQUEST']._serialized_start=772
+  _globals['_PUBLISHREQUEST']._serialized_end=1099
+  _globals['_PUBLISHREQUEST_NAMESENTRY']._serialized_start=987
+  _globals['_PUBLISHREQUEST_NAMESENTRY']._serialized_end=1052
+  _globals['_PUBLISHREQUEST_EXPECTENTRY']._serialized_start=1054
+  _globals['_PUBLISHREQUEST_EXPECTENTRY']._serialized_end=1099
+  _globals['_CATALOG']._serialized_start=1102
+  _globals['_CATALOG']._serialized_end=1635
 # @@protoc_insertion_point(module_scope)

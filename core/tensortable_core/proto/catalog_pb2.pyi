@@ -27,10 +27,12 @@ class DescribeRequest(_message.Message):
     def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., without_counts: bool = ..., without_waiting: bool = ...) -> None: ...
 
 class ListResourcesRequest(_message.Message):
-    __slots__ = ("container",)
+    __slots__ = ("container", "with_unnamed")
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    WITH_UNNAMED_FIELD_NUMBER: _ClassVar[int]
     container: str
-    def __init__(self, container: _Optional[str] = ...) -> None: ...
+    with_unnamed: bool
+    def __init__(self, container: _Optional[str] = ..., with_unnamed: bool = ...) -> None: ...
 
 class ListResourcesResponse(_message.Message):
     __slots__ = ("resources",)
@@ -39,10 +41,12 @@ class ListResourcesResponse(_message.Message):
     def __init__(self, resources: _Optional[_Iterable[_Union[_resource_pb2.Description, _Mapping]]] = ...) -> None: ...
 
 class ListContainersRequest(_message.Message):
-    __slots__ = ("least_version",)
+    __slots__ = ("least_version", "with_unnamed")
     LEAST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    WITH_UNNAMED_FIELD_NUMBER: _ClassVar[int]
     least_version: int
-    def __init__(self, least_version: _Optional[int] = ...) -> None: ...
+    with_unnamed: bool
+    def __init__(self, least_version: _Optional[int] = ..., with_unnamed: bool = ...) -> None: ...
 
 class ListContainersResponse(_message.Message):
     __slots__ = ("containers",)

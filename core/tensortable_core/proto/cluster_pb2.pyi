@@ -69,12 +69,14 @@ class ResolveRequest(_message.Message):
     def __init__(self, resources: _Optional[_Iterable[_Union[_resource_pb2.Ref, _Mapping]]] = ..., least_version: _Optional[int] = ..., confirm: bool = ..., uncommitted: bool = ...) -> None: ...
 
 class ListRequest(_message.Message):
-    __slots__ = ("container", "least_version")
+    __slots__ = ("container", "least_version", "with_unnamed")
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
     LEAST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    WITH_UNNAMED_FIELD_NUMBER: _ClassVar[int]
     container: str
     least_version: int
-    def __init__(self, container: _Optional[str] = ..., least_version: _Optional[int] = ...) -> None: ...
+    with_unnamed: bool
+    def __init__(self, container: _Optional[str] = ..., least_version: _Optional[int] = ..., with_unnamed: bool = ...) -> None: ...
 
 class AllocateRequest(_message.Message):
     __slots__ = ("write_id", "destination", "spec", "shard_count", "replica_count", "without_rows", "first_nodes", "avoided_nodes")

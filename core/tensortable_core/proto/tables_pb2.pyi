@@ -90,6 +90,14 @@ class InsertRequest(_message.Message):
     keep_other_fields: bool
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., fields: _Optional[_Iterable[str]] = ..., keep_other_fields: bool = ...) -> None: ...
 
+class Stored(_message.Message):
+    __slots__ = ("count", "bits")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    BITS_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    bits: bytes
+    def __init__(self, count: _Optional[int] = ..., bits: _Optional[bytes] = ...) -> None: ...
+
 class AddFieldsRequest(_message.Message):
     __slots__ = ("write_id", "table", "fields")
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]

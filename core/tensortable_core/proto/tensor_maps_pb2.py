@@ -13,42 +13,51 @@ _sym_db = _symbol_database.Default()
 
 
 from tensortable_core.proto import resource_pb2 as tensortable_dot_v1_dot_resource__pb2
+from tensortable_core.proto import tables_pb2 as tensortable_dot_v1_dot_tables__pb2
 from tensortable_core.proto import tensor_pb2 as tensortable_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n tensortable/v1/tensor_maps.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\"\xc4\x01\n\x12InsertEntryRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12 \n\x03map\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12#\n\x03key\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12%\n\x05value\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x15\n\rkeep_existing\x18\x05 \x01(\x08\"%\n\x13InsertEntryResponse\x12\x0e\n\x06stored\x18\x01 \x01(\x08\"U\n\x0c\x45ntryRequest\x12 \n\x03map\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12#\n\x03key\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"8\n\x0eTensorResponse\x12&\n\x06tensor\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\x85\x01\n\x11\x45raseEntryRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12 \n\x03map\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12#\n\x03key\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"!\n\x10HasEntryResponse\x12\r\n\x05\x66ound\x18\x01 \x01(\x08\"K\n\x12ListEntriesRequest\x12 \n\x03map\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x13\n\x0bwith_values\x18\x02 \x01(\x08\"W\n\x07\x45ntries\x12$\n\x04keys\x18\x01 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x02 \x03(\x0b\x32\x16.tensortable.v1.Tensor\"^\n\x10StackKeysRequest\x12 \n\x03map\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12(\n\tkey_dtype\x18\x02 \x01(\x0e\x32\x15.tensortable.v1.DType\"\x8f\x01\n\x0e\x43opyMapRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12 \n\x03map\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x30\n\x0b\x64\x65stination\x18\x03 \x01(\x0b\x32\x1b.tensortable.v1.Destination\"\xb3\x01\n\x0e\x41\x64\x64MapsRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12 \n\x03map\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\"\n\x05other\x18\x03 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x30\n\x0b\x64\x65stination\x18\x04 \x01(\x0b\x32\x1b.tensortable.v1.Destination\"4\n\x10\x45ncodeMapRequest\x12 \n\x03map\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\"\x98\x01\n\x10\x44\x65\x63odeMapRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x30\n\x0b\x64\x65stination\x18\x02 \x01(\x0b\x32\x1b.tensortable.v1.Destination\x12\'\n\x07\x65ncoded\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor2\x8c\x06\n\nTensorMaps\x12V\n\x0bInsertEntry\x12\".tensortable.v1.InsertEntryRequest\x1a#.tensortable.v1.InsertEntryResponse\x12K\n\x0bLookupEntry\x12\x1c.tensortable.v1.EntryRequest\x1a\x1e.tensortable.v1.TensorResponse\x12\x45\n\nEraseEntry\x12!.tensortable.v1.EraseEntryRequest\x1a\x14.tensortable.v1.Done\x12J\n\x08HasEntry\x12\x1c.tensortable.v1.EntryRequest\x1a .tensortable.v1.HasEntryResponse\x12L\n\x0bListEntries\x12\".tensortable.v1.ListEntriesRequest\x1a\x17.tensortable.v1.Entries0\x01\x12M\n\tStackKeys\x12 .tensortable.v1.StackKeysRequest\x1a\x1e.tensortable.v1.TensorResponse\x12\x46\n\x07\x43opyMap\x12\x1e.tensortable.v1.CopyMapRequest\x1a\x1b.tensortable.v1.Description\x12\x46\n\x07\x41\x64\x64Maps\x12\x1e.tensortable.v1.AddMapsRequest\x1a\x1b.tensortable.v1.Description\x12M\n\tEncodeMap\x12 .tensortable.v1.EncodeMapRequest\x1a\x1e.tensortable.v1.TensorResponse\x12J\n\tDecodeMap\x12 .tensortable.v1.DecodeMapRequest\x1a\x1b.tensortable.v1.Descriptionb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n tensortable/v1/tensor_maps.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tables.proto\x1a\x1btensortable/v1/tensor.proto\"\xc4\x01\n\x12InsertEntryRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12 \n\x03map\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12#\n\x03key\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12%\n\x05value\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x15\n\rkeep_existing\x18\x05 \x01(\x08\"%\n\x13InsertEntryResponse\x12\x0e\n\x06stored\x18\x01 \x01(\x08\"U\n\x0c\x45ntryRequest\x12 \n\x03map\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12#\n\x03key\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"8\n\x0eTensorResponse\x12&\n\x06tensor\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\x85\x01\n\x11\x45raseEntryRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12 \n\x03map\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12#\n\x03key\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"!\n\x10HasEntryResponse\x12\r\n\x05\x66ound\x18\x01 \x01(\x08\"\xc8\x01\n\x14InsertEntriesRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12 \n\x03map\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x15\n\rkeep_existing\x18\x05 \x01(\x08\"r\n\x14LookupEntriesRequest\x12 \n\x03map\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x12\n\nmissing_ok\x18\x03 \x01(\x08\"?\n\x15LookupEntriesResponse\x12&\n\x06values\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\x9c\x01\n\x13\x45raseEntriesRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12 \n\x03map\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x12\n\nmissing_ok\x18\x04 \x01(\x08\"i\n\x12ListEntriesRequest\x12 \n\x03map\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x13\n\x0bwith_values\x18\x02 \x01(\x08\x12\x12\n\x05limit\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_limit\"f\n\x07\x45ntries\x12$\n\x04keys\x18\x01 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x02 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\"^\n\x10StackKeysRequest\x12 \n\x03map\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12(\n\tkey_dtype\x18\x02 \x01(\x0e\x32\x15.tensortable.v1.DType\"\x8f\x01\n\x0e\x43opyMapRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12 \n\x03map\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x30\n\x0b\x64\x65stination\x18\x03 \x01(\x0b\x32\x1b.tensortable.v1.Destination\"\xb3\x01\n\x0e\x41\x64\x64MapsRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12 \n\x03map\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\"\n\x05other\x18\x03 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x30\n\x0b\x64\x65stination\x18\x04 \x01(\x0b\x32\x1b.tensortable.v1.Destination\"4\n\x10\x45ncodeMapRequest\x12 \n\x03map\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\"\x98\x01\n\x10\x44\x65\x63odeMapRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x30\n\x0b\x64\x65stination\x18\x02 \x01(\x0b\x32\x1b.tensortable.v1.Destination\x12\'\n\x07\x65ncoded\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor2\x86\x08\n\nTensorMaps\x12V\n\x0bInsertEntry\x12\".tensortable.v1.InsertEntryRequest\x1a#.tensortable.v1.InsertEntryResponse\x12K\n\x0bLookupEntry\x12\x1c.tensortable.v1.EntryRequest\x1a\x1e.tensortable.v1.TensorResponse\x12\x45\n\nEraseEntry\x12!.tensortable.v1.EraseEntryRequest\x1a\x14.tensortable.v1.Done\x12J\n\x08HasEntry\x12\x1c.tensortable.v1.EntryRequest\x1a .tensortable.v1.HasEntryResponse\x12M\n\rInsertEntries\x12$.tensortable.v1.InsertEntriesRequest\x1a\x16.tensortable.v1.Stored\x12^\n\rLookupEntries\x12$.tensortable.v1.LookupEntriesRequest\x1a%.tensortable.v1.LookupEntriesResponse0\x01\x12I\n\x0c\x45raseEntries\x12#.tensortable.v1.EraseEntriesRequest\x1a\x14.tensortable.v1.Done\x12L\n\x0bListEntries\x12\".tensortable.v1.ListEntriesRequest\x1a\x17.tensortable.v1.Entries0\x01\x12M\n\tStackKeys\x12 .tensortable.v1.StackKeysRequest\x1a\x1e.tensortable.v1.TensorResponse\x12\x46\n\x07\x43opyMap\x12\x1e.tensortable.v1.CopyMapRequest\x1a\x1b.tensortable.v1.Description\x12\x46\n\x07\x41\x64\x64Maps\x12\x1e.tensortable.v1.AddMapsRequest\x1a\x1b.tensortable.v1.Description\x12M\n\tEncodeMap\x12 .tensortable.v1.EncodeMapRequest\x1a\x1e.tensortable.v1.TensorResponse\x12J\n\tDecodeMap\x12 .tensortable.v1.DecodeMapRequest\x1a\x1b.tensortable.v1.Descriptionb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensortable_core.proto.tensor_maps_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_INSERTENTRYREQUEST']._serialized_start=113
-  _globals['_INSERTENTRYREQUEST']._serialized_end=309
-  _globals['_INSERTENTRYRESPONSE']._serialized_start=311
-  _globals['_INSERTENTRYRESPONSE']._serialized_end=348
-  _globals['_ENTRYREQUEST']._serialized_start=350
-  _globals['_ENTRYREQUEST']._serialized_end=435
-  _globals['_TENSORRESPONSE']._serialized_start=437
-  _globals['_TENSORRESPONSE']._serialized_end=493
-  _globals['_ERASEENTRYREQUEST']._serialized_start=496
-  _globals['_ERASEENTRYREQUEST']._serialized_end=629
-  _globals['_HASENTRYRESPONSE']._serialized_start=631
-  _globals['_HASENTRYRESPONSE']._serialized_end=664
-  _globals['_LISTENTRIESREQUEST']._serialized_start=666
-  _globals['_LISTENTRIESREQUEST']._serialized_end=741
-  _globals['_ENTRIES']._serialized_start=743
-  _globals['_ENTRIES']._serialized_end=830
-  _globals['_STACKKEYSREQUEST']._serialized_start=832
-  _globals['_STACKKEYSREQUEST']._serialized_end=926
-  _globals['_COPYMAPREQUEST']._serialized_start=929
-  _globals['_COPYMAPREQUEST']._serialized_end=1072
-  _globals['_ADDMAPSREQUEST']._serialized_start=1075
-  _globals['_ADDMAPSREQUEST']._serialized_end=1254
-  _globals['_ENCODEMAPREQUEST']._serialized_start=1256
-  _globals['_ENCODEMAPREQUEST']._serialized_end=1308
-  _globals['_DECODEMAPREQUEST']._serialized_start=1311
-  _globals['_DECODEMAPREQUEST']._serialized_end=1463
-  _globals['_TENSORMAPS']._serialized_start=1466
-  _globals['_TENSORMAPS']._serialized_end=2246
+  _globals['_INSERTENTRYREQUEST']._serialized_start=142
+  _globals['_INSERTENTRYREQUEST']._serialized_end=338
+  _globals['_INSERTENTRYRESPONSE']._serialized_start=340
+  _globals['_INSERTENTRYRESPONSE']._serialized_end=377
+  _globals['_ENTRYREQUEST']._serialized_start=379
+  _globals['_ENTRYREQUEST']._serialized_end=464
+  _globals['_TENSORRESPONSE']._serialized_start=466
+  _globals['_TENSORRESPONSE']._serialized_end=522
+  _globals['_ERASEENTRYREQUEST']._serialized_start=525
+  _globals['_ERASEENTRYREQUEST']._serialized_end=658
+  _globals['_HASENTRYRESPONSE']._serialized_start=660
+  _globals['_HASENTRYRESPONSE']._serialized_end=693
+  _globals['_INSERTENTRIESREQUEST']._serialized_start=696
+  _globals['_INSERTENTRIESREQUEST']._serialized_end=896
+  _globals['_LOOKUPENTRIESREQUEST']._serialized_start=898
+  _globals['_LOOKUPENTRIESREQUEST']._serialized_end=1012
+  _globals['_LOOKUPENTRIESRESPONSE']._serialized_start=1014
+  _globals['_LOOKUPENTRIESRESPONSE']._serialized_end=1077
+  _globals['_ERASEENTRIESREQUEST']._serialized_start=1080
+  _globals['_ERASEENTRIESREQUEST']._serialized_end=1236
+  _globals['_LISTENTRIESREQUEST']._serialized_start=1238
+  _globals['_LISTENTRIESREQUEST']._serialized_end=1343
+  _globals['_ENTRIES']._serialized_start=1345
+  _globals['_ENTRIES']._serialized_end=1447
+  _globals['_STACKKEYSREQUEST']._serialized_start=1449
+  _globals['_STACKKEYSREQUEST']._serialized_end=1543
+  _globals['_COPYMAPREQUEST']._serialized_start=1546
+  _globals['_COPYMAPREQUEST']._serialized_end=1689
+  _globals['_ADDMAPSREQUEST']._serialized_start=1692
+  _globals['_ADDMAPSREQUEST']._serialized_end=1871
+  _globals['_ENCODEMAPREQUEST']._serialized_start=1873
+  _globals['_ENCODEMAPREQUEST']._serialized_end=1925
+  _globals['_DECODEMAPREQUEST']._serialized_start=1928
+  _globals['_DECODEMAPREQUEST']._serialized_end=2080
+  _globals['_TENSORMAPS']._serialized_start=2083
+  _globals['_TENSORMAPS']._serialized_end=3113
 # @@protoc_insertion_point(module_scope)

@@ -1,4 +1,5 @@
 from tensortable_core.proto import resource_pb2 as _resource_pb2
+from tensortable_core.proto import tables_pb2 as _tables_pb2
 from tensortable_core.proto import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
@@ -57,21 +58,67 @@ class HasEntryResponse(_message.Message):
     found: bool
     def __init__(self, found: bool = ...) -> None: ...
 
-class ListEntriesRequest(_message.Message):
-    __slots__ = ("map", "with_values")
+class InsertEntriesRequest(_message.Message):
+    __slots__ = ("write_id", "map", "keys", "values", "keep_existing")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     MAP_FIELD_NUMBER: _ClassVar[int]
-    WITH_VALUES_FIELD_NUMBER: _ClassVar[int]
-    map: _resource_pb2.Ref
-    with_values: bool
-    def __init__(self, map: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_values: bool = ...) -> None: ...
-
-class Entries(_message.Message):
-    __slots__ = ("keys", "values")
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
+    KEEP_EXISTING_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    map: _resource_pb2.Ref
+    keys: _tensor_pb2.Tensor
+    values: _tensor_pb2.Tensor
+    keep_existing: bool
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., map: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., keep_existing: bool = ...) -> None: ...
+
+class LookupEntriesRequest(_message.Message):
+    __slots__ = ("map", "keys", "missing_ok")
+    MAP_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    MISSING_OK_FIELD_NUMBER: _ClassVar[int]
+    map: _resource_pb2.Ref
+    keys: _tensor_pb2.Tensor
+    missing_ok: bool
+    def __init__(self, map: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., missing_ok: bool = ...) -> None: ...
+
+class LookupEntriesResponse(_message.Message):
+    __slots__ = ("values",)
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _tensor_pb2.Tensor
+    def __init__(self, values: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class EraseEntriesRequest(_message.Message):
+    __slots__ = ("write_id", "map", "keys", "missing_ok")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    MAP_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    MISSING_OK_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    map: _resource_pb2.Ref
+    keys: _tensor_pb2.Tensor
+    missing_ok: bool
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., map: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., missing_ok: bool = ...) -> None: ...
+
+class ListEntriesRequest(_message.Message):
+    __slots__ = ("map", "with_values", "limit")
+    MAP_FIELD_NUMBER: _ClassVar[int]
+    WITH_VALUES_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    map: _resource_pb2.Ref
+    with_values: bool
+    limit: int
+    def __init__(self, map: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_values: bool = ..., limit: _Optional[int] = ...) -> None: ...
+
+class Entries(_message.Message):
+    __slots__ = ("keys", "values", "count")
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
     keys: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
-    def __init__(self, keys: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ...) -> None: ...
+    count: int
+    def __init__(self, keys: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., count: _Optional[int] = ...) -> None: ...
 
 class StackKeysRequest(_message.Message):
     __slots__ = ("map", "key_dtype")

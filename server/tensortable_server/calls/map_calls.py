@@ -2,31 +2,44 @@
 
 import asyncio
 import io
-from collections.abc import Callable
-from typing import TypeVar
+import sys
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tensortable_core.arrays import dtype_of, raw_bytes
 from tensortable_core.dtypes import DType, dtype_from_number
-from tensortable_core.errors import InvalidArgumentError, Reason
-from tensortable_core.kernels.tensor_map import Entry, MapContents, no_such_key
+from tensortable_core.errors import InvalidArgumentError, Reason, ResourceExhaustedError
+from tensortable_core.kernels.changes import Change
+from tensortable_core.kernels.tensor_map import (
+    KEY_BYTES,
+    Entry,
+    MapContents,
+    checked_keys,
+    checked_values,
+    no_such_key,
+)
 from tensortable_core.kernels.writes import EntryWrite
+from tensortable_core.limits import MAX_ANSWER_BYTES, PART_BYTES, format_bytes
+from tensortable_core.packed_tensors import pack
 from tensortable_core.proto import tensor_maps_pb2 as pb
 from tensortable_core.proto.resource_pb2 import Description, Destination, Done, WriteId
+from tensortable_core.proto.tables_pb2 import Stored
 from tensortable_core.shared_errors import PUBLISH_A_MAP
 from tensortable_core.spec import MAP_SPEC, Kind
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
-from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.codec import M, Packet
 from tensortable_core.wire.map_encoding import decode_map, encode_map, entry_packets
+from tensortable_core.wire.stored import stored_to_message
 from tensortable_server import work
 from tensortable_server.calls.catalog_calls import add_to_catalog
 from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import Responses, Route, download, unary, write
+from tensortable_server.calls.write_calls import write_and_tell
 from tensortable_server.catalog.catalog import Catalog, name_taken
-from tensortable_server.receipts import receipt_for
-from tensortable_server.resources import writer
 from tensortable_server.resources.resource import Resource
 
 T = TypeVar("T")
@@ -42,6 +55,9 @@ class MapCalls:
             unary(methods.LOOKUP_ENTRY, self.lookup),
             write(methods.ERASE_ENTRY, self.erase, deduplicator),
             unary(methods.HAS_ENTRY, self.has),
+            write(methods.INSERT_ENTRIES, self.insert_many, deduplicator),
+            download(methods.LOOKUP_ENTRIES, self.lookup_many),
+            write(methods.ERASE_ENTRIES, self.erase_many, deduplicator),
             download(methods.LIST_ENTRIES, self.list_entries),
             unary(methods.STACK_KEYS, self.stack_keys),
             write(methods.COPY_MAP, self.copy, deduplicator),
@@ -53,34 +69,69 @@ class MapCalls:
     async def insert(
         self, request: Packet[pb.InsertEntryRequest]
     ) -> Packet[pb.InsertEntryResponse]:
-        with self._catalog.using(request.head.map, Kind.MAP) as resource:
-            key, value = request.required("key"), request.required("value")
-            entry = EntryWrite(key, value, keep_existing=request.head.keep_existing)
-            receipt = receipt_for(request.head.write_id, pb.InsertEntryResponse(stored=True))
-            stored = await writer.write(resource, entry, receipt)
-        return Packet(pb.InsertEntryResponse(stored=stored))
+        change = Change(request.required("key"), [request.required("value")])
+        insert = EntryWrite(change, keep_existing=request.head.keep_existing)
+        return await self._write(
+            request.head, insert, lambda: pb.InsertEntryResponse(stored=bool(insert.is_stored[0]))
+        )
+
+    async def insert_many(self, request: Packet[pb.InsertEntriesRequest]) -> Packet[Stored]:
+        change = Change(request.required("keys"), [request.required("values")], is_packed=True)
+        checked_values(change)
+        insert = EntryWrite(change, keep_existing=request.head.keep_existing)
+        return await self._write(request.head, insert, lambda: stored_to_message(insert.is_stored))
+
+    async def erase(self, request: Packet[pb.EraseEntryRequest]) -> Packet[Done]:
+        erasure = EntryWrite(Change(request.required("key"), []))
+        return await self._write(request.head, erasure, Done)
+
+    async def erase_many(self, request: Packet[pb.EraseEntriesRequest]) -> Packet[Done]:
+        change = Change(checked_keys(request.required("keys")), [], is_packed=True)
+        erasure = EntryWrite(change, missing_ok=request.head.missing_ok)
+        return await self._write(request.head, erasure, Done)
+
+    async def _write(self, head: Any, entries: EntryWrite, reply: Callable[[], M]) -> Packet[M]:
+        with self._catalog.using(head.map, Kind.MAP) as resource:
+            return await write_and_tell(resource, entries, head.write_id, reply)
 
     async def lookup(self, request: Packet[pb.EntryRequest]) -> Packet[pb.TensorResponse]:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
-            entry = await _counted_get(resource, request)
-            if entry is None:
-                raise no_such_key(request.required("key"))
+            key = request.required("key")
+            (entry,) = await _get(resource, key.nbytes, lambda: [pack(key)], missing_ok=False)
+            assert entry
             return Packet(pb.TensorResponse(), tensor=entry.value)
-
-    async def erase(self, request: Packet[pb.EraseEntryRequest]) -> Packet[Done]:
-        with self._catalog.using(request.head.map, Kind.MAP) as resource:
-            erasure = EntryWrite(request.required("key"), None)
-            await writer.write(resource, erasure, receipt_for(request.head.write_id, Done()))
-        return Packet(Done())
 
     async def has(self, request: Packet[pb.EntryRequest]) -> Packet[pb.HasEntryResponse]:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
-            return Packet(pb.HasEntryResponse(found=bool(await _counted_get(resource, request))))
+            key = request.required("key")
+            (entry,) = await _get(resource, key.nbytes, lambda: [pack(key)], missing_ok=True)
+            return Packet(pb.HasEntryResponse(found=entry is not None))
+
+    async def lookup_many(
+        self, request: Packet[pb.LookupEntriesRequest]
+    ) -> Responses[pb.LookupEntriesResponse]:
+        head = request.head
+        with self._catalog.using(head.map, Kind.MAP) as resource:
+            keys = checked_keys(request.required("keys"))
+            nbytes = 2 * keys.nbytes + KEY_BYTES * len(keys)
+            with resource.budget.transit(nbytes, is_essential=True):
+                # Entries never change, so to hold these is to have read them at one instant.
+                entries = await _get(
+                    resource, 4 * nbytes, keys.to_bytes, missing_ok=head.missing_ok
+                )
+                values = [entry.packed_value if entry else b"" for entry in entries]
+                for number, part in enumerate(_in_parts(values)):
+                    if number:
+                        await asyncio.sleep(0)
+                    yield Packet(pb.LookupEntriesResponse(), values=part)
 
     async def list_entries(self, request: Packet[pb.ListEntriesRequest]) -> Responses[pb.Entries]:
-        with self._catalog.using(request.head.map, Kind.MAP) as resource:
-            entries = await _read_all(resource, lambda contents: list(contents.entries()))
-            for packet in entry_packets(entries, with_values=request.head.with_values):
+        head = request.head
+        with self._catalog.using(head.map, Kind.MAP) as resource:
+            limit = min(head.limit, sys.maxsize) if head.HasField("limit") else None
+            entries = await _read_all(resource, lambda it: list(islice(it.entries(), limit)))
+            for packet in entry_packets(entries, with_values=head.with_values):
+                packet.head.count = len(entries)
                 yield packet
                 # Sending need not wait, and other calls must get their turn.
                 await asyncio.sleep(0)
@@ -89,7 +140,8 @@ class MapCalls:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
             dtype = dtype_from_number(request.head.key_dtype)
             key_bytes = await _read_all(
-                resource, lambda contents: sum(entry.key.nbytes for entry in contents.entries())
+                resource,
+                lambda contents: sum(len(entry.packed_key) for entry in contents.entries()),
             )
             with resource.budget.transit(key_bytes, is_essential=True):
                 stacked = await _read_all(resource, lambda contents: contents.stack_keys(dtype))
@@ -106,7 +158,7 @@ class MapCalls:
             right = await _copy_of(other)
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
             left = right if resource is other else await _copy_of(resource)
-            total = await work.run(left.nbytes + right.nbytes, lambda: left.add(right))
+            total = await work.run(left.reading_cost + right.reading_cost, lambda: left.add(right))
         return await self._add_map(request.head.write_id, request.head.destination, total)
 
     async def encode(self, request: Packet[pb.EncodeMapRequest]) -> Packet[pb.TensorResponse]:
@@ -150,15 +202,42 @@ def _encoded(contents: MapContents) -> bytes:
 
 async def _read_all(resource: Resource, job: Callable[[MapContents], T]) -> T:
     contents = resource.contents_as(MapContents)
-    return await resource.read(contents.nbytes, lambda: job(contents))
+    return await resource.read(contents.reading_cost, lambda: job(contents))
 
 
-async def _counted_get(resource: Resource, request: Packet[pb.EntryRequest]) -> Entry | None:
-    key, contents = request.required("key"), resource.contents_as(MapContents)
-    entry = await resource.read(key.nbytes, lambda: contents.get(key))
-    resource.hits += entry is not None
-    resource.misses += entry is None
-    return entry
+async def _get(
+    resource: Resource, cost: int, packed_keys: Callable[[], list[bytes]], *, missing_ok: bool
+) -> list[Entry | None]:
+    """Finds the keys' entries at one instant, and counts the hits and misses."""
+    contents = resource.contents_as(MapContents)
+    keys, entries = await resource.read(cost, lambda: (it := packed_keys(), contents.get(it)))
+    misses = entries.count(None)
+    resource.hits += len(entries) - misses
+    resource.misses += misses
+    if misses and not missing_ok:
+        raise no_such_key(keys[entries.index(None)])
+    return entries
+
+
+def _in_parts(values: list[bytes]) -> Iterator[Strings]:
+    """Joins packed values into one or more lists of a modest size."""
+    offsets = np.zeros(len(values) + 1, np.int64)
+    np.fromiter(map(len, values), np.int64, len(values)).cumsum(out=offsets[1:])
+    if offsets[-1] > MAX_ANSWER_BYTES:
+        raise ResourceExhaustedError(
+            f"the answer is over the limit of {format_bytes(MAX_ANSWER_BYTES)}",
+            Reason.ANSWER_TOO_LARGE,
+        )
+    start = 0
+    while True:
+        fitting = int(offsets.searchsorted(offsets[start] + PART_BYTES, "right")) - 1
+        stop = min(max(fitting, start + 1), len(values))
+        data = np.frombuffer(b"".join(values[start:stop]), np.uint8)
+        yield Strings(
+            DType.BYTES, (stop - start,), data, offsets[start : stop + 1] - offsets[start]
+        )
+        if (start := stop) == len(values):
+            return
 
 
 async def _copy_of(resource: Resource) -> MapContents:

@@ -10,18 +10,20 @@ from tensortable_core.errors import InvalidArgumentError, Reason, quoted
 from tensortable_core.kernels.changes import Change
 from tensortable_core.kernels.deltas import Deltas, checked_deltas
 from tensortable_core.kernels.matrix import checked_update
-from tensortable_core.kernels.upserts import Upsert
+from tensortable_core.kernels.upserts import IfAbsent, Upsert
 from tensortable_core.kernels.writes import Add, Remove, Steps, Store, Write
-from tensortable_core.proto.resource_pb2 import Done
+from tensortable_core.proto.resource_pb2 import Done, WriteId
 from tensortable_core.proto.rows_pb2 import ConfigureRequest
+from tensortable_core.proto.tables_pb2 import InsertRequest, Stored
 from tensortable_core.settings import SETTING_NAMES
 from tensortable_core.spec import ROW_KINDS, Kind, Spec
 from tensortable_core.wire import methods
-from tensortable_core.wire.codec import Packet, optional_field
+from tensortable_core.wire.codec import M, Packet, optional_field
 from tensortable_core.wire.methods import Method
 from tensortable_core.wire.reads import by_field
 from tensortable_core.wire.settings import settings_from_message
 from tensortable_core.wire.specs import changed_spec
+from tensortable_core.wire.stored import stored_to_message
 from tensortable_server import work
 from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import Route, write
@@ -41,6 +43,7 @@ class WriteCalls:
         self._catalog, self._deduplicator = catalog, deduplicator
         self.routes = [
             self._route(methods.INSERT, _TABLE, _insert),
+            write(methods.INSERT_ABSENT, self.insert_absent, deduplicator),
             self._route(methods.REMOVE, _TABLE, _remove),
             self._route(methods.UPDATE, _EMBEDDING, _update),
             self._route(methods.ADD, ROW_KINDS, _add),
@@ -67,6 +70,18 @@ class WriteCalls:
 
         return write(method, handle, self._deduplicator)
 
+    async def insert_absent(self, request: Packet[InsertRequest]) -> Packet[Stored]:
+        with self._catalog.using(request.head.table, Kind.TABLE) as table:
+            table.spec.check_mutable()
+            if request.head.keep_other_fields:
+                raise InvalidArgumentError(
+                    "a key that has no row has no other fields to keep", Reason.BAD_ARGUMENT
+                )
+            insert = IfAbsent(await _insert(table, request))
+            return await write_and_tell(
+                table, insert, request.head.write_id, lambda: stored_to_message(insert.is_stored)
+            )
+
     async def change_spec(self, request: Packet[Any]) -> Packet[Done]:
         with self._catalog.using(request.head.table, Kind.TABLE) as table:
             await self._catalog.change_spec(table, partial(changed_spec, request.head))
@@ -87,6 +102,14 @@ class WriteCalls:
                 if settings != resource.progress.settings:
                     await configure(resource, settings, receipt_for(head.write_id, Done()))
         return Packet(Done())
+
+
+async def write_and_tell(
+    resource: Resource, write: Write, write_id: WriteId, reply: Callable[[], M]
+) -> Packet[M]:
+    """Commits a write whose reply is known only once it has been planned."""
+    await writer.write(resource, write, receipt_for(write_id, Done()), reply)
+    return Packet(reply())
 
 
 async def _insert(table: Resource, request: Packet[Any]) -> Write:

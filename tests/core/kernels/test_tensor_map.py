@@ -8,6 +8,7 @@ import pytest
 
 from tensortable_core.kernels.changes import Change
 from tensortable_core.kernels.tensor_map import MapContents, _Storage
+from tensortable_core.packed_tensors import pack
 
 
 @pytest.fixture
@@ -29,6 +30,12 @@ def put(contents, key, value):
 
 def erase(contents, key):
     contents.plan(Change(np.array(key), [])).run()
+
+
+def entry_of(contents, key):
+    (entry,) = contents.get([pack(np.array(key))])
+    assert entry
+    return entry
 
 
 def as_dict(contents):
@@ -67,7 +74,7 @@ def test_a_writer_copies_the_entries_once_and_never_the_tensors(
     assert entry_copies == [2]
     assert as_dict(writer) == {1: 11, 2: 20, 3: 30}
     assert as_dict(other) == {1: 10, 2: 20, 4: 40}
-    assert writer.get(np.array(2)).value is other.get(np.array(2)).value
+    assert entry_of(writer, 2) is entry_of(other, 2)
 
 
 def test_writes_are_in_place_again_once_the_copy_is_dropped(original, entry_copies):
@@ -82,7 +89,7 @@ def test_a_sum_shares_the_tensors_that_it_did_not_add(original):
     put(other, 1, 5)
     total = original.add(other)
     assert as_dict(total) == {1: 15, 2: 20}
-    assert total.get(np.array(2)).value is original.get(np.array(2)).value
+    assert entry_of(total, 2) is entry_of(original, 2)
 
 
 def test_nbytes_returns_to_zero_with_the_last_entry(original):
