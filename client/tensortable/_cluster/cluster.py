@@ -27,7 +27,7 @@ T = TypeVar("T")
 _TIMEOUT_SECONDS = 1.0
 _OUTDATED = (Reason.LAYOUT_CHANGED, Reason.CATCHING_UP)
 # These calls mean the same after a table has gained fields, so its shards need not refuse them.
-_SUIT_ANY_FIELDS = (m.INSERT, m.REMOVE, m.ASSIGN, m.CONFIGURE, m.DESCRIBE)
+_SUIT_ANY_FIELDS = (m.INSERT, m.INSERT_ABSENT, m.REMOVE, m.ASSIGN, m.CONFIGURE, m.DESCRIBE)
 
 
 class Cluster:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensortable._cluster.cluster import Cluster
 from tensortable._cluster.fan_out import NodeCall
@@ -17,12 +19,14 @@ from tensortable._transport.deadlines import Deadline
 from tensortable_core.errors import Reason, TensorTableError, error_from_status
 from tensortable_core.kernels.deltas import Deltas, check_finite, is_rounded_add
 from tensortable_core.proto.resource_pb2 import Done
+from tensortable_core.proto.tables_pb2 import Stored
 from tensortable_core.spec import Kind
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.methods import Method
 from tensortable_core.wire.settings import settings_from_message
+from tensortable_core.wire.stored import stored_from_message, stored_to_message
 
 
 class ShardWrite(NamedTuple):
@@ -43,20 +47,47 @@ def write(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
         (shard_map,) = found
         with about(shard_map.label):
             shard_map.spec.check_mutable()
-            if len(shard_map.shards) == 1:
-                return partial(send, shard_map, {0: replace(call, is_bound=True)})
-            calls = {
-                shard: unary(call.method, part, stepwise=call.stepwise, is_bound=True)
-                for shard, part in parts_of(shard_map, call.method, first)
-            }
-        return partial(send, shard_map, calls)
+            parts = dict(parts_of(shard_map, call.method, first)) if _is_split(shard_map) else {}
+        calls = {
+            shard: unary(call.method, it, stepwise=call.stepwise) for shard, it in parts.items()
+        }
+        return partial(send, shard_map, calls or {0: call})
 
     def send(shard_map: ShardMap, calls: dict[int, Call[Any]]) -> Any:
-        writes = [_shard_write(cluster, shard_map, *each) for each in calls.items()]
+        # The readers keep the replies, as a part may be sent again in another NodeCall.
+        replies: dict[int, Any] = {}
+
+        def keeping(shard: int, part: Call[Any]) -> Call[Any]:
+            def keep(responses: Iterable[Packet[Any]]) -> None:
+                replies[shard] = part.result_of(responses)
+
+            return replace(part, reader=keep, is_bound=True)
+
+        writes = [_shard_write(cluster, shard_map, n, keeping(n, it)) for n, it in calls.items()]
         send_writes(cluster, writes, deadline)
-        return writes[0].node_call.result if len(shard_map.shards) == 1 else Packet(Done())
+        if not _is_split(shard_map):
+            return replies.get(0) or Packet(call.method.response())
+        if call.method is methods.INSERT_ABSENT:
+            return _stored_by_all(shard_map, first, replies)
+        return Packet(Done())
 
     return cluster.write([call.method.ref_in(first.head)], deadline, prepare)
+
+
+def _is_split(shard_map: ShardMap) -> bool:
+    return len(shard_map.shards) > 1
+
+
+def _stored_by_all(
+    shard_map: ShardMap, request: Packet[Any], replies: dict[int, Packet[Stored]]
+) -> Packet[Stored]:
+    """Joins the shards' replies to an InsertAbsent. A shard that was freed meanwhile has none."""
+    keys = request.required("keys")
+    is_stored = np.zeros(len(keys), np.bool_)
+    for shard, positions, _ in split_keys(shard_map, keys):
+        if reply := replies.get(shard):
+            is_stored[positions] = stored_from_message(reply.head, len(positions))
+    return Packet(stored_to_message(is_stored))
 
 
 def _shard_write(cluster: Cluster, shard_map: ShardMap, shard: int, call: Call[Any]) -> ShardWrite:

@@ -32,6 +32,8 @@ class Change:
     evicted: Array | None = None
     # The buckets of a table's WaitingKeys that change, if any do.
     buckets: Numbers | None = None
+    # Whether a map's keys and values are lists of packed tensors, and not those of one entry.
+    is_packed: bool = False
 
     @property
     def nbytes(self) -> int:

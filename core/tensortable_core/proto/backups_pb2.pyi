@@ -29,13 +29,14 @@ class BackupResponse(_message.Message):
     def __init__(self, format: _Optional[int] = ..., resource: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ..., file: _Optional[str] = ..., data: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class JournalRecord(_message.Message):
-    __slots__ = ("keys", "values", "state", "progress", "evicted", "buckets", "time")
+    __slots__ = ("keys", "values", "state", "progress", "evicted", "buckets", "is_packed", "time")
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     EVICTED_FIELD_NUMBER: _ClassVar[int]
     BUCKETS_FIELD_NUMBER: _ClassVar[int]
+    IS_PACKED_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     keys: _tensor_pb2.Tensor
     values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
@@ -43,5 +44,6 @@ class JournalRecord(_message.Message):
     progress: _training_pb2.Progress
     evicted: _tensor_pb2.Tensor
     buckets: _tensor_pb2.Tensor
+    is_packed: bool
     time: int
-    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., evicted: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., buckets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., time: _Optional[int] = ...) -> None: ...
+    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., evicted: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., buckets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., is_packed: bool = ..., time: _Optional[int] = ...) -> None: ...

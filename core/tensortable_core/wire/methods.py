@@ -74,6 +74,7 @@ STREAM_FIND = Method("Tables/StreamFind", tables.FindRequest, tables.FindRespons
 CONTAINS = Method("Tables/Contains", tables.ContainsRequest, tables.ContainsResponse)
 STREAM_CONTAINS = Method("Tables/StreamContains", tables.ContainsRequest, tables.ContainsResponse)
 INSERT = Method("Tables/Insert", tables.InsertRequest, Done)
+INSERT_ABSENT = Method("Tables/InsertAbsent", tables.InsertRequest, tables.Stored)
 ADD_FIELDS = Method("Tables/AddFields", tables.AddFieldsRequest, Done)
 SET_INITIALIZER = Method("Tables/SetInitializer", tables.SetInitializerRequest, Done)
 REMOVE = Method("Tables/Remove", tables.RemoveRequest, Done)
@@ -110,6 +111,11 @@ INSERT_ENTRY = Method("TensorMaps/InsertEntry", maps.InsertEntryRequest, maps.In
 LOOKUP_ENTRY = Method("TensorMaps/LookupEntry", maps.EntryRequest, maps.TensorResponse)
 ERASE_ENTRY = Method("TensorMaps/EraseEntry", maps.EraseEntryRequest, Done)
 HAS_ENTRY = Method("TensorMaps/HasEntry", maps.EntryRequest, maps.HasEntryResponse)
+INSERT_ENTRIES = Method("TensorMaps/InsertEntries", maps.InsertEntriesRequest, tables.Stored)
+LOOKUP_ENTRIES = Method(
+    "TensorMaps/LookupEntries", maps.LookupEntriesRequest, maps.LookupEntriesResponse
+)
+ERASE_ENTRIES = Method("TensorMaps/EraseEntries", maps.EraseEntriesRequest, Done)
 LIST_ENTRIES = Method("TensorMaps/ListEntries", maps.ListEntriesRequest, maps.Entries)
 STACK_KEYS = Method("TensorMaps/StackKeys", maps.StackKeysRequest, maps.TensorResponse)
 COPY_MAP = Method("TensorMaps/CopyMap", maps.CopyMapRequest, Description)

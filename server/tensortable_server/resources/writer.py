@@ -13,10 +13,12 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from time import time_ns
+
+from google.protobuf.message import Message
 
 from tensortable_core.errors import DataLossError, Reason, ResourceExhaustedError, TensorTableError
 from tensortable_core.kernels.builders import Workspace
@@ -52,6 +54,8 @@ class Transaction:
     receipt: Receipt | None
     # Whether to skip the resources that have the receipt, because an earlier attempt wrote them.
     is_resumable: bool = False
+    # Gives the receipt's reply, if that is known only once the writes have been planned.
+    planned_reply: Callable[[], Message] | None = None
     has_changed_anything: bool = False
     # The resource that an error from commit() is about.
     failed_at: Resource | None = None
@@ -68,11 +72,13 @@ class _Planned:
     time: int = field(default_factory=time_ns)
 
 
-async def write(resource: Resource, write: Write, receipt: Receipt | None) -> bool:
-    """Commits one write, and says whether it made a change."""
-    transaction = Transaction({resource: write}, receipt)
-    await commit(transaction)
-    return transaction.has_changed_anything
+async def write(
+    resource: Resource,
+    write: Write,
+    receipt: Receipt | None,
+    planned_reply: Callable[[], Message] | None = None,
+) -> None:
+    await commit(Transaction({resource: write}, receipt, planned_reply=planned_reply))
 
 
 async def commit(transaction: Transaction) -> None:
@@ -196,6 +202,9 @@ async def _plan(
     memory.enter_context(resource.budget.transit(working_bytes, is_essential=only_removes))
     memory.callback(lambda: resource.memory.correct_to(contents.own_bytes))
     plan = await _plan_with_room(resource, contents, writes, cost)
+    for each in transactions:
+        if each.receipt and each.planned_reply:
+            each.receipt = replace(each.receipt, reply=each.planned_reply().SerializeToString())
     return _Planned(resource, transactions, plan, await prepare(resource, plan.edit, cost))
 
 

@@ -152,9 +152,8 @@ def _encode(change: Change, receipt: Receipt | None, time: int) -> list[bytes | 
     receipt = receipt or _NO_RECEIPT
     lengths = len(receipt.writer), len(receipt.reply)
     start = _RECEIPT.pack(receipt.sequence, receipt.expires, *lengths) + receipt.writer
-    head = JournalRecord(
-        time=time, progress=progress_to_message(change.progress) if change.progress else None
-    )
+    progress = progress_to_message(change.progress) if change.progress else None
+    head = JournalRecord(time=time, progress=progress, is_packed=change.is_packed)
     pieces: Pieces = [start + receipt.reply + head.SerializeToString()]
     pieces += tensor_field(_KEYS, change.keys)
     for array in change.values:
@@ -180,6 +179,6 @@ def _parse(body: memoryview) -> tuple[Record, int]:
     evicted, buckets = packet.optional("evicted"), packet.optional("buckets")
     checked = None if buckets is None else checked_change(buckets)
     return (
-        Change(packet.required("keys"), *arrays, progress, evicted, checked),
+        Change(packet.required("keys"), *arrays, progress, evicted, checked, head.is_packed),
         receipt,
     ), head.time
