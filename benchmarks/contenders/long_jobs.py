@@ -74,7 +74,7 @@ class LongJobs(Writer):
 
     def encode_map(self, entries: int) -> None:
         row = np.zeros(16, np.float32)
-        self._encoded = b"".join(encode_map(Entry(np.array(key), row) for key in range(entries)))
+        self._encoded = b"".join(encode_map(Entry.of(np.array(key), row) for key in range(entries)))
 
     def publish_map(self, name: str) -> None:
         """For the bytes from encode_map()."""

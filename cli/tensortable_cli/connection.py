@@ -116,13 +116,13 @@ class RemoteContainer(Remote):
         return super().connect(container or self.container)
 
 
-def open_any(client: tt.Client, name: str) -> tt.Handle:
+def open_any(client: tt.Client, name: str) -> tt.Table | tt.Embedding | tt.TensorMap:
     """The resource under a name, of whatever kind it is."""
     for open_kind in (client.open_table, client.open_embedding):
         try:
             return open_kind(name)
         except tt.InvalidArgumentError as error:
-            if error.reason != "WRONG_KIND":
+            if error.reason != tt.Reason.WRONG_KIND:
                 raise
     return client.open_map(name)
 

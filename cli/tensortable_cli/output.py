@@ -3,21 +3,13 @@
 import json
 from collections.abc import Collection, Sequence
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from tensortable.display import aligned, inert
+from tensortable.display import counted as counted
+from tensortable.display import shown as shown
 from tensortable_core.tokens import without_tokens
-
-
-def shown(text: str) -> str:
-    """The text as it is, or quoted where that would hide something or look quoted."""
-    is_plain = text and text.isprintable() and text == text.strip() and text[0] not in "'\""
-    return text if is_plain else repr(text)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def print_line(line: str) -> None:
@@ -52,22 +44,15 @@ def print_table(
     rows: Sequence[Sequence[str]], *, header: Sequence[str] = (), right: Collection[int] = ()
 ) -> None:
     """Aligned columns, one line to a row. rich's own tables would cut or fold long names."""
-    lines = [[_inert(cell) for cell in row] for row in rows]
+    cells = [list(map(inert, row)) for row in ([header, *rows] if header else rows)]
+    lines = list(map(Text, aligned(cells, right)))
     if header:
-        lines.insert(0, [_inert(cell, "bold") for cell in header])
-    widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*lines, strict=True)]
-    for line in lines:
-        for column, cell in enumerate(line):
-            cell.align("right" if column in right else "left", widths[column])
-    joined = [Text("  ").join(line) for line in lines]
-    for text in joined:
-        text.rstrip()
-    _print(Text("\n").join(joined))
+        lines[0].stylize("bold")
+    _print(Text("\n").join(lines))
 
 
 def _inert(text: str, style: str = "") -> Text:
-    """The text with its control characters escaped."""
-    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
+    return Text(inert(text), style)
 
 
 class _RaisingConsole(Console):

@@ -19,7 +19,9 @@ from tensortable._arguments import (
 )
 from tensortable._arrays.schemas import table_spec
 from tensortable._batch import Batch
+from tensortable._files import map_files
 from tensortable._files.options import Format
+from tensortable._files.source import Source
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.table import Table
@@ -28,15 +30,18 @@ from tensortable._loading import Load, table_load
 from tensortable._operations import catalog, copies, creation, maps
 from tensortable._operations.target import Target
 from tensortable._parallel_load import Opening, ParallelLoad
+from tensortable._progress import ProgressOption, showing
 from tensortable._session import Session, Settings
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.tls import Tls
 from tensortable._values import QuantizationName, ResourceInfo, TransportInfo
 from tensortable_core import settings as training
+from tensortable_core.errors import NotFoundError
 from tensortable_core.initializers import Initializer
 from tensortable_core.names import DEFAULT_CONTAINER, checked_container
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.parameters import bad_argument
+from tensortable_core.shortages import translate_shortages
 from tensortable_core.spec import MAP_SPEC, Kind
 
 Handles = TypeVarTuple("Handles")
@@ -197,6 +202,7 @@ class Client:
         merge: bool = False,
         shards: int | None = None,
         replicas: int | None = None,
+        progress: ProgressOption = None,
         timeout: float | None = None,
     ) -> Table:
         """Streams up a vocabulary, word vectors or a feature table: a path, a URL or a DataFrame.
@@ -208,6 +214,8 @@ class Client:
 
         With `exist_ok`, a mutable table of the same types and settings is kept with its own rows.
         With `merge`, the rows are written into the mutable table that has the name, as by `update`.
+
+        Long work draws a bar in a terminal or a notebook. `progress` turns that on or off.
         """
         load = table_load(
             self._session,
@@ -234,7 +242,8 @@ class Client:
             encoding=encoding,
             mutable=mutable,
         )
-        return Table(self._session, load.run(source, Kind.TABLE)[0])
+        with showing(progress, "Loading", name) as counted:
+            return Table(self._session, load.run(source, Kind.TABLE, counted)[0])
 
     def open_load(
         self,
@@ -295,6 +304,7 @@ class Client:
         exist_ok: bool = False,
         shards: int | None = None,
         replicas: int | None = None,
+        progress: ProgressOption = None,
         timeout: float | None = None,
     ) -> Embedding:
         """Streams up a matrix from a path, a URL or a DataFrame. Names behave as in `load_table`.
@@ -315,7 +325,36 @@ class Client:
             encoding=encoding,
             mutable=mutable,
         )
-        return Embedding(self._session, load.run(source, Kind.EMBEDDING)[0])
+        with showing(progress, "Loading", name) as counted:
+            return Embedding(self._session, load.run(source, Kind.EMBEDDING, counted)[0])
+
+    def load_map(
+        self,
+        name: str | None,
+        source: str | os.PathLike[str],
+        *,
+        replace: bool = False,
+        progress: ProgressOption = None,
+        timeout: float | None = None,
+    ) -> TensorMap:
+        """Streams up a file from `TensorMap.save`. The name appears only when all of it is there.
+
+        A taken name raises AlreadyExistsError, unless `replace`. `timeout` bounds each step.
+        """
+        destination = checked_destination(self._container, name)
+        replace, seconds = checked_flag(replace, "replace"), self._session.seconds(timeout)
+        if not isinstance(source, str | os.PathLike):
+            raise bad_argument("source", "a path or a URL", source)
+        with (
+            showing(progress, "Loading", name) as counted,
+            translate_shortages("load it on this machine"),
+            Source.at(source) as file,
+        ):
+            file.count_in(counted)
+            target = map_files.load(
+                self._session.begin(seconds), destination, file, replace=replace
+            )
+        return TensorMap(self._session, target)
 
     def create_map(self, name: str | None = None, *, timeout: float | None = None) -> TensorMap:
         """Finds or creates a TensorMap."""
@@ -409,9 +448,24 @@ class Client:
         """A view of another container, over the same connection. Closing it does nothing."""
         return Client(self._session, name, is_view=True)
 
-    def list_resources(self, *, timeout: float | None = None) -> list[ResourceInfo]:
-        """The `info()` of each name in this container, sorted by name."""
-        return catalog.list_resources(self._session.begin(timeout), self._container)
+    def list_resources(
+        self, *, unnamed: bool = False, timeout: float | None = None
+    ) -> list[ResourceInfo]:
+        """The `info()` of each name in this container, sorted by name. It prints as a table.
+
+        With `unnamed`, the resources that only pins keep come after those.
+        """
+        unnamed = checked_flag(unnamed, "unnamed")
+        return catalog.list_resources(
+            self._session.begin(timeout), self._container, unnamed=unnamed
+        )
+
+    def list_all(self, *, timeout: float | None = None) -> list[ResourceInfo]:
+        """The resources, named or not, of every container that the token may read.
+
+        Each container is listed at its own instant, and `timeout` bounds each.
+        """
+        return catalog.list_all(self._session.begin(timeout))
 
     def list_containers(self, *, timeout: float | None = None) -> list[str]:
         """The containers that have a name in them, sorted."""
@@ -449,4 +503,8 @@ class Client:
         return tuple(type(old)(self._session, new) for old, new in pairs)
 
     def _open(self, name: str, kind: Kind, timeout: float | None) -> Target:
-        return catalog.open_resource(self._session.begin(timeout), self._container, name, kind)
+        try:
+            return catalog.open_resource(self._session.begin(timeout), self._container, name, kind)
+        except NotFoundError as error:
+            # The mistake is in the caller's line, which the transport's frames would bury.
+            raise error.with_traceback(None) from None

@@ -3,21 +3,57 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tensortable._arguments import checked_integer
+from tensortable._arrays.heads import head_of
+from tensortable._arrays.outputs import Rows
 from tensortable._values import CombinerName, Default, Keys, MetricName
-from tensortable_core.arrays import Mask, Numbers
+from tensortable_core.arrays import Array, Mask, Numbers
+from tensortable_core.parameters import bad_argument
+from tensortable_core.spec import Spec
 from tensortable_core.wire.reads import CONTAINS, FIND, LOOKUP, POOL, ReadOperation
 
 Exclude: TypeAlias = Keys | Collection[Any] | None
 
 
-class _Reads(ABC):
+class HasLength:
+    """Has `len()`. It has no `__getitem__` or `__iter__`, so nothing takes it for a sequence."""
+
+    size: Callable[..., int]
+
+    def __len__(self) -> int:
+        return self.size()
+
+    def __bool__(self) -> bool:
+        """True even when it is empty, so that `if handle:` makes no call."""
+        return True
+
+
+class _Reads(HasLength, ABC):
     """Something that can run a read or a search."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of the rows that a read gives, as last seen. It makes no call."""
+        return Rows(self._last_seen()[0].fields, 0).result().dtype
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """The number of rows and then a row's shape, as last seen. It makes no call.
+
+        The number is None for a table's handle. `len()` asks the server for it.
+        """
+        spec, size = self._last_seen()
+        return size, *Rows(spec.fields, 0).result().shape[1:]
+
+    @abstractmethod
+    def _last_seen(self) -> tuple[Spec, int | None]:
+        """The specification, and the size if no write can change it."""
 
     def top_k(
         self,
@@ -53,6 +89,23 @@ class _Reads(ABC):
 
 class TableReads(_Reads):
     """The reads of a table or of its mirror."""
+
+    def __contains__(self, key: object) -> bool:
+        found = self.contains(cast("Keys", [key]))
+        if found.shape != (1,):
+            raise bad_argument("what `in` looks for", "one key; for many, call contains", key)
+        return bool(found[0])
+
+    def head(
+        self, n: int = 5, *, timeout: float | None = None
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Up to `n` keys and their values, as from `export`, but with None for a null."""
+        n = checked_integer(n, "n", least=0)
+        return head_of(*self._open_parts(timeout), n)
+
+    @abstractmethod
+    def _open_parts(self, timeout: float | None) -> tuple[Spec, Iterator[list[Array]]]:
+        """Starts a scan, which ends when its parts are dropped."""
 
     def find(
         self,
@@ -120,6 +173,11 @@ class TableReads(_Reads):
 
 class EmbeddingReads(_Reads):
     """The reads of an embedding or of its mirror."""
+
+    def head(self, n: int = 5, *, timeout: float | None = None) -> NDArray[Any]:
+        """The first `n` rows, or all if there are fewer."""
+        count = min(checked_integer(n, "n", least=0), self.size(timeout=timeout))
+        return self.lookup(np.arange(count), timeout=timeout)
 
     def lookup(
         self,

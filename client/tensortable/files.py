@@ -9,18 +9,22 @@ from typing import Any, BinaryIO, Literal
 from tensortable._arguments import checked_destination
 from tensortable._client import Client
 from tensortable._disks import as_exhaustion
-from tensortable._files import readers
+from tensortable._files import map_files, readers
 from tensortable._files.options import FORMATS as LOAD_FORMATS
+from tensortable._files.options import Options
 from tensortable._files.recognition import recognise
 from tensortable._files.rows import GuessedHeader
-from tensortable._files.source import Progress, Source
-from tensortable._files.writers.formats import FORMATS as SAVE_FORMATS
+from tensortable._files.source import Source
+from tensortable._files.writers.formats import FORMATS as ROW_FORMATS
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.rows import Saved
 from tensortable._handles.table import Table
+from tensortable._handles.tensor_map import TensorMap
 from tensortable._loading import table_load
+from tensortable._progress import Progress, ProgressOption, is_watched, showing
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.proto.resource_pb2 import Destination
 from tensortable_core.shortages import translate_shortages
 from tensortable_core.spec import Kind
 
@@ -32,9 +36,13 @@ __all__ = [
     "Progress",
     "Saved",
     "as_exhaustion",
+    "is_watched",
     "load",
     "save",
+    "showing",
 ]
+
+SAVE_FORMATS = (*ROW_FORMATS, map_files.FORMAT)
 
 
 @dataclass(frozen=True)
@@ -58,37 +66,59 @@ def load(
     merge: bool = False,
     shards: int | None = None,
     replicas: int | None = None,
-    progress: Progress | None = None,
+    progress: ProgressOption = None,
     **file_options: Any,
 ) -> Loaded:
     """Loads a path, a URL or a stream, as the kind of resource that it suggests unless `kind`.
 
     The other options are those of `Client.load_table` and `load_embedding`. Errors name them as
-    the command line's flags. `progress` counts bytes.
+    the command line's flags.
     """
     if merge and kind == "embedding":
         raise InvalidArgumentError("only a table can be merged into", Reason.BAD_ARGUMENT)
     destination = checked_destination(client._container, name, shards, replicas)
-    load = table_load(
-        client._session,
-        destination,
-        merge=merge,
-        replace=replace,
-        duplicates=duplicates,
-        **file_options,
-    )
-    with translate_shortages("load it on this machine"), _opened(source) as file:
-        if progress:
-            progress.total = file.progress.total
-            for each in (file, *file.files.values()):
-                each.progress = progress
-        format = recognise(file, load.options)
-        wanted = Kind[kind.upper()] if kind else Kind.TABLE if merge else None
-        rows = readers.read_file(file, format, load.options, wanted)
-        if rows.spec.kind is Kind.EMBEDDING and duplicates != "error":
-            raise InvalidArgumentError("an embedding has no keys to repeat", Reason.BAD_ARGUMENT)
-        _, description = load.upload(file, rows)
+    with (
+        showing(progress, "Loading", name) as counted,
+        translate_shortages("load it on this machine"),
+    ):
+        load = table_load(
+            client._session,
+            destination,
+            merge=merge,
+            replace=replace,
+            duplicates=duplicates,
+            **file_options,
+        )
+        with _opened(source) as file:
+            file.count_in(counted)
+            if not (kind or merge or load.options.format) and map_files.is_map(file):
+                _check_suits_a_map(file, load.options, destination, duplicates, file_options)
+                context = client._session.begin(None)
+                target = map_files.load(context, destination, file, replace=replace)
+                return Loaded(TensorMap(client._session, target).info(), map_files.FORMAT, None)
+            format = recognise(file, load.options)
+            wanted = Kind[kind.upper()] if kind else Kind.TABLE if merge else None
+            rows = readers.read_file(file, format, load.options, wanted)
+            if rows.spec.kind is Kind.EMBEDDING and duplicates != "error":
+                raise InvalidArgumentError(
+                    "an embedding has no keys to repeat", Reason.BAD_ARGUMENT
+                )
+            _, description = load.upload(file, rows)
     return Loaded(info_from(description), format, rows.guessed_header)
+
+
+def _check_suits_a_map(
+    file: Source, options: Options, destination: Destination, duplicates: str, given: dict[str, Any]
+) -> None:
+    options.allow_only(file, "a map")
+    for option, is_wrong in (
+        ("static", given.get("mutable") is False),
+        ("duplicates", duplicates != "error"),
+        ("shards", destination.shards > 1),
+        ("replicas", destination.replicas > 1),
+    ):
+        if is_wrong:
+            raise file.bad_option(option, "does not apply, as it is read as a map")
 
 
 def _opened(source: str | BinaryIO) -> Source:
@@ -98,12 +128,12 @@ def _opened(source: str | BinaryIO) -> Source:
 
 
 def save(
-    resource: Table | Embedding,
+    resource: Table | Embedding | TensorMap,
     path: str | os.PathLike[str],
     *,
     state: bool = False,
     format: str | None = None,
-    progress: Progress | None = None,
+    progress: ProgressOption = None,
 ) -> Saved:
-    """As the resource's own `save`. `progress` counts rows."""
+    """As the resource's own `save`."""
     return resource._save(path, state=state, format=format, progress=progress)

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Shape, check_shape, dtype_of, raw_bytes
+from tensortable_core.arrays import Array, Shape, check_shape, concatenate, dtype_of, raw_bytes
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.strings import Strings
@@ -94,6 +94,17 @@ def unpack(packed: bytes | memoryview) -> Array:
         if (offsets[1:] < offsets[:-1]).any():
             raise _malformed("has strings that start out of order")
     return Strings(dtype, shape, np.frombuffer(packed, np.uint8, -1, stop), offsets)
+
+
+def stacked(alike: Sequence[bytes]) -> Array:
+    """One or more checked tensors of one dtype and shape, along a new first axis."""
+    dtype, shape, start, _ = layout_of(alike[0])
+    if dtype.is_string and math.prod(shape) != 1:
+        return concatenate([unpack(packed).reshape((1, *shape)) for packed in alike])
+    elements = [packed[start:] for packed in alike]
+    if dtype.is_string:
+        return Strings.from_bytes(dtype, elements).reshape((len(alike), *shape))
+    return np.ndarray((len(alike), *shape), dtype.numpy, b"".join(elements))
 
 
 def checked_list(tensors: Array, what: str) -> Strings:

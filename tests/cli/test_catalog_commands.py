@@ -59,3 +59,20 @@ def test_reset_refuses_an_empty_or_contradicted_container(cli, client, names, co
     assert cli("reset", container, "--container", "other").code == 2
     assert len(client.list_resources()) == len(names)
     assert cli("reset", container, "--container", container).code == 0
+
+
+def test_ls_shows_the_shards_the_replicas_and_the_uid(cli, client):
+    uid = client.create_map("m").info().uid
+    header, row = cli("ls").rows
+    assert (header[-5:-2], row[-5:-2]) == (["SHARDS", "REPLICAS", "UID"], ["1", "1", uid])
+
+
+def test_a_container_is_not_called_empty_while_a_pin_keeps_a_resource(cli, client, container):
+    with client.create_embedding(None, [[1.0]]) as private:
+        for told in (cli("reset", container).out, cli("ls").err):
+            assert ("1 unnamed resource of" in told, "empty" in told) == (True, False)
+        assert cli("ls", "--json").json == []
+        (row,) = (row for row in cli("ls", "--all").rows if row[0] == container)
+        assert (row[1], private.info().uid in row, row[-2:]) == ("(unnamed)", True, ["(1", "pin)"])
+        assert private.info().uid in {each["uid"] for each in cli("ls", "--all", "--json").json}
+    assert "is empty" in cli("ls").err

@@ -69,6 +69,17 @@ def test_a_mistake_leaves_no_file(cli, client, tmp_path, line, code):
     assert (result.code, result.out, list(tmp_path.iterdir())) == (code, "", [])
 
 
+def test_a_map_is_exported_and_loaded_back(cli, client):
+    client.create_map("m").insert_many([1, "b"], [[0.5], 2])
+    assert "2 rows of ttmap" in cli("export", "m", "m.ttmap").out
+    assert cli("load", "n", "m.ttmap", "--json").json["kind"] == "map"
+    assert client.open_map("n").encode() == client.open_map("m").encode()
+    assert "--replace" in cli("load", "n", "m.ttmap").err
+    for flags in ("--static", "--key-column id", "--kind table", "--shards 2"):
+        assert cli("load", "n", "m.ttmap", "--replace", *flags.split()).code == 1
+    assert cli("export", "m", "m.ttmap", "--state").code == 1
+
+
 def test_each_column_flag_reaches_the_reader(cli, client, tmp_path):
     (tmp_path / "u.csv").write_text("age,id,city,2024\n,7,Rome,1\n40,8,Oslo,2\n")
     line = "load u u.csv --key-column 1 --key-dtype str --value-columns age,city --fill-null age=-1"

@@ -158,6 +158,16 @@ def test_an_embedding_refuses_a_negative_id_and_a_default(cli, client):
     assert cli("find", "e", "0", "--default", "0").code == 2
 
 
-def test_a_map_is_refused(cli, client):
-    client.create_map("m")
-    assert "WRONG_KIND" in cli("find", "m", "1").err
+def test_a_maps_keys_are_json_or_else_text(cli, client):
+    keys = [7, [1.5, 2], "7", "some text", np.int32([7])]
+    client.create_map("m").insert_many(keys, [1, [[0.5]], "three", ["a", "b"], True])
+    found = cli("find", "m", "7", "[1.5, 2]", '"7"', "some text", "--json").json
+    assert [(each["key"], each["value"]) for each in found] == list(
+        zip(keys[:4], [1, [[0.5]], "three", ["a", "b"]], strict=True)
+    )
+    assert cli("find", "m", "7", "--key-dtype", "str").rows[1] == ["7", "three"]
+    assert cli("find", "m", "[7]", "--key-dtype", "int32").rows[1] == ["[7]", "true"]
+    assert cli("find", "m", "8", "--default", "-1").rows[1] == ["8", "-1", "(default)"]
+    assert "KEY_NOT_FOUND" in cli("find", "m", "8").err
+    for word in ("7.5", "300", "text"):
+        assert cli("find", "m", word, "--key-dtype", "int8").code == 2

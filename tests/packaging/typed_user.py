@@ -76,7 +76,7 @@ def lifetimes(client: tt.Client) -> None:
 
 
 def errors(error: tt.NotFoundError) -> tuple[tt.TensorTableError, LookupError]:
-    assert_type(error.reason, str)
+    assert_type(error.reason, tt.Reason)
     return error, error
 
 

@@ -14,10 +14,11 @@ import tensortable as tt
 from tensortable_cli.connection import AsJson, Name, RemoteContainer, open_any
 from tensortable_cli.file_options import cells
 from tensortable_cli.keys import STRINGS, parse_keys
+from tensortable_cli.options import choice
 from tensortable_cli.output import print_json, print_table, shown
 from tensortable_cli.values import as_json, as_text, from_arrow
 from tensortable_core.dtypes import DType
-from tensortable_core.errors import Reason, quoted
+from tensortable_core.errors import quoted
 
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 # The keys, their values, and whether each was found.
@@ -27,7 +28,8 @@ _Answer = tuple[list[Any], NDArray[Any] | list[Any], NDArray[np.bool_]]
 def find(
     name: Name,
     keys: Annotated[
-        list[str], typer.Argument(metavar="KEY", help="A table's keys, or an embedding's ids.")
+        list[str],
+        typer.Argument(metavar="KEY", help="A table's or a map's keys, or an embedding's ids."),
     ],
     default: Annotated[
         str | None,
@@ -39,11 +41,14 @@ def find(
     fields: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="Only these fields of a record.")
     ] = None,
+    key_dtype: str | None = choice(
+        "--key-dtype", tuple(map(str, DType)), "Of a map's keys, if not int64, float64 or text."
+    ),
     *,
     remote: RemoteContainer,
     json: AsJson = False,
 ) -> None:
-    """Look up keys in a table, or ids in an embedding.
+    """Look up keys in a table or a map, or ids in an embedding.
 
     Long rows are shortened; --json prints them whole.
 
@@ -51,11 +56,20 @@ def find(
       tensortable find vocab hello world --default -1
       tensortable find items 42 -7 --default '{"price": 0}' --json
       tensortable find visits oslo,42 lima,7 --fields spend,tags
+      tensortable find cache 7 '[1, 2]' some-text
       tensortable find vocab -- --key-with-dashes
     """
     names = [cell.strip('"') for cell in cells(fields)]
     with remote.connect() as client:
-        answer = _look_up(open_any(client, name), keys, default, names or None)
+        resource = open_any(client, name)
+        if isinstance(resource, tt.TensorMap):
+            if names:
+                raise typer.BadParameter("a map has no fields", param_hint="--fields")
+            answer = _look_up_entries(resource, keys, default, key_dtype)
+        elif key_dtype:
+            raise typer.BadParameter("it is only for a map", param_hint="--key-dtype")
+        else:
+            answer = _look_up(resource, keys, default, names or None)
     if json:
         print_json(
             [
@@ -68,7 +82,10 @@ def find(
 
 
 def _look_up(
-    resource: tt.Handle, words: list[str], default: str | None, fields: list[str] | None
+    resource: tt.Table | tt.Embedding,
+    words: list[str],
+    default: str | None,
+    fields: list[str] | None,
 ) -> _Answer:
     """Reads the words as the resource's keys, and looks those up."""
     if isinstance(resource, tt.Table):
@@ -79,16 +96,48 @@ def _look_up(
             is_record = isinstance(info.value_dtype, dict)
             return keys, *_find_with_nulls(resource, keys, fallback, fields, is_record=is_record)
         return keys, *resource.find_with_mask(keys, fallback, fields=fields)
-    if isinstance(resource, tt.Embedding):
-        if default is not None:
-            raise typer.BadParameter("an embedding has no defaults", param_hint="--default")
-        if fields:
-            raise typer.BadParameter("an embedding has no fields", param_hint="--fields")
-        ids = parse_keys(words, resource.info())
-        return ids, resource.lookup(ids), np.ones(len(ids), np.bool_)
-    raise tt.InvalidArgumentError(
-        f"find reads tables and embeddings, and {quoted(resource.name)} is a map", Reason.WRONG_KIND
-    )
+    if default is not None:
+        raise typer.BadParameter("an embedding has no defaults", param_hint="--default")
+    if fields:
+        raise typer.BadParameter("an embedding has no fields", param_hint="--fields")
+    ids = parse_keys(words, resource.info())
+    return ids, resource.lookup(ids), np.ones(len(ids), np.bool_)
+
+
+def _look_up_entries(
+    entries: tt.TensorMap, words: list[str], default: str | None, key_dtype: str | None
+) -> _Answer:
+    keys = [_parse_tensor(word, key_dtype) for word in words]
+    values = entries.lookup_many(keys) if default is None else entries.lookup_many(keys, None)
+    found = np.array([value is not None for value in values])
+    fallback = None if default is None else _parse_tensor(default, None)
+    values = [fallback if value is None else value for value in values]
+    return list(map(_unwrapped, keys)), list(map(_unwrapped, values)), found
+
+
+def _parse_tensor(word: str, dtype: str | None) -> Any:
+    """A word that is JSON as its numbers, strings or lists, and any other as text."""
+    try:
+        parsed = json.loads(word, parse_float=_finite_float)
+    except (ValueError, RecursionError):
+        parsed = None
+    if parsed is None or isinstance(parsed, dict) or (dtype in STRINGS and word[:1] not in '["'):
+        parsed = os.fsencode(word)
+    if dtype is None or dtype in STRINGS:
+        return parsed
+    try:
+        with np.errstate(all="raise"):
+            array = np.array(parsed, DType[dtype.upper()].numpy)
+        if not isinstance(parsed, bytes) and ("float" in dtype or array.tolist() == parsed):
+            return array
+    except (ValueError, TypeError, ArithmeticError):
+        pass
+    raise typer.BadParameter(f"expected {dtype} as JSON; got {quoted(word)}", param_hint="KEY")
+
+
+def _unwrapped(tensor: Any) -> Any:
+    """A tensor of no dimensions as its one element."""
+    return tensor[()] if isinstance(tensor, np.ndarray) else tensor
 
 
 def _holds_nulls(table: tt.ResourceInfo) -> bool:

@@ -5,51 +5,64 @@ from typing import Annotated
 
 import typer
 
-from tensortable_cli.connection import AsJson, Name, Remote, RemoteContainer, open_any
-from tensortable_cli.descriptions import (
+import tensortable as tt
+from tensortable.display import (
+    counted,
     holder_of,
     keys_of,
+    listing,
     miss_rate_of,
     state_of,
-    training_of,
     values_of,
 )
+from tensortable_cli.connection import AsJson, Name, Remote, RemoteContainer, open_any
+from tensortable_cli.descriptions import training_of
 from tensortable_cli.output import print_json, print_note, print_outcome, print_table, shown
 from tensortable_core.errors import quoted
 from tensortable_core.limits import format_bytes
 
 
-def ls(remote: RemoteContainer, json: AsJson = False) -> None:
+def ls(
+    everything: Annotated[
+        bool,
+        typer.Option("--all", "-a", help="Every container, unnamed resources too, with holders."),
+    ] = False,
+    *,
+    remote: RemoteContainer,
+    json: AsJson = False,
+) -> None:
     """List the names in a container.
 
     Examples:
       tensortable ls
       tensortable ls --container ranking --json
+      tensortable ls --all
     """
     with remote.connect() as client:
-        resources = client.list_resources()
+        found = client.list_all() if everything else client.list_resources(unnamed=not json)
+        listed = [resource for resource in found if everything or resource.name]
         if json:
-            print_json([asdict(resource) for resource in resources])
-        elif resources:
-            rows = [
-                (
-                    shown(resource.name or ""),
-                    resource.kind,
-                    state_of(resource),
-                    f"{resource.size:,}",
-                    format_bytes(resource.nbytes),
-                    miss_rate_of(resource),
-                    keys_of(resource),
-                    values_of(resource),
-                )
-                for resource in resources
-            ]
-            header = ("NAME", "KIND", "STATE", "SIZE", "MEMORY", "MISSES", "KEYS", "VALUES")
-            print_table(rows, header=header, right=(3, 4, 5))
-        else:
+            print_json([asdict(resource) for resource in listed])
+            return
+        if listed:
+            table = listing(listed, is_full=everything)
+            print_table(table.rows, header=table.header, right=table.right)
+        if everything and not found:
+            print_note("There are no resources.")
+        elif len(listed) < len(found):
+            print_note(_unnamed_in(remote.container, found))
+        elif not found:
             print_note(f"The container {remote.container} is empty.")
             if others := client.list_containers():
                 print_note(f"Try --container with one of: {', '.join(others)}")
+
+
+def _unnamed_in(container: str, resources: list[tt.ResourceInfo]) -> str:
+    sizes = [resource.nbytes for resource in resources if resource.name is None]
+    return (
+        f"In the container {container}, pins keep {counted(len(sizes), 'unnamed resource')} of "
+        f"{format_bytes(sum(sizes))}. `tensortable ls --all` shows the holders."
+    )
 
 
 def info(name: Name, remote: RemoteContainer, json: AsJson = False) -> None:
@@ -178,4 +191,8 @@ def reset(
         raise typer.BadParameter("it differs from the container to reset", param_hint="--container")
     with remote.connect(target) as client:
         client.reset()
-    print_outcome(f"The container {target} is now empty.", {"reset": target}, json=json)
+        left = [] if json else client.list_resources(unnamed=True)
+    line = f"The container {target} is now empty."
+    if any(resource.name is None for resource in left):
+        line = f"Deleted every name. {_unnamed_in(target, left)}"
+    print_outcome(line, {"reset": target}, json=json)

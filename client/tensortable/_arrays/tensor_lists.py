@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError
 from tensortable_core.kernels.tensor_map import check_key_count
 from tensortable_core.limits import MAX_MAP_KEYS, MAX_RANK
-from tensortable_core.packed_tensors import header_of, layout_of, pack, unpack, views_of
+from tensortable_core.names import is_encodable
+from tensortable_core.packed_tensors import header_of, layout_of, pack, unpack
 from tensortable_core.parameters import bad_argument
 from tensortable_core.strings import Strings
 
@@ -42,18 +43,31 @@ def to_packed(given: Any, noun: str) -> Strings:
         raise bad_argument(f"{noun}s", f"a list of {noun}s, or a stack of them", given)
     items = list(islice(given, MAX_MAP_KEYS + 1))
     check_key_count(len(items))
+    if (alike := _from_scalars(items)) is not None:
+        return alike
+    return packed_list(_natural(item, noun, position) for position, item in enumerate(items))
+
+
+def _from_scalars(items: list[Any]) -> Strings | None:
+    """The quick way, if the items are all str, all bytes or all int."""
     types = set(map(type, items))
     if types == {int} and min(items) in _INT64 and max(items) in _INT64:
         return _from_stack(np.array(items, np.int64))
-    if types == {bytes}:
-        return Strings.from_bytes(DType.BYTES, [_SCALAR_STRING + item for item in items])
     if types == {str}:
-        try:
-            return Strings.from_bytes(DType.BYTES, [_SCALAR_STRING + it.encode() for it in items])
-        except UnicodeEncodeError:
-            # The general way names the item.
-            pass
-    return packed_list(_natural(item, noun, position) for position, item in enumerate(items))
+        header = _SCALAR_STRING.decode()
+        if (text := header + header.join(items)).isascii():
+            return _from_joined(text.encode(), items)
+        if not is_encodable(text):
+            return None
+        items = list(map(str.encode, items))
+    elif types != {bytes}:
+        return None
+    return _from_joined(_SCALAR_STRING + _SCALAR_STRING.join(items), items)
+
+
+def _from_joined(data: bytes, items: list[Any]) -> Strings:
+    lengths = np.fromiter(map(len, items), np.int64, len(items)) + len(_SCALAR_STRING)
+    return Strings.from_lengths(DType.BYTES, np.frombuffer(data, np.uint8), lengths)
 
 
 def packed_list(arrays: Iterable[Array]) -> Strings:
@@ -85,13 +99,31 @@ def _from_stack(stack: Numbers) -> Strings:
 def from_packed(packed: Strings, default: Any = None) -> list[Any]:
     """The tensors as the caller's own arrays. An empty element gives `default`."""
     if (stack := _as_stack(packed)) is None:
-        return [to_numpy(unpack(view)) if view else default for view in views_of(packed)]
+        return _one_by_one(packed, default)
     # Iterating over a 1-D stack would give scalars, and not arrays.
     rows = list(stack) if stack.ndim > 1 else [stack[row, ...] for row in range(len(stack))]
     if len(rows) == len(packed):
         return rows
     found = iter(rows)
     return [next(found) if length else default for length in packed.lengths.tolist()]
+
+
+def _one_by_one(packed: Strings, default: Any) -> list[Any]:
+    data, tensors = packed.data.data, []
+    # The shape and dtype of the numbers that have been seen, by their header and length.
+    known: dict[tuple[bytes, int], tuple[Any, ...]] = {}
+    for start, stop in pairwise(packed.offsets.tolist()):
+        if start == stop:
+            tensors.append(default)
+            continue
+        elements = start + 2 + 8 * data[min(start + 1, stop - 1)]
+        if form := known.get(key := (data[start:elements].tobytes(), stop - start)):
+            tensors.append(np.ndarray(form[0], form[1], data, elements).copy())
+            continue
+        tensors.append(to_numpy(array := unpack(data[start:stop])))
+        if not isinstance(array, Strings):
+            known[key] = array.shape, array.dtype
+    return tensors
 
 
 def _as_stack(packed: Strings) -> Numbers | None:

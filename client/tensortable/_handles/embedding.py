@@ -11,6 +11,7 @@ from tensortable._arguments import Keep
 from tensortable._handles.rows import RowHandle
 from tensortable._mirrors.mirror import EmbeddingMirror
 from tensortable._operations import scans, writes
+from tensortable._progress import ProgressOption
 from tensortable._reading import EmbeddingReads
 from tensortable_core.optimizers import Optimizer
 
@@ -54,10 +55,14 @@ class Embedding(RowHandle, EmbeddingReads):
         return self._attempt(timeout, scans.export)[0]
 
     def mirror(
-        self, cache_dir: str | os.PathLike[str] | None = None, *, timeout: float | None = None
+        self,
+        cache_dir: str | os.PathLike[str] | None = None,
+        *,
+        progress: ProgressOption = None,
+        timeout: float | None = None,
     ) -> EmbeddingMirror:
         """For a static embedding: a local, memory-mapped copy, downloaded once for the whole host.
 
         `cache_dir` falls back to TENSORTABLE_CACHE_DIR, then to ~/.cache/tensortable.
         """
-        return EmbeddingMirror(self._session, self._target, cache_dir, timeout)
+        return EmbeddingMirror(self._session, self._target, cache_dir, timeout, progress)

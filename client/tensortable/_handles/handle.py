@@ -8,15 +8,18 @@ from typing import Any, Concatenate, Self
 
 from tensortable._operations import catalog, reads
 from tensortable._operations.target import P, Resolved, T, Target
+from tensortable._reading import HasLength
 from tensortable._session import Context, Session
 from tensortable._values import ResourceInfo, info_from
+from tensortable.display import types_of
 from tensortable_core.errors import DataLossError, NotFoundError, Reason
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto.resource_pb2 import Description
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire.reads import ReadOperation
 
 
-class Handle:
+class Handle(HasLength):
     """The way to a resource: by its name, which holds nothing, or by a pin, which keeps it alive.
 
     Handles are thread-safe, survive fork, and pickle. A forked, pickled or copied one only borrows
@@ -75,7 +78,13 @@ class Handle:
         target = self._target
         state = ", closed" if target.is_closed else ", pinned" if target.is_pinned else ""
         name = repr(self.name) if self.name else "(private)"
-        return f"<{type(self).__name__} {name} in {self.container!r}{state}>"
+        spec, size = target.resolved.spec, target.resolved.size
+        types = f", {types_of(spec, size)}" if spec.fields else ""
+        return f"<{type(self).__name__} {name} in {self.container!r}{types}{state}>"
+
+    def _last_seen(self) -> tuple[Spec, int | None]:
+        resolved = self._target.resolved
+        return resolved.spec, resolved.size if resolved.spec.kind is Kind.EMBEDDING else None
 
     def _describe(self, timeout: float | None) -> Description:
         return self._target.describe(self._begin(timeout), with_counts=True)

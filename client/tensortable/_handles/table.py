@@ -16,12 +16,15 @@ from tensortable._files.text_file import TextColumn, TextFile
 from tensortable._handles.rows import RowHandle
 from tensortable._mirrors.mirror import TableMirror
 from tensortable._operations import scans, writes
+from tensortable._progress import ProgressOption
 from tensortable._reading import TableReads
 from tensortable._transport.scans import head_and_parts
 from tensortable._values import Keys, Values
+from tensortable_core.arrays import Array
 from tensortable_core.initializers import Initializer
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.settings import Evict
+from tensortable_core.spec import Spec
 
 
 class Table(RowHandle, TableReads):
@@ -171,11 +174,19 @@ class Table(RowHandle, TableReads):
 
         return batches(self)
 
+    def _open_parts(self, timeout: float | None) -> tuple[Spec, Iterator[list[Array]]]:
+        spec, responses = self._attempt(timeout, scans.open_scan)
+        return spec, head_and_parts(responses)[1]
+
     def mirror(
-        self, cache_dir: str | os.PathLike[str] | None = None, *, timeout: float | None = None
+        self,
+        cache_dir: str | os.PathLike[str] | None = None,
+        *,
+        progress: ProgressOption = None,
+        timeout: float | None = None,
     ) -> TableMirror:
         """For a static table: a local, memory-mapped copy, downloaded once for the whole host.
 
         `cache_dir` falls back to TENSORTABLE_CACHE_DIR, then to ~/.cache/tensortable.
         """
-        return TableMirror(self._session, self._target, cache_dir, timeout)
+        return TableMirror(self._session, self._target, cache_dir, timeout, progress)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from tensortable._arguments import checked_integer
 from tensortable._arrays.tensor_lists import to_packed
 from tensortable._arrays.typed_outputs import NO_DEFAULT
+from tensortable._files import map_files
+from tensortable._files.writers.destination import Destination
 from tensortable._handles.handle import Handle, target_of
+from tensortable._handles.rows import Saved
 from tensortable._operations import maps
-from tensortable_core.errors import InvalidArgumentError
+from tensortable._progress import ProgressOption, showing
+from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.strings import Strings
 
 Many: TypeAlias = Iterable[ArrayLike]
@@ -78,6 +84,17 @@ class TensorMap(Handle):
     def has_key(self, key: ArrayLike, *, timeout: float | None = None) -> bool:
         return self._attempt(timeout, maps.has_key, key)
 
+    def __contains__(self, key: ArrayLike) -> bool:
+        return self.has_key(key)
+
+    def head(
+        self, n: int = 5, *, timeout: float | None = None
+    ) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+        """Up to `n` of the pairs that `items` gives."""
+        limit = checked_integer(n, "n", least=0)
+        keys, values = self._attempt(timeout, maps.entries, with_values=True, limit=limit)
+        return list(zip(keys, values, strict=True))
+
     def keys(self, *, timeout: float | None = None) -> list[NDArray[Any]]:
         return self._attempt(timeout, maps.entries, with_values=False)[0]
 
@@ -105,3 +122,35 @@ class TensorMap(Handle):
     def encode(self, *, timeout: float | None = None) -> bytes:
         """The map as versioned bytes, for `Client.decode_map`."""
         return self._attempt(timeout, maps.encode)
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        progress: ProgressOption = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Writes the entries of one instant to a path or a URL, for `Client.load_map`.
+
+        The file has the bytes of `encode`, and appears only when it is complete. `timeout` bounds
+        each step.
+        """
+        self._save(path, progress=progress, timeout=timeout)
+
+    def _save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        state: bool = False,
+        format: str | None = None,
+        progress: ProgressOption = None,
+        timeout: float | None = None,
+    ) -> Saved:
+        if state:
+            raise InvalidArgumentError("a map has no optimizer state to save", Reason.BAD_ARGUMENT)
+        destination = Destination(path, state=False)
+        map_files.check_name(destination.name, format)
+        with showing(progress, "Saving", self.name) as counted, destination.writing() as file:
+            responses = self._attempt(timeout, maps.open_entries)
+            count = map_files.write(responses, file, destination.name, counted)
+        return Saved(destination.name, map_files.FORMAT, count, destination.nbytes)

@@ -8,7 +8,8 @@ from functools import partial
 
 from tensortable._operations.target import Target, add_pins, attempt_on_all
 from tensortable._session import Context
-from tensortable._values import ResourceInfo, info_from
+from tensortable._values import info_from
+from tensortable.display import ResourceList
 from tensortable_core.errors import NotFoundError, TensorTableError
 from tensortable_core.names import checked_container_to_reset, checked_name
 from tensortable_core.parameters import bad_argument
@@ -88,17 +89,28 @@ def reset(context: Context, container: str) -> None:
     context.ask(methods.RESET, pb.ResetRequest(container=container))
 
 
-def list_resources(context: Context, container: str) -> list[ResourceInfo]:
-    response = context.ask(methods.LIST_RESOURCES, pb.ListResourcesRequest(container=container))
-    listed = [info_from(description) for description in response.head.resources]
+def list_resources(context: Context, container: str, *, unnamed: bool) -> ResourceList:
+    request = pb.ListResourcesRequest(container=container, with_unnamed=unnamed)
+    listed = list(map(info_from, context.ask(methods.LIST_RESOURCES, request).head.resources))
     # Only a resource's first entry is sure to have its names and holders.
     first = {info.uid: info for info in reversed(listed)}
-    return [
+    resources = ResourceList(
         dataclasses.replace(info, names=first[info.uid].names, holders=first[info.uid].holders)
         for info in listed
-    ]
+    )
+    resources.is_full = unnamed
+    return resources
 
 
-def list_containers(context: Context) -> list[str]:
-    response = context.ask(methods.LIST_CONTAINERS, pb.ListContainersRequest())
-    return list(response.head.containers)
+def list_containers(context: Context, *, unnamed: bool = False) -> list[str]:
+    request = pb.ListContainersRequest(with_unnamed=unnamed)
+    return list(context.ask(methods.LIST_CONTAINERS, request).head.containers)
+
+
+def list_all(context: Context) -> ResourceList:
+    resources = ResourceList()
+    resources.is_full = True
+    for container in list_containers(context, unnamed=True):
+        context.deadline.renew()
+        resources += list_resources(context, container, unnamed=True)
+    return resources

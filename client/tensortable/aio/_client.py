@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVarTuple
+from typing import Any, Concatenate, Self, TypeVarTuple
 
 from tensortable import _client, _parallel_load
 from tensortable._arguments import Keep
@@ -15,8 +15,9 @@ from tensortable._operations.target import Target
 from tensortable._transport.deadlines import Cancellation
 from tensortable._values import QuantizationName
 from tensortable.aio import _reads
-from tensortable.aio._bridge import P, Wrapper, awaitable, in_thread, unwrapped
+from tensortable.aio._bridge import Awaited, P, T, Wrapper, awaitable, in_thread, unwrapped
 from tensortable.aio._handles import Embedding, Handle, Table, TensorMap
+from tensortable_core.errors import NotFoundError
 from tensortable_core.initializers import Initializer
 
 Handles = TypeVarTuple("Handles")
@@ -61,6 +62,21 @@ class ParallelLoad(Wrapper[_parallel_load.ParallelLoad]):
         await self.abort()
 
 
+def _opening(
+    method: Callable[Concatenate[Any, P], Awaited[T]],
+) -> Callable[Concatenate[Any, P], Awaited[T]]:
+    """Leaves the frames of the hand-off to a thread out of a mistyped name's traceback."""
+
+    @functools.wraps(method)
+    async def call(self: Any, /, *given: P.args, **named: P.kwargs) -> T:
+        try:
+            return await method(self, *given, **named)
+        except NotFoundError as error:
+            raise error.with_traceback(None) from None
+
+    return call
+
+
 class Client(Wrapper[_client.Client]):
     """As `tt.Client`. It belongs to no event loop, and runs up to 32 calls at once."""
 
@@ -70,11 +86,13 @@ class Client(Wrapper[_client.Client]):
     decode_map = awaitable(_client.Client.decode_map, TensorMap)
     load_table = awaitable(_client.Client.load_table, Table)
     load_embedding = awaitable(_client.Client.load_embedding, Embedding)
+    load_map = awaitable(_client.Client.load_map, TensorMap)
     open_load = awaitable(_client.Client.open_load, ParallelLoad)
-    open_table = awaitable(_client.Client.open_table, Table)
-    open_embedding = awaitable(_client.Client.open_embedding, Embedding)
-    open_map = awaitable(_client.Client.open_map, TensorMap)
+    open_table = _opening(awaitable(_client.Client.open_table, Table))
+    open_embedding = _opening(awaitable(_client.Client.open_embedding, Embedding))
+    open_map = _opening(awaitable(_client.Client.open_map, TensorMap))
     list_resources = awaitable(_client.Client.list_resources)
+    list_all = awaitable(_client.Client.list_all)
     list_containers = awaitable(_client.Client.list_containers)
     transports = awaitable(_client.Client.transports)
     reset = awaitable(_client.Client.reset)

@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self, cast
+
+import numpy as np
 
 from tensortable._handles import embedding, handle, table, tensor_map
 from tensortable._mirrors import mirror
 from tensortable._operations.reads import ReadStep
+from tensortable._progress import ProgressOption
 from tensortable._transport.background import Work
 from tensortable.aio import _reads
 from tensortable.aio._bridge import (
@@ -43,6 +46,9 @@ class Named(Wrapper[Any]):
     def container(self) -> str:
         return self._blocking.container
 
+    def __bool__(self) -> bool:
+        return True
+
     async def __aenter__(self) -> Self:
         return self
 
@@ -50,7 +56,23 @@ class Named(Wrapper[Any]):
         await self.close()
 
 
-class Mirror(Named):
+class HasRows(Wrapper[Any]):
+    """The dtype and shape of a table, an embedding or a mirror, which need no call."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return cast("np.dtype[Any]", self._blocking.dtype)
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        return cast("tuple[int | None, ...]", self._blocking.shape)
+
+
+def _would_block(what: str, instead: str) -> TypeError:
+    return TypeError(f"{what} would block the event loop; use `await {instead}`")
+
+
+class Mirror(Named, HasRows):
     """What both kinds of mirror have. Reads are awaited too, as a large one takes a thread."""
 
     _blocking: mirror.Mirror
@@ -59,8 +81,14 @@ class Mirror(Named):
     info = awaitable(mirror.Mirror.info)
     close = awaitable(mirror.Mirror.close)
 
-    async def refresh(self, *, timeout: float | None = None) -> bool:
-        return await super()._call(lambda: self._blocking.refresh(timeout=timeout), timeout)
+    def __len__(self) -> int:
+        return self._blocking.size()
+
+    async def refresh(
+        self, *, progress: ProgressOption = None, timeout: float | None = None
+    ) -> bool:
+        refresh = partial(self._blocking.refresh, progress=progress, timeout=timeout)
+        return await super()._call(refresh, timeout)
 
     async def _read(
         self,
@@ -94,6 +122,12 @@ class TableMirror(Mirror):
     export = awaitable(mirror.TableMirror.export)
     export_arrow = awaitable(mirror.TableMirror.export_arrow)
     scan = iterable(mirror.TableMirror.scan)
+    head = awaitable(mirror.TableMirror.head)
+
+    def __contains__(self, key: object) -> bool:
+        if not self._blocking._is_mapped:
+            raise _would_block("`in` on a mirror that is not open", "mirror.contains(key)")
+        return key in cast("mirror.TableMirror", self._blocking)
 
 
 class EmbeddingMirror(Mirror):
@@ -103,6 +137,7 @@ class EmbeddingMirror(Mirror):
     pool = read(mirror.EmbeddingMirror.pool)
     top_k = awaitable(mirror.EmbeddingMirror.top_k)
     export = awaitable(mirror.EmbeddingMirror.export)
+    head = awaitable(mirror.EmbeddingMirror.head)
 
 
 class Handle(Named):
@@ -115,6 +150,9 @@ class Handle(Named):
     close = awaitable(handle.Handle.close)
     delete = awaitable(handle.Handle.delete)
     pin = another(handle.Handle.pin)
+
+    def __len__(self) -> NoReturn:
+        raise _would_block("len()", "handle.size()")
 
     async def _read(
         self,
@@ -130,7 +168,7 @@ class Handle(Named):
         return (await _reads.run(blocking._session, context, steps, is_batch=False))[0]
 
 
-class Table(Handle):
+class Table(Handle, HasRows):
     """As `tt.Table`. Use `async for` on `scan`."""
 
     find = read(table.Table.find)
@@ -155,10 +193,14 @@ class Table(Handle):
     export = awaitable(table.Table.export)
     export_arrow = awaitable(table.Table.export_arrow)
     scan = iterable(table.Table.scan)
+    head = awaitable(table.Table.head)
     mirror = awaitable(table.Table.mirror, TableMirror)
 
+    def __contains__(self, key: object) -> NoReturn:
+        raise _would_block("`in`", "table.contains(key)")
 
-class Embedding(Handle):
+
+class Embedding(Handle, HasRows):
     """As `tt.Embedding`."""
 
     lookup = read(embedding.Embedding.lookup)
@@ -172,6 +214,7 @@ class Embedding(Handle):
     save = awaitable(embedding.Embedding.save)
     restore = awaitable(embedding.Embedding.restore)
     export = awaitable(embedding.Embedding.export)
+    head = awaitable(embedding.Embedding.head)
     mirror = awaitable(embedding.Embedding.mirror, EmbeddingMirror)
 
 
@@ -193,6 +236,11 @@ class TensorMap(Handle):
     encode = awaitable(tensor_map.TensorMap.encode)
     copy = another(tensor_map.TensorMap.copy)
     zeros_like = another(tensor_map.TensorMap.zeros_like)
+    head = awaitable(tensor_map.TensorMap.head)
+    save = awaitable(tensor_map.TensorMap.save)
+
+    def __contains__(self, key: object) -> NoReturn:
+        raise _would_block("`in`", "map.has_key(key)")
 
     async def add(self, other: TensorMap, *, timeout: float | None = None) -> TensorMap:
         theirs = unwrapped(other)

@@ -14,7 +14,15 @@ from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.changes import Change, Edit, Steps
 from tensortable_core.limits import KIB, MAX_MAP_KEYS
-from tensortable_core.packed_tensors import checked_list, pack, pieces_of, unpack, views_of
+from tensortable_core.packed_tensors import (
+    checked_list,
+    layout_of,
+    pack,
+    pieces_of,
+    stacked,
+    unpack,
+    views_of,
+)
 from tensortable_core.strings import Strings
 
 # It is called before bytes are taken, when it may raise, and with a negative number once freed.
@@ -199,22 +207,24 @@ class MapContents:
 
     def stack_keys(self, dtype: DType) -> Array:
         """All the keys as one array. They must have this dtype, and one shape."""
-        keys = [entry.key for entry in self.entries()]
+        keys = [entry.packed_key for entry in self.entries()]
         if not keys:
             raise InvalidArgumentError("an empty map has no keys to stack", Reason.BAD_ARGUMENT)
-        for key in keys:
+        first = layout_of(keys[0])
+        header = keys[0][: first.start]
+        other = next((key for key in keys if not key.startswith(header)), None)
+        for key in map(unpack, [keys[0], other] if other else keys[:1]):
             if not dtype.accepts(dtype_of(key)):
                 raise InvalidArgumentError(
                     f"expected keys of {dtype}; found {summarize(key)}", Reason.BAD_DTYPE
                 )
-            if key.shape != keys[0].shape:
+            if key.shape != first.shape:
                 raise InvalidArgumentError(
-                    f"keys must have one shape to stack; found {keys[0].shape} and {key.shape}",
+                    f"keys must have one shape to stack; found {first.shape} and {key.shape}",
                     Reason.BAD_SHAPE,
                 )
-        check_shape((len(keys), *keys[0].shape), "the stack of keys")
-        blocks = (keys[start : start + _BLOCK] for start in range(0, len(keys), _BLOCK))
-        return concatenate([concatenate([k.reshape((1, *k.shape)) for k in b]) for b in blocks])
+        check_shape((len(keys), *first.shape), "the stack of keys")
+        return concatenate([stacked(keys[at : at + _BLOCK]) for at in range(0, len(keys), _BLOCK)])
 
     def add(self, other: MapContents) -> MapContents:
         """The union of the two, with the values under shared keys added."""

@@ -78,7 +78,7 @@ class EntryWrite(Write):
         super().__init__(given)
         self._keep_existing, self._missing_ok = keep_existing, missing_ok
         # Once it is planned, if it stores: whether each key was stored.
-        self.is_stored: Mask = np.zeros(0, np.bool_)
+        self.is_stored: list[bool] = []
 
     def working_bytes(self, contents: Contents) -> int:
         is_copied = self._keep_existing and self.given.is_packed
@@ -93,11 +93,10 @@ class EntryWrite(Write):
                     raise no_such_key(key)
             pending.update((key, False) for key in keys)
             return given
-        is_stored = []
+        is_stored = self.is_stored = []
         for key in keys:
             is_stored.append(not (self._keep_existing and pending.get(key, key in contents)))
             pending[key] = True
-        self.is_stored = np.array(is_stored, np.bool_)
         if all(is_stored):
             return given
         if not given.is_packed:

@@ -11,9 +11,11 @@ from tensortable_core.arrays import Array
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.tensor_map import Entry, Meter, unmetered
 from tensortable_core.limits import PART_BYTES
+from tensortable_core.packed_tensors import unpack
 from tensortable_core.proto.tensor_maps_pb2 import Entries
-from tensortable_core.wire.codec import Packet, decode, encode, size_of
-from tensortable_core.wire.fields import Pieces, read_varint, varint
+from tensortable_core.strings import Strings
+from tensortable_core.wire.codec import decode, size_of, tag_of
+from tensortable_core.wire.fields import Pieces, read_varint, tensor_field, varint
 
 _MAGIC = b"TTMAP"
 _VERSION = 1
@@ -24,31 +26,57 @@ _CHECKSUM_OF_WHOLE = 0x2144DF1C
 _MAX_VARINT_BYTES = 10
 
 
-def entry_packets(entries: Iterable[Entry], *, with_values: bool) -> Iterator[Packet[Entries]]:
-    """The entries in one or more messages of a modest size."""
-    packet, size = Packet(Entries(), keys=[], values=[]), 0
+def entry_messages(entries: Iterable[Entry], *, with_values: bool) -> Iterator[Pieces]:
+    """The entries in one or more serialised Entries messages of a modest size."""
+    keys, values, size = _Fields("keys"), _Fields("values"), 0
     for entry in entries:
         if size and size + entry.nbytes > PART_BYTES:
-            yield packet
-            packet, size = Packet(Entries(), keys=[], values=[]), 0
-        packet.arrays["keys"].append(entry.key)
+            yield keys.pieces() + values.pieces()
+            keys, values, size = _Fields("keys"), _Fields("values"), 0
+        keys.add(entry.packed_key)
         if with_values:
-            packet.arrays["values"].append(entry.value)
+            values.add(entry.packed_value)
         size += entry.nbytes
-    yield packet
+    yield keys.pieces() + values.pieces()
+
+
+class _Fields:
+    """Turns packed tensors into one repeated Tensor field, without unpacking each."""
+
+    def __init__(self, name: str) -> None:
+        self._tag, self._size = tag_of(Entries, name), 0
+        self._pieces: Pieces = []
+        # What goes before and after the data, which a header and a length mostly decide.
+        self._frames: dict[tuple[bytes, int], tuple[bytes, bytes]] = {}
+
+    def add(self, packed: bytes) -> None:
+        start, length = 2 + 8 * packed[1], len(packed)
+        self._size += length
+        if frame := self._frames.get((packed[:start], length)):
+            self._pieces += frame[0], packed[start:], frame[1]
+            return
+        pieces = tensor_field(self._tag, array := unpack(packed))
+        self._pieces += pieces
+        if not isinstance(array, Strings):
+            self._frames[packed[:start], length] = bytes(pieces[0]), b""
+        elif array.size == 1:
+            self._frames[packed[:start], length] = b"".join(pieces[:2]), b"".join(pieces[3:])
+
+    def pieces(self) -> Pieces:
+        """They are joined, unless that would copy a large tensor."""
+        return [b"".join(self._pieces)] if self._size <= PART_BYTES else self._pieces
 
 
 def encode_map(entries: Iterable[Entry]) -> Iterator[bytes | memoryview]:
     """The encoding, piece by piece."""
-    return encode_packets(entry_packets(entries, with_values=True))
+    return encode_messages(entry_messages(entries, with_values=True))
 
 
-def encode_packets(packets: Iterable[Packet[Entries]]) -> Iterator[bytes | memoryview]:
-    """The encoding of the entries in these messages, piece by piece."""
+def encode_messages(messages: Iterable[Pieces]) -> Iterator[bytes | memoryview]:
+    """The encoding of these serialised Entries messages, piece by piece."""
     checksum = zlib.crc32(HEADER)
     yield HEADER
-    for packet in packets:
-        message = encode(Packet(Entries(), **packet.arrays))
+    for message in messages:
         pieces: Pieces = [varint(size_of(message)), *message]
         for piece in pieces:
             checksum = zlib.crc32(piece, checksum)

@@ -87,8 +87,10 @@ class CatalogCalls:
     async def list_resources(
         self, request: Packet[pb.ListResourcesRequest]
     ) -> Packet[pb.ListResourcesResponse]:
-        names = self._catalog.names_in(checked_container(request.head.container))
+        names = self._catalog.names_in(container := checked_container(request.head.container))
         named = [(names[name], name) for name in sorted(names)]
+        if request.head.with_unnamed:
+            named += ((resource, "") for resource in self._catalog.unnamed_in(container))
         described, seen = await describe_all(named), set()
         for (resource, _), description in zip(named, described, strict=True):
             if resource not in seen:
@@ -99,7 +101,8 @@ class CatalogCalls:
     async def list_containers(
         self, request: Packet[pb.ListContainersRequest]
     ) -> Packet[pb.ListContainersResponse]:
-        return Packet(pb.ListContainersResponse(containers=self._catalog.containers()))
+        containers = self._catalog.containers(with_unnamed=request.head.with_unnamed)
+        return Packet(pb.ListContainersResponse(containers=containers))
 
     async def delete(self, request: Packet[pb.DeleteRequest]) -> Packet[Done]:
         head = request.head

@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from tensortable_core.spec import MAP_SPEC, Kind
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import M, Packet
-from tensortable_core.wire.map_encoding import decode_map, encode_map, entry_packets
+from tensortable_core.wire.map_encoding import decode_map, encode_map, entry_messages
 from tensortable_core.wire.stored import stored_to_message
 from tensortable_server import work
 from tensortable_server.calls.catalog_calls import add_to_catalog
@@ -72,14 +72,16 @@ class MapCalls:
         change = Change(request.required("key"), [request.required("value")])
         insert = EntryWrite(change, keep_existing=request.head.keep_existing)
         return await self._write(
-            request.head, insert, lambda: pb.InsertEntryResponse(stored=bool(insert.is_stored[0]))
+            request.head, insert, lambda: pb.InsertEntryResponse(stored=insert.is_stored[0])
         )
 
     async def insert_many(self, request: Packet[pb.InsertEntriesRequest]) -> Packet[Stored]:
         change = Change(request.required("keys"), [request.required("values")], is_packed=True)
         checked_values(change)
         insert = EntryWrite(change, keep_existing=request.head.keep_existing)
-        return await self._write(request.head, insert, lambda: stored_to_message(insert.is_stored))
+        return await self._write(
+            request.head, insert, lambda: stored_to_message(np.array(insert.is_stored, np.bool_))
+        )
 
     async def erase(self, request: Packet[pb.EraseEntryRequest]) -> Packet[Done]:
         erasure = EntryWrite(Change(request.required("key"), []))
@@ -130,9 +132,10 @@ class MapCalls:
         with self._catalog.using(head.map, Kind.MAP) as resource:
             limit = min(head.limit, sys.maxsize) if head.HasField("limit") else None
             entries = await _read_all(resource, lambda it: list(islice(it.entries(), limit)))
-            for packet in entry_packets(entries, with_values=head.with_values):
-                packet.head.count = len(entries)
-                yield packet
+            count = pb.Entries(count=len(entries)).SerializeToString()
+            for message in entry_messages(entries, with_values=head.with_values):
+                # A call sends a response that is already encoded as it is.
+                yield cast("Packet[pb.Entries]", [count, *message])
                 # Sending need not wait, and other calls must get their turn.
                 await asyncio.sleep(0)
 

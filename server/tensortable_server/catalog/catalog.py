@@ -20,6 +20,7 @@ from tensortable_server.catalog import refusals
 from tensortable_server.catalog.leases import MAX_DESCRIBED, Leases
 from tensortable_server.catalog.refusals import check_count
 from tensortable_server.catalog.store import Store
+from tensortable_server.catalog.suggestions import Suggestions
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.receipts import Receipt
 from tensortable_server.resources import writer
@@ -45,6 +46,7 @@ class Catalog:
         self._names: dict[str, dict[str, Resource]] = {}
         self._by_uid: dict[str, Resource] = {}
         self._names_by_resource: dict[Resource, set[str]] = {}
+        self._suggestions = Suggestions()
         # A change holds it from checking the names to changing them. Lookups never wait for it.
         self._changing = asyncio.Lock()
 
@@ -53,8 +55,14 @@ class Catalog:
         self._register(resource, force=True)
         self._link(resource.container, dict.fromkeys(names, resource))
 
-    def containers(self) -> list[str]:
-        return sorted(self._names)
+    def containers(self, *, with_unnamed: bool = False) -> list[str]:
+        return sorted({*self._names, *(self.leases.containers() if with_unnamed else ())})
+
+    def unnamed_in(self, container: str) -> list[Resource]:
+        """The resources that only pins keep, sorted by uid."""
+        pinned = self.leases.pinned_in(container)
+        unnamed = (resource for resource in pinned if resource not in self._names_by_resource)
+        return sorted(unnamed, key=lambda resource: resource.uid)
 
     def names_in(self, container: str) -> Mapping[str, Resource]:
         return self._names.get(container, {})
@@ -96,9 +104,9 @@ class Catalog:
         return resource
 
     def _named(self, container: str, name: str) -> Resource:
-        resource = self.names_in(container).get(name)
+        resource = (names := self.names_in(container)).get(name)
         if resource is None:
-            raise refusals.no_such_name(container, name)
+            raise refusals.no_such_name(container, name, self._suggestions.nearest(name, names))
         return resource
 
     def _uid_of(self, container: str, name: str) -> str:

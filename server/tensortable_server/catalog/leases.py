@@ -6,7 +6,7 @@ import asyncio
 import logging
 import secrets
 from collections import Counter, OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
@@ -53,7 +53,8 @@ class Leases:
         self._uptime = Uptime(step=2 * self._sweep_seconds)
         self._sweeper: asyncio.TimerHandle | None = None
         self.pin_count = 0
-        self._holders: dict[Resource, Counter[_Lease]] = {}
+        # By container, and then by resource: each lease's count of pins.
+        self._holders: dict[str, dict[Resource, Counter[_Lease]]] = {}
         self._revoked: OrderedDict[str, None] = OrderedDict()
 
     def grant(self, client: str = "", address: str = "", owner: bytes = b"") -> str:
@@ -75,10 +76,18 @@ class Leases:
 
     def holders_of(self, resource: Resource) -> list[Holder]:
         """Describes the first few leases that pinned the resource."""
+        holders = self._holders.get(resource.container, {}).get(resource, Counter())
         return [
             Holder(client=lease.client, address=lease.address, pins=pins)
-            for lease, pins in islice(self._holders.get(resource, {}).items(), MAX_DESCRIBED)
+            for lease, pins in islice(holders.items(), MAX_DESCRIBED)
         ]
+
+    def containers(self) -> Iterable[str]:
+        """The containers that have a pinned resource."""
+        return self._holders.keys()
+
+    def pinned_in(self, container: str) -> Iterable[Resource]:
+        return self._holders.get(container, {}).keys()
 
     @property
     def count(self) -> int:
@@ -111,7 +120,8 @@ class Leases:
         for pin, resource in zip(pins, resources, strict=True):
             lease = self._leases[pin.lease]
             lease.pins[pin.number] = resource
-            self._holders.setdefault(resource, Counter())[lease] += 1
+            pinned = self._holders.setdefault(resource.container, {})
+            pinned.setdefault(resource, Counter())[lease] += 1
             self.pin_count += 1
             resource.retain()
 
@@ -122,12 +132,15 @@ class Leases:
 
     def _release(self, lease: _Lease, resource: Resource) -> None:
         self.pin_count -= 1
-        holders = self._holders[resource]
+        pinned = self._holders[resource.container]
+        holders = pinned[resource]
         holders[lease] -= 1
         if not holders[lease]:
             del holders[lease]
         if not holders:
-            del self._holders[resource]
+            del pinned[resource]
+        if not pinned:
+            del self._holders[resource.container]
         resource.release()
 
     def resolve(self, pin: Pin) -> Resource:

@@ -25,9 +25,10 @@ def check_count(count: int, limit: int, what: str) -> None:
         raise ResourceExhaustedError(f"a server holds at most {limit:,} {what}", Reason.OVER_LIMIT)
 
 
-def no_such_name(container: str, name: str) -> NotFoundError:
+def no_such_name(container: str, name: str, nearest: str | None = None) -> NotFoundError:
+    guess = f"; did you mean {quoted(nearest, 200)}?" if nearest else ""
     return NotFoundError(
-        f"there is no resource {quoted(name)} in container {quoted(container)}",
+        f"there is no resource {quoted(name)} in container {quoted(container)}{guess}",
         Reason.RESOURCE_NOT_FOUND,
     )
 

@@ -166,3 +166,16 @@ def test_a_route_that_never_reads_its_request_is_guarded_all_the_same(tmp_path, 
         for tunnelled in (False, True):
             outcome = stubs.outcome("Rebalance", methods.REBALANCE.request(), tunnelled=tunnelled)
             assert (outcome.code, ran) == ("PERMISSION_DENIED", [])
+
+
+def test_listings_and_suggestions_stay_within_the_tokens_grants(guarded):
+    ours, theirs = guarded.admin, guarded.admin.container("theirs")
+    theirs.create_map("secret")
+    with ours.create_map(), ours.container("hidden").create_map():
+        reader = guarded.client(guarded.token({"ours": "read"}))
+        listed = [(each.container, each.name) for each in reader.list_all()]
+        assert listed == [("ours", "t"), ("ours", None)]
+    for client in (reader, reader.container("theirs")):
+        with pytest.raises((tt.NotFoundError, tt.PermissionDeniedError)) as caught:
+            client.open_map("secre")
+        assert "secret" not in str(caught.value)

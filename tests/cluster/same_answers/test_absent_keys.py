@@ -1,0 +1,1 @@
+from tests.client.test_absent_keys import *  # noqa: F403

@@ -1,0 +1,1 @@
+from tests.client.test_many_entries import *  # noqa: F403

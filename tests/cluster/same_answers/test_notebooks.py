@@ -1,0 +1,1 @@
+from tests.client.test_notebooks import *  # noqa: F403
