@@ -22,6 +22,7 @@ from tensortable._operations.catalog import open_resource
 from tensortable._operations.creation import checked_flags, find_or, inherited, make, occupant
 from tensortable._operations.target import Resolved, Target
 from tensortable._operations.writes import merge
+from tensortable._progress import Progress as Counted
 from tensortable._session import Context, Session
 from tensortable._transport import uploads
 from tensortable_core.arrays import Array, zeros
@@ -46,18 +47,23 @@ class Reading(ABC, Generic[T]):
 
     origin: Origin
     rows: Rows
+    # Where the rows of a DataFrame are counted. A file counts its own bytes.
+    _counted: Counted | None = None
 
     def __init__(self, session: Session, options: Options, timeout: float | None) -> None:
         self._session, self.options, self._timeout = session, options, session.seconds(timeout)
 
-    def run(self, source: object, kind: Kind) -> T:
+    def run(self, source: object, kind: Kind, counted: Counted | None = None) -> T:
         """Loads a path, a URL or a DataFrame."""
+        counted = counted or Counted()
         with translate_shortages("load it on this machine"):
             if not isinstance(source, str | os.PathLike):
                 origin = Origin(f"the {type(source).__name__}")
                 rows = readers.read_object(origin, source, self.options, kind)
+                self._counted, counted.total = counted, _row_count(source)
                 return self.upload(origin, rows)
             with Source.at(source) as file:
+                file.count_in(counted)
                 rows = readers.read_file(file, recognise(file, self.options), self.options, kind)
                 return self.upload(file, rows)
 
@@ -113,6 +119,8 @@ class Reading(ABC, Generic[T]):
                 if len(part[0]):
                     count += len(part[0])
                     yield from uploads.parts_of(part)()
+                    if self._counted:
+                        self._counted.done = count
         except InvalidArgumentError:
             self._check_unchanged()
             raise
@@ -134,6 +142,12 @@ class Reading(ABC, Generic[T]):
             if keys.lengths[row] > MAX_KEY_BYTES:
                 problem = f"the key is longer than {format_bytes(MAX_KEY_BYTES)}"
                 raise self.origin.error(problem, self.rows.place(first + row))
+
+
+def _row_count(frame: object) -> int | None:
+    """The rows of a DataFrame or an array, if it tells."""
+    shape = getattr(frame, "shape", None)
+    return shape[0] if isinstance(shape, tuple) and shape and isinstance(shape[0], int) else None
 
 
 class Creating(Reading[T]):

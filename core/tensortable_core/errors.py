@@ -30,6 +30,18 @@ class Reason(StrEnum):
     def _generate_next_value_(name: str, start: int, count: int, last_values: list[str]) -> str:
         return name
 
+    @classmethod
+    def _missing_(cls, value: object) -> Reason | None:
+        """A later server's reason is a Reason too, though not one of those below."""
+        if not isinstance(value, str):
+            return None
+        later = str.__new__(cls, value)
+        later._name_ = later._value_ = value
+        return later
+
+    def __reduce_ex__(self, protocol: object) -> tuple[type[Reason], tuple[str]]:
+        return Reason, (self._value_,)
+
     BAD_ARGUMENT = auto()
     BAD_DTYPE = auto()
     BAD_FILE = auto()
@@ -120,7 +132,7 @@ class TensorTableError(Exception):
 
     def __init__(self, message: str, reason: str = Reason.UNKNOWN) -> None:
         super().__init__(without_tokens(message))
-        self.reason = str(reason)
+        self.reason = Reason(reason)
 
     def about(self, subject: str) -> Self:
         """Puts the subject in front of the message."""

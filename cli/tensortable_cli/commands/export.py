@@ -9,13 +9,11 @@ from typing import Annotated
 
 import typer
 
-import tensortable as tt
 from tensortable import files
 from tensortable_cli.connection import AsJson, Name, RemoteContainer, open_any
 from tensortable_cli.options import choice
 from tensortable_cli.output import counted, print_json, print_line, print_note, shown
 from tensortable_cli.progress import progress_bar
-from tensortable_core.errors import Reason, quoted
 from tensortable_core.limits import format_bytes
 
 
@@ -34,22 +32,20 @@ def export(
     remote: RemoteContainer,
     json: AsJson = False,
 ) -> None:
-    """Save a table or an embedding to a file that `load` reads back.
+    """Save a table, an embedding or a map to a file that `load` reads back.
 
     The rows are those of one instant. The file appears, or is replaced, only when it is complete.
 
     Examples:
       tensortable export users users.parquet
       tensortable export words words.safetensors --state
+      tensortable export cache cache.ttmap
       tensortable export vocab - --format csv | head
     """
     if file == "-":
         _check_standard_output(format, json=json)
     with remote.connect() as client:
         resource = open_any(client, name)
-        if not isinstance(resource, tt.Table | tt.Embedding):
-            problem = f"{quoted(name)} is a map, and only tables and embeddings have a file format"
-            raise tt.InvalidArgumentError(problem, Reason.WRONG_KIND)
 
         def save(path: str | Path) -> files.Saved:
             with progress_bar("Exporting", name) as progress:

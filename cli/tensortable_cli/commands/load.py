@@ -48,7 +48,7 @@ def load(
     remote: RemoteContainer,
     json: AsJson = False,
 ) -> None:
-    """Load a vocabulary, word vectors, a matrix or a feature table.
+    """Load a vocabulary, word vectors, a matrix, a feature table or a saved map.
 
     The name appears, or switches, only when all the rows are there.
 

@@ -97,15 +97,16 @@ def summed(
 
 def list_resources(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Any]:
     """Describes each name in a container."""
-    container = call.first_request.head.container
-    answer = cluster.resolver.ask(methods.LIST_LAYOUTS, ListRequest(container=container), deadline)
-    refs = [Ref(container=container, name=layout.description.name) for layout in answer.layouts]
+    head = call.first_request.head
+    request = ListRequest(container=head.container, with_unnamed=head.with_unnamed)
+    answer = cluster.resolver.ask(methods.LIST_LAYOUTS, request, deadline)
     # A node that is down must not hide the names. Its shards are reported as not reached.
     silent: set[str] = set()
-    described = [
-        _from_nodes_that_answer(cluster, shard_map, deadline, silent)
-        for shard_map in cluster.resolver.remember(answer, refs)
-    ]
+    described = []
+    for layout in answer.layouts:
+        ref = Ref(container=head.container, name=layout.description.name)
+        shard_map = ShardMap(layout, ref, answer.version)
+        described.append(_from_nodes_that_answer(cluster, shard_map, deadline, silent))
     return Packet(ListResourcesResponse(resources=described))
 
 

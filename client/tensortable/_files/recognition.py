@@ -27,6 +27,7 @@ _FOREIGN = {
     rb"\x80[\x02-\x05]": "a pickle, and nothing is ever unpickled; save it as .npy or safetensors",
     rb"version https://git-lfs\.": "a Git LFS pointer, not the file itself; run `git lfs pull`",
     rb"(?i:\s*<!doctype html|\s*<html[ >].*<head)": "a web page; download the raw file",
+    rb"TTMAP\x01": "a TensorMap; load it with load_map",
     rb"\x89HDF\r\n": "HDF5; save the array as .npy",
     rb"GGUF[\x01-\x09]\0": "a GGUF model; load its safetensors",
     rb"\n.\n.{1,20}\x15\0{4}\x18": "a SentencePiece model; load its .vocab or tokenizer.json",

@@ -9,7 +9,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
 from itertools import filterfalse
@@ -20,6 +19,7 @@ from tensortable._arrays.extras import needs_extra
 from tensortable._files import places
 from tensortable._files.origin import Origin
 from tensortable._files.places import Place
+from tensortable._progress import Progress
 from tensortable_core.errors import TensorTableError, quoted
 from tensortable_core.shortages import as_shortage
 
@@ -39,14 +39,6 @@ def is_url(name: str) -> bool:
 def without_secrets(text: str) -> str:
     """Removes the passwords and queries of URLs, which must not reach a log."""
     return _URL_SECRETS.sub("", text)
-
-
-@dataclass
-class Progress:
-    """How far a job is. For a load, it counts the stored bytes of the current pass."""
-
-    done: int = 0
-    total: int | None = None
 
 
 class Source(Origin):
@@ -91,6 +83,12 @@ class Source(Origin):
     def of_stream(stream: BinaryIO, label: str, *, has_flags: bool = False) -> Source:
         with _reading(Origin(label)):
             return Source(places.temporary_copy(stream.read), "", label, has_flags=has_flags)
+
+    def count_in(self, progress: Progress) -> None:
+        """Has the bytes that are read from now on counted there."""
+        progress.done, progress.total = 0, self.progress.total
+        for each in (self, *self.files.values()):
+            each.progress = progress
 
     def sibling(self, name: str) -> Source:
         """Finds another file in this file's folder."""

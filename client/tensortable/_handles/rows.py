@@ -10,7 +10,6 @@ from typing import Any, Self, cast
 
 from tensortable._arguments import Keep, checked_flag
 from tensortable._files.layout import Layout
-from tensortable._files.source import Progress
 from tensortable._files.writers.contents import Contents
 from tensortable._files.writers.destination import Destination
 from tensortable._files.writers.formats import FormatName, Writer
@@ -19,6 +18,7 @@ from tensortable._loading import Restore
 from tensortable._operations import copies, scans, searches
 from tensortable._operations.instants import Source, at_one_instant
 from tensortable._operations.target import Resolved
+from tensortable._progress import Progress, ProgressOption, showing
 from tensortable._session import Context
 from tensortable._transport.scans import check_row_count, head_and_parts
 from tensortable._values import QuantizationName
@@ -89,6 +89,7 @@ class RowHandle(Handle):
         *,
         state: bool = False,
         format: FormatName | None = None,
+        progress: ProgressOption = None,
         timeout: float | None = None,
     ) -> None:
         """Writes the contents of one instant to a path or a URL, while writes go on.
@@ -97,15 +98,22 @@ class RowHandle(Handle):
         `state` it is a checkpoint, from which `load_table` or `load_embedding` resumes.
         `timeout` bounds each step.
         """
-        self._save(path, state=state, format=format, timeout=timeout)
+        self._save(path, state=state, format=format, timeout=timeout, progress=progress)
 
-    def restore(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> None:
+    def restore(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        progress: ProgressOption = None,
+        timeout: float | None = None,
+    ) -> None:
         """Puts back a checkpoint's rows, state, settings and step count, all or nothing.
 
         The resource stays the same one, so its names, pins and handles all see the result.
         `timeout` bounds each step.
         """
-        Restore(self._session, self._target, timeout).run(path, self._target.kind)
+        with showing(progress, "Restoring", self.name) as counted:
+            Restore(self._session, self._target, timeout).run(path, self._target.kind, counted)
 
     def _save(
         self,
@@ -114,14 +122,14 @@ class RowHandle(Handle):
         state: bool = False,
         format: str | None = None,
         timeout: float | None = None,
-        progress: Progress | None = None,
+        progress: ProgressOption = None,
     ) -> Saved:
-        """`save`, which also counts rows in `progress` and says what it wrote."""
+        """`save`, which also says what it wrote."""
         state = checked_flag(state, "state")
         destination = Destination(path, state=state)
         writer = Writer(destination.name, format, state=state)
-        with destination.writing() as file:
-            contents = self._attempt(timeout, _open_contents, progress, state=state)
+        with showing(progress, "Saving", self.name) as counted, destination.writing() as file:
+            contents = self._attempt(timeout, _open_contents, counted, state=state)
             with closing(contents):
                 writer.write(contents, file)
         return Saved(destination.name, writer.format, contents.rows, destination.nbytes)

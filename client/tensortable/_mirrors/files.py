@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from tensortable._progress import Progress
 from tensortable._transport.calls import Call, streamed
 from tensortable._transport.scans import check_checksum, check_row_count, scanned_arrays
 from tensortable_core.arrays import Numbers, Shape, raw_bytes
@@ -120,7 +121,7 @@ class CopyWriter(Workspace):
         )
 
 
-def download(version: Version, folder: Path) -> Call[CopyWriter]:
+def download(version: Version, folder: Path, counted: Progress) -> Call[CopyWriter]:
     """The call that fills the files. It asks by uid, so no publish or retry can mix versions."""
 
     def write(responses: Iterable[Packet[ScanResponse]]) -> CopyWriter:
@@ -128,6 +129,7 @@ def download(version: Version, folder: Path) -> Call[CopyWriter]:
         for response in responses:
             check_checksum(response)
             writer.builder.append(scanned_arrays(response))
+            counted.done, counted.total = writer.builder.rows, response.head.size
         check_row_count(writer.builder.rows, response.head.size)
         return writer
 

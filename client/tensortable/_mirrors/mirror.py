@@ -20,10 +20,12 @@ from tensortable._mirrors.files import Version, download
 from tensortable._operations import catalog, reads
 from tensortable._operations.searches import TopK
 from tensortable._operations.target import Resolved, Target
+from tensortable._progress import Progress, ProgressOption, showing
 from tensortable._reading import EmbeddingReads, TableReads
 from tensortable._session import Session
 from tensortable._transport.deadlines import Deadline, obey_cancellation
 from tensortable._values import ResourceInfo, info_from
+from tensortable.display import types_of
 from tensortable_core.arrays import Array, Numbers
 from tensortable_core.errors import (
     DataLossError,
@@ -41,6 +43,7 @@ from tensortable_core.limits import ATOMIC_BYTES, PART_BYTES
 from tensortable_core.names import label
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto.resource_pb2 import Description
+from tensortable_core.spec import Spec
 from tensortable_core.wire.reads import ReadOperation
 from tensortable_core.wire.specs import spec_from_message
 
@@ -71,6 +74,7 @@ class Mirror:
         target: Target,
         cache_dir: str | os.PathLike[str] | None,
         timeout: float | None,
+        progress: ProgressOption = False,
     ) -> None:
         self._session = session
         self._strict = session.settings.strict
@@ -81,7 +85,7 @@ class Mirror:
         self._moving: dict[int, threading.Lock] = {}
         # The version, and its copy. The copy is None in a process that has yet to open it.
         self._state: tuple[Description, _Mapped | None]
-        self._move_to(lambda: target.describe(session.begin(timeout)), timeout)
+        self._move_to(lambda: target.describe(session.begin(timeout)), timeout, progress)
 
     @property
     def name(self) -> str | None:
@@ -98,7 +102,7 @@ class Mirror:
         """The resource's info from when this version was mirrored."""
         return info_from(self._state[0])
 
-    def refresh(self, *, timeout: float | None = None) -> bool:
+    def refresh(self, *, progress: ProgressOption = None, timeout: float | None = None) -> bool:
         """Moves to what the name means now, and returns whether that is another resource.
 
         Reads go on meanwhile. If it raises, the mirror stays as it was.
@@ -120,7 +124,7 @@ class Mirror:
                 raise DeadlineExceededError(message, Reason.TIMED_OUT).about(self._label)
         try:
             before = self._state[0].uid
-            self._move_to(describe, timeout, unless=before)
+            self._move_to(describe, timeout, progress, unless=before)
             if self._is_closed:
                 self.close()
             return self._state[0].uid != before
@@ -145,7 +149,12 @@ class Mirror:
 
     def __repr__(self) -> str:
         name = repr(self._name) if self._name else "(private)"
-        return f"<{type(self).__name__} of {name} in {self._container!r}, uid {self._state[0].uid}>"
+        where, types = f"{name} in {self._container!r}", types_of(*self._last_seen())
+        return f"<{type(self).__name__} of {where}, {types}, uid {self._state[0].uid}>"
+
+    def _last_seen(self) -> tuple[Spec, int]:
+        version = self._state[0]
+        return spec_from_message(version.spec), version.size
 
     @property
     def _label(self) -> str:
@@ -160,14 +169,19 @@ class Mirror:
             raise NotFoundError(f"{self._label} was closed", Reason.CLOSED)
 
     def _move_to(
-        self, describe: Callable[[], Description], timeout: float | None, unless: str = ""
+        self,
+        describe: Callable[[], Description],
+        timeout: float | None,
+        progress: ProgressOption,
+        unless: str = "",
     ) -> None:
         """Opens the version that `describe` gives, unless its uid is `unless`."""
         missed = ""
         while (version := describe()).uid != unless:
             try:
                 self._check_mirrorable(version)
-                self._state = version, self._open(version, timeout, reread=True)
+                with showing(progress, "Mirroring", self._name) as counted:
+                    self._state = version, self._open(version, timeout, counted, reread=True)
             except TensorTableError as error:
                 # A publish may have freed this version between the two calls.
                 if error.reason != Reason.RESOURCE_NOT_FOUND or version.uid == missed:
@@ -198,9 +212,11 @@ class Mirror:
         origin = (self._session.settings.address, self._container, self._name or version.uid)
         return Cache(directory, ascii(origin), Version(version))
 
-    def _open(self, version: Description, timeout: float | None, *, reread: bool) -> _Mapped:
+    def _open(
+        self, version: Description, timeout: float | None, counted: Progress, *, reread: bool
+    ) -> _Mapped:
         def fetch(folder: Path) -> None:
-            self._session.begin(timeout).call(download(Version(version), folder)).commit()
+            self._session.begin(timeout).call(download(Version(version), folder, counted)).commit()
 
         files = self._cache(version).open(fetch, self._session.seconds(timeout), reread=reread)
         return _Mapped(files, Resolved.of(version, None))
@@ -212,7 +228,7 @@ class Mirror:
         if copy is None:
             self._check_open()
             with about(self._label):
-                copy = self._open(version, timeout, reread=False)
+                copy = self._open(version, timeout, Progress(), reread=False)
             if self._state is state:
                 self._state = version, copy
         return copy
@@ -276,6 +292,10 @@ class TableMirror(Mirror, TableReads):
         batch_rows = checked_integer(batch_rows, "batch_rows", least=1)
         table = self._open_here(timeout).files.contents
         return in_batches(table.spec, _parts(table), table.size, batch_rows)
+
+    def _open_parts(self, timeout: float | None) -> tuple[Spec, Iterator[list[Array]]]:
+        table = self._open_here(timeout).files.contents
+        return table.spec, _parts(table)
 
 
 class EmbeddingMirror(Mirror, EmbeddingReads):

@@ -102,7 +102,10 @@ class NameCalls:
         view, container = self._view, checked_container(request.head.container)
         await self._refresh(request.head.least_version)
         listing, size = answer(view, []), 0
-        for name, link in sorted(view.names.get(container, {}).items()):
+        links = sorted(view.names.get(container, {}).items())
+        if request.head.with_unnamed:
+            links += (("", LinkRecord(uid=uid)) for uid in view.unnamed_in(container))
+        for name, link in links:
             listing.layouts.append(layout_of(view, link, view.resources[link.uid], name))
             if (size := size + listing.layouts[-1].ByteSize()) > limits.MAX_LISTING_BYTES:
                 most = limits.format_bytes(limits.MAX_LISTING_BYTES)
@@ -115,7 +118,10 @@ class NameCalls:
         self, request: Packet[pb.ListContainersRequest]
     ) -> Packet[pb.ListContainersResponse]:
         await self._refresh(request.head.least_version)
-        return Packet(pb.ListContainersResponse(containers=sorted(self._view.names)))
+        view, containers = self._view, set(self._view.names)
+        if request.head.with_unnamed:
+            containers.update(view.resources[link.uid].container for link in view.pins.values())
+        return Packet(pb.ListContainersResponse(containers=sorted(containers)))
 
     async def delete(self, request: Packet[pb.DeleteRequest]) -> Packet[Done]:
         head = request.head

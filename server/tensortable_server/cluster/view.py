@@ -28,6 +28,7 @@ from tensortable_server.catalog.refusals import (
     pin_closed,
     pin_is_elsewhere,
 )
+from tensortable_server.catalog.suggestions import Suggestions
 from tensortable_server.catalog.uptime import Uptime
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.etcd import LEAST_LEASE_SECONDS, Entry
@@ -44,6 +45,7 @@ class View:
         self.uptime = Uptime(step=1.0)
         # By that clock: since when each node has been down, as far as this one knows.
         self._down_since: dict[str, float] = {}
+        self._suggestions = Suggestions()
         self._clear()
 
     def _clear(self) -> None:
@@ -151,6 +153,12 @@ class View:
     def link_of(self, container: str, name: str) -> LinkRecord | None:
         return self.names.get(container, {}).get(name)
 
+    def unnamed_in(self, container: str) -> list[str]:
+        """The uids of the resources that only pins keep, sorted."""
+        pinned = {link.uid for link in self.pins.values()}
+        pinned.difference_update(link.uid for link in self.names.get(container, {}).values())
+        return sorted(uid for uid in pinned if self.resources[uid].container == container)
+
     def is_name_in_use(self, key: str) -> bool:
         """Whether a key of etcd's is a name that means a resource, or the prefix of such names."""
         container, _, name = key.removeprefix(keys.NAMES).partition(":")
@@ -180,7 +188,8 @@ class View:
             return LinkRecord(uid=ref.uid)
         named = self.link_of(container, checked_name(ref.name))
         if named is None:
-            raise no_such_name(container, ref.name)
+            nearest = self._suggestions.nearest(ref.name, self.names.get(container, {}))
+            raise no_such_name(container, ref.name, nearest)
         if ref.uid not in ("", named.uid):
             raise name_moved(ref.name)
         return named
