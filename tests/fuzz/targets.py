@@ -173,7 +173,7 @@ class MapEncoding:
         pass
 
     def seeds(self):
-        yield b"".join(encode_map([Entry(_TEXT, _MATRIX), Entry(_NUMBERS, _TEXT)]))[:-4]
+        yield b"".join(encode_map([Entry.of(_TEXT, _MATRIX), Entry.of(_NUMBERS, _TEXT)]))[:-4]
 
     def run(self, data):
         encoded = memoryview(data + zlib.crc32(data).to_bytes(4, "little"))

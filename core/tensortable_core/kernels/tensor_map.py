@@ -147,10 +147,12 @@ class MapContents:
     def entries(self) -> Iterable[Entry]:
         return self._storage.entries.values()
 
-    def get(self, keys: Iterable[bytes]) -> list[Entry | None]:
+    def get(self, keys: Sequence[bytes]) -> list[Entry | None]:
         """The entry of each packed key."""
-        entries = self._storage.entries
-        return [entries.get(key) for key in keys]
+        found: list[Entry | None] = []
+        for start in range(0, len(keys), _BLOCK):
+            found += map(self._storage.entries.get, keys[start : start + _BLOCK])
+        return found
 
     def __contains__(self, key: bytes) -> bool:
         return key in self._storage.entries

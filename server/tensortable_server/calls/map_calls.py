@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -31,7 +31,7 @@ from tensortable_core.shared_errors import PUBLISH_A_MAP
 from tensortable_core.spec import MAP_SPEC, Kind
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
-from tensortable_core.wire.codec import M, Packet
+from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.map_encoding import decode_map, encode_map, entry_messages
 from tensortable_core.wire.stored import stored_to_message
 from tensortable_server import work
@@ -40,6 +40,8 @@ from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import Responses, Route, download, unary, write
 from tensortable_server.calls.write_calls import write_and_tell
 from tensortable_server.catalog.catalog import Catalog, name_taken
+from tensortable_server.receipts import receipt_for
+from tensortable_server.resources import writer
 from tensortable_server.resources.resource import Resource
 
 T = TypeVar("T")
@@ -69,32 +71,40 @@ class MapCalls:
     async def insert(
         self, request: Packet[pb.InsertEntryRequest]
     ) -> Packet[pb.InsertEntryResponse]:
-        change = Change(request.required("key"), [request.required("value")])
-        insert = EntryWrite(change, keep_existing=request.head.keep_existing)
-        return await self._write(
-            request.head, insert, lambda: pb.InsertEntryResponse(stored=insert.is_stored[0])
-        )
+        head = request.head
+        with self._catalog.using(head.map, Kind.MAP) as resource:
+            change = Change(request.required("key"), [request.required("value")])
+            insert = EntryWrite(change, keep_existing=head.keep_existing)
+
+            def reply() -> pb.InsertEntryResponse:
+                return pb.InsertEntryResponse(stored=insert.is_stored[0])
+
+            return await write_and_tell(resource, insert, head.write_id, reply)
 
     async def insert_many(self, request: Packet[pb.InsertEntriesRequest]) -> Packet[Stored]:
-        change = Change(request.required("keys"), [request.required("values")], is_packed=True)
-        checked_values(change)
-        insert = EntryWrite(change, keep_existing=request.head.keep_existing)
-        return await self._write(
-            request.head, insert, lambda: stored_to_message(np.array(insert.is_stored, np.bool_))
-        )
+        head = request.head
+        with self._catalog.using(head.map, Kind.MAP) as resource:
+            change = Change(request.required("keys"), [request.required("values")], is_packed=True)
+            checked_values(change)
+            insert = EntryWrite(change, keep_existing=head.keep_existing)
+
+            def reply() -> Stored:
+                return stored_to_message(np.array(insert.is_stored, np.bool_))
+
+            return await write_and_tell(resource, insert, head.write_id, reply)
 
     async def erase(self, request: Packet[pb.EraseEntryRequest]) -> Packet[Done]:
-        erasure = EntryWrite(Change(request.required("key"), []))
-        return await self._write(request.head, erasure, Done)
+        with self._catalog.using(request.head.map, Kind.MAP) as resource:
+            erasure = EntryWrite(Change(request.required("key"), []))
+            await writer.write(resource, erasure, receipt_for(request.head.write_id, Done()))
+        return Packet(Done())
 
     async def erase_many(self, request: Packet[pb.EraseEntriesRequest]) -> Packet[Done]:
-        change = Change(checked_keys(request.required("keys")), [], is_packed=True)
-        erasure = EntryWrite(change, missing_ok=request.head.missing_ok)
-        return await self._write(request.head, erasure, Done)
-
-    async def _write(self, head: Any, entries: EntryWrite, reply: Callable[[], M]) -> Packet[M]:
-        with self._catalog.using(head.map, Kind.MAP) as resource:
-            return await write_and_tell(resource, entries, head.write_id, reply)
+        with self._catalog.using(request.head.map, Kind.MAP) as resource:
+            change = Change(checked_keys(request.required("keys")), [], is_packed=True)
+            erasure = EntryWrite(change, missing_ok=request.head.missing_ok)
+            await writer.write(resource, erasure, receipt_for(request.head.write_id, Done()))
+        return Packet(Done())
 
     async def lookup(self, request: Packet[pb.EntryRequest]) -> Packet[pb.TensorResponse]:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:
