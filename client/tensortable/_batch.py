@@ -6,29 +6,50 @@ import copy
 from collections.abc import Mapping, Sequence, Set
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from tensortable._arrays.sources import is_array
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.table import Table
 from tensortable._operations import reads, writes
+from tensortable._operations.previous import Previous
 from tensortable._operations.reads import ReadStep, WriteStep
 from tensortable._operations.target import Target
 from tensortable._session import Context, Session
 from tensortable._values import CombinerName, Default, Keys
+from tensortable_core.arrays import Mask
+from tensortable_core.errors import TensorTableError
+from tensortable_core.kernels.links import check_earlier, keys_of_a_write
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto.batches_pb2 import Rank, WriteBatchRequest
+from tensortable_core.shared_errors import in_step
 from tensortable_core.wire.reads import FIND, LOOKUP, POOL
 
 TableT = TypeVar("TableT")
 EmbeddingT = TypeVar("EmbeddingT")
+# The type of the batch after a step that gives an array, one that gives a pair, and any other.
+AfterArray = TypeVar("AfterArray")
+AfterPair = TypeVar("AfterPair")
+AfterOther = TypeVar("AfterOther")
+
+# The type of each of a batch's results: now, after one more step that gives an array, and after one
+# that gives a pair. It is Any once the steps differ. A tuple's type would tell each step's apart,
+# but its length would be wrong for a batch that goes on to gain steps in a loop.
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Result = typing_extensions.TypeVar("Result", default=Any)
+    WithArray = typing_extensions.TypeVar("WithArray", default=NDArray[Any])
+    WithPair = typing_extensions.TypeVar("WithPair", default=tuple[NDArray[Any], Mask])
+else:
+    Result, WithArray, WithPair = map(TypeVar, ("Result", "WithArray", "WithPair"))
 
 
-class Steps(Generic[TableT, EmbeddingT]):
+class Steps(Generic[TableT, EmbeddingT, AfterArray, AfterPair, AfterOther]):
     """The steps of a batch, for the handles of either the blocking or the asyncio client."""
 
     def __init__(self, session: Session) -> None:
@@ -38,45 +59,43 @@ class Steps(Generic[TableT, EmbeddingT]):
     def find(
         self,
         table: TableT,
-        keys: Keys,
+        keys: Keys | Previous,
         default: Default = None,
         *,
         fields: Sequence[str] | None = None,
-    ) -> Self:
-        target = self._target_of(table, (Table,))
-        return self._add(
-            ReadStep(
-                target, FIND, (frozen(default), False, copy.copy(fields), False), (frozen(keys),)
-            )
-        )
+    ) -> AfterArray:
+        self._find(table, keys, default, False, fields, False)
+        return cast("AfterArray", self)
 
     def find_with_mask(
-        self, table: TableT, keys: Keys, default: Default, *, fields: Sequence[str] | None = None
-    ) -> Self:
+        self,
+        table: TableT,
+        keys: Keys | Previous,
+        default: Default,
+        *,
+        fields: Sequence[str] | None = None,
+    ) -> AfterPair:
         """Its result is the pair (values, found)."""
-        target = self._target_of(table, (Table,))
-        return self._add(
-            ReadStep(
-                target, FIND, (frozen(default), True, copy.copy(fields), False), (frozen(keys),)
-            )
-        )
+        self._find(table, keys, default, True, fields, False)
+        return cast("AfterPair", self)
 
-    def find_arrow(self, table: TableT, keys: Keys, fields: Sequence[str] | None = None) -> Self:
-        target = self._target_of(table, (Table,))
-        return self._add(
-            ReadStep(target, FIND, (None, False, copy.copy(fields), True), (frozen(keys),))
-        )
+    def find_arrow(
+        self, table: TableT, keys: Keys | Previous, fields: Sequence[str] | None = None
+    ) -> AfterOther:
+        self._find(table, keys, None, False, fields, True)
+        return cast("AfterOther", self)
 
     def lookup(
-        self, embedding: EmbeddingT, ids: ArrayLike, *, max_norm: float | None = None
-    ) -> Self:
+        self, embedding: EmbeddingT, ids: ArrayLike | Previous, *, max_norm: float | None = None
+    ) -> AfterArray:
         target = self._target_of(embedding, (Embedding,))
-        return self._add(ReadStep(target, LOOKUP, (frozen(max_norm),), (frozen(ids),)))
+        self._steps.append(ReadStep(target, LOOKUP, (frozen(max_norm),), (self._keys(ids),)))
+        return cast("AfterArray", self)
 
     def pool(
         self,
         resource: TableT | EmbeddingT,
-        ids: ArrayLike,
+        ids: ArrayLike | Previous,
         offsets: ArrayLike | None = None,
         *,
         combiner: CombinerName = "sum",
@@ -84,13 +103,13 @@ class Steps(Generic[TableT, EmbeddingT]):
         max_norm: float | None = None,
         padding_id: int | None = None,
         missing: Literal["skip"] | None = None,
-    ) -> Self:
+    ) -> AfterArray:
         """`padding_id` is for embeddings, and `missing` for tables."""
         options = tuple(map(frozen, (combiner, max_norm, padding_id, missing)))
-        arrays = (frozen(ids), frozen(offsets), frozen(weights))
-        return self._add(
-            ReadStep(self._target_of(resource, (Table, Embedding)), POOL, options, arrays)
-        )
+        arrays = (self._keys(ids), frozen(offsets), frozen(weights))
+        target = self._target_of(resource, (Table, Embedding))
+        self._steps.append(ReadStep(target, POOL, options, arrays))
+        return cast("AfterArray", self)
 
     def apply_gradients(
         self,
@@ -99,11 +118,26 @@ class Steps(Generic[TableT, EmbeddingT]):
         gradients: ArrayLike,
         *,
         lr: float | None = None,
-    ) -> Self:
+    ) -> AfterOther:
         """Its result is None."""
         given = frozen({"keys": keys, "gradients": gradients, "lr": lr})
+        if isinstance(given["keys"], Previous):
+            raise in_step(len(self._steps), keys_of_a_write())
         target = self._target_of(resource, (Table, Embedding))
-        return self._add(WriteStep(target, partial(writes.gradients_request, **given)))
+        self._steps.append(WriteStep(target, partial(writes.gradients_request, **given)))
+        return cast("AfterOther", self)
+
+    def _find(
+        self, table: TableT, keys: Any, default: Any, with_mask: bool, fields: Any, as_arrow: bool
+    ) -> None:
+        target = self._target_of(table, (Table,))
+        options = (
+            frozen(default),
+            with_mask,
+            None if fields is None else copy.copy(fields),
+            as_arrow,
+        )
+        self._steps.append(ReadStep(target, FIND, options, (self._keys(keys),)))
 
     def _run(self, timeout: float | None) -> list[Any]:
         return _run_steps(self._session.begin(timeout), self._steps.copy())
@@ -123,9 +157,16 @@ class Steps(Generic[TableT, EmbeddingT]):
 
         return self._session.submit(job, context.deadline)
 
-    def _add(self, step: ReadStep | WriteStep) -> Self:
-        self._steps.append(step)
-        return self
+    def _keys(self, given: Any) -> Any:
+        """The next step's keys, as a copy, or as a Previous that names an earlier step."""
+        if type(given) is not Previous:
+            return frozen(given)
+        count = len(self._steps)
+        try:
+            check_earlier(given.step + count if -count <= given.step < 0 else given.step, count)
+        except TensorTableError as error:
+            raise in_step(count, error) from None
+        return given
 
     def _target_of(self, handle: object, kinds: tuple[type[Handle], ...]) -> Target:
         if not isinstance(handle, kinds):
@@ -139,19 +180,29 @@ class Steps(Generic[TableT, EmbeddingT]):
         return f"<Batch of {len(self._steps)} steps>"
 
 
-class Batch(Steps[Table, Embedding]):
+class Batch(
+    Steps[
+        Table,
+        Embedding,
+        "Batch[WithArray, WithArray, Any]",
+        "Batch[WithPair, Any, WithPair]",
+        "Batch[Any, Any, Any]",
+    ],
+    Generic[Result, WithArray, WithPair],
+):
     """Many calls in one round trip, with all their names resolved at one instant.
 
     Made by `Client.batch`. Each step takes the arguments of the handle's own call, copies them,
     and returns the batch. If one step fails, the whole batch raises. A read sees the steps before
-    it, and everything is validated before anything is written.
+    it, and everything is validated before anything is written. A read whose keys are `Previous()`
+    takes them from an earlier step's result.
     """
 
-    def run(self, *, timeout: float | None = None) -> list[Any]:
+    def run(self, *, timeout: float | None = None) -> list[Result]:
         """The result of each step, in order."""
         return self._run(timeout)
 
-    def submit(self, *, timeout: float | None = None) -> Future[list[Any]]:
+    def submit(self, *, timeout: float | None = None) -> Future[list[Result]]:
         """`run` in the background, with `timeout` counted from now.
 
         A pinned handle may be closed meanwhile.

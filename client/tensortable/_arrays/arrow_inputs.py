@@ -21,9 +21,9 @@ from tensortable._arrays.arrow_arrays import (
 )
 from tensortable._arrays.arrow_objects import UNREADABLE, read_objects
 from tensortable._arrays.arrow_types import is_uuid, type_to_arrow
-from tensortable._arrays.casts import cast_numbers
 from tensortable._arrays.sources import arrow_strings
 from tensortable_core.arrays import Array, Mask, Numbers, zeros
+from tensortable_core.casts import cast_numbers
 from tensortable_core.column_types import (
     DATE,
     ColumnType,

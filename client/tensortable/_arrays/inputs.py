@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from tensortable._arrays.casts import cast_numbers, is_float
 from tensortable._arrays.sources import (
     arrow_strings,
     as_numpy,
@@ -21,6 +20,7 @@ from tensortable._arrays.sources import (
     with_numpy_inside,
 )
 from tensortable_core.arrays import Array, Numbers, Shape, check_shape, show_position, zeros
+from tensortable_core.casts import cast_numbers, is_float
 from tensortable_core.dtypes import DType, dtype_from_numpy
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError, quoted
 from tensortable_core.limits import MAX_RANK

@@ -1,19 +1,26 @@
-"""Batches. The reads that come before any write go first, then the writes, and then the rest."""
+"""Batches. The reads that come before any write go first, then the writes, and then the rest.
+
+A read that takes its keys from an earlier one goes in the round after it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from tensortable._cluster.cluster import Attempt, Cluster
 from tensortable._cluster.fan_out import NodeCall
+from tensortable._cluster.gathers import Parts
 from tensortable._cluster.reads import Request, answer_all, checked_gather
 from tensortable._cluster.resolver import ShardMap
 from tensortable._cluster.writes import ShardWrite, parts_of, send_writes
 from tensortable._transport.calls import Call, unary
 from tensortable._transport.deadlines import Deadline
+from tensortable_core.arrays import Shape
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
+from tensortable_core.kernels.links import Link, check_earlier, keys_of_a_write
+from tensortable_core.kernels.reads import check_floats
 from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import BatchResponse, Step, WriteBatchRequest
 from tensortable_core.proto.resource_pb2 import Done
@@ -21,9 +28,11 @@ from tensortable_core.sharding import uid_tag
 from tensortable_core.shared_errors import check_step_count, in_step, read_between_writes
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.fields import malformed
 
 _Steps: TypeAlias = list[tuple[Request, ShardMap]]
-_Responses: TypeAlias = list[Packet[BatchResponse]]
+# For each read that has been answered, by its number: the shape of its keys, and its answer.
+_Answers: TypeAlias = dict[int, tuple[Shape, Parts]]
 
 
 class _Part(NamedTuple):
@@ -44,26 +53,46 @@ class _Part(NamedTuple):
 def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
     """Serves a batch, with all its names resolved together."""
     batch = call.first_request
-    requests = [
-        Request(methods.STEPS[field], packet, call.reads[number], number)
-        for number, step in enumerate(batch.children["steps"])
-        for field, (packet,) in step.children.items()
-    ]
+    requests: list[Request] = []
+    for number, step in enumerate(batch.children["steps"]):
+        [(field, (packet,))] = step.children.items()
+        request = Request(methods.STEPS[field], packet, call.reads[number], number)
+        requests.append(_linked(request, step.head, requests))
     check_step_count(len(requests))
     refs = [request.ref for request in requests]
     if not refs:
         return call.result_of([])
     try:
         if call.method is methods.RUN_BATCH:
-            responses = cluster.read(refs, deadline, partial(_read, requests))
+            answers = cluster.read(refs, deadline, partial(_read, requests, {}))
         else:
             prepare = partial(_prepare, cluster, requests, batch.head, deadline)
-            responses = cluster.write(refs, deadline, prepare)
+            answers = cluster.write(refs, deadline, prepare)
     except NotFoundError as error:
         if error.reason != Reason.RESOURCE_NOT_FOUND or not error._positions:
             raise
         raise in_step(error._positions[0], error) from None
-    return call.result_of(responses)
+    return call.result_of(
+        Packet(BatchResponse(steps=[number]), tensors=arrays)
+        for number, (_, parts) in answers.items()
+        for arrays in parts
+    )
+
+
+def _linked(request: Request, step: Step, earlier: list[Request]) -> Request:
+    """The request, with its link if it takes its keys from an earlier step."""
+    if not step.HasField("keys_from"):
+        return request
+    source, field = step.keys_from.step, step.keys_from.field
+    try:
+        check_earlier(source, len(earlier))
+        if request.read is None:
+            raise keys_of_a_write()
+        if (name := request.operation.array_fields[0]) in request.packet.arrays:
+            raise malformed(f"a step has both keys_from and the tensor {name}")
+        return request._replace(link=Link(source, earlier[source].read, field, request.read.spec))
+    except TensorTableError as error:
+        raise in_step(request.number, error) from None
 
 
 def run_one_step(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Done]:
@@ -79,13 +108,35 @@ def run_one_step(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packe
     return Packet(Done())
 
 
-def _read(requests: Sequence[Request], attempt: Attempt) -> _Responses:
-    """Runs the reads, and gives the responses that one server would."""
-    return [
-        Packet(BatchResponse(steps=[request.number or 0]), tensors=arrays)
-        for request, parts in zip(requests, answer_all(attempt, requests), strict=True)
-        for arrays in parts
-    ]
+def _read(requests: list[Request], earlier: _Answers, attempt: Attempt) -> _Answers:
+    """Runs one read on each of the attempt's resources, and adds their answers to the earlier."""
+    rounds: dict[int, _Steps] = {}
+    levels: dict[int | None, int] = {}
+    for request, shard_map in zip(requests, attempt.found, strict=True):
+        level = levels.get(request.link.step, -1) + 1 if request.link else 0
+        rounds.setdefault(level, []).append((request, shard_map))
+        levels[request.number] = level
+    answers = earlier.copy()
+    for steps in rounds.values():
+        attempt.begin_round()
+        ready = [(_with_keys(request, each, answers), each) for request, each in steps]
+        for (request, _), parts in zip(ready, answer_all(attempt, ready), strict=True):
+            keys = request.packet.required(request.operation.array_fields[0])
+            answers[request.number or 0] = keys.shape, parts
+    return answers
+
+
+def _with_keys(request: Request, shard_map: ShardMap, answers: _Answers) -> Request:
+    """The request with its keys, if it takes them from a step that has now been answered."""
+    if not (link := request.link):
+        return request
+    shape, parts = answers[link.step]
+    try:
+        keys = link.keys([arrays[link.place] for arrays in parts], shape)
+    except TensorTableError as error:
+        raise request.name_in(error, shard_map) from None
+    arrays = {**request.packet.arrays, request.operation.array_fields[0]: [keys]}
+    return request._replace(packet=Packet(request.packet.head, **arrays))
 
 
 def _prepare(
@@ -94,12 +145,17 @@ def _prepare(
     head: WriteBatchRequest,
     deadline: Deadline,
     found: list[ShardMap],
-) -> Callable[[], _Responses]:
+) -> Callable[[], _Answers]:
     """Checks a batch that writes, and returns the job that runs it."""
     early, writes, late = _phases(zip(requests, found, strict=True))
+    sources = {request.link.step for request in requests if request.link}
+    # Gradients are for floats, which cannot be keys. So a source is never late.
+    late_sources = {each.description.uid for request, each in late if request.number in sources}
     by_node: dict[str, list[_Part]] = {}
     for request, shard_map in writes:
         try:
+            if shard_map.description.uid in late_sources:
+                check_floats(shard_map.spec, "apply_gradients")
             shard_map.spec.check_mutable()
             packets = parts_of(shard_map, request.method, request.packet)
         except TensorTableError as error:
@@ -108,7 +164,8 @@ def _prepare(
             (node,) = shard_map.shards[shard]
             by_node.setdefault(node, []).append(_Part(request.number, shard_map, shard, packet))
     for step in (*early, *late):
-        checked_gather(*step)
+        if not step[0].link:
+            checked_gather(*step)
     version = max(shard_map.layout.version for shard_map in found)
     written = {uid_tag(shard_map.description.uid) for _, shard_map in writes}
 
@@ -128,12 +185,15 @@ def _prepare(
             by_uid=lambda: [node_call(each, None) for each in _by_shard(parts)],
         )
 
-    def send() -> _Responses:
-        answered = _read_these(cluster, early, deadline, version)
+    def send() -> _Answers:
+        answers = _read_these(cluster, early, {}, deadline, version)
+        for request, shard_map in late:
+            if request.link:
+                checked_gather(_with_keys(request, shard_map, answers), shard_map)
         groups = [group for parts in by_node.values() for group in _groups(parts)]
         send_writes(cluster, [shard_write(group) for group in groups], deadline)
         try:
-            return answered + _read_these(cluster, late, deadline, None)
+            return _read_these(cluster, late, answers, deadline, None)
         except TensorTableError as error:
             message = f"{error}; the batch's gradients were applied"
             raise error_from_status(error.code, message, Reason.PARTIAL_WRITE) from None
@@ -178,14 +238,14 @@ def _phases(steps: Iterable[tuple[Request, ShardMap]]) -> tuple[_Steps, _Steps, 
 
 
 def _read_these(
-    cluster: Cluster, steps: _Steps, deadline: Deadline, version: int | None
-) -> _Responses:
+    cluster: Cluster, steps: _Steps, earlier: _Answers, deadline: Deadline, version: int | None
+) -> _Answers:
     """Reads from these very resources, and raises LAYOUT_CHANGED if it no longer can."""
     if not steps:
-        return []
+        return earlier
 
-    def job(attempt: Attempt) -> _Responses:
+    def job(attempt: Attempt) -> _Answers:
         attempt.version = version
-        return _read([request for request, _ in steps], attempt)
+        return _read([request for request, _ in steps], earlier, attempt)
 
     return cluster.read_at([shard_map for _, shard_map in steps], deadline, job)

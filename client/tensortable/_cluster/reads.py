@@ -14,6 +14,7 @@ from tensortable._cluster.resolver import ShardMap
 from tensortable._transport.calls import Call
 from tensortable._transport.deadlines import Deadline
 from tensortable_core.errors import TensorTableError
+from tensortable_core.kernels.links import Link
 from tensortable_core.kernels.reads import Read
 from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse, Step
@@ -23,7 +24,7 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, size_of, tag_of
 from tensortable_core.wire.fields import Pieces, field_header, split_tensors
 from tensortable_core.wire.methods import Method
-from tensortable_core.wire.reads import READ_OPERATIONS
+from tensortable_core.wire.reads import READ_OPERATIONS, ReadOperation
 
 _OPERATIONS = {each.method: each for each in READ_OPERATIONS}
 _REF_TAGS = {each: tag_of(each.method.request, each.ref_field) for each in READ_OPERATIONS}
@@ -40,6 +41,12 @@ class Request(NamedTuple):
     read: Read | None
     # Its place in a batch.
     number: int | None = None
+    # With this, its packet has no keys until an earlier step has been answered.
+    link: Link | None = None
+
+    @property
+    def operation(self) -> ReadOperation:
+        return _OPERATIONS[self.method]
 
     @property
     def ref(self) -> Ref:
@@ -59,7 +66,7 @@ def read(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
         shard_map.check_has_rows()
         if len(shard_map.shards) == 1:
             return attempt.run(attempt.on_each_shard(call))[0]
-        (parts,) = answer_all(attempt, [request])
+        (parts,) = answer_all(attempt, [(request, shard_map)])
         return call.result_of(Packet(call.method.response(), rows=arrays) for arrays in parts)
 
     return cluster.read([request.ref], deadline, job)
@@ -69,7 +76,7 @@ def checked_gather(request: Request, shard_map: ShardMap) -> Gather:
     assert request.read
     shard_map.check_has_rows()
     try:
-        return gather_for(shard_map, request.read, _OPERATIONS[request.method], request.packet)
+        return gather_for(shard_map, request.read, request.operation, request.packet)
     except TensorTableError as error:
         raise request.name_in(error, shard_map) from None
 
@@ -85,10 +92,10 @@ class _ShardRead(NamedTuple):
     parts: Parts
 
 
-def answer_all(attempt: Attempt, requests: Sequence[Request]) -> list[Parts]:
-    """Runs one read on each of the attempt's resources, with as few calls as will do."""
+def answer_all(attempt: Attempt, steps: Sequence[tuple[Request, ShardMap]]) -> list[Parts]:
+    """Runs reads that all have their keys, with as few calls as will do."""
     reads: list[tuple[Request, ShardMap, Gather, list[Parts]]] = [
-        (*each, checked_gather(*each), []) for each in zip(requests, attempt.found, strict=True)
+        (*each, checked_gather(*each), []) for each in steps
     ]
     by_node: dict[str, list[_ShardRead]] = {}
     for request, shard_map, (shape, shares, _), answers in reads:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-from tensortable_core.arrays import Array, flatten
+from tensortable_core.arrays import Shape, flatten
 from tensortable_core.kernels.quantized_reads import QuantizedRead
 
 
@@ -22,9 +22,11 @@ class Collector(Protocol):
 class QuantizedAnswer:
     """Finishes the read on each part as it comes, and hands that on to the answer of the whole."""
 
-    def __init__(self, read: QuantizedRead, keys: Array, whole: Collector) -> None:
+    def __init__(self, read: QuantizedRead, keys: Any, shape: Shape, whole: Collector) -> None:
+        """`keys` may be None if the read has no initial rows to make."""
         self._read, self._whole = read, whole
-        self._keys, self._shape = flatten(keys), keys.shape
+        self._keys: Any = None if keys is None else flatten(keys)
+        self._shape = shape
         self.array_count = 1 + read.has_mask
         self._done = 0
 

@@ -5,10 +5,11 @@ A read's options are checked and encoded once for each handle. Each call adds on
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from tensortable._arrays.keys import to_table_keys
 from tensortable._arrays.outputs import MASK, Rows
 from tensortable._operations.column_answers import ColumnAnswer, Conversion
 from tensortable._operations.out_answers import OutAnswer
+from tensortable._operations.previous import Previous
 from tensortable._operations.quantized_answers import Collector, QuantizedAnswer
 from tensortable._operations.read_options import request_for
 from tensortable._operations.target import OUTDATED, PIN_ENDINGS, Resolved, Target
@@ -27,14 +29,20 @@ from tensortable._transport.calls import Call
 from tensortable._values import OovBuckets
 from tensortable_core.arrays import Numbers, Shape
 from tensortable_core.dtypes import DType
-from tensortable_core.errors import TensorTableError
+from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
+from tensortable_core.kernels.links import Link
 from tensortable_core.kernels.quantized_reads import QuantizedRead
 from tensortable_core.kernels.reads import Read
 from tensortable_core.limits import KIB
-from tensortable_core.proto.batches_pb2 import BatchRequest, BatchResponse, WriteBatchRequest
+from tensortable_core.proto.batches_pb2 import (
+    BatchRequest,
+    BatchResponse,
+    KeysFrom,
+    WriteBatchRequest,
+)
 from tensortable_core.proto.batches_pb2 import Step as StepMessage
 from tensortable_core.shared_errors import in_step
-from tensortable_core.spec import Kind
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, encode, tag_of
 from tensortable_core.wire.fields import (
@@ -64,7 +72,7 @@ class ReadStep(NamedTuple):
     operation: ReadOperation
     # As read_options.request_for takes them.
     options: tuple[Any, ...]
-    # The keys and, for a pool, the offsets and weights.
+    # The keys or a Previous and, for a pool, the offsets and weights.
     arrays: tuple[Any, ...]
     out: Any = None
 
@@ -89,7 +97,11 @@ class Prepared:
     def convert(self, given: tuple[Any, ...], *, strict: bool) -> list[Any]:
         """A call's arrays in the dtypes that the read takes. One that was left out is None."""
         spec = self.read.spec
-        if spec.key_type or (spec.kind is Kind.TABLE and type(given[0]) not in (np.ndarray, list)):
+        if type(given[0]) is Previous:
+            keys = None
+        elif spec.key_type or (
+            spec.kind is Kind.TABLE and type(given[0]) not in (np.ndarray, list)
+        ):
             by_name = bool(self.conversion and self.conversion.as_arrow)
             keys = to_table_keys(given[0], spec, strict=strict, by_name=by_name)
         elif spec.kind is Kind.TABLE:
@@ -109,13 +121,21 @@ class Prepared:
 
 
 def prepared(
-    resolved: Resolved, operation: ReadOperation, options: tuple[Any, ...], *, strict: bool
+    resolved: Resolved,
+    operation: ReadOperation,
+    options: tuple[Any, ...],
+    *,
+    strict: bool,
+    is_linked: bool = False,
 ) -> Prepared:
     """The read with these options, from the last time if there was one."""
-    key = (operation, strict, *map(_key_of, options))
+    key = (operation, strict, is_linked, *map(_key_of, options))
     known: Prepared | None = resolved.reads.get(key)
     if known is None:
         shape = request_for(operation, resolved.read_ref, resolved.spec, options, strict=strict)
+        if is_linked and operation is FIND and resolved.spec.initializer:
+            # Initial rows are made from the keys, which only the server has.
+            shape.head.accepts_quantized = False
         if is_kept := None not in key:
             # The user may change the default's array afterwards.
             shape.arrays = {name: [a.copy() for a in each] for name, each in shape.arrays.items()}
@@ -189,6 +209,9 @@ class Bound(NamedTuple):
     prepared: Prepared
     arrays: list[Any]
     out: Any
+    # The shape of the keys, and where they come from if they are not among the arrays.
+    key_shape: Shape
+    link: Link | None = None
 
     def encoded(self) -> Pieces:
         pieces: Pieces = [self.prepared.encoded]
@@ -201,16 +224,21 @@ class Bound(NamedTuple):
         shape, names = self.prepared.shape, self.prepared.operation.array_fields
         return Packet(shape.head, **shape.arrays, **dict(zip(names, self.arrays, strict=True)))
 
+    def as_step(self) -> Packet[StepMessage]:
+        link = self.link
+        head = StepMessage(keys_from=link and KeysFrom(step=link.step, field=link.field.name))
+        return Packet(head).holding(self.prepared.operation.step_field or "", [self.packet()])
+
     def new_answer(self, read: Read | None = None) -> Collector:
         """What collects the answer of `read`, which is the prepared one unless it is given."""
-        (prepared, arrays, out), keys = self, self.arrays[0]
+        prepared, arrays, out, shape, _ = self
         read = read or prepared.read
         if type(read) is QuantizedRead:
-            return QuantizedAnswer(read, keys, self.new_answer(read.whole))
-        shape, count = keys.shape, keys.size
+            return QuantizedAnswer(read, arrays[0], shape, self.new_answer(read.whole))
+        count = math.prod(shape)
         if prepared.operation is POOL:
             # The kernel refuses keys or offsets of the wrong rank.
-            count = sum(keys.shape[:1]) if arrays[1] is None else max(arrays[1].size - 1, 0)
+            count = sum(shape[:1]) if arrays[1] is None else max(arrays[1].size - 1, 0)
             shape = (count,)
         if out is not None:
             inputs = [*arrays, *chain(*prepared.shape.arrays.values())]
@@ -227,14 +255,34 @@ def bind(
     arrays: tuple[Any, ...],
     out: Any,
     strict: bool,
+    earlier: Sequence[Any] = (),
 ) -> Bound:
-    """Checks and converts a read's arguments. It makes no call."""
-    read = prepared(resolved, operation, options, strict=strict)
-    bound = Bound(read, read.convert(arrays, strict=strict), out)
+    """Checks and converts a read's arguments, after the `earlier` steps. It makes no call."""
+    is_linked = type(arrays[0]) is Previous
+    read = prepared(resolved, operation, options, strict=strict, is_linked=is_linked)
+    converted = read.convert(arrays, strict=strict)
+    if is_linked:
+        link, shape = _link(arrays[0], earlier, resolved.spec, strict)
+        return Bound(read, converted, out, shape, link)
+    bound = Bound(read, converted, out, converted[0].shape)
     if out is not None:
         # This checks `out` before anything is sent.
         bound.new_answer()
     return bound
+
+
+def _link(keys: Previous, earlier: Sequence[Any], spec: Spec, strict: bool) -> tuple[Link, Shape]:
+    """The link to the earlier step, and the shape of the keys that it will give."""
+    if not earlier:
+        raise InvalidArgumentError("Previous is for the steps of a batch", Reason.BAD_ARGUMENT)
+    step = keys.step % len(earlier)
+    source = earlier[step]
+    link = Link(
+        step, source.prepared.read if type(source) is Bound else None, keys.field or "", spec
+    )
+    if strict:
+        link.check_uncast()
+    return link, source.key_shape + link.field.shape
 
 
 def result_of(answer: Collector) -> Any:
@@ -252,9 +300,7 @@ def run(
 ) -> list[Any]:
     """Each step's result. A batch that writes needs `writing`, its request without the steps."""
     while True:
-        bound: list[Any] = []
-        for step in steps:
-            bound.append(_bind(context, step, len(bound) if is_batch else None))
+        bound = _bind_all(context, steps, is_batch)
         try:
             return context.call(call_for(bound, writing, is_batch))
         except TensorTableError as error:
@@ -269,25 +315,39 @@ def run(
                 raise in_step(number if is_batch else None, error) from None
 
 
-def _bind(context: Context, step: ReadStep | WriteStep, number: int | None) -> Bound | Packet[Any]:
-    """Binds a step to what its target means, and looks again if the arguments do not suit that."""
-    target, is_fresh = step.target, False
-    try:
-        while True:
+def _bind_all(context: Context, steps: Sequence[ReadStep | WriteStep], is_batch: bool) -> list[Any]:
+    """Binds the steps to what their targets mean, and looks again if arguments do not suit that."""
+    bound: list[Any] = []
+    # What each bound step's target meant, and the targets that have been looked at again.
+    seen: list[Resolved] = []
+    refreshed: tuple[Target, ...] = ()
+    while (number := len(bound)) < len(steps):
+        step = steps[number]
+        target = step.target
+        try:
             if target.is_closed:
                 target.check_open()
-            resolved = target.resolved
+            seen.append(resolved := target.resolved)
             try:
                 if isinstance(step, WriteStep):
-                    return step.make_request(context, resolved)
-                return bind(resolved, *step[1:], context.strict)
+                    bound.append(step.make_request(context, resolved))
+                else:
+                    bound.append(bind(resolved, *step[1:], context.strict, bound))
             except TensorTableError as error:
-                # The arguments may suit what the name means now.
-                if is_fresh or not target.has_moved_from(context, resolved):
+                # The arguments may suit what its name, or that of its keys' step, means now.
+                keys = step.arrays[0] if isinstance(step, ReadStep) else None
+                sources = [keys.step % number] if type(keys) is Previous and number else []
+                for again in (number, *sources):
+                    each = steps[again].target
+                    if each not in refreshed and each.has_moved_from(context, seen[again]):
+                        refreshed += (each,)
+                        break
+                else:
                     raise error.about(target.label) from None
-                is_fresh = True
-    except TensorTableError as error:
-        raise in_step(number, error) from None
+                del bound[again:], seen[again:]
+        except TensorTableError as error:
+            raise in_step(number if is_batch else None, error) from None
+    return bound
 
 
 def call_for(
@@ -305,12 +365,20 @@ def call_for(
         for step in bound:
             size = sum(map(len, pieces := step.encoded()))
             start = field_header(step.prepared.operation.step_tag, size)
+            if link := step.link:
+                start = _encoded_step(link.step, link.field.name) + start
             encoded += field_header(_STEPS_TAG, len(start) + size), start, *pieces
     else:
         method, encoded = bound[0].prepared.operation.method, bound[0].encoded()
     requests = partial(_requests, bound, writing, is_batch)
     reader = partial(_read_answers, bound, is_batch)
     return Call(method, requests, reader, False, bool(writing), False, encoded, reads)
+
+
+@lru_cache(maxsize=256)
+def _encoded_step(source: int, field: str) -> bytes:
+    """A Step that has only the source of its keys."""
+    return StepMessage(keys_from=KeysFrom(step=source, field=field)).SerializeToString()
 
 
 def _requests(
@@ -320,7 +388,7 @@ def _requests(
     if not is_batch:
         return [bound[0].packet()]
     steps = [
-        Packet(StepMessage()).holding(step.prepared.operation.step_field or "", [step.packet()])
+        step.as_step()
         if isinstance(step, Bound)
         else Packet(StepMessage()).holding("apply_gradients", [step])
         for step in bound

@@ -117,17 +117,19 @@ async def _try_on_loop(
 
 def _bound_if_small(steps: Sequence[ReadStep], strict: bool) -> list[reads.Bound] | None:
     """The steps with their arrays converted, unless they are large or one is refused."""
-    bound, keys, nbytes = [], 0, 0
+    bound: list[reads.Bound] = []
+    keys = nbytes = 0
     for target, operation, options, arrays, out in steps:
-        keys += (count := key_count(arrays[0]))
+        keys += key_count(arrays[0])
         if keys > _MAX_KEYS or target.is_closed:
             return None
         try:
-            bound.append(reads.bind(target.resolved, operation, options, arrays, out, strict))
+            step = reads.bind(target.resolved, operation, options, arrays, out, strict, bound)
         except TensorTableError:
             # The arguments may suit what the name means now, which takes a call to learn.
             return None
-        nbytes += count * target.resolved.spec.row_bytes
+        bound.append(step)
+        nbytes += math.prod(step.key_shape) * target.resolved.spec.row_bytes
     return bound if nbytes <= _MAX_ANSWER_BYTES else None
 
 

@@ -19,7 +19,7 @@ from tensortable_core.proto import tables_pb2 as tensortable_dot_v1_dot_tables__
 from tensortable_core.proto import tensor_pb2 as tensortable_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctensortable/v1/batches.proto\x12\x0etensortable.v1\x1a\x1ftensortable/v1/embeddings.proto\x1a\x1dtensortable/v1/resource.proto\x1a\x19tensortable/v1/rows.proto\x1a\x1btensortable/v1/tables.proto\x1a\x1btensortable/v1/tensor.proto\"3\n\x0c\x42\x61tchRequest\x12#\n\x05steps\x18\x01 \x03(\x0b\x32\x14.tensortable.v1.Step\"\xc5\x01\n\x11WriteBatchRequest\x12#\n\x05steps\x18\x01 \x03(\x0b\x32\x14.tensortable.v1.Step\x12)\n\x08write_id\x18\x02 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12)\n\x08\x62\x61tch_id\x18\x03 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\"\n\x04rank\x18\x04 \x01(\x0b\x32\x14.tensortable.v1.Rank\x12\x11\n\tresources\x18\x05 \x03(\x06\"F\n\x04Rank\x12\r\n\x05group\x18\x01 \x01(\x0c\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0e\n\x06number\x18\x03 \x01(\r\x12\r\n\x05\x63ount\x18\x04 \x01(\r\"\x96\x02\n\x04Step\x12+\n\x04\x66ind\x18\x01 \x01(\x0b\x32\x1b.tensortable.v1.FindRequestH\x00\x12\x38\n\x06lookup\x18\x02 \x01(\x0b\x32&.tensortable.v1.EmbeddingLookupRequestH\x00\x12+\n\x04pool\x18\x03 \x01(\x0b\x32\x1b.tensortable.v1.PoolRequestH\x00\x12@\n\x0f\x61pply_gradients\x18\x04 \x01(\x0b\x32%.tensortable.v1.ApplyGradientsRequestH\x00\x12\x13\n\x06number\x18\x0f \x01(\rH\x01\x88\x01\x01\x12\x10\n\x08is_alone\x18\x0e \x01(\x08\x42\x06\n\x04\x63\x61llB\t\n\x07_number\"G\n\rBatchResponse\x12\r\n\x05steps\x18\x01 \x03(\r\x12\'\n\x07tensors\x18\x02 \x03(\x0b\x32\x16.tensortable.v1.Tensor2\xa9\x01\n\x07\x42\x61tches\x12I\n\x08RunBatch\x12\x1c.tensortable.v1.BatchRequest\x1a\x1d.tensortable.v1.BatchResponse0\x01\x12S\n\rRunWriteBatch\x12!.tensortable.v1.WriteBatchRequest\x1a\x1d.tensortable.v1.BatchResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctensortable/v1/batches.proto\x12\x0etensortable.v1\x1a\x1ftensortable/v1/embeddings.proto\x1a\x1dtensortable/v1/resource.proto\x1a\x19tensortable/v1/rows.proto\x1a\x1btensortable/v1/tables.proto\x1a\x1btensortable/v1/tensor.proto\"3\n\x0c\x42\x61tchRequest\x12#\n\x05steps\x18\x01 \x03(\x0b\x32\x14.tensortable.v1.Step\"\xc5\x01\n\x11WriteBatchRequest\x12#\n\x05steps\x18\x01 \x03(\x0b\x32\x14.tensortable.v1.Step\x12)\n\x08write_id\x18\x02 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12)\n\x08\x62\x61tch_id\x18\x03 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\"\n\x04rank\x18\x04 \x01(\x0b\x32\x14.tensortable.v1.Rank\x12\x11\n\tresources\x18\x05 \x03(\x06\"F\n\x04Rank\x12\r\n\x05group\x18\x01 \x01(\x0c\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0e\n\x06number\x18\x03 \x01(\r\x12\r\n\x05\x63ount\x18\x04 \x01(\r\"\xc3\x02\n\x04Step\x12+\n\x04\x66ind\x18\x01 \x01(\x0b\x32\x1b.tensortable.v1.FindRequestH\x00\x12\x38\n\x06lookup\x18\x02 \x01(\x0b\x32&.tensortable.v1.EmbeddingLookupRequestH\x00\x12+\n\x04pool\x18\x03 \x01(\x0b\x32\x1b.tensortable.v1.PoolRequestH\x00\x12@\n\x0f\x61pply_gradients\x18\x04 \x01(\x0b\x32%.tensortable.v1.ApplyGradientsRequestH\x00\x12+\n\tkeys_from\x18\r \x01(\x0b\x32\x18.tensortable.v1.KeysFrom\x12\x13\n\x06number\x18\x0f \x01(\rH\x01\x88\x01\x01\x12\x10\n\x08is_alone\x18\x0e \x01(\x08\x42\x06\n\x04\x63\x61llB\t\n\x07_number\"\'\n\x08KeysFrom\x12\x0c\n\x04step\x18\x01 \x01(\r\x12\r\n\x05\x66ield\x18\x02 \x01(\t\"G\n\rBatchResponse\x12\r\n\x05steps\x18\x01 \x03(\r\x12\'\n\x07tensors\x18\x02 \x03(\x0b\x32\x16.tensortable.v1.Tensor2\xa9\x01\n\x07\x42\x61tches\x12I\n\x08RunBatch\x12\x1c.tensortable.v1.BatchRequest\x1a\x1d.tensortable.v1.BatchResponse0\x01\x12S\n\rRunWriteBatch\x12!.tensortable.v1.WriteBatchRequest\x1a\x1d.tensortable.v1.BatchResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,9 +33,11 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_RANK']._serialized_start=450
   _globals['_RANK']._serialized_end=520
   _globals['_STEP']._serialized_start=523
-  _globals['_STEP']._serialized_end=801
-  _globals['_BATCHRESPONSE']._serialized_start=803
-  _globals['_BATCHRESPONSE']._serialized_end=874
-  _globals['_BATCHES']._serialized_start=877
-  _globals['_BATCHES']._serialized_end=1046
+  _globals['_STEP']._serialized_end=846
+  _globals['_KEYSFROM']._serialized_start=848
+  _globals['_KEYSFROM']._serialized_end=887
+  _globals['_BATCHRESPONSE']._serialized_start=889
+  _globals['_BATCHRESPONSE']._serialized_end=960
+  _globals['_BATCHES']._serialized_start=963
+  _globals['_BATCHES']._serialized_end=1132
 # @@protoc_insertion_point(module_scope)

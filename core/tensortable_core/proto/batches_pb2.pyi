@@ -43,20 +43,30 @@ class Rank(_message.Message):
     def __init__(self, group: _Optional[bytes] = ..., sequence: _Optional[int] = ..., number: _Optional[int] = ..., count: _Optional[int] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("find", "lookup", "pool", "apply_gradients", "number", "is_alone")
+    __slots__ = ("find", "lookup", "pool", "apply_gradients", "keys_from", "number", "is_alone")
     FIND_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_FIELD_NUMBER: _ClassVar[int]
     POOL_FIELD_NUMBER: _ClassVar[int]
     APPLY_GRADIENTS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FROM_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     IS_ALONE_FIELD_NUMBER: _ClassVar[int]
     find: _tables_pb2.FindRequest
     lookup: _embeddings_pb2.EmbeddingLookupRequest
     pool: _rows_pb2.PoolRequest
     apply_gradients: _rows_pb2.ApplyGradientsRequest
+    keys_from: KeysFrom
     number: int
     is_alone: bool
-    def __init__(self, find: _Optional[_Union[_tables_pb2.FindRequest, _Mapping]] = ..., lookup: _Optional[_Union[_embeddings_pb2.EmbeddingLookupRequest, _Mapping]] = ..., pool: _Optional[_Union[_rows_pb2.PoolRequest, _Mapping]] = ..., apply_gradients: _Optional[_Union[_rows_pb2.ApplyGradientsRequest, _Mapping]] = ..., number: _Optional[int] = ..., is_alone: bool = ...) -> None: ...
+    def __init__(self, find: _Optional[_Union[_tables_pb2.FindRequest, _Mapping]] = ..., lookup: _Optional[_Union[_embeddings_pb2.EmbeddingLookupRequest, _Mapping]] = ..., pool: _Optional[_Union[_rows_pb2.PoolRequest, _Mapping]] = ..., apply_gradients: _Optional[_Union[_rows_pb2.ApplyGradientsRequest, _Mapping]] = ..., keys_from: _Optional[_Union[KeysFrom, _Mapping]] = ..., number: _Optional[int] = ..., is_alone: bool = ...) -> None: ...
+
+class KeysFrom(_message.Message):
+    __slots__ = ("step", "field")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    FIELD_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    field: str
+    def __init__(self, step: _Optional[int] = ..., field: _Optional[str] = ...) -> None: ...
 
 class BatchResponse(_message.Message):
     __slots__ = ("steps", "tensors")

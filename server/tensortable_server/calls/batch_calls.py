@@ -21,7 +21,7 @@ from tensortable_core.errors import (
 )
 from tensortable_core.kernels.deltas import Deltas
 from tensortable_core.kernels.keys import KeyBatch
-from tensortable_core.kernels.reads import missing_key
+from tensortable_core.kernels.reads import check_floats, missing_key
 from tensortable_core.kernels.rows import KEY_COST
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.words import take_rows
@@ -125,6 +125,10 @@ class _BatchWrites:
         for step in steps:
             resource = step.resource
             if isinstance(step, ReadStep) and resource in self._writes:
+                if step.takers:
+                    # Gradients are for floats, which cannot be keys. So a source is never late.
+                    with self._writes[resource][0]:
+                        check_floats(resource.spec, "apply_gradients")
                 self.late_reads.append(step)
                 read_late.add(resource)
             elif isinstance(step, ReadStep):
@@ -197,6 +201,7 @@ def _joined(parts: list[Deltas]) -> Deltas:
 
 async def _check_read(step: ReadStep, resource: Resource, gradients: list[Deltas]) -> None:
     """Raises now what a read that follows the gradients would be sure to raise later."""
+    await work.run(step.nbytes, step.keys)
     with step.cursor_memory():
         cursor = await work.run(step.nbytes, step.open)
     check_answer_size(cursor.count * cursor.least_row_bytes)

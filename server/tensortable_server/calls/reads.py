@@ -16,8 +16,9 @@ from functools import partial
 from types import TracebackType
 from typing import Any
 
-from tensortable_core.arrays import Array
+from tensortable_core.arrays import Array, Shape
 from tensortable_core.errors import TensorTableError
+from tensortable_core.kernels.links import Link, check_earlier, keys_of_a_write
 from tensortable_core.kernels.reads import Cursor, Read, locate_together
 from tensortable_core.limits import (
     ATOMIC_BYTES,
@@ -105,6 +106,8 @@ class ReadCalls:
                 raise in_step(step.label, error) from None
             if not (may_write or isinstance(step, ReadStep)):
                 raise malformed("a step that writes needs RunWriteBatch")
+            if step.keys_from is not None:
+                step.link_to(steps[step.keys_from.step])
 
     def decode_batch(self, request_type: type[Any], message: memoryview) -> Batch:
         """Decodes a BatchRequest or a WriteBatchRequest."""
@@ -122,17 +125,24 @@ class ReadCalls:
     def _decode_step(self, message: memoryview, number: int) -> Step:
         calls, others = split_fields(message, _CALL_TAGS)
         shown: int | None = number
+        keys_from = None
         if others:
             head = parse(pb.Step, b"".join(others))
             shown = head.number if head.HasField("number") else None if head.is_alone else number
+            keys_from = head.keys_from if head.HasField("keys_from") else None
         if len(calls) != 1:
             problem = f"a step must have one call that this server knows; got {len(calls)}"
             raise in_step(shown, malformed(problem))
         [(call_tag, call)] = calls
         operation = _OPERATION_OF_TAG.get(call_tag)
         step = ReadStep(self._cache, operation, call) if operation else GradientStep(call)
-        step.number, step.label = number, shown
+        step.number, step.label, step.keys_from = number, shown, keys_from
         step.field_count += 1 + len(others)
+        if keys_from is not None:
+            try:
+                check_earlier(keys_from.step, number)
+            except TensorTableError as error:
+                raise in_step(shown, error) from None
         return step
 
 
@@ -159,6 +169,7 @@ class Step(Packet[Any]):
     # Its place in its batch, and the number by which errors name it. A single read has no label.
     number = 0
     label: int | None = None
+    keys_from: pb.KeysFrom | None = None
     # ReadCalls.resolve() sets these. The step does not see fields that are added afterwards.
     resource: Resource
     spec: Spec
@@ -189,6 +200,10 @@ class Step(Packet[Any]):
         )
         return in_step(self.label, error)
 
+    def link_to(self, source: Step) -> None:
+        """Has an earlier step hand over its result, as this one's keys."""
+        raise self.name_in(keys_of_a_write())
+
     async def take_turns(self) -> None:
         """Lets other calls run now and then, in a loop over a batch's steps."""
         if (self.number + 1) % 32 == 0:
@@ -209,6 +224,13 @@ class GradientStep(Step):
 class ReadStep(Step):
     """A step that reads. Calls share its head, so an interceptor replaces it to change it."""
 
+    # The later steps that take its result as their keys.
+    takers: tuple[tuple[ReadStep, Link], ...] = ()
+    # If it is such a step: its link, the parts handed over so far, and their shape.
+    link: Link | None = None
+    parts: list[Array]
+    source_shape: Shape
+
     def __init__(self, cache: _ShapeCache, operation: ReadOperation, message: memoryview) -> None:
         fields, names, arrays = split_tensors(message, operation.array_tags)
         self._cache, self.operation, self.nbytes = cache, operation, len(message)
@@ -227,22 +249,47 @@ class ReadStep(Step):
         for name, array in zip(names, arrays, strict=True):
             self.arrays.setdefault(name, []).append(array)
 
+    def link_to(self, source: Step) -> None:
+        step = source
+        try:
+            read = source.prepared() if isinstance(source, ReadStep) else None
+            step = self
+            if (name := self.operation.array_fields[0]) in self.arrays:
+                raise malformed(f"a step has both keys_from and the tensor {name}")
+            self.spec.check_kind(*self.kinds)
+            assert self.keys_from is not None
+            self.link = Link(source.number, read, self.keys_from.field, self.spec)
+        except TensorTableError as error:
+            raise step.name_in(error) from None
+        assert isinstance(source, ReadStep)
+        self.parts = []
+        source.takers += ((self, self.link),)
+
+    def keys(self) -> Array:
+        """Its own keys, or those that its source has handed over. It may run in a thread."""
+        name = self.operation.array_fields[0]
+        if self.link and self.parts:
+            self.arrays[name], self.parts = [self.link.keys(self.parts, self.source_shape)], []
+        return self.required(name)
+
+    def prepared(self) -> Read:
+        """The step's Read, which is prepared now unless the cached one still suits."""
+        read = self._shape.read
+        if read is None or read.spec is not self.spec or self.head is not self._shape.request.head:
+            self.check_resource()
+            return self._prepare()
+        return read
+
     def open(self) -> Cursor:
         """Checks the step against its resource, and reads nothing yet. It may run in a thread."""
-        resource, operation, read = self.resource, self.operation, self._shape.read
+        resource, operation = self.resource, self.operation
         contents: Any = resource.contents
-        if (
-            read is None
-            or read.spec is not self.spec
-            or contents is None
-            or resource.unusable
-            or self.head is not self._shape.request.head
-        ):
+        if contents is None or resource.unusable:
             self.check_resource()
-            contents, read = resource.rows(), self._prepare()
-        name = operation.array_fields[0]
-        given = self.arrays.get(name)
-        keys = given[0] if given and len(given) == 1 else self.required(name)
+            contents = resource.rows()
+        read = self.prepared()
+        given = self.arrays.get(operation.array_fields[0])
+        keys = given[0] if given and len(given) == 1 else self.keys()
         if operation is not POOL:
             return read.open(contents, keys)
         large_reads.check_pool_size(resource.spec, keys)
@@ -256,7 +303,8 @@ class ReadStep(Step):
         if shape.key and self.head is shape.request.head:
             # The head may hold the key's bytes a second time.
             nbytes = 2 * len(shape.key[1]) + _BYTES_PER_FIELD * len(read.spec.fields)
-            self._cache.keep(_Shape(shape.request, shape.key, read, nbytes))
+            self._shape = _Shape(shape.request, shape.key, read, nbytes)
+            self._cache.keep(self._shape)
         return read
 
     def cursor_memory(self) -> AbstractContextManager[None]:
@@ -315,15 +363,16 @@ class Answer:
         self._tensors: Pieces = []
         self._numbers: list[int] = []
         self._nbytes = self._tensor_count = 0
+        self._linked_bytes = 0
 
     async def read(self, steps: Sequence[ReadStep]) -> None:
         """Runs the steps in order. Their last response is left for take()."""
         done, cursor = self._read_small(steps, 0)
         if done == len(steps):
             return
-        with holding(steps[done:]):
+        with holding(steps[done:]), ExitStack() as linked_memory:
             while done < len(steps):
-                await self._read_large(steps[done], cursor)
+                await self._read_large(steps[done], cursor, linked_memory)
                 if (done := done + 1) < len(steps):
                     await self.send_if_full()
                     await asyncio.sleep(0)
@@ -337,46 +386,68 @@ class Answer:
         cursors: list[Cursor] = []
         cursor = None
         cost = nbytes = tensors = 0
-        try:
-            for step in steps[start : start + _STEPS_PER_TURN]:
-                if step.nbytes > UNCOUNTED_TRANSIT_BYTES or tensors > _RESPONSE_TENSORS:
-                    break
+        for step in steps[start : start + _STEPS_PER_TURN]:
+            if step.link and not step.parts and cursors:
+                start, cursors = self._read_opened(steps, start, cursors), []
+            if step.nbytes > UNCOUNTED_TRANSIT_BYTES or tensors > _RESPONSE_TENSORS:
+                break
+            try:
                 cursor, resource = step.open(), step.resource
-                cost += (own_cost := cursor.count * cursor.row_cost)
-                nbytes += cursor.count * cursor.row_bytes
-                if own_cost > work.INLINE_COST or cost > _COST_PER_TURN:
-                    break
-                # The size of an answer of strings is only a guess.
-                if resource.is_being_written or cursor.has_text:
-                    break
-                if nbytes > UNCOUNTED_TRANSIT_BYTES and (
-                    nbytes > SINGLE_PART_BYTES or not resource.budget.is_roomy(nbytes)
-                ):
-                    break
-                tensors += len(cursor.fields) or 1
-                cursors.append(cursor)
-                cursor = None
-            if len(cursors) > 1:
-                locate_together(cursors)
-            for each in cursors:
-                step, start = steps[start], start + 1
-                piece = each.piece(0, ATOMIC_BYTES)
-                step.resource.hits += piece.hits
-                step.resource.misses += piece.misses
-                self._add(step, each, piece.arrays)
-        except TensorTableError as error:
-            raise step.name_in(error) from None
-        return start, cursor
+            except TensorTableError as error:
+                raise step.name_in(error) from None
+            cost += (own_cost := cursor.count * cursor.row_cost)
+            nbytes += cursor.count * cursor.row_bytes
+            if own_cost > work.INLINE_COST or cost > _COST_PER_TURN:
+                break
+            # The size of an answer of strings is only a guess.
+            if resource.is_being_written or cursor.has_text:
+                break
+            if nbytes > UNCOUNTED_TRANSIT_BYTES and (
+                nbytes > SINGLE_PART_BYTES or not resource.budget.is_roomy(nbytes)
+            ):
+                break
+            tensors += len(cursor.fields) or 1
+            cursors.append(cursor)
+            cursor = None
+        return self._read_opened(steps, start, cursors), cursor
 
-    async def _read_large(self, step: ReadStep, opened: Cursor | None) -> None:
+    def _read_opened(self, steps: Sequence[ReadStep], start: int, cursors: list[Cursor]) -> int:
+        """Reads the cursors of the steps from `start`, and returns the number of the next step."""
+        if len(cursors) > 1:
+            locate_together(cursors)
+        for cursor in cursors:
+            step, start = steps[start], start + 1
+            try:
+                piece = cursor.piece(0, ATOMIC_BYTES)
+                self._add(step, cursor, piece.arrays)
+            except TensorTableError as error:
+                raise step.name_in(error) from None
+            step.resource.hits += piece.hits
+            step.resource.misses += piece.misses
+        return start
+
+    async def _read_large(
+        self, step: ReadStep, opened: Cursor | None, linked_memory: ExitStack
+    ) -> None:
         """Runs a step that may need threads, its resource's lock or several parts."""
 
         async def add(arrays: list[Array]) -> None:
             await self.send_if_full()
             self._add(step, cursor, arrays)
 
+        if step.link:
+            with step:
+                await work.run(step.nbytes, step.keys)
         with step as resource, step.cursor_memory():
             cursor = opened or await work.run(step.nbytes, step.open)
+            if step.takers:
+                fields = [link.field for _, link in step.takers]
+                nbytes = cursor.count * sum(field.row_bytes for field in fields)
+                large_reads.check_linked_size(self._linked_bytes + nbytes)
+                if any(field.dtype.is_string for field in fields):
+                    nbytes += cursor.count * (cursor.row_bytes - cursor.least_row_bytes)
+                # The parts are held twice while they are joined.
+                linked_memory.enter_context(resource.budget.transit(2 * nbytes, is_essential=True))
             # A pool's cost for each row is a mean, and one piece may have nearly all the keys.
             if step.operation is POOL and cursor.count * cursor.row_cost > work.INLINE_COST:
                 cursor.row_cost = max(cursor.row_cost, work.INLINE_COST + 1)
@@ -394,6 +465,11 @@ class Answer:
                 self._tensors += tensor_field(_TENSORS_TAG, array)
                 self._nbytes += array.nbytes
             self._tensor_count += len(arrays)
+            for taker, link in step.takers:
+                taker.parts.append(part := arrays[link.place])
+                taker.source_shape, taker.nbytes = cursor.shape, taker.nbytes + part.nbytes
+                self._linked_bytes += part.nbytes
+                large_reads.check_linked_size(self._linked_bytes)
         else:
             # An array for each field comes first, if the operation has values, and then any mask.
             values_tag, mask_tag = step.operation.values_tag, step.operation.mask_tag
