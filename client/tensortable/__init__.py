@@ -16,6 +16,7 @@ from tensortable._handles.handle import Handle
 from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
 from tensortable._mirrors.mirror import EmbeddingMirror, TableMirror
+from tensortable._operations.previous import Previous
 from tensortable._parallel_load import ParallelLoad
 from tensortable._transport.tls import Tls
 from tensortable._values import Holder, LoadPart, OovBuckets, ResourceInfo, TransportInfo
@@ -58,6 +59,7 @@ __all__ = [
     "OovBuckets",
     "ParallelLoad",
     "PermissionDeniedError",
+    "Previous",
     "ResourceExhaustedError",
     "ResourceInfo",
     "RowwiseAdagrad",

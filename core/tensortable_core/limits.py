@@ -24,6 +24,8 @@ MAX_GRPC_MESSAGE_BYTES = 2 * ATOMIC_BYTES
 MAX_TUNNEL_MESSAGE_BYTES = 16 * GIB
 MAX_MESSAGE_FIELDS = 16 * MAX_RECORD_FIELDS
 MAX_BATCH_STEPS = 4096
+# The keys that a batch's steps take from earlier steps, which the server holds meanwhile.
+MAX_LINKED_BYTES = 256 * MIB
 # Protobuf parses a request that has no tensors whole, into up to thirty times its size.
 MAX_TENSORLESS_REQUEST_BYTES = 8 * MIB
 MAX_PUBLISH_REQUEST_BYTES = 32 * MIB

@@ -169,6 +169,10 @@ class Attempt:
         """Whether any node has had the chance to say that a layout is out of date."""
         return bool(self._asked)
 
+    def begin_round(self) -> None:
+        """Forgets the nodes asked so far, which vouched only for the layouts of their own round."""
+        self._asked.clear()
+
     def choose(self, shard_map: ShardMap, shard: int) -> str:
         replicas = shard_map.shards[shard]
         node = self.cluster.nodes.choose(replicas)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVarTuple
+from typing import Any, Generic, Self, TypeVarTuple
 
 from tensortable import _client, _parallel_load
 from tensortable._arguments import Keep
-from tensortable._batch import Steps
+from tensortable._batch import Result, Steps, WithArray, WithPair
 from tensortable._operations.reads import ReadStep
 from tensortable._operations.target import Target
 from tensortable._transport.deadlines import Cancellation
@@ -22,17 +22,26 @@ from tensortable_core.initializers import Initializer
 Handles = TypeVarTuple("Handles")
 
 
-class Batch(Steps[Table, Embedding]):
+class Batch(
+    Steps[
+        Table,
+        Embedding,
+        "Batch[WithArray, WithArray, Any]",
+        "Batch[WithPair, Any, WithPair]",
+        "Batch[Any, Any, Any]",
+    ],
+    Generic[Result, WithArray, WithPair],
+):
     """As `tt.Batch`. Its steps make no call, so only `run` is awaited."""
 
-    async def run(self, *, timeout: float | None = None) -> list[Any]:
+    async def run(self, *, timeout: float | None = None) -> list[Result]:
         """The result of each step, in order."""
         steps = [step for step in self._steps if isinstance(step, ReadStep)]
         if len(steps) < len(self._steps):
             return await in_thread(self._session, lambda: self._run(timeout), timeout)
         return await _reads.run(self._session, self._session.begin(timeout), steps, is_batch=True)
 
-    def submit(self, *, timeout: float | None = None) -> asyncio.Future[list[Any]]:
+    def submit(self, *, timeout: float | None = None) -> asyncio.Future[list[Result]]:
         """Starts it now, and gives a future to await later. Cancelling that ends the call."""
         context, cancellation = self._session.begin(timeout), Cancellation()
         cancellation.adopt(context.deadline)
