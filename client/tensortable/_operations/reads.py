@@ -225,8 +225,7 @@ class Bound(NamedTuple):
         return Packet(shape.head, **shape.arrays, **dict(zip(names, self.arrays, strict=True)))
 
     def as_step(self) -> Packet[StepMessage]:
-        link = self.link
-        head = StepMessage(keys_from=link and KeysFrom(step=link.step, field=link.field.name))
+        head = _step_after(self.link.step, self.link.field.name) if self.link else StepMessage()
         return Packet(head).holding(self.prepared.operation.step_field or "", [self.packet()])
 
     def new_answer(self, read: Read | None = None) -> Collector:
@@ -366,7 +365,7 @@ def call_for(
             size = sum(map(len, pieces := step.encoded()))
             start = field_header(step.prepared.operation.step_tag, size)
             if link := step.link:
-                start = _encoded_step(link.step, link.field.name) + start
+                start = _step_after(link.step, link.field.name).SerializeToString() + start
             encoded += field_header(_STEPS_TAG, len(start) + size), start, *pieces
     else:
         method, encoded = bound[0].prepared.operation.method, bound[0].encoded()
@@ -376,9 +375,9 @@ def call_for(
 
 
 @lru_cache(maxsize=256)
-def _encoded_step(source: int, field: str) -> bytes:
+def _step_after(source: int, field: str) -> StepMessage:
     """A Step that has only the source of its keys."""
-    return StepMessage(keys_from=KeysFrom(step=source, field=field)).SerializeToString()
+    return StepMessage(keys_from=KeysFrom(step=source, field=field))
 
 
 def _requests(
