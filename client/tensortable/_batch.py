@@ -29,6 +29,8 @@ from tensortable_core.proto.batches_pb2 import Rank, WriteBatchRequest
 from tensortable_core.shared_errors import in_step
 from tensortable_core.wire.reads import FIND, LOOKUP, POOL
 
+_UNCHANGING = frozenset((type(None), bool, int, float, str, bytes))
+
 TableT = TypeVar("TableT")
 EmbeddingT = TypeVar("EmbeddingT")
 # The type of the batch after a step that gives an array, one that gives a pair, and any other.
@@ -105,7 +107,7 @@ class Steps(Generic[TableT, EmbeddingT, AfterArray, AfterPair, AfterOther]):
         missing: Literal["skip"] | None = None,
     ) -> AfterArray:
         """`padding_id` is for embeddings, and `missing` for tables."""
-        options = tuple(map(frozen, (combiner, max_norm, padding_id, missing)))
+        options = (frozen(combiner), frozen(max_norm), frozen(padding_id), frozen(missing))
         arrays = (self._keys(ids), frozen(offsets), frozen(weights))
         target = self._target_of(resource, (Table, Embedding))
         self._steps.append(ReadStep(target, POOL, options, arrays))
@@ -228,14 +230,18 @@ def _run_steps(
 
 def frozen(given: Any) -> Any:
     """The same data, safe from whatever its owner does to it next."""
-    if type(given) is np.ndarray and not given.dtype.hasobject:
+    if (kind := type(given)) in _UNCHANGING:
+        return given
+    if kind is np.ndarray and not given.dtype.hasobject:
         return given.copy()
-    if given is None or isinstance(given, int | float | str | bytes):
+    if kind is list and _UNCHANGING.issuperset(map(type, given)):
+        return given.copy()
+    if isinstance(given, int | float | str | bytes):
         return given
     if isinstance(given, Mapping):
         return {name: frozen(value) for name, value in given.items()}
     if isinstance(given, list | tuple | Set):
-        is_flat = set(map(type, given)) <= {int, float, str, bytes}
+        is_flat = _UNCHANGING.issuperset(map(type, given))
         items = list(given) if is_flat else [frozen(item) for item in given]
         # A tuple is one composite key, where a list is many keys.
         return tuple(items) if isinstance(given, tuple) else items

@@ -55,6 +55,15 @@ def flatten(array: Array) -> Array:
     return array if array.ndim == 1 else array.reshape((array.size,))
 
 
+def first_decrease(offsets: Numbers) -> int | None:
+    """The first position whose entry is greater than the next one, if there is any."""
+    if len(offsets) < 2:
+        return None
+    decreases = offsets[1:] < offsets[:-1]
+    # argmax() starts several times faster than any().
+    return int(at) if decreases.item(at := decreases.argmax()) else None
+
+
 def raw_bytes(array: Numbers) -> memoryview:
     """Returns a view of an array's memory as bytes."""
     # memoryview alone knows neither bfloat16 nor empty arrays of several dimensions.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array as StandardArray
 from collections.abc import Sequence, Set
-from itertools import chain
+from itertools import accumulate, chain
 from numbers import Integral, Real
 from operator import attrgetter
 from typing import Any
@@ -19,7 +19,15 @@ from tensortable._arrays.sources import (
     is_arrow_strings,
     with_numpy_inside,
 )
-from tensortable_core.arrays import Array, Numbers, Shape, check_shape, show_position, zeros
+from tensortable_core.arrays import (
+    Array,
+    Indices,
+    Numbers,
+    Shape,
+    check_shape,
+    show_position,
+    zeros,
+)
 from tensortable_core.casts import cast_numbers, is_float
 from tensortable_core.dtypes import DType, dtype_from_numpy
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError, quoted
@@ -28,6 +36,9 @@ from tensortable_core.strings import Strings
 
 _TEXT = (str, bytes, bytearray)
 _NATIVE_INTEGERS = frozenset(dtype.numpy for dtype in DType if dtype.is_integer)
+_INT64, _UINT8 = np.dtype(np.int64), np.dtype(np.uint8)
+# Up to this many, a loop in C over objects takes less time than numpy needs to start.
+_FEW_ITEMS = 128
 _BOOLS = frozenset((bool, np.bool_))
 # Their elements are of one type.
 _UNIFORM = frozenset((np.ndarray, range, StandardArray, memoryview))
@@ -103,8 +114,8 @@ def _read(given: Any, what: str, wanted: DType | None) -> Array:
     try:
         if type(given) is np.ndarray:
             array = _from_numpy(given, what, wanted)
-        elif type(given) is list and (integers := _from_plain_int(given)) is not None:
-            array = integers
+        elif type(given) is list and (plain := _from_plain_list(given)) is not None:
+            return plain
         elif is_arrow_strings(given):
             array = arrow_strings(given)
         elif is_array(given):
@@ -126,12 +137,14 @@ def _read(given: Any, what: str, wanted: DType | None) -> Array:
     return array
 
 
-def _from_plain_int(items: list[Any]) -> Numbers | None:
-    """The list as int64, or None unless it has only Python's integers and all of them fit."""
-    if not items or type(items[0]) is not int or set(map(type, items)) != {int}:
+def _from_plain_list(items: list[Any]) -> Array | None:
+    """The list as an array, or None unless it has only valid text or only integers of int64."""
+    if (first := type(items[0]) if items else None) is str:
+        return _from_plain_str(items)
+    if first is not int or set(map(type, items)) != {int}:
         return None
     try:
-        return np.fromiter(items, np.int64, len(items))
+        return np.fromiter(items, _INT64, len(items))
     except OverflowError:
         return None
 
@@ -271,21 +284,28 @@ def _from_plain_str(items: Sequence[Any]) -> Strings | None:
     """Reads str items with no loop in Python, or gives None if any is not valid text."""
     try:
         joined = "".join(items)
-        data = np.frombuffer(joined.encode(), np.uint8)
+        data = np.frombuffer(joined.encode(), _UINT8)
     except (TypeError, UnicodeEncodeError):
         return None
-    offsets = np.zeros(len(items) + 1, np.int64)
-    try:
-        # This takes half the time of the other way, but only lengths under 256.
-        offsets[1:] = np.frombuffer(bytearray(map(len, items)), np.uint8)
-    except ValueError:
-        offsets[1:] = np.fromiter(map(len, items), np.int64, len(items))
-    if offsets.cumsum(out=offsets)[-1] != len(joined):
+    if (offsets := _offsets_of(items)).item(-1) != len(joined):
         return None
     if len(data) > len(joined):
         # The offsets count characters. Each starts at a byte that is not a continuation.
         offsets = np.append((data & 0xC0 != 0x80).nonzero()[0], len(data)).take(offsets)
     return Strings(DType.STR, (len(items),), data, offsets)
+
+
+def _offsets_of(items: Sequence[Any]) -> Indices:
+    """0, and then the running total of the items' lengths."""
+    if len(items) <= _FEW_ITEMS:
+        return np.fromiter(accumulate(map(len, items), initial=0), _INT64, len(items) + 1)
+    offsets = np.zeros(len(items) + 1, _INT64)
+    try:
+        # This takes half the time of the other way, but only lengths under 256.
+        offsets[1:] = np.frombuffer(bytearray(map(len, items)), _UINT8)
+    except ValueError:
+        offsets[1:] = np.fromiter(map(len, items), _INT64, len(items))
+    return offsets.cumsum(out=offsets)
 
 
 def _from_text(items: Sequence[Any], types: set[type], what: str) -> Strings:

@@ -225,7 +225,7 @@ class Bound(NamedTuple):
         return Packet(shape.head, **shape.arrays, **dict(zip(names, self.arrays, strict=True)))
 
     def as_step(self) -> Packet[StepMessage]:
-        head = _step_after(self.link.step, self.link.field.name) if self.link else StepMessage()
+        head = StepMessage.FromString(_start_of_step(self.link))
         return Packet(head).holding(self.prepared.operation.step_field or "", [self.packet()])
 
     def new_answer(self, read: Read | None = None) -> Collector:
@@ -363,9 +363,7 @@ def call_for(
         method, encoded = methods.RUN_BATCH, []
         for step in bound:
             size = sum(map(len, pieces := step.encoded()))
-            start = field_header(step.prepared.operation.step_tag, size)
-            if link := step.link:
-                start = _step_after(link.step, link.field.name).SerializeToString() + start
+            start = _start_of_step(step.link) + field_header(step.prepared.operation.step_tag, size)
             encoded += field_header(_STEPS_TAG, len(start) + size), start, *pieces
     else:
         method, encoded = bound[0].prepared.operation.method, bound[0].encoded()
@@ -374,10 +372,19 @@ def call_for(
     return Call(method, requests, reader, False, bool(writing), False, encoded, reads)
 
 
+def _start_of_step(link: Link | None) -> bytes:
+    """A Step's fields other than its call."""
+    return _encoded_keys_from(link.step, link.field.name) if link else b""
+
+
 @lru_cache(maxsize=256)
-def _step_after(source: int, field: str) -> StepMessage:
-    """A Step that has only the source of its keys."""
-    return StepMessage(keys_from=KeysFrom(step=source, field=field))
+def _encoded_keys_from(step: int, field: str) -> bytes:
+    return StepMessage(keys_from=KeysFrom(step=step, field=field)).SerializeToString()
+
+
+@lru_cache(maxsize=64)
+def _steps_of_parts(response_head: bytes) -> tuple[int, ...]:
+    return tuple(BatchResponse.FromString(response_head).steps)
 
 
 def _requests(
@@ -407,7 +414,7 @@ def _read_answers(
         if type(response) is memoryview:
             rest, _, arrays = split_tensors(response, tags)
             if is_batch:
-                numbers = BatchResponse.FromString(b"".join(rest)).steps
+                numbers = _steps_of_parts(b"".join(rest))
         else:
             assert isinstance(response, Packet)
             arrays = [array for each in response.arrays.values() for array in each]

@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any
 
 from tensortable._operations import reads
+from tensortable._operations.previous import Previous
 from tensortable._operations.reads import ReadStep
 from tensortable._session import Connection, Context, Session
 from tensortable._transport.background import MAX_THREADS
@@ -120,7 +121,7 @@ def _bound_if_small(steps: Sequence[ReadStep], strict: bool) -> list[reads.Bound
     bound: list[reads.Bound] = []
     keys = nbytes = 0
     for target, operation, options, arrays, out in steps:
-        keys += key_count(arrays[0])
+        keys += 0 if type(arrays[0]) is Previous else key_count(arrays[0])
         if keys > _MAX_KEYS or target.is_closed:
             return None
         try:
@@ -135,6 +136,8 @@ def _bound_if_small(steps: Sequence[ReadStep], strict: bool) -> list[reads.Bound
 
 def key_count(keys: Any) -> int:
     """About how many keys there are, without converting them."""
+    if type(keys) is list and keys and type(keys[0]) in (int, str):
+        return len(keys)
     try:
         if hasattr(keys, "shape"):
             return int(math.prod(keys.shape))

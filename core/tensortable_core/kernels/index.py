@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 
 from tensortable_core.arrays import Indices, Mask, Numbers
 from tensortable_core.kernels.buffer import Buffer
-from tensortable_core.kernels.words import PaddedWords
+from tensortable_core.kernels.words import FEW_WORDS, PaddedWords
 
 Tags: TypeAlias = NDArray[np.uint64]
 
@@ -54,16 +55,31 @@ def hash_integers(keys: Numbers, seed: np.uint64 | Tags) -> Tags:
 def hash_words(strings: PaddedWords, seed: np.uint64) -> Tags:
     """Hashes string keys. Strings with equal tags may differ, and must still be compared."""
     sums = strings.lengths.astype(_UINT64)
-    for positions, places, words, kept in strings.bands:
-        terms = words ^ (places.view(_UINT64) * _GOLDEN + seed)
+    for positions, first, _, words, kept in strings.bands:
+        stop = first + len(words)
+        terms = words ^ (_kept_salts if stop <= FEW_WORDS else _salts)(int(seed), first, stop)
         # Folded once before and once after, or differences in two words' top bytes could cancel.
         terms ^= terms >> _HALF
         _mix(terms)
         terms ^= terms >> _HALF
         # A word that is all padding does not count, except for the one word of an empty string.
-        terms[1:] *= kept[1:] & _LOWEST_BIT
-        sums[slice(None) if positions is None else positions] += np.add.reduce(terms)
+        if len(terms) > 1:
+            later = terms[1:]
+            later *= kept[1:] & _LOWEST_BIT
+        total = np.add.reduce(terms) if len(terms) > 1 else terms[0]
+        if positions is None:
+            sums += total
+        else:
+            sums[positions] += total
     return _mix(sums)
+
+
+def _salts(seed: int, first: int, stop: int) -> Tags:
+    """A column of what the words at these places are combined with."""
+    return np.arange(first, stop, dtype=_UINT64)[:, None] * _GOLDEN + np.uint64(seed)
+
+
+_kept_salts = lru_cache(maxsize=1024)(_salts)
 
 
 def _slots_for(entries: int) -> int:
@@ -121,7 +137,7 @@ class Index:
         are the ones in those rows. None for the positions means all of them.
         """
         rows = _any_row_with(tags, (tags >> self._shift).view(_INT64), self.windows)
-        if confirm and len(among := (~confirm(None, rows) & (rows >= _ZERO)).nonzero()[0]):
+        if confirm and len(among := (confirm(None, rows) < (rows >= _ZERO)).nonzero()[0]):
             rows[among] = self._walk(tags[among], lambda at, found: confirm(among[at], found))[1]
         return rows
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
-from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Indices, Mask, Numbers, dtype_of, flatten
+from tensortable_core.arrays import Array, Indices, Mask, Numbers, dtype_of, first_decrease, flatten
 from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.columns import Readable
@@ -103,13 +103,17 @@ class _BagCursor(Cursor):
             offsets = np.arange(start, stop + 1) * self._key_shape[1]
         else:
             offsets = self._offsets[start : stop + 1]
-        span = slice(int(offsets[0]), int(offsets[-1]))
-        offsets = offsets - span.start
+        span = slice(offsets.item(0), offsets.item(-1))
+        if span.start:
+            offsets = offsets - span.start
         rows = self._contents.locate(self._keys[span])
         weights = None if self._weights is None else self._weights[span]
-        is_member = rows >= 0 if self._is_member is None else self._is_member[span]
-        hits, misses = int(np.count_nonzero(is_member)), 0
         spec, stored = self._contents.spec, self._contents.values[0]
+        hits, misses = len(rows), 0
+        # An embedding has a row for each id that is not padding.
+        if spec.kind is Kind.TABLE or self._is_member is not None:
+            is_member = rows >= 0 if self._is_member is None else self._is_member[span]
+            hits = int(np.count_nonzero(is_member))
         floats = _DequantizedColumn(spec, stored) if spec.quantization else stored
         column: Readable | ColumnWithInitialRows = floats
         if hits < len(rows) and self._has_initial_rows:
@@ -156,18 +160,19 @@ def checked_offsets(keys: Array, given: Array | None) -> Indices | None:
         raise _bad(f"with offsets, keys must be 1-D; got {keys.shape}")
     if offsets.ndim != 1 or not offsets.size:
         raise _bad(f"offsets must be 1-D, with one more entry than bags; got {offsets.shape}")
-    if int(offsets[0]) != 0 or int(offsets[-1]) != len(keys):
+    if offsets.item(0) != 0 or offsets.item(-1) != len(keys):
         raise _bad(
             f"offsets must start at 0 and end at the number of keys, {len(keys)}; "
             f"they go from {offsets[0]} to {offsets[-1]}"
         )
-    if (decreases := offsets[1:] < offsets[:-1]).any():
-        at = int(decreases.argmax())
+    # The copy is aligned, which numpy compares much faster.
+    offsets = offsets.copy()
+    if len(offsets) > 2 and (at := first_decrease(offsets)) is not None:
         raise _bad(
             f"offsets must never decrease; {offsets[at + 1]} at position {at + 1} follows "
             f"{offsets[at]}"
         )
-    return offsets.astype(np.int64)
+    return offsets.astype(np.int64, copy=False)
 
 
 def _checked_weights(keys: Array, weights: Array) -> Numbers:
@@ -188,32 +193,34 @@ def _bad(problem: str) -> InvalidArgumentError:
 
 
 def _rectangles(
-    offsets: Indices, lengths: Indices, block_rows: int
-) -> Iterator[tuple[slice | Indices, Callable[[Numbers], Numbers]]]:
-    """Yields blocks of bags of equal length, each with a function that picks its members as 2-D.
+    offsets: Indices, rows: Indices, weights: Numbers | None, block_rows: int
+) -> Iterator[tuple[slice | Indices, Indices, Numbers | None]]:
+    """Yields blocks of bags of equal length, with their rows and weights as a line for each bag.
 
     Reducing a 2-D array along an axis is twice as fast as add.reduceat.
     """
-    if len(lengths) and (length := int(lengths[0])) and (lengths == length).all():
-        step = max(block_rows // length, 1)
-        for start in range(0, len(lengths), step):
-            bags = slice(start, start + step)
-            yield bags, partial(_lines, length, bags)
+    if not len(rows):
         return
-    order = lengths.argsort(kind="stable")
-    for alike in np.split(order, np.diff(lengths.take(order)).nonzero()[0] + 1):
-        length = int(lengths[alike[0]]) if len(alike) else 0
-        step = max(block_rows // max(length, 1), 1)
-        for start in range(0, len(alike) if length else 0, step):
-            block = alike[start : start + step]
-            yield block, partial(np.take, indices=offsets.take(block)[:, None] + np.arange(length))
+    count, length = len(offsets) - 1, offsets.item(1)
+    if count * length == len(rows) and (count < 3 or (offsets[1:] - offsets[:-1] == length).all()):
+        step, lines = max(block_rows // length, 1), rows.reshape(count, length)
+        for start in range(0, count, step):
+            bags = slice(start, start + step)
+            yield bags, lines[bags], None if weights is None else weights.reshape(count, -1)[bags]
+        return
+    order = (lengths := offsets[1:] - offsets[:-1]).argsort(kind="stable")
+    lengths, starts = lengths.take(order), offsets.take(order)[:, None]
+    changes = (lengths[1:] != lengths[:-1]).nonzero()[0]
+    for before, last in pairwise([-1, *changes.tolist(), count - 1]):
+        length = lengths.item(last)
+        step, places = max(block_rows // max(length, 1), 1), np.arange(length)
+        for start in range(before + 1, last + 1 if length else 0, step):
+            block = slice(start, min(start + step, last + 1))
+            at = starts[block] + places
+            yield order[block], rows.take(at), None if weights is None else weights.take(at)
 
 
-def _lines(length: int, bags: slice, members: Numbers) -> Numbers:
-    return members.reshape(-1, length)[bags]
-
-
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Pooling:
     """Combines bags of a column's rows."""
 
@@ -225,23 +232,22 @@ class Pooling:
         """One row for each bag rows[offsets[i]:offsets[i + 1]]. The bags take up all `rows`."""
         field = self.column.field
         working = np.float64 if field.dtype is DType.FLOAT64 else np.float32
-        lengths = offsets[1:] - offsets[:-1]
-        pooled = np.zeros((len(lengths), field.width), working)
+        pooled = np.zeros((len(offsets) - 1, field.width), working)
         block_rows = max(CACHE_BLOCK_BYTES // max(field.row_bytes, 8), 1)
         with np.errstate(all="ignore"):
             weights = None if weights is None else weights.astype(working, copy=False)
-            for bags, members in _rectangles(offsets, lengths, block_rows):
-                block_weights = None if weights is None else members(weights)
-                pooled[bags] = self._combine(members(rows), block_weights, block_rows)
-            return pooled.astype(field.dtype.numpy, copy=False).reshape(len(lengths), *field.shape)
+            for bags, lines, line_weights in _rectangles(offsets, rows, weights, block_rows):
+                pooled[bags] = self._combine(lines, line_weights, block_rows)
+            return pooled.astype(field.dtype.numpy, copy=False).reshape(len(pooled), *field.shape)
 
     def _combine(self, rows: Indices, weights: Numbers | None, block_rows: int) -> Numbers:
         """Combines each line of `rows`, however long, `block_rows` members at a time."""
         length = rows.shape[1]
-        total = self._reduce(rows, weights, slice(0, block_rows))
         merge = np.maximum if self.combiner is Combiner.MAX else np.add
+        total = self._reduce(merge, rows, weights, slice(0, block_rows))
         for start in range(block_rows, length, block_rows):
-            merge(total, self._reduce(rows, weights, slice(start, start + block_rows)), out=total)
+            members = slice(start, start + block_rows)
+            merge(total, self._reduce(merge, rows, weights, members), out=total)
         if self.combiner in (Combiner.SUM, Combiner.MAX):
             return total
         is_mean = self.combiner is Combiner.MEAN
@@ -254,7 +260,9 @@ class Pooling:
         total[divisors == 0] = 0
         return total
 
-    def _reduce(self, rows: Indices, weights: Numbers | None, members: slice) -> Numbers:
+    def _reduce(
+        self, merge: np.ufunc, rows: Indices, weights: Numbers | None, members: slice
+    ) -> Numbers:
         """Sums, or takes the maximum of, these members of each line of `rows`."""
         # With the bags side by side, each step of the reduction is one long run of memory. Scalars
         # are left as they are, which keeps numpy's pairwise sum.
@@ -269,5 +277,5 @@ class Pooling:
         values = values.reshape(*rows.shape, self.column.field.width)
         if weights is not None:
             values *= weights[:, members, None].swapaxes(axis, 1)
-        reduced: Numbers = values.max(axis) if self.combiner is Combiner.MAX else values.sum(axis)
+        reduced: Numbers = merge.reduce(values, axis)
         return reduced

@@ -7,7 +7,8 @@ the others to its length.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +22,10 @@ _KEEP_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _IS_KEPT = (_KEEP_BYTES & np.uint64(0x0101010101010101)).astype(np.uint64)
 _NO_WORDS, _PADDING = np.zeros(0, np.uint64), np.zeros(8, np.uint8)
 # These are arrays, because numpy would turn a scalar into one at each use.
-_ZERO, _ONE, _THREE, _SEVEN = map(np.array, (0, 1, 3, 7))
-_ALL_BITS = np.array((1 << 64) - 1, np.uint64)
+_ONE, _THREE, _SEVEN = map(np.array, (1, 3, 7))
+_UINT64 = np.dtype(np.uint64)
+# What follows from the height of a band is remembered, for bands that end within this many words.
+FEW_WORDS = 64
 
 
 def word_counts(lengths: Indices) -> Indices:
@@ -98,24 +101,24 @@ class PaddedWords:
     """
 
     def __init__(self, strings: Strings) -> None:
-        self.lengths = lengths = strings.lengths
+        at, positions, first, nbytes = strings.offsets[:-1], None, 0, len(strings.data)
+        self.lengths = lengths = strings.offsets[1:] - at
         self.bands: list[Band] = []
-        at, positions, first, nbytes = strings.offsets[:-1], None, 0, strings.data.size
         while len(lengths):
             longest = lengths.item(lengths.argmax())
             height = max(min(longest + 7, 2 * nbytes // len(lengths) + 8) >> 3, 1)
             if positions is None:
-                padded = np.concatenate([strings.data, np.zeros(longest + 8, np.uint8)])
+                padded = b"".join((strings.data.data, bytes(longest + 8)))
+            stop = first + height
+            run, places, byte_places = (_kept_layout if stop <= FEW_WORDS else _layout)(first, stop)
             # One item holds all the words of a string, as numpy is slow to fetch an unaligned one.
-            runs = np.ndarray(len(padded) - 8 * height + 1, f"V{8 * height}", padded, 0, 1)
+            runs = np.ndarray(len(padded) - 8 * height + 1, run, padded, 0, 1)
             # Not take(): it would first copy this overlapping view, at many times the data's size.
-            words = runs[at].view(np.uint64).reshape(-1, height).T.copy()
-            spare_bits = np.arange(64, 64 * height + 1, 64)[:, None] - (lengths << _THREE)
-            kept = np.maximum(spare_bits, _ZERO, out=spare_bits).view(np.uint64)
-            # numpy gives 0 for a shift of 64 or more.
-            words &= np.right_shift(_ALL_BITS, kept, out=kept)
-            places = np.arange(first, first := first + height)[:, None]
-            self.bands.append(Band(positions, places, words, kept))
+            words = np.ndarray((height, len(at)), _UINT64, runs[at], 0, (8, 8 * height)).copy()
+            kept = _KEEP_BYTES.take(lengths - byte_places, None, None, "clip")
+            words &= kept
+            self.bands.append(Band(positions, first, places, words, kept))
+            first = stop
             if longest <= 8 * height:
                 break
             longer = (lengths > 8 * height).nonzero()[0]
@@ -126,20 +129,34 @@ class PaddedWords:
     def equal_in(self, heap: NDArray[np.uint64], starts: Indices, lengths: Indices) -> Mask:
         """Whether each string equals the one at its entry of `starts` in a heap of words."""
         equal: Mask = self.lengths == lengths
-        for positions, places, words, kept in self.bands:
+        for positions, _, places, words, kept in self.bands:
             at = starts.copy() if positions is None else starts.take(positions)
-            theirs = heap.take(at + places, mode="clip")
+            theirs = heap.take(at + places, None, None, "clip")
             theirs &= kept
-            if len(unequal := np.logical_or.reduce(theirs != words).nonzero()[0]):
+            if (differs := theirs != words).item(differs.argmax()):
+                unequal = np.logical_or.reduce(differs).nonzero()[0]
                 equal[unequal if positions is None else positions.take(unequal)] = False
         return equal
+
+
+def _layout(first: int, stop: int) -> tuple[np.dtype[Any], Indices, Indices]:
+    """For a band of these words: the dtype of a run of them, and as columns their places.
+
+    The places count words from the start of a string, and then bytes from the start of the band.
+    """
+    places = np.arange(first, stop)[:, None]
+    return np.dtype((np.void, 8 * (stop - first))), places, 8 * (places - first)
+
+
+_kept_layout = lru_cache(maxsize=256)(_layout)
 
 
 class Band(NamedTuple):
     """A run of the words of some strings, which are all of them if `positions` is None."""
 
     positions: Indices | None
-    # For each row, the place of its words in their strings.
+    # The place of the first row's words in their strings, and that of each row's.
+    first: int
     places: Indices
     words: NDArray[np.uint64]
     # The bits of each word that belong to its string. The others are padding.

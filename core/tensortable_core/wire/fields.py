@@ -11,7 +11,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tensortable_core.arrays import Array, Indices, Shape, check_shape, dtype_of, raw_bytes
+from tensortable_core.arrays import (
+    Array,
+    Indices,
+    Shape,
+    check_shape,
+    dtype_of,
+    first_decrease,
+    raw_bytes,
+)
 from tensortable_core.dtypes import DType, dtype_from_number
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.limits import MAX_ELEMENTS, MAX_MESSAGE_FIELDS, MAX_RANK
@@ -49,6 +57,7 @@ _MAX_SHAPE_BYTES = 4096
 # Copying this much is quicker than making a view of it.
 _MAX_COPIED_BYTES = 16384
 _NOTHING = memoryview(b"")
+_BOOL, _UINT8, _INT64 = DType.BOOL, np.dtype(np.uint8), np.dtype(np.int64)
 
 
 def varint(value: int) -> bytes:
@@ -144,18 +153,24 @@ def tensor_field(field_tag: int, array: Array) -> Pieces:
         is_small = array.nbytes <= _MAX_COPIED_BYTES
         data = array.tobytes() if is_small else array.reshape(-1).view(np.uint8).data
         return [_start_of_numbers(field_tag, array.dtype, array.shape), data]
-    start = _header(array.dtype, array.shape, array.data.nbytes)
-    offsets_start = field_header(_OFFSETS, array.offsets.nbytes)
-    size = len(start) + len(offsets_start) + array.nbytes
-    pieces: Pieces = [start, array.data.data, offsets_start, raw_bytes(array.offsets)]
-    return [field_header(field_tag, size), *pieces]
+    text, offsets = array.data, array.offsets
+    start, offsets_start = _starts_of_strings(array.dtype.number, array.shape)
+    text_start = field_header(_DATA, len(text))
+    size = len(start) + len(text_start) + len(text) + len(offsets_start) + offsets.nbytes
+    start = field_header(field_tag, size) + start + text_start
+    if size <= _MAX_COPIED_BYTES:
+        return [start, text.tobytes(), offsets_start, offsets.tobytes()]
+    return [start, text.data, offsets_start, raw_bytes(offsets)]
+
+
+def _dtype_and_shape(dtype_number: int, shape: Shape) -> bytes:
+    """Encodes the fields of a Tensor that come before its data."""
+    packed = b"".join(map(varint, shape))
+    return bytes((_DTYPE, dtype_number)) + field_header(_SHAPE, len(packed)) + packed
 
 
 def _header(dtype: DType, shape: Shape, nbytes: int) -> bytes:
-    """Encodes the part of a Tensor that comes before its data."""
-    packed = b"".join(map(varint, shape))
-    shape_field = field_header(_SHAPE, len(packed)) + packed
-    return bytes((_DTYPE, dtype.number)) + shape_field + field_header(_DATA, nbytes)
+    return _dtype_and_shape(dtype.number, shape) + field_header(_DATA, nbytes)
 
 
 # Calls mostly repeat a few dtypes and shapes, so what follows from those is remembered.
@@ -176,8 +191,17 @@ def _start_of_numbers(field_tag: int, dtype: np.dtype[Any], shape: Shape) -> byt
 
 
 @lru_cache(maxsize=4096)
-def _layout_of_numbers(start: bytes) -> tuple[np.dtype[Any], Shape, bytes, int] | None:
-    """The dtype, shape, header and size of a Tensor of numbers that begins with these bytes."""
+def _starts_of_strings(dtype_number: int, shape: Shape) -> tuple[bytes, bytes]:
+    """What comes before the data field of a Tensor of strings, and before its offsets."""
+    return _dtype_and_shape(dtype_number, shape), field_header(_OFFSETS, 8 * math.prod(shape) + 8)
+
+
+@lru_cache(maxsize=4096)
+def _layout_of(start: bytes) -> tuple[DType, Shape, bytes, int] | None:
+    """The dtype, shape, header and fixed size of a Tensor that begins with these bytes.
+
+    For strings, the header is that of the offsets, and the size is that of their whole field.
+    """
     try:
         head = Tensor.FromString(start)
         dtype, shape = _dtype_from_number(head.dtype), tuple(head.shape)
@@ -186,19 +210,29 @@ def _layout_of_numbers(start: bytes) -> tuple[np.dtype[Any], Shape, bytes, int] 
     except (DecodeError, InvalidArgumentError):
         return None
     if dtype.is_string:
-        return None
+        expected, header = _starts_of_strings(dtype.number, shape)
+        size = len(header) + 8 * math.prod(shape) + 8
+        return (dtype, shape, header, size) if start == expected else None
     header = _header(dtype, shape, nbytes := math.prod(shape) * dtype.numpy.itemsize)
-    return dtype.numpy, shape, header, len(header) + nbytes
+    return dtype, shape, header, len(header) + nbytes
 
 
 def decode_tensor(view: memoryview, what: str) -> Array:
     """The array in a serialised Tensor. It is a view of the message, and may be unaligned."""
-    if len(view) > 4 and (layout := _layout_of_numbers(bytes(view[: 4 + view[3]]))):
-        numpy_dtype, shape, header, size = layout
-        if len(view) == size and view[: len(header)] == header:
-            if numpy_dtype.kind == "b":
+    if len(view) > 4 and (layout := _layout_of(bytes(view[: (at := 4 + view[3])]))):
+        dtype, shape, header, size = layout
+        if dtype.is_string:
+            # The data field lies between the shape and the offsets, so their sizes give its own.
+            end = len(view) - size
+            if end > at + 1 and view[at] == _DATA and view[end : end + len(header)] == header:
+                length, at = read_varint(view, at + 1)
+                if at + length == end:
+                    checked = _checked_offsets(view[end + len(header) :], shape, length, what)
+                    return Strings(dtype, shape, np.frombuffer(view[at:end], _UINT8), checked)
+        elif len(view) == size and view[: len(header)] == header:
+            if dtype is _BOOL:
                 _check_bools(view[len(header) :], what)
-            return np.ndarray(shape, numpy_dtype, view, len(header))
+            return np.ndarray(shape, dtype.numpy, view, len(header))
     head, data, offsets = _split(view)
     try:
         dtype = dtype_from_number(head.dtype)
@@ -256,13 +290,13 @@ def _checked_offsets(encoded: memoryview, shape: Shape, data_size: int, what: st
     if len(encoded) != 8 * (count + 1):
         got = f"{len(encoded) / 8:.15g}"
         raise _inconsistent(what, f"has {got} string offsets, but {shape} takes {count + 1}")
-    offsets = np.frombuffer(encoded, np.int64).copy()
-    if offsets[0] != 0 or offsets[-1] != data_size:
+    offsets = np.frombuffer(encoded, _INT64).copy()
+    if offsets.item(0) != 0 or offsets.item(-1) != data_size:
         raise _inconsistent(
             what, f"has string offsets from {offsets[0]} to {offsets[-1]}, not 0 to {data_size}"
         )
-    if (backwards := offsets[1:] < offsets[:-1]).any():
-        raise _inconsistent(what, f"has string offsets that go backwards at {backwards.argmax()}")
+    if (at := first_decrease(offsets)) is not None:
+        raise _inconsistent(what, f"has string offsets that go backwards at {at}")
     return offsets
 
 

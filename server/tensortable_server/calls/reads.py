@@ -12,9 +12,9 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from types import TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensortable_core.arrays import Array, Shape
 from tensortable_core.errors import TensorTableError
@@ -52,6 +52,7 @@ from tensortable_server.memory import UNCOUNTED_TRANSIT_BYTES
 from tensortable_server.resources.resource import Resource
 
 _MAX_SHAPE_BYTES = 32 * KIB
+_MAX_STEP_HEAD_BYTES = 256
 _MAX_CACHED_SHAPES = 4096
 _MAX_CACHED_BYTES = 8 * MIB
 # What a prepared read keeps for each field of its resource, whose specification it may outlive.
@@ -127,9 +128,9 @@ class ReadCalls:
         shown: int | None = number
         keys_from = None
         if others:
-            head = parse(pb.Step, b"".join(others))
-            shown = head.number if head.HasField("number") else None if head.is_alone else number
-            keys_from = head.keys_from if head.HasField("keys_from") else None
+            encoded = b"".join(others)
+            parser = _kept_step_head if len(encoded) <= _MAX_STEP_HEAD_BYTES else _step_head
+            shown, keys_from = parser(encoded, number)
         if len(calls) != 1:
             problem = f"a step must have one call that this server knows; got {len(calls)}"
             raise in_step(shown, malformed(problem))
@@ -138,12 +139,33 @@ class ReadCalls:
         step = ReadStep(self._cache, operation, call) if operation else GradientStep(call)
         step.number, step.label, step.keys_from = number, shown, keys_from
         step.field_count += 1 + len(others)
-        if keys_from is not None:
-            try:
-                check_earlier(keys_from.step, number)
-            except TensorTableError as error:
-                raise in_step(shown, error) from None
         return step
+
+
+class _KeysFrom(NamedTuple):
+    step: int
+    field: str
+
+
+def _step_head(encoded: bytes, number: int) -> tuple[int | None, _KeysFrom | None]:
+    """The label of a batch's step and the source of its keys, from its fields but the call."""
+    head = parse(pb.Step, encoded)
+    shown = head.number if head.HasField("number") else None if head.is_alone else number
+    if not head.HasField("keys_from"):
+        return shown, None
+    try:
+        check_earlier(head.keys_from.step, number)
+    except TensorTableError as error:
+        raise in_step(shown, error) from None
+    return shown, _KeysFrom(head.keys_from.step, head.keys_from.field)
+
+
+_kept_step_head = lru_cache(maxsize=1024)(_step_head)
+
+
+@lru_cache(maxsize=64)
+def _response_head(steps: tuple[int, ...]) -> bytes:
+    return pb.BatchResponse(steps=steps).SerializeToString()
 
 
 class Batch(Packet[Any]):
@@ -169,7 +191,7 @@ class Step(Packet[Any]):
     # Its place in its batch, and the number by which errors name it. A single read has no label.
     number = 0
     label: int | None = None
-    keys_from: pb.KeysFrom | None = None
+    keys_from: _KeysFrom | None = None
     # ReadCalls.resolve() sets these. The step does not see fields that are added afterwards.
     resource: Resource
     spec: Spec
@@ -269,7 +291,9 @@ class ReadStep(Step):
         """Its own keys, or those that its source has handed over. It may run in a thread."""
         name = self.operation.array_fields[0]
         if self.link and self.parts:
-            self.arrays[name], self.parts = [self.link.keys(self.parts, self.source_shape)], []
+            keys = self.link.keys(self.parts, self.source_shape)
+            self.arrays[name], self.parts = [keys], []
+            return keys
         return self.required(name)
 
     def prepared(self) -> Read:
@@ -489,7 +513,7 @@ class Answer:
         """Returns the response that is being filled, encoded, and starts another."""
         response = self._tensors
         if self._is_batch:
-            response.insert(0, pb.BatchResponse(steps=self._numbers).SerializeToString())
+            response.insert(0, _response_head(tuple(self._numbers)))
         self._tensors, self._numbers = [], []
         self._nbytes = self._tensor_count = 0
         return response
