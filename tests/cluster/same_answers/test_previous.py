@@ -1,0 +1,1 @@
+from tests.client.test_previous import *  # noqa: F403
