@@ -55,6 +55,28 @@ def embeddings(client: tt.Client) -> None:
     assert_type(embedding.export(), Array)
 
 
+def batches(client: tt.Client, table: tt.Table, embedding: tt.Embedding) -> tt.Batch:
+    ids, rows = client.batch().find(table, ["a"], 0).lookup(embedding, tt.Previous()).run()
+    assert_type((ids, rows), tuple[Array, Array])
+    [(values, found)] = client.batch().find_with_mask(table, ["a"], 0).submit().result()
+    assert_type((values, found), tuple[Array, Mask])
+    assert_type(client.batch().find_with_mask(table, ["a"], 0).find(table, "a").run(), list[Any])
+    empty, begun = client.batch(), client.batch().pool(embedding, [[0]])
+    for key in range(3):
+        empty.find_with_mask(table, key, 0)
+        begun = begun.lookup(embedding, key)
+    assert_type(empty.run(), list[Any])
+    assert_type(begun.run()[3], Array)
+    begun = begun.apply_gradients(embedding, [0], [[1]])
+    empty.apply_gradients(table, tt.Previous(), [1])  # type: ignore[arg-type]
+    return begun
+
+
+async def awaited_batches(client: tt.aio.Client, table: tt.aio.Table) -> None:
+    batch = client.batch().find(table, ["a"]).find(table, tt.Previous(0, "id"))
+    assert_type(await batch.run(), list[Array])
+
+
 def maps(client: tt.Client) -> None:
     entries = client.create_map()
     assert_type(entries.insert([1, 2], "a"), bool)

@@ -12,7 +12,7 @@ from tensortable._transport.tunnel import Tunnel
 
 PUBLIC = """
     connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo
-    Batch TableMirror EmbeddingMirror Tls TransportInfo Holder ParallelLoad LoadPart aio
+    Batch Previous TableMirror EmbeddingMirror Tls TransportInfo Holder ParallelLoad LoadPart aio
     Zeros Normal Uniform Sgd Adagrad RowwiseAdagrad Adam Ftrl
     TensorTableError InvalidArgumentError NotFoundError AlreadyExistsError FailedPreconditionError
     ResourceExhaustedError UnavailableError DeadlineExceededError UnauthenticatedError
