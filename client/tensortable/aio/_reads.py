@@ -130,8 +130,9 @@ def _bound_if_small(steps: Sequence[ReadStep], strict: bool) -> list[reads.Bound
             # The arguments may suit what the name means now, which takes a call to learn.
             return None
         bound.append(step)
-        nbytes += math.prod(step.key_shape) * target.resolved.spec.row_bytes
-    return bound if nbytes <= _MAX_ANSWER_BYTES else None
+        nbytes += (count := math.prod(step.key_shape)) * target.resolved.spec.row_bytes
+        keys += count if step.link else 0
+    return bound if keys <= _MAX_KEYS and nbytes <= _MAX_ANSWER_BYTES else None
 
 
 def key_count(keys: Any) -> int:

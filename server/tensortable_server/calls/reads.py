@@ -59,6 +59,8 @@ _MAX_CACHED_BYTES = 8 * MIB
 _BYTES_PER_FIELD = 512
 # A pool keeps a few 8-byte numbers for each key, however narrow the keys are.
 _POOL_BYTES_PER_KEY = 32
+# A key from an earlier step counts as at least this much, as it may be cast to a wider dtype.
+_LINKED_KEY_BYTES = 8
 
 # The small steps of a batch run on the loop, and other calls get a turn after this much work.
 _STEPS_PER_TURN = 128
@@ -246,8 +248,9 @@ class GradientStep(Step):
 class ReadStep(Step):
     """A step that reads. Calls share its head, so an interceptor replaces it to change it."""
 
-    # The later steps that take its result as their keys.
+    # The later steps that take its result as their keys, and how many they take from each row.
     takers: tuple[tuple[ReadStep, Link], ...] = ()
+    keys_given_per_row = 0
     # If it is such a step: its link, the parts handed over so far, and their shape.
     link: Link | None = None
     parts: list[Array]
@@ -286,6 +289,7 @@ class ReadStep(Step):
         assert isinstance(source, ReadStep)
         self.parts = []
         source.takers += ((self, self.link),)
+        source.keys_given_per_row += self.link.field.width
 
     def keys(self) -> Array:
         """Its own keys, or those that its source has handed over. It may run in a thread."""
@@ -423,6 +427,8 @@ class Answer:
             nbytes += cursor.count * cursor.row_bytes
             if own_cost > work.INLINE_COST or cost > _COST_PER_TURN:
                 break
+            if cursor.count * step.keys_given_per_row * _LINKED_KEY_BYTES > UNCOUNTED_TRANSIT_BYTES:
+                break
             # The size of an answer of strings is only a guess.
             if resource.is_being_written or cursor.has_text:
                 break
@@ -465,10 +471,9 @@ class Answer:
         with step as resource, step.cursor_memory():
             cursor = opened or await work.run(step.nbytes, step.open)
             if step.takers:
-                fields = [link.field for _, link in step.takers]
-                nbytes = cursor.count * sum(field.row_bytes for field in fields)
+                nbytes = cursor.count * step.keys_given_per_row * _LINKED_KEY_BYTES
                 large_reads.check_linked_size(self._linked_bytes + nbytes)
-                if any(field.dtype.is_string for field in fields):
+                if any(link.field.dtype.is_string for _, link in step.takers):
                     nbytes += cursor.count * (cursor.row_bytes - cursor.least_row_bytes)
                 # The parts are held twice while they are joined.
                 linked_memory.enter_context(resource.budget.transit(2 * nbytes, is_essential=True))
@@ -492,7 +497,7 @@ class Answer:
             for taker, link in step.takers:
                 taker.parts.append(part := arrays[link.place])
                 taker.source_shape, taker.nbytes = cursor.shape, taker.nbytes + part.nbytes
-                self._linked_bytes += part.nbytes
+                self._linked_bytes += max(part.nbytes, part.size * _LINKED_KEY_BYTES)
                 large_reads.check_linked_size(self._linked_bytes)
         else:
             # An array for each field comes first, if the operation has values, and then any mask.
