@@ -7,6 +7,7 @@ import pytest
 
 import tensortable as tt
 from tensortable import Previous
+from tensortable_core import limits
 from tests.client.samples import assert_identical
 
 MATRIX = np.arange(24, dtype=np.float32).reshape(6, 4)
@@ -245,3 +246,21 @@ def test_a_failure_names_the_step_that_met_it(client, vocab, words):
         client.batch().find(vocab, [TOKENS], 6).lookup(words, Previous()).run()
     with pytest.raises(tt.InvalidArgumentError, match=r"step 1 of the batch.*end at the number"):
         client.batch().find(vocab, TOKENS, 0).pool(words, Previous(), [0, 3]).run()
+
+
+def test_a_chain_that_multiplies_its_keys_is_refused_before_they_are_gathered(client):
+    wide = client.create_embedding(None, np.zeros((1, 1000), np.int64))
+    batch = client.batch().lookup(wide, [0] * 40)
+    batch.lookup(wide, tt.Previous()).lookup(wide, tt.Previous())
+    with pytest.raises(tt.ResourceExhaustedError, match=r"step 1 of the batch.*at most 256 MiB"):
+        batch.run()
+    assert wide.info().hits <= 40
+
+
+def test_keys_count_against_the_limit_for_each_step_that_takes_them(client, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LINKED_BYTES", 100)
+    ids = client.create_embedding(None, np.zeros((1, 1), np.int64))
+    batch = client.batch().lookup(ids, [0] * 10).lookup(ids, tt.Previous())
+    batch.run()
+    with pytest.raises(tt.ResourceExhaustedError, match="keys from earlier steps"):
+        batch.lookup(ids, tt.Previous(0)).run()

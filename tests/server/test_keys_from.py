@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import tensortable as tt
-from tensortable_core import limits
 from tensortable_core.proto.batches_pb2 import BatchRequest, KeysFrom, Step, WriteBatchRequest
 from tensortable_core.proto.embeddings_pb2 import EmbeddingLookupRequest
 from tensortable_core.proto.resource_pb2 import Ref
@@ -56,21 +55,3 @@ def test_a_wrong_keys_from_is_refused_with_its_step(server, steps):
             with pytest.raises(grpc.RpcError, match=f"step 1 of the batch.*{problem}") as raised:
                 list(stubs.RunWriteBatch(WriteBatchRequest(steps=each)))
             assert raised.value.code() == grpc.StatusCode.INVALID_ARGUMENT
-
-
-def test_a_chain_that_multiplies_its_keys_is_refused_before_they_are_gathered(client):
-    wide = client.create_embedding(None, np.zeros((1, 1000), np.int64))
-    batch = client.batch().lookup(wide, [0] * 40)
-    batch.lookup(wide, tt.Previous()).lookup(wide, tt.Previous())
-    with pytest.raises(tt.ResourceExhaustedError, match=r"step 1 of the batch.*at most 256 MiB"):
-        batch.run()
-    assert wide.info().hits == 40
-
-
-def test_keys_count_against_the_limit_for_each_step_that_takes_them(client, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_LINKED_BYTES", 100)
-    ids = client.create_embedding(None, np.zeros((1, 1), np.int64))
-    batch = client.batch().lookup(ids, [0] * 10).lookup(ids, tt.Previous())
-    batch.run()
-    with pytest.raises(tt.ResourceExhaustedError, match="keys from earlier steps"):
-        batch.lookup(ids, tt.Previous(0)).run()

@@ -19,7 +19,13 @@ from tensortable._transport.calls import Call, unary
 from tensortable._transport.deadlines import Deadline
 from tensortable_core.arrays import Shape
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
-from tensortable_core.kernels.links import Link, check_earlier, keys_of_a_write
+from tensortable_core.kernels.links import (
+    LINKED_KEY_BYTES,
+    Link,
+    check_earlier,
+    check_linked_size,
+    keys_of_a_write,
+)
 from tensortable_core.kernels.reads import check_floats
 from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import BatchResponse, Step, WriteBatchRequest
@@ -59,6 +65,7 @@ def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
         request = Request(methods.STEPS[field], packet, call.reads[number], number)
         requests.append(_linked(request, step.head, requests))
     check_step_count(len(requests))
+    _check_linked_size(requests)
     refs = [request.ref for request in requests]
     if not refs:
         return call.result_of([])
@@ -93,6 +100,23 @@ def _linked(request: Request, step: Step, earlier: list[Request]) -> Request:
         return request._replace(link=Link(source, earlier[source].read, field, request.read.spec))
     except TensorTableError as error:
         raise in_step(request.number, error) from None
+
+
+def _check_linked_size(requests: list[Request]) -> None:
+    """Refuses a chain that multiplies its keys past the limit, before any shard is asked."""
+    counts: list[int] = []
+    nbytes = 0
+    for request in requests:
+        if link := request.link:
+            counts.append(counts[link.step] * link.field.width)
+            try:
+                check_linked_size(nbytes := nbytes + counts[-1] * LINKED_KEY_BYTES)
+            except TensorTableError as error:
+                raise in_step(link.step, error) from None
+        elif request.read:
+            counts.append(request.packet.required(request.operation.array_fields[0]).size)
+        else:
+            counts.append(0)
 
 
 def run_one_step(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Done]:

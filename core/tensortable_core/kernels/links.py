@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensortable_core import limits
 from tensortable_core.arrays import Array, Shape, check_shape, concatenate
 from tensortable_core.casts import cast_numbers
-from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.errors import InvalidArgumentError, Reason, ResourceExhaustedError, quoted
 from tensortable_core.kernels.quantized_reads import QuantizedRead
 from tensortable_core.kernels.reads import Read
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
+
+# A key from an earlier step counts as at least this much, as it may be cast to a wider dtype.
+LINKED_KEY_BYTES = 8
 
 
 def check_earlier(step: int, count: int) -> None:
@@ -19,6 +23,15 @@ def check_earlier(step: int, count: int) -> None:
         before = "it is the first" if not count else f"step {step} does not come before it"
         raise InvalidArgumentError(
             f"it takes its keys from an earlier step, but {before}", Reason.BAD_ARGUMENT
+        )
+
+
+def check_linked_size(nbytes: int) -> None:
+    if nbytes > limits.MAX_LINKED_BYTES:
+        raise ResourceExhaustedError(
+            f"a batch's steps take at most {limits.format_bytes(limits.MAX_LINKED_BYTES)} of keys "
+            "from earlier steps; use smaller batches",
+            Reason.OVER_LIMIT,
         )
 
 

@@ -137,15 +137,6 @@ def check_pool_size(spec: Spec, keys: Array) -> None:
     raise ResourceExhaustedError(f"{problem}; use smaller batches", Reason.OVER_LIMIT)
 
 
-def check_linked_size(nbytes: int) -> None:
-    if nbytes > limits.MAX_LINKED_BYTES:
-        raise ResourceExhaustedError(
-            f"a batch's steps take at most {format_bytes(limits.MAX_LINKED_BYTES)} of keys from "
-            "earlier steps; use smaller batches",
-            Reason.OVER_LIMIT,
-        )
-
-
 def _in_parts(arrays: list[Array]) -> Iterator[list[Array]]:
     """Cuts a piece into the parts that are sent as messages."""
     if sum(array.nbytes for array in arrays) <= SINGLE_PART_BYTES:

@@ -18,7 +18,13 @@ from typing import Any, NamedTuple
 
 from tensortable_core.arrays import Array, Shape
 from tensortable_core.errors import TensorTableError
-from tensortable_core.kernels.links import Link, check_earlier, keys_of_a_write
+from tensortable_core.kernels.links import (
+    LINKED_KEY_BYTES,
+    Link,
+    check_earlier,
+    check_linked_size,
+    keys_of_a_write,
+)
 from tensortable_core.kernels.reads import Cursor, Read, locate_together
 from tensortable_core.limits import (
     ATOMIC_BYTES,
@@ -59,8 +65,6 @@ _MAX_CACHED_BYTES = 8 * MIB
 _BYTES_PER_FIELD = 512
 # A pool keeps a few 8-byte numbers for each key, however narrow the keys are.
 _POOL_BYTES_PER_KEY = 32
-# A key from an earlier step counts as at least this much, as it may be cast to a wider dtype.
-_LINKED_KEY_BYTES = 8
 
 # The small steps of a batch run on the loop, and other calls get a turn after this much work.
 _STEPS_PER_TURN = 128
@@ -427,7 +431,7 @@ class Answer:
             nbytes += cursor.count * cursor.row_bytes
             if own_cost > work.INLINE_COST or cost > _COST_PER_TURN:
                 break
-            if cursor.count * step.keys_given_per_row * _LINKED_KEY_BYTES > UNCOUNTED_TRANSIT_BYTES:
+            if cursor.count * step.keys_given_per_row * LINKED_KEY_BYTES > UNCOUNTED_TRANSIT_BYTES:
                 break
             # The size of an answer of strings is only a guess.
             if resource.is_being_written or cursor.has_text:
@@ -471,8 +475,8 @@ class Answer:
         with step as resource, step.cursor_memory():
             cursor = opened or await work.run(step.nbytes, step.open)
             if step.takers:
-                nbytes = cursor.count * step.keys_given_per_row * _LINKED_KEY_BYTES
-                large_reads.check_linked_size(self._linked_bytes + nbytes)
+                nbytes = cursor.count * step.keys_given_per_row * LINKED_KEY_BYTES
+                check_linked_size(self._linked_bytes + nbytes)
                 if any(link.field.dtype.is_string for _, link in step.takers):
                     nbytes += cursor.count * (cursor.row_bytes - cursor.least_row_bytes)
                 # The parts are held twice while they are joined.
@@ -497,8 +501,8 @@ class Answer:
             for taker, link in step.takers:
                 taker.parts.append(part := arrays[link.place])
                 taker.source_shape, taker.nbytes = cursor.shape, taker.nbytes + part.nbytes
-                self._linked_bytes += max(part.nbytes, part.size * _LINKED_KEY_BYTES)
-                large_reads.check_linked_size(self._linked_bytes)
+                self._linked_bytes += max(part.nbytes, part.size * LINKED_KEY_BYTES)
+                check_linked_size(self._linked_bytes)
         else:
             # An array for each field comes first, if the operation has values, and then any mask.
             values_tag, mask_tag = step.operation.values_tag, step.operation.mask_tag
