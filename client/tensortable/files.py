@@ -22,6 +22,7 @@ from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
 from tensortable._loading import table_load
 from tensortable._progress import Progress, ProgressOption, is_watched, showing
+from tensortable._tracing import traced
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.proto.resource_pb2 import Destination
@@ -55,6 +56,7 @@ class Loaded:
     header: GuessedHeader | None
 
 
+@traced
 def load(
     client: Client,
     name: str,
@@ -127,6 +129,7 @@ def _opened(source: str | BinaryIO) -> Source:
     return Source.of_stream(source, "standard input", has_flags=True)
 
 
+@traced
 def save(
     resource: Table | Embedding | TensorMap,
     path: str | os.PathLike[str],

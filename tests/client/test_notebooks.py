@@ -182,5 +182,5 @@ def test_a_mistyped_name_gets_the_nearest_and_a_short_traceback(client, users, w
     with pytest.raises(tt.NotFoundError) as caught:
         client.open_table(typed)
     assert str(caught.value).partition("; ")[2] == (f"did you mean {meant!r}?" if meant else "")
-    assert len(traceback.extract_tb(caught.tb)) == 3
+    assert len(traceback.extract_tb(caught.tb)) <= 4
     assert caught.value.reason is tt.Reason.RESOURCE_NOT_FOUND

@@ -13,11 +13,16 @@ from tensortable._mirrors.mirror import EmbeddingMirror
 from tensortable._operations import scans, writes
 from tensortable._progress import ProgressOption
 from tensortable._reading import EmbeddingReads
+from tensortable._tracing import traced_methods
 from tensortable_core.optimizers import Optimizer
 
 
+@traced_methods
 class Embedding(RowHandle, EmbeddingReads):
     """A dense matrix, addressed by row number. An id outside it raises InvalidArgumentError."""
+
+    # Named here so that it is traced as one call.
+    head = EmbeddingReads.head
 
     def update(self, ids: ArrayLike, rows: ArrayLike, *, timeout: float | None = None) -> None:
         """Overwrites rows, atomically up to 64 MiB. The last of a repeated id wins."""

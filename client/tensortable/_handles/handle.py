@@ -10,6 +10,7 @@ from tensortable._operations import catalog, reads
 from tensortable._operations.target import P, Resolved, T, Target
 from tensortable._reading import HasLength
 from tensortable._session import Context, Session
+from tensortable._tracing import traced_methods
 from tensortable._values import ResourceInfo, info_from
 from tensortable.display import types_of
 from tensortable_core.errors import DataLossError, NotFoundError, Reason
@@ -19,6 +20,7 @@ from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire.reads import ReadOperation
 
 
+@traced_methods
 class Handle(HasLength):
     """The way to a resource: by its name, which holds nothing, or by a pin, which keeps it alive.
 
@@ -85,6 +87,10 @@ class Handle(HasLength):
     def _last_seen(self) -> tuple[Spec, int | None]:
         resolved = self._target.resolved
         return resolved.spec, resolved.size if resolved.spec.kind is Kind.EMBEDDING else None
+
+    @property
+    def _subject(self) -> tuple[str, str | None]:
+        return self.container, self.name
 
     def _describe(self, timeout: float | None) -> Description:
         return self._target.describe(self._begin(timeout), with_counts=True)

@@ -18,6 +18,7 @@ from tensortable._mirrors.mirror import TableMirror
 from tensortable._operations import scans, writes
 from tensortable._progress import ProgressOption
 from tensortable._reading import TableReads
+from tensortable._tracing import traced_methods
 from tensortable._transport.scans import head_and_parts
 from tensortable._values import Keys, Values
 from tensortable_core.arrays import Array
@@ -27,11 +28,15 @@ from tensortable_core.settings import Evict
 from tensortable_core.spec import Spec
 
 
+@traced_methods
 class Table(RowHandle, TableReads):
     """A hash table from scalar keys to values of one shape, or to records.
 
     Keys come in any shape, and a result has the shape `keys.shape + value_shape`.
     """
+
+    # Named here so that it is traced as one call.
+    head = TableReads.head
 
     def initialize(
         self, keys: Keys, values: Values | Keep = Keep.KEEP, *, timeout: float | None = None

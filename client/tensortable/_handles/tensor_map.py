@@ -18,12 +18,14 @@ from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.rows import Saved
 from tensortable._operations import maps
 from tensortable._progress import ProgressOption, showing
+from tensortable._tracing import traced_methods
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.strings import Strings
 
 Many: TypeAlias = Iterable[ArrayLike]
 
 
+@traced_methods
 class TensorMap(Handle):
     """A map from whole tensors to tensors. Keys are equal when dtype, shape and bytes are.
 

@@ -23,6 +23,7 @@ from tensortable._operations.target import Resolved, Target
 from tensortable._progress import Progress, ProgressOption, showing
 from tensortable._reading import EmbeddingReads, TableReads
 from tensortable._session import Session
+from tensortable._tracing import traced
 from tensortable._transport.deadlines import Deadline, obey_cancellation
 from tensortable._values import ResourceInfo, info_from
 from tensortable.display import types_of
@@ -102,6 +103,7 @@ class Mirror:
         """The resource's info from when this version was mirrored."""
         return info_from(self._state[0])
 
+    @traced
     def refresh(self, *, progress: ProgressOption = None, timeout: float | None = None) -> bool:
         """Moves to what the name means now, and returns whether that is another resource.
 
@@ -155,6 +157,10 @@ class Mirror:
     def _last_seen(self) -> tuple[Spec, int]:
         version = self._state[0]
         return spec_from_message(version.spec), version.size
+
+    @property
+    def _subject(self) -> tuple[str, str | None]:
+        return self._container, self._name
 
     @property
     def _label(self) -> str:

@@ -21,7 +21,7 @@ from tensortable_core.errors import (
 )
 from tensortable_core.kernels.deltas import Deltas
 from tensortable_core.kernels.keys import KeyBatch
-from tensortable_core.kernels.reads import missing_key
+from tensortable_core.kernels.reads import check_floats, missing_key
 from tensortable_core.kernels.rows import KEY_COST
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.words import take_rows
@@ -30,6 +30,7 @@ from tensortable_core.limits import MAX_WRITER_BYTES
 from tensortable_core.proto.batches_pb2 import WriteBatchRequest
 from tensortable_core.proto.instants_pb2 import TakenSteps
 from tensortable_core.proto.resource_pb2 import Done, WriteId
+from tensortable_core.sharding import uid_tag
 from tensortable_core.shared_errors import check_step_count, read_between_writes
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -125,6 +126,10 @@ class _BatchWrites:
         for step in steps:
             resource = step.resource
             if isinstance(step, ReadStep) and resource in self._writes:
+                if step.takers:
+                    # Gradients are for floats, which cannot be keys. So a source is never late.
+                    with self._writes[resource][0]:
+                        check_floats(resource.spec, "apply_gradients")
                 self.late_reads.append(step)
                 read_late.add(resource)
             elif isinstance(step, ReadStep):
@@ -170,7 +175,8 @@ class _BatchWrites:
                 await _check_read(step, resource, gradients[resource])
             await step.take_turns()
         writes: dict[Resource, Write] = {each: Steps(steps) for each, steps in gradients.items()}
-        receipt = receipt_for(self._id, TakenSteps.Taken(resources=self._tags))
+        tags = self._tags or [uid_tag(resource.uid) for resource in writes]
+        receipt = receipt_for(self._id, TakenSteps.Taken(resources=tags))
         transaction = writer.Transaction(writes, receipt, is_resumable=True)
         try:
             async with (
@@ -197,6 +203,7 @@ def _joined(parts: list[Deltas]) -> Deltas:
 
 async def _check_read(step: ReadStep, resource: Resource, gradients: list[Deltas]) -> None:
     """Raises now what a read that follows the gradients would be sure to raise later."""
+    await work.run(step.nbytes, step.keys)
     with step.cursor_memory():
         cursor = await work.run(step.nbytes, step.open)
     check_answer_size(cursor.count * cursor.least_row_bytes)
