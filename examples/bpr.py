@@ -7,18 +7,16 @@ It needs the `torch` extra, and starts a durable server of its own.
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import movielens
 import numpy as np
 import torch
 from movielens import Ids, Split
-from server_process import ServerProcess
 
 import tensortable as tt
 from tensortable.torch import RemoteEmbedding, RemoteOptimizer, fetch, prefetch
+from tensortable_testing import ServerProcess
 
 BATCH = 2048
 EPOCHS = 40
@@ -96,7 +94,7 @@ def main() -> None:
     data = movielens.load()
     with (
         tempfile.TemporaryDirectory() as folder,
-        closing(ServerProcess(Path(folder))) as server,
+        ServerProcess(data_dir=folder) as server,
         tt.connect(server.address) as client,
     ):
         exact = train(client, data, EPOCHS)

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from server_process import server_process
 
 import tensortable as tt
+from tensortable_testing import ServerProcess
 
 SAMPLE = Path(__file__).parent / "sample"
 
@@ -42,13 +42,13 @@ def run_command(address: str, line: str) -> None:
 
 
 def main() -> None:
-    with server_process() as address, tt.connect(address, container="demo") as client:
-        print(f"Started a server on {address}.")
+    with ServerProcess() as server, tt.connect(server.address, container="demo") as client:
+        print(f"Started a server on {server.address}.")
         load(client)
         look_up(client)
-        run_command(address, "ls")
-        run_command(address, "find vectors 1 2")
-        run_command(address, """find menu 102 101 999 --default '{"drink": "water"}'""")
+        run_command(server.address, "ls")
+        run_command(server.address, "find vectors 1 2")
+        run_command(server.address, """find menu 102 101 999 --default '{"drink": "water"}'""")
 
 
 if __name__ == "__main__":

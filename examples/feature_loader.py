@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from server_process import server_process
 
 import tensortable as tt
 from tensortable.torch import to_tensors
+from tensortable_testing import ServerProcess
 
 SHOPS = np.array(["lima", "oslo"])
 USERS = 2000
@@ -83,8 +83,8 @@ def main() -> None:
     torch.manual_seed(0)
     with (
         tempfile.TemporaryDirectory() as name,
-        server_process() as address,
-        tt.connect(address) as client,
+        ServerProcess() as server,
+        tt.connect(server.address) as client,
     ):
         write_files(folder := Path(name))
         features = client.load_table(

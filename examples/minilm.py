@@ -13,10 +13,10 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
-from server_process import server_process
 from tokenizers import Tokenizer
 
 import tensortable as tt
+from tensortable_testing import ServerProcess
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = [
@@ -64,10 +64,10 @@ def main() -> None:
     ids = [encoding.ids for encoding in tokenizer.encode_batch(SENTENCES)]
     everything = tokenizer.get_vocab()
 
-    with server_process() as address:
-        with tt.connect(address, container="minilm") as loader:
+    with ServerProcess() as server:
+        with tt.connect(server.address, container="minilm") as loader:
             load(loader)
-        with tt.connect(address, container="minilm") as worker:
+        with tt.connect(server.address, container="minilm") as worker:
             check(worker, "A batch", tokens, ids)
             check(worker, "Every token", [list(everything)], [list(everything.values())])
             check(worker, "An unknown token", [["no such token"]], [[everything["[UNK]"]]])
