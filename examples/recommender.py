@@ -7,7 +7,6 @@ import multiprocessing
 import os
 import sys
 import tempfile
-from contextlib import closing
 from multiprocessing.synchronize import Event
 from pathlib import Path
 from typing import Any
@@ -16,10 +15,10 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from ratings import FILMS, TRUE_RATINGS, USERS, Ratings, create_catalog
-from server_process import ServerProcess
 
 import tensortable as tt
 from tensortable.torch import RemoteEmbedding, RemoteEmbeddingBag, RemoteOptimizer, prefetch
+from tensortable_testing import ServerProcess
 
 RANKS = 2
 STEPS = 100
@@ -119,7 +118,7 @@ def serve(client: tt.Client) -> None:
 def main() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
-        closing(ServerProcess(Path(folder, "data"))) as server,
+        ServerProcess(data_dir=Path(folder, "data")) as server,
         tt.connect(server.address, container="films", timeout=120) as client,
     ):
         create_catalog(client)

@@ -62,7 +62,7 @@ def test_a_directory_may_move_but_a_copy_may_not_run_beside_it(start, url, tmp_p
 
 def test_a_node_whose_copy_took_its_place_serves_no_shard(url, tmp_path, stack):
     original = stack.enter_context(NodeProcess(url, tmp_path / "original", lease_seconds=6))
-    client = stack.enter_context(tt.connect(original.wait_until_ready().address))
+    client = stack.enter_context(tt.connect(original.address))
     counts = mutable(client)
     original.pause()
     shutil.copytree(tmp_path / "original", tmp_path / "copy")
