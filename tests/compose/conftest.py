@@ -15,6 +15,12 @@ def image():
     signal.signal(signal.SIGTERM, before)
 
 
+@pytest.fixture(scope="module")
+def tensortable_address(stack):
+    """The plugin's fixtures use the server of the module's stack."""
+    return stack["server"].address()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

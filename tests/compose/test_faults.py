@@ -1,5 +1,7 @@
 """Lost networks, dead clients and a memory limit, as only containers can give them."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -21,10 +23,8 @@ def stack(image):
 
 
 @pytest.fixture
-def client(stack):
-    with tt.connect(stack["server"].address()) as connected:
-        yield connected
-        connected.reset()
+def start_trainer(stack, tensortable_container):
+    return partial(stack.start_function, "trainer", TENSORTABLE_CONTAINER=tensortable_container)
 
 
 def train_through_an_outage():
@@ -52,8 +52,10 @@ def train_through_an_outage():
 @pytest.mark.parametrize(
     ("victim", "fault"), [("trainer", "disconnected"), ("server", "paused")], ids=str
 )
-def test_a_client_that_is_cut_off_gets_a_timely_error_and_recovers(stack, client, victim, fault):
-    trainer = stack.start_function("trainer", train_through_an_outage)
+def test_a_client_that_is_cut_off_gets_a_timely_error_and_recovers(
+    stack, start_trainer, victim, fault
+):
+    trainer = start_trainer(train_through_an_outage)
     trainer.wait_for_log("connected")
     with getattr(trainer if victim == "trainer" else stack["server"], fault)():
         trainer.wait_for_log("cut off")
@@ -74,14 +76,15 @@ def hold_a_private_table():
     signal.pause()
 
 
-def test_a_killed_clients_private_table_is_freed(stack, client):
+def test_a_killed_clients_private_table_is_freed(start_trainer, tensortable_client):
     """Two such tables do not fit in the server, so the second shows when the first has gone."""
-    trainer = stack.start_function("trainer", hold_a_private_table)
+    trainer = start_trainer(hold_a_private_table)
     trainer.wait_for_log("holding")
 
     def fits():
         try:
-            client.create_embedding(None, np.ones((100, MIB), "uint8"), mutable=True).close()
+            rows = np.ones((100, MIB), "uint8")
+            tensortable_client.create_embedding(None, rows, mutable=True).close()
         except tt.ResourceExhaustedError:
             return False
         return True
@@ -91,11 +94,13 @@ def test_a_killed_clients_private_table_is_freed(stack, client):
     wait_until(fits, "the private table to be freed")
 
 
-def test_a_memory_limit_refuses_writes_and_kills_nothing(stack, client, image):
+def test_a_memory_limit_refuses_writes_and_kills_nothing(stack, tensortable_client, image):
     server = stack["server"]
     limit = server.inspect()["HostConfig"]["Memory"]
     skip_unless_the_engine_enforces(limit, image)
-    table = client.create_table("fat", key_dtype="int64", value_dtype="uint8", value_shape=(4096,))
+    table = tensortable_client.create_table(
+        "fat", key_dtype="int64", value_dtype="uint8", value_shape=(4096,)
+    )
     rows = np.ones((1024, 4096), "uint8")
 
     def write_twice_the_limit():

@@ -5,9 +5,9 @@ import os
 import numpy as np
 import pytest
 
-import tensortable as tt
 from tests.compose.harness.commands import attempt
 from tests.compose.harness.project import DEPLOY, Project
+from tests.support.cluster import free_port
 
 pytestmark = pytest.mark.compose
 
@@ -17,27 +17,24 @@ ROWS = np.random.default_rng(0).random((len(KEYS), 16), dtype=np.float32)
 
 @pytest.fixture(scope="module")
 def stack(image):
-    with Project(image, DEPLOY / "compose.yaml") as project:
+    # A port that the engine picked would change at each restart.
+    with Project(image, DEPLOY / "compose.yaml", TENSORTABLE_PORT=str(free_port())) as project:
         project.up()
         project["loader"].output()
         yield project
 
 
-def connect(stack):
-    return tt.connect(stack["server"].address())
+@pytest.fixture
+def stored(tensortable_client):
+    table = tensortable_client.create_table(
+        "stored", key_dtype="int64", value_dtype="float32", value_shape=(16,)
+    )
+    table.insert(KEYS, ROWS)
+    return table
 
 
-def store(stack, name):
-    with connect(stack) as client:
-        table = client.create_table(
-            name, key_dtype="int64", value_dtype="float32", value_shape=(16,)
-        )
-        table.insert(KEYS, ROWS)
-
-
-def assert_stored(stack, name):
-    with connect(stack) as client:
-        np.testing.assert_array_equal(client.open_table(name).find(KEYS), ROWS)
+def assert_whole(stored):
+    np.testing.assert_array_equal(stored.find(KEYS), ROWS)
 
 
 def test_a_trainer_looks_up_what_the_loader_loaded(stack):
@@ -54,9 +51,8 @@ def test_the_server_is_healthy_and_unprivileged_and_published_on_loopback_alone(
     assert [binding["HostIp"] for (binding,) in bindings] == ["127.0.0.1"] * 2
 
 
-def test_clients_on_the_host_and_in_containers_take_the_direct_transport(stack):
-    with connect(stack) as client:
-        assert [each.name for each in client.transports()] == ["direct"]
+def test_clients_on_the_host_and_in_containers_take_the_direct_transport(stack, tensortable_client):
+    assert [each.name for each in tensortable_client.transports()] == ["direct"]
     shown = stack.start("trainer", "tensortable", "transport").output()
     assert shown.splitlines()[-1].split()[:2] == ["server:7433", "direct"]
 
@@ -80,18 +76,17 @@ def test_the_image_alone_refuses_to_serve_without_protection(image):
     assert "--insecure" in done.stderr
 
 
-def test_data_survives_a_kill(stack):
-    store(stack, "killed")
+def test_data_survives_a_kill(stack, stored):
     server = stack["server"]
     server.kill()
     assert server.wait() == 137
     server.start()
-    assert_stored(stack, "killed")
+    assert_whole(stored)
 
 
-def test_sigterm_stops_the_server_cleanly_though_a_client_is_connected(stack):
+def test_sigterm_stops_the_server_cleanly_though_a_client_is_connected(stack, tensortable_client):
     server = stack["server"]
-    with connect(stack) as client, client.open_table("vocab").pin() as vocab:
+    with tensortable_client.container("default").open_table("vocab").pin() as vocab:
         assert vocab.find("tea") == 1
         # A server that sat out its 8 seconds of grace would be killed, and exit with 137.
         stack.compose("stop", "--timeout", "6", "server")
@@ -101,10 +96,11 @@ def test_sigterm_stops_the_server_cleanly_though_a_client_is_connected(stack):
         server.start()
 
 
-def test_data_survives_down_and_up_and_the_loader_leaves_it_alone(stack):
-    store(stack, "moved")
-    with connect(stack) as client:
-        newer = client.create_table(key_dtype="str", value_dtype="int64", mutable=False)
+def test_data_survives_down_and_up_and_the_loader_leaves_it_alone(
+    stack, stored, tensortable_client
+):
+    client = tensortable_client.container("default")
+    with client.create_table(key_dtype="str", value_dtype="int64", mutable=False) as newer:
         newer.initialize(["tea"], [42])
         client.publish({"original": client.open_table("vocab").pin(), "vocab": newer})
     before = stack["server"].id
@@ -112,22 +108,19 @@ def test_data_survives_down_and_up_and_the_loader_leaves_it_alone(stack):
     stack.up()
     stack["loader"].output()
     assert stack["server"].id != before
-    assert_stored(stack, "moved")
-    with connect(stack) as client:
-        assert client.open_table("vocab").find("tea") == 42
-        client.publish({"vocab": client.open_table("original").pin()})
+    assert_whole(stored)
+    assert client.open_table("vocab").find("tea") == 42
+    client.publish({"vocab": client.open_table("original").pin()})
 
 
-def test_a_backup_on_the_host_restores(stack, tmp_path):
+def test_a_backup_on_the_host_restores(stack, stored, tmp_path):
     def tensortable(*arguments):
         stack.compose(
             *("run", "--rm", "-T", "--no-deps", "--user", f"{os.getuid()}:{os.getgid()}"),
             *("--volume", f"{tmp_path}:/backups", "loader", "tensortable", *arguments),
         )
 
-    store(stack, "saved")
     tensortable("backup", "/backups/monday")
-    with connect(stack) as client:
-        client.open_table("saved").delete()
+    stored.delete()
     tensortable("restore", "/backups/monday", "--replace")
-    assert_stored(stack, "saved")
+    assert_whole(stored)

@@ -9,6 +9,7 @@ import tensortable as tt
 from tensortable_cli.main import run
 from tensortable_core.errors import Reason
 from tensortable_server import Server
+from tests.support.user_suite import run_pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -68,6 +69,13 @@ def test_the_tutorial_runs_from_top_to_bottom_and_prints_what_it_shows(
                 flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
                 assert checker.check_output(shown, printed, flags), printed
         names["client"].close()
+
+
+def test_the_first_tests_of_the_page_on_testing_pass(tmp_path):
+    page = (ROOT / "docs" / "testing.md").read_text("utf-8")
+    (tmp_path / "test_it.py").write_text(re.search(r"(?s)```py\n(.*?)```", page)[1])
+    out = run_pytest(tmp_path).stdout
+    assert "= 2 passed in" in out, out
 
 
 def test_every_reason_is_explained():

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.user_suite import run_pytest
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -29,6 +31,14 @@ def test_minilm_is_served_bit_for_bit():
     out = output_of("minilm.py")
     assert out.count("bit for bit") == 3
     assert "rows (1, 30522, 384)" in out
+
+
+@pytest.mark.timeout(600)
+def test_the_service_passes_its_own_tests():
+    for library in ("fastapi", "httpx2", "huggingface_hub", "safetensors"):
+        pytest.importorskip(library)
+    out = run_pytest(EXAMPLES / "service", timeout=600).stdout
+    assert "= 4 passed in" in out, out
 
 
 def test_the_recommender_learns_through_a_crash_and_is_served():

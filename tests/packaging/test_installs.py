@@ -12,6 +12,7 @@ import pytest
 
 import tensortable as tt
 from tensortable_server import Server
+from tests.support.user_suite import PLUGIN
 
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(600)]
 
@@ -32,6 +33,15 @@ def found_by(environment):
 
 def test_the_wheel_serves_and_finds(installed):
     assert found_by(installed) == 7
+
+
+def test_pytest_finds_the_plugin_by_itself_and_also_when_it_is_named(environment, wheel):
+    environment.install(wheel, "pytest")
+    source = "def test_it(tensortable_client):\n    tensortable_client.create_map('m')\n"
+    (environment.folder / "test_it.py").write_text(source)
+    assert "1 passed in" in environment.run("pytest", "-W", "error")
+    (environment.folder / "conftest.py").write_text(f"pytest_plugins = [{PLUGIN!r}]")
+    assert "1 passed in" in environment.run("pytest", "-W", "error", "-p", PLUGIN)
 
 
 def test_an_install_from_git_serves_and_finds(environment):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 import tensortable as tt
 from tensortable_server import Server
+from tensortable_testing import ServerProcess
 
 Array = NDArray[Any]
 Mask = NDArray[np.bool_]
@@ -24,6 +25,11 @@ def connecting() -> None:
         assert_type(client.container("other"), tt.Client)
         assert_type(client.list_resources(), list[tt.ResourceInfo])
         assert_type(client.list_containers(), list[str])
+
+
+def restarting() -> None:
+    with ServerProcess(data_dir="data") as server:
+        assert_type(server.address, str)
 
 
 def tables(client: tt.Client) -> None:

@@ -92,6 +92,7 @@ def _download_wheels(root, python_version):
     lister = ROOT / "deploy" / "list_requirements.py"
     wanted = run(sys.executable, lister, project, dockerfile_default("EXTRAS")).splitlines()
     wanted += tomllib.loads(project.read_text())["build-system"]["requires"]
+    wanted += ["--requirement", ROOT / "examples" / "service" / "requirements.txt"]
     run(
         *(sys.executable, "-m", "pip", "download", "--disable-pip-version-check"),
         *("--only-binary", ":all:", "--python-version", python_version),

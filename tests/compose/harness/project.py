@@ -47,16 +47,19 @@ class Project:
         (identity,) = self._listed("container", "--all", *filters)
         return Container(identity)
 
-    def start(self, service, *command):
-        """Another container of a service, with its network, mounts and variables."""
+    def start(self, service, *command, **variables):
+        """Another container of a service, with its network, mounts and variables, and these."""
         name = f"{self.name}-{service}-{uuid.uuid4().hex[:8]}"
-        self.compose("run", "--detach", "--no-deps", "-T", "--name", name, service, *command)
+        options = ["--detach", "--no-deps", "-T", "--name", name]
+        for variable, value in variables.items():
+            options += ["-e", f"{variable}={value}"]
+        self.compose("run", *options, service, *command)
         return Container(name)
 
-    def start_function(self, service, function):
+    def start_function(self, service, function, **variables):
         """Calls a function there. Only its source travels, so it must do its own imports."""
         source = f"{textwrap.dedent(inspect.getsource(function))}\n{function.__name__}()"
-        return self.start(service, "python", "-u", "-c", source)
+        return self.start(service, "python", "-u", "-c", source, **variables)
 
     def remove(self):
         """By label, which finds what `down` would leave and needs no valid Compose file."""
