@@ -14,6 +14,7 @@ from benchmarks.workloads import (
     overhead,
     reads,
     recommender,
+    service,
     training,
 )
 
@@ -32,6 +33,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "load": loading.load,
     "columns": columns.columns,
     "feast": feature_store.feast,
+    "service": service.service,
     "memory": growth.memory,
     "scaling": growth.scaling,
     "clients": growth.clients,
