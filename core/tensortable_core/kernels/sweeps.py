@@ -37,7 +37,9 @@ from tensortable_core.spec import Kind, Spec
 # A block's rows and estimates stay in cache between the passes over them.
 _BLOCK_BYTES = 2 * MIB
 _BLOCK_SCORES = 1 << 18
-_STEP_SECONDS = 0.002
+# A write waits for a step. Where there are none, longer steps spare hand-offs between threads.
+_STEP_SECONDS = 0.004
+_STATIC_STEP_SECONDS = 0.008
 # Ranking fewer candidates than this costs no less.
 _FEW_CANDIDATES = 512
 # The candidates are ranked once their rows would fill this many blocks.
@@ -140,7 +142,8 @@ class Sweep:
 
     def step(self) -> None:
         """Finds the candidates in the next blocks."""
-        deadline = time.monotonic() + _STEP_SECONDS
+        seconds = _STEP_SECONDS if self._search.spec.mutable else _STATIC_STEP_SECONDS
+        deadline = time.monotonic() + seconds
         found: list[Indices] = []
         with np.errstate(all="ignore"):
             while not (self.must_rank or (found and time.monotonic() > deadline)):
@@ -175,8 +178,7 @@ class Sweep:
         count = np.count_nonzero(is_candidate)
         if not (count or len(estimates.unsure) or len(self._zeros)):
             return np.zeros(0, np.int64)
-        is_live = np.zeros(stop - start, np.bool_)
-        is_live[self._contents.live_rows(start, stop, self._contents.horizon) - start] = True
+        is_live = self._are_live(start, stop)
         is_live[estimates.broken] = False
         if count > self._most_pairs:
             self._raise_floors(estimates, is_live, is_candidate.sum(axis=0))
@@ -189,6 +191,14 @@ class Sweep:
             is_candidate[rows[:, None], self._zeros] = True
         positions: Indices = is_candidate.reshape(-1).nonzero()[0]
         return positions[is_live.take(positions // self._count)]
+
+    def _are_live(self, start: int, stop: int) -> Mask:
+        contents = self._contents
+        if contents.size == contents.end and not contents.progress.settings.is_timed:
+            return np.ones(stop - start, np.bool_)
+        is_live = np.zeros(stop - start, np.bool_)
+        is_live[contents.live_rows(start, stop, contents.horizon) - start] = True
+        return is_live
 
     def _reach_floors(self, estimates: Estimates) -> Mask:
         scores = estimates.scores
