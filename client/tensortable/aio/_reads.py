@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any
 
 from tensortable._operations import reads
+from tensortable._operations.previous import Previous
 from tensortable._operations.reads import ReadStep
 from tensortable._session import Connection, Context, Session
 from tensortable._transport.background import MAX_THREADS
@@ -117,22 +118,26 @@ async def _try_on_loop(
 
 def _bound_if_small(steps: Sequence[ReadStep], strict: bool) -> list[reads.Bound] | None:
     """The steps with their arrays converted, unless they are large or one is refused."""
-    bound, keys, nbytes = [], 0, 0
+    bound: list[reads.Bound] = []
+    keys = nbytes = 0
     for target, operation, options, arrays, out in steps:
-        keys += (count := key_count(arrays[0]))
+        keys += 0 if type(arrays[0]) is Previous else key_count(arrays[0])
         if keys > _MAX_KEYS or target.is_closed:
             return None
         try:
-            bound.append(reads.bind(target.resolved, operation, options, arrays, out, strict))
+            step = reads.bind(target.resolved, operation, options, arrays, out, strict, bound)
         except TensorTableError:
             # The arguments may suit what the name means now, which takes a call to learn.
             return None
-        nbytes += count * target.resolved.spec.row_bytes
+        bound.append(step)
+        nbytes += math.prod(step.key_shape) * target.resolved.spec.row_bytes
     return bound if nbytes <= _MAX_ANSWER_BYTES else None
 
 
 def key_count(keys: Any) -> int:
     """About how many keys there are, without converting them."""
+    if type(keys) is list and keys and type(keys[0]) in (int, str):
+        return len(keys)
     try:
         if hasattr(keys, "shape"):
             return int(math.prod(keys.shape))
