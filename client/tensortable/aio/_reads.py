@@ -18,7 +18,8 @@ from typing import Any
 from tensortable._operations import reads
 from tensortable._operations.previous import Previous
 from tensortable._operations.reads import ReadStep
-from tensortable._session import Connection, Context, Session
+from tensortable._session import Connection, Context, Session, needs_span
+from tensortable._tracing import span_of_steps
 from tensortable._transport.background import MAX_THREADS
 from tensortable._transport.pool import Exchange
 from tensortable._transport.retries import Attempts, TunnelError
@@ -57,6 +58,9 @@ async def run(
     session: Session, context: Context, steps: Sequence[ReadStep], *, is_batch: bool
 ) -> list[Any]:
     """Each step's result, as from the blocking client."""
+    if needs_span():
+        with span_of_steps(context, steps):
+            return await run(session, context, steps, is_batch=is_batch)
     turns = _turns.of(context.connection)
     if turns.locked():
         await _wait_for_turn(turns, context)
@@ -130,8 +134,9 @@ def _bound_if_small(steps: Sequence[ReadStep], strict: bool) -> list[reads.Bound
             # The arguments may suit what the name means now, which takes a call to learn.
             return None
         bound.append(step)
-        nbytes += math.prod(step.key_shape) * target.resolved.spec.row_bytes
-    return bound if nbytes <= _MAX_ANSWER_BYTES else None
+        nbytes += (count := math.prod(step.key_shape)) * target.resolved.spec.row_bytes
+        keys += count if step.link else 0
+    return bound if keys <= _MAX_KEYS and nbytes <= _MAX_ANSWER_BYTES else None
 
 
 def key_count(keys: Any) -> int:

@@ -18,7 +18,13 @@ from typing import Any, NamedTuple
 
 from tensortable_core.arrays import Array, Shape
 from tensortable_core.errors import TensorTableError
-from tensortable_core.kernels.links import Link, check_earlier, keys_of_a_write
+from tensortable_core.kernels.links import (
+    LINKED_KEY_BYTES,
+    Link,
+    check_earlier,
+    check_linked_size,
+    keys_of_a_write,
+)
 from tensortable_core.kernels.reads import Cursor, Read, locate_together
 from tensortable_core.limits import (
     ATOMIC_BYTES,
@@ -246,8 +252,9 @@ class GradientStep(Step):
 class ReadStep(Step):
     """A step that reads. Calls share its head, so an interceptor replaces it to change it."""
 
-    # The later steps that take its result as their keys.
+    # The later steps that take its result as their keys, and how many they take from each row.
     takers: tuple[tuple[ReadStep, Link], ...] = ()
+    keys_given_per_row = 0
     # If it is such a step: its link, the parts handed over so far, and their shape.
     link: Link | None = None
     parts: list[Array]
@@ -286,6 +293,7 @@ class ReadStep(Step):
         assert isinstance(source, ReadStep)
         self.parts = []
         source.takers += ((self, self.link),)
+        source.keys_given_per_row += self.link.field.width
 
     def keys(self) -> Array:
         """Its own keys, or those that its source has handed over. It may run in a thread."""
@@ -423,6 +431,8 @@ class Answer:
             nbytes += cursor.count * cursor.row_bytes
             if own_cost > work.INLINE_COST or cost > _COST_PER_TURN:
                 break
+            if cursor.count * step.keys_given_per_row * LINKED_KEY_BYTES > UNCOUNTED_TRANSIT_BYTES:
+                break
             # The size of an answer of strings is only a guess.
             if resource.is_being_written or cursor.has_text:
                 break
@@ -465,10 +475,9 @@ class Answer:
         with step as resource, step.cursor_memory():
             cursor = opened or await work.run(step.nbytes, step.open)
             if step.takers:
-                fields = [link.field for _, link in step.takers]
-                nbytes = cursor.count * sum(field.row_bytes for field in fields)
-                large_reads.check_linked_size(self._linked_bytes + nbytes)
-                if any(field.dtype.is_string for field in fields):
+                nbytes = cursor.count * step.keys_given_per_row * LINKED_KEY_BYTES
+                check_linked_size(self._linked_bytes + nbytes)
+                if any(link.field.dtype.is_string for _, link in step.takers):
                     nbytes += cursor.count * (cursor.row_bytes - cursor.least_row_bytes)
                 # The parts are held twice while they are joined.
                 linked_memory.enter_context(resource.budget.transit(2 * nbytes, is_essential=True))
@@ -492,8 +501,8 @@ class Answer:
             for taker, link in step.takers:
                 taker.parts.append(part := arrays[link.place])
                 taker.source_shape, taker.nbytes = cursor.shape, taker.nbytes + part.nbytes
-                self._linked_bytes += part.nbytes
-                large_reads.check_linked_size(self._linked_bytes)
+                self._linked_bytes += max(part.nbytes, part.size * LINKED_KEY_BYTES)
+                check_linked_size(self._linked_bytes)
         else:
             # An array for each field comes first, if the operation has values, and then any mask.
             values_tag, mask_tag = step.operation.values_tag, step.operation.mask_tag
