@@ -11,11 +11,13 @@ import os
 import threading
 from collections.abc import Coroutine
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
 from tensortable_core.addresses import checked_address
-from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason
+from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason, quoted
+from tensortable_core.limits import MIB, parse_bytes
 from tensortable_core.shortages import translate_shortages
 from tensortable_server import work
 from tensortable_server.access.certificates import TlsFiles
@@ -39,6 +41,9 @@ class Server:
     control group's or the machine's memory. A client that is silent for `lease_seconds` loses its
     pins.
 
+    For readers of `changes`, each stored resource keeps `feed_disk` of old journals, and the others
+    share `feed_memory`. Both are sizes, as `memory_limit` is.
+
     `tls_cert` and `tls_key` turn TLS on, `tls_client_ca` demands client certificates, and `tokens`
     demands a token from that file. All are paths, and are read again as they change.
     `metrics_listen` is the host:port for Prometheus. With `cluster`, it is a node of one.
@@ -59,6 +64,8 @@ class Server:
         data_dir: _Path | None = None,
         memory_limit: int | str | None = None,
         lease_seconds: float = 30,
+        feed_memory: int | str | None = None,
+        feed_disk: int | str | None = None,
         tls_cert: _Path | None = None,
         tls_key: _Path | None = None,
         tls_client_ca: _Path | None = None,
@@ -84,9 +91,11 @@ class Server:
                 Reason.BAD_ARGUMENT,
             )
         self._address = checked_address(address)
+        limit = default_limit() if memory_limit is None else checked_limit(memory_limit)
+        feed_memory = min(limit // 16, 256 * MIB) if feed_memory is None else feed_memory
         self._settings = Settings(
             _checked_path(data_dir, "data_dir"),
-            default_limit() if memory_limit is None else checked_limit(memory_limit),
+            limit,
             lease_seconds,
             _checked_tls(tls_cert, tls_key, tls_client_ca),
             _checked_path(tokens, "tokens"),
@@ -95,6 +104,8 @@ class Server:
             insecure,
             drop_auth,
             _checked_direct(direct, direct_listen, direct_advertise),
+            _checked_size(feed_memory, "feed_memory"),
+            None if feed_disk is None else _checked_size(feed_disk, "feed_disk"),
         )
         protection = {"has_tls": bool(tls_cert), "has_auth": bool(tokens or tls_client_ca)}
         risk = risk_of(address, **protection) or risk_of(direct_listen or address, **protection)
@@ -177,6 +188,15 @@ def _checked_path(path: _Path | None, what: str) -> Path | None:
     if path == "":
         raise InvalidArgumentError(f"{what} must not be empty", Reason.BAD_VALUE)
     return Path(path).expanduser().absolute()
+
+
+def _checked_size(given: object, what: str) -> int:
+    size = parse_bytes(given) if isinstance(given, str) else given
+    if not isinstance(size, Integral) or isinstance(size, bool) or int(size) < 0:
+        raise InvalidArgumentError(
+            f'{what} must be a size, as bytes or like "1GiB"; got {quoted(given)}', Reason.BAD_VALUE
+        )
+    return int(size)
 
 
 def _checked_tls(cert: _Path | None, key: _Path | None, client_ca: _Path | None) -> TlsFiles | None:

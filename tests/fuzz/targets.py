@@ -45,6 +45,7 @@ from tensortable_server.storage.array_files import ArrayWriter
 from tensortable_server.storage.disk import Disk
 from tensortable_server.storage.journal import Journal
 from tensortable_server.storage.manifest import MANIFEST, with_checksum
+from tensortable_server.storage.records import Record
 from tensortable_server.storage.resource_files import ResourceFiles
 from tensortable_server.storage.volume import Volume
 
@@ -232,7 +233,8 @@ class Journals(_Stored):
             journal, bodies = self._journal(self.folders[number]), []
             journal.append_bodies = lambda new, bodies=bodies: bodies.extend(map(b"".join, new))
             second = change if spec.kind is Kind.EMBEDDING else Change(change.keys, [])
-            journal.append([(change, _RECEIPT), (second, None), (change, None)], 1)
+            writes = [(change, _RECEIPT), (second, None), (change, None)]
+            journal.append([Record(*write, time=1, epoch=1) for write in writes])
             yield bytes([number]) + self._SEPARATOR.join([*bodies, b"torn"])
 
     def _journal(self, files):
@@ -324,7 +326,7 @@ def _use(contents, change=None):
         return
     # A fuzzed row may be about to expire.
     contents.clock.is_stopped = True
-    assert contents.copy_to(Workspace()).rows == contents.count()
+    assert contents.copy_to(Workspace()).rows == contents.size
     if contents.progress.settings.optimizer:
         # Refused if the fuzzed state is not finite.
         with contextlib.suppress(InvalidArgumentError):

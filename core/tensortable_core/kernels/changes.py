@@ -32,6 +32,8 @@ class Change:
     evicted: Array | None = None
     # The buckets of a table's WaitingKeys that change, if any do.
     buckets: Numbers | None = None
+    # The keys that the progress's horizon removes. Only the readers of a feed need them.
+    expired: Array | None = None
 
     @property
     def nbytes(self) -> int:

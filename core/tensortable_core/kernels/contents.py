@@ -52,7 +52,7 @@ def compacted(contents: RowContents, space: Workspace) -> RowContents:
     copy = contents_from(contents.spec, columns[:width], builder.rows, space)
     copy.clock = contents.clock
     copy.resume(contents.saved_progress(), space, columns[width:])
-    copy.start_expiry(space)
+    copy.continue_expiry(space)
     return copy
 
 

@@ -101,6 +101,9 @@ class Recency:
         starts = range(self._head, stop, _BLOCK)
         return sum(len(self._current(start, min(start + _BLOCK, stop))) for start in starts)
 
+    def rows_between(self, after: int, until: int) -> Indices:
+        return self._current(self._position_after(after), self._position_after(until))
+
     def eviction(self, horizon: int, at_least: int, spared: Indices = NO_ROWS) -> Eviction:
         """The rows up to the horizon, and then the next oldest, until there are `at_least`."""
         start = self._position_after(horizon)

@@ -203,6 +203,15 @@ class RowContents(ABC):
     def start_expiry(self, space: Workspace) -> None:  # noqa: B027
         """Makes rows expire and be evicted from now on. Call it after resume() and any replay."""
 
+    def continue_expiry(self, space: Workspace) -> None:
+        """As start_expiry(), but the rows that have expired since the last write await the next."""
+        clock, self.clock = self.clock, Clock()
+        self.clock.is_stopped = True
+        try:
+            self.start_expiry(space)
+        finally:
+            self.clock = clock
+
     def reconfigured(self, progress: Progress, state: Sequence[Column], space: Workspace) -> Self:
         """A view of these rows with other columns of state, to be stored before take_over()."""
         view = copy.copy(self)
@@ -258,17 +267,24 @@ class RowContents(ABC):
         """The bytes that are freed with these contents, and that no meter counts."""
         return self.nbytes
 
-    def rows_from(self, start: int, max_bytes: int, columns: list[Column]) -> tuple[Indices, int]:
-        """The next live rows that fit in `max_bytes`, and the number to go on from."""
+    def rows_from(
+        self, start: int, max_bytes: int, columns: list[Column], *, with_expired: bool = False
+    ) -> tuple[Indices, int]:
+        """The next live rows that fit in `max_bytes`, and the number to go on from.
+
+        `with_expired` adds the rows that have expired since the last write. They stay in every
+        copy of the resource itself, so that the write which removes them can name them.
+        """
         stop = min(start + max(max_bytes // typical_row_bytes(columns, self.size), 1), self.end)
-        rows = self.live_rows(start, stop, self.horizon)
+        rows = self.live_rows(start, stop, self.progress.horizon if with_expired else self.horizon)
         count = rows_within(max_bytes, columns, rows)
         return (rows, stop) if count == len(rows) else (rows[:count], int(rows[count]))
 
     def _all_rows(self) -> Iterator[Indices]:
         start, columns = 0, self.stored_columns
         while start < self.end:
-            rows, start = self.rows_from(start, run_bytes(MIB, len(columns)), columns)
+            max_bytes = run_bytes(MIB, len(columns))
+            rows, start = self.rows_from(start, max_bytes, columns, with_expired=True)
             yield rows
 
     @property

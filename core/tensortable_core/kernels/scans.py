@@ -26,7 +26,12 @@ class Scan(Cursor):
     """Gives any keys, the values, and any state that is wanted. It counts row numbers."""
 
     def __init__(
-        self, contents: RowContents, spec: Spec | None = None, *, with_state: bool = False
+        self,
+        contents: RowContents,
+        spec: Spec | None = None,
+        *,
+        with_state: bool = False,
+        with_expired: bool = False,
     ) -> None:
         """With `spec`, it leaves out the fields that have been added since that specification."""
         spec = spec or contents.spec
@@ -40,10 +45,12 @@ class Scan(Cursor):
         self.piece_bytes = run_bytes(MIB, len(self._columns))
         self.progress = contents.saved_progress() if with_state else contents.progress
         self.size = contents.count()
-        self._contents = contents
+        self._contents, self._with_expired = contents, with_expired
 
     def piece(self, start: int, max_bytes: int) -> Piece:
-        rows, stop = self._contents.rows_from(start, max_bytes, self._columns)
+        rows, stop = self._contents.rows_from(
+            start, max_bytes, self._columns, with_expired=self._with_expired
+        )
         return Piece([column.take(rows) for column in self._columns], stop)
 
 

@@ -112,12 +112,13 @@ class TableContents(RowContents):
         return self._locate_block(keys)
 
     def _locate_block(self, keys: Array) -> Indices:
-        rows = self._rows_of(keys)
+        rows = self.rows_of(keys)
         if self._recency:
             rows = self.unexpired(rows)
         return self.overlay.locate(keys, rows) if self.overlay else rows
 
-    def _rows_of(self, keys: Array) -> Indices:
+    def rows_of(self, keys: Array) -> Indices:
+        """As locate(), but an expired row is found too."""
         if isinstance(keys, np.ndarray):
             return self.index.find(hash_integers(keys, self.seed), None)
         return KeyBatch(keys, self.seed).rows_in(self.index, self._keys)
@@ -144,6 +145,10 @@ class TableContents(RowContents):
         if self._recency is None or self.progress.settings.ttl is None:
             return rows
         return np.where(self._recency.is_after(self.horizon, rows), rows, -1)
+
+    def written_between(self, after: int, until: int) -> Indices:
+        """The rows whose last write was after one time, and at or before another."""
+        return self._recency.rows_between(after, until) if self._recency else NO_ROWS
 
     def count(self) -> int:
         if overlay := self.overlay:
@@ -250,7 +255,7 @@ class TableContents(RowContents):
     def plan(self, change: Change) -> Edit:
         if change.values:
             return super().plan(change)
-        rows = np.sort(self._rows_of(change.keys))
+        rows = np.sort(self.rows_of(change.keys))
         rows = rows[np.diff(rows, prepend=-1) != 0]
         return self._removal(rows, lambda: self._free_rows(rows))
 

@@ -29,13 +29,16 @@ class BackupResponse(_message.Message):
     def __init__(self, format: _Optional[int] = ..., resource: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ..., file: _Optional[str] = ..., data: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class JournalRecord(_message.Message):
-    __slots__ = ("keys", "values", "state", "progress", "evicted", "buckets", "time")
+    __slots__ = ("keys", "values", "state", "progress", "evicted", "buckets", "expired", "epoch", "receipt", "time")
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     EVICTED_FIELD_NUMBER: _ClassVar[int]
     BUCKETS_FIELD_NUMBER: _ClassVar[int]
+    EXPIRED_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     keys: _tensor_pb2.Tensor
     values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
@@ -43,5 +46,20 @@ class JournalRecord(_message.Message):
     progress: _training_pb2.Progress
     evicted: _tensor_pb2.Tensor
     buckets: _tensor_pb2.Tensor
+    expired: _tensor_pb2.Tensor
+    epoch: int
+    receipt: Receipt
     time: int
-    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., evicted: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., buckets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., time: _Optional[int] = ...) -> None: ...
+    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., evicted: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., buckets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., expired: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., epoch: _Optional[int] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., time: _Optional[int] = ...) -> None: ...
+
+class Receipt(_message.Message):
+    __slots__ = ("writer", "sequence", "expires", "reply")
+    WRITER_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    writer: bytes
+    sequence: int
+    expires: float
+    reply: bytes
+    def __init__(self, writer: _Optional[bytes] = ..., sequence: _Optional[int] = ..., expires: _Optional[float] = ..., reply: _Optional[bytes] = ...) -> None: ...

@@ -193,6 +193,7 @@ class Catalog:
                 await self.store.record_spec(table, spec)
                 await table.mutate(0, partial(contents.add_columns, spec, columns))
                 table.spec = spec
+                table.feed.wake()
             except BaseException:
                 self.budget.charge(-growth)
                 raise

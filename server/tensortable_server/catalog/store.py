@@ -17,6 +17,7 @@ from tensortable_server import work
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.receipts import Receipt
 from tensortable_server.resources import writer
+from tensortable_server.resources.feed import Rings
 from tensortable_server.resources.persistence import Persistence
 from tensortable_server.resources.resource import Resource
 from tensortable_server.storage.catalog_file import Listing
@@ -29,8 +30,14 @@ _log = logging.getLogger(__name__)
 class Store:
     """Keeps names and resources in a data directory. Without one, it does nothing."""
 
-    def __init__(self, path: Path | None, auth: Auth) -> None:
+    def __init__(
+        self, path: Path | None, auth: Auth, feed_memory: int, feed_disk: int | None
+    ) -> None:
         self._directory = DataDirectory(path, create=True) if path else None
+        if self._directory:
+            self._directory.volume.retention = feed_disk
+        # The records of the resources that it does not store.
+        self.rings = Rings(feed_memory)
         self._auth = auth
         self._persistences: dict[str, Persistence] = {}
         self._discarding: set[asyncio.Future[None]] = set()
@@ -73,6 +80,7 @@ class Store:
             resource.unusable = DataLossError(str(error), error.reason)
             return
         resource.unusable, resource.last_write = None, files.last_write
+        resource.feed.timeline = files.timeline
         resource.replace(contents, None if resource.spec.mutable else files.unmapped_bytes)
         await work.in_thread(files.remove_superseded)
         await writer.compact_if_wasteful(resource)

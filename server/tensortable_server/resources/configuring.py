@@ -48,16 +48,17 @@ async def _change_columns(
     horizon = contents.progress.horizon if settings.is_timed else 0
     progress = replace(contents.progress, settings=settings, steps=steps, horizon=horizon)
     kept = [each for each in contents.state if keeps_state or each.field in (SCORE, WRITTEN)]
-    time = time_ns()
+    time, timeline = time_ns(), resource.feed.timeline.replaced(resource.feed.epoch)
     try:
         view = await work.in_thread(lambda: contents.reconfigured(progress, kept, space))
         edit = await work.in_thread(partial(contents.take_over, view))
         apply = await writer.prepare(resource, edit, contents.nbytes)
         if files := resource.stored_files:
             receipts = resource.receipts.all(receipt)
-            await work.in_thread(partial(files.store, view, None, receipts, time))
+            await work.in_thread(partial(files.store, view, None, receipts, time, timeline))
             await work.in_thread(files.remove_superseded)
         await apply()
+        resource.feed.restart(timeline)
     finally:
         resource.memory.correct_to(contents.own_bytes)
     resource.receipts.add(receipt)

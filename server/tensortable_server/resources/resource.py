@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import secrets
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
@@ -21,6 +22,7 @@ from tensortable_core.spec import Spec
 from tensortable_server import allocator, work
 from tensortable_server.memory import Account, MemoryBudget
 from tensortable_server.receipts import Receipts
+from tensortable_server.resources.feed import Feed
 from tensortable_server.resources.load_parts import LoadParts
 from tensortable_server.resources.locks import ReadWriteLock
 from tensortable_server.resources.persistence import Persistence
@@ -47,6 +49,9 @@ class Resource:
         # None while it is in memory alone.
         self.persistence: Persistence | None = None
         self.receipts = Receipts()
+        self.feed = Feed()
+        # Identifies the order of the rows, which changes whenever the contents are swapped.
+        self.order = 0
         # Set if it only stands for a load.
         self.load_parts: LoadParts | None = None
         # Why it cannot be used: it is still being loaded, or it is damaged.
@@ -76,6 +81,7 @@ class Resource:
 
     def release(self) -> None:
         self.references -= 1
+        self.feed.wake()
         self._free_if_unused()
 
     def begin_call(self) -> None:
@@ -98,6 +104,7 @@ class Resource:
         if not self.references and not self._calls:
             self.on_freed(self)
             self.replace(None)
+            self.feed.clear()
             if self.load_parts:
                 self.load_parts.close()
 
@@ -171,6 +178,7 @@ class Resource:
     def replace(self, contents: Contents | None, nbytes: int | None = None) -> None:
         """Swaps the contents. Calls that are reading the old ones finish with them."""
         old, self.contents = [self.contents], contents
+        self.order = secrets.randbits(64)
         self.memory.close()
         self.memory = Account(self.budget)
         if contents is not None:

@@ -63,8 +63,9 @@ def _after_burst(resource: Resource, persistence: Persistence) -> None:
 async def _take_snapshot(resource: Resource, persistence: Persistence) -> None:
     """Copies rows while writes go on. Replaying the new journal over the copy makes it exact."""
     files = persistence.files
-    if shutil.disk_usage(files.path).free < resource.live_bytes:
-        raise disk_full(files.path, "no room for a snapshot")
+    while shutil.disk_usage(files.path).free < resource.live_bytes:
+        if not await work.in_thread(files.volume.make_room):
+            raise disk_full(files.path, "no room for a snapshot")
     async with resource.write_lock:
         resource.check_usable()
         await work.in_thread(files.start_journal)
@@ -73,7 +74,7 @@ async def _take_snapshot(resource: Resource, persistence: Persistence) -> None:
         scan = None
         if isinstance(rows := contents, RowContents):
             cost = rows.expiry_cost + rows.waiting.nbytes
-            scan = await work.run(cost, lambda: Scan(rows, with_state=True))
+            scan = await work.run(cost, lambda: Scan(rows, with_state=True, with_expired=True))
 
     def is_wanted() -> bool:
         return generation == files.generation and resource.references > 0

@@ -13,7 +13,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from time import time_ns
@@ -22,9 +22,11 @@ from tensortable_core.errors import DataLossError, Reason, ResourceExhaustedErro
 from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.changes import Edit, Steps
 from tensortable_core.kernels.contents import Contents, compacted
+from tensortable_core.kernels.expired import with_expired_keys
 from tensortable_core.kernels.index import Index
 from tensortable_core.kernels.pending import GroupConflictError
 from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.writes import Plan, Write, plan_writes
 from tensortable_core.limits import MIB
 from tensortable_server import work
@@ -32,6 +34,7 @@ from tensortable_server.memory import Account
 from tensortable_server.receipts import Receipt
 from tensortable_server.resources.resource import Resource
 from tensortable_server.resources.snapshotting import snapshot_if_due
+from tensortable_server.storage.records import Record, encode_record
 from tensortable_server.storage.snapshots import SnapshotWriter
 
 _log = logging.getLogger(__name__)
@@ -65,7 +68,10 @@ class _Planned:
     transactions: list[Transaction]
     plan: Plan
     apply: Callable[[], Awaitable[None]]
-    time: int = field(default_factory=time_ns)
+    # One for each write that makes a change.
+    records: list[Record]
+    # The same encoded, if the feed is to keep them in memory.
+    bodies: list[bytes]
 
 
 async def write(resource: Resource, write: Write, receipt: Receipt | None) -> bool:
@@ -196,7 +202,24 @@ async def _plan(
     memory.enter_context(resource.budget.transit(working_bytes, is_essential=only_removes))
     memory.callback(lambda: resource.memory.correct_to(contents.own_bytes))
     plan = await _plan_with_room(resource, contents, writes, cost)
-    return _Planned(resource, transactions, plan, await prepare(resource, plan.edit, cost))
+    feed, time = resource.feed, time_ns()
+    is_timed_table = isinstance(contents, TableContents) and contents.progress.settings.is_timed
+    if feed.timeline.is_followed and is_timed_table:
+        plan = await work.run(
+            cost + plan.edit.extra_cost, partial(with_expired_keys, contents, plan)
+        )
+    pairs = zip(plan.changes, transactions, strict=True)
+    records = [Record(change, each.receipt, time, feed.epoch) for change, each in pairs if change]
+    bodies = await _for_ring(records, feed.rings.limit) if feed.rings and not files else []
+    apply = await prepare(resource, plan.edit, cost)
+    return _Planned(resource, transactions, plan, apply, records, bodies)
+
+
+async def _for_ring(records: list[Record], limit: int) -> list[bytes]:
+    """Encodes the records, unless they would not fit."""
+    if (nbytes := sum(record.change.nbytes for record in records)) >= limit:
+        return []
+    return await work.run(nbytes, lambda: [b"".join(encode_record(each)) for each in records])
 
 
 async def _plan_with_room(
@@ -220,12 +243,8 @@ async def _plan_with_room(
 
 def _journal(planned: _Planned) -> Awaitable[None] | None:
     """Starts to append a record for each write that makes a change, with one sync."""
-    pairs = zip(planned.plan.changes, planned.transactions, strict=True)
-    records = [(change, transaction.receipt) for change, transaction in pairs if change]
-    files = planned.resource.stored_files
-    return (
-        work.in_thread(partial(files.append, records, planned.time)) if files and records else None
-    )
+    files, records = planned.resource.stored_files, planned.records
+    return work.in_thread(partial(files.append, records)) if files and records else None
 
 
 async def _apply_once_synced(planned: _Planned, synced: Awaitable[None] | None) -> None:
@@ -234,10 +253,13 @@ async def _apply_once_synced(planned: _Planned, synced: Awaitable[None] | None) 
     if synced:
         await synced
     await planned.apply()
+    if planned.records:
+        resource.feed.advance(len(planned.records), planned.bodies)
+        resource.last_write = planned.records[0].time
     for change, transaction in zip(planned.plan.changes, planned.transactions, strict=True):
         del transaction.writes[resource]
         if change:
-            transaction.has_changed_anything, resource.last_write = True, planned.time
+            transaction.has_changed_anything = True
             resource.receipts.add(transaction.receipt)
 
 
@@ -277,13 +299,19 @@ async def replace_contents(
 ) -> None:
     """Commits whole new contents, on disk and then in memory. Hold the write lock."""
     nbytes, files = None, resource.persistence and resource.persistence.files
-    time = resource.last_write if contents is resource.contents else time_ns()
+    feed, is_new = resource.feed, contents is not resource.contents
+    time = time_ns() if is_new else resource.last_write
+    timeline = feed.timeline.replaced(feed.epoch) if is_new else feed.timeline
     if files:
         receipts = resource.receipts.all(receipt)
-        contents = await work.in_thread(partial(files.store, contents, written_by, receipts, time))
+        contents = await work.in_thread(
+            partial(files.store, contents, written_by, receipts, time, timeline)
+        )
         nbytes = None if resource.spec.mutable else files.unmapped_bytes
     if contents is not resource.contents:
         resource.replace(contents, nbytes)
+    if is_new:
+        feed.restart(timeline)
     resource.receipts.add(receipt)
     resource.last_write = time
     if files:

@@ -178,6 +178,9 @@ class CatalogFile:
 
     def _transact(self, change: Callable[[], object]) -> None:
         """Commits a change. A failure whose outcome is unknown stops all writing."""
+        self._volume.with_room(self.path, lambda: self._try_transaction(change))
+
+    def _try_transaction(self, change: Callable[[], object]) -> None:
         with self._lock:
             self._check_descriptors()
             try:

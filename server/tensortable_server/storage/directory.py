@@ -200,6 +200,8 @@ class DataDirectory:
 
     def remove(self, uid: str) -> None:
         """Deletes the folder and the catalog entry of a resource that has no names."""
+        spare = self.volume.spare
+        spare.difference_update([path for path in spare.copy() if path.parent.name == uid])
         if self.volume.remove(self.path / RESOURCES / uid):
             self.volume.sync_directory(self.path / RESOURCES)
             self.catalog.forget_resource(uid)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from tensortable_core.settings import NO_PROGRESS, Progress
 from tensortable_core.wire.codec import parse
 from tensortable_core.wire.settings import progress_from_message, progress_to_message
 from tensortable_server.receipts import Receipt
+from tensortable_server.storage.timeline import Timeline
 from tensortable_server.storage.volume import damaged, reading
 
 MANIFEST = "manifest"
@@ -49,6 +50,17 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
+class Retained:
+    """A journal from before the snapshot, which is kept for the feed. It may be gone."""
+
+    name: str
+    # The position before its first record.
+    position: int
+    records: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
 class Manifest:
     """A resource's snapshot, journals and receipts."""
 
@@ -60,6 +72,11 @@ class Manifest:
     receipts: tuple[Receipt, ...]
     # The time of the last write before its journals, in nanoseconds since 1970.
     last_write: int = 0
+    # As it was when the manifest was written.
+    timeline: Timeline = field(default_factory=Timeline.new)
+    # The position before the first record of the first journal.
+    position: int = 0
+    retained: tuple[Retained, ...] = ()
 
     @property
     def array_files(self) -> list[ArrayFile]:
@@ -67,10 +84,11 @@ class Manifest:
 
     @property
     def file_names(self) -> set[str]:
-        return {MANIFEST, *self.journals, *(array.name for array in self.array_files)}
+        files = (*self.array_files, *self.retained)
+        return {MANIFEST, *self.journals, *(file.name for file in files)}
 
     def encode(self) -> bytes:
-        data = asdict(self)
+        data = asdict(self) | {"timeline": self.timeline._asdict()}
         if self.snapshot:
             message = progress_to_message(self.snapshot.progress)
             data["snapshot"]["progress"] = message.SerializeToString()
@@ -89,7 +107,7 @@ def read_manifest(path: Path, uid: str) -> Manifest:
     if data != with_checksum(body):
         raise damaged(path, "fails its checksum")
     try:
-        manifest = _from_json(json.loads(body))
+        manifest = _from_json(json.loads(body), xxhash.xxh3_64_intdigest(body))
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise damaged(path, f"makes no sense ({type(error).__name__})") from None
     if manifest.uid != uid:
@@ -97,7 +115,7 @@ def read_manifest(path: Path, uid: str) -> Manifest:
     return manifest
 
 
-def _from_json(data: Any) -> Manifest:
+def _from_json(data: Any, checksum: int) -> Manifest:
     """Checks a parsed manifest, and raises a built-in error if it is malformed."""
     snapshot = None
     if (stored := data["snapshot"]) is not None:
@@ -122,7 +140,30 @@ def _from_json(data: Any) -> Manifest:
         for receipt in data["receipts"]
     )
     journals = tuple(map(_file_name, data["journals"]))
-    return Manifest(data["uid"], snapshot, journals, receipts, _count(data.get("last_write", 0)))
+    # A manifest from before there were timelines begins one, which its checksum identifies.
+    timeline = Timeline(0, ((0, checksum),))
+    if (stored := data.get("timeline")) is not None:
+        epochs = tuple((_count(first), _count(epoch)) for first, epoch in stored["epochs"])
+        timeline = Timeline(_position(stored["position"]), epochs, bool(stored["is_followed"]))
+        if not epochs:
+            raise ValueError(epochs)
+    retained = tuple(
+        Retained(
+            _file_name(it["name"]), *(_count(it[n]) for n in ("position", "records", "nbytes"))
+        )
+        for it in data.get("retained", ())
+    )
+    last_write, position = _count(data.get("last_write", 0)), _position(data.get("position", 0))
+    return Manifest(
+        data["uid"], snapshot, journals, receipts, last_write, timeline, position, retained
+    )
+
+
+def _position(value: object) -> int:
+    """A position that can still grow without overflowing."""
+    if (position := _count(value)) >= 1 << 63:
+        raise ValueError(value)
+    return position
 
 
 def _count(value: object) -> int:

@@ -5,6 +5,7 @@ One thread at a time may change it, but snapshots can be written and kept files 
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import logging
 import threading
@@ -12,29 +13,37 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tensortable_core.errors import InvalidArgumentError
+from tensortable_core.errors import InvalidArgumentError, TensorTableError
 from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.changes import Change
 from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.tensor_map import Meter
+from tensortable_core.limits import MIB
 from tensortable_core.spec import Kind, Spec
 from tensortable_server.receipts import Receipt, Receipts
 from tensortable_server.storage.array_files import ArrayReader, unmapped_bytes
-from tensortable_server.storage.journal import Journal, Record
+from tensortable_server.storage.journal import Journal
 from tensortable_server.storage.manifest import (
     MANIFEST,
     NUMBERED_FILE,
     Manifest,
+    Retained,
     Snapshot,
     read_manifest,
 )
+from tensortable_server.storage.records import Record
 from tensortable_server.storage.replay import replay
 from tensortable_server.storage.snapshots import SnapshotWriter, map_snapshot, open_snapshot
 from tensortable_server.storage.spools import FileSpool
+from tensortable_server.storage.timeline import Timeline, new_epoch
 from tensortable_server.storage.volume import Volume, damaged, reading, shown, temporary_for
 
 _log = logging.getLogger(__name__)
+# Unless the server has a limit, a resource retains as much journal as its snapshot, or this much.
+_LEAST_RETAINED_BYTES = 256 * MIB
+# Each manifest lists them all.
+_MAX_RETAINED_JOURNALS = 1024
 
 
 @dataclass(frozen=True)
@@ -68,7 +77,11 @@ class ResourceFiles:
         self.is_installed = False
         # Counts the calls of store(), each of which outdates a snapshot that is under way.
         self.generation = 0
+        # As of the end of the journals.
+        self.timeline = self.manifest.timeline
         self._journals: list[Journal] = []
+        # The retained journals and then the others, which any thread may read.
+        self._readable: list[Journal] = []
         self._numbers = itertools.count(1)
         self._keepers = 0
         self._superseded: list[Path] = []
@@ -112,20 +125,61 @@ class ResourceFiles:
         """A scratch file. No manifest names it, so the next start removes it."""
         return FileSpool(self.volume, self._new_path("array"))
 
-    def append(self, records: Sequence[Record], time: int) -> None:
-        self._journals[-1].append(records, time)
+    def append(self, records: Sequence[Record]) -> None:
+        self._journals[-1].append(records)
+        self.timeline = self.timeline.advanced(len(records), records[-1].epoch)
+
+    def follow(self) -> None:
+        """Records that the feed has a reader. If that fails, the next manifest does so."""
+        self.timeline = self.timeline.followed()
+        # A full or failed disk must not stop reads. A restart then resets the readers that lag.
+        with contextlib.suppress(TensorTableError):
+            self._install(replace(self.manifest, timeline=self.timeline), self._journals)
+
+    def read(self, after: int, until: int, max_bytes: int) -> list[memoryview]:
+        """The bodies from the position after `after`, or none if that record is not kept."""
+        for journal in reversed(self._readable):
+            if journal.position <= after:
+                return journal.read(after, until, max_bytes)
+        return []
+
+    @property
+    def retained_bytes(self) -> int:
+        spare = self.volume.spare
+        return sum(it.nbytes for it in self.manifest.retained if self.path / it.name in spare)
 
     def start_journal(self) -> None:
         """Starts a new journal, which is the only one that the next snapshot will need."""
-        self._install_with_new_journal(self.manifest, self._journals)
+        manifest = replace(self.manifest, timeline=self.timeline)
+        self._install_with_new_journal(manifest, self._journals)
 
     def install_snapshot(
         self, writer: SnapshotWriter, snapshot: Snapshot, receipts: Sequence[Receipt]
     ) -> None:
         """Commits a snapshot that was begun after start_journal(), and drops older journals."""
-        manifest = replace(self.manifest, snapshot=snapshot, receipts=tuple(receipts))
-        self._install(replace(manifest, last_write=self.last_write), self._journals[-1:])
+        manifest = replace(
+            self.manifest,
+            snapshot=snapshot,
+            receipts=tuple(receipts),
+            last_write=self.last_write,
+            timeline=self.timeline,
+            retained=self._to_retain(snapshot),
+        )
+        self._install(manifest, self._journals[-1:])
         writer.paths.clear()
+
+    def _to_retain(self, snapshot: Snapshot) -> tuple[Retained, ...]:
+        """The latest of the journals before the last that fit the limit, if there are readers."""
+        room, retained = self.volume.retention, list[Retained]()
+        room = max(snapshot.nbytes, _LEAST_RETAINED_BYTES) if room is None else room
+        for each in reversed(self._readable[-1 - _MAX_RETAINED_JOURNALS : -1]):
+            is_there = each in self._journals or each.path in self.volume.spare
+            is_of_use = self.timeline.epoch_at(each.position + each.records - 1) is not None
+            if each.records:
+                if not (is_there and is_of_use) or (room := room - each.size) < 0:
+                    break
+                retained.append(Retained(each.path.name, each.position, each.records, each.size))
+        return tuple(reversed(retained))
 
     def store(
         self,
@@ -133,12 +187,14 @@ class ResourceFiles:
         written_by: SnapshotWriter | None,
         receipts: Sequence[Receipt],
         time: int,
+        timeline: Timeline | None = None,
     ) -> Contents | None:
         """Replaces all the files, and gives the contents to serve: mapped ones, if static."""
         writer = written_by or self.snapshot_writer()
         try:
             snapshot = writer.write(contents) if contents else None
-            manifest = Manifest(self.manifest.uid, snapshot, (), tuple(receipts), time)
+            timeline = timeline or Timeline.new()
+            manifest = Manifest(self.manifest.uid, snapshot, (), tuple(receipts), time, timeline)
             if self.spec.mutable:
                 self._install_with_new_journal(manifest, [])
             else:
@@ -152,7 +208,9 @@ class ResourceFiles:
             writer.close()
 
     def _install_with_new_journal(self, manifest: Manifest, kept: list[Journal]) -> None:
-        journal = Journal(self.volume, self._new_path("journal"), manifest.uid)
+        journal = Journal(
+            self.volume, self._new_path("journal"), manifest.uid, manifest.timeline.position
+        )
         try:
             journal.create()
             self._install(manifest, [*kept, journal])
@@ -161,12 +219,26 @@ class ResourceFiles:
             raise
 
     def _install(self, manifest: Manifest, journals: list[Journal]) -> None:
-        manifest = replace(manifest, journals=tuple(journal.path.name for journal in journals))
+        names = tuple(journal.path.name for journal in journals)
+        manifest = replace(manifest, journals=names, position=journals[0].position if names else 0)
         self.volume.install(self.path / MANIFEST, manifest.encode())
         with self._lock:
             superseded = sorted(self.manifest.file_names - manifest.file_names)
             self._superseded += [self.path / name for name in superseded]
-        self.manifest, self._journals, self.is_installed = manifest, journals, True
+        self.volume.spare.difference_update(self.path / name for name in superseded)
+        newly_retained = {each.name for each in manifest.retained} & {*self.manifest.journals}
+        self.volume.spare.update(self.path / name for name in newly_retained)
+        self._adopt(manifest, journals, manifest.timeline)
+
+    def _adopt(self, manifest: Manifest, journals: list[Journal], timeline: Timeline) -> None:
+        known, retained = {journal.path.name: journal for journal in self._readable}, []
+        for each in manifest.retained:
+            if (journal := known.get(each.name)) is None:
+                journal = Journal(self.volume, self.path / each.name, manifest.uid, each.position)
+                journal.records, journal.size = each.records, each.nbytes
+            retained.append(journal)
+        self.manifest, self.timeline, self.is_installed = manifest, timeline, True
+        self._journals, self._readable = journals, retained + journals
 
     def remove_superseded(self) -> None:
         """Deletes the files that the manifest no longer names. It is slow, and needs no lock."""
@@ -181,7 +253,7 @@ class ResourceFiles:
         """Gives the files as they are now, for a backup. None is removed until release()."""
         with self._lock:
             self._keepers += 1
-        encoded = self.manifest.encode()
+        encoded = replace(self.manifest, retained=()).encode()
         return [
             KeptFile(self.path / MANIFEST, encoded, len(encoded)),
             *(KeptFile(self.path / a.name, b"", a.nbytes) for a in self.manifest.array_files),
@@ -203,24 +275,37 @@ class ResourceFiles:
         for receipt in manifest.receipts:
             receipts.add(receipt)
         contents = open_snapshot(self.path, spec, snapshot, meter) if snapshot else None
-        journals = [
-            Journal(self.volume, self.path / name, manifest.uid) for name in manifest.journals
-        ]
-        for journal in journals:
+        journals, position, self.timeline = list[Journal](), manifest.position, manifest.timeline
+        for name in manifest.journals:
             assert contents is not None
+            journals.append(
+                journal := Journal(self.volume, self.path / name, manifest.uid, position)
+            )
             try:
-                replay(spec, contents, _changes(journal, receipts))
+                replay(spec, contents, self._changes(journal, receipts))
             except InvalidArgumentError as error:
                 raise damaged(journal.path, f"does not suit a {spec}: {error}") from None
+            position += journal.records
+        if journals and position < manifest.timeline.position:
+            # Records that readers may have seen are gone, as after a copy of files that changed.
+            self.timeline = Timeline(position, ((position, new_epoch()),))
         if isinstance(contents, RowContents):
             try:
-                contents.start_expiry(Workspace())
+                contents.continue_expiry(Workspace())
             except InvalidArgumentError as error:
                 raise damaged(
                     self.path / MANIFEST, f"does not describe a {spec}: {error}"
                 ) from None
-        self.manifest, self._journals, self.is_installed = manifest, journals, True
+        self._adopt(manifest, journals, self.timeline)
         return contents
+
+    def _changes(self, journal: Journal, receipts: Receipts) -> Iterator[Change]:
+        """Replays a journal, and notes its receipts and the epochs that the manifest lacks."""
+        for record in journal.replay():
+            receipts.add(record.receipt)
+            if journal.position + journal.records >= self.timeline.position:
+                self.timeline = self.timeline.advanced(1, record.epoch or self.timeline.epoch)
+            yield record.change
 
     def verify(self) -> None:
         """Checks the checksums alone, without loading anything."""
@@ -248,9 +333,5 @@ class ResourceFiles:
         ours = {*numbered, temporary_for(self.path / MANIFEST).name}
         for name in sorted((names & ours) - self.manifest.file_names):
             self._superseded.append(self.path / name)
-
-
-def _changes(journal: Journal, receipts: Receipts) -> Iterator[Change]:
-    for change, receipt in journal.replay():
-        receipts.add(receipt)
-        yield change
+        retained = {each.name for each in self.manifest.retained}
+        self.volume.spare.update(self.path / name for name in retained & names)

@@ -10,9 +10,12 @@ from __future__ import annotations
 import errno
 import logging
 import os
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from tensortable_core.errors import (
     DataLossError,
@@ -26,6 +29,7 @@ from tensortable_core.errors import (
 from tensortable_core.shortages import as_shortage
 from tensortable_server.storage.disk import Disk
 
+T = TypeVar("T")
 _log = logging.getLogger(__name__)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -76,6 +80,12 @@ class Volume:
         """`owner` is whose disk it is, for messages."""
         self.owner = owner
         self.disk = Disk()
+        # The most bytes of old journals that each resource keeps for its feed, if there is a limit.
+        self.retention: int | None = None
+        # Those journals. They are deleted when anything else needs their room.
+        self.spare: set[Path] = set()
+        self._making_room = threading.Lock()
+        self._times_made_room = 0
         self._failure: str | None = None
 
     @property
@@ -119,9 +129,33 @@ class Volume:
         except OSError as error:
             self.fail(path, error.strerror)
 
-    def open(self, path: Path, *, create: bool = False) -> File:
+    def make_room(self) -> bool:
+        """Deletes the spare files, and says whether there were any."""
+        with self._making_room:
+            if not (paths := self.spare.copy()):
+                return False
+            _log.warning("the disk is full, so the journals that were kept for feeds are deleted")
+            for path in paths:
+                self.spare.discard(path)
+                self.remove(path)
+            self._times_made_room += 1
+            return True
+
+    def with_room(self, path: Path, write: Callable[[], T]) -> T:
+        """Runs an operation whose failure changes nothing, and again if room can be made for it."""
+        before = self._times_made_room
+        try:
+            with self.recoverable_errors(path):
+                return write()
+        except ResourceExhaustedError:
+            # Another thread may have made the room just now.
+            if not self.make_room() and self._times_made_room == before:
+                raise
         with self.recoverable_errors(path):
-            return File(self, path, self.disk.open(path, create=create))
+            return write()
+
+    def open(self, path: Path, *, create: bool = False) -> File:
+        return File(self, path, self.with_room(path, lambda: self.disk.open(path, create=create)))
 
     @contextmanager
     def open_directory(self, path: Path) -> Iterator[int]:
@@ -137,8 +171,7 @@ class Volume:
             self.disk.sync_directory(directory)
 
     def make_directory(self, path: Path) -> None:
-        with self.recoverable_errors(path):
-            self.disk.make_directory(path)
+        self.with_room(path, lambda: self.disk.make_directory(path))
         self.sync_directory(path.parent)
 
     def install(self, path: Path, data: bytes) -> None:
@@ -187,15 +220,15 @@ class File:
     def write(self, offset: int, pieces: Sequence[bytes | memoryview]) -> None:
         """Writes all of the pieces at the offset, however short each system call's write is."""
         rest = [piece for piece in pieces if len(piece)]
-        with self._volume.recoverable_errors(self._path):
-            while rest:
-                written = self._volume.disk.write(self._descriptor, offset, rest)
-                offset, whole = offset + written, 0
-                while whole < len(rest) and written >= len(rest[whole]):
-                    written, whole = written - len(rest[whole]), whole + 1
-                del rest[:whole]
-                if written:
-                    rest[0] = memoryview(rest[0])[written:]
+        while rest:
+            write = partial(self._volume.disk.write, self._descriptor, offset, rest)
+            written = self._volume.with_room(self._path, write)
+            offset, whole = offset + written, 0
+            while whole < len(rest) and written >= len(rest[whole]):
+                written, whole = written - len(rest[whole]), whole + 1
+            del rest[:whole]
+            if written:
+                rest[0] = memoryview(rest[0])[written:]
 
     def truncate(self, size: int) -> None:
         with self._volume.fatal_errors(self._path):
