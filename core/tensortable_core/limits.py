@@ -59,6 +59,10 @@ MAX_REPLY_BYTES = 256 * MIB
 MAX_CALLS_IN_FLIGHT = 1024
 # Each rank of a group keeps a call in flight until all have sent theirs.
 MAX_RANKS = MAX_CALLS_IN_FLIGHT // 2
+# The calls of feeds, which are counted apart from the other calls in flight.
+MAX_FOLLOWERS = 8192
+# A reader that has caught up gets at most one response in this time, so writes share responses.
+FEED_PACE_SECONDS = 0.005
 MAX_TUNNELS = 16_384
 # How long a server keeps a tunnel that has no call, and a connection that has no stream.
 IDLE_SECONDS = 120.0

@@ -20,6 +20,7 @@ from tensortable_server.calls.batch_calls import BatchCalls
 from tensortable_server.calls.catalog_calls import CatalogCalls
 from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.download_calls import DownloadCalls
+from tensortable_server.calls.feed_calls import FeedCalls
 from tensortable_server.calls.fill_calls import FillCalls
 from tensortable_server.calls.instant_calls import InstantCalls
 from tensortable_server.calls.lease_calls import LeaseCalls
@@ -70,6 +71,8 @@ class Settings:
     insecure: bool
     drop_auth: bool
     direct: DirectSettings | None
+    feed_memory: int
+    feed_disk: int | None
 
     @property
     def auth(self) -> Auth:
@@ -103,7 +106,9 @@ class Service:
         self._keyring = keyring = Keyring(settings.tokens) if settings.tokens else None
         self._certificates = Certificates(settings.tls) if settings.tls else None
         self._budget = MemoryBudget(settings.memory_limit)
-        self._store = Store(settings.data_dir, settings.auth)
+        self._store = Store(
+            settings.data_dir, settings.auth, settings.feed_memory, settings.feed_disk
+        )
         self._data_dir, seconds = settings.data_dir, settings.lease_seconds
         self._node = node = settings.cluster and Node(
             settings.cluster,
@@ -121,8 +126,10 @@ class Service:
         self._deduplicator = Deduplicator()
         reads, gate = ReadCalls(self.catalog), StepGate()
         instants = InstantCalls(self.catalog, gate)
+        self._feeds = FeedCalls(self.catalog)
         routes = [
             *reads.routes,
+            *self._feeds.routes,
             *instants.routes,
             *BatchCalls(reads, self._deduplicator, gate).routes,
             *DownloadCalls(self.catalog, instants).routes,
@@ -215,6 +222,7 @@ class Service:
             await self._node.leave()
         self._reflection.drain()
         self._tunnel.drain()
+        self._feeds.drain()
         if not self._is_listening:
             # gRPC can only stop what has started. Any other server logs itself as it is freed, and
             # a handler that keeps the record then crashes the process.

@@ -169,9 +169,10 @@ class Attempt:
         """Whether any node has had the chance to say that a layout is out of date."""
         return bool(self._asked)
 
-    def choose(self, shard_map: ShardMap, shard: int) -> str:
-        replicas = shard_map.shards[shard]
-        node = self.cluster.nodes.choose(replicas)
+    def choose(self, shard_map: ShardMap, shard: int, preferred: str = "") -> str:
+        replicas, nodes = shard_map.shards[shard], self.cluster.nodes
+        is_sound = preferred in replicas and not nodes.is_suspect(preferred)
+        node = preferred if is_sound else nodes.choose(replicas)
         self._asked.setdefault(node, []).append(replicas)
         return node
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensortable._cluster import (
     batches,
+    changes,
     creation,
     descriptions,
     instants,
@@ -59,6 +60,7 @@ _HANDLERS: dict[m.Method[Any, Any], Callable[[Cluster, Call[Any], Deadline], Any
     **dict.fromkeys((m.RUN_BATCH, m.RUN_WRITE_BATCH), batches.run),
     **dict.fromkeys((m.CLUSTER_STATUS, m.DRAIN, m.REBALANCE), descriptions.status),
     **dict.fromkeys((m.CREATE_TABLE, m.CREATE_EMBEDDING), creation.upload),
+    m.NEXT_CHANGES: changes.next_changes,
     m.SCAN: scans.scan,
     m.TOP_K: searches.top_k,
     m.DESCRIBE: descriptions.describe,

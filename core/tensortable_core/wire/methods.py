@@ -7,6 +7,7 @@ from google.protobuf.message import Message
 from tensortable_core.proto import backups_pb2 as backups
 from tensortable_core.proto import batches_pb2 as batches
 from tensortable_core.proto import catalog_pb2 as catalog
+from tensortable_core.proto import changes_pb2 as changes
 from tensortable_core.proto import cluster_pb2 as cluster
 from tensortable_core.proto import embeddings_pb2 as embeddings
 from tensortable_core.proto import instants_pb2 as instants
@@ -102,6 +103,9 @@ APPLY_GRADIENTS = Method("Rows/ApplyGradients", rows.ApplyGradientsRequest, Done
 CONFIGURE = Method("Rows/Configure", rows.ConfigureRequest, Done)
 COPY = Method("Rows/Copy", rows.CopyRequest, Description)
 RESTORE = Method("Rows/Restore", rows.RestoreRequest, Done)
+
+CHANGES = Method("Feeds/Changes", changes.ChangesRequest, changes.ChangesResponse)
+NEXT_CHANGES = Method("Feeds/NextChanges", changes.ChangesRequest, changes.ChangesResponse)
 
 OPEN_INSTANT = Method("Instants/OpenInstant", instants.InstantRequest, instants.InstantResponse)
 PAUSE_STEPS = Method("Instants/PauseSteps", instants.InstantRequest, instants.TakenSteps)

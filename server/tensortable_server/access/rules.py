@@ -51,6 +51,8 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.POOL: {"resource": _READ},
     m.STREAM_POOL: {"resource": _READ},
     m.SCAN: {"resource": _READ},
+    m.CHANGES: {"resource": _READ},
+    m.NEXT_CHANGES: {"resource": _READ},
     m.TOP_K: {"resource": _READ},
     m.ADD: {"resource": _WRITE},
     m.APPLY_GRADIENTS: {"resource": _WRITE},

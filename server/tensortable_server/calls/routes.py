@@ -30,6 +30,9 @@ class Call(Protocol):
     async def send(self, response: Packet[Any] | Pieces) -> None:
         """Sends a response other than the last. Response interceptors do not see encoded ones."""
 
+    async def check_again(self) -> None:
+        """Runs the request interceptors again, for a call that has waited."""
+
 
 @dataclass(frozen=True)
 class Route:
@@ -46,6 +49,8 @@ class Route:
     is_never_shed: bool = False
     # Whether the client may take the responses as slowly as it likes.
     may_pause: bool = False
+    # Whether it mostly waits for writes, and so has a limit apart from that on calls in flight.
+    is_follower: bool = False
     # They run in order: on each request before the handler gets it, and on each response.
     request_interceptors: tuple[Interceptor, ...] = ()
     response_interceptors: tuple[Interceptor, ...] = ()

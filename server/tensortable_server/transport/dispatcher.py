@@ -93,6 +93,11 @@ class ServerCall(ABC):
             await intercept(route.method, first, request)
         return request
 
+    async def check_again(self) -> None:
+        assert self._first
+        for intercept in self.route.request_interceptors:
+            await intercept(self.route.method, self._first, self._first)
+
     async def send(self, response: Packet[Any] | Pieces, last: bool = False) -> None:
         """Intercepts, encodes and writes a response."""
         if isinstance(response, Packet):
@@ -126,6 +131,8 @@ class Dispatcher:
         # How long transports wait for a client that is silent in the middle of a call.
         self.stall_seconds = stall_seconds
         self.in_flight = 0
+        # Those of the calls in flight that read feeds.
+        self.followers = 0
         self._budget, self._counts = budget, counts
         self._idle: asyncio.Event | None = None
 
@@ -140,12 +147,14 @@ class Dispatcher:
                 self._check_room(route)
             call.route, call.budget = route, self._budget
             self.in_flight += 1
+            self.followers += route.is_follower
             try:
                 if (request := await call.receive()) is None:
                     raise malformed("the call has no request")
                 await call.send(await route.handler(call, request), True)
             finally:
                 self.in_flight -= 1
+                self.followers -= route.is_follower
                 if call.request_memory:
                     call.request_memory.close()
                 if self._idle and not self.in_flight:
@@ -162,10 +171,13 @@ class Dispatcher:
 
     def _check_room(self, route: Route) -> None:
         most, what = limits.MAX_CALLS_IN_FLIGHT, "calls in flight"
-        if route.may_pause:
+        count = self.followers if route.is_follower else self.in_flight - self.followers
+        if route.is_follower:
+            most, what = limits.MAX_FOLLOWERS, "readers of feeds"
+        elif route.may_pause:
             # These calls may never end, so they must leave room for the others.
             most, what = most // 2, "calls in flight for a scan or backup to start"
-        if self.in_flight >= most and not route.is_never_shed:
+        if count >= most and not route.is_never_shed:
             raise UnavailableError(
                 f"the server has its limit of {most:,} {what}", Reason.OVERLOADED
             )
