@@ -5,14 +5,16 @@ from __future__ import annotations
 import dataclasses
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeGuard, TypeVar
 
 from tensortable._arguments import checked_choice, checked_flag
 from tensortable._errors import about
 from tensortable._files import readers
+from tensortable._files.increments import chained, refuse_increment
 from tensortable._files.options import Options, checked_options
 from tensortable._files.origin import Origin
 from tensortable._files.recognition import recognise
@@ -51,8 +53,12 @@ class Reading(ABC, Generic[T]):
         self._session, self.options, self._timeout = session, options, session.seconds(timeout)
 
     def run(self, source: object, kind: Kind) -> T:
-        """Loads a path, a URL or a DataFrame."""
+        """Loads a path, a URL, a DataFrame, or a list of a checkpoint and its increments."""
         with translate_shortages("load it on this machine"):
+            if _is_chain(source):
+                with ExitStack() as opened:
+                    files = (opened.enter_context(Source.at(each)) for each in source)
+                    return self.upload(*chained(self.read_each(files, kind)))
             if not isinstance(source, str | os.PathLike):
                 origin = Origin(f"the {type(source).__name__}")
                 rows = readers.read_object(origin, source, self.options, kind)
@@ -61,8 +67,13 @@ class Reading(ABC, Generic[T]):
                 rows = readers.read_file(file, recognise(file, self.options), self.options, kind)
                 return self.upload(file, rows)
 
+    def read_each(self, files: Iterable[Source], kind: Kind) -> Iterator[tuple[Origin, Rows]]:
+        for file in files:
+            yield file, readers.read_file(file, recognise(file, self.options), self.options, kind)
+
     def upload(self, origin: Origin, rows: Rows) -> T:
         """Uploads what a reader gave, and again if it finds that it needs wider dtypes."""
+        refuse_increment(origin, rows.layout)
         self.origin, self.rows = origin, rows
         while True:
             try:
@@ -188,7 +199,7 @@ class Load(Creating[tuple[Target, Description]]):
         if rows.progress:
             self._check_is_its_own(rows.progress)
         spec, progress = self._settled(context, rows.progress)
-        destination.default_shards = rows.shards
+        destination.default_shards = rows.layout.shards if rows.layout else 1
         # A checkpoint that is loaded as a static resource leaves its state behind.
         columns = slice(None if progress else len(spec.stored_fields))
         most = None if rows.progress else (progress or spec).settings.max_rows
@@ -310,6 +321,12 @@ class Restore(Reading[None]):
                     check_restored_rows(resolved.size, count)
 
         context.call(uploads.restore(resolved.write_ref, spec, counted, progress))
+
+
+def _is_chain(source: object) -> TypeGuard[Sequence[str | os.PathLike[str]]]:
+    if not (isinstance(source, list | tuple) and source):
+        return False
+    return all(isinstance(each, str | os.PathLike) for each in source)
 
 
 def table_load(

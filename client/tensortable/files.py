@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, BinaryIO, Literal
 
 from tensortable._arguments import checked_destination
 from tensortable._client import Client
 from tensortable._disks import as_exhaustion
 from tensortable._files import readers
+from tensortable._files.increments import chained
 from tensortable._files.options import FORMATS as LOAD_FORMATS
+from tensortable._files.origin import Origin
 from tensortable._files.recognition import recognise
 from tensortable._files.rows import GuessedHeader
 from tensortable._files.source import Progress, Source
@@ -53,6 +58,7 @@ def load(
     source: str | BinaryIO,
     *,
     kind: Literal["table", "embedding"] | None = None,
+    increments: Sequence[str] = (),
     duplicates: str = "error",
     replace: bool = False,
     merge: bool = False,
@@ -64,7 +70,7 @@ def load(
     """Loads a path, a URL or a stream, as the kind of resource that it suggests unless `kind`.
 
     The other options are those of `Client.load_table` and `load_embedding`. Errors name them as
-    the command line's flags. `progress` counts bytes.
+    the command line's flags. `increments` follow a checkpoint. `progress` counts bytes.
     """
     if merge and kind == "embedding":
         raise InvalidArgumentError("only a table can be merged into", Reason.BAD_ARGUMENT)
@@ -77,7 +83,8 @@ def load(
         duplicates=duplicates,
         **file_options,
     )
-    with translate_shortages("load it on this machine"), _opened(source) as file:
+    with translate_shortages("load it on this machine"), ExitStack() as opened:
+        file = opened.enter_context(_opened(source))
         if progress:
             progress.total = file.progress.total
             for each in (file, *file.files.values()):
@@ -87,7 +94,11 @@ def load(
         rows = readers.read_file(file, format, load.options, wanted)
         if rows.spec.kind is Kind.EMBEDDING and duplicates != "error":
             raise InvalidArgumentError("an embedding has no keys to repeat", Reason.BAD_ARGUMENT)
-        _, description = load.upload(file, rows)
+        origin: Origin = file
+        if increments:
+            later = (opened.enter_context(_opened(each)) for each in increments)
+            origin, rows = chained(chain([(file, rows)], load.read_each(later, rows.spec.kind)))
+        _, description = load.upload(origin, rows)
     return Loaded(info_from(description), format, rows.guessed_header)
 
 
@@ -102,8 +113,9 @@ def save(
     path: str | os.PathLike[str],
     *,
     state: bool = False,
+    since: bytes | None = None,
     format: str | None = None,
     progress: Progress | None = None,
 ) -> Saved:
     """As the resource's own `save`. `progress` counts rows."""
-    return resource._save(path, state=state, format=format, progress=progress)
+    return resource._save(path, state=state, since=since, format=format, progress=progress)

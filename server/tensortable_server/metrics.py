@@ -36,11 +36,13 @@ _OF_RESOURCE: list[tuple[str, str, Callable[[Resource], float]]] = [
     ("keys_asked_total", "Keys that reads have asked for.", lambda r: r.hits + r.misses),
     ("keys_missed_total", "Keys that reads have not found.", lambda r: r.misses),
     ("miss_ratio", "Keys missed over keys asked.", lambda r: r.misses / (r.hits + r.misses or 1)),
+    ("feed_resets_total", "Cursors that were answered with a reset.", lambda r: r.feed.resets),
     ("damaged", "1 if it is damaged.", _is_damaged),
 ]
 _OF_FILES: list[tuple[str, str, Callable[[Persistence], float]]] = [
     ("journal_bytes", "The journal since its snapshot.", lambda p: p.files.journal_bytes),
     ("journal_records", "The writes that a restart replays.", lambda p: p.files.journal_records),
+    ("retained_bytes", "Old journals kept for its feed.", lambda p: p.files.retained_bytes),
     ("snapshot_bytes", "The size of its snapshot.", lambda p: p.files.snapshot_bytes),
     ("snapshot_running", "1 during a snapshot.", lambda p: p.snapshot is not None),
     ("snapshot_failures_total", "Snapshots that failed.", lambda p: p.failed_snapshots),
@@ -83,7 +85,10 @@ class Metrics:
     def _of_server(self) -> Iterator[Metric]:
         catalog, budget = self.catalog, self.catalog.budget
         yield _gauge("serving", "0 while loading or draining.", self.health.is_serving)
-        yield _gauge("calls_in_flight", "Calls that are running.", self.dispatcher.in_flight)
+        calls, followers = self.dispatcher.in_flight, self.dispatcher.followers
+        yield _gauge("calls_in_flight", "Calls that are running.", calls - followers)
+        yield _gauge("feed_readers", "Calls that read or wait for changes.", followers)
+        yield _gauge("feed_memory_bytes", "Records kept in memory.", catalog.store.rings.nbytes)
         tunnels = _family("tunnels", "Clients' open streams.", "transport")
         for transport, count in self.tunnel.open.items():
             tunnels.add_metric([transport], count)

@@ -15,6 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 import tensortable as tt
 from tensortable_core.kernels import frequency
+from tests.support.followers import Follower
 
 # Few names and keys, so that steps meet. Each name keeps one kind, as its handles do.
 NAMES = {"table": ["t", "u"], "map": ["m", "n"]}
@@ -101,6 +102,8 @@ class Held:
     name: str | None
     pinned: Resource | None = None
     is_closed: bool = False
+    # The rows of a table, as its feed has given them.
+    follower: Follower = field(default_factory=Follower)
 
 
 class Machine(RuleBasedStateMachine):
@@ -336,6 +339,14 @@ class Machine(RuleBasedStateMachine):
             table, _, keys = found
             fails(tt.InvalidArgumentError, table.insert, keys, [1] * (len(keys) + 1))
 
+    @rule(choice=choices)
+    def follow(self, choice):
+        held, resource = self.pick(choice, "table")
+        if resource:
+            assert held.follower.catch_up(held.handle) == resource.entries
+        else:
+            fails(tt.NotFoundError, held.follower.catch_up, held.handle)
+
     # Maps
 
     @rule(choice=choices, key=map_keys, value=values, overwrite=st.booleans())
@@ -394,6 +405,8 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def each_handle_reaches_its_resource_or_nothing(self):
         reached = {}
+        # The first table's follower never lags, and the others do.
+        self.follow(0)
         for held in self.held:
             if not (resource := self.resolve(held)):
                 fails(tt.NotFoundError, held.handle.info)

@@ -12,6 +12,7 @@ import typer
 import tensortable as tt
 from tensortable import files
 from tensortable_cli.connection import AsJson, Name, RemoteContainer, open_any
+from tensortable_cli.cursors import cursor_from
 from tensortable_cli.options import choice
 from tensortable_cli.output import counted, print_json, print_line, print_note, shown
 from tensortable_cli.progress import progress_bar
@@ -30,6 +31,12 @@ def export(
     state: Annotated[
         bool, typer.Option("--state", help="Write a checkpoint, with the optimizer's state.")
     ] = False,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HEX", help="Write an increment, after the checkpoint of this cursor."
+        ),
+    ] = None,
     *,
     remote: RemoteContainer,
     json: AsJson = False,
@@ -43,6 +50,7 @@ def export(
       tensortable export words words.safetensors --state
       tensortable export vocab - --format csv | head
     """
+    cursor = cursor_from(since, "--since")
     if file == "-":
         _check_standard_output(format, json=json)
     with remote.connect() as client:
@@ -53,16 +61,22 @@ def export(
 
         def save(path: str | Path) -> files.Saved:
             with progress_bar("Exporting", name) as progress:
-                return files.save(resource, path, state=state, format=format, progress=progress)
+                return files.save(
+                    resource, path, state=state, since=cursor, format=format, progress=progress
+                )
 
         saved = _to_standard_output(save) if file == "-" else save(file)
     where = file if file == "-" else saved.location
     if json:
         sizes = {"rows": saved.rows, "nbytes": saved.nbytes}
-        print_json({"exported": name, "file": where, "format": saved.format, **sizes})
+        place = (
+            {"cursor": saved.cursor.hex(), "increment": saved.is_increment} if saved.cursor else {}
+        )
+        print_json({"exported": name, "file": where, "format": saved.format, **sizes, **place})
         return
     size = "" if saved.nbytes is None else f", {format_bytes(saved.nbytes)}"
-    summary = f"{counted(saved.rows, 'row')} of {saved.format}{size}"
+    noun = "changed row" if saved.is_increment else "row"
+    summary = f"{counted(saved.rows, noun)} of {saved.format}{size}"
     # A pipe may be the one that this line would go down.
     say = print_note if file == "-" or saved.nbytes is None else print_line
     say(f"Exported {shown(name)} to {shown(where)}: {summary}.")

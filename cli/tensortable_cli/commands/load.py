@@ -24,6 +24,10 @@ def load(
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="A path, a glob, a URL, or - for standard input.")
     ],
+    increment: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="An increment of the checkpoint. Repeat it, in order."),
+    ] = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Switch a taken name, at one instant.")
     ] = False,
@@ -65,6 +69,7 @@ def load(
         raise typer.BadParameter("it cannot go with --replace or --if-absent", param_hint="--merge")
     options = reading.as_arguments()
     options.update(replace=replace, merge=merge, mutable=mutable, shards=shards, replicas=replicas)
+    options.update(increments=increment or ())
     with remote.connect() as client:
         # Asked even without --if-absent, so that a server that is down is known before a download.
         taken = occupant(client, name)

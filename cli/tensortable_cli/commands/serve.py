@@ -147,6 +147,18 @@ def serve(
         "Such as 8GiB. Past it, writes are refused.",
         show_default="a share of the container's or the machine's memory",
     ),
+    feed_disk: str | None = setting(
+        "TENSORTABLE_FEED_DISK",
+        "SIZE",
+        "The old journals that each resource keeps, once its changes have had a reader.",
+        show_default="its own size, and at least 256MiB",
+    ),
+    feed_memory: str | None = setting(
+        "TENSORTABLE_FEED_MEMORY",
+        "SIZE",
+        "The changes that are kept in all for resources that are not stored.",
+        show_default="a 16th of the memory limit, and at most 256MiB",
+    ),
     lease_seconds: float = setting(
         "TENSORTABLE_LEASE_SECONDS", "SECONDS", "How long a silent client keeps its pins.", 30
     ),
@@ -200,6 +212,8 @@ def serve(
             listen,
             data_dir=directory,
             memory_limit=memory_limit,
+            feed_disk=feed_disk,
+            feed_memory=feed_memory,
             lease_seconds=lease_seconds,
             metrics_listen=metrics_listen,
             direct=not direct.no_direct,

@@ -90,12 +90,14 @@ def _unpacked_keys(spec: Spec, keys: Array) -> Array:
     return reader.read(unpack_keys(spec.key_type, keys), NO_DEFAULT, (len(keys),))
 
 
-def _unpacked(spec: Spec, parts: Iterable[Sequence[Array]]) -> Iterator[Sequence[Array]]:
+def _unpacked(
+    spec: Spec, parts: Iterable[Sequence[Array]], advice: str = "use export_arrow"
+) -> Iterator[Sequence[Array]]:
     """The parts of a scan, with any composite keys and packed fields converted."""
     for part in parts:
         arrays, shape = list(part), (len(part[0]),)
         for number, field in enumerate(spec.stored_fields):
-            array, reader = part[number], NumpyReader(field, "use export_arrow")
+            array, reader = part[number], NumpyReader(field, advice)
             if field.type:
                 arrays[number] = reader.read(field.unpacked(array), NO_DEFAULT, shape)
             elif not number:
@@ -114,11 +116,13 @@ def exported_as_arrow(spec: Spec, parts: Iterable[Sequence[Array]]) -> Any:
     return table_of(spec, spec.fields, arrays, keys=keys)
 
 
-def exported(spec: Spec, parts: Iterable[Sequence[Array]], expected: int) -> list[Numbers]:
+def exported(
+    spec: Spec, parts: Iterable[Sequence[Array]], expected: int, advice: str = "use export_arrow"
+) -> list[Numbers]:
     """Joins the parts of a scan into any keys, and the values."""
     keys = Rows(_key_fields(spec), expected) if spec.kind is Kind.TABLE else None
     values = Rows(spec.fields, expected)
-    for part in _unpacked(spec, parts):
+    for part in _unpacked(spec, parts, advice):
         if keys:
             keys.add(part[:1])
         values.add(part[1:] if keys else part)

@@ -19,12 +19,17 @@ _CHECKSUM = re.compile(_PREFIX + rb"[0-9a-f]{32}")
 # The hash is of the file with this in the checksum's place.
 BLANK = _PREFIX + b"0" * 32
 # In safetensors the quotes are escaped. Checkpoints of format 1 have this and no checksum.
-_CHECKPOINT_NOTE = re.compile(rb'\\?"checkpoint\\?": \{\\?"mutable')
+CHECKPOINT_NOTE = re.compile(rb'\\?"checkpoint\\?": \{\\?"mutable')
 _MAX_METADATA_BYTES = 128 * MIB
 
 
-def is_checkpoint(file: IO[bytes]) -> bool:
-    return bool(_CHECKPOINT_NOTE.search(_metadata(file)[1]))
+def cursor_note(cursor: bytes) -> re.Pattern[bytes]:
+    """What the checkpoint that was saved at this cursor has in its metadata."""
+    return re.compile(rb'"cursor\\?": \\?"' + cursor.hex().encode())
+
+
+def has_note(file: IO[bytes], note: re.Pattern[bytes]) -> bool:
+    return bool(note.search(_metadata(file)[1]))
 
 
 def verify(source: Source) -> None:

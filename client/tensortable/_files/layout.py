@@ -16,7 +16,7 @@ from tensortable._files import checksums
 from tensortable._files.origin import Origin
 from tensortable_core.arrays import Array
 from tensortable_core.column_types import Plain, parse_type
-from tensortable_core.dtypes import parse_dtype
+from tensortable_core.dtypes import DType, parse_dtype
 from tensortable_core.errors import FailedPreconditionError, Reason, quoted
 from tensortable_core.fields import Field, unused_name
 from tensortable_core.initializers import Initializer
@@ -28,11 +28,13 @@ from tensortable_core.strings import Strings
 
 METADATA_KEY = "tensortable"
 # A file has the lowest version that can describe it, so that older releases read what they can.
-VERSION = 3
+VERSION = 4
 # The parts of a specification that the note has as text, if they are set.
 _EXTRAS = ("key_type", "key_name", "value_name", "event_time")
 # The counts of a checkpoint's progress that the note has only if they are not 0.
 _LATER_COUNTS = ("rounded_adds", "age")
+_CURSORS = ("cursor", "since")
+_REMOVED, _ID = Field("removed", DType.BOOL), Field("id", DType.INT64)
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,18 @@ class Layout:
     # Only a checkpoint has these.
     progress: Progress | None = None
     shards: int = 1
+    # The place in the feed that it was saved at, and the one that it was saved since.
+    cursor: bytes | None = None
+    since: bytes | None = None
+    # Whether it has only the rows that changed between the two.
+    is_increment: bool = False
 
     @property
     def state_fields(self) -> tuple[Field, ...]:
-        return self.spec.state_fields(self.progress.settings) if self.progress else ()
+        """The state and, in an increment, which keys are removed or which ids the rows have."""
+        state = self.spec.state_fields(self.progress.settings) if self.progress else ()
+        mark = _REMOVED if self.spec.kind is Kind.TABLE else _ID
+        return (*state, mark) if self.is_increment else state
 
     @cached_property
     def key_fields(self) -> tuple[Field, ...]:
@@ -83,6 +93,8 @@ class Layout:
     @property
     def _version(self) -> int:
         spec = self.spec
+        if self.is_increment:
+            return 4
         if self.progress and any(map(_needs_version_3, (spec.settings, self.progress.settings))):
             return 3
         is_named = spec.key_type or spec.key_name not in ("", "key")
@@ -111,7 +123,10 @@ class Layout:
             "horizon": self.progress.horizon,
             "shards": self.shards,
             **{name: count for name in _LATER_COUNTS if (count := getattr(self.progress, name))},
+            **{name: cursor.hex() for name in _CURSORS if (cursor := getattr(self, name))},
         }
+        if self.is_increment:
+            checkpoint["increment"] = True
         if self.progress.waiting:
             checkpoint["waiting"] = base64.b64encode(self.progress.waiting).decode()
         return {METADATA_KEY: json.dumps(note), checksums.METADATA_KEY: checksums.BLANK.decode()}
@@ -167,7 +182,10 @@ def _restored(spec: Spec, note: dict[str, Any]) -> Layout:
     shards = checked_integer(note.get("shards", 1), "shards", least=1)
     later: Any = {name: checked_integer(note.get(name, 0), name, least=0) for name in _LATER_COUNTS}
     waiting = base64.b64decode(note.get("waiting", ""), validate=True)
-    return Layout(spec, Progress(settings, steps, horizon, waiting=waiting, **later), shards)
+    progress = Progress(settings, steps, horizon, waiting=waiting, **later)
+    cursor, since = (bytes.fromhex(note.get(name, "")) or None for name in _CURSORS)
+    is_increment = checked_flag(note.get("increment", False), "increment")
+    return Layout(spec, progress, shards, cursor, since, is_increment)
 
 
 def _needs_version_3(settings: Settings) -> bool:

@@ -5,6 +5,7 @@ from typing import cast
 
 from tensortable._arrays.extras import needs_extra
 from tensortable._files import checksums, vocabularies, word_vectors
+from tensortable._files.increments import refuse_increment
 from tensortable._files.json_documents import is_list_of_objects
 from tensortable._files.layout import METADATA_KEY, Layout
 from tensortable._files.options import TABULAR_FORMATS, Options
@@ -59,6 +60,7 @@ def _read_tensors(source: Source, format: str, options: Options, kind: Kind | No
             if options.resumes(layout, kind) and not layout.spec.key_type:
                 return read_checkpoint(tensors, layout)
         return cast(Rows, _tabular(source).read_tensors(source, tensors, layout, options, kind))
+    refuse_increment(source, layout)
     if kind is Kind.TABLE:
         advice = f", or name its keys with {source.option('key_column')}" * (len(tensors) > 1)
         raise source.error(f"as {format} it has no keys; load it as an embedding{advice}")

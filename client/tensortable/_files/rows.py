@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from tensortable._files.layout import Layout
 from tensortable_core.arrays import Array
 from tensortable_core.settings import Progress
 from tensortable_core.spec import Spec
@@ -29,8 +30,8 @@ class Rows:
     may_be_empty: bool = False
     # A checkpoint's. Each part then has the arrays of its state after the fields.
     progress: Progress | None = None
-    # How many shards a checkpoint was saved from.
-    shards: int = 1
+    # Set if it is read as a checkpoint. An increment's parts end with one more array.
+    layout: Layout | None = None
     guessed_header: GuessedHeader | None = None
     # The same rows with wider types, if a mutable table needs those for the writes that follow.
     for_writes: Callable[[], "Rows"] | None = None

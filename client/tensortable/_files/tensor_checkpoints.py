@@ -74,5 +74,5 @@ def read_checkpoint(columns: dict[str, Tensor], layout: Layout) -> Rows:
         parts,
         may_be_empty=spec.mutable or spec.kind is Kind.EMBEDDING,
         progress=layout.progress if spec.mutable else None,
-        shards=layout.shards,
+        layout=layout,
     )

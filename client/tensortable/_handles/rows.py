@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
 from tensortable._arguments import Keep, checked_flag
+from tensortable._files.increments import as_columns, in_runs, net_changes_for
 from tensortable._files.layout import Layout
 from tensortable._files.source import Progress
 from tensortable._files.writers.contents import Contents
 from tensortable._files.writers.destination import Destination
 from tensortable._files.writers.formats import FormatName, Writer
+from tensortable._handles.changes import Changes
 from tensortable._handles.handle import Handle, target_of
 from tensortable._loading import Restore
 from tensortable._operations import copies, scans, searches
+from tensortable._operations.changes import FeedReader, read_between
 from tensortable._operations.instants import Source, at_one_instant
 from tensortable._operations.target import Resolved
 from tensortable._session import Context
@@ -24,6 +27,7 @@ from tensortable._transport.scans import check_row_count, head_and_parts
 from tensortable._values import QuantizationName
 from tensortable_core.arrays import Array, Numbers
 from tensortable_core.initializers import Initializer
+from tensortable_core.wire.changes import decode_cursor, encode_cursor
 from tensortable_core.wire.settings import progress_from_message
 
 
@@ -37,6 +41,9 @@ class Saved:
     rows: int
     # Of the file. None for a pipe.
     nbytes: int | None
+    # A checkpoint's place in the feed, and whether it has only the rows that changed.
+    cursor: bytes | None = None
+    is_increment: bool = False
 
 
 class RowHandle(Handle):
@@ -83,27 +90,46 @@ class RowHandle(Handle):
         )
         return type(self)(self._session, target)
 
+    def changes(
+        self, cursor: bytes | None = None, follow: bool = True, *, timeout: float | None = None
+    ) -> Changes:
+        """The committed writes after a cursor, in order. Applying them gives the exact contents.
+
+        With no cursor, or one that is too old, it begins with a reset and the present contents.
+        It follows a `publish` over the name in the same way. Without `follow`, it ends once it has
+        caught up. `timeout` bounds the time for which the server may be away.
+        """
+        reader = FeedReader(self._session, self._target, cursor, timeout=timeout)
+        return Changes(reader, follow=checked_flag(follow, "follow"))
+
     def save(
         self,
         path: str | os.PathLike[str],
         *,
         state: bool = False,
+        since: bytes | None = None,
         format: FormatName | None = None,
         timeout: float | None = None,
-    ) -> None:
+    ) -> bytes | None:
         """Writes the contents of one instant to a path or a URL, while writes go on.
 
         The name's ending gives the format, and the file appears only when it is complete. With
-        `state` it is a checkpoint, from which `load_table` or `load_embedding` resumes.
-        `timeout` bounds each step.
+        `state` it is a checkpoint, from which `load_table` or `load_embedding` resumes, and its
+        cursor is returned. With a checkpoint's cursor as `since`, it is a checkpoint of only the
+        rows that have changed, or of all if the feed has a reset. `timeout` bounds each step.
         """
-        self._save(path, state=state, format=format, timeout=timeout)
+        return self._save(path, state=state, since=since, format=format, timeout=timeout).cursor
 
-    def restore(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> None:
+    def restore(
+        self,
+        path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+        *,
+        timeout: float | None = None,
+    ) -> None:
         """Puts back a checkpoint's rows, state, settings and step count, all or nothing.
 
-        The resource stays the same one, so its names, pins and handles all see the result.
-        `timeout` bounds each step.
+        A list is a checkpoint and then its increments. The resource stays the same one, so its
+        names, pins and handles all see the result. `timeout` bounds each step.
         """
         Restore(self._session, self._target, timeout).run(path, self._target.kind)
 
@@ -112,19 +138,38 @@ class RowHandle(Handle):
         path: str | os.PathLike[str],
         *,
         state: bool = False,
+        since: bytes | None = None,
         format: str | None = None,
         timeout: float | None = None,
         progress: Progress | None = None,
     ) -> Saved:
         """`save`, which also counts rows in `progress` and says what it wrote."""
-        state = checked_flag(state, "state")
-        destination = Destination(path, state=state)
+        state = checked_flag(state, "state") or since is not None
+        since = None if since is None else encode_cursor(decode_cursor(since, "since"))
+        destination = Destination(path, state=state, since=since)
         writer = Writer(destination.name, format, state=state)
         with destination.writing() as file:
-            contents = self._attempt(timeout, _open_contents, progress, state=state)
+            contents = since and self._increment(since, timeout)
+            if not contents:
+                contents = self._attempt(timeout, _open_contents, progress, state=state)
+            layout = replace(contents.layout, since=since)
             with closing(contents):
-                writer.write(contents, file)
-        return Saved(destination.name, writer.format, contents.rows, destination.nbytes)
+                writer.write(replace(contents, layout=layout), file)
+        sizes = contents.rows, destination.nbytes
+        return Saved(destination.name, writer.format, *sizes, layout.cursor, layout.is_increment)
+
+    def _increment(self, since: bytes, timeout: float | None) -> Contents | None:
+        """The rows that have changed since the cursor, if the feed still has every write."""
+        # A scan's first response has the progress and the cursor of one instant.
+        with closing(self._attempt(timeout, _open_contents, None, state=True)) as whole:
+            layout = replace(whole.layout, is_increment=True)
+        if not (layout.spec.mutable and layout.cursor):
+            return None
+        net = net_changes_for(layout)
+        if not read_between(self._session, self._target, since, layout.cursor, net.add, timeout):
+            return None
+        arrays = as_columns(layout, net)
+        return Contents(layout, len(arrays[0]), map(layout.split, in_runs(arrays)), lambda: None)
 
 
 def save_together(handles: Mapping[Any, RowHandle]) -> list[int]:
@@ -164,7 +209,7 @@ def _open_contents(
 ) -> Contents:
     """The resource's contents at one instant, as a writer takes them."""
     spec, responses = scans.open_scan(
-        context, resolved, at_one_instant=True, with_state=state, source=source
+        context, resolved, at_one_instant=True, with_state=state, with_cursor=state, source=source
     )
     head, received = head_and_parts(responses)
 
@@ -178,5 +223,7 @@ def _open_contents(
                 counted.done, counted.total = rows, head.size
         check_row_count(rows, head.size)
 
-    layout = Layout(spec, progress_from_message(head.progress) if state else None, head.shards or 1)
+    progress = progress_from_message(head.progress) if state else None
+    cursor = encode_cursor(head.cursors) if head.cursors else None
+    layout = Layout(spec, progress, head.shards or 1, cursor)
     return Contents(layout, head.size, parts(), cast("Generator[Any, Any, Any]", responses).close)

@@ -11,7 +11,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ from tensortable_core.proto.backups_pb2 import JournalRecord
 from tensortable_core.proto.changes_pb2 import ChangesRequest, ChangesResponse, Cursor
 from tensortable_core.settings import Progress
 from tensortable_core.spec import Kind, Spec
+from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.changes import decode_changes, decode_cursor, encode_cursor
 from tensortable_core.wire.codec import Packet
@@ -103,6 +104,7 @@ class FeedReader:
         cursor: bytes | None = None,
         *,
         with_state: bool = False,
+        until: Sequence[Cursor] = (),
         timeout: float | None = None,
     ) -> None:
         self._session, self._target = session, target
@@ -113,7 +115,7 @@ class FeedReader:
         self._as_of: dict[int, float] = {}
         self._nodes: dict[int, str] = {}
         # By shard: the position that `has_caught_up` needs.
-        self._ends: dict[int, int] = {}
+        self._ends = {shard: end.position for shard, end in enumerate(until)}
         # By shard: a reader that has caught up leaves writes a little time to gather.
         self._not_before: dict[int, float] = {}
         self._polls = _Polls()
@@ -122,6 +124,11 @@ class FeedReader:
     def has_caught_up(self) -> bool:
         """Whether it has all that each shard had at its first answer, or at its last reset."""
         return all(map(self._has_caught_up, range(len(self._cursors))))
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether no reset's contents are still to come."""
+        return all(each.uid and not each.HasField("download") for each in self._cursors)
 
     def _has_caught_up(self, shard: int) -> bool:
         cursor, end = self._cursors[shard], self._ends.get(shard)
@@ -206,7 +213,7 @@ class FeedReader:
             reset,
             change_of(contents[0]) if contents else None,
             list(map(change_of, records)),
-            all(each.uid and not each.HasField("download") for each in self._cursors),
+            self.is_complete,
             encode_cursor(self._cursors),
             min(self._as_of.values()) if len(self._as_of) == count else None,
             shard,
@@ -249,6 +256,43 @@ class _Polls:
     def cancel(self) -> None:
         for cancellation in list(self.running.values()):
             cancellation.cancel()
+
+
+def read_between(
+    session: Session,
+    target: Target,
+    since: bytes,
+    until: bytes,
+    add: Callable[[Change], None],
+    timeout: float | None,
+) -> bool:
+    """Gives `add` each write between two cursors, with its state. False if the feed has a reset."""
+    starts, ends = decode_cursor(since), decode_cursor(until)
+    if len(starts) != len(ends) or not all(map(_may_lead_to, starts, ends)):
+        return False
+    reader = FeedReader(session, target, since, with_state=True, until=ends, timeout=timeout)
+    with contextlib.closing(reader):
+        while not reader.has_caught_up:
+            if (update := reader.read(wait=False)) is None or update.reset:
+                return False
+            end = ends[update.shard]
+            before = decode_cursor(update.cursor)[update.shard].position - len(update.writes)
+            count = end.position - before
+            # The server may have been restored from a backup since `until` was given.
+            if not update.writes or update.epochs[count - 1 : count] not in ([], [end.epoch]):
+                return False
+            for write in update.writes[:count]:
+                add(write)
+    return True
+
+
+def _may_lead_to(start: Cursor, end: Cursor) -> bool:
+    if (start.uid, start.fields) != (end.uid, end.fields) or start.HasField("download"):
+        return False
+    return start.position < end.position or (start.position, start.epoch) == (
+        end.position,
+        end.epoch,
+    )
 
 
 def present_cursor(context: Context, resolved: Resolved) -> bytes:
@@ -302,12 +346,12 @@ def _change_of(spread: tuple[int, int] | None, record: Packet[JournalRecord]) ->
         keys = keys * spread[1] + spread[0]
     gone: Sequence[Array] = [*record.repeated("expired"), *record.repeated("evicted")]
     head, buckets = record.head, record.optional("buckets")
-    assert not hasattr(buckets, "offsets")
+    assert not isinstance(buckets, Strings)
     return Change(
         keys,
         record.repeated("values"),
         record.repeated("state"),
         progress_from_message(head.progress) if head.HasField("progress") else None,
         concatenate(gone) if gone else None,
-        buckets,  # type: ignore[arg-type]
+        buckets,
     )

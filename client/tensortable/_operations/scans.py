@@ -38,6 +38,7 @@ def open_scan(
     *,
     at_one_instant: bool = False,
     with_state: bool = False,
+    with_cursor: bool = False,
     source: Source | None = None,
 ) -> tuple[Spec, Iterator[Packet[ScanResponse]]]:
     """Starts a scan. With state, a response also has the progress and spec.state_fields()."""
@@ -49,6 +50,7 @@ def open_scan(
         instant=source.instant if source else b"",
         at_one_instant=at_one_instant,
         with_state=with_state,
+        with_cursor=with_cursor,
     )
     return resolved.spec, _as_read(
         resolved.spec, context.call(streamed(methods.SCAN, request, None))

@@ -5,6 +5,7 @@ async with tt.aio.connect("127.0.0.1:7433") as client:
     await users.find([9, 8], default=0)
 """
 
+from tensortable.aio._changes import Changes
 from tensortable.aio._client import Batch, Client, ParallelLoad, connect
 from tensortable.aio._handles import (
     Embedding,
@@ -17,6 +18,7 @@ from tensortable.aio._handles import (
 
 __all__ = [
     "Batch",
+    "Changes",
     "Client",
     "Embedding",
     "EmbeddingMirror",

@@ -12,44 +12,45 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from tensortable_core.proto import changes_pb2 as tensortable_dot_v1_dot_changes__pb2
 from tensortable_core.proto import resource_pb2 as tensortable_dot_v1_dot_resource__pb2
 from tensortable_core.proto import tensor_pb2 as tensortable_dot_v1_dot_tensor__pb2
 from tensortable_core.proto import training_pb2 as tensortable_dot_v1_dot_training__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19tensortable/v1/rows.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\x1a\x1dtensortable/v1/training.proto\"\xba\x02\n\x0bPoolRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\'\n\x07offsets\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12*\n\x08\x63ombiner\x18\x04 \x01(\x0e\x32\x18.tensortable.v1.Combiner\x12\'\n\x07weights\x18\x05 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x15\n\x08max_norm\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\npadding_id\x18\x07 \x01(\x03H\x01\x88\x01\x01\x12\x14\n\x0cskip_missing\x18\x08 \x01(\x08\x42\x0b\n\t_max_normB\r\n\x0b_padding_id\"4\n\x0cPoolResponse\x12$\n\x04rows\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xd0\x01\n\x0bScanRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x15\n\rwith_checksum\x18\x02 \x01(\x08\x12\x16\n\x0e\x61t_one_instant\x18\x03 \x01(\x08\x12\x12\n\nwith_state\x18\x04 \x01(\x08\x12\x13\n\x0blarge_parts\x18\x05 \x01(\x08\x12\x16\n\x0e\x61\x63\x63\x65pts_packed\x18\x06 \x01(\x08\x12\x19\n\x11\x61\x63\x63\x65pts_quantized\x18\x07 \x01(\x08\x12\x0f\n\x07instant\x18\x14 \x01(\x0c\"\xdf\x01\n\x0cScanResponse\x12$\n\x04keys\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x02 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x04 \x01(\x06\x12%\n\x05state\x18\x05 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12*\n\x08progress\x18\x06 \x01(\x0b\x32\x18.tensortable.v1.Progress\x12\x0e\n\x06shards\x18\x07 \x01(\r\"\xea\x01\n\x0bTopKRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\'\n\x07queries\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\t\n\x01k\x18\x03 \x01(\r\x12&\n\x06metric\x18\x04 \x01(\x0e\x32\x16.tensortable.v1.Metric\x12\'\n\x07\x65xclude\x18\x05 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12/\n\x0f\x65xclude_offsets\x18\x06 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\x85\x01\n\x0cTopKResponse\x12$\n\x04keys\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06scores\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\'\n\x07offsets\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xac\x01\n\nAddRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06\x64\x65ltas\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xd2\x01\n\x15\x41pplyGradientsRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12)\n\tgradients\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0f\n\x02lr\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\x05\n\x03_lr\"\x9f\x01\n\x10\x43onfigureRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12*\n\x08settings\x18\x03 \x01(\x0b\x32\x18.tensortable.v1.Settings\x12\r\n\x05names\x18\x04 \x03(\t\"\x86\x03\n\x0b\x43opyRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x30\n\x0b\x64\x65stination\x18\x03 \x01(\x0b\x32\x1b.tensortable.v1.Destination\x12\x0f\n\x07mutable\x18\x04 \x01(\x08\x12\x0f\n\x07replace\x18\x05 \x01(\x08\x12\x32\n\x0cquantization\x18\x06 \x01(\x0e\x32\x1c.tensortable.v1.Quantization\x12\x15\n\rsource_shards\x18\x07 \x01(\r\x12\x0f\n\x07instant\x18\x14 \x01(\x0c\x12&\n\x06origin\x18\x15 \x01(\x0b\x32\x16.tensortable.v1.Origin\x12\x1b\n\x13\x63hanges_initializer\x18\x16 \x01(\x08\x12\x30\n\x0binitializer\x18\x17 \x01(\x0b\x32\x1b.tensortable.v1.Initializer\"\xc9\x02\n\x0eRestoreRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12*\n\x08progress\x18\x03 \x01(\x0b\x32\x18.tensortable.v1.Progress\x12$\n\x04keys\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x05 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0e\n\x06\x66ields\x18\x06 \x03(\t\x12$\n\x04rows\x18\x07 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12%\n\x05state\x18\x08 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0e\n\x06\x63ommit\x18\t \x01(\x08*U\n\x08\x43ombiner\x12\x10\n\x0c\x43OMBINER_SUM\x10\x00\x12\x11\n\rCOMBINER_MEAN\x10\x01\x12\x12\n\x0e\x43OMBINER_SQRTN\x10\x02\x12\x10\n\x0c\x43OMBINER_MAX\x10\x03*+\n\x06Metric\x12\x0e\n\nMETRIC_DOT\x10\x00\x12\x11\n\rMETRIC_COSINE\x10\x01\x32\xee\x04\n\x04Rows\x12\x41\n\x04Pool\x12\x1b.tensortable.v1.PoolRequest\x1a\x1c.tensortable.v1.PoolResponse\x12I\n\nStreamPool\x12\x1b.tensortable.v1.PoolRequest\x1a\x1c.tensortable.v1.PoolResponse0\x01\x12\x43\n\x04Scan\x12\x1b.tensortable.v1.ScanRequest\x1a\x1c.tensortable.v1.ScanResponse0\x01\x12\x41\n\x04TopK\x12\x1b.tensortable.v1.TopKRequest\x1a\x1c.tensortable.v1.TopKResponse\x12\x37\n\x03\x41\x64\x64\x12\x1a.tensortable.v1.AddRequest\x1a\x14.tensortable.v1.Done\x12M\n\x0e\x41pplyGradients\x12%.tensortable.v1.ApplyGradientsRequest\x1a\x14.tensortable.v1.Done\x12\x43\n\tConfigure\x12 .tensortable.v1.ConfigureRequest\x1a\x14.tensortable.v1.Done\x12@\n\x04\x43opy\x12\x1b.tensortable.v1.CopyRequest\x1a\x1b.tensortable.v1.Description\x12\x41\n\x07Restore\x12\x1e.tensortable.v1.RestoreRequest\x1a\x14.tensortable.v1.Done(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19tensortable/v1/rows.proto\x12\x0etensortable.v1\x1a\x1ctensortable/v1/changes.proto\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\x1a\x1dtensortable/v1/training.proto\"\xba\x02\n\x0bPoolRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\'\n\x07offsets\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12*\n\x08\x63ombiner\x18\x04 \x01(\x0e\x32\x18.tensortable.v1.Combiner\x12\'\n\x07weights\x18\x05 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x15\n\x08max_norm\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\npadding_id\x18\x07 \x01(\x03H\x01\x88\x01\x01\x12\x14\n\x0cskip_missing\x18\x08 \x01(\x08\x42\x0b\n\t_max_normB\r\n\x0b_padding_id\"4\n\x0cPoolResponse\x12$\n\x04rows\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xe5\x01\n\x0bScanRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x15\n\rwith_checksum\x18\x02 \x01(\x08\x12\x16\n\x0e\x61t_one_instant\x18\x03 \x01(\x08\x12\x12\n\nwith_state\x18\x04 \x01(\x08\x12\x13\n\x0blarge_parts\x18\x05 \x01(\x08\x12\x16\n\x0e\x61\x63\x63\x65pts_packed\x18\x06 \x01(\x08\x12\x19\n\x11\x61\x63\x63\x65pts_quantized\x18\x07 \x01(\x08\x12\x13\n\x0bwith_cursor\x18\x08 \x01(\x08\x12\x0f\n\x07instant\x18\x14 \x01(\x0c\"\x88\x02\n\x0cScanResponse\x12$\n\x04keys\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x02 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x04 \x01(\x06\x12%\n\x05state\x18\x05 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12*\n\x08progress\x18\x06 \x01(\x0b\x32\x18.tensortable.v1.Progress\x12\x0e\n\x06shards\x18\x07 \x01(\r\x12\'\n\x07\x63ursors\x18\x08 \x03(\x0b\x32\x16.tensortable.v1.Cursor\"\xea\x01\n\x0bTopKRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\'\n\x07queries\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\t\n\x01k\x18\x03 \x01(\r\x12&\n\x06metric\x18\x04 \x01(\x0e\x32\x16.tensortable.v1.Metric\x12\'\n\x07\x65xclude\x18\x05 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12/\n\x0f\x65xclude_offsets\x18\x06 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\x85\x01\n\x0cTopKResponse\x12$\n\x04keys\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06scores\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\'\n\x07offsets\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xac\x01\n\nAddRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06\x64\x65ltas\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\xd2\x01\n\x15\x41pplyGradientsRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12$\n\x04keys\x18\x03 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12)\n\tgradients\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0f\n\x02lr\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\x05\n\x03_lr\"\x9f\x01\n\x10\x43onfigureRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12*\n\x08settings\x18\x03 \x01(\x0b\x32\x18.tensortable.v1.Settings\x12\r\n\x05names\x18\x04 \x03(\t\"\x86\x03\n\x0b\x43opyRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12\x30\n\x0b\x64\x65stination\x18\x03 \x01(\x0b\x32\x1b.tensortable.v1.Destination\x12\x0f\n\x07mutable\x18\x04 \x01(\x08\x12\x0f\n\x07replace\x18\x05 \x01(\x08\x12\x32\n\x0cquantization\x18\x06 \x01(\x0e\x32\x1c.tensortable.v1.Quantization\x12\x15\n\rsource_shards\x18\x07 \x01(\r\x12\x0f\n\x07instant\x18\x14 \x01(\x0c\x12&\n\x06origin\x18\x15 \x01(\x0b\x32\x16.tensortable.v1.Origin\x12\x1b\n\x13\x63hanges_initializer\x18\x16 \x01(\x08\x12\x30\n\x0binitializer\x18\x17 \x01(\x0b\x32\x1b.tensortable.v1.Initializer\"\xc9\x02\n\x0eRestoreRequest\x12)\n\x08write_id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12%\n\x08resource\x18\x02 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12*\n\x08progress\x18\x03 \x01(\x0b\x32\x18.tensortable.v1.Progress\x12$\n\x04keys\x18\x04 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x05 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0e\n\x06\x66ields\x18\x06 \x03(\t\x12$\n\x04rows\x18\x07 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12%\n\x05state\x18\x08 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0e\n\x06\x63ommit\x18\t \x01(\x08*U\n\x08\x43ombiner\x12\x10\n\x0c\x43OMBINER_SUM\x10\x00\x12\x11\n\rCOMBINER_MEAN\x10\x01\x12\x12\n\x0e\x43OMBINER_SQRTN\x10\x02\x12\x10\n\x0c\x43OMBINER_MAX\x10\x03*+\n\x06Metric\x12\x0e\n\nMETRIC_DOT\x10\x00\x12\x11\n\rMETRIC_COSINE\x10\x01\x32\xee\x04\n\x04Rows\x12\x41\n\x04Pool\x12\x1b.tensortable.v1.PoolRequest\x1a\x1c.tensortable.v1.PoolResponse\x12I\n\nStreamPool\x12\x1b.tensortable.v1.PoolRequest\x1a\x1c.tensortable.v1.PoolResponse0\x01\x12\x43\n\x04Scan\x12\x1b.tensortable.v1.ScanRequest\x1a\x1c.tensortable.v1.ScanResponse0\x01\x12\x41\n\x04TopK\x12\x1b.tensortable.v1.TopKRequest\x1a\x1c.tensortable.v1.TopKResponse\x12\x37\n\x03\x41\x64\x64\x12\x1a.tensortable.v1.AddRequest\x1a\x14.tensortable.v1.Done\x12M\n\x0e\x41pplyGradients\x12%.tensortable.v1.ApplyGradientsRequest\x1a\x14.tensortable.v1.Done\x12\x43\n\tConfigure\x12 .tensortable.v1.ConfigureRequest\x1a\x14.tensortable.v1.Done\x12@\n\x04\x43opy\x12\x1b.tensortable.v1.CopyRequest\x1a\x1b.tensortable.v1.Description\x12\x41\n\x07Restore\x12\x1e.tensortable.v1.RestoreRequest\x1a\x14.tensortable.v1.Done(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensortable_core.proto.rows_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_COMBINER']._serialized_start=2592
-  _globals['_COMBINER']._serialized_end=2677
-  _globals['_METRIC']._serialized_start=2679
-  _globals['_METRIC']._serialized_end=2722
-  _globals['_POOLREQUEST']._serialized_start=137
-  _globals['_POOLREQUEST']._serialized_end=451
-  _globals['_POOLRESPONSE']._serialized_start=453
-  _globals['_POOLRESPONSE']._serialized_end=505
-  _globals['_SCANREQUEST']._serialized_start=508
-  _globals['_SCANREQUEST']._serialized_end=716
-  _globals['_SCANRESPONSE']._serialized_start=719
-  _globals['_SCANRESPONSE']._serialized_end=942
-  _globals['_TOPKREQUEST']._serialized_start=945
-  _globals['_TOPKREQUEST']._serialized_end=1179
-  _globals['_TOPKRESPONSE']._serialized_start=1182
-  _globals['_TOPKRESPONSE']._serialized_end=1315
-  _globals['_ADDREQUEST']._serialized_start=1318
-  _globals['_ADDREQUEST']._serialized_end=1490
-  _globals['_APPLYGRADIENTSREQUEST']._serialized_start=1493
-  _globals['_APPLYGRADIENTSREQUEST']._serialized_end=1703
-  _globals['_CONFIGUREREQUEST']._serialized_start=1706
-  _globals['_CONFIGUREREQUEST']._serialized_end=1865
-  _globals['_COPYREQUEST']._serialized_start=1868
-  _globals['_COPYREQUEST']._serialized_end=2258
-  _globals['_RESTOREREQUEST']._serialized_start=2261
-  _globals['_RESTOREREQUEST']._serialized_end=2590
-  _globals['_ROWS']._serialized_start=2725
-  _globals['_ROWS']._serialized_end=3347
+  _globals['_COMBINER']._serialized_start=2684
+  _globals['_COMBINER']._serialized_end=2769
+  _globals['_METRIC']._serialized_start=2771
+  _globals['_METRIC']._serialized_end=2814
+  _globals['_POOLREQUEST']._serialized_start=167
+  _globals['_POOLREQUEST']._serialized_end=481
+  _globals['_POOLRESPONSE']._serialized_start=483
+  _globals['_POOLRESPONSE']._serialized_end=535
+  _globals['_SCANREQUEST']._serialized_start=538
+  _globals['_SCANREQUEST']._serialized_end=767
+  _globals['_SCANRESPONSE']._serialized_start=770
+  _globals['_SCANRESPONSE']._serialized_end=1034
+  _globals['_TOPKREQUEST']._serialized_start=1037
+  _globals['_TOPKREQUEST']._serialized_end=1271
+  _globals['_TOPKRESPONSE']._serialized_start=1274
+  _globals['_TOPKRESPONSE']._serialized_end=1407
+  _globals['_ADDREQUEST']._serialized_start=1410
+  _globals['_ADDREQUEST']._serialized_end=1582
+  _globals['_APPLYGRADIENTSREQUEST']._serialized_start=1585
+  _globals['_APPLYGRADIENTSREQUEST']._serialized_end=1795
+  _globals['_CONFIGUREREQUEST']._serialized_start=1798
+  _globals['_CONFIGUREREQUEST']._serialized_end=1957
+  _globals['_COPYREQUEST']._serialized_start=1960
+  _globals['_COPYREQUEST']._serialized_end=2350
+  _globals['_RESTOREREQUEST']._serialized_start=2353
+  _globals['_RESTOREREQUEST']._serialized_end=2682
+  _globals['_ROWS']._serialized_start=2817
+  _globals['_ROWS']._serialized_end=3439
 # @@protoc_insertion_point(module_scope)

@@ -1,3 +1,4 @@
+from tensortable_core.proto import changes_pb2 as _changes_pb2
 from tensortable_core.proto import resource_pb2 as _resource_pb2
 from tensortable_core.proto import tensor_pb2 as _tensor_pb2
 from tensortable_core.proto import training_pb2 as _training_pb2
@@ -54,7 +55,7 @@ class PoolResponse(_message.Message):
     def __init__(self, rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class ScanRequest(_message.Message):
-    __slots__ = ("resource", "with_checksum", "at_one_instant", "with_state", "large_parts", "accepts_packed", "accepts_quantized", "instant")
+    __slots__ = ("resource", "with_checksum", "at_one_instant", "with_state", "large_parts", "accepts_packed", "accepts_quantized", "with_cursor", "instant")
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     WITH_CHECKSUM_FIELD_NUMBER: _ClassVar[int]
     AT_ONE_INSTANT_FIELD_NUMBER: _ClassVar[int]
@@ -62,6 +63,7 @@ class ScanRequest(_message.Message):
     LARGE_PARTS_FIELD_NUMBER: _ClassVar[int]
     ACCEPTS_PACKED_FIELD_NUMBER: _ClassVar[int]
     ACCEPTS_QUANTIZED_FIELD_NUMBER: _ClassVar[int]
+    WITH_CURSOR_FIELD_NUMBER: _ClassVar[int]
     INSTANT_FIELD_NUMBER: _ClassVar[int]
     resource: _resource_pb2.Ref
     with_checksum: bool
@@ -70,11 +72,12 @@ class ScanRequest(_message.Message):
     large_parts: bool
     accepts_packed: bool
     accepts_quantized: bool
+    with_cursor: bool
     instant: bytes
-    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_checksum: bool = ..., at_one_instant: bool = ..., with_state: bool = ..., large_parts: bool = ..., accepts_packed: bool = ..., accepts_quantized: bool = ..., instant: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_checksum: bool = ..., at_one_instant: bool = ..., with_state: bool = ..., large_parts: bool = ..., accepts_packed: bool = ..., accepts_quantized: bool = ..., with_cursor: bool = ..., instant: _Optional[bytes] = ...) -> None: ...
 
 class ScanResponse(_message.Message):
-    __slots__ = ("keys", "values", "size", "checksum", "state", "progress", "shards")
+    __slots__ = ("keys", "values", "size", "checksum", "state", "progress", "shards", "cursors")
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -82,6 +85,7 @@ class ScanResponse(_message.Message):
     STATE_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
+    CURSORS_FIELD_NUMBER: _ClassVar[int]
     keys: _tensor_pb2.Tensor
     values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     size: int
@@ -89,7 +93,8 @@ class ScanResponse(_message.Message):
     state: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     progress: _training_pb2.Progress
     shards: int
-    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., size: _Optional[int] = ..., checksum: _Optional[int] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., shards: _Optional[int] = ...) -> None: ...
+    cursors: _containers.RepeatedCompositeFieldContainer[_changes_pb2.Cursor]
+    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., size: _Optional[int] = ..., checksum: _Optional[int] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., shards: _Optional[int] = ..., cursors: _Optional[_Iterable[_Union[_changes_pb2.Cursor, _Mapping]]] = ...) -> None: ...
 
 class TopKRequest(_message.Message):
     __slots__ = ("resource", "queries", "k", "metric", "exclude", "exclude_offsets")

@@ -10,7 +10,12 @@ from copy import deepcopy
 from time import monotonic
 
 from tensortable_core import limits
-from tensortable_core.errors import InvalidArgumentError, Reason, UnavailableError
+from tensortable_core.errors import (
+    InvalidArgumentError,
+    Reason,
+    ResourceExhaustedError,
+    UnavailableError,
+)
 from tensortable_core.proto.changes_pb2 import ChangesRequest, ChangesResponse
 from tensortable_core.spec import ROW_KINDS
 from tensortable_core.wire import methods
@@ -18,7 +23,6 @@ from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import Pieces
 from tensortable_core.wire.reads import check_readable
 from tensortable_core.wire.specs import spec_to_message
-from tensortable_server import work
 from tensortable_server.calls.routes import Call, Route
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.resources import following
@@ -34,10 +38,10 @@ class FeedCalls:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self.resets = 0
         self._waiting: Counter[Feed] = Counter()
         # The tasks of the streams whose clients have yet to take a response.
         self._sending: set[asyncio.Task[object]] = set()
+        self._streams = 0
         self._is_draining = False
         self.routes = [
             Route(
@@ -50,13 +54,14 @@ class FeedCalls:
             Route(methods.NEXT_CHANGES, self.next_changes, is_follower=True),
         ]
 
-    def drain(self) -> None:
-        """Ends the waits and the streams, so that they do not hold up the server's stop."""
+    def drain(self) -> bool:
+        """Ends the waits and the streams, and says whether there were any streams."""
         self._is_draining = True
         for feed in self._waiting:
             feed.wake()
         for task in self._sending:
             task.cancel()
+        return self._streams > 0
 
     async def next_changes(self, call: Call, request: Packet[ChangesRequest]) -> Pieces:
         head = request.head
@@ -69,7 +74,14 @@ class FeedCalls:
         return [response.SerializeToString(), *pieces]
 
     async def stream(self, call: Call, request: Packet[ChangesRequest]) -> Pieces:
-        head, end, wait = deepcopy(request.head), 0, None
+        self._streams += 1
+        try:
+            return await self._stream(call, deepcopy(request.head))
+        finally:
+            self._streams -= 1
+
+    async def _stream(self, call: Call, head: ChangesRequest) -> Pieces:
+        end, wait = 0, None
         while not self._is_draining:
             started = monotonic()
             response, pieces = await self._next(call, head, wait or 0)
@@ -116,7 +128,7 @@ class FeedCalls:
                 if head.cursor != latest or waited >= wait or self._is_draining:
                     response, pieces = await following.read(resource, head)
                     response.waited_seconds = waited
-                    self.resets += response.reset and head.HasField("cursor")
+                    resource.feed.resets += response.reset and head.HasField("cursor")
                     return response, pieces
                 feed, seconds = resource.feed, wait - waited
                 if resource.progress.settings.ttl is not None:
@@ -129,10 +141,13 @@ class FeedCalls:
 
     async def _prepare(self, resource: Resource, head: ChangesRequest, *, is_urgent: bool) -> None:
         check_readable(resource.spec.fields, head.accepts_packed)
-        if not following.is_followed(resource):
-            async with resource.write_lock:
-                await work.uncancellable(following.follow(resource, self._catalog.store.rings))
-        await following.sweep(resource, is_urgent=is_urgent)
+        await following.follow(resource, self._catalog.store.rings)
+        try:
+            await following.sweep(resource, is_urgent=is_urgent)
+        except (ResourceExhaustedError, UnavailableError):
+            # A disk that takes no writes stops a reader only when it would seem to be caught up.
+            if head.cursor == following.latest(resource, head.resource):
+                raise
 
     async def _wait(self, feed: Feed, seconds: float) -> None:
         self._waiting[feed] += 1

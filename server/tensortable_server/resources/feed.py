@@ -36,6 +36,8 @@ class Feed:
         # Set once a reader has come.
         self.rings: Rings | None = None
         self.ring_bytes = 0
+        # How often a reader's cursor has been answered with a reset.
+        self.resets = 0
         # By time.monotonic().
         self.swept_at = 0.0
         # Encoded records by their positions, which have no gaps.
@@ -65,7 +67,7 @@ class Feed:
 
     def in_ring(self, after: int, until: int, max_bytes: int) -> list[memoryview]:
         """The bodies from the position after `after`, if the ring has that one."""
-        bodies = []
+        bodies: list[memoryview] = []
         while after < until and max_bytes > 0 and (body := self._ring.get(after := after + 1)):
             if bodies and len(body) > max_bytes:
                 break

@@ -7,17 +7,21 @@ results and never deltas, so those that are sent meanwhile make the parts exact.
 from __future__ import annotations
 
 import time
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from tensortable_core.arrays import Array, run_bytes, zeros
 from tensortable_core.kernels.changes import Change
 from tensortable_core.kernels.copies import as_read
 from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.scans import Scan
 from tensortable_core.kernels.writes import Store
 from tensortable_core.limits import MIB
 from tensortable_core.proto.backups_pb2 import JournalRecord
 from tensortable_core.proto.changes_pb2 import ChangesRequest, ChangesResponse, Cursor
 from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.proto.rows_pb2 import ScanRequest
 from tensortable_core.spec import Kind
 from tensortable_core.wire.codec import Packet, encode, size_of, tag_of
 from tensortable_core.wire.fields import Pieces, field_header
@@ -35,16 +39,38 @@ _DEFAULT_BYTES, _MAX_BYTES = MIB, 16 * MIB
 SWEEP_SECONDS = 0.1
 
 
-def is_followed(resource: Resource) -> bool:
-    return resource.feed.rings is not None or not resource.spec.mutable
-
-
 async def follow(resource: Resource, rings: Rings) -> None:
-    """Has all later records kept for readers, across restarts too. Hold the write lock."""
-    feed, files = resource.feed, resource.stored_files
-    if files and not feed.timeline.is_followed:
-        await work.in_thread(files.follow)
-    feed.timeline, feed.rings = feed.timeline.followed(), rings
+    """Has all later records kept for readers, across restarts too."""
+    feed = resource.feed
+
+    async def start() -> None:
+        # With the lock, as a write that is already planned has not named its expired keys.
+        async with resource.write_lock:
+            if (files := resource.stored_files) and not feed.timeline.is_followed:
+                await work.in_thread(files.follow)
+            feed.timeline, feed.rings = feed.timeline.followed(), rings
+
+    if resource.spec.mutable and feed.rings is None:
+        await work.uncancellable(start())
+
+
+@asynccontextmanager
+async def with_cursors(
+    scanning: AbstractAsyncContextManager[Scan],
+    resource: Resource,
+    request: ScanRequest,
+    rings: Rings,
+) -> AsyncIterator[tuple[Scan, list[Cursor]]]:
+    """Begins a scan, and gives the cursor of its instant if the request asks for it."""
+    async with AsyncExitStack() as stack:
+        if request.with_cursor and request.with_state and not request.instant:
+            await follow(resource, rings)
+            async with resource.write_lock:
+                cursors = [latest(resource, request.resource)]
+                scan = await stack.enter_async_context(scanning)
+        else:
+            scan, cursors = await stack.enter_async_context(scanning), []
+        yield scan, cursors
 
 
 def latest(resource: Resource, ref: Ref) -> Cursor:

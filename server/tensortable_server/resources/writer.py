@@ -203,11 +203,10 @@ async def _plan(
     memory.callback(lambda: resource.memory.correct_to(contents.own_bytes))
     plan = await _plan_with_room(resource, contents, writes, cost)
     feed, time = resource.feed, time_ns()
-    is_timed_table = isinstance(contents, TableContents) and contents.progress.settings.is_timed
-    if feed.timeline.is_followed and is_timed_table:
-        plan = await work.run(
-            cost + plan.edit.extra_cost, partial(with_expired_keys, contents, plan)
-        )
+    names_expired = feed.timeline.is_followed and resource.progress.settings.is_timed
+    if names_expired and isinstance(contents, TableContents):
+        name = partial(with_expired_keys, contents, plan)
+        plan = await work.run(cost + plan.edit.extra_cost, name)
     pairs = zip(plan.changes, transactions, strict=True)
     records = [Record(change, each.receipt, time, feed.epoch) for change, each in pairs if change]
     bodies = await _for_ring(records, feed.rings.limit) if feed.rings and not files else []

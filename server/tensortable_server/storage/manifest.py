@@ -84,7 +84,7 @@ class Manifest:
 
     @property
     def file_names(self) -> set[str]:
-        files = (*self.array_files, *self.retained)
+        files: tuple[ArrayFile | Retained, ...] = (*self.array_files, *self.retained)
         return {MANIFEST, *self.journals, *(file.name for file in files)}
 
     def encode(self) -> bytes:

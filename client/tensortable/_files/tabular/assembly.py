@@ -10,6 +10,7 @@ from itertools import islice
 import numpy as np
 
 from tensortable._arrays.schemas import keyed_spec
+from tensortable._files.increments import refuse_increment
 from tensortable._files.layout import Layout
 from tensortable._files.options import Options
 from tensortable._files.rows import Reread, Rows
@@ -38,6 +39,7 @@ def rows_of(frame: Frame, options: Options, kind: Kind) -> Rows:
         raise frame.error("it has no columns")
     if frame.layout and options.resumes(frame.layout, kind):
         return _checkpoint(frame, frame.layout)
+    refuse_increment(frame.origin, frame.layout)
     if kind is Kind.TABLE:
         return _table(frame, options)
     return replace(_matrix(frame, options), place=frame.place, guessed_header=frame.guessed_header)
@@ -59,7 +61,7 @@ def _checkpoint(frame: Frame, layout: Layout) -> Rows:
         return (_with_one_key(spec, arrays) for arrays in converted(converters))
 
     progress = layout.progress if spec.mutable else None
-    return Rows(spec, parts, frame.place, spec.mutable or not count, progress, layout.shards)
+    return Rows(spec, parts, frame.place, spec.mutable or not count, progress, layout)
 
 
 def _with_one_key(spec: Spec, arrays: list[Array]) -> list[Array]:

@@ -33,14 +33,16 @@ _Opener: TypeAlias = Callable[[], BinaryIO]
 class Destination:
     """A path or a URL, at which a file appears only once it is complete."""
 
-    def __init__(self, location: str | os.PathLike[str], *, state: bool) -> None:
+    def __init__(
+        self, location: str | os.PathLike[str], *, state: bool, since: bytes | None = None
+    ) -> None:
         if not isinstance(location, str | os.PathLike) or not os.fspath(location):
             raise bad_argument("path", "a path or a URL", location)
         self._location = os.fsdecode(location)
         self._is_url = is_url(self._location)
         self.name = without_secrets(self._location) if self._is_url else self._location
         self.nbytes: int | None = None
-        self._has_state = state
+        self._has_state, self._since = state, since
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[BinaryIO]:
@@ -69,7 +71,13 @@ class Destination:
             raise self._failure(error) from None
 
     def _check_replaceable(self, open_present: _Opener) -> None:
-        if not self._has_state and _is_checkpoint(open_present):
+        if self._since and _has_in_metadata(open_present, checksums.cursor_note(self._since)):
+            raise AlreadyExistsError(
+                f"{quoted(self.name, 300)} is the checkpoint that this increment needs; use "
+                "another name",
+                Reason.NAME_TAKEN,
+            )
+        if not self._has_state and _has_in_metadata(open_present, checksums.CHECKPOINT_NOTE):
             raise AlreadyExistsError(
                 f"{quoted(self.name, 300)} is a checkpoint, whose state this would destroy; save "
                 "with the state (state=True, or --state), use another name, or delete it first",
@@ -85,13 +93,13 @@ class Destination:
         return as_exhaustion(error, action) or InvalidArgumentError(message, Reason.BAD_FILE)
 
 
-def _is_checkpoint(open_file: _Opener) -> bool:
+def _has_in_metadata(open_file: _Opener, note: re.Pattern[bytes]) -> bool:
     with open_file() as file:
         if file.read(len(GZIP_MAGIC)) != GZIP_MAGIC:
-            return checksums.is_checkpoint(file)
+            return checksums.has_note(file, note)
         file.seek(0)
         with contextlib.suppress(EOFError, zlib.error, gzip.BadGzipFile):
-            return checksums.is_checkpoint(cast(BinaryIO, gzip.GzipFile(fileobj=file)))
+            return checksums.has_note(cast(BinaryIO, gzip.GzipFile(fileobj=file)), note)
     return False
 
 

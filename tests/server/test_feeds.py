@@ -1,0 +1,95 @@
+"""The feed as a plain gRPC stream, and what its readers cost the server."""
+
+import grpc
+import numpy as np
+import pytest
+
+import tensortable as tt
+from tensortable_core import limits
+from tensortable_core.proto.changes_pb2 import ChangesRequest
+from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_server import Server, service
+from tensortable_server.access import keyring
+from tensortable_server.access.token_edits import revoke_token
+from tests.support.followers import following, rows_of
+from tests.support.plain import Stubs
+from tests.support.processes import PATIENCE, wait_until
+from tests.support.tokens import Guarded
+
+
+def numbers(client, name="t", **options):
+    return client.create_table(name, key_dtype="int64", value_dtype="float32", **options)
+
+
+def request(container="", **options):
+    return ChangesRequest(resource=Ref(container=container, name="t"), **options)
+
+
+def test_a_stream_has_state_progress_and_receipts_only_on_request(server, client, container):
+    table = numbers(client, optimizer=tt.Adagrad(1), admit_after=2)
+    table.insert([1], [1])
+    with Stubs(server.address) as stubs:
+        (first,) = stubs.Changes(request(container, with_state=True, with_receipts=True))
+        table.apply_gradients([1, 2], [1, 1])
+        (plain,) = stubs.Changes(request(container, cursor=first.cursor))
+        asked = request(container, cursor=first.cursor, with_state=True, with_receipts=True)
+        (full,) = stubs.Changes(asked)
+    assert (first.reset, len(first.contents.state), len(first.receipts)) == (True, 1, 1)
+    assert first.progress.settings.admit_after == 2
+    assert plain.cursor == plain.latest == full.cursor
+    names = [{field.name for field, _ in each.records[0].ListFields()} for each in (plain, full)]
+    assert names[0] == {"keys", "values", "time", "epoch"}
+    assert names[1] - names[0] == {"state", "progress", "buckets", "receipt"}
+
+
+def test_a_stream_ends_when_its_token_is_revoked(tmp_path, monkeypatch):
+    monkeypatch.setattr(keyring, "FRESH_SECONDS", 0)
+    with Guarded(tmp_path) as guarded:
+        table, token = numbers(guarded.admin), guarded.token({"ours": "read"}, "reader")
+        stream = guarded.stubs(token).Changes(request("ours", follow=True))
+        assert next(stream).reset
+        revoke_token(guarded.file, "reader")
+        table.insert([1], [1])
+        with pytest.raises(grpc.RpcError) as refusal:
+            next(stream)
+        assert refusal.value.code() is grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_stalled_streams_hold_no_resource_no_call_of_a_scan_and_no_stop(monkeypatch, background):
+    monkeypatch.setattr(limits, "MAX_CALLS_IN_FLIGHT", 4)
+    monkeypatch.setattr(service, "_DRAIN_SECONDS", 1000)
+    with Server() as server, tt.connect(server.address) as client, Stubs(server.address) as stubs:
+        table = client.create_embedding("t", np.zeros((4000, 2000), "f"), mutable=True)
+        numbers(client, "t2").insert([1], [1])
+        streams = [stubs.Changes(request(follow=True)) for _ in range(3)]
+        streams.append(stubs.Changes(ChangesRequest(resource=Ref(name="t2"), follow=True)))
+        assert all(next(stream).reset for stream in streams)
+        assert rows_of(client.open_table("t2")) == {1: 1}
+        table.delete()
+        wait_until(lambda: server._service.catalog.budget.kept < 1 << 20)
+        background(server.stop).result(PATIENCE / 2)
+
+
+def test_memory_is_bounded_and_a_busy_table_leaves_a_quiet_ones_changes_alone():
+    with Server(feed_memory="64KiB") as server, tt.connect(server.address) as client:
+        quiet, busy = numbers(client), numbers(client, "busy")
+        followers = [following(quiet), following(busy)]
+        quiet.insert([1], [1])
+        for number in range(20):
+            busy.insert(np.arange(1000), np.full(1000, number))
+        rings = server._service.catalog.store.rings
+        assert 0 < rings.nbytes <= 64 << 10
+        for follower, table, resets in zip(followers, (quiet, busy), (1, 2), strict=True):
+            assert (follower.catch_up(table), follower.resets) == (rows_of(table), resets)
+        client.reset()
+        assert rings.nbytes == 0
+
+
+def test_a_cursor_from_before_the_restart_of_a_server_in_memory_gets_a_reset():
+    with Server() as server, tt.connect(server.address) as client:
+        numbers(client).insert([1], [1])
+        follower = following(client.open_table("t"))
+        server.stop()
+        server.start()
+        numbers(client).insert([2], [2])
+        assert follower.catch_up(client.open_table("t")) == {2: 2}
