@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from tensortable._operations.target import Resolved, Target
 from tensortable._session import Context, Session
 from tensortable._transport.calls import Call
-from tensortable._transport.deadlines import Cancellation, is_cancelled
+from tensortable._transport.deadlines import is_cancelled
 from tensortable_core.arrays import Array, concatenate, flatten
 from tensortable_core.kernels.changes import Change
 from tensortable_core.limits import FEED_PACE_SECONDS, MIB
@@ -153,9 +153,8 @@ class FeedReader:
         return answer and self._update(answer)
 
     def close(self) -> None:
-        """Ends the calls that wait on other threads."""
-        if self._polls.pid == os.getpid():
-            self._polls.cancel()
+        """Gives up on the calls that wait on other threads, which end by themselves."""
+        # Cancelling them would count against their nodes, which other calls would then avoid.
         self._polls = _Polls()
 
     def _request(self, shard: int, wait: bool) -> ChangesRequest:
@@ -228,34 +227,28 @@ class _Polls:
 
     def __init__(self) -> None:
         self.pid = os.getpid()
-        self.running: dict[int, Cancellation] = {}
+        self.running: set[int] = set()
         self._done: queue.SimpleQueue[tuple[int, _Answer | Exception]] = queue.SimpleQueue()
 
     def start(self, shard: int, ask: partial[_Answer]) -> None:
-        cancellation = Cancellation()
-
         def run() -> None:
             try:
-                self._done.put((shard, cancellation.run(ask)))
+                self._done.put((shard, ask()))
             except Exception as error:
                 self._done.put((shard, error))
 
         threading.Thread(target=run, name="tensortable-feed", daemon=True).start()
-        self.running[shard] = cancellation
+        self.running.add(shard)
 
     def next_answer(self) -> _Answer | None:
         while not is_cancelled():
             with contextlib.suppress(queue.Empty):
                 shard, outcome = self._done.get(timeout=_CANCELLATION_SECONDS)
-                del self.running[shard]
+                self.running.remove(shard)
                 if isinstance(outcome, Exception):
                     raise outcome
                 return outcome
         return None
-
-    def cancel(self) -> None:
-        for cancellation in list(self.running.values()):
-            cancellation.cancel()
 
 
 def read_between(
