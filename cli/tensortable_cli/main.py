@@ -25,6 +25,7 @@ from tensortable_cli.commands.token import token
 from tensortable_cli.commands.top_k import top_k
 from tensortable_cli.commands.transport import transport
 from tensortable_cli.commands.wait import wait
+from tensortable_cli.commands.watch import watch
 from tensortable_cli.keys import TakesNegativeNumbers
 from tensortable_cli.options import with_option_groups
 from tensortable_cli.output import print_error, print_line
@@ -56,7 +57,7 @@ app = typer.Typer(
 )
 _COMMANDS: tuple[Callable[..., None], ...] = (
     *(serve, load, export, copy, publish, ls, info, find, top_k, rm, reset, wait, transport),
-    *(backup, restore, check, token),
+    *(watch, backup, restore, check, token),
 )
 for _command in _COMMANDS:
     _class = TakesNegativeNumbers if _command in (find, top_k) else None

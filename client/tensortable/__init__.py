@@ -11,6 +11,7 @@ with tt.connect("127.0.0.1:7433") as client:
 from tensortable import aio
 from tensortable._batch import Batch
 from tensortable._client import Client, connect
+from tensortable._handles.changes import Change, Changes
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle
 from tensortable._handles.table import Table
@@ -42,6 +43,8 @@ __all__ = [
     "Adam",
     "AlreadyExistsError",
     "Batch",
+    "Change",
+    "Changes",
     "Client",
     "DataLossError",
     "DeadlineExceededError",

@@ -53,6 +53,8 @@ if TYPE_CHECKING:
 
 # This is within the ten seconds that Docker waits before it kills a container.
 _DRAIN_SECONDS = 8.0
+# How long the last answers get to leave, before the streams of feeds are cut off.
+_FLUSH_SECONDS = 0.5
 # A silent client is dropped after a lease's time, but never sooner than this.
 _LEAST_STALL_SECONDS = 5.0
 
@@ -222,13 +224,13 @@ class Service:
             await self._node.leave()
         self._reflection.drain()
         self._tunnel.drain()
-        self._feeds.drain()
+        followers = [self._cut_off_followers()] if self._feeds.drain() else []
         if not self._is_listening:
             # gRPC can only stop what has started. Any other server logs itself as it is freed, and
             # a handler that keeps the record then crashes the process.
             await self._grpc.start()
         direct = [self.direct.stop(_DRAIN_SECONDS)] if self.direct else []
-        await asyncio.gather(self._grpc.stop(_DRAIN_SECONDS), *direct)
+        await asyncio.gather(self._grpc.stop(_DRAIN_SECONDS), *direct, *followers)
         # A write that has begun outlives its call, and the directory stays locked until it ends.
         await self._dispatcher.wait_until_idle()
         if self.metrics:
@@ -236,6 +238,12 @@ class Service:
         if self._node:
             self._node.etcd_catalog.close()
         await self.catalog.close()
+
+    async def _cut_off_followers(self) -> None:
+        """Ends the drain early, as gRPC would wait for the readers of feeds that have paused."""
+        await self._dispatcher.wait_until_idle()
+        await asyncio.sleep(_FLUSH_SECONDS)
+        await self._grpc.stop(None)
 
 
 def _with_access_control(route: Route, guard: Guard | None) -> Route:

@@ -53,6 +53,7 @@ def open_scan(attempt: Attempt, head: ScanRequest) -> tuple[ScanResponse, Respon
 def _whole(heads: Sequence[ScanResponse]) -> ScanResponse:
     """The size and progress of the whole resource, from those of its shards."""
     whole = ScanResponse(size=sum(head.size for head in heads), shards=len(heads))
+    whole.cursors.extend(cursor for head in heads for cursor in head.cursors)
     if heads[0].HasField("progress"):
         if any(head.progress.settings != heads[0].progress.settings for head in heads):
             raise UnavailableError(

@@ -23,6 +23,7 @@ from tensortable.aio._bridge import (
     read,
     unwrapped,
 )
+from tensortable.aio._changes import followed
 from tensortable_core.wire.reads import ReadOperation
 
 # A mirror reads this many keys in less time than a hand-off to a thread takes.
@@ -150,6 +151,7 @@ class Table(Handle):
     apply_gradients = awaitable(table.Table.apply_gradients)
     configure = awaitable(table.Table.configure)
     copy = another(table.Table.copy)
+    changes = followed(table.Table.changes)
     save = awaitable(table.Table.save)
     restore = awaitable(table.Table.restore)
     export = awaitable(table.Table.export)
@@ -169,6 +171,7 @@ class Embedding(Handle):
     apply_gradients = awaitable(embedding.Embedding.apply_gradients)
     configure = awaitable(embedding.Embedding.configure)
     copy = another(embedding.Embedding.copy)
+    changes = followed(embedding.Embedding.changes)
     save = awaitable(embedding.Embedding.save)
     restore = awaitable(embedding.Embedding.restore)
     export = awaitable(embedding.Embedding.export)

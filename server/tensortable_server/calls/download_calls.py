@@ -28,6 +28,7 @@ from tensortable_server.calls.instant_calls import InstantCalls
 from tensortable_server.calls.large_reads import scan_in_parts
 from tensortable_server.calls.routes import Responses, download
 from tensortable_server.catalog.catalog import Catalog
+from tensortable_server.resources.following import with_cursors
 from tensortable_server.resources.resource import Resource
 from tensortable_server.storage.directory import FORMAT_VERSION
 from tensortable_server.storage.resource_files import KeptFile, ResourceFiles
@@ -49,12 +50,14 @@ class DownloadCalls:
         with self._catalog.using(head.resource, *ROW_KINDS) as resource:
             check_readable(resource.spec.fields, head.accepts_packed)
             has_keys, width = resource.spec.kind is Kind.TABLE, len(resource.spec.stored_fields)
-            async with self._instants.scanning(
+            scanning = self._instants.scanning(
                 resource,
                 head.instant,
                 at_one_instant=head.at_one_instant,
                 with_state=head.with_state,
-            ) as scan:
+            )
+            async with with_cursors(scanning, resource, head, self._catalog.store.rings) as begun:
+                scan, cursors = begun
                 progress = progress_to_message(scan.progress) if head.with_state else None
                 parts = scan_in_parts(resource, scan, large=head.large_parts)
                 if resource.spec.quantization and not head.accepts_quantized:
@@ -62,7 +65,9 @@ class DownloadCalls:
                 async for arrays in parts:
                     checksum = scan_checksum(arrays[:width]) if head.with_checksum else 0
                     yield Packet(
-                        ScanResponse(size=scan.size, checksum=checksum, progress=progress),
+                        ScanResponse(
+                            size=scan.size, checksum=checksum, progress=progress, cursors=cursors
+                        ),
                         keys=arrays[:has_keys],
                         values=arrays[has_keys:width],
                         state=arrays[width:],
