@@ -27,14 +27,14 @@ class Changes(AsyncIterator[changes.Change]):
             raise StopAsyncIteration
         return ready.popleft()
 
-    async def aclose(self) -> None:
+    async def close(self) -> None:
         self._blocking.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self.aclose()
+        await self.close()
 
 
 def followed(

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensortable_core.arrays import Array, Mask, concatenate
+from tensortable_core.arrays import Array, Mask
 from tensortable_core.fields import Field
 from tensortable_core.kernels.changes import Change
 from tensortable_core.kernels.keys import KeyBatch
+from tensortable_core.kernels.pending import joined
 from tensortable_core.kernels.words import take_rows
 from tensortable_core.limits import MIB
 
@@ -23,10 +24,9 @@ class NetChanges:
 
     def __init__(self, key: Field, others: Sequence[Field]) -> None:
         """`others` are the fields of the values, and of any state."""
-        self._others = others
+        self._key, self._others = key, others
         # Each run has the keys, the other arrays, and whether each key is removed.
-        empty = [field.zeros((0,)) for field in (key, *others)]
-        self._runs: list[list[Array]] = [[*empty, np.zeros(0, np.bool_)]]
+        self._runs: list[list[Array]] = []
         self._merged_bytes = self._pending_bytes = 0
 
     def add(self, change: Change) -> None:
@@ -51,11 +51,11 @@ class NetChanges:
 
     def result(self) -> tuple[list[Array], Mask]:
         """The distinct keys with the other arrays, and whether each key is removed."""
-        columns = zip(*self._runs, strict=True)
-        keys = concatenate(next(columns))
-        kept = KeyBatch(keys, np.uint64(0)).distinct()
-        joined = (keys if at is None else concatenate(at) for at in (None, *columns))
-        run = [array if kept is None else take_rows(array, kept) for array in joined]
+        if not self._runs:
+            self._remove(self._key.zeros((0,)))
+        columns = list(zip(*self._runs, strict=True))
+        kept = KeyBatch(joined(columns[0]), np.uint64(0)).distinct()
+        run = [array if kept is None else take_rows(array, kept) for array in map(joined, columns)]
         self._runs, self._pending_bytes = [run], 0
         self._merged_bytes = sum(array.nbytes for array in run)
         return run[:-1], np.asarray(run[-1])

@@ -210,5 +210,7 @@ async def _bodies(resource: Resource, after: int, until: int, max_bytes: int) ->
     """The records from the position after `after`, or none if that one is no longer kept."""
     if bodies := resource.feed.in_ring(after, until, max_bytes):
         return bodies
-    files = resource.stored_files
-    return await work.in_thread(partial(files.read, after, until, max_bytes)) if files else []
+    if (files := resource.stored_files) is None:
+        return []
+    job = partial(files.read, after, until, max_bytes)
+    return job() if files.is_cached(after, work.INLINE_COST // 4) else await work.in_thread(job)

@@ -136,6 +136,11 @@ class Journal:
                 bodies.append(memoryview(body))
         return bodies
 
+    def bytes_after(self, position: int) -> int | None:
+        """The size of its records after a position, if it has the first of them."""
+        number = position - self.position
+        return self.size - self._offsets[number] if 0 <= number < len(self._offsets) else None
+
     def _find_offsets(self, file: BufferedReader) -> array[int]:
         offsets, offset = array("Q"), _HEADER.size
         while offset < self.size:

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from time import time_ns
 
 from tensortable_core.errors import InvalidArgumentError, TensorTableError
 from tensortable_core.kernels.builders import Workspace
@@ -44,6 +45,7 @@ _log = logging.getLogger(__name__)
 _LEAST_RETAINED_BYTES = 256 * MIB
 # Each manifest lists them all.
 _MAX_RETAINED_JOURNALS = 1024
+_CACHED_NANOSECONDS = 10**9
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,13 @@ class ResourceFiles:
             if journal.position <= after:
                 return journal.read(after, until, max_bytes)
         return []
+
+    def is_cached(self, after: int, max_bytes: int) -> bool:
+        """Whether the records after a position are few, and so new that read() needs no disk."""
+        journal = self._journals[-1]
+        nbytes = journal.bytes_after(after)
+        is_new = time_ns() - journal.last_write < _CACHED_NANOSECONDS
+        return is_new and nbytes is not None and nbytes <= max_bytes
 
     @property
     def retained_bytes(self) -> int:
