@@ -18,6 +18,8 @@ from tests.support.proxy import Proxy
 # These make no call.
 NOT_AWAITED = {
     "Client": {"batch", "container"},
+    "Table": {"changes"},
+    "Embedding": {"changes"},
     "Batch": {
         "find",
         "find_with_mask",
@@ -57,7 +59,7 @@ def test_every_blocking_class_with_calls_has_its_twin():
             for method in public(kind).values()
         )
     }
-    assert with_calls | {"connect"} == set(aio.__all__)
+    assert with_calls | {"connect", "Changes"} == set(aio.__all__)
     assert inspect.signature(aio.connect).parameters == inspect.signature(tt.connect).parameters
 
 
