@@ -162,7 +162,7 @@ def test_a_file_has_one_instant_while_writes_go_on(client, tmp_path, state):
 @pytest.mark.parametrize(
     ("change", "error", "words"),
     [
-        ({"version": 4}, tt.FailedPreconditionError, "format 4.*upgrade"),
+        ({"version": 5}, tt.FailedPreconditionError, "format 5.*upgrade"),
         ({"checkpoint": {"mutable": True}}, tt.InvalidArgumentError, "metadata is damaged"),
     ],
 )
