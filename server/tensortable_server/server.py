@@ -39,7 +39,7 @@ class Server:
     Port 0 picks a free port, which `address` then shows. Without a `data_dir`, everything is lost
     when it stops. `memory_limit` is in bytes or such as "8GiB", and defaults to a share of the
     control group's or the machine's memory. A client that is silent for `lease_seconds` loses its
-    pins.
+    pins. Calls that take `slow_call_seconds` or more are logged.
 
     For readers of `changes`, each stored resource keeps `feed_disk` of old journals, and the others
     share `feed_memory`. Both are sizes, as `memory_limit` is.
@@ -66,6 +66,7 @@ class Server:
         lease_seconds: float = 30,
         feed_memory: int | str | None = None,
         feed_disk: int | str | None = None,
+        slow_call_seconds: float = 0.1,
         tls_cert: _Path | None = None,
         tls_key: _Path | None = None,
         tls_client_ca: _Path | None = None,
@@ -83,6 +84,10 @@ class Server:
             raise InvalidArgumentError(
                 f"lease_seconds must be above 0 and finite; got {lease_seconds}", Reason.BAD_VALUE
             )
+        if not slow_call_seconds >= 0:
+            raise InvalidArgumentError(
+                f"slow_call_seconds must be 0 or more; got {slow_call_seconds}", Reason.BAD_VALUE
+            )
         # The text "0", as from a variable, would count as true.
         switches = direct, insecure, insecure_metrics, drop_auth
         if not all(isinstance(each, bool) for each in switches):
@@ -97,6 +102,7 @@ class Server:
             _checked_path(data_dir, "data_dir"),
             limit,
             lease_seconds,
+            slow_call_seconds,
             _checked_tls(tls_cert, tls_key, tls_client_ca),
             _checked_path(tokens, "tokens"),
             None if metrics_listen is None else _checked_metrics_address(metrics_listen),
