@@ -42,6 +42,16 @@ def test_a_stream_has_state_progress_and_receipts_only_on_request(server, client
     assert names[1] - names[0] == {"state", "progress", "buckets", "receipt"}
 
 
+def test_a_read_that_waits_for_writes_is_not_logged_as_slow(server, client, container, caplog):
+    numbers(client)
+    with Stubs(server.address) as stubs, caplog.at_level("INFO"):
+        cursor = stubs.NextChanges(request(container, latest_only=True)).latest
+        idle = stubs.NextChanges(request(container, cursor=cursor, follow=True, wait_seconds=0.12))
+        client.list_resources()
+    assert idle.waited_seconds >= 0.12
+    assert "NextChanges" not in caplog.text
+
+
 def test_a_stream_ends_when_its_token_is_revoked(tmp_path, monkeypatch):
     monkeypatch.setattr(keyring, "FRESH_SECONDS", 0)
     with Guarded(tmp_path) as guarded:
