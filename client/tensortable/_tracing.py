@@ -19,11 +19,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 def traced_methods(kind: C) -> C:
     """Traces each public method that the class defines with a `timeout`, as those make calls.
 
-    `close` is left out, as it seldom makes one.
+    `close` is left out, as it seldom makes one, and so is `changes`, which only gives an iterator.
     """
     for name, method in list(vars(kind).items()):
         is_public = inspect.isfunction(method) and not name.startswith("_")
-        if is_public and name != "close" and "timeout" in inspect.signature(method).parameters:
+        if (
+            is_public
+            and name not in ("close", "changes")
+            and "timeout" in inspect.signature(method).parameters
+        ):
             setattr(kind, name, traced(method))
     return kind
 

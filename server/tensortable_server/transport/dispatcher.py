@@ -181,8 +181,8 @@ class Dispatcher:
 
     def _note_slow(self, call: ServerCall, seconds: float) -> None:
         route = call.route
-        # A scan or an upload goes at its client's pace.
-        if call._first and not (route.may_pause or route.streams_requests):
+        # A scan or an upload goes at its client's pace, and a feed waits for writes.
+        if call._first and not (route.may_pause or route.streams_requests or route.is_follower):
             self._slow_calls.note(route.method, call._first, seconds, call.traceparent)
 
     def _check_room(self, route: Route) -> None:

@@ -11,7 +11,7 @@ from tensortable._transport.grpc_streams import InnerStream
 from tensortable._transport.tunnel import Tunnel
 
 PUBLIC = """
-    connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo
+    connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo Change Changes
     Batch Previous TableMirror EmbeddingMirror Tls TransportInfo Holder ParallelLoad LoadPart aio
     Zeros Normal Uniform Sgd Adagrad RowwiseAdagrad Adam Ftrl
     TensorTableError InvalidArgumentError NotFoundError AlreadyExistsError FailedPreconditionError
