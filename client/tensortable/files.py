@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, BinaryIO, Literal
 
 from tensortable._arguments import checked_destination
 from tensortable._client import Client
 from tensortable._disks import as_exhaustion
 from tensortable._files import map_files, readers
+from tensortable._files.increments import chained
 from tensortable._files.options import FORMATS as LOAD_FORMATS
 from tensortable._files.options import Options
+from tensortable._files.origin import Origin
 from tensortable._files.recognition import recognise
 from tensortable._files.rows import GuessedHeader
 from tensortable._files.source import Source
@@ -63,6 +68,7 @@ def load(
     source: str | BinaryIO,
     *,
     kind: Literal["table", "embedding"] | None = None,
+    increments: Sequence[str] = (),
     duplicates: str = "error",
     replace: bool = False,
     merge: bool = False,
@@ -74,38 +80,40 @@ def load(
     """Loads a path, a URL or a stream, as the kind of resource that it suggests unless `kind`.
 
     The other options are those of `Client.load_table` and `load_embedding`. Errors name them as
-    the command line's flags.
+    the command line's flags. `increments` follow a checkpoint.
     """
     if merge and kind == "embedding":
         raise InvalidArgumentError("only a table can be merged into", Reason.BAD_ARGUMENT)
     destination = checked_destination(client._container, name, shards, replicas)
+    load = table_load(
+        client._session,
+        destination,
+        merge=merge,
+        replace=replace,
+        duplicates=duplicates,
+        **file_options,
+    )
     with (
         showing(progress, "Loading", name) as counted,
         translate_shortages("load it on this machine"),
+        ExitStack() as opened,
     ):
-        load = table_load(
-            client._session,
-            destination,
-            merge=merge,
-            replace=replace,
-            duplicates=duplicates,
-            **file_options,
-        )
-        with _opened(source) as file:
-            file.count_in(counted)
-            if not (kind or merge or load.options.format) and map_files.is_map(file):
-                _check_suits_a_map(file, load.options, destination, duplicates, file_options)
-                context = client._session.begin(None)
-                target = map_files.load(context, destination, file, replace=replace)
-                return Loaded(TensorMap(client._session, target).info(), map_files.FORMAT, None)
-            format = recognise(file, load.options)
-            wanted = Kind[kind.upper()] if kind else Kind.TABLE if merge else None
-            rows = readers.read_file(file, format, load.options, wanted)
-            if rows.spec.kind is Kind.EMBEDDING and duplicates != "error":
-                raise InvalidArgumentError(
-                    "an embedding has no keys to repeat", Reason.BAD_ARGUMENT
-                )
-            _, description = load.upload(file, rows)
+        file = opened.enter_context(_opened(source))
+        file.count_in(counted)
+        if not (kind or merge or increments or load.options.format) and map_files.is_map(file):
+            _check_suits_a_map(file, load.options, destination, duplicates, file_options)
+            target = map_files.load(client._session.begin(None), destination, file, replace=replace)
+            return Loaded(TensorMap(client._session, target).info(), map_files.FORMAT, None)
+        format = recognise(file, load.options)
+        wanted = Kind[kind.upper()] if kind else Kind.TABLE if merge else None
+        rows = readers.read_file(file, format, load.options, wanted)
+        if rows.spec.kind is Kind.EMBEDDING and duplicates != "error":
+            raise InvalidArgumentError("an embedding has no keys to repeat", Reason.BAD_ARGUMENT)
+        origin: Origin = file
+        if increments:
+            later = (opened.enter_context(_opened(each)) for each in increments)
+            origin, rows = chained(chain([(file, rows)], load.read_each(later, rows.spec.kind)))
+        _, description = load.upload(origin, rows)
     return Loaded(info_from(description), format, rows.guessed_header)
 
 
@@ -135,8 +143,9 @@ def save(
     path: str | os.PathLike[str],
     *,
     state: bool = False,
+    since: bytes | None = None,
     format: str | None = None,
     progress: ProgressOption = None,
 ) -> Saved:
     """As the resource's own `save`."""
-    return resource._save(path, state=state, format=format, progress=progress)
+    return resource._save(path, state=state, since=since, format=format, progress=progress)

@@ -5,6 +5,7 @@ import pytest
 
 import tensortable as tt
 from tensortable._operations import writes
+from tests.support.followers import following
 
 
 @pytest.fixture
@@ -76,3 +77,12 @@ def test_a_static_table_and_a_flag_that_is_no_bool_are_refused(client, claims):
         static.insert(1, 1, overwrite=False)
     with pytest.raises(tt.InvalidArgumentError, match="overwrite must be True or False"):
         claims.insert(1, 1, overwrite="no")
+
+
+def test_a_feed_gets_only_the_rows_that_were_stored(claims):
+    claims.insert(1, 10)
+    follower = following(claims)
+    claims.insert(1, 11, overwrite=False)
+    claims.insert([1, 2], [12, 20], overwrite=False)
+    changes = list(claims.changes(follower.cursor, follow=False))
+    assert [key for change in changes for key in change.keys.tolist()] == [2]

@@ -144,12 +144,15 @@ class TensorMap(Handle):
         path: str | os.PathLike[str],
         *,
         state: bool = False,
+        since: bytes | None = None,
         format: str | None = None,
         progress: ProgressOption = None,
         timeout: float | None = None,
     ) -> Saved:
-        if state:
-            raise InvalidArgumentError("a map has no optimizer state to save", Reason.BAD_ARGUMENT)
+        if state or since is not None:
+            raise InvalidArgumentError(
+                "a map has no checkpoints or increments", Reason.BAD_ARGUMENT
+            )
         destination = Destination(path, state=False)
         map_files.check_name(destination.name, format)
         with showing(progress, "Saving", self.name) as counted, destination.writing() as file:

@@ -26,6 +26,7 @@ from tensortable.aio._bridge import (
     read,
     unwrapped,
 )
+from tensortable.aio._changes import followed
 from tensortable_core.wire.reads import ReadOperation
 
 # A mirror reads this many keys in less time than a hand-off to a thread takes.
@@ -188,6 +189,7 @@ class Table(Handle, HasRows):
     apply_gradients = awaitable(table.Table.apply_gradients)
     configure = awaitable(table.Table.configure)
     copy = another(table.Table.copy)
+    changes = followed(table.Table.changes)
     save = awaitable(table.Table.save)
     restore = awaitable(table.Table.restore)
     export = awaitable(table.Table.export)
@@ -211,6 +213,7 @@ class Embedding(Handle, HasRows):
     apply_gradients = awaitable(embedding.Embedding.apply_gradients)
     configure = awaitable(embedding.Embedding.configure)
     copy = another(embedding.Embedding.copy)
+    changes = followed(embedding.Embedding.changes)
     save = awaitable(embedding.Embedding.save)
     restore = awaitable(embedding.Embedding.restore)
     export = awaitable(embedding.Embedding.export)
