@@ -42,6 +42,8 @@ class MemoryBudget:
         self.is_enforced = True
         self.kept = 0
         self.in_transit = 0
+        # What a node holds for the calls that it is forwarding.
+        self.forwarded = 0
         # A token for each job that is freeing counted memory in the background.
         self.freeing: set[object] = set()
         # Reentrant, as a garbage collection that frees map entries can start anywhere.
@@ -68,9 +70,8 @@ class MemoryBudget:
 
     def is_roomy(self, nbytes: int) -> bool:
         """Whether transit() would accept this much without going past the limit."""
-        return (
-            nbytes <= UNCOUNTED_TRANSIT_BYTES or self.kept + self.in_transit + nbytes <= self.limit
-        )
+        used = self.kept + self.in_transit + self.forwarded
+        return nbytes <= UNCOUNTED_TRANSIT_BYTES or used + nbytes <= self.limit
 
     @contextmanager
     def transit(self, nbytes: int, *, is_essential: bool = False) -> Iterator[None]:
@@ -80,21 +81,37 @@ class MemoryBudget:
         atomic message or, if it is essential, by what an atomic answer takes to make.
         """
         nbytes = nbytes if nbytes > UNCOUNTED_TRANSIT_BYTES else 0
-        kept = min(self.kept, self.kept_limit)
-        if nbytes and kept + self.in_transit + nbytes > self.limit:
+        if nbytes:
             overdraft = _ESSENTIAL_OVERDRAFT_BYTES if is_essential else _OVERDRAFT_BYTES
+            # Forwarded calls wait for this node's shards, so they alone never shed a shard's call.
+            self._check_fits(nbytes, 0, overdraft, is_alone=self.in_transit <= _own_transit.get())
+        with self.holding(nbytes):
+            yield
+
+    def count_forwarded(self, before: int, nbytes: int) -> int:
+        """Changes and returns what a forwarded call holds, or refuses as transit() does."""
+        nbytes = nbytes if nbytes > UNCOUNTED_TRANSIT_BYTES else 0
+        with self._lock:
+            if nbytes > before:
+                is_alone = self.forwarded == before and (before > 0 or not self.in_transit)
+                self._check_fits(nbytes, before, _ESSENTIAL_OVERDRAFT_BYTES, is_alone=is_alone)
+            self.forwarded += nbytes - before
+        return nbytes
+
+    def _check_fits(self, nbytes: int, counted: int, overdraft: int, *, is_alone: bool) -> None:
+        """Raises unless a call may hold `nbytes`, of which some may be `counted` already."""
+        kept = min(self.kept, self.kept_limit)
+        if kept + self.in_transit + self.forwarded + nbytes - counted > self.limit:
             if nbytes > max(self.limit - kept, overdraft):
                 raise ResourceExhaustedError(
                     f"the call needs {format_bytes(nbytes)} of working memory, but the server's "
                     f"memory limit leaves {format_bytes(self.limit - kept)}; use smaller batches",
                     Reason.MEMORY_LIMIT,
                 )
-            if self.in_transit > _own_transit.get():
+            if not is_alone:
                 raise UnavailableError(
                     "the server's memory is taken up by other calls", Reason.OVERLOADED
                 )
-        with self.holding(nbytes):
-            yield
 
     @contextmanager
     def holding(self, nbytes: int) -> Iterator[None]:

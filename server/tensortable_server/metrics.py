@@ -11,6 +11,7 @@ from prometheus_client import Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from tensortable_core.errors import DataLossError, UnavailableError
+from tensortable_core.wire.methods import PACKAGE
 from tensortable_server.access.certificates import Certificates
 from tensortable_server.access.keyring import Keyring
 from tensortable_server.catalog.catalog import Catalog
@@ -91,7 +92,8 @@ class Metrics:
         yield _gauge("memory_limit_bytes", "The memory limit.", budget.limit)
         yield _gauge("memory_kept_limit_bytes", "What resources may hold of it.", budget.kept_limit)
         yield _gauge("memory_kept_bytes", "What resources hold.", budget.kept)
-        yield _gauge("memory_in_transit_bytes", "What large calls hold.", budget.in_transit)
+        in_transit = budget.in_transit + budget.forwarded
+        yield _gauge("memory_in_transit_bytes", "What large calls hold.", in_transit)
         yield _gauge("resources", "Resources, named or private.", catalog.resource_count)
         yield _gauge("names", "Names in all containers.", catalog.name_count)
         view, own = self.node.view if self.node else None, catalog.leases
@@ -123,6 +125,11 @@ class Metrics:
         unreached, blocking = node.peer_monitor.unreached, node.confirmer.blocking_nodes()
         yield _gauge("cluster_peers_unreached", "Live nodes that it cannot call.", len(unreached))
         yield _gauge("cluster_nodes_blocking", "Nodes that keep names from moving.", len(blocking))
+        yield _gauge("cluster_forwarding", "Calls being forwarded.", node.forwarding.in_flight)
+        forwarded = _family("cluster_forwarded_total", "Calls that named no shard.", "method")
+        for method, count in node.forwarding.ended.items():
+            forwarded.add_metric([method.path.removeprefix(f"/{PACKAGE}.")], count)
+        yield forwarded
 
     def _of_resources(self) -> Iterator[Metric]:
         names = self.catalog.all_names()

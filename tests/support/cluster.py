@@ -1,6 +1,7 @@
 """A real etcd, and nodes on it."""
 
 import contextlib
+import itertools
 import json
 import os
 import secrets
@@ -10,7 +11,9 @@ import socket
 import subprocess
 import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
 from tensortable_server import Cluster, Server
@@ -98,6 +101,41 @@ class Nodes:
     def __exit__(self, *exception):
         for server in self.servers:
             server.stop()
+
+
+class Balancer(grpc.GenericRpcHandler):
+    """A gRPC proxy that sends each call to the next node. It knows nothing of TensorTable."""
+
+    def __init__(self, servers):
+        options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+        self._channels = [grpc.insecure_channel(each.address, options) for each in servers]
+        self._turns, self._threads = itertools.cycle(self._channels), ThreadPoolExecutor(16)
+        self._server = grpc.server(self._threads, [self], options=options)
+        self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        self._server.start()
+
+    def service(self, details):
+        def relay(requests, context):
+            call = next(self._turns).stream_stream(details.method)(
+                requests, metadata=details.invocation_metadata
+            )
+            context.add_callback(call.cancel)
+            try:
+                yield from call
+            except grpc.RpcError as error:
+                context.set_trailing_metadata(error.trailing_metadata() or ())
+                context.abort(error.code(), error.details())
+
+        return grpc.stream_stream_rpc_method_handler(relay)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._server.stop(0).wait()
+        self._threads.shutdown()
+        for channel in self._channels:
+            channel.close()
 
 
 def serve_as_a_node(address, options, cluster):

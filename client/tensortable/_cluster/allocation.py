@@ -139,6 +139,12 @@ class Allocator:
         """What the target now means and, if that is the new resource, its description."""
         nbytes = sum(replicas[0].nbytes for replicas in new.shards)
         request = CommitRequest(resource=new.ref, size=new.size, nbytes=nbytes, replace=replace)
+        if self.cluster.write_id:
+            whole = summed(new.shard_map, new.shards)
+            request.creation_id.CopyFrom(self.cluster.write_id)
+            request.last_write = whole.last_write
+            if whole.HasField("progress"):
+                request.progress.CopyFrom(whole.progress)
         if isinstance(target, Ref):
             request.table.CopyFrom(ref := target)
         else:
@@ -147,6 +153,8 @@ class Allocator:
             ref = Ref(container=target.container, name=target.name, pin=pin)
         answer = self._resolver.ask(methods.COMMIT, request, self.deadline)
         new.is_committed = True
+        if answer.HasField("created"):
+            return new.shard_map, answer.created
         (shard_map,) = self._resolver.remember(answer, [ref])
         is_ours = shard_map.description.uid == new.shard_map.description.uid or (
             bool(new.shards) and shard_map.layout.data_id == new.shard_map.layout.data_id
@@ -156,6 +164,14 @@ class Allocator:
         description = summed(shard_map, new.shards)
         description.refcount = 1
         return shard_map, description
+
+    def created_earlier(self, container: str) -> Description | None:
+        """What an earlier attempt at this forwarded call made, if one got as far as its commit."""
+        request = CommitRequest(
+            creation_id=self.cluster.write_id, resource=Ref(container=container)
+        )
+        answer = self._resolver.ask(methods.COMMIT, request, self.deadline)
+        return answer.created if answer.HasField("created") else None
 
     def occupant(self, destination: Destination) -> ShardMap | None:
         """Returns the resource that has the name, once no node serves an earlier one under it."""

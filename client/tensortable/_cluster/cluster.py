@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import hashlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from tensortable._cluster.fan_out import Backoff, FanOut, NodeCall
 from tensortable._cluster.nodes import Nodes
@@ -17,7 +19,7 @@ from tensortable._transport.deadlines import Deadline
 from tensortable._transport.pins import Pins
 from tensortable._transport.pool import TunnelPool
 from tensortable_core.errors import DataLossError, Reason, TensorTableError, UnavailableError
-from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.proto.resource_pb2 import Ref, WriteId
 from tensortable_core.wire import methods as m
 from tensortable_core.wire.codec import Packet
 
@@ -27,7 +29,7 @@ T = TypeVar("T")
 _TIMEOUT_SECONDS = 1.0
 _OUTDATED = (Reason.LAYOUT_CHANGED, Reason.CATCHING_UP)
 # These calls mean the same after a table has gained fields, so its shards need not refuse them.
-_SUIT_ANY_FIELDS = (m.INSERT, m.REMOVE, m.ASSIGN, m.CONFIGURE, m.DESCRIBE)
+_SUIT_ANY_FIELDS = (m.INSERT, m.REMOVE, m.ASSIGN, m.ADD, m.CONFIGURE, m.DESCRIBE)
 
 
 class Cluster:
@@ -38,6 +40,22 @@ class Cluster:
         self.nodes = Nodes(tunnels.seeds)
         self.fan_out = FanOut(tunnels, self.nodes)
         self.resolver = Resolver(self.fan_out)
+        # That of a forwarded call's own caller.
+        self.write_id: WriteId | None = None
+
+    def forwarding(self, write_id: WriteId | None, meter: Callable[[int], None]) -> Self:
+        """The same cluster, for one call that is made for another caller. See FanOut's `meter`."""
+        view = copy.copy(self)
+        view.write_id, view.fan_out = write_id, FanOut(self.fan_out.tunnels, self.nodes, meter)
+        return view
+
+    def write_id_for(self, shard_map: ShardMap, shard: int) -> WriteId | None:
+        """The id of one shard's part of a forwarded write, which every node derives alike."""
+        if self.write_id is None:
+            return None
+        place = f"{shard_map.description.uid}/{shard}".encode()
+        writer = hashlib.blake2b(place, key=self.write_id.writer, digest_size=16).digest()
+        return WriteId(writer=writer, sequence=self.write_id.sequence)
 
     def read(self, refs: Sequence[Ref], deadline: Deadline, job: Callable[[Attempt], T]) -> T:
         """Runs a job that is safe to repeat, until its shards have all answered."""
@@ -67,7 +85,7 @@ class Cluster:
                 if refs is None:
                     raise
                 if error.reason != Reason.LAYOUT_CHANGED:
-                    if attempt.has_asked or not (newer := self._newer(found, refs, deadline)):
+                    if attempt.has_asked or not (newer := self.newer(found, refs, deadline)):
                         raise
                     found = newer
                     continue
@@ -104,7 +122,7 @@ class Cluster:
             try:
                 send = prepare(found)
             except TensorTableError:
-                if not (newer := self._newer(found, refs, deadline)):
+                if not (newer := self.newer(found, refs, deadline)):
                     raise
                 found = newer
                 continue
@@ -116,7 +134,7 @@ class Cluster:
                 backoff.wait_after(_as_catching_up(error), is_exhausted=True)
             found = self.resolver.resolve(refs, deadline, afresh=True)
 
-    def _newer(
+    def newer(
         self, found: list[ShardMap], refs: Sequence[Ref], deadline: Deadline
     ) -> list[ShardMap] | None:
         """The present layouts, if they differ. No refusal may rest on a remembered layout."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tensortable._cluster.nodes import Nodes
@@ -53,12 +53,16 @@ class NodeCall:
 class FanOut:
     """Makes calls to nodes, and records how each went."""
 
-    def __init__(self, tunnels: TunnelPool, nodes: Nodes) -> None:
-        self.tunnels, self.nodes = tunnels, nodes
+    def __init__(
+        self, tunnels: TunnelPool, nodes: Nodes, meter: Callable[[int], None] | None = None
+    ) -> None:
+        """After each response, `meter` gets the bytes that a round of calls has received so far."""
+        self.tunnels, self.nodes, self._meter = tunnels, nodes, meter
 
     def try_once(self, node_calls: Sequence[NodeCall], deadline: Deadline) -> None:
         """Makes one attempt at each call, and leaves it with a result or an error."""
         tunnels, exchanges = self.tunnels, []
+        tally = self._meter and _Tally(self._meter)
         with gate.unless_inside(), DeferredInterrupt(deadline):
             try:
                 for each in node_calls:
@@ -67,9 +71,8 @@ class FanOut:
                     # A read that goes well needs no record of its attempts.
                     attempts = self._attempts(each, deadline) if each.call.method.is_write else None
                     try:
-                        exchange = Exchange(
-                            tunnels, tunnels.take(each.address, each.call), each.call
-                        )
+                        call = tally.counting(each.call) if tally else each.call
+                        exchange = Exchange(tunnels, tunnels.take(each.address, call), call)
                         exchanges.append((each, exchange))
                         exchange.send(each.within(deadline), each.write_id, attempts)
                     except (TunnelError, TensorTableError) as error:
@@ -117,8 +120,9 @@ class FanOut:
     ) -> None:
         """Tries each until its own node answers or time is up. `refresh` asks where nodes are."""
         write_ids = self.tunnels.write_ids
-        for each in node_calls:
-            each.write_id = write_ids.borrow() if each.call.method.is_write else None
+        borrowers = [each for each in node_calls if each.call.method.is_write and not each.write_id]
+        for each in borrowers:
+            each.write_id = write_ids.borrow()
         try:
             pending = list(node_calls)
             while pending:
@@ -133,9 +137,27 @@ class FanOut:
                 for each in pending:
                     each.address = self.nodes.address_of(each.node)
         finally:
-            for each in node_calls:
-                if each.write_id:
-                    write_ids.give_back(each.write_id)
+            for each in borrowers:
+                assert each.write_id
+                write_ids.give_back(each.write_id)
+
+
+class _Tally:
+    """Adds up the responses that the readers of some calls take, and tells a meter."""
+
+    def __init__(self, meter: Callable[[int], None]) -> None:
+        self._meter, self._nbytes = meter, 0
+
+    def counting(self, call: Call[Any]) -> Call[Any]:
+        if (reader := call.reader) is None:
+            return call
+        return replace(call, reader=lambda responses: reader(self._counted(responses)))
+
+    def _counted(self, responses: Iterable[Any]) -> Iterator[Any]:
+        for each in responses:
+            self._nbytes += len(each) if isinstance(each, memoryview) else each.array_bytes
+            self._meter(self._nbytes)
+            yield each
 
 
 def _pause_for(node_call: NodeCall) -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from tensortable._cluster.cluster import Attempt, Cluster
@@ -57,5 +58,7 @@ def _open(attempt: Attempt, head: InstantRequest) -> _Responses:
 
 
 def _holding(response: Packet[InstantResponse], streams: list[_Responses]) -> _Responses:
-    """Gives the response. The streams stay open for as long as its iterator does."""
+    """Gives the response, and again for each later one of the streams, which it keeps open."""
     yield response
+    for _ in chain(*streams):
+        yield response

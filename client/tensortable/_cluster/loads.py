@@ -39,15 +39,18 @@ def open_load(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[D
         fill = allocator.on_each_shard(methods.OPEN_LOAD, requests)
         with allocator.allocate(named.container, spec, sharding, fill, ()) as new:
             request = AddPinsRequest(resources=[new.ref], pins=[head.destination.pin])
-            cluster.resolver.ask(methods.ADD_PINS, request, deadline)
-            return Packet(new.shard_map.description)
+            # A forwarded call's retry gets the load that its first attempt opened.
+            pinned = cluster.resolver.ask(
+                methods.ADD_PINS, request, deadline, write_id=cluster.write_id
+            )
+            return Packet(pinned.resources[0])
 
 
 def write_part(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Done]:
     """Deals a part out to the shards, and again until all have it. Each keeps its first copy."""
     load, backoff = call.first_request.head.table, Backoff(cluster.fan_out, deadline)
     while True:
-        outcomes = distribute(cluster, _located(cluster, load, deadline), call, deadline)
+        outcomes = distribute(cluster, located(cluster, load, deadline), call, deadline)
         failed = [each for replicas in outcomes for each in replicas if each.error]
         if not failed:
             return Packet(Done())
@@ -65,7 +68,7 @@ def _may_pass(failed: NodeCall) -> bool:
 def commit_load(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Description]:
     """Has every replica build its shard, and then gives the table its name."""
     head = call.first_request.head
-    load = _located(cluster, head.load, deadline)
+    load = located(cluster, head.load, deadline)
     load.sharding.check_settings(settings_from_message(head.progress.settings))
     by_shard = [
         [_commit_call(cluster, load, shard, node, head) for node in replicas]
@@ -98,10 +101,12 @@ def _commit_call(
     load.address(request.load, shard, node, None)
     request.destination.CopyFrom(load.destination(shard, node))
     request.replace = True
-    return cluster.node_call(load, shard, node, unary(methods.COMMIT_LOAD, request))
+    node_call = cluster.node_call(load, shard, node, unary(methods.COMMIT_LOAD, request))
+    node_call.write_id = cluster.write_id_for(load, shard)
+    return node_call
 
 
-def _located(cluster: Cluster, load: Ref, deadline: Deadline) -> ShardMap:
+def located(cluster: Cluster, load: Ref, deadline: Deadline) -> ShardMap:
     """Where a load's shards are. It is not remembered, as no read may use it."""
     request = ResolveRequest(resources=[load], uncommitted=True)
     answer = cluster.resolver.ask(methods.RESOLVE, request, deadline)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import random
 import time
 from collections.abc import Iterable, Sequence
@@ -76,6 +77,13 @@ class Nodes:
             self._turn = (self._turn * 1103515245 + 12345) % (1 << 31)
             return sound[(self._turn >> 16) % len(sound)]
         return min(replicas, key=lambda node: self._recent_failure(self.address_of(node)))
+
+    def ranked_for(self, key: bytes) -> list[str]:
+        """Every node, in an order that the key decides, but with the suspects last."""
+        return sorted(
+            self._by_id,
+            key=lambda node: (self.is_suspect(node), hashlib.blake2b(key + node.encode()).digest()),
+        )
 
     def catalog_addresses(self) -> list[str]:
         """Every address, the likeliest to answer first."""

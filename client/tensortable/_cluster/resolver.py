@@ -17,7 +17,7 @@ from tensortable._transport.retries import Attempts
 from tensortable_core.errors import FailedPreconditionError, Reason, TensorTableError
 from tensortable_core.names import label
 from tensortable_core.proto.cluster_pb2 import Layout, Layouts, ResolveRequest
-from tensortable_core.proto.resource_pb2 import Destination, Ref, Shard
+from tensortable_core.proto.resource_pb2 import Destination, Ref, Shard, WriteId
 from tensortable_core.sharding import SHARD_HASH_VERSION, Sharding
 from tensortable_core.shared_errors import fields_added, name_moved, not_initialized
 from tensortable_core.spec import Kind
@@ -117,6 +117,7 @@ class Resolver:
         deadline: Deadline,
         *,
         is_optional: bool = False,
+        write_id: WriteId | None = None,
     ) -> Response:
         """A call of the catalog, on the first node that can serve it."""
         fan_out, tunnels = self._fan_out, self._fan_out.tunnels
@@ -125,7 +126,8 @@ class Resolver:
         call = unary(method, request)
         is_quick = isinstance(request, ResolveRequest) and not request.confirm
         timeout = _READ_TIMEOUT_SECONDS if is_quick else _CHANGE_TIMEOUT_SECONDS
-        write_id = tunnels.write_ids.borrow() if method.is_write else None
+        borrowed = tunnels.write_ids.borrow() if method.is_write and not write_id else None
+        write_id = write_id or borrowed
         attempts = Attempts(call, deadline, "", wait=tunnels.wait)
         backoff = Backoff(fan_out, deadline, may_wait=not is_optional)
         try:
@@ -140,7 +142,7 @@ class Resolver:
                     fan_out.try_once([node_call], deadline)
                     if node_call.error is None:
                         response: Response = node_call.result.head
-                        self._learn_from(response, method, request)
+                        self.learn_from(response, method, request)
                         # The lease must be renewed even if this node fails.
                         if method is methods.GRANT and not self._nodes.are_known:
                             self.refresh_nodes(deadline)
@@ -156,8 +158,8 @@ class Resolver:
                 self._remembered = {}
             raise
         finally:
-            if write_id:
-                tunnels.write_ids.give_back(write_id)
+            if borrowed:
+                tunnels.write_ids.give_back(borrowed)
 
     def _finds_other_nodes(self, error: TensorTableError, request: Any, deadline: Deadline) -> bool:
         """Whether a node that has lost etcd, and was the only one known, has named others."""
@@ -168,7 +170,7 @@ class Resolver:
         self.refresh_nodes(deadline)
         return self._nodes.are_known
 
-    def _learn_from(self, response: Any, method: Method[Any, Any], request: Any) -> None:
+    def learn_from(self, response: Any, method: Method[Any, Any], request: Any) -> None:
         """Takes the catalog's version, and any nodes, from a response."""
         version = getattr(response, "version", 0)
         with self._lock:

@@ -24,7 +24,11 @@ from tensortable_core.kernels.waiting import counts_of_shard
 from tensortable_core.shared_errors import conflicting_values, duplicate_key
 from tensortable_core.wire.codec import Packet, encode
 from tensortable_core.wire.frames import to_frames
-from tensortable_core.wire.methods import Method
+from tensortable_core.wire.methods import RESTORE, Method
+
+
+class CannotRepeatError(Exception):
+    """An upload's requests come from a stream, and have been read once already."""
 
 
 class _Stream:
@@ -39,6 +43,8 @@ class _Stream:
         self.exchange = Exchange(tunnels, tunnels.take(self.node_call.address, call), call)
         self._shard_map, self._node = shard_map, node
         self._method = method.path
+        # Only a restore changes a shard that exists, so only its retry could undo later writes.
+        self._write_id = cluster.write_id_for(shard_map, shard) if method is RESTORE else None
         self.nbytes = 0
 
     def send(self, request: Packet[Any], deadline: Deadline) -> bool:
@@ -50,6 +56,10 @@ class _Stream:
         else:
             request.head.destination.CopyFrom(self._shard_map.destination(self.shard, self._node))
             request.head.replace = False
+        if self._write_id:
+            request.head.write_id.CopyFrom(self._write_id)
+            # The shard would remember its refusal of an outdated one.
+            request.head.resource.spec_id = 0
         if (progress := getattr(request.head, "progress", None)) and progress.waiting:
             shards = len(self._shard_map.shards)
             progress.waiting = counts_of_shard(progress.waiting, self.shard, shards)
@@ -78,13 +88,16 @@ def distribute(
             node_call = stream.node_call
             deadline.renew(1 + stream.nbytes // BYTES_PER_FINAL_STEP)
             try:
-                if node_call.error is None:
+                if node_call.error is None and node_call.result is None:
                     node_call.result = stream.exchange.receive(deadline)
             except (TunnelError, TensorTableError) as error:
                 fan_out.fail(node_call, error, deadline)
     deadline.renew()
     if len(shard_map.shards) > 1:
-        _recount_positions(shard_map, upload, streams)
+        try:
+            _recount_positions(shard_map, upload, streams)
+        except CannotRepeatError:
+            _qualify_positions(streams)
     return [[it.node_call for it in streams if it.shard == n] for n in range(len(shard_map.shards))]
 
 
@@ -100,11 +113,13 @@ def _send_all(
         parts = [share.part_of(request, "keys") for share in shares]
         for stream in streams:
             deadline.renew()
+            node_call, part = stream.node_call, parts[stream.shard] if parts else request
             try:
-                if not stream.send(parts[stream.shard] if parts else request, deadline):
-                    return stream
+                # An early answer is a refusal, or the reply to an earlier attempt.
+                if node_call.result is None and not stream.send(part, deadline):
+                    node_call.result = stream.exchange.receive(deadline)
             except (TunnelError, TensorTableError) as error:
-                cluster.fan_out.fail(stream.node_call, error, deadline)
+                cluster.fan_out.fail(node_call, error, deadline)
                 return stream
     return None
 
@@ -122,6 +137,14 @@ def _with_shares(
         else:
             start, rows = rows, rows + len(request.required("rows"))
             yield request, split_keys(shard_map, np.arange(start, rows), for_all=True)
+
+
+def _qualify_positions(streams: list[_Stream]) -> None:
+    """Has each error about a repeated key say that its positions are among one shard's rows."""
+    for stream in streams:
+        if (error := stream.node_call.error) and error._positions:
+            error._positions = ()
+            error.about(f"among the rows of shard {stream.shard}")
 
 
 def _recount_positions(shard_map: ShardMap, upload: Call[Any], streams: list[_Stream]) -> None:

@@ -62,7 +62,9 @@ def write(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
 def _shard_write(cluster: Cluster, shard_map: ShardMap, shard: int, call: Call[Any]) -> ShardWrite:
     (node,) = shard_map.shards[shard]
     at_version = partial(cluster.shard_call, shard_map, shard, node, call)
-    return ShardWrite(at_version(0), [shard_map], by_uid=lambda: [at_version(None)])
+    node_call = at_version(0)
+    node_call.write_id = cluster.write_id_for(shard_map, shard)
+    return ShardWrite(node_call, [shard_map], by_uid=lambda: [at_version(None)])
 
 
 def parts_of(
@@ -123,7 +125,8 @@ def _failure(
     renumbered = [it for it in resources if it.spec.kind is Kind.EMBEDDING and len(it.shards) > 1]
     if reason == Reason.BAD_VALUE and renumbered:
         message += " (an embedding's shard knows the id i by the key i // shards)"
-    if is_partial:
+    # The shards that did not refuse a superseded write may only have remembered it.
+    if is_partial and reason != Reason.SUPERSEDED:
         message += "; the write's parts for other shards may have been applied"
         reason = reason if node_call.is_unanswered else Reason.PARTIAL_WRITE
     return error_from_status(error.code, message, reason)

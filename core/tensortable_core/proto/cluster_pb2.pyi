@@ -1,4 +1,5 @@
 from tensortable_core.proto import resource_pb2 as _resource_pb2
+from tensortable_core.proto import training_pb2 as _training_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -47,14 +48,16 @@ class Layout(_message.Message):
     def __init__(self, description: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ..., data_id: _Optional[str] = ..., shards: _Optional[_Iterable[_Union[Replicas, _Mapping]]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., version: _Optional[int] = ..., name_version: _Optional[int] = ..., sharding: _Optional[int] = ..., is_unconfirmed: bool = ...) -> None: ...
 
 class Layouts(_message.Message):
-    __slots__ = ("layouts", "nodes", "version")
+    __slots__ = ("layouts", "nodes", "version", "created")
     LAYOUTS_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    CREATED_FIELD_NUMBER: _ClassVar[int]
     layouts: _containers.RepeatedCompositeFieldContainer[Layout]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     version: int
-    def __init__(self, layouts: _Optional[_Iterable[_Union[Layout, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., version: _Optional[int] = ...) -> None: ...
+    created: _resource_pb2.Description
+    def __init__(self, layouts: _Optional[_Iterable[_Union[Layout, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., version: _Optional[int] = ..., created: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
     __slots__ = ("resources", "least_version", "confirm", "uncommitted")
@@ -67,6 +70,24 @@ class ResolveRequest(_message.Message):
     confirm: bool
     uncommitted: bool
     def __init__(self, resources: _Optional[_Iterable[_Union[_resource_pb2.Ref, _Mapping]]] = ..., least_version: _Optional[int] = ..., confirm: bool = ..., uncommitted: bool = ...) -> None: ...
+
+class ResolveWriteRequest(_message.Message):
+    __slots__ = ("write_id", "resources")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    resources: _containers.RepeatedCompositeFieldContainer[_resource_pb2.Ref]
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resources: _Optional[_Iterable[_Union[_resource_pb2.Ref, _Mapping]]] = ...) -> None: ...
+
+class WriteTargets(_message.Message):
+    __slots__ = ("resources", "nodes", "version")
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    resources: _containers.RepeatedCompositeFieldContainer[_resource_pb2.Ref]
+    nodes: _containers.RepeatedCompositeFieldContainer[Node]
+    version: int
+    def __init__(self, resources: _Optional[_Iterable[_Union[_resource_pb2.Ref, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., version: _Optional[int] = ...) -> None: ...
 
 class ListRequest(_message.Message):
     __slots__ = ("container", "least_version")
@@ -97,7 +118,7 @@ class AllocateRequest(_message.Message):
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., without_rows: bool = ..., first_nodes: _Optional[_Iterable[str]] = ..., avoided_nodes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CommitRequest(_message.Message):
-    __slots__ = ("write_id", "resource", "size", "nbytes", "destination", "table", "replace")
+    __slots__ = ("write_id", "resource", "size", "nbytes", "destination", "table", "replace", "creation_id", "last_write", "progress")
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -105,6 +126,9 @@ class CommitRequest(_message.Message):
     DESTINATION_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     REPLACE_FIELD_NUMBER: _ClassVar[int]
+    CREATION_ID_FIELD_NUMBER: _ClassVar[int]
+    LAST_WRITE_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
     write_id: _resource_pb2.WriteId
     resource: _resource_pb2.Ref
     size: int
@@ -112,7 +136,10 @@ class CommitRequest(_message.Message):
     destination: _resource_pb2.Destination
     table: _resource_pb2.Ref
     replace: bool
-    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., replace: bool = ...) -> None: ...
+    creation_id: _resource_pb2.WriteId
+    last_write: int
+    progress: _training_pb2.Progress
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., table: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., replace: bool = ..., creation_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., last_write: _Optional[int] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ...) -> None: ...
 
 class NamesRequest(_message.Message):
     __slots__ = ("least_version", "known_version")

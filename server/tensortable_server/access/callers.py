@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import cache
@@ -20,15 +21,23 @@ from tensortable_server.access.tokens import Token, digest_of
 class Caller:
     """A client's address and token. It may outlast many calls, and the token's revocation."""
 
-    __slots__ = ("_keyring", "address", "digest")
+    __slots__ = ("_keyring", "address", "digest", "gives_up_at", "secret")
 
     def __init__(
-        self, address: str, authorizations: Iterable[str], keyring: Keyring | None
+        self,
+        address: str,
+        authorizations: Iterable[str],
+        keyring: Keyring | None,
+        seconds_left: float | None = None,
     ) -> None:
         self.address = address
+        # The deadline of its gRPC call by the monotonic clock, if it set one.
+        self.gives_up_at = None if seconds_left is None else time.monotonic() + seconds_left
         self._keyring = keyring
-        # The digest of the token that it sent, whether or not the server checks tokens.
-        self.digest = _bearer_digest(authorizations)
+        # The token that it sent, which a node passes on with the calls that it forwards.
+        self.secret = _bearer_token(authorizations)
+        # The token's digest, whether or not the server checks tokens.
+        self.digest = None if self.secret is None else digest_of(self.secret)
 
     @property
     def identity(self) -> bytes:
@@ -53,11 +62,11 @@ class Caller:
 current_caller: ContextVar[Caller] = ContextVar("current_caller")
 
 
-def _bearer_digest(authorizations: Iterable[str]) -> bytes | None:
+def _bearer_token(authorizations: Iterable[str]) -> str | None:
     for value in authorizations:
         scheme, _, secret = value.partition(" ")
         if scheme.lower() == "bearer" and secret.strip():
-            return digest_of(secret.strip())
+            return secret.strip()
     return None
 
 

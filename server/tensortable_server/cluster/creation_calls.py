@@ -9,12 +9,13 @@ from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.names import checked_container, checked_name
 from tensortable_core.proto import cluster_pb2 as pb
 from tensortable_core.proto.cluster_records_pb2 import LinkRecord, ResourceRecord
-from tensortable_core.proto.resource_pb2 import Destination, Ref
+from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
 from tensortable_core.sharding import SHARD_HASH_VERSION, Sharding
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
-from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.codec import Packet, optional_field
 from tensortable_core.wire.specs import spec_from_message
+from tensortable_server.calls.deduplication import check_writer
 from tensortable_server.calls.routes import Route, unary
 from tensortable_server.catalog.refusals import check_count
 from tensortable_server.cluster import keys
@@ -73,25 +74,44 @@ class CreationCalls:
         return Packet(await self._etcd_catalog.change_once(head.write_id, pb.Layouts, plan))
 
     async def commit(self, request: Packet[pb.CommitRequest]) -> Packet[pb.Layouts]:
-        head, view = request.head, self._view
+        head, view, ref = request.head, self._view, request.head.resource
+        check_writer(head.creation_id, "creation id")
+
+        def created_earlier() -> Description | None:
+            reply = self._etcd_catalog.earlier_reply(head.creation_id)
+            return None if reply is None else Description.FromString(reply)
 
         def plan(changes: Changes) -> pb.Layouts:
-            pin = head.resource.pin
-            uid = view.resolve(head.resource).uid
+            created = created_earlier()
+            uid = view.resolve(ref).uid
             record = editable_copy(view.resources[uid])
-            if record.is_committed or not head.resource.HasField("pin"):
+            if record.is_committed and not created:
                 raise _bad("Commit takes the pin from Allocate")
+            if not record.is_committed:
+                pin = keys.pin(ref.pin.lease, ref.pin.number)
+                for key in [pin] if ref.HasField("pin") else view.references[uid]:
+                    changes.delete(key)
+            if created:
+                return pb.Layouts(created=created, nodes=view.members(), version=changes.version)
             record.is_committed, record.nbytes = True, head.nbytes
             if not record.spec.mutable or Kind(record.spec.kind) is Kind.EMBEDDING:
                 record.size = head.size
-            changes.delete(keys.pin(pin.lease, pin.number))
             if head.HasField("table"):
                 layout = self._initialize_table(changes, uid, record, head.table)
             else:
                 layout = self._link(changes, uid, record, head.destination, replace=head.replace)
-            return answer(view, [layout], changes.version)
+            reply = answer(view, [layout], changes.version)
+            if head.creation_id.writer and layout.version == changes.version:
+                _describe(reply.created, layout, head)
+                changes.put_receipt(head.creation_id, reply.created)
+            return reply
 
-        change = self._etcd_catalog.change_once(head.write_id, pb.Layouts, plan)
+        if head.creation_id.writer and not (ref.HasField("pin") or ref.name or ref.uid):
+            change = self._etcd_catalog.change(
+                lambda _: pb.Layouts(created=created_earlier(), version=view.version)
+            )
+        else:
+            change = self._etcd_catalog.change_once(head.write_id, pb.Layouts, plan)
         is_private = head.destination.HasField("pin")
         return Packet(await (change if is_private else self._confirmer.confirmed(change)))
 
@@ -137,6 +157,15 @@ class CreationCalls:
         changes.delete(keys.RESOURCES + uid)
         changes.put_resource(present.description.uid, record)
         return layout_of(view, view.resolve(table), record, table.name)
+
+
+def _describe(description: Description, layout: pb.Layout, commit: pb.CommitRequest) -> None:
+    """Fills in the reply to a creation, from its new layout and the counts of its shards."""
+    description.CopyFrom(layout.description)
+    description.size, description.nbytes, description.refcount = commit.size, commit.nbytes, 1
+    description.last_write = commit.last_write
+    if progress := optional_field(commit, "progress"):
+        description.progress.CopyFrom(progress)
 
 
 def _bad(problem: str) -> InvalidArgumentError:

@@ -62,6 +62,10 @@ class Changes:
     def put(self, key: str, record: Message, lease: int = 0) -> None:
         self.operations[key] = Operation(key, record.SerializeToString(), lease)
 
+    def put_receipt(self, write_id: WriteId, reply: Message) -> None:
+        receipt = ReceiptRecord(sequence=write_id.sequence, reply=reply.SerializeToString())
+        self.put(keys.RECEIPTS + write_id.writer.hex(), receipt, self.receipt_lease)
+
     def put_resource(self, uid: str, record: ResourceRecord) -> None:
         if record.is_freed and not record.tombstones:
             self.delete(keys.RESOURCES + uid)
@@ -109,22 +113,24 @@ class EtcdCatalog(CatalogWatcher):
         """Commits a change with a receipt, so that a retry on any node gets the first reply."""
         check_writer(write_id)
         # Even a call with no write id needs a receipt, as it may be resent to another etcd member.
-        writer = write_id.writer.hex() or secrets.token_hex(16)
+        write_id = write_id if write_id.writer else WriteId(writer=secrets.token_bytes(16))
 
         def plan_once(changes: Changes) -> M:
-            receipt = self.view.receipts.get(writer)
-            if receipt and receipt.sequence == write_id.sequence:
-                return response.FromString(receipt.reply)
-            if receipt and receipt.sequence > write_id.sequence:
-                raise FailedPreconditionError(
-                    "its writer has since sent a later write", Reason.SUPERSEDED
-                )
-            reply = plan(changes)
-            receipt = ReceiptRecord(sequence=write_id.sequence, reply=reply.SerializeToString())
-            changes.put(keys.RECEIPTS + writer, receipt, changes.receipt_lease)
+            if (earlier := self.earlier_reply(write_id)) is not None:
+                return response.FromString(earlier)
+            changes.put_receipt(write_id, reply := plan(changes))
             return reply
 
         return await work.uncancellable(self.change(plan_once))
+
+    def earlier_reply(self, write_id: WriteId) -> bytes | None:
+        """The reply to this write, if the view has its receipt. It refuses a superseded write."""
+        receipt = self.view.receipts.get(write_id.writer.hex())
+        if receipt and receipt.sequence > write_id.sequence:
+            raise FailedPreconditionError(
+                "its writer has since sent a later write", Reason.SUPERSEDED
+            )
+        return receipt.reply if receipt and receipt.sequence == write_id.sequence else None
 
     async def _commit(self, changes: Changes) -> bool:
         """Sends one transaction, and returns False if the head has changed since the plan."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -22,13 +23,17 @@ from tensortable_core.proto.cluster_pb2 import (
     Names,
     NamesRequest,
     ResolveRequest,
+    ResolveWriteRequest,
+    WriteTargets,
 )
 from tensortable_core.proto.cluster_records_pb2 import LinkRecord, ResourceRecord
 from tensortable_core.proto.resource_pb2 import Done, WriteId
+from tensortable_core.shared_errors import fields_added
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.specs import changed_spec, spec_from_message, spec_to_message
+from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.routes import Route, unary
 from tensortable_server.catalog import refusals
 from tensortable_server.catalog.refusals import check_count
@@ -51,8 +56,12 @@ class NameCalls:
     def __init__(self, etcd_catalog: EtcdCatalog, lease: NameLease, confirmer: Confirmer) -> None:
         self._etcd_catalog, self._view = etcd_catalog, etcd_catalog.view
         self._lease, self._confirmer = lease, confirmer
+        # What each writer's latest forwarded write was for. Two nodes keep that, in memory only.
+        self._write_targets = Deduplicator()
+        self._write_targets.restore(())
         self.routes: list[Route] = [
             unary(methods.RESOLVE, self.resolve),
+            unary(methods.RESOLVE_WRITE, self.resolve_write),
             unary(methods.LIST_LAYOUTS, self.list_layouts),
             unary(methods.LIST_CONTAINERS, self.list_containers),
             unary(methods.DELETE, self.delete),
@@ -97,6 +106,33 @@ class NameCalls:
                 error._positions = (position,)
                 raise
         return Packet(answer(view, layouts))
+
+    async def resolve_write(self, request: Packet[ResolveWriteRequest]) -> Packet[WriteTargets]:
+        head, view = request.head, self._view
+        check_count(len(head.resources), limits.MAX_BATCH_STEPS, "resources in a call")
+
+        def now() -> Packet[WriteTargets]:
+            targets = WriteTargets(version=view.version)
+            for ref in head.resources:
+                found = resolved(view, ref).description
+                if ref.spec_id not in (0, found.spec_id):
+                    raise fields_added()
+                targets.resources.add(container=found.container, uid=found.uid)
+            return Packet(targets)
+
+        async def first() -> Packet[WriteTargets]:
+            # Under the name lease no name in the view has moved, so only a new one needs etcd.
+            with contextlib.suppress(TensorTableError):
+                self._lease.check_view_is_current()
+                return now()
+            await self._refresh(0)
+            return now()
+
+        # This refuses a write that a change of the catalog has superseded.
+        self._etcd_catalog.earlier_reply(head.write_id)
+        reply = await self._write_targets.once(head.write_id, WriteTargets, first)
+        reply.head.nodes.extend(view.members())
+        return reply
 
     async def list_layouts(self, request: Packet[ListRequest]) -> Packet[Layouts]:
         view, container = self._view, checked_container(request.head.container)

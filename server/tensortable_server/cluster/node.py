@@ -29,6 +29,7 @@ from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.creation_calls import CreationCalls
 from tensortable_server.cluster.etcd import Etcd
 from tensortable_server.cluster.etcd_catalog import EtcdCatalog
+from tensortable_server.cluster.forwarding import Forwarding
 from tensortable_server.cluster.identity import Identity, read_identity, write_identity
 from tensortable_server.cluster.lease_calls import LeaseCalls
 from tensortable_server.cluster.membership import Membership
@@ -40,7 +41,7 @@ from tensortable_server.cluster.peer_monitor import PeerMonitor
 from tensortable_server.cluster.peers import Peers
 from tensortable_server.cluster.reconciler import Reconciler
 from tensortable_server.cluster.shard_requests import ShardInterceptor
-from tensortable_server.cluster.shards import ShardCatalog, in_cluster
+from tensortable_server.cluster.shards import ShardCatalog
 from tensortable_server.cluster.view import View
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.storage.volume import shown
@@ -65,12 +66,13 @@ class Node:
         lease_seconds: float,
         *,
         insecure: bool,
+        is_guarded: bool,
     ) -> None:
         self._advertise, self._lease_seconds = options.advertise, lease_seconds
         self._peers = Peers(
             tls, checked_file(options.peer_ca), checked_file(options.peer_token_file), insecure
         )
-        self.view = View(lease_seconds)
+        self.view = View(lease_seconds, is_guarded=is_guarded)
         self.etcd_catalog = EtcdCatalog(Etcd(EtcdOptions.of(options)), self.view)
         self._name_lease = NameLease(self.etcd_catalog, self._peers)
         self.confirmer = Confirmer(self.etcd_catalog, self._name_lease)
@@ -78,17 +80,16 @@ class Node:
         self.catalog = ShardCatalog(
             self.etcd_catalog, self._name_lease, Leases(lease_seconds), store, budget
         )
+        self.forwarding = Forwarding(self._peers, budget)
         self._membership: Membership | None = None
         self._data_dir: Path | None = None
         self._recorded: HeadRecord | None = None
         self._tasks: list[asyncio.Task[None]] = []
 
     def routes(self, alone: Iterable[Route]) -> list[Route]:
-        """A lone server's routes, with the cluster's in place of those that use names."""
+        """A lone server's routes for the shards, and the cluster's for the calls that use names."""
         interceptors = (ShardInterceptor(self.etcd_catalog, self._name_lease, self.catalog),)
         routes = {each.method: replace(each, request_interceptors=interceptors) for each in alone}
-        for method in (methods.LIST_RESOURCES, methods.BACKUP):
-            routes[method] = refused(method, in_cluster)
         own = (
             *NameCalls(self.etcd_catalog, self._name_lease, self.confirmer).routes,
             *LeaseCalls(self.etcd_catalog, self._lease_seconds).routes,
@@ -97,7 +98,9 @@ class Node:
                 self.etcd_catalog, self.catalog, self.confirmer, self.peer_monitor
             ).routes,
         )
-        return list((routes | {route.method: route for route in own}).values())
+        for route in own:
+            routes.pop(route.method, None)
+        return [*map(self.forwarding.route, routes.values()), *own]
 
     async def open(self, data_dir: Path | None) -> None:
         """Reads the catalog, and checks that the restored local one belongs with it."""
@@ -157,7 +160,7 @@ class Node:
         )
         await self._membership.join()
         await self._name_lease.acquire(address)
-        self.catalog.address = address
+        self.catalog.address = self.forwarding.address = address
         reconciler = Reconciler(self.etcd_catalog, self.catalog, self._peers, lost_after=seconds)
         jobs = (
             self._membership.keep_alive(),
@@ -173,6 +176,8 @@ class Node:
 
     async def leave(self) -> None:
         """Stops the background tasks, and tells the cluster that the node is down."""
+        # Forwarded calls need this node's own shards and its name lease, so they end first.
+        await self.forwarding.stop()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)

@@ -83,6 +83,17 @@ class ShardInterceptor:
         return sent
 
 
+def lacks_a_shard(request: Packet[Any]) -> bool:
+    """Whether a request, or else its first step, is about a resource and names no shard of it."""
+    if steps := request.children.get("steps"):
+        request = steps[0]
+    for _, shard in (targets := _targets_in(request.head)):
+        if shard.uid:
+            return False
+    # An empty batch or instant needs no shard.
+    return bool(targets) or (steps is None and type(request.head) is not InstantRequest)
+
+
 def _targets_in(head: Any) -> list[_Target]:
     """Returns a request's Refs and Destinations, each with its shard."""
     request_type: Any = type(head)

@@ -245,8 +245,8 @@ class ShardCatalog(Catalog):
 
 def in_cluster() -> FailedPreconditionError:
     return FailedPreconditionError(
-        "this server is a node of a cluster, where a call says which shard it is for; the Python "
-        "client does that by itself",
+        "this server is a node of a cluster, and does not forward this call; each resource in it "
+        "must name a shard",
         Reason.IN_CLUSTER,
     )
 

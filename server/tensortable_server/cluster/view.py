@@ -38,8 +38,8 @@ M = TypeVar("M", bound=Message)
 class View:
     """An in-memory copy of the catalog's keys in etcd, with indexes for lookups."""
 
-    def __init__(self, lease_seconds: float) -> None:
-        self._lease_seconds = lease_seconds
+    def __init__(self, lease_seconds: float, *, is_guarded: bool) -> None:
+        self._lease_seconds, self._is_guarded = lease_seconds, is_guarded
         # This clock runs only while syncs with etcd succeed. Name lease renewals sync each second.
         self.uptime = Uptime(step=1.0)
         # By that clock: since when each node has been down, as far as this one knows.
@@ -165,7 +165,9 @@ class View:
         """Finds the name or pin that a Ref means. The caller checks the Ref's `spec_id`."""
         if ref.HasField("pin"):
             link = self.pinned(ref.pin)
-            if self.resources[link.uid].container != checked_container(ref.container):
+            # A guard fills the container in, and has checked the token against the one in the Ref.
+            is_given = bool(ref.container) or self._is_guarded
+            if is_given and self.resources[link.uid].container != checked_container(ref.container):
                 raise pin_is_elsewhere(ref.container)
             return link
         # A name that is found is valid, so most calls need no check of their spelling.

@@ -5,14 +5,21 @@ import inspect
 import pytest
 
 import tensortable as tt
-from tests.server.conftest import embedding, table  # noqa: F401
-from tests.support.cluster import Nodes
+from tests.server.conftest import embedding, ref, table  # noqa: F401
+from tests.support.cluster import Balancer, Nodes
+from tests.support.plain import Stubs
 
 
 @pytest.fixture(scope="package")
 def server(etcd):
     with Nodes(etcd.new_cluster_url()) as nodes:
         yield nodes
+
+
+@pytest.fixture(scope="package")
+def stubs(server):
+    with Balancer(server.servers) as balancer, Stubs(balancer.address) as connected:
+        yield connected
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,1 @@
+from tests.server.test_bad_messages import *  # noqa: F403

@@ -1,0 +1,1 @@
+from tests.server.test_plain_calls import *  # noqa: F403

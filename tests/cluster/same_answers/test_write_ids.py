@@ -1,0 +1,1 @@
+from tests.server.test_write_ids import *  # noqa: F403
