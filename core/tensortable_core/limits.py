@@ -59,6 +59,8 @@ MAX_REPLY_BYTES = 256 * MIB
 MAX_CALLS_IN_FLIGHT = 1024
 # Each rank of a group keeps a call in flight until all have sent theirs.
 MAX_RANKS = MAX_CALLS_IN_FLIGHT // 2
+# Of those, the calls that a node is forwarding. Each has a thread, and needs calls to shards.
+MAX_FORWARDED_CALLS = 128
 MAX_TUNNELS = 16_384
 # How long a server keeps a tunnel that has no call, and a connection that has no stream.
 IDLE_SECONDS = 120.0

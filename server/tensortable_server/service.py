@@ -112,6 +112,7 @@ class Service:
             self._budget,
             seconds,
             insecure=settings.insecure,
+            is_guarded=keyring is not None,
         )
         self.catalog = (
             node.catalog

@@ -69,7 +69,8 @@ def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
 def run_one_step(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Done]:
     """Serves apply_gradients as a batch, so that all the shards know the step by one id."""
     request, ids = Request(call.method, call.first_request, None), cluster.fan_out.tunnels.write_ids
-    head = WriteBatchRequest(batch_id=(batch_id := ids.borrow()))
+    batch_id = ids.borrow()
+    head = WriteBatchRequest(batch_id=cluster.write_id or batch_id)
     try:
         cluster.write(
             [request.ref], deadline, partial(_prepare, cluster, [request], head, deadline)

@@ -77,6 +77,7 @@ _HANDLERS: dict[m.Method[Any, Any], Callable[[Cluster, Call[Any], Deadline], Any
     m.DECODE_MAP: maps.decode,
     m.BACKUP: _refuse_backup,
 }
+ROUTED = _HANDLERS.keys()
 
 
 class Router(Cluster):

@@ -122,6 +122,7 @@ RUN_WRITE_BATCH = Method("Batches/RunWriteBatch", batches.WriteBatchRequest, bat
 BACKUP = Method("Backups/Backup", backups.BackupRequest, backups.BackupResponse)
 
 RESOLVE = Method("Cluster/Resolve", cluster.ResolveRequest, cluster.Layouts)
+RESOLVE_WRITE = Method("Cluster/ResolveWrite", cluster.ResolveWriteRequest, cluster.WriteTargets)
 LIST_LAYOUTS = Method("Cluster/List", cluster.ListRequest, cluster.Layouts)
 ALLOCATE = Method("Cluster/Allocate", cluster.AllocateRequest, cluster.Layouts)
 COMMIT = Method("Cluster/Commit", cluster.CommitRequest, cluster.Layouts)

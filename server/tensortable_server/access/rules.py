@@ -76,6 +76,7 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     # With no container, on all of them: a backup must never be quietly partial.
     m.BACKUP: {"container": _ADMIN},
     m.RESOLVE: {"resources": _READ},
+    m.RESOLVE_WRITE: {"resources": _WRITE},
     m.LIST_LAYOUTS: {"container": _READ},
     m.ALLOCATE: {"destination": _WRITE},
     m.COMMIT: {"resource": _WRITE, "destination": _WRITE, "table": _WRITE},

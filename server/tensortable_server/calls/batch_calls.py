@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from tensortable_core.answer_limits import check_answer_size
 from tensortable_core.arrays import Array, concatenate
 from tensortable_core.errors import (
     NotFoundError,
@@ -36,7 +37,6 @@ from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import Pieces
 from tensortable_server import work
 from tensortable_server.calls.deduplication import Deduplicator, check_writer
-from tensortable_server.calls.large_reads import check_answer_size
 from tensortable_server.calls.ranks import Rendezvous, check_rank
 from tensortable_server.calls.reads import Answer, Batch, ReadCalls, ReadStep, Step, holding
 from tensortable_server.calls.routes import Call, Route

@@ -6,13 +6,11 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, closing
 from functools import partial
 
-from tensortable_core import limits
+from tensortable_core.answer_limits import check_answer_size, needs_a_stream
 from tensortable_core.arrays import Array, concatenate, row_spans, run_bytes
-from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.kernels.reads import Cursor, Piece
 from tensortable_core.kernels.scans import Scan
-from tensortable_core.limits import ATOMIC_BYTES, MIB, PART_BYTES, format_bytes
-from tensortable_core.spec import Spec
+from tensortable_core.limits import ATOMIC_BYTES, MIB, PART_BYTES
 from tensortable_core.strings import Strings
 from tensortable_server.resources.resource import Resource
 
@@ -32,11 +30,7 @@ async def read_whole(resource: Resource, cursor: Cursor, streaming_method: str) 
             piece = await _piece(resource, cursor, 0, ATOMIC_BYTES)
         if piece.stop == cursor.count:
             return piece.arrays
-    raise ResourceExhaustedError(
-        f"the answer is over the {format_bytes(ATOMIC_BYTES)} of one message; "
-        f"use {streaming_method}",
-        Reason.ANSWER_TOO_LARGE,
-    )
+    raise needs_a_stream(streaming_method)
 
 
 async def read_in_parts(
@@ -126,17 +120,6 @@ async def scan_in_parts(
                 return
 
 
-def check_pool_size(spec: Spec, keys: Array) -> None:
-    """Limits the work of a pool, which the sizes of its request and its answer do not bound."""
-    if keys.size * spec.row_bytes > limits.MAX_POOLED_BYTES:
-        problem = f"one call pools at most {format_bytes(limits.MAX_POOLED_BYTES)} of rows"
-    elif not keys.size and keys.ndim and len(keys) > limits.MAX_EMPTY_BAGS:
-        problem = f"one call without keys pools at most {limits.MAX_EMPTY_BAGS:,} bags"
-    else:
-        return
-    raise ResourceExhaustedError(f"{problem}; use smaller batches", Reason.OVER_LIMIT)
-
-
 def _in_parts(arrays: list[Array]) -> Iterator[list[Array]]:
     """Cuts a piece into the parts that are sent as messages."""
     if sum(array.nbytes for array in arrays) <= SINGLE_PART_BYTES:
@@ -158,14 +141,6 @@ def _piece_memory(
         if offsets or cursor.row_bytes > ATOMIC_BYTES:
             nbytes += 3 * cursor.row_bytes + _OFFSET_COPIES * offsets
     return resource.budget.transit(nbytes, is_essential=True)
-
-
-def check_answer_size(nbytes: int) -> None:
-    if nbytes > limits.MAX_ANSWER_BYTES:
-        raise ResourceExhaustedError(
-            f"the answer is over the limit of {format_bytes(limits.MAX_ANSWER_BYTES)}",
-            Reason.ANSWER_TOO_LARGE,
-        )
 
 
 async def _piece(resource: Resource, cursor: Cursor, start: int, max_bytes: int) -> Piece:

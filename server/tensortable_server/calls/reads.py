@@ -16,6 +16,7 @@ from functools import partial
 from types import TracebackType
 from typing import Any
 
+from tensortable_core.answer_limits import check_pool_size
 from tensortable_core.arrays import Array
 from tensortable_core.errors import TensorTableError
 from tensortable_core.kernels.reads import Cursor, Read, locate_together
@@ -245,7 +246,7 @@ class ReadStep(Step):
         keys = given[0] if given and len(given) == 1 else self.required(name)
         if operation is not POOL:
             return read.open(contents, keys)
-        large_reads.check_pool_size(resource.spec, keys)
+        check_pool_size(resource.spec, keys)
         return read.open(contents, keys, self.optional("offsets"), self.optional("weights"))
 
     def _prepare(self) -> Read:
@@ -263,7 +264,7 @@ class ReadStep(Step):
         """Counts the memory that the step's cursor takes, for as long as it is entered."""
         if self.operation is not POOL:
             return nullcontext()
-        large_reads.check_pool_size(self.resource.spec, keys := self.required("keys"))
+        check_pool_size(self.resource.spec, keys := self.required("keys"))
         return self.resource.budget.transit(keys.size * _POOL_BYTES_PER_KEY, is_essential=True)
 
 

@@ -98,7 +98,9 @@ class GrpcStream(Stream):
     def authenticate(self, keyring: Keyring | None) -> Caller:
         """Sets the current caller, and raises if the server has tokens and the caller has none."""
         address = unquote(self._context.peer()).removeprefix("ipv4:").removeprefix("ipv6:")
-        current_caller.set(caller := Caller(address, self.metadata("authorization"), keyring))
+        seconds_left = self._context.time_remaining()
+        caller = Caller(address, self.metadata("authorization"), keyring, seconds_left)
+        current_caller.set(caller)
         if keyring is not None:
             caller.token()
         return caller
