@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
+
+import grpc
+import numpy as np
 
 from benchmarks.contenders.client import Call, Client
 from benchmarks.contenders.ours import TensorTableClient
 from benchmarks.contenders.training import ADAGRAD, TensorTableTrainer
 from benchmarks.datasets import Dataset
 from benchmarks.tasks import Task
+from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.proto.tables_pb2 import FindRequest, FindResponse
+from tensortable_core.proto.tensor_pb2 import DTYPE_FLOAT32, DTYPE_INT64, Tensor
+from tensortable_core.wire.methods import FIND
+from tensortable_core.wire.options import CLIENT_OPTIONS
 
 
 class _Metered(Client):
@@ -51,6 +61,27 @@ class ClusterReader(_Metered, TensorTableClient):
         )
         for keys, values in dataset.pieces():
             table.insert(keys, values)
+
+
+class PlainReader(_Metered):
+    """Makes the unary call of stock stubs, which the first node forwards to the shards."""
+
+    def connect(self, address: str, folder: Path) -> None:
+        self._channel = grpc.insecure_channel(address, CLIENT_OPTIONS)
+
+    def forms(self, task: Task) -> Mapping[str, Call]:
+        table = Ref(name=task.dataset.name)
+        zero = Tensor(dtype=DTYPE_FLOAT32, data=bytes(4))
+        stub: Any = self._channel.unary_unary(
+            FIND.path, FindRequest.SerializeToString, FindResponse.FromString
+        )
+
+        def find(keys: Any) -> Any:
+            tensor = Tensor(dtype=DTYPE_INT64, shape=keys.shape, data=keys.tobytes())
+            (rows,) = stub(FindRequest(table=table, keys=tensor, defaults=[zero])).values
+            return np.frombuffer(rows.data, np.float32).reshape(rows.shape)
+
+        return {"find": find}
 
 
 class ClusterTrainer(_Metered, TensorTableTrainer):

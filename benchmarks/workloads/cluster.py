@@ -41,6 +41,7 @@ def cluster(run: Run) -> None:
     table = Dataset("sharded", run.scale.rows)
     run.result.about = (
         f"One client, and a table of {table.rows:,} rows of 64 float32 with a shard on each node. "
+        "A plain Find is the unary call of stock stubs, which one node forwards to the shards. "
         "A step is a Find and then an Adagrad step. CPU time is user and system time over all "
         "threads, and the nodes' is their sum. Metrics are on and TLS is off. All share the "
         "processors, so the times of calls say little about nodes on machines of their own."
@@ -56,9 +57,10 @@ def cluster(run: Run) -> None:
         readers = _clients(stages, "cluster:ClusterReader")
         for label, stage in stages.items():
             _load(run, label, stage, readers[label], table)
-        # Find comes first, as it expects the rows that were loaded.
+        plain = _clients(stages, "cluster:PlainReader")
+        # The finds come first, as they expect the rows that were loaded.
         trainers = _clients(stages, "cluster:ClusterTrainer")
-        for action, clients in (("Find", readers), ("Step", trainers)):
+        for action, clients in (("Find", readers), ("Plain Find", plain), ("Step", trainers)):
             for count in (run.scale.few, run.scale.usual):
                 costs = _measure(run, stages, clients, Task("read", (table,), count))
                 _report(run, f"{action}, {count:,} keys", count, costs)

@@ -93,7 +93,8 @@ class MemoryBudget:
         nbytes = nbytes if nbytes > UNCOUNTED_TRANSIT_BYTES else 0
         with self._lock:
             if nbytes > before:
-                is_alone = self.forwarded == before and (before > 0 or not self.in_transit)
+                # The calls in transit may be its own, to this node's shards.
+                is_alone = self.forwarded == before
                 self._check_fits(nbytes, before, _ESSENTIAL_OVERDRAFT_BYTES, is_alone=is_alone)
             self.forwarded += nbytes - before
         return nbytes

@@ -154,7 +154,8 @@ class Cluster:
             for request in call.requests():
                 addressed = request.with_new_head()
                 shard_map.address(ref := call.method.ref_in(addressed.head), shard, node, version)
-                if call.method in _SUIT_ANY_FIELDS:
+                # Under a derived write id, a shard would remember its refusal of an old spec_id.
+                if call.method in _SUIT_ANY_FIELDS or (self.write_id and call.method.is_write):
                     ref.spec_id = 0
                 yield addressed
 

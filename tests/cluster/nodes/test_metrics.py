@@ -9,13 +9,13 @@ from tests.support.processes import wait_until
 parser = pytest.importorskip("prometheus_client.parser")
 
 
-def scrape(server):
+def scrape(server, label="name"):
     connection = http.client.HTTPConnection(server.metrics_address)
     connection.request("GET", "/metrics")
     text = connection.getresponse().read().decode()
     connection.close()
     return {
-        (sample.name.removeprefix("tensortable_"), sample.labels.get("name")): sample.value
+        (sample.name.removeprefix("tensortable_"), sample.labels.get(label)): sample.value
         for family in parser.text_string_to_metric_families(text)
         for sample in family.samples
     }
