@@ -29,7 +29,6 @@ from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.creation_calls import CreationCalls
 from tensortable_server.cluster.etcd import Etcd
 from tensortable_server.cluster.etcd_catalog import EtcdCatalog
-from tensortable_server.cluster.forwarding import Forwarding
 from tensortable_server.cluster.identity import Identity, read_identity, write_identity
 from tensortable_server.cluster.lease_calls import LeaseCalls
 from tensortable_server.cluster.membership import Membership
@@ -68,6 +67,9 @@ class Node:
         insecure: bool,
         is_guarded: bool,
     ) -> None:
+        # Imported only now, as it loads the client, which a lone server does not need.
+        from tensortable_server.cluster.forwarding import Forwarding
+
         self._advertise, self._lease_seconds = options.advertise, lease_seconds
         self._peers = Peers(
             tls, checked_file(options.peer_ca), checked_file(options.peer_token_file), insecure
