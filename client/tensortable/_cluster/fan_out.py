@@ -56,13 +56,13 @@ class FanOut:
     def __init__(
         self, tunnels: TunnelPool, nodes: Nodes, meter: Callable[[int], None] | None = None
     ) -> None:
-        """After each response, `meter` gets the bytes that a round of calls has received so far."""
-        self.tunnels, self.nodes, self._meter = tunnels, nodes, meter
+        """After each response, `meter` gets the bytes of all so far, but for rounds that failed."""
+        self.tunnels, self.nodes = tunnels, nodes
+        self._tally = _Tally(meter) if meter else None
 
     def try_once(self, node_calls: Sequence[NodeCall], deadline: Deadline) -> None:
         """Makes one attempt at each call, and leaves it with a result or an error."""
-        tunnels, exchanges = self.tunnels, []
-        tally = self._meter and _Tally(self._meter)
+        tunnels, tally, exchanges = self.tunnels, self._tally, []
         with gate.unless_inside(), DeferredInterrupt(deadline):
             try:
                 for each in node_calls:
@@ -83,6 +83,8 @@ class FanOut:
             finally:
                 for _, exchange in exchanges:
                     exchange.close()
+        if tally:
+            tally.end_round(is_kept=not any(each.error for each in node_calls))
 
     def _receive(self, sent: NodeCall, exchange: Exchange, deadline: Deadline) -> None:
         sent.had_no_time = deadline.has_passed
@@ -146,7 +148,10 @@ class _Tally:
     """Adds up the responses that the readers of some calls take, and tells a meter."""
 
     def __init__(self, meter: Callable[[int], None]) -> None:
-        self._meter, self._nbytes = meter, 0
+        self._meter, self._kept, self._nbytes = meter, 0, 0
+
+    def end_round(self, *, is_kept: bool) -> None:
+        self._kept = self._nbytes = self._nbytes if is_kept else self._kept
 
     def counting(self, call: Call[Any]) -> Call[Any]:
         if (reader := call.reader) is None:

@@ -146,7 +146,9 @@ class _Forwarded:
         while True:
             is_checked = False
             try:
-                reads = [*map(self._check, self._targets, self._refs, found)]
+                reads: list[PlainRead | None] = []
+                for target, given, shard_map in zip(self._targets, self._refs, found, strict=False):
+                    reads.append(self._check(target, given, shard_map, reads))
                 is_checked = True
                 return self._make(found, reads)
             except TensorTableError as error:
@@ -169,7 +171,9 @@ class _Forwarded:
             number = self._targets[error._positions[0]].number if error._positions else None
             raise in_step(number, error) from None
 
-    def _check(self, target: Target, given: Ref, shard_map: ShardMap) -> PlainRead | None:
+    def _check(
+        self, target: Target, given: Ref, shard_map: ShardMap, earlier: list[PlainRead | None]
+    ) -> PlainRead | None:
         """Checks a step against a layout, and has its Ref demand what the checks relied on."""
         method, spec, found = target.method, shard_map.spec, shard_map.description
         target.ref.CopyFrom(given)
@@ -179,7 +183,7 @@ class _Forwarded:
             if method in OPERATIONS:
                 if not shard_map.shards:
                     raise not_initialized()
-                return PlainRead(target, shard_map)
+                return PlainRead(target, shard_map, earlier)
             if method in (m.RESTORE, m.OPEN_INSTANT, *WRITE_CHECKS):
                 spec.check_mutable()
                 # An embedding's size is no part of its specification.
@@ -207,8 +211,10 @@ class _Forwarded:
         return iter([result] if isinstance(result, Packet) else result)
 
     def _call(self, call: Call[Any]) -> Any:
+        # Its meter starts afresh, as the answer to any earlier call has been passed on.
+        router = self._router.forwarding(self._router.write_id, self._memory.meter)
         try:
-            return self._router.call(call, self._deadline)
+            return router.call(call, self._deadline)
         except UnavailableError as error:
             # These reasons promise that nothing happened, which is true of only one shard.
             if call.method.is_write and error.reason in (Reason.OVERLOADED, Reason.STARTING):

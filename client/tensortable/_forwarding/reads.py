@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from tensortable._cluster.resolver import ShardMap
 from tensortable._forwarding.memory import Memory
 from tensortable._forwarding.requests import Target
 from tensortable._transport.calls import Call
 from tensortable_core.answer_limits import check_answer_size, check_pool_size, needs_a_stream
-from tensortable_core.arrays import Array, Shape, concatenate, flatten, row_spans
+from tensortable_core.arrays import Array, Shape, check_shape, concatenate, flatten, row_spans
 from tensortable_core.errors import Reason, TensorTableError, UnavailableError
+from tensortable_core.kernels.links import LINKED_KEY_BYTES, Link, check_earlier, check_linked_size
 from tensortable_core.kernels.reads import KeyRead, Read
 from tensortable_core.limits import ATOMIC_BYTES, PART_BYTES
 from tensortable_core.proto.batches_pb2 import BatchResponse
@@ -33,15 +36,19 @@ _RUN_BYTES = ATOMIC_BYTES // 4
 class PlainRead:
     """One read, or one step of a batch, checked against the layout that it is to run on."""
 
-    def __init__(self, target: Target, shard_map: ShardMap) -> None:
+    def __init__(
+        self, target: Target, shard_map: ShardMap, earlier: Sequence[PlainRead | None]
+    ) -> None:
+        """`earlier` has the steps before it, with None for those that write."""
         self._target, self._shard_map = target, shard_map
         self._operation = operation = OPERATIONS[target.method]
         self._is_unary = target.method is operation.unary_method
         self.read: Read = operation.prepare(shard_map.spec, target.packet)
-        self._keys = keys = target.packet.required(operation.array_fields[0])
+        self._keys = keys = self._keys_or_stand_in(earlier)
         self._shape: Shape = keys.shape
         if isinstance(self.read, KeyRead):
-            self.read.check(keys, shard_map.description.size)
+            if not target.keys_from:
+                self.read.check(keys, shard_map.description.size)
             self._row_bytes = self.read.row_bytes
         else:
             check_pool_size(shard_map.spec, keys)
@@ -51,6 +58,19 @@ class PlainRead:
         # Strings may add any amount to this.
         self.least_bytes = math.prod(self._shape) * self._row_bytes
         self._check_size(self.least_bytes)
+
+    def _keys_or_stand_in(self, earlier: Sequence[PlainRead | None]) -> Array:
+        """Its keys or, if an earlier step is yet to give them, zeros of their shape."""
+        if (given := self._target.keys_from) is None:
+            return self._target.packet.required(self._operation.array_fields[0])
+        check_earlier(given.step, len(earlier))
+        source = earlier[given.step]
+        link = Link(given.step, source.read if source else None, given.field, self.read.spec)
+        assert source
+        shape = source._keys.shape + link.field.shape
+        check_linked_size(math.prod(shape) * LINKED_KEY_BYTES)
+        check_shape(shape, f"the result of step {given.step}")
+        return np.broadcast_to(np.int64(0), shape)
 
     def _check_size(self, nbytes: int) -> None:
         if self._is_unary and nbytes > ATOMIC_BYTES and math.prod(self._shape) > 1:

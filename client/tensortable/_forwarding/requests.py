@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from tensortable_core.proto.batches_pb2 import BatchRequest, Step
+from tensortable_core.proto.batches_pb2 import BatchRequest, KeysFrom, Step
 from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_core.shared_errors import check_step_count
 from tensortable_core.spec import ROW_KINDS, Kind
 from tensortable_core.wire import methods as m
-from tensortable_core.wire.codec import Packet, decode, parse, tag_of
+from tensortable_core.wire.codec import Packet, decode, optional_field, parse, tag_of
 from tensortable_core.wire.fields import malformed, split_fields
 from tensortable_core.wire.methods import Method
 
@@ -39,13 +39,14 @@ class Target:
     kinds: tuple[Kind, ...]
     # Its step's place in a batch.
     number: int | None = None
+    keys_from: KeysFrom | None = None
 
 
 def decoded(method: Method[Any, Any], message: memoryview) -> tuple[Packet[Any], list[Target]]:
     """The request, and the resources that it reaches."""
     if method not in BATCHES:
         request = decode(method.request, message)
-        return request, [] if method in _UNRESOLVED else _targets_in(method, request, None)
+        return request, [] if method in _UNRESOLVED else _targets_in(method, request)
     encoded, others = split_fields(message, (_STEPS_TAG,))
     check_step_count(len(encoded))
     steps, targets = [], []
@@ -57,15 +58,16 @@ def decoded(method: Method[Any, Any], message: memoryview) -> tuple[Packet[Any],
         if m.STEPS[field].is_write and not method.is_write:
             raise malformed("a step that writes needs RunWriteBatch")
         packet = decode(m.STEPS[field].request, calls[0][1])
-        steps.append(Packet(parse(Step, b"".join(rest))).holding(field, [packet]))
-        targets += _targets_in(m.STEPS[field], packet, number)
+        steps.append(Packet(head := parse(Step, b"".join(rest))).holding(field, [packet]))
+        (target,) = _targets_in(m.STEPS[field], packet)
+        targets.append(replace(target, number=number, keys_from=optional_field(head, "keys_from")))
     return Packet(parse(method.request, b"".join(others))).holding("steps", steps), targets
 
 
-def _targets_in(method: Method[Any, Any], packet: Packet[Any], number: int | None) -> list[Target]:
+def _targets_in(method: Method[Any, Any], packet: Packet[Any]) -> list[Target]:
     targets = []
     for field in method.ref_fields:
         given = getattr(packet.head, field)
         for ref in [given] if isinstance(given, Ref) else given:
-            targets.append(Target(method, packet, ref, _KINDS[field], number))
+            targets.append(Target(method, packet, ref, _KINDS[field]))
     return targets

@@ -29,6 +29,7 @@ SPEC = {
     "fields": [{"dtype": "DTYPE_FLOAT32", "shape": [2]}],
 }
 FIND, GRADIENTS = {"table": T, "keys": KEYS_2}, {"resource": T, "keys": KEYS_2, "gradients": ROWS_2}
+IDS, OF_IDS = {"find": {"table": V, "keys": WORDS, "oov_buckets": 5}}, {"keys_from": {"step": 0}}
 COMMIT, TO_NEW = {"commit": True}, {"destination": NEW, "spec": SPEC}
 
 READS = {
@@ -57,6 +58,9 @@ READS = {
         "RunBatch",
         {"steps": [{"find": FIND}, {"pool": {"resource": E, "keys": KEYS_2}}, {"find": FIND}]},
     ),
+    "chain": ("RunBatch", {"steps": [IDS, {"lookup": {"embedding": E}, **OF_IDS}]}),
+    "chain to a pool": ("RunBatch", {"steps": [IDS, {"pool": {"resource": T}, **OF_IDS}]}),
+    "chain of floats": ("RunBatch", {"steps": [{"find": FIND}, {"find": {"table": T}, **OF_IDS}]}),
     "empty batch": ("RunBatch", {}),
     "batch of no such name": ("RunBatch", {"steps": [{"find": FIND}, {"find": {"table": NEW}}]}),
     "batch that writes": ("RunBatch", {"steps": [{"apply_gradients": GRADIENTS}]}),
