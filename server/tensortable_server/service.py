@@ -20,6 +20,7 @@ from tensortable_server.calls.batch_calls import BatchCalls
 from tensortable_server.calls.catalog_calls import CatalogCalls
 from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.download_calls import DownloadCalls
+from tensortable_server.calls.feed_calls import FeedCalls
 from tensortable_server.calls.fill_calls import FillCalls
 from tensortable_server.calls.instant_calls import InstantCalls
 from tensortable_server.calls.lease_calls import LeaseCalls
@@ -52,6 +53,8 @@ if TYPE_CHECKING:
 
 # This is within the ten seconds that Docker waits before it kills a container.
 _DRAIN_SECONDS = 8.0
+# How long the last answers get to leave, before the streams of feeds are cut off.
+_FLUSH_SECONDS = 0.5
 # A silent client is dropped after a lease's time, but never sooner than this.
 _LEAST_STALL_SECONDS = 5.0
 
@@ -71,6 +74,8 @@ class Settings:
     insecure: bool
     drop_auth: bool
     direct: DirectSettings | None
+    feed_memory: int
+    feed_disk: int | None
 
     @property
     def auth(self) -> Auth:
@@ -104,7 +109,9 @@ class Service:
         self._keyring = keyring = Keyring(settings.tokens) if settings.tokens else None
         self._certificates = Certificates(settings.tls) if settings.tls else None
         self._budget = MemoryBudget(settings.memory_limit)
-        self._store = Store(settings.data_dir, settings.auth)
+        self._store = Store(
+            settings.data_dir, settings.auth, settings.feed_memory, settings.feed_disk
+        )
         self._data_dir, seconds = settings.data_dir, settings.lease_seconds
         self._node = node = settings.cluster and Node(
             settings.cluster,
@@ -123,8 +130,10 @@ class Service:
         self._deduplicator = Deduplicator()
         reads, gate = ReadCalls(self.catalog), StepGate()
         instants = InstantCalls(self.catalog, gate)
+        self._feeds = FeedCalls(self.catalog)
         routes = [
             *reads.routes,
+            *self._feeds.routes,
             *instants.routes,
             *BatchCalls(reads, self._deduplicator, gate).routes,
             *DownloadCalls(self.catalog, instants).routes,
@@ -221,12 +230,13 @@ class Service:
             await self._node.leave()
         self._reflection.drain()
         self._tunnel.drain()
+        followers = [self._cut_off_followers()] if self._feeds.drain() else []
         if not self._is_listening:
             # gRPC can only stop what has started. Any other server logs itself as it is freed, and
             # a handler that keeps the record then crashes the process.
             await self._grpc.start()
         direct = [self.direct.stop(_DRAIN_SECONDS)] if self.direct else []
-        await asyncio.gather(self._grpc.stop(_DRAIN_SECONDS), *direct)
+        await asyncio.gather(self._grpc.stop(_DRAIN_SECONDS), *direct, *followers)
         # A write that has begun outlives its call, and the directory stays locked until it ends.
         await self._dispatcher.wait_until_idle()
         if self.metrics:
@@ -234,6 +244,12 @@ class Service:
         if self._node:
             self._node.etcd_catalog.close()
         await self.catalog.close()
+
+    async def _cut_off_followers(self) -> None:
+        """Ends the drain early, as gRPC would wait for the readers of feeds that have paused."""
+        await self._dispatcher.wait_until_idle()
+        await asyncio.sleep(_FLUSH_SECONDS)
+        await self._grpc.stop(None)
 
 
 def _with_access_control(route: Route, guard: Guard | None) -> Route:
