@@ -42,9 +42,11 @@ class Forwarder:
         self._connection = Connection(Settings(endpoint, 0, wait_for_ready=True, strict=True))
         self._router = Router(self._connection.tunnels, self._connection.pins)
 
-    def start(self, method: Method[Any, Any], timeout: float) -> ForwardedCall:
-        """Starts a call's timeout, which in a stream bounds each message."""
-        return ForwardedCall(self._router, method, Deadline(timeout))
+    def start(
+        self, method: Method[Any, Any], timeout: float, *, is_download: bool
+    ) -> ForwardedCall:
+        """Starts a call's timeout. A download has a stream of responses, and the time for each."""
+        return ForwardedCall(self._router, method, Deadline(timeout), is_download)
 
     def close(self) -> None:
         self._connection.close()
@@ -53,8 +55,11 @@ class Forwarder:
 class ForwardedCall:
     """One call. One thread runs it, and any may cancel it."""
 
-    def __init__(self, router: Router, method: Method[Any, Any], deadline: Deadline) -> None:
+    def __init__(
+        self, router: Router, method: Method[Any, Any], deadline: Deadline, is_download: bool
+    ) -> None:
         self._router, self._method, self._deadline = router, method, deadline
+        self._is_download = is_download
 
     def run(
         self, requests: Iterator[memoryview], count_memory: Callable[[int], None]
@@ -63,7 +68,9 @@ class ForwardedCall:
 
         `count_memory` gets the bytes that the call is about to hold in all, and may refuse them.
         """
-        responses = forward(self._router, self._method, requests, self._deadline, count_memory)
+        responses = forward(
+            self._router, self._method, requests, self._deadline, count_memory, self._is_download
+        )
         if self._method in _LIVE:
             yield from ((response, False) for response in responses)
             yield Packet(self._method.response()), True

@@ -19,7 +19,7 @@ from tensortable._forwarding.reads import OPERATIONS, PlainRead, batch_responses
 from tensortable._forwarding.requests import BATCHES, Target, decoded
 from tensortable._forwarding.uploads import Upload, is_upload
 from tensortable._forwarding.write_targets import first_targets
-from tensortable._transport.calls import Call
+from tensortable._transport.calls import Call, only_response
 from tensortable._transport.deadlines import Deadline
 from tensortable_core.errors import Reason, TensorTableError, UnavailableError, error_from_status
 from tensortable_core.proto.resource_pb2 import Done, Ref
@@ -37,10 +37,13 @@ def forward(
     messages: Iterator[memoryview],
     deadline: Deadline,
     count_memory: Callable[[int], None],
+    is_download: bool,
 ) -> _Responses:
     """Yields the one or more responses that a lone server would give to these requests."""
     try:
-        yield from _Forwarded(router, method, messages, deadline, Memory(count_memory)).run()
+        yield from _Forwarded(
+            router, method, messages, deadline, Memory(count_memory), is_download
+        ).run()
     except GiveUpError as failure:
         error = failure.error
         if method is m.RUN_WRITE_BATCH:
@@ -63,8 +66,10 @@ class _Forwarded:
         messages: Iterator[memoryview],
         deadline: Deadline,
         memory: Memory,
+        is_download: bool,
     ) -> None:
         self._method, self._deadline, self._memory = method, deadline, memory
+        self._reader = None if is_download else only_response
         memory.for_request(len(first := next(messages)))
         self._request, self._targets = decoded(method, first)
         # As the caller gave them. Each attempt adds its conditions to the request's own.
@@ -205,9 +210,9 @@ class _Forwarded:
             return reads[0].run(self._call, self._memory)
         if self._upload:
             parts = partial(self._upload.requests, found[0] if found else None)
-            result = self._call(Call(method, parts, None, stepwise=True))
+            result = self._call(Call(method, parts, only_response, stepwise=True))
         else:
-            result = self._call(Call(method, requests, None))
+            result = self._call(Call(method, requests, self._reader))
         return iter([result] if isinstance(result, Packet) else result)
 
     def _call(self, call: Call[Any]) -> Any:

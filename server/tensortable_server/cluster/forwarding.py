@@ -97,7 +97,10 @@ class Forwarding:
             left = (caller.gives_up_at or 0) - time.monotonic()
             seconds = max(left - _REPLY_SECONDS, left / 2) if left > 0 else _DEFAULT_SECONDS
             with self._connection(caller.secret) as forwarder:
-                relay = _Relay(call, self._budget, forwarder.start(route.method, seconds))
+                started = forwarder.start(
+                    route.method, seconds, is_download=route.streams_responses
+                )
+                relay = _Relay(call, self._budget, started)
                 self._relays.add(relay)
                 try:
                     return await relay.run(first)
@@ -110,9 +113,9 @@ class Forwarding:
         if not self.address:
             raise UnavailableError("the node is starting or stopping", Reason.STARTING)
         most, what = limits.MAX_FORWARDED_CALLS, "calls"
-        if route.may_pause:
-            # These calls may never end, so they must leave room for the others.
-            most, what = most // 2, "calls for a scan to start"
+        if route.may_pause or route.is_follower:
+            # These calls wait by design, so they must leave room for the others.
+            most, what = most // 2, "calls for a scan or a read of changes to start"
         if self.in_flight >= most:
             raise UnavailableError(
                 f"the node is forwarding its limit of {most:,} {what}", Reason.OVERLOADED

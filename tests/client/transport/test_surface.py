@@ -24,6 +24,7 @@ def test_the_public_names_are_exactly_these():
     assert sorted(tt.__all__) == sorted(PUBLIC.split())
     # Importing one of these modules binds its name too.
     modules = {"adapters", "admin", "feast", "files", "ray", "spark", "tensorflow", "torch"}
+    modules.add("routing")
     bound = {name for name in vars(tt) if not name.startswith("_")} - modules
     assert bound == set(tt.__all__)
 

@@ -218,6 +218,21 @@ def test_an_instant_stays_open_until_its_scans_are_taken(stubs, client, ref):
     assert not list(stream)[-1].origins
 
 
+def test_each_shards_feed_is_read_by_its_number(stubs, client, ref):
+    client.create_table("t", key_dtype="int64", value_dtype="int64", shards=3).insert(KEYS, KEYS)
+    keys = []
+    for number in range(3):
+        request = {"resource": ref("t", shard={"number": number})}
+        while True:
+            (response,) = outcome(stubs, "NextChanges", request)
+            if response.contents.HasField("keys"):
+                keys += array_of(response.contents.keys).tolist()
+            if response.cursor == response.latest:
+                break
+            request["cursor"] = response.cursor
+    assert (sorted(keys), response.shards) == (KEYS.tolist(), 3)
+
+
 def test_the_sample_of_the_wire_protocol_runs_through_a_balancer(nodes, stubs, monkeypatch, capsys):
     page = (Path(__file__).parents[3] / "docs" / "wire-protocol.md").read_text("utf-8")
     (sample,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)

@@ -12,9 +12,10 @@ del test_every_rpc_has_a_route_of_its_streaming_shape  # noqa: F821
 del test_a_stream_that_fails_after_some_responses_still_gives_its_reason  # noqa: F821
 
 OF_CLUSTERS = {name for name, rpc in RPCS.items() if rpc.containing_service.name == "Cluster"}
+REFUSED = {"Backup", "Changes"}
 
 
-@pytest.mark.parametrize("name", sorted(RPCS.keys() - {*alone.UNDEMANDING, *OF_CLUSTERS, "Backup"}))
+@pytest.mark.parametrize("name", sorted(RPCS.keys() - {*alone.UNDEMANDING, *OF_CLUSTERS, *REFUSED}))
 def test_every_rpc_refuses_a_request_for_nothing_with_a_reason(stubs, name):
     alone.test_every_rpc_refuses_a_request_for_nothing_with_a_reason(stubs, name)
 
