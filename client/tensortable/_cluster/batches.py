@@ -52,6 +52,8 @@ class _Part(NamedTuple):
     def as_step(self, node: str, version: int | None) -> Packet[Step]:
         addressed = self.packet.with_new_head()
         self.shard_map.address(addressed.head.resource, self.shard, node, version)
+        # Gradients suit any initializer, and a refusal of some shards' parts would lose those.
+        addressed.head.resource.spec_id = 0
         step = Step(number=self.number, is_alone=self.number is None)
         return Packet(step).holding("apply_gradients", [addressed])
 

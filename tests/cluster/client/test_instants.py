@@ -64,3 +64,9 @@ def test_training_goes_on_when_a_copy_is_lost_during_its_pause(table, monkeypatc
         table.copy()
     table.apply_gradients(KEYS, np.ones(60), timeout=10)
     assert table.info().steps == 1
+
+
+def test_a_new_initializer_in_the_middle_of_a_step_loses_no_gradient(table, half_sent):
+    table.configure(initializer=tt.Zeros())
+    half_sent.set()
+    wait_until(lambda: set(table.find(KEYS).tolist()) == {-1})
