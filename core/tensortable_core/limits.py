@@ -63,6 +63,8 @@ MAX_REPLY_BYTES = 256 * MIB
 MAX_CALLS_IN_FLIGHT = 1024
 # Each rank of a group keeps a call in flight until all have sent theirs.
 MAX_RANKS = MAX_CALLS_IN_FLIGHT // 2
+# Of those, the calls that a node is forwarding. Each has a thread, and needs calls to shards.
+MAX_FORWARDED_CALLS = 128
 # The calls of feeds, which are counted apart from the other calls in flight.
 MAX_FOLLOWERS = 8192
 # A reader that has caught up gets at most one response in this time, so writes share responses.
