@@ -1,0 +1,1 @@
+from tests.server.test_packed_tensors import *  # noqa: F403
