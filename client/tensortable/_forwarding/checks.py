@@ -51,6 +51,7 @@ def _deltas(what: str, spec: Spec, size: int, request: Packet[Any]) -> Arrays:
 # Each takes the resource's specification and size, and gives the request's arrays to split.
 WRITE_CHECKS: dict[Method[Any, Any], Callable[[Spec, int, Packet[Any]], Arrays]] = {
     m.INSERT: _entries,
+    m.INSERT_ABSENT: _entries,
     m.REMOVE: _keys,
     m.UPDATE: _rows,
     m.ADD: partial(_deltas, "deltas"),
