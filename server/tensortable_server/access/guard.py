@@ -53,6 +53,9 @@ class Guard:
         rule, head = RULES.get(method), request.head
         if rule is None:
             raise _not_granted(f"no token may call {method.name}, which has no access rule")
+        if method in (methods.LIST_RESOURCES, methods.LIST_LAYOUTS):
+            # A uid leads to its resource, so a reader must not learn those of private ones.
+            head.with_unnamed &= token.allows(Level.ADMIN, head.container)
         for field, level in rule.items():
             if method is methods.COMMIT and field not in ("resource", head.WhichOneof("target")):
                 continue

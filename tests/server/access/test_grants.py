@@ -173,7 +173,9 @@ def test_listings_and_suggestions_stay_within_the_tokens_grants(guarded):
     theirs.create_map("secret")
     with ours.create_map(), ours.container("hidden").create_map():
         reader = guarded.client(guarded.token({"ours": "read"}))
-        listed = [(each.container, each.name) for each in reader.list_all()]
+        assert [(each.container, each.name) for each in reader.list_all()] == [("ours", "t")]
+        admin = guarded.client(guarded.token({"ours": "admin"}))
+        listed = [(each.container, each.name) for each in admin.list_all()]
         assert listed == [("ours", "t"), ("ours", None)]
     for client in (reader, reader.container("theirs")):
         with pytest.raises((tt.NotFoundError, tt.PermissionDeniedError)) as caught:
