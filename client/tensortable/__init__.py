@@ -11,11 +11,13 @@ with tt.connect("127.0.0.1:7433") as client:
 from tensortable import aio
 from tensortable._batch import Batch
 from tensortable._client import Client, connect
+from tensortable._handles.changes import Change, Changes
 from tensortable._handles.embedding import Embedding
 from tensortable._handles.handle import Handle
 from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
 from tensortable._mirrors.mirror import EmbeddingMirror, TableMirror
+from tensortable._operations.previous import Previous
 from tensortable._parallel_load import ParallelLoad
 from tensortable._transport.tls import Tls
 from tensortable._values import Holder, LoadPart, OovBuckets, ResourceInfo, TransportInfo
@@ -27,6 +29,7 @@ from tensortable_core.errors import (
     InvalidArgumentError,
     NotFoundError,
     PermissionDeniedError,
+    Reason,
     ResourceExhaustedError,
     TensorTableError,
     UnauthenticatedError,
@@ -42,6 +45,8 @@ __all__ = [
     "Adam",
     "AlreadyExistsError",
     "Batch",
+    "Change",
+    "Changes",
     "Client",
     "DataLossError",
     "DeadlineExceededError",
@@ -58,6 +63,8 @@ __all__ = [
     "OovBuckets",
     "ParallelLoad",
     "PermissionDeniedError",
+    "Previous",
+    "Reason",
     "ResourceExhaustedError",
     "ResourceInfo",
     "RowwiseAdagrad",

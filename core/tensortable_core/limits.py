@@ -24,6 +24,10 @@ MAX_GRPC_MESSAGE_BYTES = 2 * ATOMIC_BYTES
 MAX_TUNNEL_MESSAGE_BYTES = 16 * GIB
 MAX_MESSAGE_FIELDS = 16 * MAX_RECORD_FIELDS
 MAX_BATCH_STEPS = 4096
+# The keys that a batch's steps take from earlier steps, which the server holds meanwhile.
+MAX_LINKED_BYTES = 256 * MIB
+# In one call on a map, each of whose entries takes Python's objects and time.
+MAX_MAP_KEYS = 1 << 20
 # Protobuf parses a request that has no tensors whole, into up to thirty times its size.
 MAX_TENSORLESS_REQUEST_BYTES = 8 * MIB
 MAX_PUBLISH_REQUEST_BYTES = 32 * MIB
@@ -59,6 +63,12 @@ MAX_REPLY_BYTES = 256 * MIB
 MAX_CALLS_IN_FLIGHT = 1024
 # Each rank of a group keeps a call in flight until all have sent theirs.
 MAX_RANKS = MAX_CALLS_IN_FLIGHT // 2
+# Of those, the calls that a node is forwarding. Each has a thread, and needs calls to shards.
+MAX_FORWARDED_CALLS = 128
+# The calls of feeds, which are counted apart from the other calls in flight.
+MAX_FOLLOWERS = 8192
+# A reader that has caught up gets at most one response in this time, so writes share responses.
+FEED_PACE_SECONDS = 0.005
 MAX_TUNNELS = 16_384
 # How long a server keeps a tunnel that has no call, and a connection that has no stream.
 IDLE_SECONDS = 120.0

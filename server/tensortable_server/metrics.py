@@ -11,6 +11,7 @@ from prometheus_client import Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from tensortable_core.errors import DataLossError, UnavailableError
+from tensortable_core.wire.methods import PACKAGE
 from tensortable_server.access.certificates import Certificates
 from tensortable_server.access.keyring import Keyring
 from tensortable_server.catalog.catalog import Catalog
@@ -36,11 +37,13 @@ _OF_RESOURCE: list[tuple[str, str, Callable[[Resource], float]]] = [
     ("keys_asked_total", "Keys that reads have asked for.", lambda r: r.hits + r.misses),
     ("keys_missed_total", "Keys that reads have not found.", lambda r: r.misses),
     ("miss_ratio", "Keys missed over keys asked.", lambda r: r.misses / (r.hits + r.misses or 1)),
+    ("feed_resets_total", "Cursors that were answered with a reset.", lambda r: r.feed.resets),
     ("damaged", "1 if it is damaged.", _is_damaged),
 ]
 _OF_FILES: list[tuple[str, str, Callable[[Persistence], float]]] = [
     ("journal_bytes", "The journal since its snapshot.", lambda p: p.files.journal_bytes),
     ("journal_records", "The writes that a restart replays.", lambda p: p.files.journal_records),
+    ("retained_bytes", "Old journals kept for its feed.", lambda p: p.files.retained_bytes),
     ("snapshot_bytes", "The size of its snapshot.", lambda p: p.files.snapshot_bytes),
     ("snapshot_running", "1 during a snapshot.", lambda p: p.snapshot is not None),
     ("snapshot_failures_total", "Snapshots that failed.", lambda p: p.failed_snapshots),
@@ -83,7 +86,10 @@ class Metrics:
     def _of_server(self) -> Iterator[Metric]:
         catalog, budget = self.catalog, self.catalog.budget
         yield _gauge("serving", "0 while loading or draining.", self.health.is_serving)
-        yield _gauge("calls_in_flight", "Calls that are running.", self.dispatcher.in_flight)
+        calls, followers = self.dispatcher.in_flight, self.dispatcher.followers
+        yield _gauge("calls_in_flight", "Calls that are running.", calls - followers)
+        yield _gauge("feed_readers", "Calls that read or wait for changes.", followers)
+        yield _gauge("feed_memory_bytes", "Records kept in memory.", catalog.store.rings.nbytes)
         tunnels = _family("tunnels", "Clients' open streams.", "transport")
         for transport, count in self.tunnel.open.items():
             tunnels.add_metric([transport], count)
@@ -91,7 +97,8 @@ class Metrics:
         yield _gauge("memory_limit_bytes", "The memory limit.", budget.limit)
         yield _gauge("memory_kept_limit_bytes", "What resources may hold of it.", budget.kept_limit)
         yield _gauge("memory_kept_bytes", "What resources hold.", budget.kept)
-        yield _gauge("memory_in_transit_bytes", "What large calls hold.", budget.in_transit)
+        in_transit = budget.in_transit + budget.forwarded
+        yield _gauge("memory_in_transit_bytes", "What large calls hold.", in_transit)
         yield _gauge("resources", "Resources, named or private.", catalog.resource_count)
         yield _gauge("names", "Names in all containers.", catalog.name_count)
         view, own = self.node.view if self.node else None, catalog.leases
@@ -123,6 +130,11 @@ class Metrics:
         unreached, blocking = node.peer_monitor.unreached, node.confirmer.blocking_nodes()
         yield _gauge("cluster_peers_unreached", "Live nodes that it cannot call.", len(unreached))
         yield _gauge("cluster_nodes_blocking", "Nodes that keep names from moving.", len(blocking))
+        yield _gauge("cluster_forwarding", "Calls being forwarded.", node.forwarding.in_flight)
+        forwarded = _family("cluster_forwarded_total", "Calls that named no shard.", "method")
+        for method, count in node.forwarding.ended.items():
+            forwarded.add_metric([method.path.removeprefix(f"/{PACKAGE}.")], count)
+        yield forwarded
 
     def _of_resources(self) -> Iterator[Metric]:
         names = self.catalog.all_names()

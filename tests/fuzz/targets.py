@@ -25,6 +25,7 @@ from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import Entry, MapContents, unmetered
 from tensortable_core.kernels.writes import Remove, Steps, Store, plan_writes
 from tensortable_core.optimizers import Adagrad, Adam
+from tensortable_core.packed_tensors import pack
 from tensortable_core.settings import Progress, Settings
 from tensortable_core.spec import MAP_SPEC, Kind, Spec
 from tensortable_core.strings import Strings
@@ -45,6 +46,7 @@ from tensortable_server.storage.array_files import ArrayWriter
 from tensortable_server.storage.disk import Disk
 from tensortable_server.storage.journal import Journal
 from tensortable_server.storage.manifest import MANIFEST, with_checksum
+from tensortable_server.storage.records import Record
 from tensortable_server.storage.resource_files import ResourceFiles
 from tensortable_server.storage.volume import Volume
 
@@ -172,7 +174,7 @@ class MapEncoding:
         pass
 
     def seeds(self):
-        yield b"".join(encode_map([Entry(_TEXT, _MATRIX), Entry(_NUMBERS, _TEXT)]))[:-4]
+        yield b"".join(encode_map([Entry.of(_TEXT, _MATRIX), Entry.of(_NUMBERS, _TEXT)]))[:-4]
 
     def run(self, data):
         encoded = memoryview(data + zlib.crc32(data).to_bytes(4, "little"))
@@ -232,7 +234,8 @@ class Journals(_Stored):
             journal, bodies = self._journal(self.folders[number]), []
             journal.append_bodies = lambda new, bodies=bodies: bodies.extend(map(b"".join, new))
             second = change if spec.kind is Kind.EMBEDDING else Change(change.keys, [])
-            journal.append([(change, _RECEIPT), (second, None), (change, None)], 1)
+            writes = [(change, _RECEIPT), (second, None), (change, None)]
+            journal.append([Record(*write, time=1, epoch=1) for write in writes])
             yield bytes([number]) + self._SEPARATOR.join([*bodies, b"torn"])
 
     def _journal(self, files):
@@ -296,7 +299,7 @@ def _choice(data, options):
 
 def _contents(spec, change):
     if spec.kind is Kind.MAP:
-        return MapContents.from_entries([Entry(change.keys, change.values[0])])
+        return MapContents.from_entries([Entry.of(change.keys, change.values[0])])
     is_table = spec.kind is Kind.TABLE
     builder = ColumnsBuilder(spec.stored_fields, Workspace())
     builder.append([change.keys, *change.values] if is_table else change.values)
@@ -318,13 +321,13 @@ def _write(contents, write):
 
 def _use(contents, change=None):
     if isinstance(contents, MapContents):
-        assert all(contents.get(entry.key) is entry for entry in contents.entries())
+        assert all(contents.get([pack(entry.key)]) == [entry] for entry in contents.entries())
         encoded = memoryview(b"".join(encode_map(contents.entries())))
         assert len(list(decode_map(encoded))) == contents.size
         return
     # A fuzzed row may be about to expire.
     contents.clock.is_stopped = True
-    assert contents.copy_to(Workspace()).rows == contents.count()
+    assert contents.copy_to(Workspace()).rows == contents.size
     if contents.progress.settings.optimizer:
         # Refused if the fuzzed state is not finite.
         with contextlib.suppress(InvalidArgumentError):

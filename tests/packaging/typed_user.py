@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 import tensortable as tt
 from tensortable_server import Server
+from tensortable_testing import ServerProcess
 
 Array = NDArray[Any]
 Mask = NDArray[np.bool_]
@@ -24,6 +25,11 @@ def connecting() -> None:
         assert_type(client.container("other"), tt.Client)
         assert_type(client.list_resources(), list[tt.ResourceInfo])
         assert_type(client.list_containers(), list[str])
+
+
+def restarting() -> None:
+    with ServerProcess(data_dir="data") as server:
+        assert_type(server.address, str)
 
 
 def tables(client: tt.Client) -> None:
@@ -55,6 +61,28 @@ def embeddings(client: tt.Client) -> None:
     assert_type(embedding.export(), Array)
 
 
+def batches(client: tt.Client, table: tt.Table, embedding: tt.Embedding) -> tt.Batch:
+    ids, rows = client.batch().find(table, ["a"], 0).lookup(embedding, tt.Previous()).run()
+    assert_type((ids, rows), tuple[Array, Array])
+    [(values, found)] = client.batch().find_with_mask(table, ["a"], 0).submit().result()
+    assert_type((values, found), tuple[Array, Mask])
+    assert_type(client.batch().find_with_mask(table, ["a"], 0).find(table, "a").run(), list[Any])
+    empty, begun = client.batch(), client.batch().pool(embedding, [[0]])
+    for key in range(3):
+        empty.find_with_mask(table, key, 0)
+        begun = begun.lookup(embedding, key)
+    assert_type(empty.run(), list[Any])
+    assert_type(begun.run()[3], Array)
+    begun = begun.apply_gradients(embedding, [0], [[1]])
+    empty.apply_gradients(table, tt.Previous(), [1])  # type: ignore[arg-type]
+    return begun
+
+
+async def awaited_batches(client: tt.aio.Client, table: tt.aio.Table) -> None:
+    batch = client.batch().find(table, ["a"]).find(table, tt.Previous(0, "id"))
+    assert_type(await batch.run(), list[Array])
+
+
 def maps(client: tt.Client) -> None:
     entries = client.create_map()
     assert_type(entries.insert([1, 2], "a"), bool)
@@ -76,7 +104,7 @@ def lifetimes(client: tt.Client) -> None:
 
 
 def errors(error: tt.NotFoundError) -> tuple[tt.TensorTableError, LookupError]:
-    assert_type(error.reason, str)
+    assert_type(error.reason, tt.Reason)
     return error, error
 
 

@@ -6,22 +6,26 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tensortable._arguments import Keep, checked_integer
+from tensortable._arguments import Keep, checked_flag, checked_integer
 from tensortable._arrays.outputs import in_batches
 from tensortable._arrays.schemas import record_fields
 from tensortable._files.text_file import TextColumn, TextFile
 from tensortable._handles.rows import RowHandle
 from tensortable._mirrors.mirror import TableMirror
 from tensortable._operations import scans, writes
+from tensortable._progress import ProgressOption
 from tensortable._reading import TableReads
 from tensortable._tracing import traced_methods
 from tensortable._transport.scans import head_and_parts
 from tensortable._values import Keys, Values
+from tensortable_core.arrays import Array
 from tensortable_core.initializers import Initializer
 from tensortable_core.optimizers import Optimizer
 from tensortable_core.settings import Evict
+from tensortable_core.spec import Spec
 
 
 @traced_methods
@@ -30,6 +34,9 @@ class Table(RowHandle, TableReads):
 
     Keys come in any shape, and a result has the shape `keys.shape + value_shape`.
     """
+
+    # Named here so that it is traced as one call.
+    head = TableReads.head
 
     def initialize(
         self, keys: Keys, values: Values | Keep = Keep.KEEP, *, timeout: float | None = None
@@ -57,14 +64,24 @@ class Table(RowHandle, TableReads):
         self._attempt(timeout, writes.initialize_from, file.read)
 
     def insert(
-        self, keys: Keys, values: Values | Keep = Keep.KEEP, *, timeout: float | None = None
-    ) -> None:
+        self,
+        keys: Keys,
+        values: Values | Keep = Keep.KEEP,
+        *,
+        overwrite: bool = True,
+        timeout: float | None = None,
+    ) -> NDArray[np.bool_] | Any:
         """Stores the values, atomically up to 64 MiB. The last of a repeated key wins.
 
         With no `values`, `keys` is a table that has the key's columns and the fields. A field that
         is left out becomes null. With an event time, a row older than the stored one is ignored.
+
+        With `overwrite=False`, only a key that has no row is stored, at its first occurrence. The
+        result is then whether each key was stored, and is otherwise None.
         """
-        self._attempt(timeout, writes.insert, keys, values)
+        if not checked_flag(overwrite, "overwrite"):
+            return self._attempt(timeout, writes.insert_absent, keys, values)
+        return self._attempt(timeout, writes.insert, keys, values)
 
     def update(
         self, keys: Keys, values: Values | Keep = Keep.KEEP, *, timeout: float | None = None
@@ -162,11 +179,19 @@ class Table(RowHandle, TableReads):
 
         return batches(self)
 
+    def _open_parts(self, timeout: float | None) -> tuple[Spec, Iterator[list[Array]]]:
+        spec, responses = self._attempt(timeout, scans.open_scan)
+        return spec, head_and_parts(responses)[1]
+
     def mirror(
-        self, cache_dir: str | os.PathLike[str] | None = None, *, timeout: float | None = None
+        self,
+        cache_dir: str | os.PathLike[str] | None = None,
+        *,
+        progress: ProgressOption = None,
+        timeout: float | None = None,
     ) -> TableMirror:
         """For a static table: a local, memory-mapped copy, downloaded once for the whole host.
 
         `cache_dir` falls back to TENSORTABLE_CACHE_DIR, then to ~/.cache/tensortable.
         """
-        return TableMirror(self._session, self._target, cache_dir, timeout)
+        return TableMirror(self._session, self._target, cache_dir, timeout, progress)

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from tensortable._arguments import checked_integer
+from tensortable._arrays.tensor_lists import to_packed
+from tensortable._arrays.typed_outputs import NO_DEFAULT
+from tensortable._files import map_files
+from tensortable._files.writers.destination import Destination
 from tensortable._handles.handle import Handle, target_of
+from tensortable._handles.rows import Saved
 from tensortable._operations import maps
+from tensortable._progress import ProgressOption, showing
 from tensortable._tracing import traced_methods
+from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.strings import Strings
+
+Many: TypeAlias = Iterable[ArrayLike]
 
 
 @traced_methods
@@ -37,8 +51,51 @@ class TensorMap(Handle):
         """A missing key raises InvalidArgumentError, as in TensorFlow."""
         self._attempt(timeout, maps.erase, key)
 
+    def insert_many(
+        self, keys: Many, values: Many, *, overwrite: bool = True, timeout: float | None = None
+    ) -> NDArray[np.bool_]:
+        """As `insert` for each key in turn, in one atomic call. It gives whether each was stored.
+
+        The keys, and the values, are a list of any tensors, or one array with a slice for each.
+        """
+        packed = self._packed(keys, "key"), self._packed(values, "value")
+        return self._attempt(timeout, maps.insert_many, *packed, overwrite=overwrite)
+
+    def lookup_many(
+        self, keys: Many, default: Any = NO_DEFAULT, *, timeout: float | None = None
+    ) -> list[Any]:
+        """A list of the keys' values, as of one instant.
+
+        A missing key gets `default` itself, even None. Without one it raises as in `lookup`.
+        """
+        return self._attempt(timeout, maps.lookup_many, self._packed(keys, "key"), default)
+
+    def erase_many(
+        self, keys: Many, *, missing_ok: bool = False, timeout: float | None = None
+    ) -> None:
+        """Erases all the keys or none. A missing key raises as in `erase`, unless `missing_ok`."""
+        self._attempt(timeout, maps.erase_many, self._packed(keys, "key"), missing_ok=missing_ok)
+
+    def _packed(self, given: Many, noun: str) -> Strings:
+        """Packs before any attempt, as an iterator can be read only once."""
+        try:
+            return to_packed(given, noun)
+        except InvalidArgumentError as error:
+            raise error.about(self._target.label) from None
+
     def has_key(self, key: ArrayLike, *, timeout: float | None = None) -> bool:
         return self._attempt(timeout, maps.has_key, key)
+
+    def __contains__(self, key: ArrayLike) -> bool:
+        return self.has_key(key)
+
+    def head(
+        self, n: int = 5, *, timeout: float | None = None
+    ) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+        """Up to `n` of the pairs that `items` gives."""
+        limit = checked_integer(n, "n", least=0)
+        keys, values = self._attempt(timeout, maps.entries, with_values=True, limit=limit)
+        return list(zip(keys, values, strict=True))
 
     def keys(self, *, timeout: float | None = None) -> list[NDArray[Any]]:
         return self._attempt(timeout, maps.entries, with_values=False)[0]
@@ -67,3 +124,38 @@ class TensorMap(Handle):
     def encode(self, *, timeout: float | None = None) -> bytes:
         """The map as versioned bytes, for `Client.decode_map`."""
         return self._attempt(timeout, maps.encode)
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        progress: ProgressOption = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Writes the entries of one instant to a path or a URL, for `Client.load_map`.
+
+        The file has the bytes of `encode`, and appears only when it is complete. `timeout` bounds
+        each step.
+        """
+        self._save(path, progress=progress, timeout=timeout)
+
+    def _save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        state: bool = False,
+        since: bytes | None = None,
+        format: str | None = None,
+        progress: ProgressOption = None,
+        timeout: float | None = None,
+    ) -> Saved:
+        if state or since is not None:
+            raise InvalidArgumentError(
+                "a map has no checkpoints or increments", Reason.BAD_ARGUMENT
+            )
+        destination = Destination(path, state=False)
+        map_files.check_name(destination.name, format)
+        with showing(progress, "Saving", self.name) as counted, destination.writing() as file:
+            responses = self._attempt(timeout, maps.open_entries)
+            count = map_files.write(responses, file, destination.name, counted)
+        return Saved(destination.name, map_files.FORMAT, count, destination.nbytes)

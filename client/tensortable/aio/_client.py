@@ -5,34 +5,44 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVarTuple
+from typing import Any, Concatenate, Generic, Self, TypeVarTuple
 
 from tensortable import _client, _parallel_load
 from tensortable._arguments import Keep
-from tensortable._batch import Steps
+from tensortable._batch import Result, Steps, WithArray, WithPair
 from tensortable._operations.reads import ReadStep
 from tensortable._operations.target import Target
 from tensortable._transport.deadlines import Cancellation
 from tensortable._values import QuantizationName
 from tensortable.aio import _reads
-from tensortable.aio._bridge import P, Wrapper, awaitable, in_thread, unwrapped
+from tensortable.aio._bridge import Awaited, P, T, Wrapper, awaitable, in_thread, unwrapped
 from tensortable.aio._handles import Embedding, Handle, Table, TensorMap
+from tensortable_core.errors import NotFoundError
 from tensortable_core.initializers import Initializer
 
 Handles = TypeVarTuple("Handles")
 
 
-class Batch(Steps[Table, Embedding]):
+class Batch(
+    Steps[
+        Table,
+        Embedding,
+        "Batch[WithArray, WithArray, Any]",
+        "Batch[WithPair, Any, WithPair]",
+        "Batch[Any, Any, Any]",
+    ],
+    Generic[Result, WithArray, WithPair],
+):
     """As `tt.Batch`. Its steps make no call, so only `run` is awaited."""
 
-    async def run(self, *, timeout: float | None = None) -> list[Any]:
+    async def run(self, *, timeout: float | None = None) -> list[Result]:
         """The result of each step, in order."""
         steps = [step for step in self._steps if isinstance(step, ReadStep)]
         if len(steps) < len(self._steps):
             return await in_thread(self._session, lambda: self._run(timeout), timeout)
         return await _reads.run(self._session, self._session.begin(timeout), steps, is_batch=True)
 
-    def submit(self, *, timeout: float | None = None) -> asyncio.Future[list[Any]]:
+    def submit(self, *, timeout: float | None = None) -> asyncio.Future[list[Result]]:
         """Starts it now, and gives a future to await later. Cancelling that ends the call."""
         context, cancellation = self._session.begin(timeout), Cancellation()
         cancellation.adopt(context.deadline)
@@ -61,6 +71,21 @@ class ParallelLoad(Wrapper[_parallel_load.ParallelLoad]):
         await self.abort()
 
 
+def _opening(
+    method: Callable[Concatenate[Any, P], Awaited[T]],
+) -> Callable[Concatenate[Any, P], Awaited[T]]:
+    """Leaves the frames of the hand-off to a thread out of a mistyped name's traceback."""
+
+    @functools.wraps(method)
+    async def call(self: Any, /, *given: P.args, **named: P.kwargs) -> T:
+        try:
+            return await method(self, *given, **named)
+        except NotFoundError as error:
+            raise error.with_traceback(None) from None
+
+    return call
+
+
 class Client(Wrapper[_client.Client]):
     """As `tt.Client`. It belongs to no event loop, and runs up to 32 calls at once."""
 
@@ -70,11 +95,13 @@ class Client(Wrapper[_client.Client]):
     decode_map = awaitable(_client.Client.decode_map, TensorMap)
     load_table = awaitable(_client.Client.load_table, Table)
     load_embedding = awaitable(_client.Client.load_embedding, Embedding)
+    load_map = awaitable(_client.Client.load_map, TensorMap)
     open_load = awaitable(_client.Client.open_load, ParallelLoad)
-    open_table = awaitable(_client.Client.open_table, Table)
-    open_embedding = awaitable(_client.Client.open_embedding, Embedding)
-    open_map = awaitable(_client.Client.open_map, TensorMap)
+    open_table = _opening(awaitable(_client.Client.open_table, Table))
+    open_embedding = _opening(awaitable(_client.Client.open_embedding, Embedding))
+    open_map = _opening(awaitable(_client.Client.open_map, TensorMap))
     list_resources = awaitable(_client.Client.list_resources)
+    list_all = awaitable(_client.Client.list_all)
     list_containers = awaitable(_client.Client.list_containers)
     transports = awaitable(_client.Client.transports)
     reset = awaitable(_client.Client.reset)

@@ -7,6 +7,7 @@ from google.protobuf.message import Message
 from tensortable_core.proto import backups_pb2 as backups
 from tensortable_core.proto import batches_pb2 as batches
 from tensortable_core.proto import catalog_pb2 as catalog
+from tensortable_core.proto import changes_pb2 as changes
 from tensortable_core.proto import cluster_pb2 as cluster
 from tensortable_core.proto import embeddings_pb2 as embeddings
 from tensortable_core.proto import instants_pb2 as instants
@@ -74,6 +75,7 @@ STREAM_FIND = Method("Tables/StreamFind", tables.FindRequest, tables.FindRespons
 CONTAINS = Method("Tables/Contains", tables.ContainsRequest, tables.ContainsResponse)
 STREAM_CONTAINS = Method("Tables/StreamContains", tables.ContainsRequest, tables.ContainsResponse)
 INSERT = Method("Tables/Insert", tables.InsertRequest, Done)
+INSERT_ABSENT = Method("Tables/InsertAbsent", tables.InsertRequest, tables.Stored)
 ADD_FIELDS = Method("Tables/AddFields", tables.AddFieldsRequest, Done)
 SET_INITIALIZER = Method("Tables/SetInitializer", tables.SetInitializerRequest, Done)
 REMOVE = Method("Tables/Remove", tables.RemoveRequest, Done)
@@ -103,6 +105,9 @@ CONFIGURE = Method("Rows/Configure", rows.ConfigureRequest, Done)
 COPY = Method("Rows/Copy", rows.CopyRequest, Description)
 RESTORE = Method("Rows/Restore", rows.RestoreRequest, Done)
 
+CHANGES = Method("Feeds/Changes", changes.ChangesRequest, changes.ChangesResponse)
+NEXT_CHANGES = Method("Feeds/NextChanges", changes.ChangesRequest, changes.ChangesResponse)
+
 OPEN_INSTANT = Method("Instants/OpenInstant", instants.InstantRequest, instants.InstantResponse)
 PAUSE_STEPS = Method("Instants/PauseSteps", instants.InstantRequest, instants.TakenSteps)
 
@@ -110,6 +115,11 @@ INSERT_ENTRY = Method("TensorMaps/InsertEntry", maps.InsertEntryRequest, maps.In
 LOOKUP_ENTRY = Method("TensorMaps/LookupEntry", maps.EntryRequest, maps.TensorResponse)
 ERASE_ENTRY = Method("TensorMaps/EraseEntry", maps.EraseEntryRequest, Done)
 HAS_ENTRY = Method("TensorMaps/HasEntry", maps.EntryRequest, maps.HasEntryResponse)
+INSERT_ENTRIES = Method("TensorMaps/InsertEntries", maps.InsertEntriesRequest, tables.Stored)
+LOOKUP_ENTRIES = Method(
+    "TensorMaps/LookupEntries", maps.LookupEntriesRequest, maps.LookupEntriesResponse
+)
+ERASE_ENTRIES = Method("TensorMaps/EraseEntries", maps.EraseEntriesRequest, Done)
 LIST_ENTRIES = Method("TensorMaps/ListEntries", maps.ListEntriesRequest, maps.Entries)
 STACK_KEYS = Method("TensorMaps/StackKeys", maps.StackKeysRequest, maps.TensorResponse)
 COPY_MAP = Method("TensorMaps/CopyMap", maps.CopyMapRequest, Description)
@@ -122,6 +132,7 @@ RUN_WRITE_BATCH = Method("Batches/RunWriteBatch", batches.WriteBatchRequest, bat
 BACKUP = Method("Backups/Backup", backups.BackupRequest, backups.BackupResponse)
 
 RESOLVE = Method("Cluster/Resolve", cluster.ResolveRequest, cluster.Layouts)
+RESOLVE_WRITE = Method("Cluster/ResolveWrite", cluster.ResolveWriteRequest, cluster.WriteTargets)
 LIST_LAYOUTS = Method("Cluster/List", cluster.ListRequest, cluster.Layouts)
 ALLOCATE = Method("Cluster/Allocate", cluster.AllocateRequest, cluster.Layouts)
 COMMIT = Method("Cluster/Commit", cluster.CommitRequest, cluster.Layouts)

@@ -11,12 +11,12 @@ from tensortable._transport.grpc_streams import InnerStream
 from tensortable._transport.tunnel import Tunnel
 
 PUBLIC = """
-    connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo
-    Batch TableMirror EmbeddingMirror Tls TransportInfo Holder ParallelLoad LoadPart aio
+    connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo Change Changes
+    Batch Previous TableMirror EmbeddingMirror Tls TransportInfo Holder ParallelLoad LoadPart aio
     Zeros Normal Uniform Sgd Adagrad RowwiseAdagrad Adam Ftrl
     TensorTableError InvalidArgumentError NotFoundError AlreadyExistsError FailedPreconditionError
     ResourceExhaustedError UnavailableError DeadlineExceededError UnauthenticatedError
-    PermissionDeniedError DataLossError
+    PermissionDeniedError DataLossError Reason
 """
 
 
@@ -24,6 +24,7 @@ def test_the_public_names_are_exactly_these():
     assert sorted(tt.__all__) == sorted(PUBLIC.split())
     # Importing one of these modules binds its name too.
     modules = {"adapters", "admin", "feast", "files", "ray", "spark", "tensorflow", "torch"}
+    modules |= {"display", "routing"}
     bound = {name for name in vars(tt) if not name.startswith("_")} - modules
     assert bound == set(tt.__all__)
 
