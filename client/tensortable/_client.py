@@ -117,7 +117,7 @@ class Client:
         evict: training.Evict = "oldest",
         admit_after: int | None = None,
         shards: int = 1,
-        replicas: int = 1,
+        replicas: int | None = None,
         timeout: float | None = None,
     ) -> Table:
         """Finds or creates a table, atomically, so that every rank of a job may call it.
@@ -358,9 +358,11 @@ class Client:
             )
         return TensorMap(self._session, target)
 
-    def create_map(self, name: str | None = None, *, timeout: float | None = None) -> TensorMap:
+    def create_map(
+        self, name: str | None = None, *, replicas: int | None = None, timeout: float | None = None
+    ) -> TensorMap:
         """Finds or creates a TensorMap."""
-        destination = checked_destination(self._container, name)
+        destination = checked_destination(self._container, name, replicas=replicas)
         target = creation.create(self._session.begin(timeout), destination, MAP_SPEC)
         return TensorMap(self._session, target)
 

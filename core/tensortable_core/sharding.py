@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 import numpy as np
@@ -44,6 +44,8 @@ class Sharding:
 
     shards: int = 1
     replicas: int = 1
+    # Whether nothing has chosen the count of replicas, so that the node's default applies.
+    takes_default_replicas: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         counts = (("shards", self.shards, MAX_SHARDS), ("replicas", self.replicas, MAX_REPLICAS))
@@ -55,14 +57,8 @@ class Sharding:
 
     def check(self, spec: Spec) -> None:
         """Raises if a resource of this specification cannot have these shards and replicas."""
-        if self.replicas > 1 and spec.mutable:
-            raise InvalidArgumentError(
-                "only a static resource can have more than one replica; a mutable shard has one "
-                "owner, so give replicas=1",
-                Reason.BAD_ARGUMENT,
-            )
         if self.shards > 1 and spec.kind is Kind.MAP:
-            raise InvalidArgumentError("a map lives on one node", Reason.BAD_ARGUMENT)
+            raise InvalidArgumentError("a map has one shard", Reason.BAD_ARGUMENT)
         self.check_settings(spec.settings)
 
     def check_settings(self, settings: Settings) -> None:

@@ -16,6 +16,7 @@ from tensortable_server.access.certificates import Certificates
 from tensortable_server.access.keyring import Keyring
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.cluster.node import Node
+from tensortable_server.cluster.placement import shards_at_risk
 from tensortable_server.monitoring.calls import BOUNDS, CallCounts
 from tensortable_server.resources.persistence import Persistence
 from tensortable_server.resources.resource import Resource
@@ -135,6 +136,23 @@ class Metrics:
         for method, count in node.forwarding.ended.items():
             forwarded.add_metric([method.path.removeprefix(f"/{PACKAGE}.")], count)
         yield forwarded
+        yield from self._of_replication(node)
+
+    def _of_replication(self, node: Node) -> Iterator[Metric]:
+        primaries = list(node.replication.primaries())
+        lag = max((lag for each in primaries for lag in each.lag.values()), default=0)
+        unwritable = sum(bool(each.write_problem) for each in primaries)
+        short, leaderless = shards_at_risk(node.view)
+        yield _gauge("cluster_primaries", "Shards with followers that it leads.", len(primaries))
+        yield _gauge("cluster_primaries_unwritable", "Those that refuse writes.", unwritable)
+        yield _gauge(
+            "cluster_replica_lag_writes", "The most that one of their followers lacks.", lag
+        )
+        yield _gauge("cluster_shards_short", "Shards with too few whole replicas up.", short)
+        yield _gauge("cluster_shards_down", "Shards with no whole replica up.", leaderless)
+        failovers = _family("cluster_failovers_total", "Shards that it took from a silent primary.")
+        failovers.add_metric([], node.replication.failovers)
+        yield failovers
 
     def _of_resources(self) -> Iterator[Metric]:
         names = self.catalog.all_names()

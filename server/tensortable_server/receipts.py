@@ -51,6 +51,10 @@ class Receipts:
         known = self._by_writer.get(receipt.writer)
         return known is not None and known.sequence >= receipt.sequence
 
+    def latest(self, receipt: Receipt | None) -> Receipt | None:
+        """The one that it has from the same writer."""
+        return receipt and self._by_writer.get(receipt.writer)
+
     def all(self, with_new: Receipt | None = None) -> list[Receipt]:
         """The unexpired receipts, and then `with_new` if it is given."""
         self._expire()

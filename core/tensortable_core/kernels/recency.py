@@ -36,6 +36,9 @@ class Clock:
             self._latest = max(time_ns(), self._latest)
         return self._latest
 
+    def advance_to(self, time: int) -> None:
+        self._latest = max(time, self._latest)
+
     def horizon(self, progress: Progress) -> int:
         """The horizon as the ttl has moved it by now."""
         if (ttl := progress.settings.ttl) is None:

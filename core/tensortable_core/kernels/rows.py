@@ -203,6 +203,9 @@ class RowContents(ABC):
     def start_expiry(self, space: Workspace) -> None:  # noqa: B027
         """Makes rows expire and be evicted from now on. Call it after resume() and any replay."""
 
+    def stop_expiry(self) -> None:  # noqa: B027
+        """Undoes start_expiry(), so that journaled changes can be replayed again."""
+
     def continue_expiry(self, space: Workspace) -> None:
         """As start_expiry(), but the rows that have expired since the last write await the next."""
         clock, self.clock = self.clock, Clock()

@@ -68,6 +68,7 @@ class PointInTimeScan(Scan):
         spec: Spec | None = None,
         *,
         with_state: bool,
+        with_expired: bool = False,
     ) -> None:
         super().__init__(contents, spec, with_state=with_state)
         self._reserve = reserve
@@ -75,7 +76,7 @@ class PointInTimeScan(Scan):
         self._read_until = 0
         self._saved, self._saved_rows = ColumnsBuilder(self.fields, Workspace()).finish(), 0
         self._where = Buffer.zeros(np.int64, (), self.count).array
-        horizon, self.size = contents.horizon, 0
+        horizon, self.size = contents.progress.horizon if with_expired else contents.horizon, 0
         for start in range(0, self.count, _BLOCK):
             rows = contents.live_rows(start, min(start + _BLOCK, self.count), horizon)
             self._where[rows] = _IN_PLACE

@@ -179,6 +179,9 @@ class TableContents(RowContents):
         for _ in self._free_rows(self._start_timing(space).rows):
             pass
 
+    def stop_expiry(self) -> None:
+        self._recency = self._frequency = None
+
     def _start_timing(self, space: Workspace) -> Eviction:
         """Advances the horizon as the ttl and max_rows demand, and gives the rows to evict."""
         settings = self.progress.settings

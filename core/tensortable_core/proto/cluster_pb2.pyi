@@ -110,7 +110,7 @@ class ListRequest(_message.Message):
     def __init__(self, container: _Optional[str] = ..., least_version: _Optional[int] = ..., with_unnamed: bool = ...) -> None: ...
 
 class AllocateRequest(_message.Message):
-    __slots__ = ("write_id", "destination", "spec", "shard_count", "replica_count", "without_rows", "first_nodes", "avoided_nodes")
+    __slots__ = ("write_id", "destination", "spec", "shard_count", "replica_count", "without_rows", "first_nodes", "avoided_nodes", "takes_default_replicas")
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     DESTINATION_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -119,6 +119,7 @@ class AllocateRequest(_message.Message):
     WITHOUT_ROWS_FIELD_NUMBER: _ClassVar[int]
     FIRST_NODES_FIELD_NUMBER: _ClassVar[int]
     AVOIDED_NODES_FIELD_NUMBER: _ClassVar[int]
+    TAKES_DEFAULT_REPLICAS_FIELD_NUMBER: _ClassVar[int]
     write_id: _resource_pb2.WriteId
     destination: _resource_pb2.Destination
     spec: _resource_pb2.Spec
@@ -127,7 +128,8 @@ class AllocateRequest(_message.Message):
     without_rows: bool
     first_nodes: _containers.RepeatedScalarFieldContainer[str]
     avoided_nodes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., without_rows: bool = ..., first_nodes: _Optional[_Iterable[str]] = ..., avoided_nodes: _Optional[_Iterable[str]] = ...) -> None: ...
+    takes_default_replicas: bool
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., without_rows: bool = ..., first_nodes: _Optional[_Iterable[str]] = ..., avoided_nodes: _Optional[_Iterable[str]] = ..., takes_default_replicas: bool = ...) -> None: ...
 
 class CommitRequest(_message.Message):
     __slots__ = ("write_id", "resource", "size", "nbytes", "destination", "table", "replace", "creation_id", "last_write", "progress")

@@ -151,7 +151,15 @@ class _BatchWrites:
 
     @property
     def is_done(self) -> bool:
-        return all(map(self._is_written, self._writes))
+        return all(map(self._is_committed, self._writes))
+
+    def _is_committed(self, resource: Resource) -> bool:
+        receipt = receipt_for(self._id, Done())
+        return (
+            writer.has_committed(resource, receipt)
+            if resource.replica
+            else self._is_written(resource)
+        )
 
     @property
     def written(self) -> tuple[tuple[str, int], ...]:

@@ -108,9 +108,7 @@ class Deduplicator:
         if not write and self._reply_bytes >= limits.MAX_REPLY_BYTES:
             raise _remembers_too_much(f"{limits.format_bytes(limits.MAX_REPLY_BYTES)} of replies")
         if write and write.sequence > sequence:
-            raise FailedPreconditionError(
-                "its writer has since sent a later write", Reason.SUPERSEDED
-            )
+            raise superseded()
         if not write or write.sequence < sequence:
             self._forget(writer)
             write = latest[writer] = _LatestWrite(sequence, now)
@@ -142,6 +140,10 @@ class Deduplicator:
         if self._latest.get(writer) is write:
             self._reply_bytes += len(write.reply)
         return reply
+
+
+def superseded() -> FailedPreconditionError:
+    return FailedPreconditionError("its writer has since sent a later write", Reason.SUPERSEDED)
 
 
 def _remembers_too_much(limit: str) -> UnavailableError:

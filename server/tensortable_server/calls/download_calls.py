@@ -13,6 +13,7 @@ import numpy as np
 from tensortable_core.arrays import Array
 from tensortable_core.errors import DataLossError
 from tensortable_core.kernels.copies import as_read
+from tensortable_core.kernels.scans import PointInTimeScan
 from tensortable_core.limits import MIB
 from tensortable_core.names import checked_container
 from tensortable_core.proto.backups_pb2 import BackupRequest, BackupResponse
@@ -63,6 +64,8 @@ class DownloadCalls:
                 if resource.spec.quantization and not head.accepts_quantized:
                     parts = _dequantized(resource.spec, parts)
                 async for arrays in parts:
+                    if not isinstance(scan, PointInTimeScan):
+                        resource.check_usable()
                     checksum = scan_checksum(arrays[:width]) if head.with_checksum else 0
                     yield Packet(
                         ScanResponse(

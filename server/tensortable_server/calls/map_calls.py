@@ -79,7 +79,9 @@ class MapCalls:
             def reply() -> pb.InsertEntryResponse:
                 return pb.InsertEntryResponse(stored=insert.is_stored[0])
 
-            return await write_and_tell(resource, insert, head.write_id, reply)
+            return await write_and_tell(
+                resource, insert, head.write_id, pb.InsertEntryResponse, reply
+            )
 
     async def insert_many(self, request: Packet[pb.InsertEntriesRequest]) -> Packet[Stored]:
         head = request.head
@@ -91,7 +93,7 @@ class MapCalls:
             def reply() -> Stored:
                 return stored_to_message(np.array(insert.is_stored, np.bool_))
 
-            return await write_and_tell(resource, insert, head.write_id, reply)
+            return await write_and_tell(resource, insert, head.write_id, Stored, reply)
 
     async def erase(self, request: Packet[pb.EraseEntryRequest]) -> Packet[Done]:
         with self._catalog.using(request.head.map, Kind.MAP) as resource:

@@ -70,6 +70,7 @@ class SearchCalls:
                     sweeps = await self._run(cost, begin)
                     await self._finish_all(resource, sweeps, cost)
                     await self._run(cost, partial(results.add, sweeps))
+                resource.check_usable()
                 return ranking_to_packet(await self._run(cost, results.ranking))
 
     async def _run(self, cost: int, job: Callable[[], T]) -> T:

@@ -18,14 +18,14 @@ from tensortable_core.proto.tables_pb2 import InsertRequest, Stored
 from tensortable_core.settings import SETTING_NAMES
 from tensortable_core.spec import ROW_KINDS, Kind, Spec
 from tensortable_core.wire import methods
-from tensortable_core.wire.codec import M, Packet, optional_field
+from tensortable_core.wire.codec import M, Packet, optional_field, parse
 from tensortable_core.wire.methods import Method
 from tensortable_core.wire.reads import by_field
 from tensortable_core.wire.settings import settings_from_message
 from tensortable_core.wire.specs import changed_spec
 from tensortable_core.wire.stored import stored_to_message
 from tensortable_server import work
-from tensortable_server.calls.deduplication import Deduplicator
+from tensortable_server.calls.deduplication import Deduplicator, superseded
 from tensortable_server.calls.routes import Route, write
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
@@ -79,7 +79,11 @@ class WriteCalls:
                 )
             insert = IfAbsent(await _insert(table, request))
             return await write_and_tell(
-                table, insert, request.head.write_id, lambda: stored_to_message(insert.is_stored)
+                table,
+                insert,
+                request.head.write_id,
+                Stored,
+                lambda: stored_to_message(insert.is_stored),
             )
 
     async def change_spec(self, request: Packet[Any]) -> Packet[Done]:
@@ -99,17 +103,21 @@ class WriteCalls:
             changes = {name: getattr(given, name) for name in head.names}
             async with writer.turn(resource):
                 settings = replace(resource.progress.settings, **changes)
-                if settings != resource.progress.settings:
-                    await configure(resource, settings, receipt_for(head.write_id, Done()))
+                receipt = receipt_for(head.write_id, Done())
+                is_repeat = writer.has_committed(resource, receipt)
+                if settings != resource.progress.settings and not is_repeat:
+                    await configure(resource, settings, receipt)
         return Packet(Done())
 
 
 async def write_and_tell(
-    resource: Resource, write: Write, write_id: WriteId, reply: Callable[[], M]
+    resource: Resource, write: Write, write_id: WriteId, response: type[M], reply: Callable[[], M]
 ) -> Packet[M]:
     """Commits a write whose reply is known only once it has been planned."""
-    await writer.write(resource, write, receipt_for(write_id, Done()), reply)
-    return Packet(reply())
+    earlier = await writer.write(resource, write, receipt_for(write_id, Done()), reply)
+    if earlier and earlier.sequence > write_id.sequence:
+        raise superseded()
+    return Packet(parse(response, earlier.reply) if earlier else reply())
 
 
 async def _insert(table: Resource, request: Packet[Any]) -> Write:

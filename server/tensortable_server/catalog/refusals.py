@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 
 from tensortable_core.errors import (
-    AlreadyExistsError,
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
@@ -106,11 +105,6 @@ def check_keeps_data(container: str, name: str, old: Spec, new: Spec) -> None:
     if old.mutable and (not new.mutable or new.kind is not old.kind):
         remedy = f"publishing a {new} over it would delete it; {_PUBLISH_ANYWAY}"
         raise name_taken(container, name, old, remedy)
-
-
-def replicas_would_be_lost(container: str, name: str, old: Spec, count: int) -> AlreadyExistsError:
-    remedy = f"a mutable resource cannot keep its {count} replicas; {_PUBLISH_ANYWAY}"
-    return name_taken(container, name, old, remedy)
 
 
 def check_expectations(

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import time
 import uuid
+from collections.abc import Callable
 
 from tensortable_core import limits
-from tensortable_core.errors import InvalidArgumentError, Reason
+from tensortable_core.errors import InvalidArgumentError, Reason, UnavailableError
 from tensortable_core.names import checked_container, checked_name
 from tensortable_core.proto import cluster_pb2 as pb
 from tensortable_core.proto.cluster_records_pb2 import LinkRecord, ResourceRecord
@@ -24,13 +26,21 @@ from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editab
 from tensortable_server.cluster.layouts import answer, layout_of, resolved
 from tensortable_server.cluster.lease_calls import check_new_pins, put_pin
 from tensortable_server.cluster.membership import wait_for_rejoining_nodes
-from tensortable_server.cluster.placement import place
+from tensortable_server.cluster.placement import place, starting_replicas, usable_nodes
+from tensortable_server.cluster.replica_sets import add_follower, copies, needed_copies
+from tensortable_server.cluster.view import View
+
+# A commit waits this long for followers to get their copies. Then the caller must retry.
+_COPY_SECONDS = 2.0
 
 
 class CreationCalls:
     """Allocate places a resource's shards, the client fills them, and Commit names the result."""
 
-    def __init__(self, etcd_catalog: EtcdCatalog, confirmer: Confirmer) -> None:
+    def __init__(
+        self, etcd_catalog: EtcdCatalog, confirmer: Confirmer, default_replicas: int
+    ) -> None:
+        self._default_replicas = default_replicas
         self._etcd_catalog, self._view, self._confirmer = etcd_catalog, etcd_catalog.view, confirmer
         self.routes: list[Route] = [
             unary(methods.ALLOCATE, self.allocate),
@@ -41,7 +51,8 @@ class CreationCalls:
         head, view = request.head, self._view
         spec, pin = spec_from_message(head.spec), head.destination.pin
         container = checked_container(head.destination.container)
-        Sharding(head.shard_count, head.replica_count).check(spec)
+        replicas = self._default_replicas if head.takes_default_replicas else head.replica_count
+        Sharding(head.shard_count, replicas).check(spec)
         if head.without_rows and (spec.kind is not Kind.TABLE or spec.mutable):
             raise _bad("only a static table can await its rows")
         if len(head.first_nodes) not in (0, head.shard_count):
@@ -53,16 +64,21 @@ class CreationCalls:
             if not view.nodes.keys() >= set(head.first_nodes):
                 raise _bad("first_nodes has a node that is not in the cluster")
             uid = uuid.uuid4().hex
-            shards = place(
-                view, head.shard_count, head.replica_count, head.first_nodes, head.avoided_nodes
-            )
+            count = replicas
+            if spec.mutable or head.takes_default_replicas:
+                count = starting_replicas(
+                    view, replicas, head.avoided_nodes, is_default=head.takes_default_replicas
+                )
+                # Only the first node has the source of a copy, and followers come from a primary.
+                count = 1 if spec.mutable or head.first_nodes else count
+            shards = place(view, head.shard_count, count, head.first_nodes, head.avoided_nodes)
             record = ResourceRecord(
                 container=container,
                 spec=head.spec,
                 data_id="" if head.without_rows else uid,
                 shards=[] if head.without_rows else shards,
                 shard_count=head.shard_count,
-                replica_count=head.replica_count,
+                replica_count=replicas,
                 sharding=SHARD_HASH_VERSION,
                 version=changes.version,
             )
@@ -100,6 +116,8 @@ class CreationCalls:
                 layout = self._initialize_table(changes, uid, record, head.table)
             else:
                 layout = self._link(changes, uid, record, head.destination, replace=head.replace)
+            if keys.RESOURCES + uid in changes.operations:
+                _check_is_copied(view, record)
             reply = answer(view, [layout], changes.version)
             if head.creation_id.writer and layout.version == changes.version:
                 _describe(reply.created, layout, head)
@@ -111,9 +129,37 @@ class CreationCalls:
                 lambda _: pb.Layouts(created=created_earlier(), version=view.version)
             )
         else:
-            change = self._etcd_catalog.change_once(head.write_id, pb.Layouts, plan)
+            change = self._once_copied(head, plan)
         is_private = head.destination.HasField("pin")
         return Packet(await (change if is_private else self._confirmer.confirmed(change)))
+
+    async def _once_copied(
+        self, head: pb.CommitRequest, plan: Callable[[Changes], pb.Layouts]
+    ) -> pb.Layouts:
+        """Commits a resource, once any mutable shards have been copied to their followers."""
+        view, gives_up_at = self._view, time.monotonic() + _COPY_SECONDS
+
+        def add_followers(changes: Changes) -> None:
+            uid = view.resolve(head.resource).uid
+            if not (record := view.resources[uid]).is_committed and _lacks_followers(record):
+                record = editable_copy(record)
+                count = min(record.replica_count, len(usable_nodes(view)))
+                primaries = [replicas.nodes[0] for replicas in record.shards]
+                for shard, placed in enumerate(place(view, len(primaries), count, primaries, ())):
+                    for node in placed.nodes:
+                        add_follower(record, shard, node)
+                if record != view.resources[uid]:
+                    changes.put_resource(uid, record)
+
+        while True:
+            try:
+                return await self._etcd_catalog.change_once(head.write_id, pb.Layouts, plan)
+            except UnavailableError as error:
+                if error.reason != Reason.REPLICATING or time.monotonic() > gives_up_at:
+                    raise
+            version = view.version
+            await self._etcd_catalog.change(add_followers)
+            await self._etcd_catalog.wait_for(version + 1)
 
     def _link(
         self,
@@ -157,6 +203,26 @@ class CreationCalls:
         changes.delete(keys.RESOURCES + uid)
         changes.put_resource(present.description.uid, record)
         return layout_of(view, view.resolve(table), record, table.name)
+
+
+def _lacks_followers(record: ResourceRecord) -> bool:
+    return not any(replicas.followers for replicas in record.shards)
+
+
+def _check_is_copied(view: View, record: ResourceRecord) -> None:
+    """Raises until each mutable shard can take a write, and outlive its primary."""
+    if not record.spec.mutable or record.replica_count == 1:
+        return
+    has_other_nodes = len(usable_nodes(view)) > 1
+    for shard, replicas in enumerate(record.shards):
+        coming = [it for it in replicas.followers if it in view.up and it not in replicas.in_sync]
+        may_gain = coming or (has_other_nodes and not replicas.followers)
+        if len(copies(replicas)) < max(needed_copies(record), 2 if may_gain else 1):
+            raise UnavailableError(
+                f"shard {shard} is still being copied from {view.show_node(replicas.nodes[0])} to "
+                f"its followers; if it never arrives, that node's log says why",
+                Reason.REPLICATING,
+            )
 
 
 def _describe(description: Description, layout: pb.Layout, commit: pb.CommitRequest) -> None:

@@ -26,7 +26,7 @@ from tensortable_server.calls.deduplication import check_writer
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.etcd import Etcd, Operation
 from tensortable_server.cluster.view import View
-from tensortable_server.cluster.watcher import CatalogWatcher, new_head
+from tensortable_server.cluster.watcher import FIRST_FORMAT, FORMAT, CatalogWatcher, new_head
 
 # etcd's default limits are 128 operations and 1.5 MiB. These leave room for two more records.
 _OPERATIONS_PER_CHANGE = 100
@@ -52,6 +52,8 @@ class Changes:
         self.operations: dict[str, Operation] = {}
         # If not 0, the change records that every node has confirmed this version.
         self.confirmed = 0
+        # The earliest format of the catalog that has all that the change writes.
+        self.format = FIRST_FORMAT
 
     @property
     def is_full(self) -> bool:
@@ -67,6 +69,8 @@ class Changes:
         self.put(keys.RECEIPTS + write_id.writer.hex(), receipt, self.receipt_lease)
 
     def put_resource(self, uid: str, record: ResourceRecord) -> None:
+        if record.spec.mutable and (record.replica_count > 1 or record.moves):
+            self.format = FORMAT
         if record.is_freed and not record.tombstones:
             self.delete(keys.RESOURCES + uid)
         else:
@@ -150,7 +154,9 @@ class EtcdCatalog(CatalogWatcher):
     def _next_head(self, changes: Changes) -> HeadRecord:
         """Makes the head that a change commits, which tracks the moves of names to confirm."""
         known = self.view.head
-        head = new_head(known.catalog_id, known.restores, changes.version)
+        head = new_head(
+            known.catalog_id, known.restores, changes.version, max(known.format, changes.format)
+        )
         head.moved_at, head.unconfirmed_since = known.moved_at, known.unconfirmed_since
         if changes.confirmed >= known.moved_at:
             head.unconfirmed_since = 0

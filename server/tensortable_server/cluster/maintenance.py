@@ -3,6 +3,9 @@
 A replica moves in three steps, each one change, so a crash between any two loses nothing. First the
 move is recorded. Then the target, once it has the rows, takes the source's place. Last the source,
 once it has deleted its files, removes its tombstone.
+
+A mutable shard's target is one of its followers from the first step. The second step waits until
+that follower is in sync and, if the source was the primary, until it has handed over.
 """
 
 from __future__ import annotations
@@ -11,11 +14,19 @@ from collections.abc import Callable, Iterable
 from itertools import groupby
 from operator import itemgetter
 
-from tensortable_core.proto.cluster_pb2 import Move
+from tensortable_core.proto.cluster_pb2 import Move, Replicas
 from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
 from tensortable_server.cluster import keys, placement
 from tensortable_server.cluster.etcd_catalog import Changes, editable_copy
+from tensortable_server.cluster.replica_sets import (
+    add_follower,
+    add_tombstone,
+    copies,
+    drop_replica,
+    holders,
+)
 from tensortable_server.cluster.view import View
+from tensortable_server.replication.messages import ShardId
 
 # Each shard's move may have a problem text, and the whole record must fit in one transaction.
 _PROBLEM_CHARACTERS = 400
@@ -26,6 +37,10 @@ def plan(view: View, changes: Changes, lost_after: float) -> None:
     _end_expired_leases(view, changes)
     if not changes.operations:
         _free_unreferenced(view, changes)
+    if not changes.operations:
+        _finish_mutable_moves(view, changes)
+    if not changes.operations:
+        _drop_surplus_replicas(view, changes)
     if not changes.operations:
         _cancel_moves_to_unusable_nodes(view, changes)
     if not changes.operations:
@@ -61,18 +76,52 @@ def _edit_where(
                 return
 
 
-def _add_tombstone(record: ResourceRecord, shard: int, node: str) -> None:
-    """Tells a node to delete its files of one shard."""
-    tombstone = ResourceRecord.Tombstone(shard=shard, node=node)
-    if tombstone not in record.tombstones:
-        record.tombstones.append(tombstone)
-
-
 def _end_moves(record: ResourceRecord, is_ended: Callable[[Move], bool]) -> None:
     for move in list(filter(is_ended, record.moves)):
-        # The target may have fetched the rows already.
-        _add_tombstone(record, move.shard, move.target)
+        if not move.is_handover:
+            _drop_target(record, move.shard, move.target)
         record.moves.remove(move)
+
+
+def _drop_target(record: ResourceRecord, shard: int, node: str) -> None:
+    """Has a move's target delete what it has got. One that is in sync is left as a surplus."""
+    if node not in copies(record.shards[shard]):
+        drop_replica(record, shard, node)
+
+
+def _finish_mutable_moves(view: View, changes: Changes) -> None:
+    def finished(record: ResourceRecord) -> list[Move]:
+        moves = record.moves if record.spec.mutable else ()
+        return [move for move in moves if _is_over(view, record.shards[move.shard], move)]
+
+    def finish(record: ResourceRecord) -> None:
+        for move in finished(record):
+            if move.source and not move.is_handover:
+                drop_replica(record, move.shard, move.source)
+            record.moves.remove(move)
+
+    _edit_where(view, changes, lambda _, record: bool(finished(record)), finish)
+
+
+def _is_over(view: View, replicas: Replicas, move: Move) -> bool:
+    has_arrived, leads = move.target in copies(replicas), move.source in replicas.nodes
+    if move.is_handover:
+        return not (has_arrived and leads)
+    return has_arrived and not leads and replicas.nodes[0] in view.up
+
+
+def _drop_surplus_replicas(view: View, changes: Changes) -> None:
+    def surplus(record: ResourceRecord) -> list[tuple[int, str]]:
+        shards = range(len(record.shards))
+        return [(at, it) for at in shards if (it := placement.surplus_replica(view, record, at))]
+
+    def drop(record: ResourceRecord) -> None:
+        for shard, node in surplus(record):
+            drop_replica(record, shard, node)
+        if not record.spec.mutable:
+            record.version = changes.version
+
+    _edit_where(view, changes, lambda _, record: bool(surplus(record)), drop)
 
 
 def _free_unreferenced(view: View, changes: Changes) -> None:
@@ -81,8 +130,8 @@ def _free_unreferenced(view: View, changes: Changes) -> None:
     def free(record: ResourceRecord) -> None:
         _end_moves(record, lambda move: True)
         for shard, replicas in enumerate(record.shards):
-            for node in replicas.nodes:
-                _add_tombstone(record, shard, node)
+            for node in holders(replicas):
+                add_tombstone(record, shard, node)
         record.ClearField("shards")
         record.is_freed = True
 
@@ -114,7 +163,10 @@ def start_moves(view: View, changes: Changes, moves: Iterable[tuple[str, Move]])
     """Records as many moves as fit in the change. One resource's moves must be adjacent."""
     for uid, its_own in groupby(moves, key=itemgetter(0)):
         record = editable_copy(view.resources[uid])
-        record.moves.extend(move for _, move in its_own)
+        for _, move in its_own:
+            record.moves.append(move)
+            if record.spec.mutable:
+                add_follower(record, move.shard, move.target)
         changes.put_resource(uid, record)
         if changes.is_full:
             return
@@ -129,9 +181,29 @@ def fail_move(view: View, changes: Changes, uid: str, shard: int, problem: str) 
     move.problem = problem[:_PROBLEM_CHARACTERS]
     move.target = placement.next_target(view, record, move)
     if move.target != failed:
-        _add_tombstone(record, shard, failed)
+        _drop_target(record, shard, failed)
+        if record.spec.mutable:
+            add_follower(record, shard, move.target)
     if record != view.resources[uid]:
         changes.put_resource(uid, record)
+
+
+def replace_follower(
+    view: View, shard_id: ShardId, node: str, problem: str, answers: bool, changes: Changes
+) -> None:
+    """Offers the place of a follower that cannot catch up to another node."""
+    uid, shard = shard_id
+    record = view.resources.get(uid)
+    if record is None or not (record.is_committed and record.shards):
+        return
+    if node not in record.shards[shard].followers or node in record.shards[shard].in_sync:
+        return
+    if moves := [move for move in record.moves if move.shard == shard]:
+        if moves[0].target == node and not moves[0].is_handover:
+            fail_move(view, changes, uid, shard, problem)
+    # One that does not answer is replaced once it has been down for a lease.
+    elif answers and (target := placement.spare_node(view, record, shard)):
+        start_moves(view, changes, [(uid, Move(shard=shard, source=node, target=target))])
 
 
 def finish_move(view: View, changes: Changes, uid: str, move: Move) -> None:
@@ -141,7 +213,7 @@ def finish_move(view: View, changes: Changes, uid: str, move: Move) -> None:
     nodes = record.shards[move.shard].nodes
     if move.source:
         nodes[list(nodes).index(move.source)] = move.target
-        _add_tombstone(record, move.shard, move.source)
+        add_tombstone(record, move.shard, move.source)
     else:
         nodes.append(move.target)
     record.version = changes.version
@@ -170,7 +242,7 @@ def _remove_lost_node(view: View, changes: Changes, lost_after: float) -> None:
     """
     lost = view.down_for(lost_after) - view.name_leases.keys()
     for record in view.resources.values() if lost else ():
-        lost.difference_update(*(replicas.nodes for replicas in record.shards))
+        lost.difference_update(*map(holders, record.shards))
         owing = {tombstone.node for tombstone in record.tombstones}
         lost -= {node for node in lost & owing if not view.nodes[node].is_draining}
     if lost:

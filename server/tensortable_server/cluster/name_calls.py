@@ -43,6 +43,7 @@ from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editab
 from tensortable_server.cluster.layouts import answer, layout_of, resolved
 from tensortable_server.cluster.name_lease import NameLease
 from tensortable_server.cluster.placement import usable_nodes
+from tensortable_server.cluster.replica_sets import copies
 from tensortable_server.cluster.view import View
 
 # A publish waits this long for replicas to be fetched. Then the caller must retry.
@@ -271,21 +272,17 @@ class NameCalls:
             names = (key for key in view.references[link.uid] if key.startswith(keys.NAMES))
             if not replace and link.uid not in sources and moved.issuperset(names):
                 refusals.check_keeps_data(container, name, old_spec, spec_from_message(new.spec))
-            if old.replica_count <= replicas.get(uid, new.replica_count):
-                continue
-            if not new.spec.mutable:
+            if old.replica_count > replicas.get(uid, new.replica_count):
                 replicas[uid] = old.replica_count
-            elif not replace:
-                raise refusals.replicas_would_be_lost(container, name, old_spec, old.replica_count)
         return replicas
 
 
 def _check_has_replicas(view: View, name: str, old: ResourceRecord, new: ResourceRecord) -> None:
-    """Raises while a static resource has fewer replicas up than the one that it is to replace."""
-    had = min((len(view.up.keys() & set(each.nodes)) for each in old.shards), default=0)
+    """Raises while a resource has fewer replicas up than the one that it is to replace."""
+    had = min((len(view.up.keys() & set(copies(each))) for each in old.shards), default=0)
     usable = set(usable_nodes(view))
-    for shard, replicas in enumerate(() if new.spec.mutable else new.shards):
-        serving = view.up.keys() & set(replicas.nodes)
+    for shard, replicas in enumerate(new.shards):
+        serving = view.up.keys() & set(copies(replicas))
         # The old replicas may be on drained nodes, which take no new ones.
         if len(serving) < (needed := min(had, len(usable | serving))):
             problems = "".join(

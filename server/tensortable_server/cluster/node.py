@@ -39,6 +39,9 @@ from tensortable_server.cluster.options import Cluster, EtcdOptions, checked_fil
 from tensortable_server.cluster.peer_monitor import PeerMonitor
 from tensortable_server.cluster.peers import Peers
 from tensortable_server.cluster.reconciler import Reconciler
+from tensortable_server.cluster.replica_calls import ReplicaCalls
+from tensortable_server.cluster.replica_set_calls import ReplicaSetCalls
+from tensortable_server.cluster.replication import Replication
 from tensortable_server.cluster.shard_requests import ShardInterceptor
 from tensortable_server.cluster.shards import ShardCatalog
 from tensortable_server.cluster.view import View
@@ -82,6 +85,8 @@ class Node:
         self.catalog = ShardCatalog(
             self.etcd_catalog, self._name_lease, Leases(lease_seconds), store, budget
         )
+        self.replication = Replication(self.etcd_catalog, self.catalog, self._peers)
+        self._default_replicas = options.default_replicas
         self.forwarding = Forwarding(self._peers, budget)
         self._membership: Membership | None = None
         self._data_dir: Path | None = None
@@ -95,9 +100,11 @@ class Node:
         own = (
             *NameCalls(self.etcd_catalog, self._name_lease, self.confirmer).routes,
             *LeaseCalls(self.etcd_catalog, self._lease_seconds).routes,
-            *CreationCalls(self.etcd_catalog, self.confirmer).routes,
+            *CreationCalls(self.etcd_catalog, self.confirmer, self._default_replicas).routes,
+            *ReplicaCalls(self.etcd_catalog, self.catalog, self.replication).routes,
+            *ReplicaSetCalls(self.etcd_catalog, self.replication).routes,
             *OperatorCalls(
-                self.etcd_catalog, self.catalog, self.confirmer, self.peer_monitor
+                self.etcd_catalog, self.catalog, self.confirmer, self.peer_monitor, self.replication
             ).routes,
         )
         for route in own:
@@ -119,6 +126,7 @@ class Node:
         if identity and identity.head.restores != self.view.head.restores:
             _log.warning("etcd has been restored since this node last ran")
             await self.catalog.protect_unnamed_shards()
+        self.replication.open()
         self._data_dir = data_dir
         await self._record_head()
         for name, resource in self.catalog.orphans():
@@ -163,6 +171,7 @@ class Node:
         await self._membership.join()
         await self._name_lease.acquire(address)
         self.catalog.address = self.forwarding.address = address
+        self.replication.start()
         reconciler = Reconciler(self.etcd_catalog, self.catalog, self._peers, lost_after=seconds)
         jobs = (
             self._membership.keep_alive(),
@@ -180,6 +189,7 @@ class Node:
         """Stops the background tasks, and tells the cluster that the node is down."""
         # Forwarded calls need this node's own shards and its name lease, so they end first.
         await self.forwarding.stop()
+        await self.replication.stop()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -192,9 +202,13 @@ class Node:
 
 
 def routes_of_a_lone_server() -> list[Route]:
-    """Routes that refuse the Cluster service's calls with NOT_A_CLUSTER."""
+    """Routes that refuse the calls of a cluster's services with NOT_A_CLUSTER."""
+    services = (methods.RESOLVE.service, methods.REPLICATE.service)
     return [
-        refused(method, partial(not_a_cluster, "this call"))
+        replace(
+            refused(method, partial(not_a_cluster, "this call")),
+            streams_requests=method is methods.REPLICATE_IN_PARTS,
+        )
         for method in vars(methods).values()
-        if isinstance(method, methods.Method) and method.service == methods.RESOLVE.service
+        if isinstance(method, methods.Method) and method.service in services
     ]

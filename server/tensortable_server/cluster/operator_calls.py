@@ -17,6 +17,7 @@ from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editab
 from tensortable_server.cluster.layouts import layout_of
 from tensortable_server.cluster.maintenance import cancel_stuck_moves, start_moves
 from tensortable_server.cluster.peer_monitor import PeerMonitor
+from tensortable_server.cluster.replication import Replication
 from tensortable_server.cluster.shards import ShardCatalog
 
 
@@ -29,9 +30,10 @@ class OperatorCalls:
         catalog: ShardCatalog,
         confirmer: Confirmer,
         peers: PeerMonitor,
+        replication: Replication,
     ) -> None:
         self._etcd_catalog, self._view, self._catalog = etcd_catalog, etcd_catalog.view, catalog
-        self._confirmer, self._peers = confirmer, peers
+        self._confirmer, self._peers, self._replication = confirmer, peers, replication
         self.routes: list[Route] = [
             unary(methods.CLUSTER_STATUS, self.status),
             unary(methods.DRAIN, self.drain),
@@ -42,6 +44,7 @@ class OperatorCalls:
         if request.head.checkup_only:
             checkup = self._catalog.checkup()
             checkup.unreached_peers.update(self._peers.unreached)
+            checkup.primaries.extend(self._replication.primaries())
             return Packet(pb.ClusterStatus(checkups=[checkup]))
         await self._etcd_catalog.refresh(request.head.least_version)
         return self._status()

@@ -10,6 +10,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from tensortable_core.addresses import checked_address, is_loopback
 from tensortable_core.errors import FailedPreconditionError, InvalidArgumentError, Reason, quoted
+from tensortable_core.sharding import Sharding
 
 _DEFAULT_PREFIX = "/tensortable"
 _File: TypeAlias = str | os.PathLike[str]
@@ -22,7 +23,8 @@ class Cluster:
     `etcd` is one or more URLs, separated by commas. Their path, by default /tensortable, is the
     prefix of the cluster's keys. `advertise` is where clients and other nodes reach this one, and
     defaults to the address that it listens on. A node fetches replicas from the others with the
-    token in `peer_token_file`, and checks their certificates against `peer_ca`.
+    token in `peer_token_file`, and checks their certificates against `peer_ca`. A new resource that
+    is given no count of replicas gets the `default_replicas` of the node that places it.
     """
 
     etcd: str
@@ -34,10 +36,14 @@ class Cluster:
     etcd_password: str | None = field(default=None, repr=False)
     peer_ca: _File | None = None
     peer_token_file: _File | None = None
+    default_replicas: int = 1
 
     def __post_init__(self) -> None:
         if self.advertise is not None:
             checked_address(self.advertise)
+        if type(self.default_replicas) is not int:
+            raise _bad(f"default_replicas must be an integer; got {quoted(self.default_replicas)}")
+        Sharding(replicas=self.default_replicas)
         EtcdOptions.of(self)
         checked_file(self.peer_ca)
         checked_file(self.peer_token_file)

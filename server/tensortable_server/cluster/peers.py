@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,13 @@ from tensortable_core.proto.cluster_pb2 import Names, NamesRequest
 from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
 from tensortable_core.wire import methods
-from tensortable_core.wire.codec import Packet, decode
+from tensortable_core.wire.codec import Packet, decode, encode
+from tensortable_core.wire.methods import Method, Request, Response
 from tensortable_core.wire.options import CLIENT_OPTIONS
 from tensortable_server.access.certificates import TlsFiles
 
 _STALL_SECONDS = 10.0
+_DENIED = grpc.StatusCode.PERMISSION_DENIED
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,8 @@ class Peers:
     token_file: str | None
     # Whether the token may go to another machine without TLS.
     insecure: bool
-    # By address: a channel whose last call was answered, and which no call is using.
-    _idle: dict[str, grpc.aio.Channel] = field(default_factory=dict)
+    # By address: the channels whose last calls were answered, and which no call is using.
+    _idle: dict[str, list[grpc.aio.Channel]] = field(default_factory=dict)
 
     async def scan(self, address: str, ref: Ref) -> AsyncGenerator[Packet[ScanResponse], None]:
         """Yields the rows of a shard from another node, with a checksum for each part."""
@@ -54,24 +56,59 @@ class Peers:
                     yield decode(ScanResponse, data)
 
     async def names(self, address: str, request: NamesRequest, timeout: float) -> Names:
-        """Calls GetNames on another node, and reuses the channel for as long as it works."""
+        return await self.call(address, methods.GET_NAMES, Packet(request), timeout)
+
+    async def call(
+        self,
+        address: str,
+        method: Method[Request, Response],
+        request: Packet[Request],
+        timeout: float,
+    ) -> Response:
+        async with self._borrowed(address) as channel:
+            call: Any = channel.unary_unary(method.path)
+            message = b"".join(encode(request))
+            data = await call(message, metadata=self._metadata(), timeout=timeout)
+        return decode(method.response, data).head
+
+    async def upload(
+        self,
+        address: str,
+        method: Method[Request, Response],
+        requests: AsyncGenerator[Packet[Request], None],
+        timeout: float,
+    ) -> Response:
+        """Makes a call with many requests. `timeout` is for the reply, once the last has gone."""
+        async with self._borrowed(address) as channel, aclosing(requests):
+            start: Any = channel.stream_unary(method.path)
+            call = start(metadata=self._metadata())
+            # A node may reply before it has taken them all, and the reply then says why.
+            with suppress(asyncio.InvalidStateError, grpc.aio.AioRpcError):
+                async for request in requests:
+                    async with asyncio.timeout(_STALL_SECONDS):
+                        await call.write(b"".join(encode(request)))
+            async with asyncio.timeout(timeout):
+                await call.done_writing()
+                return decode(method.response, await call).head
+
+    @asynccontextmanager
+    async def _borrowed(self, address: str) -> AsyncIterator[grpc.aio.Channel]:
+        """A channel for one call, which is kept for another if this one is answered."""
         with _as_unreachable(address):
-            channel = self._idle.pop(address, None) or self._channel(address)
+            idle = self._idle.setdefault(address, [])
+            channel = idle.pop() if idle else self._channel(address)
             try:
-                call: Any = channel.unary_unary(methods.GET_NAMES.path)
-                data = await call(
-                    request.SerializeToString(), metadata=self._metadata(), timeout=timeout
-                )
-                self._idle.setdefault(address, channel)
-                return decode(Names, data).head
-            finally:
+                yield channel
+            except BaseException:
                 # A channel that has failed would back off for minutes, and keep old certificates.
-                if self._idle.get(address) is not channel:
-                    await channel.close()
+                await channel.close()
+                raise
+            idle.append(channel)
 
     async def close(self) -> None:
         while self._idle:
-            await self._idle.popitem()[1].close()
+            for channel in self._idle.popitem()[1]:
+                await channel.close()
 
     def _channel(self, address: str) -> grpc.aio.Channel:
         if self.tls is None:
@@ -103,4 +140,6 @@ def _as_unreachable(address: str) -> Iterator[None]:
         yield
     except (grpc.aio.AioRpcError, OSError) as error:
         cause = error.details() if isinstance(error, grpc.aio.AioRpcError) else repr(error)
+        if isinstance(error, grpc.aio.AioRpcError) and error.code() is _DENIED:
+            cause = f"{cause}; the token in --peer-token-file needs *=admin"
         raise UnavailableError(f"the node at {address}: {cause}", Reason.UNREACHABLE) from None

@@ -47,7 +47,7 @@ class Reconciler:
         self._retry_at: dict[tuple[str, int], float] = {}
         # By uid and shard: how many fetches have failed in a row.
         self._failures: Counter[tuple[str, int]] = Counter()
-        etcd_catalog.on_change = self._wake
+        etcd_catalog.listeners.append(self._wake)
 
     def _wake(self) -> None:
         for wake in self._wakes:

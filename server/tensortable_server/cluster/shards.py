@@ -24,9 +24,10 @@ from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import Store
 from tensortable_server.cluster.etcd_catalog import EtcdCatalog
 from tensortable_server.cluster.name_lease import NameLease
+from tensortable_server.cluster.replica_sets import copies, holders, is_replicated
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.receipts import Receipt
-from tensortable_server.resources.resource import Resource
+from tensortable_server.resources.resource import FOLLOWING, Resource
 
 _KEPT = "kept/"
 
@@ -72,12 +73,19 @@ class ShardCatalog(Catalog):
                     raise _outdated()
                 self._name_lease.check()
         resource = self.local(record, shard.number)
+        if (resource is None or resource.unusable) and record.shards[shard.number].in_sync:
+            raise UnavailableError(
+                f"the node {self.node_id} has no usable replica of shard {shard.number}",
+                Reason.NOT_PRIMARY,
+            )
         if resource is None:
             raise DataLossError(
                 f"shard {shard.number} of the resource {shard.uid} is placed on the node "
                 f"{self.node_id}, which has no files for it",
                 Reason.DAMAGED,
             )
+        if resource.replica:
+            resource.replica.check_readable()
         if ref.spec_id and ref.spec_id != resource.spec.id:
             if len(resource.spec.fields) <= len(record.spec.fields):
                 raise _outdated()
@@ -97,7 +105,7 @@ class ShardCatalog(Catalog):
         ):
             return
         table = self.local(record, shard.number)
-        if not (table and table.spec.mutable) or table.unusable:
+        if not (table and table.spec.mutable) or table.unusable not in (None, FOLLOWING):
             return
         has_fields = len(table.spec.fields) >= len(record.spec.fields)
         if has_fields and table.spec.initializer == initializer_in(record.spec):
@@ -121,12 +129,10 @@ class ShardCatalog(Catalog):
         if not self.node_id:
             raise UnavailableError("the node has not joined its cluster yet", Reason.STARTING)
 
-    def _placed_here(self, container: str, shard: Shard) -> ResourceRecord:
-        """Returns the resource's record, and raises unless the catalog places the shard here."""
-        if not shard.uid:
-            raise in_cluster()
+    def check_is_node(self, node: str) -> None:
+        """Raises unless a call that is meant for this node id has reached that node."""
         self._check_has_joined()
-        if shard.node != self.node_id:
+        if node != self.node_id:
             raise UnavailableError(
                 f"its address now belongs to another node, {self.node_id}", Reason.UNREACHABLE
             )
@@ -135,15 +141,28 @@ class ShardCatalog(Catalog):
             raise UnavailableError(
                 f"a copy of its data directory has taken its place, at {other}", Reason.UNREACHABLE
             )
+
+    def _placed_here(self, container: str, shard: Shard) -> ResourceRecord:
+        """Returns the resource's record, and raises unless the catalog places the shard here."""
+        if not shard.uid:
+            raise in_cluster()
+        self.check_is_node(shard.node)
         self._etcd_catalog.check_version(shard.version)
         record = self._view.resources.get(shard.uid)
         if (
             record is None
             or (record.container != container and record.container != checked_container(container))
             or shard.number >= len(record.shards)
-            or self.node_id not in record.shards[shard.number].nodes
         ):
             raise _outdated()
+        if self.node_id not in (replicas := record.shards[shard.number]).nodes:
+            if not is_replicated(replicas):
+                raise _outdated()
+            # A write that is refused as outdated may be sent again under another id.
+            raise UnavailableError(
+                f"the primary of shard {shard.number} is {self._view.show_node(replicas.nodes[0])}",
+                Reason.NOT_PRIMARY,
+            )
         return record
 
     async def add(
@@ -155,7 +174,8 @@ class ShardCatalog(Catalog):
     ) -> Resource:
         record = self._placed_here(destination.container, destination.shard)
         # An upload to a committed shard is only ever compared with it.
-        if record.is_committed and (check_occupant is None or self.occupant(destination) is None):
+        is_final = record.is_committed or record.shards[destination.shard.number].followers
+        if is_final and (check_occupant is None or self.occupant(destination) is None):
             raise FailedPreconditionError(
                 f"shard {destination.shard.number} of {quoted(destination.shard.uid)} is committed",
                 Reason.ALREADY_INITIALIZED,
@@ -209,14 +229,14 @@ class ShardCatalog(Catalog):
         """The uid and number of each shard that belongs here, and what this node has of it."""
         for uid, record in self._view.resources.items():
             for shard, replicas in enumerate(record.shards if record.is_committed else ()):
-                if self.node_id in replicas.nodes:
+                if self.node_id in copies(replicas):
                     yield uid, shard, self.local(record, shard)
 
     def orphans(self) -> list[tuple[str, Resource]]:
         """The stored shards for which the catalog has no replica, move or tombstone here."""
         known = set()
         for record in self._view.resources.values():
-            places = [(at, node) for at, each in enumerate(record.shards) for node in each.nodes]
+            places = [(at, node) for at, each in enumerate(record.shards) for node in holders(each)]
             places += [(move.shard, move.target) for move in record.moves]
             places += [(tombstone.shard, tombstone.node) for tombstone in record.tombstones]
             known |= {local_name(record, shard) for shard, node in places if node == self.node_id}
@@ -233,7 +253,7 @@ class ShardCatalog(Catalog):
             for names in self._view.names.values()
             for record in (self._view.resources[link.uid] for link in names.values())
             for shard, replicas in enumerate(record.shards)
-            if self.node_id in replicas.nodes
+            if self.node_id in holders(replicas)
         }
         for name, resource in list(super().all_names()):
             if name not in named and not name.startswith(_KEPT):

@@ -45,6 +45,8 @@ class View:
         self.uptime = Uptime(step=1.0)
         # By that clock: since when each node has been down, as far as this one knows.
         self._down_since: dict[str, float] = {}
+        # The uids whose records have changed since this was last emptied.
+        self.changed_resources: set[str] = set()
         self._suggestions = Suggestions()
         self._clear()
 
@@ -80,6 +82,7 @@ class View:
         return min(self.up, default="")
 
     def replace(self, entries: Iterable[Entry], revision: int) -> None:
+        self.changed_resources.update(self.resources)
         self._clear()
         self.apply(entries)
         self.revision = revision
@@ -114,6 +117,7 @@ class View:
                 self._relink(self.pins, key, key, value)
             case keys.RESOURCES:
                 _store(self.resources, rest, ResourceRecord, value)
+                self.changed_resources.add(rest)
             case keys.LEASES:
                 _store(self.leases, rest, LeaseRecord, value)
                 self._track_missing_heartbeat(rest)
@@ -228,6 +232,11 @@ class View:
             for lease_id, since in self._heartbeat_missing_since.items()
             if self.uptime.seconds - since > heartbeat_seconds(self.leases[lease_id].seconds)
         ]
+
+    def show_node(self, node: str) -> str:
+        return f"the node {node}" + (
+            f" at {self.nodes[node].address}" if node in self.nodes else ""
+        )
 
     def members(self) -> Iterator[Node]:
         for node in sorted(self.nodes.values(), key=lambda each: (each.address, each.id)):

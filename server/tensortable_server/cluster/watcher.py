@@ -22,7 +22,8 @@ from tensortable_server.cluster.view import View
 
 _log = logging.getLogger(__name__)
 
-FORMAT = 1
+# A catalog takes the second format with its first follower, which earlier releases would misread.
+FIRST_FORMAT, FORMAT = 1, 2
 T = TypeVar("T")
 
 # How long the watch gets to bring a change, before the whole catalog is read instead.
@@ -34,11 +35,11 @@ _RETRY_SECONDS = 0.25
 _PROBE_SECONDS = 2.0
 
 
-def new_head(catalog_id: str, restores: int, version: int) -> HeadRecord:
+def new_head(catalog_id: str, restores: int, version: int, format_: int) -> HeadRecord:
     """Makes the record that each change writes to the key `head`, with a new nonce."""
     nonce = secrets.token_bytes(8)
     return HeadRecord(
-        catalog_id=catalog_id, format=FORMAT, restores=restores, version=version, nonce=nonce
+        catalog_id=catalog_id, format=format_, restores=restores, version=version, nonce=nonce
     )
 
 
@@ -53,8 +54,8 @@ class CatalogWatcher:
         self.view = view
         # Why etcd cannot be used. While this is not empty, calls to etcd fail at once.
         self.problem = ""
-        # Called on the loop whenever the view has changed.
-        self.on_change: Callable[[], None] = lambda: None
+        # Each is called on the loop whenever the view has changed.
+        self.listeners: list[Callable[[], None]] = []
         self._changed = asyncio.Event()
         self._stopped = threading.Event()
         self._monitoring: asyncio.Task[None] | None = None
@@ -68,7 +69,7 @@ class CatalogWatcher:
         while True:
             entry = await self._ask(partial(self.etcd.get, keys.HEAD))
             if entry is None and known is None:
-                head = new_head(uuid.uuid4().hex, restores=0, version=1)
+                head = new_head(uuid.uuid4().hex, restores=0, version=1, format_=FIRST_FORMAT)
             else:
                 catalog_id = known.catalog_id if known else ""
                 head = self._checked_head(entry, HeadRecord(catalog_id=catalog_id))
@@ -76,7 +77,7 @@ class CatalogWatcher:
                     break
                 # etcd was restored. Count that in the head, so that every node learns of it.
                 version = max(head.version, known.version) + 1
-                head = new_head(known.catalog_id, known.restores + 1, version)
+                head = new_head(known.catalog_id, known.restores + 1, version, head.format)
             put = Operation(keys.HEAD, head.SerializeToString())
             await self._ask(partial(self.etcd.change_if, keys.HEAD, entry and entry.value, [put]))
         self.view.head = head
@@ -213,7 +214,8 @@ class CatalogWatcher:
     def _notify_waiters(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
-        self.on_change()
+        for listener in self.listeners:
+            listener()
 
     async def _monitor(self) -> None:
         """Probes etcd for ever, to notice when it stops taking writes and when it recovers."""

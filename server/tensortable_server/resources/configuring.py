@@ -53,9 +53,8 @@ async def _change_columns(
         view = await work.in_thread(lambda: contents.reconfigured(progress, kept, space))
         edit = await work.in_thread(partial(contents.take_over, view))
         apply = await writer.prepare(resource, edit, contents.nbytes)
+        await writer.store_snapshot(resource, view, receipt, time, timeline)
         if files := resource.stored_files:
-            receipts = resource.receipts.all(receipt)
-            await work.in_thread(partial(files.store, view, None, receipts, time, timeline))
             await work.in_thread(files.remove_superseded)
         await apply()
         resource.feed.restart(timeline)
@@ -63,3 +62,5 @@ async def _change_columns(
         resource.memory.correct_to(contents.own_bytes)
     resource.receipts.add(receipt)
     resource.last_write = time
+    if resource.replica:
+        resource.replica.check_copies()

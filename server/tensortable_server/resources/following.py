@@ -113,7 +113,7 @@ async def read(resource: Resource, request: ChangesRequest) -> tuple[ChangesResp
         if not _can_go_on(resource, cursor, now):
             continue
         if cursor.position < now.position:
-            bodies = await _bodies(resource, cursor.position, now.position, max_bytes)
+            bodies = await bodies_of(resource, cursor.position, now.position, max_bytes)
             if not (bodies or response.reset):
                 may_go_on = False
                 continue
@@ -131,6 +131,7 @@ async def read(resource: Resource, request: ChangesRequest) -> tuple[ChangesResp
                 continue
             response.spec.CopyFrom(spec_to_message(spec))
             cursor.spec_id = now.spec_id
+        resource.check_usable()
         response.latest.CopyFrom(now)
         return response, pieces
 
@@ -206,7 +207,7 @@ def _rows_from(
     return stop, [*ids, *values], arrays[width:]
 
 
-async def _bodies(resource: Resource, after: int, until: int, max_bytes: int) -> list[memoryview]:
+async def bodies_of(resource: Resource, after: int, until: int, max_bytes: int) -> list[memoryview]:
     """The records from the position after `after`, or none if that one is no longer kept."""
     if bodies := resource.feed.in_ring(after, until, max_bytes):
         return bodies

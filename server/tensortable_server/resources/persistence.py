@@ -63,6 +63,9 @@ class Persistence:
     async def stop(self) -> None:
         """Ends any snapshot, and allows no more."""
         self.no_snapshot_before = float("inf")
+        await self.cancel_snapshot()
+
+    async def cancel_snapshot(self) -> None:
         if self.snapshot:
             self.snapshot.cancel()
             await asyncio.wait([self.snapshot])

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
-from tensortable_core.errors import TensorTableError, error_from_status
+from tensortable_core.errors import Reason, TensorTableError, UnavailableError, error_from_status
 from tensortable_core.kernels.changes import Steps
 from tensortable_core.kernels.contents import Contents
 from tensortable_core.kernels.rows import RowContents
@@ -22,6 +22,7 @@ from tensortable_core.spec import Spec
 from tensortable_server import allocator, work
 from tensortable_server.memory import Account, MemoryBudget
 from tensortable_server.receipts import Receipts
+from tensortable_server.replication.replica import Replica
 from tensortable_server.resources.feed import Feed
 from tensortable_server.resources.load_parts import LoadParts
 from tensortable_server.resources.locks import ReadWriteLock
@@ -33,6 +34,8 @@ C = TypeVar("C", bound=Contents)
 
 # How long the steps of a long write shut readers out at a time.
 _TURN_SECONDS = 0.004
+# Why a follower's replica is unusable. It may have writes that are not committed.
+FOLLOWING = UnavailableError("this node is no longer the shard's primary", Reason.NOT_PRIMARY)
 
 
 class Resource:
@@ -50,11 +53,13 @@ class Resource:
         self.persistence: Persistence | None = None
         self.receipts = Receipts()
         self.feed = Feed()
+        # Set if it is a shard that has followers.
+        self.replica: Replica | None = None
         # Identifies the order of the rows, which changes whenever the contents are swapped.
         self.order = 0
         # Set if it only stands for a load.
         self.load_parts: LoadParts | None = None
-        # Why it cannot be used: it is still being loaded, or it is damaged.
+        # Why it cannot be used: it is still being loaded, it is damaged, or it is FOLLOWING.
         self.unusable: TensorTableError | None = None
         # While it is False, a job that does not await may read the contents without a lock.
         self.is_being_written = False
@@ -111,6 +116,11 @@ class Resource:
     def check_usable(self) -> None:
         if error := self.unusable:
             raise error_from_status(error.code, str(error), error.reason)
+
+    def check_sound(self) -> None:
+        """As check_usable(), for the upkeep that a follower does too."""
+        if self.unusable is not FOLLOWING:
+            self.check_usable()
 
     def contents_as(self, kind: type[C]) -> C:
         """Its contents, or an error that says why it has none."""

@@ -19,7 +19,12 @@ _BYTES_PER_ROW = 8
 
 @asynccontextmanager
 async def scanning(
-    resource: Resource, spec: Spec, *, at_one_instant: bool, with_state: bool = False
+    resource: Resource,
+    spec: Spec,
+    *,
+    at_one_instant: bool,
+    with_state: bool = False,
+    with_expired: bool = False,
 ) -> AsyncIterator[Scan]:
     """Starts a scan of the fields in `spec`, and counts its memory for as long as it is in use."""
     contents = resource.rows()
@@ -50,9 +55,12 @@ async def scanning(
             await resource.scan(
                 4 * nbytes + with_state * contents.waiting.nbytes,
                 lambda: made.append(
-                    PointInTimeScan(contents, reserve, spec, with_state=with_state)
+                    PointInTimeScan(
+                        contents, reserve, spec, with_state=with_state, with_expired=with_expired
+                    )
                 ),
             )
+            resource.check_usable()
             yield made[0]
         finally:
             with guard:

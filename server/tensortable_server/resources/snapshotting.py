@@ -67,7 +67,7 @@ async def _take_snapshot(resource: Resource, persistence: Persistence) -> None:
         if not await work.in_thread(files.volume.make_room):
             raise disk_full(files.path, "no room for a snapshot")
     async with resource.write_lock:
-        resource.check_usable()
+        resource.check_sound()
         await work.in_thread(files.start_journal)
         generation, contents = files.generation, resource.contents
         entries = list(contents.entries()) if isinstance(contents, MapContents) else []
@@ -86,7 +86,7 @@ async def _take_snapshot(resource: Resource, persistence: Persistence) -> None:
         else:
             snapshot = await work.in_thread(lambda: writer.write_map(entries))
         async with resource.write_lock:
-            resource.check_usable()
+            resource.check_sound()
             if snapshot and is_wanted():
                 receipts = resource.receipts.all()
                 before = files.snapshot_bytes + files.journal_bytes

@@ -4,6 +4,8 @@ As in LevelDB, the first call in a resource's queue is its writer. It commits it
 with those behind it, with one sync, and wakes the next. A group that fails before its commit is
 tried again with its first half, so a write is only ever refused on its own.
 
+A shard that has followers commits through its Replica, which waits for their syncs too.
+
 A write must not be cancelled between its sync and its application. Use `work.uncancellable`.
 """
 
@@ -12,6 +14,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,7 +23,14 @@ from time import time_ns
 
 from google.protobuf.message import Message
 
-from tensortable_core.errors import DataLossError, Reason, ResourceExhaustedError, TensorTableError
+from tensortable_core.errors import (
+    DataLossError,
+    Reason,
+    ResourceExhaustedError,
+    TensorTableError,
+    UnavailableError,
+    error_from_status,
+)
 from tensortable_core.kernels.builders import Workspace
 from tensortable_core.kernels.changes import Edit, Steps
 from tensortable_core.kernels.contents import Contents, compacted
@@ -34,10 +44,13 @@ from tensortable_core.limits import MIB
 from tensortable_server import work
 from tensortable_server.memory import Account
 from tensortable_server.receipts import Receipt
+from tensortable_server.replication.messages import Records, Snapshot, tip
 from tensortable_server.resources.resource import Resource
+from tensortable_server.resources.shipping import shipment_of
 from tensortable_server.resources.snapshotting import snapshot_if_due
 from tensortable_server.storage.records import Record, encode_record
 from tensortable_server.storage.snapshots import SnapshotWriter
+from tensortable_server.storage.timeline import Timeline
 
 _log = logging.getLogger(__name__)
 
@@ -62,6 +75,14 @@ class Transaction:
     has_changed_anything: bool = False
     # The resource that an error from commit() is about.
     failed_at: Resource | None = None
+    # The receipt with which a shard that has followers turned out to have the write already.
+    earlier: Receipt | None = None
+    # Set if a write may or may not have been made, so that only its caller can try it again.
+    doubt: TensorTableError | None = None
+
+    def check_is_certain(self) -> None:
+        if doubt := self.doubt:
+            raise error_from_status(doubt.code, str(doubt), doubt.reason)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +95,7 @@ class _Planned:
     apply: Callable[[], Awaitable[None]]
     # One for each write that makes a change.
     records: list[Record]
-    # The same encoded, if the feed is to keep them in memory.
+    # The same encoded, if they go to followers or the feed is to keep them in memory.
     bodies: list[bytes]
 
 
@@ -83,8 +104,11 @@ async def write(
     write: Write,
     receipt: Receipt | None,
     planned_reply: Callable[[], Message] | None = None,
-) -> None:
-    await commit(Transaction({resource: write}, receipt, planned_reply=planned_reply))
+) -> Receipt | None:
+    """Commits one write. If an earlier primary had done so, it gives that attempt's receipt."""
+    transaction = Transaction({resource: write}, receipt, planned_reply=planned_reply)
+    await commit(transaction)
+    return transaction.earlier
 
 
 async def commit(transaction: Transaction) -> None:
@@ -110,6 +134,7 @@ async def commit(transaction: Transaction) -> None:
                 queue.pop(committed).set_result(None)
             if queue:
                 next(iter(queue.values())).set_result(None)
+    transaction.check_is_certain()
 
 
 @contextlib.asynccontextmanager
@@ -123,7 +148,7 @@ async def turn(resource: Resource) -> AsyncIterator[None]:
             persistence = resource.persistence
             snapshot = persistence and persistence.snapshot_to_wait_for(resource.live_bytes)
             if not snapshot:
-                resource.check_usable()
+                resource.check_sound()
                 yield
                 await compact_if_wasteful(resource)
                 snapshot_if_due(resource)
@@ -133,7 +158,20 @@ async def turn(resource: Resource) -> AsyncIterator[None]:
 
 async def write_in_turn(resource: Resource, write: Write, receipt: Receipt | None) -> None:
     """Commits one write for a caller that holds the resource's turn."""
-    await _commit_group([Transaction({resource: write}, receipt)])
+    await _commit_group([transaction := Transaction({resource: write}, receipt)])
+    transaction.check_is_certain()
+
+
+def has_committed(resource: Resource, receipt: Receipt | None) -> bool:
+    """Whether a shard with followers has this write, perhaps from an earlier primary.
+
+    It raises unless the shard can be written here, as a receipt may be of a write in doubt.
+    """
+    if resource.replica is None:
+        return False
+    resource.replica.check_writable()
+    resource.check_usable()
+    return receipt is not None and resource.receipts.has(receipt)
 
 
 def _next_group(waiting: Sequence[Transaction], locked: Sequence[Resource]) -> list[Transaction]:
@@ -152,7 +190,9 @@ def _next_group(waiting: Sequence[Transaction], locked: Sequence[Resource]) -> l
         if receipt:
             writers.add(receipt.writer)
         if receipt and transaction.is_resumable:
-            transaction.writes = {r: w for r, w in writes.items() if not r.receipts.has(receipt)}
+            transaction.writes = {
+                r: w for r, w in writes.items() if r.replica or not r.receipts.has(receipt)
+            }
         group.append(transaction)
     return group
 
@@ -177,7 +217,15 @@ async def _commit_together(group: list[Transaction]) -> None:
         plans = []
         for resource in {resource: None for each in group for resource in each.writes}:
             first.failed_at = resource
-            plans.append(await _plan(resource, [t for t in group if resource in t.writes], memory))
+            for each in group if resource.replica else ():
+                if resource in each.writes and has_committed(resource, each.receipt):
+                    del each.writes[resource]
+                    each.has_changed_anything, each.earlier = (
+                        True,
+                        resource.receipts.latest(each.receipt),
+                    )
+            if transactions := [each for each in group if resource in each.writes]:
+                plans.append(await _plan(resource, transactions, memory))
         failures = []
         for planned, synced in [(planned, _journal(planned)) for planned in plans]:
             try:
@@ -218,12 +266,16 @@ async def _plan(
         plan = await work.run(cost + plan.edit.extra_cost, name)
     pairs = zip(plan.changes, transactions, strict=True)
     records = [Record(change, each.receipt, time, feed.epoch) for change, each in pairs if change]
-    bodies = await _for_ring(records, feed.rings.limit) if feed.rings and not files else []
+    bodies = []
+    if resource.replica and resource.replica.has_members:
+        bodies = await _encoded(records, math.inf)
+    elif feed.rings and not files:
+        bodies = await _encoded(records, feed.rings.limit)
     apply = await prepare(resource, plan.edit, cost)
     return _Planned(resource, transactions, plan, apply, records, bodies)
 
 
-async def _for_ring(records: list[Record], limit: int) -> list[bytes]:
+async def _encoded(records: list[Record], limit: float) -> list[bytes]:
     """Encodes the records, unless they would not fit."""
     if (nbytes := sum(record.change.nbytes for record in records)) >= limit:
         return []
@@ -251,24 +303,51 @@ async def _plan_with_room(
 
 def _journal(planned: _Planned) -> Awaitable[None] | None:
     """Starts to append a record for each write that makes a change, with one sync."""
-    files, records = planned.resource.stored_files, planned.records
-    return work.in_thread(partial(files.append, records)) if files and records else None
+    resource, records, bodies = planned.resource, planned.records, planned.bodies
+    files, replica = resource.stored_files, resource.replica
+    if not (replica and records):
+        return work.in_thread(partial(files.append, records)) if files and records else None
+
+    async def store() -> None:
+        if files:
+            await work.in_thread(partial(files.append, records, bodies))
+
+    end = tip(resource.feed.timeline.advanced(len(records), resource.feed.epoch))
+    return asyncio.ensure_future(replica.commit(Records(bodies, sum(map(len, bodies))), end, store))
 
 
 async def _apply_once_synced(planned: _Planned, synced: Awaitable[None] | None) -> None:
     """The commit step: the sync makes the writes final, and only then can anything see them."""
     resource = planned.resource
-    if synced:
-        await synced
+    try:
+        if synced:
+            await synced
+    except UnavailableError as error:
+        if error.reason != Reason.NOT_PRIMARY:
+            raise
+        _leave_in_doubt(planned, error)
+        for transaction in planned.transactions:
+            del transaction.writes[resource]
+        return
     await planned.apply()
     if planned.records:
-        resource.feed.advance(len(planned.records), planned.bodies)
+        resource.feed.advance(len(planned.records), [] if resource.stored_files else planned.bodies)
         resource.last_write = planned.records[0].time
     for change, transaction in zip(planned.plan.changes, planned.transactions, strict=True):
         del transaction.writes[resource]
         if change:
             transaction.has_changed_anything = True
             resource.receipts.add(transaction.receipt)
+    if resource.replica:
+        try:
+            resource.replica.check_copies()
+        except UnavailableError as error:
+            _leave_in_doubt(planned, error)
+
+
+def _leave_in_doubt(planned: _Planned, error: UnavailableError) -> None:
+    for transaction in planned.transactions:
+        transaction.doubt, transaction.failed_at = error.with_traceback(None), planned.resource
 
 
 async def prepare(resource: Resource, edit: Edit, cost: int) -> Callable[[], Awaitable[None]]:
@@ -289,14 +368,18 @@ async def _apply(resource: Resource, edit: Edit, cost: int, overlaid_steps: Step
         else:
             await resource.mutate(cost, edit.apply)
     except Exception as error:
-        # Half a write must never be served. The journal has all of it.
-        _log.critical("a write to %s stopped midway", resource.uid, exc_info=error)
-        resource.unusable = DataLossError(
-            f"a write stopped midway ({type(error).__name__}); if the resource is "
-            "stored, restarting the server mends it",
-            Reason.DAMAGED,
-        )
-        resource.check_usable()
+        raise stopped_midway(resource, error) from None
+
+
+def stopped_midway(resource: Resource, error: Exception) -> DataLossError:
+    """Marks the resource as damaged, as half a write must never be served."""
+    _log.critical("a write to %s stopped midway", resource.uid, exc_info=error)
+    problem = (
+        f"a write stopped midway ({type(error).__name__}); if the resource is "
+        "stored, restarting the server mends it"
+    )
+    resource.unusable = DataLossError(problem, Reason.DAMAGED)
+    return DataLossError(problem, Reason.DAMAGED)
 
 
 async def replace_contents(
@@ -306,11 +389,15 @@ async def replace_contents(
     written_by: SnapshotWriter | None = None,
 ) -> None:
     """Commits whole new contents, on disk and then in memory. Hold the write lock."""
+    if has_committed(resource, receipt):
+        return
     nbytes, files = None, resource.persistence and resource.persistence.files
     feed, is_new = resource.feed, contents is not resource.contents
     time = time_ns() if is_new else resource.last_write
     timeline = feed.timeline.replaced(feed.epoch) if is_new else feed.timeline
-    if files:
+    if resource.replica and contents:
+        await store_snapshot(resource, contents, receipt, time, timeline)
+    elif files:
         receipts = resource.receipts.all(receipt)
         contents = await work.in_thread(
             partial(files.store, contents, written_by, receipts, time, timeline)
@@ -324,6 +411,26 @@ async def replace_contents(
     resource.last_write = time
     if files:
         await work.in_thread(files.remove_superseded)
+    if resource.replica:
+        resource.replica.check_copies()
+
+
+async def store_snapshot(
+    resource: Resource, contents: Contents, receipt: Receipt | None, time: int, timeline: Timeline
+) -> None:
+    """Syncs a mutable resource's new contents, on any followers too. Hold the write lock."""
+    files, receipts = resource.stored_files, resource.receipts.all(receipt)
+
+    async def store() -> None:
+        if files:
+            await work.in_thread(partial(files.store, contents, None, receipts, time, timeline))
+
+    if resource.replica is None:
+        await store()
+        return
+    shipment = await work.in_thread(partial(shipment_of, resource.spec, contents, receipts, time))
+    snapshot = Snapshot(timeline, shipment, contents.live_bytes)
+    await resource.replica.commit(snapshot, tip(timeline), store)
 
 
 async def compact_if_wasteful(resource: Resource) -> None:

@@ -63,9 +63,9 @@ class Journal:
             file.write(0, [self.header()])
             file.sync()
 
-    def append(self, records: Sequence[Record]) -> None:
-        """Appends the records with one sync. If they cannot be written, none of them stays."""
-        self.append_bodies(list(map(encode_record, records)))
+    def append(self, records: Sequence[Record], bodies: Sequence[bytes] = ()) -> None:
+        """Appends the records, or these encodings of them, with one sync. Or else none stays."""
+        self.append_bodies([[it] for it in bodies] or list(map(encode_record, records)))
         self.last_write = records[-1].time
 
     def append_bodies(self, bodies: Sequence[Sequence[bytes | memoryview]]) -> None:
@@ -91,6 +91,18 @@ class Journal:
             # It needs no sync of its own: a header that lags only trusts less than it could.
             with contextlib.suppress(TensorTableError):
                 file.write(0, [self.header()])
+
+    def cut(self, records: int) -> None:
+        """Keeps only so many records."""
+        if records < self.records:
+            self.size, self.records = self._offsets[records], records
+            del self._offsets[records:]
+            with self._volume.open(self.path) as file:
+                # The header goes first, or a crash would leave a file that seems cut short.
+                file.write(0, [self.header()])
+                file.sync()
+                file.truncate(self.size)
+                file.sync()
 
     def replay(self) -> Iterator[Record]:
         """Every whole record. Afterwards, `size` is where the last of them ends."""

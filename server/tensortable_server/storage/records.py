@@ -57,17 +57,16 @@ def encode_record(record: Record) -> Pieces:
     return pieces
 
 
-def parse_record(body: memoryview) -> Record:
-    """The inverse of encode_record(), but without the expired keys, which the horizon covers."""
+def parse_record(body: memoryview, *, with_expired: bool = False) -> Record:
+    """The inverse of encode_record(). A journal's replay needs no expired keys."""
     receipt, message = _split(body)
-    packet = decode(JournalRecord, message, skip=(_EXPIRED,))
+    packet = decode(JournalRecord, message, skip=() if with_expired else (_EXPIRED,))
     head, arrays = packet.head, (packet.repeated("values"), packet.repeated("state"))
     progress = progress_from_message(head.progress) if head.HasField("progress") else None
     evicted, buckets = packet.optional("evicted"), packet.optional("buckets")
     checked = None if buckets is None else checked_change(buckets)
-    change = Change(
-        packet.required("keys"), *arrays, progress, evicted, checked, is_packed=head.is_packed
-    )
+    keys, expired = packet.required("keys"), packet.optional("expired")
+    change = Change(keys, *arrays, progress, evicted, checked, expired, head.is_packed)
     return Record(change, receipt, head.time, head.epoch)
 
 

@@ -23,13 +23,11 @@ _STEP_CHANGES = 1024
 
 def replay(spec: Spec, contents: Contents, changes: Iterable[Change]) -> None:
     """Applies the changes, and raises InvalidArgumentError for one that does not fit."""
-    settings = contents.progress.settings if isinstance(contents, RowContents) else NO_SETTINGS
-    checked = (_checked(spec, settings, contents.size, change) for change in _unbundled(changes))
+    steps = steps_of(spec, contents, changes)
     if spec.kind is Kind.MAP:
-        for change in checked:
+        for change in steps:
             contents.plan(change).run()
         return
-    steps = _merged(checked)
     # The next step is read and verified while this one is applied.
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, steps, None)
@@ -38,15 +36,23 @@ def replay(spec: Spec, contents: Contents, changes: Iterable[Change]) -> None:
             contents.plan(step).run()
 
 
+def steps_of(spec: Spec, contents: Contents, changes: Iterable[Change]) -> Iterator[Change]:
+    """Checks the changes, and gives stores and removals that have the same effect."""
+    settings = contents.progress.settings if isinstance(contents, RowContents) else NO_SETTINGS
+    checked = (checked_change(spec, settings, contents.size, it) for it in _unbundled(changes))
+    return checked if spec.kind is Kind.MAP else _merged(checked)
+
+
 def _unbundled(changes: Iterable[Change]) -> Iterator[Change]:
-    """The changes, each after a removal of any keys that it evicts."""
+    """The changes, each after a removal of any keys that it expires or evicts."""
     for change in changes:
-        if change.evicted is not None:
-            yield Change(change.evicted, [])
+        for keys in (change.expired, change.evicted):
+            if keys is not None:
+                yield Change(keys, [])
         yield change
 
 
-def _checked(spec: Spec, settings: Settings, size: int, change: Change) -> Change:
+def checked_change(spec: Spec, settings: Settings, size: int, change: Change) -> Change:
     """Checks a journaled change against the resource, as a call's arguments are checked."""
     is_removal = not change.values and spec.kind is not Kind.EMBEDDING
     if 0 < (count := len(change.values)) < len(spec.fields):

@@ -127,9 +127,18 @@ class ResourceFiles:
         """A scratch file. No manifest names it, so the next start removes it."""
         return FileSpool(self.volume, self._new_path("array"))
 
-    def append(self, records: Sequence[Record]) -> None:
-        self._journals[-1].append(records)
-        self.timeline = self.timeline.advanced(len(records), records[-1].epoch)
+    def append(self, records: Sequence[Record], bodies: Sequence[bytes] = ()) -> None:
+        self._journals[-1].append(records, bodies)
+        for epoch, run in itertools.groupby(record.epoch for record in records):
+            self.timeline = self.timeline.advanced(len([*run]), epoch)
+
+    def can_cut(self, position: int) -> bool:
+        """Whether the records after this position are in the last journal, and in no snapshot."""
+        return self.manifest.timeline.position <= position <= self.timeline.position
+
+    def cut(self, position: int) -> None:
+        self._journals[-1].cut(position - self._journals[-1].position)
+        self.timeline = self.timeline.cut(position)
 
     def follow(self) -> None:
         """Records that the feed has a reader. If that fails, the next manifest does so."""

@@ -49,6 +49,11 @@ class Timeline(NamedTuple):
         """After a change that has no record, which no reader can get past without a reset."""
         return Timeline(self.position + 1, ((self.position + 1, epoch),), self.is_followed)
 
+    def cut(self, position: int) -> Timeline:
+        """Without the records after a position, which must have an epoch."""
+        epochs = tuple(each for each in self.epochs if each[0] <= position)
+        return Timeline(position, epochs, self.is_followed)
+
     def followed(self) -> Timeline:
         """After the first cursor is given out. The records before it are of no use to readers."""
         if self.is_followed:
