@@ -20,19 +20,24 @@ class ShardReport:
     mutable: bool
     # As its node reports it now. None for a mutable shard whose node does not answer.
     nbytes: int | None
+    # A mutable shard's primary comes first.
     nodes: list[str]
+    # None for a static shard.
+    primary: str | None
+    # Those of `nodes` that have all of it.
+    in_sync: list[str]
+    # By follower: how many writes it lacks, if its primary answers.
+    lag: dict[str, int]
     moving_to: list[str]
-    # "ok", "degraded" with some replicas down, damaged or yet to be fetched, "damaged" with all
-    # damaged, or "down".
+    # "ok", "degraded" with some replicas down, damaged or behind, "read-only" with too few in sync
+    # for a write, "damaged" with all damaged, or "down".
     state: str
     # By node: what is wrong with its files.
     damage: dict[str, str]
+    # Why its primary refuses calls, or has a follower that is out of sync.
+    problems: list[str]
     # Why it is not moving, if every node that could take it has failed to fetch it.
     stuck: str | None
-
-    @property
-    def is_served(self) -> bool:
-        return self.state in ("ok", "degraded")
 
     def __str__(self) -> str:
         name = shown(self.names[0]) if self.names else f"(private, {self.uid[:8]})"
@@ -53,9 +58,21 @@ class Report:
             for each in checkup.damage:
                 damage[each.uid, each.shard][checkup.node] = each.problem
         sizes = {key: size for checkup in status.checkups for key, size in checkup.nbytes.items()}
+        primaries = {
+            (checkup.node, each.uid, each.shard): each
+            for checkup in status.checkups
+            for each in checkup.primaries
+        }
         self.shards = sorted(
             (
-                _shard(resource, number, up, damage[resource.layout.description.uid, number], sizes)
+                _shard(
+                    resource,
+                    number,
+                    up,
+                    damage[resource.layout.description.uid, number],
+                    sizes,
+                    primaries,
+                )
                 for resource in status.resources
                 for number in range(len(resource.layout.shards))
             ),
@@ -65,7 +82,11 @@ class Report:
     @property
     def moving(self) -> list[ShardReport]:
         """The shards that are moving, except those that are stuck or have no replica to copy."""
-        return [it for it in self.shards if it.moving_to and it.is_served and not it.stuck]
+        return [it for it in self.shards if it.moving_to and self._has_source(it) and not it.stuck]
+
+    def _has_source(self, shard: ShardReport) -> bool:
+        up = {node.id for node in self.nodes if node.is_up}
+        return not up.isdisjoint(set(shard.in_sync) - shard.damage.keys())
 
     def checkup_of(self, node: Node) -> Checkup:
         return self._checkups.get(node.id, Checkup())
@@ -100,10 +121,14 @@ def _shard(
     up: set[str],
     damage: dict[str, str],
     sizes: dict[str, int],
+    primaries: dict[tuple[str, str, int], Checkup.Primary],
 ) -> ShardReport:
     """The report on one shard of a resource."""
     layout = resource.layout
-    description, nodes = layout.description, list(layout.shards[number].nodes)
+    description, replicas = layout.description, layout.shards[number]
+    nodes, in_sync = [*replicas.nodes, *replicas.followers], [*replicas.nodes, *replicas.in_sync]
+    primary = primaries.get((nodes[0], description.uid, number), Checkup.Primary())
+    problems = [f"{node} is behind: {why}" for node, why in sorted(primary.problems.items())]
     share = resource.nbytes // layout.shard_count
     # A node may be a change ahead of the status, or behind it.
     damage = {node: damage[node] for node in nodes if node in damage}
@@ -121,14 +146,22 @@ def _shard(
         description.spec.mutable,
         sizes.get(f"{description.uid}/{number}", None if description.spec.mutable else share),
         nodes,
+        nodes[0] if description.spec.mutable else None,
+        in_sync,
+        dict(primary.lag),
         [move.target for move in moves],
-        _state(set(nodes), up, set(damage), layout.replica_count),
+        _state(set(in_sync), up, set(damage), layout.replica_count, primary),
         damage,
+        [primary.write_problem] if primary.write_problem else problems,
         next(stuck, None),
     )
 
 
-def _state(nodes: set[str], up: set[str], damaged: set[str], replicas: int) -> str:
+def _state(
+    nodes: set[str], up: set[str], damaged: set[str], replicas: int, primary: Checkup.Primary
+) -> str:
     if serving := (nodes & up) - damaged:
+        if primary.write_problem:
+            return "down" if primary.read_problem else "read-only"
         return "ok" if len(serving) >= replicas else "degraded"
     return "damaged" if damaged == nodes else "down"

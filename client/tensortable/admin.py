@@ -19,18 +19,30 @@ from tensortable_core.errors import NotFoundError
 from tensortable_core.proto.backups_pb2 import BackupRequest, BackupResponse
 from tensortable_core.proto.catalog_pb2 import DeleteRequest
 from tensortable_core.proto.cluster_pb2 import (
+    AcceptLossRequest,
     ClusterStatus,
     DrainRequest,
+    Layout,
     RebalanceRequest,
+    SetReplicasRequest,
     StatusRequest,
 )
-from tensortable_core.proto.resource_pb2 import Destination
+from tensortable_core.proto.resource_pb2 import Destination, Ref
 from tensortable_core.settings import Progress
 from tensortable_core.spec import Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 
-__all__ = ["cluster_status", "download_backup", "drain", "rebalance", "recreate", "upload"]
+__all__ = [
+    "accept_loss",
+    "cluster_status",
+    "download_backup",
+    "drain",
+    "rebalance",
+    "recreate",
+    "set_replicas",
+    "upload",
+]
 
 
 def cluster_status(client: Client) -> ClusterStatus:
@@ -39,17 +51,32 @@ def cluster_status(client: Client) -> ClusterStatus:
 
 
 def drain(client: Client, node: str, *, undo: bool, replan_stuck: bool = False) -> ClusterStatus:
-    """Starts moving a node's static replicas away, or with `undo` lets it take shards again."""
+    """Starts moving a node's replicas away, or with `undo` lets it take shards again."""
     request = DrainRequest(node=node, undo=undo, replan_stuck=replan_stuck)
     return _ask(client, methods.DRAIN, request)
 
 
 def rebalance(client: Client, *, replan_stuck: bool = False) -> ClusterStatus:
-    """Starts the moves that even out the static replicas."""
+    """Starts the moves that even out the replicas."""
     return _ask(client, methods.REBALANCE, RebalanceRequest(replan_stuck=replan_stuck))
 
 
-def _ask(client: Client, method: methods.Method[Any, ClusterStatus], request: Any) -> ClusterStatus:
+def set_replicas(client: Client, name: str, count: int, *, min_copies: int = 0) -> Layout:
+    """Starts adding or dropping replicas. With 0, a write needs half of them, rounded up."""
+    ref = Ref(container=client._container, name=name)
+    request = SetReplicasRequest(resource=ref, replica_count=count, min_copies=min_copies)
+    return _ask(client, methods.SET_REPLICAS, request).layouts[0]
+
+
+def accept_loss(client: Client, name: str, shard: int) -> Layout:
+    """Gives a shard with no in-sync replica left to the one that has lost the fewest writes."""
+    request = AcceptLossRequest(resource=Ref(container=client._container, name=name), shard=shard)
+    return _ask(client, methods.ACCEPT_LOSS, request).layouts[0]
+
+
+def _ask(
+    client: Client, method: methods.Method[Any, methods.Response], request: Any
+) -> methods.Response:
     return client._session.begin(None).ask(method, request).head
 
 

@@ -55,6 +55,10 @@ class Sharding:
                     f"{what} must be from 1 to {most}; got {count}", Reason.BAD_ARGUMENT
                 )
 
+    def in_place_of(self, found: Sharding) -> Sharding:
+        """These counts, to compare with a resource's. Any count of replicas suits the default."""
+        return Sharding(self.shards, found.replicas) if self.takes_default_replicas else self
+
     def check(self, spec: Spec) -> None:
         """Raises if a resource of this specification cannot have these shards and replicas."""
         if self.shards > 1 and spec.kind is Kind.MAP:

@@ -10,11 +10,11 @@ import typer
 import tensortable as tt
 from tensortable import admin
 from tensortable_cli.cluster_report import Report, ShardReport
-from tensortable_cli.connection import AsJson, Remote
+from tensortable_cli.connection import AsJson, Name, Remote, RemoteContainer
 from tensortable_cli.options import with_option_groups
 from tensortable_cli.output import counted, print_error, print_json, print_line, print_table, shown
 from tensortable_core.errors import Reason
-from tensortable_core.limits import format_bytes
+from tensortable_core.limits import MAX_REPLICAS, MAX_SHARDS, format_bytes
 from tensortable_core.proto.cluster_pb2 import ClusterStatus
 
 _POLL_SECONDS = 0.2
@@ -24,7 +24,7 @@ Timeout = Annotated[
     typer.Option(min=0, metavar="SECONDS", help="How long to wait. The moves go on regardless."),
 ]
 
-app = typer.Typer(help="See a cluster's nodes, and move its static replicas.")
+app = typer.Typer(help="See a cluster's nodes, and move its replicas.")
 
 
 @app.command()
@@ -75,9 +75,7 @@ def drain(
     remote: Remote,
     json: AsJson = False,
 ) -> None:
-    """Move a node's static replicas to others, and keep new shards off it.
-
-    Mutable shards stay, and are listed. Copy those resources and publish the copies to move them.
+    """Move a node's replicas to others, and keep new shards off it. Reads and writes go on.
 
     Examples:
       tensortable cluster drain node-3:7433
@@ -85,7 +83,7 @@ def drain(
     with remote.connect() as client:
         report = _after_moves(client, partial(admin.drain, client, node, undo=undo), timeout)
     left = report.shards_on(*(each for each in report.nodes if node in (each.id, each.address)))
-    stuck = [] if undo else [shard for shard in left if not shard.mutable]
+    stuck = [] if undo else left
     if json:
         print_json(report.as_json())
     elif undo:
@@ -102,7 +100,7 @@ def drain(
 @app.command()
 @with_option_groups
 def rebalance(timeout: Timeout = 3600, *, remote: Remote, json: AsJson = False) -> None:
-    """Move static replicas until the nodes hold about the same.
+    """Move replicas until the nodes hold about the same, and spread the primaries.
 
     Examples:
       tensortable cluster rebalance
@@ -119,9 +117,71 @@ def rebalance(timeout: Timeout = 3600, *, remote: Remote, json: AsJson = False) 
     _fail_for(stuck)
 
 
+@app.command("set-replicas")
+@with_option_groups
+def set_replicas(
+    name: Name,
+    count: Annotated[int, typer.Argument(metavar="COUNT", min=1, max=MAX_REPLICAS)],
+    min_copies: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=MAX_REPLICAS,
+            metavar="N",
+            help="The copies that a write needs, if not half of COUNT, rounded up.",
+        ),
+    ] = None,
+    timeout: Timeout = 3600,
+    *,
+    remote: RemoteContainer,
+) -> None:
+    """Change a resource's count of replicas while it is in use, and wait for them.
+
+    Examples:
+      tensortable cluster set-replicas users 3
+    """
+    deadline = time.monotonic() + timeout
+    with remote.connect() as client:
+        uid = admin.set_replicas(client, name, count, min_copies=min_copies or 0).description.uid
+        while short := _without_count(Report(admin.cluster_status(client)), uid, count):
+            if time.monotonic() > deadline or any(shard.stuck for shard in short):
+                for shard in short:
+                    _print_shard(shard, f"{len(shard.in_sync)} of {count} replicas so far")
+                print_error(f"{counted(len(short), 'shard')} not done yet; the nodes keep trying")
+                raise typer.Exit(1)
+            time.sleep(_POLL_SECONDS)
+    print_line(f"{shown(name)} has {counted(count, 'replica')} of each shard.")
+
+
+def _without_count(report: Report, uid: str, count: int) -> list[ShardReport]:
+    shards = (shard for shard in report.shards if shard.uid == uid)
+    return [shard for shard in shards if not len(shard.nodes) == len(shard.in_sync) == count]
+
+
+@app.command("accept-loss")
+@with_option_groups
+def accept_loss(
+    name: Name,
+    shard: Annotated[int, typer.Argument(metavar="SHARD", min=0, max=MAX_SHARDS - 1)],
+    *,
+    remote: RemoteContainer,
+) -> None:
+    """Serve a shard whose in-sync replicas are all gone from one that lacks some writes.
+
+    Those writes are lost for good. Use it only if the nodes that have them have stopped for good.
+
+    Examples:
+      tensortable cluster accept-loss users 2
+    """
+    with remote.connect() as client:
+        (primary,) = admin.accept_loss(client, name, shard).shards[shard].nodes
+    print_line(
+        f"The node {primary} now leads shard {shard} of {shown(name)}. Any writes that it lacked "
+        "are lost."
+    )
+
+
 def _why_it_stays(shard: ShardReport) -> str:
-    if shard.mutable:
-        return "it is mutable"
     if shard.state == "down":
         return "no other node is up that has it"
     if shard.state == "damaged":
@@ -131,7 +191,7 @@ def _why_it_stays(shard: ShardReport) -> str:
 
 def _fail_for(stuck: list[ShardReport]) -> None:
     if stuck:
-        print_error(f"{counted(len(stuck), 'static replica')} could not be moved")
+        print_error(f"{counted(len(stuck), 'replica')} could not be moved")
         raise typer.Exit(1)
 
 
@@ -160,6 +220,8 @@ def _print_shard(shard: ShardReport, summary: str) -> None:
     print_line(f"{shard}: {summary}")
     for node, problem in shard.damage.items():
         print_line(f"  damaged on {node}: {problem}")
+    for problem in shard.problems:
+        print_line(f"  {problem}")
     if shard.stuck:
         print_line(f"  {shard.stuck}")
 

@@ -115,14 +115,17 @@ class _ClusterOptions:
         "TENSORTABLE_PEER_CA", "FILE", "The CA of the other nodes' certificates."
     )
     peer_token_file: Path | None = _cluster(
-        "TENSORTABLE_PEER_TOKEN_FILE", "FILE", "Holds a token with *=read, to fetch replicas."
+        "TENSORTABLE_PEER_TOKEN_FILE", "FILE", "Holds a token with *=admin, for the other nodes."
+    )
+    default_replicas: int = _cluster(
+        "TENSORTABLE_DEFAULT_REPLICAS", "N", "The replicas of a resource that is given no count.", 1
     )
 
     def as_cluster(self) -> Cluster | None:
         if self.etcd:
             password = os.environ.get("TENSORTABLE_ETCD_PASSWORD") if self.etcd_user else None
             return Cluster(**asdict(self), etcd_password=password)
-        if any(asdict(self).values()):
+        if any(value not in (None, 1) for value in asdict(self).values()):
             raise typer.BadParameter("the other cluster options need it", param_hint="--etcd")
         return None
 

@@ -50,10 +50,14 @@ class Embedding(RowHandle, EmbeddingReads):
         self._attempt(timeout, writes.apply_gradients, ids, gradients, lr)
 
     def configure(
-        self, *, optimizer: Optimizer | Keep | None = Keep.KEEP, timeout: float | None = None
+        self,
+        *,
+        optimizer: Optimizer | Keep | None = Keep.KEEP,
+        replicas: int | Keep = Keep.KEEP,
+        timeout: float | None = None,
     ) -> None:
-        """Changes the optimizer, as `Table.configure` does."""
-        self._attempt(timeout, writes.configure, optimizer=optimizer)
+        """Changes the optimizer or the count of replicas, as `Table.configure` does."""
+        self._attempt(timeout, writes.configure, replicas=replicas, optimizer=optimizer)
 
     def export(self, *, timeout: float | None = None) -> NDArray[Any]:
         """The whole matrix."""

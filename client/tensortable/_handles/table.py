@@ -139,16 +139,19 @@ class Table(RowHandle, TableReads):
         max_rows: int | Keep | None = Keep.KEEP,
         evict: Evict | Keep | None = Keep.KEEP,
         admit_after: int | Keep | None = Keep.KEEP,
+        replicas: int | Keep = Keep.KEEP,
         timeout: float | None = None,
     ) -> None:
         """Changes the settings given, and keeps the rows. None clears a setting.
 
         An optimizer of the same kind keeps the state and the step count; another starts afresh.
+        A cluster adds or drops `replicas` in the background, of a static table too.
         """
         self._attempt(
             timeout,
             writes.configure,
             initializer,
+            replicas,
             optimizer=optimizer,
             ttl=ttl,
             max_rows=max_rows,

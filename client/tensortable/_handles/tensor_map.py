@@ -16,7 +16,7 @@ from tensortable._files import map_files
 from tensortable._files.writers.destination import Destination
 from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.rows import Saved
-from tensortable._operations import maps
+from tensortable._operations import maps, writes
 from tensortable._progress import ProgressOption, showing
 from tensortable._tracing import traced_methods
 from tensortable_core.errors import InvalidArgumentError, Reason
@@ -124,6 +124,10 @@ class TensorMap(Handle):
     def encode(self, *, timeout: float | None = None) -> bytes:
         """The map as versioned bytes, for `Client.decode_map`."""
         return self._attempt(timeout, maps.encode)
+
+    def configure(self, *, replicas: int, timeout: float | None = None) -> None:
+        """Changes the count of replicas, as `Table.configure` does."""
+        self._attempt(timeout, writes.configure, replicas=replicas)
 
     def save(
         self,

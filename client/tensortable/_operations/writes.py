@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensortable._arguments import Keep
+from tensortable._arguments import Keep, checked_integer
 from tensortable._arrays.inputs import to_integers, to_natural
 from tensortable._arrays.keys import to_table_keys
 from tensortable._arrays.records import to_rows, to_values
@@ -32,6 +32,7 @@ from tensortable_core.kernels.matrix import checked_update
 from tensortable_core.limits import ATOMIC_BYTES
 from tensortable_core.parameters import NOT_NEGATIVE, bad_argument, checked_number
 from tensortable_core.proto.catalog_pb2 import DescribeRequest
+from tensortable_core.proto.cluster_pb2 import SetReplicasRequest
 from tensortable_core.proto.embeddings_pb2 import UpdateRequest
 from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_core.proto.rows_pb2 import AddRequest, ApplyGradientsRequest, ConfigureRequest
@@ -42,6 +43,8 @@ from tensortable_core.proto.tables_pb2 import (
     SetInitializerRequest,
 )
 from tensortable_core.settings import Settings
+from tensortable_core.sharding import Sharding
+from tensortable_core.shared_errors import not_a_cluster
 from tensortable_core.spec import Kind, Spec, check_fill_keys
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
@@ -198,9 +201,29 @@ def configure(
     resolved: Resolved,
     /,
     initializer: Initializer | Keep | None = Keep.KEEP,
+    replicas: int | Keep = Keep.KEEP,
     **given: Any,
 ) -> None:
-    """The initializer is a part of the specification, so it changes in a call of its own."""
+    """The initializer and the replicas are in the catalog, so each changes in a call of its own."""
+    if isinstance(replicas, Keep):
+        _configure_rows(context, resolved, initializer, given)
+        return
+    count = Sharding(replicas=checked_integer(replicas, "replicas")).replicas
+    if count > 1 and not resolved.shards:
+        raise not_a_cluster("more than one replica")
+    if not all(isinstance(each, Keep) for each in (initializer, *given.values())):
+        _configure_rows(context, resolved, initializer, given)
+    if resolved.shards:
+        request = SetReplicasRequest(resource=resolved.write_ref, replica_count=count)
+        context.ask(methods.SET_REPLICAS, request, is_bound=True)
+
+
+def _configure_rows(
+    context: Context,
+    resolved: Resolved,
+    initializer: Initializer | Keep | None,
+    given: dict[str, Any],
+) -> None:
     resolved.spec.check_mutable()
     if not isinstance(initializer, Keep):
         resolved.spec.with_initializer(initializer)

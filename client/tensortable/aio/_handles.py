@@ -240,6 +240,7 @@ class TensorMap(Handle):
     copy = another(tensor_map.TensorMap.copy)
     zeros_like = another(tensor_map.TensorMap.zeros_like)
     head = awaitable(tensor_map.TensorMap.head)
+    configure = awaitable(tensor_map.TensorMap.configure)
     save = awaitable(tensor_map.TensorMap.save)
 
     def __contains__(self, key: object) -> NoReturn:
