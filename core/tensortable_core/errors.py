@@ -84,6 +84,7 @@ class Reason(StrEnum):
 
     IN_CLUSTER = auto()
     LAYOUT_CHANGED = auto()
+    NO_LOSS = auto()
     NOT_A_CLUSTER = auto()
     SHARDED = auto()
     TOO_FEW_NODES = auto()

@@ -49,6 +49,9 @@ MAX_EMPTY_ROWS = 1 << 32
 # The parts that are written to one load, whether or not they are committed.
 MAX_LOAD_PARTS = 500_000
 MAX_SHARDS = 256
+# A node sends this many new copies of mutable shards at a time, and this fast together.
+MAX_REPAIRS = 4
+REPAIR_BYTES_PER_SECOND = 100 * MIB
 MAX_REPLICAS = 8
 
 # The limits from here on apply to each server.

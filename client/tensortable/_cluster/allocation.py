@@ -88,6 +88,7 @@ class Allocator:
             spec=spec_to_message(spec),
             shard_count=sharding.shards,
             replica_count=sharding.replicas,
+            takes_default_replicas=sharding.takes_default_replicas,
             without_rows=fill is None,
             first_nodes=nodes,
         )
@@ -203,7 +204,7 @@ class Allocator:
             sharding.check(spec)
             yield sharding
         except TensorTableError as error:
-            if sharding.replicas > 1 and (spec.mutable or error.reason == Reason.TOO_FEW_NODES):
+            if sharding.replicas > 1 and error.reason == Reason.TOO_FEW_NODES:
                 count = "replicas"
             elif error.reason == Reason.SHARDED:
                 count = "shards"
@@ -241,5 +242,7 @@ class Allocator:
 
 def sharding_of(destination: Destination, kept: Sharding | None = None) -> Sharding:
     """The counts that were asked for, and for the others, those of `kept`."""
+    is_default = not (destination.replicas or kept)
     kept = kept or Sharding(destination.default_shards or 1)
-    return Sharding(destination.shards or kept.shards, destination.replicas or kept.replicas)
+    replicas = destination.replicas or kept.replicas
+    return Sharding(destination.shards or kept.shards, replicas, takes_default_replicas=is_default)

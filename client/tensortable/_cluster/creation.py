@@ -49,7 +49,8 @@ def create(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Desc
     now = found.spec.settings
     if found.spec.mutable and now != spec.settings:
         now = progress_from_message(cluster.read_at([found], deadline, counted).progress).settings
-    counts = {name: (it, getattr(sharding, name)) for name, it in vars(found.sharding).items()}
+    has, wanted = found.sharding, sharding.in_place_of(found.sharding)
+    counts = {"shards": (has.shards, wanted.shards), "replicas": (has.replicas, wanted.replicas)}
     check_matches(
         destination.container, destination.name, differences(found.spec, now, spec) | counts
     )
@@ -93,6 +94,7 @@ def _make(
             )
             if made:
                 return made
+        sharding = sharding.in_place_of(found.sharding)
         occupant = _shown(found.spec, found.sharding, sharding)
         if (found.spec, found.sharding) != (spec, sharding) or spec.mutable or not found.shards:
             raise taken(occupant, shared_errors.REPLACE)
@@ -190,10 +192,15 @@ def copy(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Descri
             return shared_errors.nothing_to_copy().about(source.label)
 
         with allocator.sharding_for(request.destination, spec, replace=head.replace) as sharding:
-            is_in_place = sharding == Sharding(len(source.shards), 1) and (
-                head.replace or allocator.occupant(request.destination) is None
+            # A mutable copy's followers get their rows from its primaries.
+            is_in_place = (
+                sharding.shards == len(source.shards)
+                and (sharding.replicas == 1 or spec.mutable)
+                and (head.replace or allocator.occupant(request.destination) is None)
             )
-            if is_in_place and (made := _copy_in_place(allocator, attempt, head, spec, if_empty)):
+            if is_in_place and (
+                made := _copy_in_place(allocator, attempt, head, spec, sharding, if_empty)
+            ):
                 return made
             rows = _scanned(attempt, spec, sharding, head.instant)
             return _make(allocator, request, spec, sharding, rows, if_empty)
@@ -206,6 +213,7 @@ def _copy_in_place(
     attempt: Attempt,
     head: CopyRequest,
     spec: Spec,
+    sharding: Sharding,
     if_empty: Callable[[], TensorTableError],
 ) -> Description | None:
     """Each shard is copied by its own node. None if one is drained, or the name was taken."""
@@ -218,7 +226,7 @@ def _copy_in_place(
     nodes = [attempt.address(it.head.resource, source, shard) for shard, it in enumerate(requests)]
     if any(map(attempt.cluster.nodes.is_drained, nodes)):
         return None
-    fill, sharding = allocator.on_each_shard(methods.COPY, requests), Sharding(len(nodes), 1)
+    fill = allocator.on_each_shard(methods.COPY, requests)
     return allocator.make(
         head.destination, spec, sharding, fill, replace=head.replace, nodes=nodes, if_empty=if_empty
     )[1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensortable._cluster.allocation import Allocator
+from tensortable._cluster.allocation import Allocator, sharding_of
 from tensortable._cluster.cluster import Attempt, Cluster
 from tensortable._transport.calls import Call, unary
 from tensortable._transport.deadlines import Deadline
@@ -60,7 +60,7 @@ def _make(
 ) -> Packet[Description]:
     """Makes a map with this request, on the node in `nodes` or, with none, on any."""
     destination, fill = request.head.destination, allocator.on_each_shard(method, [request])
-    found, made = allocator.make(destination, MAP_SPEC, Sharding(), fill, nodes=nodes)
+    found, made = allocator.make(destination, MAP_SPEC, sharding_of(destination), fill, nodes=nodes)
     if made is None:
         raise shared_errors.name_taken(
             destination.container, destination.name, found.spec, shared_errors.PUBLISH_A_MAP

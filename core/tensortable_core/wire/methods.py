@@ -13,6 +13,7 @@ from tensortable_core.proto import embeddings_pb2 as embeddings
 from tensortable_core.proto import instants_pb2 as instants
 from tensortable_core.proto import leases_pb2 as leases
 from tensortable_core.proto import loads_pb2 as loads
+from tensortable_core.proto import replication_pb2 as replication
 from tensortable_core.proto import rows_pb2 as rows
 from tensortable_core.proto import tables_pb2 as tables
 from tensortable_core.proto import tensor_maps_pb2 as maps
@@ -140,6 +141,18 @@ GET_NAMES = Method("Cluster/GetNames", cluster.NamesRequest, cluster.Names)
 CLUSTER_STATUS = Method("Cluster/Status", cluster.StatusRequest, cluster.ClusterStatus)
 DRAIN = Method("Cluster/Drain", cluster.DrainRequest, cluster.ClusterStatus)
 REBALANCE = Method("Cluster/Rebalance", cluster.RebalanceRequest, cluster.ClusterStatus)
+SET_REPLICAS = Method("Cluster/SetReplicas", cluster.SetReplicasRequest, cluster.Layouts)
+ACCEPT_LOSS = Method("Cluster/AcceptLoss", cluster.AcceptLossRequest, cluster.Layouts)
+
+HEARTBEAT = Method(
+    "Replication/Heartbeat", replication.HeartbeatRequest, replication.HeartbeatResponse
+)
+REPLICATE = Method(
+    "Replication/Replicate", replication.ReplicateRequest, replication.ReplicateResponse
+)
+REPLICATE_IN_PARTS = Method(
+    "Replication/ReplicateInParts", replication.ReplicateRequest, replication.ReplicateResponse
+)
 
 # The call that each field of a batch's Step stands for.
 STEPS: dict[str, Method[Any, Any]] = {

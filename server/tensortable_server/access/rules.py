@@ -90,4 +90,10 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.CLUSTER_STATUS: {EVERYWHERE: _READ},
     m.DRAIN: {EVERYWHERE: _ADMIN},
     m.REBALANCE: {EVERYWHERE: _ADMIN},
+    m.SET_REPLICAS: {"resource": _WRITE},
+    m.ACCEPT_LOSS: {EVERYWHERE: _ADMIN},
+    # These can overwrite any shard, forge any writer's receipts, and depose a primary.
+    m.HEARTBEAT: {EVERYWHERE: _ADMIN},
+    m.REPLICATE: {EVERYWHERE: _ADMIN},
+    m.REPLICATE_IN_PARTS: {EVERYWHERE: _ADMIN},
 }
