@@ -26,6 +26,7 @@ from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editab
 from tensortable_server.cluster.layouts import answer, layout_of, resolved
 from tensortable_server.cluster.lease_calls import check_new_pins, put_pin
 from tensortable_server.cluster.membership import wait_for_rejoining_nodes
+from tensortable_server.cluster.peers import Peers
 from tensortable_server.cluster.placement import place, starting_replicas, usable_nodes
 from tensortable_server.cluster.replica_sets import add_follower, copies, needed_copies
 from tensortable_server.cluster.view import View
@@ -38,9 +39,9 @@ class CreationCalls:
     """Allocate places a resource's shards, the client fills them, and Commit names the result."""
 
     def __init__(
-        self, etcd_catalog: EtcdCatalog, confirmer: Confirmer, default_replicas: int
+        self, etcd_catalog: EtcdCatalog, confirmer: Confirmer, peers: Peers, default_replicas: int
     ) -> None:
-        self._default_replicas = default_replicas
+        self._peers, self._default_replicas = peers, default_replicas
         self._etcd_catalog, self._view, self._confirmer = etcd_catalog, etcd_catalog.view, confirmer
         self.routes: list[Route] = [
             unary(methods.ALLOCATE, self.allocate),
@@ -116,8 +117,11 @@ class CreationCalls:
                 layout = self._initialize_table(changes, uid, record, head.table)
             else:
                 layout = self._link(changes, uid, record, head.destination, replace=head.replace)
-            if keys.RESOURCES + uid in changes.operations:
-                _check_is_copied(view, record)
+            is_kept = keys.RESOURCES + uid in changes.operations
+            if is_kept and (shard := _uncopied_shard(view, record)) is not None:
+                raise UnavailableError(
+                    f"shard {shard} is still being copied to its followers", Reason.REPLICATING
+                )
             reply = answer(view, [layout], changes.version)
             if head.creation_id.writer and layout.version == changes.version:
                 _describe(reply.created, layout, head)
@@ -155,11 +159,27 @@ class CreationCalls:
             try:
                 return await self._etcd_catalog.change_once(head.write_id, pb.Layouts, plan)
             except UnavailableError as error:
-                if error.reason != Reason.REPLICATING or time.monotonic() > gives_up_at:
+                if error.reason != Reason.REPLICATING:
                     raise
+                if time.monotonic() > gives_up_at:
+                    cause = await self._why_not_copied(view.resolve(head.resource).uid)
+                    raise UnavailableError(f"{error}{cause}", error.reason) from None
             version = view.version
             await self._etcd_catalog.change(add_followers)
             await self._etcd_catalog.wait_for(version + 1)
+
+    async def _why_not_copied(self, uid: str) -> str:
+        """What the primary of a shard that is still being copied has to say about that."""
+        view, request = self._view, Packet(pb.StatusRequest(checkup_only=True))
+        if (shard := _uncopied_shard(view, view.resources[uid])) is None:
+            return ""
+        address = view.nodes[view.resources[uid].shards[shard].nodes[0]].address
+        try:
+            status = await self._peers.call(address, methods.CLUSTER_STATUS, request, 1.0)
+        except UnavailableError as error:
+            return f"; {error}"
+        states = (it for it in status.checkups[0].primaries if (it.uid, it.shard) == (uid, shard))
+        return "".join(f"; {problem}" for it in states for problem in it.problems.values())
 
     def _link(
         self,
@@ -209,20 +229,17 @@ def _lacks_followers(record: ResourceRecord) -> bool:
     return not any(replicas.followers for replicas in record.shards)
 
 
-def _check_is_copied(view: View, record: ResourceRecord) -> None:
-    """Raises until each mutable shard can take a write, and outlive its primary."""
+def _uncopied_shard(view: View, record: ResourceRecord) -> int | None:
+    """The first mutable shard that cannot yet take a write, or outlive its primary."""
     if not record.spec.mutable or record.replica_count == 1:
-        return
+        return None
     has_other_nodes = len(usable_nodes(view)) > 1
     for shard, replicas in enumerate(record.shards):
         coming = [it for it in replicas.followers if it in view.up and it not in replicas.in_sync]
         may_gain = coming or (has_other_nodes and not replicas.followers)
         if len(copies(replicas)) < max(needed_copies(record), 2 if may_gain else 1):
-            raise UnavailableError(
-                f"shard {shard} is still being copied from {view.show_node(replicas.nodes[0])} to "
-                f"its followers; if it never arrives, that node's log says why",
-                Reason.REPLICATING,
-            )
+            return shard
+    return None
 
 
 def _describe(description: Description, layout: pb.Layout, commit: pb.CommitRequest) -> None:

@@ -100,7 +100,9 @@ class Node:
         own = (
             *NameCalls(self.etcd_catalog, self._name_lease, self.confirmer).routes,
             *LeaseCalls(self.etcd_catalog, self._lease_seconds).routes,
-            *CreationCalls(self.etcd_catalog, self.confirmer, self._default_replicas).routes,
+            *CreationCalls(
+                self.etcd_catalog, self.confirmer, self._peers, self._default_replicas
+            ).routes,
             *ReplicaCalls(self.etcd_catalog, self.catalog, self.replication).routes,
             *ReplicaSetCalls(self.etcd_catalog, self.replication).routes,
             *OperatorCalls(

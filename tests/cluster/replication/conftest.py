@@ -1,16 +1,9 @@
 import pytest
 
-import tensortable as tt
-from tests.support.cluster import Nodes
+from tests.cluster.nodes.conftest import cluster_command, own_etcd, stack, start, url  # noqa: F401
+from tests.cluster.replication.rig import Rig
 
 
 @pytest.fixture
-def nodes(etcd, tmp_path):
-    with Nodes(etcd.new_cluster_url(), 3, tmp_path) as running:
-        yield running
-
-
-@pytest.fixture
-def client(nodes):
-    with tt.connect(",".join(server.address for server in nodes.servers)) as connected:
-        yield connected
+def rig(start):  # noqa: F811
+    return Rig(*start())

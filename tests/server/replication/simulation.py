@@ -15,7 +15,11 @@ from tests.server.replication.simulated_world import Network, Node, VirtualLoop
 MAX_STALL_SECONDS = 10
 
 
-class ViolationError(AssertionError):
+class WrongAnswerError(AssertionError):
+    pass
+
+
+class StallError(AssertionError):
     pass
 
 
@@ -29,10 +33,12 @@ class Simulation(Network):
         self.seen = ()
         self.acknowledged_at = self.longest_stall = 0.0
         self.faults = Counter()
+        # The longest stall of each fault that came alone.
+        self.stalls = []
         self._ids = itertools.count()
 
-    def violate(self, problem):
-        self.failures.append(ViolationError(f"seed {self.seed}, at {self.now:.2f} s: {problem}"))
+    def violate(self, problem, kind=WrongAnswerError):
+        self.failures.append(kind(f"seed {self.seed}, at {self.now:.2f} s: {problem}"))
 
     def observe(self, process, what):
         """A call takes effect at this instant, so it must show all that any earlier one did."""
@@ -53,7 +59,7 @@ class Simulation(Network):
                     self.observe(process, "a read")
 
     async def keep_writing(self):
-        """Retries each write until it is acknowledged, now and then on a node that is not primary."""
+        """Retries each write until it is acknowledged, now and then on the wrong node."""
         while True:
             write, replaces = next(self._ids), self.rng.random() < 0.03
             while not await self._try_write(write, replaces):
@@ -93,7 +99,7 @@ class Simulation(Network):
         await asyncio.sleep(0.5)
         while not self.is_whole and not self.failures:
             if self.now > deadline:
-                self.violate(f"the shard did not recover: {self.replicas}")
+                self.violate(f"the shard did not recover: {self.replicas}", StallError)
             await asyncio.sleep(0.25)
 
     @contextlib.contextmanager
@@ -111,14 +117,22 @@ class Simulation(Network):
         await asyncio.sleep(seconds)
         node.start()
 
+    async def stop(self, node, seconds):
+        if node.process and node.process.replica:
+            node.process.replica.leave()
+        await asyncio.sleep(self.rng.uniform(0, 0.05))
+        await self.crash(node, seconds)
+
     async def pause(self, node, seconds):
         if node.process:
             node.process.paused_until = self.now + seconds
         await asyncio.sleep(seconds)
 
     async def isolate(self, node, seconds):
-        with self._cutting(self._links(node, [*self.nodes, "etcd"])):
-            await asyncio.sleep(seconds)
+        """The node may reach the others again well before it reaches etcd."""
+        with self._cutting(self._links(node, ["etcd"])):
+            await self.cut_from_peers(node, seconds)
+            await asyncio.sleep(self.rng.choice([0, 2]))
 
     async def cut_from_peers(self, node, seconds):
         with self._cutting(self._links(node, self.nodes)):
@@ -193,7 +207,7 @@ class Simulation(Network):
     async def run(self, rounds):
         """Each round has one fault, whose stall is bounded, or several at once."""
         single = [self.crash, self.pause, self.isolate, self.cut_from_peers, self.cut_from_etcd]
-        single += [self.stop_etcd, self.fill_disk, self.fail_disk, self.hand_over]
+        single += [self.stop, self.stop_etcd, self.fill_disk, self.fail_disk, self.hand_over]
         mixed = [*single, self.cut_one_way, self.garble, self.garble, self.crash_all]
         for node in self.nodes.values():
             node.start()
@@ -208,8 +222,10 @@ class Simulation(Network):
                     fault := self.rng.choice([*single, self.damage, self.wipe]), victim
                 )
                 await self.recover()
+                self.stalls.append(self.longest_stall)
                 if self.longest_stall > MAX_STALL_SECONDS:
-                    self.violate(f"{fault.__name__} stalled writes for {self.longest_stall:.1f} s")
+                    problem = f"{fault.__name__} stalled writes for {self.longest_stall:.1f} s"
+                    self.violate(problem, StallError)
             elif kind < 0.34:
                 await self._inject(self.restore_etcd, victim)
             else:

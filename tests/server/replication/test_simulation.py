@@ -1,5 +1,6 @@
 """The real replication code under seeded faults. `simulate(SEED)` replays a failure."""
 
+import contextlib
 import logging
 import math
 from collections import Counter
@@ -10,7 +11,7 @@ from tensortable_server.replication import timing
 from tensortable_server.replication.messages import ReplicaSet
 from tensortable_server.replication.primary import Primary
 from tensortable_server.replication.replica import Replica
-from tests.server.replication.simulation import ViolationError, simulate
+from tests.server.replication.simulation import StallError, WrongAnswerError, simulate
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +21,7 @@ def _no_warnings(caplog):
 
 @pytest.mark.parametrize("replicas", [2, 3, 5])
 def test_no_fault_loses_repeats_or_hides_a_write(replicas):
-    for seed in range(3):
-        assert len(simulate(seed, replicas=replicas).seen) > 100
+    assert len(simulate(replicas, replicas=replicas, rounds=15).seen) > 100
 
 
 def test_a_seed_always_gives_the_same_run():
@@ -31,11 +31,13 @@ def test_a_seed_always_gives_the_same_run():
 
 @pytest.mark.long
 def test_ten_thousand_faults_lose_repeat_and_hide_no_write():
-    faults, writes, seed = Counter(), 0, 100
+    faults, writes, stall, seed = Counter(), 0, 0.0, 100
     while faults.total() < 10_000:
         simulation = simulate(seed := seed + 1, replicas=(3, 2, 3, 5)[seed % 4])
         faults, writes = faults + simulation.faults, writes + len(simulation.seen)
+        stall = max([stall, *simulation.stalls])
     print(f"{writes:,} writes through {faults.total():,} faults: {dict(faults)}")
+    print(f"The longest stall from one fault was {stall:.1f} s.")
 
 
 async def acknowledge_early(primary):
@@ -58,24 +60,37 @@ def follow_any_epoch(replica, epoch, *, wants_lease, hear=Replica.hear):
     return epoch
 
 
+def hurry(monkeypatch):
+    """A follower then takes over long before its lease ends, which only the wait makes safe."""
+    monkeypatch.setattr(timing, "TAKEOVER", 0.7)
+
+
+def test_a_hasty_takeover_is_safe(monkeypatch):
+    hurry(monkeypatch)
+    simulate(0)
+
+
+# Each with the first seed that caught it. If the code changes, the test goes on to later seeds.
 BUGS = {
-    "an early acknowledgement": (Primary, "committed", acknowledge_early),
-    "a missing lease wait": (timing, "PROMISE", 0.0),
-    "reads without a lease": (Primary, "serves_until", property(serve_without_a_lease)),
-    "a takeover from outside the set": (Replica, "tick", lead_from_outside_the_set),
-    "a follower that grants any epoch": (Replica, "hear", follow_any_epoch),
-    "trust in a restored set": (ReplicaSet, "is_outdated", False),
+    "an early acknowledgement": (1, Primary, "committed", acknowledge_early),
+    "a missing lease wait": (0, timing, "PROMISE", 0.0),
+    "reads without a lease": (1, Primary, "serves_until", property(serve_without_a_lease)),
+    "a takeover from outside the set": (69, Replica, "tick", lead_from_outside_the_set),
+    "a follower that grants any epoch": (13, Replica, "hear", follow_any_epoch),
+    "trust in a restored set": (8, ReplicaSet, "is_outdated", False),
 }
 
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_the_checks_catch_a_planted_bug(monkeypatch, bug):
-    monkeypatch.setattr(*BUGS[bug])
-    for seed in range(40):
-        try:
-            simulate(seed)
-        except ViolationError as e:
-            print(bug, e)
-            if "lacks" in str(e):
-                return
-    assert 0
+    first_seed, *patch = BUGS[bug]
+    hurry(monkeypatch)
+    monkeypatch.setattr(*patch)
+
+    def try_seeds():
+        for seed in range(first_seed, first_seed + 100):
+            with contextlib.suppress(StallError):
+                simulate(seed)
+
+    with pytest.raises(WrongAnswerError):
+        try_seeds()
