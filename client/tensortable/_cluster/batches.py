@@ -5,16 +5,16 @@ A read that takes its keys from an earlier one goes in the round after it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from tensortable._cluster.cluster import Attempt, Cluster
-from tensortable._cluster.fan_out import NodeCall
+from tensortable._cluster.delivery import ShardId, ShardWrite, Write, send_write
 from tensortable._cluster.gathers import Parts
 from tensortable._cluster.reads import Request, answer_all, checked_gather
 from tensortable._cluster.resolver import ShardMap
-from tensortable._cluster.writes import ShardWrite, parts_of, send_writes
+from tensortable._cluster.writes import parts_of
 from tensortable._transport.calls import Call, unary
 from tensortable._transport.deadlines import Deadline
 from tensortable_core.arrays import Shape
@@ -178,7 +178,7 @@ def _prepare(
     sources = {request.link.step for request in requests if request.link}
     # Gradients are for floats, which cannot be keys. So a source is never late.
     late_sources = {each.description.uid for request, each in late if request.number in sources}
-    by_node: dict[str, list[_Part]] = {}
+    parts: dict[ShardId, list[_Part]] = {}
     for request, shard_map in writes:
         try:
             if shard_map.description.uid in late_sources:
@@ -188,37 +188,39 @@ def _prepare(
         except TensorTableError as error:
             raise request.name_in(error, shard_map) from None
         for shard, packet in packets:
-            (node,) = shard_map.shards[shard]
-            by_node.setdefault(node, []).append(_Part(request.number, shard_map, shard, packet))
+            part = _Part(request.number, shard_map, shard, packet)
+            parts.setdefault((shard_map.description.uid, shard), []).append(part)
     for step in (*early, *late):
         if not step[0].link:
             checked_gather(*step)
     version = max(shard_map.layout.version for shard_map in found)
     written = {uid_tag(shard_map.description.uid) for _, shard_map in writes}
 
-    def node_call(parts: list[_Part], version: int | None) -> NodeCall:
-        _, shard_map, shard, _ = parts[0]
-        (node,) = shard_map.shards[shard]
-        packets = [part.as_step(node, version) for part in parts]
+    def shard_write(node: str, shards: list[ShardId], by_name: bool) -> ShardWrite:
+        own = [part for shard in shards for part in parts[shard]]
+        packets = [part.as_step(node, version if by_name else None) for part in own]
         batch = Packet(head).with_new_head().holding("steps", packets)
         batch.head.resources.extend(written)
         call = unary(methods.RUN_WRITE_BATCH, batch, is_bound=True)
-        return cluster.node_call(shard_map, shard, node, call)
+        return ShardWrite(cluster.node_call(own[0].shard_map, own[0].shard, node, call), (*shards,))
 
-    def shard_write(parts: list[_Part]) -> ShardWrite:
-        return ShardWrite(
-            node_call(parts, version),
-            [part.shard_map for part in parts],
-            by_uid=lambda: [node_call(each, None) for each in _by_shard(parts)],
-        )
+    def calls_for(left: Collection[ShardId], by_name: bool) -> list[ShardWrite]:
+        # Ranks meet only in calls that have the same shards, so theirs keep the finished ones too.
+        is_ranked = by_name and head.HasField("rank")
+        wanted = {shard: each for shard, each in parts.items() if is_ranked or shard in left}
+        return [
+            shard_write(node, shards, by_name)
+            for node, shards in _groups(wanted, MAX_BATCH_STEPS if by_name else 1)
+            if any(shard in left for shard in shards)
+        ]
 
     def send() -> _Answers:
         answers = _read_these(cluster, early, {}, deadline, version)
         for request, shard_map in late:
             if request.link:
                 checked_gather(_with_keys(request, shard_map, answers), shard_map)
-        groups = [group for parts in by_node.values() for group in _groups(parts)]
-        send_writes(cluster, [shard_write(group) for group in groups], deadline)
+        resources = [*{shard_map: None for _, shard_map in writes}]
+        send_write(cluster, Write(resources, parts, calls_for), deadline)
         try:
             return _read_these(cluster, late, answers, deadline, None)
         except TensorTableError as error:
@@ -228,20 +230,18 @@ def _prepare(
     return send
 
 
-def _by_shard(parts: list[_Part]) -> Iterable[list[_Part]]:
-    by_shard: dict[tuple[str, int], list[_Part]] = {}
-    for part in parts:
-        by_shard.setdefault((part.shard_map.description.uid, part.shard), []).append(part)
-    return by_shard.values()
-
-
-def _groups(parts: list[_Part]) -> list[list[_Part]]:
-    """Splits a node's parts into calls. A shard takes a batch once, so its steps stay together."""
-    groups: list[list[_Part]] = [[]]
-    for steps in _by_shard(parts):
-        if len(groups[-1]) + len(steps) > MAX_BATCH_STEPS:
-            groups.append([])
-        groups[-1] += steps
+def _groups(parts: dict[ShardId, list[_Part]], most: int) -> list[tuple[str, list[ShardId]]]:
+    """The node and shards of each call. A shard takes a batch once, so its steps stay together."""
+    groups: list[tuple[str, list[ShardId]]] = []
+    latest: dict[str, list[ShardId]] = {}
+    counts: dict[str, int] = {}
+    for shard, steps in parts.items():
+        (node,) = steps[0].shard_map.shards[steps[0].shard]
+        if node not in latest or counts[node] + len(steps) > most:
+            latest[node], counts[node] = [], 0
+            groups.append((node, latest[node]))
+        latest[node].append(shard)
+        counts[node] += len(steps)
     return groups
 
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import copy
 import hashlib
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
+from tensortable._cluster.failover import FailoverWatch
 from tensortable._cluster.fan_out import Backoff, FanOut, NodeCall
 from tensortable._cluster.nodes import Nodes
 from tensortable._cluster.resolver import Resolver, ShardMap
@@ -27,6 +30,8 @@ T = TypeVar("T")
 
 # How long a replica may be silent before another is asked. It doubles when all have been.
 _TIMEOUT_SECONDS = 1.0
+# The longest pause between two attempts at a shard that another node may take over.
+_FAILOVER_PAUSE_SECONDS = 0.2
 _OUTDATED = (Reason.LAYOUT_CHANGED, Reason.CATCHING_UP)
 # These calls mean the same after a table has gained fields, so its shards need not refuse them.
 _SUIT_ANY_FIELDS = (m.INSERT, m.REMOVE, m.ASSIGN, m.ADD, m.CONFIGURE, m.DESCRIBE)
@@ -76,13 +81,20 @@ class Cluster:
             # Names resolved within this call, since a node said that they had moved, need no
             # second check. A stream of publishes could fail that for ever.
             version = None if has_moved else self.resolver.version_for(found)
-            attempt = Attempt(self, found, version, deadline, timeout)
+            mutable = [each for each in found if each.spec.mutable]
+            watch = FailoverWatch(self.resolver, mutable, deadline) if mutable else None
+            attempt = Attempt(self, found, version, watch or deadline, timeout)
             try:
-                return job(attempt)
+                if watch is None:
+                    return job(attempt)
+                with watch:
+                    return job(attempt)
             except (*NO_ANSWER, DataLossError) as error:
                 failure: TensorTableError = error.with_traceback(None)
             except TensorTableError as error:
                 if refs is None:
+                    if error.reason == Reason.LAYOUT_CHANGED and watch and watch.look(insist=True):
+                        continue
                     raise
                 if error.reason != Reason.LAYOUT_CHANGED:
                     if attempt.has_asked or not (newer := self.newer(found, refs, deadline)):
@@ -92,13 +104,22 @@ class Cluster:
                 failure, has_moved = _as_catching_up(error), True
             for shard_map in found:
                 shard_map.may_be_stale = True
+            if (
+                watch
+                and failure.reason not in _OUTDATED
+                and watch.look()
+                and not deadline.has_passed
+            ):
+                continue
             # A shard with a replica left to try needs no new layout, and no pause.
             tried |= attempt.failed
             has_more = bool(attempt.failed) and all(set(each) - tried for each in attempt.choices)
             if isinstance(failure, DataLossError) and not has_more:
                 raise failure
             backoff = backoff or Backoff(self.fan_out, deadline)
-            backoff.wait_after(failure, is_exhausted=not has_more)
+            may_fail_over = any(each.sharding.replicas > 1 for each in mutable)
+            longest = _FAILOVER_PAUSE_SECONDS if may_fail_over else math.inf
+            backoff.wait_after(failure, is_exhausted=not has_more, longest=longest)
             if failure.reason in _OUTDATED and refs is not None:
                 found = self.resolver.resolve(refs, deadline, afresh=True)
             elif not has_more:
@@ -143,7 +164,7 @@ class Cluster:
         return present if versions[0] != versions[1] else None
 
     def node_call(self, shard_map: ShardMap, shard: int, node: str, call: Call[Any]) -> NodeCall:
-        return NodeCall(self.nodes.address_of(node), call, shard_map.subject(shard), node)
+        return NodeCall(self.nodes.address_of(node), call, partial(shard_map.subject, shard), node)
 
     def shard_call(
         self, shard_map: ShardMap, shard: int, node: str, call: Call[Any], version: int | None
@@ -237,8 +258,14 @@ class Attempt:
 
     def watched(self, node_call: NodeCall, responses: Iterator[T]) -> Iterator[T]:
         """Passes on the rest of a call's responses, and counts a failure against its node."""
+        watch = self.deadline if isinstance(self.deadline, FailoverWatch) else None
         try:
-            yield from responses
+            while True:
+                with watch or contextlib.nullcontext():
+                    response = next(responses, None)
+                if response is None:
+                    return
+                yield response
         except NO_ANSWER as error:
             self.cluster.fan_out.fail(node_call, error, self.deadline)
             self._note_failure(node_call)

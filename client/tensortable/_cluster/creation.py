@@ -218,7 +218,9 @@ def _copy_in_place(
     nodes = [attempt.address(it.head.resource, source, shard) for shard, it in enumerate(requests)]
     if any(map(attempt.cluster.nodes.is_drained, nodes)):
         return None
-    fill, sharding = allocator.on_each_shard(methods.COPY, requests), Sharding(len(nodes), 1)
+    # The attempt's deadline passes if the source fails over, which must not cut a commit short.
+    fill = Allocator(attempt.cluster, attempt.deadline).on_each_shard(methods.COPY, requests)
+    sharding = Sharding(len(nodes), 1)
     return allocator.make(
         head.destination, spec, sharding, fill, replace=head.replace, nodes=nodes, if_empty=if_empty
     )[1]

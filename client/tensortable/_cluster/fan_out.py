@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -118,7 +119,7 @@ class FanOut:
         failed.error = _about(failed, failed.error)
 
     def retry_until_answered(
-        self, node_calls: Sequence[NodeCall], deadline: Deadline, refresh: Callable[[], None]
+        self, node_calls: Sequence[NodeCall], deadline: Deadline, refresh: Callable[[], object]
     ) -> None:
         """Tries each until its own node answers or time is up. `refresh` asks where nodes are."""
         write_ids = self.tunnels.write_ids
@@ -191,9 +192,11 @@ class Backoff:
         self._tunnels, self._deadline = fan_out.tunnels, deadline
         self._policy = RetryPolicy(deadline, wait=may_wait and fan_out.tunnels.wait)
 
-    def wait_after(self, error: TensorTableError, *, is_exhausted: bool) -> None:
+    def wait_after(
+        self, error: TensorTableError, *, is_exhausted: bool, longest: float = math.inf
+    ) -> None:
         """Raises if time is up. `is_exhausted` says that there is nowhere new to try."""
         is_down = error.reason in (Reason.UNREACHABLE, Reason.CATALOG_DOWN)
         pause = self._policy.pause_after(error, is_down=is_down, is_exhausted=is_exhausted)
-        self._tunnels.rest(pause, self._deadline)
+        self._tunnels.rest(min(pause, longest), self._deadline)
         self._policy.check_time()

@@ -11,7 +11,7 @@ from tensortable._cluster.fan_out import NodeCall
 from tensortable._transport.calls import Call, only_response
 from tensortable._transport.deadlines import Deadline
 from tensortable_core.proto.instants_pb2 import InstantRequest, InstantResponse
-from tensortable_core.proto.resource_pb2 import Origin
+from tensortable_core.proto.resource_pb2 import Origin, Ref
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 
@@ -28,9 +28,10 @@ def _open(attempt: Attempt, head: InstantRequest) -> _Responses:
     # By node: for each of its shards, the place of its resource in the call, and its number.
     shards: dict[str, list[tuple[int, int]]] = {}
     for place, shard_map in enumerate(attempt.found):
-        for shard, (node,) in enumerate(shard_map.shards):
+        for shard in range(len(shard_map.shards)):
+            node = attempt.address(ref := Ref(), shard_map, shard)
             own = requests.setdefault(node, InstantRequest(id=head.id, with_state=head.with_state))
-            attempt.address(own.resources.add(), shard_map, shard)
+            own.resources.append(ref)
             shards.setdefault(node, []).append((place, shard))
 
     def node_calls(method: methods.Method[Any, Any], reader: Any) -> list[NodeCall]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -14,7 +15,7 @@ from tensortable._errors import NO_ANSWER, about
 from tensortable._transport.calls import unary
 from tensortable._transport.deadlines import Deadline
 from tensortable._transport.retries import Attempts
-from tensortable_core.errors import FailedPreconditionError, Reason, TensorTableError
+from tensortable_core.errors import FailedPreconditionError, NotFoundError, Reason, TensorTableError
 from tensortable_core.names import label
 from tensortable_core.proto.cluster_pb2 import Layout, Layouts, ResolveRequest
 from tensortable_core.proto.resource_pb2 import Destination, Ref, Shard, WriteId
@@ -35,7 +36,7 @@ _MAX_REMEMBERED = 10_000
 
 
 class ShardMap:
-    """A resource, and where its shards were at one version of the catalog."""
+    """A resource, and where its shards were when the catalog was last asked."""
 
     def __init__(self, layout: Layout, ref: Ref, seen_at: int) -> None:
         self.layout, self.seen_at = layout, seen_at
@@ -44,7 +45,11 @@ class ShardMap:
         self.description = layout.description
         self.spec = spec_from_message(self.description.spec)
         self.sharding = Sharding(layout.shard_count, layout.replica_count)
+        # For each shard, the nodes that serve it. A mutable one has only its primary here.
         self.shards = [list(replicas.nodes) for replicas in layout.shards]
+        # How often `shards` has changed.
+        self.moves = 0
+        self.is_freed = False
         self._ref = Ref(container=self.description.container, name=ref.name)
         self._encoded_refs: dict[tuple[int, int, str], tuple[int | None, bytes]] = {}
         self.is_pinned = ref.HasField("pin")
@@ -64,8 +69,27 @@ class ShardMap:
     def label(self) -> str:
         return label(self.spec.kind, self.description.container, self._ref.name)
 
-    def subject(self, shard: int) -> Callable[[], str]:
-        return lambda: f"{self.label}, shard {shard}"
+    def subject(self, shard: int) -> str:
+        """How an error about a shard that does not answer begins."""
+        replicas, subject = self.layout.shards[shard], f"{self.label}, shard {shard}"
+        if not replicas.followers:
+            return subject
+        primary, followers = (", ".join(it) for it in (replicas.nodes, replicas.followers))
+        return f"{subject} (primary {primary}; followers {followers})"
+
+    def move_to(self, present: Layout) -> None:
+        """Takes the shards' places from a later layout, which was found by the uid."""
+        if present.version <= self.layout.version or present.data_id != self.layout.data_id:
+            return
+        layout = copy.deepcopy(present)
+        layout.name_version = self.layout.name_version
+        shards = [list(replicas.nodes) for replicas in layout.shards]
+        # In this order, as other threads may be addressing calls.
+        self.layout, self._encoded_refs = layout, {}
+        self.sharding = Sharding(layout.shard_count, layout.replica_count)
+        if shards != self.shards:
+            self.shards = shards
+            self.moves += 1
 
     def check_has_rows(self) -> None:
         if not self.shards:
@@ -211,6 +235,31 @@ class Resolver:
             if not _suits(ref, found[key]):
                 raise fields_added() if ref.HasField("pin") else name_moved(ref.name)
         return [found[key] for key in keys]
+
+    def relocate(
+        self, found: Sequence[ShardMap], deadline: Deadline, *, is_optional: bool = False
+    ) -> None:
+        """Updates the places of these very resources' shards, whatever became of their names."""
+        refs = {
+            it.description.uid: Ref(container=it.description.container, uid=it.description.uid)
+            for it in found
+        }
+        while True:
+            request = ResolveRequest(resources=refs.values())
+            try:
+                answer = self.ask(methods.RESOLVE, request, deadline, is_optional=is_optional)
+                break
+            except NotFoundError as error:
+                if not error._positions:
+                    raise
+                del refs[request.resources[error._positions[0]].uid]
+        layouts = dict(zip(refs, answer.layouts, strict=True))
+        with self._lock:
+            for shard_map in found:
+                if present := layouts.get(shard_map.description.uid):
+                    shard_map.move_to(present)
+                else:
+                    shard_map.is_freed = True
 
     def confirm(self, shard_map: ShardMap, deadline: Deadline) -> None:
         """Returns once no node serves an earlier resource under this one's name."""

@@ -15,7 +15,7 @@ from tensortable._transport.calls import Call, streamed
 from tensortable._transport.deadlines import Deadline
 from tensortable._transport.scans import check_checksum, scanned_arrays
 from tensortable_core.arrays import Array
-from tensortable_core.errors import DataLossError, Reason, UnavailableError
+from tensortable_core.errors import DataLossError, FailedPreconditionError, Reason, UnavailableError
 from tensortable_core.limits import MIB
 from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
 from tensortable_core.spec import Kind
@@ -45,9 +45,19 @@ def open_scan(attempt: Attempt, head: ScanRequest) -> tuple[ScanResponse, Respon
         attempt.watched(node_call, chain([first], rest))
         for node_call, first, rest in zip(node_calls, firsts, opened, strict=True)
     ]
+    if head.instant and shard_map.sharding.replicas > 1:
+        streams = list(map(_ending_the_instant, streams))
     if shard_map.spec.kind is Kind.EMBEDDING and len(streams) > 1:
         return whole, _interleaved(streams, whole, with_checksum=head.with_checksum)
     return whole, _in_turn(streams, whole)
+
+
+def _ending_the_instant(responses: Responses) -> Responses:
+    """Has a save whose primary fails start over, as another node is about to take its place."""
+    try:
+        yield from responses
+    except UnavailableError as error:
+        raise FailedPreconditionError(str(error), Reason.INSTANT_ENDED) from None
 
 
 def _whole(heads: Sequence[ScanResponse]) -> ScanResponse:

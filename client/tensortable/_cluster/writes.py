@@ -2,37 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensortable._cluster.cluster import Cluster
-from tensortable._cluster.fan_out import NodeCall
+from tensortable._cluster.delivery import ShardId, ShardWrite, Write, send_write
 from tensortable._cluster.resolver import ShardMap
 from tensortable._cluster.splitting import split_keys
 from tensortable._errors import about
 from tensortable._transport.calls import Call, unary
 from tensortable._transport.deadlines import Deadline
-from tensortable_core.errors import Reason, TensorTableError, error_from_status
 from tensortable_core.kernels.deltas import Deltas, check_finite, is_rounded_add
 from tensortable_core.proto.resource_pb2 import Done
-from tensortable_core.spec import Kind
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.methods import Method
 from tensortable_core.wire.settings import settings_from_message
-
-
-class ShardWrite(NamedTuple):
-    """A call that carries one node's part of a write."""
-
-    # The node refuses it whole if any of its names has moved.
-    node_call: NodeCall
-    resources: Sequence[ShardMap]
-    # The same parts without their names, in calls that have one resource each.
-    by_uid: Callable[[], list[NodeCall]]
 
 
 def write(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
@@ -52,19 +40,29 @@ def write(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
         return partial(send, shard_map, calls)
 
     def send(shard_map: ShardMap, calls: dict[int, Call[Any]]) -> Any:
-        writes = [_shard_write(cluster, shard_map, *each) for each in calls.items()]
-        send_writes(cluster, writes, deadline)
-        return writes[0].node_call.result if len(shard_map.shards) == 1 else Packet(Done())
+        uid = shard_map.description.uid
+
+        def calls_for(left: Collection[ShardId], by_name: bool) -> list[ShardWrite]:
+            return [
+                _shard_write(cluster, shard_map, shard, calls[shard], by_name=by_name)
+                for _, shard in left
+            ]
+
+        split = Write([shard_map], dict.fromkeys((uid, shard) for shard in calls), calls_for)
+        outcomes = send_write(cluster, split, deadline)
+        return outcomes[uid, 0].result if len(shard_map.shards) == 1 else Packet(Done())
 
     return cluster.write([call.method.ref_in(first.head)], deadline, prepare)
 
 
-def _shard_write(cluster: Cluster, shard_map: ShardMap, shard: int, call: Call[Any]) -> ShardWrite:
+def _shard_write(
+    cluster: Cluster, shard_map: ShardMap, shard: int, call: Call[Any], *, by_name: bool
+) -> ShardWrite:
     (node,) = shard_map.shards[shard]
-    at_version = partial(cluster.shard_call, shard_map, shard, node, call)
-    node_call = at_version(0)
-    node_call.write_id = cluster.write_id_for(shard_map, shard)
-    return ShardWrite(node_call, [shard_map], by_uid=lambda: [at_version(None)])
+    node_call = cluster.shard_call(shard_map, shard, node, call, 0 if by_name else None)
+    # A node remembers its refusal of the name under the write's id.
+    node_call.write_id = cluster.write_id_for(shard_map, shard) if by_name else None
+    return ShardWrite(node_call, ((shard_map.description.uid, shard),))
 
 
 def parts_of(
@@ -90,43 +88,3 @@ def parts_of(
     )
     shares = split_keys(shard_map, keys, for_all=is_counted)
     return [(share.shard, share.part_of(request, key_field)) for share in shares]
-
-
-def send_writes(cluster: Cluster, writes: Sequence[ShardWrite], deadline: Deadline) -> None:
-    """Has each shard take its part once. It raises LAYOUT_CHANGED only if nothing was written."""
-    refresh = partial(cluster.resolver.refresh_nodes, deadline)
-    cluster.fan_out.retry_until_answered([each.node_call for each in writes], deadline, refresh)
-    refused = [each for each in writes if each.node_call.error]
-    if not refused:
-        return
-    resources = [shard_map for each in refused for shard_map in each.resources]
-    for shard_map in resources:
-        shard_map.may_be_stale = True
-    failed = [each.node_call for each in refused]
-    has_begun = len(failed) < len(writes) or any(each.is_unanswered for each in failed)
-    if has_begun:
-        # A write whose name moves midway belongs to the resource that it first reached.
-        again = [it for each in refused if each.node_call.is_outdated for it in each.by_uid()]
-        cluster.fan_out.retry_until_answered(again, deadline, refresh)
-        # One that is outdated even so is for a resource that has been freed since.
-        failed = [each for each in (*failed, *again) if each.error and not each.is_outdated]
-    if failed:
-        raise _failure(failed, resources, is_partial=has_begun and len(writes) > 1)
-
-
-def _failure(
-    failed: Sequence[NodeCall], resources: Sequence[ShardMap], *, is_partial: bool
-) -> TensorTableError:
-    """The error for a write that these calls failed. A refusal says more than silence."""
-    node_call = min(failed, key=lambda it: (it.is_unanswered, it.is_outdated, it.had_no_time))
-    error = node_call.error
-    assert error
-    message, reason = str(error), error.reason
-    renumbered = [it for it in resources if it.spec.kind is Kind.EMBEDDING and len(it.shards) > 1]
-    if reason == Reason.BAD_VALUE and renumbered:
-        message += " (an embedding's shard knows the id i by the key i // shards)"
-    # The shards that did not refuse a superseded write may only have remembered it.
-    if is_partial and reason != Reason.SUPERSEDED:
-        message += "; the write's parts for other shards may have been applied"
-        reason = reason if node_call.is_unanswered else Reason.PARTIAL_WRITE
-    return error_from_status(error.code, message, reason)

@@ -31,6 +31,8 @@ _BEFORE_THE_WRITE_ID = (
 # A server that stops can look like a lasting fault too, but not several times in a row.
 _MOST_LASTING_FAULTS = 3
 _NEVER_RAN = (Reason.OVERLOADED, Reason.STARTING, Reason.REPLICATING, Reason.WAITING_FOR_RANKS)
+# A node may give these after it has stored a write. None stands for a broken stream.
+_MAY_HAVE_RUN = (None, Reason.STORAGE_FAILED, Reason.NOT_PRIMARY)
 # A failure is reported in place of later ones of a lower rank. Any other reason has rank 0. For a
 # change of names, CATCHING_UP says that the change is recorded, which no later failure undoes.
 _RANKS: dict[str, int] = {Reason.CATCHING_UP: 2, Reason.CATALOG_DOWN: 1, Reason.REPLICATING: 1}
@@ -112,6 +114,14 @@ class Attempts:
         self._last_cause = ""
         self._lasting_faults = 0
 
+    def follow(self, earlier: Attempts) -> None:
+        """Counts the attempts of a call that took the same write to another node."""
+        self._may_have_run |= earlier._may_have_run
+        self._first_ran_at = min(
+            filter(None, (self._first_ran_at, earlier._first_ran_at)), default=None
+        )
+        self._last_cause = earlier._last_cause
+
     def check_time(self) -> None:
         self._policy.check_time()
         if self.deadline.has_passed:
@@ -156,7 +166,7 @@ class Attempts:
                 self.deadline.batch_first_ran_at = self.deadline.batch_first_ran_at or sent_at
             # A node gives a ranked reason before it writes rows, but also after it changes names.
             may_have_changed_names = reason in _RANKS and not self._call.is_bound
-            self._may_have_run |= may_have_changed_names or reason in (None, Reason.STORAGE_FAILED)
+            self._may_have_run |= may_have_changed_names or reason in _MAY_HAVE_RUN
         self._last_cause = str(error)
 
     def failure_for(self, error: TunnelError | TensorTableError) -> TensorTableError:

@@ -25,15 +25,16 @@ def table(client):
 @pytest.fixture
 def half_sent(table, background, monkeypatch):
     """A step that one node has taken. The others get it once the event is set."""
-    send, go_on = batches.send_writes, threading.Event()
+    send, go_on = batches.send_write, threading.Event()
 
-    def send_late(cluster, writes, deadline):
-        send(cluster, writes[:1], deadline)
+    def send_late(cluster, write, deadline):
+        first, *rest = write.shards
+        send(cluster, write._replace(shards=[first]), deadline)
         go_on.wait()
-        send(cluster, writes[1:], deadline)
+        send(cluster, write._replace(shards=rest), deadline)
 
     with monkeypatch.context() as patch:
-        patch.setattr(batches, "send_writes", send_late)
+        patch.setattr(batches, "send_write", send_late)
         step = background(table.apply_gradients, KEYS, np.ones(60))
         wait_until(lambda: table.find(KEYS).any())
     yield go_on
