@@ -26,6 +26,8 @@ MAX_MESSAGE_FIELDS = 16 * MAX_RECORD_FIELDS
 MAX_BATCH_STEPS = 4096
 # The keys that a batch's steps take from earlier steps, which the server holds meanwhile.
 MAX_LINKED_BYTES = 256 * MIB
+# In one call on a map, each of whose entries takes Python's objects and time.
+MAX_MAP_KEYS = 1 << 20
 # Protobuf parses a request that has no tensors whole, into up to thirty times its size.
 MAX_TENSORLESS_REQUEST_BYTES = 8 * MIB
 MAX_PUBLISH_REQUEST_BYTES = 32 * MIB
@@ -47,6 +49,9 @@ MAX_EMPTY_ROWS = 1 << 32
 # The parts that are written to one load, whether or not they are committed.
 MAX_LOAD_PARTS = 500_000
 MAX_SHARDS = 256
+# A node sends this many new copies of mutable shards at a time, and this fast together.
+MAX_REPAIRS = 4
+REPAIR_BYTES_PER_SECOND = 100 * MIB
 MAX_REPLICAS = 8
 
 # The limits from here on apply to each server.

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tensortable._cluster.cluster import Cluster
 from tensortable._cluster.delivery import ShardId, ShardWrite, Write, send_write
 from tensortable._cluster.resolver import ShardMap
@@ -21,6 +23,7 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.methods import Method
 from tensortable_core.wire.settings import settings_from_message
+from tensortable_core.wire.stored import stored_from_message, stored_to_message
 
 
 def write(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
@@ -50,9 +53,24 @@ def write(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
 
         split = Write([shard_map], dict.fromkeys((uid, shard) for shard in calls), calls_for)
         outcomes = send_write(cluster, split, deadline)
-        return outcomes[uid, 0].result if len(shard_map.shards) == 1 else Packet(Done())
+        replies = {shard: each.result for (_, shard), each in outcomes.items() if each.result}
+        return _joined(shard_map, call, replies)
 
     return cluster.write([call.method.ref_in(first.head)], deadline, prepare)
+
+
+def _joined(shard_map: ShardMap, call: Call[Any], replies: dict[int, Packet[Any]]) -> Packet[Any]:
+    """The reply to a write, from those of its shards. A shard that was freed meanwhile has none."""
+    if len(shard_map.shards) == 1:
+        return replies.get(0) or Packet(call.method.response())
+    if call.method is not methods.INSERT_ABSENT:
+        return Packet(Done())
+    keys = call.first_request.required("keys")
+    is_stored = np.zeros(len(keys), np.bool_)
+    for shard, positions, _ in split_keys(shard_map, keys):
+        if reply := replies.get(shard):
+            is_stored[positions] = stored_from_message(reply.head, len(positions))
+    return Packet(stored_to_message(is_stored))
 
 
 def _shard_write(

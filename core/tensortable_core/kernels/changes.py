@@ -34,6 +34,8 @@ class Change:
     buckets: Numbers | None = None
     # The keys that the progress's horizon removes. Only the readers of a feed need them.
     expired: Array | None = None
+    # Whether a map's keys and values are lists of packed tensors, and not those of one entry.
+    is_packed: bool = False
 
     @property
     def nbytes(self) -> int:

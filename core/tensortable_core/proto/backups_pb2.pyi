@@ -29,7 +29,7 @@ class BackupResponse(_message.Message):
     def __init__(self, format: _Optional[int] = ..., resource: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ..., file: _Optional[str] = ..., data: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class JournalRecord(_message.Message):
-    __slots__ = ("keys", "values", "state", "progress", "evicted", "buckets", "expired", "epoch", "receipt", "time")
+    __slots__ = ("keys", "values", "state", "progress", "evicted", "buckets", "expired", "epoch", "receipt", "is_packed", "time")
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -39,6 +39,7 @@ class JournalRecord(_message.Message):
     EXPIRED_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    IS_PACKED_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     keys: _tensor_pb2.Tensor
     values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
@@ -49,8 +50,9 @@ class JournalRecord(_message.Message):
     expired: _tensor_pb2.Tensor
     epoch: int
     receipt: Receipt
+    is_packed: bool
     time: int
-    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., evicted: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., buckets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., expired: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., epoch: _Optional[int] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., time: _Optional[int] = ...) -> None: ...
+    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., evicted: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., buckets: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., expired: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., epoch: _Optional[int] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., is_packed: bool = ..., time: _Optional[int] = ...) -> None: ...
 
 class Receipt(_message.Message):
     __slots__ = ("writer", "sequence", "expires", "reply")

@@ -13,6 +13,7 @@ from tensortable_core.proto import embeddings_pb2 as embeddings
 from tensortable_core.proto import instants_pb2 as instants
 from tensortable_core.proto import leases_pb2 as leases
 from tensortable_core.proto import loads_pb2 as loads
+from tensortable_core.proto import replication_pb2 as replication
 from tensortable_core.proto import rows_pb2 as rows
 from tensortable_core.proto import tables_pb2 as tables
 from tensortable_core.proto import tensor_maps_pb2 as maps
@@ -75,6 +76,7 @@ STREAM_FIND = Method("Tables/StreamFind", tables.FindRequest, tables.FindRespons
 CONTAINS = Method("Tables/Contains", tables.ContainsRequest, tables.ContainsResponse)
 STREAM_CONTAINS = Method("Tables/StreamContains", tables.ContainsRequest, tables.ContainsResponse)
 INSERT = Method("Tables/Insert", tables.InsertRequest, Done)
+INSERT_ABSENT = Method("Tables/InsertAbsent", tables.InsertRequest, tables.Stored)
 ADD_FIELDS = Method("Tables/AddFields", tables.AddFieldsRequest, Done)
 SET_INITIALIZER = Method("Tables/SetInitializer", tables.SetInitializerRequest, Done)
 REMOVE = Method("Tables/Remove", tables.RemoveRequest, Done)
@@ -114,6 +116,11 @@ INSERT_ENTRY = Method("TensorMaps/InsertEntry", maps.InsertEntryRequest, maps.In
 LOOKUP_ENTRY = Method("TensorMaps/LookupEntry", maps.EntryRequest, maps.TensorResponse)
 ERASE_ENTRY = Method("TensorMaps/EraseEntry", maps.EraseEntryRequest, Done)
 HAS_ENTRY = Method("TensorMaps/HasEntry", maps.EntryRequest, maps.HasEntryResponse)
+INSERT_ENTRIES = Method("TensorMaps/InsertEntries", maps.InsertEntriesRequest, tables.Stored)
+LOOKUP_ENTRIES = Method(
+    "TensorMaps/LookupEntries", maps.LookupEntriesRequest, maps.LookupEntriesResponse
+)
+ERASE_ENTRIES = Method("TensorMaps/EraseEntries", maps.EraseEntriesRequest, Done)
 LIST_ENTRIES = Method("TensorMaps/ListEntries", maps.ListEntriesRequest, maps.Entries)
 STACK_KEYS = Method("TensorMaps/StackKeys", maps.StackKeysRequest, maps.TensorResponse)
 COPY_MAP = Method("TensorMaps/CopyMap", maps.CopyMapRequest, Description)
@@ -134,6 +141,18 @@ GET_NAMES = Method("Cluster/GetNames", cluster.NamesRequest, cluster.Names)
 CLUSTER_STATUS = Method("Cluster/Status", cluster.StatusRequest, cluster.ClusterStatus)
 DRAIN = Method("Cluster/Drain", cluster.DrainRequest, cluster.ClusterStatus)
 REBALANCE = Method("Cluster/Rebalance", cluster.RebalanceRequest, cluster.ClusterStatus)
+SET_REPLICAS = Method("Cluster/SetReplicas", cluster.SetReplicasRequest, cluster.Layouts)
+ACCEPT_LOSS = Method("Cluster/AcceptLoss", cluster.AcceptLossRequest, cluster.Layouts)
+
+HEARTBEAT = Method(
+    "Replication/Heartbeat", replication.HeartbeatRequest, replication.HeartbeatResponse
+)
+REPLICATE = Method(
+    "Replication/Replicate", replication.ReplicateRequest, replication.ReplicateResponse
+)
+REPLICATE_IN_PARTS = Method(
+    "Replication/ReplicateInParts", replication.ReplicateRequest, replication.ReplicateResponse
+)
 
 # The call that each field of a batch's Step stands for.
 STEPS: dict[str, Method[Any, Any]] = {

@@ -35,6 +35,7 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.CONTAINS: {"table": _READ},
     m.STREAM_CONTAINS: {"table": _READ},
     m.INSERT: {"table": _WRITE},
+    m.INSERT_ABSENT: {"table": _WRITE},
     m.ADD_FIELDS: {"table": _WRITE},
     m.SET_INITIALIZER: {"table": _WRITE},
     m.REMOVE: {"table": _WRITE},
@@ -66,6 +67,9 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.LOOKUP_ENTRY: {"map": _READ},
     m.ERASE_ENTRY: {"map": _WRITE},
     m.HAS_ENTRY: {"map": _READ},
+    m.INSERT_ENTRIES: {"map": _WRITE},
+    m.LOOKUP_ENTRIES: {"map": _READ},
+    m.ERASE_ENTRIES: {"map": _WRITE},
     m.LIST_ENTRIES: {"map": _READ},
     m.STACK_KEYS: {"map": _READ},
     m.COPY_MAP: {"map": _READ, "destination": _WRITE},
@@ -86,4 +90,10 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.CLUSTER_STATUS: {EVERYWHERE: _READ},
     m.DRAIN: {EVERYWHERE: _ADMIN},
     m.REBALANCE: {EVERYWHERE: _ADMIN},
+    m.SET_REPLICAS: {"resource": _WRITE},
+    m.ACCEPT_LOSS: {EVERYWHERE: _ADMIN},
+    # These can overwrite any shard, forge any writer's receipts, and depose a primary.
+    m.HEARTBEAT: {EVERYWHERE: _ADMIN},
+    m.REPLICATE: {EVERYWHERE: _ADMIN},
+    m.REPLICATE_IN_PARTS: {EVERYWHERE: _ADMIN},
 }

@@ -43,6 +43,7 @@ from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editab
 from tensortable_server.cluster.layouts import answer, layout_of, resolved
 from tensortable_server.cluster.name_lease import NameLease
 from tensortable_server.cluster.placement import usable_nodes
+from tensortable_server.cluster.replica_sets import copies
 from tensortable_server.cluster.view import View
 
 # A publish waits this long for replicas to be fetched. Then the caller must retry.
@@ -138,7 +139,10 @@ class NameCalls:
         view, container = self._view, checked_container(request.head.container)
         await self._refresh(request.head.least_version)
         listing, size = answer(view, []), 0
-        for name, link in sorted(view.names.get(container, {}).items()):
+        links = sorted(view.names.get(container, {}).items())
+        if request.head.with_unnamed:
+            links += (("", LinkRecord(uid=uid)) for uid in view.unnamed_in(container))
+        for name, link in links:
             listing.layouts.append(layout_of(view, link, view.resources[link.uid], name))
             if (size := size + listing.layouts[-1].ByteSize()) > limits.MAX_LISTING_BYTES:
                 most = limits.format_bytes(limits.MAX_LISTING_BYTES)
@@ -151,7 +155,10 @@ class NameCalls:
         self, request: Packet[pb.ListContainersRequest]
     ) -> Packet[pb.ListContainersResponse]:
         await self._refresh(request.head.least_version)
-        return Packet(pb.ListContainersResponse(containers=sorted(self._view.names)))
+        view, containers = self._view, set(self._view.names)
+        if request.head.with_unnamed:
+            containers.update(view.resources[link.uid].container for link in view.pins.values())
+        return Packet(pb.ListContainersResponse(containers=sorted(containers)))
 
     async def delete(self, request: Packet[pb.DeleteRequest]) -> Packet[Done]:
         head = request.head
@@ -265,21 +272,17 @@ class NameCalls:
             names = (key for key in view.references[link.uid] if key.startswith(keys.NAMES))
             if not replace and link.uid not in sources and moved.issuperset(names):
                 refusals.check_keeps_data(container, name, old_spec, spec_from_message(new.spec))
-            if old.replica_count <= replicas.get(uid, new.replica_count):
-                continue
-            if not new.spec.mutable:
+            if old.replica_count > replicas.get(uid, new.replica_count):
                 replicas[uid] = old.replica_count
-            elif not replace:
-                raise refusals.replicas_would_be_lost(container, name, old_spec, old.replica_count)
         return replicas
 
 
 def _check_has_replicas(view: View, name: str, old: ResourceRecord, new: ResourceRecord) -> None:
-    """Raises while a static resource has fewer replicas up than the one that it is to replace."""
-    had = min((len(view.up.keys() & set(each.nodes)) for each in old.shards), default=0)
+    """Raises while a resource has fewer replicas up than the one that it is to replace."""
+    had = min((len(view.up.keys() & set(copies(each))) for each in old.shards), default=0)
     usable = set(usable_nodes(view))
-    for shard, replicas in enumerate(() if new.spec.mutable else new.shards):
-        serving = view.up.keys() & set(replicas.nodes)
+    for shard, replicas in enumerate(new.shards):
+        serving = view.up.keys() & set(copies(replicas))
         # The old replicas may be on drained nodes, which take no new ones.
         if len(serving) < (needed := min(had, len(usable | serving))):
             problems = "".join(

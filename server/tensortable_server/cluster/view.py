@@ -28,6 +28,7 @@ from tensortable_server.catalog.refusals import (
     pin_closed,
     pin_is_elsewhere,
 )
+from tensortable_server.catalog.suggestions import Suggestions
 from tensortable_server.catalog.uptime import Uptime
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.etcd import LEAST_LEASE_SECONDS, Entry
@@ -44,6 +45,9 @@ class View:
         self.uptime = Uptime(step=1.0)
         # By that clock: since when each node has been down, as far as this one knows.
         self._down_since: dict[str, float] = {}
+        # The uids whose records have changed since this was last emptied.
+        self.changed_resources: set[str] = set()
+        self._suggestions = Suggestions()
         self._clear()
 
     def _clear(self) -> None:
@@ -78,6 +82,7 @@ class View:
         return min(self.up, default="")
 
     def replace(self, entries: Iterable[Entry], revision: int) -> None:
+        self.changed_resources.update(self.resources)
         self._clear()
         self.apply(entries)
         self.revision = revision
@@ -112,6 +117,7 @@ class View:
                 self._relink(self.pins, key, key, value)
             case keys.RESOURCES:
                 _store(self.resources, rest, ResourceRecord, value)
+                self.changed_resources.add(rest)
             case keys.LEASES:
                 _store(self.leases, rest, LeaseRecord, value)
                 self._track_missing_heartbeat(rest)
@@ -151,6 +157,12 @@ class View:
     def link_of(self, container: str, name: str) -> LinkRecord | None:
         return self.names.get(container, {}).get(name)
 
+    def unnamed_in(self, container: str) -> list[str]:
+        """The uids of the resources that only pins keep, sorted."""
+        pinned = {link.uid for link in self.pins.values()}
+        pinned.difference_update(link.uid for link in self.names.get(container, {}).values())
+        return sorted(uid for uid in pinned if self.resources[uid].container == container)
+
     def is_name_in_use(self, key: str) -> bool:
         """Whether a key of etcd's is a name that means a resource, or the prefix of such names."""
         container, _, name = key.removeprefix(keys.NAMES).partition(":")
@@ -182,7 +194,8 @@ class View:
             return LinkRecord(uid=ref.uid)
         named = self.link_of(container, checked_name(ref.name))
         if named is None:
-            raise no_such_name(container, ref.name)
+            nearest = self._suggestions.nearest(ref.name, self.names.get(container, {}))
+            raise no_such_name(container, ref.name, nearest)
         if ref.uid not in ("", named.uid):
             raise name_moved(ref.name)
         return named
@@ -219,6 +232,11 @@ class View:
             for lease_id, since in self._heartbeat_missing_since.items()
             if self.uptime.seconds - since > heartbeat_seconds(self.leases[lease_id].seconds)
         ]
+
+    def show_node(self, node: str) -> str:
+        return f"the node {node}" + (
+            f" at {self.nodes[node].address}" if node in self.nodes else ""
+        )
 
     def members(self) -> Iterator[Node]:
         for node in sorted(self.nodes.values(), key=lambda each: (each.address, each.id)):

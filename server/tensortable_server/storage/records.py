@@ -39,7 +39,9 @@ def encode_record(record: Record) -> Pieces:
     lengths = len(receipt.writer), len(receipt.reply)
     start = _RECEIPT.pack(receipt.sequence, receipt.expires, *lengths) + receipt.writer
     progress = progress_to_message(change.progress) if change.progress else None
-    head = JournalRecord(time=record.time, epoch=record.epoch, progress=progress)
+    head = JournalRecord(
+        time=record.time, epoch=record.epoch, progress=progress, is_packed=change.is_packed
+    )
     pieces: Pieces = [start + receipt.reply + head.SerializeToString()]
     pieces += tensor_field(_KEYS, change.keys)
     for array in change.values:
@@ -55,15 +57,16 @@ def encode_record(record: Record) -> Pieces:
     return pieces
 
 
-def parse_record(body: memoryview) -> Record:
-    """The inverse of encode_record(), but without the expired keys, which the horizon covers."""
+def parse_record(body: memoryview, *, with_expired: bool = False) -> Record:
+    """The inverse of encode_record(). A journal's replay needs no expired keys."""
     receipt, message = _split(body)
-    packet = decode(JournalRecord, message, skip=(_EXPIRED,))
+    packet = decode(JournalRecord, message, skip=() if with_expired else (_EXPIRED,))
     head, arrays = packet.head, (packet.repeated("values"), packet.repeated("state"))
     progress = progress_from_message(head.progress) if head.HasField("progress") else None
     evicted, buckets = packet.optional("evicted"), packet.optional("buckets")
     checked = None if buckets is None else checked_change(buckets)
-    change = Change(packet.required("keys"), *arrays, progress, evicted, checked)
+    keys, expired = packet.required("keys"), packet.optional("expired")
+    change = Change(keys, *arrays, progress, evicted, checked, expired, head.is_packed)
     return Record(change, receipt, head.time, head.epoch)
 
 
