@@ -225,6 +225,12 @@ def test_nullable_fields_and_composite_keys_are_refused(client, vocab, words):
         client.batch().find(vocab, ["oak"]).find(pairs, Previous(), 0).run()
 
 
+def test_find_arrow_gives_no_keys_as_its_nulls_would_become_zeros(client, vocab, words):
+    pytest.importorskip("pyarrow")
+    with pytest.raises(tt.InvalidArgumentError, match=r"step 1 of .*use find with a default"):
+        client.batch().find_arrow(vocab, TOKENS).lookup(words, Previous()).run()
+
+
 def test_ids_are_cast_to_a_tables_keys_only_without_loss(client, server, vocab):
     narrow = table_of(client, np.int32([1, 2]), [10, 20])
     assert client.batch().find(vocab, TOKENS, 1).find(narrow, Previous()).run()[1].sum() == 60

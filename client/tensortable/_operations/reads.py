@@ -277,9 +277,15 @@ def _link(keys: Previous, earlier: Sequence[Any], spec: Spec, strict: bool) -> t
         raise InvalidArgumentError("Previous is for the steps of a batch", Reason.BAD_ARGUMENT)
     step = keys.step % len(earlier)
     source = earlier[step]
-    link = Link(
-        step, source.prepared.read if type(source) is Bound else None, keys.field or "", spec
-    )
+    read = source.prepared if type(source) is Bound else None
+    if read and read.conversion and read.conversion.as_arrow:
+        # Only the client makes a missing key null. The server would pass a zero on in its place.
+        raise InvalidArgumentError(
+            f"its keys come from step {step}, a find_arrow, which gives null for a missing key; "
+            "use find with a default",
+            Reason.BAD_ARGUMENT,
+        )
+    link = Link(step, read.read if read else None, keys.field or "", spec)
     if strict:
         link.check_uncast()
     return link, source.key_shape + link.field.shape
