@@ -142,6 +142,19 @@ def test_a_saved_map_has_its_encoding_and_loads_back(client, cache, tmp_path, na
     assert client.load_map("again", path).info().refcount == 1
 
 
+@pytest.mark.parametrize("length", [1, 200, 70_000])
+@pytest.mark.parametrize("rank", [0, 1])
+def test_strings_of_one_length_are_listed_and_encoded_as_they_were_stored(
+    client, cache, length, rank
+):
+    words = [letter * length for letter in (b"a", b"b", b"c")]
+    tensors = [[word] for word in words] if rank else words
+    cache.insert_many(tensors, tensors)
+    for each in (cache, client.decode_map(cache.encode())):
+        pairs = [(key.tolist(), value.tolist()) for key, value in each.items()]
+        assert pairs == list(zip(tensors, tensors, strict=True))
+
+
 def test_a_load_takes_a_name_only_with_replace(client, cache, tmp_path):
     (path := tmp_path / "old").write_bytes(VERSION_1)
     with pytest.raises(tt.AlreadyExistsError, match="replace=True"):

@@ -112,6 +112,16 @@ def test_a_composite_key_counts_as_one(spans, client):
     assert summary(spans()[-1]) == ("find c", 3)
 
 
+def test_a_maps_calls_on_many_entries_count_each_key(spans, client):
+    cache = client.create_map("m")
+    spans()
+    cache.insert_many([[1, 2], [3, 4], [5, 6]], [1, 2, 3])
+    cache.lookup_many(["a", "b"], None)
+    cache.erase_many([])
+    expected = [("insert_many m", 3), ("lookup_many m", 2), ("erase_many m", 0)]
+    assert list(map(summary, spans())) == expected
+
+
 def test_a_batch_names_what_its_steps_have_in_common(spans, client, table, container):
     words = client.create_embedding("w", np.ones((3, 2)), mutable=True, optimizer=tt.Sgd(0.1))
     spans()

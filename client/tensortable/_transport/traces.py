@@ -9,11 +9,8 @@ from typing import Any
 
 from tensortable._transport.calls import Call, T
 from tensortable_core.proto.tunnel_pb2 import Frame
-from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import Pieces
-
-_KEY_FIELDS = ("key", "keys", "ids")
 
 
 class Trace:
@@ -38,7 +35,7 @@ class Trace:
             nonlocal count
             seen = 0
             for request in call.requests():
-                if sizes := _key_counts(call, request):
+                if sizes := _key_counts(request):
                     count = max(count, seen := seen + sum(sizes))
                     self.key_count = self._keys_done + count
                 yield request
@@ -52,17 +49,17 @@ class Trace:
 
     def count_read(self, call: Call[Any]) -> None:
         """Counts the keys of a read that is made without `counting`."""
-        self.key_count = sum(_key_counts(call, call.first_request))
+        self.key_count = sum(_key_counts(call.first_request))
 
 
-def _key_counts(call: Call[Any], request: Packet[Any]) -> list[int]:
+def _key_counts(request: Packet[Any]) -> list[int]:
     """How many keys each array of keys in the request has."""
-    # A map's key is a whole tensor.
-    is_map = call.method.service == methods.LOOKUP_ENTRY.service
-    counts = [1 if is_map else keys.size for name in _KEY_FIELDS for keys in request.repeated(name)]
+    # A map's one key is a whole tensor.
+    counts = [1 for _ in request.repeated("key")]
+    counts += [keys.size for name in ("keys", "ids") for keys in request.repeated(name)]
     for children in request.children.values():
         for child in children:
-            counts += _key_counts(call, child)
+            counts += _key_counts(child)
     return counts
 
 

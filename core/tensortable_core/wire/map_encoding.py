@@ -57,10 +57,9 @@ class _Fields:
             return
         pieces = tensor_field(self._tag, array := unpack(packed))
         self._pieces += pieces
-        if not isinstance(array, Strings):
-            self._frames[packed[:start], length] = bytes(pieces[0]), b""
-        elif array.size == 1:
-            self._frames[packed[:start], length] = b"".join(pieces[:2]), b"".join(pieces[3:])
+        if not isinstance(array, Strings) or array.size == 1:
+            before, _, *after = pieces
+            self._frames[packed[:start], length] = bytes(before), b"".join(after)
 
     def pieces(self) -> Pieces:
         """They are joined, unless that would copy a large tensor."""
