@@ -48,11 +48,11 @@ def ls(
             table = listing(listed, is_full=everything)
             print_table(table.rows, header=table.header, right=table.right)
         if everything and not found:
-            print_note("There are no resources.")
+            print_note("There are no resources to list.")
         elif len(listed) < len(found):
             print_note(_unnamed_in(remote.container, found))
         elif not found:
-            print_note(f"The container {remote.container} is empty.")
+            print_note(f"The container {remote.container} has no names.")
             if others := client.list_containers():
                 print_note(f"Try --container with one of: {', '.join(others)}")
 

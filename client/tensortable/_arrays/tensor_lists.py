@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from itertools import islice, pairwise
 from typing import Any
 
@@ -39,7 +39,9 @@ def to_packed(given: Any, noun: str) -> Strings:
             rows = (stack[row : row + 1].reshape(stack.shape[1:]) for row in range(len(stack)))
             return packed_list(rows)
         return _from_stack(stack)
-    if isinstance(given, str | bytes | bytearray | Mapping) or not isinstance(given, Iterable):
+    if isinstance(given, str | bytes | bytearray | Mapping | Set) or not isinstance(
+        given, Iterable
+    ):
         raise bad_argument(f"{noun}s", f"a list of {noun}s, or a stack of them", given)
     items = list(islice(given, MAX_MAP_KEYS + 1))
     check_key_count(len(items))
