@@ -23,18 +23,6 @@ def test_assign_and_max_rows_need_one_shard(client):
     assert {info.name: info.size for info in client.list_resources()} == {"t": 60, "whole": 1}
 
 
-def test_a_mutable_resource_has_no_replicas(client):
-    static = filled(client, None, 1)
-    for refused in (
-        lambda: client.create_table("t", **INTEGERS, replicas=2),
-        lambda: filled(client, "e", 1, mutable=True, replicas=2),
-        lambda: static.copy("e", mutable=True, replicas=2),
-    ):
-        with pytest.raises(tt.InvalidArgumentError, match="only a static resource"):
-            refused()
-    assert client.list_resources() == []
-
-
 def test_each_replica_needs_a_node(client):
     with pytest.raises(tt.FailedPreconditionError) as caught:
         filled(client, "e", 1, replicas=4)

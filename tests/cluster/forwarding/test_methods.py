@@ -9,6 +9,8 @@ NOT_FORWARDED = {
     **dict.fromkeys(("Grant", "Renew", "Revoke", "AddPins", "RemovePins"), OF_THE_CATALOG),
     **dict.fromkeys(("Resolve", "ResolveWrite", "List", "Allocate", "Commit"), OF_THE_CATALOG),
     **dict.fromkeys(("Status", "Drain", "Rebalance", "GetNames"), OF_THE_CATALOG),
+    **dict.fromkeys(("SetReplicas", "AcceptLoss"), OF_THE_CATALOG),
+    **dict.fromkeys(("Heartbeat", "Replicate", "ReplicateInParts"), "it is for one node"),
     "PauseSteps": "it is for one node's shards, and a forwarded OpenInstant makes it by itself",
     "Changes": "it is one shard's stream, and NextChanges reads each shard's feed in turn",
     "Exchange": "it carries the other calls",

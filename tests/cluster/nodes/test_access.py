@@ -64,6 +64,8 @@ def test_a_pin_gives_no_more_than_its_token_has(world, name):
             site.pin.CopyFrom(world.pin("other admin", "ours"))
             assert world.stubs["admin"].outcome(name, request)[:2] == walk.DENIED
         if isinstance(site, Ref) and is_written and name != "Commit":
+            if name == "SetReplicas":
+                request.replica_count = 1
             site.pin.CopyFrom(world.pin("mixed", "theirs"))
             site.shard.CopyFrom(theirs)
             for site.container in ("theirs", ""):

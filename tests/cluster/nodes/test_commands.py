@@ -34,7 +34,8 @@ def test_status_lists_the_nodes_and_what_is_not_well(start, tmp_path, cluster_co
 def test_drain_and_rebalance_fail_no_read(start, url, tmp_path, cluster_command):
     nodes, client = start()
     static(client, shards=6, replicas=1)
-    counts, drained = mutable(client, shards=3), nodes.servers[2].address
+    mutable(client, shards=3)
+    drained = nodes.servers[2].address
 
     def shard_counts():
         settled(url)
@@ -42,15 +43,9 @@ def test_drain_and_rebalance_fail_no_read(start, url, tmp_path, cluster_command)
 
     with Reader(nodes.address):
         result = cluster_command(nodes.address, "drain", drained)
-        summary, stays = result.out.splitlines()
-        assert (result.code, summary) == (
-            0,
-            f"{drained} takes no new shards, and has 1 shard left.",
-        )
-        assert stays.startswith("default: counts, shard ")
-        assert stays.endswith(": stays, as it is mutable")
-        assert shard_counts() == [4, 4, 1]
-        client.publish({"counts": counts.copy(None, mutable=True, shards=3)})
+        assert result.code == 0
+        assert result.out == f"{drained} takes no new shards, and has 0 shards left.\n"
+        assert sorted(shard_counts()) == [0, 4, 5]
         assert (
             "takes shards again" in cluster_command(nodes.address, "drain", drained, "--undo").out
         )
@@ -72,7 +67,7 @@ def test_drain_fails_if_a_static_replica_stays(start, cluster_command, replicas,
     result = cluster_command(nodes.address, "drain", nodes.servers[1].address)
     assert result.code == 1
     assert result.out.endswith(f": stays, as {cause}\n")
-    assert "1 static replica could not be moved" in result.err
+    assert "1 replica could not be moved" in result.err
 
 
 def test_drain_takes_no_guess_at_which_node_is_meant(start, url, tmp_path, cluster_command):

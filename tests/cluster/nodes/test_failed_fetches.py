@@ -37,7 +37,7 @@ def test_a_drain_goes_on_to_another_target(start, url, tmp_path, cluster_command
     with Reader(nodes.address):
         assert cluster_command(nodes.address, "drain", nodes.address, "--timeout", "15").code == 0
     settled(url)
-    assert [len(stored(tmp_path / name)) for name in ("node-0", "node-1", "unfit")] == [1, 2, 0]
+    assert [len(stored(tmp_path / name)) for name in ("node-0", "node-1", "unfit")] == [0, 3, 0]
 
 
 @pytest.mark.parametrize("command", ["drain", "rebalance"])

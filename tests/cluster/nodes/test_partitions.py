@@ -28,7 +28,7 @@ def split(etcd, url, stack, tmp_path):
     nodes.url = url
     nodes.add()
     publisher = stack.enter_context(tt.connect(nodes.add().address))
-    admin.drain(publisher, nodes.address, undo=False)
+    # It goes to a node that holds less than the first.
     draft = mutable(publisher, "draft")
     assert is_whole(users)
     assert is_whole(other)

@@ -57,8 +57,6 @@ def test_a_name_that_is_published_over_keeps_its_replicas(start):
     nodes, client = start()
     served = client.create_embedding("e", MATRIX, shards=3, replicas=2)
     trained = client.create_embedding("trained", -MATRIX, mutable=True, shards=3)
-    with pytest.raises(tt.AlreadyExistsError, match="cannot keep its 2 replicas"):
-        client.publish({"e": trained})
     client.publish({"e": trained.copy(None)})
     nodes.servers[0].stop()
     assert spread(client, "e") == (3, 2)
@@ -108,8 +106,6 @@ def test_another_kind_keeps_the_counts_and_errors_say_where_they_came_from(start
     client.load_table("v", vocabulary, replace=True)
     assert spread(client, "v") == (3, 2)
     hint = "replicas=2 is kept from the resource that has the name; give `replicas`"
-    with pytest.raises(tt.InvalidArgumentError, match=hint):
-        client.load_table("v", vocabulary, replace=True, mutable=True)
     with pytest.raises(tt.AlreadyExistsError):
         client.load_table("v", vocabulary, mutable=True)
     capped = client.create_table(key_dtype="int64", value_dtype="int64", max_rows=5)

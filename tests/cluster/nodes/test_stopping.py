@@ -13,7 +13,7 @@ def test_a_node_stops_just_as_a_change_wakes_its_maintenance(start, monkeypatch,
     real = Node.leave
 
     async def leave(node):
-        node.etcd_catalog.on_change()
+        node.etcd_catalog._notify_waiters()
         for _ in range(turns):
             await asyncio.sleep(0)
         async with asyncio.timeout(10):

@@ -18,8 +18,8 @@ from tests.support.processes import wait_until
 SETTINGS = {
     "adam": {"optimizer": tt.Adam(0.1)},
     "oldest": {"optimizer": tt.Adagrad(0.1), "max_rows": 30},
-    "frequent": {"optimizer": tt.SGD(0.1), "max_rows": 30, "evict": "least_frequent"},
-    "admitted": {"optimizer": tt.SGD(0.1), "admit_after": 2, "ttl": 100},
+    "frequent": {"optimizer": tt.Sgd(0.1), "max_rows": 30, "evict": "least_frequent"},
+    "admitted": {"optimizer": tt.Sgd(0.1), "admit_after": 2, "ttl": 100},
 }
 
 

@@ -19,6 +19,9 @@ ADMIN = {"Reset", "Backup"}
 FOR_ANY_TOKEN = {"Grant", "Renew", "Revoke", "RemovePins", "ListContainers"}
 # The level that each needs on all containers.
 FOR_OPERATORS = {"GetNames": "read", "Status": "read", "Drain": "admin", "Rebalance": "admin"}
+FOR_OPERATORS |= dict.fromkeys(
+    ("AcceptLoss", "Heartbeat", "Replicate", "ReplicateInParts"), "admin"
+)
 DENIED = ("PERMISSION_DENIED", "NOT_GRANTED")
 REFUSALS = ("PERMISSION_DENIED", "UNAUTHENTICATED")
 numbers = itertools.count(1)
@@ -152,7 +155,7 @@ def test_the_tunnel_itself_needs_a_token(world):
 @every_call
 def test_each_level_allows_just_what_it_says(world, name, tunnelled):
     request, sites = request_for(name)
-    assert bool(sites) == (name not in {*FOR_ANY_TOKEN, *FOR_OPERATORS})
+    assert bool(sites) == (name not in {*FOR_ANY_TOKEN, *FOR_OPERATORS} - {"AcceptLoss"})
     writes = (is_write(request) and name != "AddPins") or name == "PauseSteps"
     expected = {
         "stranger": name in FOR_ANY_TOKEN,

@@ -30,6 +30,7 @@ def test_a_seed_always_gives_the_same_run():
 
 
 @pytest.mark.long
+@pytest.mark.timeout(1800)
 def test_ten_thousand_faults_lose_repeat_and_hide_no_write():
     faults, writes, stall, seed = Counter(), 0, 0.0, 100
     while faults.total() < 10_000:
