@@ -48,7 +48,7 @@ class ShardMap:
         # For each shard, the nodes that serve it. A mutable one has only its primary here.
         self.shards = [list(replicas.nodes) for replicas in layout.shards]
         # How often `shards` has changed.
-        self.moves = 0
+        self.moves, self._placed_at = 0, seen_at
         self.is_freed = False
         self._ref = Ref(container=self.description.container, name=ref.name)
         self._encoded_refs: dict[tuple[int, int, str], tuple[int | None, bytes]] = {}
@@ -77,12 +77,13 @@ class ShardMap:
         primary, followers = (", ".join(it) for it in (replicas.nodes, replicas.followers))
         return f"{subject} (primary {primary}; followers {followers})"
 
-    def move_to(self, present: Layout) -> None:
+    def move_to(self, present: Layout, seen_at: int) -> None:
         """Takes the shards' places from a later layout, which was found by the uid."""
-        if present.version <= self.layout.version or present.data_id != self.layout.data_id:
+        if seen_at <= self._placed_at or present.data_id != self.layout.data_id:
             return
         layout = copy.deepcopy(present)
-        layout.name_version = self.layout.name_version
+        layout.name_version, self._placed_at = self.layout.name_version, seen_at
+        layout.version = max(layout.version, self.layout.version)
         shards = [list(replicas.nodes) for replicas in layout.shards]
         # In this order, as other threads may be addressing calls.
         self.layout, self._encoded_refs = layout, {}
@@ -257,7 +258,7 @@ class Resolver:
         with self._lock:
             for shard_map in found:
                 if present := layouts.get(shard_map.description.uid):
-                    shard_map.move_to(present)
+                    shard_map.move_to(present, answer.version)
                 else:
                     shard_map.is_freed = True
 
