@@ -75,4 +75,4 @@ def test_a_container_is_not_called_empty_while_a_pin_keeps_a_resource(cli, clien
         (row,) = (row for row in cli("ls", "--all").rows if row[0] == container)
         assert (row[1], private.info().uid in row, row[-2:]) == ("(unnamed)", True, ["(1", "pin)"])
         assert private.info().uid in {each["uid"] for each in cli("ls", "--all", "--json").json}
-    assert "is empty" in cli("ls").err
+    assert "has no names" in cli("ls").err
