@@ -62,9 +62,13 @@ def check_type(given: object, what: str, *types: type) -> None:
 
 
 def spec_of(resource: Handle | Mirror) -> Spec:
-    """Its specification as it was last seen. This makes no call."""
+    """Its specification as it was last seen. This makes no call.
+
+    A mirror's is static, as nothing is written through one.
+    """
     if isinstance(resource, Mirror):
-        return spec_from_message(resource._state[0].spec)
+        spec = spec_from_message(resource._source.description.spec)
+        return spec.as_static() if spec.mutable else spec
     return resource._target.resolved.spec
 
 

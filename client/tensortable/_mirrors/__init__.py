@@ -1,1 +1,1 @@
-"""Local, memory-mapped copies of static resources."""
+"""Local, memory-mapped copies of tables and embeddings, which may follow their changes."""

@@ -7,7 +7,9 @@ locks end with their processes, however those end.
 from __future__ import annotations
 
 import contextlib
+import copy
 import fcntl
+import hashlib
 import math
 import os
 import re
@@ -15,6 +17,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO, TypeVar
 
 from tensortable._disks import as_exhaustion, is_disk_full
 from tensortable._mirrors.files import PRIVATE_FILE, PRIVATE_FOLDER, Version, open_copy, write_whole
@@ -23,6 +26,8 @@ from tensortable_core.errors import DeadlineExceededError, FailedPreconditionErr
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.limits import MIB
 from tensortable_core.wire.fields import malformed
+
+T = TypeVar("T")
 
 _UID = re.compile(r"[0-9a-f]{32}")
 _IN_USE = "in-use.lock"
@@ -43,73 +48,121 @@ def default_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tensortable"
 
 
-class Copy:
-    """An open copy. Its files are not cleaned up while it lives."""
+class Folder:
+    """A folder of the cache, which is made if need be. It is not cleaned up until it is closed."""
 
-    def __init__(self, folder: Path, contents: RowContents, lock: int) -> None:
-        self._folder = folder
-        self.contents = contents
-        weakref.finalize(self, os.close, lock)
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.close = weakref.finalize(self, os.close, _mark_in_use(path))
+        self.close.atexit = False
 
     def lend(self) -> None:
-        """Keeps them a while longer, for a process that has yet to open them."""
+        """Keeps it a while longer, for a process that has yet to open it."""
         with contextlib.suppress(OSError):
-            (self._folder / _LENT).touch(PRIVATE_FILE)
+            (self.path / _LENT).touch(PRIVATE_FILE)
+
+    def touch(self) -> None:
+        """Starts its time of disuse afresh."""
+        with contextlib.suppress(OSError):
+            os.utime(self.path / _ORIGIN)
 
 
 class Cache:
-    """The cache directory, as it is used for one version of one server's name.
+    """The cache directory, as it is used for one server's name.
 
     `origin` identifies that name.
     """
 
-    def __init__(self, directory: Path, origin: str, version: Version) -> None:
-        if not _UID.fullmatch(version.uid):
-            raise malformed(f"the uid {quoted(version.uid)} cannot name a folder")
-        self._directory, self._origin, self._version = directory, origin, version
-        self._folder = directory / version.uid
+    def __init__(self, directory: Path | None, *origin: str) -> None:
+        self._directory = directory or default_directory().expanduser()
+        self._origin = ascii(origin)
+        self._version = ""
 
-    def open(self, download: Callable[[Path], None], timeout: float, *, reread: bool) -> Copy:
+    def for_version(self, uid: str) -> Cache:
+        """The same, with a home for this version of the name alone."""
+        other = copy.copy(self)
+        other._version = uid
+        return other
+
+    def open(
+        self, version: Version, download: Callable[[Path], None], timeout: float, *, reread: bool
+    ) -> tuple[Folder, RowContents]:
         """The version's copy. Of all who ask for one that is not there, one downloads it."""
+        return self.attempt(lambda: self._open(version, download, timeout, reread=reread))
+
+    def attempt(self, job: Callable[[], T]) -> T:
+        """Runs a job that writes here, again if room can be made for it, and names its OSError."""
         try:
             try:
-                return self._open(download, timeout, reread=reread)
+                return job()
             except OSError as error:
                 if not (is_disk_full(error) and self._clear()):
                     raise
-            return self._open(download, timeout, reread=reread)
+            return job()
         except OSError as error:
             action = f"keep a mirror in {quoted(str(self._directory), 300)}"
             raise as_exhaustion(error, action) or FailedPreconditionError(
                 f"cannot {action}: {error.strerror}", Reason.BAD_DIRECTORY
             ) from None
 
-    def _open(self, download: Callable[[Path], None], timeout: float, *, reread: bool) -> Copy:
-        folder, version = self._folder, self._version
-        with contextlib.ExitStack() as on_failure:
-            lock = _mark_in_use(folder)
-            on_failure.callback(_remove_if, self._is_stale, folder)
-            on_failure.callback(os.close, lock)
-            if not (contents := open_copy(folder, version, reread=reread)):
+    def _open(
+        self, version: Version, download: Callable[[Path], None], timeout: float, *, reread: bool
+    ) -> tuple[Folder, RowContents]:
+        with self.filling(version.uid) as folder:
+            path = folder.path
+            if not (contents := open_copy(path, version, reread=reread)):
                 self.clean_up()
-                with _turn_to_download(folder, timeout):
+                with turn_to_write(path, timeout, lambda: _size_of(path)):
                     # Another process may have done it while this one waited.
-                    if not (contents := open_copy(folder, version, reread=True)):
-                        download(folder)
-                        contents = open_copy(folder, version, reread=True)
+                    if not (contents := open_copy(path, version, reread=True)):
+                        download(path)
+                        contents = open_copy(path, version, reread=True)
             if not contents:
                 raise OSError(0, "what was written does not read back the same")
-            # A cache that may only be read is still of use.
-            with contextlib.suppress(OSError):
-                write_whole(folder / _ORIGIN, self._origin)
-            on_failure.pop_all()
-        return Copy(folder, contents, lock)
+        return folder, contents
 
-    def clean_up(self) -> None:
-        """Removes the other copies that are unfinished, superseded, or long unused."""
+    @contextlib.contextmanager
+    def filling(self, uid: str) -> Iterator[Folder]:
+        """The folder of this name, which is finished if the block ends well, and else removed."""
+        if not _UID.fullmatch(uid):
+            raise malformed(f"the uid {quoted(uid)} cannot name a folder")
+        folder = Folder(self._directory / uid)
+        try:
+            yield folder
+        except BaseException:
+            folder.close()
+            _remove_if(self._is_stale, folder.path)
+            raise
+        # A cache that may only be read is still of use.
+        with contextlib.suppress(OSError):
+            write_whole(folder.path / _ORIGIN, self._origin)
+
+    @property
+    def home(self) -> Path:
+        """The folder whose name follows from the origin. It has no copy, and says where one is."""
+        digest = hashlib.sha256(f"{self._origin}{self._version}".encode())
+        return self._directory / digest.hexdigest()[:32]
+
+    @contextlib.contextmanager
+    def at_home(self) -> Iterator[Path]:
+        """The home folder, ready to be written."""
+        with contextlib.closing(folder := Folder(self.home)):
+            if not (folder.path / _ORIGIN).exists():
+                write_whole(folder.path / _ORIGIN, "")
+            folder.touch()
+            yield folder.path
+
+    def unfinished_bytes(self) -> int:
+        """The size of all the copies that are being written."""
+        return sum(_size_of(each) for each in self._folders() if not (each / _ORIGIN).exists())
+
+    def clean_up(self, kept: Callable[[], str] = str) -> None:
+        """Removes the unused copies that are unfinished, superseded, or long unused.
+
+        `kept` names one that is to stay. It is asked for each, as another process may change it.
+        """
         for folder in self._folders():
-            if folder != self._folder:
-                _remove_if(self._is_stale, folder)
+            _remove_if(lambda it: self._is_stale(it) and it.name != kept(), folder)
 
     def _clear(self) -> int:
         """Removes every copy that is neither in use nor lent, and returns how many."""
@@ -175,16 +228,17 @@ def _is_current(descriptor: int, path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _turn_to_download(folder: Path, timeout: float) -> Iterator[None]:
-    """Takes the download lock, and waits for as long as its holder makes progress."""
+def turn_to_write(folder: Path, timeout: float, written: Callable[[], int]) -> Iterator[None]:
+    """Takes the download lock, and waits for as long as the bytes `written` keep growing."""
     (folder / _DOWNLOADING).touch(PRIVATE_FILE)
     with (folder / _DOWNLOADING).open("a") as lock:
+        _turns.add(lock)
         size, grew_at = -1, 0.0
         while not _try_lock(lock.fileno()):
-            if size != (size := _size_of(folder)):
+            if size != (size := written()):
                 grew_at = time.monotonic()
             # Building the index writes nothing, for a time that grows with the size.
-            is_late = time.monotonic() > grew_at + timeout * (1 + size // _BYTES_PER_INDEX_STEP)
+            is_late = time.monotonic() >= grew_at + timeout * (1 + size // _BYTES_PER_INDEX_STEP)
             if is_late or deadlines.is_cancelled():
                 raise DeadlineExceededError(
                     f"another process is downloading it, and got no further in {timeout:g} s",
@@ -194,8 +248,18 @@ def _turn_to_download(folder: Path, timeout: float) -> Iterator[None]:
         try:
             yield
         finally:
-            # Closing alone would leave it locked by any child that was forked meanwhile.
+            # A child that was forked meanwhile may have yet to close its own descriptor.
             fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+def _close_turns() -> None:
+    """Or a forked child would keep the lock of a parent that is killed."""
+    for lock in list(_turns):
+        lock.close()
+
+
+_turns: weakref.WeakSet[IO[str]] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_close_turns)
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import json
-import math
-import mmap
 import os
+import threading
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
+from tensortable._mirrors.mappings import Memory, map_shared, map_with_room, view
 from tensortable._transport.calls import Call, streamed
 from tensortable._transport.scans import check_checksum, check_row_count, scanned_arrays
 from tensortable_core.arrays import Numbers, Shape, raw_bytes
 from tensortable_core.kernels.buffer import Buffer
 from tensortable_core.kernels.builders import ColumnsBuilder, Workspace
 from tensortable_core.kernels.contents import contents_from, index_arrays, open_static, seed_of
-from tensortable_core.kernels.rows import RowContents
+from tensortable_core.kernels.rows import Duplicates, RowContents
 from tensortable_core.proto.resource_pb2 import Description, Ref
 from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
+from tensortable_core.spec import Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.specs import spec_from_message
@@ -34,13 +36,20 @@ _WRITE_BYTES = 1 << 22
 PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 
 
-class Version:
-    """What identifies one static resource's rows."""
+class Version(NamedTuple):
+    """What identifies the rows of a copy."""
 
-    def __init__(self, description: Description) -> None:
-        self.container, self.uid = description.container, description.uid
-        self.spec = spec_from_message(description.spec)
-        self.identity = f"{self.spec.id} {description.contents_id} {description.size}"
+    spec: Spec
+    # The name of the copy's folder.
+    uid: str
+    identity: str
+
+    @staticmethod
+    def of(description: Description) -> Version:
+        """The version of a static resource."""
+        spec = spec_from_message(description.spec)
+        identity = f"{spec.id} {description.contents_id} {description.size}"
+        return Version(spec, description.uid, identity)
 
 
 class _ArrayFile:
@@ -74,7 +83,7 @@ class _ArrayFile:
 
     def finish(self) -> Buffer:
         self._flush(sync=True)
-        return _view(_map(self._path), self._dtype, self._row_shape, self._rows)
+        return view(map_shared(self._path), self._dtype, self._row_shape, self._rows)
 
     def entry(self) -> dict[str, int]:
         status = self._path.stat()
@@ -101,9 +110,9 @@ class CopyWriter(Workspace):
         return self._files[-1]
 
     def commit(self) -> None:
-        """Builds and writes the index, and then the record."""
-        spec, rows = self._version.spec, self.builder.rows
-        contents = contents_from(spec, self.builder.finish(), rows, self)
+        """Builds and writes the index, and then the record. A repeated key keeps its last row."""
+        spec, rows = replace(self._version.spec.as_static(), event_time=""), self.builder.rows
+        contents = contents_from(spec, self.builder.finish(), rows, self, Duplicates.LAST)
         for array in index_arrays(contents):
             file = self.sink(array.dtype, array.shape[1:])
             file.append(array)
@@ -115,12 +124,10 @@ class CopyWriter(Workspace):
             "seed": seed_of(contents),
             "arrays": arrays,
         }
-        write_whole(
-            self._folder / _RECORD, json.dumps({**record, "checksum": _checksum_of(record)})
-        )
+        write_record(self._folder / _RECORD, record)
 
 
-def download(version: Version, folder: Path) -> Call[CopyWriter]:
+def download(container: str, version: Version, folder: Path) -> Call[CopyWriter]:
     """The call that fills the files. It asks by uid, so no publish or retry can mix versions."""
 
     def write(responses: Iterable[Packet[ScanResponse]]) -> CopyWriter:
@@ -131,7 +138,7 @@ def download(version: Version, folder: Path) -> Call[CopyWriter]:
         check_row_count(writer.builder.rows, response.head.size)
         return writer
 
-    ref = Ref(container=version.container, uid=version.uid)
+    ref = Ref(container=container, uid=version.uid)
     request = ScanRequest(
         resource=ref,
         accepts_packed=True,
@@ -144,32 +151,54 @@ def download(version: Version, folder: Path) -> Call[CopyWriter]:
 
 def write_whole(path: Path, text: str) -> None:
     """Writes a small file so that no reader sees a part of it."""
-    unfinished = path.with_name(f"{path.name}.{os.getpid()}")
+    unfinished = path.with_name(f"{path.name}.{os.getpid()}.{threading.get_ident()}")
     unfinished.touch(PRIVATE_FILE)
-    unfinished.write_text(text)
-    unfinished.replace(path)
+    try:
+        unfinished.write_text(text)
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
-def open_copy(folder: Path, version: Version, *, reread: bool) -> RowContents | None:
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    write_whole(path, json.dumps({**record, "checksum": _checksum_of(record)}))
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    """The record, or None if it is missing or damaged."""
+    try:
+        record = json.loads(path.read_text())
+        return record if record.pop("checksum") == _checksum_of(record) else None
+    except (FileNotFoundError, ValueError, KeyError, AttributeError, TypeError):
+        return None
+
+
+def has_copy(folder: Path) -> bool:
+    return (folder / _RECORD).exists()
+
+
+def open_copy(
+    folder: Path, version: Version, *, reread: bool, with_room: bool = False
+) -> RowContents | None:
     """Maps the copy's files, or returns None unless a whole, sound copy is there.
 
     Without `reread`, a file that has not been touched since it was written is taken on trust.
+    `with_room` lets this process edit and extend the arrays, which changes no file.
     """
-    try:
-        record = json.loads((folder / _RECORD).read_text())
-        if record.pop("checksum") != _checksum_of(record) or record["version"] != version.identity:
-            return None
-    except (FileNotFoundError, ValueError, KeyError, AttributeError, TypeError):
+    record = read_record(folder / _RECORD)
+    if not record or record["version"] != version.identity:
         return None
-    mappings = []
+    mappings: list[Memory] = []
     for number, entry in enumerate(record["arrays"]):
         path = _array_path(folder, number)
         try:
-            modified, mapping = path.stat().st_mtime_ns, _map(path)
+            modified = path.stat().st_mtime_ns
+            mapping = map_with_room(path) if with_room else map_shared(path)
         except FileNotFoundError:
             return None
-        is_trusted = not reread and (len(mapping), modified) == (entry["nbytes"], entry["modified"])
-        if not is_trusted and xxhash.xxh3_64_intdigest(mapping) != entry["checksum"]:
+        data = memoryview(mapping.data)[: mapping.nbytes]
+        is_trusted = not reread and (len(data), modified) == (entry["nbytes"], entry["modified"])
+        if not is_trusted and xxhash.xxh3_64_intdigest(data) != entry["checksum"]:
             return None
         mappings.append(mapping)
     remaining = iter(mappings)
@@ -177,7 +206,7 @@ def open_copy(folder: Path, version: Version, *, reread: bool) -> RowContents | 
         version.spec,
         record["rows"],
         record["seed"],
-        lambda *layout: _view(next(remaining), *layout),
+        lambda *layout: view(next(remaining), *layout),
     )
 
 
@@ -187,17 +216,3 @@ def _checksum_of(record: dict[str, Any]) -> int:
 
 def _array_path(folder: Path, number: int) -> Path:
     return folder / f"{number}.array"
-
-
-def _map(path: Path) -> mmap.mmap | bytes:
-    with path.open("rb") as file:
-        # A mapping costs a file descriptor, and cannot be empty.
-        if os.fstat(file.fileno()).st_size < 16 * mmap.PAGESIZE:
-            return file.read()
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
-def _view(data: mmap.mmap | bytes, dtype: Any, row_shape: Shape, rows: int | None) -> Buffer:
-    if rows is None:
-        rows = len(data) // (np.dtype(dtype).itemsize * math.prod(row_shape))
-    return Buffer(np.frombuffer(data, dtype).reshape(rows, *row_shape))

@@ -15,6 +15,7 @@ from tensortable.aio._handles import (
     TableMirror,
     TensorMap,
 )
+from tensortable.aio._releases import Release
 
 __all__ = [
     "Batch",
@@ -24,6 +25,7 @@ __all__ = [
     "EmbeddingMirror",
     "Handle",
     "ParallelLoad",
+    "Release",
     "Table",
     "TableMirror",
     "TensorMap",

@@ -94,6 +94,21 @@ class Buffer:
         return True
 
 
+class RoomyBuffer(Buffer):
+    """The first rows of a larger array, into which it grows without a copy while there is room."""
+
+    def __init__(self, room: Numbers, rows: int) -> None:
+        super().__init__(room[:rows])
+        self._room: Numbers | None = room
+
+    def resize(self, rows: int) -> None:
+        if self._room is not None and len(self.array) <= rows <= len(self._room):
+            self.array = self._room[:rows]
+        else:
+            super().resize(rows)
+            self._room = None
+
+
 def _new_mapping(size: int) -> mmap.mmap:
     """Maps zeroed memory, in huge pages where the system has them."""
     try:

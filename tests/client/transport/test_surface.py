@@ -12,6 +12,7 @@ from tensortable._transport.tunnel import Tunnel
 
 PUBLIC = """
     connect Client Handle Table Embedding TensorMap OovBuckets ResourceInfo
+    Release
     Batch TableMirror EmbeddingMirror Tls TransportInfo Holder ParallelLoad LoadPart aio
     Zeros Normal Uniform Sgd Adagrad RowwiseAdagrad Adam Ftrl
     TensorTableError InvalidArgumentError NotFoundError AlreadyExistsError FailedPreconditionError
