@@ -17,6 +17,7 @@ from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
 from tensortable._mirrors.mirror import EmbeddingMirror, TableMirror
 from tensortable._parallel_load import ParallelLoad
+from tensortable._releases import Release
 from tensortable._transport.tls import Tls
 from tensortable._values import Holder, LoadPart, OovBuckets, ResourceInfo, TransportInfo
 from tensortable_core.errors import (
@@ -58,6 +59,7 @@ __all__ = [
     "OovBuckets",
     "ParallelLoad",
     "PermissionDeniedError",
+    "Release",
     "ResourceExhaustedError",
     "ResourceInfo",
     "RowwiseAdagrad",

@@ -25,9 +25,13 @@ from tensortable._handles.handle import Handle, target_of
 from tensortable._handles.table import Table
 from tensortable._handles.tensor_map import TensorMap
 from tensortable._loading import Load, table_load
+from tensortable._mirrors.mirror import EmbeddingMirror, TableMirror
+from tensortable._mirrors.sources import open_source
+from tensortable._mirrors.subjects import Subject
 from tensortable._operations import catalog, copies, creation, maps
 from tensortable._operations.target import Target
 from tensortable._parallel_load import Opening, ParallelLoad
+from tensortable._releases import Following, Release
 from tensortable._session import Session, Settings
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.tls import Tls
@@ -336,6 +340,49 @@ class Client:
 
     def open_map(self, name: str, *, timeout: float | None = None) -> TensorMap:
         return TensorMap(self._session, self._open(name, Kind.MAP, timeout))
+
+    def mirror_table(
+        self,
+        name: str,
+        cache_dir: str | os.PathLike[str] | None = None,
+        *,
+        live: bool = False,
+        max_staleness: float | None = None,
+        timeout: float | None = None,
+    ) -> TableMirror:
+        """As `Table.mirror`. If the server is away, a live one opens its last good copy."""
+        subject = Subject.named(self._session, Kind.TABLE, self._container, name, cache_dir)
+        return TableMirror(open_source(subject, live, max_staleness, timeout))
+
+    def mirror_embedding(
+        self,
+        name: str,
+        cache_dir: str | os.PathLike[str] | None = None,
+        *,
+        live: bool = False,
+        max_staleness: float | None = None,
+        timeout: float | None = None,
+    ) -> EmbeddingMirror:
+        """As `Embedding.mirror`. If the server is away, a live one opens its last good copy."""
+        subject = Subject.named(self._session, Kind.EMBEDDING, self._container, name, cache_dir)
+        return EmbeddingMirror(open_source(subject, live, max_staleness, timeout))
+
+    def follow(
+        self,
+        *names: str,
+        mirror: bool = False,
+        cache_dir: str | os.PathLike[str] | None = None,
+        max_staleness: float | None = None,
+        timeout: float | None = None,
+    ) -> Release:
+        """Keeps up with names that are published together. `current()` never mixes versions.
+
+        It gives pinned handles or, with `mirror`, mirrors. While the server is away it gives the
+        last ones, for up to `max_staleness` seconds if that is given.
+        """
+        session, container = self._session, self._container
+        following = Following.of(session, container, names, mirror, cache_dir, max_staleness)
+        return Release(following, timeout)
 
     def pin(self, *handles: *Handles, timeout: float | None = None) -> tuple[*Handles]:
         """Pinned handles for all these, resolved at one instant."""

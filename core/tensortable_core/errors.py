@@ -95,6 +95,7 @@ class Reason(StrEnum):
     WAITING_FOR_RANKS = auto()
     OUTCOME_UNKNOWN = auto()
     OVERLOADED = auto()
+    STALE = auto()
     STARTING = auto()
     STORAGE_FAILED = auto()
     TLS_FAILED = auto()

@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from tensortable._arguments import Keep
 from tensortable._handles.rows import RowHandle
 from tensortable._mirrors.mirror import EmbeddingMirror
+from tensortable._mirrors.sources import open_source
+from tensortable._mirrors.subjects import Subject
 from tensortable._operations import scans, writes
 from tensortable._reading import EmbeddingReads
 from tensortable_core.optimizers import Optimizer
@@ -54,10 +56,13 @@ class Embedding(RowHandle, EmbeddingReads):
         return self._attempt(timeout, scans.export)[0]
 
     def mirror(
-        self, cache_dir: str | os.PathLike[str] | None = None, *, timeout: float | None = None
+        self,
+        cache_dir: str | os.PathLike[str] | None = None,
+        *,
+        live: bool = False,
+        max_staleness: float | None = None,
+        timeout: float | None = None,
     ) -> EmbeddingMirror:
-        """For a static embedding: a local, memory-mapped copy, downloaded once for the whole host.
-
-        `cache_dir` falls back to TENSORTABLE_CACHE_DIR, then to ~/.cache/tensortable.
-        """
-        return EmbeddingMirror(self._session, self._target, cache_dir, timeout)
+        """A local, memory-mapped copy, as from `Table.mirror`."""
+        subject = Subject.of(self._session, self._target, cache_dir)
+        return EmbeddingMirror(open_source(subject, live, max_staleness, timeout))

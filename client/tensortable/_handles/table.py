@@ -14,6 +14,8 @@ from tensortable._arrays.schemas import record_fields
 from tensortable._files.text_file import TextColumn, TextFile
 from tensortable._handles.rows import RowHandle
 from tensortable._mirrors.mirror import TableMirror
+from tensortable._mirrors.sources import open_source
+from tensortable._mirrors.subjects import Subject
 from tensortable._operations import scans, writes
 from tensortable._reading import TableReads
 from tensortable._transport.scans import head_and_parts
@@ -161,10 +163,18 @@ class Table(RowHandle, TableReads):
         return batches(self)
 
     def mirror(
-        self, cache_dir: str | os.PathLike[str] | None = None, *, timeout: float | None = None
+        self,
+        cache_dir: str | os.PathLike[str] | None = None,
+        *,
+        live: bool = False,
+        max_staleness: float | None = None,
+        timeout: float | None = None,
     ) -> TableMirror:
-        """For a static table: a local, memory-mapped copy, downloaded once for the whole host.
+        """A local, memory-mapped copy, downloaded once for the whole host.
 
+        With `live`, which a mutable table needs, it follows every write and publish. While the
+        server is away it keeps answering, for up to `max_staleness` seconds if that is given.
         `cache_dir` falls back to TENSORTABLE_CACHE_DIR, then to ~/.cache/tensortable.
         """
-        return TableMirror(self._session, self._target, cache_dir, timeout)
+        subject = Subject.of(self._session, self._target, cache_dir)
+        return TableMirror(open_source(subject, live, max_staleness, timeout))

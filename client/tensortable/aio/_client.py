@@ -16,7 +16,15 @@ from tensortable._transport.deadlines import Cancellation
 from tensortable._values import QuantizationName
 from tensortable.aio import _reads
 from tensortable.aio._bridge import P, Wrapper, awaitable, in_thread, unwrapped
-from tensortable.aio._handles import Embedding, Handle, Table, TensorMap
+from tensortable.aio._handles import (
+    Embedding,
+    EmbeddingMirror,
+    Handle,
+    Table,
+    TableMirror,
+    TensorMap,
+)
+from tensortable.aio._releases import Release
 from tensortable_core.initializers import Initializer
 
 Handles = TypeVarTuple("Handles")
@@ -74,6 +82,9 @@ class Client(Wrapper[_client.Client]):
     open_table = awaitable(_client.Client.open_table, Table)
     open_embedding = awaitable(_client.Client.open_embedding, Embedding)
     open_map = awaitable(_client.Client.open_map, TensorMap)
+    mirror_table = awaitable(_client.Client.mirror_table, TableMirror)
+    mirror_embedding = awaitable(_client.Client.mirror_embedding, EmbeddingMirror)
+    follow = awaitable(_client.Client.follow, Release)
     list_resources = awaitable(_client.Client.list_resources)
     list_containers = awaitable(_client.Client.list_containers)
     transports = awaitable(_client.Client.transports)

@@ -23,6 +23,7 @@ from tensortable.aio._bridge import (
     read,
     unwrapped,
 )
+from tensortable_core.errors import TensorTableError
 from tensortable_core.wire.reads import ReadOperation
 
 # A mirror reads this many keys in less time than a hand-off to a thread takes.
@@ -58,6 +59,17 @@ class Mirror(Named):
     size = awaitable(mirror.Mirror.size)
     info = awaitable(mirror.Mirror.info)
     close = awaitable(mirror.Mirror.close)
+
+    @property
+    def lag(self) -> float:
+        return self._blocking.lag
+
+    @property
+    def error(self) -> TensorTableError | None:
+        return self._blocking.error
+
+    async def sync(self, *, timeout: float | None = None) -> None:
+        await super()._call(lambda: self._blocking.sync(timeout=timeout), timeout)
 
     async def refresh(self, *, timeout: float | None = None) -> bool:
         return await super()._call(lambda: self._blocking.refresh(timeout=timeout), timeout)

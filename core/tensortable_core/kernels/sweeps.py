@@ -32,7 +32,7 @@ from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.scores import Estimates, Scorer, power_of_two
 from tensortable_core.kernels.search import Search
 from tensortable_core.limits import MIB
-from tensortable_core.spec import Kind, Spec
+from tensortable_core.spec import Spec
 
 # A block's rows and estimates stay in cache between the passes over them.
 _BLOCK_BYTES = 2 * MIB
@@ -163,7 +163,8 @@ class Sweep:
         return self._contents.columns[-1].buffers[0].array
 
     def _keys_of(self, rows: Indices) -> Array:
-        if self._search.spec.kind is Kind.EMBEDDING:
+        # An embedding has no column of keys, unless it is a live mirror's.
+        if len(self._contents.columns) == 1:
             return rows
         column = self._contents.columns[0]
         if column.heap_bytes > limits.ATOMIC_BYTES:
