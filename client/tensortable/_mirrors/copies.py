@@ -131,9 +131,6 @@ class LiveCopy(Copy):
             self.write(update.writes, has_readers=has_readers)
             if update.spec is not self.contents.spec:
                 self._take_spec(update.spec)
-            steps = [change.progress.steps for change in update.writes if change.progress]
-            if steps and steps[-1] > self.description.progress.steps:
-                self.description.progress.steps = steps[-1]
             if self._recorded is not None:
                 self._recorded += update.writes
                 self._room_to_record -= sum(change.nbytes + 1024 for change in update.writes)

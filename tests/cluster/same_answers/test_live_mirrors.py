@@ -1,0 +1,1 @@
+from tests.client.mirrors.test_live import *  # noqa: F403

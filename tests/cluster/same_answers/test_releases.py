@@ -1,0 +1,1 @@
+from tests.client.mirrors.test_releases import *  # noqa: F403
