@@ -61,8 +61,8 @@ def test_reads_see_whole_writes_and_never_go_back(client, background, monkeypatc
         assert seen == sorted(seen)
 
     def exported():
-        assert len(values := np.unique(mirror.export()[1])) == 1
-        return values[0]
+        (value,) = np.unique(mirror.export()[1])
+        return value
 
     with table.mirror(live=True) as mirror:
         reads = (lambda: version_in(mirror), lambda: version_in(mirror, 5000), exported)

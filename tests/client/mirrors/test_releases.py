@@ -32,7 +32,8 @@ def publish(client, number):
 
 def number_of(pair):
     vocab, words = pair
-    assert words.lookup(number := vocab.find("oak")).tolist() == [number]
+    number = vocab.find("oak")
+    assert words.lookup(number).tolist() == [number]
     return int(number)
 
 
