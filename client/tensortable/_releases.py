@@ -28,6 +28,7 @@ from tensortable._mirrors.subjects import Subject, cache_for, checked_directory
 from tensortable._operations import catalog
 from tensortable._operations.target import Resolved, Target, add_pins
 from tensortable._session import Session
+from tensortable._tracing import traced
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, quoted
 from tensortable_core.names import checked_name
 from tensortable_core.parameters import bad_argument
@@ -115,6 +116,7 @@ class Release:
         self._check_open()
         return given
 
+    @traced
     def sync(self, *, timeout: float | None = None) -> None:
         """Waits until it has every publish, and its mirrors every write, from before this call."""
         self._watch(timeout)
@@ -141,6 +143,10 @@ class Release:
 
     def __repr__(self) -> str:
         return f"<Release{self._label.removeprefix('the release')}>"
+
+    @property
+    def _subject(self) -> tuple[str, None]:
+        return self._watcher.following.container, None
 
     @property
     def _is_watching(self) -> bool:

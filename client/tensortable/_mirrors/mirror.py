@@ -17,6 +17,7 @@ from tensortable._mirrors.sources import Source
 from tensortable._operations import reads
 from tensortable._operations.searches import TopK
 from tensortable._reading import EmbeddingReads, TableReads
+from tensortable._tracing import traced
 from tensortable._transport.deadlines import Deadline, obey_cancellation
 from tensortable._values import ResourceInfo, info_from
 from tensortable_core.arrays import Array, Numbers
@@ -74,10 +75,12 @@ class Mirror:
         description.size = size
         return info_from(description)
 
+    @traced
     def sync(self, *, timeout: float | None = None) -> None:
         """Waits until it has every write and publish that was acknowledged before this call."""
         self._source.sync(timeout)
 
+    @traced
     def refresh(self, *, timeout: float | None = None) -> bool:
         """As `sync`, and returns whether it moved to another resource during the call.
 
@@ -101,6 +104,10 @@ class Mirror:
     def __repr__(self) -> str:
         name, uid = repr(self.name) if self.name else "(private)", self._source.description.uid
         return f"<{type(self).__name__} of {name} in {self.container!r}, uid {uid}>"
+
+    @property
+    def _subject(self) -> tuple[str, str | None]:
+        return self.container, self.name
 
     @property
     def _is_mapped(self) -> bool:

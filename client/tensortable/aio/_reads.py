@@ -16,8 +16,10 @@ from functools import partial
 from typing import Any
 
 from tensortable._operations import reads
+from tensortable._operations.previous import Previous
 from tensortable._operations.reads import ReadStep
-from tensortable._session import Connection, Context, Session
+from tensortable._session import Connection, Context, Session, needs_span
+from tensortable._tracing import span_of_steps
 from tensortable._transport.background import MAX_THREADS
 from tensortable._transport.pool import Exchange
 from tensortable._transport.retries import Attempts, TunnelError
@@ -56,6 +58,9 @@ async def run(
     session: Session, context: Context, steps: Sequence[ReadStep], *, is_batch: bool
 ) -> list[Any]:
     """Each step's result, as from the blocking client."""
+    if needs_span():
+        with span_of_steps(context, steps):
+            return await run(session, context, steps, is_batch=is_batch)
     turns = _turns.of(context.connection)
     if turns.locked():
         await _wait_for_turn(turns, context)
@@ -117,22 +122,27 @@ async def _try_on_loop(
 
 def _bound_if_small(steps: Sequence[ReadStep], strict: bool) -> list[reads.Bound] | None:
     """The steps with their arrays converted, unless they are large or one is refused."""
-    bound, keys, nbytes = [], 0, 0
+    bound: list[reads.Bound] = []
+    keys = nbytes = 0
     for target, operation, options, arrays, out in steps:
-        keys += (count := key_count(arrays[0]))
+        keys += 0 if type(arrays[0]) is Previous else key_count(arrays[0])
         if keys > _MAX_KEYS or target.is_closed:
             return None
         try:
-            bound.append(reads.bind(target.resolved, operation, options, arrays, out, strict))
+            step = reads.bind(target.resolved, operation, options, arrays, out, strict, bound)
         except TensorTableError:
             # The arguments may suit what the name means now, which takes a call to learn.
             return None
-        nbytes += count * target.resolved.spec.row_bytes
-    return bound if nbytes <= _MAX_ANSWER_BYTES else None
+        bound.append(step)
+        nbytes += (count := math.prod(step.key_shape)) * target.resolved.spec.row_bytes
+        keys += count if step.link else 0
+    return bound if keys <= _MAX_KEYS and nbytes <= _MAX_ANSWER_BYTES else None
 
 
 def key_count(keys: Any) -> int:
     """About how many keys there are, without converting them."""
+    if type(keys) is list and keys and type(keys[0]) in (int, str):
+        return len(keys)
     try:
         if hasattr(keys, "shape"):
             return int(math.prod(keys.shape))
