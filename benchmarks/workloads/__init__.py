@@ -15,6 +15,7 @@ from benchmarks.workloads import (
     overhead,
     reads,
     recommender,
+    service,
     training,
 )
 
@@ -33,6 +34,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "load": loading.load,
     "columns": columns.columns,
     "feast": feature_store.feast,
+    "service": service.service,
     "memory": growth.memory,
     "scaling": growth.scaling,
     "clients": growth.clients,
