@@ -1,4 +1,4 @@
-"""Trains a film recommender on two ranks, through a crash of the server, and then serves it.
+"""Trains a film recommender on two ranks, through a crash of the server, and serves it all along.
 
 It needs torch: pip install '.[torch]'
 """
@@ -25,21 +25,25 @@ STEPS = 100
 TABLES = {"users": "int64", "films": "int64", "genres": "str"}
 
 
+def create_tables(client: tt.Client) -> list[tt.Table]:
+    """Every process makes these calls. The first creates each table, and the others find it."""
+    return [
+        client.create_table(
+            f"training/{name}",
+            key_dtype=key_dtype,
+            value_dtype="float32",
+            value_shape=8,
+            initializer=tt.Normal(0.1, seed=seed),
+            optimizer=tt.Adagrad(0.2, initial_accumulator=1e-4),
+        )
+        for seed, (name, key_dtype) in enumerate(TABLES.items())
+    ]
+
+
 class Recommender(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, client: tt.Client) -> None:
         super().__init__()
-        # Every rank makes these calls. The first creates each table, and the others find it.
-        users, films, genres = (
-            client.create_table(
-                f"training/{name}",
-                key_dtype=key_dtype,
-                value_dtype="float32",
-                value_shape=8,
-                initializer=tt.Normal(0.1, seed=seed),
-                optimizer=tt.Adagrad(0.2, initial_accumulator=1e-4),
-            )
-            for seed, (name, key_dtype) in enumerate(TABLES.items())
-        )
+        users, films, genres = create_tables(client)
         self.users, self.films = RemoteEmbedding(users), RemoteEmbedding(films)
         self.genres = RemoteEmbeddingBag(genres, mode="mean")
         self.usual_rating = torch.nn.Parameter(torch.tensor(2.5))
@@ -98,20 +102,37 @@ def train_through_a_crash(server: ServerProcess, client: tt.Client, folder: Path
 
 
 def publish(client: tt.Client) -> None:
-    """Serving gets static copies, and switches to all three at one instant."""
+    """A release has static copies, and serving switches to all three at one instant."""
     copies = client.copy(*(client.open_table(f"training/{name}") for name in TABLES))
     client.publish(dict(zip(TABLES, copies, strict=True)))
     print(f"Published {', '.join(TABLES)}.")
 
 
-def serve(client: tt.Client) -> None:
-    """Needs no torch."""
-    users, films, genres = client.pin(*map(client.open_table, TABLES))
-    styles = films.find(FILMS) + genres.pool(
-        client.open_table("catalog").find(FILMS), combiner="mean"
-    )
+def rating_of_recommendations(users: Any, films: Any, genres: Any, catalog: Any) -> float:
+    """Recommends a film to each user, from tables or mirrors. It needs no torch."""
+    styles = films.find(FILMS) + genres.pool(catalog.find(FILMS), combiner="mean")
     best = np.argmax(users.find(USERS) @ styles.T, axis=1)
-    liked = TRUE_RATINGS[np.arange(len(USERS)), best].mean()
+    return float(TRUE_RATINGS[np.arange(len(USERS)), best].mean())
+
+
+def serve_live(client: tt.Client, cache: Path, serving: Event, trained: Event) -> None:
+    """Answers from its own memory while the rows are trained, and while the server is down."""
+    names = [*(f"training/{name}" for name in TABLES), "catalog"]
+    mirrors = [client.mirror_table(name, cache, live=True) for name in names]
+    first, answers = rating_of_recommendations(*mirrors), 0
+    serving.set()
+    while not trained.wait(0.05):
+        rating_of_recommendations(*mirrors)
+        answers += 1
+    for mirror in mirrors:
+        mirror.sync()
+    last = rating_of_recommendations(*mirrors)
+    print(f"Live mirrors answered {answers} times, rated {first:.2f} and at last {last:.2f}.")
+
+
+def serve_the_release(client: tt.Client) -> None:
+    with client.follow(*TABLES) as release:
+        liked = rating_of_recommendations(*release.current(), client.open_table("catalog"))
     print(f"Users rate their recommendation {liked:.2f}, and any film {TRUE_RATINGS.mean():.2f}.")
 
 
@@ -122,9 +143,17 @@ def main() -> None:
         tt.connect(server.address, container="films", timeout=120) as client,
     ):
         create_catalog(client)
+        create_tables(client)
+        serving, trained = multiprocessing.Event(), multiprocessing.Event()
+        arguments = client, Path(folder, "mirrors"), serving, trained
+        (live := multiprocessing.Process(target=serve_live, args=arguments, daemon=True)).start()
+        if not serving.wait(120):
+            raise TimeoutError("the serving process did not start")
         train_through_a_crash(server, client, Path(folder))
+        trained.set()
+        live.join()
         publish(client)
-        serve(client)
+        serve_the_release(client)
 
 
 if __name__ == "__main__":

@@ -50,6 +50,8 @@ def test_the_recommender_learns_through_a_crash_and_is_served():
     assert "took 100 of 100 steps" in out
     liked, usual = re.search(r"recommendation (\S+), and any film (\S+)\.", out).groups()
     assert float(liked) > float(usual) + 1
+    answers, first, last = re.search(r"answered (\d+) times, rated (\S+) .* (\S+)\.", out).groups()
+    assert (int(answers) > 0, float(first) < float(usual) + 1, last) == (True, True, liked)
 
 
 def test_a_model_learns_from_features_that_its_loader_looks_up():

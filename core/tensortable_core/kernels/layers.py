@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -42,8 +42,8 @@ class _Moves:
         # The row in each slot past the base.
         self._rows = Buffer.zeros(np.int64, (), 1)
 
-    def slots_of(self, rows: Indices) -> Indices:
-        slots: Indices = self._shifts.array.take(rows)
+    def slots_of(self, rows: Indices, mode: Literal["raise", "clip"] = "raise") -> Indices:
+        slots: Indices = self._shifts.array.take(rows, None, None, mode)
         slots += rows
         return slots
 
@@ -202,8 +202,9 @@ class LayeredMatrix(_Layers, MatrixContents):
         self.columns = self._layer(base.columns)
 
     def locate(self, keys: Array) -> Indices:
-        rows = super().locate(keys)
-        return rows if self.overlay else self.moves.slots_of(rows)
+        rows = MatrixContents.locate(self, keys)
+        # A pool's padding may be any number.
+        return rows if self.overlay else self.moves.slots_of(rows, "clip")
 
     def places(self, keys: Array) -> Places:
         return MatrixContents(self.spec, self.columns[0], self.size).places(keys)

@@ -95,7 +95,7 @@ def test_a_trained_embedding_s_mirror_answers_as_the_embedding_does(client):
             for read in (
                 lambda it: it.export(),
                 lambda it: it.lookup(ids, max_norm=2),
-                lambda it: it.pool(np.where(ids % 2, ids, -7), padding_id=-7),
+                lambda it: it.pool(np.where(ids % 2, ids, 10**9), padding_id=10**9),
                 lambda it: it.top_k(query, 3001)[0],
             ):
                 assert_array_equal(read(mirror), read(embedding))
