@@ -78,14 +78,15 @@ class LiveCopy(Copy):
         self.layers: Layered | None = layered(base) if base.spec.mutable else None
         super().__init__(folder, self.layers or base, description)
         self.position = position
-        # Whether an error has left it in the middle of a write.
+        # Whether an error has left it in the middle of an update, so that it can take no other.
         self.is_torn = False
         self._begin_here()
         with _forking:
             _copies.add(self)
 
     def _begin_here(self) -> None:
-        self.lock = ReadWriteLock() if self.layers else None
+        was_poisoned = bool(self.lock and self.lock.is_poisoned)
+        self.lock = ReadWriteLock(is_poisoned=was_poisoned) if self.layers else None
         # Held from the start of an update until the position is past it.
         self._applying = threading.Lock()
         self._recorded: list[Change] | None = None
@@ -96,7 +97,10 @@ class LiveCopy(Copy):
         return max(time.monotonic() - self.position.as_of, 0)
 
     def size(self) -> int:
-        with self.lock.short_read() if self.lock else contextlib.nullcontext():
+        if self.lock is None:
+            return super().size()
+        with self.lock.short_read():
+            self.lock.check()
             return self.contents.count()
 
     @contextlib.contextmanager
@@ -140,27 +144,14 @@ class LiveCopy(Copy):
             self.position = Position(update.cursor, max(as_of, update.as_of or as_of))
 
     def write(self, changes: Iterable[Change], *, has_readers: bool) -> None:
-        layers, lock = self.layers, self.lock
-        for change in _joined(changes):
-            assert layers
-            assert lock
+        try:
+            for change in _joined(changes):
+                assert self.layers
+                assert self.lock
+                _write(self.layers, self.lock, change, has_readers=has_readers)
+        except BaseException:
             self.is_torn = True
-            edit = layers.plan_write(change)
-            edit.prepare()
-            is_long = layers.planning_cost(change) + edit.extra_cost > _SHORT_WRITE_COST
-            overlaid = (
-                edit.overlaid_steps() if has_readers and is_long and edit.overlaid_steps else None
-            )
-            with lock.write():
-                with lock.step():
-                    edit.grow()
-                    if overlaid is None:
-                        edit.apply()
-                if overlaid:
-                    _run_in_turns(lock, overlaid)
-                if layers.spec.has_text or layers.spec.key_dtype.is_string:
-                    _run_in_turns(lock, layers.repack_strings())
-            self.is_torn = False
+            raise
 
     def _take_spec(self, spec: Spec) -> None:
         """Only the initializer can change without a reset."""
@@ -192,6 +183,23 @@ class LiveCopy(Copy):
                     Reason.OVER_LIMIT,
                 )
             return self._recorded.copy(), self.position, self.description
+
+
+def _write(layers: Layered, lock: ReadWriteLock, change: Change, *, has_readers: bool) -> None:
+    edit, overlaid = layers.plan_write(change), None
+    edit.prepare()
+    is_long = layers.planning_cost(change) + edit.extra_cost > _SHORT_WRITE_COST
+    if has_readers and is_long and edit.overlaid_steps:
+        overlaid = edit.overlaid_steps()
+    with lock.write():
+        with lock.step():
+            edit.grow()
+            if overlaid is None:
+                edit.apply()
+        if overlaid:
+            _run_in_turns(lock, overlaid)
+        if layers.spec.has_text or layers.spec.key_dtype.is_string:
+            _run_in_turns(lock, layers.repack_strings())
 
 
 def _run_in_turns(lock: ReadWriteLock, steps: Steps) -> None:

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
+from tensortable_core.errors import Reason, UnavailableError
+
 
 class ReadWriteLock:
     """Short reads take turns with the steps of a write, and long ones run between two writes.
@@ -14,12 +16,21 @@ class ReadWriteLock:
     Long reads run side by side. A short read never waits for one, even if a write does.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_poisoned: bool) -> None:
         # A step holds the door while it waits, or a loop of reads could keep the mutex for ever.
         self._door, self._mutex = threading.Lock(), threading.RLock()
         self._changed = threading.Condition()
         self._long_reads: set[object] = set()
         self._is_writing = False
+        # Whether a step has failed, which may have left half of a write.
+        self.is_poisoned = is_poisoned
+
+    def check(self) -> None:
+        """A short read calls this once it has the lock."""
+        if self.is_poisoned:
+            raise UnavailableError(
+                "a change could not be applied, and the copy is being opened again", Reason.STALE
+            )
 
     def short_read(self) -> AbstractContextManager[object]:
         with self._door:
@@ -32,6 +43,7 @@ class ReadWriteLock:
             with self._changed:
                 self._changed.wait_for(lambda: not self._is_writing)
                 self._long_reads.add(token)
+            self.check()
             yield
         finally:
             with self._changed:
@@ -55,4 +67,8 @@ class ReadWriteLock:
     def step(self) -> Iterator[None]:
         """Inside a write, shuts out short reads too."""
         with self._door, self._mutex:
-            yield
+            try:
+                yield
+            except BaseException:
+                self.is_poisoned = True
+                raise

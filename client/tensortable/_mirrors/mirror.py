@@ -129,6 +129,7 @@ class Mirror:
                 return _run(bound, opened.contents)
             is_short = bound.arrays[0].size <= _SHORT_READ_KEYS
             with lock.short_read() if is_short else lock.long_read():
+                lock.check()
                 return _run(bound, opened.contents)
         except TensorTableError as error:
             raise error.about(self._source.subject.label) from None

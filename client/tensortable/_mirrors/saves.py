@@ -53,8 +53,8 @@ _LEAST_FOLDED_BYTES = 4 * MIB
 _DUTY = 1 / 20
 # Saves are spaced so as to write no more than this, unless max_staleness needs them sooner.
 _SAVED_BYTES_PER_SECOND = 4 * MIB
-# What is lost when a time goes to the wall clock and back.
-_CLOCK_ERROR_SECONDS = 0.0001
+# What may be lost when a time goes to the wall clock and back, if the thread is interrupted.
+_CLOCK_ERROR_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -301,12 +301,13 @@ def _is_save_due(live: LiveCopy, record: Record | None, *, is_last: bool) -> boo
         return False
     if not record:
         return True
-    # The record may be of this very instant, or another process may have saved a later one.
-    if from_wall_clock(record.as_of) > live.position.as_of - _CLOCK_ERROR_SECONDS:
+    ahead = live.position.as_of - from_wall_clock(record.as_of)
+    if _has_all(record, live, live.position):
+        return ahead > _CLOCK_ERROR_SECONDS
+    # Another process may have saved a later instant.
+    if ahead < -_CLOCK_ERROR_SECONDS:
         return False
-    if is_last or _has_all(record, live, live.position) or _is_fold_due(live, record):
-        return True
-    return _is_over(record.saved_at, record.save_pause)
+    return is_last or _is_fold_due(live, record) or _is_over(record.saved_at, record.save_pause)
 
 
 def _is_fold_due(live: LiveCopy, record: Record | None) -> bool:

@@ -238,8 +238,6 @@ class LiveSource(Source):
         live, error = follower.copy, follower.following.error
         lag = time.monotonic() - live.position.as_of
         if error or lag > self._max_staleness:
-            if error and live.is_torn:
-                raise copy.copy(error).about(self.subject.label)
             upkeep.check_usable(self.subject.label, error, lag, self._max_staleness)
         return live
 

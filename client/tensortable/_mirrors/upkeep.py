@@ -33,6 +33,7 @@ from tensortable_core.wire import methods
 # Twice the time between the answers of an idle feed.
 LEAST_STALENESS = 1.0
 _RETRY_SECONDS = 0.5
+_REST_FACTOR, _LONGEST_REST = 10, 300.0
 # How long a server gets to answer, if there is a copy to go on with.
 _PROBE_SECONDS = 3.0
 # For the calls of a client that has no timeout, as a thread must get to see that it was stopped.
@@ -106,7 +107,10 @@ class Task:
             if self._cancellation.is_cancelled:
                 return POLL_SECONDS
             self.fail(error, started)
-            return _RETRY_SECONDS
+            # A download or a fold that fills the disk must not be repeated without rest.
+            is_costly = isinstance(self.error, ResourceExhaustedError)
+            rest = min(_REST_FACTOR * (time.monotonic() - started), _LONGEST_REST)
+            return max(_RETRY_SECONDS, rest * is_costly)
         self.error = None
         return pause
 

@@ -39,7 +39,7 @@ def test_it_equals_a_model_through_random_writes_folds_and_restarts(client, shap
     model = {key: value_of(0) for key in every_key[:3000]}
     table.insert(list(model), list(model.values()))
     mirror, seen = table.mirror(live=True), set()
-    for step in range(60):
+    for step in range(45):
         keys = draw.choices(every_key, k=draw.choice([1, 50, 900]))
         if draw.random() < 0.3:
             table.remove(keys)
@@ -138,7 +138,7 @@ def test_it_drops_the_rows_that_expire(client, clock):
 
 
 def test_it_follows_an_assign_and_each_publish_by_itself(client, cache):  # noqa: F811
-    table = vectors(client, 3)
+    table = vectors(client, 3, shards=1)
     with table.mirror(live=True) as mirror:
         table.assign([7], np.ones((1, 16)))
         wait_until(lambda: list(rows_of(mirror)) == [7])

@@ -139,7 +139,7 @@ def test_it_is_exact_through_kills_of_the_server_and_of_the_reader(tmp_path, cac
         for turn in range(rounds):
             with start_function(read_until_killed, server.address) as reader:
                 try:
-                    for step in range(draw.integers(3, 30)):
+                    for step in range(draw.integers(2, 2 + rounds)):
                         fill(table, KEYS, version := version + 1)
                         fill(table, draw.integers(3000, 4000, 50), version)
                         table.remove(draw.integers(3000, 4000, 50))
@@ -309,7 +309,11 @@ def test_a_write_that_runs_out_of_memory_is_never_half_seen(client, monkeypatch)
         put(column, rows, values)
 
     monkeypatch.setattr(layers._ByRow, "put", failing_put)
+    monkeypatch.setattr(upkeep, "_RETRY_SECONDS", PATIENCE)
     with table.mirror(live=True) as mirror:
         fill(table, KEYS, 1)
-        wait_until(lambda: not reason_of(lambda: version_in(mirror)) and version_in(mirror))
-        assert not failures
+        assert wait_until(lambda: mirror.error).reason == "OUT_OF_MEMORY"
+        for read in (mirror.size, mirror.export, lambda: mirror.find(0)):
+            assert reason_of(read) == "STALE"
+        mirror.sync()
+        assert version_in(mirror) == 1
