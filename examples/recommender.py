@@ -132,7 +132,8 @@ def serve_live(client: tt.Client, cache: Path, serving: Event, trained: Event) -
 
 def serve_the_release(client: tt.Client) -> None:
     with client.follow(*TABLES) as release:
-        liked = rating_of_recommendations(*release.current(), client.open_table("catalog"))
+        users, films, genres = release.current()
+        liked = rating_of_recommendations(users, films, genres, client.open_table("catalog"))
     print(f"Users rate their recommendation {liked:.2f}, and any film {TRUE_RATINGS.mean():.2f}.")
 
 
