@@ -11,6 +11,7 @@ from benchmarks.workloads import (
     feed,
     growth,
     interference,
+    live,
     loading,
     overhead,
     reads,
@@ -44,6 +45,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "feed": feed.feed,
     "interference": interference.interference,
     "stalls": interference.stalls,
+    "live": live.live,
     "disk": durability.disk,
     "restart": durability.restart,
 }
