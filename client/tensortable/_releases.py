@@ -285,9 +285,9 @@ class _Watcher:
             pinned.resolved.spec.check_kind(*ROW_KINDS)
         subject = self._subject(pinned.kind, pinned.name, pinned)
         source: Source = (
-            LiveSource(subject, following.max_staleness, timeout)
+            LiveSource(subject, following.max_staleness, False, timeout)
             if pinned.resolved.spec.mutable
-            else StaticSource(subject, follows_name=False).opened(timeout)
+            else StaticSource(subject, follows_name=False).opened(False, timeout)
         )
         return _MIRRORS[pinned.kind](source)
 

@@ -25,6 +25,7 @@ from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.tensor_map import Entry, MapContents, unmetered
 from tensortable_core.kernels.writes import Remove, Steps, Store, plan_writes
 from tensortable_core.optimizers import Adagrad, Adam
+from tensortable_core.packed_tensors import pack
 from tensortable_core.settings import Progress, Settings
 from tensortable_core.spec import MAP_SPEC, Kind, Spec
 from tensortable_core.strings import Strings
@@ -173,7 +174,7 @@ class MapEncoding:
         pass
 
     def seeds(self):
-        yield b"".join(encode_map([Entry(_TEXT, _MATRIX), Entry(_NUMBERS, _TEXT)]))[:-4]
+        yield b"".join(encode_map([Entry.of(_TEXT, _MATRIX), Entry.of(_NUMBERS, _TEXT)]))[:-4]
 
     def run(self, data):
         encoded = memoryview(data + zlib.crc32(data).to_bytes(4, "little"))
@@ -298,7 +299,7 @@ def _choice(data, options):
 
 def _contents(spec, change):
     if spec.kind is Kind.MAP:
-        return MapContents.from_entries([Entry(change.keys, change.values[0])])
+        return MapContents.from_entries([Entry.of(change.keys, change.values[0])])
     is_table = spec.kind is Kind.TABLE
     builder = ColumnsBuilder(spec.stored_fields, Workspace())
     builder.append([change.keys, *change.values] if is_table else change.values)
@@ -320,7 +321,7 @@ def _write(contents, write):
 
 def _use(contents, change=None):
     if isinstance(contents, MapContents):
-        assert all(contents.get(entry.key) is entry for entry in contents.entries())
+        assert all(contents.get([pack(entry.key)]) == [entry] for entry in contents.entries())
         encoded = memoryview(b"".join(encode_map(contents.entries())))
         assert len(list(decode_map(encoded))) == contents.size
         return

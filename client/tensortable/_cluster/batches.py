@@ -52,6 +52,8 @@ class _Part(NamedTuple):
     def as_step(self, node: str, version: int | None) -> Packet[Step]:
         addressed = self.packet.with_new_head()
         self.shard_map.address(addressed.head.resource, self.shard, node, version)
+        # Gradients suit any initializer, and a refusal of some shards' parts would lose those.
+        addressed.head.resource.spec_id = 0
         step = Step(number=self.number, is_alone=self.number is None)
         return Packet(step).holding("apply_gradients", [addressed])
 
@@ -122,7 +124,8 @@ def _check_linked_size(requests: list[Request]) -> None:
 def run_one_step(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Done]:
     """Serves apply_gradients as a batch, so that all the shards know the step by one id."""
     request, ids = Request(call.method, call.first_request, None), cluster.fan_out.tunnels.write_ids
-    head = WriteBatchRequest(batch_id=(batch_id := ids.borrow()))
+    batch_id = ids.borrow()
+    head = WriteBatchRequest(batch_id=cluster.write_id or batch_id)
     try:
         cluster.write(
             [request.ref], deadline, partial(_prepare, cluster, [request], head, deadline)

@@ -29,11 +29,11 @@ from tensortable_core.wire.codec import Packet
 
 _READS = (
     *(m.STREAM_FIND, m.STREAM_CONTAINS, m.STREAM_EMBEDDING_LOOKUP, m.STREAM_POOL),
-    *(m.LOOKUP_ENTRY, m.HAS_ENTRY, m.LIST_ENTRIES, m.STACK_KEYS, m.ENCODE_MAP),
+    *(m.LOOKUP_ENTRY, m.LOOKUP_ENTRIES, m.HAS_ENTRY, m.LIST_ENTRIES, m.STACK_KEYS, m.ENCODE_MAP),
 )
 _WRITES = (
-    *(m.INSERT, m.REMOVE, m.ASSIGN, m.UPDATE, m.ADD, m.CONFIGURE),
-    *(m.INSERT_ENTRY, m.ERASE_ENTRY),
+    *(m.INSERT, m.INSERT_ABSENT, m.REMOVE, m.ASSIGN, m.UPDATE, m.ADD, m.CONFIGURE),
+    *(m.INSERT_ENTRY, m.ERASE_ENTRY, m.INSERT_ENTRIES, m.ERASE_ENTRIES),
 )
 _CATALOG_CALLS = (
     *(m.LIST_CONTAINERS, m.GRANT, m.RENEW, m.REVOKE, m.ADD_PINS, m.REMOVE_PINS),
@@ -79,6 +79,7 @@ _HANDLERS: dict[m.Method[Any, Any], Callable[[Cluster, Call[Any], Deadline], Any
     m.DECODE_MAP: maps.decode,
     m.BACKUP: _refuse_backup,
 }
+ROUTED = _HANDLERS.keys()
 
 
 class Router(Cluster):

@@ -13,6 +13,7 @@ from tensortable._mirrors.mirror import EmbeddingMirror
 from tensortable._mirrors.sources import open_source
 from tensortable._mirrors.subjects import Subject
 from tensortable._operations import scans, writes
+from tensortable._progress import ProgressOption
 from tensortable._reading import EmbeddingReads
 from tensortable._tracing import traced_methods
 from tensortable_core.optimizers import Optimizer
@@ -21,6 +22,9 @@ from tensortable_core.optimizers import Optimizer
 @traced_methods
 class Embedding(RowHandle, EmbeddingReads):
     """A dense matrix, addressed by row number. An id outside it raises InvalidArgumentError."""
+
+    # Named here so that it is traced as one call.
+    head = EmbeddingReads.head
 
     def update(self, ids: ArrayLike, rows: ArrayLike, *, timeout: float | None = None) -> None:
         """Overwrites rows, atomically up to 64 MiB. The last of a repeated id wins."""
@@ -63,8 +67,9 @@ class Embedding(RowHandle, EmbeddingReads):
         *,
         live: bool = False,
         max_staleness: float | None = None,
+        progress: ProgressOption = None,
         timeout: float | None = None,
     ) -> EmbeddingMirror:
         """A local, memory-mapped copy, as from `Table.mirror`."""
         subject = Subject.of(self._session, self._target, cache_dir)
-        return EmbeddingMirror(open_source(subject, live, max_staleness, timeout))
+        return EmbeddingMirror(open_source(subject, live, max_staleness, progress, timeout))

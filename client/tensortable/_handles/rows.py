@@ -11,7 +11,6 @@ from typing import Any, Self, cast
 from tensortable._arguments import Keep, checked_flag
 from tensortable._files.increments import as_columns, in_runs, net_changes_for
 from tensortable._files.layout import Layout
-from tensortable._files.source import Progress
 from tensortable._files.writers.contents import Contents
 from tensortable._files.writers.destination import Destination
 from tensortable._files.writers.formats import FormatName, Writer
@@ -22,6 +21,7 @@ from tensortable._operations import copies, scans, searches
 from tensortable._operations.changes import FeedReader, read_between
 from tensortable._operations.instants import Source, at_one_instant
 from tensortable._operations.target import Resolved
+from tensortable._progress import Progress, ProgressOption, showing
 from tensortable._session import Context
 from tensortable._tracing import traced, traced_methods
 from tensortable._transport.scans import check_row_count, head_and_parts
@@ -112,6 +112,7 @@ class RowHandle(Handle):
         state: bool = False,
         since: bytes | None = None,
         format: FormatName | None = None,
+        progress: ProgressOption = None,
         timeout: float | None = None,
     ) -> bytes | None:
         """Writes the contents of one instant to a path or a URL, while writes go on.
@@ -121,12 +122,15 @@ class RowHandle(Handle):
         cursor is returned. With a checkpoint's cursor as `since`, it is a checkpoint of only the
         rows that have changed, or of all if the feed has a reset. `timeout` bounds each step.
         """
-        return self._save(path, state=state, since=since, format=format, timeout=timeout).cursor
+        return self._save(
+            path, state=state, since=since, format=format, timeout=timeout, progress=progress
+        ).cursor
 
     def restore(
         self,
         path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
         *,
+        progress: ProgressOption = None,
         timeout: float | None = None,
     ) -> None:
         """Puts back a checkpoint's rows, state, settings and step count, all or nothing.
@@ -134,7 +138,8 @@ class RowHandle(Handle):
         A list is a checkpoint and then its increments. The resource stays the same one, so its
         names, pins and handles all see the result. `timeout` bounds each step.
         """
-        Restore(self._session, self._target, timeout).run(path, self._target.kind)
+        with showing(progress, "Restoring", self.name) as counted:
+            Restore(self._session, self._target, timeout).run(path, self._target.kind, counted)
 
     def _save(
         self,
@@ -144,17 +149,17 @@ class RowHandle(Handle):
         since: bytes | None = None,
         format: str | None = None,
         timeout: float | None = None,
-        progress: Progress | None = None,
+        progress: ProgressOption = None,
     ) -> Saved:
-        """`save`, which also counts rows in `progress` and says what it wrote."""
+        """`save`, which also says what it wrote."""
         state = checked_flag(state, "state") or since is not None
         since = None if since is None else encode_cursor(decode_cursor(since, "since"))
         destination = Destination(path, state=state, since=since)
         writer = Writer(destination.name, format, state=state)
-        with destination.writing() as file:
+        with showing(progress, "Saving", self.name) as counted, destination.writing() as file:
             contents = since and self._increment(since, timeout)
             if not contents:
-                contents = self._attempt(timeout, _open_contents, progress, state=state)
+                contents = self._attempt(timeout, _open_contents, counted, state=state)
             layout = replace(contents.layout, since=since)
             with closing(contents):
                 writer.write(replace(contents, layout=layout), file)

@@ -38,6 +38,7 @@ _LONGEST_DISUSE_SECONDS = 7 * 24 * 3600
 # Touched when a mirror is pickled, as whoever gets it takes no lock until its first read.
 _LENT = "lent"
 _LOAN_SECONDS = 3600
+_LONGEST_DRAFT_SECONDS = 60
 _POLL_SECONDS = 0.02
 _BYTES_PER_INDEX_STEP = 128 * MIB
 
@@ -163,6 +164,11 @@ class Cache:
         """
         for folder in self._folders():
             _remove_if(lambda it: self._is_stale(it) and it.name != kept(), folder)
+        # A process that is killed while it writes a record leaves its draft.
+        with contextlib.suppress(OSError):
+            for draft in self.home.glob("*.json.*"):
+                if _age(draft) > _LONGEST_DRAFT_SECONDS:
+                    draft.unlink()
 
     def _clear(self) -> int:
         """Removes every copy that is neither in use nor lent, and returns how many."""
@@ -184,7 +190,9 @@ class Cache:
 
 def _remove_if(is_unwanted: Callable[[Path], bool], folder: Path) -> bool:
     """Returns whether it removed the copy. One that is in use or lent stays."""
-    # Only a folder that has our lock file is ours to remove.
+    # A kill can leave an empty one. Any other is ours to remove only if it has our lock file.
+    with contextlib.suppress(OSError):
+        folder.rmdir()
     with contextlib.suppress(OSError), (folder / _IN_USE).open("rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         is_free = (

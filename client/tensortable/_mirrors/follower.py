@@ -19,6 +19,7 @@ from tensortable._mirrors.subjects import Subject
 from tensortable._mirrors.upkeep import Task, check_cancelled
 from tensortable._operations.changes import FeedReader, Update, has_reached, present_cursor
 from tensortable._operations.target import Resolved, Target
+from tensortable._progress import Progress
 from tensortable_core.errors import DeadlineExceededError, Reason, TensorTableError
 
 _SAVE_SECONDS = 1.0
@@ -36,6 +37,8 @@ class Follower:
         self.copy: LiveCopy
         # False in a forked child, which has none of the threads until it calls start().
         self.is_here = False
+        # Where a download counts its rows.
+        self.counted = Progress()
 
     def _begin_here(self) -> None:
         self.following = Task(f"{self._subject.label} cannot follow its changes")
@@ -180,8 +183,12 @@ class Follower:
             subject.check_mirrorable(description := subject.describe(timeout))
             target = subject.pinned or Target(Resolved.of(description, None))
             with contextlib.closing(FeedReader(subject.session, target, timeout=timeout)) as reader:
+                done = 0
                 while True:
-                    yield _next(reader, wait=False)
+                    part = (update := _next(reader, wait=False)).contents
+                    done = (0 if update.reset else done) + (len(part.keys) if part else 0)
+                    self.counted.done, self.counted.total = done, max(done, description.size)
+                    yield update
 
         return self._saves.download(updates, lambda: subject.describe(timeout))
 

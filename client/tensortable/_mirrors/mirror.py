@@ -16,10 +16,12 @@ from tensortable._errors import about
 from tensortable._mirrors.sources import Source
 from tensortable._operations import reads
 from tensortable._operations.searches import TopK
+from tensortable._progress import ProgressOption
 from tensortable._reading import EmbeddingReads, TableReads
 from tensortable._tracing import traced
 from tensortable._transport.deadlines import Deadline, obey_cancellation
 from tensortable._values import ResourceInfo, info_from
+from tensortable.display import types_of
 from tensortable_core.arrays import Array, Numbers
 from tensortable_core.errors import DeadlineExceededError, Reason, TensorTableError
 from tensortable_core.kernels.copies import as_read
@@ -28,8 +30,9 @@ from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.search import Search
 from tensortable_core.kernels.sweeps import run_search
 from tensortable_core.limits import ATOMIC_BYTES, PART_BYTES
-from tensortable_core.spec import Spec
+from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire.reads import ReadOperation
+from tensortable_core.wire.specs import spec_from_message
 
 # A read of more keys runs beside other reads, which repays its slower lock.
 _SHORT_READ_KEYS = 4096
@@ -78,15 +81,15 @@ class Mirror:
     @traced
     def sync(self, *, timeout: float | None = None) -> None:
         """Waits until it has every write and publish that was acknowledged before this call."""
-        self._source.sync(timeout)
+        self._source.sync(False, timeout)
 
     @traced
-    def refresh(self, *, timeout: float | None = None) -> bool:
+    def refresh(self, *, progress: ProgressOption = None, timeout: float | None = None) -> bool:
         """As `sync`, and returns whether it moved to another resource during the call.
 
         Reads go on meanwhile. If it raises, a mirror that is not live stays as it was.
         """
-        return self._source.sync(timeout)
+        return self._source.sync(progress, timeout)
 
     def close(self) -> None:
         """Unmaps the copy, and lets it be cleaned up. Dropping the mirror does the same."""
@@ -103,7 +106,12 @@ class Mirror:
 
     def __repr__(self) -> str:
         name, uid = repr(self.name) if self.name else "(private)", self._source.description.uid
-        return f"<{type(self).__name__} of {name} in {self.container!r}, uid {uid}>"
+        where, types = f"{name} in {self.container!r}", types_of(*self._last_seen())
+        return f"<{type(self).__name__} of {where}, {types}, uid {uid}>"
+
+    def _last_seen(self) -> tuple[Spec, int | None]:
+        spec = spec_from_message((description := self._source.description).spec)
+        return spec, None if spec.mutable and spec.kind is Kind.TABLE else description.size
 
     @property
     def _subject(self) -> tuple[str, str | None]:
@@ -166,13 +174,16 @@ class TableMirror(Mirror, TableReads):
         return keys, values
 
     def export_arrow(self, *, timeout: float | None = None) -> Any:
-        return exported_as_arrow(*self._scan(timeout)[:2])
+        return exported_as_arrow(*self._open_parts(timeout))
 
     def scan(
         self, batch_rows: int = 65536, *, timeout: float | None = None
     ) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         batch_rows = checked_integer(batch_rows, "batch_rows", least=1)
         return in_batches(*self._scan(timeout), batch_rows)
+
+    def _open_parts(self, timeout: float | None) -> tuple[Spec, Iterator[list[Array]]]:
+        return self._scan(timeout)[:2]
 
 
 class EmbeddingMirror(Mirror, EmbeddingReads):

@@ -271,6 +271,7 @@ def _open(folder: Folder, record: Record) -> LiveCopy:
     version = _version_in(folder.path, spec)
     if not (base := open_copy(folder.path, version, reread=False, with_room=spec.mutable)):
         raise DataLossError(f"the copy in {folder.path} is damaged", Reason.DAMAGED)
+    description.size = base.size
     position = Position(base64.b64decode(record.cursor), from_wall_clock(record.as_of))
     live = LiveCopy(folder, base, description, position)
     live.write(read_changes(folder.path / record.changes, record.changes_bytes), has_readers=False)

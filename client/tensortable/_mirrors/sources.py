@@ -17,6 +17,7 @@ from tensortable._mirrors import upkeep
 from tensortable._mirrors.copies import Copy
 from tensortable._mirrors.files import Version, download
 from tensortable._mirrors.subjects import Subject
+from tensortable._progress import Progress, ProgressOption, showing
 from tensortable_core.errors import FailedPreconditionError, NotFoundError, Reason, TensorTableError
 from tensortable_core.parameters import bad_argument
 from tensortable_core.proto.resource_pb2 import Description
@@ -57,11 +58,16 @@ class Source(ABC):
     def copy(self, timeout: float | None) -> Copy:
         """The copy to read now."""
 
+    @property
+    def knows_size(self) -> bool:
+        """Whether size() has no need to wait."""
+        return True
+
     def size(self, timeout: float | None) -> int:
         return self.description.size
 
     @abstractmethod
-    def sync(self, timeout: float | None) -> bool:
+    def sync(self, progress: ProgressOption, timeout: float | None) -> bool:
         """Catches up with the server, and returns whether it has moved to another resource."""
 
     @abstractmethod
@@ -73,13 +79,17 @@ class Source(ABC):
 
 
 def open_source(
-    subject: Subject, live: object, max_staleness: object, timeout: float | None
+    subject: Subject,
+    live: object,
+    max_staleness: object,
+    progress: ProgressOption,
+    timeout: float | None,
 ) -> Source:
     if checked_flag(live, "live"):
-        return LiveSource(subject, upkeep.checked_staleness(max_staleness), timeout)
+        return LiveSource(subject, upkeep.checked_staleness(max_staleness), progress, timeout)
     if max_staleness is not None:
         raise bad_argument("max_staleness", "None without live=True", max_staleness)
-    return StaticSource(subject).opened(timeout)
+    return StaticSource(subject).opened(progress, timeout)
 
 
 class StaticSource(Source):
@@ -93,8 +103,8 @@ class StaticSource(Source):
         # By the wall clock, as it is pickled.
         self._checked_at = time.time()
 
-    def opened(self, timeout: float | None) -> StaticSource:
-        self._move(timeout)
+    def opened(self, progress: ProgressOption, timeout: float | None) -> StaticSource:
+        self._move(progress, timeout)
         # The copy needs no pin, and sync() goes by the name.
         self.subject = replace(self.subject, pinned=None)
         return self
@@ -136,12 +146,12 @@ class StaticSource(Source):
         if opened is None:
             self._check_open()
             with about(self.subject.label):
-                opened = self._open(version, timeout, reread=False)
+                opened = self._open(version, Progress(), timeout, reread=False)
             if self._state is state:
                 self._state = version, opened
         return opened
 
-    def sync(self, timeout: float | None) -> bool:
+    def sync(self, progress: ProgressOption, timeout: float | None) -> bool:
         self._check_open()
         if not self._follows_name:
             return False
@@ -149,7 +159,7 @@ class StaticSource(Source):
         # One at a time, or a slow one could move it back after a later one.
         with self._turns.take(deadline, f"refresh of {self.subject.label}"):
             before = self._state[0].uid
-            self._move(timeout, unless=before)
+            self._move(progress, timeout, unless=before)
             if self.is_closed:
                 self.close()
             return self._state[0].uid != before
@@ -161,13 +171,14 @@ class StaticSource(Source):
         version = self._state[0]
         self._cache(version).clean_up(lambda: version.uid)
 
-    def _move(self, timeout: float | None, unless: str = "") -> None:
+    def _move(self, progress: ProgressOption, timeout: float | None, unless: str = "") -> None:
         """Opens the subject's present version, unless its uid is `unless`."""
         missed, started = "", time.time()
         while (version := self.subject.describe(timeout)).uid != unless:
             try:
                 self._check_mirrorable(version)
-                self._state = version, self._open(version, timeout, reread=True)
+                with showing(progress, "Mirroring", self.subject.name) as counted:
+                    self._state = version, self._open(version, counted, timeout, reread=True)
             except TensorTableError as error:
                 # A publish may have freed this version between the two calls.
                 if error.reason != Reason.RESOURCE_NOT_FOUND or version.uid == missed:
@@ -189,11 +200,14 @@ class StaticSource(Source):
         # A private resource has no successor, so its uid stands for its name.
         return self.subject.cache(self.subject.name or version.uid)
 
-    def _open(self, description: Description, timeout: float | None, *, reread: bool) -> Copy:
+    def _open(
+        self, description: Description, counted: Progress, timeout: float | None, *, reread: bool
+    ) -> Copy:
         session, version = self.subject.session, Version.of(description)
 
         def fetch(folder: Path) -> None:
-            session.begin(timeout).call(download(description.container, version, folder)).commit()
+            call = download(description.container, version, folder, counted)
+            session.begin(timeout).call(call).commit()
 
         cache, seconds = self._cache(description), session.seconds(timeout)
         return Copy(*cache.open(version, fetch, seconds, reread=reread), description)
@@ -202,13 +216,20 @@ class StaticSource(Source):
 class LiveSource(Source):
     """Follows a feed. A forked or unpickled one starts its own follower at its first read."""
 
-    def __init__(self, subject: Subject, max_staleness: float, timeout: float | None) -> None:
+    def __init__(
+        self,
+        subject: Subject,
+        max_staleness: float,
+        progress: ProgressOption,
+        timeout: float | None,
+    ) -> None:
         super().__init__(subject)
         self._max_staleness = max_staleness
         self._follower: Follower | None = None
         self._stop_when_dropped: weakref.finalize[[], LiveSource] | None = None
         self._description = Description()
-        self._follow(timeout)
+        with showing(progress, "Mirroring", subject.name) as counted:
+            self._follow(timeout, counted)
 
     def __getstate__(self) -> dict[str, Any]:
         forgotten = {"_follower": None, "_stop_when_dropped": None}
@@ -234,21 +255,26 @@ class LiveSource(Source):
     def copy(self, timeout: float | None) -> Copy:
         follower = self._follower
         if follower is None or not follower.is_here:
-            follower = self._follow(timeout)
+            follower = self._follow(timeout, Progress())
         live, error = follower.copy, follower.following.error
         lag = time.monotonic() - live.position.as_of
         if error or lag > self._max_staleness:
             upkeep.check_usable(self.subject.label, error, lag, self._max_staleness)
         return live
 
+    @property
+    def knows_size(self) -> bool:
+        return self.is_open_here
+
     def size(self, timeout: float | None) -> int:
         return self.copy(timeout).size()
 
-    def sync(self, timeout: float | None) -> bool:
+    def sync(self, progress: ProgressOption, timeout: float | None) -> bool:
         before = self.description.uid
-        follower = self._follow(timeout)
-        with about(self.subject.label):
-            follower.sync(timeout)
+        with showing(progress, "Mirroring", self.subject.name) as counted:
+            follower = self._follow(timeout, counted)
+            with about(self.subject.label):
+                follower.sync(timeout)
         return self.description.uid != before
 
     def close(self) -> None:
@@ -259,11 +285,12 @@ class LiveSource(Source):
         if follower:
             follower.stop(self.subject.session.settings.timeout)
 
-    def _follow(self, timeout: float | None) -> Follower:
+    def _follow(self, timeout: float | None, counted: Progress) -> Follower:
         """This process's follower, which it starts if there is none."""
         self._check_open()
         with self._turns.take(self.subject.session.begin(timeout).deadline, "thread's first read"):
             follower = self._follower or self._new_follower()
+            follower.counted = counted
             if not follower.is_here:
                 follower.start(timeout)
             if not self._follower:

@@ -28,6 +28,7 @@ from tensortable_server.catalog.refusals import (
     pin_closed,
     pin_is_elsewhere,
 )
+from tensortable_server.catalog.suggestions import Suggestions
 from tensortable_server.catalog.uptime import Uptime
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.etcd import LEAST_LEASE_SECONDS, Entry
@@ -38,12 +39,13 @@ M = TypeVar("M", bound=Message)
 class View:
     """An in-memory copy of the catalog's keys in etcd, with indexes for lookups."""
 
-    def __init__(self, lease_seconds: float) -> None:
-        self._lease_seconds = lease_seconds
+    def __init__(self, lease_seconds: float, *, is_guarded: bool) -> None:
+        self._lease_seconds, self._is_guarded = lease_seconds, is_guarded
         # This clock runs only while syncs with etcd succeed. Name lease renewals sync each second.
         self.uptime = Uptime(step=1.0)
         # By that clock: since when each node has been down, as far as this one knows.
         self._down_since: dict[str, float] = {}
+        self._suggestions = Suggestions()
         self._clear()
 
     def _clear(self) -> None:
@@ -151,6 +153,12 @@ class View:
     def link_of(self, container: str, name: str) -> LinkRecord | None:
         return self.names.get(container, {}).get(name)
 
+    def unnamed_in(self, container: str) -> list[str]:
+        """The uids of the resources that only pins keep, sorted."""
+        pinned = {link.uid for link in self.pins.values()}
+        pinned.difference_update(link.uid for link in self.names.get(container, {}).values())
+        return sorted(uid for uid in pinned if self.resources[uid].container == container)
+
     def is_name_in_use(self, key: str) -> bool:
         """Whether a key of etcd's is a name that means a resource, or the prefix of such names."""
         container, _, name = key.removeprefix(keys.NAMES).partition(":")
@@ -165,7 +173,9 @@ class View:
         """Finds the name or pin that a Ref means. The caller checks the Ref's `spec_id`."""
         if ref.HasField("pin"):
             link = self.pinned(ref.pin)
-            if self.resources[link.uid].container != checked_container(ref.container):
+            # A guard fills the container in, and has checked the token against the one in the Ref.
+            is_given = bool(ref.container) or self._is_guarded
+            if is_given and self.resources[link.uid].container != checked_container(ref.container):
                 raise pin_is_elsewhere(ref.container)
             return link
         # A name that is found is valid, so most calls need no check of their spelling.
@@ -180,7 +190,8 @@ class View:
             return LinkRecord(uid=ref.uid)
         named = self.link_of(container, checked_name(ref.name))
         if named is None:
-            raise no_such_name(container, ref.name)
+            nearest = self._suggestions.nearest(ref.name, self.names.get(container, {}))
+            raise no_such_name(container, ref.name, nearest)
         if ref.uid not in ("", named.uid):
             raise name_moved(ref.name)
         return named

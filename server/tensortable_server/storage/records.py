@@ -39,7 +39,9 @@ def encode_record(record: Record) -> Pieces:
     lengths = len(receipt.writer), len(receipt.reply)
     start = _RECEIPT.pack(receipt.sequence, receipt.expires, *lengths) + receipt.writer
     progress = progress_to_message(change.progress) if change.progress else None
-    head = JournalRecord(time=record.time, epoch=record.epoch, progress=progress)
+    head = JournalRecord(
+        time=record.time, epoch=record.epoch, progress=progress, is_packed=change.is_packed
+    )
     pieces: Pieces = [start + receipt.reply + head.SerializeToString()]
     pieces += tensor_field(_KEYS, change.keys)
     for array in change.values:
@@ -63,7 +65,9 @@ def parse_record(body: memoryview) -> Record:
     progress = progress_from_message(head.progress) if head.HasField("progress") else None
     evicted, buckets = packet.optional("evicted"), packet.optional("buckets")
     checked = None if buckets is None else checked_change(buckets)
-    change = Change(packet.required("keys"), *arrays, progress, evicted, checked)
+    change = Change(
+        packet.required("keys"), *arrays, progress, evicted, checked, is_packed=head.is_packed
+    )
     return Record(change, receipt, head.time, head.epoch)
 
 

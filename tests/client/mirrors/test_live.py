@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensortable as tt
+from tensortable.files import Progress
 from tests.support.followers import rows_of
 from tests.support.mirrors import (  # noqa: F401
     base_of,
@@ -101,6 +102,15 @@ def test_a_trained_embedding_s_mirror_answers_as_the_embedding_does(client):
                 assert_array_equal(read(mirror), read(embedding))
         wait_until(lambda: base_of(mirror) != first, "a fold")
         assert_array_equal(mirror.export(), embedding.export())
+
+
+def test_it_has_a_length_a_head_and_a_download_s_progress(client):
+    table, progress = vectors(client, 20), Progress()
+    with table.mirror(live=True, progress=progress) as mirror:
+        table.remove(np.arange(19))
+        mirror.sync()
+        assert (progress.done, len(mirror), 19 in mirror, 0 in mirror) == (20, 1, True, False)
+        assert (mirror.head()[0].tolist(), mirror.shape, mirror.dtype) == ([19], (None, 16), "f4")
 
 
 def test_it_follows_records_through_updates_and_new_fields(client):

@@ -147,7 +147,7 @@ def test_it_is_exact_through_kills_of_the_server_and_of_the_reader(tmp_path, cac
                         if step == 1 and turn % 2:
                             server.kill()
                             server.start()
-                        wait_until(lambda: int(reader.stdout.readline()) == version)  # noqa: B023
+                        wait_until(lambda: int(reader.stdout.readline()) == version)
                 finally:
                     reader.kill()
         with client.mirror_table("t", live=True) as mirror:
