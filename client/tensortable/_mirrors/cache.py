@@ -213,7 +213,8 @@ def _mark_in_use(folder: Path) -> int:
     """Makes the folder if need be, and returns a descriptor that holds its shared lock."""
     while True:
         folder.parent.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
-        folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir(PRIVATE_FOLDER)
         # A folder that was there already may be open to others, or not be this user's.
         with contextlib.suppress(OSError):
             folder.chmod(PRIVATE_FOLDER)

@@ -105,9 +105,10 @@ class Mirror:
         return type(self)(copy.copy(self._source))
 
     def __repr__(self) -> str:
-        name, uid = repr(self.name) if self.name else "(private)", self._source.description.uid
-        where, types = f"{name} in {self.container!r}", types_of(*self._last_seen())
-        return f"<{type(self).__name__} of {where}, {types}, uid {uid}>"
+        name, version = repr(self.name) if self.name else "(private)", self._source.description
+        types = types_of(spec_from_message(version.spec), version.size)
+        where = f"{name} in {self.container!r}"
+        return f"<{type(self).__name__} of {where}, {types}, uid {version.uid}>"
 
     def _last_seen(self) -> tuple[Spec, int | None]:
         spec = spec_from_message((description := self._source.description).spec)
