@@ -125,9 +125,12 @@ class ReplicaCalls:
 
     async def _drops_replica(self, log: ShardLog, head: pb.ReplicateRequest, after: Mark) -> bool:
         """Deletes a replica that is out of sync if its new copy would not fit beside it."""
-        budget, snapshot = self._catalog.budget, head.snapshot
-        has_room = budget.kept + 2 * snapshot.nbytes <= budget.kept_limit
-        if has_room or not (snapshot.is_repair and log.resource):
+        budget, snapshot, old = self._catalog.budget, head.snapshot, log.resource
+        room = budget.kept_limit - budget.kept
+        # An index and spare rows may take as much again as the data.
+        if not (snapshot.is_repair and old and old.contents) or room >= 2 * snapshot.nbytes:
+            return False
+        if room + old.contents.nbytes < snapshot.nbytes:
             return False
         async with log.turn():
             if log.replica.fits(head.epoch, after):
@@ -150,6 +153,8 @@ class ReplicaCalls:
     ) -> Snapshot:
         """Builds and stores a copy, which counts for nothing until it gets the shard's name."""
         timeline = timeline_from_message(snapshot.history)
+        # This comes first, so that a disk that takes no writes refuses the copy before it is sent.
+        await self._catalog.store.create_folder(resource)
         await receiving.fill(resource, progress_from_message(snapshot.progress), bodies)
         for each in snapshot.receipts:
             resource.receipts.add(Receipt(each.writer, each.sequence, each.expires, each.reply))

@@ -46,6 +46,14 @@ class Rig:
         wait_until(lambda: self.shards(name)[0].nodes != [old], "the handover")
         admin.drain(self.client, old, undo=True)
 
+    def make_primary(self, server):
+        others = [each.address for each in self.nodes.servers if each is not server]
+        for address in others:
+            admin.drain(self.client, address, undo=False)
+        wait_until(lambda: self.holders()[0] is server, "the handover")
+        for address in others:
+            admin.drain(self.client, address, undo=True)
+
 
 def crash(server):
     """Stops a node, which hands nothing over."""

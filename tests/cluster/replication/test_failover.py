@@ -119,8 +119,7 @@ def test_a_returning_primary_drops_the_write_that_no_follower_got(rig, monkeypat
     primary.start()
     rig.wait_for_copies(3)
     assert journal.exists()
-    while rig.holders()[0] is not primary:
-        rig.hand_over()
+    rig.make_primary(primary)
     assert table.find([1, 2]).tolist() == [0, 200]
 
 
@@ -163,8 +162,7 @@ def test_a_shard_with_too_few_replicas_refuses_writes_until_an_operator_decides(
     assert rig.holders()[0] is second
     primary.start()
     rig.wait_for_copies(3)
-    while rig.holders()[0] is not primary:
-        rig.hand_over()
+    rig.make_primary(primary)
     assert table.find([1, 2, 3]).tolist() == [1, 0, 0]
 
 

@@ -48,6 +48,8 @@ def train(resources, seed):
 
 @pytest.mark.parametrize("is_durable", [True, False], ids=["durable", "in memory"])
 def test_training_across_primaries_gives_one_servers_rows(rig, stack, url, is_durable, clock):  # noqa: F811
+    # A new primary takes the real time from the old one, if that is later.
+    clock.nanoseconds = time.time_ns() + 3600 * 10**9
     if not is_durable:
         nodes = stack.enter_context(type(rig.nodes)(url + "/memory"))
         rig = Rig(nodes, stack.enter_context(tt.connect(nodes.address)))
