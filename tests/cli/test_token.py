@@ -63,6 +63,9 @@ def test_a_last_line_with_no_newline_is_kept_apart(token, tmp_path):
 
 
 def test_every_client_command_takes_credentials(cli):
-    names = {command.name or command.callback.__name__ for command in app.registered_commands}
+    names = {
+        command.name or command.callback.__name__.replace("_", "-")
+        for command in app.registered_commands
+    }
     for name in names - {"serve", "check", "token"}:
         assert "--tls-ca" in cli(name, "--help").out, name
