@@ -155,3 +155,23 @@ def test_a_follower_without_the_memory_leaves_the_set_and_says_why(start, cluste
     table.insert(np.arange(100_000), np.arange(100_000))
     assert len(rig.shards()[0].in_sync) == 1
     wait_until(lambda: "memory limit" in cluster_command(small.address, "status").out, "the cause")
+
+
+@pytest.mark.parametrize("limit", ["1GiB", "10MiB"], ids=["beside the old", "in its place"])
+def test_a_follower_that_missed_an_assign_gets_a_new_copy(start, limit):
+    nodes, client = start(2)
+    keys, rows = np.arange(5000), np.ones((5000, 256), "float32")
+    table = client.create_table(
+        "counts", key_dtype="int64", value_dtype="float32", value_shape=256, replicas=2
+    )
+    table.assign(keys, rows)
+    nodes._options["memory_limit"] = limit
+    late, rig = nodes.add(), Rig(nodes, client)
+    table.configure(replicas=3)
+    rig.wait_for_copies(3)
+    late.stop()
+    table.assign(keys, 2 * rows)
+    late.start()
+    rig.wait_for_copies(3)
+    rig.make_primary(late)
+    assert np.array_equal(table.find(keys[::50]), 2 * rows[::50])

@@ -11,7 +11,9 @@ del test_every_rpc_has_a_route_of_its_streaming_shape  # noqa: F821
 # A node has all of so small an answer, or its error, before it sends a part.
 del test_a_stream_that_fails_after_some_responses_still_gives_its_reason  # noqa: F821
 
-OF_CLUSTERS = {name for name, rpc in RPCS.items() if rpc.containing_service.name == "Cluster"}
+OF_CLUSTERS = {
+    name for name, rpc in RPCS.items() if rpc.containing_service.name in ("Cluster", "Replication")
+}
 REFUSED = {"Backup", "Changes"}
 
 
