@@ -1,5 +1,7 @@
 """The feed as a plain gRPC stream, and what its readers cost the server."""
 
+import asyncio
+
 import grpc
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ import tensortable as tt
 from tensortable_core import limits
 from tensortable_core.proto.changes_pb2 import ChangesRequest
 from tensortable_core.proto.resource_pb2 import Ref
-from tensortable_server import Server, service
+from tensortable_server import Server, service, work
 from tensortable_server.access import keyring
 from tensortable_server.access.token_edits import revoke_token
 from tests.support.followers import following, rows_of
@@ -50,6 +52,25 @@ def test_a_read_that_waits_for_writes_is_not_logged_as_slow(server, client, cont
         client.list_resources()
     assert idle.waited_seconds >= 0.12
     assert "NextChanges" not in caplog.text
+
+
+def test_a_reader_s_removal_of_expired_rows_may_wait_behind_new_fields(
+    server, client, clock, background
+):
+    table = client.create_table("t", key_dtype="int64", value_dtype={"a": "int64"}, ttl=10)
+    table.insert([1], {"a": [1]})
+    follower, loop = following(table), work.shared_loop()
+    lock = server._service.catalog._by_uid[table.info().uid].write_lock
+    clock.advance(11)
+    asyncio.run_coroutine_threadsafe(lock.acquire(), loop).result()
+    try:
+        background(table.add_fields, {"b": "int64?"})
+        wait_until(lambda: len(lock._waiters or ()) == 1)
+        reading = background(follower.catch_up, table)
+        wait_until(lambda: len(lock._waiters) == 2)
+    finally:
+        loop.call_soon_threadsafe(lock.release)
+    assert reading.result() == {}
 
 
 def test_a_stream_ends_when_its_token_is_revoked(tmp_path, monkeypatch):

@@ -85,15 +85,22 @@ def latest(resource: Resource, ref: Ref) -> Cursor:
 
 async def sweep(resource: Resource, *, is_urgent: bool) -> None:
     """Commits the removal of expired rows, which otherwise waits for the next write."""
-    feed, spec = resource.feed, resource.spec
+    feed = resource.feed
+
+    async def remove_expired() -> None:
+        # The write is made in its turn, as fields may be added while it waits.
+        async with writer.turn(resource):
+            fields = resource.spec.stored_fields
+            keys, *values = (zeros(field.dtype, (0, *field.shape)) for field in fields)
+            await writer.write_in_turn(resource, Store(Change(keys, values)), None)
+
     if resource.progress.settings.ttl is None:
         return
     if not is_urgent and time.monotonic() < feed.swept_at + SWEEP_SECONDS:
         return
     feed.swept_at = time.monotonic()
     if await resource.scan(0, lambda: resource.rows().expiry_cost):
-        keys, *values = (zeros(field.dtype, (0, *field.shape)) for field in spec.stored_fields)
-        await work.uncancellable(writer.write(resource, Store(Change(keys, values)), None))
+        await work.uncancellable(remove_expired())
 
 
 async def read(resource: Resource, request: ChangesRequest) -> tuple[ChangesResponse, Pieces]:
