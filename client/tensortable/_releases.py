@@ -211,13 +211,14 @@ class _Watcher:
         """Resolves the names or, if the server is away, goes on with versions that it has."""
         following, started = self.following, time.monotonic()
         self._show([member.borrowed() for member in self._members])
-        self.task = upkeep.Task(f"{following.label} cannot be followed")
+        self.task = upkeep.Task(f"{following.label} cannot be followed", self.task)
         saved = None if self._members else self._saved()
         try:
             if self._members or saved:
                 ref = Ref(container=following.container, name=following.names[0])
                 upkeep.probe(following.session, ref, timeout)
             self.check(timeout)
+            self.task.error = None
         except TensorTableError as error:
             if not (upkeep.is_outage(error) and (self._members or self._reopen(saved))):
                 raise

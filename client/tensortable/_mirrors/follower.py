@@ -41,7 +41,8 @@ class Follower:
         self.counted = Progress()
 
     def _begin_here(self) -> None:
-        self.following = Task(f"{self._subject.label} cannot follow its changes")
+        inherited: Task | None = getattr(self, "following", None)
+        self.following = Task(f"{self._subject.label} cannot follow its changes", inherited)
         self.saving = Task(f"{self._subject.label} cannot save its copy")
         self._reader: FeedReader | None = None
         self._is_polling = False
@@ -62,6 +63,7 @@ class Follower:
                 if known and (is_forked or known.lag <= self._max_staleness):
                     upkeep.probe(subject.session, known.resolved.ref, timeout)
                 self.copy = self._current(known, subject.session.seconds(timeout))
+                self.following.error = None
             except TensorTableError as error:
                 self._forget_if_deleted(error)
                 if not (known and upkeep.is_outage(error)):

@@ -45,10 +45,12 @@ POLL_SECONDS = 0.05
 class Task:
     """A step that a daemon thread repeats. The step gives the seconds to pause after it."""
 
-    def __init__(self, label: str) -> None:
+    def __init__(self, label: str, inherited: Task | None = None) -> None:
+        """In a forked child, a refusal of the parent's task stands until the server answers."""
         self._label = label
+        error = inherited.error if inherited else None
         # The last step's error, and when that step began.
-        self.error: TensorTableError | None = None
+        self.error: TensorTableError | None = error if error and _is_refusal(error) else None
         self.failed_at = -math.inf
         self.is_stopped = False
         self._cancellation = Cancellation()

@@ -186,6 +186,25 @@ def test_a_forked_child_follows_too_and_no_thread_holds_up_the_exit(server, clie
     assert run_function(fork_while_following, server.address, container) == ("", "")
 
 
+def fork_during_an_outage_after_a_delete():
+    with ServerProcess() as server:
+        client = tt.connect(server.address, wait_for_ready=False)
+        table = vectors(client, 1)
+        mirror, release = table.mirror(live=True), client.follow("t")
+        table.delete()
+        wait_until(lambda: mirror.error and release.error)
+        server.kill()
+        if not (child := os.fork()):
+            print(reason_of(mirror.size), reason_of(release.current), flush=True)
+            os._exit(0)
+        os.waitpid(child, 0)
+
+
+def test_a_child_that_is_forked_during_an_outage_brings_back_no_deleted_rows():
+    output, _ = run_function(fork_during_an_outage_after_a_delete)
+    assert output.split() == ["RESOURCE_NOT_FOUND"] * 2
+
+
 def test_a_revoked_token_stops_its_reads(tmp_path, caplog):
     with Guarded(tmp_path) as guarded:
         vectors(guarded.admin, 1)
