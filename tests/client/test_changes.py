@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
+from tensortable._handles import changes as handles
 from tensortable._operations import changes
 from tensortable._transport.background import MAX_THREADS
 from tests.support.followers import Follower, following, rows_of
@@ -180,3 +181,21 @@ def test_waiting_tasks_hold_up_no_call_and_a_cancelled_wait_loses_nothing(
             return [shown(change) for change in [*await asyncio.gather(*waiting), *rest]]
 
     assert asyncio.run(main()) == [(False, [1], [2], [])] * (MAX_THREADS + 2)
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_an_interrupt_loses_no_change(client, monkeypatch, is_first):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    table, follower = numbers(client), Follower()
+    cursor = None if is_first else following(table).cursor
+    table.insert([1], [1])
+    feed = table.changes(cursor, follow=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(handles, "as_read", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            list(feed)
+    for change in feed:
+        follower.apply(change)
+    assert (follower.rows, follower.resets) == ({1: 1}, is_first)

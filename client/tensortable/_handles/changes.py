@@ -13,6 +13,7 @@ from tensortable._arrays.outputs import exported, exported_as_arrow, keys_as_num
 from tensortable._operations.changes import FeedReader, Update
 from tensortable._transport.deadlines import is_cancelled
 from tensortable_core.arrays import Array
+from tensortable_core.errors import TensorTableError
 from tensortable_core.kernels import changes
 from tensortable_core.kernels.copies import as_read
 from tensortable_core.kernels.net_changes import NetChanges
@@ -103,9 +104,15 @@ class Changes(Iterator[Change]):
         while not (self._ready or self._is_closed or is_cancelled()):
             if reader.has_caught_up and not self._follow:
                 return
-            was_complete = reader.is_complete
-            if (update := reader.read(wait=self._follow)) and not self._is_closed:
-                self._ready += _changes_in(update, was_complete=was_complete)
+            cursor, was_complete = reader.cursor, reader.is_complete
+            try:
+                if (update := reader.read(wait=self._follow)) and not self._is_closed:
+                    self._ready += list(_changes_in(update, was_complete=was_complete))
+            except BaseException as error:
+                # A KeyboardInterrupt or a MemoryError can come once the reader has moved on.
+                if not (self._ready or isinstance(error, TensorTableError)):
+                    reader.seek(cursor)
+                raise
 
 
 def _changes_in(update: Update, *, was_complete: bool) -> Iterator[Change]:

@@ -109,16 +109,25 @@ class FeedReader:
     ) -> None:
         self._session, self._target = session, target
         self._with_state, self._timeout = with_state, session.seconds(timeout)
-        self._cursors = [Cursor()] if cursor is None else list(decode_cursor(cursor))
-        self._spec: Spec | None = None
-        # By shard: when it was last caught up, the node that answered, and its latest position.
-        self._as_of: dict[int, float] = {}
+        # By shard: the node that answered.
         self._nodes: dict[int, str] = {}
-        # By shard: the position that `has_caught_up` needs.
-        self._ends = {shard: end.position for shard, end in enumerate(until)}
         # By shard: a reader that has caught up leaves writes a little time to gather.
         self._not_before: dict[int, float] = {}
+        self.seek(cursor, until)
+
+    def seek(self, cursor: bytes | None, until: Sequence[Cursor] = ()) -> None:
+        """Has the next read go on from a cursor."""
+        self._cursors = [Cursor()] if cursor is None else list(decode_cursor(cursor))
+        self._spec: Spec | None = None
+        # By shard: when it was last caught up.
+        self._as_of: dict[int, float] = {}
+        # By shard: the position that `has_caught_up` needs.
+        self._ends = {shard: end.position for shard, end in enumerate(until)}
         self._polls = _Polls()
+
+    @property
+    def cursor(self) -> bytes:
+        return encode_cursor(self._cursors)
 
     @property
     def has_caught_up(self) -> bool:
@@ -213,7 +222,7 @@ class FeedReader:
             change_of(contents[0]) if contents else None,
             list(map(change_of, records)),
             self.is_complete,
-            encode_cursor(self._cursors),
+            self.cursor,
             min(self._as_of.values()) if len(self._as_of) == count else None,
             shard,
             count,
