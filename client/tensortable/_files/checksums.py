@@ -28,6 +28,12 @@ def cursor_note(cursor: bytes) -> re.Pattern[bytes]:
     return re.compile(rb'"cursor\\?": \\?"' + cursor.hex().encode())
 
 
+def base_note(uid: str) -> re.Pattern[bytes]:
+    """What a checkpoint of this resource has in its metadata, if it was saved without `since`."""
+    cursor = rb'"cursor\\?": \\?"[0-9a-f]{0,16}' + uid.encode().hex().encode() + rb"[0-9a-f]*"
+    return re.compile(cursor + rb'\\?"(?!, \\?"since)')
+
+
 def has_note(file: IO[bytes], note: re.Pattern[bytes]) -> bool:
     return bool(note.search(_metadata(file)[1]))
 

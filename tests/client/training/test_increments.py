@@ -135,3 +135,16 @@ def test_an_increment_that_is_saved_amid_steps_is_of_one_instant(client, tmp_pat
     for count in range(1, len(paths) + 1):
         loaded = client.load_table(None, paths[:count])
         assert loaded.find(0) == loaded.info().steps
+
+
+@pytest.mark.parametrize("extension", ["parquet", "safetensors"])
+def test_an_increment_replaces_no_base_of_its_own_resource(client, tmp_path, extension):
+    table, other = trained(client), client.create_table(key_dtype="int64", value_dtype="int64")
+    base, first, foreign = (tmp_path / f"{name}.{extension}" for name in ("base", "1", "foreign"))
+    other.save(foreign, state=True)
+    cursor = table.save(base, state=True)
+    for path in (first, foreign, first):
+        step(table, [1])
+        cursor = table.save(path, since=cursor)
+    with pytest.raises(tt.AlreadyExistsError, match="may need as its base"):
+        table.save(base, since=cursor)

@@ -25,6 +25,7 @@ from tensortable_core.errors import (
     quoted,
 )
 from tensortable_core.parameters import bad_argument
+from tensortable_core.wire.changes import decode_cursor
 
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[0-9]+")
 _Opener: TypeAlias = Callable[[], BinaryIO]
@@ -75,6 +76,13 @@ class Destination:
             raise AlreadyExistsError(
                 f"{quoted(self.name, 300)} is the checkpoint that this increment needs; use "
                 "another name",
+                Reason.NAME_TAKEN,
+            )
+        uid = decode_cursor(self._since)[0].uid if self._since else ""
+        if uid and _has_in_metadata(open_present, checksums.base_note(uid)):
+            raise AlreadyExistsError(
+                f"{quoted(self.name, 300)} is a whole checkpoint of this resource, which this "
+                "increment may need as its base; use another name, or delete it first",
                 Reason.NAME_TAKEN,
             )
         if not self._has_state and _has_in_metadata(open_present, checksums.CHECKPOINT_NOTE):
