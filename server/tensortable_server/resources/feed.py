@@ -36,6 +36,8 @@ class Feed:
         # Set once a reader has come.
         self.rings: Rings | None = None
         self.ring_bytes = 0
+        # The bytes of journaled records that the ring is still to take, for readers that keep up.
+        self.tail_room = 0
         # How often a reader's cursor has been answered with a reset.
         self.resets = 0
         # By time.monotonic().
@@ -54,7 +56,8 @@ class Feed:
                 self.clear()
                 self._oldest = first
             self._ring.update(enumerate(bodies, first))
-            self._count(sum(map(len, bodies)) + _RECORD_OVERHEAD * len(bodies))
+            self._count(nbytes := sum(map(len, bodies)) + _RECORD_OVERHEAD * len(bodies))
+            self.tail_room -= nbytes
             self.rings.trim()
         if self._waiters:
             self.wake()

@@ -218,7 +218,8 @@ async def _plan(
         plan = await work.run(cost + plan.edit.extra_cost, name)
     pairs = zip(plan.changes, transactions, strict=True)
     records = [Record(change, each.receipt, time, feed.epoch) for change, each in pairs if change]
-    bodies = await _for_ring(records, feed.rings.limit) if feed.rings and not files else []
+    room = feed.rings.limit if feed.rings and not files else feed.tail_room
+    bodies = await _for_ring(records, room) if room > 0 else []
     apply = await prepare(resource, plan.edit, cost)
     return _Planned(resource, transactions, plan, apply, records, bodies)
 
