@@ -13,6 +13,7 @@ from tensortable_core.proto.resource_pb2 import Ref
 from tensortable_server import Server, service, work
 from tensortable_server.access import keyring
 from tensortable_server.access.token_edits import revoke_token
+from tensortable_server.storage.journal import Journal
 from tests.support.followers import following, rows_of
 from tests.support.plain import Stubs
 from tests.support.processes import PATIENCE, wait_until
@@ -114,6 +115,23 @@ def test_memory_is_bounded_and_a_busy_table_leaves_a_quiet_ones_changes_alone():
             assert (follower.catch_up(table), follower.resets) == (rows_of(table), resets)
         client.reset()
         assert rings.nbytes == 0
+
+
+def test_a_reader_that_keeps_up_reads_no_journal_and_leaves_little_in_memory(tmp_path, monkeypatch):
+    with Server(data_dir=tmp_path) as server, tt.connect(server.address) as client:
+        table, rings = numbers(client, value_shape=1 << 17), server._service.catalog.store.rings
+        feed = table.changes()
+        table.insert([0], np.zeros((1, 1 << 17), "f"))
+        next(feed)
+        for number in range(1, 30):
+            table.insert([0], np.full((1, 1 << 17), number, "f"))
+            if number < 15:
+                assert next(feed).values[0, 0] == number
+            if number == 1:
+                monkeypatch.setattr(Journal, "read", None)
+        assert rings.nbytes <= 6 << 20
+        monkeypatch.undo()
+        assert [next(feed).values[0, 0] for _ in range(15, 30)] == list(range(15, 30))
 
 
 def test_a_cursor_from_before_the_restart_of_a_server_in_memory_gets_a_reset():

@@ -35,6 +35,8 @@ from tensortable_server.storage.records import as_sent, receipt_to_message
 
 _CONTENTS, _RECORDS = (tag_of(ChangesResponse, name) for name in ("contents", "records"))
 _DEFAULT_BYTES, _MAX_BYTES = MIB, 16 * MIB
+# What the ring takes of a stored resource's writes after a read, and what it keeps from before.
+_TAIL_ROOM, _TAIL_KEPT = 4 * MIB, 2 * MIB
 # How often readers that wait have an idle table's expired rows removed.
 SWEEP_SECONDS = 0.1
 
@@ -138,8 +140,18 @@ async def read(resource: Resource, request: ChangesRequest) -> tuple[ChangesResp
                 continue
             response.spec.CopyFrom(spec_to_message(spec))
             cursor.spec_id = now.spec_id
+        if request.follow and cursor == now:
+            _keep_tail(resource)
         response.latest.CopyFrom(now)
         return response, pieces
+
+
+def _keep_tail(resource: Resource) -> None:
+    """Has the next writes kept in memory, so a reader that keeps up reads no journal back."""
+    feed = resource.feed
+    if resource.stored_files and feed.rings:
+        feed.tail_room = min(_TAIL_ROOM, feed.rings.limit)
+        feed.drop_oldest(feed.ring_bytes - _TAIL_KEPT)
 
 
 def _can_go_on(resource: Resource, cursor: Cursor, now: Cursor) -> bool:
