@@ -35,7 +35,7 @@ def encode_cursor(shards: Iterable[Cursor]) -> bytes:
 def decode_cursor(cursor: object, what: str = "cursor") -> Sequence[Cursor]:
     """The cursor of each shard. A checksum keeps a damaged cursor from skipping changes."""
     if not isinstance(cursor, bytes | bytearray | memoryview):
-        raise bad_argument(what, "the bytes of a cursor", cursor)
+        raise bad_argument(what, "the bytes of a cursor (for its hex digits, use bytes.fromhex)", cursor)
     body, checksum = bytes(cursor[:-_CHECKSUM_BYTES]), bytes(cursor[-_CHECKSUM_BYTES:])
     try:
         shards = Cursors.FromString(body).shards if checksum == xxhash.xxh3_64_digest(body) else ()
