@@ -87,6 +87,14 @@ class Progress:
     # The counts of the keys that wait for admission, as WaitingKeys.to_bytes() gives them. They are
     # here only on the way between one table's contents and another's, or a file.
     waiting: bytes = field(default=b"", repr=False)
+    # In a shard of a table, how many shards divide max_rows among them. 0 stands for 1.
+    shards: int = 0
+
+    @property
+    def max_rows(self) -> int | None:
+        """The most rows that these contents may have."""
+        most = self.settings.max_rows
+        return max(most // self.shards, 1) if most and self.shards else most
 
 
 NO_PROGRESS = Progress()

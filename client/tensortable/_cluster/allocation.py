@@ -12,12 +12,15 @@ from tensortable._cluster.cluster import Cluster
 from tensortable._cluster.descriptions import summed
 from tensortable._cluster.fan_out import Backoff, NodeCall
 from tensortable._cluster.resolver import ShardMap
-from tensortable._transport.calls import unary
+from tensortable._transport.calls import Call, unary
 from tensortable._transport.deadlines import Deadline
 from tensortable._transport.pins import OwnedPin
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
+from tensortable_core.proto.catalog_pb2 import DescribeRequest
 from tensortable_core.proto.cluster_pb2 import AllocateRequest, CommitRequest, Layouts
 from tensortable_core.proto.resource_pb2 import Description, Destination, Pin, Ref
+from tensortable_core.proto.rows_pb2 import ConfigureRequest
+from tensortable_core.proto.training_pb2 import Progress
 from tensortable_core.sharding import Sharding
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
@@ -138,6 +141,7 @@ class Allocator:
         self, new: Uncommitted, target: Destination | Ref, *, replace: bool
     ) -> tuple[ShardMap, Description | None]:
         """What the target now means and, if that is the new resource, its description."""
+        self._divide_max_rows(new)
         nbytes = sum(replicas[0].nbytes for replicas in new.shards)
         request = CommitRequest(resource=new.ref, size=new.size, nbytes=nbytes, replace=replace)
         if self.cluster.write_id:
@@ -165,6 +169,25 @@ class Allocator:
         description = summed(shard_map, new.shards)
         description.refcount = 1
         return shard_map, description
+
+    def _divide_max_rows(self, new: Uncommitted) -> None:
+        """Tells each shard of a table with max_rows that it has only a share of them."""
+        count, progress = len(new.shards), new.shards[0][0].progress if new.shards else Progress()
+        if count > 1 and progress.settings.HasField("max_rows") and progress.shards != count:
+            self._ask_each(new.shard_map, unary(methods.CONFIGURE, ConfigureRequest(shards=count)))
+            described = self._ask_each(new.shard_map, unary(methods.DESCRIBE, DescribeRequest()))
+            new.shards = [[each.head] for each in described]
+
+    def _ask_each(self, shard_map: ShardMap, call: Call[Any]) -> list[Any]:
+        node_calls = [
+            self.cluster.shard_call(shard_map, shard, node, call, None)
+            for shard, (node,) in enumerate(shard_map.shards)
+        ]
+        self.cluster.fan_out.retry_until_answered(node_calls, self.deadline, lambda: None)
+        for each in node_calls:
+            if each.error:
+                raise each.error
+        return [each.result for each in node_calls]
 
     def created_earlier(self, container: str) -> Description | None:
         """What an earlier attempt at this forwarded call made, if one got as far as its commit."""

@@ -5,17 +5,16 @@ A read that takes its keys from an earlier one goes in the round after it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from tensortable._cluster.cluster import Attempt, Cluster
-from tensortable._cluster.delivery import ShardId, ShardWrite, Write, send_write
 from tensortable._cluster.gathers import Parts
 from tensortable._cluster.reads import Request, answer_all, checked_gather
 from tensortable._cluster.resolver import ShardMap
-from tensortable._cluster.writes import parts_of
-from tensortable._transport.calls import Call, unary
+from tensortable._cluster.steps import prepare_steps
+from tensortable._transport.calls import Call
 from tensortable._transport.deadlines import Deadline
 from tensortable_core.arrays import Shape
 from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
@@ -27,10 +26,8 @@ from tensortable_core.kernels.links import (
     keys_of_a_write,
 )
 from tensortable_core.kernels.reads import check_floats
-from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import BatchResponse, Step, WriteBatchRequest
 from tensortable_core.proto.resource_pb2 import Done
-from tensortable_core.sharding import uid_tag
 from tensortable_core.shared_errors import check_step_count, in_step, read_between_writes
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -39,23 +36,6 @@ from tensortable_core.wire.fields import malformed
 _Steps: TypeAlias = list[tuple[Request, ShardMap]]
 # For each read that has been answered, by its number: the shape of its keys, and its answer.
 _Answers: TypeAlias = dict[int, tuple[Shape, Parts]]
-
-
-class _Part(NamedTuple):
-    """One shard's gradients from one step."""
-
-    number: int | None
-    shard_map: ShardMap
-    shard: int
-    packet: Packet[Any]
-
-    def as_step(self, node: str, version: int | None) -> Packet[Step]:
-        addressed = self.packet.with_new_head()
-        self.shard_map.address(addressed.head.resource, self.shard, node, version)
-        # Gradients suit any initializer, and a refusal of some shards' parts would lose those.
-        addressed.head.resource.spec_id = 0
-        step = Step(number=self.number, is_alone=self.number is None)
-        return Packet(step).holding("apply_gradients", [addressed])
 
 
 def run(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
@@ -178,49 +158,24 @@ def _prepare(
     sources = {request.link.step for request in requests if request.link}
     # Gradients are for floats, which cannot be keys. So a source is never late.
     late_sources = {each.description.uid for request, each in late if request.number in sources}
-    parts: dict[ShardId, list[_Part]] = {}
     for request, shard_map in writes:
         try:
             if shard_map.description.uid in late_sources:
                 check_floats(shard_map.spec, "apply_gradients")
-            shard_map.spec.check_mutable()
-            packets = parts_of(shard_map, request.method, request.packet)
         except TensorTableError as error:
             raise request.name_in(error, shard_map) from None
-        for shard, packet in packets:
-            part = _Part(request.number, shard_map, shard, packet)
-            parts.setdefault((shard_map.description.uid, shard), []).append(part)
+    version = max(shard_map.layout.version for shard_map in found)
+    send_steps = prepare_steps(cluster, writes, head, version, deadline)
     for step in (*early, *late):
         if not step[0].link:
             checked_gather(*step)
-    version = max(shard_map.layout.version for shard_map in found)
-    written = {uid_tag(shard_map.description.uid) for _, shard_map in writes}
-
-    def shard_write(node: str, shards: list[ShardId], by_name: bool) -> ShardWrite:
-        own = [part for shard in shards for part in parts[shard]]
-        packets = [part.as_step(node, version if by_name else None) for part in own]
-        batch = Packet(head).with_new_head().holding("steps", packets)
-        batch.head.resources.extend(written)
-        call = unary(methods.RUN_WRITE_BATCH, batch, is_bound=True)
-        return ShardWrite(cluster.node_call(own[0].shard_map, own[0].shard, node, call), (*shards,))
-
-    def calls_for(left: Collection[ShardId], by_name: bool) -> list[ShardWrite]:
-        # Ranks meet only in calls that have the same shards, so theirs keep the finished ones too.
-        is_ranked = by_name and head.HasField("rank")
-        wanted = {shard: each for shard, each in parts.items() if is_ranked or shard in left}
-        return [
-            shard_write(node, shards, by_name)
-            for node, shards in _groups(wanted, MAX_BATCH_STEPS if by_name else 1)
-            if any(shard in left for shard in shards)
-        ]
 
     def send() -> _Answers:
         answers = _read_these(cluster, early, {}, deadline, version)
         for request, shard_map in late:
             if request.link:
                 checked_gather(_with_keys(request, shard_map, answers), shard_map)
-        resources = [*{shard_map: None for _, shard_map in writes}]
-        send_write(cluster, Write(resources, parts, calls_for), deadline)
+        send_steps()
         try:
             return _read_these(cluster, late, answers, deadline, None)
         except TensorTableError as error:
@@ -228,21 +183,6 @@ def _prepare(
             raise error_from_status(error.code, message, Reason.PARTIAL_WRITE) from None
 
     return send
-
-
-def _groups(parts: dict[ShardId, list[_Part]], most: int) -> list[tuple[str, list[ShardId]]]:
-    """The node and shards of each call. A shard takes a batch once, so its steps stay together."""
-    groups: list[tuple[str, list[ShardId]]] = []
-    latest: dict[str, list[ShardId]] = {}
-    counts: dict[str, int] = {}
-    for shard, steps in parts.items():
-        (node,) = steps[0].shard_map.shards[steps[0].shard]
-        if node not in latest or counts[node] + len(steps) > most:
-            latest[node], counts[node] = [], 0
-            groups.append((node, latest[node]))
-        latest[node].append(shard)
-        counts[node] += len(steps)
-    return groups
 
 
 def _phases(steps: Iterable[tuple[Request, ShardMap]]) -> tuple[_Steps, _Steps, _Steps]:

@@ -21,7 +21,13 @@ from tensortable._transport.calls import Call
 from tensortable._transport.deadlines import Deadline
 from tensortable._transport.pins import Pins
 from tensortable._transport.pool import TunnelPool
-from tensortable_core.errors import DataLossError, Reason, TensorTableError, UnavailableError
+from tensortable_core.errors import (
+    DataLossError,
+    FailedPreconditionError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+)
 from tensortable_core.proto.resource_pb2 import Ref, WriteId
 from tensortable_core.wire import methods as m
 from tensortable_core.wire.codec import Packet
@@ -45,6 +51,8 @@ class Cluster:
         self.nodes = Nodes(tunnels.seeds)
         self.fan_out = FanOut(tunnels, self.nodes)
         self.resolver = Resolver(self.fan_out)
+        # By uid, when this client is next to compare the step counts of a resource's shards.
+        self.steps_due: dict[str, float] = {}
         # That of a forwarded call's own caller.
         self.write_id: WriteId | None = None
 
@@ -54,11 +62,20 @@ class Cluster:
         view.write_id, view.fan_out = write_id, FanOut(self.fan_out.tunnels, self.nodes, meter)
         return view
 
-    def write_id_for(self, shard_map: ShardMap, shard: int) -> WriteId | None:
+    def without_write_id(self) -> Self:
+        """The same cluster, for the calls that only prepare a forwarded write."""
+        view = copy.copy(self)
+        view.write_id = None
+        return view
+
+    def write_id_for(
+        self, shard_map: ShardMap, shard: int, generation: int | None = None
+    ) -> WriteId | None:
         """The id of one shard's part of a forwarded write, which every node derives alike."""
         if self.write_id is None:
             return None
-        place = f"{shard_map.description.uid}/{shard}".encode()
+        generation = shard_map.generation if generation is None else generation
+        place = f"{shard_map.description.uid}/{generation}/{shard}".encode()
         writer = hashlib.blake2b(place, key=self.write_id.writer, digest_size=16).digest()
         return WriteId(writer=writer, sequence=self.write_id.sequence)
 
@@ -78,6 +95,8 @@ class Cluster:
         timeout, tried = _TIMEOUT_SECONDS, set[str]()
         has_moved = False
         while True:
+            if any(each.successor for each in found):
+                found = self._with_new_shards(found, refs, deadline)
             # Names resolved within this call, since a node said that they had moved, need no
             # second check. A stream of publishes could fail that for ever.
             version = None if has_moved else self.resolver.version_for(found)
@@ -127,6 +146,17 @@ class Cluster:
                 with contextlib.suppress(*NO_ANSWER):
                     moved = self.resolver.resolve(refs or (), deadline.within(2), afresh=True)
                     found = moved or found
+
+    def _with_new_shards(
+        self, found: list[ShardMap], refs: Sequence[Ref] | None, deadline: Deadline
+    ) -> list[ShardMap]:
+        """The layouts, of which some have been resharded."""
+        if refs is not None:
+            return self.resolver.resolve(refs, deadline, afresh=True)
+        for each in found:
+            if each.successor and (each.fence or each.successor.spec != each.spec):
+                raise FailedPreconditionError(f"{each.label} has changed", Reason.LAYOUT_CHANGED)
+        return [each.successor or each for each in found]
 
     def write(
         self,

@@ -26,6 +26,7 @@ from tensortable_core.matching import check_matches, differences
 from tensortable_core.proto.resource_pb2 import Description, Destination
 from tensortable_core.proto.rows_pb2 import CopyRequest, ScanRequest
 from tensortable_core.proto.tables_pb2 import CreateTableRequest
+from tensortable_core.proto.training_pb2 import Progress
 from tensortable_core.sharding import Sharding
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.wire import methods
@@ -134,11 +135,9 @@ def initialize(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[
     def requests(table: ShardMap) -> Iterator[Packet[CreateTableRequest]]:
         nonlocal given
         given = 0
-        yield Packet(CreateTableRequest(spec=table.description.spec, duplicates="DUPLICATES_AGREE"))
-        for request in call.requests():
+        for request in as_new_table(table, call):
             given += sum(map(len, request.repeated("keys")))
-            head = CreateTableRequest(fields=request.head.fields, commit=request.head.commit)
-            yield Packet(head, **request.arrays)
+            yield request
 
     def send(table: ShardMap) -> None:
         rows: Call[Any] = Call(methods.CREATE_TABLE, partial(requests, table), only_response)
@@ -158,6 +157,17 @@ def initialize(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[
 
     cluster.write([ref], deadline, prepare)
     return Packet(call.method.response())
+
+
+def as_new_table(
+    table: ShardMap, fill: Call[Any], progress: Progress | None = None
+) -> Iterator[Packet[CreateTableRequest]]:
+    """The requests of an assign or an initialize, as those that create such a table."""
+    spec = table.description.spec
+    yield Packet(CreateTableRequest(spec=spec, duplicates="DUPLICATES_AGREE", progress=progress))
+    for request in fill.requests():
+        head = CreateTableRequest(fields=request.head.fields, commit=request.head.commit)
+        yield Packet(head, **request.arrays)
 
 
 def restore(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Any]:
@@ -251,14 +261,14 @@ def _scanned(attempt: Attempt, spec: Spec, sharding: Sharding, instant: bytes) -
         progress = progress_from_message(whole.progress) if spec.mutable else None
         if progress:
             sharding.check_settings(progress.settings)
-        parts = _copied_parts(attempt.found[0], spec, responses)
+        parts = copied_parts(attempt.found[0], spec, responses)
         yield from uploads.create(Destination(), spec, lambda: parts, progress=progress).requests()
 
     method = methods.CREATE_TABLE if spec.kind is Kind.TABLE else methods.CREATE_EMBEDDING
     return Call(method, requests, only_response)
 
 
-def _copied_parts(source: ShardMap, spec: Spec, responses: Responses) -> Iterator[list[Array]]:
+def copied_parts(source: ShardMap, spec: Spec, responses: Responses) -> Iterator[list[Array]]:
     rows = 0
     for arrays in map(scanned_arrays, responses):
         with about(source.label):

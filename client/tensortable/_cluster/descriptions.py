@@ -92,6 +92,7 @@ def summed(
     whole.damage = damage or next((first.damage for first in firsts if first.damage), "")
     if progresses := [first.progress for first in firsts if first.HasField("progress")]:
         whole.progress.CopyFrom(max(progresses, key=lambda progress: progress.steps))
+        whole.progress.ClearField("shards")
     return whole
 
 

@@ -47,9 +47,16 @@ class ShardMap:
         self.sharding = Sharding(layout.shard_count, layout.replica_count)
         # For each shard, the nodes that serve it. A mutable one has only its primary here.
         self.shards = [list(replicas.nodes) for replicas in layout.shards]
+        self.generation = layout.generation
         # How often `shards` has changed.
         self.moves, self._placed_at = 0, seen_at
         self.is_freed = False
+        # The same resource, once it is known to have new shards.
+        self.successor: ShardMap | None = None
+        # Set for the one caller that has fenced it.
+        self.fence = 0
+        # What its earlier shards had taken. handovers.py fetches it.
+        self.handovers: list[Any] | None = None if self.generation else []
         self._ref = Ref(container=self.description.container, name=ref.name)
         self._encoded_refs: dict[tuple[int, int, str], tuple[int | None, bytes]] = {}
         self.is_pinned = ref.HasField("pin")
@@ -69,6 +76,10 @@ class ShardMap:
     def label(self) -> str:
         return label(self.spec.kind, self.description.container, self._ref.name)
 
+    @property
+    def by_uid(self) -> Ref:
+        return Ref(container=self.description.container, uid=self.description.uid)
+
     def subject(self, shard: int) -> str:
         """How an error about a shard that does not answer begins."""
         replicas, subject = self.layout.shards[shard], f"{self.label}, shard {shard}"
@@ -79,11 +90,15 @@ class ShardMap:
 
     def move_to(self, present: Layout, seen_at: int) -> None:
         """Takes the shards' places from a later layout, which was found by the uid."""
-        if seen_at <= self._placed_at or present.data_id != self.layout.data_id:
+        if seen_at <= self._placed_at:
             return
         layout = copy.deepcopy(present)
         layout.name_version, self._placed_at = self.layout.name_version, seen_at
         layout.version = max(layout.version, self.layout.version)
+        if layout.generation != self.generation:
+            self.successor, self.may_be_stale = ShardMap(layout, self._ref, self.seen_at), True
+            self.moves += 1
+            return
         shards = [list(replicas.nodes) for replicas in layout.shards]
         # In this order, as other threads may be addressing calls.
         self.layout, self._encoded_refs = layout, {}
@@ -102,9 +117,8 @@ class ShardMap:
 
     def destination(self, number: int, node: str) -> Destination:
         """Where one replica of a new resource is to be made."""
-        shard = Shard(
-            uid=self.description.uid, number=number, node=node, version=self.layout.version
-        )
+        shard = Shard(uid=self.description.uid, number=number, node=node)
+        shard.version, shard.generation = self.layout.version, self.generation
         return Destination(container=self.description.container, shard=shard)
 
     def address(self, ref: Ref, number: int, node: str, version: int | None) -> None:
@@ -112,6 +126,8 @@ class ShardMap:
         ref.CopyFrom(self._ref)
         shard = ref.shard
         shard.uid, shard.number, shard.node = self.description.uid, number, node
+        if self.generation or self.fence:
+            shard.generation, shard.fence = self.generation, self.fence
         shard.version = max(self.layout.version, version or 0)
         shard.name_version = 0 if version is None else self.layout.name_version
 
@@ -241,10 +257,7 @@ class Resolver:
         self, found: Sequence[ShardMap], deadline: Deadline, *, is_optional: bool = False
     ) -> None:
         """Updates the places of these very resources' shards, whatever became of their names."""
-        refs = {
-            it.description.uid: Ref(container=it.description.container, uid=it.description.uid)
-            for it in found
-        }
+        refs = {it.description.uid: it.by_uid for it in found}
         while True:
             request = ResolveRequest(resources=refs.values())
             try:
@@ -306,6 +319,7 @@ _UNLINKING = (
     methods.SET_INITIALIZER,
     methods.REMOVE_PINS,
     methods.REVOKE,
+    methods.SWAP,
 )
 
 

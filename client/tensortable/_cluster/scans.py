@@ -18,10 +18,12 @@ from tensortable_core.arrays import Array
 from tensortable_core.errors import DataLossError, FailedPreconditionError, Reason, UnavailableError
 from tensortable_core.limits import MIB
 from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
+from tensortable_core.proto.training_pb2 import Progress
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.reads import scan_checksum
+from tensortable_core.wire.settings import settings_from_message
 
 Responses: TypeAlias = Iterator[Packet[ScanResponse]]
 
@@ -71,6 +73,7 @@ def _whole(heads: Sequence[ScanResponse]) -> ScanResponse:
                 Reason.CATCHING_UP,
             )
         whole.progress.CopyFrom(max((head.progress for head in heads), key=lambda it: it.steps))
+        whole.progress.ClearField("shards")
         whole.progress.waiting = b"".join(head.progress.waiting for head in heads)
     return whole
 
@@ -81,10 +84,18 @@ def _in_turn(streams: Sequence[Responses], whole: ScanResponse) -> Responses:
     if later.progress.waiting:
         later.progress.ClearField("waiting")
     for number, response in enumerate(chain(*streams)):
-        checksum = response.head.checksum
+        checksum, progress = response.head.checksum, response.head.progress
+        state: list[Any] = response.repeated("state")
+        if state and progress.age != whole.progress.age and _is_scored(progress):
+            # A score counts from the age of its own shard.
+            state[-2] = state[-2] + (whole.progress.age - progress.age)
         response.head.CopyFrom(later if number else whole)
         response.head.checksum = checksum
         yield response
+
+
+def _is_scored(progress: Progress) -> bool:
+    return settings_from_message(progress.settings).is_scored
 
 
 class _Shard:

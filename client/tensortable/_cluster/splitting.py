@@ -10,12 +10,15 @@ import numpy as np
 
 from tensortable._cluster.resolver import ShardMap
 from tensortable_core.arrays import Array, Indices, concatenate
+from tensortable_core.kernels.waiting import counts_of_shard
 from tensortable_core.kernels.words import take_rows
+from tensortable_core.proto.training_pb2 import Progress
 from tensortable_core.sharding import grouped_by_shard, shards_of_keys
 from tensortable_core.spec import Kind
 from tensortable_core.strings import Strings
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import malformed
+from tensortable_core.wire.methods import UPDATE, Method
 
 
 class ShardKeys(NamedTuple):
@@ -36,6 +39,10 @@ class ShardKeys(NamedTuple):
         return Packet(request.head, **arrays)
 
 
+def key_field_of(method: Method[Any, Any]) -> str:
+    return "ids" if method is UPDATE else "keys"
+
+
 def split_keys(shard_map: ShardMap, keys: Array, *, for_all: bool = False) -> list[ShardKeys]:
     """Splits flat, checked keys. It gives at least one shard, so that a node checks the name."""
     count = len(shard_map.shards)
@@ -48,6 +55,13 @@ def split_keys(shard_map: ShardMap, keys: Array, *, for_all: bool = False) -> li
     keys = take_rows(keys, order)
     shares = [ShardKeys(shard, order[span], keys[span]) for shard, span in enumerate(spans)]
     return shares if for_all else [each for each in shares if len(each.positions)] or shares[:1]
+
+
+def keep_own_progress(progress: Progress, shard: int, count: int) -> None:
+    """Makes the progress of a whole resource that of one of its shards."""
+    progress.shards = count if count > 1 and progress.settings.HasField("max_rows") else 0
+    if progress.waiting:
+        progress.waiting = counts_of_shard(progress.waiting, shard, count)
 
 
 def in_order(positions: Sequence[Indices], parts: Sequence[Sequence[Any]]) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from tensortable._cluster.cluster import Cluster
 from tensortable._cluster.fan_out import NodeCall
 from tensortable._cluster.resolver import ShardMap
-from tensortable._cluster.splitting import ShardKeys, split_keys
+from tensortable._cluster.splitting import ShardKeys, keep_own_progress, split_keys
 from tensortable._transport.calls import Call, only_response
 from tensortable._transport.deadlines import Deadline, DeferredInterrupt
 from tensortable._transport.forks import gate
@@ -20,7 +20,6 @@ from tensortable._transport.retries import TunnelError
 from tensortable._transport.tunnel import BYTES_PER_FINAL_STEP
 from tensortable_core.arrays import show_element
 from tensortable_core.errors import Reason, TensorTableError
-from tensortable_core.kernels.waiting import counts_of_shard
 from tensortable_core.shared_errors import conflicting_values, duplicate_key
 from tensortable_core.wire.codec import Packet, encode
 from tensortable_core.wire.frames import to_frames
@@ -60,9 +59,8 @@ class _Stream:
             request.head.write_id.CopyFrom(self._write_id)
             # The shard would remember its refusal of an outdated one.
             request.head.resource.spec_id = 0
-        if (progress := getattr(request.head, "progress", None)) and progress.waiting:
-            shards = len(self._shard_map.shards)
-            progress.waiting = counts_of_shard(progress.waiting, self.shard, shards)
+        if hasattr(request.head, "progress") and request.head.HasField("progress"):
+            keep_own_progress(request.head.progress, self.shard, len(self._shard_map.shards))
         self.nbytes += sum(array.nbytes for arrays in request.arrays.values() for array in arrays)
         frames = to_frames(encode(request), last=request.head.commit, method=method)
         return self.exchange.tunnel.send(frames, deadline, stepwise=True)

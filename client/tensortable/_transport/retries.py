@@ -20,7 +20,7 @@ from tensortable_core.wire import methods
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 1.0
 # Half of the server's memory. The other half is for a retry's way there.
-_RESEND_SECONDS = WRITE_MEMORY_SECONDS / 2
+RESEND_SECONDS = WRITE_MEMORY_SECONDS / 2
 # These can fail an attempt before the server has looked for its write id.
 _BEFORE_THE_WRITE_ID = (
     *(Reason.TLS_FAILED, Reason.NO_TOKEN, Reason.BAD_TOKEN, Reason.NOT_GRANTED, Reason.INSECURE),
@@ -30,7 +30,13 @@ _BEFORE_THE_WRITE_ID = (
 )
 # A server that stops can look like a lasting fault too, but not several times in a row.
 _MOST_LASTING_FAULTS = 3
-_NEVER_RAN = (Reason.OVERLOADED, Reason.STARTING, Reason.REPLICATING, Reason.WAITING_FOR_RANKS)
+_NEVER_RAN = (
+    Reason.RESHARDING,
+    Reason.OVERLOADED,
+    Reason.STARTING,
+    Reason.REPLICATING,
+    Reason.WAITING_FOR_RANKS,
+)
 # A node may give these after it has stored a write. None stands for a broken stream.
 _MAY_HAVE_RUN = (None, Reason.STORAGE_FAILED, Reason.NOT_PRIMARY)
 # A failure is reported in place of later ones of a lower rank. Any other reason has rank 0. For a
@@ -130,10 +136,10 @@ class Attempts:
     def check_remembered(self) -> None:
         """Refuses to send a write again when the server may have forgotten that it ran."""
         ran_at = self.deadline.batch_first_ran_at if self._is_batch else self._first_ran_at
-        if ran_at and ran_at.seconds_ago > _RESEND_SECONDS:
+        if ran_at and ran_at.seconds_ago > RESEND_SECONDS:
             raise UnavailableError(
                 f"a write to {self.address} may or may not have happened, and after "
-                f"{_RESEND_SECONDS:g} s it is not sent again, as it could apply twice"
+                f"{RESEND_SECONDS:g} s it is not sent again, as it could apply twice"
                 + (self._last_cause and f"; the last attempt: {self._last_cause}"),
                 Reason.OUTCOME_UNKNOWN,
             )

@@ -104,7 +104,7 @@ class PendingRows:
         if self.scores is None:
             return []
         at = slice(None) if places is self.places else places.rows
-        age, most = self.progress.age, self.progress.settings.max_rows or 1
+        age, most = self.progress.age, self.progress.max_rows or 1
         self.scores[at] = scores = frequency.raised(self.scores[at], age)
         if len(scores):
             self.progress = replace(self.progress, age=frequency.aged(age, len(scores), most))
@@ -122,7 +122,7 @@ class PendingRows:
         Each record needs its own, because a crash may keep only the group's first records.
         """
         table, rows, ends = self.contents, self.places.rows, self.starts[1:]
-        most = self.progress.settings.max_rows
+        most = self.progress.max_rows
         if not most or len(ends) == 1 or (surplus := table.size + (rows < 0).sum() - most) <= 0:
             return [NO_ROWS] * len(ends)
         assert isinstance(table, TableContents)

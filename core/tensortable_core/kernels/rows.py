@@ -164,6 +164,10 @@ class RowContents(ABC):
         """A time later than that of any row, or None if rows have no write times."""
         return None
 
+    def free_write_times(self) -> tuple[int, int] | None:
+        """The earliest time that a new row could have, and next_write_time()."""
+        return None
+
     def unexpired(self, rows: Indices) -> Indices:
         """The rows, with -1 for each that has expired."""
         return rows

@@ -227,7 +227,7 @@ class TableContents(RowContents):
     ) -> Eviction:
         """The rows to evict from a table that would otherwise have `size` rows."""
         horizon = max(self.horizon, self.clock.horizon(progress))
-        surplus = size - (progress.settings.max_rows or size)
+        surplus = size - (progress.max_rows or size)
         if self._frequency is None:
             return recency.eviction(horizon, surplus, spared)
         expired = recency.eviction(horizon, 0, spared).rows
@@ -239,7 +239,7 @@ class TableContents(RowContents):
         assert self._recency
         if self._frequency is None:
             return self._recency.eviction(0, count).rows
-        size = (self.progress.settings.max_rows or 0) + count
+        size = (self.progress.max_rows or 0) + count
         eviction = self._eviction(self._recency, self.progress, size)
         scores = self.state[-2].take(eviction.least_frequent)
         above_new_rows = int(np.count_nonzero(scores > first_score(self.progress.age)))
@@ -249,6 +249,12 @@ class TableContents(RowContents):
         if self._recency is None:
             return None
         return max(self.clock.now(), self._recency.latest + 1, self.progress.horizon + 1)
+
+    def free_write_times(self) -> tuple[int, int] | None:
+        if self._recency is None:
+            return None
+        earliest = max(self._recency.latest, self.horizon) + 1
+        return earliest, max(self.clock.now(), earliest)
 
     def places(self, keys: Array) -> Places:
         batch = KeyBatch(keys, self.seed)
@@ -276,7 +282,7 @@ class TableContents(RowContents):
     ) -> tuple[Change, Edit]:
         freed, width, evicted = removed, len(self.values), None
         if recency := self._recency:
-            if (most := progress.settings.max_rows) and len(places.rows) > most:
+            if (most := progress.max_rows) and len(places.rows) > most:
                 kept = slice(len(places.rows) - most, None)
                 places = Places(places.keys[kept], places.tags[kept], places.rows[kept])
                 arrays = [array[kept] for array in arrays]

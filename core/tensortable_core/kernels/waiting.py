@@ -65,6 +65,12 @@ class WaitingKeys:
             return np.zeros((len(buckets), _SLOTS), np.uint32)
         return self._slots.array.take(buckets, axis=0)
 
+    def change_to(self, data: bytes) -> Numbers:
+        """The change that replaces these counts with what to_bytes() gave elsewhere."""
+        other, buckets = WaitingKeys.from_bytes(data, Workspace()), np.arange(_BUCKETS)
+        buckets = buckets[(self.take(buckets) != other.take(buckets)).any(axis=1)]
+        return np.column_stack([buckets.astype(np.uint32), other.take(buckets)])
+
     def extended(self, edit: Edit, change: Numbers) -> Edit:
         """The edit that also stores these buckets. Of a bucket that is repeated, the last wins."""
         last = len(change) - 1 - np.unique(change[::-1, 0], return_index=True)[1]

@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -157,16 +157,40 @@ class Remove(RowWrite):
 class Configure(Store):
     """Changes settings without changing the columns of state. It is always planned alone."""
 
-    def __init__(self, spec: Spec, settings: Settings) -> None:
+    def __init__(self, spec: Spec, settings: Settings, **progress: Any) -> None:
+        """`progress` has any other fields of Progress to change."""
         super().__init__(Change(zeros(spec.key_dtype, (0,)), _zero_rows(spec, 0)))
-        self._settings = settings
+        self._progress = {**progress, "settings": settings}
 
     def cost(self, contents: Contents) -> int:
         return 2 * KEY_COST * contents.size
 
     def plan(self, pending: PendingRows, start: int) -> Change:
-        pending.progress = replace(pending.progress, settings=self._settings)
+        pending.progress = replace(pending.progress, **self._progress)
         return super().plan(pending, start)
+
+
+class Transfer(Write):
+    """Stores rows of distinct keys with the state that they had elsewhere. It is planned alone."""
+
+    def plan_alone(self, contents: RowContents) -> Plan:
+        given, progress, buckets = self.given, contents.progress, None
+        places = contents.places(given.keys)
+        arrays: list[Any] = places.pick(given.values + given.state)
+        if (free := contents.free_write_times()) and len(times := arrays[-1]):
+            # The queue of write times needs each to be later than all before it.
+            steps = np.arange(len(times))
+            arrays[-1] = np.maximum.accumulate(times.clip(*free) - steps) + steps
+        if progress.settings.is_scored:
+            arrays[-2] = arrays[-2] + progress.age
+        if theirs := given.progress:
+            progress = replace(progress, steps=theirs.steps, rounded_adds=theirs.rounded_adds)
+            if progress.settings.admit_after:
+                buckets = contents.waiting.change_to(theirs.waiting)
+        change, edit = contents.plan_at(places, arrays, progress)
+        if buckets is None or not len(buckets):
+            return Plan([change], edit)
+        return Plan([replace(change, buckets=buckets)], contents.waiting.extended(edit, buckets))
 
 
 class _Arithmetic(RowWrite):
@@ -278,6 +302,8 @@ def plan_writes(contents: Contents, writes: Sequence[Write]) -> Plan:
     """Plans the writes in order, and changes nothing. It raises if any of them is refused."""
     if isinstance(contents, MapContents):
         return _plan_entries(contents, [w for w in writes if isinstance(w, EntryWrite)])
+    if isinstance(writes[0], Transfer):
+        return writes[0].plan_alone(contents)
     if len(writes) > 1 and any(write.reads_rows for write in writes):
         _check_share_no_key(writes)
         _check_evicts_none_read(contents, writes)

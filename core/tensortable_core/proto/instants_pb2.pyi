@@ -7,16 +7,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class InstantRequest(_message.Message):
-    __slots__ = ("id", "resources", "with_state", "after")
+    __slots__ = ("id", "resources", "with_state", "after", "steps")
     ID_FIELD_NUMBER: _ClassVar[int]
     RESOURCES_FIELD_NUMBER: _ClassVar[int]
     WITH_STATE_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
     id: bytes
     resources: _containers.RepeatedCompositeFieldContainer[_resource_pb2.Ref]
     with_state: bool
     after: TakenSteps
-    def __init__(self, id: _Optional[bytes] = ..., resources: _Optional[_Iterable[_Union[_resource_pb2.Ref, _Mapping]]] = ..., with_state: bool = ..., after: _Optional[_Union[TakenSteps, _Mapping]] = ...) -> None: ...
+    steps: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, id: _Optional[bytes] = ..., resources: _Optional[_Iterable[_Union[_resource_pb2.Ref, _Mapping]]] = ..., with_state: bool = ..., after: _Optional[_Union[TakenSteps, _Mapping]] = ..., steps: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class InstantResponse(_message.Message):
     __slots__ = ("origins",)

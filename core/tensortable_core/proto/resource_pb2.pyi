@@ -113,18 +113,22 @@ class Ref(_message.Message):
     def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., pin: _Optional[_Union[Pin, _Mapping]] = ..., uid: _Optional[str] = ..., spec_id: _Optional[int] = ..., shard: _Optional[_Union[Shard, _Mapping]] = ...) -> None: ...
 
 class Shard(_message.Message):
-    __slots__ = ("uid", "number", "node", "version", "name_version")
+    __slots__ = ("uid", "number", "node", "version", "name_version", "generation", "fence")
     UID_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     NODE_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     NAME_VERSION_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    FENCE_FIELD_NUMBER: _ClassVar[int]
     uid: str
     number: int
     node: str
     version: int
     name_version: int
-    def __init__(self, uid: _Optional[str] = ..., number: _Optional[int] = ..., node: _Optional[str] = ..., version: _Optional[int] = ..., name_version: _Optional[int] = ...) -> None: ...
+    generation: int
+    fence: int
+    def __init__(self, uid: _Optional[str] = ..., number: _Optional[int] = ..., node: _Optional[str] = ..., version: _Optional[int] = ..., name_version: _Optional[int] = ..., generation: _Optional[int] = ..., fence: _Optional[int] = ...) -> None: ...
 
 class Destination(_message.Message):
     __slots__ = ("container", "name", "pin", "to_be_published", "shard", "shards", "replicas", "default_shards")

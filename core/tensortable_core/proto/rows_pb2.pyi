@@ -149,16 +149,18 @@ class ApplyGradientsRequest(_message.Message):
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., gradients: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lr: _Optional[float] = ...) -> None: ...
 
 class ConfigureRequest(_message.Message):
-    __slots__ = ("write_id", "resource", "settings", "names")
+    __slots__ = ("write_id", "resource", "settings", "names", "shards")
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
     write_id: _resource_pb2.WriteId
     resource: _resource_pb2.Ref
     settings: _training_pb2.Settings
     names: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., settings: _Optional[_Union[_training_pb2.Settings, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
+    shards: int
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., settings: _Optional[_Union[_training_pb2.Settings, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ...) -> None: ...
 
 class CopyRequest(_message.Message):
     __slots__ = ("write_id", "resource", "destination", "mutable", "replace", "quantization", "source_shards", "instant", "origin", "changes_initializer", "initializer")

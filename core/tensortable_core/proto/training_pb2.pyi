@@ -138,17 +138,19 @@ class Settings(_message.Message):
     def __init__(self, optimizer: _Optional[_Union[Optimizer, _Mapping]] = ..., ttl: _Optional[float] = ..., max_rows: _Optional[int] = ..., evict: _Optional[_Union[Settings.Evict, str]] = ..., admit_after: _Optional[int] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("settings", "steps", "horizon", "rounded_adds", "age", "waiting")
+    __slots__ = ("settings", "steps", "horizon", "rounded_adds", "age", "waiting", "shards")
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     HORIZON_FIELD_NUMBER: _ClassVar[int]
     ROUNDED_ADDS_FIELD_NUMBER: _ClassVar[int]
     AGE_FIELD_NUMBER: _ClassVar[int]
     WAITING_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
     settings: Settings
     steps: int
     horizon: int
     rounded_adds: int
     age: int
     waiting: bytes
-    def __init__(self, settings: _Optional[_Union[Settings, _Mapping]] = ..., steps: _Optional[int] = ..., horizon: _Optional[int] = ..., rounded_adds: _Optional[int] = ..., age: _Optional[int] = ..., waiting: _Optional[bytes] = ...) -> None: ...
+    shards: int
+    def __init__(self, settings: _Optional[_Union[Settings, _Mapping]] = ..., steps: _Optional[int] = ..., horizon: _Optional[int] = ..., rounded_adds: _Optional[int] = ..., age: _Optional[int] = ..., waiting: _Optional[bytes] = ..., shards: _Optional[int] = ...) -> None: ...

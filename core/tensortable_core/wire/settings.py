@@ -73,6 +73,7 @@ def progress_to_message(progress: Progress) -> pb.Progress:
         rounded_adds=progress.rounded_adds,
         age=progress.age,
         waiting=progress.waiting,
+        shards=progress.shards,
     )
 
 
@@ -89,4 +90,5 @@ def progress_from_message(message: pb.Progress) -> Progress:
         rounded_adds=message.rounded_adds,
         age=message.age,
         waiting=message.waiting,
+        shards=message.shards,
     )

@@ -27,15 +27,15 @@ from tensortable_core.kernels.rows import KEY_COST
 from tensortable_core.kernels.table import TableContents
 from tensortable_core.kernels.words import take_rows
 from tensortable_core.kernels.writes import Steps, Write
-from tensortable_core.limits import MAX_WRITER_BYTES
 from tensortable_core.proto.batches_pb2 import WriteBatchRequest
 from tensortable_core.proto.instants_pb2 import TakenSteps
-from tensortable_core.proto.resource_pb2 import Done, WriteId
+from tensortable_core.proto.resource_pb2 import Done
 from tensortable_core.sharding import uid_tag
 from tensortable_core.shared_errors import check_step_count, read_between_writes
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import Pieces
+from tensortable_core.wire.write_ids import id_of_batch
 from tensortable_server import work
 from tensortable_server.calls.deduplication import Deduplicator, check_writer
 from tensortable_server.calls.ranks import Rendezvous, check_rank
@@ -46,11 +46,6 @@ from tensortable_server.calls.write_calls import gradients_of
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources import writer
 from tensortable_server.resources.resource import Resource
-
-# A receipt on one resource must not pass for the outcome of the whole call after a restart. With
-# this in front, its writer is longer than any call's can be.
-_PART_OF_A_BATCH = bytes(MAX_WRITER_BYTES)
-_PART_OF_A_GROUP = b"\1" * MAX_WRITER_BYTES
 
 
 class BatchCalls:
@@ -84,7 +79,10 @@ class BatchCalls:
                     await answer.read(writes.late_reads)
             except TensorTableError as error:
                 # The client tries again after UNAVAILABLE, which finishes the batch.
-                if isinstance(error, UnavailableError) or not writes.has_begun:
+                if isinstance(error, UnavailableError):
+                    raise
+                self._gate.give_up_on([(writes.id.writer, writes.id.sequence)])
+                if not writes.has_begun:
                     raise
                 raise _after_writing(error) from None
         return answer.take()
@@ -108,15 +106,12 @@ class _BatchWrites:
 
     def __init__(self, head: WriteBatchRequest, steps: list[Step], gate: StepGate) -> None:
         self._gate, self._tags = gate, head.resources
-        given = head.batch_id if head.batch_id.writer else head.write_id
-        check_writer(given, "batch id")
+        check_writer(head.batch_id if head.batch_id.writer else head.write_id, "batch id")
         check_step_count(len(self._tags))
-        prefixed = given.writer and _PART_OF_A_BATCH + given.writer
-        self._id = WriteId(writer=prefixed, sequence=given.sequence)
-        self.rank = rank = head.rank if head.HasField("rank") else None
-        if rank:
-            check_rank(rank)
-            self._id = WriteId(writer=_PART_OF_A_GROUP + rank.group, sequence=rank.sequence)
+        self.id = id_of_batch(head)
+        self.rank = head.rank if head.HasField("rank") else None
+        if self.rank:
+            check_rank(self.rank)
         self._has_written = False
         self._writes: dict[Resource, list[Step]] = {}
         # The reads that come before, and after, the writes of their resource.
@@ -141,7 +136,7 @@ class _BatchWrites:
                 self._writes.setdefault(resource, []).append(step)
 
     def _is_written(self, resource: Resource) -> bool:
-        receipt = receipt_for(self._id, Done())
+        receipt = receipt_for(self.id, Done())
         return receipt is not None and resource.receipts.has(receipt)
 
     @property
@@ -154,7 +149,7 @@ class _BatchWrites:
         return all(map(self._is_committed, self._writes))
 
     def _is_committed(self, resource: Resource) -> bool:
-        receipt = receipt_for(self._id, Done())
+        receipt = receipt_for(self.id, Done())
         return (
             writer.has_committed(resource, receipt)
             if resource.replica
@@ -184,7 +179,7 @@ class _BatchWrites:
             await step.take_turns()
         writes: dict[Resource, Write] = {each: Steps(steps) for each, steps in gradients.items()}
         tags = self._tags or [uid_tag(resource.uid) for resource in writes]
-        receipt = receipt_for(self._id, TakenSteps.Taken(resources=tags))
+        receipt = receipt_for(self.id, TakenSteps.Taken(resources=tags))
         transaction = writer.Transaction(writes, receipt, is_resumable=True)
         try:
             async with (

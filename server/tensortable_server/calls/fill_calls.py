@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from functools import partial
 from operator import call
 from typing import Any, TypeAlias
@@ -9,12 +10,16 @@ from typing import Any, TypeAlias
 from tensortable_core import shared_errors
 from tensortable_core.arrays import Array, dtype_of
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
+from tensortable_core.kernels.changes import Change
 from tensortable_core.kernels.copies import ALL_IDS, as_copied, as_stored, check_finite
+from tensortable_core.kernels.matrix import checked_update
 from tensortable_core.kernels.rows import Duplicates, RowContents
+from tensortable_core.kernels.writes import Transfer
 from tensortable_core.limits import MAX_EMPTY_ROWS
 from tensortable_core.proto import tables_pb2 as pb
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tensortable_core.proto.loads_pb2 import CommitLoadRequest
+from tensortable_core.proto.resharding_pb2 import TransferRequest
 from tensortable_core.proto.resource_pb2 import Description, Done
 from tensortable_core.proto.rows_pb2 import CopyRequest, RestoreRequest
 from tensortable_core.settings import Progress
@@ -22,6 +27,7 @@ from tensortable_core.shared_errors import REPLACE
 from tensortable_core.spec import ROW_KINDS, Kind, Spec, check_fill_keys
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.fields import malformed
 from tensortable_core.wire.settings import progress_from_message
 from tensortable_core.wire.specs import (
     enum_member,
@@ -33,10 +39,11 @@ from tensortable_server import work
 from tensortable_server.calls.catalog_calls import add_to_catalog
 from tensortable_server.calls.deduplication import Deduplicator
 from tensortable_server.calls.instant_calls import InstantCalls
-from tensortable_server.calls.routes import Requests, unary, upload
+from tensortable_server.calls.routes import Requests, refused, unary, upload, write
 from tensortable_server.calls.write_calls import entries_of
 from tensortable_server.catalog.catalog import Catalog, name_taken
 from tensortable_server.receipts import receipt_for
+from tensortable_server.resources import writer
 from tensortable_server.resources.builder import ContentsBuilder
 from tensortable_server.resources.resource import Resource
 from tensortable_server.resources.scanning import pieces_of
@@ -63,6 +70,9 @@ class FillCalls:
             upload(methods.CREATE_EMBEDDING, self.create_embedding, deduplicator),
             upload(methods.RESTORE, self.restore, deduplicator),
             unary(methods.COPY, self.copy),
+            write(methods.TRANSFER, self.transfer, deduplicator),
+            # A node forwards it.
+            refused(methods.RESHARD, partial(shared_errors.not_a_cluster, "reshard")),
         ]
 
     async def fill(
@@ -146,6 +156,16 @@ class FillCalls:
                     shared_errors.check_restored_rows(resource.rows().size, contents.size)
                 return await self._deduplicator.once(head.write_id, Done, commit)
 
+    async def transfer(self, request: Packet[TransferRequest]) -> Packet[Done]:
+        head = request.head
+        with self._catalog.using(head.resource, *ROW_KINDS) as resource:
+            resource.spec.check_mutable()
+            async with writer.turn(resource):
+                check = partial(_transfer_of, resource.rows(), request)
+                checked = await work.run(request.array_bytes, check)
+                await writer.write_in_turn(resource, checked, receipt_for(head.write_id, Done()))
+        return Packet(Done())
+
     def _once(self, head: _Creation) -> _Commit:
         return partial(self._deduplicator.once, head.write_id, Description)
 
@@ -204,6 +224,21 @@ async def _create(
             return await once(commit)
 
 
+def _transfer_of(contents: RowContents, request: Packet[TransferRequest]) -> Transfer:
+    spec, keys, values = contents.spec, request.required("keys"), request.repeated("values")
+    if len(values) != len(spec.fields):
+        raise malformed(f"the values must be {len(spec.fields)} arrays; got {len(values)}")
+    if spec.kind is Kind.TABLE:
+        change = Change(*spec.checked_entries(keys, values))
+    else:
+        change = checked_update(spec, contents.size, keys, values[0])
+    settings, state = contents.progress.settings, request.repeated("state")
+    change.state = spec.checked_state(settings, state, len(change.keys))
+    if request.head.HasField("progress"):
+        change.progress = progress_from_message(request.head.progress)
+    return Transfer(change)
+
+
 def _uploaded_progress(
     spec: Spec,
     head: pb.CreateTableRequest | CreateEmbeddingRequest | CommitLoadRequest | RestoreRequest,
@@ -213,7 +248,8 @@ def _uploaded_progress(
         return None
     progress = progress_from_message(head.progress)
     spec.check_settings(progress.settings)
-    return progress if spec.mutable else None
+    shard = head.resource.shard if isinstance(head, RestoreRequest) else head.destination.shard
+    return replace(progress, shards=progress.shards if shard.uid else 0) if spec.mutable else None
 
 
 async def _upload(

@@ -10,18 +10,23 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
 
 from tensortable_core.kernels.scans import Scan
+from tensortable_core.kernels.writes import Configure
 from tensortable_core.limits import MAX_BATCH_STEPS, MAX_WRITER_BYTES
 from tensortable_core.proto.instants_pb2 import InstantRequest, InstantResponse, TakenSteps
-from tensortable_core.proto.resource_pb2 import Origin
+from tensortable_core.proto.resource_pb2 import Done, Origin
+from tensortable_core.proto.training_pb2 import Progress
 from tensortable_core.sharding import uid_tag
 from tensortable_core.spec import ROW_KINDS, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import malformed
+from tensortable_core.wire.settings import progress_from_message
+from tensortable_server import work
 from tensortable_server.calls.routes import Call, Route, unary
 from tensortable_server.calls.step_gate import StepGate, instant_ended, wait_for_retries
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.refusals import check_count
+from tensortable_server.resources import writer
 from tensortable_server.resources.resource import Resource
 from tensortable_server.resources.scanning import scanning
 
@@ -55,12 +60,38 @@ class InstantCalls:
         self.routes = [
             Route(methods.OPEN_INSTANT, self.open, streams_responses=True, may_pause=True),
             unary(methods.PAUSE_STEPS, self.pause),
+            unary(methods.COUNT_STEPS, self.count_steps),
+            unary(methods.RAISE_STEPS, self.raise_steps),
         ]
 
     async def pause(self, request: Packet[InstantRequest]) -> Packet[TakenSteps]:
         with ExitStack() as holds:
             resources = set(self._resources(request.head, holds))
             return Packet(self._gate.pause(request.head.id, resources))
+
+    async def count_steps(self, request: Packet[InstantRequest]) -> Packet[InstantResponse]:
+        head = request.head
+        async with AsyncExitStack() as stack:
+            resources = self._resources(head, stack.enter_context(ExitStack()))
+            if head.HasField("after"):
+                caught_up = self._gate.caught_up(
+                    head.id, head.after, _tags(head, resources), ends=False
+                )
+                await stack.enter_async_context(caught_up)
+            origins = [Origin(steps=each.progress.steps) for each in resources]
+            return Packet(InstantResponse(origins=origins))
+
+    async def raise_steps(self, request: Packet[InstantRequest]) -> Packet[Done]:
+        head = request.head
+        if len(head.steps) != len(head.resources):
+            raise malformed("RaiseSteps needs a count of steps for each resource")
+        with ExitStack() as holds:
+            resources = self._resources(head, holds)
+            async with self._gate.caught_up(head.id, TakenSteps(), {}):
+                for resource, steps in zip(resources, head.steps, strict=True):
+                    if steps > resource.progress.steps:
+                        await work.uncancellable(_raise_steps(resource, steps))
+        return Packet(Done())
 
     async def open(self, call: Call, request: Packet[InstantRequest]) -> Packet[InstantResponse]:
         head, instant = request.head, _Instant()
@@ -99,8 +130,7 @@ class InstantCalls:
         self, head: InstantRequest, resources: list[Resource], begun: list[_Begun]
     ) -> None:
         """Adds a scan of each resource to `begun`, while it holds all their write locks."""
-        pairs = zip(resources, head.resources, strict=True)
-        tags = {resource: uid_tag(ref.shard.uid or resource.uid) for resource, ref in pairs}
+        tags = _tags(head, resources)
         async with AsyncExitStack() as locks:
             if head.HasField("after"):
                 await locks.enter_async_context(self._gate.caught_up(head.id, head.after, tags))
@@ -138,3 +168,19 @@ class InstantCalls:
             instant.all_taken.set()
         async with found.ending:
             yield found.scan
+
+
+def _tags(head: InstantRequest, resources: list[Resource]) -> dict[Resource, int]:
+    """The number by which batches name each resource."""
+    return {
+        resource: uid_tag(ref.shard.uid or resource.uid) ^ ref.shard.generation
+        for resource, ref in zip(resources, head.resources, strict=True)
+    }
+
+
+async def _raise_steps(resource: Resource, steps: int) -> None:
+    checked = progress_from_message(Progress(steps=steps))
+    async with writer.turn(resource):
+        if (settings := resource.progress.settings).optimizer:
+            change = Configure(resource.spec, settings, steps=checked.steps)
+            await writer.write_in_turn(resource, change, None)

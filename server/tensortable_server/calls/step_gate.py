@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from tensortable_core.errors import FailedPreconditionError, Reason
@@ -18,6 +18,7 @@ _PAUSE_SECONDS = 2.0
 # A live client tries a step again at least once a second.
 _CATCH_UP_SECONDS = 3.0
 _POLL_SECONDS = 0.005
+_MAX_GIVEN_UP = 4096
 
 
 @dataclass(eq=False)
@@ -48,6 +49,14 @@ class StepGate:
         self._pauses: dict[bytes, _Pause] = {}
         self._steps: set[_Step] = set()
         self._changed = asyncio.Event()
+        # By writer, a step that was refused here or has lost its client. No pause waits for it.
+        self._given_up: dict[bytes, int] = {}
+
+    def give_up_on(self, steps: Iterable[tuple[bytes, int]]) -> None:
+        if len(self._given_up) > _MAX_GIVEN_UP:
+            self._given_up = {}
+        self._given_up.update(steps)
+        self._notify()
 
     @contextlib.asynccontextmanager
     async def passing(
@@ -68,8 +77,7 @@ class StepGate:
     def pause(self, instant: bytes, resources: set[Resource]) -> TakenSteps:
         """Holds later steps of the resources, and gives those that they have taken or begun."""
         self._resume(instant)
-        timer = asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._resume, instant)
-        self._pauses[instant] = _Pause(resources, timer)
+        self._pauses[instant] = _Pause(resources, self._timer_for(instant))
         begun = (
             it for it in self._steps if it.has_passed and not resources.isdisjoint(it.resources)
         )
@@ -77,11 +85,12 @@ class StepGate:
 
     @contextlib.asynccontextmanager
     async def caught_up(
-        self, instant: bytes, taken: TakenSteps, tags: Mapping[Resource, int]
+        self, instant: bytes, taken: TakenSteps, tags: Mapping[Resource, int], *, ends: bool = True
     ) -> AsyncIterator[None]:
-        """Enters once the resources have taken these steps and no other, and then ends the pause.
+        """Enters once the resources have taken these steps and no other.
 
-        `tags` has the number by which batches name each resource.
+        `tags` has the number by which batches name each resource. With `ends`, the pause ends with
+        the block, and otherwise it starts its time again.
         """
         if (pause := self._pauses.get(instant)) is None:
             raise instant_ended()
@@ -93,16 +102,28 @@ class StepGate:
             self._notify()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_CATCH_UP_SECONDS):
-                    while any(_lacking(taken, tags)):
+                    while any(map(self._may_come, _lacking(taken, tags))):
                         await self._changed.wait()
             # A step that is here, but slow or held by another pause, has not lost its client.
-            present = {(step.receipt.writer, step.receipt.sequence) for step in self._steps}
-            if self._pauses.get(instant) is not pause or present & set(_lacking(taken, tags)):
+            lacking = set(_lacking(taken, tags))
+            if self._pauses.get(instant) is not pause or any(map(self._is_here, lacking)):
                 raise instant_ended()
+            self.give_up_on(lacking)
             yield
         finally:
-            if self._pauses.get(instant) is pause:
+            if self._pauses.get(instant) is pause and ends:
                 self._resume(instant)
+            elif self._pauses.get(instant) is pause:
+                pause.timer = self._timer_for(instant)
+
+    def _is_here(self, step: tuple[bytes, int]) -> bool:
+        return any((it.receipt.writer, it.receipt.sequence) == step for it in self._steps)
+
+    def _may_come(self, step: tuple[bytes, int]) -> bool:
+        return self._given_up.get(step[0]) != step[1] or self._is_here(step)
+
+    def _timer_for(self, instant: bytes) -> asyncio.TimerHandle:
+        return asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._resume, instant)
 
     def _resume(self, instant: bytes) -> None:
         if pause := self._pauses.pop(instant, None):

@@ -11,7 +11,7 @@ from tensortable_core.kernels.changes import Change
 from tensortable_core.kernels.deltas import Deltas, checked_deltas
 from tensortable_core.kernels.matrix import checked_update
 from tensortable_core.kernels.upserts import IfAbsent, Upsert
-from tensortable_core.kernels.writes import Add, Remove, Steps, Store, Write
+from tensortable_core.kernels.writes import Add, Configure, Remove, Steps, Store, Write
 from tensortable_core.proto.resource_pb2 import Done, WriteId
 from tensortable_core.proto.rows_pb2 import ConfigureRequest
 from tensortable_core.proto.tables_pb2 import InsertRequest, Stored
@@ -103,6 +103,10 @@ class WriteCalls:
             changes = {name: getattr(given, name) for name in head.names}
             async with writer.turn(resource):
                 settings = replace(resource.progress.settings, **changes)
+                if head.resource.shard.uid and head.shards not in (0, resource.progress.shards):
+                    resource.spec.check_settings(settings)
+                    share = Configure(resource.spec, resource.progress.settings, shards=head.shards)
+                    await writer.write_in_turn(resource, share, None)
                 receipt = receipt_for(head.write_id, Done())
                 is_repeat = writer.has_committed(resource, receipt)
                 if settings != resource.progress.settings and not is_repeat:

@@ -109,7 +109,7 @@ def test_setting_the_wall_clock_back_does_not_lengthen_the_window(table, monkeyp
         minutes_pass(-60)
         raise tt.UnavailableError("not now", Reason.STORAGE_FAILED)
 
-    monkeypatch.setattr(retries, "_RESEND_SECONDS", 0.05)
+    monkeypatch.setattr(retries, "RESEND_SECONDS", 0.05)
     monkeypatch.setattr(Deduplicator, "once", refuse)
     with pytest.raises(tt.UnavailableError) as caught:
         table.add([1], [1])

@@ -1,9 +1,12 @@
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import tensortable as tt
+from tensortable import admin
 from tests.support.cluster import Nodes
+from tests.support.processes import wait_until
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +35,24 @@ def lone(server, container):
     with tt.connect(server.address, container=container) as connected:
         yield connected
         connected.reset()
+
+
+@pytest.fixture
+def down(nodes):
+    """Has the node at an address down for a `with` block."""
+
+    @contextlib.contextmanager
+    def block(address, fault):
+        (node,) = [each for each in nodes.servers if each.address == address]
+        getattr(node, fault)()
+        try:
+            yield
+        finally:
+            (node.start if fault == "kill" else node.resume)()
+            with tt.connect(address) as client:
+                wait_until(lambda: all(each.is_up for each in admin.cluster_status(client).nodes))
+
+    return block
 
 
 @pytest.fixture

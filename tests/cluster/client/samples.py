@@ -16,10 +16,15 @@ SHARDS = shards_of_keys(KEYS, 3)
 ONES = np.ones(len(KEYS))
 
 
-def counters(client, name, shards=3):
+def counters(client, name, shards=3, **options):
     """A table of zeros, in which a step subtracts its gradients."""
     table = client.create_table(
-        name, key_dtype="int64", value_dtype="float64", optimizer=tt.Sgd(1), shards=shards
+        name,
+        key_dtype="int64",
+        value_dtype="float64",
+        optimizer=tt.Sgd(1),
+        shards=shards,
+        **options,
     )
     table.insert(KEYS, 0 * ONES)
     return table
@@ -39,12 +44,12 @@ def addresses_of(client, handle):
 
 
 @contextlib.contextmanager
-def repeating(*jobs):
+def repeating(*jobs, pause=0):
     """Repeats each on a thread. It gives a function that waits until all have run some more."""
     stop, counts = threading.Event(), [0] * len(jobs)
 
     def repeat(number):
-        while not stop.is_set():
+        while not stop.wait(pause):
             jobs[number]()
             counts[number] += 1
 

@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 
 import tensortable as tt
-from tensortable import admin
 from tensortable_server import Cluster, Server
 from tests.cluster.client.samples import KEYS, ONES, SHARDS, addresses_of, counters, repeating
 from tests.support.cluster import NodeProcesses, Nodes, free_port
-from tests.support.processes import wait_until
 from tests.support.proxy import Proxy
 
 MATRIX = np.arange(6000, dtype="float32").reshape(-1, 2)
@@ -21,24 +19,6 @@ faults = pytest.mark.parametrize("fault", ["kill", "pause"])
 def nodes(etcd, tmp_path_factory):
     with NodeProcesses(etcd.new_cluster_url(), 3, tmp_path_factory.mktemp("nodes")) as running:
         yield running
-
-
-@pytest.fixture
-def down(nodes):
-    """Has the node at an address down for a `with` block."""
-
-    @contextlib.contextmanager
-    def block(address, fault):
-        (node,) = [each for each in nodes.servers if each.address == address]
-        getattr(node, fault)()
-        try:
-            yield
-        finally:
-            (node.start if fault == "kill" else node.resume)()
-            with tt.connect(address) as client:
-                wait_until(lambda: all(each.is_up for each in admin.cluster_status(client).nodes))
-
-    return block
 
 
 @faults

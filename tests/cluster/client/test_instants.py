@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
-from tensortable._cluster import batches, instants
+from tensortable._cluster import instants, steps
 from tensortable_server.calls import step_gate
 from tests.support.processes import wait_until
 
@@ -25,7 +25,7 @@ def table(client):
 @pytest.fixture
 def half_sent(table, background, monkeypatch):
     """A step that one node has taken. The others get it once the event is set."""
-    send, go_on = batches.send_write, threading.Event()
+    send, go_on = steps.send_write, threading.Event()
 
     def send_late(cluster, write, deadline):
         first, *rest = write.shards
@@ -34,7 +34,7 @@ def half_sent(table, background, monkeypatch):
         send(cluster, write._replace(shards=rest), deadline)
 
     with monkeypatch.context() as patch:
-        patch.setattr(batches, "send_write", send_late)
+        patch.setattr(steps, "send_write", send_late)
         step = background(table.apply_gradients, KEYS, np.ones(60))
         wait_until(lambda: table.find(KEYS).any())
     yield go_on

@@ -10,6 +10,10 @@ NOT_FORWARDED = {
     **dict.fromkeys(("Resolve", "ResolveWrite", "List", "Allocate", "Commit"), OF_THE_CATALOG),
     **dict.fromkeys(("Status", "Drain", "Rebalance", "GetNames"), OF_THE_CATALOG),
     "PauseSteps": "it is for one node's shards, and a forwarded OpenInstant makes it by itself",
+    **dict.fromkeys(("Fence", "Swap", "ListHandovers"), OF_THE_CATALOG),
+    **dict.fromkeys(
+        ("CountSteps", "RaiseSteps", "ReadFenced", "Transfer"), "it is a router's step"
+    ),
     "Changes": "it is one shard's stream, and NextChanges reads each shard's feed in turn",
     "Exchange": "it carries the other calls",
 }

@@ -1,0 +1,89 @@
+"""Brings a shard that refused or missed a step up to the step count of the others.
+
+Counts also differ while a step is on its way. So they are only changed while steps are paused.
+"""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from tensortable._cluster.cluster import Attempt, Cluster
+from tensortable._cluster.instants import Instant
+from tensortable._cluster.resolver import ShardMap
+from tensortable._errors import NO_ANSWER
+from tensortable._transport.deadlines import Deadline
+from tensortable_core.errors import Reason, TensorTableError
+from tensortable_core.proto.batches_pb2 import WriteBatchRequest
+from tensortable_core.proto.instants_pb2 import InstantRequest
+from tensortable_core.proto.resource_pb2 import WriteId
+from tensortable_core.wire import methods
+from tensortable_core.wire.write_ids import id_of_batch
+
+# How long a step that another client left half done may go unnoticed.
+_PERIOD_SECONDS = 30.0
+_MAX_REMEMBERED = 10_000
+
+
+def note_uneven(cluster: Cluster, found: Sequence[ShardMap]) -> None:
+    """Has the counts compared before the next step, as one may have reached only some shards."""
+    for each in found:
+        cluster.steps_due.pop(each.description.uid, None)
+
+
+def level_if_due(
+    cluster: Cluster, found: Sequence[ShardMap], deadline: Deadline, head: WriteBatchRequest | None
+) -> None:
+    """Compares the counts if it is time to. `head` is that of a batch that is about to be sent."""
+    now, times = time.monotonic(), cluster.steps_due
+    due = [it for it in found if len(it.shards) > 1 and times.get(it.description.uid, 0) <= now]
+    if not due:
+        return
+    about_to_send = head and id_of_batch(head)
+    try:
+        cluster.read_at(due, deadline, partial(_level, about_to_send))
+    except TensorTableError as error:
+        # Steps go on meanwhile, and the next one tries again.
+        if error.reason in (Reason.INSTANT_ENDED, Reason.LAYOUT_CHANGED):
+            return
+        for each in due:
+            each.may_be_stale = True
+        if isinstance(error, NO_ANSWER):
+            raise
+        # The step itself meets the same refusal, and says more about it.
+        return
+    if len(times) > _MAX_REMEMBERED:
+        times.clear()
+    times.update(dict.fromkeys((it.description.uid for it in due), now + _PERIOD_SECONDS))
+
+
+def _level(about_to_send: WriteId | None, attempt: Attempt) -> None:
+    instant = new_instant(attempt)
+    if any(len(set(counts)) > 1 for counts in count_steps(instant)):
+        instant.pause()
+        taken = next(iter(instant.requests.values())).after.steps
+        # An earlier attempt at the caller's own step may be the one that some shards lack.
+        if any(step.id == about_to_send for step in taken):
+            raise_steps(instant, [0] * len(attempt.found))
+        else:
+            raise_steps(instant, list(map(max, count_steps(instant))))
+
+
+def new_instant(attempt: Attempt) -> Instant:
+    return Instant(attempt, InstantRequest(id=secrets.token_bytes(16)))
+
+
+def count_steps(instant: Instant) -> list[list[int]]:
+    """The counts of each resource's shards. After a pause, no step is on its way."""
+    origins = instant.origins(instant.run(methods.COUNT_STEPS))
+    return [[origin.steps for origin in shards] for shards in origins]
+
+
+def raise_steps(instant: Instant, counts: Sequence[int]) -> None:
+    """Raises each resource's shards to its count, and ends the pause."""
+    for node, request in instant.requests.items():
+        request.ClearField("after")
+        request.steps[:] = [counts[place] for place, _ in instant.shards[node]]
+    instant.run(methods.RAISE_STEPS)

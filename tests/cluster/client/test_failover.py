@@ -1,0 +1,98 @@
+"""Calls to mutable shards with three replicas, while their nodes are killed and paused."""
+
+import asyncio
+import time
+
+import numpy as np
+import pytest
+
+import tensortable as tt
+from tensortable import admin
+from tensortable._cluster import failover
+from tensortable_server.resources import writer
+from tests.cluster.client.samples import KEYS, ONES, addresses_of, counters, repeating
+from tests.support.cluster import NodeProcesses, Nodes
+from tests.support.processes import wait_until
+
+faults = pytest.mark.parametrize("fault", ["kill", "pause"])
+
+
+@pytest.fixture(scope="module")
+def nodes(etcd, tmp_path_factory):
+    with NodeProcesses(etcd.new_cluster_url(), 3, tmp_path_factory.mktemp("nodes")) as running:
+        yield running
+
+
+def primary_of(nodes, client, handle):
+    (address,) = addresses_of(client, handle)[0]
+    return next(node for node in nodes.servers if node.address == address)
+
+
+def are_in_sync(client):
+    resources = admin.cluster_status(client).resources
+    return all(len(shard.in_sync) == 2 for each in resources for shard in each.layout.shards)
+
+
+@faults
+def test_every_kind_of_call_follows_a_failover(nodes, client, down, fault, tmp_path):
+    tables = [counters(client, name, replicas=3) for name in ("a", "b")]
+    restored, done = counters(client, "r", replicas=3), []
+    batch = client.batch()
+    for table in tables:
+        batch = batch.apply_gradients(table, KEYS, -ONES)
+
+    def copy_at_one_step():
+        assert len(set(tables[1].copy(mutable=True).find(KEYS))) == 1
+
+    jobs = (
+        lambda: done.append(tables[0].add(KEYS, ONES)),
+        lambda: done.append(len(batch.run())),
+        lambda: tables[0].find(KEYS),
+        lambda: tables[0].save(tmp_path / "a.safetensors", state=True),
+        lambda: restored.assign(KEYS, ONES),
+        copy_at_one_step,
+    )
+    wait_until(lambda: are_in_sync(client))
+    victim = primary_of(nodes, client, tables[0])
+    with repeating(*jobs, pause=0.05) as run_more:
+        run_more(1)
+        with down(victim.address, fault):
+            run_more(2)
+    steps = done.count(2)
+    assert [set(each.find(KEYS)) for each in tables] == [{len(done)}, {steps}]
+    assert [each.info().steps for each in tables] == [steps, steps]
+
+
+@pytest.mark.long
+@faults
+@pytest.mark.parametrize("seed", range(3))
+def test_resharding_through_the_loss_of_a_node(nodes, client, other, down, fault, seed):
+    rng, table, done = np.random.default_rng(seed), counters(client, "t", replicas=3), []
+    jobs = (
+        lambda: done.append(table.add(KEYS, ONES)),
+        lambda: done.append(table.apply_gradients(KEYS, -ONES) or "step"),
+        lambda: admin.reshard(other, "t", rng.integers(1, 6)),
+    )
+    with repeating(*jobs, pause=0.05) as run_more:
+        for _ in range(2):
+            run_more(1)
+            wait_until(lambda: are_in_sync(client))
+            time.sleep(rng.uniform(0, 0.5))
+            with down(nodes.servers[rng.integers(3)].address, fault):
+                run_more(2)
+    assert set(table.find(KEYS)) == {len(done)}
+
+
+def test_a_write_that_is_only_slow_is_sent_once(etcd, monkeypatch):
+    async def slowly(*arguments):
+        calls.append(await write(*arguments))
+        await asyncio.sleep(0.6)
+
+    with Nodes(etcd.new_cluster_url()) as nodes, tt.connect(nodes.address) as client:
+        table, write, calls, looks = counters(client, "t", 1, replicas=3), writer.write, [], []
+        look = failover.FailoverWatch.look
+        monkeypatch.setattr(failover, "_SILENCE_SECONDS", 0.01)
+        monkeypatch.setattr(failover.FailoverWatch, "look", lambda it: looks.append(look(it)))
+        monkeypatch.setattr(writer, "write", slowly)
+        table.add(KEYS, ONES)
+        assert (len(calls), set(table.find(KEYS)), set(looks)) == (1, {1}, {False})
