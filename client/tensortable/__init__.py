@@ -19,6 +19,7 @@ from tensortable._handles.tensor_map import TensorMap
 from tensortable._mirrors.mirror import EmbeddingMirror, TableMirror
 from tensortable._operations.previous import Previous
 from tensortable._parallel_load import ParallelLoad
+from tensortable._releases import Release
 from tensortable._transport.tls import Tls
 from tensortable._values import Holder, LoadPart, OovBuckets, ResourceInfo, TransportInfo
 from tensortable_core.errors import (
@@ -65,6 +66,7 @@ __all__ = [
     "PermissionDeniedError",
     "Previous",
     "Reason",
+    "Release",
     "ResourceExhaustedError",
     "ResourceInfo",
     "RowwiseAdagrad",
