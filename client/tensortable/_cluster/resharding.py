@@ -118,7 +118,7 @@ def _assign(cluster: Cluster, call: Call[Any], deadline: Deadline, old: ShardMap
 
     with about(old.label), successor_of(cluster, old, len(old.shards), rows, deadline) as new:
         for _ in range(_MOST_ATTEMPTS):
-            if new.take_over(settings, read_rest, keeps_waiting=False, write_id=write_id):
+            if new.take_over(settings, read_rest, is_a_copy=False, write_id=write_id):
                 return
     raise OutdatedError(_LOST_FENCE)
 
@@ -155,7 +155,7 @@ def _reshard(cluster: Cluster, shards: int, deadline: Deadline, old: ShardMap) -
         follower = _Follower(new, whole)
         for _ in range(_MOST_ATTEMPTS):
             follower.catch_up()
-            if new.take_over(whole.progress.settings, follower.catch_up, keeps_waiting=True):
+            if new.take_over(whole.progress.settings, follower.catch_up, is_a_copy=True):
                 return None
     raise OutdatedError(_LOST_FENCE)
 

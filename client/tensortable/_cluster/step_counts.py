@@ -8,14 +8,12 @@ from __future__ import annotations
 import secrets
 import time
 from collections.abc import Sequence
-from functools import partial
 
 from tensortable._cluster.cluster import Attempt, Cluster
 from tensortable._cluster.instants import Instant
 from tensortable._cluster.resolver import ShardMap
-from tensortable._errors import NO_ANSWER
 from tensortable._transport.deadlines import Deadline
-from tensortable_core.errors import Reason, TensorTableError
+from tensortable_core.errors import TensorTableError
 from tensortable_core.proto.batches_pb2 import WriteBatchRequest
 from tensortable_core.proto.instants_pb2 import InstantRequest
 from tensortable_core.proto.resource_pb2 import WriteId
@@ -25,6 +23,8 @@ from tensortable_core.wire.write_ids import id_of_batch
 # How long a step that another client left half done may go unnoticed.
 _PERIOD_SECONDS = 30.0
 _MAX_REMEMBERED = 10_000
+# A node may wait three seconds for a step that it lacks.
+_COUNT_SECONDS, _LEVEL_SECONDS = 1.0, 5.0
 
 
 def note_uneven(cluster: Cluster, found: Sequence[ShardMap]) -> None:
@@ -41,34 +41,34 @@ def level_if_due(
     due = [it for it in found if len(it.shards) > 1 and times.get(it.description.uid, 0) <= now]
     if not due:
         return
-    about_to_send = head and id_of_batch(head)
     try:
-        cluster.read_at(due, deadline, partial(_level, about_to_send))
-    except TensorTableError as error:
-        # Steps go on meanwhile, and the next one tries again.
-        if error.reason in (Reason.INSTANT_ENDED, Reason.LAYOUT_CHANGED):
-            return
-        for each in due:
-            each.may_be_stale = True
-        if isinstance(error, NO_ANSWER):
-            raise
-        # The step itself meets the same refusal, and says more about it.
+        if any(
+            len(set(counts)) > 1
+            for counts in count_steps(_instant(cluster, due, deadline, _COUNT_SECONDS))
+        ):
+            _level(_instant(cluster, due, deadline, _LEVEL_SECONDS), head and id_of_batch(head))
+    except TensorTableError:
+        # The step itself waits for a shard that is away, and the next one tries this again.
         return
     if len(times) > _MAX_REMEMBERED:
         times.clear()
     times.update(dict.fromkeys((it.description.uid for it in due), now + _PERIOD_SECONDS))
 
 
-def _level(about_to_send: WriteId | None, attempt: Attempt) -> None:
-    instant = new_instant(attempt)
-    if any(len(set(counts)) > 1 for counts in count_steps(instant)):
-        instant.pause()
-        taken = next(iter(instant.requests.values())).after.steps
-        # An earlier attempt at the caller's own step may be the one that some shards lack.
-        if any(step.id == about_to_send for step in taken):
-            raise_steps(instant, [0] * len(attempt.found))
-        else:
-            raise_steps(instant, list(map(max, count_steps(instant))))
+def _instant(
+    cluster: Cluster, found: list[ShardMap], deadline: Deadline, seconds: float
+) -> Instant:
+    """Its calls are tried once, and leave at least half of the time for the step."""
+    seconds = min(seconds, (deadline.at - time.monotonic()) / 2)
+    return new_instant(Attempt(cluster, found, None, deadline.within(seconds), seconds))
+
+
+def _level(instant: Instant, about_to_send: WriteId | None) -> None:
+    instant.pause()
+    taken = next(iter(instant.requests.values())).after.steps
+    # An earlier attempt at the caller's own step may be the one that some shards lack.
+    is_retry = any(step.id == about_to_send for step in taken)
+    raise_steps(instant, () if is_retry else list(map(max, count_steps(instant))))
 
 
 def new_instant(attempt: Attempt) -> Instant:
@@ -81,9 +81,9 @@ def count_steps(instant: Instant) -> list[list[int]]:
     return [[origin.steps for origin in shards] for shards in origins]
 
 
-def raise_steps(instant: Instant, counts: Sequence[int]) -> None:
-    """Raises each resource's shards to its count, and ends the pause."""
+def raise_steps(instant: Instant, counts: Sequence[int] = ()) -> None:
+    """Raises each resource's shards to any count given, and ends the pause."""
     for node, request in instant.requests.items():
         request.ClearField("after")
-        request.steps[:] = [counts[place] for place, _ in instant.shards[node]]
+        request.steps[:] = [counts[place] if counts else 0 for place, _ in instant.shards[node]]
     instant.run(methods.RAISE_STEPS)

@@ -47,6 +47,7 @@ Responses: TypeAlias = list[Packet[ChangesResponse]]
 
 _ROUND_BYTES = 16 * MIB
 _LIFT_SECONDS = 2.0
+_OVERTAKEN = "another call gave it new shards"
 
 
 class OutdatedError(Exception):
@@ -73,8 +74,8 @@ class Successor:
 
         def job(attempt: Attempt) -> Responses:
             (found,) = attempt.found
-            if found.generation != self.old.generation:
-                raise OutdatedError("another call gave it new shards")
+            if found.generation != (fenced or self.old).generation:
+                raise OutdatedError(_OVERTAKEN)
             node_calls = []
             for shard, cursor in enumerate(cursors):
                 request = ChangesRequest(cursor=cursor, latest_only=cursor is None, max_bytes=most)
@@ -92,20 +93,23 @@ class Successor:
         settings: Settings,
         read_rest: Callable[[ShardMap], Responses],
         *,
-        keeps_waiting: bool,
+        is_a_copy: bool,
         write_id: WriteId | None = None,
     ) -> bool:
         """Fences the old shards and swaps them for the new. If it says False, try again.
 
         `read_rest` reads the fenced shards to their ends, and gives their last responses.
+        `is_a_copy` says that the new shards have the rows of the old ones.
         """
         try:
             with self._fenced(has_steps=settings.HasField("optimizer")) as fenced:
+                if is_a_copy and fenced.generation != self.old.generation:
+                    raise OutdatedError(_OVERTAKEN)
                 epochs = [each.epoch for each in fenced.layout.shards]
                 ends = [each.head for each in read_rest(fenced)]
                 if any(end.progress.settings != settings for end in ends):
                     raise OutdatedError("its settings changed")
-                self._transfer_progress([end.progress for end in ends], keeps_waiting)
+                self._transfer_progress([end.progress for end in ends], is_a_copy)
                 self.swap(fenced, ends, epochs, write_id)
         except TensorTableError as error:
             if error.reason not in (Reason.LAYOUT_CHANGED, Reason.INSTANT_ENDED):
@@ -127,7 +131,7 @@ class Successor:
         fenced = ShardMap(answer.layouts[0], Ref(), answer.version)
         fenced.fence = fenced.layout.version = answer.version
         try:
-            if (fenced.generation, fenced.spec) != (self.old.generation, self.old.spec):
+            if (len(fenced.shards), fenced.spec) != (len(self.old.shards), self.old.spec):
                 raise OutdatedError("it got new fields, shards or a new initializer")
             if instant:
                 # Only a fenced read shuts out the steps that the pause is holding.
@@ -207,7 +211,7 @@ def _between_steps(attempt: Attempt) -> Instant:
 
 def _end_pause(paused: Instant, attempt: Attempt) -> None:
     """Raises INSTANT_ENDED unless the pause has lasted until each node knew of the fence."""
-    raise_steps(Instant(attempt, next(iter(paused.requests.values()))), [0])
+    raise_steps(Instant(attempt, next(iter(paused.requests.values()))))
 
 
 def _only_response(messages: Any) -> Packet[ChangesResponse]:

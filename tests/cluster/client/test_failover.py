@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
-from tensortable import admin
+from tensortable import adapters, admin
 from tensortable._cluster import failover
 from tensortable_server.resources import writer
 from tests.cluster.client.samples import KEYS, ONES, addresses_of, counters, repeating
@@ -61,6 +61,24 @@ def test_every_kind_of_call_follows_a_failover(nodes, client, down, fault, tmp_p
     steps = done.count(2)
     assert [set(each.find(KEYS)) for each in tables] == [{len(done)}, {steps}]
     assert [each.info().steps for each in tables] == [steps, steps]
+
+
+def test_ranks_with_different_layouts_meet_after_a_failover(nodes, client, other, down, background):
+    table, group = counters(client, "t", replicas=3), b"group"
+
+    def step(its_client, number):
+        batch = its_client.batch().apply_gradients(its_client.open_table("t"), KEYS, -ONES)
+        return adapters.run_as_rank(batch, group, 1, number, 2)
+
+    wait_until(lambda: are_in_sync(client))
+    victim = primary_of(nodes, client, table)
+    early = background(step, client, 0)
+    with down(victim.address, "kill"):
+        survivors = ",".join(it.address for it in nodes.servers if it is not victim)
+        with tt.connect(survivors, container=table.info().container) as late:
+            step(late, 1)
+        early.result()
+    assert (set(table.find(KEYS)), table.info().steps) == ({2}, 1)
 
 
 @pytest.mark.long

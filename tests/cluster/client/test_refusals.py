@@ -7,20 +7,18 @@ from tests.cluster.client.samples import KEYS, ONES, SHARDS, counters, filled
 INTEGERS = {"key_dtype": "int64", "value_dtype": "int64"}
 
 
-def test_assign_and_max_rows_need_one_shard(client):
+def test_max_rows_needs_a_row_for_each_shard(client):
     table, whole = counters(client, "t"), counters(client, "whole", shards=1)
-    whole.configure(max_rows=99)
+    whole.configure(max_rows=2)
     for refused in (
-        lambda: table.assign([1], [1]),
-        lambda: table.configure(max_rows=5),
-        lambda: client.create_table("u", **INTEGERS, max_rows=5, shards=2),
-        lambda: whole.copy("u", mutable=True, shards=2),
+        lambda: table.configure(max_rows=2),
+        lambda: client.create_table("u", **INTEGERS, max_rows=2, shards=3),
+        lambda: whole.copy("u", mutable=True, shards=3),
     ):
-        with pytest.raises(tt.FailedPreconditionError, match="needs a table of one") as caught:
+        with pytest.raises(tt.FailedPreconditionError, match="must be at least 3") as caught:
             refused()
         assert caught.value.reason == "SHARDED"
-    whole.assign([1], [1])
-    assert {info.name: info.size for info in client.list_resources()} == {"t": 60, "whole": 1}
+    assert {info.name: info.size for info in client.list_resources()} == {"t": 60, "whole": 2}
 
 
 def test_each_replica_needs_a_node(client):

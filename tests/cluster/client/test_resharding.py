@@ -2,14 +2,17 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import tensortable as tt
 from tensortable import admin
 from tensortable._cluster import successors
 from tensortable._cluster.fan_out import FanOut
+from tensortable_cli.main import app
 from tensortable_server.cluster import resharding_calls
 from tests.cluster.client.samples import KEYS, ONES, counters, repeating
 from tests.support.processes import wait_until
@@ -95,6 +98,27 @@ def test_rows_keep_their_write_times(client, before_the_fence):
     assert table.size() == 40
     table.configure(ttl=time.monotonic() - written[0] + 0.29)
     assert table.size() == 0
+
+
+def test_feeds_and_live_mirrors_start_again_on_the_new_shards(client):
+    table = counters(client, "t")
+    with table.mirror(live=True) as mirror:
+        admin.reshard(client, "t", 2)
+        table.add(KEYS, ONES)
+        wait_until(lambda: set(mirror.find(KEYS, 0)) == {1})
+
+
+def test_the_command_reshards(client, nodes, container):
+    counters(client, "t")
+    run = ["cluster", "reshard", "t", "2", "--address", nodes.address, "--container", container]
+    assert CliRunner().invoke(app, run).output == "t has 60 rows in 2 shards.\n"
+
+
+def test_clients_that_assign_at_once_all_succeed(client):
+    table = counters(client, "t")
+    with ThreadPoolExecutor(7) as pool:
+        list(pool.map(lambda value: table.assign(KEYS, value * ONES), range(7)))
+    assert len(set(table.find(KEYS))) == 1
 
 
 def test_a_static_resource_keeps_its_rows_and_replicas(client, other):

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import tensortable as tt
+from tensortable import admin
 from tensortable_core.proto.catalog_pb2 import DeleteRequest
 from tensortable_core.proto.embeddings_pb2 import CreateEmbeddingRequest
 from tensortable_core.proto.leases_pb2 import GrantRequest
 from tensortable_core.proto.loads_pb2 import CommitLoadRequest, OpenLoadRequest
+from tensortable_core.proto.resharding_pb2 import ReshardRequest
 from tensortable_core.proto.resource_pb2 import Destination, Field, Pin, Ref, Spec, WriteId
 from tensortable_core.proto.rows_pb2 import (
     AddRequest,
@@ -15,7 +17,7 @@ from tensortable_core.proto.rows_pb2 import (
     CopyRequest,
     RestoreRequest,
 )
-from tensortable_core.proto.tables_pb2 import FillRequest
+from tensortable_core.proto.tables_pb2 import FillRequest, InsertRequest
 from tests.cluster.nodes.rig import records_in
 from tests.support.cluster import NodeProcesses
 from tests.support.plain import Stubs, tensor
@@ -164,3 +166,23 @@ def test_each_call_of_a_load_may_be_retried(nodes, stubs, client, container, wri
     commit = CommitLoadRequest(write_id=later(write_id), load=load, destination=named, parts=[1])
     assert [(it.uid, it.size) for it in map(stubs.CommitLoad, [commit] * 2)] == [(uid, 30)] * 2
     wait_until(lambda: count_in(nodes, container) == 1, "the second load to be freed")
+
+
+def test_a_retry_after_two_reshardings_gets_its_first_reply(client, stubs, ref, write_id):
+    table, ids = counter(client), [WriteId(writer=bytes([n]) + write_id.writer) for n in range(3)]
+    table.insert(KEYS[::4], 0 * ONES[::4])
+    keys, ones = tensor(KEYS), tensor(ONES)
+    requests = {
+        "InsertAbsent": InsertRequest(
+            write_id=ids[0], table=ref("t"), keys=keys, values=[tensor(0 * ONES)]
+        ),
+        "Add": add(ref("t"), ids[1]),
+        "ApplyGradients": ApplyGradientsRequest(
+            write_id=ids[2], resource=ref("t"), keys=keys, gradients=tensor(-ONES)
+        ),
+    }
+    first = [stubs.complete(*each) for each in requests.items()]
+    admin.reshard(client, "t", 2)
+    stubs.complete("Reshard", ReshardRequest(resource=ref("t"), shard_count=4))
+    assert [stubs.complete(*each) for each in requests.items()] == first
+    assert (set(table.find(KEYS)), table.info().steps, table.info().shards) == ({2}, 1, 4)
