@@ -20,6 +20,7 @@ from tensortable_cli.commands.export import export
 from tensortable_cli.commands.find import find
 from tensortable_cli.commands.load import load
 from tensortable_cli.commands.names import info, ls, publish, reset, rm
+from tensortable_cli.commands.reshard import reshard
 from tensortable_cli.commands.serve import serve
 from tensortable_cli.commands.token import token
 from tensortable_cli.commands.top_k import top_k
@@ -62,6 +63,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
 for _command in _COMMANDS:
     _class = TakesNegativeNumbers if _command in (find, top_k) else None
     app.command(cls=_class)(with_option_groups(_command))
+cluster.app.command()(reshard)
 app.add_typer(cluster.app, name="cluster")
 
 

@@ -6,6 +6,7 @@ They take and give the wire's own messages, which protos/tensortable/v1 describe
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,8 +28,10 @@ from tensortable_core.proto.cluster_pb2 import (
     SetReplicasRequest,
     StatusRequest,
 )
-from tensortable_core.proto.resource_pb2 import Destination, Ref
+from tensortable_core.proto.resharding_pb2 import ReshardRequest
+from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
 from tensortable_core.settings import Progress
+from tensortable_core.sharding import Sharding
 from tensortable_core.spec import Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -40,6 +43,7 @@ __all__ = [
     "drain",
     "rebalance",
     "recreate",
+    "reshard",
     "set_replicas",
     "upload",
 ]
@@ -66,6 +70,16 @@ def set_replicas(client: Client, name: str, count: int, *, min_copies: int = 0) 
     ref = Ref(container=client._container, name=name)
     request = SetReplicasRequest(resource=ref, replica_count=count, min_copies=min_copies)
     return _ask(client, methods.SET_REPLICAS, request).layouts[0]
+
+
+def reshard(client: Client, name: str, shards: int, *, timeout: float | None = None) -> Description:
+    """Changes a table's or an embedding's count of shards, while it is read and written.
+
+    The rows pass through this process, and the timeout bounds each step.
+    """
+    ref = Ref(container=client._container, name=name)
+    request = ReshardRequest(resource=ref, shard_count=Sharding(operator.index(shards)).shards)
+    return client._session.begin(timeout).ask(methods.RESHARD, request).head
 
 
 def accept_loss(client: Client, name: str, shard: int) -> Layout:

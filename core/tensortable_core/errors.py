@@ -106,6 +106,7 @@ class Reason(StrEnum):
     CATCHING_UP = auto()
     NOT_PRIMARY = auto()
     REPLICATING = auto()
+    RESHARDING = auto()
     TOO_FEW_REPLICAS = auto()
     WAITING_FOR_RANKS = auto()
     OUTCOME_UNKNOWN = auto()

@@ -66,14 +66,10 @@ class Sharding:
         self.check_settings(spec.settings)
 
     def check_settings(self, settings: Settings) -> None:
-        if settings.max_rows is not None:
-            self.check_unsharded("max_rows", "a ttl works on any table")
-
-    def check_unsharded(self, what: str, instead: str) -> None:
-        """Raises unless there is one shard. `what` names the feature, and `instead` a way round."""
-        if self.shards > 1:
+        if settings.max_rows is not None and settings.max_rows < self.shards:
             raise FailedPreconditionError(
-                f"{what} needs a table of one shard, and this one has {self.shards}; {instead}",
+                f"max_rows is divided among the shards, so with {self.shards} it must be at least "
+                f"{self.shards}; got {settings.max_rows}",
                 Reason.SHARDED,
             )
 

@@ -14,6 +14,7 @@ from tensortable._cluster import (
     loads,
     maps,
     reads,
+    resharding,
     scans,
     searches,
     writes,
@@ -32,7 +33,7 @@ _READS = (
     *(m.LOOKUP_ENTRY, m.LOOKUP_ENTRIES, m.HAS_ENTRY, m.LIST_ENTRIES, m.STACK_KEYS, m.ENCODE_MAP),
 )
 _WRITES = (
-    *(m.INSERT, m.INSERT_ABSENT, m.REMOVE, m.ASSIGN, m.UPDATE, m.ADD, m.CONFIGURE),
+    *(m.INSERT, m.INSERT_ABSENT, m.REMOVE, m.UPDATE, m.ADD, m.CONFIGURE),
     *(m.INSERT_ENTRY, m.ERASE_ENTRY, m.INSERT_ENTRIES, m.ERASE_ENTRIES),
 )
 _CATALOG_CALLS = (
@@ -62,6 +63,8 @@ _HANDLERS: dict[m.Method[Any, Any], Callable[[Cluster, Call[Any], Deadline], Any
     **dict.fromkeys((m.CLUSTER_STATUS, m.DRAIN, m.REBALANCE), descriptions.status),
     **dict.fromkeys((m.CREATE_TABLE, m.CREATE_EMBEDDING), creation.upload),
     m.NEXT_CHANGES: changes.next_changes,
+    m.ASSIGN: resharding.assign,
+    m.RESHARD: resharding.reshard,
     m.SCAN: scans.scan,
     m.TOP_K: searches.top_k,
     m.DESCRIBE: descriptions.describe,

@@ -36,7 +36,7 @@ class Replicas(_message.Message):
     def __init__(self, nodes: _Optional[_Iterable[str]] = ..., followers: _Optional[_Iterable[str]] = ..., in_sync: _Optional[_Iterable[str]] = ..., epoch: _Optional[int] = ..., revision: _Optional[int] = ..., min_copies: _Optional[int] = ...) -> None: ...
 
 class Layout(_message.Message):
-    __slots__ = ("description", "data_id", "shards", "shard_count", "replica_count", "version", "name_version", "sharding", "is_unconfirmed")
+    __slots__ = ("description", "data_id", "shards", "shard_count", "replica_count", "version", "name_version", "sharding", "is_unconfirmed", "generation")
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     DATA_ID_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
@@ -46,6 +46,7 @@ class Layout(_message.Message):
     NAME_VERSION_FIELD_NUMBER: _ClassVar[int]
     SHARDING_FIELD_NUMBER: _ClassVar[int]
     IS_UNCONFIRMED_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     description: _resource_pb2.Description
     data_id: str
     shards: _containers.RepeatedCompositeFieldContainer[Replicas]
@@ -55,7 +56,8 @@ class Layout(_message.Message):
     name_version: int
     sharding: int
     is_unconfirmed: bool
-    def __init__(self, description: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ..., data_id: _Optional[str] = ..., shards: _Optional[_Iterable[_Union[Replicas, _Mapping]]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., version: _Optional[int] = ..., name_version: _Optional[int] = ..., sharding: _Optional[int] = ..., is_unconfirmed: bool = ...) -> None: ...
+    generation: int
+    def __init__(self, description: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ..., data_id: _Optional[str] = ..., shards: _Optional[_Iterable[_Union[Replicas, _Mapping]]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., version: _Optional[int] = ..., name_version: _Optional[int] = ..., sharding: _Optional[int] = ..., is_unconfirmed: bool = ..., generation: _Optional[int] = ...) -> None: ...
 
 class Layouts(_message.Message):
     __slots__ = ("layouts", "nodes", "version", "created")

@@ -34,7 +34,7 @@ class LinkRecord(_message.Message):
     def __init__(self, uid: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
 class ResourceRecord(_message.Message):
-    __slots__ = ("container", "spec", "data_id", "shards", "shard_count", "replica_count", "sharding", "is_committed", "size", "nbytes", "is_freed", "moves", "tombstones", "version", "min_copies")
+    __slots__ = ("container", "spec", "data_id", "shards", "shard_count", "replica_count", "sharding", "is_committed", "size", "nbytes", "is_freed", "moves", "tombstones", "version", "min_copies", "generation", "fence")
     class Tombstone(_message.Message):
         __slots__ = ("shard", "node")
         SHARD_FIELD_NUMBER: _ClassVar[int]
@@ -57,6 +57,8 @@ class ResourceRecord(_message.Message):
     TOMBSTONES_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     MIN_COPIES_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    FENCE_FIELD_NUMBER: _ClassVar[int]
     container: str
     spec: _resource_pb2.Spec
     data_id: str
@@ -72,7 +74,9 @@ class ResourceRecord(_message.Message):
     tombstones: _containers.RepeatedCompositeFieldContainer[ResourceRecord.Tombstone]
     version: int
     min_copies: int
-    def __init__(self, container: _Optional[str] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., data_id: _Optional[str] = ..., shards: _Optional[_Iterable[_Union[_cluster_pb2.Replicas, _Mapping]]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., sharding: _Optional[int] = ..., is_committed: bool = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., is_freed: bool = ..., moves: _Optional[_Iterable[_Union[_cluster_pb2.Move, _Mapping]]] = ..., tombstones: _Optional[_Iterable[_Union[ResourceRecord.Tombstone, _Mapping]]] = ..., version: _Optional[int] = ..., min_copies: _Optional[int] = ...) -> None: ...
+    generation: int
+    fence: int
+    def __init__(self, container: _Optional[str] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., data_id: _Optional[str] = ..., shards: _Optional[_Iterable[_Union[_cluster_pb2.Replicas, _Mapping]]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., sharding: _Optional[int] = ..., is_committed: bool = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., is_freed: bool = ..., moves: _Optional[_Iterable[_Union[_cluster_pb2.Move, _Mapping]]] = ..., tombstones: _Optional[_Iterable[_Union[ResourceRecord.Tombstone, _Mapping]]] = ..., version: _Optional[int] = ..., min_copies: _Optional[int] = ..., generation: _Optional[int] = ..., fence: _Optional[int] = ...) -> None: ...
 
 class LeaseRecord(_message.Message):
     __slots__ = ("etcd_lease", "client", "address", "owner", "seconds")

@@ -18,7 +18,7 @@ from tensortable_core.proto import tensor_pb2 as tensortable_dot_v1_dot_tensor__
 from tensortable_core.proto import training_pb2 as tensortable_dot_v1_dot_training__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n tensortable/v1/replication.proto\x12\x0etensortable.v1\x1a\x1ctensortable/v1/backups.proto\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\x1a\x1dtensortable/v1/training.proto\"L\n\x08\x45nvelope\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x12\n\ncatalog_id\x18\x02 \x01(\t\x12\x10\n\x08restores\x18\x03 \x01(\r\x12\x0c\n\x04time\x18\x04 \x01(\x10\"\xbc\x01\n\x10HeartbeatRequest\x12*\n\x08\x65nvelope\x18\x01 \x01(\x0b\x32\x18.tensortable.v1.Envelope\x12\x34\n\x05\x62\x65\x61ts\x18\x02 \x03(\x0b\x32%.tensortable.v1.HeartbeatRequest.Beat\x1a\x46\n\x04\x42\x65\x61t\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\r\n\x05shard\x18\x02 \x01(\r\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\x12\x13\n\x0bwants_lease\x18\x04 \x01(\x08\"#\n\x11HeartbeatResponse\x12\x0e\n\x06\x65pochs\x18\x01 \x03(\x04\"\'\n\x04Mark\x12\x10\n\x08position\x18\x01 \x01(\x04\x12\r\n\x05\x65poch\x18\x02 \x01(\x06\"A\n\x07History\x12\x10\n\x08position\x18\x01 \x01(\x04\x12$\n\x06\x65pochs\x18\x02 \x03(\x0b\x32\x14.tensortable.v1.Mark\"\xf3\x04\n\x10ReplicateRequest\x12*\n\x08\x65nvelope\x18\x01 \x01(\x0b\x32\x18.tensortable.v1.Envelope\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\r\n\x05shard\x18\x03 \x01(\r\x12\r\n\x05\x65poch\x18\x04 \x01(\x04\x12\x13\n\x0bwants_lease\x18\x05 \x01(\x08\x12\x0f\n\x07version\x18\x06 \x01(\x04\x12#\n\x05\x61\x66ter\x18\x07 \x01(\x0b\x32\x14.tensortable.v1.Mark\x12\x11\n\x07records\x18\x08 \x01(\x08H\x00\x12=\n\x08snapshot\x18\t \x01(\x0b\x32).tensortable.v1.ReplicateRequest.SnapshotH\x00\x12\r\n\x03\x63ut\x18\n \x01(\x04H\x00\x12\x11\n\x07release\x18\x0b \x01(\x08H\x00\x12\x0f\n\x07lengths\x18\x0c \x03(\x04\x12$\n\x04\x64\x61ta\x18\r \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x10\n\x08\x63hecksum\x18\x0e \x01(\x06\x12\x0e\n\x06\x63ommit\x18\x0f \x01(\x08\x1a\xe6\x01\n\x08Snapshot\x12(\n\x07history\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.History\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.tensortable.v1.Spec\x12*\n\x08progress\x18\x03 \x01(\x0b\x32\x18.tensortable.v1.Progress\x12)\n\x08receipts\x18\x04 \x03(\x0b\x32\x17.tensortable.v1.Receipt\x12\x12\n\nlast_write\x18\x05 \x01(\x03\x12\x0e\n\x06nbytes\x18\x06 \x01(\x04\x12\x11\n\tis_repair\x18\x07 \x01(\x08\x42\x07\n\x05\x65ntry\"^\n\x11ReplicateResponse\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12(\n\x07history\x18\x02 \x01(\x0b\x32\x17.tensortable.v1.History\x12\x10\n\x08is_sound\x18\x03 \x01(\x08\x32\x8c\x02\n\x0bReplication\x12P\n\tHeartbeat\x12 .tensortable.v1.HeartbeatRequest\x1a!.tensortable.v1.HeartbeatResponse\x12P\n\tReplicate\x12 .tensortable.v1.ReplicateRequest\x1a!.tensortable.v1.ReplicateResponse\x12Y\n\x10ReplicateInParts\x12 .tensortable.v1.ReplicateRequest\x1a!.tensortable.v1.ReplicateResponse(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n tensortable/v1/replication.proto\x12\x0etensortable.v1\x1a\x1ctensortable/v1/backups.proto\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\x1a\x1dtensortable/v1/training.proto\"L\n\x08\x45nvelope\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x12\n\ncatalog_id\x18\x02 \x01(\t\x12\x10\n\x08restores\x18\x03 \x01(\r\x12\x0c\n\x04time\x18\x04 \x01(\x10\"\xc0\x01\n\x10HeartbeatRequest\x12*\n\x08\x65nvelope\x18\x01 \x01(\x0b\x32\x18.tensortable.v1.Envelope\x12\x34\n\x05\x62\x65\x61ts\x18\x02 \x03(\x0b\x32%.tensortable.v1.HeartbeatRequest.Beat\x1aJ\n\x04\x42\x65\x61t\x12\x0f\n\x07\x64\x61ta_id\x18\x01 \x01(\t\x12\r\n\x05shard\x18\x02 \x01(\r\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\x12\x13\n\x0bwants_lease\x18\x04 \x01(\x08\"#\n\x11HeartbeatResponse\x12\x0e\n\x06\x65pochs\x18\x01 \x03(\x04\"\'\n\x04Mark\x12\x10\n\x08position\x18\x01 \x01(\x04\x12\r\n\x05\x65poch\x18\x02 \x01(\x06\"A\n\x07History\x12\x10\n\x08position\x18\x01 \x01(\x04\x12$\n\x06\x65pochs\x18\x02 \x03(\x0b\x32\x14.tensortable.v1.Mark\"\xf7\x04\n\x10ReplicateRequest\x12*\n\x08\x65nvelope\x18\x01 \x01(\x0b\x32\x18.tensortable.v1.Envelope\x12\x0f\n\x07\x64\x61ta_id\x18\x02 \x01(\t\x12\r\n\x05shard\x18\x03 \x01(\r\x12\r\n\x05\x65poch\x18\x04 \x01(\x04\x12\x13\n\x0bwants_lease\x18\x05 \x01(\x08\x12\x0f\n\x07version\x18\x06 \x01(\x04\x12#\n\x05\x61\x66ter\x18\x07 \x01(\x0b\x32\x14.tensortable.v1.Mark\x12\x11\n\x07records\x18\x08 \x01(\x08H\x00\x12=\n\x08snapshot\x18\t \x01(\x0b\x32).tensortable.v1.ReplicateRequest.SnapshotH\x00\x12\r\n\x03\x63ut\x18\n \x01(\x04H\x00\x12\x11\n\x07release\x18\x0b \x01(\x08H\x00\x12\x0f\n\x07lengths\x18\x0c \x03(\x04\x12$\n\x04\x64\x61ta\x18\r \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x10\n\x08\x63hecksum\x18\x0e \x01(\x06\x12\x0e\n\x06\x63ommit\x18\x0f \x01(\x08\x1a\xe6\x01\n\x08Snapshot\x12(\n\x07history\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.History\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.tensortable.v1.Spec\x12*\n\x08progress\x18\x03 \x01(\x0b\x32\x18.tensortable.v1.Progress\x12)\n\x08receipts\x18\x04 \x03(\x0b\x32\x17.tensortable.v1.Receipt\x12\x12\n\nlast_write\x18\x05 \x01(\x03\x12\x0e\n\x06nbytes\x18\x06 \x01(\x04\x12\x11\n\tis_repair\x18\x07 \x01(\x08\x42\x07\n\x05\x65ntry\"^\n\x11ReplicateResponse\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12(\n\x07history\x18\x02 \x01(\x0b\x32\x17.tensortable.v1.History\x12\x10\n\x08is_sound\x18\x03 \x01(\x08\x32\x8c\x02\n\x0bReplication\x12P\n\tHeartbeat\x12 .tensortable.v1.HeartbeatRequest\x1a!.tensortable.v1.HeartbeatResponse\x12P\n\tReplicate\x12 .tensortable.v1.ReplicateRequest\x1a!.tensortable.v1.ReplicateResponse\x12Y\n\x10ReplicateInParts\x12 .tensortable.v1.ReplicateRequest\x1a!.tensortable.v1.ReplicateResponse(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -28,21 +28,21 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_ENVELOPE']._serialized_start=173
   _globals['_ENVELOPE']._serialized_end=249
   _globals['_HEARTBEATREQUEST']._serialized_start=252
-  _globals['_HEARTBEATREQUEST']._serialized_end=440
+  _globals['_HEARTBEATREQUEST']._serialized_end=444
   _globals['_HEARTBEATREQUEST_BEAT']._serialized_start=370
-  _globals['_HEARTBEATREQUEST_BEAT']._serialized_end=440
-  _globals['_HEARTBEATRESPONSE']._serialized_start=442
-  _globals['_HEARTBEATRESPONSE']._serialized_end=477
-  _globals['_MARK']._serialized_start=479
-  _globals['_MARK']._serialized_end=518
-  _globals['_HISTORY']._serialized_start=520
-  _globals['_HISTORY']._serialized_end=585
-  _globals['_REPLICATEREQUEST']._serialized_start=588
-  _globals['_REPLICATEREQUEST']._serialized_end=1215
-  _globals['_REPLICATEREQUEST_SNAPSHOT']._serialized_start=976
-  _globals['_REPLICATEREQUEST_SNAPSHOT']._serialized_end=1206
-  _globals['_REPLICATERESPONSE']._serialized_start=1217
-  _globals['_REPLICATERESPONSE']._serialized_end=1311
-  _globals['_REPLICATION']._serialized_start=1314
-  _globals['_REPLICATION']._serialized_end=1582
+  _globals['_HEARTBEATREQUEST_BEAT']._serialized_end=444
+  _globals['_HEARTBEATRESPONSE']._serialized_start=446
+  _globals['_HEARTBEATRESPONSE']._serialized_end=481
+  _globals['_MARK']._serialized_start=483
+  _globals['_MARK']._serialized_end=522
+  _globals['_HISTORY']._serialized_start=524
+  _globals['_HISTORY']._serialized_end=589
+  _globals['_REPLICATEREQUEST']._serialized_start=592
+  _globals['_REPLICATEREQUEST']._serialized_end=1223
+  _globals['_REPLICATEREQUEST_SNAPSHOT']._serialized_start=984
+  _globals['_REPLICATEREQUEST_SNAPSHOT']._serialized_end=1214
+  _globals['_REPLICATERESPONSE']._serialized_start=1225
+  _globals['_REPLICATERESPONSE']._serialized_end=1319
+  _globals['_REPLICATION']._serialized_start=1322
+  _globals['_REPLICATION']._serialized_end=1590
 # @@protoc_insertion_point(module_scope)

@@ -24,16 +24,16 @@ class Envelope(_message.Message):
 class HeartbeatRequest(_message.Message):
     __slots__ = ("envelope", "beats")
     class Beat(_message.Message):
-        __slots__ = ("uid", "shard", "epoch", "wants_lease")
-        UID_FIELD_NUMBER: _ClassVar[int]
+        __slots__ = ("data_id", "shard", "epoch", "wants_lease")
+        DATA_ID_FIELD_NUMBER: _ClassVar[int]
         SHARD_FIELD_NUMBER: _ClassVar[int]
         EPOCH_FIELD_NUMBER: _ClassVar[int]
         WANTS_LEASE_FIELD_NUMBER: _ClassVar[int]
-        uid: str
+        data_id: str
         shard: int
         epoch: int
         wants_lease: bool
-        def __init__(self, uid: _Optional[str] = ..., shard: _Optional[int] = ..., epoch: _Optional[int] = ..., wants_lease: bool = ...) -> None: ...
+        def __init__(self, data_id: _Optional[str] = ..., shard: _Optional[int] = ..., epoch: _Optional[int] = ..., wants_lease: bool = ...) -> None: ...
     ENVELOPE_FIELD_NUMBER: _ClassVar[int]
     BEATS_FIELD_NUMBER: _ClassVar[int]
     envelope: Envelope
@@ -63,7 +63,7 @@ class History(_message.Message):
     def __init__(self, position: _Optional[int] = ..., epochs: _Optional[_Iterable[_Union[Mark, _Mapping]]] = ...) -> None: ...
 
 class ReplicateRequest(_message.Message):
-    __slots__ = ("envelope", "uid", "shard", "epoch", "wants_lease", "version", "after", "records", "snapshot", "cut", "release", "lengths", "data", "checksum", "commit")
+    __slots__ = ("envelope", "data_id", "shard", "epoch", "wants_lease", "version", "after", "records", "snapshot", "cut", "release", "lengths", "data", "checksum", "commit")
     class Snapshot(_message.Message):
         __slots__ = ("history", "spec", "progress", "receipts", "last_write", "nbytes", "is_repair")
         HISTORY_FIELD_NUMBER: _ClassVar[int]
@@ -82,7 +82,7 @@ class ReplicateRequest(_message.Message):
         is_repair: bool
         def __init__(self, history: _Optional[_Union[History, _Mapping]] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., receipts: _Optional[_Iterable[_Union[_backups_pb2.Receipt, _Mapping]]] = ..., last_write: _Optional[int] = ..., nbytes: _Optional[int] = ..., is_repair: bool = ...) -> None: ...
     ENVELOPE_FIELD_NUMBER: _ClassVar[int]
-    UID_FIELD_NUMBER: _ClassVar[int]
+    DATA_ID_FIELD_NUMBER: _ClassVar[int]
     SHARD_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     WANTS_LEASE_FIELD_NUMBER: _ClassVar[int]
@@ -97,7 +97,7 @@ class ReplicateRequest(_message.Message):
     CHECKSUM_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     envelope: Envelope
-    uid: str
+    data_id: str
     shard: int
     epoch: int
     wants_lease: bool
@@ -111,7 +111,7 @@ class ReplicateRequest(_message.Message):
     data: _tensor_pb2.Tensor
     checksum: int
     commit: bool
-    def __init__(self, envelope: _Optional[_Union[Envelope, _Mapping]] = ..., uid: _Optional[str] = ..., shard: _Optional[int] = ..., epoch: _Optional[int] = ..., wants_lease: bool = ..., version: _Optional[int] = ..., after: _Optional[_Union[Mark, _Mapping]] = ..., records: bool = ..., snapshot: _Optional[_Union[ReplicateRequest.Snapshot, _Mapping]] = ..., cut: _Optional[int] = ..., release: bool = ..., lengths: _Optional[_Iterable[int]] = ..., data: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., checksum: _Optional[int] = ..., commit: bool = ...) -> None: ...
+    def __init__(self, envelope: _Optional[_Union[Envelope, _Mapping]] = ..., data_id: _Optional[str] = ..., shard: _Optional[int] = ..., epoch: _Optional[int] = ..., wants_lease: bool = ..., version: _Optional[int] = ..., after: _Optional[_Union[Mark, _Mapping]] = ..., records: bool = ..., snapshot: _Optional[_Union[ReplicateRequest.Snapshot, _Mapping]] = ..., cut: _Optional[int] = ..., release: bool = ..., lengths: _Optional[_Iterable[int]] = ..., data: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., checksum: _Optional[int] = ..., commit: bool = ...) -> None: ...
 
 class ReplicateResponse(_message.Message):
     __slots__ = ("epoch", "history", "is_sound")

@@ -14,6 +14,7 @@ from tensortable_core.proto import instants_pb2 as instants
 from tensortable_core.proto import leases_pb2 as leases
 from tensortable_core.proto import loads_pb2 as loads
 from tensortable_core.proto import replication_pb2 as replication
+from tensortable_core.proto import resharding_pb2 as resharding
 from tensortable_core.proto import rows_pb2 as rows
 from tensortable_core.proto import tables_pb2 as tables
 from tensortable_core.proto import tensor_maps_pb2 as maps
@@ -111,6 +112,8 @@ NEXT_CHANGES = Method("Feeds/NextChanges", changes.ChangesRequest, changes.Chang
 
 OPEN_INSTANT = Method("Instants/OpenInstant", instants.InstantRequest, instants.InstantResponse)
 PAUSE_STEPS = Method("Instants/PauseSteps", instants.InstantRequest, instants.TakenSteps)
+COUNT_STEPS = Method("Instants/CountSteps", instants.InstantRequest, instants.InstantResponse)
+RAISE_STEPS = Method("Instants/RaiseSteps", instants.InstantRequest, Done)
 
 INSERT_ENTRY = Method("TensorMaps/InsertEntry", maps.InsertEntryRequest, maps.InsertEntryResponse)
 LOOKUP_ENTRY = Method("TensorMaps/LookupEntry", maps.EntryRequest, maps.TensorResponse)
@@ -152,6 +155,15 @@ REPLICATE = Method(
 )
 REPLICATE_IN_PARTS = Method(
     "Replication/ReplicateInParts", replication.ReplicateRequest, replication.ReplicateResponse
+)
+
+RESHARD = Method("Resharding/Reshard", resharding.ReshardRequest, Description)
+TRANSFER = Method("Resharding/Transfer", resharding.TransferRequest, Done)
+FENCE = Method("Resharding/Fence", resharding.FenceRequest, cluster.Layouts)
+READ_FENCED = Method("Resharding/ReadFenced", changes.ChangesRequest, changes.ChangesResponse)
+SWAP = Method("Resharding/Swap", resharding.SwapRequest, cluster.Layouts)
+LIST_HANDOVERS = Method(
+    "Resharding/ListHandovers", resharding.HandoversRequest, resharding.Handovers
 )
 
 # The call that each field of a batch's Step stands for.

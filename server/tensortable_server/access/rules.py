@@ -63,6 +63,15 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.OPEN_INSTANT: {"resources": _READ},
     # A reader must not be able to hold up writers.
     m.PAUSE_STEPS: {"resources": _WRITE},
+    m.COUNT_STEPS: {"resources": _WRITE},
+    m.RAISE_STEPS: {"resources": _WRITE},
+    # A writer needs these steps for an assign, so Reshard gives it nothing more.
+    m.RESHARD: {"resource": _WRITE},
+    m.TRANSFER: {"resource": _WRITE},
+    m.FENCE: {"resource": _WRITE},
+    m.READ_FENCED: {"resource": _WRITE},
+    m.SWAP: {"resource": _WRITE, "successor": _WRITE},
+    m.LIST_HANDOVERS: {"resource": _WRITE},
     m.INSERT_ENTRY: {"map": _WRITE},
     m.LOOKUP_ENTRY: {"map": _READ},
     m.ERASE_ENTRY: {"map": _WRITE},

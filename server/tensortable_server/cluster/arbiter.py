@@ -67,7 +67,7 @@ class EtcdArbiter:
         results: list[ReplicaSet | None] = []
         nbytes = 0
         for swap in swaps:
-            uid, shard = swap.shard
+            uid, shard = self._view.uid_of_data.get(swap.shard[0], ""), swap.shard[1]
             record = edited.get(uid) or self._view.resources.get(uid)
             if not (
                 record and record.shards and record.shards[shard].revision == swap.old.revision

@@ -69,7 +69,8 @@ class Changes:
         self.put(keys.RECEIPTS + write_id.writer.hex(), receipt, self.receipt_lease)
 
     def put_resource(self, uid: str, record: ResourceRecord) -> None:
-        if record.spec.mutable and (record.replica_count > 1 or record.moves):
+        is_replicated = record.spec.mutable and (record.replica_count > 1 or record.moves)
+        if is_replicated or record.generation or record.fence:
             self.format = FORMAT
         if record.is_freed and not record.tombstones:
             self.delete(keys.RESOURCES + uid)

@@ -58,6 +58,7 @@ def layout_of(view: View, link: LinkRecord, record: ResourceRecord, name: str) -
         shard_count=record.shard_count,
         replica_count=record.replica_count,
         sharding=record.sharding,
+        generation=record.generation,
         version=max(record.version, link.version),
         name_version=link.version,
         is_unconfirmed=view.is_unconfirmed(link.version),

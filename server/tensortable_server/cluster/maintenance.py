@@ -192,7 +192,7 @@ def replace_follower(
     view: View, shard_id: ShardId, node: str, problem: str, answers: bool, changes: Changes
 ) -> None:
     """Offers the place of a follower that cannot catch up to another node."""
-    uid, shard = shard_id
+    uid, shard = view.uid_of_data.get(shard_id[0], ""), shard_id[1]
     record = view.resources.get(uid)
     if record is None or not (record.is_committed and record.shards):
         return

@@ -42,6 +42,7 @@ from tensortable_server.cluster.reconciler import Reconciler
 from tensortable_server.cluster.replica_calls import ReplicaCalls
 from tensortable_server.cluster.replica_set_calls import ReplicaSetCalls
 from tensortable_server.cluster.replication import Replication
+from tensortable_server.cluster.resharding_calls import ReshardingCalls
 from tensortable_server.cluster.shard_requests import ShardInterceptor
 from tensortable_server.cluster.shards import ShardCatalog
 from tensortable_server.cluster.view import View
@@ -87,6 +88,7 @@ class Node:
         )
         self.replication = Replication(self.etcd_catalog, self.catalog, self._peers)
         self._default_replicas = options.default_replicas
+        self._resharding = ReshardingCalls(self.etcd_catalog, self.catalog)
         self.forwarding = Forwarding(self._peers, budget)
         self._membership: Membership | None = None
         self._data_dir: Path | None = None
@@ -105,6 +107,7 @@ class Node:
             ).routes,
             *ReplicaCalls(self.etcd_catalog, self.catalog, self.replication).routes,
             *ReplicaSetCalls(self.etcd_catalog, self.replication).routes,
+            *self._resharding.routes,
             *OperatorCalls(
                 self.etcd_catalog, self.catalog, self.confirmer, self.peer_monitor, self.replication
             ).routes,
@@ -181,6 +184,7 @@ class Node:
             self.confirmer.run(),
             self.peer_monitor.run(),
             reconciler.run(),
+            self._resharding.lift_old_fences(),
             self._keep_recording(),
         )
         self._tasks = [*map(asyncio.create_task, jobs)]
@@ -206,11 +210,12 @@ class Node:
 def routes_of_a_lone_server() -> list[Route]:
     """Routes that refuse the calls of a cluster's services with NOT_A_CLUSTER."""
     services = (methods.RESOLVE.service, methods.REPLICATE.service)
+    others = (methods.FENCE, methods.READ_FENCED, methods.SWAP, methods.LIST_HANDOVERS)
     return [
         replace(
             refused(method, partial(not_a_cluster, "this call")),
             streams_requests=method is methods.REPLICATE_IN_PARTS,
         )
         for method in vars(methods).values()
-        if isinstance(method, methods.Method) and method.service in services
+        if isinstance(method, methods.Method) and (method.service in services or method in others)
     ]

@@ -180,6 +180,7 @@ class Reconciler:
             source = sorted(sources)[turn % len(sources)]
             address = self._view.up[source]
             theirs = Shard(uid=uid, number=shard, node=source, version=record.version)
+            theirs.generation = record.generation
             is_wanted = partial(self._is_wanted, uid, shard)
             await fetch(self._catalog, self._peers, address, record, theirs, is_wanted)
             if self._has(record, shard):

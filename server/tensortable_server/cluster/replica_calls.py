@@ -77,7 +77,9 @@ class ReplicaCalls:
 
     async def heartbeat(self, request: Packet[pb.HeartbeatRequest]) -> Packet[pb.HeartbeatResponse]:
         self._check(envelope := request.head.envelope)
-        beats = [Beat((it.uid, it.shard), it.epoch, it.wants_lease) for it in request.head.beats]
+        beats = [
+            Beat((it.data_id, it.shard), it.epoch, it.wants_lease) for it in request.head.beats
+        ]
         epochs = self._replication.host.answer_beats(beats)
         for beat, epoch in zip(beats, epochs, strict=True):
             if beat.wants_lease and 0 < epoch == beat.epoch:
@@ -89,12 +91,13 @@ class ReplicaCalls:
     ) -> Packet[pb.ReplicateResponse]:
         head = first.head
         self._check(head.envelope)
-        shard, after = (head.uid, head.shard), Mark(head.after.position, head.after.epoch)
+        shard, after = (head.data_id, head.shard), Mark(head.after.position, head.after.epoch)
         if shard not in self._replication.logs:
             await self._etcd_catalog.wait_for_change(timing.HEARTBEAT)
         if (log := self._replication.logs.get(shard)) is None:
             raise UnavailableError("its catalog does not place the shard there", Reason.CATCHING_UP)
-        replica, record = log.replica, self._view.resources[head.uid]
+        uid = self._view.uid_of_data[head.data_id]
+        replica, record = log.replica, self._view.resources[uid]
         replica.hear(head.epoch, wants_lease=False)
         with contextlib.ExitStack() as holds:
             entry: Entry | None = None
@@ -104,7 +107,7 @@ class ReplicaCalls:
                 pass
             elif head.records:
                 await self._etcd_catalog.wait_for(head.version)
-                await self._catalog.catch_up_on_spec(Shard(uid=head.uid, number=head.shard))
+                await self._catalog.catch_up_on_spec(Shard(uid=uid, number=head.shard))
                 bodies = [body async for some in _bodies(call, first) for body in some]
                 entry = Records(bodies, sum(map(len, bodies))) if bodies else None
             elif head.HasField("cut"):

@@ -67,8 +67,8 @@ class ReplicaPeers:
 
     async def beat(self, node: str, beats: Sequence[Beat], timeout: float) -> Sequence[int]:
         request = pb.HeartbeatRequest(envelope=self._envelope(node))
-        for (uid, shard), epoch, wants_lease in beats:
-            request.beats.add(uid=uid, shard=shard, epoch=epoch, wants_lease=wants_lease)
+        for (data_id, shard), epoch, wants_lease in beats:
+            request.beats.add(data_id=data_id, shard=shard, epoch=epoch, wants_lease=wants_lease)
         try:
             call = self._peers.call(
                 self._address(node), methods.HEARTBEAT, Packet(request), timeout
@@ -98,11 +98,11 @@ class ReplicaPeers:
         return Reply(reply.epoch, timeline_from_message(reply.history), reply.is_sound)
 
     def _head(self, node: str, request: Request) -> pb.ReplicateRequest:
-        (uid, shard), entry = request.shard, request.entry
-        record = self._view.resources.get(uid)
+        (data_id, shard), entry = request.shard, request.entry
+        record = self._view.resources.get(self._view.uid_of_data.get(data_id, ""))
         head = pb.ReplicateRequest(
             envelope=self._envelope(node),
-            uid=uid,
+            data_id=data_id,
             shard=shard,
             epoch=request.epoch,
             wants_lease=request.wants_lease,

@@ -67,7 +67,8 @@ class ReplicaSetCalls:
         uid = resolved(view, head.resource).description.uid
         old = self._replica_set(view.resources[uid], head.shard)
         nodes = (old.primary, *old.followers)
-        replies = await asyncio.gather(*(self._ask((uid, head.shard), node) for node in nodes))
+        shard_id = view.resources[uid].data_id, head.shard
+        replies = await asyncio.gather(*(self._ask(shard_id, node) for node in nodes))
         primary = self._survivor(head.shard, old, dict(zip(nodes, replies, strict=True)))
 
         def plan(changes: Changes) -> pb.Layouts:

@@ -66,7 +66,7 @@ class Replication:
         self.peers = ReplicaPeers(self._view, peers)
         self.logs: dict[ShardId, ShardLog] = {}
         self.is_running = False
-        self._shards_of: dict[str, set[int]] = {}
+        self._shards_of: dict[str, set[ShardId]] = {}
         self._loop = _Loop()
         self._repairs = asyncio.Semaphore(limits.MAX_REPAIRS)
         self._is_open = False
@@ -85,16 +85,22 @@ class Replication:
 
     def _follow_view(self) -> None:
         changed, self._view.changed_resources = self._view.changed_resources, set()
-        for uid in changed if self._is_open else ():
-            record = self._view.resources.get(uid)
-            wanted = set(self._shards_here(record)) if record else set()
-            for shard in self._shards_of.pop(uid, set()) - wanted:
-                del self.logs[uid, shard]
-                self.host.remove((uid, shard))
-            if record and wanted:
-                self._shards_of[uid] = wanted
-                for shard in wanted:
-                    self._update(uid, record, shard)
+        if not self._is_open:
+            return
+        # A shard's id has the data_id, so it keeps its Replica when it passes to another resource.
+        records = {uid: self._view.resources.get(uid) for uid in changed}
+        had = {each for uid in changed for each in self._shards_of.pop(uid, ())}
+        for uid, record in records.items():
+            if record and (own := {(record.data_id, it) for it in self._shards_here(record)}):
+                self._shards_of[uid] = own
+                had -= own
+        for shard_id in had:
+            del self.logs[shard_id]
+            self.host.remove(shard_id)
+        for uid, record in records.items():
+            for _, shard in self._shards_of.get(uid, ()):
+                assert record
+                self._update(record, shard)
 
     def _shards_here(self, record: ResourceRecord) -> Iterator[int]:
         node = self._catalog.node_id
@@ -105,15 +111,15 @@ class Replication:
             if is_here and replica_sets.is_replicated(replicas):
                 yield shard
 
-    def _update(self, uid: str, record: ResourceRecord, shard: int) -> None:
+    def _update(self, record: ResourceRecord, shard: int) -> None:
         replicas = replica_sets.replica_set(record, shard, self._view.head.restores)
-        if log := self.logs.get((uid, shard)):
+        if log := self.logs.get(shard_id := (record.data_id, shard)):
             log.replica.update(replicas)
         else:
-            log = self.logs[uid, shard] = ShardLog(
+            log = self.logs[shard_id] = ShardLog(
                 self._catalog, record, shard, self._repairs, self.peers.note_time
             )
-            log.replica = self.host.add((uid, shard), log, replicas)
+            log.replica = self.host.add(shard_id, log, replicas)
             log.replica.show_node = self._view.show_node
             if resource := self._catalog.local(record, shard):
                 resource.replica = log.replica
@@ -126,11 +132,11 @@ class Replication:
 
     def primaries(self) -> Iterator[Checkup.Primary]:
         """The state of each shard with followers whose primary this node is."""
-        for (uid, shard), log in self.logs.items():
+        for (data_id, shard), log in self.logs.items():
             replica, timeline = log.replica, log.timeline
             if replica.replicas.primary == self._catalog.node_id:
                 state = Checkup.Primary(
-                    uid=uid,
+                    uid=self._view.uid_of_data.get(data_id),
                     shard=shard,
                     read_problem=_problem(replica.check_readable),
                     write_problem=_problem(replica.check_writable),

@@ -69,6 +69,7 @@ class ShardInterceptor:
         head, records, sent = request.head, self.etcd_catalog.view.resources, []
         # A handler refuses a shard that the view does not have.
         known = [(shard, record) for _, shard in targets if (record := records.get(shard.uid))]
+        known = [pair for pair in known if pair[0].generation == pair[1].generation]
         if len(known) > 1 and isinstance(head, CopyRequest | CommitLoadRequest):
             _check_copy(known)
         for shard, record in known:

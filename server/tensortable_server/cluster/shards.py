@@ -72,6 +72,8 @@ class ShardCatalog(Catalog):
                 if self._name_lease.has_moved(record.container, ref.name, link):
                     raise _outdated()
                 self._name_lease.check()
+        if shard.fence != record.fence:
+            raise _outdated() if shard.fence else being_resharded()
         resource = self.local(record, shard.number)
         if (resource is None or resource.unusable) and record.shards[shard.number].in_sync:
             raise UnavailableError(
@@ -153,6 +155,7 @@ class ShardCatalog(Catalog):
             record is None
             or (record.container != container and record.container != checked_container(container))
             or shard.number >= len(record.shards)
+            or shard.generation != record.generation
         ):
             raise _outdated()
         if self.node_id not in (replicas := record.shards[shard.number]).nodes:
@@ -269,6 +272,10 @@ def in_cluster() -> FailedPreconditionError:
         "must name a shard",
         Reason.IN_CLUSTER,
     )
+
+
+def being_resharded() -> UnavailableError:
+    return UnavailableError("it is getting new shards", Reason.RESHARDING)
 
 
 def _outdated() -> FailedPreconditionError:

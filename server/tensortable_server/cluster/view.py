@@ -57,6 +57,8 @@ class View:
         self.revision = 0
         self.names: dict[str, dict[str, LinkRecord]] = {}
         self.resources: dict[str, ResourceRecord] = {}
+        # The uid that has each data_id. A resharding exchanges those of two resources.
+        self.uid_of_data: dict[str, str] = {}
         self.leases: dict[str, LeaseRecord] = {}
         self.heartbeats: set[str] = set()
         # By the uptime clock: since when each lease has been without its heartbeat.
@@ -116,7 +118,11 @@ class View:
             case keys.PINS:
                 self._relink(self.pins, key, key, value)
             case keys.RESOURCES:
+                if (old := self.resources.get(rest)) and self.uid_of_data.get(old.data_id) == rest:
+                    del self.uid_of_data[old.data_id]
                 _store(self.resources, rest, ResourceRecord, value)
+                if (new := self.resources.get(rest)) and new.data_id:
+                    self.uid_of_data[new.data_id] = rest
                 self.changed_resources.add(rest)
             case keys.LEASES:
                 _store(self.leases, rest, LeaseRecord, value)

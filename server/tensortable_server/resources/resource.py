@@ -68,6 +68,8 @@ class Resource:
         self.last_write = 0
         # How many names and pins refer to it.
         self.references = 0
+        # It raises if a shard must take no more writes, as it is getting successors.
+        self.check_fence: Callable[[], None] = lambda: None
         self.on_freed: Callable[[Resource], None] = lambda resource: None
         self._calls = 0
         # The transactions that wait for writer.py, in order, each with the future that wakes it.

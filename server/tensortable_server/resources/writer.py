@@ -245,6 +245,7 @@ async def _plan(
 ) -> _Planned:
     """Validates the writes, and reserves their memory until `memory` is closed."""
     resource.check_usable()
+    resource.check_fence()
     if files := resource.stored_files:
         # A write that met a failed sync may be on the disk, so it must not now be told otherwise.
         files.volume.check_writable()
@@ -391,6 +392,7 @@ async def replace_contents(
     """Commits whole new contents, on disk and then in memory. Hold the write lock."""
     if has_committed(resource, receipt):
         return
+    resource.check_fence()
     nbytes, files = None, resource.persistence and resource.persistence.files
     feed, is_new = resource.feed, contents is not resource.contents
     time = time_ns() if is_new else resource.last_write
@@ -419,6 +421,7 @@ async def store_snapshot(
     resource: Resource, contents: Contents, receipt: Receipt | None, time: int, timeline: Timeline
 ) -> None:
     """Syncs a mutable resource's new contents, on any followers too. Hold the write lock."""
+    resource.check_fence()
     files, receipts = resource.stored_files, resource.receipts.all(receipt)
 
     async def store() -> None:
