@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -15,7 +16,13 @@ from tensortable._cluster.resolver import ShardMap
 from tensortable._transport.calls import Call, unary
 from tensortable._transport.deadlines import Deadline
 from tensortable._transport.pins import OwnedPin
-from tensortable_core.errors import NotFoundError, Reason, TensorTableError, error_from_status
+from tensortable_core.errors import (
+    NotFoundError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+    error_from_status,
+)
 from tensortable_core.proto.catalog_pb2 import DescribeRequest
 from tensortable_core.proto.cluster_pb2 import AllocateRequest, CommitRequest, Layouts
 from tensortable_core.proto.resource_pb2 import Description, Destination, Pin, Ref
@@ -43,6 +50,8 @@ class Uncommitted:
     ref: Ref
     shards: list[list[Description]]
     is_committed: bool = False
+    # Whether a node went down before its shard had been copied to the followers.
+    is_lost: bool = False
 
     @property
     def size(self) -> int:
@@ -68,10 +77,15 @@ class Allocator:
         if_empty: Callable[[], TensorTableError] | None = None,
     ) -> tuple[ShardMap, Description | None]:
         """Allocates and commits. `if_empty` gives the error for a static table with no keys."""
-        with self.allocate(target.container, spec, sharding, fill, nodes) as new:
-            if if_empty and not (new.size or spec.mutable or spec.kind is Kind.EMBEDDING):
-                raise if_empty()
-            return self.commit(new, target, replace=replace)
+        while True:
+            with self.allocate(target.container, spec, sharding, fill, nodes) as new:
+                if if_empty and not (new.size or spec.mutable or spec.kind is Kind.EMBEDDING):
+                    raise if_empty()
+                try:
+                    return self.commit(new, target, replace=replace, may_start_over=True)
+                except UnavailableError:
+                    if nodes or not new.is_lost:
+                        raise
 
     @contextlib.contextmanager
     def allocate(
@@ -138,7 +152,12 @@ class Allocator:
         return Uncommitted(ShardMap(answer.layouts[0], Ref(), answer.version), ref, []), owned
 
     def commit(
-        self, new: Uncommitted, target: Destination | Ref, *, replace: bool
+        self,
+        new: Uncommitted,
+        target: Destination | Ref,
+        *,
+        replace: bool,
+        may_start_over: bool = False,
     ) -> tuple[ShardMap, Description | None]:
         """What the target now means and, if that is the new resource, its description."""
         self._divide_max_rows(new)
@@ -156,7 +175,8 @@ class Allocator:
             request.destination.CopyFrom(target)
             pin = target.pin if target.HasField("pin") else None
             ref = Ref(container=target.container, name=target.name, pin=pin)
-        answer = self._resolver.ask(methods.COMMIT, request, self.deadline)
+        check = partial(self._check_not_lost, new) if may_start_over else None
+        answer = self._resolver.ask(methods.COMMIT, request, self.deadline, check=check)
         new.is_committed = True
         if answer.HasField("created"):
             return new.shard_map, answer.created
@@ -169,6 +189,12 @@ class Allocator:
         description = summed(shard_map, new.shards)
         description.refcount = 1
         return shard_map, description
+
+    def _check_not_lost(self, new: Uncommitted, failure: TensorTableError) -> None:
+        if failure.reason == Reason.REPLICATING and new.shard_map.may_fail_over:
+            new.is_lost = self._resolver.has_lost_a_node(new.shard_map, self.deadline)
+            if new.is_lost:
+                raise failure
 
     def _divide_max_rows(self, new: Uncommitted) -> None:
         """Tells each shard of a table with max_rows that it has only a share of them."""

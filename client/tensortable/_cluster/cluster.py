@@ -136,7 +136,7 @@ class Cluster:
             if isinstance(failure, DataLossError) and not has_more:
                 raise failure
             backoff = backoff or Backoff(self.fan_out, deadline)
-            may_fail_over = any(each.sharding.replicas > 1 for each in mutable)
+            may_fail_over = any(each.may_fail_over for each in mutable)
             longest = _FAILOVER_PAUSE_SECONDS if may_fail_over else math.inf
             backoff.wait_after(failure, is_exhausted=not has_more, longest=longest)
             if failure.reason in _OUTDATED and refs is not None:

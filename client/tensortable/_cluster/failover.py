@@ -102,3 +102,14 @@ class FailoverWatch(Deadline):
             # A call that has waited long, as for other ranks, must not keep the catalog busy.
             period = max(_PERIOD_SECONDS, (time.monotonic() - silence.at) / 20)
             time.sleep(min(period, _LONGEST_PERIOD_SECONDS))
+
+
+class LostNodeWatch(FailoverWatch):
+    """The watch for a resource that is still being made, whose shards cannot fail over yet."""
+
+    def look(self, *, insist: bool = False) -> bool:
+        """Says whether a node that has one of the shards has gone down."""
+        if self._resolver.has_lost_a_node(self._found[0], self._whole.within(_LOOK_SECONDS)):
+            self.has_moved = True
+            watchdog.look_again()
+        return self.has_moved

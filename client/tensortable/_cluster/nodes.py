@@ -47,6 +47,9 @@ class Nodes:
     def address_of(self, node: str) -> str:
         return self._by_id[node].address
 
+    def is_up(self, node: str) -> bool:
+        return self._by_id[node].is_up
+
     def is_drained(self, node: str) -> bool:
         return self._by_id[node].is_draining
 

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -75,6 +75,10 @@ class ShardMap:
     @cached_property
     def label(self) -> str:
         return label(self.spec.kind, self.description.container, self._ref.name)
+
+    @property
+    def may_fail_over(self) -> bool:
+        return self.spec.mutable and self.sharding.replicas > 1
 
     @property
     def by_uid(self) -> Ref:
@@ -159,8 +163,12 @@ class Resolver:
         *,
         is_optional: bool = False,
         write_id: WriteId | None = None,
+        check: Callable[[TensorTableError], None] | None = None,
     ) -> Response:
-        """A call of the catalog, on the first node that can serve it."""
+        """A call of the catalog, on the first node that can serve it.
+
+        `check` gets each failure that would be tried again, and may raise instead.
+        """
         fan_out, tunnels = self._fan_out, self._fan_out.tunnels
         if hasattr(request, "least_version"):
             request.least_version = self.version
@@ -190,6 +198,8 @@ class Resolver:
                         return response
                     if not node_call.is_unanswered:
                         raise node_call.error
+                    if check:
+                        check(node_call.error)
                     if self._finds_other_nodes(node_call.error, request, deadline):
                         break
                     backoff.wait_after(node_call.error, is_exhausted=is_last)
@@ -302,6 +312,10 @@ class Resolver:
         version = self.version
         # Otherwise their own versions do, so a node that is cut off from etcd can still serve.
         return version if any(it.seen_at < version for it in found) else 0
+
+    def has_lost_a_node(self, shard_map: ShardMap, deadline: Deadline) -> bool:
+        self.refresh_nodes(deadline)
+        return not all(self._nodes.is_up(node) for nodes in shard_map.shards for node in nodes)
 
     def refresh_nodes(self, deadline: Deadline) -> None:
         with contextlib.suppress(TensorTableError):

@@ -47,7 +47,7 @@ def open_scan(attempt: Attempt, head: ScanRequest) -> tuple[ScanResponse, Respon
         attempt.watched(node_call, chain([first], rest))
         for node_call, first, rest in zip(node_calls, firsts, opened, strict=True)
     ]
-    if head.instant and shard_map.sharding.replicas > 1:
+    if head.instant and shard_map.may_fail_over:
         streams = list(map(_ending_the_instant, streams))
     if shard_map.spec.kind is Kind.EMBEDDING and len(streams) > 1:
         return whole, _interleaved(streams, whole, with_checksum=head.with_checksum)

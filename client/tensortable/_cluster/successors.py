@@ -228,14 +228,13 @@ def successor_of(
     allocator, container = Allocator(cluster, deadline), old.description.container
     fill = partial(distribute, cluster, upload=rows, deadline=deadline)
     sharding = Sharding(shards, old.sharding.replicas)
-    with allocator.allocate(container, old.spec, sharding, fill, ()) as new:
 
-        def commit(pins: list[Pin]) -> object:
-            return allocator.commit(
-                new, Destination(container=container, pin=pins[0]), replace=False
-            )
+    def make(pins: list[Pin]) -> object:
+        return allocator.make(
+            Destination(container=container, pin=pins[0]), old.spec, sharding, fill
+        )
 
-        _, (owned,) = cluster.pins.with_new(1, commit, deadline)
+    _, (owned,) = cluster.pins.with_new(1, make, deadline)
     try:
         yield Successor(cluster, old, Ref(container=container, pin=owned.pin), deadline)
     finally:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensortable._cluster.cluster import Cluster
+from tensortable._cluster.failover import LostNodeWatch
 from tensortable._cluster.fan_out import NodeCall
 from tensortable._cluster.resolver import ShardMap
 from tensortable._cluster.splitting import ShardKeys, keep_own_progress, split_keys
@@ -76,6 +77,10 @@ def distribute(
     """Uploads to each shard's replicas, or to these nodes, until the first refusal."""
     fan_out = cluster.fan_out
     with gate, DeferredInterrupt(deadline), ExitStack() as exchanges:
+        if nodes is None and shard_map.may_fail_over:
+            deadline = exchanges.enter_context(
+                LostNodeWatch(cluster.resolver, [shard_map], deadline)
+            )
         streams = []
         for shard, replicas in enumerate(nodes or shard_map.shards):
             for node in replicas:

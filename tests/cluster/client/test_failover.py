@@ -42,7 +42,7 @@ def test_every_kind_of_call_follows_a_failover(nodes, client, down, fault, tmp_p
         batch = batch.apply_gradients(table, KEYS, -ONES)
 
     def copy_at_one_step():
-        assert len(set(tables[1].copy(mutable=True).find(KEYS))) == 1
+        assert len(set(tables[1].copy(mutable=True, replicas=3).find(KEYS))) == 1
 
     jobs = (
         lambda: done.append(tables[0].add(KEYS, ONES)),
@@ -54,7 +54,7 @@ def test_every_kind_of_call_follows_a_failover(nodes, client, down, fault, tmp_p
     )
     wait_until(lambda: are_in_sync(client))
     victim = primary_of(nodes, client, tables[0])
-    with repeating(*jobs, pause=0.05) as run_more:
+    with repeating(*jobs, pause=0.2) as run_more:
         run_more(1)
         with down(victim.address, fault):
             run_more(2)
@@ -63,20 +63,20 @@ def test_every_kind_of_call_follows_a_failover(nodes, client, down, fault, tmp_p
     assert [each.info().steps for each in tables] == [steps, steps]
 
 
-def test_ranks_with_different_layouts_meet_after_a_failover(nodes, client, other, down, background):
+def test_ranks_with_different_layouts_meet_after_a_failover(nodes, client, down):
     table, group = counters(client, "t", replicas=3), b"group"
 
     def step(its_client, number):
         batch = its_client.batch().apply_gradients(its_client.open_table("t"), KEYS, -ONES)
-        return adapters.run_as_rank(batch, group, 1, number, 2)
+        return adapters.run_as_rank(batch, group=group, step=1, rank=number, ranks=2)
 
     wait_until(lambda: are_in_sync(client))
     victim = primary_of(nodes, client, table)
-    early = background(step, client, 0)
+    early = step(client, 0)
     with down(victim.address, "kill"):
         survivors = ",".join(it.address for it in nodes.servers if it is not victim)
         with tt.connect(survivors, container=table.info().container) as late:
-            step(late, 1)
+            step(late, 1).result()
         early.result()
     assert (set(table.find(KEYS)), table.info().steps) == ({2}, 1)
 

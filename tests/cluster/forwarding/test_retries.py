@@ -171,7 +171,7 @@ def test_each_call_of_a_load_may_be_retried(nodes, stubs, client, container, wri
 def test_a_retry_after_two_reshardings_gets_its_first_reply(client, stubs, ref, write_id):
     table, ids = counter(client), [WriteId(writer=bytes([n]) + write_id.writer) for n in range(3)]
     table.insert(KEYS[::4], 0 * ONES[::4])
-    keys, ones = tensor(KEYS), tensor(ONES)
+    keys = tensor(KEYS)
     requests = {
         "InsertAbsent": InsertRequest(
             write_id=ids[0], table=ref("t"), keys=keys, values=[tensor(0 * ONES)]
