@@ -22,6 +22,7 @@ from tensortable_server import Server
 from tests.support.plain import RPCS, array_of, path_of, streaming_of, tensor
 
 # An empty request is a good one for these.
+SERVICES_OF_CLUSTERS = ("Cluster", "Replication", "Resharding")
 UNDEMANDING = {
     "Exchange",
     "Grant",
@@ -164,7 +165,7 @@ def test_every_rpc_refuses_a_request_for_nothing_with_a_reason(stubs, name):
     if hasattr(request, "container"):
         request.container = "not a container"
     refusal = stubs.refusal(name, request)
-    if RPCS[name].containing_service.name in ("Cluster", "Replication"):
+    if RPCS[name].containing_service.name in SERVICES_OF_CLUSTERS and name != "Transfer":
         assert refusal[:2] == ("FAILED_PRECONDITION", "NOT_A_CLUSTER")
         return
     assert refusal.code in ("INVALID_ARGUMENT", "NOT_FOUND")

@@ -46,7 +46,10 @@ def level_if_due(
             len(set(counts)) > 1
             for counts in count_steps(_instant(cluster, due, deadline, _COUNT_SECONDS))
         ):
-            _level(_instant(cluster, due, deadline, _LEVEL_SECONDS), head and id_of_batch(head))
+            _level(
+                _instant(cluster, due, deadline, _LEVEL_SECONDS),
+                id_of_batch(head) if head else None,
+            )
     except TensorTableError:
         # The step itself waits for a shard that is away, and the next one tries this again.
         return

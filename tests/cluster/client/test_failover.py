@@ -8,7 +8,7 @@ import pytest
 
 import tensortable as tt
 from tensortable import adapters, admin
-from tensortable._cluster import failover
+from tensortable._cluster import failover, successors
 from tensortable_server.resources import writer
 from tests.cluster.client.samples import KEYS, ONES, addresses_of, counters, repeating
 from tests.support.cluster import NodeProcesses, Nodes
@@ -33,7 +33,7 @@ def are_in_sync(client):
     return all(len(shard.in_sync) == 2 for each in resources for shard in each.layout.shards)
 
 
-@faults
+@pytest.mark.parametrize("fault", [pytest.param("kill", marks=pytest.mark.long), "pause"])
 def test_every_kind_of_call_follows_a_failover(nodes, client, down, fault, tmp_path):
     tables = [counters(client, name, replicas=3) for name in ("a", "b")]
     restored, done = counters(client, "r", replicas=3), []
@@ -99,6 +99,28 @@ def test_resharding_through_the_loss_of_a_node(nodes, client, other, down, fault
             with down(nodes.servers[rng.integers(3)].address, fault):
                 run_more(2)
     assert set(table.find(KEYS)) == {len(done)}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("step", ["transfer", "swap"])
+def test_a_node_that_restarts_during_a_reshard_loses_nothing(
+    nodes, client, other, down, monkeypatch, step
+):
+    table, done, victims = counters(client, "t"), [], nodes.servers[:1]
+    original = getattr(successors.Successor, step)
+
+    def after_a_restart(*arguments):
+        while victims:
+            with down(victims.pop().address, "kill"):
+                pass
+        return original(*arguments)
+
+    monkeypatch.setattr(successors.Successor, step, after_a_restart)
+    with repeating(lambda: done.append(table.add(KEYS, ONES)), pause=0.01) as run_more:
+        run_more(1)
+        admin.reshard(other, "t", 4)
+        run_more(2)
+    assert (set(table.find(KEYS)), victims) == ({len(done)}, [])
 
 
 def test_a_write_that_is_only_slow_is_sent_once(etcd, monkeypatch):

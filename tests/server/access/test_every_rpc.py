@@ -151,12 +151,16 @@ def test_the_tunnel_itself_needs_a_token(world):
     assert stubs.refusal("Exchange", Frame(method="/a/b", last=True)).reason == "NO_TOKEN"
 
 
+# They have no write id, but change a resource or hold up its writers.
+WRITERS_ONLY = {"PauseSteps", "CountSteps", "RaiseSteps", "Reshard", "ReadFenced", "ListHandovers"}
+
+
 @both_ways
 @every_call
 def test_each_level_allows_just_what_it_says(world, name, tunnelled):
     request, sites = request_for(name)
     assert bool(sites) == (name not in {*FOR_ANY_TOKEN, *FOR_OPERATORS} - {"AcceptLoss"})
-    writes = (is_write(request) and name != "AddPins") or name == "PauseSteps"
+    writes = (is_write(request) and name != "AddPins") or name in WRITERS_ONLY
     expected = {
         "stranger": name in FOR_ANY_TOKEN,
         "reader": not writes and name not in ADMIN,
