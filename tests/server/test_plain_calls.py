@@ -21,8 +21,8 @@ from tensortable_core.proto.tensor_maps_pb2 import EntryRequest
 from tensortable_server import Server
 from tests.support.plain import RPCS, array_of, path_of, streaming_of, tensor
 
-# An empty request is a good one for these.
 SERVICES_OF_CLUSTERS = ("Cluster", "Replication", "Resharding")
+# An empty request is a good one for these.
 UNDEMANDING = {
     "Exchange",
     "Grant",

@@ -9,9 +9,11 @@ import pytest
 import tensortable as tt
 from tensortable import adapters, admin
 from tensortable._cluster import failover, successors
+from tensortable_core.proto.rows_pb2 import AddRequest
 from tensortable_server.resources import writer
 from tests.cluster.client.samples import KEYS, ONES, addresses_of, counters, repeating
 from tests.support.cluster import NodeProcesses, Nodes
+from tests.support.plain import Stubs, tensor
 from tests.support.processes import wait_until
 
 faults = pytest.mark.parametrize("fault", ["kill", "pause"])
@@ -61,6 +63,33 @@ def test_every_kind_of_call_follows_a_failover(nodes, client, down, fault, tmp_p
     steps = done.count(2)
     assert [set(each.find(KEYS)) for each in tables] == [{len(done)}, {steps}]
     assert [each.info().steps for each in tables] == [steps, steps]
+
+
+@pytest.mark.long
+@faults
+def test_forwarded_writes_uploads_and_feeds_follow_a_failover(
+    nodes, client, container, down, fault
+):
+    table, whole, done = counters(client, "t", replicas=3), counters(client, "w", 1, replicas=3), []
+    wait_until(lambda: are_in_sync(client))
+    victim = primary_of(nodes, client, whole)
+    survivor = next(each for each in nodes.servers if each is not victim)
+
+    def add_through_a_node():
+        request = AddRequest(keys=tensor(KEYS), deltas=tensor(ONES))
+        request.resource.container, request.resource.name = container, "t"
+        request.write_id.writer, request.write_id.sequence = container.encode(), len(done) + 1
+        done.append(stubs.complete("Add", request))
+
+    jobs = (add_through_a_node, lambda: whole.assign(KEYS, ONES))
+    with Stubs(survivor.address) as stubs, table.mirror(live=True) as mirror:
+        with repeating(*jobs, pause=0.05) as run_more:
+            run_more(1)
+            with down(victim.address, fault):
+                run_more(3)
+                count = len(done)
+                wait_until(lambda: mirror.find(KEYS).min() >= count)
+        assert set(table.find(KEYS)) == {len(done)}
 
 
 def test_ranks_with_different_layouts_meet_after_a_failover(nodes, client, down):
