@@ -25,6 +25,7 @@ from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.fields import Pieces
 from tensortable_core.wire.settings import progress_to_message
+from tensortable_core.wire.specs import spec_from_message
 from tensortable_server.calls.routes import Call, Route, unary
 from tensortable_server.cluster import replica_sets
 from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editable_copy
@@ -138,8 +139,8 @@ class ReshardingCalls:
             # A primary that took over since the fence may have a write that the old one lacked.
             same_primaries = [each.epoch for each in old.shards] == list(head.epochs)
             is_fenced = (0 < head.fence == old.fence and same_primaries) or not old.spec.mutable
-            is_same = (old.spec, old.generation) == (new.spec, head.handover.generation)
-            if not (is_fenced and is_same):
+            is_same = spec_from_message(old.spec) == spec_from_message(new.spec)
+            if not (is_fenced and is_same and old.generation == head.handover.generation):
                 raise FailedPreconditionError(
                     "it has changed since its new shards were made", Reason.LAYOUT_CHANGED
                 )
