@@ -12,6 +12,10 @@ NOT_FORWARDED = {
     **dict.fromkeys(("SetReplicas", "AcceptLoss"), OF_THE_CATALOG),
     **dict.fromkeys(("Heartbeat", "Replicate", "ReplicateInParts"), "it is for one node"),
     "PauseSteps": "it is for one node's shards, and a forwarded OpenInstant makes it by itself",
+    **dict.fromkeys(("Fence", "Swap", "ListHandovers"), OF_THE_CATALOG),
+    **dict.fromkeys(
+        ("CountSteps", "RaiseSteps", "ReadFenced", "Transfer"), "it is a router's step"
+    ),
     "Changes": "it is one shard's stream, and NextChanges reads each shard's feed in turn",
     "Exchange": "it carries the other calls",
 }
