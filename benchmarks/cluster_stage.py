@@ -25,11 +25,13 @@ def lacking() -> list[str]:
 
 
 class ClusterStage(Stage):
-    def __init__(self, scratch: Path, nodes: int | None, *, durable: bool = False) -> None:
+    def __init__(
+        self, scratch: Path, nodes: int | None, *, durable: bool = False, replicas: int = 1
+    ) -> None:
         """With None for `nodes`, it has a lone server."""
         super().__init__(scratch, durable=durable)
         self.shards = nodes or 1
-        self._is_alone = nodes is None
+        self._is_alone, self._replicas = nodes is None, replicas
         self._nodes: list[Server] = []
         self._metrics_ports: list[int] = []
         self._data_dirs = [self.folder / f"node-{number}" for number in range(self.shards)]
@@ -38,6 +40,7 @@ class ClusterStage(Stage):
         """The first node, through which a client finds the others."""
         if not self._nodes:
             joining = [] if self._is_alone else ["--etcd", self._start_etcd()]
+            joining += ["--default-replicas", str(self._replicas)]
             self._nodes = [self._start_node(data_dir, joining) for data_dir in self._data_dirs]
         return self._nodes[0]
 

@@ -54,15 +54,15 @@ def cluster(run: Run) -> None:
             label: stack.enter_context(ClusterStage(run.scratch, nodes, durable=is_durable))
             for label, (nodes, is_durable) in SETUPS.items()
         }
-        readers = _clients(stages, "cluster:ClusterReader")
+        readers = clients_of(stages, "cluster:ClusterReader")
         for label, stage in stages.items():
             _load(run, label, stage, readers[label], table)
-        plain = _clients(stages, "cluster:PlainReader")
+        plain = clients_of(stages, "cluster:PlainReader")
         # The finds come first, as they expect the rows that were loaded.
-        trainers = _clients(stages, "cluster:ClusterTrainer")
+        trainers = clients_of(stages, "cluster:ClusterTrainer")
         for action, clients in (("Find", readers), ("Plain Find", plain), ("Step", trainers)):
             for count in (run.scale.few, run.scale.usual):
-                costs = _measure(run, stages, clients, Task("read", (table,), count))
+                costs = measure(run, stages, clients, Task("read", (table,), count))
                 _report(run, f"{action}, {count:,} keys", count, costs)
         widest = max(stages, key=lambda label: stages[label].shards)
         for kind in ("sequential", "strided"):
@@ -70,7 +70,7 @@ def cluster(run: Run) -> None:
             _load(run, widest, stages[widest], readers[widest], awkward)
 
 
-def _clients(stages: dict[str, ClusterStage], factory: str) -> dict[str, Worker]:
+def clients_of(stages: dict[str, ClusterStage], factory: str) -> dict[str, Worker]:
     return {label: stage.new_clients(OURS, 1, factory)[0] for label, stage in stages.items()}
 
 
@@ -88,7 +88,7 @@ def _load(run: Run, label: str, stage: ClusterStage, client: Worker, dataset: Da
         run.report(what, imbalance, "%", at_most=_MOST_IMBALANCE_PERCENT)
 
 
-def _measure(
+def measure(
     run: Run, stages: dict[str, ClusterStage], clients: dict[str, Worker], task: Task
 ) -> dict[str, _Costs]:
     labels = list(stages)

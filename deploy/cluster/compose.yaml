@@ -26,6 +26,7 @@ x-node-variables: &node-variables
   TENSORTABLE_INSECURE: "1"
   TENSORTABLE_DIRECT_LISTEN: 0.0.0.0:8433
   TENSORTABLE_ETCD: http://etcd:2379
+  TENSORTABLE_DEFAULT_REPLICAS: "3"
   TENSORTABLE_LEASE_SECONDS: ${TENSORTABLE_LEASE_SECONDS:-30}
 
 x-client: &client
@@ -100,7 +101,7 @@ services:
         for node in node-1 node-2 node-3; do
           tensortable wait --address $$node:7433 --timeout 600
         done
-        tensortable load vocab /tables/vocab.txt --shards 3 --replicas 2 --if-absent
+        tensortable load vocab /tables/vocab.txt --shards 3 --if-absent
 
   # For commands, and a pattern for your own jobs.
   client:

@@ -63,6 +63,8 @@ spec:
             # A folder of its own, as the top of a volume belongs to root and has a lost+found.
             - name: TENSORTABLE_DATA_DIR
               value: /var/lib/tensortable/node
+            - name: TENSORTABLE_DEFAULT_REPLICAS
+              value: "3"
             - name: TENSORTABLE_LOG_FORMAT
               value: json
             # For the probes and Prometheus. It shows names and sizes, and asks for no token.
@@ -78,6 +80,7 @@ spec:
               value: /secrets/tls/ca.crt
             - name: TENSORTABLE_TOKENS
               value: /secrets/tokens/tokens
+            # The token needs *=admin, as a primary writes to its followers with it.
             - name: TENSORTABLE_PEER_TOKEN_FILE
               value: /secrets/tokens/peer-token
             - name: TENSORTABLE_ETCD
@@ -107,7 +110,7 @@ spec:
             httpGet: *health
             periodSeconds: 5
             timeoutSeconds: 5
-          # Slow to give up, as a restart takes the node's mutable shards away while it loads them.
+          # Slow to give up, as a restart leaves its shards a replica short while it loads them.
           livenessProbe:
             httpGet: *health
             periodSeconds: 10
@@ -155,7 +158,7 @@ spec:
           secret:
             secretName: tensortable-etcd
             defaultMode: 0440
-  # A mutable shard exists only on its node's volume, so scaling down must not delete that.
+  # A volume may hold a shard's only replica, so scaling down must not delete it.
   persistentVolumeClaimRetentionPolicy:
     whenDeleted: Retain
     whenScaled: Retain

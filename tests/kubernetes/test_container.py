@@ -52,9 +52,9 @@ def test_serve_knows_every_variable(pods):
     assert {name for name in variables_of(pods[0]) if not name.startswith("POD_")} <= known
 
 
-def test_two_pods_form_a_cluster_with_tls_and_tokens(pods, tmp_path):
+def test_the_pods_form_a_replicated_cluster_with_tls_and_tokens(pods, tmp_path):
     tokens = tmp_path / "tokens"
-    _, peer = add_token(tokens, {"*": LEVELS["read"]}, "peer")
+    _, peer = add_token(tokens, {"*": LEVELS["admin"]}, "peer")
     _, operator = add_token(tokens, {"*": LEVELS["admin"]}, "operator")
     secrets = {
         "tensortable-tls": tls_files(),
@@ -65,23 +65,28 @@ def test_two_pods_form_a_cluster_with_tls_and_tokens(pods, tmp_path):
     with ExitStack() as stack:
         enter = stack.enter_context
         etcd = enter(etcd_that_demands_certificates(tmp_path / "etcd", secrets["tensortable-etcd"]))
-        first, second = (
+        first, second, third = (
             enter(PodProcess(pod, tmp_path / pod["metadata"]["name"], secrets, etcd.url))
-            for pod in pods[:2]
+            for pod in pods
         )
-        for node in (first, second):
+        for node in (first, second, third):
             wait_until(partial(node.passes, "startupProbe"), "a node to start", timeout=60)
             assert node.passes("readinessProbe")
             assert node.passes("livenessProbe")
-        assert len(list(tmp_path.glob("*/var/lib/tensortable/*/NODE"))) == 2
+        assert len(list(tmp_path.glob("*/var/lib/tensortable/*/NODE"))) == 3
         with pytest.raises(tt.UnauthenticatedError):
             enter(tt.connect(first.address, tls=tls)).list_resources()
 
         client = enter(tt.connect(second.address, tls=tls, token=operator))
-        embedding = client.create_embedding("words", [[1], [2], [3], [4]], shards=2)
+        embedding = client.create_embedding("words", [[1], [2], [3], [4]], shards=3, replicas=1)
+        table = client.create_table("counts", key_dtype="int64", value_dtype="int64", shards=3)
+        assert table.info().replicas == 3
+        table.add(range(30), [1] * 30)
         # The move needs the peers' CA and token.
         assert Report(admin.drain(client, first.address, undo=False)).moving
         wait_until(lambda: not Report(admin.cluster_status(client)).moving, "the replica to move")
         first.process.terminate()
         assert first.process.wait(pods[0]["spec"]["terminationGracePeriodSeconds"]) == 0
         assert embedding.lookup([3, 2, 1, 0]).tolist() == [[4], [3], [2], [1]]
+        table.add(range(30), [1] * 30)
+        assert table.find(range(30), 0).tolist() == [2] * 30

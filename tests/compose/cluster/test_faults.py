@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -73,6 +74,17 @@ def tensortable(shell, *arguments):
 
 
 @contextlib.contextmanager
+def trainer(shell, *arguments):
+    command = ["docker", "exec", "--interactive", shell.id, "python", "/workload/train.py"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen([*command, *arguments], stdin=pipe, stdout=pipe, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
 def cut_off(stack, name, network):
     container, network = stack[name].id, f"{stack.name}_{network}"
     docker("network", "disconnect", network, container)
@@ -92,7 +104,7 @@ def killed(container):
 
 
 def expect_the_loss_of_only(name, fault, workload, then=lambda: None):
-    """Its mutable shard is missed, by name. Static reads and the other shards go on."""
+    """Its shard with one replica is missed, by name. Static reads and the other shards go on."""
     status = workload.ask("status")
     replicas = shards_on(status, name, mutable=False)
     assert ["table"] in [it["names"] for it in replicas], "no read would have to move"
@@ -106,12 +118,12 @@ def expect_the_loss_of_only(name, fault, workload, then=lambda: None):
         then()
 
 
-def test_the_loader_spreads_the_sample_over_the_nodes(shell):
+def test_the_loader_gives_each_node_a_replica_of_the_sample(shell):
     assert tensortable(shell, "find", "vocab", "tea").split()[-2:] == ["tea", "1"]
     status = json.loads(tensortable(shell, "cluster", "status", "--json"))
     for name in NODES:
         shards = shards_on(status, name, mutable=False)
-        assert ["vocab"] in [shard["names"] for shard in shards]
+        assert [shard["names"] for shard in shards].count(["vocab"]) == 3
 
 
 def test_every_node_is_reached_on_the_direct_transport(shell):
@@ -124,6 +136,23 @@ def test_only_the_nodes_can_reach_etcd(stack):
     assert f"{stack.name}_catalog" not in stack["loader"].inspect()["NetworkSettings"]["Networks"]
 
 
+def test_a_kill_during_training_changes_no_bit_of_the_rows(stack, shell):
+    with trainer(shell) as training:
+        assert training.stdout.readline() == "training\n"
+        status = json.loads(tensortable(shell, "cluster", "status", "--json"))
+        node = node_in(status, "node-2")["id"]
+        assert {"users", "items"} == {
+            it["names"][0] for it in status["shards"] if it["primary"] == node
+        }
+        with killed(stack["node-2"]):
+            # The node stays down until the run has ended.
+            steps, digest = training.communicate("finish\n", timeout=120)[0].split()
+    stack["node-2"].wait_until_healthy()
+    tensortable(shell, "wait", "--address", "node-2:7433")
+    with trainer(shell, steps) as undisturbed:
+        assert undisturbed.stdout.read().split() == ["training", steps, digest]
+
+
 def test_a_paused_node(stack, workload):
     expect_the_loss_of_only("node-1", stack["node-1"].paused(), workload)
 
@@ -133,8 +162,12 @@ def test_a_node_that_clients_cannot_reach(stack, workload):
 
 
 def test_a_killed_node_has_its_replicas_rebuilt_and_keeps_its_rows(stack, shell, workload):
+    def movable(status):
+        # The sample has a replica on every node, so its replicas have nowhere to go.
+        return [it for it in shards_on(status, "node-3", mutable=False) if it["names"] != ["vocab"]]
+
     def wait_for_rebuilding_and_publish():
-        workload.wait_for_status(lambda status: not shards_on(status, "node-3", mutable=False))
+        workload.wait_for_status(lambda status: not movable(status))
         workload.wait_for_progress("reader")
         workload.ask("publish")
 
@@ -142,7 +175,7 @@ def test_a_killed_node_has_its_replicas_rebuilt_and_keeps_its_rows(stack, shell,
     expect_the_loss_of_only("node-3", fault, workload, wait_for_rebuilding_and_publish)
     workload.wait_for_status(is_whole)
     tensortable(shell, "cluster", "rebalance")
-    assert shards_on(workload.ask("status"), "node-3", mutable=False)
+    assert movable(workload.ask("status"))
 
 
 def test_a_node_without_etcd_takes_writes_and_serves_no_old_version(stack, workload):

@@ -24,7 +24,9 @@ class Workload:
         self._client = client = tt.connect(timeout=_PATIENCE)
         self._versions = Versions(client)
         self._versions.publish(_PATIENCE)
-        table = client.create_table("rows", key_dtype="int64", value_dtype="int64", shards=SHARDS)
+        # With one replica, a fault shows as the loss of a shard.
+        types = {"key_dtype": "int64", "value_dtype": "int64"}
+        table = client.create_table("rows", **types, shards=SHARDS, replicas=1)
         plans = {f"shard {shard}": ([shard], _HASTE) for shard in range(SHARDS)}
         plans |= {"hasty": (range(SHARDS), _HASTE), "patient": (range(SHARDS), _PATIENCE)}
         self._writers = {
