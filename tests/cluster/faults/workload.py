@@ -41,7 +41,7 @@ class Workload(ExitStack):
 
     def start(self):
         client = self.enter_context(tt.connect(self._address))
-        types = {"key_dtype": "int64", "value_dtype": "float32", "optimizer": tt.SGD(1.0)}
+        types = {"key_dtype": "int64", "value_dtype": "float32", "optimizer": tt.Sgd(1.0)}
         self._tables = [
             client.create_table(name, **types, shards=_SHARDS, replicas=3) for name in _NAMES
         ]
@@ -63,7 +63,9 @@ class Workload(ExitStack):
         """Writes in doubt pile up on a key and slow the check. It waits for the feed to follow."""
         candidates = np.arange(100) + next(self._starts)
         shards = shards_of_keys(candidates, _SHARDS)
-        keys = [int(it) for at in range(_SHARDS) for it in candidates[shards == at][:_KEYS_PER_SHARD]]
+        keys = [
+            int(it) for at in range(_SHARDS) for it in candidates[shards == at][:_KEYS_PER_SHARD]
+        ]
         for table in self._tables:
             write = partial(table.insert, keys, [0] * len(keys), timeout=PATIENT)
             self._write("set-up", [table], keys, "insert", 0, write)
@@ -91,7 +93,9 @@ class Workload(ExitStack):
         rows = [self._read("audit", table, keys, PATIENT) for table in self._tables]
         self.history.check()
         assert not self.problems, "\n".join(self.problems)
-        present = {key: value for key, value in zip(keys, rows[0], strict=True) if value is not None}
+        present = {
+            key: value for key, value in zip(keys, rows[0], strict=True) if value is not None
+        }
         wait_until(lambda: self._fed == present, "the feed to give the final rows")
 
     def _stop(self):
