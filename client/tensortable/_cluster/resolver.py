@@ -79,9 +79,13 @@ class ShardMap:
 
     def move_to(self, present: Layout) -> None:
         """Takes the shards' places from a later layout, which was found by the uid."""
-        if present.version <= self.layout.version or present.data_id != self.layout.data_id:
+        # A failover raises only its shard's revision.
+        theirs, ours = (sum(it.revision for it in each.shards) for each in (present, self.layout))
+        is_later = present.version > self.layout.version or theirs > ours
+        if not is_later or present.data_id != self.layout.data_id:
             return
         layout = copy.deepcopy(present)
+        layout.version = max(layout.version, self.layout.version)
         layout.name_version = self.layout.name_version
         shards = [list(replicas.nodes) for replicas in layout.shards]
         # In this order, as other threads may be addressing calls.
