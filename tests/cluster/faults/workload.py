@@ -51,11 +51,13 @@ class Workload(ExitStack):
         self.move_to_new_keys()
         everything = ["read", "insert", "add", "add", "step", "step", "step both"]
         jobs = {f"patient {number}": (everything, PATIENT) for number in range(2)}
-        # A writer would wait on a deposed primary, and leave it, before it could read stale rows.
         jobs |= {"hasty": (everything, HASTY), "reader": (["read"], PATIENT)}
         for name, (actions, timeout) in jobs.items():
-            rng = random.Random(f"{self._seed} {name}")
-            self._repeat(name, partial(self._call, name, *self._open(), rng, actions, timeout))
+            rng, (client, tables) = random.Random(f"{self._seed} {name}"), self._open()
+            # This one stays longest with a deposed primary. A write would make it look for the new
+            # one, and so would a name, which a node that is cut off soon refuses.
+            tables = client.pin(*tables) if name == "reader" else tables
+            self._repeat(name, partial(self._call, name, client, tables, rng, actions, timeout))
         mirror = self.enter_context(self._open()[1][1].mirror(live=True))
         self._repeat("mirror", partial(self._read_mirror, mirror))
 
