@@ -37,9 +37,9 @@ class _Outcome(NamedTuple):
 def failover(run: Run) -> None:
     rows = run.scale.rows // 10
     run.result.about = (
-        "Three shards with three copies each: on three durable nodes with default flags, or on nine "
-        f"Valkey servers. One client writes {run.scale.few} new rows of 64 float32 at a time, over "
-        "all the shards, and a primary gets SIGKILL. The stall is the longest write. Every "
+        "Three shards with three copies each: on three durable nodes with default flags, or on "
+        f"nine Valkey servers. One client writes {run.scale.few} new rows of 64 float32 at a time, "
+        "over all the shards, and a primary gets SIGKILL. The stall is the longest write. Every "
         "acknowledged write is then read back. On loopback, Valkey's replicas hardly lag, and a "
         "killed process loses nothing that it has sent, so this is its best case for lost writes. "
         f"The costs are for a table of {rows:,} rows with Adagrad, in CPU time of the client and "

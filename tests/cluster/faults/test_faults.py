@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from tensortable import admin
 from tests.cluster.faults import faults, node
 from tests.cluster.faults.history import NotLinearizableError
 from tests.cluster.faults.testbed import Testbed
@@ -26,7 +25,7 @@ def _own_cache(tmp_path, monkeypatch, _no_settings_from_the_shell):
     monkeypatch.setenv("TENSORTABLE_CACHE_DIR", str(tmp_path / "cache"))
 
 
-def go_through(schedule, folder, seed, *, plants=(), seconds=(3,), drains=True):
+def go_through(schedule, folder, seed, *, plants=(), seconds=(3,)):
     """Each fault strikes a primary. It lasts for one of `seconds`, and until all clients go on.
 
     The seed fixes the faults and each client's calls, but not their timing.
@@ -48,9 +47,6 @@ def go_through(schedule, folder, seed, *, plants=(), seconds=(3,), drains=True):
             print(f"{struck_at:.2f} {fault.__name__} {victim}: the longest call took {stall:.1f} s")
             if workload.problems:
                 break
-            # Otherwise the lost replicas are rebuilt only after a lease.
-            for lost in bed.lost_nodes() if fault is faults.wipe and drains else ():
-                admin.drain(bed.client, lost, undo=False)
         if not (plants or workload.problems):
             bed.wait_until_whole()
         workload.check()
@@ -67,7 +63,7 @@ def test_no_fault_loses_doubles_or_hides_a_write_or_fails_a_patient_call(tmp_pat
 def test_nor_does_any_fault_of_any_length_in_any_order(tmp_path, seed):
     schedule = random.Random(seed).sample(2 * ALL, 2 * len(ALL))
     # The longest outlasts every lease.
-    go_through(schedule, tmp_path, seed, seconds=(0, 1, 2, 3, 5, 8, 35), drains=False)
+    go_through(schedule, tmp_path, seed, seconds=(0, 1, 2, 3, 5, 8, 35))
 
 
 def test_an_early_acknowledgement_is_caught(tmp_path):

@@ -177,7 +177,3 @@ class Testbed(ExitStack):
         except AssertionError as error:
             error.add_note(str(reports[-1].as_json()))
             raise
-
-    def lost_nodes(self):
-        """The ids of the nodes that are down, once there is one."""
-        return wait_until(lambda: [it.id for it in self.report().nodes if not it.is_up], "a loss")
