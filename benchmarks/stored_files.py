@@ -1,8 +1,8 @@
 """What a running server's data directory shows from outside."""
 
 import contextlib
+import json
 import time
-from collections import Counter
 from pathlib import Path
 
 
@@ -19,9 +19,13 @@ def nbytes(data_dir: Path, suffix: str = "") -> int:
 
 
 def is_taking_snapshot(data_dir: Path) -> bool:
-    """A snapshot begins by starting a second journal, and ends by deleting the first."""
-    journals = Counter(path.parent for path in sizes(data_dir, ".journal"))
-    return any(count > 1 for count in journals.values())
+    """A snapshot begins by starting a second journal, and ends by dropping the first."""
+    # The files would not tell, as a replica keeps old journals for its followers.
+    for path in data_dir.glob("resources/*/manifest"):
+        with contextlib.suppress(FileNotFoundError):
+            if len(json.loads(path.read_bytes().partition(b"\n")[2])["journals"]) > 1:
+                return True
+    return False
 
 
 def wait_for_snapshots(data_dir: Path) -> None:

@@ -147,8 +147,7 @@ def test_a_kill_during_training_changes_no_bit_of_the_rows(stack, shell):
         with killed(stack["node-2"]):
             # The node stays down until the run has ended.
             steps, digest = training.communicate("finish\n", timeout=120)[0].split()
-    stack["node-2"].wait_until_healthy()
-    tensortable(shell, "wait", "--address", "node-2:7433")
+    tensortable(shell, "wait", "--address", "node-2:7433", "--timeout", "60")
     with trainer(shell, steps) as undisturbed:
         assert undisturbed.stdout.read().split() == ["training", steps, digest]
 
