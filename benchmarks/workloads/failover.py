@@ -49,11 +49,12 @@ def failover(run: Run) -> None:
     if missing := lacking():
         run.result.absent["The cluster"] = f"missing {', '.join(missing)}"
         return
-    _report_kills(run, "TensorTable", partial(_kill_ours, run), run.scale.repeats, is_ours=True)
+    kills = min(run.scale.repeats, 2)
+    _report_kills(run, "TensorTable", partial(_kill_ours, run), kills, is_ours=True)
     for label, flags in _VALKEY_SETTINGS.items() if run.present("valkey") else ():
         # With the default timeout, each kill takes about 20 seconds.
-        kills = min(run.scale.repeats, 2 if flags else 1)
-        _report_kills(run, label, partial(_kill_valkey, run, flags), kills, is_ours=False)
+        kill = partial(_kill_valkey, run, flags)
+        _report_kills(run, label, kill, kills if flags else 1, is_ours=False)
     _report_costs(run, Dataset("replicated", rows))
 
 
