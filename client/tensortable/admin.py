@@ -7,30 +7,42 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from tensortable._arguments import checked_destination
 from tensortable._client import Client
 from tensortable._handles.handle import Handle
-from tensortable._operations.creation import create, make
-from tensortable._transport import uploads
-from tensortable._transport.calls import streamed
-from tensortable_core.errors import NotFoundError
-from tensortable_core.proto.backups_pb2 import BackupRequest, BackupResponse
+from tensortable._operations import backups, kept_shards
+from tensortable._operations.creation import create
+from tensortable_core.dumps import ClusterResource, Dump
+from tensortable_core.errors import FailedPreconditionError, NotFoundError, Reason
+from tensortable_core.proto.backups_pb2 import BackupResponse
 from tensortable_core.proto.catalog_pb2 import DeleteRequest
 from tensortable_core.proto.cluster_pb2 import (
     ClusterStatus,
     DrainRequest,
     RebalanceRequest,
+    ResolveRequest,
     StatusRequest,
 )
-from tensortable_core.proto.resource_pb2 import Destination
-from tensortable_core.settings import Progress
+from tensortable_core.proto.kept_shards_pb2 import KeptList, KeptRequest
 from tensortable_core.spec import Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 
-__all__ = ["cluster_status", "download_backup", "drain", "rebalance", "recreate", "upload"]
+__all__ = [
+    "cluster_status",
+    "discard_kept",
+    "download_backup",
+    "drain",
+    "list_kept",
+    "open_kept",
+    "rebalance",
+    "recreate",
+    "upload",
+    "usable_nodes",
+]
 
 
 def cluster_status(client: Client) -> ClusterStatus:
@@ -53,26 +65,59 @@ def _ask(client: Client, method: methods.Method[Any, ClusterStatus], request: An
     return client._session.begin(None).ask(method, request).head
 
 
-def download_backup(client: Client, container: str | None) -> Iterator[Packet[BackupResponse]]:
-    """The files of one container or, with None, of all."""
-    request = BackupRequest(container=container)
-    return client._session.begin(None).call(streamed(methods.BACKUP, request, None))
+def download_backup(
+    client: Client, container: str | None
+) -> Iterator[Packet[BackupResponse]] | list[ClusterResource]:
+    """A lone server's files or a cluster's resources, of one container or, with None, of all."""
+    return backups.download(partial(client._session.begin, None), container)
+
+
+def usable_nodes(client: Client) -> int | None:
+    """How many nodes can take a new shard. None for a lone server."""
+    try:
+        nodes = client._session.begin(None).ask(methods.RESOLVE, ResolveRequest()).head.nodes
+    except FailedPreconditionError as error:
+        if error.reason != Reason.NOT_A_CLUSTER:
+            raise
+        return None
+    return sum(node.is_up and not node.is_draining for node in nodes)
 
 
 def upload(
-    client: Client, spec: Spec, progress: Progress, parts: uploads.Parts, shards: int
+    client: Client, dump: Dump, *, shards: int | None = None, replicas: int | None = None
 ) -> Handle:
-    """Makes a private table or embedding, ready for `publish`. The parts have its state."""
-    destination = Destination(container=client._container, to_be_published=True, shards=shards)
-    call = uploads.create(destination, spec, parts, progress=progress)
-    target, _ = make(client._session.begin(None), destination, call)
-    return Handle(client._session, target)
+    """Makes a private resource of a dump that has parts, ready for `publish`."""
+    destination = checked_destination(client._container, None, shards, replicas)
+    return Handle(client._session, backups.upload(client._session.begin(None), destination, dump))
 
 
-def recreate(client: Client, name: str, spec: Spec, *, replace: bool) -> None:
+def recreate(
+    client: Client,
+    name: str,
+    spec: Spec,
+    *,
+    replace: bool,
+    shards: int | None = None,
+    replicas: int | None = None,
+) -> None:
     """Makes an empty table under the name."""
     context, container = client._session.begin(None), client._container
     if replace:
         with contextlib.suppress(NotFoundError):
             context.ask(methods.DELETE, DeleteRequest(container=container, name=name))
-    create(context, checked_destination(container, name), spec)
+    create(context, checked_destination(container, name, shards, replicas), spec)
+
+
+def list_kept(client: Client) -> KeptList:
+    """The shards that nodes store and the catalog does not place there."""
+    return client._session.begin(None).ask(methods.LIST_KEPT, KeptRequest()).head
+
+
+def open_kept(client: Client, data_id: str, shards: int) -> Dump:
+    """A resource that had this many shards, from those that the nodes have, for `upload`."""
+    return kept_shards.open_kept(partial(client._session.begin, None), data_id, shards)
+
+
+def discard_kept(client: Client, data_id: str) -> KeptList:
+    """Deletes a resource's kept shards from the nodes that are up, and lists them."""
+    return client._session.begin(None).ask(methods.DISCARD_KEPT, KeptRequest(data_id=data_id)).head

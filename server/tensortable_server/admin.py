@@ -7,7 +7,7 @@ from tensortable_server.interpreter import keep_pauses_short
 from tensortable_server.monitoring.logs import log_to_stderr
 from tensortable_server.storage.backup_writer import write_backup
 from tensortable_server.storage.catalog_file import Listing
-from tensortable_server.storage.check import Verdict, check, load, named_listings
+from tensortable_server.storage.check import Stored, Verdict, check, stored_in
 from tensortable_server.storage.directory import DataDirectory
 
 __all__ = [
@@ -16,15 +16,15 @@ __all__ = [
     "DataDirectory",
     "Level",
     "Listing",
+    "Stored",
     "Verdict",
     "add_token",
     "check",
     "is_grantable",
     "keep_pages_warm",
     "keep_pauses_short",
-    "load",
     "log_to_stderr",
-    "named_listings",
     "revoke_token",
+    "stored_in",
     "write_backup",
 ]

@@ -1,7 +1,6 @@
 """`tensortable backup`, `restore` and `check`, which work on data directories."""
 
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -19,16 +18,12 @@ from tensortable_cli.output import (
     print_table,
     shown,
 )
-from tensortable_core.arrays import Array
+from tensortable_cli.restoring import Restore
 from tensortable_core.errors import Reason, quoted
-from tensortable_core.kernels.contents import Contents
-from tensortable_core.kernels.rows import RowContents
-from tensortable_core.kernels.scans import Scan
-from tensortable_core.kernels.tensor_map import MapContents
+from tensortable_core.limits import MAX_REPLICAS, MAX_SHARDS
 from tensortable_core.names import checked_container
-from tensortable_core.wire.map_encoding import encode_map
 from tensortable_server import admin as stored
-from tensortable_server.admin import DataDirectory, Listing, Verdict
+from tensortable_server.admin import DataDirectory, Verdict
 
 
 def backup(
@@ -37,7 +32,7 @@ def backup(
     container: OnlyContainer = None,
     json: AsJson = False,
 ) -> None:
-    """Copy a running server's resources to a directory on this machine.
+    """Copy a running server's or cluster's resources to a directory on this machine.
 
     The backup is a data directory: `check` verifies it, `restore` loads it, and `serve` runs on it.
 
@@ -57,91 +52,38 @@ def restore(
     replace: Annotated[
         bool, typer.Option("--replace", help="Take over names that the server already has.")
     ] = False,
+    shards: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_SHARDS, metavar="N", help="In a cluster: for each resource."),
+    ] = None,
+    replicas: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_REPLICAS, metavar="N", help="In a cluster: for each shard."),
+    ] = None,
     *,
     remote: Remote,
     container: OnlyContainer = None,
     json: AsJson = False,
 ) -> None:
-    """Load a backup into a running server.
+    """Load a backup into a running server or cluster.
 
-    Each container's names appear at one instant, when all their data is there.
+    No name appears until all the data is there.
 
     Examples:
       tensortable restore backups/monday
       tensortable restore backups/monday --container ranking --replace
+      tensortable restore backups/monday --shards 6 --replicas 3
     """
     with DataDirectory(directory, create=False) as source, remote.connect() as client:
-        listings = stored.named_listings(source)
+        resources = stored.stored_in(source)
         if container is not None:
-            listings = [each for each in listings if each.container == checked_container(container)]
-            if not listings:
+            wanted = checked_container(container)
+            resources = [each for each in resources if each.listing.container == wanted]
+            if not resources:
                 problem = f"the backup has nothing in the container {quoted(container)}"
                 raise tt.NotFoundError(problem, Reason.RESOURCE_NOT_FOUND)
-        groups = {
-            name: list(group) for name, group in groupby(listings, lambda each: each.container)
-        }
-        if not replace:
-            for name, group in groups.items():
-                _check_free(client.container(name), group)
-        verdicts = [
-            verdict
-            for name, group in groups.items()
-            for verdict in _restore_container(client.container(name), source, group, replace)
-        ]
+        verdicts = Restore(client, shards, replicas, replace=replace).run(resources)
     _report(verdicts, f"Restored {{}} from {directory}.", json=json)
-
-
-def _check_free(client: tt.Client, listings: list[Listing]) -> None:
-    taken = {resource.name for resource in client.list_resources()}
-    for listing in listings:
-        for name in taken.intersection(listing.names):
-            raise tt.AlreadyExistsError(
-                f"the name {quoted(name)} in container {quoted(listing.container)} is taken; "
-                "pass --replace to take it over",
-                Reason.NAME_TAKEN,
-            )
-
-
-def _restore_container(
-    client: tt.Client, source: DataDirectory, listings: list[Listing], replace: bool
-) -> list[Verdict]:
-    """Uploads each sound resource privately, and then publishes them all at one instant."""
-    verdicts, unfilled = [], []
-    handles: dict[str, tt.Handle] = {}
-    shards = {resource.name: resource.shards for resource in client.list_resources()}
-    for listing in listings:
-        try:
-            contents = stored.load(source, listing)
-        except tt.DataLossError as error:
-            verdicts.append(Verdict(listing, damage=str(error)))
-            continue
-        verdicts.append(Verdict(listing, contents.size if contents else 0))
-        if contents is None:
-            unfilled.append(listing)
-        else:
-            kept = max(shards.get(name, 1) for name in listing.names)
-            handles |= dict.fromkeys(listing.names, _upload(client, listing, contents, kept))
-        del contents
-    client.publish(handles, expect=None if replace else dict.fromkeys(handles), replace=replace)
-    for handle in handles.values():
-        handle.close()
-    # A table that awaits its rows cannot be published, only created.
-    for listing in unfilled:
-        admin.recreate(client, listing.names[0], listing.spec, replace=replace)
-    return verdicts
-
-
-def _upload(client: tt.Client, listing: Listing, contents: Contents, shards: int) -> tt.Handle:
-    """Uploads stored contents as a private resource."""
-    if isinstance(contents, MapContents):
-        return client.decode_map(b"".join(encode_map(contents.entries())))
-    assert isinstance(contents, RowContents)
-
-    def parts() -> Iterator[list[Array]]:
-        scan = Scan(contents, with_state=True)
-        return (piece.arrays for piece in scan.pieces(scan.piece_bytes))
-
-    return admin.upload(client, listing.spec, contents.saved_progress(), parts, shards)
 
 
 def check(

@@ -10,6 +10,7 @@ import typer
 import tensortable as tt
 from tensortable import admin
 from tensortable_cli.cluster_report import Report, ShardReport
+from tensortable_cli.commands.kept import discard, kept, recover
 from tensortable_cli.connection import AsJson, Remote
 from tensortable_cli.options import with_option_groups
 from tensortable_cli.output import counted, print_error, print_json, print_line, print_table, shown
@@ -54,7 +55,7 @@ def status(remote: Remote, json: AsJson = False) -> None:
         if checkup.kept_shards:
             print_line(
                 f"{node.id} keeps {counted(checkup.kept_shards, 'shard')} that the catalog does "
-                'not place there; see "Restoring etcd" in docs/cluster.md'
+                "not place there; see `tensortable cluster kept`"
             )
     if report.blocking_nodes:
         print_line(
@@ -117,6 +118,10 @@ def rebalance(timeout: Timeout = 3600, *, remote: Remote, json: AsJson = False) 
         for shard in stuck:
             _print_shard(shard, f"stays, as {_why_it_stays(shard)}")
     _fail_for(stuck)
+
+
+for _command in (kept, recover, discard):
+    app.command()(with_option_groups(_command))
 
 
 def _why_it_stays(shard: ShardReport) -> str:

@@ -33,7 +33,7 @@ _LONGEST_NAP_SECONDS = 0.05
 # Under the minute after which proxies commonly break a silent stream.
 IDLE_SECONDS = 30.0
 # Their reader may pause for any time. Only gRPC's pings tell it from one that has frozen.
-_ALWAYS_ON_GRPC = (methods.SCAN, methods.BACKUP, methods.OPEN_INSTANT)
+_ALWAYS_ON_GRPC = (methods.SCAN, methods.BACKUP, methods.READ_KEPT, methods.OPEN_INSTANT)
 
 
 def closed_error(address: str, doubt: str = "") -> FailedPreconditionError:

@@ -109,7 +109,7 @@ def create(
                 replace=replace,
                 settings=settings_to_message(spec.settings),
                 progress=resumed,
-                spec=spec_to_message(spec) if spec.quantization else None,
+                spec=spec_to_message(spec) if spec.quantization or spec.origin else None,
             )
             yield Packet(head, rows=rows, state=state)
         yield Packet(CreateEmbeddingRequest(commit=True))

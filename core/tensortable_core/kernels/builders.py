@@ -33,6 +33,10 @@ class Workspace:
     def sink(self, dtype: Any, row_shape: Shape) -> Sink:
         return _MemorySink(Buffer.zeros(dtype, row_shape), self.reserve)
 
+    def zeros(self, dtype: Any, row_shape: Shape, rows: int) -> Buffer:
+        """Room that is written in any order, as an index is. The caller reserves it."""
+        return Buffer.zeros(dtype, row_shape, rows)
+
 
 class _MemorySink:
     """A Sink that appends to a buffer in memory."""

@@ -107,8 +107,8 @@ class Index:
         }
 
     @staticmethod
-    def with_room_for(entries: int) -> Index:
-        return Index(Buffer.zeros(np.int64, (2,), _slots_for(entries)).array)
+    def with_room_for(entries: int, zeros: Callable[..., Buffer] = Buffer.zeros) -> Index:
+        return Index(zeros(np.int64, (2,), _slots_for(entries)).array)
 
     @staticmethod
     def bytes_for(entries: int) -> int:

@@ -76,7 +76,7 @@ class TableContents(RowContents):
         agree.
         """
         space.reserve(Index.bytes_for(rows) + rows)
-        index, is_live = Index.with_room_for(rows), Buffer.zeros(np.bool_, (), rows)
+        index, is_live = Index.with_room_for(rows, space.zeros), space.zeros(np.bool_, (), rows)
         table = cls(spec, columns, index, secrets.randbits(64), is_live, 0)
         if spec.event_time:
             space.reserve(32 * rows)

@@ -17,7 +17,7 @@ from tensortable_core.proto import tensor_pb2 as tensortable_dot_v1_dot_tensor__
 from tensortable_core.proto import training_pb2 as tensortable_dot_v1_dot_training__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctensortable/v1/backups.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\x1a\x1dtensortable/v1/training.proto\"5\n\rBackupRequest\x12\x16\n\tcontainer\x18\x01 \x01(\tH\x00\x88\x01\x01\x42\x0c\n\n_container\"\x92\x01\n\x0e\x42\x61\x63kupResponse\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12-\n\x08resource\x18\x02 \x01(\x0b\x32\x1b.tensortable.v1.Description\x12\r\n\x05names\x18\x03 \x03(\t\x12\x0c\n\x04\x66ile\x18\x04 \x01(\t\x12$\n\x04\x64\x61ta\x18\x05 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\x90\x02\n\rJournalRecord\x12$\n\x04keys\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x02 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12%\n\x05state\x18\x03 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12*\n\x08progress\x18\x04 \x01(\x0b\x32\x18.tensortable.v1.Progress\x12\'\n\x07\x65victed\x18\x08 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\'\n\x07\x62uckets\x18\t \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0c\n\x04time\x18\x0f \x01(\x10\x32T\n\x07\x42\x61\x63kups\x12I\n\x06\x42\x61\x63kup\x12\x1d.tensortable.v1.BackupRequest\x1a\x1e.tensortable.v1.BackupResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctensortable/v1/backups.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x1btensortable/v1/tensor.proto\x1a\x1dtensortable/v1/training.proto\"K\n\rBackupRequest\x12\x16\n\tcontainer\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x14\n\x0creads_shards\x18\x02 \x01(\x08\x42\x0c\n\n_container\"\xa6\x01\n\x0e\x42\x61\x63kupResponse\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\x12\n\nis_cluster\x18\x06 \x01(\x08\x12-\n\x08resource\x18\x02 \x01(\x0b\x32\x1b.tensortable.v1.Description\x12\r\n\x05names\x18\x03 \x03(\t\x12\x0c\n\x04\x66ile\x18\x04 \x01(\t\x12$\n\x04\x64\x61ta\x18\x05 \x01(\x0b\x32\x16.tensortable.v1.Tensor\"\x90\x02\n\rJournalRecord\x12$\n\x04keys\x18\x01 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12&\n\x06values\x18\x02 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12%\n\x05state\x18\x03 \x03(\x0b\x32\x16.tensortable.v1.Tensor\x12*\n\x08progress\x18\x04 \x01(\x0b\x32\x18.tensortable.v1.Progress\x12\'\n\x07\x65victed\x18\x08 \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\'\n\x07\x62uckets\x18\t \x01(\x0b\x32\x16.tensortable.v1.Tensor\x12\x0c\n\x04time\x18\x0f \x01(\x10\x32T\n\x07\x42\x61\x63kups\x12I\n\x06\x42\x61\x63kup\x12\x1d.tensortable.v1.BackupRequest\x1a\x1e.tensortable.v1.BackupResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,11 +25,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensortable_core.proto.back
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_BACKUPREQUEST']._serialized_start=139
-  _globals['_BACKUPREQUEST']._serialized_end=192
-  _globals['_BACKUPRESPONSE']._serialized_start=195
-  _globals['_BACKUPRESPONSE']._serialized_end=341
-  _globals['_JOURNALRECORD']._serialized_start=344
-  _globals['_JOURNALRECORD']._serialized_end=616
-  _globals['_BACKUPS']._serialized_start=618
-  _globals['_BACKUPS']._serialized_end=702
+  _globals['_BACKUPREQUEST']._serialized_end=214
+  _globals['_BACKUPRESPONSE']._serialized_start=217
+  _globals['_BACKUPRESPONSE']._serialized_end=383
+  _globals['_JOURNALRECORD']._serialized_start=386
+  _globals['_JOURNALRECORD']._serialized_end=658
+  _globals['_BACKUPS']._serialized_start=660
+  _globals['_BACKUPS']._serialized_end=744
 # @@protoc_insertion_point(module_scope)

@@ -9,24 +9,28 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class BackupRequest(_message.Message):
-    __slots__ = ("container",)
+    __slots__ = ("container", "reads_shards")
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    READS_SHARDS_FIELD_NUMBER: _ClassVar[int]
     container: str
-    def __init__(self, container: _Optional[str] = ...) -> None: ...
+    reads_shards: bool
+    def __init__(self, container: _Optional[str] = ..., reads_shards: bool = ...) -> None: ...
 
 class BackupResponse(_message.Message):
-    __slots__ = ("format", "resource", "names", "file", "data")
+    __slots__ = ("format", "is_cluster", "resource", "names", "file", "data")
     FORMAT_FIELD_NUMBER: _ClassVar[int]
+    IS_CLUSTER_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     FILE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     format: int
+    is_cluster: bool
     resource: _resource_pb2.Description
     names: _containers.RepeatedScalarFieldContainer[str]
     file: str
     data: _tensor_pb2.Tensor
-    def __init__(self, format: _Optional[int] = ..., resource: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ..., file: _Optional[str] = ..., data: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+    def __init__(self, format: _Optional[int] = ..., is_cluster: bool = ..., resource: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ..., file: _Optional[str] = ..., data: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class JournalRecord(_message.Message):
     __slots__ = ("keys", "values", "state", "progress", "evicted", "buckets", "time")

@@ -54,7 +54,7 @@ class PoolResponse(_message.Message):
     def __init__(self, rows: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class ScanRequest(_message.Message):
-    __slots__ = ("resource", "with_checksum", "at_one_instant", "with_state", "large_parts", "accepts_packed", "accepts_quantized", "instant")
+    __slots__ = ("resource", "with_checksum", "at_one_instant", "with_state", "large_parts", "accepts_packed", "accepts_quantized", "instant", "verifies_files")
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     WITH_CHECKSUM_FIELD_NUMBER: _ClassVar[int]
     AT_ONE_INSTANT_FIELD_NUMBER: _ClassVar[int]
@@ -63,6 +63,7 @@ class ScanRequest(_message.Message):
     ACCEPTS_PACKED_FIELD_NUMBER: _ClassVar[int]
     ACCEPTS_QUANTIZED_FIELD_NUMBER: _ClassVar[int]
     INSTANT_FIELD_NUMBER: _ClassVar[int]
+    VERIFIES_FILES_FIELD_NUMBER: _ClassVar[int]
     resource: _resource_pb2.Ref
     with_checksum: bool
     at_one_instant: bool
@@ -71,7 +72,8 @@ class ScanRequest(_message.Message):
     accepts_packed: bool
     accepts_quantized: bool
     instant: bytes
-    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_checksum: bool = ..., at_one_instant: bool = ..., with_state: bool = ..., large_parts: bool = ..., accepts_packed: bool = ..., accepts_quantized: bool = ..., instant: _Optional[bytes] = ...) -> None: ...
+    verifies_files: bool
+    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_checksum: bool = ..., at_one_instant: bool = ..., with_state: bool = ..., large_parts: bool = ..., accepts_packed: bool = ..., accepts_quantized: bool = ..., instant: _Optional[bytes] = ..., verifies_files: bool = ...) -> None: ...
 
 class ScanResponse(_message.Message):
     __slots__ = ("keys", "values", "size", "checksum", "state", "progress", "shards")

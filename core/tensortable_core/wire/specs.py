@@ -169,8 +169,10 @@ def uploaded_matrix_spec(first: Packet[CreateEmbeddingRequest]) -> Spec:
     head, rows = first.head, first.required("rows")
     if not head.spec.quantization:
         settings = settings_from_message(head.settings)
-        return matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable, settings=settings)
+        spec = matrix_spec(dtype_of(rows), rows.shape, mutable=head.mutable, settings=settings)
+        return replace(spec, origin=origin_in(head.spec))
     spec = spec_from_message(head.spec)
     spec.check_kind(Kind.EMBEDDING)
     matrix = matrix_spec(DType.FLOAT32, (0, *spec.fields[0].shape), mutable=False)
-    return matrix.of_copy(mutable=False, quantization=spec.quantization)
+    quantized = matrix.of_copy(mutable=False, quantization=spec.quantization)
+    return replace(quantized, origin=spec.origin)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import ExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
@@ -40,9 +41,20 @@ class DownloadCalls:
     def __init__(self, catalog: Catalog, instants: InstantCalls) -> None:
         self._catalog, self._instants = catalog, instants
         self.routes = [
-            download(methods.SCAN, self.scan, may_pause=True),
+            download(methods.SCAN, self.verified_scan, may_pause=True),
             download(methods.BACKUP, self.backup, may_pause=True),
         ]
+
+    async def verified_scan(self, request: Packet[ScanRequest]) -> Responses[ScanResponse]:
+        """Scans, and meanwhile checks any files that the request asks for."""
+        head = request.head
+        async with AsyncExitStack() as stack:
+            if head.verifies_files:
+                resource = self._catalog.resolve(head.resource)
+                stack.enter_context(resource.held())
+                await stack.enter_async_context(verifying(resource))
+            async for response in await stack.enter_async_context(aclosing(self.scan(request))):
+                yield response
 
     async def scan(self, request: Packet[ScanRequest]) -> Responses[ScanResponse]:
         head = request.head
@@ -99,6 +111,23 @@ class DownloadCalls:
                             data = await work.in_thread(partial(file.read, start, MIB))
                             head = BackupResponse(file=file.path.name)
                             yield Packet(head, data=np.frombuffer(data, np.uint8))
+
+
+@asynccontextmanager
+async def verifying(resource: Resource) -> AsyncIterator[None]:
+    """Checks a static resource's files beside the block, and raises at its end if they fail.
+
+    Its rows are mapped, so a scan would pass on any damage that came after it was opened.
+    """
+    if resource.spec.mutable or resource.persistence is None:
+        yield
+        return
+    verified = work.in_thread(resource.persistence.files.verify)
+    try:
+        yield
+        await verified
+    finally:
+        await asyncio.gather(verified, return_exceptions=True)
 
 
 async def _dequantized(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import shutil
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -40,6 +41,14 @@ class Store:
     def has_failed(self) -> bool:
         """Whether it takes no more writes until a restart."""
         return self._directory is not None and self._directory.volume.has_failed
+
+    def disk_space(self) -> tuple[int, int]:
+        """The bytes that the data directory's file system can hold, and those that are free."""
+        with contextlib.suppress(OSError):
+            if self._directory:
+                usage = shutil.disk_usage(self._directory.path)
+                return usage.used + usage.free, usage.free
+        return 0, 0
 
     async def read_catalog(
         self, budget: MemoryBudget

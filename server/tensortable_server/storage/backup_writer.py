@@ -1,4 +1,4 @@
-"""Turns the responses of Backups.Backup into a data directory."""
+"""Turns a lone server's files, or a cluster's resources, into a data directory."""
 
 from __future__ import annotations
 
@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from tensortable_core.arrays import raw_bytes
-from tensortable_core.errors import DataLossError, FailedPreconditionError, Reason, quoted
+from tensortable_core.dumps import ClusterResource
+from tensortable_core.errors import (
+    DataLossError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    Reason,
+    UnavailableError,
+    quoted,
+)
 from tensortable_core.proto.backups_pb2 import BackupResponse
 from tensortable_core.strings import Strings
 from tensortable_core.wire.codec import Packet
@@ -19,18 +27,25 @@ from tensortable_core.wire.specs import spec_from_message
 from tensortable_server.storage.catalog_file import Listing
 from tensortable_server.storage.check import Verdict
 from tensortable_server.storage.directory import FORMAT_VERSION, RESOURCES, DataDirectory
+from tensortable_server.storage.dumps import write_dump
 from tensortable_server.storage.manifest import MANIFEST, NUMBERED_FILE
+from tensortable_server.storage.sharding_file import write_sharding
 
 _UID = re.compile(r"[0-9a-f]{32}")
 
 
 def write_backup(
-    path: Path, download: Callable[[], Iterable[Packet[BackupResponse]]]
+    path: Path, download: Callable[[], Iterator[Packet[BackupResponse]] | list[ClusterResource]]
 ) -> list[Verdict]:
     """Writes a backup into an empty directory, which it leaves empty if it fails."""
     with DataDirectory(path, create=True, is_new_backup=True) as directory:
         try:
-            verdicts = list(_write_resources(directory, download()))
+            if isinstance(source := download(), list):
+                write_sharding(directory, {each.uid: each.sharding for each in source})
+                # A resource's pin ends once it is dropped.
+                verdicts = [_write_shards(directory, source.pop()) for _ in range(len(source))]
+            else:
+                verdicts = list(_write_resources(directory, source))
             # FORMAT comes last, so an unfinished backup never opens.
             directory.write_format()
         except BaseException:
@@ -40,6 +55,35 @@ def write_backup(
                     file.unlink()
             raise
     return sorted(verdicts, key=lambda each: (each.listing.container, each.listing.names))
+
+
+def _write_shards(directory: DataDirectory, resource: ClusterResource) -> Verdict:
+    """Writes all of a resource's shards as one resource. It starts again if a replica fails."""
+    _check_uid(resource.uid)
+    listing = Listing(resource.uid, resource.container, resource.spec, resource.names)
+    for replicas_left in reversed(range(resource.sharding.replicas)):
+        try:
+            dump = resource.open()
+            # The table may have gained fields since it was listed.
+            listing.spec = dump.spec
+            size = write_dump(directory.add(listing), dump)
+        except DataLossError as error:
+            damage = str(error)
+        except (UnavailableError, DeadlineExceededError):
+            if not replicas_left:
+                raise
+        else:
+            return _finish_resource(directory, Verdict(listing, size))
+        directory.remove(listing.uid)
+        # This commits the removal, which would otherwise undo the next attempt's entry.
+        directory.catalog.relink(listing.container, {}, None)
+    return Verdict(listing, damage=damage)
+
+
+def _check_uid(uid: str) -> None:
+    # The uid and the files' names become paths, so they are checked first.
+    if not _UID.fullmatch(uid):
+        raise malformed(f"a backup has the uid {quoted(uid)}")
 
 
 def _write_resources(
@@ -69,9 +113,7 @@ def _write_resources(
 def _start_resource(directory: DataDirectory, head: BackupResponse) -> Verdict:
     """Makes a folder for a resource, unless the server says that it is damaged."""
     resource = head.resource
-    # The uid and the files' names become paths, so they are checked first.
-    if not _UID.fullmatch(resource.uid):
-        raise malformed(f"a backup has the uid {quoted(resource.uid)}")
+    _check_uid(resource.uid)
     spec = spec_from_message(resource.spec)
     listing = Listing(resource.uid, resource.container, spec, sorted(head.names))
     if not resource.damage:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tensortable_core.dumps import Dump
 from tensortable_core.errors import DataLossError
-from tensortable_core.kernels.contents import Contents
-from tensortable_core.kernels.tensor_map import unmetered
-from tensortable_server.receipts import Receipts
+from tensortable_core.sharding import Sharding
 from tensortable_server.storage.catalog_file import Listing
 from tensortable_server.storage.directory import DataDirectory
+from tensortable_server.storage.dumps import read_dump
+from tensortable_server.storage.sharding_file import read_sharding
 
 
 @dataclass(frozen=True)
@@ -22,26 +23,34 @@ class Verdict:
     damage: str | None = None
 
 
-def named_listings(directory: DataDirectory) -> list[Listing]:
+@dataclass(frozen=True)
+class Stored:
+    """A named resource in a data directory."""
+
+    directory: DataDirectory
+    listing: Listing
+    # What it had in the cluster that it was backed up from, if it was.
+    sharding: Sharding | None
+
+    def open(self) -> Dump:
+        """Verifies it, and raises DataLossError. A lone server's mutable resource is loaded."""
+        files = self.directory.files_of(self.listing)
+        return read_dump(files, may_exceed_memory=self.sharding is not None)
+
+
+def stored_in(directory: DataDirectory) -> list[Stored]:
     listings = [listing for listing in directory.catalog.read()[0] if listing.names]
-    return sorted(listings, key=lambda listing: (listing.container, listing.names))
-
-
-def load(directory: DataDirectory, listing: Listing) -> Contents | None:
-    """Loads and verifies a resource as a server would, but repairs nothing."""
-    return directory.files_of(listing).load(unmetered, Receipts())
+    listings.sort(key=lambda listing: (listing.container, listing.names))
+    sharding = read_sharding(directory)
+    return [Stored(directory, listing, sharding.get(listing.uid)) for listing in listings]
 
 
 def check(directory: DataDirectory) -> Iterator[Verdict]:
-    """Opens each resource in turn, so it needs the memory of the largest mutable one."""
-    for listing in named_listings(directory):
+    """Opens each resource in turn."""
+    for stored in stored_in(directory):
         try:
-            size = _size_of(load(directory, listing))
+            size = stored.open().size
         except DataLossError as error:
-            yield Verdict(listing, damage=str(error))
+            yield Verdict(stored.listing, damage=str(error))
         else:
-            yield Verdict(listing, size)
-
-
-def _size_of(contents: Contents | None) -> int:
-    return contents.size if contents else 0
+            yield Verdict(stored.listing, size)

@@ -8,6 +8,7 @@ import pytest
 import tensortable as tt
 from tensortable import admin
 from tensortable._operations import scans
+from tensortable_core.dumps import Dump
 from tensortable_core.wire.settings import progress_from_message
 from tensortable_server import Server
 from tests.client.training.tables import OPTIMIZERS, floats, rows_of, scan_with_state, state_of
@@ -30,7 +31,7 @@ def through_a_checkpoint(client, handle):
         [a for name in ("keys", "values", "state") for a in r.repeated(name)] for r in responses
     ]
     progress = progress_from_message(responses[0].head.progress)
-    uploaded = admin.upload(client, spec, progress, lambda: iter(parts), shards=1)
+    uploaded = admin.upload(client, Dump(spec, 0, progress, lambda: iter(parts)))
     return type(handle)(uploaded._session, uploaded._target)
 
 

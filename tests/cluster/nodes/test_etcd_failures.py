@@ -1,10 +1,10 @@
-import re
 import shutil
 import time
 
 import pytest
 
 import tensortable as tt
+from tensortable import admin
 from tensortable_core.proto.etcd_pb2 import TxnResponse
 from tensortable_core.proto.resource_pb2 import Done
 from tensortable_server import Cluster, Server
@@ -186,41 +186,7 @@ def test_a_restored_etcd_deletes_nothing(start, own_etcd, tmp_path, wait_for_pro
     assert [each.name for each in client.list_resources()] == ["old"]
     assert is_whole(old)
     assert is_whole(mutable(client, "later", shards=2))
-
-    nodes.servers[1].stop()
-    (tmp_path / "node-1" / "NODE").unlink()
-    with Server(data_dir=tmp_path / "node-1") as lone, tt.connect(lone.address) as rescuer:
-        kept = [each for each in rescuer.list_resources() if each.name.startswith("kept/")]
-        assert [each.size > 0 for each in kept] == [True, True]
-
-
-def test_kept_shards_are_reported_until_they_are_deleted(
-    start, own_etcd, tmp_path, cluster_command, caplog
-):
-    nodes, client = start(1, own_etcd.url)
-    (server,), data_dir = nodes.servers, tmp_path / "node-0"
-    old = mutable(client, "old")
-    restore = snapshot(own_etcd, tmp_path / "snapshot")
-    mutable(client.container("team"), "new")
-    server.stop()
-    restore()
-    server.start()
-    assert "keeps 1 shard that the catalog" in cluster_command(nodes.address, "status").out
-
-    # As docs/cluster.md says to.
-    server.stop()
-    (data_dir / "NODE").rename(tmp_path / "NODE")
-    logged = re.findall(r"leaving the shard (\S+) of the container (\S+) alone", caplog.text)
-    with Server(data_dir=data_dir) as lone, tt.connect(lone.address) as rescuer:
-        for name, container in logged:
-            kept = rescuer.container(container).open_table(name)
-            assert is_whole(kept)
-            kept.delete()
-    (tmp_path / "NODE").rename(data_dir / "NODE")
-    server.start()
-    assert "keeps" not in cluster_command(nodes.address, "status").out
-    assert len(stored(data_dir)) == 1
-    assert is_whole(old)
+    assert [each.description.size > 0 for each in admin.list_kept(client).shards] == [True] * 4
 
 
 def test_an_address_that_is_not_etcds_client_port_is_said_to_be_so(server, monkeypatch):

@@ -19,6 +19,7 @@ ADMIN = {"Reset", "Backup"}
 FOR_ANY_TOKEN = {"Grant", "Renew", "Revoke", "RemovePins", "ListContainers"}
 # The level that each needs on all containers.
 FOR_OPERATORS = {"GetNames": "read", "Status": "read", "Drain": "admin", "Rebalance": "admin"}
+FOR_OPERATORS |= {"ListKept": "read", "ReadKept": "admin", "DiscardKept": "admin"}
 DENIED = ("PERMISSION_DENIED", "NOT_GRANTED")
 REFUSALS = ("PERMISSION_DENIED", "UNAUTHENTICATED")
 numbers = itertools.count(1)
