@@ -219,7 +219,7 @@ class Attempt:
         """Passes on the rest of a call's responses, and counts a failure against its node."""
         try:
             yield from responses
-        except NO_ANSWER as error:
+        except (*NO_ANSWER, DataLossError) as error:
             self.cluster.fan_out.fail(node_call, error, self.deadline)
             self._note_failure(node_call)
             assert node_call.error

@@ -14,7 +14,7 @@ from tensortable._transport.deadlines import Deadline, DeferredInterrupt
 from tensortable._transport.forks import gate
 from tensortable._transport.pool import Exchange, TunnelPool
 from tensortable._transport.retries import Attempts, RetryPolicy, TunnelError
-from tensortable_core.errors import Reason, TensorTableError, UnavailableError
+from tensortable_core.errors import DataLossError, Reason, TensorTableError, UnavailableError
 from tensortable_core.proto.resource_pb2 import WriteId
 
 
@@ -150,7 +150,10 @@ def _pause_for(node_call: NodeCall) -> float | None:
 
 
 def _about(node_call: NodeCall, error: TensorTableError) -> TensorTableError:
-    """The error, with the shard named in it if the node did not answer."""
+    """The error, with the shard named in it if it is damaged or the node did not answer."""
+    if node_call.subject and error.reason == Reason.DAMAGED:
+        subject = f"{node_call.subject()}, on the node {node_call.node} at {node_call.address}"
+        return DataLossError(f"{subject}: {error}", error.reason)
     if node_call.subject is None or not isinstance(error, NO_ANSWER):
         return error
     reason = Reason.UNREACHABLE if error.reason == Reason.TIMED_OUT else error.reason

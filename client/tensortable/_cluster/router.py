@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensortable._cluster import (
+    backups,
     batches,
     creation,
     descriptions,
@@ -21,7 +22,6 @@ from tensortable._cluster.cluster import Cluster
 from tensortable._cluster.fan_out import NodeCall
 from tensortable._transport.calls import Call
 from tensortable._transport.deadlines import Deadline
-from tensortable_core.errors import FailedPreconditionError, Reason
 from tensortable_core.proto.cluster_pb2 import ResolveRequest
 from tensortable_core.wire import methods as m
 from tensortable_core.wire.codec import Packet
@@ -35,7 +35,7 @@ _WRITES = (
     *(m.INSERT_ENTRY, m.ERASE_ENTRY),
 )
 _CATALOG_CALLS = (
-    *(m.LIST_CONTAINERS, m.GRANT, m.RENEW, m.REVOKE, m.ADD_PINS, m.REMOVE_PINS),
+    *(m.RESOLVE, m.LIST_CONTAINERS, m.GRANT, m.RENEW, m.REVOKE, m.ADD_PINS, m.REMOVE_PINS),
     *(m.DELETE, m.RESET, m.PUBLISH, m.ADD_FIELDS, m.SET_INITIALIZER),
 )
 
@@ -43,13 +43,6 @@ _CATALOG_CALLS = (
 def _ask_any_node(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Any]:
     head = call.first_request.head
     return Packet(cluster.resolver.ask(call.method, head, deadline, is_optional=call.is_optional))
-
-
-def _refuse_backup(cluster: Cluster, call: Call[Any], deadline: Deadline) -> None:
-    raise FailedPreconditionError(
-        "a backup is of one server, and this is a cluster; export its resources instead",
-        Reason.IN_CLUSTER,
-    )
 
 
 _HANDLERS: dict[m.Method[Any, Any], Callable[[Cluster, Call[Any], Deadline], Any]] = {
@@ -75,7 +68,10 @@ _HANDLERS: dict[m.Method[Any, Any], Callable[[Cluster, Call[Any], Deadline], Any
     m.COPY_MAP: maps.copy,
     m.ADD_MAPS: maps.add,
     m.DECODE_MAP: maps.decode,
-    m.BACKUP: _refuse_backup,
+    m.BACKUP: backups.list_names,
+    m.LIST_KEPT: backups.ask_for_kept,
+    m.READ_KEPT: backups.read_kept,
+    m.DISCARD_KEPT: backups.ask_for_kept,
 }
 
 

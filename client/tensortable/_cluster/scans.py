@@ -39,14 +39,19 @@ def open_scan(attempt: Attempt, head: ScanRequest) -> tuple[ScanResponse, Respon
     shard_map.check_has_rows()
     node_calls = attempt.on_each_shard(streamed(methods.SCAN, head, None))
     opened = attempt.run(node_calls)
+    streams = [attempt.watched(*pair) for pair in zip(node_calls, opened, strict=True)]
+    return joined(shard_map.spec.kind, streams, with_checksum=head.with_checksum)
+
+
+def joined(
+    kind: Kind, opened: Sequence[Responses], *, with_checksum: bool = False
+) -> tuple[ScanResponse, Responses]:
+    """Joins the scans of all a resource's shards, in the order of their numbers."""
     firsts = [next(stream) for stream in opened]
     whole = _whole([first.head for first in firsts])
-    streams = [
-        attempt.watched(node_call, chain([first], rest))
-        for node_call, first, rest in zip(node_calls, firsts, opened, strict=True)
-    ]
-    if shard_map.spec.kind is Kind.EMBEDDING and len(streams) > 1:
-        return whole, _interleaved(streams, whole, with_checksum=head.with_checksum)
+    streams = [chain([first], rest) for first, rest in zip(firsts, opened, strict=True)]
+    if kind is Kind.EMBEDDING and len(streams) > 1:
+        return whole, _interleaved(streams, whole, with_checksum=with_checksum)
     return whole, _in_turn(streams, whole)
 
 

@@ -186,7 +186,7 @@ class Move(_message.Message):
     def __init__(self, shard: _Optional[int] = ..., target: _Optional[str] = ..., source: _Optional[str] = ..., failed_targets: _Optional[_Iterable[str]] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class Checkup(_message.Message):
-    __slots__ = ("node", "damage", "kept_shards", "problem", "nbytes", "unreached_peers")
+    __slots__ = ("node", "damage", "kept_shards", "problem", "nbytes", "unreached_peers", "version", "memory_bytes", "memory_limit_bytes", "disk_bytes", "disk_free_bytes", "storage_failed")
     class Damage(_message.Message):
         __slots__ = ("uid", "shard", "problem")
         UID_FIELD_NUMBER: _ClassVar[int]
@@ -216,13 +216,25 @@ class Checkup(_message.Message):
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     NBYTES_FIELD_NUMBER: _ClassVar[int]
     UNREACHED_PEERS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DISK_FREE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STORAGE_FAILED_FIELD_NUMBER: _ClassVar[int]
     node: str
     damage: _containers.RepeatedCompositeFieldContainer[Checkup.Damage]
     kept_shards: int
     problem: str
     nbytes: _containers.ScalarMap[str, int]
     unreached_peers: _containers.ScalarMap[str, str]
-    def __init__(self, node: _Optional[str] = ..., damage: _Optional[_Iterable[_Union[Checkup.Damage, _Mapping]]] = ..., kept_shards: _Optional[int] = ..., problem: _Optional[str] = ..., nbytes: _Optional[_Mapping[str, int]] = ..., unreached_peers: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    version: str
+    memory_bytes: int
+    memory_limit_bytes: int
+    disk_bytes: int
+    disk_free_bytes: int
+    storage_failed: bool
+    def __init__(self, node: _Optional[str] = ..., damage: _Optional[_Iterable[_Union[Checkup.Damage, _Mapping]]] = ..., kept_shards: _Optional[int] = ..., problem: _Optional[str] = ..., nbytes: _Optional[_Mapping[str, int]] = ..., unreached_peers: _Optional[_Mapping[str, str]] = ..., version: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., memory_limit_bytes: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., disk_free_bytes: _Optional[int] = ..., storage_failed: bool = ...) -> None: ...
 
 class ClusterStatus(_message.Message):
     __slots__ = ("nodes", "resources", "version", "catalog_problem", "checkups", "blocking_nodes")

@@ -10,6 +10,7 @@ from tensortable_core.proto import catalog_pb2 as catalog
 from tensortable_core.proto import cluster_pb2 as cluster
 from tensortable_core.proto import embeddings_pb2 as embeddings
 from tensortable_core.proto import instants_pb2 as instants
+from tensortable_core.proto import kept_shards_pb2 as kept
 from tensortable_core.proto import leases_pb2 as leases
 from tensortable_core.proto import loads_pb2 as loads
 from tensortable_core.proto import rows_pb2 as rows
@@ -129,6 +130,10 @@ GET_NAMES = Method("Cluster/GetNames", cluster.NamesRequest, cluster.Names)
 CLUSTER_STATUS = Method("Cluster/Status", cluster.StatusRequest, cluster.ClusterStatus)
 DRAIN = Method("Cluster/Drain", cluster.DrainRequest, cluster.ClusterStatus)
 REBALANCE = Method("Cluster/Rebalance", cluster.RebalanceRequest, cluster.ClusterStatus)
+
+LIST_KEPT = Method("KeptShards/ListKept", kept.KeptRequest, kept.KeptList)
+READ_KEPT = Method("KeptShards/ReadKept", kept.ReadKeptRequest, rows.ScanResponse)
+DISCARD_KEPT = Method("KeptShards/DiscardKept", kept.KeptRequest, kept.KeptList)
 
 # The call that each field of a batch's Step stands for.
 STEPS: dict[str, Method[Any, Any]] = {

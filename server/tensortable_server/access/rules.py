@@ -75,6 +75,9 @@ RULES: dict[m.Method[Any, Any], Rule] = {
     m.RUN_WRITE_BATCH: {},
     # With no container, on all of them: a backup must never be quietly partial.
     m.BACKUP: {"container": _ADMIN},
+    m.LIST_KEPT: {EVERYWHERE: _READ},
+    m.READ_KEPT: {EVERYWHERE: _ADMIN},
+    m.DISCARD_KEPT: {EVERYWHERE: _ADMIN},
     m.RESOLVE: {"resources": _READ},
     m.LIST_LAYOUTS: {"container": _READ},
     m.ALLOCATE: {"destination": _WRITE},

@@ -25,11 +25,13 @@ from tensortable_server.access.certificates import TlsFiles
 from tensortable_server.calls.routes import Route, refused
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import Store
+from tensortable_server.cluster.backup_calls import BackupCalls
 from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.creation_calls import CreationCalls
 from tensortable_server.cluster.etcd import Etcd
 from tensortable_server.cluster.etcd_catalog import EtcdCatalog
 from tensortable_server.cluster.identity import Identity, read_identity, write_identity
+from tensortable_server.cluster.kept_calls import KeptCalls
 from tensortable_server.cluster.lease_calls import LeaseCalls
 from tensortable_server.cluster.membership import Membership
 from tensortable_server.cluster.name_calls import NameCalls
@@ -87,9 +89,10 @@ class Node:
         """A lone server's routes, with the cluster's in place of those that use names."""
         interceptors = (ShardInterceptor(self.etcd_catalog, self._name_lease, self.catalog),)
         routes = {each.method: replace(each, request_interceptors=interceptors) for each in alone}
-        for method in (methods.LIST_RESOURCES, methods.BACKUP):
-            routes[method] = refused(method, in_cluster)
         own = (
+            refused(methods.LIST_RESOURCES, in_cluster),
+            *BackupCalls(self.etcd_catalog).routes,
+            *KeptCalls(self.catalog).routes,
             *NameCalls(self.etcd_catalog, self._name_lease, self.confirmer).routes,
             *LeaseCalls(self.etcd_catalog, self._lease_seconds).routes,
             *CreationCalls(self.etcd_catalog, self.confirmer).routes,
@@ -185,9 +188,10 @@ class Node:
 
 
 def routes_of_a_lone_server() -> list[Route]:
-    """Routes that refuse the Cluster service's calls with NOT_A_CLUSTER."""
+    """Routes that refuse a cluster's own calls with NOT_A_CLUSTER."""
+    services = (methods.RESOLVE.service, methods.LIST_KEPT.service)
     return [
         refused(method, partial(not_a_cluster, "this call"))
         for method in vars(methods).values()
-        if isinstance(method, methods.Method) and method.service == methods.RESOLVE.service
+        if isinstance(method, methods.Method) and method.service in services
     ]

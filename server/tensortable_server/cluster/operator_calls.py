@@ -18,6 +18,7 @@ from tensortable_server.cluster.layouts import layout_of
 from tensortable_server.cluster.maintenance import cancel_stuck_moves, start_moves
 from tensortable_server.cluster.peer_monitor import PeerMonitor
 from tensortable_server.cluster.shards import ShardCatalog
+from tensortable_server.cluster.usage import usage_of
 
 
 class OperatorCalls:
@@ -41,6 +42,7 @@ class OperatorCalls:
     async def status(self, request: Packet[pb.StatusRequest]) -> Packet[pb.ClusterStatus]:
         if request.head.checkup_only:
             checkup = self._catalog.checkup()
+            checkup.MergeFrom(usage_of(self._catalog))
             checkup.unreached_peers.update(self._peers.unreached)
             return Packet(pb.ClusterStatus(checkups=[checkup]))
         await self._etcd_catalog.refresh(request.head.least_version)

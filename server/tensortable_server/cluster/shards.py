@@ -35,6 +35,12 @@ def local_name(record: ResourceRecord, shard: int) -> str:
     return f"{record.data_id}/{shard}"
 
 
+def shard_named(name: str) -> tuple[str, int]:
+    """The data id and the shard's number that a local name has in it."""
+    data_id, number, *_ = name.removeprefix(_KEPT).split("/")
+    return data_id, int(number)
+
+
 class ShardCatalog(Catalog):
     """Gives a call a shard, if the caller's layout of the resource agrees with the view."""
 
@@ -221,6 +227,17 @@ class ShardCatalog(Catalog):
             places += [(tombstone.shard, tombstone.node) for tombstone in record.tombstones]
             known |= {local_name(record, shard) for shard, node in places if node == self.node_id}
         return [(name, resource) for name, resource in super().all_names() if name not in known]
+
+    def local_names(self) -> Iterator[tuple[str, Resource]]:
+        """Yields every stored shard under each of its local names."""
+        return super().all_names()
+
+    async def discard_orphans(self, data_id: str) -> None:
+        async with self._changing:
+            for name, resource in self.orphans():
+                if shard_named(name)[0] == data_id:
+                    await self._relink(resource.container, {name: None}, None)
+        await self.store.finish_discarding()
 
     async def protect_unnamed_shards(self) -> None:
         """Gives each shard of an unnamed resource a second local name, which tombstones spare.

@@ -188,6 +188,23 @@ def _load_rows(
     return contents
 
 
+def map_rows(
+    directory: Path, spec: Spec, snapshot: Snapshot
+) -> tuple[list[Column], Progress] | None:
+    """Verifies and maps a mutable snapshot's columns, with no index. None if it lacks a field."""
+    readers, progress = [ArrayReader(directory, it) for it in snapshot.arrays], snapshot.progress
+    if len(readers) != _array_count(spec, snapshot):
+        return None
+    for reader in readers:
+        reader.verify()
+    arrays = _each_in_turn(readers, ArrayReader.map)
+    columns = open_columns(_fields(spec, snapshot), snapshot.rows, arrays)
+    _check_columns(directory, columns)
+    if progress.settings.admit_after:
+        progress = replace(progress, waiting=arrays(np.uint8, (), None).array.tobytes())
+    return columns, progress
+
+
 def map_snapshot(directory: Path, spec: Spec, snapshot: Snapshot) -> RowContents:
     """Static contents over files that are known to be sound."""
     readers = [ArrayReader(directory, file) for file in snapshot.arrays]
