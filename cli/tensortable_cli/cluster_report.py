@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass
 from tensortable_cli.output import shown
 from tensortable_core.proto.cluster_pb2 import Checkup, ClusterStatus, Node
 
+_USAGE = ("version", "memory_bytes", "memory_limit_bytes", "disk_bytes", "disk_free_bytes")
+
 
 @dataclass(frozen=True)
 class ShardReport:
@@ -33,6 +35,12 @@ class ShardReport:
     @property
     def is_served(self) -> bool:
         return self.state in ("ok", "degraded")
+
+    @property
+    def details(self) -> tuple[str, ...]:
+        """A line for each thing that is wrong with a replica or a move."""
+        damage = (f"damaged on {node}: {problem}" for node, problem in self.damage.items())
+        return (*damage, *filter(None, [self.stuck]))
 
     def __str__(self) -> str:
         name = shown(self.names[0]) if self.names else f"(private, {self.uid[:8]})"
@@ -85,6 +93,7 @@ class Report:
                     "problem": self.checkup_of(it).problem or None,
                     "kept_shards": self.checkup_of(it).kept_shards,
                     "unreached_peers": dict(self.checkup_of(it).unreached_peers),
+                    **{name: _known(self.checkup_of(it), name) for name in _USAGE},
                 }
                 for it in self.nodes
             ],
@@ -92,6 +101,12 @@ class Report:
             "catalog_problem": self.catalog_problem or None,
             "blocking_nodes": self.blocking_nodes,
         }
+
+
+def _known(checkup: Checkup, name: str) -> object:
+    """A field of a node's usage, or None if the node did not give it."""
+    is_given = checkup.disk_bytes if name.startswith("disk") else checkup.memory_limit_bytes
+    return getattr(checkup, name) if is_given else None
 
 
 def _shard(

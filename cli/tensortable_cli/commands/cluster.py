@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from typing import Annotated
 
@@ -9,6 +10,7 @@ import typer
 
 import tensortable as tt
 from tensortable import admin
+from tensortable_cli.cluster_findings import findings_in
 from tensortable_cli.cluster_report import Report, ShardReport
 from tensortable_cli.commands.kept import discard, kept, recover
 from tensortable_cli.connection import AsJson, Remote
@@ -30,40 +32,37 @@ app = typer.Typer(help="See a cluster's nodes, and move its static replicas.")
 
 @app.command()
 @with_option_groups
-def status(remote: Remote, json: AsJson = False) -> None:
+def status(
+    check: Annotated[
+        bool, typer.Option("--check", help="Show only what needs a person, and then exit with 1.")
+    ] = False,
+    *,
+    remote: Remote,
+    json: AsJson = False,
+) -> None:
     """Show the nodes, and each shard that is down, damaged, degraded or moving.
 
     Examples:
       tensortable cluster status --address node-1:7433,node-2:7433
+      tensortable cluster status --check
     """
     with remote.connect() as client:
         report = Report(admin.cluster_status(client))
+    findings = list(findings_in(report))
+    problems = [finding for finding in findings if finding.why]
     if json:
-        print_json(report.as_json())
-        return
-    _print_nodes(report)
-    for shard in report.shards:
-        if shard.state != "ok" or shard.moving_to:
-            moving = f", moving to {', '.join(shard.moving_to)}" if shard.moving_to else ""
-            _print_shard(shard, f"{shard.state}{moving}")
-    for node in report.nodes:
-        checkup = report.checkup_of(node)
-        if checkup.problem:
-            print_line(f"{node.id} is up, but its shards were not checked: {checkup.problem}")
-        for peer, problem in sorted(checkup.unreached_peers.items()):
-            print_line(f"{node.id} cannot call {peer}: {problem}")
-        if checkup.kept_shards:
-            print_line(
-                f"{node.id} keeps {counted(checkup.kept_shards, 'shard')} that the catalog does "
-                "not place there; see `tensortable cluster kept`"
-            )
-    if report.blocking_nodes:
-        print_line(
-            "Names cannot be deleted or replaced, as too many nodes went down at once. Start each "
-            f"of {', '.join(report.blocking_nodes)} or, if it has stopped for good, drain it."
-        )
-    if report.catalog_problem:
-        print_line(f"This may be out of date: {report.catalog_problem}")
+        print_json(report.as_json() | {"problems": list(map(asdict, problems))})
+    elif check:
+        for problem in problems:
+            _print_with_details(problem.what, (*problem.details, problem.why or ""))
+        if not problems:
+            print_line("Nothing needs a person.")
+    else:
+        _print_nodes(report)
+        for finding in findings:
+            _print_with_details(finding.what, finding.details)
+    if check and problems:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -162,11 +161,13 @@ def _after_moves(
 
 
 def _print_shard(shard: ShardReport, summary: str) -> None:
-    print_line(f"{shard}: {summary}")
-    for node, problem in shard.damage.items():
-        print_line(f"  damaged on {node}: {problem}")
-    if shard.stuck:
-        print_line(f"  {shard.stuck}")
+    _print_with_details(f"{shard}: {summary}", shard.details)
+
+
+def _print_with_details(line: str, details: tuple[str, ...]) -> None:
+    print_line(line)
+    for detail in details:
+        print_line(f"  {detail}")
 
 
 def _print_nodes(report: Report) -> None:
@@ -177,6 +178,14 @@ def _print_nodes(report: Report) -> None:
         state = ("up" if node.is_up else "down") + (", drained" if node.is_draining else "")
         size = format_bytes(sum(shard.nbytes or 0 for shard in static))
         counts = (f"{len(shards) - len(static):,}", f"{len(static):,}")
-        rows.append((node.id, shown(node.address), state, *counts, size))
+        it = report.checkup_of(node)
+        memory = _share(it.memory_bytes, it.memory_limit_bytes)
+        disk = _share(it.disk_bytes - it.disk_free_bytes, it.disk_bytes)
+        version = shown(it.version) if it.version else "-"
+        rows.append((node.id, shown(node.address), state, *counts, size, memory, disk, version))
     header = ("NODE", "ADDRESS", "STATE", "MUTABLE", "STATIC", "STATIC SIZE")
-    print_table(rows, header=header, right=(3, 4, 5))
+    print_table(rows, header=(*header, "MEMORY", "DISK", "VERSION"), right=range(3, 8))
+
+
+def _share(used: int, size: int) -> str:
+    return f"{used / size:.0%} of {format_bytes(size)}" if size else "-"

@@ -13,7 +13,7 @@ def test_status_lists_the_nodes_and_what_is_not_well(start, tmp_path, cluster_co
     static(client, replicas=2)
     mutable(client, "a[bold]b", shards=2)
     header, *rows = cluster_command(nodes.address, "status").rows
-    assert header == ["NODE", "ADDRESS", "STATE", "MUTABLE", "STATIC", "STATIC", "SIZE"]
+    assert " ".join(header) == "NODE ADDRESS STATE MUTABLE STATIC STATIC SIZE MEMORY DISK VERSION"
     assert sorted(row[:5] for row in rows) == sorted(
         [node_id(tmp_path / f"node-{number}"), server.address, "up", "1", "1"]
         for number, server in enumerate(nodes.servers)
@@ -22,7 +22,7 @@ def test_status_lists_the_nodes_and_what_is_not_well(start, tmp_path, cluster_co
     client.create_map("later").delete()
     result = cluster_command(nodes.address, "status")
     assert [nodes.servers[1].address, "down"] in [row[1:3] for row in result.rows]
-    down, degraded = result.out.splitlines()[3:]
+    down, degraded = result.out.splitlines()[3:5]
     assert down.startswith("default: a[bold]b, shard ")
     assert down.endswith(": down")
     assert degraded == "default: rows, shard 0: degraded"

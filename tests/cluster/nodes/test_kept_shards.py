@@ -53,7 +53,8 @@ def test_kept_shards_are_listed_recovered_and_discarded(after, cluster_command, 
     def command(*arguments):
         return cluster_command(nodes.address, *arguments)
 
-    assert "cluster kept" in command("status").out
+    checked = command("status", "--check")
+    assert (checked.code, "cluster kept" in checked.out) == (1, True)
     listed = {each["id"]: each for each in command("kept", "--json").json}
     assert {it: each["shards"] for it, each in listed.items()} == {
         uid: list(range(shards)) for uid, shards in uids.values()

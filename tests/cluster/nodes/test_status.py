@@ -1,15 +1,36 @@
 """What `cluster status` learns from each node, as the catalog does not know it."""
 
+import json
+
+import numpy as np
 import pytest
 
+import tensortable as tt
+from tensortable_core.limits import GIB
 from tensortable_server import Cluster, Server
+from tensortable_server.catalog.store import Store
 from tests.cluster.nodes.rig import is_whole, mutable, node_id, static
 from tests.cluster.nodes.test_repairs import damage_its_shards, lose_its_shards
 from tests.support.cluster import free_port
+from tests.support.processes import wait_until
 
 harms = pytest.mark.parametrize(
     ("harm", "cause"), [(lose_its_shards, "has no files"), (damage_its_shards, "checksum")]
 )
+
+
+@pytest.fixture
+def problems(cluster_command, monkeypatch):
+    """The kinds of what `--check` fails for, on nodes whose disks are half full."""
+    monkeypatch.setattr(Store, "disk_space", lambda store: (10 * GIB, 5 * GIB))
+
+    def call(nodes):
+        result = cluster_command(nodes.address, "status", "--check", "--json")
+        kinds = sorted({each["kind"] for each in json.loads(result.out)["problems"]})
+        assert result.code == bool(kinds)
+        return kinds
+
+    return call
 
 
 def restart_harmed(server, data_dir, harm):
@@ -27,7 +48,7 @@ def test_a_damaged_shard_on_another_node_is_named(start, tmp_path, cluster_comma
     assert sorted(shard["state"] for shard in shards) == ["damaged", "ok"]
     damaged = node_id(tmp_path / "node-1")
     assert [node for shard in shards for node in shard["damage"]] == [damaged]
-    state, detail = cluster_command(nodes.address, "status").out.splitlines()[3:]
+    state, detail = cluster_command(nodes.address, "status").out.splitlines()[3:5]
     assert state.endswith(": damaged")
     assert detail.startswith(f"  damaged on {damaged}: ")
     assert cause in detail
@@ -64,3 +85,52 @@ def test_a_node_that_advertises_a_wrong_address_is_named(start, url, cluster_com
         report = cluster_command(nodes.address, "status", "--json").json
     assert f"cannot reach the server at {wrong}" in result.out
     assert [node["address"] for node in report["nodes"] if node["problem"]] == [wrong]
+
+
+def test_each_nodes_memory_disk_and_version_are_shown(start, cluster_command):
+    nodes, client = start(1, memory_limit="64MiB")
+    client.create_embedding("e", np.zeros((1 << 20, 1)), mutable=True)
+    nodes.add().stop()
+    report = cluster_command(nodes.address, "status", "--json").json
+    down, up = sorted(report["nodes"], key=lambda node: node["up"])
+    assert (up["version"], up["memory_limit_bytes"]) == (tt.__version__, 56 << 20)
+    assert 8 << 20 <= up["memory_bytes"] < 10 << 20
+    assert 0 < up["disk_free_bytes"] < up["disk_bytes"]
+    assert (down["version"], down["memory_bytes"], down["disk_bytes"]) == (None, None, None)
+    assert "% of 56 MiB" in cluster_command(nodes.address, "status").out
+
+
+def test_check_fails_while_a_node_is_down_and_says_what_that_costs(
+    start, tmp_path, problems, cluster_command
+):
+    nodes, client = start(2)
+    mutable(client, shards=2)
+    static(client, replicas=2)
+    assert problems(nodes) == []
+    assert cluster_command(nodes.address, "status", "--check").out == "Nothing needs a person.\n"
+    nodes.servers[1].stop()
+    assert problems(nodes) == ["node_down", "shard_down", "short_of_replicas"]
+    result, down = cluster_command(nodes.address, "status", "--check"), node_id(tmp_path / "node-1")
+    assert (result.code, f"Calls that need it fail. Start {down}." in result.out) == (1, True)
+    assert cluster_command(nodes.address, "status").code == 0
+    nodes.servers[1].start()
+    wait_until(lambda: problems(nodes) == [], "the node to be back")
+    restart_harmed(nodes.servers[1], tmp_path / "node-1", damage_its_shards)
+    assert "damage" in problems(nodes)
+
+
+def test_check_fails_for_a_node_that_is_nearly_full_or_cannot_write(start, problems, monkeypatch):
+    nodes, client = start(1, memory_limit="8MiB")
+    client.create_embedding("e", np.zeros((6600, 128)), mutable=True)
+    assert problems(nodes) == ["memory_full"]
+    client.reset()
+    wait_until(lambda: problems(nodes) == [], "the memory to be freed")
+    monkeypatch.setattr(Store, "disk_space", lambda store: (10 * GIB, GIB // 2))
+    monkeypatch.setattr(Store, "has_failed", True)
+    assert problems(nodes) == ["disk_full", "storage_failed"]
+
+
+def test_check_fails_while_etcd_cannot_be_used(start, own_etcd, problems):
+    nodes, _ = start(1, own_etcd.url)
+    own_etcd.kill()
+    wait_until(lambda: problems(nodes) == ["etcd"], "etcd to be missed")

@@ -1,0 +1,116 @@
+"""What is amiss in a cluster, and which of that needs a person."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tensortable_cli.cluster_report import Report, ShardReport
+from tensortable_cli.output import counted, shown
+from tensortable_core.limits import format_bytes
+from tensortable_core.proto.cluster_pb2 import Node
+
+_NEARLY_FULL = 0.9
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that is amiss."""
+
+    # A word for programs. docs/cluster-health.md lists them.
+    kind: str
+    what: str
+    # What it costs, and what to do. None if the cluster sees to it, or it does no harm.
+    why: str | None
+    details: tuple[str, ...] = ()
+
+
+def findings_in(report: Report) -> Iterator[Finding]:
+    yield from filter(None, map(_of_shard, report.shards))
+    for node in report.nodes:
+        yield from _of_node(report, node)
+    if len(versions := {report.checkup_of(node).version for node in report.nodes} - {""}) > 1:
+        yield Finding("versions", f"The nodes run {' and '.join(sorted(versions))}.", None)
+    if report.blocking_nodes:
+        yield Finding(
+            "names_blocked",
+            "Names cannot be deleted or replaced, as too many nodes went down at once. Start each "
+            f"of {', '.join(report.blocking_nodes)} or, if it has stopped for good, drain it.",
+            "Those nodes might still be serving the old names.",
+        )
+    if report.catalog_problem:
+        yield Finding(
+            "etcd",
+            f"This may be out of date: {report.catalog_problem}",
+            "Names and pins cannot change, and no node can start, until etcd is repaired.",
+        )
+
+
+def _of_shard(shard: ShardReport) -> Finding | None:
+    why: str | None
+    if shard.state == "damaged":
+        kind, why = "damage", "Calls that need it fail. Restore the resource with --replace."
+    elif shard.state == "down":
+        kind, why = "shard_down", f"Calls that need it fail. Start {' or '.join(shard.nodes)}."
+    elif shard.damage:
+        kind, why = "damage", "A sound replica replaces it, but the node's disk may be failing."
+    elif shard.stuck:
+        kind, why = "move_stuck", "Every node that could take it has failed. Repair the cause."
+    elif shard.state == "degraded":
+        kind, why = (
+            "short_of_replicas",
+            "It has fewer replicas than it should. Start or add a node.",
+        )
+        why = None if shard.moving_to else why
+    elif shard.moving_to:
+        kind, why = "moving", None
+    else:
+        return None
+    moving = f", moving to {', '.join(shard.moving_to)}" if shard.moving_to else ""
+    return Finding(kind, f"{shard}: {shard.state}{moving}", why, shard.details)
+
+
+def _of_node(report: Report, node: Node) -> Iterator[Finding]:
+    checkup, held = report.checkup_of(node), len(report.shards_on(node))
+    if not node.is_up and (held or not node.is_draining):
+        yield Finding(
+            "node_down",
+            f"{node.id} at {shown(node.address)} is down, with {counted(held, 'shard')}",
+            "Start it or, if it has stopped for good, drain it.",
+        )
+    if checkup.problem:
+        yield Finding(
+            "node_silent",
+            f"{node.id} is up, but its shards were not checked: {checkup.problem}",
+            "Clients may not reach it either. Check its advertised address and its load.",
+        )
+    for peer, problem in sorted(checkup.unreached_peers.items()):
+        yield Finding(
+            "link_down",
+            f"{node.id} cannot call {peer}: {problem}",
+            "Replicas need that link. Check the network, the peer token and the certificates.",
+        )
+    if checkup.kept_shards:
+        yield Finding(
+            "kept_shards",
+            f"{node.id} keeps {counted(checkup.kept_shards, 'shard')} that the catalog does not "
+            "place there; see `tensortable cluster kept`",
+            "They take room until you discard them. Recover what you need first.",
+        )
+    if checkup.storage_failed:
+        yield Finding(
+            "storage_failed",
+            f"{node.id} takes no writes, as its disk has failed one",
+            "Repair the disk, and restart the node.",
+        )
+    rooms = {
+        "memory": (checkup.memory_bytes, checkup.memory_limit_bytes),
+        "disk": (checkup.disk_bytes - checkup.disk_free_bytes, checkup.disk_bytes),
+    }
+    for what, (used, size) in rooms.items():
+        if size and used >= _NEARLY_FULL * size:
+            yield Finding(
+                f"{what}_full",
+                f"{node.id} uses {format_bytes(used)} of its {format_bytes(size)} of {what}",
+                "It refuses writes once that is full. Delete resources, or give it more.",
+            )
