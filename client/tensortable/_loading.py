@@ -5,14 +5,16 @@ from __future__ import annotations
 import dataclasses
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeGuard, TypeVar
 
 from tensortable._arguments import checked_choice, checked_flag
 from tensortable._errors import about
 from tensortable._files import readers
+from tensortable._files.increments import chained, refuse_increment
 from tensortable._files.options import Options, checked_options
 from tensortable._files.origin import Origin
 from tensortable._files.recognition import recognise
@@ -22,6 +24,7 @@ from tensortable._operations.catalog import open_resource
 from tensortable._operations.creation import checked_flags, find_or, inherited, make, occupant
 from tensortable._operations.target import Resolved, Target
 from tensortable._operations.writes import merge
+from tensortable._progress import Progress as Counted
 from tensortable._session import Context, Session
 from tensortable._transport import uploads
 from tensortable_core.arrays import Array, zeros
@@ -46,23 +49,40 @@ class Reading(ABC, Generic[T]):
 
     origin: Origin
     rows: Rows
+    # Where the rows of a DataFrame are counted. A file counts its own bytes.
+    _counted: Counted | None = None
 
     def __init__(self, session: Session, options: Options, timeout: float | None) -> None:
         self._session, self.options, self._timeout = session, options, session.seconds(timeout)
 
-    def run(self, source: object, kind: Kind) -> T:
-        """Loads a path, a URL or a DataFrame."""
+    def run(self, source: object, kind: Kind, counted: Counted | None = None) -> T:
+        """Loads a path, a URL, a DataFrame, or a list of a checkpoint and its increments."""
+        counted = counted or Counted()
         with translate_shortages("load it on this machine"):
+            if _is_chain(source):
+                with ExitStack() as opened:
+                    files = (opened.enter_context(Source.at(each)) for each in source)
+                    origin, rows = chained(self.read_each(files, kind))
+                    if isinstance(origin, Source):
+                        origin.count_in(counted)
+                    return self.upload(origin, rows)
             if not isinstance(source, str | os.PathLike):
                 origin = Origin(f"the {type(source).__name__}")
                 rows = readers.read_object(origin, source, self.options, kind)
+                self._counted, counted.total = counted, _row_count(source)
                 return self.upload(origin, rows)
             with Source.at(source) as file:
+                file.count_in(counted)
                 rows = readers.read_file(file, recognise(file, self.options), self.options, kind)
                 return self.upload(file, rows)
 
+    def read_each(self, files: Iterable[Source], kind: Kind) -> Iterator[tuple[Origin, Rows]]:
+        for file in files:
+            yield file, readers.read_file(file, recognise(file, self.options), self.options, kind)
+
     def upload(self, origin: Origin, rows: Rows) -> T:
         """Uploads what a reader gave, and again if it finds that it needs wider dtypes."""
+        refuse_increment(origin, rows.layout)
         self.origin, self.rows = origin, rows
         while True:
             try:
@@ -113,6 +133,8 @@ class Reading(ABC, Generic[T]):
                 if len(part[0]):
                     count += len(part[0])
                     yield from uploads.parts_of(part)()
+                    if self._counted:
+                        self._counted.done = count
         except InvalidArgumentError:
             self._check_unchanged()
             raise
@@ -134,6 +156,12 @@ class Reading(ABC, Generic[T]):
             if keys.lengths[row] > MAX_KEY_BYTES:
                 problem = f"the key is longer than {format_bytes(MAX_KEY_BYTES)}"
                 raise self.origin.error(problem, self.rows.place(first + row))
+
+
+def _row_count(frame: object) -> int | None:
+    """The rows of a DataFrame or an array, if it tells."""
+    shape = getattr(frame, "shape", None)
+    return shape[0] if isinstance(shape, tuple) and shape and isinstance(shape[0], int) else None
 
 
 class Creating(Reading[T]):
@@ -188,7 +216,7 @@ class Load(Creating[tuple[Target, Description]]):
         if rows.progress:
             self._check_is_its_own(rows.progress)
         spec, progress = self._settled(context, rows.progress)
-        destination.default_shards = rows.shards
+        destination.default_shards = rows.layout.shards if rows.layout else 1
         # A checkpoint that is loaded as a static resource leaves its state behind.
         columns = slice(None if progress else len(spec.stored_fields))
         most = None if rows.progress else (progress or spec).settings.max_rows
@@ -310,6 +338,12 @@ class Restore(Reading[None]):
                     check_restored_rows(resolved.size, count)
 
         context.call(uploads.restore(resolved.write_ref, spec, counted, progress))
+
+
+def _is_chain(source: object) -> TypeGuard[Sequence[str | os.PathLike[str]]]:
+    if not (isinstance(source, list | tuple) and source):
+        return False
+    return all(isinstance(each, str | os.PathLike) for each in source)
 
 
 def table_load(

@@ -9,13 +9,12 @@ from typing import Annotated
 
 import typer
 
-import tensortable as tt
 from tensortable import files
 from tensortable_cli.connection import AsJson, Name, RemoteContainer, open_any
+from tensortable_cli.cursors import cursor_from
 from tensortable_cli.options import choice
 from tensortable_cli.output import counted, print_json, print_line, print_note, shown
 from tensortable_cli.progress import progress_bar
-from tensortable_core.errors import Reason, quoted
 from tensortable_core.limits import format_bytes
 
 
@@ -30,39 +29,50 @@ def export(
     state: Annotated[
         bool, typer.Option("--state", help="Write a checkpoint, with the optimizer's state.")
     ] = False,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HEX", help="Write an increment, after the checkpoint of this cursor."
+        ),
+    ] = None,
     *,
     remote: RemoteContainer,
     json: AsJson = False,
 ) -> None:
-    """Save a table or an embedding to a file that `load` reads back.
+    """Save a table, an embedding or a map to a file that `load` reads back.
 
     The rows are those of one instant. The file appears, or is replaced, only when it is complete.
 
     Examples:
       tensortable export users users.parquet
       tensortable export words words.safetensors --state
+      tensortable export cache cache.ttmap
       tensortable export vocab - --format csv | head
     """
+    cursor = cursor_from(since, "--since")
     if file == "-":
         _check_standard_output(format, json=json)
     with remote.connect() as client:
         resource = open_any(client, name)
-        if not isinstance(resource, tt.Table | tt.Embedding):
-            problem = f"{quoted(name)} is a map, and only tables and embeddings have a file format"
-            raise tt.InvalidArgumentError(problem, Reason.WRONG_KIND)
 
         def save(path: str | Path) -> files.Saved:
             with progress_bar("Exporting", name) as progress:
-                return files.save(resource, path, state=state, format=format, progress=progress)
+                return files.save(
+                    resource, path, state=state, since=cursor, format=format, progress=progress
+                )
 
         saved = _to_standard_output(save) if file == "-" else save(file)
     where = file if file == "-" else saved.location
     if json:
         sizes = {"rows": saved.rows, "nbytes": saved.nbytes}
-        print_json({"exported": name, "file": where, "format": saved.format, **sizes})
+        place = (
+            {"cursor": saved.cursor.hex(), "increment": saved.is_increment} if saved.cursor else {}
+        )
+        print_json({"exported": name, "file": where, "format": saved.format, **sizes, **place})
         return
     size = "" if saved.nbytes is None else f", {format_bytes(saved.nbytes)}"
-    summary = f"{counted(saved.rows, 'row')} of {saved.format}{size}"
+    noun = "changed row" if saved.is_increment else "row"
+    summary = f"{counted(saved.rows, noun)} of {saved.format}{size}"
     # A pipe may be the one that this line would go down.
     say = print_note if file == "-" or saved.nbytes is None else print_line
     say(f"Exported {shown(name)} to {shown(where)}: {summary}.")

@@ -8,6 +8,7 @@ from typing import Any
 from tensortable._cluster import (
     backups,
     batches,
+    changes,
     creation,
     descriptions,
     instants,
@@ -28,11 +29,11 @@ from tensortable_core.wire.codec import Packet
 
 _READS = (
     *(m.STREAM_FIND, m.STREAM_CONTAINS, m.STREAM_EMBEDDING_LOOKUP, m.STREAM_POOL),
-    *(m.LOOKUP_ENTRY, m.HAS_ENTRY, m.LIST_ENTRIES, m.STACK_KEYS, m.ENCODE_MAP),
+    *(m.LOOKUP_ENTRY, m.LOOKUP_ENTRIES, m.HAS_ENTRY, m.LIST_ENTRIES, m.STACK_KEYS, m.ENCODE_MAP),
 )
 _WRITES = (
-    *(m.INSERT, m.REMOVE, m.ASSIGN, m.UPDATE, m.ADD, m.CONFIGURE),
-    *(m.INSERT_ENTRY, m.ERASE_ENTRY),
+    *(m.INSERT, m.INSERT_ABSENT, m.REMOVE, m.ASSIGN, m.UPDATE, m.ADD, m.CONFIGURE),
+    *(m.INSERT_ENTRY, m.ERASE_ENTRY, m.INSERT_ENTRIES, m.ERASE_ENTRIES),
 )
 _CATALOG_CALLS = (
     *(m.RESOLVE, m.LIST_CONTAINERS, m.GRANT, m.RENEW, m.REVOKE, m.ADD_PINS, m.REMOVE_PINS),
@@ -52,6 +53,7 @@ _HANDLERS: dict[m.Method[Any, Any], Callable[[Cluster, Call[Any], Deadline], Any
     **dict.fromkeys((m.RUN_BATCH, m.RUN_WRITE_BATCH), batches.run),
     **dict.fromkeys((m.CLUSTER_STATUS, m.DRAIN, m.REBALANCE), descriptions.status),
     **dict.fromkeys((m.CREATE_TABLE, m.CREATE_EMBEDDING), creation.upload),
+    m.NEXT_CHANGES: changes.next_changes,
     m.SCAN: scans.scan,
     m.TOP_K: searches.top_k,
     m.DESCRIBE: descriptions.describe,
@@ -73,6 +75,7 @@ _HANDLERS: dict[m.Method[Any, Any], Callable[[Cluster, Call[Any], Deadline], Any
     m.READ_KEPT: backups.read_kept,
     m.DISCARD_KEPT: backups.ask_for_kept,
 }
+ROUTED = _HANDLERS.keys()
 
 
 class Router(Cluster):

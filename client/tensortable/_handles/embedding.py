@@ -11,6 +11,7 @@ from tensortable._arguments import Keep
 from tensortable._handles.rows import RowHandle
 from tensortable._mirrors.mirror import EmbeddingMirror
 from tensortable._operations import scans, writes
+from tensortable._progress import ProgressOption
 from tensortable._reading import EmbeddingReads
 from tensortable._tracing import traced_methods
 from tensortable_core.optimizers import Optimizer
@@ -19,6 +20,9 @@ from tensortable_core.optimizers import Optimizer
 @traced_methods
 class Embedding(RowHandle, EmbeddingReads):
     """A dense matrix, addressed by row number. An id outside it raises InvalidArgumentError."""
+
+    # Named here so that it is traced as one call.
+    head = EmbeddingReads.head
 
     def update(self, ids: ArrayLike, rows: ArrayLike, *, timeout: float | None = None) -> None:
         """Overwrites rows, atomically up to 64 MiB. The last of a repeated id wins."""
@@ -56,10 +60,14 @@ class Embedding(RowHandle, EmbeddingReads):
         return self._attempt(timeout, scans.export)[0]
 
     def mirror(
-        self, cache_dir: str | os.PathLike[str] | None = None, *, timeout: float | None = None
+        self,
+        cache_dir: str | os.PathLike[str] | None = None,
+        *,
+        progress: ProgressOption = None,
+        timeout: float | None = None,
     ) -> EmbeddingMirror:
         """For a static embedding: a local, memory-mapped copy, downloaded once for the whole host.
 
         `cache_dir` falls back to TENSORTABLE_CACHE_DIR, then to ~/.cache/tensortable.
         """
-        return EmbeddingMirror(self._session, self._target, cache_dir, timeout)
+        return EmbeddingMirror(self._session, self._target, cache_dir, timeout, progress)
