@@ -164,7 +164,7 @@ def test_every_rpc_refuses_a_request_for_nothing_with_a_reason(stubs, name):
     if hasattr(request, "container"):
         request.container = "not a container"
     refusal = stubs.refusal(name, request)
-    if RPCS[name].containing_service.name == "Cluster":
+    if RPCS[name].containing_service.name in ("Cluster", "KeptShards"):
         assert refusal[:2] == ("FAILED_PRECONDITION", "NOT_A_CLUSTER")
         return
     assert refusal.code in ("INVALID_ARGUMENT", "NOT_FOUND")

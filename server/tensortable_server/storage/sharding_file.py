@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 
 from tensortable_core.sharding import Sharding
 from tensortable_server.storage.directory import DataDirectory
@@ -13,7 +12,8 @@ _SHARDING = "SHARDING"
 
 
 def write_sharding(directory: DataDirectory, by_uid: Mapping[str, Sharding]) -> None:
-    body = json.dumps({uid: asdict(each) for uid, each in by_uid.items()}).encode() + b"\n"
+    counts = {uid: {"shards": it.shards, "replicas": it.replicas} for uid, it in by_uid.items()}
+    body = json.dumps(counts).encode() + b"\n"
     directory.volume.install(directory.path / _SHARDING, with_checksum(body))
 
 

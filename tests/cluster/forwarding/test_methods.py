@@ -9,6 +9,8 @@ NOT_FORWARDED = {
     **dict.fromkeys(("Grant", "Renew", "Revoke", "AddPins", "RemovePins"), OF_THE_CATALOG),
     **dict.fromkeys(("Resolve", "ResolveWrite", "List", "Allocate", "Commit"), OF_THE_CATALOG),
     **dict.fromkeys(("Status", "Drain", "Rebalance", "GetNames"), OF_THE_CATALOG),
+    **dict.fromkeys(("ListKept", "ReadKept", "DiscardKept"), "each node answers for its own"),
+    "Backup": "any node lists the names from etcd, for a caller that reads the shards",
     "PauseSteps": "it is for one node's shards, and a forwarded OpenInstant makes it by itself",
     "Changes": "it is one shard's stream, and NextChanges reads each shard's feed in turn",
     "Exchange": "it carries the other calls",
@@ -21,5 +23,5 @@ def test_every_rpc_is_forwarded_or_has_a_reason_not_to_be(nodes):
     assert others == NOT_FORWARDED.keys()
 
 
-def test_a_backup_is_refused(stubs):
+def test_a_backup_is_refused_to_a_caller_that_reads_no_shards(stubs):
     assert stubs.refusal("Backup", b"")[:2] == ("FAILED_PRECONDITION", "IN_CLUSTER")

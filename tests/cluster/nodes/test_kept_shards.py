@@ -10,16 +10,19 @@ from tests.client.training.tables import floats, state_of
 from tests.cluster.nodes.rig import KEYS, is_whole, mutable, node_id, settled, static, stored
 from tests.cluster.nodes.test_etcd_failures import snapshot
 from tests.cluster.nodes.test_repairs import damage_its_shards
+from tests.support.processes import wait_until
 
 
 @pytest.fixture
-def after(start, own_etcd, tmp_path):
+def after(start, own_etcd, tmp_path, cluster_command):
     """Takes a snapshot between two steps, and then restores it."""
 
     def call(before_snapshot, after_snapshot, while_stopped=lambda: None):
         nodes, client = start(2, own_etcd.url)
         before_snapshot(client)
         restore = snapshot(own_etcd, tmp_path / "snapshot")
+        for server in nodes.servers:
+            wait_until(lambda it=server: cluster_command(it.address, "rebalance").code == 0)
         after_snapshot(nodes, client)
         for server in nodes.servers:
             server.stop()

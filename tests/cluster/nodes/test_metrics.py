@@ -29,6 +29,8 @@ def test_a_node_shows_its_shards_the_clusters_pins_and_etcds_state(start, own_et
         values = scrape(server)
     expected = {"leases": 1, "pins": 1, "cluster_catalog_usable": 1, "cluster_moves": 0}
     expected |= {"cluster_nodes": 2, "cluster_nodes_up": 1, "cluster_nodes_blocking": 0}
+    expected |= {"cluster_moves_stuck": 0, "cluster_kept_shards": 0}
+    assert 0 < values["disk_free_bytes", None] < values["disk_bytes", None]
     assert {name: values[name, None] for name in expected} == expected
     assert values["resource_rows", "counts#0"] + values["resource_rows", "counts#1"] == 60
     client.close()

@@ -1,6 +1,7 @@
 """What `cluster status` learns from each node, as the catalog does not know it."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import tensortable as tt
 from tensortable_core.limits import GIB
 from tensortable_server import Cluster, Server
 from tensortable_server.catalog.store import Store
-from tests.cluster.nodes.rig import is_whole, mutable, node_id, static
+from tests.cluster.nodes.rig import KEYS, is_whole, mutable, node_id, static
 from tests.cluster.nodes.test_repairs import damage_its_shards, lose_its_shards
 from tests.support.cluster import free_port
 from tests.support.processes import wait_until
@@ -52,6 +53,11 @@ def test_a_damaged_shard_on_another_node_is_named(start, tmp_path, cluster_comma
     assert state.endswith(": damaged")
     assert detail.startswith(f"  damaged on {damaged}: ")
     assert cause in detail
+    table, place = client.open_table("counts"), rf"shard \d, on the node {damaged}"
+    assert re.search(place, table.info().damage)
+    for call in (lambda: is_whole(table), lambda: table.insert(KEYS, KEYS), table.export):
+        with pytest.raises(tt.DataLossError, match=place):
+            call()
 
 
 def test_a_damaged_replica_that_is_not_yet_mended_degrades_its_shard(

@@ -12,6 +12,7 @@ del test_every_rpc_has_a_route_of_its_streaming_shape  # noqa: F821
 del test_a_stream_that_fails_after_some_responses_still_gives_its_reason  # noqa: F821
 
 OF_CLUSTERS = {name for name, rpc in RPCS.items() if rpc.containing_service.name == "Cluster"}
+OF_CLUSTERS |= {"ListKept", "ReadKept", "DiscardKept"}
 REFUSED = {"Backup", "Changes"}
 
 
