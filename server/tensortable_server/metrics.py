@@ -105,6 +105,10 @@ class Metrics:
         yield _gauge("leases", "Live leases.", len(view.leases) if view else own.count)
         yield _gauge("pins", "Live pins.", len(view.pins) if view else own.pin_count)
         yield _gauge("storage_failed", "1 once the disk takes no writes.", catalog.store.has_failed)
+        size, free = catalog.store.disk_space()
+        if size:
+            yield _gauge("disk_bytes", "What the data directory's file system can hold.", size)
+            yield _gauge("disk_free_bytes", "What is free of that.", free)
         yield from ProcessCollector(registry=None).collect()
 
     def _of_access(self) -> Iterator[Metric]:
@@ -127,6 +131,10 @@ class Metrics:
         yield _gauge("cluster_nodes", "Nodes in the catalog.", len(view.nodes))
         yield _gauge("cluster_nodes_up", "Nodes that are up.", len(view.up))
         yield _gauge("cluster_moves", "Replicas being moved or rebuilt.", moves)
+        stuck = sum(m.target in m.failed_targets for r in view.resources.values() for m in r.moves)
+        yield _gauge("cluster_moves_stuck", "Those that no node could fetch.", stuck)
+        kept = {resource for _, resource in node.catalog.orphans()}
+        yield _gauge("cluster_kept_shards", "Its shards that the catalog lacks.", len(kept))
         unreached, blocking = node.peer_monitor.unreached, node.confirmer.blocking_nodes()
         yield _gauge("cluster_peers_unreached", "Live nodes that it cannot call.", len(unreached))
         yield _gauge("cluster_nodes_blocking", "Nodes that keep names from moving.", len(blocking))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tensortable._cluster.cluster import Attempt, Cluster
@@ -89,10 +89,17 @@ def summed(
     whole.last_write = max((first.last_write for first in firsts), default=0)
     whole.hits = sum(each.hits for replicas in shards for each in replicas)
     whole.misses = sum(each.misses for replicas in shards for each in replicas)
-    whole.damage = damage or next((first.damage for first in firsts if first.damage), "")
+    whole.damage = damage or next(_damage_of(shard_map, shards), "")
     if progresses := [first.progress for first in firsts if first.HasField("progress")]:
         whole.progress.CopyFrom(max(progresses, key=lambda progress: progress.steps))
     return whole
+
+
+def _damage_of(shard_map: ShardMap, shards: Sequence[Sequence[Description]]) -> Iterator[str]:
+    for number, replicas in enumerate(shards):
+        if replicas and all(each.damage for each in replicas):
+            nodes = " and ".join(shard_map.shards[number])
+            yield f"shard {number}, on the node {nodes}: {replicas[0].damage}"
 
 
 def list_resources(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Any]:

@@ -95,7 +95,6 @@ class Node:
         interceptors = (ShardInterceptor(self.etcd_catalog, self._name_lease, self.catalog),)
         routes = {each.method: replace(each, request_interceptors=interceptors) for each in alone}
         own = (
-            refused(methods.LIST_RESOURCES, in_cluster),
             *BackupCalls(self.etcd_catalog).routes,
             *KeptCalls(self.catalog).routes,
             *NameCalls(self.etcd_catalog, self._name_lease, self.confirmer).routes,
@@ -199,8 +198,9 @@ class Node:
 def routes_of_a_lone_server() -> list[Route]:
     """Routes that refuse a cluster's own calls with NOT_A_CLUSTER."""
     services = (methods.RESOLVE.service, methods.LIST_KEPT.service)
+    error = partial(not_a_cluster, "this call")
     return [
-        refused(method, partial(not_a_cluster, "this call"))
+        replace(refused(method, error), streams_responses=method is methods.READ_KEPT)
         for method in vars(methods).values()
         if isinstance(method, methods.Method) and method.service in services
     ]
