@@ -84,6 +84,7 @@ class Reason(StrEnum):
 
     IN_CLUSTER = auto()
     LAYOUT_CHANGED = auto()
+    NO_LOSS = auto()
     NOT_A_CLUSTER = auto()
     SHARDED = auto()
     TOO_FEW_NODES = auto()
@@ -103,7 +104,9 @@ class Reason(StrEnum):
     CANNOT_LISTEN = auto()
     CATALOG_DOWN = auto()
     CATCHING_UP = auto()
+    NOT_PRIMARY = auto()
     REPLICATING = auto()
+    TOO_FEW_REPLICAS = auto()
     WAITING_FOR_RANKS = auto()
     OUTCOME_UNKNOWN = auto()
     OVERLOADED = auto()

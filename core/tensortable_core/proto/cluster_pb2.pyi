@@ -20,10 +20,20 @@ class Node(_message.Message):
     def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., is_up: bool = ..., is_draining: bool = ...) -> None: ...
 
 class Replicas(_message.Message):
-    __slots__ = ("nodes",)
+    __slots__ = ("nodes", "followers", "in_sync", "epoch", "revision", "min_copies")
     NODES_FIELD_NUMBER: _ClassVar[int]
+    FOLLOWERS_FIELD_NUMBER: _ClassVar[int]
+    IN_SYNC_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    MIN_COPIES_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, nodes: _Optional[_Iterable[str]] = ...) -> None: ...
+    followers: _containers.RepeatedScalarFieldContainer[str]
+    in_sync: _containers.RepeatedScalarFieldContainer[str]
+    epoch: int
+    revision: int
+    min_copies: int
+    def __init__(self, nodes: _Optional[_Iterable[str]] = ..., followers: _Optional[_Iterable[str]] = ..., in_sync: _Optional[_Iterable[str]] = ..., epoch: _Optional[int] = ..., revision: _Optional[int] = ..., min_copies: _Optional[int] = ...) -> None: ...
 
 class Layout(_message.Message):
     __slots__ = ("description", "data_id", "shards", "shard_count", "replica_count", "version", "name_version", "sharding", "is_unconfirmed")
@@ -100,7 +110,7 @@ class ListRequest(_message.Message):
     def __init__(self, container: _Optional[str] = ..., least_version: _Optional[int] = ..., with_unnamed: bool = ...) -> None: ...
 
 class AllocateRequest(_message.Message):
-    __slots__ = ("write_id", "destination", "spec", "shard_count", "replica_count", "without_rows", "first_nodes", "avoided_nodes")
+    __slots__ = ("write_id", "destination", "spec", "shard_count", "replica_count", "without_rows", "first_nodes", "avoided_nodes", "takes_default_replicas")
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     DESTINATION_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -109,6 +119,7 @@ class AllocateRequest(_message.Message):
     WITHOUT_ROWS_FIELD_NUMBER: _ClassVar[int]
     FIRST_NODES_FIELD_NUMBER: _ClassVar[int]
     AVOIDED_NODES_FIELD_NUMBER: _ClassVar[int]
+    TAKES_DEFAULT_REPLICAS_FIELD_NUMBER: _ClassVar[int]
     write_id: _resource_pb2.WriteId
     destination: _resource_pb2.Destination
     spec: _resource_pb2.Spec
@@ -117,7 +128,8 @@ class AllocateRequest(_message.Message):
     without_rows: bool
     first_nodes: _containers.RepeatedScalarFieldContainer[str]
     avoided_nodes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., without_rows: bool = ..., first_nodes: _Optional[_Iterable[str]] = ..., avoided_nodes: _Optional[_Iterable[str]] = ...) -> None: ...
+    takes_default_replicas: bool
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., without_rows: bool = ..., first_nodes: _Optional[_Iterable[str]] = ..., avoided_nodes: _Optional[_Iterable[str]] = ..., takes_default_replicas: bool = ...) -> None: ...
 
 class CommitRequest(_message.Message):
     __slots__ = ("write_id", "resource", "size", "nbytes", "destination", "table", "replace", "creation_id", "last_write", "progress")
@@ -200,22 +212,44 @@ class RebalanceRequest(_message.Message):
     replan_stuck: bool
     def __init__(self, replan_stuck: bool = ...) -> None: ...
 
+class SetReplicasRequest(_message.Message):
+    __slots__ = ("write_id", "resource", "replica_count", "min_copies")
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_COUNT_FIELD_NUMBER: _ClassVar[int]
+    MIN_COPIES_FIELD_NUMBER: _ClassVar[int]
+    write_id: _resource_pb2.WriteId
+    resource: _resource_pb2.Ref
+    replica_count: int
+    min_copies: int
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., replica_count: _Optional[int] = ..., min_copies: _Optional[int] = ...) -> None: ...
+
+class AcceptLossRequest(_message.Message):
+    __slots__ = ("resource", "shard")
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    resource: _resource_pb2.Ref
+    shard: int
+    def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., shard: _Optional[int] = ...) -> None: ...
+
 class Move(_message.Message):
-    __slots__ = ("shard", "target", "source", "failed_targets", "problem")
+    __slots__ = ("shard", "target", "source", "failed_targets", "problem", "is_handover")
     SHARD_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     FAILED_TARGETS_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    IS_HANDOVER_FIELD_NUMBER: _ClassVar[int]
     shard: int
     target: str
     source: str
     failed_targets: _containers.RepeatedScalarFieldContainer[str]
     problem: str
-    def __init__(self, shard: _Optional[int] = ..., target: _Optional[str] = ..., source: _Optional[str] = ..., failed_targets: _Optional[_Iterable[str]] = ..., problem: _Optional[str] = ...) -> None: ...
+    is_handover: bool
+    def __init__(self, shard: _Optional[int] = ..., target: _Optional[str] = ..., source: _Optional[str] = ..., failed_targets: _Optional[_Iterable[str]] = ..., problem: _Optional[str] = ..., is_handover: bool = ...) -> None: ...
 
 class Checkup(_message.Message):
-    __slots__ = ("node", "damage", "kept_shards", "problem", "nbytes", "unreached_peers", "version", "memory_bytes", "memory_limit_bytes", "disk_bytes", "disk_free_bytes", "storage_failed")
+    __slots__ = ("node", "damage", "kept_shards", "problem", "nbytes", "unreached_peers", "primaries", "version", "memory_bytes", "memory_limit_bytes", "disk_bytes", "disk_free_bytes", "storage_failed")
     class Damage(_message.Message):
         __slots__ = ("uid", "shard", "problem")
         UID_FIELD_NUMBER: _ClassVar[int]
@@ -225,6 +259,37 @@ class Checkup(_message.Message):
         shard: int
         problem: str
         def __init__(self, uid: _Optional[str] = ..., shard: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
+    class Primary(_message.Message):
+        __slots__ = ("uid", "shard", "read_problem", "write_problem", "position", "lag", "problems")
+        class LagEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: int
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+        class ProblemsEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: str
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+        UID_FIELD_NUMBER: _ClassVar[int]
+        SHARD_FIELD_NUMBER: _ClassVar[int]
+        READ_PROBLEM_FIELD_NUMBER: _ClassVar[int]
+        WRITE_PROBLEM_FIELD_NUMBER: _ClassVar[int]
+        POSITION_FIELD_NUMBER: _ClassVar[int]
+        LAG_FIELD_NUMBER: _ClassVar[int]
+        PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+        uid: str
+        shard: int
+        read_problem: str
+        write_problem: str
+        position: int
+        lag: _containers.ScalarMap[str, int]
+        problems: _containers.ScalarMap[str, str]
+        def __init__(self, uid: _Optional[str] = ..., shard: _Optional[int] = ..., read_problem: _Optional[str] = ..., write_problem: _Optional[str] = ..., position: _Optional[int] = ..., lag: _Optional[_Mapping[str, int]] = ..., problems: _Optional[_Mapping[str, str]] = ...) -> None: ...
     class NbytesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -245,6 +310,7 @@ class Checkup(_message.Message):
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     NBYTES_FIELD_NUMBER: _ClassVar[int]
     UNREACHED_PEERS_FIELD_NUMBER: _ClassVar[int]
+    PRIMARIES_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -257,13 +323,14 @@ class Checkup(_message.Message):
     problem: str
     nbytes: _containers.ScalarMap[str, int]
     unreached_peers: _containers.ScalarMap[str, str]
+    primaries: _containers.RepeatedCompositeFieldContainer[Checkup.Primary]
     version: str
     memory_bytes: int
     memory_limit_bytes: int
     disk_bytes: int
     disk_free_bytes: int
     storage_failed: bool
-    def __init__(self, node: _Optional[str] = ..., damage: _Optional[_Iterable[_Union[Checkup.Damage, _Mapping]]] = ..., kept_shards: _Optional[int] = ..., problem: _Optional[str] = ..., nbytes: _Optional[_Mapping[str, int]] = ..., unreached_peers: _Optional[_Mapping[str, str]] = ..., version: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., memory_limit_bytes: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., disk_free_bytes: _Optional[int] = ..., storage_failed: bool = ...) -> None: ...
+    def __init__(self, node: _Optional[str] = ..., damage: _Optional[_Iterable[_Union[Checkup.Damage, _Mapping]]] = ..., kept_shards: _Optional[int] = ..., problem: _Optional[str] = ..., nbytes: _Optional[_Mapping[str, int]] = ..., unreached_peers: _Optional[_Mapping[str, str]] = ..., primaries: _Optional[_Iterable[_Union[Checkup.Primary, _Mapping]]] = ..., version: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., memory_limit_bytes: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., disk_free_bytes: _Optional[int] = ..., storage_failed: bool = ...) -> None: ...
 
 class ClusterStatus(_message.Message):
     __slots__ = ("nodes", "resources", "version", "catalog_problem", "checkups", "blocking_nodes")

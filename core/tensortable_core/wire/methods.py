@@ -14,6 +14,7 @@ from tensortable_core.proto import instants_pb2 as instants
 from tensortable_core.proto import kept_shards_pb2 as kept
 from tensortable_core.proto import leases_pb2 as leases
 from tensortable_core.proto import loads_pb2 as loads
+from tensortable_core.proto import replication_pb2 as replication
 from tensortable_core.proto import rows_pb2 as rows
 from tensortable_core.proto import tables_pb2 as tables
 from tensortable_core.proto import tensor_maps_pb2 as maps
@@ -141,6 +142,18 @@ GET_NAMES = Method("Cluster/GetNames", cluster.NamesRequest, cluster.Names)
 CLUSTER_STATUS = Method("Cluster/Status", cluster.StatusRequest, cluster.ClusterStatus)
 DRAIN = Method("Cluster/Drain", cluster.DrainRequest, cluster.ClusterStatus)
 REBALANCE = Method("Cluster/Rebalance", cluster.RebalanceRequest, cluster.ClusterStatus)
+SET_REPLICAS = Method("Cluster/SetReplicas", cluster.SetReplicasRequest, cluster.Layouts)
+ACCEPT_LOSS = Method("Cluster/AcceptLoss", cluster.AcceptLossRequest, cluster.Layouts)
+
+HEARTBEAT = Method(
+    "Replication/Heartbeat", replication.HeartbeatRequest, replication.HeartbeatResponse
+)
+REPLICATE = Method(
+    "Replication/Replicate", replication.ReplicateRequest, replication.ReplicateResponse
+)
+REPLICATE_IN_PARTS = Method(
+    "Replication/ReplicateInParts", replication.ReplicateRequest, replication.ReplicateResponse
+)
 
 LIST_KEPT = Method("KeptShards/ListKept", kept.KeptRequest, kept.KeptList)
 READ_KEPT = Method("KeptShards/ReadKept", kept.ReadKeptRequest, rows.ScanResponse)
