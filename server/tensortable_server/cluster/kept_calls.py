@@ -6,17 +6,23 @@ from collections.abc import Iterable
 from contextlib import aclosing
 from functools import partial
 
-from tensortable_core.errors import InvalidArgumentError, NotFoundError, Reason, quoted
+from tensortable_core.errors import (
+    DataLossError,
+    InvalidArgumentError,
+    NotFoundError,
+    Reason,
+    quoted,
+)
 from tensortable_core.kernels.tensor_map import MapContents
 from tensortable_core.proto.kept_shards_pb2 import KeptList, KeptRequest, ReadKeptRequest
+from tensortable_core.proto.resource_pb2 import Description
 from tensortable_core.proto.rows_pb2 import ScanResponse
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.settings import progress_to_message
-from tensortable_core.wire.specs import spec_from_message
+from tensortable_core.wire.specs import spec_from_message, spec_to_message
 from tensortable_server import work
-from tensortable_server.calls.catalog_calls import describe_all
 from tensortable_server.calls.download_calls import verifying
 from tensortable_server.calls.large_reads import scan_in_parts
 from tensortable_server.calls.routes import Responses, Route, download, unary
@@ -39,21 +45,21 @@ class KeptCalls:
 
     async def list_kept(self, request: Packet[KeptRequest]) -> Packet[KeptList]:
         if data_id := request.head.data_id:
-            return await self._listed(_of(data_id, self._catalog.local_names()))
-        return await self._listed(self._catalog.orphans())
+            return self._listed(_of(data_id, self._catalog.local_names()))
+        return self._listed(self._catalog.orphans())
 
     async def discard(self, request: Packet[KeptRequest]) -> Packet[KeptList]:
         data_id = request.head.data_id
-        listed = await self._listed(_of(data_id, self._catalog.orphans()))
+        listed = self._listed(_of(data_id, self._catalog.orphans()))
         await work.uncancellable(self._catalog.discard_orphans(data_id))
         return listed
 
-    async def _listed(self, named: Iterable[tuple[str, Resource]]) -> Packet[KeptList]:
+    def _listed(self, named: Iterable[tuple[str, Resource]]) -> Packet[KeptList]:
         # A protected shard may have two names.
         shards = {resource: shard_named(name) for name, resource in named}
-        descriptions = await describe_all([(resource, "") for resource in shards])
         listed, node = KeptList(), self._catalog.node_id
-        for (data_id, number), description in zip(shards.values(), descriptions, strict=True):
+        for resource, (data_id, number) in shards.items():
+            description = _describe(resource)
             listed.shards.add(node=node, data_id=data_id, number=number, description=description)
         return Packet(listed)
 
@@ -63,7 +69,8 @@ class KeptCalls:
         if shard is None:
             problem = f"the node {self._catalog.node_id} has no shard with the uid {quoted(uid)}"
             raise NotFoundError(problem, Reason.RESOURCE_NOT_FOUND)
-        shard.check_usable()
+        if shard.contents is None:
+            shard.check_usable()
         spec, own = spec_from_message(request.head.spec), shard.spec
         added = spec.fields[len(own.fields) :]
         if spec.fields[: len(own.fields)] != own.fields or not all(map(spec.may_be_null, added)):
@@ -91,6 +98,19 @@ class KeptCalls:
                         state=arrays[width:],
                     )
                     progress.ClearField("waiting")
+
+
+def _describe(shard: Resource) -> Description:
+    """Describes a replica, even one that serves no calls."""
+    return Description(
+        container=shard.container,
+        uid=shard.uid,
+        spec=spec_to_message(shard.spec),
+        size=shard.contents.size if shard.contents else 0,
+        damage=str(shard.unusable) if isinstance(shard.unusable, DataLossError) else "",
+        last_write=shard.last_write if shard.spec.mutable else 0,
+        progress=progress_to_message(shard.progress),
+    )
 
 
 def _of(data_id: str, named: Iterable[tuple[str, Resource]]) -> list[tuple[str, Resource]]:
