@@ -89,3 +89,32 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Shards that await recovery or discarding: {{ $value }}. See `tensortable cluster kept`."
+      - alert: TensorTableShardDown
+        expr: max by (job) (tensortable_cluster_shards_down) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Shards with no whole replica up: {{ $value }}. `tensortable cluster status --check` names them."
+      - alert: TensorTableShardRefusesWrites
+        expr: tensortable_cluster_primaries_unwritable > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} leads shards that refuse writes: {{ $value }}."
+      - alert: TensorTableShardShortOfReplicas
+        expr: max by (job) (tensortable_cluster_shards_short) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Shards that have been short of replicas for 15 minutes: {{ $value }}."
+      - alert: TensorTableReplicaLags
+        expr: tensortable_cluster_replica_lag_writes > 1000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A follower of {{ $labels.instance }} lacks {{ $value }} writes."
+      - alert: TensorTableFailover
+        expr: increase(tensortable_cluster_failovers_total[15m]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} has taken over shards from a primary that fell silent."

@@ -26,7 +26,8 @@ class Finding:
 
 
 def findings_in(report: Report) -> Iterator[Finding]:
-    yield from filter(None, map(_of_shard, report.shards))
+    up = {node.id for node in report.nodes if node.is_up}
+    yield from filter(None, (_of_shard(shard, up) for shard in report.shards))
     for node in report.nodes:
         yield from _of_node(report, node)
     if len(versions := {report.checkup_of(node).version for node in report.nodes} - {""}) > 1:
@@ -46,12 +47,14 @@ def findings_in(report: Report) -> Iterator[Finding]:
         )
 
 
-def _of_shard(shard: ShardReport) -> Finding | None:
+def _of_shard(shard: ShardReport, up: set[str]) -> Finding | None:
     why: str | None
     if shard.state == "damaged":
         kind, why = "damage", "Calls that need it fail. Restore the resource with --replace."
     elif shard.state == "down":
-        kind, why = "shard_down", f"Calls that need it fail. Start {' or '.join(shard.nodes)}."
+        kind, why = "shard_down", f"Calls that need it fail. Start {' or '.join(shard.in_sync)}."
+    elif shard.state == "read-only":
+        kind, why = "read_only", "Too few replicas are in sync for a write. Start or add a node."
     elif shard.damage:
         kind, why = "damage", "A sound replica replaces it, but the node's disk may be failing."
     elif shard.stuck:
@@ -61,13 +64,18 @@ def _of_shard(shard: ShardReport) -> Finding | None:
             "short_of_replicas",
             "It has fewer replicas than it should. Start or add a node.",
         )
-        why = None if shard.moving_to else why
+        why = None if shard.moving_to or _is_catching_up(shard, up) else why
     elif shard.moving_to:
         kind, why = "moving", None
     else:
         return None
     moving = f", moving to {', '.join(shard.moving_to)}" if shard.moving_to else ""
     return Finding(kind, f"{shard}: {shard.state}{moving}", why, shard.details)
+
+
+def _is_catching_up(shard: ShardReport, up: set[str]) -> bool:
+    """Whether all its nodes are up, and one is behind for no cause that its primary knows."""
+    return up >= set(shard.nodes) > set(shard.in_sync) and not shard.problems
 
 
 def _of_node(report: Report, node: Node) -> Iterator[Finding]:

@@ -286,3 +286,12 @@ def test_neither_an_index_nor_mutable_rows_need_to_fit_in_memory(
     for each in (client, other(data_dir=backup)[1]):
         assert is_whole(each.open_table("counts"))
         assert is_whole(each.open_table("static"))
+
+
+def test_replicated_mutable_shards_are_backed_up_with_a_node_down(start, other, command):
+    (nodes, client), (target, restored) = start(), other(3)
+    mutable(client, shards=3, replicas=3)
+    nodes.servers[2].stop()
+    assert command("backup", nodes).code == command("restore", target).code == 0
+    assert counts_in(restored, "counts") == [(3, 3)]
+    assert is_whole(restored.open_table("counts"))

@@ -134,3 +134,17 @@ def test_a_damaged_kept_shard_is_named_and_can_be_discarded(after, cluster_comma
 def test_a_lone_server_keeps_no_shards(cluster_command):
     with Server() as server:
         assert "NOT_A_CLUSTER" in cluster_command(server.address, "kept").err
+
+
+def test_replicas_that_follow_a_primary_are_recovered_too(after, cluster_command):
+    drafts = []
+    nodes, client = after(
+        lambda client: drafts.append(mutable(client, None, shards=2, replicas=2)),
+        lambda nodes, client: client.publish({"published": drafts[0]}),
+    )
+    (kept,) = cluster_command(nodes.address, "kept", "--json").json
+    assert len(kept["replicas"]) == 4
+    drafts[0].close()
+    assert cluster_command(nodes.address, "recover", kept["id"], "t", "--shards", "2").code == 0
+    assert is_whole(client.open_table("t"))
+    assert cluster_command(nodes.address, "discard", "--all", "--json").json["shards"] == 4

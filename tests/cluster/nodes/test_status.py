@@ -140,3 +140,14 @@ def test_check_fails_while_etcd_cannot_be_used(start, own_etcd, problems):
     nodes, _ = start(1, own_etcd.url)
     own_etcd.kill()
     wait_until(lambda: problems(nodes) == ["etcd"], "etcd to be missed")
+
+
+def test_check_fails_for_a_mutable_shard_that_is_short_of_replicas_or_read_only(start, problems):
+    nodes, client = start(3)
+    table = mutable(client, replicas=3)
+    wait_until(lambda: problems(nodes) == [], "the followers to catch up")
+    nodes.servers[2].stop()
+    table.insert(1, 10)
+    assert problems(nodes) == ["node_down", "short_of_replicas"]
+    nodes.servers[1].stop()
+    wait_until(lambda: "read_only" in problems(nodes), "writes to be refused")
