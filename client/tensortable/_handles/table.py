@@ -15,6 +15,8 @@ from tensortable._arrays.schemas import record_fields
 from tensortable._files.text_file import TextColumn, TextFile
 from tensortable._handles.rows import RowHandle
 from tensortable._mirrors.mirror import TableMirror
+from tensortable._mirrors.sources import open_source
+from tensortable._mirrors.subjects import Subject
 from tensortable._operations import scans, writes
 from tensortable._progress import ProgressOption
 from tensortable._reading import TableReads
@@ -190,11 +192,16 @@ class Table(RowHandle, TableReads):
         self,
         cache_dir: str | os.PathLike[str] | None = None,
         *,
+        live: bool = False,
+        max_staleness: float | None = None,
         progress: ProgressOption = None,
         timeout: float | None = None,
     ) -> TableMirror:
-        """For a static table: a local, memory-mapped copy, downloaded once for the whole host.
+        """A local, memory-mapped copy, downloaded once for the whole host.
 
+        With `live`, which a mutable table needs, it follows every write and publish. While the
+        server is away it keeps answering, for up to `max_staleness` seconds if that is given.
         `cache_dir` falls back to TENSORTABLE_CACHE_DIR, then to ~/.cache/tensortable.
         """
-        return TableMirror(self._session, self._target, cache_dir, timeout, progress)
+        subject = Subject.of(self._session, self._target, cache_dir)
+        return TableMirror(open_source(subject, live, max_staleness, progress, timeout))

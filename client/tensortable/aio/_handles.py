@@ -27,6 +27,7 @@ from tensortable.aio._bridge import (
     unwrapped,
 )
 from tensortable.aio._changes import followed
+from tensortable_core.errors import TensorTableError
 from tensortable_core.wire.reads import ReadOperation
 
 # A mirror reads this many keys in less time than a hand-off to a thread takes.
@@ -82,7 +83,20 @@ class Mirror(Named, HasRows):
     info = awaitable(mirror.Mirror.info)
     close = awaitable(mirror.Mirror.close)
 
+    @property
+    def lag(self) -> float:
+        return self._blocking.lag
+
+    @property
+    def error(self) -> TensorTableError | None:
+        return self._blocking.error
+
+    async def sync(self, *, timeout: float | None = None) -> None:
+        await super()._call(lambda: self._blocking.sync(timeout=timeout), timeout)
+
     def __len__(self) -> int:
+        if not self._blocking._source.knows_size:
+            raise _would_block("len() of a live mirror that is not open", "mirror.size()")
         return self._blocking.size()
 
     async def refresh(
