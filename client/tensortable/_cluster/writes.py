@@ -2,41 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tensortable._cluster.cluster import Cluster
-from tensortable._cluster.fan_out import NodeCall
+from tensortable._cluster.delivery import ShardId, ShardWrite, Write, send_write
 from tensortable._cluster.resolver import ShardMap
 from tensortable._cluster.splitting import split_keys
 from tensortable._errors import about
 from tensortable._transport.calls import Call, unary
 from tensortable._transport.deadlines import Deadline
-from tensortable_core.errors import Reason, TensorTableError, error_from_status
 from tensortable_core.kernels.deltas import Deltas, check_finite, is_rounded_add
 from tensortable_core.proto.resource_pb2 import Done
-from tensortable_core.proto.tables_pb2 import Stored
-from tensortable_core.spec import Kind
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.methods import Method
 from tensortable_core.wire.settings import settings_from_message
 from tensortable_core.wire.stored import stored_from_message, stored_to_message
-
-
-class ShardWrite(NamedTuple):
-    """A call that carries one node's part of a write."""
-
-    # The node refuses it whole if any of its names has moved.
-    node_call: NodeCall
-    resources: Sequence[ShardMap]
-    # The same parts without their names, in calls that have one resource each.
-    by_uid: Callable[[], list[NodeCall]]
 
 
 def write(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
@@ -47,42 +34,38 @@ def write(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
         (shard_map,) = found
         with about(shard_map.label):
             shard_map.spec.check_mutable()
-            parts = dict(parts_of(shard_map, call.method, first)) if _is_split(shard_map) else {}
-        calls = {
-            shard: unary(call.method, it, stepwise=call.stepwise) for shard, it in parts.items()
-        }
-        return partial(send, shard_map, calls or {0: call})
+            if len(shard_map.shards) == 1:
+                return partial(send, shard_map, {0: replace(call, is_bound=True)})
+            calls = {
+                shard: unary(call.method, part, stepwise=call.stepwise, is_bound=True)
+                for shard, part in parts_of(shard_map, call.method, first)
+            }
+        return partial(send, shard_map, calls)
 
     def send(shard_map: ShardMap, calls: dict[int, Call[Any]]) -> Any:
-        # The readers keep the replies, as a part may be sent again in another NodeCall.
-        replies: dict[int, Any] = {}
+        uid = shard_map.description.uid
 
-        def keeping(shard: int, part: Call[Any]) -> Call[Any]:
-            def keep(responses: Iterable[Packet[Any]]) -> None:
-                replies[shard] = part.result_of(responses)
+        def calls_for(left: Collection[ShardId], by_name: bool) -> list[ShardWrite]:
+            return [
+                _shard_write(cluster, shard_map, shard, calls[shard], by_name=by_name)
+                for _, shard in left
+            ]
 
-            return replace(part, reader=keep, is_bound=True)
-
-        writes = [_shard_write(cluster, shard_map, n, keeping(n, it)) for n, it in calls.items()]
-        send_writes(cluster, writes, deadline)
-        if not _is_split(shard_map):
-            return replies.get(0) or Packet(call.method.response())
-        if call.method is methods.INSERT_ABSENT:
-            return _stored_by_all(shard_map, first, replies)
-        return Packet(Done())
+        split = Write([shard_map], dict.fromkeys((uid, shard) for shard in calls), calls_for)
+        outcomes = send_write(cluster, split, deadline)
+        replies = {shard: each.result for (_, shard), each in outcomes.items() if each.result}
+        return _joined(shard_map, call, replies)
 
     return cluster.write([call.method.ref_in(first.head)], deadline, prepare)
 
 
-def _is_split(shard_map: ShardMap) -> bool:
-    return len(shard_map.shards) > 1
-
-
-def _stored_by_all(
-    shard_map: ShardMap, request: Packet[Any], replies: dict[int, Packet[Stored]]
-) -> Packet[Stored]:
-    """Joins the shards' replies to an InsertAbsent. A shard that was freed meanwhile has none."""
-    keys = request.required("keys")
+def _joined(shard_map: ShardMap, call: Call[Any], replies: dict[int, Packet[Any]]) -> Packet[Any]:
+    """The reply to a write, from those of its shards. A shard that was freed meanwhile has none."""
+    if len(shard_map.shards) == 1:
+        return replies.get(0) or Packet(call.method.response())
+    if call.method is not methods.INSERT_ABSENT:
+        return Packet(Done())
+    keys = call.first_request.required("keys")
     is_stored = np.zeros(len(keys), np.bool_)
     for shard, positions, _ in split_keys(shard_map, keys):
         if reply := replies.get(shard):
@@ -90,12 +73,14 @@ def _stored_by_all(
     return Packet(stored_to_message(is_stored))
 
 
-def _shard_write(cluster: Cluster, shard_map: ShardMap, shard: int, call: Call[Any]) -> ShardWrite:
+def _shard_write(
+    cluster: Cluster, shard_map: ShardMap, shard: int, call: Call[Any], *, by_name: bool
+) -> ShardWrite:
     (node,) = shard_map.shards[shard]
-    at_version = partial(cluster.shard_call, shard_map, shard, node, call)
-    node_call = at_version(0)
-    node_call.write_id = cluster.write_id_for(shard_map, shard)
-    return ShardWrite(node_call, [shard_map], by_uid=lambda: [at_version(None)])
+    node_call = cluster.shard_call(shard_map, shard, node, call, 0 if by_name else None)
+    # A node remembers its refusal of the name under the write's id.
+    node_call.write_id = cluster.write_id_for(shard_map, shard) if by_name else None
+    return ShardWrite(node_call, ((shard_map.description.uid, shard),))
 
 
 def parts_of(
@@ -121,43 +106,3 @@ def parts_of(
     )
     shares = split_keys(shard_map, keys, for_all=is_counted)
     return [(share.shard, share.part_of(request, key_field)) for share in shares]
-
-
-def send_writes(cluster: Cluster, writes: Sequence[ShardWrite], deadline: Deadline) -> None:
-    """Has each shard take its part once. It raises LAYOUT_CHANGED only if nothing was written."""
-    refresh = partial(cluster.resolver.refresh_nodes, deadline)
-    cluster.fan_out.retry_until_answered([each.node_call for each in writes], deadline, refresh)
-    refused = [each for each in writes if each.node_call.error]
-    if not refused:
-        return
-    resources = [shard_map for each in refused for shard_map in each.resources]
-    for shard_map in resources:
-        shard_map.may_be_stale = True
-    failed = [each.node_call for each in refused]
-    has_begun = len(failed) < len(writes) or any(each.is_unanswered for each in failed)
-    if has_begun:
-        # A write whose name moves midway belongs to the resource that it first reached.
-        again = [it for each in refused if each.node_call.is_outdated for it in each.by_uid()]
-        cluster.fan_out.retry_until_answered(again, deadline, refresh)
-        # One that is outdated even so is for a resource that has been freed since.
-        failed = [each for each in (*failed, *again) if each.error and not each.is_outdated]
-    if failed:
-        raise _failure(failed, resources, is_partial=has_begun and len(writes) > 1)
-
-
-def _failure(
-    failed: Sequence[NodeCall], resources: Sequence[ShardMap], *, is_partial: bool
-) -> TensorTableError:
-    """The error for a write that these calls failed. A refusal says more than silence."""
-    node_call = min(failed, key=lambda it: (it.is_unanswered, it.is_outdated, it.had_no_time))
-    error = node_call.error
-    assert error
-    message, reason = str(error), error.reason
-    renumbered = [it for it in resources if it.spec.kind is Kind.EMBEDDING and len(it.shards) > 1]
-    if reason == Reason.BAD_VALUE and renumbered:
-        message += " (an embedding's shard knows the id i by the key i // shards)"
-    # The shards that did not refuse a superseded write may only have remembered it.
-    if is_partial and reason != Reason.SUPERSEDED:
-        message += "; the write's parts for other shards may have been applied"
-        reason = reason if node_call.is_unanswered else Reason.PARTIAL_WRITE
-    return error_from_status(error.code, message, reason)

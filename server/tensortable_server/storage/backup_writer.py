@@ -16,6 +16,7 @@ from tensortable_core.errors import (
     DeadlineExceededError,
     FailedPreconditionError,
     Reason,
+    TensorTableError,
     UnavailableError,
     quoted,
 )
@@ -69,8 +70,9 @@ def _write_shards(directory: DataDirectory, resource: ClusterResource) -> Verdic
             size = write_dump(directory.add(listing), dump)
         except DataLossError as error:
             damage = str(error)
-        except (UnavailableError, DeadlineExceededError):
-            if not replicas_left:
+        except TensorTableError as error:
+            is_away = isinstance(error, UnavailableError | DeadlineExceededError)
+            if not (replicas_left and (is_away or error.reason == Reason.INSTANT_ENDED)):
                 raise
         else:
             return _finish_resource(directory, Verdict(listing, size))

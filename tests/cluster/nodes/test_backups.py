@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
+from tensortable import admin
 from tensortable._operations import backups
 from tensortable_cli import restoring
 from tensortable_cli.main import run
@@ -295,3 +296,24 @@ def test_replicated_mutable_shards_are_backed_up_with_a_node_down(start, other, 
     assert command("backup", nodes).code == command("restore", target).code == 0
     assert counts_in(restored, "counts") == [(3, 3)]
     assert is_whole(restored.open_table("counts"))
+
+
+def test_a_backup_reads_a_resource_again_if_its_primary_stops_midway(start, command, monkeypatch):
+    nodes, client = start()
+    client.create_embedding("e", np.ones((6 * MIB, 1)), mutable=True, replicas=3)
+    status = admin.cluster_status(client)
+    (primary,) = status.resources[0].layout.shards[0].nodes
+    (address,) = (node.address for node in status.nodes if node.id == primary)
+    (server,), real, calls = (
+        (it for it in nodes.servers if it.address == address),
+        dumps.write_dump,
+        [],
+    )
+
+    def stop_it_first(*arguments):
+        calls.append(server.stop())
+        return real(*arguments)
+
+    monkeypatch.setattr("tensortable_server.storage.backup_writer.write_dump", stop_it_first)
+    assert [each["size"] for each in command("backup", nodes, "--json").json] == [6 * MIB]
+    assert len(calls) == 2
