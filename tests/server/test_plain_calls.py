@@ -21,7 +21,7 @@ from tensortable_core.proto.tensor_maps_pb2 import EntryRequest
 from tensortable_server import Server
 from tests.support.plain import RPCS, array_of, path_of, streaming_of, tensor
 
-SERVICES_OF_CLUSTERS = ("Cluster", "Replication", "Resharding")
+SERVICES_OF_CLUSTERS = ("Cluster", "Replication", "Resharding", "KeptShards")
 # An empty request is a good one for these.
 UNDEMANDING = {
     "Exchange",

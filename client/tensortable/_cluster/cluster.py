@@ -296,7 +296,7 @@ class Attempt:
                 if response is None:
                     return
                 yield response
-        except NO_ANSWER as error:
+        except (*NO_ANSWER, DataLossError) as error:
             self.cluster.fan_out.fail(node_call, error, self.deadline)
             self._note_failure(node_call)
             assert node_call.error

@@ -14,13 +14,14 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btensortable/v1/tensor.proto\x12\x0etensortable.v1\"\\\n\x06Tensor\x12$\n\x05\x64type\x18\x01 \x01(\x0e\x32\x15.tensortable.v1.DType\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0f\n\x07offsets\x18\x04 \x03(\x06*\xb7\x02\n\x05\x44Type\x12\x15\n\x11\x44TYPE_UNSPECIFIED\x10\x00\x12\x0e\n\nDTYPE_BOOL\x10\x01\x12\x0e\n\nDTYPE_INT8\x10\x02\x12\x0f\n\x0b\x44TYPE_INT16\x10\x03\x12\x0f\n\x0b\x44TYPE_INT32\x10\x04\x12\x0f\n\x0b\x44TYPE_INT64\x10\x05\x12\x0f\n\x0b\x44TYPE_UINT8\x10\x06\x12\x10\n\x0c\x44TYPE_UINT16\x10\x07\x12\x10\n\x0c\x44TYPE_UINT32\x10\x08\x12\x10\n\x0c\x44TYPE_UINT64\x10\t\x12\x11\n\rDTYPE_FLOAT16\x10\n\x12\x12\n\x0e\x44TYPE_BFLOAT16\x10\x0b\x12\x11\n\rDTYPE_FLOAT32\x10\x0c\x12\x11\n\rDTYPE_FLOAT64\x10\r\x12\r\n\tDTYPE_STR\x10\x0e\x12\x0f\n\x0b\x44TYPE_BYTES\x10\x0f\x12\x10\n\x0c\x44TYPE_PACKED\x10\x10\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btensortable/v1/tensor.proto\x12\x0etensortable.v1\"\\\n\x06Tensor\x12$\n\x05\x64type\x18\x01 \x01(\x0e\x32\x15.tensortable.v1.DType\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0f\n\x07offsets\x18\x04 \x03(\x06*\xb7\x02\n\x05\x44Type\x12\x15\n\x11\x44TYPE_UNSPECIFIED\x10\x00\x12\x0e\n\nDTYPE_BOOL\x10\x01\x12\x0e\n\nDTYPE_INT8\x10\x02\x12\x0f\n\x0b\x44TYPE_INT16\x10\x03\x12\x0f\n\x0b\x44TYPE_INT32\x10\x04\x12\x0f\n\x0b\x44TYPE_INT64\x10\x05\x12\x0f\n\x0b\x44TYPE_UINT8\x10\x06\x12\x10\n\x0c\x44TYPE_UINT16\x10\x07\x12\x10\n\x0c\x44TYPE_UINT32\x10\x08\x12\x10\n\x0c\x44TYPE_UINT64\x10\t\x12\x11\n\rDTYPE_FLOAT16\x10\n\x12\x12\n\x0e\x44TYPE_BFLOAT16\x10\x0b\x12\x11\n\rDTYPE_FLOAT32\x10\x0c\x12\x11\n\rDTYPE_FLOAT64\x10\r\x12\r\n\tDTYPE_STR\x10\x0e\x12\x0f\n\x0b\x44TYPE_BYTES\x10\x0f\x12\x10\n\x0c\x44TYPE_PACKED\x10\x10\x42=\n\x0etensortable.v1B\x0bTensorProtoP\x01Z\x1ctensortable/v1;tensortablev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensortable_core.proto.tensor_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
-  DESCRIPTOR._options = None
+  _globals['DESCRIPTOR']._options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\016tensortable.v1B\013TensorProtoP\001Z\034tensortable/v1;tensortablev1'
   _globals['_DTYPE']._serialized_start=142
   _globals['_DTYPE']._serialized_end=453
   _globals['_TENSOR']._serialized_start=47

@@ -11,6 +11,7 @@ from tensortable_core.proto import changes_pb2 as changes
 from tensortable_core.proto import cluster_pb2 as cluster
 from tensortable_core.proto import embeddings_pb2 as embeddings
 from tensortable_core.proto import instants_pb2 as instants
+from tensortable_core.proto import kept_shards_pb2 as kept
 from tensortable_core.proto import leases_pb2 as leases
 from tensortable_core.proto import loads_pb2 as loads
 from tensortable_core.proto import replication_pb2 as replication
@@ -165,6 +166,10 @@ SWAP = Method("Resharding/Swap", resharding.SwapRequest, cluster.Layouts)
 LIST_HANDOVERS = Method(
     "Resharding/ListHandovers", resharding.HandoversRequest, resharding.Handovers
 )
+
+LIST_KEPT = Method("KeptShards/ListKept", kept.KeptRequest, kept.KeptList)
+READ_KEPT = Method("KeptShards/ReadKept", kept.ReadKeptRequest, rows.ScanResponse)
+DISCARD_KEPT = Method("KeptShards/DiscardKept", kept.KeptRequest, kept.KeptList)
 
 # The call that each field of a batch's Step stands for.
 STEPS: dict[str, Method[Any, Any]] = {

@@ -25,11 +25,13 @@ from tensortable_server.access.certificates import TlsFiles
 from tensortable_server.calls.routes import Route, refused
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import Store
+from tensortable_server.cluster.backup_calls import BackupCalls
 from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.creation_calls import CreationCalls
 from tensortable_server.cluster.etcd import Etcd
 from tensortable_server.cluster.etcd_catalog import EtcdCatalog
 from tensortable_server.cluster.identity import Identity, read_identity, write_identity
+from tensortable_server.cluster.kept_calls import KeptCalls
 from tensortable_server.cluster.lease_calls import LeaseCalls
 from tensortable_server.cluster.membership import Membership
 from tensortable_server.cluster.name_calls import NameCalls
@@ -100,6 +102,8 @@ class Node:
         interceptors = (ShardInterceptor(self.etcd_catalog, self._name_lease, self.catalog),)
         routes = {each.method: replace(each, request_interceptors=interceptors) for each in alone}
         own = (
+            *BackupCalls(self.etcd_catalog).routes,
+            *KeptCalls(self.catalog).routes,
             *NameCalls(self.etcd_catalog, self._name_lease, self.confirmer).routes,
             *LeaseCalls(self.etcd_catalog, self._lease_seconds).routes,
             *CreationCalls(
@@ -209,12 +213,13 @@ class Node:
 
 def routes_of_a_lone_server() -> list[Route]:
     """Routes that refuse the calls of a cluster's services with NOT_A_CLUSTER."""
-    services = (methods.RESOLVE.service, methods.REPLICATE.service)
+    services = (methods.RESOLVE.service, methods.REPLICATE.service, methods.LIST_KEPT.service)
     others = (methods.FENCE, methods.READ_FENCED, methods.SWAP, methods.LIST_HANDOVERS)
     return [
         replace(
             refused(method, partial(not_a_cluster, "this call")),
             streams_requests=method is methods.REPLICATE_IN_PARTS,
+            streams_responses=method is methods.READ_KEPT,
         )
         for method in vars(methods).values()
         if isinstance(method, methods.Method) and (method.service in services or method in others)

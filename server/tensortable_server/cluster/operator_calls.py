@@ -19,6 +19,7 @@ from tensortable_server.cluster.maintenance import cancel_stuck_moves, start_mov
 from tensortable_server.cluster.peer_monitor import PeerMonitor
 from tensortable_server.cluster.replication import Replication
 from tensortable_server.cluster.shards import ShardCatalog
+from tensortable_server.cluster.usage import usage_of
 
 
 class OperatorCalls:
@@ -43,6 +44,7 @@ class OperatorCalls:
     async def status(self, request: Packet[pb.StatusRequest]) -> Packet[pb.ClusterStatus]:
         if request.head.checkup_only:
             checkup = self._catalog.checkup()
+            checkup.MergeFrom(usage_of(self._catalog))
             checkup.unreached_peers.update(self._peers.unreached)
             checkup.primaries.extend(self._replication.primaries())
             return Packet(pb.ClusterStatus(checkups=[checkup]))

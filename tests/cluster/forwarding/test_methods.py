@@ -11,6 +11,8 @@ NOT_FORWARDED = {
     **dict.fromkeys(("Status", "Drain", "Rebalance", "GetNames"), OF_THE_CATALOG),
     **dict.fromkeys(("SetReplicas", "AcceptLoss"), OF_THE_CATALOG),
     **dict.fromkeys(("Heartbeat", "Replicate", "ReplicateInParts"), "it is for one node"),
+    **dict.fromkeys(("ListKept", "ReadKept", "DiscardKept"), "each node answers for its own"),
+    "Backup": "any node lists the names from etcd, for a caller that reads the shards",
     "PauseSteps": "it is for one node's shards, and a forwarded OpenInstant makes it by itself",
     **dict.fromkeys(("Fence", "Swap", "ListHandovers"), OF_THE_CATALOG),
     **dict.fromkeys(
@@ -27,5 +29,5 @@ def test_every_rpc_is_forwarded_or_has_a_reason_not_to_be(nodes):
     assert others == NOT_FORWARDED.keys()
 
 
-def test_a_backup_is_refused(stubs):
+def test_a_backup_is_refused_to_a_caller_that_reads_no_shards(stubs):
     assert stubs.refusal("Backup", b"")[:2] == ("FAILED_PRECONDITION", "IN_CLUSTER")

@@ -22,6 +22,7 @@ FOR_OPERATORS = {"GetNames": "read", "Status": "read", "Drain": "admin", "Rebala
 FOR_OPERATORS |= dict.fromkeys(
     ("AcceptLoss", "Heartbeat", "Replicate", "ReplicateInParts"), "admin"
 )
+FOR_OPERATORS |= {"ListKept": "read", "ReadKept": "admin", "DiscardKept": "admin"}
 DENIED = ("PERMISSION_DENIED", "NOT_GRANTED")
 REFUSALS = ("PERMISSION_DENIED", "UNAUTHENTICATED")
 numbers = itertools.count(1)
