@@ -1,6 +1,7 @@
 """Calls to mutable shards with three replicas, while their nodes are killed and paused."""
 
 import asyncio
+import contextlib
 import time
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 import tensortable as tt
 from tensortable import adapters, admin
-from tensortable._cluster import failover, successors
+from tensortable._cluster import allocation, failover, successors
 from tensortable_core.proto.rows_pb2 import AddRequest
 from tensortable_server.resources import writer
 from tests.cluster.client.samples import KEYS, ONES, addresses_of, counters, repeating
@@ -90,6 +91,24 @@ def test_forwarded_writes_uploads_and_feeds_follow_a_failover(
                 count = len(done)
                 wait_until(lambda: mirror.find(KEYS).min() >= count)
         assert set(table.find(KEYS)) == {len(done)}
+
+
+@pytest.mark.long
+def test_a_creation_starts_again_if_its_only_copy_is_lost(nodes, client, down, monkeypatch):
+    commit, attempts = allocation.Allocator.commit, []
+
+    def after_a_kill(allocator, new, *arguments, **options):
+        if not attempts:
+            addresses = {each.id: each.address for each in admin.cluster_status(client).nodes}
+            outage.enter_context(down(addresses[new.shard_map.shards[0][0]], "kill"))
+        attempts.append(new)
+        return commit(allocator, new, *arguments, **options)
+
+    monkeypatch.setattr(allocation.Allocator, "commit", after_a_kill)
+    with contextlib.ExitStack() as outage:
+        rows = np.arange(12.0).reshape(6, 2)
+        made = client.create_embedding("e", rows, mutable=True, replicas=3, timeout=20)
+        assert (made.lookup(range(6)).tolist(), len(attempts)) == (rows.tolist(), 2)
 
 
 def test_ranks_with_different_layouts_meet_after_a_failover(nodes, client, down):
