@@ -18,6 +18,7 @@ from tests.cli.conftest import Result
 from tests.cli.stock import RECORD, damage, everything, files_in, stock
 from tests.client.training.tables import floats, state_of
 from tests.cluster.nodes.rig import KEYS, is_whole, mutable, node_id, static, stored
+from tests.cluster.nodes.test_repairs import lose_its_shards
 from tests.support.cluster import Nodes
 from tests.support.processes import wait_until
 
@@ -216,6 +217,22 @@ def test_damage_is_named_with_its_shard_and_node_unless_a_replica_is_sound(
         assert all(it in result.err for it in ("bad is damaged", ", shard ", harmed, "checksum"))
     else:
         assert (result.code, names) == (0, ["bad", "good"])
+
+
+def test_a_mutable_resource_with_every_replica_damaged_is_skipped(start, command, tmp_path):
+    nodes, client = start(2)
+    mutable(client, "bad", replicas=2)
+    folders = [tmp_path / "node-0", tmp_path / "node-1"]
+    for server in nodes.servers:
+        server.stop()
+    for server, folder in zip(nodes.servers, folders, strict=True):
+        lose_its_shards(folder)
+        server.start()
+    mutable(client, "good")
+    result = command("backup", nodes)
+    assert (result.code, "bad is damaged: shard 0" in result.err) == (1, True)
+    assert all(node_id(folder) in result.err for folder in folders)
+    assert [each["names"] for each in command("check", None, "--json").json] == [["good"]]
 
 
 def test_damage_to_a_clusters_backup_is_found(start, command, backup):
