@@ -27,7 +27,8 @@ class Finding:
 
 def findings_in(report: Report) -> Iterator[Finding]:
     up = {node.id for node in report.nodes if node.is_up}
-    yield from filter(None, (_of_shard(shard, up) for shard in report.shards))
+    keeps = any(report.checkup_of(node).kept_shards for node in report.nodes)
+    yield from filter(None, (_of_shard(shard, up, keeps) for shard in report.shards))
     for node in report.nodes:
         yield from _of_node(report, node)
     if len(versions := {report.checkup_of(node).version for node in report.nodes} - {""}) > 1:
@@ -47,12 +48,14 @@ def findings_in(report: Report) -> Iterator[Finding]:
         )
 
 
-def _of_shard(shard: ShardReport, up: set[str]) -> Finding | None:
+def _of_shard(shard: ShardReport, up: set[str], keeps_shards: bool) -> Finding | None:
     why: str | None
-    if shard.state == "damaged":
+    if shard.state == "damaged" and keeps_shards:
+        kind, why = "damage", "Calls that need it fail. Look for its rows with `cluster kept`."
+    elif shard.state == "damaged":
         kind, why = "damage", "Calls that need it fail. Restore the resource with --replace."
     elif shard.state == "down":
-        kind, why = "shard_down", f"Calls that need it fail. Start {' or '.join(shard.in_sync)}."
+        kind, why = "shard_down", f"Calls that need it fail. {_remedy_for_down(shard, up)}"
     elif shard.state == "read-only":
         kind, why = "read_only", "Too few replicas are in sync for a write. Start or add a node."
     elif shard.damage:
@@ -73,6 +76,14 @@ def _of_shard(shard: ShardReport, up: set[str]) -> Finding | None:
     return Finding(kind, f"{shard}: {shard.state}{moving}", why, shard.details)
 
 
+def _remedy_for_down(shard: ShardReport, up: set[str]) -> str:
+    down = [node for node in shard.in_sync if node not in up]
+    remedy = f"Start {' or '.join(down)}." if down else "A failover ends within a few seconds."
+    if up.intersection(shard.nodes) - shard.damage.keys():
+        remedy += " If what it waits for is gone for good, use `cluster accept-loss`."
+    return remedy
+
+
 def _is_catching_up(shard: ShardReport, up: set[str]) -> bool:
     """Whether all its nodes are up, and one is behind for no cause that its primary knows."""
     return up >= set(shard.nodes) > set(shard.in_sync) and not shard.problems
@@ -81,10 +92,13 @@ def _is_catching_up(shard: ShardReport, up: set[str]) -> bool:
 def _of_node(report: Report, node: Node) -> Iterator[Finding]:
     checkup, held = report.checkup_of(node), len(report.shards_on(node))
     if not node.is_up and (held or not node.is_draining):
+        is_replaced = any(it.is_up and it.address == node.address for it in report.nodes)
         yield Finding(
             "node_down",
             f"{node.id} at {shown(node.address)} is down, with {counted(held, 'shard')}",
-            "Start it or, if it has stopped for good, drain it.",
+            f"A new node has its address. Remove it with `cluster drain {node.id}`."
+            if is_replaced
+            else "Start it or, if it has stopped for good, drain it.",
         )
     if checkup.problem:
         yield Finding(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
+from tensortable import admin
 from tensortable_server import Server
 from tests.cli.stock import RECORD, everything
 from tests.client.training.tables import floats, state_of
@@ -113,6 +114,21 @@ def test_a_shard_that_moved_after_the_snapshot_is_joined_with_those_that_stayed(
     arguments = ("recover", kept["id"], "rows", "--shards", "2", "--replace")
     assert cluster_command(nodes.address, *arguments).code == 0
     assert is_whole(client.open_embedding("rows"))
+
+
+def test_a_table_that_was_resharded_after_the_snapshot_is_recovered(
+    after, cluster_command, tmp_path
+):
+    def reshard(nodes, client):
+        admin.reshard(client, "counts", 2)
+        wait_until(lambda: len(stored(tmp_path)) == 4, "the old shards to be freed")
+
+    nodes, client = after(lambda client: mutable(client, replicas=2), reshard)
+    assert "its rows with `cluster kept`" in cluster_command(nodes.address, "status", "--check").out
+    (kept,) = cluster_command(nodes.address, "kept", "--json").json
+    arguments = ("recover", kept["id"], "counts", "--shards", "2", "--replace")
+    assert cluster_command(nodes.address, *arguments).code == 0
+    assert is_whole(client.open_table("counts"))
 
 
 def test_a_damaged_kept_shard_is_named_and_can_be_discarded(after, cluster_command, tmp_path):

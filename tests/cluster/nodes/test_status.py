@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -151,3 +152,27 @@ def test_check_fails_for_a_mutable_shard_that_is_short_of_replicas_or_read_only(
     assert problems(nodes) == ["node_down", "short_of_replicas"]
     nodes.servers[1].stop()
     wait_until(lambda: "read_only" in problems(nodes), "writes to be refused")
+
+
+def test_check_says_to_drain_a_node_whose_address_a_new_one_has(start, tmp_path, cluster_command):
+    nodes, client = start(2)
+    mutable(client, shards=2)
+    old = node_id(tmp_path / "node-1")
+    nodes.servers[1].stop()
+    shutil.rmtree(tmp_path / "node-1")
+    nodes.servers[1].start()
+    assert f"`cluster drain {old}`" in cluster_command(nodes.address, "status", "--check").out
+
+
+def test_check_names_accept_loss_once_only_an_outdated_replica_is_left(
+    start, tmp_path, cluster_command
+):
+    nodes, client = start(2)
+    table = mutable(client, replicas=2)
+    nodes.servers[0].stop()
+    table.insert(1, 10)
+    nodes.servers[1].stop()
+    nodes.servers[0].start()
+    out = cluster_command(nodes.address, "status", "--check").out
+    assert f"Start {node_id(tmp_path / 'node-1')}. If " in out
+    assert "`cluster accept-loss`" in out
