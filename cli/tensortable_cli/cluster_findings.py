@@ -78,9 +78,12 @@ def _of_shard(shard: ShardReport, up: set[str], keeps_shards: bool) -> Finding |
 
 def _remedy_for_down(shard: ShardReport, up: set[str]) -> str:
     down = [node for node in shard.in_sync if node not in up]
-    remedy = f"Start {' or '.join(down)}." if down else "A failover ends within a few seconds."
-    if up.intersection(shard.nodes) - shard.damage.keys():
-        remedy += " If what it waits for is gone for good, use `cluster accept-loss`."
+    if not down:
+        return "Its primary is up, and gives the cause."
+    remedy = f"Start {' or '.join(down)}."
+    sound = up.intersection(shard.nodes) - shard.damage.keys()
+    if sound and sound.isdisjoint(shard.in_sync):
+        remedy += " If that cannot be done, use `cluster accept-loss`."
     return remedy
 
 
