@@ -27,13 +27,14 @@ class Restore:
     ) -> None:
         self._client, self._replace = client, replace
         self._shards, self._replicas = shards, replicas
-        self._nodes = admin.usable_nodes(client)
+        self._nodes = admin.nodes_in_use(client)
         if self._nodes is None and max(shards or 1, replicas or 1) > 1:
             raise not_a_cluster("more than one shard or replica")
         # By container and name: what is there already.
         self._present: dict[str, dict[str, tt.ResourceInfo]] = {}
         self._uploaded: defaultdict[str, dict[str, tt.Handle]] = defaultdict(dict)
-        self._creations: list[Callable[[], None]] = []
+        # What can be done only once the names are published.
+        self._last_steps: list[Callable[[], object]] = []
 
     def run(self, resources: list[Stored]) -> list[Verdict]:
         for container in {each.listing.container for each in resources}:
@@ -44,8 +45,8 @@ class Restore:
         verdicts = list(map(self._upload, resources))
         for container, handles in self._uploaded.items():
             self._publish(container, handles)
-        for create in self._creations:
-            create()
+        for step in self._last_steps:
+            step()
         return verdicts
 
     def _upload(self, stored: Stored) -> Verdict:
@@ -55,14 +56,20 @@ class Restore:
         except tt.DataLossError as error:
             return Verdict(listing, damage=str(error))
         counts = self._counts(stored, dump)
+        replicas, up = counts.get("replicas", 0), sum(node.is_up for node in self._nodes or ())
+        if is_short := up < replicas <= self._most_replicas():
+            # The nodes that are down get their replicas when they return.
+            counts["replicas"] = up
         if dump.parts:
-            handle = admin.upload(client, dump, **counts)
+            handle = _upload_whole(client, stored, dump, counts)
             self._uploaded[listing.container] |= dict.fromkeys(listing.names, handle)
         else:
             # A table that awaits its rows cannot be published, only created.
             name, replace = listing.names[0], self._replace
             create = partial(admin.recreate, client, name, dump.spec, replace=replace, **counts)
-            self._creations.append(create)
+            self._last_steps.append(create)
+        if is_short:
+            self._last_steps.append(partial(admin.set_replicas, client, listing.names[0], replicas))
         return Verdict(listing, dump.size)
 
     def _counts(self, stored: Stored, dump: Dump) -> dict[str, int]:
@@ -76,14 +83,19 @@ class Restore:
         counts = {"shards": shards} if _suits(Sharding(shards), dump) else {"shards": 1}
         # With no count of replicas, the cluster's default applies.
         if replicas := self._replicas or max((each.replicas for each in sources), default=0):
-            if not self._replicas and replicas > self._nodes > 0:
+            if not self._replicas and replicas > (most := self._most_replicas()) > 0:
                 print_note(
-                    f"{shown(names[0])} gets {counted(self._nodes, 'replica')} in place of "
+                    f"{shown(names[0])} gets {counted(most, 'replica')} in place of "
                     f"{replicas}, as no more nodes can take one."
                 )
-                replicas = self._nodes
+                replicas = most
             counts["replicas"] = replicas if _suits(Sharding(1, replicas), dump) else 1
         return counts
+
+    def _most_replicas(self) -> int:
+        """One for each node, of which half must be up. A wiped node's successor has its address."""
+        nodes = self._nodes or []
+        return min(len({node.address for node in nodes}), 2 * sum(node.is_up for node in nodes))
 
     def _publish(self, container: str, handles: dict[str, tt.Handle]) -> None:
         client, names = self._client.container(container), list(handles)
@@ -112,6 +124,29 @@ def check_free(container: str, names: list[str], present: Mapping[str, object]) 
             "pass --replace to take it over",
             Reason.NAME_TAKEN,
         )
+
+
+def _upload_whole(
+    client: tt.Client, stored: Stored, dump: Dump, counts: dict[str, int]
+) -> tt.Handle:
+    """Uploads it. If new shares of `max_rows` evict rows, it gets the shards that it had."""
+    handle = admin.upload(client, dump, **counts)
+    had = stored.sharding.shards if stored.sharding else 1
+    if dump.progress.settings.max_rows is None or counts.get("shards", 1) in (1, had):
+        return handle
+    if handle.info().size == dump.size:
+        return handle
+    whole = admin.upload(client, dump, **counts | {"shards": had})
+    # Rows may also be missing because they have expired.
+    if whole.info().size <= handle.info().size:
+        whole.close()
+        return handle
+    handle.close()
+    print_note(
+        f"{shown(stored.listing.names[0])} gets {counted(had, 'shard')} in place of "
+        f"{counts['shards']}, as the shares of its max_rows would evict rows."
+    )
+    return whole
 
 
 def _suits(sharding: Sharding, dump: Dump) -> bool:

@@ -25,6 +25,7 @@ from tensortable_core.proto.cluster_pb2 import (
     ClusterStatus,
     DrainRequest,
     Layout,
+    Node,
     RebalanceRequest,
     ResolveRequest,
     SetReplicasRequest,
@@ -45,13 +46,13 @@ __all__ = [
     "download_backup",
     "drain",
     "list_kept",
+    "nodes_in_use",
     "open_kept",
     "rebalance",
     "recreate",
     "reshard",
     "set_replicas",
     "upload",
-    "usable_nodes",
 ]
 
 
@@ -107,15 +108,15 @@ def download_backup(
     return backups.download(partial(client._session.begin, None), container)
 
 
-def usable_nodes(client: Client) -> int | None:
-    """How many nodes can take a new shard. None for a lone server."""
+def nodes_in_use(client: Client) -> list[Node] | None:
+    """The nodes that are not drained, whether up or down. None for a lone server."""
     try:
         nodes = client._session.begin(None).ask(methods.RESOLVE, ResolveRequest()).head.nodes
     except FailedPreconditionError as error:
         if error.reason != Reason.NOT_A_CLUSTER:
             raise
         return None
-    return sum(node.is_up and not node.is_draining for node in nodes)
+    return [node for node in nodes if not node.is_draining]
 
 
 def upload(

@@ -103,7 +103,8 @@ def test_a_clusters_backup_is_checked_served_and_restored_anywhere(start, other,
     names = ("adam", "capped", "small table", "small matrix", "awaiting")
     assert counts_in(restored, *names) == [(3, 1), (1, 1), (3, 2), (3, 2), (2, 1)]
     assert "--replace" in command("restore", smaller).err
-    assert command("restore", smaller, "--replace", "--shards", "5").code == 0
+    result = command("restore", smaller, "--replace", "--shards", "5")
+    assert (result.code, "capped gets 1 shard in place of 5" in result.err) == (0, True)
     assert [shards for shards, _ in counts_in(restored, "adam", "small matrix")] == [5, 5]
     assert all_of(restored) == expected
 
@@ -233,6 +234,26 @@ def test_a_mutable_resource_with_every_replica_damaged_is_skipped(start, command
     assert (result.code, "bad is damaged: shard 0" in result.err) == (1, True)
     assert all(node_id(folder) in result.err for folder in folders)
     assert [each["names"] for each in command("check", None, "--json").json] == [["good"]]
+
+
+def test_a_restore_while_a_node_is_down_keeps_the_count_of_replicas(
+    start, command, cluster_command
+):
+    nodes, client = start(3)
+    mutable(client, replicas=3)
+    static(client, replicas=3)
+    assert command("backup", nodes).code == 0
+    client.open_table("counts").delete()
+    nodes.servers[2].stop()
+    assert command("restore", nodes, "--replace").code == 0
+    assert counts_in(client, "counts", "rows") == [(1, 3), (1, 3)]
+    nodes.servers[2].start()
+
+    def copies():
+        shards = cluster_command(nodes.address, "status", "--json").json["shards"]
+        return [len(shard["in_sync"]) for shard in shards if shard["names"]]
+
+    wait_until(lambda: copies() == [3, 3], "the node to get its replicas")
 
 
 def test_damage_to_a_clusters_backup_is_found(start, command, backup):
