@@ -6,6 +6,7 @@ import contextlib
 import copy
 import hashlib
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -53,6 +54,7 @@ class Cluster:
         self.resolver = Resolver(self.fan_out)
         # By uid, when this client is next to compare the step counts of a resource's shards.
         self.steps_due: dict[str, float] = {}
+        self.levelling = threading.Lock()
         # That of a forwarded call's own caller.
         self.write_id: WriteId | None = None
 

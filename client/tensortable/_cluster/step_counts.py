@@ -6,6 +6,7 @@ Counts also differ while a step is on its way. So they are only changed while st
 from __future__ import annotations
 
 import secrets
+import threading
 import time
 from collections.abc import Sequence
 
@@ -46,16 +47,35 @@ def level_if_due(
             len(set(counts)) > 1
             for counts in count_steps(_instant(cluster, due, deadline, _COUNT_SECONDS))
         ):
-            _level(
-                _instant(cluster, due, deadline, _LEVEL_SECONDS),
-                id_of_batch(head) if head else None,
-            )
+            _level_on_a_thread(cluster, due, deadline, id_of_batch(head) if head else None)
     except TensorTableError:
         # The step itself waits for a shard that is away, and the next one tries this again.
         return
     if len(times) > _MAX_REMEMBERED:
         times.clear()
     times.update(dict.fromkeys((it.description.uid for it in due), now + _PERIOD_SECONDS))
+
+
+def _level_on_a_thread(
+    cluster: Cluster, found: list[ShardMap], deadline: Deadline, about_to_send: WriteId | None
+) -> None:
+    """It must outlast a short deadline. Pauses that were left behind would starve every step."""
+
+    def level() -> None:
+        try:
+            attempt = Attempt(cluster, found, None, Deadline(_LEVEL_SECONDS), _LEVEL_SECONDS)
+            _level(new_instant(attempt), about_to_send)
+        except TensorTableError:
+            note_uneven(cluster, found)
+        finally:
+            cluster.levelling.release()
+
+    if cluster.levelling.acquire(blocking=False):
+        thread = threading.Thread(target=level, name="tensortable-levelling", daemon=True)
+        thread.start()
+        soon = deadline.within((deadline.at - time.monotonic()) / 2)
+        while thread.is_alive() and not soon.has_passed:
+            thread.join(0.05)
 
 
 def _instant(
