@@ -1,5 +1,7 @@
 """The feed as a plain gRPC stream, and what its readers cost the server."""
 
+import asyncio
+
 import grpc
 import numpy as np
 import pytest
@@ -8,9 +10,10 @@ import tensortable as tt
 from tensortable_core import limits
 from tensortable_core.proto.changes_pb2 import ChangesRequest
 from tensortable_core.proto.resource_pb2 import Ref
-from tensortable_server import Server, service
+from tensortable_server import Server, service, work
 from tensortable_server.access import keyring
 from tensortable_server.access.token_edits import revoke_token
+from tensortable_server.storage.journal import Journal
 from tests.support.followers import following, rows_of
 from tests.support.plain import Stubs
 from tests.support.processes import PATIENCE, wait_until
@@ -50,6 +53,25 @@ def test_a_read_that_waits_for_writes_is_not_logged_as_slow(server, client, cont
         client.list_resources()
     assert idle.waited_seconds >= 0.12
     assert "NextChanges" not in caplog.text
+
+
+def test_a_reader_s_removal_of_expired_rows_may_wait_behind_new_fields(
+    server, client, clock, background
+):
+    table = client.create_table("t", key_dtype="int64", value_dtype={"a": "int64"}, ttl=10)
+    table.insert([1], {"a": [1]})
+    follower, loop = following(table), work.shared_loop()
+    lock = server._service.catalog._by_uid[table.info().uid].write_lock
+    clock.advance(11)
+    asyncio.run_coroutine_threadsafe(lock.acquire(), loop).result()
+    try:
+        background(table.add_fields, {"b": "int64?"})
+        wait_until(lambda: len(lock._waiters or ()) == 1)
+        reading = background(follower.catch_up, table)
+        wait_until(lambda: len(lock._waiters) == 2)
+    finally:
+        loop.call_soon_threadsafe(lock.release)
+    assert reading.result() == {}
 
 
 def test_a_stream_ends_when_its_token_is_revoked(tmp_path, monkeypatch):
@@ -93,6 +115,23 @@ def test_memory_is_bounded_and_a_busy_table_leaves_a_quiet_ones_changes_alone():
             assert (follower.catch_up(table), follower.resets) == (rows_of(table), resets)
         client.reset()
         assert rings.nbytes == 0
+
+
+def test_a_reader_that_keeps_up_reads_no_journal_and_leaves_little_in_memory(tmp_path, monkeypatch):
+    with Server(data_dir=tmp_path) as server, tt.connect(server.address) as client:
+        table, rings = numbers(client, value_shape=1 << 17), server._service.catalog.store.rings
+        feed = table.changes()
+        table.insert([0], np.zeros((1, 1 << 17), "f"))
+        next(feed)
+        for number in range(1, 30):
+            table.insert([0], np.full((1, 1 << 17), number, "f"))
+            if number < 15:
+                assert next(feed).values[0, 0] == number
+            if number == 1:
+                monkeypatch.setattr(Journal, "read", None)
+        assert rings.nbytes <= 6 << 20
+        monkeypatch.undo()
+        assert [next(feed).values[0, 0] for _ in range(15, 30)] == list(range(15, 30))
 
 
 def test_a_cursor_from_before_the_restart_of_a_server_in_memory_gets_a_reset():

@@ -145,6 +145,7 @@ class ShardLog:
             raise writer.stopped_midway(resource, error) from None
         if is_applied:
             resource.replace(None)
+            resource.feed.clear()
             resource.receipts = Receipts()
             await store.load(resource, self._name)
             await receiving.stop_serving(resource)

@@ -35,6 +35,8 @@ from tensortable_server.storage.records import as_sent, receipt_to_message
 
 _CONTENTS, _RECORDS = (tag_of(ChangesResponse, name) for name in ("contents", "records"))
 _DEFAULT_BYTES, _MAX_BYTES = MIB, 16 * MIB
+# What the ring takes of a stored resource's writes after a read, and what it keeps from before.
+_TAIL_ROOM, _TAIL_KEPT = 4 * MIB, 2 * MIB
 # How often readers that wait have an idle table's expired rows removed.
 SWEEP_SECONDS = 0.1
 
@@ -85,15 +87,22 @@ def latest(resource: Resource, ref: Ref) -> Cursor:
 
 async def sweep(resource: Resource, *, is_urgent: bool) -> None:
     """Commits the removal of expired rows, which otherwise waits for the next write."""
-    feed, spec = resource.feed, resource.spec
+    feed = resource.feed
+
+    async def remove_expired() -> None:
+        # The write is made in its turn, as fields may be added while it waits.
+        async with writer.turn(resource):
+            fields = resource.spec.stored_fields
+            keys, *values = (zeros(field.dtype, (0, *field.shape)) for field in fields)
+            await writer.write_in_turn(resource, Store(Change(keys, values)), None)
+
     if resource.progress.settings.ttl is None:
         return
     if not is_urgent and time.monotonic() < feed.swept_at + SWEEP_SECONDS:
         return
     feed.swept_at = time.monotonic()
     if await resource.scan(0, lambda: resource.rows().expiry_cost):
-        keys, *values = (zeros(field.dtype, (0, *field.shape)) for field in spec.stored_fields)
-        await work.uncancellable(writer.write(resource, Store(Change(keys, values)), None))
+        await work.uncancellable(remove_expired())
 
 
 async def read(resource: Resource, request: ChangesRequest) -> tuple[ChangesResponse, Pieces]:
@@ -132,8 +141,18 @@ async def read(resource: Resource, request: ChangesRequest) -> tuple[ChangesResp
             response.spec.CopyFrom(spec_to_message(spec))
             cursor.spec_id = now.spec_id
         resource.check_usable()
+        if request.follow and cursor == now:
+            _keep_tail(resource)
         response.latest.CopyFrom(now)
         return response, pieces
+
+
+def _keep_tail(resource: Resource) -> None:
+    """Has the next writes kept in memory, so a reader that keeps up reads no journal back."""
+    feed = resource.feed
+    if resource.stored_files and feed.rings:
+        feed.tail_room = min(_TAIL_ROOM, feed.rings.limit)
+        feed.drop_oldest(feed.ring_bytes - _TAIL_KEPT)
 
 
 def _can_go_on(resource: Resource, cursor: Cursor, now: Cursor) -> bool:

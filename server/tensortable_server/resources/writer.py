@@ -267,13 +267,15 @@ async def _plan(
         plan = await work.run(cost + plan.edit.extra_cost, name)
     pairs = zip(plan.changes, transactions, strict=True)
     records = [Record(change, each.receipt, time, feed.epoch) for change, each in pairs if change]
-    bodies = []
-    if resource.replica and resource.replica.has_members:
-        bodies = await _encoded(records, math.inf)
-    elif feed.rings and not files:
-        bodies = await _encoded(records, feed.rings.limit)
+    room = math.inf if resource.replica and resource.replica.has_members else _ring_room(resource)
+    bodies = await _encoded(records, room) if room > 0 else []
     apply = await prepare(resource, plan.edit, cost)
     return _Planned(resource, transactions, plan, apply, records, bodies)
+
+
+def _ring_room(resource: Resource) -> int:
+    feed = resource.feed
+    return feed.rings.limit if feed.rings and not resource.stored_files else feed.tail_room
 
 
 async def _encoded(records: list[Record], limit: float) -> list[bytes]:
@@ -332,7 +334,9 @@ async def _apply_once_synced(planned: _Planned, synced: Awaitable[None] | None) 
         return
     await planned.apply()
     if planned.records:
-        resource.feed.advance(len(planned.records), [] if resource.stored_files else planned.bodies)
+        # Bodies that were encoded for followers may be more than the ring is to take.
+        is_kept = planned.bodies and sum(map(len, planned.bodies)) < _ring_room(resource)
+        resource.feed.advance(len(planned.records), planned.bodies if is_kept else [])
         resource.last_write = planned.records[0].time
     for change, transaction in zip(planned.plan.changes, planned.transactions, strict=True):
         del transaction.writes[resource]
