@@ -50,8 +50,8 @@ class Uncommitted:
     ref: Ref
     shards: list[list[Description]]
     is_committed: bool = False
-    # Whether a node went down before its shard had been copied to the followers.
-    is_lost: bool = False
+    # The nodes that went down before their shards had been copied to the followers.
+    lost: Sequence[str] = ()
 
     @property
     def size(self) -> int:
@@ -77,14 +77,15 @@ class Allocator:
         if_empty: Callable[[], TensorTableError] | None = None,
     ) -> tuple[ShardMap, Description | None]:
         """Allocates and commits. `if_empty` gives the error for a static table with no keys."""
+        lost: Sequence[str] = ()
         while True:
-            with self.allocate(target.container, spec, sharding, fill, nodes) as new:
+            with self.allocate(target.container, spec, sharding, fill, nodes, lost) as new:
                 if if_empty and not (new.size or spec.mutable or spec.kind is Kind.EMBEDDING):
                     raise if_empty()
                 try:
                     return self.commit(new, target, replace=replace, may_start_over=True)
                 except UnavailableError:
-                    if nodes or not new.is_lost:
+                    if nodes or not (lost := new.lost):
                         raise
 
     @contextlib.contextmanager
@@ -95,6 +96,7 @@ class Allocator:
         sharding: Sharding,
         fill: Fill | None,
         nodes: Sequence[str],
+        avoided: Sequence[str] = (),
     ) -> Iterator[Uncommitted]:
         """A resource with all its shards, which is freed afterwards unless it was committed.
 
@@ -108,6 +110,7 @@ class Allocator:
             takes_default_replicas=sharding.takes_default_replicas,
             without_rows=fill is None,
             first_nodes=nodes,
+            avoided_nodes=avoided,
         )
         backoff, failure = Backoff(self.cluster.fan_out, self.deadline), None
         while True:
@@ -192,8 +195,8 @@ class Allocator:
 
     def _check_not_lost(self, new: Uncommitted, failure: TensorTableError) -> None:
         if failure.reason == Reason.REPLICATING and new.shard_map.may_fail_over:
-            new.is_lost = self._resolver.has_lost_a_node(new.shard_map, self.deadline)
-            if new.is_lost:
+            new.lost = self._resolver.lost_nodes(new.shard_map, self.deadline)
+            if new.lost:
                 raise failure
 
     def _divide_max_rows(self, new: Uncommitted) -> None:

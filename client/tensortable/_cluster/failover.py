@@ -109,7 +109,8 @@ class LostNodeWatch(FailoverWatch):
 
     def look(self, *, insist: bool = False) -> bool:
         """Says whether a node that has one of the shards has gone down."""
-        if self._resolver.has_lost_a_node(self._found[0], self._whole.within(_LOOK_SECONDS)):
-            self.has_moved = True
-            watchdog.look_again()
+        with contextlib.suppress(TensorTableError):
+            if self._resolver.lost_nodes(self._found[0], self._whole):
+                self.has_moved = True
+                watchdog.look_again()
         return self.has_moved

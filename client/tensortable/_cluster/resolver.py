@@ -32,6 +32,8 @@ _Key: TypeAlias = tuple[str, str, str, int]
 # How long one node gets before the next is asked. A change may wait for etcd's own timeout.
 _READ_TIMEOUT_SECONDS = 2.0
 _CHANGE_TIMEOUT_SECONDS = 5.0
+# A primary that is silent for this long would have lost its shards to a follower.
+_PROBE_TIMEOUT_SECONDS = 3.0
 _MAX_REMEMBERED = 10_000
 
 
@@ -313,9 +315,19 @@ class Resolver:
         # Otherwise their own versions do, so a node that is cut off from etcd can still serve.
         return version if any(it.seen_at < version for it in found) else 0
 
-    def has_lost_a_node(self, shard_map: ShardMap, deadline: Deadline) -> bool:
-        self.refresh_nodes(deadline)
-        return not all(self._nodes.is_up(node) for nodes in shard_map.shards for node in nodes)
+    def lost_nodes(self, shard_map: ShardMap, deadline: Deadline) -> list[str]:
+        """The nodes of these shards that do not answer, or that the catalog knows to be down."""
+        # They are asked, as the catalog takes a whole lease to notice a node's death.
+        call = unary(methods.RESOLVE, ResolveRequest())
+        probes = [
+            NodeCall(self._nodes.address_of(node), call, None, node, _PROBE_TIMEOUT_SECONDS)
+            for node in {node for nodes in shard_map.shards for node in nodes}
+        ]
+        self._fan_out.try_once(probes, deadline)
+        for each in probes:
+            if each.error is None:
+                self._nodes.learn(each.result.head.nodes)
+        return [it.node for it in probes if it.is_unanswered or not self._nodes.is_up(it.node)]
 
     def refresh_nodes(self, deadline: Deadline) -> None:
         with contextlib.suppress(TensorTableError):

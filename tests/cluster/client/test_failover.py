@@ -94,20 +94,21 @@ def test_forwarded_writes_uploads_and_feeds_follow_a_failover(
 
 
 @pytest.mark.long
-def test_a_creation_starts_again_if_its_only_copy_is_lost(nodes, client, down, monkeypatch):
+@faults
+def test_a_creation_starts_again_if_its_only_copy_is_lost(client, down, fault, monkeypatch):
     commit, attempts = allocation.Allocator.commit, []
 
-    def after_a_kill(allocator, new, *arguments, **options):
+    def after_the_fault(allocator, new, *arguments, **options):
         if not attempts:
             addresses = {each.id: each.address for each in admin.cluster_status(client).nodes}
-            outage.enter_context(down(addresses[new.shard_map.shards[0][0]], "kill"))
+            outage.enter_context(down(addresses[new.shard_map.shards[0][0]], fault))
         attempts.append(new)
         return commit(allocator, new, *arguments, **options)
 
-    monkeypatch.setattr(allocation.Allocator, "commit", after_a_kill)
+    monkeypatch.setattr(allocation.Allocator, "commit", after_the_fault)
     with contextlib.ExitStack() as outage:
         rows = np.arange(12.0).reshape(6, 2)
-        made = client.create_embedding("e", rows, mutable=True, replicas=3, timeout=20)
+        made = client.create_embedding("e", rows, mutable=True, replicas=3, timeout=10)
         assert (made.lookup(range(6)).tolist(), len(attempts)) == (rows.tolist(), 2)
 
 
