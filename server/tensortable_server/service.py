@@ -192,8 +192,8 @@ class Service:
         self._budget.is_enforced = False
         for resource, names in stored:
             await self._store.load(resource, names[0])
-            # A shard with followers may have a write in doubt, so its writer checks its receipts.
-            receipts += () if resource.replica else resource.receipts.all()
+            if not (self._node and self._node.catalog.may_be_in_doubt(names[0])):
+                receipts += resource.receipts.all()
         self._budget.is_enforced = True
         self._deduplicator.restore(receipts)
         for resource, _ in stored:

@@ -38,7 +38,7 @@ _NEVER_RAN = (
     Reason.WAITING_FOR_RANKS,
 )
 # A node may give these after it has stored a write. None stands for a broken stream.
-_MAY_HAVE_RUN = (None, Reason.STORAGE_FAILED, Reason.NOT_PRIMARY)
+_MAY_HAVE_RUN = (None, Reason.STORAGE_FAILED, Reason.NOT_PRIMARY, Reason.TOO_FEW_REPLICAS)
 # A failure is reported in place of later ones of a lower rank. Any other reason has rank 0. For a
 # change of names, CATCHING_UP says that the change is recorded, which no later failure undoes.
 _RANKS: dict[str, int] = {Reason.CATCHING_UP: 2, Reason.CATALOG_DOWN: 1, Reason.REPLICATING: 1}

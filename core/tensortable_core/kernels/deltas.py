@@ -20,6 +20,8 @@ class Deltas:
     keys: Array
     rows: Numbers
     lr: float | None = None
+    # Whether they are the late part of a step that is already in the count of steps.
+    is_counted: bool = False
 
 
 def delta_field(spec: Spec, what: str) -> Field:

@@ -291,7 +291,8 @@ class Steps(_Arithmetic):
             raise FailedPreconditionError(
                 "it has no optimizer; create it with one, or call configure", Reason.NO_OPTIMIZER
             )
-        pending.progress = replace(pending.progress, steps=pending.progress.steps + 1)
+        if not (deltas.is_counted and pending.progress.steps):
+            pending.progress = replace(pending.progress, steps=pending.progress.steps + 1)
         lr = optimizer.lr if deltas.lr is None else replace(optimizer, lr=deltas.lr).lr
         gradients = rules.summed(deltas.rows, at.last, rows.dtype)
         rules.step(optimizer, lr, pending.progress.steps, rows, state, gradients)

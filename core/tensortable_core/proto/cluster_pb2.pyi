@@ -112,7 +112,7 @@ class ListRequest(_message.Message):
     def __init__(self, container: _Optional[str] = ..., least_version: _Optional[int] = ..., with_unnamed: bool = ...) -> None: ...
 
 class AllocateRequest(_message.Message):
-    __slots__ = ("write_id", "destination", "spec", "shard_count", "replica_count", "without_rows", "first_nodes", "avoided_nodes", "takes_default_replicas")
+    __slots__ = ("write_id", "destination", "spec", "shard_count", "replica_count", "without_rows", "first_nodes", "avoided_nodes", "takes_default_replicas", "is_successor")
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     DESTINATION_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -122,6 +122,7 @@ class AllocateRequest(_message.Message):
     FIRST_NODES_FIELD_NUMBER: _ClassVar[int]
     AVOIDED_NODES_FIELD_NUMBER: _ClassVar[int]
     TAKES_DEFAULT_REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    IS_SUCCESSOR_FIELD_NUMBER: _ClassVar[int]
     write_id: _resource_pb2.WriteId
     destination: _resource_pb2.Destination
     spec: _resource_pb2.Spec
@@ -131,7 +132,8 @@ class AllocateRequest(_message.Message):
     first_nodes: _containers.RepeatedScalarFieldContainer[str]
     avoided_nodes: _containers.RepeatedScalarFieldContainer[str]
     takes_default_replicas: bool
-    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., without_rows: bool = ..., first_nodes: _Optional[_Iterable[str]] = ..., avoided_nodes: _Optional[_Iterable[str]] = ..., takes_default_replicas: bool = ...) -> None: ...
+    is_successor: bool
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., destination: _Optional[_Union[_resource_pb2.Destination, _Mapping]] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., without_rows: bool = ..., first_nodes: _Optional[_Iterable[str]] = ..., avoided_nodes: _Optional[_Iterable[str]] = ..., takes_default_replicas: bool = ..., is_successor: bool = ...) -> None: ...
 
 class CommitRequest(_message.Message):
     __slots__ = ("write_id", "resource", "size", "nbytes", "destination", "table", "replace", "creation_id", "last_write", "progress")

@@ -41,7 +41,7 @@ from tensortable_server.calls.deduplication import Deduplicator, check_writer
 from tensortable_server.calls.ranks import Rendezvous, check_rank
 from tensortable_server.calls.reads import Answer, Batch, ReadCalls, ReadStep, Step, holding
 from tensortable_server.calls.routes import Call, Route
-from tensortable_server.calls.step_gate import StepGate
+from tensortable_server.calls.step_gate import StepGate, counted_receipt
 from tensortable_server.calls.write_calls import gradients_of
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources import writer
@@ -187,6 +187,10 @@ class _BatchWrites:
                 if receipt and self._tags
                 else nullcontext()
             ):
+                counted = counted_receipt(self.id.writer, self.id.sequence) if self._tags else None
+                for resource, own in gradients.items():
+                    if counted and resource.receipts.has(counted):
+                        writes[resource] = Steps([replace(it, is_counted=True) for it in own])
                 await writer.commit(transaction)
         except TensorTableError:
             assert transaction.failed_at

@@ -23,9 +23,15 @@ from tensortable_core.wire.fields import malformed
 from tensortable_core.wire.settings import progress_from_message
 from tensortable_server import work
 from tensortable_server.calls.routes import Call, Route, unary
-from tensortable_server.calls.step_gate import StepGate, instant_ended, wait_for_retries
+from tensortable_server.calls.step_gate import (
+    StepGate,
+    counted_receipt,
+    instant_ended,
+    wait_for_retries,
+)
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.catalog.refusals import check_count
+from tensortable_server.receipts import Receipt
 from tensortable_server.resources import writer
 from tensortable_server.resources.resource import Resource
 from tensortable_server.resources.scanning import scanning
@@ -87,10 +93,11 @@ class InstantCalls:
             raise malformed("RaiseSteps needs a count of steps for each resource")
         with ExitStack() as holds:
             resources = self._resources(head, holds)
-            async with self._gate.caught_up(head.id, TakenSteps(), {}):
+            async with self._gate.caught_up(head.id, TakenSteps(), {}) as missed:
                 for resource, steps in zip(resources, head.steps, strict=True):
                     if steps > resource.progress.steps:
-                        await work.uncancellable(_raise_steps(resource, steps))
+                        receipts = [counted_receipt(*each) for each in missed.get(resource, ())]
+                        await work.uncancellable(_raise_steps(resource, steps, receipts))
         return Packet(Done())
 
     async def open(self, call: Call, request: Packet[InstantRequest]) -> Packet[InstantResponse]:
@@ -178,9 +185,11 @@ def _tags(head: InstantRequest, resources: list[Resource]) -> dict[Resource, int
     }
 
 
-async def _raise_steps(resource: Resource, steps: int) -> None:
+async def _raise_steps(resource: Resource, steps: int, receipts: list[Receipt]) -> None:
     checked = progress_from_message(Progress(steps=steps))
     async with writer.turn(resource):
         if (settings := resource.progress.settings).optimizer:
-            change = Configure(resource.spec, settings, steps=checked.steps)
-            await writer.write_in_turn(resource, change, None)
+            new: list[Receipt | None] = [it for it in receipts if not resource.receipts.has(it)]
+            for receipt in new or [None]:
+                change = Configure(resource.spec, settings, steps=checked.steps)
+                await writer.write_in_turn(resource, change, receipt)

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from tensortable_core.errors import FailedPreconditionError, Reason
 from tensortable_core.limits import MAX_WRITER_BYTES
 from tensortable_core.proto.instants_pb2 import TakenSteps
-from tensortable_core.proto.resource_pb2 import WriteId
-from tensortable_server.receipts import Receipt
+from tensortable_core.proto.resource_pb2 import Done, WriteId
+from tensortable_server.receipts import Receipt, receipt_for
 from tensortable_server.resources.resource import Resource
 
 _PAUSE_SECONDS = 2.0
@@ -19,6 +19,8 @@ _PAUSE_SECONDS = 2.0
 _CATCH_UP_SECONDS = 3.0
 _POLL_SECONDS = 0.005
 _MAX_GIVEN_UP = 4096
+# With this in front, a writer is unlike that of any call or batch.
+_COUNTED = b"\2" * MAX_WRITER_BYTES
 
 
 @dataclass(eq=False)
@@ -27,6 +29,8 @@ class _Pause:
     timer: asyncio.TimerHandle
     # By writer, the sequence number of the step that may pass.
     admitted: dict[bytes, int] = field(default_factory=dict)
+    # The steps that other shards have taken, and that did not come to these in time.
+    missed: dict[Resource, list[tuple[bytes, int]]] = field(default_factory=dict)
 
     def holds(self, step: _Step) -> bool:
         is_admitted = self.admitted.get(step.receipt.writer, -1) >= step.receipt.sequence
@@ -86,8 +90,8 @@ class StepGate:
     @contextlib.asynccontextmanager
     async def caught_up(
         self, instant: bytes, taken: TakenSteps, tags: Mapping[Resource, int], *, ends: bool = True
-    ) -> AsyncIterator[None]:
-        """Enters once the resources have taken these steps and no other.
+    ) -> AsyncIterator[Mapping[Resource, list[tuple[bytes, int]]]]:
+        """Enters once the resources have taken these steps and no other. Gives any they missed.
 
         `tags` has the number by which batches name each resource. With `ends`, the pause ends with
         the block, and otherwise it starts its time again.
@@ -109,7 +113,12 @@ class StepGate:
             if self._pauses.get(instant) is not pause or any(map(self._is_here, lacking)):
                 raise instant_ended()
             self.give_up_on(lacking)
-            yield
+            for writer, _ in lacking:
+                # If it comes after all, it must wait until the counts have been raised.
+                pause.admitted.pop(writer, None)
+            for resource, tag in tags.items() if lacking else ():
+                pause.missed[resource] = [*_lacking(taken, {resource: tag})]
+            yield pause.missed
         finally:
             if self._pauses.get(instant) is pause and ends:
                 self._resume(instant)
@@ -161,6 +170,13 @@ def _lacking(taken: TakenSteps, tags: Mapping[Resource, int]) -> Iterator[tuple[
         receipt, written = Receipt(step.id.writer, step.id.sequence, 0, b""), set(step.resources)
         if not all(each.receipts.has(receipt) for each, tag in tags.items() if tag in written):
             yield receipt.writer, receipt.sequence
+
+
+def counted_receipt(writer: bytes, sequence: int) -> Receipt:
+    """The receipt by which a shard knows that it has counted a step without its gradients."""
+    receipt = receipt_for(WriteId(writer=_COUNTED + writer, sequence=sequence), Done())
+    assert receipt
+    return receipt
 
 
 def instant_ended() -> FailedPreconditionError:

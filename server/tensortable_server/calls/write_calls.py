@@ -168,7 +168,8 @@ def entries_of(spec: Spec, request: Packet[Any]) -> Change:
 
 async def gradients_of(resource: Resource, request: Packet[Any]) -> Deltas:
     """Checks the keys and gradients of an apply_gradients, alone or in a batch."""
-    return await _deltas(resource, request, "gradients", optional_field(request.head, "lr"))
+    deltas = await _deltas(resource, request, "gradients", optional_field(request.head, "lr"))
+    return replace(deltas, is_counted=True) if request.head.is_counted else deltas
 
 
 async def _deltas(resource: Resource, request: Packet[Any], what: str, lr: float | None) -> Deltas:

@@ -63,6 +63,15 @@ class ShardCatalog(Catalog):
         """Returns this node's replica of a shard, if it has one."""
         return self.names_in(record.container).get(local_name(record, shard))
 
+    def may_be_in_doubt(self, name: str) -> bool:
+        """Whether a stored shard may end with a write that the cluster never committed.
+
+        Its receipts must then not answer a retry, unless its writer has checked them.
+        """
+        data_id, shard = shard_named(name)
+        record = self._view.resources.get(self._view.uid_of_data.get(data_id, ""))
+        return not (record and record.shards) or is_replicated(record.shards[shard])
+
     def resolve(self, ref: Ref) -> Resource:
         shard = ref.shard
         record = self._placed_here(ref.container, shard)
