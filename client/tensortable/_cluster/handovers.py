@@ -71,6 +71,11 @@ def left_by(
     keys: Any = request.required(key_field := key_field_of(method))
     is_table = shard_map.spec.kind is Kind.TABLE
     owners = shards_of_keys(keys, count) if is_table else keys.astype(np.int64) % count
-    if not len(positions := np.flatnonzero(~np.isin(owners, list(taken)))):
+    positions = np.flatnonzero(~np.isin(owners, list(taken)))
+    if method is methods.APPLY_GRADIENTS:
+        # It goes even with no key left, as other ranks may have some and wait for this one.
+        request = request.with_new_head()
+        request.head.is_counted = True
+    elif not len(positions):
         return None
     return ShardKeys(0, positions, take_rows(keys, positions)).part_of(request, key_field)

@@ -9,12 +9,13 @@ import pytest
 from typer.testing import CliRunner
 
 import tensortable as tt
-from tensortable import admin
+from tensortable import adapters, admin
 from tensortable._cluster import successors
 from tensortable._cluster.fan_out import FanOut
 from tensortable_cli.main import app
+from tensortable_core.wire import methods
 from tensortable_server.cluster import resharding_calls
-from tests.cluster.client.samples import KEYS, ONES, counters, repeating
+from tests.cluster.client.samples import KEYS, ONES, SHARDS, counters, repeating
 from tests.support.processes import wait_until
 
 
@@ -152,6 +153,29 @@ def test_a_write_that_one_old_shard_took_ends_on_the_new_ones(
     monkeypatch.setattr(FanOut, "try_once", reshard_midway)
     getattr(table, write)(KEYS, ONES)
     assert (set(abs(table.find(KEYS))), table.info().shards) == ({1}, 2)
+
+
+def test_ranks_meet_on_the_new_shards_although_one_has_no_key_left(client, other, monkeypatch):
+    table, try_once, cut = counters(client, "t"), FanOut.try_once, set()
+    midway = threading.Barrier(2, lambda: admin.reshard(other, "t", 2))
+
+    def reshard_midway(fan_out, node_calls, deadline):
+        if len(cut) == 2 or node_calls[0].call.method is not methods.RUN_WRITE_BATCH:
+            return try_once(fan_out, node_calls, deadline)
+        try_once(fan_out, node_calls[:1], deadline)
+        cut.add(threading.get_ident())
+        midway.wait()
+        return try_once(fan_out, node_calls[1:], deadline)
+
+    def step(rank, is_own):
+        batch = client.batch().apply_gradients(table, KEYS[is_own], -ONES[is_own])
+        return adapters.run_as_rank(batch, group=b"group", step=1, rank=rank, ranks=2)
+
+    monkeypatch.setattr("tensortable_server.calls.step_gate._CATCH_UP_SECONDS", 0.05)
+    monkeypatch.setattr(FanOut, "try_once", reshard_midway)
+    for each in [step(0, SHARDS == 0), step(1, SHARDS != 0)]:
+        each.result()
+    assert (set(table.find(KEYS)), table.info().steps) == ({1}, 1)
 
 
 def test_a_client_that_dies_behind_its_fence_leaves_the_resource_writable(

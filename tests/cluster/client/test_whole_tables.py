@@ -6,6 +6,8 @@ import pytest
 import tensortable as tt
 from tensortable import admin
 from tensortable._cluster import steps
+from tensortable._cluster.fan_out import FanOut
+from tensortable_core.wire import methods
 from tensortable_server.calls import step_gate
 from tests.cluster.client.samples import KEYS, ONES, SHARDS
 
@@ -77,3 +79,24 @@ def test_a_shard_that_missed_a_dead_clients_step_counts_it(client, other, lone, 
         )
         table.apply_gradients(KEYS, ONES)
     assert_the_next_step_is_the_second(other.open_table("t"), lone)
+
+
+@pytest.mark.parametrize("meanwhile", ["levelling", "resharding"])
+def test_a_step_whose_client_froze_midway_counts_once(client, other, monkeypatch, meanwhile):
+    table, try_once, frozen = adam(client, shards=3), FanOut.try_once, []
+
+    def freeze_midway(fan_out, node_calls, deadline):
+        if frozen or node_calls[0].call.method is not methods.RUN_WRITE_BATCH:
+            return try_once(fan_out, node_calls, deadline)
+        frozen.append(True)
+        try_once(fan_out, node_calls[:1], deadline)
+        if meanwhile == "resharding":
+            admin.reshard(other, "t", 2)
+        other.open_table("t").apply_gradients(KEYS + 100, ONES)
+        return try_once(fan_out, node_calls[1:], deadline)
+
+    monkeypatch.setattr(step_gate, "_CATCH_UP_SECONDS", 0.05)
+    monkeypatch.setattr(FanOut, "try_once", freeze_midway)
+    table.apply_gradients(KEYS, ONES)
+    assert (table.find(KEYS) < 0).all()
+    assert table.info().steps == 2
