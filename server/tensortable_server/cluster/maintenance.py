@@ -24,6 +24,7 @@ from tensortable_server.cluster.replica_sets import (
     copies,
     drop_replica,
     holders,
+    replica_set,
 )
 from tensortable_server.cluster.view import View
 from tensortable_server.replication.messages import ShardId
@@ -91,8 +92,12 @@ def _drop_target(record: ResourceRecord, shard: int, node: str) -> None:
 
 def _finish_mutable_moves(view: View, changes: Changes) -> None:
     def finished(record: ResourceRecord) -> list[Move]:
-        moves = record.moves if record.spec.mutable else ()
-        return [move for move in moves if _is_over(view, record.shards[move.shard], move)]
+        return [
+            move
+            for move in (record.moves if record.spec.mutable else ())
+            if _is_over(view, record.shards[move.shard], move)
+            and not _is_outdated(view, record, move.shard)
+        ]
 
     def finish(record: ResourceRecord) -> None:
         for move in finished(record):
@@ -110,10 +115,19 @@ def _is_over(view: View, replicas: Replicas, move: Move) -> bool:
     return has_arrived and not leads and replicas.nodes[0] in view.up
 
 
+def _is_outdated(view: View, record: ResourceRecord, shard: int) -> bool:
+    """Whether etcd was restored, so that any one of the replicas may have the latest writes."""
+    return replica_set(record, shard, view.head.restores).is_outdated
+
+
 def _drop_surplus_replicas(view: View, changes: Changes) -> None:
     def surplus(record: ResourceRecord) -> list[tuple[int, str]]:
-        shards = range(len(record.shards))
-        return [(at, it) for at in shards if (it := placement.surplus_replica(view, record, at))]
+        return [
+            (shard, node)
+            for shard in range(len(record.shards))
+            if (node := placement.surplus_replica(view, record, shard))
+            and not _is_outdated(view, record, shard)
+        ]
 
     def drop(record: ResourceRecord) -> None:
         for shard, node in surplus(record):

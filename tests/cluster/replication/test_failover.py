@@ -187,6 +187,30 @@ def test_after_a_restore_of_etcd_the_latest_history_leads(start, own_etcd, tmp_p
         assert np.array_equal(client.open_table("counts").find(KEYS), KEYS)
 
 
+def test_no_replica_is_dropped_after_a_restore_of_etcd_until_all_have_answered(
+    start, own_etcd, tmp_path
+):
+    rig = Rig(*start(2, own_etcd.url))
+    table = counts(rig.client, replicas=2)
+    old, latest = rig.holders()
+    restore = snapshot(own_etcd, tmp_path / "snapshot")
+    wait_until(lambda: len(keys_in(own_etcd.url, "up/")) == 2, "the nodes to be up")
+    # A node notices a restore by a change that it has seen and the catalog lacks.
+    counts(rig.client, "later", replicas=2)
+    crash(old)
+    table.add(KEYS, KEYS)
+    crash(latest)
+    restore()
+    old.start()
+    with tt.connect(old.address) as client:
+        wait_until(lambda: len(keys_in(own_etcd.url, "up/")) == 1, "one node to lead")
+        admin.set_replicas(client, "counts", 1)
+        with pytest.raises(tt.UnavailableError, match="etcd was restored"):
+            client.open_table("counts", timeout=1).find(KEYS, timeout=1)
+        latest.start()
+        assert np.array_equal(client.open_table("counts").find(KEYS), KEYS)
+
+
 def test_the_catalog_takes_a_later_format_with_its_first_follower(rig, url):
     table = counts(rig.client)
     assert HeadRecord.FromString(keys_in(url, "head")[""]).format == 1
