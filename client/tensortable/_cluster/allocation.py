@@ -61,8 +61,8 @@ class Uncommitted:
 class Allocator:
     """Makes the new resources of one call, within its deadline."""
 
-    def __init__(self, cluster: Cluster, deadline: Deadline) -> None:
-        self.cluster, self.deadline = cluster, deadline
+    def __init__(self, cluster: Cluster, deadline: Deadline, *, is_successor: bool = False) -> None:
+        self.cluster, self.deadline, self._is_successor = cluster, deadline, is_successor
         self._resolver = cluster.resolver
 
     def make(
@@ -106,6 +106,7 @@ class Allocator:
             shard_count=sharding.shards,
             replica_count=sharding.replicas,
             takes_default_replicas=sharding.takes_default_replicas,
+            is_successor=self._is_successor,
             without_rows=fill is None,
             first_nodes=nodes,
         )

@@ -225,7 +225,8 @@ def successor_of(
 ) -> Iterator[Successor]:
     """Makes shards of these rows, with all their replicas. Afterwards it frees the unused ones."""
     cluster = cluster.without_write_id()
-    allocator, container = Allocator(cluster, deadline), old.description.container
+    allocator = Allocator(cluster, deadline, is_successor=True)
+    container = old.description.container
     fill = partial(distribute, cluster, upload=rows, deadline=deadline)
     sharding = Sharding(shards, old.sharding.replicas)
 

@@ -1,12 +1,14 @@
 """Mutable shards gain, lose and change their nodes while they are written."""
 
+import numpy as np
 import pytest
 
 import tensortable as tt
+from tensortable import admin
 from tensortable_server import Server
 from tensortable_server.access.token_edits import add_token
 from tensortable_server.access.tokens import Level
-from tests.cluster.nodes.rig import is_whole, settled, static, stored
+from tests.cluster.nodes.rig import KEYS, is_whole, settled, static, stored
 from tests.cluster.nodes.test_metrics import scrape
 from tests.cluster.replication.rig import Adders, Rig, counts, crash
 from tests.support.cluster import Nodes
@@ -99,3 +101,13 @@ def test_a_peer_token_that_cannot_replicate_is_named_as_the_cause(url, tmp_path,
         counts(client, replicas=2, timeout=8)
     peer.write_text(root)
     assert counts(client, replicas=2).info().replicas == 2
+
+
+def test_a_table_gets_new_shards_while_one_of_its_nodes_is_drained(rig):
+    table = counts(rig.client, shards=2, replicas=3)
+    admin.drain(rig.client, rig.nodes.servers[-1].address, undo=False)
+    table.assign(KEYS, KEYS)
+    assert admin.reshard(rig.client, "counts", 3).replicas == 3
+    assert np.array_equal(table.find(KEYS), KEYS)
+    admin.drain(rig.client, rig.nodes.servers[-1].address, undo=True)
+    rig.wait_for_copies(3)
