@@ -21,7 +21,6 @@ class Host:
         self.replicas: dict[ShardId, Replica] = {}
         # How often this node has taken over from a silent primary.
         self.failovers = 0
-        self.is_running = False
         self._started_at = world.clock.now()
         self._beating: dict[str, Task] = {}
 
@@ -40,7 +39,6 @@ class Host:
 
     async def run(self) -> None:
         clock, ticked_at = self._world.clock, -timing.PAUSE + self._started_at
-        self.is_running = True
         while True:
             # The others were not silent just because this node was not listening.
             was_paused = clock.now() - ticked_at >= timing.PAUSE
