@@ -1,15 +1,19 @@
 """What holds for all of a table's shards together: max_rows, and the count of steps."""
 
+import contextlib
+import threading
+
 import numpy as np
 import pytest
 
 import tensortable as tt
 from tensortable import admin
-from tensortable._cluster import steps
+from tensortable._cluster import step_counts, steps
 from tensortable._cluster.fan_out import FanOut
 from tensortable_core.wire import methods
 from tensortable_server.calls import step_gate
-from tests.cluster.client.samples import KEYS, ONES, SHARDS
+from tests.cluster.client.samples import KEYS, ONES, SHARDS, repeating
+from tests.support.processes import wait_until
 
 MANY = np.arange(1000)
 
@@ -48,14 +52,15 @@ def adam(client, **options):
     )
 
 
-def assert_the_next_step_is_the_second(table, lone):
+def assert_every_shard_has_counted(table, lone, taken=1):
     """Adam's bias correction shows the count that each shard has."""
     expected = adam(lone)
-    expected.apply_gradients(KEYS, ONES)
+    for _ in range(taken):
+        expected.apply_gradients(KEYS, ONES)
     for each in (table, expected):
         each.apply_gradients(KEYS + 100, ONES)
     assert np.array_equal(table.find(KEYS + 100), expected.find(KEYS + 100))
-    assert table.info().steps == 2
+    assert table.info().steps == taken + 1
 
 
 def test_a_shard_that_refused_a_step_counts_it(client, lone):
@@ -63,11 +68,12 @@ def test_a_shard_that_refused_a_step_counts_it(client, lone):
     with pytest.raises(tt.InvalidArgumentError) as caught:
         table.apply_gradients(KEYS, np.where(SHARDS == 1, 3e38, 1), timeout=2.5)
     assert caught.value.reason == "PARTIAL_WRITE"
-    assert_the_next_step_is_the_second(table, lone)
+    assert_every_shard_has_counted(table, lone)
 
 
-def test_a_shard_that_missed_a_dead_clients_step_counts_it(client, other, lone, monkeypatch):
-    table, send = adam(client, shards=3), steps.send_write
+def die_midway(table, monkeypatch):
+    """Sends a step to only one shard."""
+    send = steps.send_write
     monkeypatch.setattr(step_gate, "_CATCH_UP_SECONDS", 0.05)
     with monkeypatch.context() as patch:
         patch.setattr(
@@ -78,7 +84,66 @@ def test_a_shard_that_missed_a_dead_clients_step_counts_it(client, other, lone, 
             ),
         )
         table.apply_gradients(KEYS, ONES)
-    assert_the_next_step_is_the_second(other.open_table("t"), lone)
+
+
+def test_a_shard_that_missed_a_dead_clients_step_counts_it(client, other, lone, monkeypatch):
+    die_midway(adam(client, shards=3), monkeypatch)
+    assert_every_shard_has_counted(other.open_table("t"), lone)
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The gate of each pause that a node has begun."""
+    gates, pause = [], step_gate.StepGate.pause
+    monkeypatch.setattr(
+        step_gate.StepGate, "pause", lambda gate, *rest: gates.append(gate) or pause(gate, *rest)
+    )
+    return gates
+
+
+def test_healthy_trainers_are_never_paused(client, nodes, container, pauses, monkeypatch):
+    adam(client, shards=3)
+    verdicts, is_lasting = [], step_counts._is_lasting
+    monkeypatch.setattr(step_counts, "_PERIOD_SECONDS", 0)
+    monkeypatch.setattr(
+        step_counts, "_is_lasting", lambda *it: verdicts.append(is_lasting(*it)) or verdicts[-1]
+    )
+    with contextlib.ExitStack() as stack:
+        clients = [
+            stack.enter_context(tt.connect(nodes.address, container=container)) for _ in range(4)
+        ]
+        tables = [each.open_table("t") for each in clients]
+        with repeating(*(lambda it=it: it.apply_gradients(KEYS, ONES) for it in tables)):
+            wait_until(lambda: len(verdicts) >= 20, "the counts to differ many times")
+    assert pauses == []
+
+
+def test_later_steps_do_not_hide_a_missed_one(client, other, lone, pauses, monkeypatch):
+    die_midway(adam(client, shards=3), monkeypatch)
+    table, is_lasting = other.open_table("t"), step_counts._is_lasting
+
+    def step_between_the_looks(*arguments):
+        for _ in range(2):
+            table.apply_gradients(KEYS, ONES)
+        return is_lasting(*arguments)
+
+    monkeypatch.setattr(step_counts, "_is_lasting", step_between_the_looks)
+    table.apply_gradients(KEYS, ONES)
+    assert len(pauses) == 3
+    assert_every_shard_has_counted(table, lone, taken=4)
+
+
+def test_a_client_with_a_short_timeout_leaves_no_pause_behind(client, other, pauses, monkeypatch):
+    die_midway(adam(client, shards=3), monkeypatch)
+    table, count, has_given_up = other.open_table("t"), step_counts.count_steps, threading.Event()
+    # Only its client can end this pause in time.
+    monkeypatch.setattr(step_gate, "_PAUSE_SECONDS", 600)
+    monkeypatch.setattr(step_counts, "count_steps", lambda it: has_given_up.wait(5) and count(it))
+    with pytest.raises(tt.TensorTableError):
+        table.apply_gradients(KEYS, ONES, timeout=1)
+    has_given_up.set()
+    assert len(pauses) == 3
+    client.open_table("t").apply_gradients(KEYS, ONES, timeout=10)
 
 
 @pytest.mark.parametrize("meanwhile", ["levelling", "resharding"])
