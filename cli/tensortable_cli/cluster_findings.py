@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensortable_cli.cluster_report import Report, ShardReport
 from tensortable_cli.output import counted, shown
@@ -11,6 +11,7 @@ from tensortable_core.limits import format_bytes
 from tensortable_core.proto.cluster_pb2 import Node
 
 _NEARLY_FULL = 0.9
+_MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,21 @@ class Finding:
     details: tuple[str, ...] = ()
 
 
-def findings_in(report: Report) -> Iterator[Finding]:
+def findings_in(report: Report, *, joins_shards: bool) -> Iterator[Finding]:
+    """With `joins_shards`, the shards that are amiss in the same way share one finding."""
     up = {node.id for node in report.nodes if node.is_up}
     keeps = any(report.checkup_of(node).kept_shards for node in report.nodes)
-    yield from filter(None, (_of_shard(shard, up, keeps) for shard in report.shards))
+    # These have findings of their own, which explain why no other node reaches them.
+    lost = {it.id for it in report.nodes if not it.is_up or report.checkup_of(it).problem}
+    alike: dict[Finding, list[ShardReport]] = {}
+    for shard in report.shards:
+        if finding := _of_shard(shard, up, lost, keeps):
+            alike.setdefault(finding, []).append(shard)
+    for finding, shards in alike.items():
+        for some in [shards] if joins_shards else [[shard] for shard in shards]:
+            yield replace(finding, what=f"{_listed(some)}: {finding.what}")
     for node in report.nodes:
-        yield from _of_node(report, node)
+        yield from _of_node(report, node, lost)
     if len(versions := {report.checkup_of(node).version for node in report.nodes} - {""}) > 1:
         yield Finding("versions", f"The nodes run {' and '.join(sorted(versions))}.", None)
     if report.blocking_nodes:
@@ -48,7 +58,19 @@ def findings_in(report: Report) -> Iterator[Finding]:
         )
 
 
-def _of_shard(shard: ShardReport, up: set[str], keeps_shards: bool) -> Finding | None:
+def _listed(shards: list[ShardReport]) -> str:
+    if len(shards) == 1:
+        return str(shards[0])
+    resources = list({shard.uid: shard.resource for shard in shards}.values())
+    more = len(resources) - _MOST_LISTED
+    names = ", ".join(resources[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+    return f"{counted(len(shards), 'shard')} ({names})"
+
+
+def _of_shard(
+    shard: ShardReport, up: set[str], lost: set[str], keeps_shards: bool
+) -> Finding | None:
+    """The finding without the shard's name, so that those of like shards are equal."""
     why: str | None
     if shard.state == "damaged" and keeps_shards:
         kind, why = "damage", "Calls that need it fail. Look for its rows with `cluster kept`."
@@ -73,7 +95,16 @@ def _of_shard(shard: ShardReport, up: set[str], keeps_shards: bool) -> Finding |
     else:
         return None
     moving = f", moving to {', '.join(shard.moving_to)}" if shard.moving_to else ""
-    return Finding(kind, f"{shard}: {shard.state}{moving}", why, shard.details)
+    details = replace(shard, problems=_unexplained(shard, lost)).details
+    return Finding(kind, f"{shard.state}{moving}", why, details)
+
+
+def _unexplained(shard: ShardReport, lost: set[str]) -> list[str]:
+    """The primary's problems, but for those that only say that it cannot reach these nodes."""
+    behind = set(shard.nodes) - set(shard.in_sync)
+    if shard.state == "read-only" and behind and behind <= lost:
+        return []
+    return [problem for problem in shard.problems if not problem.startswith(tuple(lost))]
 
 
 def _remedy_for_down(shard: ShardReport, up: set[str]) -> str:
@@ -92,7 +123,7 @@ def _is_catching_up(shard: ShardReport, up: set[str]) -> bool:
     return up >= set(shard.nodes) > set(shard.in_sync) and not shard.problems
 
 
-def _of_node(report: Report, node: Node) -> Iterator[Finding]:
+def _of_node(report: Report, node: Node, lost: set[str]) -> Iterator[Finding]:
     checkup, held = report.checkup_of(node), len(report.shards_on(node))
     if not node.is_up and (held or not node.is_draining):
         is_replaced = any(it.is_up and it.address == node.address for it in report.nodes)
@@ -107,12 +138,12 @@ def _of_node(report: Report, node: Node) -> Iterator[Finding]:
         yield Finding(
             "node_silent",
             f"{node.id} is up, but its shards were not checked: {checkup.problem}",
-            "Clients may not reach it either. Check its advertised address and its load.",
+            "It may have just stopped. If it runs, check its advertised address and its load.",
         )
-    for peer, problem in sorted(checkup.unreached_peers.items()):
+    for peer in sorted(checkup.unreached_peers.keys() - lost):
         yield Finding(
             "link_down",
-            f"{node.id} cannot call {peer}: {problem}",
+            f"{node.id} cannot call {peer}: {checkup.unreached_peers[peer]}",
             "Replicas need that link. Check the network, the peer token and the certificates.",
         )
     if checkup.kept_shards:

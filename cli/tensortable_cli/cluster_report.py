@@ -47,9 +47,13 @@ class ShardReport:
         damage = (f"damaged on {node}: {problem}" for node, problem in self.damage.items())
         return (*damage, *self.problems, *filter(None, [self.stuck]))
 
-    def __str__(self) -> str:
+    @property
+    def resource(self) -> str:
         name = shown(self.names[0]) if self.names else f"(private, {self.uid[:8]})"
-        return f"{self.container}: {name}, shard {self.shard}"
+        return f"{self.container}: {name}"
+
+    def __str__(self) -> str:
+        return f"{self.resource}, shard {self.shard}"
 
 
 class Report:

@@ -48,7 +48,7 @@ def status(
     """
     with remote.connect() as client:
         report = Report(admin.cluster_status(client))
-    findings = list(findings_in(report))
+    findings = list(findings_in(report, joins_shards=check and not json))
     problems = [finding for finding in findings if finding.why]
     if json:
         print_json(report.as_json() | {"problems": list(map(asdict, problems))})
@@ -134,6 +134,7 @@ def set_replicas(
     timeout: Timeout = 3600,
     *,
     remote: RemoteContainer,
+    json: AsJson = False,
 ) -> None:
     """Change a resource's count of replicas while it is in use, and wait for them.
 
@@ -143,19 +144,22 @@ def set_replicas(
     deadline = time.monotonic() + timeout
     with remote.connect() as client:
         uid = admin.set_replicas(client, name, count, min_copies=min_copies or 0).description.uid
-        while short := _without_count(Report(admin.cluster_status(client)), uid, count):
-            if time.monotonic() > deadline or any(shard.stuck for shard in short):
-                for shard in short:
-                    _print_shard(shard, f"{len(shard.in_sync)} of {count} replicas so far")
-                print_error(f"{counted(len(short), 'shard')} not done yet; the nodes keep trying")
-                raise typer.Exit(1)
+        while True:
+            shards = [it for it in Report(admin.cluster_status(client)).shards if it.uid == uid]
+            short = [it for it in shards if not len(it.nodes) == len(it.in_sync) == count]
+            if not short or time.monotonic() > deadline or any(shard.stuck for shard in short):
+                break
             time.sleep(_POLL_SECONDS)
-    print_line(f"{shown(name)} has {counted(count, 'replica')} of each shard.")
-
-
-def _without_count(report: Report, uid: str, count: int) -> list[ShardReport]:
-    shards = (shard for shard in report.shards if shard.uid == uid)
-    return [shard for shard in shards if not len(shard.nodes) == len(shard.in_sync) == count]
+    if json:
+        print_json({"name": name, "replicas": count, "shards": list(map(asdict, shards))})
+    elif short:
+        for shard in short:
+            _print_shard(shard, f"{len(shard.in_sync)} of {count} replicas so far")
+    else:
+        print_line(f"{shown(name)} has {counted(count, 'replica')} of each shard.")
+    if short:
+        print_error(f"{counted(len(short), 'shard')} not done yet; the nodes keep trying")
+        raise typer.Exit(1)
 
 
 @app.command("accept-loss")

@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from tensortable import admin
-from tensortable_cli.connection import Name, RemoteContainer
+from tensortable_cli.connection import AsJson, Name, RemoteContainer
 from tensortable_cli.options import with_option_groups
-from tensortable_cli.output import counted, print_line, shown
+from tensortable_cli.output import counted, print_outcome, shown
 from tensortable_core.limits import MAX_SHARDS
 
 
@@ -20,6 +20,7 @@ def reshard(
     ] = 600,
     *,
     remote: RemoteContainer,
+    json: AsJson = False,
 ) -> None:
     """Change the count of shards of a table or an embedding, while it is read and written.
 
@@ -30,4 +31,8 @@ def reshard(
     """
     with remote.connect() as client:
         made = admin.reshard(client, name, shards, timeout=timeout)
-    print_line(f"{shown(name)} has {counted(made.size, 'row')} in {counted(made.shards, 'shard')}.")
+    print_outcome(
+        f"{shown(name)} has {counted(made.size, 'row')} in {counted(made.shards, 'shard')}.",
+        {"name": name, "size": made.size, "shards": made.shards},
+        json=json,
+    )

@@ -113,6 +113,8 @@ def test_the_command_reshards(client, nodes, container):
     counters(client, "t")
     run = ["cluster", "reshard", "t", "2", "--address", nodes.address, "--container", container]
     assert CliRunner().invoke(app, run).output == "t has 60 rows in 2 shards.\n"
+    as_json = CliRunner().invoke(app, [*run, "--json"]).output
+    assert as_json == '{"name": "t", "size": 60, "shards": 2}\n'
 
 
 def test_clients_that_assign_at_once_all_succeed(client):

@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 import tensortable as tt
+from tensortable_cli.cluster_findings import findings_in
+from tensortable_cli.cluster_report import Report
 from tensortable_core.limits import GIB
+from tensortable_core.proto.cluster_pb2 import ClusterStatus
 from tensortable_server import Cluster, Server
 from tensortable_server.catalog.store import Store
 from tests.cluster.nodes.rig import KEYS, is_whole, mutable, node_id, static
@@ -152,6 +155,31 @@ def test_check_fails_for_a_mutable_shard_that_is_short_of_replicas_or_read_only(
     assert problems(nodes) == ["node_down", "short_of_replicas"]
     nodes.servers[1].stop()
     wait_until(lambda: "read_only" in problems(nodes), "writes to be refused")
+
+
+def test_check_gives_each_cause_once(start, tmp_path, problems, cluster_command):
+    nodes, client = start(3)
+    table = mutable(client, shards=6, replicas=3)
+    wait_until(lambda: problems(nodes) == [], "the followers to catch up")
+    nodes.servers[2].stop()
+    table.insert(range(100, 200), range(100))
+    assert cluster_command(nodes.address, "status", "--check").out.splitlines() == [
+        "6 shards (default: counts): degraded",
+        "  It has fewer replicas than it should. Start or add a node.",
+        f"{node_id(tmp_path / 'node-2')} at {nodes.servers[2].address} is down, with 6 shards",
+        "  Start it or, if it has stopped for good, drain it.",
+    ]
+
+
+def test_a_node_that_does_not_answer_is_not_blamed_on_links_or_tokens():
+    status = ClusterStatus(
+        nodes=[{"id": each, "is_up": True} for each in "ab"],
+        checkups=[
+            {"node": "a", "unreached_peers": {"b": "refused"}},
+            {"node": "b", "problem": "refused"},
+        ],
+    )
+    assert [it.kind for it in findings_in(Report(status), joins_shards=True)] == ["node_silent"]
 
 
 def test_check_says_to_drain_a_node_whose_address_a_new_one_has(start, tmp_path, cluster_command):

@@ -47,8 +47,10 @@ def test_the_count_of_replicas_changes_on_a_live_resource(rig, url, cluster_comm
     rows.configure(replicas=1)
     with Adders(table):
         for count in (3, 1):
-            result = cluster_command(rig.nodes.address, "set-replicas", "counts", str(count))
+            arguments = ("set-replicas", "counts", str(count), "--json")
+            result = cluster_command(rig.nodes.address, *arguments)
             assert result.code == 0
+            assert [len(shard["in_sync"]) for shard in result.json["shards"]] == [count] * 2
             assert table.info().replicas == count
             wait_until(lambda count=count: len(stored(tmp_path)) == 2 * count + 1, "the files")
     assert is_whole(rows)
