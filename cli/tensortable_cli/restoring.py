@@ -56,10 +56,6 @@ class Restore:
         except tt.DataLossError as error:
             return Verdict(listing, damage=str(error))
         counts = self._counts(stored, dump)
-        replicas, up = counts.get("replicas", 0), sum(node.is_up for node in self._nodes or ())
-        if is_short := up < replicas <= self._most_replicas():
-            # The nodes that are down get their replicas when they return.
-            counts["replicas"] = up
         if dump.parts:
             handle = _upload_whole(client, stored, dump, counts)
             self._uploaded[listing.container] |= dict.fromkeys(listing.names, handle)
@@ -68,8 +64,6 @@ class Restore:
             name, replace = listing.names[0], self._replace
             create = partial(admin.recreate, client, name, dump.spec, replace=replace, **counts)
             self._last_steps.append(create)
-        if is_short:
-            self._last_steps.append(partial(admin.set_replicas, client, listing.names[0], replicas))
         return Verdict(listing, dump.size)
 
     def _counts(self, stored: Stored, dump: Dump) -> dict[str, int]:

@@ -39,6 +39,7 @@ T = TypeVar("T")
 _TIMEOUT_SECONDS = 1.0
 # The longest pause between two attempts at a shard that another node may take over.
 _FAILOVER_PAUSE_SECONDS = 0.2
+_LONGEST_FAILOVER_SECONDS = 10.0
 _OUTDATED = (Reason.LAYOUT_CHANGED, Reason.CATCHING_UP)
 # These calls mean the same after a table has gained fields, so its shards need not refuse them.
 _SUIT_ANY_FIELDS = (m.INSERT, m.INSERT_ABSENT, m.REMOVE, m.ASSIGN, m.ADD, m.CONFIGURE, m.DESCRIBE)
@@ -128,7 +129,7 @@ class Cluster:
             if (
                 watch
                 and failure.reason not in _OUTDATED
-                and watch.look()
+                and (watch.look() or self.awaits_failover(watch, [failure]))
                 and not deadline.has_passed
             ):
                 continue
@@ -148,6 +149,28 @@ class Cluster:
                 with contextlib.suppress(*NO_ANSWER):
                     moved = self.resolver.resolve(refs or (), deadline.within(2), afresh=True)
                     found = moved or found
+
+    def awaits_failover(self, watch: FailoverWatch, errors: Sequence[TensorTableError]) -> bool:
+        """Waits for a follower to take over from a dead primary, and says whether one has.
+
+        This is for a client that waits for no server. Any other keeps trying until its deadline.
+        """
+        tunnels, soon = self.fan_out.tunnels, watch.within(_LONGEST_FAILOVER_SECONDS)
+        if tunnels.wait or any(each.reason != Reason.UNREACHABLE for each in errors):
+            return False
+        while not soon.has_passed and any(map(self._has_an_heir, watch.found)):
+            tunnels.rest(_FAILOVER_PAUSE_SECONDS, soon)
+            if watch.look():
+                return True
+        return watch.has_moved
+
+    def _has_an_heir(self, found: ShardMap) -> bool:
+        """Whether a shard whose primary has failed has a follower that has not."""
+        is_suspect = self.nodes.is_suspect
+        return any(
+            is_suspect(shard.nodes[0]) and not all(map(is_suspect, shard.followers))
+            for shard in found.layout.shards
+        )
 
     def _with_new_shards(
         self, found: list[ShardMap], refs: Sequence[Ref] | None, deadline: Deadline

@@ -124,7 +124,7 @@ def _deliver(
                 fan_out.retry_until_answered([each for each, _ in calls], watch, watch.look)
             outcomes |= {it: each for each, shards in calls for it in shards if it in left}
             left = {it for it in left if outcomes[it].is_unanswered or outcomes[it].is_outdated}
-            if left and not _has_moved(watch, [outcomes[it] for it in left], deadline):
+            if left and not _has_moved(cluster, watch, [outcomes[it] for it in left], deadline):
                 break
             if any(each.successor for each in write.resources):
                 break
@@ -134,11 +134,16 @@ def _deliver(
             fan_out.tunnels.write_ids.give_back(write_id)
 
 
-def _has_moved(watch: FailoverWatch, failed: Sequence[NodeCall], deadline: Deadline) -> bool:
+def _has_moved(
+    cluster: Cluster, watch: FailoverWatch, failed: Sequence[NodeCall], deadline: Deadline
+) -> bool:
     """Whether the calls should go elsewhere. If a node has said so, the catalog must answer."""
     reasons = [getattr(each.cause, "reason", None) for each in failed]
     try:
-        return not deadline.has_passed and watch.look(insist=Reason.LAYOUT_CHANGED in reasons)
+        return not deadline.has_passed and (
+            watch.look(insist=Reason.LAYOUT_CHANGED in reasons)
+            or cluster.awaits_failover(watch, [each.error for each in failed if each.error])
+        )
     except TensorTableError:
         return False
 

@@ -35,7 +35,7 @@ class FailoverWatch(Deadline):
     _depth = 0
 
     def __init__(self, resolver: Resolver, found: Sequence[ShardMap], whole: Deadline) -> None:
-        self._resolver, self._found, self._whole = resolver, found, whole
+        self._resolver, self.found, self._whole = resolver, found, whole
         self.timeout = whole.timeout
         self._moves = [each.moves for each in found]
 
@@ -76,15 +76,15 @@ class FailoverWatch(Deadline):
         With `insist`, it raises if no node answers in time.
         """
         if not self._notice() and insist:
-            self._resolver.relocate(self._found, self._whole)
+            self._resolver.relocate(self.found, self._whole)
         elif not self.has_moved:
             with contextlib.suppress(TensorTableError):
                 soon = self._whole.within(_LOOK_SECONDS)
-                self._resolver.relocate(self._found, soon, is_optional=True)
+                self._resolver.relocate(self.found, soon, is_optional=True)
         return self._notice()
 
     def _notice(self) -> bool:
-        if not self.has_moved and self._moves != [each.moves for each in self._found]:
+        if not self.has_moved and self._moves != [each.moves for each in self.found]:
             self.has_moved = True
             watchdog.look_again()
         return self.has_moved
@@ -107,10 +107,12 @@ class FailoverWatch(Deadline):
 class LostNodeWatch(FailoverWatch):
     """The watch for a resource that is still being made, whose shards cannot fail over yet."""
 
+    lost: Sequence[str] = ()
+
     def look(self, *, insist: bool = False) -> bool:
         """Says whether a node that has one of the shards has gone down."""
         with contextlib.suppress(TensorTableError):
-            if self._resolver.lost_nodes(self._found[0], self._whole):
-                self.has_moved = True
+            if lost := self._resolver.lost_nodes(self.found[0], self._whole):
+                self.lost, self.has_moved = lost, True
                 watchdog.look_again()
         return self.has_moved

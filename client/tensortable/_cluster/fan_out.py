@@ -188,6 +188,10 @@ def _about(node_call: NodeCall, error: TensorTableError) -> TensorTableError:
     return UnavailableError(f"{node_call.subject()}: {error}", reason)
 
 
+def is_down(error: TensorTableError) -> bool:
+    return error.reason in (Reason.UNREACHABLE, Reason.CATALOG_DOWN)
+
+
 class Backoff:
     """Paces the attempts at something that another node, or a later layout, may serve."""
 
@@ -199,7 +203,6 @@ class Backoff:
         self, error: TensorTableError, *, is_exhausted: bool, longest: float = math.inf
     ) -> None:
         """Raises if time is up. `is_exhausted` says that there is nowhere new to try."""
-        is_down = error.reason in (Reason.UNREACHABLE, Reason.CATALOG_DOWN)
-        pause = self._policy.pause_after(error, is_down=is_down, is_exhausted=is_exhausted)
+        pause = self._policy.pause_after(error, is_down=is_down(error), is_exhausted=is_exhausted)
         self._tunnels.rest(min(pause, longest), self._deadline)
         self._policy.check_time()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from tensortable._cluster.fan_out import Backoff, FanOut, NodeCall
+from tensortable._cluster.fan_out import Backoff, FanOut, NodeCall, is_down
 from tensortable._errors import NO_ANSWER, about
 from tensortable._transport.calls import unary
 from tensortable._transport.deadlines import Deadline
@@ -183,7 +183,7 @@ class Resolver:
         backoff = Backoff(fan_out, deadline, may_wait=not is_optional)
         try:
             while True:
-                addresses = self._nodes.catalog_addresses()
+                addresses, busy = self._nodes.catalog_addresses(), None
                 for address in addresses:
                     seconds, is_last = timeout, address == addresses[-1]
                     if not is_last:
@@ -204,7 +204,9 @@ class Resolver:
                         check(node_call.error)
                     if self._finds_other_nodes(node_call.error, request, deadline):
                         break
-                    backoff.wait_after(node_call.error, is_exhausted=is_last)
+                    # A dead node is asked last, and must not end the wait for a busy one.
+                    busy = busy if is_down(node_call.error) else node_call.error
+                    backoff.wait_after(busy or node_call.error, is_exhausted=is_last)
                 timeout *= 2
         except NO_ANSWER:
             if method in _UNLINKING:

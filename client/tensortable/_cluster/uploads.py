@@ -41,7 +41,7 @@ class _Stream:
         self.shard, self.node_call = shard, cluster.node_call(shard_map, shard, node, call)
         tunnels = cluster.fan_out.tunnels
         self.exchange = Exchange(tunnels, tunnels.take(self.node_call.address, call), call)
-        self._shard_map, self._node = shard_map, node
+        self._fan_out, self._shard_map, self._node = cluster.fan_out, shard_map, node
         self._method = method.path
         # Only a restore changes a shard that exists, so only its retry could undo later writes.
         self._write_id = cluster.write_id_for(shard_map, shard) if method is RESTORE else None
@@ -66,6 +66,12 @@ class _Stream:
         frames = to_frames(encode(request), last=request.head.commit, method=method)
         return self.exchange.tunnel.send(frames, deadline, stepwise=True)
 
+    def fail(self, error: TunnelError | TensorTableError, deadline: Deadline) -> None:
+        if isinstance(deadline, LostNodeWatch) and deadline.lost:
+            # The loss of another node may have cut this stream short.
+            self.node_call.had_no_time = self._node not in deadline.lost
+        self._fan_out.fail(self.node_call, error, deadline)
+
 
 def distribute(
     cluster: Cluster,
@@ -75,7 +81,6 @@ def distribute(
     nodes: list[list[str]] | None = None,
 ) -> list[list[NodeCall]]:
     """Uploads to each shard's replicas, or to these nodes, until the first refusal."""
-    fan_out = cluster.fan_out
     with gate, DeferredInterrupt(deadline), ExitStack() as exchanges:
         if nodes is None and shard_map.may_fail_over:
             deadline = exchanges.enter_context(
@@ -86,7 +91,7 @@ def distribute(
             for node in replicas:
                 streams.append(_Stream(cluster, shard_map, shard, node, upload.method))
                 exchanges.callback(streams[-1].exchange.close)
-        stopped = _send_all(cluster, shard_map, upload, streams, deadline)
+        stopped = _send_all(shard_map, upload, streams, deadline)
         for stream in [stopped] if stopped else streams:
             node_call = stream.node_call
             deadline.renew(1 + stream.nbytes // BYTES_PER_FINAL_STEP)
@@ -94,7 +99,7 @@ def distribute(
                 if node_call.error is None and node_call.result is None:
                     node_call.result = stream.exchange.receive(deadline)
             except (TunnelError, TensorTableError) as error:
-                fan_out.fail(node_call, error, deadline)
+                stream.fail(error, deadline)
     deadline.renew()
     if len(shard_map.shards) > 1:
         try:
@@ -105,11 +110,7 @@ def distribute(
 
 
 def _send_all(
-    cluster: Cluster,
-    shard_map: ShardMap,
-    upload: Call[Any],
-    streams: list[_Stream],
-    deadline: Deadline,
+    shard_map: ShardMap, upload: Call[Any], streams: list[_Stream], deadline: Deadline
 ) -> _Stream | None:
     """Sends every request, and returns the stream that broke or was refused, if one was."""
     for request, shares in _with_shares(shard_map, upload):
@@ -122,7 +123,7 @@ def _send_all(
                 if node_call.result is None and not stream.send(part, deadline):
                     node_call.result = stream.exchange.receive(deadline)
             except (TunnelError, TensorTableError) as error:
-                cluster.fan_out.fail(node_call, error, deadline)
+                stream.fail(error, deadline)
                 return stream
     return None
 

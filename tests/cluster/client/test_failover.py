@@ -10,9 +10,10 @@ import pytest
 import tensortable as tt
 from tensortable import adapters, admin
 from tensortable._cluster import allocation, failover, successors
+from tensortable_cli.main import run
 from tensortable_core.proto.rows_pb2 import AddRequest
 from tensortable_server.resources import writer
-from tests.cluster.client.samples import KEYS, ONES, addresses_of, counters, repeating
+from tests.cluster.client.samples import KEYS, ONES, addresses_of, counters, filled, repeating
 from tests.support.cluster import NodeProcesses, Nodes
 from tests.support.plain import Stubs, tensor
 from tests.support.processes import wait_until
@@ -32,7 +33,9 @@ def primary_of(nodes, client, handle):
 
 
 def are_in_sync(client):
-    resources = admin.cluster_status(client).resources
+    resources = [
+        it for it in admin.cluster_status(client).resources if it.layout.description.spec.mutable
+    ]
     return all(len(shard.in_sync) == 2 for each in resources for shard in each.layout.shards)
 
 
@@ -64,6 +67,43 @@ def test_every_kind_of_call_follows_a_failover(nodes, client, down, fault, tmp_p
     steps = done.count(2)
     assert [set(each.find(KEYS)) for each in tables] == [{len(done)}, {steps}]
     assert [each.info().steps for each in tables] == [steps, steps]
+
+
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2, 3, 4))]
+)
+def test_commands_succeed_just_after_a_node_is_killed(
+    nodes, client, container, down, tmp_path, first
+):
+    """They wait for no server that is down, but must wait for the others to take its place."""
+    table, backup, words = counters(client, "t", replicas=3), tmp_path / "b", tmp_path / "w.txt"
+    filled(client, "e", 1, shards=2, replicas=3)
+    words.write_text("a\nb\n")
+
+    def succeeds(*arguments):
+        assert (
+            run([*map(str, arguments), "--address", nodes.address, "--container", container]) == 0
+        )
+
+    def write():
+        with tt.connect(nodes.address, container=container, wait_for_ready=False) as hasty:
+            counts = hasty.open_table("t")
+            counts.add(KEYS, ONES)
+            assert set(counts.find(KEYS)) == {1}
+
+    jobs = [
+        lambda: succeeds("cluster", "reshard", "t", 4),
+        lambda: succeeds("restore", backup, "--replace"),
+        write,
+        lambda: succeeds("load", "words", words, "--shards", 3, "--replicas", 3),
+        lambda: succeeds("cluster", "reshard", "e", 3),
+    ]
+    succeeds("backup", backup)
+    wait_until(lambda: are_in_sync(client))
+    with down(primary_of(nodes, client, table).address, "kill"):
+        for job in jobs[first:]:
+            job()
+    assert {each.replicas for each in client.list_resources()} == {3}
 
 
 @pytest.mark.long
