@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from tensortable_core.proto import resource_pb2 as tensortable_dot_v1_dot_resource__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtensortable/v1/instants.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\"\x92\x01\n\x0eInstantRequest\x12\n\n\x02id\x18\x01 \x01(\x0c\x12&\n\tresources\x18\x02 \x03(\x0b\x32\x13.tensortable.v1.Ref\x12\x12\n\nwith_state\x18\x03 \x01(\x08\x12)\n\x05\x61\x66ter\x18\x04 \x01(\x0b\x32\x1a.tensortable.v1.TakenSteps\x12\r\n\x05steps\x18\x05 \x03(\x04\":\n\x0fInstantResponse\x12\'\n\x07origins\x18\x01 \x03(\x0b\x32\x16.tensortable.v1.Origin\"~\n\nTakenSteps\x12/\n\x05steps\x18\x01 \x03(\x0b\x32 .tensortable.v1.TakenSteps.Taken\x1a?\n\x05Taken\x12#\n\x02id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x11\n\tresources\x18\x02 \x03(\x06\x32\xb9\x02\n\x08Instants\x12P\n\x0bOpenInstant\x12\x1e.tensortable.v1.InstantRequest\x1a\x1f.tensortable.v1.InstantResponse0\x01\x12H\n\nPauseSteps\x12\x1e.tensortable.v1.InstantRequest\x1a\x1a.tensortable.v1.TakenSteps\x12M\n\nCountSteps\x12\x1e.tensortable.v1.InstantRequest\x1a\x1f.tensortable.v1.InstantResponse\x12\x42\n\nRaiseSteps\x12\x1e.tensortable.v1.InstantRequest\x1a\x14.tensortable.v1.DoneB?\n\x0etensortable.v1B\rInstantsProtoP\x01Z\x1ctensortable/v1;tensortablev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtensortable/v1/instants.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\"\xbf\x01\n\x0eInstantRequest\x12\n\n\x02id\x18\x01 \x01(\x0c\x12&\n\tresources\x18\x02 \x03(\x0b\x32\x13.tensortable.v1.Ref\x12\x12\n\nwith_state\x18\x03 \x01(\x08\x12)\n\x05\x61\x66ter\x18\x04 \x01(\x0b\x32\x1a.tensortable.v1.TakenSteps\x12\r\n\x05steps\x18\x05 \x03(\x04\x12+\n\x07\x61waited\x18\x06 \x01(\x0b\x32\x1a.tensortable.v1.TakenSteps\"\x80\x01\n\x0fInstantResponse\x12\'\n\x07origins\x18\x01 \x03(\x0b\x32\x16.tensortable.v1.Origin\x12)\n\x05taken\x18\x02 \x01(\x0b\x32\x1a.tensortable.v1.TakenSteps\x12\x19\n\x11has_missed_a_step\x18\x03 \x01(\x08\"~\n\nTakenSteps\x12/\n\x05steps\x18\x01 \x03(\x0b\x32 .tensortable.v1.TakenSteps.Taken\x1a?\n\x05Taken\x12#\n\x02id\x18\x01 \x01(\x0b\x32\x17.tensortable.v1.WriteId\x12\x11\n\tresources\x18\x02 \x03(\x06\x32\xb9\x02\n\x08Instants\x12P\n\x0bOpenInstant\x12\x1e.tensortable.v1.InstantRequest\x1a\x1f.tensortable.v1.InstantResponse0\x01\x12H\n\nPauseSteps\x12\x1e.tensortable.v1.InstantRequest\x1a\x1a.tensortable.v1.TakenSteps\x12M\n\nCountSteps\x12\x1e.tensortable.v1.InstantRequest\x1a\x1f.tensortable.v1.InstantResponse\x12\x42\n\nRaiseSteps\x12\x1e.tensortable.v1.InstantRequest\x1a\x14.tensortable.v1.DoneB?\n\x0etensortable.v1B\rInstantsProtoP\x01Z\x1ctensortable/v1;tensortablev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,13 +24,13 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\016tensortable.v1B\rInstantsProtoP\001Z\034tensortable/v1;tensortablev1'
   _globals['_INSTANTREQUEST']._serialized_start=81
-  _globals['_INSTANTREQUEST']._serialized_end=227
-  _globals['_INSTANTRESPONSE']._serialized_start=229
-  _globals['_INSTANTRESPONSE']._serialized_end=287
-  _globals['_TAKENSTEPS']._serialized_start=289
-  _globals['_TAKENSTEPS']._serialized_end=415
-  _globals['_TAKENSTEPS_TAKEN']._serialized_start=352
-  _globals['_TAKENSTEPS_TAKEN']._serialized_end=415
-  _globals['_INSTANTS']._serialized_start=418
-  _globals['_INSTANTS']._serialized_end=731
+  _globals['_INSTANTREQUEST']._serialized_end=272
+  _globals['_INSTANTRESPONSE']._serialized_start=275
+  _globals['_INSTANTRESPONSE']._serialized_end=403
+  _globals['_TAKENSTEPS']._serialized_start=405
+  _globals['_TAKENSTEPS']._serialized_end=531
+  _globals['_TAKENSTEPS_TAKEN']._serialized_start=468
+  _globals['_TAKENSTEPS_TAKEN']._serialized_end=531
+  _globals['_INSTANTS']._serialized_start=534
+  _globals['_INSTANTS']._serialized_end=847
 # @@protoc_insertion_point(module_scope)

@@ -7,24 +7,30 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class InstantRequest(_message.Message):
-    __slots__ = ("id", "resources", "with_state", "after", "steps")
+    __slots__ = ("id", "resources", "with_state", "after", "steps", "awaited")
     ID_FIELD_NUMBER: _ClassVar[int]
     RESOURCES_FIELD_NUMBER: _ClassVar[int]
     WITH_STATE_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
+    AWAITED_FIELD_NUMBER: _ClassVar[int]
     id: bytes
     resources: _containers.RepeatedCompositeFieldContainer[_resource_pb2.Ref]
     with_state: bool
     after: TakenSteps
     steps: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, id: _Optional[bytes] = ..., resources: _Optional[_Iterable[_Union[_resource_pb2.Ref, _Mapping]]] = ..., with_state: bool = ..., after: _Optional[_Union[TakenSteps, _Mapping]] = ..., steps: _Optional[_Iterable[int]] = ...) -> None: ...
+    awaited: TakenSteps
+    def __init__(self, id: _Optional[bytes] = ..., resources: _Optional[_Iterable[_Union[_resource_pb2.Ref, _Mapping]]] = ..., with_state: bool = ..., after: _Optional[_Union[TakenSteps, _Mapping]] = ..., steps: _Optional[_Iterable[int]] = ..., awaited: _Optional[_Union[TakenSteps, _Mapping]] = ...) -> None: ...
 
 class InstantResponse(_message.Message):
-    __slots__ = ("origins",)
+    __slots__ = ("origins", "taken", "has_missed_a_step")
     ORIGINS_FIELD_NUMBER: _ClassVar[int]
+    TAKEN_FIELD_NUMBER: _ClassVar[int]
+    HAS_MISSED_A_STEP_FIELD_NUMBER: _ClassVar[int]
     origins: _containers.RepeatedCompositeFieldContainer[_resource_pb2.Origin]
-    def __init__(self, origins: _Optional[_Iterable[_Union[_resource_pb2.Origin, _Mapping]]] = ...) -> None: ...
+    taken: TakenSteps
+    has_missed_a_step: bool
+    def __init__(self, origins: _Optional[_Iterable[_Union[_resource_pb2.Origin, _Mapping]]] = ..., taken: _Optional[_Union[TakenSteps, _Mapping]] = ..., has_missed_a_step: bool = ...) -> None: ...
 
 class TakenSteps(_message.Message):
     __slots__ = ("steps",)

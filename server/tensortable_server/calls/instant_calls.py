@@ -76,7 +76,7 @@ class InstantCalls:
             return Packet(self._gate.pause(request.head.id, resources))
 
     async def count_steps(self, request: Packet[InstantRequest]) -> Packet[InstantResponse]:
-        head = request.head
+        head, response = request.head, InstantResponse()
         async with AsyncExitStack() as stack:
             resources = self._resources(head, stack.enter_context(ExitStack()))
             if head.HasField("after"):
@@ -84,8 +84,13 @@ class InstantCalls:
                     head.id, head.after, _tags(head, resources), ends=False
                 )
                 await stack.enter_async_context(caught_up)
-            origins = [Origin(steps=each.progress.steps) for each in resources]
-            return Packet(InstantResponse(origins=origins))
+            elif head.HasField("awaited"):
+                tags = _tags(head, resources)
+                response.has_missed_a_step = await self._gate.has_missed(head.awaited, tags)
+            else:
+                response.taken.CopyFrom(self._gate.taken_by(set(resources)))
+            response.origins.extend(Origin(steps=each.progress.steps) for each in resources)
+            return Packet(response)
 
     async def raise_steps(self, request: Packet[InstantRequest]) -> Packet[Done]:
         head = request.head

@@ -82,10 +82,34 @@ class StepGate:
         """Holds later steps of the resources, and gives those that they have taken or begun."""
         self._resume(instant)
         self._pauses[instant] = _Pause(resources, self._timer_for(instant))
+        return self.taken_by(resources)
+
+    def taken_by(self, resources: set[Resource]) -> TakenSteps:
+        """The steps that the resources have taken or begun."""
         begun = (
             it for it in self._steps if it.has_passed and not resources.isdisjoint(it.resources)
         )
         return _taken_by(resources, [step.receipt for step in begun])
+
+    async def has_missed(self, taken: TakenSteps, tags: Mapping[Resource, int]) -> bool:
+        """Waits for these steps, with no pause. Says if one neither came nor has been counted."""
+
+        def uncounted() -> set[tuple[bytes, int]]:
+            return {
+                step
+                for resource, tag in tags.items()
+                for step in _lacking(taken, {resource: tag})
+                if not resource.receipts.has(counted_receipt(*step))
+            }
+
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                while any(map(self._may_come, uncounted())):
+                    await asyncio.sleep(_POLL_SECONDS)
+        if missed := [step for step in uncounted() if not self._is_here(step)]:
+            # The pause that follows need not wait for them again.
+            self.give_up_on(missed)
+        return bool(missed)
 
     @contextlib.asynccontextmanager
     async def caught_up(

@@ -65,12 +65,10 @@ class CreationCalls:
             if not view.nodes.keys() >= set(head.first_nodes):
                 raise _bad("first_nodes has a node that is not in the cluster")
             uid = uuid.uuid4().hex
-            count = replicas
             is_default = head.takes_default_replicas or head.is_successor
-            if spec.mutable or is_default:
-                count = starting_replicas(view, replicas, head.avoided_nodes, is_default=is_default)
-                # Only the first node has the source of a copy, and followers come from a primary.
-                count = 1 if spec.mutable or head.first_nodes else count
+            count = starting_replicas(view, replicas, head.avoided_nodes, is_default=is_default)
+            # Only the first node has the source of a copy, and followers come from a primary.
+            count = 1 if spec.mutable or head.first_nodes else count
             shards = place(view, head.shard_count, count, head.first_nodes, head.avoided_nodes)
             record = ResourceRecord(
                 container=container,
