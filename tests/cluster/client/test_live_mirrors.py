@@ -3,12 +3,12 @@
 import numpy as np
 
 from tests.cluster.client.samples import addresses_of
-from tests.cluster.client.test_failures import down, nodes  # noqa: F401
+from tests.cluster.client.test_failures import nodes  # noqa: F401
 from tests.support.followers import rows_of
 from tests.support.mirrors import cache, fill, vectors  # noqa: F401
 
 
-def test_it_answers_and_opens_while_a_node_is_down_and_then_catches_up(client, down):  # noqa: F811
+def test_it_answers_and_opens_while_a_node_is_down_and_then_catches_up(client, down):
     table, keys = vectors(client, 300, shards=3), np.arange(300)
     with table.mirror(live=True) as mirror:
         with down(addresses_of(client, table)[0][0], "kill"):

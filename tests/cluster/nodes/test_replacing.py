@@ -108,7 +108,7 @@ def test_another_kind_keeps_the_counts_and_errors_say_where_they_came_from(start
     hint = "replicas=2 is kept from the resource that has the name; give `replicas`"
     with pytest.raises(tt.AlreadyExistsError):
         client.load_table("v", vocabulary, mutable=True)
-    capped = client.create_table(key_dtype="int64", value_dtype="int64", max_rows=5)
+    capped = client.create_table(key_dtype="int64", value_dtype="int64", max_rows=2)
     capped.save(checkpoint := vocabulary.with_name("capped.arrow"), state=True)
     with pytest.raises(tt.FailedPreconditionError, match="shards=3 is kept"):
         client.load_table("v", checkpoint, replace=True, mutable=True, replicas=1)
