@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensortable as tt
+from tensortable import admin
 from tensortable_cli.main import run
 
 MATRIX = np.arange(60, dtype="float32").reshape(30, 2)
@@ -113,6 +114,9 @@ def test_another_kind_keeps_the_counts_and_errors_say_where_they_came_from(start
     with pytest.raises(tt.FailedPreconditionError, match="shards=3 is kept"):
         client.load_table("v", checkpoint, replace=True, mutable=True, replicas=1)
     nodes.servers[1].stop()
+    client.load_table("v", vocabulary, replace=True)
+    assert spread(client, "v") == (3, 2)
+    admin.drain(client, nodes.servers[1].address, undo=False)
     with pytest.raises(tt.FailedPreconditionError, match=hint):
         client.load_table("v", vocabulary, replace=True)
     client.load_table("v", vocabulary, replace=True, replicas=1)
