@@ -32,6 +32,8 @@ from tensortable_server.replication.messages import ShardId
 # Each shard's move may have a problem text, and the whole record must fit in one transaction.
 _PROBLEM_CHARACTERS = 400
 
+_Serves = Callable[[ResourceRecord, int], bool]
+
 
 def plan(view: View, changes: Changes, lost_after: float) -> None:
     """Plans the first kind of maintenance that is due. Two kinds could edit the same record."""
@@ -39,15 +41,21 @@ def plan(view: View, changes: Changes, lost_after: float) -> None:
     if not changes.operations:
         _free_unreferenced(view, changes)
     if not changes.operations:
-        _finish_mutable_moves(view, changes)
-    if not changes.operations:
-        _drop_surplus_replicas(view, changes)
-    if not changes.operations:
         _cancel_moves_to_unusable_nodes(view, changes)
     if not changes.operations:
         start_moves(view, changes, placement.repairs(view, lost_after))
     if not changes.operations:
         _remove_lost_node(view, changes, lost_after)
+
+
+def plan_drops(view: View, changes: Changes, node: str, serves: _Serves) -> None:
+    """Plans the drops of replicas that are safe because this node keeps the shard and serves it.
+
+    The catalog knows nothing of damage, so no other node can tell that a sound copy will be left.
+    """
+    _finish_mutable_moves(view, changes, serves)
+    if not changes.operations:
+        _drop_surplus_replicas(view, changes, node, serves)
 
 
 def end_lease(changes: Changes, lease_id: str) -> None:
@@ -90,12 +98,13 @@ def _drop_target(record: ResourceRecord, shard: int, node: str) -> None:
         drop_replica(record, shard, node)
 
 
-def _finish_mutable_moves(view: View, changes: Changes) -> None:
+def _finish_mutable_moves(view: View, changes: Changes, serves: _Serves) -> None:
     def finished(record: ResourceRecord) -> list[Move]:
         return [
             move
             for move in (record.moves if record.spec.mutable else ())
-            if _is_over(view, record.shards[move.shard], move)
+            if _is_over(record.shards[move.shard], move)
+            and (move.is_handover or serves(record, move.shard))
             and not _is_outdated(view, record, move.shard)
         ]
 
@@ -108,11 +117,11 @@ def _finish_mutable_moves(view: View, changes: Changes) -> None:
     _edit_where(view, changes, lambda _, record: bool(finished(record)), finish)
 
 
-def _is_over(view: View, replicas: Replicas, move: Move) -> bool:
+def _is_over(replicas: Replicas, move: Move) -> bool:
     has_arrived, leads = move.target in copies(replicas), move.source in replicas.nodes
     if move.is_handover:
         return not (has_arrived and leads)
-    return has_arrived and not leads and replicas.nodes[0] in view.up
+    return has_arrived and not leads
 
 
 def _is_outdated(view: View, record: ResourceRecord, shard: int) -> bool:
@@ -120,12 +129,14 @@ def _is_outdated(view: View, record: ResourceRecord, shard: int) -> bool:
     return replica_set(record, shard, view.head.restores).is_outdated
 
 
-def _drop_surplus_replicas(view: View, changes: Changes) -> None:
+def _drop_surplus_replicas(view: View, changes: Changes, keeper: str, serves: _Serves) -> None:
     def surplus(record: ResourceRecord) -> list[tuple[int, str]]:
         return [
             (shard, node)
             for shard in range(len(record.shards))
             if (node := placement.surplus_replica(view, record, shard))
+            and node != keeper
+            and serves(record, shard)
             and not _is_outdated(view, record, shard)
         ]
 

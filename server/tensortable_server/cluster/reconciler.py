@@ -33,7 +33,7 @@ _FETCH_ATTEMPTS = 5
 class Reconciler:
     """Fetches the shards that belong on this node, and deletes those that have a tombstone.
 
-    On the leader it also commits the changes that maintenance.py plans.
+    It also commits the changes that maintenance.py plans, most of them only on the leader.
     """
 
     def __init__(
@@ -85,9 +85,11 @@ class Reconciler:
 
     async def _run_maintenance(self) -> None:
         """Commits due maintenance, and deletes this node's shards that have a tombstone."""
+        plans = [partial(maintenance.plan_drops, self._view, node=self._node, serves=self._serves)]
         # It is safe on any node. Only the leader does it, so that no work is repeated.
         if self._node == self._view.leader:
-            plan = partial(maintenance.plan, self._view, lost_after=self._lost_after)
+            plans.append(partial(maintenance.plan, self._view, lost_after=self._lost_after))
+        for plan in plans:
             plan(trial := Changes(0, 0))
             if trial.operations:
                 await self._etcd_catalog.change(plan)
@@ -110,6 +112,18 @@ class Reconciler:
             await self._etcd_catalog.change(
                 partial(maintenance.remove_tombstones, self._view, is_done=is_done)
             )
+
+    def _serves(self, record: ResourceRecord, shard: int) -> bool:
+        """Whether this node has a sound replica, from which it would answer a read now."""
+        resource = self._catalog.local(record, shard)
+        if self._node not in record.shards[shard].nodes or resource is None or resource.unusable:
+            return False
+        try:
+            if resource.replica:
+                resource.replica.check_readable()
+        except UnavailableError:
+            return False
+        return True
 
     def _wanted(self) -> Iterator[tuple[str, int]]:
         for uid, record in self._view.resources.items():

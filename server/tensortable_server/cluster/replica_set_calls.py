@@ -24,7 +24,8 @@ from tensortable_server.cluster.layouts import answer, layout_of, resolved
 from tensortable_server.cluster.placement import starting_replicas
 from tensortable_server.cluster.replication import Replication
 from tensortable_server.replication import timing
-from tensortable_server.replication.messages import ReplicaSet, Reply, Request, ShardId, recency
+from tensortable_server.replication.census import Census
+from tensortable_server.replication.messages import ReplicaSet, Reply, Request, ShardId
 
 
 class ReplicaSetCalls:
@@ -66,16 +67,16 @@ class ReplicaSetCalls:
         await self._etcd_catalog.sync()
         uid = resolved(view, head.resource).description.uid
         old = self._replica_set(view.resources[uid], head.shard)
-        nodes = (old.primary, *old.followers)
+        nodes = old.holders
         shard_id = view.resources[uid].data_id, head.shard
         replies = await asyncio.gather(*(self._ask(shard_id, node) for node in nodes))
-        primary = self._survivor(head.shard, old, dict(zip(nodes, replies, strict=True)))
+        new = self._after_loss(head.shard, old, dict(zip(nodes, replies, strict=True)))
 
         def plan(changes: Changes) -> pb.Layouts:
             record = editable_copy(view.resources.get(uid, ResourceRecord()))
             if not record.shards or record.shards[head.shard].revision != old.revision:
                 raise UnavailableError("the shard has changed meanwhile", Reason.CATCHING_UP)
-            replica_sets.store(record, head.shard, old.led_by(primary, ()))
+            replica_sets.store(record, head.shard, new)
             changes.put_resource(uid, record)
             layout = layout_of(view, view.resolve(head.resource), record, head.resource.name)
             return answer(view, [layout], changes.version)
@@ -100,30 +101,27 @@ class ReplicaSetCalls:
         except TensorTableError as error:
             return error
 
-    def _survivor(
+    def _after_loss(
         self, shard: int, old: ReplicaSet, replies: dict[str, Reply | TensorTableError]
-    ) -> str:
-        """The node with the latest history. It raises if the shard may yet recover by itself."""
-        timelines = {}
+    ) -> ReplicaSet:
+        """Has the latest history lead. It raises if the shard may yet recover by itself."""
         for node, reply in replies.items():
-            if isinstance(reply, Reply) and reply.is_sound:
-                timelines[node] = reply.timeline
-            elif not isinstance(reply, Reply) and node in self._view.up:
+            if not isinstance(reply, Reply) and node in self._view.up:
                 raise FailedPreconditionError(
                     f"{self._view.show_node(node)} is up and may have a later history of shard "
                     f"{shard}, but did not answer: {reply}",
                     Reason.NO_LOSS,
                 )
-        whole = [node for node in (old.primary, *old.in_sync) if node in timelines]
-        if whole and not old.is_outdated:
+        census = Census(old, {node: it for node, it in replies.items() if isinstance(it, Reply)})
+        if whole := [node for node in (old.primary, *old.in_sync) if census.clears(node)]:
             raise FailedPreconditionError(
                 f"shard {shard} has lost nothing, as {self._view.show_node(whole[0])} is in sync",
                 Reason.NO_LOSS,
             )
-        if not timelines:
+        if not census.sound:
             raise DataLossError(
                 f"no node that is up has a replica of shard {shard}; start one of "
                 f"{', '.join(replies)}, or delete the resource and load its checkpoint",
                 Reason.DAMAGED,
             )
-        return max(timelines, key=lambda node: recency(timelines[node]))
+        return census.led_by_latest()

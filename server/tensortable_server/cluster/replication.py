@@ -75,6 +75,7 @@ class Replication:
         """Call it before any shard is served, so that none is served without its Replica."""
         arbiter = EtcdArbiter(self._etcd_catalog)
         self.host = Host(World(self._catalog.node_id, self._loop, self.peers, arbiter, self._loop))
+        self._catalog.replicas = self.host.replicas
         self._is_open = True
         self._etcd_catalog.listeners.append(self._follow_view)
         self._follow_view()

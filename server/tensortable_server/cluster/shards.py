@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 from tensortable_core.errors import (
     DataLossError,
@@ -27,6 +27,8 @@ from tensortable_server.cluster.name_lease import NameLease
 from tensortable_server.cluster.replica_sets import copies, holders, is_replicated
 from tensortable_server.memory import MemoryBudget
 from tensortable_server.receipts import Receipt
+from tensortable_server.replication.messages import ShardId
+from tensortable_server.replication.replica import Replica
 from tensortable_server.resources.resource import FOLLOWING, Resource
 
 _KEPT = "kept/"
@@ -58,6 +60,8 @@ class ShardCatalog(Catalog):
         self._name_lease = name_lease
         # Empty until the node has joined.
         self.node_id = self.address = ""
+        # Its part in each shard that has followers, whether or not it has the files.
+        self.replicas: Mapping[ShardId, Replica] = {}
 
     def local(self, record: ResourceRecord, shard: int) -> Resource | None:
         """Returns this node's replica of a shard, if it has one."""
@@ -91,6 +95,8 @@ class ShardCatalog(Catalog):
             raise _outdated() if shard.fence else being_resharded()
         resource = self.local(record, shard.number)
         if (resource is None or resource.unusable) and record.shards[shard.number].in_sync:
+            if replica := self.replicas.get((record.data_id, shard.number)):
+                replica.check_is_not_lost()
             raise UnavailableError(
                 f"the node {self.node_id} has no usable replica of shard {shard.number}",
                 Reason.NOT_PRIMARY,

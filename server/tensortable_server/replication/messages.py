@@ -38,6 +38,10 @@ class ReplicaSet:
     restores: int = 0
 
     @property
+    def holders(self) -> tuple[str, ...]:
+        return self.primary, *self.followers
+
+    @property
     def is_outdated(self) -> bool:
         """Whether it is from before a restore, and so may name replicas that lack writes."""
         return self.epoch > 0 and self.epoch >> _RESTORES_SHIFT != self.restores

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import logging
 import math
 from collections.abc import Awaitable, Callable
 
-from tensortable_core.errors import Reason, TensorTableError, UnavailableError
+from tensortable_core.errors import DataLossError, Reason, TensorTableError, UnavailableError
 from tensortable_server.replication import timing
+from tensortable_server.replication.census import Census
 from tensortable_server.replication.interfaces import Log, Task, World, is_running
 from tensortable_server.replication.messages import (
     Cut,
@@ -20,7 +22,6 @@ from tensortable_server.replication.messages import (
     Request,
     ShardId,
     Snapshot,
-    recency,
     tip,
 )
 from tensortable_server.replication.primary import Primary
@@ -49,6 +50,10 @@ class Replica:
         self._heard_at = self._now()
         self._serves_until = -math.inf
         self._claiming: Task | None = None
+        # Until it has led, or has heard a primary serve, the set may be a restored one.
+        self._trusts_set = False
+        # The latest answers of this epoch, which say why it does not lead.
+        self._census: Census | None = None
         self.is_closed = self._is_leaving = False
         # What it reports while it has no replica. It is new each time, so no old request fits it.
         self._blank = Timeline.new()
@@ -60,6 +65,7 @@ class Replica:
             return
         if replicas.epoch > self.replicas.epoch:
             self.restart_timers()
+            self._census = None
         self.replicas = replicas
         self._learn(replicas.epoch)
         if self.primary and not self.primary.has_resigned:
@@ -115,6 +121,16 @@ class Replica:
         if self._now() >= self._serves_until:
             raise self._not_serving()
 
+    def check_is_not_lost(self) -> None:
+        """Raises if no replica that was in sync is left to take over."""
+        if self._census and self._census.is_lost:
+            nodes = ", ".join(map(self.show_node, (self.replicas.primary, *self.replicas.in_sync)))
+            raise DataLossError(
+                f"each replica of shard {self.shard[1]} that was in sync is damaged or missing, "
+                f"on {nodes}",
+                Reason.DAMAGED,
+            )
+
     def check_writable(self) -> None:
         self.check_readable()
         self.check_copies()
@@ -138,8 +154,9 @@ class Replica:
 
     def _not_serving(self) -> UnavailableError:
         replicas, show, primary = self.replicas, self.show_node, self.leading
-        if replicas.is_outdated:
-            nodes = ", ".join(map(show, (replicas.primary, *replicas.followers)))
+        census = self._census
+        if replicas.is_outdated or (census and census.is_outdated):
+            nodes = ", ".join(map(show, replicas.holders))
             problem = f"etcd was restored, and each of its replicas must answer first: {nodes}"
         elif primary:
             waited = [
@@ -150,6 +167,12 @@ class Replica:
             problem = f"its primary, {show(replicas.primary)}, is waiting for "
             problem += ", ".join(waited) or "an earlier primary's lease to end"
             problem += "" if self._world.arbiter.is_usable else ", and cannot use etcd"
+        elif census and census.silent and replicas.in_sync:
+            problem = (
+                f"{show(self._world.node)} has restarted, and cannot rule out later writes on "
+                f"{', '.join(map(show, census.silent))}; start them or, if they are gone for good, "
+                "run `tensortable cluster accept-loss`"
+            )
         elif replicas.primary == self._world.node:
             problem = f"{show(replicas.primary)} is not acting as its primary"
         else:
@@ -206,6 +229,7 @@ class Replica:
             self._heard_at = self._now()
             if wants_lease:
                 self._promised_until = self._heard_at + timing.PROMISE
+                self._trusts_set, self._census = True, None
         return self._epoch
 
     def fits(self, epoch: int, after: Mark) -> bool:
@@ -247,13 +271,15 @@ class Replica:
             primary.tick()
             return
         is_busy = is_running(self._claiming) or self.is_closed or self._is_leaving
-        if is_busy or self.log.timeline is None or not self._world.arbiter.is_usable:
+        if is_busy or not self._world.arbiter.is_usable:
             return
-        if replicas.primary == node:
+        if self.log.timeline is None:
+            if replicas.primary == node and replicas.in_sync:
+                self._claiming = self._world.tasks.start(self._look_for_survivors(replicas))
+        elif replicas.primary == node:
             is_handing_over = self.primary and self.primary.is_handing_over
-            if replicas.is_outdated:
-                self._claiming = self._world.tasks.start(self._recover(replicas))
-            elif (self.log.is_writable or not replicas.in_sync) and not is_handing_over:
+            is_able = (self.log.is_writable or not replicas.in_sync) and not is_handing_over
+            if is_able or replicas.is_outdated:
                 self._claiming = self._world.tasks.start(self._claim(replicas))
         elif node in replicas.in_sync and self.log.is_writable and not replicas.is_outdated:
             wait = timing.TAKEOVER + timing.TAKEOVER_STEP * replicas.in_sync.index(node)
@@ -264,9 +290,17 @@ class Replica:
         """Leads under a new epoch. No process ever leads under one that it did not swap in."""
         world = self._world
         with contextlib.suppress(TensorTableError):
-            new = await world.arbiter.swap(self.shard, old, old.led_by(world.node, old.in_sync))
+            wanted = old.led_by(world.node, old.in_sync)
+            if old.is_outdated or (old.epoch and not self._trusts_set):
+                census = await self._take_census(old)
+                if census.is_outdated or (old.in_sync and not census.clears(world.node)):
+                    await self._recover(old, census)
+                    return
+                wanted = census.led_by(world.node)
+            new = await world.arbiter.swap(self.shard, old, wanted)
             if new is None:
                 return
+            self._trusts_set = True
             self.update(new)
             if self._epoch != new.epoch or self.is_closed:
                 return
@@ -281,18 +315,28 @@ class Replica:
             )
             self.primary.update(self.replicas)
 
-    async def _recover(self, old: ReplicaSet) -> None:
-        """After a restore of the arbiter, asks every replica, and has the latest history lead."""
-        assert self.log.timeline
-        timelines = {old.primary: self.log.timeline}
-        with contextlib.suppress(TensorTableError):
-            for node in old.followers:
-                reply = await self._world.peers.send(node, Request(self.shard), timing.LEASE)
-                if reply.is_sound:
-                    timelines[node] = reply.timeline
-                elif node in old.in_sync:
-                    # The shard may have moved on to nodes that the restored set does not name.
-                    return
-            latest = max(timelines, key=lambda node: recency(timelines[node]))
-            if new := await self._world.arbiter.swap(self.shard, old, old.led_by(latest, ())):
-                self.update(new)
+    async def _take_census(self, replicas: ReplicaSet) -> Census:
+        async def ask(node: str) -> Reply | None:
+            if node == self._world.node:
+                return self._reply()
+            with contextlib.suppress(TensorTableError):
+                return await self._world.peers.send(node, Request(self.shard), timing.LEASE)
+            return None
+
+        replies = zip(
+            replicas.holders, await asyncio.gather(*map(ask, replicas.holders)), strict=True
+        )
+        census = Census(replicas, {node: reply for node, reply in replies if reply})
+        self._census = census if replicas.epoch == self.replicas.epoch else None
+        return census
+
+    async def _look_for_survivors(self, replicas: ReplicaSet) -> None:
+        await self._take_census(replicas)
+
+    async def _recover(self, old: ReplicaSet, census: Census) -> None:
+        """After a restore of the arbiter, has the latest history lead once all have answered."""
+        is_due = census.is_outdated and census.is_complete
+        if is_due and (
+            new := await self._world.arbiter.swap(self.shard, old, census.led_by_latest())
+        ):
+            self.update(new)

@@ -199,6 +199,20 @@ class Simulation(Network):
         for each in self.rng.sample(self.holders, len(self.holders)):
             await self.crash(each, self.rng.uniform(0, 7))
 
+    async def restore_etcd_unnoticed(self, node, seconds):
+        """Puts back the set from before a crash. That node starts first, and none can tell."""
+        snapshot = self.replicas
+        node.crash()
+        await asyncio.sleep(seconds)
+        for each in self.holders:
+            each.crash()
+        # No message outlives the restore.
+        await asyncio.sleep(8)
+        self.replicas = snapshot
+        for each in [node, *self.rng.sample(self.holders, len(self.holders))]:
+            each.start()
+            await asyncio.sleep(self.rng.uniform(0, 12))
+
     async def _inject(self, fault, node, after=0.0):
         await asyncio.sleep(after)
         self.faults[fault.__name__] += 1
@@ -228,6 +242,8 @@ class Simulation(Network):
                     self.violate(problem, StallError)
             elif kind < 0.34:
                 await self._inject(self.restore_etcd, victim)
+            elif kind < 0.38:
+                await self._inject(self.restore_etcd_unnoticed, victim)
             else:
                 faults = self.rng.choices(mixed, k=self.rng.randint(2, 5))
                 await asyncio.gather(

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from tensortable_server.replication import timing
+from tensortable_server.replication.census import Census
 from tensortable_server.replication.messages import ReplicaSet
 from tensortable_server.replication.primary import Primary
 from tensortable_server.replication.replica import Replica
@@ -61,6 +62,10 @@ def follow_any_epoch(replica, epoch, *, wants_lease, hear=Replica.hear):
     return epoch
 
 
+def lead_unasked(census, node):
+    return not census._replicas.is_outdated
+
+
 def hurry(monkeypatch):
     """A follower then takes over long before its lease ends, which only the wait makes safe."""
     monkeypatch.setattr(timing, "TAKEOVER", 0.7)
@@ -79,6 +84,7 @@ BUGS = {
     "a takeover from outside the set": (69, Replica, "tick", lead_from_outside_the_set),
     "a follower that grants any epoch": (13, Replica, "hear", follow_any_epoch),
     "trust in a restored set": (8, ReplicaSet, "is_outdated", False),
+    "a restarted node that asks no other": (0, Census, "clears", lead_unasked),
 }
 
 
