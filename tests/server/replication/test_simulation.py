@@ -66,6 +66,10 @@ def lead_unasked(census, node):
     return not census._replicas.is_outdated
 
 
+def keep_the_restored_primary(census):
+    return census._skipping(0).led_by(census._replicas.primary, ())
+
+
 def hurry(monkeypatch):
     """A follower then takes over long before its lease ends, which only the wait makes safe."""
     monkeypatch.setattr(timing, "TAKEOVER", 0.7)
@@ -78,13 +82,13 @@ def test_a_hasty_takeover_is_safe(monkeypatch):
 
 # Each with the first seed that caught it. If the code changes, the test goes on to later seeds.
 BUGS = {
-    "an early acknowledgement": (1, Primary, "committed", acknowledge_early),
+    "an early acknowledgement": (0, Primary, "committed", acknowledge_early),
     "a missing lease wait": (0, timing, "PROMISE", 0.0),
     "reads without a lease": (1, Primary, "serves_until", property(serve_without_a_lease)),
-    "a takeover from outside the set": (69, Replica, "tick", lead_from_outside_the_set),
+    "a takeover from outside the set": (38, Replica, "tick", lead_from_outside_the_set),
     "a follower that grants any epoch": (13, Replica, "hear", follow_any_epoch),
-    "trust in a restored set": (8, ReplicaSet, "is_outdated", False),
-    "a restarted node that asks no other": (0, Census, "clears", lead_unasked),
+    "trust in a restored set": (3, Census, "led_by_latest", keep_the_restored_primary),
+    "a restarted node that asks no other": (4, Census, "clears", lead_unasked),
 }
 
 
