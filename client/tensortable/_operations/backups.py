@@ -17,15 +17,8 @@ from tensortable._transport.calls import Call, streamed, unary
 from tensortable._transport.scans import head_and_parts
 from tensortable_core.arrays import Array
 from tensortable_core.dumps import ClusterResource, Dump, joined_bytes
-from tensortable_core.errors import (
-    DataLossError,
-    NotFoundError,
-    PermissionDeniedError,
-    Reason,
-    UnavailableError,
-)
+from tensortable_core.errors import NotFoundError, Reason, UnavailableError
 from tensortable_core.proto.backups_pb2 import BackupRequest, BackupResponse
-from tensortable_core.proto.cluster_pb2 import StatusRequest
 from tensortable_core.proto.resource_pb2 import Description, Destination, Ref
 from tensortable_core.proto.rows_pb2 import ScanRequest
 from tensortable_core.proto.tensor_maps_pb2 import DecodeMapRequest, EncodeMapRequest
@@ -67,7 +60,6 @@ def download(
 
 
 def _pinned(begin: Begin, listed: list[BackupResponse]) -> Iterator[ClusterResource]:
-    losses = _losses(begin())
     for start in range(0, len(listed), _PINS_IN_A_CALL):
         some, context = listed[start : start + _PINS_IN_A_CALL], begin()
         refs = [Ref(container=each.resource.container, uid=each.resource.uid) for each in some]
@@ -80,39 +72,12 @@ def _pinned(begin: Begin, listed: list[BackupResponse]) -> Iterator[ClusterResou
                 sorted(each.names),
                 target.resolved.spec,
                 Sharding(description.shards, description.replicas),
-                partial(_open, begin, target, description, losses.get(description.uid)),
+                partial(_open, begin, target, description),
             )
 
 
-def _losses(context: Context) -> dict[str, str]:
-    """By uid: a mutable shard whose replicas in sync are all damaged.
-
-    A call to such a shard would only time out, as each replica expects another to take over.
-    """
-    try:
-        status = context.ask(methods.CLUSTER_STATUS, StatusRequest()).head
-    except PermissionDeniedError:
-        return {}
-    damage = {
-        (each.uid, each.shard, checkup.node): each.problem
-        for checkup in status.checkups
-        for each in checkup.damage
-    }
-    losses = {}
-    for layout in (resource.layout for resource in status.resources):
-        uid = layout.description.uid
-        for shard, replicas in enumerate(layout.shards):
-            nodes = [*replicas.nodes, *replicas.in_sync]
-            if replicas.in_sync and all((uid, shard, node) in damage for node in nodes):
-                places = (f"on the node {node}: {damage[uid, shard, node]}" for node in nodes)
-                losses[uid] = f"shard {shard}, {'; '.join(places)}"
-    return losses
-
-
-def _open(begin: Begin, target: Target, description: Description, loss: str | None) -> Dump:
+def _open(begin: Begin, target: Target, description: Description) -> Dump:
     """Starts to read a pinned resource, with all its shards as of one step."""
-    if loss:
-        raise DataLossError(loss, Reason.DAMAGED)
     context = begin()
     if not description.initialized:
         return Dump(target.resolved.spec)

@@ -231,8 +231,8 @@ def test_a_mutable_resource_with_every_replica_damaged_is_skipped(start, command
         server.start()
     mutable(client, "good")
     result = command("backup", nodes)
-    assert (result.code, "bad is damaged: shard 0" in result.err) == (1, True)
-    assert all(node_id(folder) in result.err for folder in folders)
+    assert result.code == 1
+    assert all(it in result.err for it in ("bad is damaged", "shard 0", *map(node_id, folders)))
     assert [each["names"] for each in command("check", None, "--json").json] == [["good"]]
 
 
