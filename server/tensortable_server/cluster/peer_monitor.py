@@ -56,7 +56,7 @@ class PeerMonitor:
             if node not in reported:
                 _log.warning(
                     "cannot call the node %s, which this one needs for replicas and while etcd is "
-                    "down; if it is running, check --peer-ca, --peer-token-file and the network: %s",
+                    "down; if it runs, check --peer-ca, --peer-token-file and the network: %s",
                     node,
                     problem,
                 )
