@@ -25,7 +25,7 @@ from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editable_copy
 from tensortable_server.cluster.layouts import answer, layout_of, resolved
 from tensortable_server.cluster.lease_calls import check_new_pins, put_pin
-from tensortable_server.cluster.membership import wait_for_rejoining_nodes
+from tensortable_server.cluster.membership import change_once_rejoined
 from tensortable_server.cluster.peers import Peers
 from tensortable_server.cluster.placement import place, starting_replicas, usable_nodes
 from tensortable_server.cluster.replica_sets import add_follower, copies, needed_copies
@@ -84,8 +84,7 @@ class CreationCalls:
             put_pin(view, changes, pin, uid)
             return answer(view, [layout_of(view, LinkRecord(uid=uid), record, "")], changes.version)
 
-        await wait_for_rejoining_nodes(self._etcd_catalog)
-        return Packet(await self._etcd_catalog.change_once(head.write_id, pb.Layouts, plan))
+        return Packet(await change_once_rejoined(self._etcd_catalog, head.write_id, plan))
 
     async def commit(self, request: Packet[pb.CommitRequest]) -> Packet[pb.Layouts]:
         head, view, ref = request.head, self._view, request.head.resource

@@ -6,10 +6,18 @@ import asyncio
 import contextlib
 import logging
 import math
+from collections.abc import Callable
 from functools import partial
 
-from tensortable_core.errors import FailedPreconditionError, NotFoundError, Reason, TensorTableError
-from tensortable_core.proto.cluster_pb2 import Node
+from tensortable_core.errors import (
+    FailedPreconditionError,
+    NotFoundError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+)
+from tensortable_core.proto.cluster_pb2 import Layouts, Node
+from tensortable_core.proto.resource_pb2 import WriteId
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.etcd import LEAST_LEASE_SECONDS, Operation
 from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog
@@ -84,15 +92,26 @@ class Membership:
                     await self._etcd_catalog.ask(partial(self._etcd.revoke, self._lease))
 
 
-async def wait_for_rejoining_nodes(etcd_catalog: EtcdCatalog) -> None:
-    """Waits for nodes that went down moments ago, as all do in an outage of etcd.
+async def change_once_rejoined(
+    etcd_catalog: EtcdCatalog, write_id: WriteId, plan: Callable[[Changes], Layouts]
+) -> Layouts:
+    """Places shards, but waits for nodes that went down moments ago, as all do in etcd's outage.
 
     Without this, the first node to rejoin would get all the shards of a new resource.
     """
     view = etcd_catalog.view
-    while True:
+
+    def checked_plan(changes: Changes) -> Layouts:
+        # The check is in the plan, as the view may learn of the outage only while it commits.
         just_down = view.name_leases.keys() - view.up.keys() - view.down_for(_REJOIN_SECONDS)
-        if all(view.name_leases[node].revoked_at for node in just_down):
-            return
+        if not all(view.name_leases[node].revoked_at for node in just_down):
+            raise UnavailableError("nodes may be about to rejoin", Reason.STARTING)
+        return plan(changes)
+
+    while True:
+        try:
+            return await etcd_catalog.change_once(write_id, Layouts, checked_plan)
+        except UnavailableError as error:
+            if error.reason != Reason.STARTING:
+                raise
         await etcd_catalog.wait_for_change(_MAX_HEARTBEAT_SECONDS / 4)
-        await etcd_catalog.sync()
