@@ -64,6 +64,7 @@ def test_head_gives_the_first_few(client, users, words):
 
 
 def test_head_shows_a_null_as_none(client):
+    pytest.importorskip("pyarrow")
     fields = {"age": "int32?", "tags": "list<str?>", "score": "float32?"}
     table = client.create_table(key_dtype="int64", value_dtype=fields)
     assert table.head()[1].dtype == table.dtype

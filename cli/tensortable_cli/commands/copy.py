@@ -34,7 +34,7 @@ def copy(
     drop_initializer: Annotated[
         bool, typer.Option("--drop-initializer", help="Give unknown keys no initial rows.")
     ] = False,
-    quantize: Any = choice(
+    quantize: str | None = choice(
         "--quantize",
         ("int8", "int4", "float16"),
         "Store the rows in fewer bits. Reads give float32.",
@@ -59,6 +59,7 @@ def copy(
     """
     sources = sources_by_name([f"{it}={it}" if to and "=" not in it else it for it in pairs])
     options: dict[str, Any] = {"initializer": None} if drop_initializer else {}
+    options["quantize"] = quantize
     with remote.connect() as client:
         home = client if to is None else client.container(to)
         handles = [open_any(client, source) for source in sources.values()]
@@ -73,7 +74,6 @@ def copy(
         copies = home.copy(
             *handles,
             mutable=mutable,
-            quantize=quantize,
             shards=shards,
             replicas=replicas,
             **options,

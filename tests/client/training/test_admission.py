@@ -33,7 +33,7 @@ def test_a_key_gets_its_row_at_the_third_step_and_earlier_gradients_are_dropped(
         step(table, keys)
         assert (table.size(), table.find([a, b]).tolist()) == (0, initial.tolist())
     step(table, [a, b, a])
-    assert rows_of(table) == {a: initial[0] - 2}
+    assert rows_of(table) == {a: initial[0] - np.float32(2)}
     assert (table.info().admit_after, table.info().steps) == (3, 3)
 
 

@@ -139,6 +139,8 @@ def test_an_increment_that_is_saved_amid_steps_is_of_one_instant(client, tmp_pat
 
 @pytest.mark.parametrize("extension", ["parquet", "safetensors"])
 def test_an_increment_replaces_no_base_of_its_own_resource(client, tmp_path, extension):
+    if extension == "parquet":
+        pytest.importorskip("pyarrow")
     table, other = trained(client), client.create_table(key_dtype="int64", value_dtype="int64")
     base, first, foreign = (tmp_path / f"{name}.{extension}" for name in ("base", "1", "foreign"))
     other.save(foreign, state=True)

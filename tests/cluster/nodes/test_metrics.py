@@ -6,10 +6,9 @@ from tests.cluster.nodes.rig import mutable, node_id
 from tests.compatibility.surface import node_metrics, released, unannounced
 from tests.support.processes import wait_until
 
-parser = pytest.importorskip("prometheus_client.parser")
-
 
 def scrape(server, label="name"):
+    parser = pytest.importorskip("prometheus_client.parser")
     connection = http.client.HTTPConnection(server.metrics_address)
     connection.request("GET", "/metrics")
     text = connection.getresponse().read().decode()
