@@ -118,6 +118,8 @@ class Attempts:
         self._is_batch = call.method is methods.RUN_WRITE_BATCH
         self._may_have_run = False
         self._last_cause = ""
+        # Why the server last asked for another attempt.
+        self._last_answer = ""
         self._lasting_faults = 0
 
     def follow(self, earlier: Attempts) -> None:
@@ -151,7 +153,8 @@ class Attempts:
     def timed_out(self) -> DeadlineExceededError:
         return DeadlineExceededError(
             f"the server at {self.address} did not answer within {self.deadline.timeout:g} s"
-            + self.doubt,
+            + self.doubt
+            + (self._last_answer and f"; its answer to an earlier attempt: {self._last_answer}"),
             Reason.TIMED_OUT,
         )
 
@@ -174,6 +177,8 @@ class Attempts:
             may_have_changed_names = reason in _RANKS and not self._call.is_bound
             self._may_have_run |= may_have_changed_names or reason in _MAY_HAVE_RUN
         self._last_cause = str(error)
+        if isinstance(error, UnavailableError):
+            self._last_answer = self._last_cause
 
     def failure_for(self, error: TunnelError | TensorTableError) -> TensorTableError:
         """What a failure comes to, if its attempt is the last."""

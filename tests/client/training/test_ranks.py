@@ -68,8 +68,9 @@ def test_every_rank_hears_of_a_refusal(client, group):
 
 
 def test_a_timeout_names_the_absent_ranks(server, container, group, monkeypatch):
-    monkeypatch.setattr(ranks, "_WAIT_SECONDS", 0.02)
-    with tt.connect(server.address, container=container, timeout=0.3) as client:
+    # As with the real wait, the time runs out during an attempt, and not between two.
+    monkeypatch.setattr(ranks, "_WAIT_SECONDS", 0.8)
+    with tt.connect(server.address, container=container, timeout=2) as client:
         table = client.create_table(
             key_dtype="int64", value_dtype="float32", optimizer=tt.Sgd(1), timeout=30
         )
