@@ -29,7 +29,6 @@ from tensortable._tracing import span_of_steps
 from tensortable._transport.calls import Call
 from tensortable._values import OovBuckets
 from tensortable_core.arrays import Numbers, Shape
-from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason, TensorTableError
 from tensortable_core.kernels.links import Link
 from tensortable_core.kernels.quantized_reads import QuantizedRead
@@ -112,12 +111,10 @@ class Prepared:
         if self.operation is not POOL:
             return [keys]
         _, offsets, weights = given
-        # The kernel works in float32 for all but float64 rows.
-        working = DType.FLOAT64 if spec.fields[0].dtype is DType.FLOAT64 else DType.FLOAT32
         return [
             keys,
             None if offsets is None else to_integers(offsets, "offsets"),
-            None if weights is None else to_array(weights, working, "weights"),
+            None if weights is None else to_array(weights, spec.working_dtype, "weights"),
         ]
 
 

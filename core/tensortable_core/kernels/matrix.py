@@ -93,7 +93,7 @@ def checked_ids(array: Array, size: int, padding_id: int | None = None) -> Numbe
         return ids
     outside = unsigned >= np.uint64(size)
     if padding_id is not None:
-        outside &= ~is_padding(ids, padding_id)
+        outside &= ids != padding_id
     if outside.any():
         position = int(outside.argmax())
         raise InvalidArgumentError(
@@ -102,13 +102,6 @@ def checked_ids(array: Array, size: int, padding_id: int | None = None) -> Numbe
             Reason.ID_OUT_OF_RANGE,
         )
     return ids
-
-
-def is_padding(ids: Numbers, padding_id: int) -> Numbers:
-    limits = np.iinfo(ids.dtype)
-    if not limits.min <= padding_id <= limits.max:
-        return np.zeros(ids.shape, np.bool_)
-    return np.asarray(ids == ids.dtype.type(padding_id))
 
 
 def checked_update(spec: Spec, size: int, ids: Array, rows: Array) -> Change:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import Enum
 from itertools import pairwise
+from operator import sub
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from tensortable_core.dtypes import DType
 from tensortable_core.errors import InvalidArgumentError, Reason
 from tensortable_core.kernels.columns import Readable
 from tensortable_core.kernels.initial_rows import ColumnWithInitialRows
-from tensortable_core.kernels.matrix import checked_ids, checked_integers, is_padding
+from tensortable_core.kernels.matrix import checked_ids, checked_integers
 from tensortable_core.kernels.reads import (
     CACHE_BLOCK_BYTES,
     Cursor,
@@ -28,6 +29,11 @@ from tensortable_core.kernels.reads import (
 from tensortable_core.kernels.rows import KEY_COST, RowContents
 from tensortable_core.spec import Kind, Spec
 from tensortable_core.strings import Strings
+
+# A rectangle's fixed cost is about that of this many bags that are combined one by one.
+_BAGS_PER_RECTANGLE = 4
+# More bags than this are grouped without counting their lengths.
+_MANY_BAGS = 256
 
 
 class Combiner(Enum):
@@ -83,7 +89,7 @@ class _BagCursor(Cursor):
         else:
             ids = checked_ids(keys, contents.size, pool.padding_id)
             if pool.padding_id is not None:
-                self._is_member = ~is_padding(ids, pool.padding_id).reshape(-1)
+                self._is_member = ids.ravel() != pool.padding_id
         self._offsets = checked_offsets(keys, offsets)
         self._weights = None if weights is None else _checked_weights(keys, weights)
         self._contents = contents
@@ -202,7 +208,7 @@ def _rectangles(
     if not len(rows):
         return
     count, length = len(offsets) - 1, offsets.item(1)
-    if count * length == len(rows) and (count < 3 or (offsets[1:] - offsets[:-1] == length).all()):
+    if count * length == len(rows) and (offsets[1:] - offsets[:-1] == length).all():
         step, lines = max(block_rows // length, 1), rows.reshape(count, length)
         for start in range(0, count, step):
             bags = slice(start, start + step)
@@ -220,62 +226,101 @@ def _rectangles(
             yield order[block], rows.take(at), None if weights is None else weights.take(at)
 
 
-@dataclass(slots=True)
-class Pooling:
-    """Combines bags of a column's rows."""
+def _are_worth_grouping(offsets: Indices) -> bool:
+    """Whether enough bags share each length to repay the fixed cost of a rectangle."""
+    if (count := len(offsets) - 1) <= _BAGS_PER_RECTANGLE:
+        return False
+    # If the first bag has the mean length, they most likely all do.
+    if count > _MANY_BAGS or count * offsets.item(1) == offsets.item(-1):
+        return True
+    bounds = offsets.tolist()
+    return count > _BAGS_PER_RECTANGLE * len(set(map(sub, bounds[1:], bounds)))
 
-    column: Readable | ColumnWithInitialRows
-    combiner: Combiner
-    max_norm: float | None
+
+class Pooling:
+    """Combines bags of a column's rows. A bag's result never depends on the other bags."""
+
+    def __init__(
+        self, column: Readable | ColumnWithInitialRows, combiner: Combiner, max_norm: float | None
+    ) -> None:
+        self._column, self._field, self._max_norm = column, column.field, max_norm
+        self._merge = np.maximum if combiner is Combiner.MAX else np.add
+        self._is_mean = combiner is Combiner.MEAN
+        self._is_divided = self._is_mean or combiner is Combiner.SQRTN
+        self._block_rows = CACHE_BLOCK_BYTES // max(column.field.row_bytes, 8) or 1
 
     def pool(self, rows: Indices, offsets: Indices, weights: Numbers | None) -> Numbers:
         """One row for each bag rows[offsets[i]:offsets[i + 1]]. The bags take up all `rows`."""
-        field = self.column.field
+        field, count = self._field, len(offsets) - 1
         working = np.float64 if field.dtype is DType.FLOAT64 else np.float32
-        pooled = np.zeros((len(offsets) - 1, field.width), working)
-        block_rows = max(CACHE_BLOCK_BYTES // max(field.row_bytes, 8), 1)
+        pooled = np.zeros((count, field.width), working)
         with np.errstate(all="ignore"):
             weights = None if weights is None else weights.astype(working, copy=False)
-            for bags, lines, line_weights in _rectangles(offsets, rows, weights, block_rows):
-                pooled[bags] = self._combine(lines, line_weights, block_rows)
-            return pooled.astype(field.dtype.numpy, copy=False).reshape(len(pooled), *field.shape)
+            if _are_worth_grouping(offsets):
+                for bags, lines, own in _rectangles(offsets, rows, weights, self._block_rows):
+                    pooled[bags] = self._side_by_side(lines, own)
+            else:
+                self._one_by_one(rows, offsets.tolist(), weights, pooled)
+            return pooled.astype(field.dtype.numpy, copy=False).reshape(count, *field.shape)
 
-    def _combine(self, rows: Indices, weights: Numbers | None, block_rows: int) -> Numbers:
-        """Combines each line of `rows`, however long, `block_rows` members at a time."""
-        length = rows.shape[1]
-        merge = np.maximum if self.combiner is Combiner.MAX else np.add
-        total = self._reduce(merge, rows, weights, slice(0, block_rows))
-        for start in range(block_rows, length, block_rows):
-            members = slice(start, start + block_rows)
-            merge(total, self._reduce(merge, rows, weights, members), out=total)
-        if self.combiner in (Combiner.SUM, Combiner.MAX):
-            return total
-        is_mean = self.combiner is Combiner.MEAN
-        if weights is None:
-            total /= length if is_mean else length**0.5
-            return total
-        wide = weights.astype(np.float64)
-        divisors = wide.sum(axis=1) if is_mean else np.sqrt((wide * wide).sum(axis=1))
-        total /= divisors[:, None]
-        total[divisors == 0] = 0
-        return total
+    def _one_by_one(
+        self, rows: Indices, bounds: list[int], weights: Numbers | None, pooled: Numbers
+    ) -> None:
+        """Fills `pooled` a bag at a time. The rows are still taken a block at a time."""
+        reduce, first, end = self._merge.reduce, 0, 0
+        for bag, (start, stop) in enumerate(pairwise(bounds)):
+            if start == stop:
+                continue
+            total, own = pooled[bag], None if weights is None else weights[start:stop]
+            if stop - start > self._block_rows:
+                lines = rows[None, start:stop], None if own is None else own[None]
+                total[:] = self._side_by_side(*lines)
+                continue
+            if stop > end:
+                # Smaller blocks reuse their memory while it is still in cache.
+                limit = max(stop, start + self._block_rows // 4)
+                first, end = start, bounds[bisect_right(bounds, limit) - 1]
+                block = slice(first, end)
+                values = self._take(rows[block], None if weights is None else weights[block])
+            reduce(values[start - first : stop - first], 0, None, total)
+            if self._is_divided:
+                self._divide(total, stop - start, own)
 
-    def _reduce(
-        self, merge: np.ufunc, rows: Indices, weights: Numbers | None, members: slice
-    ) -> Numbers:
-        """Sums, or takes the maximum of, these members of each line of `rows`."""
+    def _side_by_side(self, rows: Indices, weights: Numbers | None) -> Numbers:
+        """Combines each line of `rows`, however long, a block of members at a time."""
         # With the bags side by side, each step of the reduction is one long run of memory. Scalars
         # are left as they are, which keeps numpy's pairwise sum.
-        axis = 0 if self.column.field.width > 1 else 1
-        rows = rows[:, members].swapaxes(axis, 1)
-        values = self.column.take(rows.reshape(-1))
+        axis = 0 if self._field.width > 1 else 1
+        total: Numbers | None = None
+        for start in range(0, rows.shape[1], self._block_rows):
+            members = slice(start, start + self._block_rows)
+            own = None if weights is None else weights[:, members].swapaxes(axis, 1)
+            part = self._merge.reduce(self._take(rows[:, members].swapaxes(axis, 1), own), axis)
+            total = part if total is None else self._merge(total, part, out=total)
+        assert total is not None
+        if self._is_divided:
+            self._divide(total, rows.shape[1], weights)
+        return total
+
+    def _take(self, rows: Indices, weights: Numbers | None) -> Numbers:
+        """A clipped and weighted vector for each of `rows`, which may have any shape."""
+        values = self._column.take(rows.ravel())
         assert isinstance(values, np.ndarray)
         if values.itemsize < 4:
             values = values.astype(np.float32)
-        if self.max_norm is not None:
-            clip_norms(values, self.max_norm)
-        values = values.reshape(*rows.shape, self.column.field.width)
+        if self._max_norm is not None:
+            clip_norms(values, self._max_norm)
+        values = values.reshape(*rows.shape, self._field.width)
         if weights is not None:
-            values *= weights[:, members, None].swapaxes(axis, 1)
-        reduced: Numbers = merge.reduce(values, axis)
-        return reduced
+            values *= weights[..., None]
+        return values
+
+    def _divide(self, total: Numbers, length: int, weights: Numbers | None) -> None:
+        """Divides, in place, the sum of one bag or those of several bags of one length."""
+        if weights is None:
+            total /= length if self._is_mean else length**0.5
+            return
+        wide = weights.astype(np.float64)
+        divisors = wide.sum(axis=-1) if self._is_mean else np.sqrt((wide * wide).sum(axis=-1))
+        total /= divisors[..., None]
+        total[divisors == 0] = 0

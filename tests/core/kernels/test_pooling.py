@@ -90,3 +90,21 @@ def test_clipping_works_where_squares_would_overflow_or_vanish(scale):
     rows = np.array([[3.0, 4.0], [0.3, -0.4], [0.0, 0.0]]) * scale
     clip_norms(rows, scale)
     np.testing.assert_allclose(rows / scale, [[0.6, 0.8], [0.3, -0.4], [0, 0]])
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("combiner", Combiner)
+@pytest.mark.parametrize(("width", "bags_of_each_length"), [(1, 8), (64, 1), (64, 8)])
+def test_a_bag_has_the_same_bits_alone_and_among_others(
+    width, bags_of_each_length, combiner, is_weighted
+):
+    random = np.random.default_rng(0)
+    lengths = random.permutation([*range(30), 300, 1500]).repeat(bags_of_each_length)
+    matrix, offsets = random.normal(size=(50, width)), np.cumsum([0, *lengths])
+    ids = random.integers(0, 50, offsets[-1])
+    weights = random.uniform(0.5, 2, len(ids)) if is_weighted else None
+    together = pooled(matrix, ids, offsets, combiner, weights=weights)
+    for bag, (start, stop) in enumerate(pairwise(offsets)):
+        own = weights[start:stop] if is_weighted else None
+        alone = pooled(matrix, ids[start:stop], np.array([0, stop - start]), combiner, weights=own)
+        assert alone.tobytes() == together[bag].tobytes()
