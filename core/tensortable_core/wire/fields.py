@@ -71,6 +71,9 @@ def varint(value: int) -> bytes:
 
 @lru_cache(maxsize=4096)
 def field_header(field_tag: int, length: int) -> bytes:
+    if field_tag < 0x80 <= length < 0x4000:
+        # The lengths of strings seldom repeat, so small calls often miss the cache.
+        return bytes((field_tag, length & 0x7F | 0x80, length >> 7))
     return varint(field_tag) + varint(length)
 
 

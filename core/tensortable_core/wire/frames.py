@@ -57,7 +57,7 @@ def to_frames(message: Pieces, *, last: bool, method: str = "") -> Iterable[tupl
     size = sum(map(len, message))
     if size > FRAME_BYTES:
         return _in_several_frames(message, size, last, method)
-    return (([start_of_frame(size, last, method), *message], last),)
+    return (([_encoded_head(last, method), field_header(_PAYLOAD, size), *message], last),)
 
 
 def _in_several_frames(
@@ -79,10 +79,9 @@ def _in_several_frames(
                 head, waiting, room = Frame(), [], FRAME_BYTES
 
 
-@lru_cache(maxsize=4096)
-def start_of_frame(size: int, last: bool, method: str = "") -> bytes:
-    """What comes before a message of this size, which must fit in one frame."""
-    return Frame(method=method, last=last).SerializeToString() + field_header(_PAYLOAD, size)
+@lru_cache(maxsize=256)
+def _encoded_head(last: bool, method: str) -> bytes:
+    return Frame(method=method, last=last).SerializeToString()
 
 
 def _frame(head: Frame, payload: Pieces, size: int) -> Pieces:
@@ -143,10 +142,16 @@ def _layout_of_frame(start: bytes, after_method: int, size: int) -> tuple[FrameH
     try:
         field_start = start.index(_PAYLOAD, after_method)
         length, position = read_varint(memoryview(start), field_start + 1)
-        head = Frame.FromString(start[:field_start])
+        head = _decoded_head(start[:field_start])
     except (ValueError, IndexError, DecodeError):
         return None
-    return (_head_of(head), position) if position + length == size else None
+    return (head, position) if position + length == size else None
+
+
+# Frames with strings seldom repeat a size, and so miss the cache above.
+@lru_cache(maxsize=256)
+def _decoded_head(encoded: bytes) -> FrameHead:
+    return _head_of(Frame.FromString(encoded))
 
 
 def check_message_size(size: int) -> None:
