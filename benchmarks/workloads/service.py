@@ -9,6 +9,7 @@ from benchmarks.stage import Stage
 from benchmarks.worker import Worker
 
 _OURS, _VALKEY, _NO_STORE = CONTENDERS[OURS].label, CONTENDERS["valkey"].label, "No store"
+_MIRROR = f"{_OURS} mirror (in the service's process)"
 _PEERS = "benchmarks.contenders.service_peers"
 _VALKEY_APPS = {
     f"{_VALKEY} (a sum for each sentence)": f"{_PEERS}:in_turn",
@@ -22,8 +23,9 @@ def service(run: Run) -> None:
     run.result.about = (
         "examples/service under uvicorn, on a model of MiniLM's shape: sentences of 8 to 20 words "
         "in, and their mean vectors out as bytes. Every entry has the same FastAPI route and "
-        "tokenising. Valkey has each word's row in one hash, and its faster form counts. With no "
-        "store, the answer is zeros, which gives the limit for any store."
+        "tokenising. Valkey has each word's row in one hash, and its faster form counts. The "
+        "mirrored service holds a copy of the model, and makes no call. With no store, the answer "
+        "is zeros, which gives the limit for any store."
     )
     if lacking := [name for name in ("fastapi", "uvicorn") if not find_spec(name)]:
         run.result.absent["The service"] = f"missing {', '.join(lacking)}"
@@ -36,7 +38,7 @@ def service(run: Run) -> None:
                 case, callers, run.scale.rounds, "round", count, run.scale.round_seconds
             )
             valkey = min((medians[each] for each in _VALKEY_APPS if each in medians), default=None)
-            for label, least in ((_OURS, target), (_NO_STORE, None)):
+            for label, least in ((_OURS, target), (_MIRROR, None), (_NO_STORE, None)):
                 ratio = valkey and valkey / medians[label]
                 run.report(f"{case}: speed of {label} against {_VALKEY}", ratio, at_least=least)
 
@@ -45,7 +47,8 @@ def _start_services(stage: Stage, *, has_valkey: bool) -> dict[str, Worker]:
     """A caller of each, by its label."""
     loader, address = _new_caller(stage, "the loader"), stage.server(OURS).address
     loader.call("load_ours", address)
-    apps, variables = {_OURS: "app:app"}, [f"TENSORTABLE_ADDRESS={address}"]
+    apps = {_OURS: "app:app", _MIRROR: "mirrored:app"}
+    variables = [f"TENSORTABLE_ADDRESS={address}", f"TENSORTABLE_CACHE_DIR={stage.folder}/mirrors"]
     if has_valkey:
         address = stage.server("valkey").address
         loader.call("load_valkey", address)

@@ -21,7 +21,9 @@ def test_the_service_is_timed_and_its_answers_hold(tmp_path):
     with Stage(tmp_path) as stage:
         run = Run(replace(SMALL, round_seconds=0), set(), tmp_path, stage)
         service.service(run)
-    assert [timing.case for timing in run.result.timings] == ["1 sentence", "32 sentences"]
+    # Each for the service that calls the server, and for the one with a mirror.
+    cases = [timing.case for timing in run.result.timings]
+    assert cases == ["1 sentence"] * 2 + ["32 sentences"] * 2
 
 
 def test_a_wrong_vector_is_caught(monkeypatch):

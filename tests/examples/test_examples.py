@@ -38,7 +38,7 @@ def test_the_service_passes_its_own_tests():
     for library in ("fastapi", "httpx2", "huggingface_hub", "safetensors"):
         pytest.importorskip(library)
     out = run_pytest(EXAMPLES / "service", timeout=600).stdout
-    assert "= 4 passed in" in out, out
+    assert "= 5 passed in" in out, out
 
 
 def test_the_recommender_learns_through_a_crash_and_is_served():

@@ -1,5 +1,7 @@
 """The same tests run in this process, or with --compose in containers."""
 
+from pathlib import Path
+
 import pytest
 
 
@@ -10,3 +12,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     # Each has the fixture `start_service`.
     config.pluginmanager.import_plugin("in_compose" if config.option.compose else "in_process")
+
+
+def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
+    # compose.yaml runs only app.py.
+    return (config.option.compose and collection_path.name == "test_mirrored.py") or None
