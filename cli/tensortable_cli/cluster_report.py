@@ -40,6 +40,8 @@ class ShardReport:
     problems: list[str]
     # Why it is not moving, if every node that could take it has failed to fetch it.
     stuck: str | None
+    # Whether no replica may lead until more nodes answer, or a loss is accepted.
+    is_waiting: bool
 
     @property
     def details(self) -> tuple[str, ...]:
@@ -75,6 +77,11 @@ class Report:
             for checkup in status.checkups
             for each in checkup.primaries
         }
+        waiting = {
+            (each.uid, each.shard): each.problem
+            for checkup in status.checkups
+            for each in checkup.waiting
+        }
         self.shards = sorted(
             (
                 _shard(
@@ -84,6 +91,7 @@ class Report:
                     damage[resource.layout.description.uid, number],
                     sizes,
                     primaries,
+                    waiting.get((resource.layout.description.uid, number), ""),
                 )
                 for resource in status.resources
                 for number in range(len(resource.layout.shards))
@@ -141,12 +149,17 @@ def _shard(
     damage: dict[str, str],
     sizes: dict[str, int],
     primaries: dict[tuple[str, str, int], Checkup.Primary],
+    waiting: str,
 ) -> ShardReport:
     """The report on one shard of a resource."""
     layout = resource.layout
     description, replicas = layout.description, layout.shards[number]
     nodes, in_sync = [*replicas.nodes, *replicas.followers], [*replicas.nodes, *replicas.in_sync]
     primary = primaries.get((nodes[0], description.uid, number), Checkup.Primary())
+    # Any replica may be the one that waits, but one that has yet to hear of a new primary does not.
+    is_waiting = bool(waiting) and bool(primary.read_problem or not primary.uid)
+    if is_waiting:
+        primary = Checkup.Primary(read_problem=waiting, write_problem=waiting)
     problems = [f"{node} is behind: {why}" for node, why in sorted(primary.problems.items())]
     share = resource.nbytes // layout.shard_count
     # A node may be a change ahead of the status, or behind it.
@@ -169,10 +182,13 @@ def _shard(
         in_sync,
         dict(primary.lag),
         [move.target for move in moves],
-        _state(set(in_sync), up, set(damage), layout.replica_count, primary),
+        "down"
+        if is_waiting
+        else _state(set(in_sync), up, set(damage), layout.replica_count, primary),
         damage,
         [primary.write_problem] if primary.write_problem else problems,
         next(stuck, None),
+        is_waiting,
     )
 
 

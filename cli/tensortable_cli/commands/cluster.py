@@ -165,20 +165,47 @@ def set_replicas(
 @app.command("accept-loss")
 @with_option_groups
 def accept_loss(
-    name: Name,
-    shard: Annotated[int, typer.Argument(metavar="SHARD", min=0, max=MAX_SHARDS - 1)],
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="The resource's name.")] = None,
+    shard: Annotated[int | None, typer.Argument(metavar="SHARD", min=0, max=MAX_SHARDS - 1)] = None,
+    everything: Annotated[
+        bool,
+        typer.Option(
+            "--all", help="Each shard, in any container, that waits after a restart or a restore."
+        ),
+    ] = False,
     *,
     remote: RemoteContainer,
 ) -> None:
-    """Serve a shard whose in-sync replicas are all gone from one that lacks some writes.
+    """Serve a shard from a replica that may lack some writes, as nodes that it needs are gone.
 
     Those writes are lost for good. Use it only if the nodes that have them have stopped for good.
 
     Examples:
       tensortable cluster accept-loss users 2
+      tensortable cluster accept-loss --all
     """
+    if (name is None, shard is None) != (everything, everything):
+        raise typer.BadParameter("give either a name and a shard, or --all")
     with remote.connect() as client:
-        (primary,) = admin.accept_loss(client, name, shard).shards[shard].nodes
+        if name is not None and shard is not None:
+            _accept_loss(client, name, shard)
+            return
+        shards = Report(admin.cluster_status(client)).shards
+        waiting, refused = [it for it in shards if it.is_waiting and it.names], 0
+        for each in waiting:
+            try:
+                _accept_loss(client.container(each.container), each.names[0], each.shard)
+            except (tt.FailedPreconditionError, tt.DataLossError) as error:
+                print_error(f"{each}: {error}")
+                refused += 1
+    if not waiting:
+        print_line("No shard waits for a node.")
+    if refused:
+        raise typer.Exit(1)
+
+
+def _accept_loss(client: tt.Client, name: str, shard: int) -> None:
+    (primary,) = admin.accept_loss(client, name, shard).shards[shard].nodes
     print_line(
         f"The node {primary} now leads shard {shard} of {shown(name)}. Any writes that it lacked "
         "are lost."

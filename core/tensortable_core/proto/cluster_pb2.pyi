@@ -253,7 +253,7 @@ class Move(_message.Message):
     def __init__(self, shard: _Optional[int] = ..., target: _Optional[str] = ..., source: _Optional[str] = ..., failed_targets: _Optional[_Iterable[str]] = ..., problem: _Optional[str] = ..., is_handover: bool = ...) -> None: ...
 
 class Checkup(_message.Message):
-    __slots__ = ("node", "damage", "kept_shards", "problem", "nbytes", "unreached_peers", "primaries", "version", "memory_bytes", "memory_limit_bytes", "disk_bytes", "disk_free_bytes", "storage_failed")
+    __slots__ = ("node", "damage", "kept_shards", "problem", "nbytes", "unreached_peers", "primaries", "waiting", "version", "memory_bytes", "memory_limit_bytes", "disk_bytes", "disk_free_bytes", "storage_failed")
     class Damage(_message.Message):
         __slots__ = ("uid", "shard", "problem")
         UID_FIELD_NUMBER: _ClassVar[int]
@@ -294,6 +294,15 @@ class Checkup(_message.Message):
         lag: _containers.ScalarMap[str, int]
         problems: _containers.ScalarMap[str, str]
         def __init__(self, uid: _Optional[str] = ..., shard: _Optional[int] = ..., read_problem: _Optional[str] = ..., write_problem: _Optional[str] = ..., position: _Optional[int] = ..., lag: _Optional[_Mapping[str, int]] = ..., problems: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    class Waiting(_message.Message):
+        __slots__ = ("uid", "shard", "problem")
+        UID_FIELD_NUMBER: _ClassVar[int]
+        SHARD_FIELD_NUMBER: _ClassVar[int]
+        PROBLEM_FIELD_NUMBER: _ClassVar[int]
+        uid: str
+        shard: int
+        problem: str
+        def __init__(self, uid: _Optional[str] = ..., shard: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
     class NbytesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -315,6 +324,7 @@ class Checkup(_message.Message):
     NBYTES_FIELD_NUMBER: _ClassVar[int]
     UNREACHED_PEERS_FIELD_NUMBER: _ClassVar[int]
     PRIMARIES_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -328,13 +338,14 @@ class Checkup(_message.Message):
     nbytes: _containers.ScalarMap[str, int]
     unreached_peers: _containers.ScalarMap[str, str]
     primaries: _containers.RepeatedCompositeFieldContainer[Checkup.Primary]
+    waiting: _containers.RepeatedCompositeFieldContainer[Checkup.Waiting]
     version: str
     memory_bytes: int
     memory_limit_bytes: int
     disk_bytes: int
     disk_free_bytes: int
     storage_failed: bool
-    def __init__(self, node: _Optional[str] = ..., damage: _Optional[_Iterable[_Union[Checkup.Damage, _Mapping]]] = ..., kept_shards: _Optional[int] = ..., problem: _Optional[str] = ..., nbytes: _Optional[_Mapping[str, int]] = ..., unreached_peers: _Optional[_Mapping[str, str]] = ..., primaries: _Optional[_Iterable[_Union[Checkup.Primary, _Mapping]]] = ..., version: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., memory_limit_bytes: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., disk_free_bytes: _Optional[int] = ..., storage_failed: bool = ...) -> None: ...
+    def __init__(self, node: _Optional[str] = ..., damage: _Optional[_Iterable[_Union[Checkup.Damage, _Mapping]]] = ..., kept_shards: _Optional[int] = ..., problem: _Optional[str] = ..., nbytes: _Optional[_Mapping[str, int]] = ..., unreached_peers: _Optional[_Mapping[str, str]] = ..., primaries: _Optional[_Iterable[_Union[Checkup.Primary, _Mapping]]] = ..., waiting: _Optional[_Iterable[_Union[Checkup.Waiting, _Mapping]]] = ..., version: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., memory_limit_bytes: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., disk_free_bytes: _Optional[int] = ..., storage_failed: bool = ...) -> None: ...
 
 class ClusterStatus(_message.Message):
     __slots__ = ("nodes", "resources", "version", "catalog_problem", "checkups", "blocking_nodes")

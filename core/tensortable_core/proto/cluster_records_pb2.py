@@ -16,7 +16,7 @@ from tensortable_core.proto import cluster_pb2 as tensortable_dot_v1_dot_cluster
 from tensortable_core.proto import resource_pb2 as tensortable_dot_v1_dot_resource__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$tensortable/v1/cluster_records.proto\x12\x0etensortable.v1\x1a\x1ctensortable/v1/cluster.proto\x1a\x1dtensortable/v1/resource.proto\"\x8f\x01\n\nHeadRecord\x12\x12\n\ncatalog_id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\r\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x10\n\x08restores\x18\x04 \x01(\r\x12\r\n\x05nonce\x18\x05 \x01(\x0c\x12\x10\n\x08moved_at\x18\x06 \x01(\x04\x12\x19\n\x11unconfirmed_since\x18\x07 \x01(\x04\"*\n\nLinkRecord\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\"\xdb\x03\n\x0eResourceRecord\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.tensortable.v1.Spec\x12\x0f\n\x07\x64\x61ta_id\x18\x03 \x01(\t\x12(\n\x06shards\x18\x04 \x03(\x0b\x32\x18.tensortable.v1.Replicas\x12\x13\n\x0bshard_count\x18\x05 \x01(\r\x12\x15\n\rreplica_count\x18\x06 \x01(\r\x12\x10\n\x08sharding\x18\x07 \x01(\r\x12\x14\n\x0cis_committed\x18\x08 \x01(\x08\x12\x0c\n\x04size\x18\t \x01(\x04\x12\x0e\n\x06nbytes\x18\n \x01(\x04\x12\x10\n\x08is_freed\x18\x0b \x01(\x08\x12#\n\x05moves\x18\x0c \x03(\x0b\x32\x14.tensortable.v1.Move\x12<\n\ntombstones\x18\r \x03(\x0b\x32(.tensortable.v1.ResourceRecord.Tombstone\x12\x0f\n\x07version\x18\x0e \x01(\x04\x12\x12\n\nmin_copies\x18\x0f \x01(\r\x12\x12\n\ngeneration\x18\x14 \x01(\r\x12\r\n\x05\x66\x65nce\x18\x15 \x01(\x04\x1a(\n\tTombstone\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\t\"b\n\x0bLeaseRecord\x12\x12\n\netcd_lease\x18\x01 \x01(\x03\x12\x0e\n\x06\x63lient\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\r\n\x05owner\x18\x04 \x01(\x0c\x12\x0f\n\x07seconds\x18\x05 \x01(\x01\"Z\n\x0fNameLeaseRecord\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x11\n\twitnesses\x18\x02 \x03(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x12\n\nrevoked_at\x18\x04 \x01(\x04\"0\n\rReceiptRecord\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\r\n\x05reply\x18\x02 \x01(\x0c\x42\x45\n\x0etensortable.v1B\x13\x43lusterRecordsProtoP\x01Z\x1ctensortable/v1;tensortablev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$tensortable/v1/cluster_records.proto\x12\x0etensortable.v1\x1a\x1ctensortable/v1/cluster.proto\x1a\x1dtensortable/v1/resource.proto\"\x8f\x01\n\nHeadRecord\x12\x12\n\ncatalog_id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\r\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x10\n\x08restores\x18\x04 \x01(\r\x12\r\n\x05nonce\x18\x05 \x01(\x0c\x12\x10\n\x08moved_at\x18\x06 \x01(\x04\x12\x19\n\x11unconfirmed_since\x18\x07 \x01(\x04\"2\n\rEtcdLogRecord\x12\x12\n\ncluster_id\x18\x01 \x01(\x04\x12\r\n\x05index\x18\x02 \x01(\x04\"\x8e\x01\n\rRestoreRecord\x12;\n\x07\x61waited\x18\x01 \x03(\x0b\x32*.tensortable.v1.RestoreRecord.AwaitedEntry\x12\x10\n\x08reported\x18\x02 \x03(\t\x1a.\n\x0c\x41waitedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"*\n\nLinkRecord\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\"\xed\x03\n\x0eResourceRecord\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.tensortable.v1.Spec\x12\x0f\n\x07\x64\x61ta_id\x18\x03 \x01(\t\x12(\n\x06shards\x18\x04 \x03(\x0b\x32\x18.tensortable.v1.Replicas\x12\x13\n\x0bshard_count\x18\x05 \x01(\r\x12\x15\n\rreplica_count\x18\x06 \x01(\r\x12\x10\n\x08sharding\x18\x07 \x01(\r\x12\x14\n\x0cis_committed\x18\x08 \x01(\x08\x12\x0c\n\x04size\x18\t \x01(\x04\x12\x0e\n\x06nbytes\x18\n \x01(\x04\x12\x10\n\x08is_freed\x18\x0b \x01(\x08\x12#\n\x05moves\x18\x0c \x03(\x0b\x32\x14.tensortable.v1.Move\x12<\n\ntombstones\x18\r \x03(\x0b\x32(.tensortable.v1.ResourceRecord.Tombstone\x12\x0f\n\x07version\x18\x0e \x01(\x04\x12\x12\n\nmin_copies\x18\x0f \x01(\r\x12\x10\n\x08restores\x18\x10 \x01(\r\x12\x12\n\ngeneration\x18\x14 \x01(\r\x12\r\n\x05\x66\x65nce\x18\x15 \x01(\x04\x1a(\n\tTombstone\x12\r\n\x05shard\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\t\"b\n\x0bLeaseRecord\x12\x12\n\netcd_lease\x18\x01 \x01(\x03\x12\x0e\n\x06\x63lient\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\r\n\x05owner\x18\x04 \x01(\x0c\x12\x0f\n\x07seconds\x18\x05 \x01(\x01\"Z\n\x0fNameLeaseRecord\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x11\n\twitnesses\x18\x02 \x03(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x12\n\nrevoked_at\x18\x04 \x01(\x04\"0\n\rReceiptRecord\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\r\n\x05reply\x18\x02 \x01(\x0c\x42\x45\n\x0etensortable.v1B\x13\x43lusterRecordsProtoP\x01Z\x1ctensortable/v1;tensortablev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,18 +24,26 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensortable_core.proto.clus
 if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\016tensortable.v1B\023ClusterRecordsProtoP\001Z\034tensortable/v1;tensortablev1'
+  _globals['_RESTORERECORD_AWAITEDENTRY']._options = None
+  _globals['_RESTORERECORD_AWAITEDENTRY']._serialized_options = b'8\001'
   _globals['_HEADRECORD']._serialized_start=118
   _globals['_HEADRECORD']._serialized_end=261
-  _globals['_LINKRECORD']._serialized_start=263
-  _globals['_LINKRECORD']._serialized_end=305
-  _globals['_RESOURCERECORD']._serialized_start=308
-  _globals['_RESOURCERECORD']._serialized_end=783
-  _globals['_RESOURCERECORD_TOMBSTONE']._serialized_start=743
-  _globals['_RESOURCERECORD_TOMBSTONE']._serialized_end=783
-  _globals['_LEASERECORD']._serialized_start=785
-  _globals['_LEASERECORD']._serialized_end=883
-  _globals['_NAMELEASERECORD']._serialized_start=885
-  _globals['_NAMELEASERECORD']._serialized_end=975
-  _globals['_RECEIPTRECORD']._serialized_start=977
-  _globals['_RECEIPTRECORD']._serialized_end=1025
+  _globals['_ETCDLOGRECORD']._serialized_start=263
+  _globals['_ETCDLOGRECORD']._serialized_end=313
+  _globals['_RESTORERECORD']._serialized_start=316
+  _globals['_RESTORERECORD']._serialized_end=458
+  _globals['_RESTORERECORD_AWAITEDENTRY']._serialized_start=412
+  _globals['_RESTORERECORD_AWAITEDENTRY']._serialized_end=458
+  _globals['_LINKRECORD']._serialized_start=460
+  _globals['_LINKRECORD']._serialized_end=502
+  _globals['_RESOURCERECORD']._serialized_start=505
+  _globals['_RESOURCERECORD']._serialized_end=998
+  _globals['_RESOURCERECORD_TOMBSTONE']._serialized_start=958
+  _globals['_RESOURCERECORD_TOMBSTONE']._serialized_end=998
+  _globals['_LEASERECORD']._serialized_start=1000
+  _globals['_LEASERECORD']._serialized_end=1098
+  _globals['_NAMELEASERECORD']._serialized_start=1100
+  _globals['_NAMELEASERECORD']._serialized_end=1190
+  _globals['_RECEIPTRECORD']._serialized_start=1192
+  _globals['_RECEIPTRECORD']._serialized_end=1240
 # @@protoc_insertion_point(module_scope)

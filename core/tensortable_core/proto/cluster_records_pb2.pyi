@@ -25,6 +25,29 @@ class HeadRecord(_message.Message):
     unconfirmed_since: int
     def __init__(self, catalog_id: _Optional[str] = ..., format: _Optional[int] = ..., version: _Optional[int] = ..., restores: _Optional[int] = ..., nonce: _Optional[bytes] = ..., moved_at: _Optional[int] = ..., unconfirmed_since: _Optional[int] = ...) -> None: ...
 
+class EtcdLogRecord(_message.Message):
+    __slots__ = ("cluster_id", "index")
+    CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    cluster_id: int
+    index: int
+    def __init__(self, cluster_id: _Optional[int] = ..., index: _Optional[int] = ...) -> None: ...
+
+class RestoreRecord(_message.Message):
+    __slots__ = ("awaited", "reported")
+    class AwaitedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    AWAITED_FIELD_NUMBER: _ClassVar[int]
+    REPORTED_FIELD_NUMBER: _ClassVar[int]
+    awaited: _containers.ScalarMap[str, str]
+    reported: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, awaited: _Optional[_Mapping[str, str]] = ..., reported: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class LinkRecord(_message.Message):
     __slots__ = ("uid", "version")
     UID_FIELD_NUMBER: _ClassVar[int]
@@ -34,7 +57,7 @@ class LinkRecord(_message.Message):
     def __init__(self, uid: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
 class ResourceRecord(_message.Message):
-    __slots__ = ("container", "spec", "data_id", "shards", "shard_count", "replica_count", "sharding", "is_committed", "size", "nbytes", "is_freed", "moves", "tombstones", "version", "min_copies", "generation", "fence")
+    __slots__ = ("container", "spec", "data_id", "shards", "shard_count", "replica_count", "sharding", "is_committed", "size", "nbytes", "is_freed", "moves", "tombstones", "version", "min_copies", "restores", "generation", "fence")
     class Tombstone(_message.Message):
         __slots__ = ("shard", "node")
         SHARD_FIELD_NUMBER: _ClassVar[int]
@@ -57,6 +80,7 @@ class ResourceRecord(_message.Message):
     TOMBSTONES_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     MIN_COPIES_FIELD_NUMBER: _ClassVar[int]
+    RESTORES_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     FENCE_FIELD_NUMBER: _ClassVar[int]
     container: str
@@ -74,9 +98,10 @@ class ResourceRecord(_message.Message):
     tombstones: _containers.RepeatedCompositeFieldContainer[ResourceRecord.Tombstone]
     version: int
     min_copies: int
+    restores: int
     generation: int
     fence: int
-    def __init__(self, container: _Optional[str] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., data_id: _Optional[str] = ..., shards: _Optional[_Iterable[_Union[_cluster_pb2.Replicas, _Mapping]]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., sharding: _Optional[int] = ..., is_committed: bool = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., is_freed: bool = ..., moves: _Optional[_Iterable[_Union[_cluster_pb2.Move, _Mapping]]] = ..., tombstones: _Optional[_Iterable[_Union[ResourceRecord.Tombstone, _Mapping]]] = ..., version: _Optional[int] = ..., min_copies: _Optional[int] = ..., generation: _Optional[int] = ..., fence: _Optional[int] = ...) -> None: ...
+    def __init__(self, container: _Optional[str] = ..., spec: _Optional[_Union[_resource_pb2.Spec, _Mapping]] = ..., data_id: _Optional[str] = ..., shards: _Optional[_Iterable[_Union[_cluster_pb2.Replicas, _Mapping]]] = ..., shard_count: _Optional[int] = ..., replica_count: _Optional[int] = ..., sharding: _Optional[int] = ..., is_committed: bool = ..., size: _Optional[int] = ..., nbytes: _Optional[int] = ..., is_freed: bool = ..., moves: _Optional[_Iterable[_Union[_cluster_pb2.Move, _Mapping]]] = ..., tombstones: _Optional[_Iterable[_Union[ResourceRecord.Tombstone, _Mapping]]] = ..., version: _Optional[int] = ..., min_copies: _Optional[int] = ..., restores: _Optional[int] = ..., generation: _Optional[int] = ..., fence: _Optional[int] = ...) -> None: ...
 
 class LeaseRecord(_message.Message):
     __slots__ = ("etcd_lease", "client", "address", "owner", "seconds")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -30,7 +31,10 @@ class _Swap:
 class EtcdArbiter:
     """Commits the swaps that are waiting together, as a lost node leaves many shards at once."""
 
-    def __init__(self, etcd_catalog: EtcdCatalog) -> None:
+    def __init__(
+        self, etcd_catalog: EtcdCatalog, record_peers: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._record_peers = record_peers
         self._etcd_catalog, self._view = etcd_catalog, etcd_catalog.view
         self._waiting: list[_Swap] = []
         self._lock = asyncio.Lock()
@@ -40,6 +44,9 @@ class EtcdArbiter:
         return not self._etcd_catalog.problem
 
     async def swap(self, shard: ShardId, old: ReplicaSet, new: ReplicaSet) -> ReplicaSet | None:
+        if not {old.primary, *old.in_sync}.issuperset(new.in_sync):
+            # After a restore of etcd, only this node may know of the one that can now take over.
+            await self._record_peers()
         self._waiting.append(swap := _Swap(shard, old, new))
         try:
             async with self._lock:
@@ -80,7 +87,7 @@ class EtcdArbiter:
                 record = edited[uid] = editable_copy(record)
                 nbytes += record.ByteSize()
             replica_sets.store(record, shard, swap.new)
-            results.append(replica_sets.replica_set(record, shard, self._view.head.restores))
+            results.append(replica_sets.replica_set(self._view, record, shard))
         for uid, record in edited.items():
             changes.put_resource(uid, record)
         return results

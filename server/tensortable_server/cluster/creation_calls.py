@@ -79,6 +79,7 @@ class CreationCalls:
                 replica_count=replicas,
                 sharding=SHARD_HASH_VERSION,
                 version=changes.version,
+                restores=view.head.restores,
             )
             changes.put_resource(uid, record)
             put_pin(view, changes, pin, uid)

@@ -95,6 +95,20 @@ class Etcd:
         # etcd checks both before it finds that the condition is false.
         self.change_if("absent", b"never", [Operation("absent", b"never")])
 
+    def status(self, least_revision: int) -> pb.StatusResponse:
+        """The state of a member that has this revision. It may have only the header."""
+        try:
+            status = self._call("Maintenance/Status", pb.StatusRequest(), pb.StatusResponse)
+        except UnavailableError as error:
+            # Some releases of etcd answer only a user with the root role.
+            if "permission denied" not in str(error):
+                raise
+            header = self._call("KV/Range", self._range("absent"), pb.RangeResponse).header
+            status = pb.StatusResponse(header=header)
+        if status.header.revision < least_revision:
+            raise self._down("the member that answered is behind the others")
+        return status
+
     def grant(self, seconds: int) -> int:
         request = pb.LeaseGrantRequest(ttl=seconds)
         return self._call("Lease/LeaseGrant", request, pb.LeaseResponse).id

@@ -70,7 +70,8 @@ class Changes:
 
     def put_resource(self, uid: str, record: ResourceRecord) -> None:
         is_replicated = record.spec.mutable and (record.replica_count > 1 or record.moves)
-        if is_replicated or record.generation or record.fence:
+        has_epoch = any(replicas.epoch for replicas in record.shards)
+        if is_replicated or has_epoch or record.generation or record.fence:
             self.format = FORMAT
         if record.is_freed and not record.tombstones:
             self.delete(keys.RESOURCES + uid)

@@ -1,6 +1,8 @@
 """The keys in etcd, below the cluster's prefix."""
 
 HEAD = "head"
+ETCD_LOG = "etcd-log"
+RESTORE = "restore"
 NAMES = "names/"
 RESOURCES = "resources/"
 LEASES = "leases/"

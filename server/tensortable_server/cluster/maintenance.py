@@ -11,12 +11,13 @@ that follower is in sync and, if the source was the primary, until it has handed
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
 from tensortable_core.proto.cluster_pb2 import Move, Replicas
 from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
-from tensortable_server.cluster import keys, placement
+from tensortable_server.cluster import keys, placement, restores
 from tensortable_server.cluster.etcd_catalog import Changes, editable_copy
 from tensortable_server.cluster.replica_sets import (
     add_follower,
@@ -24,7 +25,7 @@ from tensortable_server.cluster.replica_sets import (
     copies,
     drop_replica,
     holders,
-    replica_set,
+    is_outdated,
 )
 from tensortable_server.cluster.view import View
 from tensortable_server.replication.messages import ShardId
@@ -46,6 +47,8 @@ def plan(view: View, changes: Changes, lost_after: float) -> None:
         start_moves(view, changes, placement.repairs(view, lost_after))
     if not changes.operations:
         _remove_lost_node(view, changes, lost_after)
+    if not changes.operations:
+        restores.end_needless_wait(view, changes)
 
 
 def plan_drops(view: View, changes: Changes, node: str, serves: _Serves) -> None:
@@ -105,7 +108,7 @@ def _finish_mutable_moves(view: View, changes: Changes, serves: _Serves) -> None
             for move in (record.moves if record.spec.mutable else ())
             if _is_over(record.shards[move.shard], move)
             and (move.is_handover or serves(record, move.shard))
-            and not _is_outdated(view, record, move.shard)
+            and not is_outdated(view, record, move.shard)
         ]
 
     def finish(record: ResourceRecord) -> None:
@@ -124,11 +127,6 @@ def _is_over(replicas: Replicas, move: Move) -> bool:
     return has_arrived and not leads
 
 
-def _is_outdated(view: View, record: ResourceRecord, shard: int) -> bool:
-    """Whether etcd was restored, so that any one of the replicas may have the latest writes."""
-    return replica_set(record, shard, view.head.restores).is_outdated
-
-
 def _drop_surplus_replicas(view: View, changes: Changes, keeper: str, serves: _Serves) -> None:
     def surplus(record: ResourceRecord) -> list[tuple[int, str]]:
         return [
@@ -137,7 +135,7 @@ def _drop_surplus_replicas(view: View, changes: Changes, keeper: str, serves: _S
             if (node := placement.surplus_replica(view, record, shard))
             and node != keeper
             and serves(record, shard)
-            and not _is_outdated(view, record, shard)
+            and not is_outdated(view, record, shard)
         ]
 
     def drop(record: ResourceRecord) -> None:
@@ -176,11 +174,15 @@ def cancel_stuck_moves(view: View, changes: Changes) -> None:
 def _cancel_moves_where(
     view: View, changes: Changes, should_cancel: Callable[[Move], bool]
 ) -> None:
+    def is_due(record: ResourceRecord, move: Move) -> bool:
+        # After a restore of etcd, the target may long have been the primary.
+        return should_cancel(move) and not is_outdated(view, record, move.shard)
+
     _edit_where(
         view,
         changes,
-        lambda _, record: any(map(should_cancel, record.moves)),
-        lambda record: _end_moves(record, should_cancel),
+        lambda _, record: any(is_due(record, move) for move in record.moves),
+        lambda record: _end_moves(record, partial(is_due, record)),
     )
 
 

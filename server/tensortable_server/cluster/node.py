@@ -25,6 +25,7 @@ from tensortable_server.access.certificates import TlsFiles
 from tensortable_server.calls.routes import Route, refused
 from tensortable_server.catalog.leases import Leases
 from tensortable_server.catalog.store import Store
+from tensortable_server.cluster import restores
 from tensortable_server.cluster.backup_calls import BackupCalls
 from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.creation_calls import CreationCalls
@@ -94,7 +95,8 @@ class Node:
         self.forwarding = Forwarding(self._peers, budget)
         self._membership: Membership | None = None
         self._data_dir: Path | None = None
-        self._recorded: HeadRecord | None = None
+        self._recorded: Identity | None = None
+        self._recording = asyncio.Lock()
         self._tasks: list[asyncio.Task[None]] = []
 
     def routes(self, alone: Iterable[Route]) -> list[Route]:
@@ -132,10 +134,15 @@ class Node:
         await self._open_catalog(identity.head if identity else None)
         self.catalog.node_id = identity.node_id if identity else secrets.token_hex(8)
         self._name_lease.node_id = self.catalog.node_id
-        if identity and identity.head.restores != self.view.head.restores:
+        restore = self.view.restore
+        if is_awaited := restore is not None and self.catalog.node_id not in restore.reported:
+            report = partial(restores.plan_report, self.view, self.catalog, identity)
+            while not await self.etcd_catalog.change(report):
+                pass
+        if identity and (is_awaited or identity.head.restores != self.view.head.restores):
             _log.warning("etcd has been restored since this node last ran")
             await self.catalog.protect_unnamed_shards()
-        self.replication.open()
+        self.replication.open(self._record_peers)
         self._data_dir = data_dir
         await self._record_head()
         for name, resource in self.catalog.orphans():
@@ -159,11 +166,16 @@ class Node:
 
     async def _record_head(self) -> None:
         """Writes the latest head to the data directory, so that a restore of etcd is noticed."""
-        head = self.view.head
-        if self._data_dir and head != self._recorded:
-            write = partial(write_identity, self._data_dir, Identity(self.catalog.node_id, head))
-            await work.uncancellable(work.in_thread(write))
-            self._recorded = head
+        async with self._recording:
+            identity = Identity(self.catalog.node_id, self.view.head, self.view.addresses)
+            if self._data_dir and identity != self._recorded:
+                write = partial(write_identity, self._data_dir, identity)
+                await work.uncancellable(work.in_thread(write))
+                self._recorded = identity
+
+    async def _record_peers(self) -> None:
+        if not (self._recorded and self._recorded.peers.keys() >= self.view.nodes.keys()):
+            await self._record_head()
 
     async def _keep_recording(self) -> None:
         while True:

@@ -47,6 +47,7 @@ class OperatorCalls:
             checkup.MergeFrom(usage_of(self._catalog))
             checkup.unreached_peers.update(self._peers.unreached)
             checkup.primaries.extend(self._replication.primaries())
+            checkup.waiting.extend(self._replication.waiting())
             return Packet(pb.ClusterStatus(checkups=[checkup]))
         await self._etcd_catalog.refresh(request.head.least_version)
         return self._status()

@@ -11,7 +11,7 @@ from tensortable_core.errors import FailedPreconditionError, Reason
 from tensortable_core.limits import MIB
 from tensortable_core.proto.cluster_pb2 import Move, Replicas
 from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
-from tensortable_server.cluster.replica_sets import copies, holders
+from tensortable_server.cluster.replica_sets import copies, holders, is_outdated
 from tensortable_server.cluster.view import View
 
 
@@ -94,7 +94,8 @@ def _movable(view: View) -> Iterator[tuple[str, ResourceRecord, int]]:
         if record.is_committed and uid in view.references:
             moving = {move.shard for move in record.moves}
             for shard, replicas in enumerate(record.shards):
-                if shard not in moving and any(node in view.up for node in replicas.nodes):
+                has_source = any(node in view.up for node in replicas.nodes)
+                if has_source and shard not in moving and not is_outdated(view, record, shard):
                     yield uid, record, shard
 
 

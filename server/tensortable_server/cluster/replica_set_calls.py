@@ -89,11 +89,12 @@ class ReplicaSetCalls:
                 f"it has {len(record.shards)} shard(s), and so no shard {shard}",
                 Reason.BAD_ARGUMENT,
             )
-        if not replica_sets.is_replicated(record.shards[shard]):
+        replicas = replica_sets.replica_set(self._view, record, shard)
+        if not (replica_sets.is_replicated(record.shards[shard]) or replicas.awaited):
             raise InvalidArgumentError(
                 f"shard {shard} has no follower that could take over", Reason.BAD_ARGUMENT
             )
-        return replica_sets.replica_set(record, shard, self._view.head.restores)
+        return replicas
 
     async def _ask(self, shard: ShardId, node: str) -> Reply | TensorTableError:
         try:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from tensortable_core.proto.cluster_pb2 import Replicas
 from tensortable_core.proto.cluster_records_pb2 import ResourceRecord
-from tensortable_server.replication.messages import ReplicaSet
+from tensortable_server.cluster.view import View
+from tensortable_server.replication.messages import ReplicaSet, restores_before
 
 
 def holders(replicas: Replicas) -> list[str]:
@@ -26,7 +27,16 @@ def needed_copies(record: ResourceRecord) -> int:
     return record.min_copies or (record.replica_count + 1) // 2
 
 
-def replica_set(record: ResourceRecord, shard: int, restores: int) -> ReplicaSet:
+def is_waiting(view: View, record: ResourceRecord, shard: int) -> bool:
+    """Whether etcd was restored, and a node that has yet to report may have its latest writes."""
+    restores = view.head.restores
+    if view.restore is None or not record.spec.mutable or record.restores == restores:
+        return False
+    return restores_before(record.shards[shard].epoch) != restores
+
+
+def replica_set(view: View, record: ResourceRecord, shard: int) -> ReplicaSet:
+    awaited = view.restore.awaited if view.restore and is_waiting(view, record, shard) else ()
     replicas = record.shards[shard]
     primary = replicas.nodes[0]
     leaving = (it.target for it in record.moves if (it.shard, it.source) == (shard, primary))
@@ -38,8 +48,14 @@ def replica_set(record: ResourceRecord, shard: int, restores: int) -> ReplicaSet
         replicas.revision,
         replicas.min_copies,
         next(leaving, ""),
-        restores,
+        view.head.restores,
+        tuple(sorted(awaited)),
     )
+
+
+def is_outdated(view: View, record: ResourceRecord, shard: int) -> bool:
+    """Whether etcd was restored, so that any one of the replicas may have the latest writes."""
+    return bool(view.head.restores) and replica_set(view, record, shard).is_outdated
 
 
 def store(record: ResourceRecord, shard: int, new: ReplicaSet) -> None:

@@ -7,7 +7,7 @@ import contextlib
 import contextvars
 import logging
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any
 
 from tensortable_core import limits
@@ -71,9 +71,9 @@ class Replication:
         self._repairs = asyncio.Semaphore(limits.MAX_REPAIRS)
         self._is_open = False
 
-    def open(self) -> None:
+    def open(self, record_peers: Callable[[], Awaitable[None]]) -> None:
         """Call it before any shard is served, so that none is served without its Replica."""
-        arbiter = EtcdArbiter(self._etcd_catalog)
+        arbiter = EtcdArbiter(self._etcd_catalog, record_peers)
         self.host = Host(World(self._catalog.node_id, self._loop, self.peers, arbiter, self._loop))
         self._catalog.replicas = self.host.replicas
         self._is_open = True
@@ -98,10 +98,19 @@ class Replication:
         for shard_id in had:
             del self.logs[shard_id]
             self.host.remove(shard_id)
+            self._serve_alone(*shard_id)
         for uid, record in records.items():
             for _, shard in self._shards_of.get(uid, ()):
                 assert record
                 self._update(record, shard)
+
+    def _serve_alone(self, data_id: str, shard: int) -> None:
+        """Frees a shard without followers of the Replica that held it back after a restore."""
+        record = self._view.resources.get(self._view.uid_of_data.get(data_id, ""))
+        if record and record.shards and not replica_sets.is_replicated(record.shards[shard]):
+            is_primary = self._catalog.node_id in record.shards[shard].nodes
+            if is_primary and (resource := self._catalog.local(record, shard)):
+                resource.replica = None
 
     def _shards_here(self, record: ResourceRecord) -> Iterator[int]:
         node = self._catalog.node_id
@@ -109,11 +118,12 @@ class Replication:
         deleted = {each.shard for each in record.tombstones if each.node == node}
         for shard, replicas in enumerate(record.shards if record.spec.mutable else ()):
             is_here = node in replica_sets.holders(replicas) and shard not in deleted
-            if is_here and replica_sets.is_replicated(replicas):
+            is_waiting = replica_sets.is_waiting(self._view, record, shard)
+            if is_here and (is_waiting or replica_sets.is_replicated(replicas)):
                 yield shard
 
     def _update(self, record: ResourceRecord, shard: int) -> None:
-        replicas = replica_sets.replica_set(record, shard, self._view.head.restores)
+        replicas = replica_sets.replica_set(self._view, record, shard)
         if log := self.logs.get(shard_id := (record.data_id, shard)):
             log.replica.update(replicas)
         else:
@@ -148,6 +158,12 @@ class Replication:
                     if each.problem:
                         state.problems[node] = each.problem
                 yield state
+
+    def waiting(self) -> Iterator[Checkup.Waiting]:
+        for (data_id, shard), log in self.logs.items():
+            if problem := log.replica.doubt:
+                uid = self._view.uid_of_data.get(data_id)
+                yield Checkup.Waiting(uid=uid, shard=shard, problem=problem)
 
     async def stop(self) -> None:
         """Hands the shards that this node leads to their followers, and then serves none."""

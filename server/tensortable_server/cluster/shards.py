@@ -94,13 +94,14 @@ class ShardCatalog(Catalog):
         if shard.fence != record.fence:
             raise _outdated() if shard.fence else being_resharded()
         resource = self.local(record, shard.number)
-        if (resource is None or resource.unusable) and record.shards[shard.number].in_sync:
+        if resource is None or resource.unusable:
             if replica := self.replicas.get((record.data_id, shard.number)):
-                replica.check_is_not_lost()
-            raise UnavailableError(
-                f"the node {self.node_id} has no usable replica of shard {shard.number}",
-                Reason.NOT_PRIMARY,
-            )
+                replica.check_has_survivors()
+            if record.shards[shard.number].in_sync:
+                raise UnavailableError(
+                    f"the node {self.node_id} has no usable replica of shard {shard.number}",
+                    Reason.NOT_PRIMARY,
+                )
         if resource is None:
             raise DataLossError(
                 f"shard {shard.number} of the resource {shard.uid} is placed on the node "
@@ -276,6 +277,11 @@ class ShardCatalog(Catalog):
                 if shard_named(name)[0] == data_id:
                     await self._relink(resource.container, {name: None}, None)
         await self.store.finish_discarding()
+
+    def is_protected(self, record: ResourceRecord, shard: int) -> bool:
+        """Whether this node's replica of a shard has been kept since an earlier restore."""
+        resource = self.local(record, shard)
+        return resource is not None and len(self.names_of(resource)) > 1
 
     async def protect_unnamed_shards(self) -> None:
         """Gives each shard of an unnamed resource a second local name, which tombstones spare.

@@ -18,6 +18,7 @@ from tensortable_core.proto.cluster_records_pb2 import (
     NameLeaseRecord,
     ReceiptRecord,
     ResourceRecord,
+    RestoreRecord,
 )
 from tensortable_core.proto.resource_pb2 import Pin, Ref
 from tensortable_core.shared_errors import name_moved
@@ -53,6 +54,8 @@ class View:
     def _clear(self) -> None:
         self.head = HeadRecord()
         self.head_bytes = b""
+        # Set while nodes have yet to report after a restore of etcd.
+        self.restore: RestoreRecord | None = None
         # etcd's revision of the last change that is in here.
         self.revision = 0
         self.names: dict[str, dict[str, LinkRecord]] = {}
@@ -108,6 +111,9 @@ class View:
             case keys.HEAD:
                 self.head_bytes = value or b""
                 self.head = HeadRecord.FromString(self.head_bytes)
+            case keys.RESTORE:
+                self.restore = None if value is None else RestoreRecord.FromString(value)
+                self.changed_resources.update(self.resources)
             case keys.NAMES:
                 container, _, name = rest.partition(":")
                 names = self.names.setdefault(container, {})
@@ -239,10 +245,15 @@ class View:
             if self.uptime.seconds - since > heartbeat_seconds(self.leases[lease_id].seconds)
         ]
 
+    @property
+    def addresses(self) -> dict[str, str]:
+        """The address of each node that is in the catalog, or is awaited after a restore."""
+        awaited = self.restore.awaited if self.restore else {}
+        return {**awaited, **{node.id: node.address for node in self.nodes.values()}}
+
     def show_node(self, node: str) -> str:
-        return f"the node {node}" + (
-            f" at {self.nodes[node].address}" if node in self.nodes else ""
-        )
+        address = self.addresses.get(node)
+        return f"the node {node}" + (f" at {address}" if address else "")
 
     def members(self) -> Iterator[Node]:
         for node in sorted(self.nodes.values(), key=lambda each: (each.address, each.id)):

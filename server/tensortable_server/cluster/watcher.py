@@ -18,6 +18,7 @@ from tensortable_core.errors import Reason, TensorTableError, UnavailableError
 from tensortable_core.proto.cluster_records_pb2 import HeadRecord
 from tensortable_server.cluster import keys
 from tensortable_server.cluster.etcd import CompactedError, Entry, Etcd, Operation
+from tensortable_server.cluster.etcd_log import check_log
 from tensortable_server.cluster.view import View
 
 _log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ _READ_WAIT_SECONDS = 0.5
 _RETRY_SECONDS = 0.25
 # How often a node checks that etcd takes writes, as reads go on under its NOSPACE alarm.
 _PROBE_SECONDS = 2.0
+_RESTORED = "a restored catalog, which takes a restart of the node"
 
 
 def new_head(catalog_id: str, restores: int, version: int, format_: int) -> HeadRecord:
@@ -66,21 +68,35 @@ class CatalogWatcher:
         `known` is the last head that this node saw. With None, the node takes whichever catalog
         etcd holds, or creates one.
         """
+        catalog_id = known.catalog_id if known else ""
         while True:
             entry = await self._ask(partial(self.etcd.get, keys.HEAD))
+            log = await self._ask(partial(check_log, self.etcd))
+            operations = [log.new_record]
             if entry is None and known is None:
                 head = new_head(uuid.uuid4().hex, restores=0, version=1, format_=FIRST_FORMAT)
+                operations.append(Operation(keys.HEAD, head.SerializeToString()))
             else:
-                catalog_id = known.catalog_id if known else ""
                 head = self._checked_head(entry, HeadRecord(catalog_id=catalog_id))
-                if known is None or _age(head) >= _age(known):
+                latest = max(head, known or head, key=_age)
+                if log.is_restored or latest is not head:
+                    # Count the restore in the head, so that every node learns of it.
+                    version = max(head.version, latest.version) + 1
+                    head = new_head(head.catalog_id, latest.restores + 1, version, head.format)
+                    operations.append(Operation(keys.HEAD, head.SerializeToString()))
+                    operations.append(Operation(keys.RESTORE, b""))
+                elif not log.is_due:
                     break
-                # etcd was restored. Count that in the head, so that every node learns of it.
-                version = max(head.version, known.version) + 1
-                head = new_head(known.catalog_id, known.restores + 1, version, head.format)
-            put = Operation(keys.HEAD, head.SerializeToString())
-            await self._ask(partial(self.etcd.change_if, keys.HEAD, entry and entry.value, [put]))
-        self.view.head = head
+            change = partial(self.etcd.change_if, keys.HEAD, entry and entry.value, operations)
+            if await self._ask(change):
+                break
+        if not log.present.index:
+            _log.warning(
+                "etcd does not show its status to this user, so a restore may go unnoticed unless "
+                "it is given a new --initial-cluster-token"
+            )
+        # Another node may have counted a restore since the head was read.
+        self.view.head = HeadRecord(catalog_id=head.catalog_id)
         await self._reload()
         self._report("")
         self._monitoring = asyncio.create_task(self._monitor())
@@ -201,15 +217,27 @@ class CatalogWatcher:
         elif head.format > FORMAT:
             found = f"a catalog in format {head.format}, from a later release"
         elif known.version and (head.restores != known.restores or head.version < known.version):
-            found = "a restored catalog, which takes a restart of the node"
+            found = _RESTORED
         else:
             return head
+        raise self._refusal(found, known)
+
+    async def _check_log(self) -> None:
+        """Raises if etcd was restored, even to the head that this node has."""
+        known_head = self.view.head_bytes
+        log = await self._ask(partial(check_log, self.etcd))
+        if log.is_restored:
+            raise self._refusal(_RESTORED, self.view.head)
+        if log.is_due:
+            await self._ask(partial(self.etcd.change_if, keys.HEAD, known_head, [log.new_record]))
+
+    def _refusal(self, found: str, known: HeadRecord) -> UnavailableError:
         ours = known.catalog_id or "none yet"
         problem = f"etcd holds {found}; this node belongs to {ours}, and leaves its data as it is"
         if self.problem not in ("", problem):
             _log.warning("%s", problem)
         self._report(problem)
-        raise UnavailableError(problem, Reason.WRONG_CLUSTER)
+        return UnavailableError(problem, Reason.WRONG_CLUSTER)
 
     def _notify_waiters(self) -> None:
         self._changed.set()
@@ -225,17 +253,20 @@ class CatalogWatcher:
             with contextlib.suppress(TensorTableError):
                 if self.problem:
                     await self._read_head()
+                    await self._check_log()
                     await self._ask(self.etcd.check_writable)
                     await self._reload()
                     self._report("")
                 elif time.monotonic() >= probe_at:
                     probe_at = time.monotonic() + _PROBE_SECONDS
+                    await self._check_log()
                     await self._ask(self.etcd.check_writable)
 
     async def _watch_revision(self) -> int:
         """Returns the revision to start a watch from, after bringing the view up to date."""
         self.check_usable()
         # A watch alone would not notice that etcd was restored or replaced while it was broken.
+        await self._check_log()
         if await self._read_head() != self.view.head:
             await self._reload()
         return self.view.revision

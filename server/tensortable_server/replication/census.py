@@ -1,6 +1,6 @@
-"""What the replicas say they have, which shows whether a set is from before a restore.
+"""What the replicas say they have, which decides who leads after a restart or a restore.
 
-A node that has been down since the arbiter's snapshot cannot tell by itself that it was restored.
+It also shows a restore that the arbiter cannot, as when a copy of its files was put back.
 """
 
 from __future__ import annotations
@@ -21,7 +21,8 @@ class Census:
     def __init__(self, replicas: ReplicaSet, replies: Mapping[str, Reply]) -> None:
         self._replicas, self._replies = replicas, replies
         self._members = {replicas.primary, *replicas.in_sync}
-        self.silent = [node for node in replicas.holders if node not in replies]
+        unanswered = (node for node in replicas.holders if node not in replies)
+        self.silent = [*dict.fromkeys((*unanswered, *replicas.awaited))]
         # The recency of each sound replica.
         self.sound = {node: recency(it.timeline) for node, it in replies.items() if it.is_sound}
         self._epoch = max([replicas.epoch, *(epoch for epoch, _ in self.sound.values())])
@@ -32,9 +33,17 @@ class Census:
         return self._replicas.is_outdated or self._epoch > self._replicas.epoch
 
     @property
+    def lacking(self) -> list[str]:
+        """The members that gave no sound history. Theirs may have been the latest."""
+        return sorted(self._members - self.sound.keys())
+
+    @property
     def is_complete(self) -> bool:
-        """Whether all answered. A member that lacks the shard may have passed it to other nodes."""
-        return not self.silent and self._members <= self.sound.keys()
+        return not (self.silent or self.lacking)
+
+    @property
+    def latest(self) -> str:
+        return max(self.sound, key=self.sound.__getitem__)
 
     @property
     def is_lost(self) -> bool:
@@ -59,8 +68,7 @@ class Census:
 
     def led_by_latest(self) -> ReplicaSet:
         """The set in which the latest history leads alone."""
-        latest = max(self.sound, key=self.sound.__getitem__)
-        return self._skipping(_SKIPPED_AT_A_LOSS).led_by(latest, ())
+        return self._skipping(_SKIPPED_AT_A_LOSS).led_by(self.latest, ())
 
     def _skipping(self, epochs: int) -> ReplicaSet:
         return replace(self._replicas, epoch=self._epoch + (epochs if self.silent else 0))

@@ -21,6 +21,10 @@ def show(shard: ShardId) -> str:
     return f"shard {shard[1]} of {shard[0]}"
 
 
+def restores_before(epoch: int) -> int:
+    return epoch >> _RESTORES_SHIFT
+
+
 @dataclass(frozen=True)
 class ReplicaSet:
     """A shard's record at the arbiter. It changes only by compare-and-swap on `revision`."""
@@ -36,6 +40,8 @@ class ReplicaSet:
     successor: str = ""
     # How often the arbiter has been restored from a snapshot.
     restores: int = 0
+    # The nodes that have not reported since then, any of which may have the latest history.
+    awaited: tuple[str, ...] = ()
 
     @property
     def holders(self) -> tuple[str, ...]:
@@ -44,7 +50,16 @@ class ReplicaSet:
     @property
     def is_outdated(self) -> bool:
         """Whether it is from before a restore, and so may name replicas that lack writes."""
-        return self.epoch > 0 and self.epoch >> _RESTORES_SHIFT != self.restores
+        is_earlier = self.epoch > 0 and restores_before(self.epoch) != self.restores
+        return is_earlier or bool(self.awaited)
+
+    def with_copy_on(self, node: str) -> ReplicaSet:
+        """The set after a restore, once this node has reported that it has the shard."""
+        if node == self.primary:
+            return self
+        followers = self.followers if node in self.followers else (*self.followers, node)
+        # Without an epoch, the primary would serve without asking the others.
+        return replace(self, followers=followers, epoch=max(self.epoch, 1))
 
     def led_by(self, primary: str, in_sync: Sequence[str]) -> ReplicaSet:
         """The set of the next epoch."""
@@ -54,6 +69,7 @@ class ReplicaSet:
             followers=tuple(it for it in (*self.followers, self.primary) if it != primary),
             in_sync=tuple(it for it in in_sync if it != primary),
             epoch=max(self.epoch, self.restores << _RESTORES_SHIFT) + 1,
+            awaited=(),
         )
 
 

@@ -105,7 +105,8 @@ class Replica:
         else:
             # Until the first epoch is claimed, no other replica has ever had anything.
             is_alone = self._epoch == 0 and self.replicas.primary == self._world.node
-            self._serves_until = math.inf if is_alone and not self.is_closed else -math.inf
+            may_serve = is_alone and not (self.is_closed or self.replicas.awaited)
+            self._serves_until = math.inf if may_serve else -math.inf
 
     @property
     def leading(self) -> Primary | None:
@@ -121,8 +122,10 @@ class Replica:
         if self._now() >= self._serves_until:
             raise self._not_serving()
 
-    def check_is_not_lost(self) -> None:
-        """Raises if no replica that was in sync is left to take over."""
+    def check_has_survivors(self) -> None:
+        """Raises if no replica that was in sync is known to be left to take over."""
+        if self.replicas.is_outdated and (self.doubt or not self._census):
+            raise self._not_serving()
         if self._census and self._census.is_lost:
             nodes = ", ".join(map(self.show_node, (self.replicas.primary, *self.replicas.in_sync)))
             raise DataLossError(
@@ -152,12 +155,37 @@ class Replica:
                 Reason.TOO_FEW_REPLICAS,
             )
 
+    @property
+    def doubt(self) -> str:
+        """Why it may not lead until more nodes answer or a loss is accepted, if that is so."""
+        replicas, census, show = self.replicas, self._census, self.show_node
+        if replicas.awaited:
+            census = Census(replicas, {})
+        if self.leading or census is None:
+            return ""
+        if silent := ", ".join(map(show, replicas.awaited or census.silent)):
+            if not (census.is_outdated or replicas.in_sync):
+                return ""
+            restarted = f"{show(self._world.node)} has restarted, and"
+            return (
+                f"{'etcd was restored, and the cluster' if census.is_outdated else restarted} "
+                f"cannot rule out later writes on {silent}; start or restart them or, if they are "
+                "gone for good, run `tensortable cluster accept-loss`"
+            )
+        if census.is_outdated and census.lacking and census.sound:
+            return (
+                f"etcd was restored, and the shard is damaged or no longer there on "
+                f"{', '.join(map(show, census.lacking))}; run `tensortable cluster accept-loss` to "
+                f"serve the latest history that is left, on {show(census.latest)}"
+            )
+        return ""
+
     def _not_serving(self) -> UnavailableError:
         replicas, show, primary = self.replicas, self.show_node, self.leading
-        census = self._census
-        if replicas.is_outdated or (census and census.is_outdated):
-            nodes = ", ".join(map(show, replicas.holders))
-            problem = f"etcd was restored, and each of its replicas must answer first: {nodes}"
+        if doubt := self.doubt:
+            problem = doubt
+        elif replicas.is_outdated:
+            problem = "etcd was restored, and its replicas are comparing their histories"
         elif primary:
             waited = [
                 show(each.node)
@@ -167,12 +195,6 @@ class Replica:
             problem = f"its primary, {show(replicas.primary)}, is waiting for "
             problem += ", ".join(waited) or "an earlier primary's lease to end"
             problem += "" if self._world.arbiter.is_usable else ", and cannot use etcd"
-        elif census and census.silent and replicas.in_sync:
-            problem = (
-                f"{show(self._world.node)} has restarted, and cannot rule out later writes on "
-                f"{', '.join(map(show, census.silent))}; start them or, if they are gone for good, "
-                "run `tensortable cluster accept-loss`"
-            )
         elif replicas.primary == self._world.node:
             problem = f"{show(replicas.primary)} is not acting as its primary"
         else:
@@ -271,17 +293,18 @@ class Replica:
             primary.tick()
             return
         is_busy = is_running(self._claiming) or self.is_closed or self._is_leaving
-        if is_busy or not self._world.arbiter.is_usable:
+        if is_busy or replicas.awaited or not self._world.arbiter.is_usable:
             return
-        if self.log.timeline is None:
+        if replicas.is_outdated:
+            self._claiming = self._world.tasks.start(self._look_for_survivors(replicas))
+        elif self.log.timeline is None:
             if replicas.primary == node and replicas.in_sync:
                 self._claiming = self._world.tasks.start(self._look_for_survivors(replicas))
         elif replicas.primary == node:
             is_handing_over = self.primary and self.primary.is_handing_over
-            is_able = (self.log.is_writable or not replicas.in_sync) and not is_handing_over
-            if is_able or replicas.is_outdated:
+            if (self.log.is_writable or not replicas.in_sync) and not is_handing_over:
                 self._claiming = self._world.tasks.start(self._claim(replicas))
-        elif node in replicas.in_sync and self.log.is_writable and not replicas.is_outdated:
+        elif node in replicas.in_sync and self.log.is_writable:
             wait = timing.TAKEOVER + timing.TAKEOVER_STEP * replicas.in_sync.index(node)
             if self._now() - self._heard_at > wait:
                 self._claiming = self._world.tasks.start(self._claim(replicas))
@@ -291,7 +314,7 @@ class Replica:
         world = self._world
         with contextlib.suppress(TensorTableError):
             wanted = old.led_by(world.node, old.in_sync)
-            if old.is_outdated or (old.epoch and not self._trusts_set):
+            if old.epoch and not self._trusts_set:
                 census = await self._take_census(old)
                 if census.is_outdated or (old.in_sync and not census.clears(world.node)):
                     await self._recover(old, census)
@@ -331,7 +354,8 @@ class Replica:
         return census
 
     async def _look_for_survivors(self, replicas: ReplicaSet) -> None:
-        await self._take_census(replicas)
+        with contextlib.suppress(TensorTableError):
+            await self._recover(replicas, await self._take_census(replicas))
 
     async def _recover(self, old: ReplicaSet, census: Census) -> None:
         """After a restore of the arbiter, has the latest history lead once all have answered."""

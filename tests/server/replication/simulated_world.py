@@ -53,6 +53,8 @@ class Disk:
         # The epoch and the id of each record that is kept, by position.
         self.records = {}
         self.is_full = False
+        # The nodes that it knew when it last added a member.
+        self.peers = set()
 
     def add(self, bodies):
         for epoch, write in bodies:
@@ -163,6 +165,7 @@ class Process:
         self.restores = self.world.restores
         self.host = Host(World(node.name, self, self, self, self))
         self.log = Log(self)
+        self.world.report(node)
         self.see(self.world.replicas)
         self.start(self.host.run())
         self.start(self._watch())
@@ -273,6 +276,9 @@ class Process:
         return await self._call_peer(node, handle, timeout)
 
     async def swap(self, shard, old, new):
+        if not {old.primary, *old.in_sync}.issuperset(new.in_sync):
+            self.node.disk.peers = set(self.world.members)
+
         async def serve():
             if self.restores != self.world.restores:
                 return unavailable("etcd was restored")
@@ -314,6 +320,8 @@ class Network:
         self.rng, self.replicas, self.restores = rng, replicas, 0
         self.nodes = {name: Node(self, name) for name in (replicas.primary, *replicas.followers)}
         self.nodes[replicas.primary].disk.timeline = Timeline(0, ((0, 1 << 60),), True)
+        # The nodes that are in the catalog, and those that have reported since a restore.
+        self.members, self._reported = set(self.nodes), set()
         # The pairs whose messages are lost in that direction, once for each fault that cuts them.
         self.cuts = []
         # The chance that a message is lost, that it is late, and that it is repeated.
@@ -337,6 +345,19 @@ class Network:
         is_late = self.rng.random() < self.noise
         await asyncio.sleep(self.rng.uniform(0, 8) ** 2 / 8 if is_late else self.rng.random() / 300)
         return self.reaches(source, target) and self.rng.random() >= self.noise
+
+    def restore(self, replicas, members):
+        """Puts back a snapshot, which the first node to start can tell."""
+        self.replicas = replace(replicas, awaited=tuple(sorted(members)))
+        self.restores, self._reported = self.restores + 1, set()
+
+    def report(self, node):
+        """What a node that starts does while any is awaited."""
+        if (old := self.replicas).awaited:
+            self._reported.add(node.name)
+            new = old.with_copy_on(node.name) if node.disk.timeline else old
+            awaited = {*old.awaited, *node.disk.peers} - self._reported
+            self.store(replace(new, awaited=tuple(sorted(awaited))))
 
     def store(self, new):
         successor = "" if new.successor == new.primary else new.successor

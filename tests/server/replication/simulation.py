@@ -183,24 +183,91 @@ class Simulation(Network):
         """A new node takes the place of this one, once the shard has another primary."""
         node.crash()
         await asyncio.sleep(seconds)
+        await self._rebuild_elsewhere(node)
+        self._remove(node)
+
+    async def _rebuild_elsewhere(self, node):
         while node.name in (self.replicas.primary, *self.replicas.in_sync) and not self.failures:
             await asyncio.sleep(0.25)
         name = f"{node.name[0]}{next(self._ids)}"
         self.nodes[name] = Node(self, name)
+        self.members.add(name)
         followers = tuple(name if it == node.name else it for it in self.replicas.followers)
         self.store(replace(self.replicas, followers=followers, successor=""))
         self.nodes[name].start()
+
+    def _remove(self, node):
+        node.crash()
+        self.members.remove(node.name)
+        for each in self.nodes.values():
+            each.disk.peers.discard(node.name)
 
     async def restore_etcd(self, node, seconds):
         """Puts back the set from before another fault, and then restarts the nodes one by one."""
         snapshot = self.replicas
         await self.isolate(node, seconds)
-        self.replicas, self.restores = snapshot, self.restores + 1
+        self.restore(snapshot, self.members)
         for each in self.rng.sample(self.holders, len(self.holders)):
             await self.crash(each, self.rng.uniform(0, 7))
 
+    async def restore_etcd_after_changes(self, node, seconds):
+        """Puts back a set that has since changed much. The nodes that know least start first."""
+        usual, members, first = self.replicas, set(self.members), self.holders
+        snapshot = await self.rng.choice(self._outdatings)()
+        for each in self.nodes.values():
+            each.crash()
+        await asyncio.sleep(8)
+        self.restore(snapshot, members)
+        later = [self.nodes[name] for name in sorted(self.members - members)]
+        for each in [*first, *later]:
+            each.start()
+            await asyncio.sleep(self.rng.uniform(0, 8))
+        await self.recover()
+        surplus = self.holders[len(first) :]
+        kept = self.replicas.followers[: len(first) - 1]
+        self.store(
+            replace(self.replicas, followers=kept, in_sync=kept, min_copies=usual.min_copies)
+        )
+        for each in surplus:
+            self._remove(each)
+
+    @property
+    def _outdatings(self):
+        """Each takes a snapshot, and then has writes acknowledged that its first nodes lack."""
+        return [self._rebuild_all, self._lower_min_copies, self._rejoin, self._gain_followers]
+
+    async def _rebuild_all(self):
+        snapshot = self.replicas
+        for node in self.holders:
+            node.crash()
+            await self._rebuild_elsewhere(node)
+            await self.recover()
+        return snapshot
+
+    async def _lower_min_copies(self):
+        snapshot = self.replicas
+        self.store(replace(snapshot, min_copies=1))
+        await self._write_without(self.holders[:-1])
+        return snapshot
+
+    async def _rejoin(self):
+        """At the snapshot, only the primary was in sync."""
+        snapshot = replace(self.replicas, in_sync=())
+        await self._write_without(self.holders[:1])
+        return snapshot
+
+    async def _gain_followers(self):
+        snapshot = ReplicaSet(self.replicas.primary, (), (), 0, 0)
+        await self._write_without(self.holders[:1])
+        return snapshot
+
+    async def _write_without(self, nodes):
+        for node in nodes:
+            node.crash()
+        await asyncio.sleep(15)
+
     async def restore_etcd_unnoticed(self, node, seconds):
-        """Puts back the set from before a crash. That node starts first, and none can tell."""
+        """Puts back a copy of etcd's files from before a crash. That node starts first."""
         snapshot = self.replicas
         node.crash()
         await asyncio.sleep(seconds)
@@ -218,7 +285,7 @@ class Simulation(Network):
         self.faults[fault.__name__] += 1
         await fault(node, self.rng.choice([0.3, 1.5, 2.5, 4, 12]) * self.rng.uniform(0.7, 1.3))
 
-    async def run(self, rounds):
+    async def run(self, rounds, only):
         """Each round has one fault, whose stall is bounded, or several at once."""
         single = [self.crash, self.pause, self.isolate, self.cut_from_peers, self.cut_from_etcd]
         single += [self.stop, self.stop_etcd, self.fill_disk, self.fail_disk, self.hand_over]
@@ -230,7 +297,9 @@ class Simulation(Network):
         await self.recover()
         for _ in range(rounds):
             victim, kind = self.rng.choice([self.holders[0], *self.holders]), self.rng.random()
-            if kind < 0.3:
+            if only:
+                await self._inject(getattr(self, only), victim)
+            elif kind < 0.3:
                 self.longest_stall = 0.0
                 await self._inject(
                     fault := self.rng.choice([*single, self.damage, self.wipe]), victim
@@ -244,6 +313,8 @@ class Simulation(Network):
                 await self._inject(self.restore_etcd, victim)
             elif kind < 0.38:
                 await self._inject(self.restore_etcd_unnoticed, victim)
+            elif kind < 0.42:
+                await self._inject(self.restore_etcd_after_changes, victim)
             else:
                 faults = self.rng.choices(mixed, k=self.rng.randint(2, 5))
                 await asyncio.gather(
@@ -259,9 +330,9 @@ class Simulation(Network):
                 raise self.failures[0]
 
 
-def simulate(seed, *, replicas=3, rounds=10):
-    """Raises at the first violation, or else returns the simulation."""
+def simulate(seed, *, replicas=3, rounds=10, only=""):
+    """Raises at the first violation, or else returns the simulation. `only` names a fault."""
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         simulation = Simulation(seed, replicas)
-        runner.run(simulation.run(rounds))
+        runner.run(simulation.run(rounds, only))
     return simulation

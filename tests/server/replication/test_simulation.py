@@ -12,7 +12,7 @@ from tensortable_server.replication.census import Census
 from tensortable_server.replication.messages import ReplicaSet
 from tensortable_server.replication.primary import Primary
 from tensortable_server.replication.replica import Replica
-from tests.server.replication.simulation import StallError, WrongAnswerError, simulate
+from tests.server.replication.simulation import Simulation, StallError, WrongAnswerError, simulate
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +23,33 @@ def _no_warnings(caplog):
 @pytest.mark.parametrize("replicas", [2, 3, 5])
 def test_no_fault_loses_repeats_or_hides_a_write(replicas):
     assert len(simulate(replicas, replicas=replicas, rounds=15).seen) > 100
+
+
+def restore_after(monkeypatch, change):
+    monkeypatch.setattr(Simulation, "_outdatings", property(lambda it: [getattr(it, change)]))
+    for seed in range(3):
+        simulate(seed, rounds=1, only="restore_etcd_after_changes")
+
+
+def restore_unnoticed(simulation, replicas, members):
+    simulation.replicas = replicas
+
+
+@pytest.mark.parametrize(
+    "change", ["_rebuild_all", "_lower_min_copies", "_rejoin", "_gain_followers"]
+)
+def test_a_restore_loses_no_write_only_because_it_is_noticed(monkeypatch, change):
+    restore_after(monkeypatch, change)
+    monkeypatch.setattr(Simulation, "restore", restore_unnoticed)
+    with pytest.raises(WrongAnswerError):
+        restore_after(monkeypatch, change)
+
+
+@pytest.mark.parametrize("change", ["_rebuild_all", "_gain_followers"])
+def test_the_checks_catch_a_restore_that_asks_only_the_listed_replicas(monkeypatch, change):
+    monkeypatch.setattr(ReplicaSet, "with_copy_on", lambda replicas, node: replicas)
+    with pytest.raises(WrongAnswerError):
+        restore_after(monkeypatch, change)
 
 
 def test_a_seed_always_gives_the_same_run():
