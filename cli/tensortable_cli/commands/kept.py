@@ -56,11 +56,11 @@ def recover(
     data_id: Annotated[str, typer.Argument(metavar="ID", help=_ID)],
     name: Annotated[str, typer.Argument(metavar="NAME", help="In the container that it was in.")],
     shards: Annotated[
-        int,
+        int | None,
         typer.Option(
-            min=1, max=MAX_SHARDS, metavar="N", help="How many it had. No node records that."
+            min=1, max=MAX_SHARDS, metavar="N", help="How many it had, if `kept` does not show it."
         ),
-    ],
+    ] = None,
     replicas: Annotated[
         int | None, typer.Option(min=1, max=MAX_REPLICAS, metavar="N", help="For each shard.")
     ] = None,
@@ -76,11 +76,16 @@ def recover(
     The kept shards stay until you discard them.
 
     Examples:
-      tensortable cluster recover 302a8146c9054ca099f9be60de127afc users --shards 3
+      tensortable cluster recover 302a8146c9054ca099f9be60de127afc users
     """
     name = checked_name(name)
     with remote.connect() as root:
-        container = _kept_of(_by_id(admin.list_kept(root)), data_id)[0].description.container
+        replicas_kept = _kept_of(_by_id(admin.list_kept(root)), data_id)
+        if not (shards := shards or _shard_count(replicas_kept)):
+            raise typer.BadParameter(
+                "an earlier release stored these shards without their count; give --shards"
+            )
+        container = replicas_kept[0].description.container
         client = root.container(container)
         if not replace:
             check_free(container, [name], {it.name or "": it for it in client.list_resources()})
@@ -130,6 +135,10 @@ def _kept_of(by_id: dict[str, list[KeptShard]], data_id: str) -> list[KeptShard]
     return by_id[data_id]
 
 
+def _shard_count(replicas: list[KeptShard]) -> int | None:
+    return max(each.shard_count for each in replicas) or None
+
+
 def _summary(replicas: list[KeptShard], names: list[str]) -> dict[str, Any]:
     latest = max((each.description for each in replicas), key=lambda it: it.last_write)
     sizes: dict[int, int] = {}
@@ -142,6 +151,7 @@ def _summary(replicas: list[KeptShard], names: list[str]) -> dict[str, Any]:
         "names": names,
         "contents": str(spec_from_message(latest.spec)),
         "shards": list(sizes),
+        "shard_count": _shard_count(replicas),
         "size": sum(sizes.values()),
         "last_write": written.isoformat() if latest.last_write else None,
         "replicas": [
@@ -156,7 +166,7 @@ def _as_row(resource: dict[str, Any]) -> tuple[str, ...]:
         resource["id"],
         resource["container"],
         ", ".join(map(shown, resource["names"])) or "-",
-        ",".join(map(str, resource["shards"])),
+        f"{','.join(map(str, resource['shards']))} of {resource['shard_count'] or '?'}",
         f"{resource['size']:,}",
         resource["last_write"] or "-",
         resource["contents"],

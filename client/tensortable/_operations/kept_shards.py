@@ -30,6 +30,9 @@ def open_kept(begin: Begin, data_id: str, count: int) -> Dump:
     if not (data_id and listed.shards):
         problem = f"no node that is up has a shard of {quoted(data_id)}"
         raise NotFoundError(problem, Reason.RESOURCE_NOT_FOUND)
+    if (recorded := max(shard.shard_count for shard in listed.shards)) not in (0, count):
+        problem = f"it had {recorded} shard(s), and not {count}"
+        raise InvalidArgumentError(problem, Reason.BAD_ARGUMENT)
     if (last := max(shard.number for shard in listed.shards)) >= count:
         problem = f"the nodes have its shard {last}, so it had more shards than {count}"
         raise InvalidArgumentError(problem, Reason.BAD_ARGUMENT)

@@ -16,7 +16,7 @@ from tensortable_core.proto import resource_pb2 as tensortable_dot_v1_dot_resour
 from tensortable_core.proto import rows_pb2 as tensortable_dot_v1_dot_rows__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n tensortable/v1/kept_shards.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x19tensortable/v1/rows.proto\"\x1e\n\x0bKeptRequest\x12\x0f\n\x07\x64\x61ta_id\x18\x01 \x01(\t\"l\n\tKeptShard\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61ta_id\x18\x02 \x01(\t\x12\x0e\n\x06number\x18\x03 \x01(\r\x12\x30\n\x0b\x64\x65scription\x18\x04 \x01(\x0b\x32\x1b.tensortable.v1.Description\"L\n\x08KeptList\x12)\n\x06shards\x18\x01 \x03(\x0b\x32\x19.tensortable.v1.KeptShard\x12\x15\n\runasked_nodes\x18\x02 \x03(\t\"P\n\x0fReadKeptRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.tensortable.v1.Spec2\xe2\x01\n\nKeptShards\x12\x41\n\x08ListKept\x12\x1b.tensortable.v1.KeptRequest\x1a\x18.tensortable.v1.KeptList\x12K\n\x08ReadKept\x12\x1f.tensortable.v1.ReadKeptRequest\x1a\x1c.tensortable.v1.ScanResponse0\x01\x12\x44\n\x0b\x44iscardKept\x12\x1b.tensortable.v1.KeptRequest\x1a\x18.tensortable.v1.KeptListBA\n\x0etensortable.v1B\x0fKeptShardsProtoP\x01Z\x1ctensortable/v1;tensortablev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n tensortable/v1/kept_shards.proto\x12\x0etensortable.v1\x1a\x1dtensortable/v1/resource.proto\x1a\x19tensortable/v1/rows.proto\"\x1e\n\x0bKeptRequest\x12\x0f\n\x07\x64\x61ta_id\x18\x01 \x01(\t\"\x81\x01\n\tKeptShard\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61ta_id\x18\x02 \x01(\t\x12\x0e\n\x06number\x18\x03 \x01(\r\x12\x30\n\x0b\x64\x65scription\x18\x04 \x01(\x0b\x32\x1b.tensortable.v1.Description\x12\x13\n\x0bshard_count\x18\x05 \x01(\r\"L\n\x08KeptList\x12)\n\x06shards\x18\x01 \x03(\x0b\x32\x19.tensortable.v1.KeptShard\x12\x15\n\runasked_nodes\x18\x02 \x03(\t\"P\n\x0fReadKeptRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\"\n\x04spec\x18\x03 \x01(\x0b\x32\x14.tensortable.v1.Spec2\xe2\x01\n\nKeptShards\x12\x41\n\x08ListKept\x12\x1b.tensortable.v1.KeptRequest\x1a\x18.tensortable.v1.KeptList\x12K\n\x08ReadKept\x12\x1f.tensortable.v1.ReadKeptRequest\x1a\x1c.tensortable.v1.ScanResponse0\x01\x12\x44\n\x0b\x44iscardKept\x12\x1b.tensortable.v1.KeptRequest\x1a\x18.tensortable.v1.KeptListBA\n\x0etensortable.v1B\x0fKeptShardsProtoP\x01Z\x1ctensortable/v1;tensortablev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,12 +26,12 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._serialized_options = b'\n\016tensortable.v1B\017KeptShardsProtoP\001Z\034tensortable/v1;tensortablev1'
   _globals['_KEPTREQUEST']._serialized_start=110
   _globals['_KEPTREQUEST']._serialized_end=140
-  _globals['_KEPTSHARD']._serialized_start=142
-  _globals['_KEPTSHARD']._serialized_end=250
-  _globals['_KEPTLIST']._serialized_start=252
-  _globals['_KEPTLIST']._serialized_end=328
-  _globals['_READKEPTREQUEST']._serialized_start=330
-  _globals['_READKEPTREQUEST']._serialized_end=410
-  _globals['_KEPTSHARDS']._serialized_start=413
-  _globals['_KEPTSHARDS']._serialized_end=639
+  _globals['_KEPTSHARD']._serialized_start=143
+  _globals['_KEPTSHARD']._serialized_end=272
+  _globals['_KEPTLIST']._serialized_start=274
+  _globals['_KEPTLIST']._serialized_end=350
+  _globals['_READKEPTREQUEST']._serialized_start=352
+  _globals['_READKEPTREQUEST']._serialized_end=432
+  _globals['_KEPTSHARDS']._serialized_start=435
+  _globals['_KEPTSHARDS']._serialized_end=661
 # @@protoc_insertion_point(module_scope)

@@ -14,16 +14,18 @@ class KeptRequest(_message.Message):
     def __init__(self, data_id: _Optional[str] = ...) -> None: ...
 
 class KeptShard(_message.Message):
-    __slots__ = ("node", "data_id", "number", "description")
+    __slots__ = ("node", "data_id", "number", "description", "shard_count")
     NODE_FIELD_NUMBER: _ClassVar[int]
     DATA_ID_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    SHARD_COUNT_FIELD_NUMBER: _ClassVar[int]
     node: str
     data_id: str
     number: int
     description: _resource_pb2.Description
-    def __init__(self, node: _Optional[str] = ..., data_id: _Optional[str] = ..., number: _Optional[int] = ..., description: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ...) -> None: ...
+    shard_count: int
+    def __init__(self, node: _Optional[str] = ..., data_id: _Optional[str] = ..., number: _Optional[int] = ..., description: _Optional[_Union[_resource_pb2.Description, _Mapping]] = ..., shard_count: _Optional[int] = ...) -> None: ...
 
 class KeptList(_message.Message):
     __slots__ = ("shards", "unasked_nodes")

@@ -26,7 +26,7 @@ from tensortable_server import work
 from tensortable_server.calls.download_calls import verifying
 from tensortable_server.calls.large_reads import scan_in_parts
 from tensortable_server.calls.routes import Responses, Route, download, unary
-from tensortable_server.cluster.shards import ShardCatalog, shard_named
+from tensortable_server.cluster.shards import ShardCatalog, ShardName, shard_named
 from tensortable_server.resources.resource import Resource
 from tensortable_server.resources.scanning import scanning
 from tensortable_server.storage.dumps import encoded_parts
@@ -55,12 +55,13 @@ class KeptCalls:
         return listed
 
     def _listed(self, named: Iterable[tuple[str, Resource]]) -> Packet[KeptList]:
-        # A protected shard may have two names.
-        shards = {resource: shard_named(name) for name, resource in named}
+        # A protected shard may have two names, of which only one has the count.
+        shards: dict[Resource, ShardName] = {}
+        for name, resource in named:
+            shards[resource] = max(shard_named(name), shards.get(resource, ShardName("", 0, 0)))
         listed, node = KeptList(), self._catalog.node_id
-        for resource, (data_id, number) in shards.items():
-            description = _describe(resource)
-            listed.shards.add(node=node, data_id=data_id, number=number, description=description)
+        for resource, name in shards.items():
+            listed.shards.add(node=node, description=_describe(resource), **name._asdict())
         return Packet(listed)
 
     async def read(self, request: Packet[ReadKeptRequest]) -> Responses[ScanResponse]:
@@ -114,4 +115,4 @@ def _describe(shard: Resource) -> Description:
 
 
 def _of(data_id: str, named: Iterable[tuple[str, Resource]]) -> list[tuple[str, Resource]]:
-    return [(name, resource) for name, resource in named if shard_named(name)[0] == data_id]
+    return [(name, resource) for name, resource in named if shard_named(name).data_id == data_id]

@@ -134,6 +134,7 @@ class Node:
         await self._open_catalog(identity.head if identity else None)
         self.catalog.node_id = identity.node_id if identity else secrets.token_hex(8)
         self._name_lease.node_id = self.catalog.node_id
+        await self.catalog.add_counts_to_names()
         restore = self.view.restore
         if is_awaited := restore is not None and self.catalog.node_id not in restore.reported:
             report = partial(restores.plan_report, self.view, self.catalog, identity)

@@ -1,8 +1,10 @@
-"""A node's local catalog, in which each shard is an ordinary resource named DATA_ID/N."""
+"""A node's local catalog, in which each shard is an ordinary resource named DATA_ID/N-of-COUNT."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import NamedTuple
 
 from tensortable_core.errors import (
     DataLossError,
@@ -34,14 +36,23 @@ from tensortable_server.resources.resource import FOLLOWING, Resource
 _KEPT = "kept/"
 
 
+class ShardName(NamedTuple):
+    """What a local name says."""
+
+    data_id: str
+    number: int
+    # It is 0 in the names that release 0.1.0 gave.
+    shard_count: int
+
+
 def local_name(record: ResourceRecord, shard: int) -> str:
-    return f"{record.data_id}/{shard}"
+    return f"{record.data_id}/{shard}-of-{record.shard_count}"
 
 
-def shard_named(name: str) -> tuple[str, int]:
-    """The data id and the shard's number that a local name has in it."""
-    data_id, number, *_ = name.removeprefix(_KEPT).split("/")
-    return data_id, int(number)
+def shard_named(name: str) -> ShardName:
+    data_id, place = name.removeprefix(_KEPT).split("/")[:2]
+    number, _, count = place.partition("-of-")
+    return ShardName(data_id, int(number), int(count or 0))
 
 
 class ShardCatalog(Catalog):
@@ -67,12 +78,23 @@ class ShardCatalog(Catalog):
         """Returns this node's replica of a shard, if it has one."""
         return self.names_in(record.container).get(local_name(record, shard))
 
+    async def add_counts_to_names(self) -> None:
+        """Renames the shards that release 0.1.0 stored, if the catalog has their resources."""
+        links: defaultdict[str, dict[str, Resource | None]] = defaultdict(dict)
+        for name, resource in super().all_names():
+            data_id, shard, count = shard_named(name)
+            record = self._view.resources.get(self._view.uid_of_data.get(data_id, ""))
+            if record and not (count or name.startswith(_KEPT)):
+                links[resource.container] |= {name: None, local_name(record, shard): resource}
+        for container, renamed in links.items():
+            await self._relink(container, renamed, None)
+
     def may_be_in_doubt(self, name: str) -> bool:
         """Whether a stored shard may end with a write that the cluster never committed.
 
         Its receipts must then not answer a retry, unless its writer has checked them.
         """
-        data_id, shard = shard_named(name)
+        data_id, shard, _ = shard_named(name)
         record = self._view.resources.get(self._view.uid_of_data.get(data_id, ""))
         return not (record and record.shards) or is_replicated(record.shards[shard])
 
@@ -274,7 +296,7 @@ class ShardCatalog(Catalog):
     async def discard_orphans(self, data_id: str) -> None:
         async with self._changing:
             for name, resource in self.orphans():
-                if shard_named(name)[0] == data_id:
+                if shard_named(name).data_id == data_id:
                     await self._relink(resource.container, {name: None}, None)
         await self.store.finish_discarding()
 

@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 import time
 
 import pytest
@@ -28,7 +29,23 @@ from tests.support.proxy import Proxy, dead_address
 
 
 def snapshot(etcd, folder):
-    """A lone member's directory is one. Returns what puts it back."""
+    """Saves one. Returns what restores it, with the same ids and by default the same token."""
+    etcdctl(etcd, "snapshot", "save", folder)
+
+    def restore(*flags):
+        etcd.kill()
+        shutil.rmtree(etcd.folder / "data")
+        names = ("name", "data-dir", "initial-cluster", "initial-advertise-peer-urls")
+        flags = [*(f"--{name}={etcd._settings()[name]}" for name in names), *flags]
+        command = [shutil.which("etcdutl") or "etcdctl", "snapshot", "restore", folder, *flags]
+        subprocess.run(command, check=True, capture_output=True)
+        etcd.start()
+
+    return restore
+
+
+def copy_of_files(etcd, folder):
+    """As `snapshot`, but etcd cannot tell putting it back from a restart."""
     etcd.kill()
     shutil.copytree(etcd.folder / "data", folder)
     etcd.start()
@@ -159,7 +176,7 @@ def test_a_running_node_leaves_its_data_alone_when_its_keys_go(
 def test_a_restored_etcd_deletes_nothing(start, own_etcd, tmp_path, wait_for_problem, caplog):
     nodes, client = start(2, own_etcd.url, lease_seconds=60)
     old, draft = mutable(client, "old", shards=2), mutable(client, None, shards=2)
-    restore = snapshot(own_etcd, tmp_path / "snapshot")
+    restore = copy_of_files(own_etcd, tmp_path / "snapshot")
     client.publish({"published": draft})
     # This read waits until both nodes follow etcd again. One that lags would get no new shard.
     assert is_whole(client.open_table("published"))

@@ -5,25 +5,36 @@ import pytest
 
 import tensortable as tt
 from tensortable import admin
+from tensortable_core.proto.cluster_records_pb2 import LinkRecord
 from tensortable_server import Server
+from tensortable_server.cluster.etcd import Operation
 from tests.cli.stock import RECORD, everything
 from tests.client.training.tables import floats, state_of
-from tests.cluster.nodes.rig import KEYS, is_whole, mutable, node_id, settled, static, stored
+from tests.cluster.nodes.rig import (
+    KEYS,
+    etcd_at,
+    is_whole,
+    keys_in,
+    mutable,
+    node_id,
+    settled,
+    static,
+    stored,
+)
 from tests.cluster.nodes.test_etcd_failures import snapshot
+from tests.cluster.nodes.test_format import put_back
 from tests.cluster.nodes.test_repairs import damage_its_shards
 from tests.support.processes import wait_until
 
 
 @pytest.fixture
-def after(start, own_etcd, tmp_path, cluster_command):
+def after(start, own_etcd, tmp_path):
     """Takes a snapshot between two steps, and then restores it."""
 
     def call(before_snapshot, after_snapshot, while_stopped=lambda: None):
         nodes, client = start(2, own_etcd.url)
         before_snapshot(client)
         restore = snapshot(own_etcd, tmp_path / "snapshot")
-        for server in nodes.servers:
-            wait_until(lambda it=server: cluster_command(it.address, "rebalance").code == 0)
         after_snapshot(nodes, client)
         for server in nodes.servers:
             server.stop()
@@ -64,13 +75,14 @@ def test_kept_shards_are_listed_recovered_and_discarded(after, cluster_command, 
         uid: list(range(shards)) for uid, shards in uids.values()
     }
     rows = uids["rows"][0]
-    assert [rows, "team", "-", "0,1,2", "500"] in [row[:5] for row in command("kept").rows]
+    assert [rows, "team", "-", "0,1,2", "of", "3", "500"] in [
+        row[:7] for row in command("kept").rows
+    ]
 
-    assert "more shards than 2" in command("recover", rows, "x", "--shards", "2").err
-    assert "has shard 3" in command("recover", rows, "x", "--shards", "4").err
+    assert "3 shard(s), and not 2" in command("recover", rows, "x", "--shards", "2").err
     assert "RESOURCE_NOT_FOUND" in command("recover", "nothing", "x", "--shards", "1").err
-    for name, (uid, shards) in uids.items():
-        assert command("recover", uid, name, "--shards", str(shards)).code == 0
+    for name, (uid, _) in uids.items():
+        assert command("recover", uid, name).code == 0
     assert "--replace" in command("recover", rows, "table", "--shards", "3").err
 
     files = stored(tmp_path)
@@ -145,6 +157,35 @@ def test_a_damaged_kept_shard_is_named_and_can_be_discarded(after, cluster_comma
     assert client.list_resources() == []
     assert cluster_command(nodes.address, "discard", "--all").code == 0
     assert stored(tmp_path) == []
+
+
+def test_a_resource_is_not_recovered_without_its_last_shard(after, cluster_command):
+    nodes, _ = after(lambda client: None, lambda nodes, client: mutable(client, shards=2))
+    (kept,) = cluster_command(nodes.address, "kept", "--json").json
+    (last,) = (each["node"] for each in kept["replicas"] if each["shard"] == 1)
+    first, second = sorted(nodes.servers, key=lambda it: it._service.catalog.node_id == last)
+    second.stop()
+    result = cluster_command(first.address, "recover", kept["id"], "counts")
+    assert (result.code, "has shard 1" in result.err) == (1, True)
+
+
+def test_only_shards_of_an_earlier_release_need_their_count(start, url, tmp_path, cluster_command):
+    put_back("killed-9519c08", url, tmp_path)
+    lost = LinkRecord.FromString(keys_in(url, "names/default:counts")[""]).uid
+    with etcd_at(url) as etcd:
+        deletions = [Operation("names/default:counts"), Operation(f"resources/{lost}")]
+        etcd.change_if("absent", None, deletions)
+    nodes, client = start()
+    (kept,) = cluster_command(nodes.address, "kept", "--json").json
+    assert (kept["id"], kept["shard_count"]) == (lost, None)
+
+    def recover(*flags):
+        return cluster_command(nodes.address, "recover", lost, "counts", *flags)
+
+    assert "give --shards" in recover().err
+    assert "more shards than 1" in recover("--shards", "1").err
+    assert recover("--shards", str(len(kept["shards"]))).code == 0
+    assert is_whole(client.open_table("counts"))
 
 
 def test_a_lone_server_keeps_no_shards(cluster_command):

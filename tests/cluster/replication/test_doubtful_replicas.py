@@ -9,7 +9,7 @@ import tensortable as tt
 from tensortable import admin
 from tensortable_server.replication import timing
 from tests.cluster.nodes.rig import KEYS, is_whole, keys_in, static, stored
-from tests.cluster.nodes.test_etcd_failures import snapshot
+from tests.cluster.nodes.test_etcd_failures import copy_of_files
 from tests.cluster.replication.rig import Rig, counts, crash
 from tests.support.processes import wait_until
 
@@ -34,7 +34,7 @@ def test_a_primary_that_was_down_since_etcds_snapshot_waits_for_the_later_writes
     rig.wait_for_copies(3)
     old, *others = rig.holders()
     crash(old)
-    restore = snapshot(own_etcd, tmp_path / "snapshot")
+    restore = copy_of_files(own_etcd, tmp_path / "snapshot")
     table.add(KEYS, KEYS)
     for server in others:
         crash(server)
@@ -58,7 +58,7 @@ def test_a_replica_that_restarts_alone_leads_for_good_once_the_loss_is_accepted(
     table = counts(rig.client, replicas=2)
     old, latest = rig.holders()
     crash(old)
-    restore = snapshot(own_etcd, tmp_path / "snapshot")
+    restore = copy_of_files(own_etcd, tmp_path / "snapshot")
     table.insert([1], [1])
     crash(latest)
     restore()
@@ -68,12 +68,31 @@ def test_a_replica_that_restarts_alone_leads_for_good_once_the_loss_is_accepted(
         with pytest.raises(tt.UnavailableError, match=f"{latest.address}.*accept-loss"):
             table.find(KEYS, timeout=1)
         wait_until(lambda: len(keys_in(own_etcd.url, "up/")) == 1, "the other node to be down")
+        advice = cluster_command(old.address, "status", "--check").out
+        assert "use `cluster accept-loss`" in advice
         assert cluster_command(old.address, "accept-loss", "counts", "0").code == 0
         table.insert([2], [2])
         hide_the_restore(client, 2)
         latest.start()
         Rig(rig.nodes, client).hand_over()
         assert table.find([1, 2]).tolist() == [0, 2]
+
+
+def test_check_names_accept_loss_for_a_follower_that_restarts_alone(start, url, cluster_command):
+    rig = Rig(*start(2))
+    counts(rig.client, replicas=2)
+    primary, follower = rig.holders()
+    crash(follower)
+    crash(primary)
+    follower.start()
+    wait_until(lambda: len(keys_in(url, "up/")) == 1, "the other node to be down")
+
+    def advises_it():
+        return "`cluster accept-loss`" in cluster_command(follower.address, "status", "--check").out
+
+    wait_until(advises_it, "the advice")
+    assert cluster_command(follower.address, "accept-loss", "--all").code == 0
+    assert not rig.client.open_table("counts").find(KEYS).any()
 
 
 @pytest.mark.parametrize("is_mutable", [True, False], ids=["mutable", "static"])

@@ -16,7 +16,6 @@ from tensortable_server.replication import timing
 from tensortable_server.replication.messages import Records
 from tensortable_server.storage.disk import Disk
 from tests.cluster.nodes.rig import KEYS, keys_in, settled
-from tests.cluster.nodes.test_etcd_failures import snapshot
 from tests.cluster.replication.rig import Adders, Rig, counts, crash
 from tests.support.cluster import NodeProcesses
 from tests.support.followers import following, rows_of
@@ -164,51 +163,6 @@ def test_a_shard_with_too_few_replicas_refuses_writes_until_an_operator_decides(
     rig.wait_for_copies(3)
     rig.make_primary(primary)
     assert table.find([1, 2, 3]).tolist() == [1, 0, 0]
-
-
-def test_after_a_restore_of_etcd_the_latest_history_leads(start, own_etcd, tmp_path):
-    rig = Rig(*start(3, own_etcd.url))
-    table = counts(rig.client, replicas=3)
-    rig.wait_for_copies(3)
-    old, *others = rig.holders()
-    restore = snapshot(own_etcd, tmp_path / "snapshot")
-    wait_until(lambda: len(keys_in(own_etcd.url, "up/")) == 3, "the nodes to be up")
-    crash(old)
-    table.add(KEYS, KEYS)
-    for server in others:
-        crash(server)
-    restore()
-    others[0].start()
-    old.start()
-    with tt.connect(old.address) as client:
-        with pytest.raises(tt.UnavailableError, match="etcd was restored"):
-            client.open_table("counts", timeout=1).find(KEYS, timeout=1)
-        others[1].start()
-        assert np.array_equal(client.open_table("counts").find(KEYS), KEYS)
-
-
-def test_no_replica_is_dropped_after_a_restore_of_etcd_until_all_have_answered(
-    start, own_etcd, tmp_path
-):
-    rig = Rig(*start(2, own_etcd.url))
-    table = counts(rig.client, replicas=2)
-    old, latest = rig.holders()
-    restore = snapshot(own_etcd, tmp_path / "snapshot")
-    wait_until(lambda: len(keys_in(own_etcd.url, "up/")) == 2, "the nodes to be up")
-    # A node notices a restore by a change that it has seen and the catalog lacks.
-    counts(rig.client, "later", replicas=2)
-    crash(old)
-    table.add(KEYS, KEYS)
-    crash(latest)
-    restore()
-    old.start()
-    with tt.connect(old.address) as client:
-        wait_until(lambda: len(keys_in(own_etcd.url, "up/")) == 1, "one node to lead")
-        admin.set_replicas(client, "counts", 1)
-        with pytest.raises(tt.UnavailableError, match="etcd was restored"):
-            client.open_table("counts", timeout=1).find(KEYS, timeout=1)
-        latest.start()
-        assert np.array_equal(client.open_table("counts").find(KEYS), KEYS)
 
 
 def test_the_catalog_takes_a_later_format_with_its_first_follower(rig, url):
