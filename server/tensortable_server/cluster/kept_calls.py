@@ -60,8 +60,8 @@ class KeptCalls:
         for name, resource in named:
             shards[resource] = max(shard_named(name), shards.get(resource, ShardName("", 0, 0)))
         listed, node = KeptList(), self._catalog.node_id
-        for resource, name in shards.items():
-            listed.shards.add(node=node, description=_describe(resource), **name._asdict())
+        for resource, place in shards.items():
+            listed.shards.add(node=node, description=_describe(resource), **place._asdict())
         return Packet(listed)
 
     async def read(self, request: Packet[ReadKeptRequest]) -> Responses[ScanResponse]:

@@ -10,7 +10,7 @@ that follower is in sync and, if the source was the primary, until it has handed
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -197,6 +197,19 @@ def start_moves(view: View, changes: Changes, moves: Iterable[tuple[str, Move]])
         changes.put_resource(uid, record)
         if changes.is_full:
             return
+
+
+def record_sizes(view: View, sizes: Mapping[str, int], changes: Changes) -> None:
+    """Gives mutable resources their present sizes, from the bytes of a shard of each, by uid."""
+    for uid, record in view.resources.items():
+        nbytes = sizes.get(uid, 0) * record.shard_count
+        # A size that is nearly right stays, so that writes do not keep the loads changing.
+        if record.spec.mutable and nbytes and abs(nbytes - record.nbytes) > record.nbytes // 10:
+            changed = editable_copy(record)
+            changed.nbytes = nbytes
+            changes.put_resource(uid, changed)
+            if changes.is_full:
+                return
 
 
 def fail_move(view: View, changes: Changes, uid: str, shard: int, problem: str) -> None:

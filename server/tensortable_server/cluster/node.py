@@ -115,7 +115,12 @@ class Node:
             *ReplicaSetCalls(self.etcd_catalog, self.replication).routes,
             *self._resharding.routes,
             *OperatorCalls(
-                self.etcd_catalog, self.catalog, self.confirmer, self.peer_monitor, self.replication
+                self.etcd_catalog,
+                self.catalog,
+                self.confirmer,
+                self._peers,
+                self.peer_monitor,
+                self.replication,
             ).routes,
         )
         for route in own:

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import math
 from functools import partial
 
-from tensortable_core.errors import InvalidArgumentError, NotFoundError, Reason, quoted
+from tensortable_core.errors import (
+    InvalidArgumentError,
+    NotFoundError,
+    Reason,
+    UnavailableError,
+    quoted,
+)
 from tensortable_core.proto import cluster_pb2 as pb
 from tensortable_core.proto.cluster_records_pb2 import LinkRecord
 from tensortable_core.wire import methods
@@ -15,11 +23,14 @@ from tensortable_server.cluster import keys, placement
 from tensortable_server.cluster.confirmation import Confirmer
 from tensortable_server.cluster.etcd_catalog import Changes, EtcdCatalog, editable_copy
 from tensortable_server.cluster.layouts import layout_of
-from tensortable_server.cluster.maintenance import cancel_stuck_moves, start_moves
+from tensortable_server.cluster.maintenance import cancel_stuck_moves, record_sizes, start_moves
 from tensortable_server.cluster.peer_monitor import PeerMonitor
+from tensortable_server.cluster.peers import Peers
 from tensortable_server.cluster.replication import Replication
 from tensortable_server.cluster.shards import ShardCatalog
 from tensortable_server.cluster.usage import usage_of
+
+_CHECKUP_SECONDS = 2.0
 
 
 class OperatorCalls:
@@ -30,11 +41,13 @@ class OperatorCalls:
         etcd_catalog: EtcdCatalog,
         catalog: ShardCatalog,
         confirmer: Confirmer,
-        peers: PeerMonitor,
+        peers: Peers,
+        monitor: PeerMonitor,
         replication: Replication,
     ) -> None:
         self._etcd_catalog, self._view, self._catalog = etcd_catalog, etcd_catalog.view, catalog
         self._confirmer, self._peers, self._replication = confirmer, peers, replication
+        self._monitor = monitor
         self.routes: list[Route] = [
             unary(methods.CLUSTER_STATUS, self.status),
             unary(methods.DRAIN, self.drain),
@@ -45,7 +58,7 @@ class OperatorCalls:
         if request.head.checkup_only:
             checkup = self._catalog.checkup()
             checkup.MergeFrom(usage_of(self._catalog))
-            checkup.unreached_peers.update(self._peers.unreached)
+            checkup.unreached_peers.update(self._monitor.unreached)
             checkup.primaries.extend(self._replication.primaries())
             checkup.waiting.extend(self._replication.waiting())
             return Packet(pb.ClusterStatus(checkups=[checkup]))
@@ -92,8 +105,31 @@ class OperatorCalls:
 
         if request.head.replan_stuck:
             await self._etcd_catalog.change(partial(cancel_stuck_moves, self._view))
+        await self._record_sizes()
         await self._etcd_catalog.change(plan)
         return self._status()
+
+    async def _record_sizes(self) -> None:
+        """Asks the nodes for their shards' sizes. A resource that none reports keeps its last."""
+        sizes: dict[str, int] = {}
+
+        async def ask(address: str) -> None:
+            request = Packet(pb.StatusRequest(checkup_only=True))
+            with contextlib.suppress(UnavailableError):
+                it = await self._peers.call(
+                    address, methods.CLUSTER_STATUS, request, _CHECKUP_SECONDS
+                )
+                for key, nbytes in it.checkups[0].nbytes.items():
+                    uid = key.partition("/")[0]
+                    sizes[uid] = max(sizes.get(uid, 0), nbytes)
+
+        def plan(changes: Changes) -> bool:
+            record_sizes(self._view, sizes, changes)
+            return changes.is_full
+
+        await asyncio.gather(*map(ask, self._view.up.values()))
+        while await self._etcd_catalog.change(plan):
+            pass
 
     def _status(self) -> Packet[pb.ClusterStatus]:
         view = self._view

@@ -30,6 +30,17 @@ def test_a_drain_and_a_rebalance_move_shards_that_are_being_written(
     assert [len(stored(rig.folder(each))) for each in rig.nodes.servers] == [replicas] * 3
 
 
+def test_a_rebalance_weighs_a_mutable_shard_by_its_present_size(start, cluster_command):
+    rig = Rig(*start(2))
+    tables = {name: counts(rig.client, name) for name in "abcd"}
+    grown = [name for name in tables if rig.holders(name) == rig.holders("a")]
+    assert len(grown) == 2
+    for name in grown:
+        tables[name].insert(keys := np.arange(300_000), keys)
+    assert cluster_command(rig.nodes.address, "rebalance").code == 0
+    assert rig.holders(grown[0]) != rig.holders(grown[1])
+
+
 def test_a_rebalance_gives_primaries_back_to_a_node_that_was_stopped(rig, cluster_command):
     table, server = counts(rig.client, shards=3, replicas=3), rig.nodes.servers[0]
     rig.wait_for_copies(3)
