@@ -123,24 +123,18 @@ def check_free(container: str, names: list[str], present: Mapping[str, object]) 
 def _upload_whole(
     client: tt.Client, stored: Stored, dump: Dump, counts: dict[str, int]
 ) -> tt.Handle:
-    """Uploads it. If new shares of `max_rows` evict rows, it gets the shards that it had."""
-    handle = admin.upload(client, dump, **counts)
+    """Uploads it. If new shares of `max_rows` would evict rows, it gets the shards that it had."""
     had = stored.sharding.shards if stored.sharding else 1
-    if dump.progress.settings.max_rows is None or counts.get("shards", 1) in (1, had):
-        return handle
-    if handle.info().size == dump.size:
-        return handle
-    whole = admin.upload(client, dump, **counts | {"shards": had})
-    # Rows may also be missing because they have expired.
-    if whole.info().size <= handle.info().size:
-        whole.close()
-        return handle
-    handle.close()
+    try:
+        return admin.upload(client, dump, **counts)
+    except tt.FailedPreconditionError as error:
+        if error.reason != Reason.SHARDED or counts.get("shards", had) == had:
+            raise
     print_note(
         f"{shown(stored.listing.names[0])} gets {counted(had, 'shard')} in place of "
         f"{counts['shards']}, as the shares of its max_rows would evict rows."
     )
-    return whole
+    return admin.upload(client, dump, **counts | {"shards": had})
 
 
 def _suits(sharding: Sharding, dump: Dump) -> bool:

@@ -33,6 +33,18 @@ def grouped_by_shard(shards: Indices, count: int) -> tuple[Indices, list[slice]]
     return order, [*map(slice, [0, *stops], stops)]
 
 
+def check_shares(max_rows: int, sizes: Indices) -> None:
+    """Raises unless shards of these sizes can each keep all their rows within `max_rows`."""
+    count, most = len(sizes), int(sizes.max())
+    if most > (share := max_rows // count):
+        raise FailedPreconditionError(
+            f"rows would be evicted, as each of {count} shards keeps {share:,} under "
+            f"max_rows={max_rows:,}, and one would get {most:,}; first raise max_rows to at least "
+            f"{most * count:,}, or keep the count of shards that the rows had",
+            Reason.SHARDED,
+        )
+
+
 def uid_tag(uid: str) -> int:
     """The number by which a batch names a resource that it writes on other nodes too."""
     return int(uid[:16], 16)

@@ -53,6 +53,10 @@ def counted(attempt: Attempt) -> Description:
     return summed(shard_map, [[response.head] for response in responses])
 
 
+def shard_sizes(attempt: Attempt) -> list[int]:
+    return [response.head.size for response in attempt.run(attempt.on_each_shard(_DESCRIBE))]
+
+
 def _from_nodes_that_answer(
     cluster: Cluster, shard_map: ShardMap, deadline: Deadline, silent: set[str]
 ) -> Description:

@@ -14,7 +14,7 @@ import numpy as np
 from tensortable._cluster.cluster import Attempt, Cluster
 from tensortable._cluster.creation import as_new_table
 from tensortable._cluster.delivery import start_over
-from tensortable._cluster.descriptions import counted
+from tensortable._cluster.descriptions import counted, shard_sizes
 from tensortable._cluster.resolver import ShardMap
 from tensortable._cluster.scans import open_scan
 from tensortable._cluster.successors import (
@@ -30,8 +30,8 @@ from tensortable._transport import uploads
 from tensortable._transport.calls import Call, only_response
 from tensortable._transport.deadlines import Deadline
 from tensortable._transport.scans import scanned_arrays
-from tensortable_core.arrays import flatten
-from tensortable_core.errors import Reason, UnavailableError
+from tensortable_core.arrays import Array, flatten
+from tensortable_core.errors import FailedPreconditionError, Reason, UnavailableError
 from tensortable_core.kernels.changes import Change
 from tensortable_core.kernels.net_changes import NetChanges
 from tensortable_core.kernels.words import take_rows
@@ -40,7 +40,7 @@ from tensortable_core.proto.resource_pb2 import Description, Destination, Done
 from tensortable_core.proto.rows_pb2 import ScanRequest, ScanResponse
 from tensortable_core.proto.tables_pb2 import RemoveRequest
 from tensortable_core.proto.training_pb2 import Progress
-from tensortable_core.sharding import Sharding
+from tensortable_core.sharding import Sharding, check_shares, shards_of_keys
 from tensortable_core.spec import ROW_KINDS, Kind
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
@@ -58,7 +58,13 @@ def reshard(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Des
         old.spec.check_kind(*ROW_KINDS)
         Sharding(head.shard_count, old.sharding.replicas).check(old.spec)
     old.check_has_rows()
-    _until_swapped(cluster, old, partial(_reshard, cluster, head.shard_count, deadline), deadline)
+    job = partial(_reshard, cluster, head.shard_count, deadline)
+    try:
+        _until_swapped(cluster, old, job, deadline)
+    except FailedPreconditionError as error:
+        if error.reason != Reason.SHARDED:
+            raise
+        raise error.about(f"{old.label} is as it was") from None
     deadline.renew()
     return Packet(cluster.read([old.by_uid], deadline, counted))
 
@@ -134,8 +140,7 @@ def _reshard(cluster: Cluster, shards: int, deadline: Deadline, old: ShardMap) -
         first, responses = cluster.read_at([old], deadline, partial(scan, head))
         whole.CopyFrom(first)
         progress = replace(progress_from_message(first.progress), waiting=b"")
-        with about(old.label):
-            Sharding(shards).check_settings(progress.settings)
+        Sharding(shards).check_settings(progress.settings)
         parts = partial(map, scanned_arrays, responses)
         resumed = progress if spec.mutable else None
         try:
@@ -198,14 +203,24 @@ class _Follower:
                     net.add(change)
         arrays: Any
         arrays, is_removed = net.result()
-        if len(removed := np.flatnonzero(is_removed)):
+        # The keys that are about to be stored go too, so that each is counted once under max_rows.
+        if len(removed := np.flatnonzero(is_removed | bool(settings.max_rows))):
             self._new.write(
                 methods.REMOVE, Packet(RemoveRequest(), keys=take_rows(arrays[0], removed))
             )
         if len(stored := np.flatnonzero(~is_removed)):
+            if settings.max_rows:
+                self._check_room(settings.max_rows, take_rows(arrays[0], stored))
             if settings.is_timed:
                 stored = stored[arrays[-1][stored].argsort(kind="stable")]
             self._new.transfer([take_rows(array, stored) for array in arrays])
+
+    def _check_room(self, max_rows: int, keys: Array) -> None:
+        """Raises if a new shard would evict a row to store these keys, which it does not have."""
+        new = self._new
+        sizes = new.cluster.read([new.ref], new.deadline, shard_sizes)
+        added = np.bincount(shards_of_keys(keys, len(sizes)), minlength=len(sizes))
+        check_shares(max_rows, added + sizes)
 
     def _changes(self, shard: int, record: Packet[JournalRecord]) -> Iterator[Change]:
         progress = record.head.progress

@@ -21,6 +21,7 @@ from tensortable._transport.retries import TunnelError
 from tensortable._transport.tunnel import BYTES_PER_FINAL_STEP
 from tensortable_core.arrays import show_element
 from tensortable_core.errors import Reason, TensorTableError
+from tensortable_core.sharding import check_shares
 from tensortable_core.shared_errors import conflicting_values, duplicate_key
 from tensortable_core.wire.codec import Packet, encode
 from tensortable_core.wire.frames import to_frames
@@ -113,7 +114,16 @@ def _send_all(
     shard_map: ShardMap, upload: Call[Any], streams: list[_Stream], deadline: Deadline
 ) -> _Stream | None:
     """Sends every request, and returns the stream that broke or was refused, if one was."""
+    max_rows, sizes = 0, np.zeros(len(shard_map.shards), np.int64)
     for request, shares in _with_shares(shard_map, upload):
+        if hasattr(request.head, "progress"):
+            max_rows = max_rows or request.head.progress.settings.max_rows
+        # Rows with their state come from a table, and must not be lost to other shares than its.
+        if max_rows and request.repeated("state"):
+            for share in shares:
+                sizes[share.shard] += len(share.positions)
+        if max_rows and request.head.commit:
+            check_shares(max_rows, sizes)
         parts = [share.part_of(request, "keys") for share in shares]
         for stream in streams:
             deadline.renew()

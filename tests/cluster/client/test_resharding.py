@@ -84,6 +84,20 @@ def test_training_goes_on_as_on_one_server(client, lone, before_the_fence):
     np.testing.assert_equal(ours, theirs)
 
 
+@pytest.mark.parametrize("more", [0, 1])
+def test_writes_during_the_copy_fill_a_share_but_never_overflow_it(client, before_the_fence, more):
+    table = client.create_table("t", key_dtype="int64", value_dtype="int64", max_rows=30)
+    keys = KEYS[SHARDS == 0][: 10 + more]
+    table.insert(keys[:9], keys[:9])
+    before_the_fence(lambda: table.insert(keys[4:], keys[4:]))
+    if more:
+        with pytest.raises(tt.FailedPreconditionError, match=r"is as it was.* at least 33,"):
+            admin.reshard(client, "t", 3)
+    else:
+        admin.reshard(client, "t", 3)
+    assert (sorted(table.export()[1]), table.info().shards) == (keys.tolist(), 1 if more else 3)
+
+
 def test_rows_keep_their_write_times(client, before_the_fence):
     table = client.create_table("t", key_dtype="int64", value_dtype="int64", ttl=600, shards=2)
     table.insert(KEYS[:20], KEYS[:20])

@@ -10,6 +10,7 @@ import tensortable as tt
 from tensortable import admin
 from tensortable._cluster import step_counts, steps
 from tensortable._cluster.fan_out import FanOut
+from tensortable_core.sharding import shards_of_keys
 from tensortable_core.wire import methods
 from tensortable_server.calls import step_gate
 from tests.cluster.client.samples import KEYS, ONES, SHARDS, repeating
@@ -31,6 +32,7 @@ def test_max_rows_bounds_the_whole_table(client, lone, evict, tmp_path):
     assert table.size() == 60
     table.assign(MANY, MANY)
     assert table.size() == 60
+    table.assign(KEYS[:10], KEYS[:10])
     admin.reshard(client, "t", 4)
     table.save(path := tmp_path / "t.safetensors", state=True)
     copies = (
@@ -44,6 +46,52 @@ def test_max_rows_bounds_the_whole_table(client, lone, evict, tmp_path):
     later = client.create_table("later", **options)
     later.configure(max_rows=30)
     assert most_rows(later) == (30, 30)
+
+
+def capped(client, evict="oldest"):
+    """A full table of three shards, each of which has evicted rows."""
+    options = {"key_dtype": "int64", "value_dtype": "int64", "evict": evict, "shards": 3}
+    table = client.create_table("t", max_rows=99, **options)
+    for shard in (2, 1, 0):
+        table.insert(MANY[shards_of_keys(MANY, 3) == shard][:40], np.arange(40))
+        table.insert(MANY[shards_of_keys(MANY, 3) == shard][40:50], np.arange(10))
+    return table
+
+
+def rows_of(table):
+    return dict(zip(*table.export(), strict=True))
+
+
+@pytest.mark.parametrize("evict", ["oldest", "least_frequent"])
+def test_a_full_table_keeps_every_row_wherever_they_fit(client, lone, evict, tmp_path):
+    rows = rows_of(table := capped(client, evict))
+    table.save(path := tmp_path / "t.safetensors", state=True)
+    copies = [each.load_table("loaded", path, mutable=True, shards=1) for each in (client, lone)]
+    copies += [client.load_table("same", path, mutable=True), table.copy(mutable=True, shards=1)]
+    table.restore(path)
+    admin.reshard(client, "t", 1)
+    assert len(rows) == 99
+    assert [rows_of(each) for each in (table, *copies)] == [rows] * 5
+
+
+def test_shares_that_would_evict_rows_are_refused_with_the_max_rows_needed(client, tmp_path):
+    rows = rows_of(table := capped(client))
+    needed = 4 * np.bincount(shards_of_keys(np.array([*rows]), 4)).max()
+    table.save(path := tmp_path / "t.safetensors", state=True)
+
+    def refused(call, *arguments, **options):
+        with pytest.raises(tt.FailedPreconditionError, match=f"at least {needed},") as caught:
+            call(*arguments, **options)
+        assert (caught.value.reason, rows_of(table)) == ("SHARDED", rows)
+
+    refused(admin.reshard, client, "t", 4)
+    refused(table.copy, mutable=True, shards=4)
+    refused(client.load_table, "t", path, mutable=True, shards=4, replace=True)
+    table.configure(max_rows=needed - 1)
+    refused(admin.reshard, client, "t", 4)
+    table.configure(max_rows=needed)
+    assert (admin.reshard(client, "t", 4).shards, rows_of(table)) == (4, rows)
+    refused(table.restore, path)
 
 
 def adam(client, **options):
