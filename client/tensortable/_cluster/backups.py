@@ -23,7 +23,8 @@ from tensortable_core.wire.codec import Packet
 def list_names(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
     """Makes the call on the first node that can serve it."""
     cluster.resolver.refresh_nodes(deadline)
-    failure = None
+    # All the names are read at once, so that another node can start the list again.
+    failure, call = None, replace(call, reader=lambda responses: iter(list(responses)))
     for address in cluster.nodes.catalog_addresses():
         cluster.fan_out.try_once([node_call := NodeCall(address, call)], deadline)
         if node_call.error is None:

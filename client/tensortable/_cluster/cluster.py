@@ -316,6 +316,8 @@ class Attempt:
         watch = self.deadline if isinstance(self.deadline, FailoverWatch) else None
         try:
             while True:
+                # A stream that has a timeout of its own renews only that.
+                self.deadline.renew()
                 with watch or contextlib.nullcontext():
                     response = next(responses, None)
                 if response is None:

@@ -11,7 +11,8 @@ from tensortable._cluster.allocation import Allocator, sharding_of
 from tensortable._cluster.cluster import Attempt, Cluster
 from tensortable._cluster.descriptions import counted, summed
 from tensortable._cluster.resolver import ShardMap
-from tensortable._cluster.scans import Responses, open_scan
+from tensortable._cluster.resumption import Responses
+from tensortable._cluster.scans import open_scan
 from tensortable._cluster.uploads import distribute
 from tensortable._errors import about
 from tensortable._transport import uploads

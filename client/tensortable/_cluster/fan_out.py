@@ -58,7 +58,7 @@ class FanOut:
         self, tunnels: TunnelPool, nodes: Nodes, meter: Callable[[int], None] | None = None
     ) -> None:
         """After each response, `meter` gets the bytes of all so far, but for rounds that failed."""
-        self.tunnels, self.nodes = tunnels, nodes
+        self.tunnels, self.nodes, self.meter = tunnels, nodes, meter
         self._tally = _Tally(meter) if meter else None
 
     def try_once(self, node_calls: Sequence[NodeCall], deadline: Deadline) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from tensortable._cluster.cluster import Attempt, Cluster
+from tensortable._cluster.resumption import Responses, resuming
 from tensortable._cluster.splitting import in_order
 from tensortable._transport.calls import Call, streamed
 from tensortable._transport.deadlines import Deadline
@@ -25,26 +26,36 @@ from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.reads import scan_checksum
 from tensortable_core.wire.settings import settings_from_message
 
-Responses: TypeAlias = Iterator[Packet[ScanResponse]]
-
 
 def scan(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Any:
+    """A call with a reader starts over if a node fails. Any other has given some rows by then."""
     head = call.first_request.head
-    return cluster.read(
-        [head.resource], deadline, lambda it: call.result_of(open_scan(it, head)[1])
-    )
+
+    def job(attempt: Attempt) -> Any:
+        return call.result_of(open_scan(attempt, head, None if call.reader else deadline)[1])
+
+    return cluster.read([head.resource], deadline, job)
 
 
-def open_scan(attempt: Attempt, head: ScanRequest) -> tuple[ScanResponse, Responses]:
-    """Starts a scan, and returns what every response says of the whole, and the responses."""
-    (shard_map,) = attempt.found
-    shard_map.check_has_rows()
+def open_scan(
+    attempt: Attempt, head: ScanRequest, deadline: Deadline | None = None
+) -> tuple[ScanResponse, Responses]:
+    """Starts a scan, and returns what every response says of the whole, and the responses.
+
+    Give the call's `deadline` if the responses are taken after the attempt has ended.
+    """
+    (found,) = attempt.found
+    found.check_has_rows()
     node_calls = attempt.on_each_shard(streamed(methods.SCAN, head, None))
     opened = attempt.run(node_calls)
     streams = [attempt.watched(*pair) for pair in zip(node_calls, opened, strict=True)]
-    if head.instant and shard_map.may_fail_over:
-        streams = list(map(_ending_the_instant, streams))
-    return joined(shard_map.spec.kind, streams, with_checksum=head.with_checksum)
+    if found.may_fail_over and (head.instant or head.at_one_instant or head.with_state):
+        if deadline or head.instant:
+            streams = [_ending_the_instant(each, deadline) for each in streams]
+    # The rows of a replica whose files are yet to be verified may be damaged.
+    elif deadline and found.sharding.replicas > 1 and not head.verifies_files:
+        streams = [resuming(attempt, head, deadline, *each) for each in enumerate(streams)]
+    return joined(found.spec.kind, streams, with_checksum=head.with_checksum)
 
 
 def joined(
@@ -59,11 +70,13 @@ def joined(
     return whole, _in_turn(streams, whole)
 
 
-def _ending_the_instant(responses: Responses) -> Responses:
+def _ending_the_instant(responses: Responses, deadline: Deadline | None) -> Responses:
     """Has a save whose primary fails start over, as another node is about to take its place."""
     try:
         yield from responses
     except UnavailableError as error:
+        if deadline and deadline.has_passed:
+            raise
         raise FailedPreconditionError(str(error), Reason.INSTANT_ENDED) from None
 
 

@@ -27,9 +27,13 @@ from tensortable._tracing import traced, traced_methods
 from tensortable._transport.scans import check_row_count, head_and_parts
 from tensortable._values import QuantizationName
 from tensortable_core.arrays import Array, Numbers
+from tensortable_core.errors import FailedPreconditionError, Reason, UnavailableError
 from tensortable_core.initializers import Initializer
 from tensortable_core.wire.changes import decode_cursor, encode_cursor
 from tensortable_core.wire.settings import progress_from_message
+
+# A save starts again if it loses a primary.
+_MOST_SAVE_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -156,15 +160,28 @@ class RowHandle(Handle):
         since = None if since is None else encode_cursor(decode_cursor(since, "since"))
         destination = Destination(path, state=state, since=since)
         writer = Writer(destination.name, format, state=state)
-        with showing(progress, "Saving", self.name) as counted, destination.writing() as file:
-            contents = since and self._increment(since, timeout)
-            if not contents:
-                contents = self._attempt(timeout, _open_contents, counted, state=state)
-            layout = replace(contents.layout, since=since)
-            with closing(contents):
-                writer.write(replace(contents, layout=layout), file)
-        sizes = contents.rows, destination.nbytes
-        return Saved(destination.name, writer.format, *sizes, layout.cursor, layout.is_increment)
+
+        def write(counted: Progress) -> Saved:
+            with destination.writing() as file:
+                contents = since and self._increment(since, timeout)
+                if not contents:
+                    contents = self._attempt(timeout, _open_contents, counted, state=state)
+                layout = replace(contents.layout, since=since)
+                with closing(contents):
+                    writer.write(replace(contents, layout=layout), file)
+            written = writer.format, contents.rows, destination.nbytes
+            return Saved(destination.name, *written, layout.cursor, layout.is_increment)
+
+        with showing(progress, "Saving", self.name) as counted:
+            for _ in range(_MOST_SAVE_ATTEMPTS):
+                try:
+                    return write(counted)
+                except FailedPreconditionError as error:
+                    if error.reason != Reason.INSTANT_ENDED:
+                        raise
+                    cause = str(error)
+        message = f"the save was cut short {_MOST_SAVE_ATTEMPTS} times, and at last by: {cause}"
+        raise UnavailableError(message, Reason.UNREACHABLE)
 
     def _increment(self, since: bytes, timeout: float | None) -> Contents | None:
         """The rows that have changed since the cursor, if the feed still has every write."""

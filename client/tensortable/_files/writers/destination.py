@@ -22,6 +22,7 @@ from tensortable_core.errors import (
     Reason,
     ResourceExhaustedError,
     TensorTableError,
+    UnavailableError,
     quoted,
 )
 from tensortable_core.parameters import bad_argument
@@ -121,8 +122,14 @@ def _local_draft(path: Path, check: Callable[[_Opener], None]) -> Iterator[Binar
     """Gives a hidden file beside the path, and syncs and renames it if the block ends well."""
     if _DESCRIPTOR.fullmatch(str(path)) or (path.exists() and not path.is_file()):
         # A pipe or a device must be written to, not replaced. A folder fails here.
-        with path.open("ab") as file:
-            yield file
+        try:
+            with path.open("ab") as file:
+                yield file
+        except TensorTableError as error:
+            if error.reason != Reason.INSTANT_ENDED:
+                raise
+            message = f"{error}; a save to a pipe or a device cannot start again"
+            raise UnavailableError(message, Reason.UNREACHABLE) from None
         return
     # Through any link, as an ordinary write would go.
     path = Path(os.path.realpath(path))
