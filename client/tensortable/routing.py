@@ -10,20 +10,24 @@ from typing import Any
 
 from tensortable._cluster.router import ROUTED, Router
 from tensortable._forwarding.calls import forward
+from tensortable._forwarding.feeds import stream_changes
 from tensortable._forwarding.reads import OPERATIONS
 from tensortable._session import Connection, Settings
 from tensortable._transport.deadlines import Deadline, watchdog
 from tensortable._transport.endpoint import Endpoint
 from tensortable._transport.tls import Pem, Tls
+from tensortable._transport.traces import Trace, current_trace
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.methods import Method
 
 __all__ = ["METHODS", "ForwardedCall", "Forwarder"]
 
-METHODS = frozenset((*ROUTED, *OPERATIONS))
+METHODS = frozenset((*ROUTED, *OPERATIONS, methods.CHANGES))
 # Their responses come as things happen, so none may wait for the next. An empty one ends them.
 _LIVE = (methods.OPEN_INSTANT,)
+# A longer one is malformed, and could take a frame past its limit.
+_MAX_TRACEPARENT_LENGTH = 256
 
 
 class Forwarder:
@@ -62,12 +66,18 @@ class ForwardedCall:
         self._is_download = is_download
 
     def run(
-        self, requests: Iterator[memoryview], count_memory: Callable[[int], None]
+        self, requests: Iterator[memoryview], count_memory: Callable[[int], None], traceparent: str
     ) -> Iterator[tuple[Packet[Any], bool]]:
         """Takes the encoded requests as it needs them. Yields each response, and if it is the last.
 
         `count_memory` gets the bytes that the call is about to hold in all, and may refuse them.
+        The thread must be the call's own, as it keeps the caller's trace context.
         """
+        if 0 < len(traceparent) <= _MAX_TRACEPARENT_LENGTH:
+            current_trace.set(Trace(traceparent))
+        if self._method is methods.CHANGES:
+            yield from stream_changes(self._router, next(requests), self._deadline, count_memory)
+            return
         responses = forward(
             self._router, self._method, requests, self._deadline, count_memory, self._is_download
         )

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from tensortable._cluster.allocation import Allocator
 from tensortable._cluster.cluster import Attempt, Cluster
+from tensortable._cluster.feeds import feed_call
 from tensortable._cluster.instants import Instant
 from tensortable._cluster.resolver import ShardMap
 from tensortable._cluster.step_counts import count_steps, new_instant, raise_steps
@@ -36,7 +37,6 @@ from tensortable_core.proto.training_pb2 import Progress, Settings
 from tensortable_core.sharding import Sharding
 from tensortable_core.spec import Kind
 from tensortable_core.wire import methods
-from tensortable_core.wire.changes import decode_changes
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.methods import Method
 from tensortable_core.wire.settings import settings_from_message
@@ -80,7 +80,7 @@ class Successor:
             for shard, cursor in enumerate(cursors):
                 request = ChangesRequest(cursor=cursor, latest_only=cursor is None, max_bytes=most)
                 request.with_state = request.accepts_packed = True
-                call = Call(method, [Packet(request)].copy, _only_response, reads=(None,))
+                call = feed_call(method, request)
                 node = attempt.choose(found, shard)
                 node_calls.append(self.cluster.shard_call(found, shard, node, call, None))
             return attempt.run(node_calls)
@@ -212,11 +212,6 @@ def _between_steps(attempt: Attempt) -> Instant:
 def _end_pause(paused: Instant, attempt: Attempt) -> None:
     """Raises INSTANT_ENDED unless the pause has lasted until each node knew of the fence."""
     raise_steps(Instant(attempt, next(iter(paused.requests.values()))))
-
-
-def _only_response(messages: Any) -> Packet[ChangesResponse]:
-    *_, message = messages
-    return decode_changes(message)
 
 
 @contextlib.contextmanager

@@ -7,37 +7,28 @@ its cursor, so a read is safe to repeat, and no call is open between two reads.
 from __future__ import annotations
 
 import contextlib
-import os
-import queue
-import threading
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
 
+from tensortable._cluster.feeds import JoinedFeed, feed_call, latest_of_each
 from tensortable._operations.target import Resolved, Target
 from tensortable._session import Context, Session
-from tensortable._transport.calls import Call
-from tensortable._transport.deadlines import is_cancelled
 from tensortable_core.arrays import Array, concatenate, flatten
 from tensortable_core.kernels.changes import Change
-from tensortable_core.limits import FEED_PACE_SECONDS, MIB
+from tensortable_core.limits import MIB
 from tensortable_core.proto.backups_pb2 import JournalRecord
 from tensortable_core.proto.changes_pb2 import ChangesRequest, ChangesResponse, Cursor
 from tensortable_core.settings import Progress
-from tensortable_core.spec import Kind, Spec
+from tensortable_core.spec import Spec
 from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
-from tensortable_core.wire.changes import decode_changes, decode_cursor, encode_cursor
+from tensortable_core.wire.changes import decode_cursor, encode_cursor
 from tensortable_core.wire.codec import Packet
 from tensortable_core.wire.settings import progress_from_message
 from tensortable_core.wire.specs import spec_from_message
 
-# Under the second after which a silent replica is passed over.
-HEARTBEAT_SECONDS = 0.5
 _RESPONSE_BYTES = 4 * MIB
-_CANCELLATION_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -82,19 +73,11 @@ class Update:
         return found
 
 
-class _Answer(NamedTuple):
-    """One shard's response, and when its request was sent."""
-
-    shard: int
-    response: Packet[ChangesResponse]
-    sent_at: float
-
-
 class FeedReader:
     """Follows a handle's name or pin from a cursor, or with none, from a reset.
 
     One thread at a time may read. After an error, and in a forked child, reading goes on from the
-    same place. If one shard resets, all do.
+    same place.
     """
 
     def __init__(
@@ -107,157 +90,64 @@ class FeedReader:
         until: Sequence[Cursor] = (),
         timeout: float | None = None,
     ) -> None:
-        self._session, self._target = session, target
-        self._with_state, self._timeout = with_state, session.seconds(timeout)
-        # By shard: the node that answered.
-        self._nodes: dict[int, str] = {}
-        # By shard: a reader that has caught up leaves writes a little time to gather.
-        self._not_before: dict[int, float] = {}
+        seconds = session.seconds(timeout)
+
+        def ask(request: ChangesRequest, shard: int, node: str) -> Packet[ChangesResponse]:
+            context = session.begin(seconds)
+            context.deadline.at += request.follow * request.wait_seconds
+            response = target.attempt(context, _ask, request, shard, node)
+            if response.head.HasField("spec"):
+                spec_from_message(response.head.spec).check_kind(target.kind)
+            return response
+
+        options = ChangesRequest(max_bytes=_RESPONSE_BYTES, with_state=with_state)
+        self._feed = JoinedFeed(ask, options)
         self.seek(cursor, until)
 
     def seek(self, cursor: bytes | None, until: Sequence[Cursor] = ()) -> None:
         """Has the next read go on from a cursor."""
-        self._cursors = [Cursor()] if cursor is None else list(decode_cursor(cursor))
-        self._spec: Spec | None = None
-        # By shard: when it was last caught up.
-        self._as_of: dict[int, float] = {}
-        # By shard: the position that `has_caught_up` needs.
-        self._ends = {shard: end.position for shard, end in enumerate(until)}
-        self._polls = _Polls()
+        self._feed.seek([Cursor()] if cursor is None else decode_cursor(cursor), until)
 
     @property
     def cursor(self) -> bytes:
-        return encode_cursor(self._cursors)
+        return encode_cursor(self._feed.cursors)
 
     @property
     def has_caught_up(self) -> bool:
-        """Whether it has all that each shard had at its first answer, or at its last reset."""
-        return all(map(self._has_caught_up, range(len(self._cursors))))
+        return self._feed.has_caught_up
 
     @property
     def is_complete(self) -> bool:
-        """Whether no reset's contents are still to come."""
-        return all(each.uid and not each.HasField("download") for each in self._cursors)
-
-    def _has_caught_up(self, shard: int) -> bool:
-        cursor, end = self._cursors[shard], self._ends.get(shard)
-        return end is not None and cursor.position >= end and not cursor.HasField("download")
+        return self._feed.is_complete
 
     def read(self, *, wait: bool = True) -> Update | None:
-        """The next update. With `wait`, an idle shard answers after HEARTBEAT_SECONDS.
+        """The next update, as JoinedFeed.read gives it.
 
-        It gives None only if this thread's Cancellation is cancelled. The timeout bounds the time
-        for which a server, or any one shard's node, may be away.
+        The timeout bounds the time for which a server, or any one shard's node, may be away.
         """
-        if len(self._cursors) == 1:
-            return self._update(self._ask(0, self._request(0, wait)))
-        if self._polls.pid != os.getpid():
-            self._polls = _Polls()
-        shards = range(len(self._cursors))
-        behind = [] if wait else [shard for shard in shards if not self._has_caught_up(shard)]
-        for shard in behind or shards:
-            if shard not in self._polls.running:
-                self._polls.start(shard, partial(self._ask, shard, self._request(shard, wait)))
-        answer = self._polls.next_answer()
-        return answer and self._update(answer)
-
-    def close(self) -> None:
-        """Gives up on the calls that wait on other threads, which end by themselves."""
-        # Cancelling them would count against their nodes, which other calls would then avoid.
-        self._polls = _Polls()
-
-    def _request(self, shard: int, wait: bool) -> ChangesRequest:
-        cursor = self._cursors[shard]
-        request = ChangesRequest(
-            cursor=cursor if cursor.uid else None,
-            # The first answer comes at once, to say how far behind the reader is.
-            follow=wait and shard in self._ends,
-            wait_seconds=HEARTBEAT_SECONDS,
-            max_bytes=max(_RESPONSE_BYTES // len(self._cursors), MIB // 4),
-            with_state=self._with_state,
-        )
-        if self._spec is None and cursor.uid:
-            request.cursor.spec_id = 0
-        return request
-
-    def _ask(self, shard: int, request: ChangesRequest) -> _Answer:
-        if request.follow and (pause := self._not_before.get(shard, 0) - time.monotonic()) > 0:
-            time.sleep(pause)
-        context, sent_at = self._session.begin(self._timeout), time.monotonic()
-        context.deadline.at += request.follow * request.wait_seconds
-        response = self._target.attempt(context, _ask, request, shard, self._nodes.get(shard, ""))
-        return _Answer(shard, response, sent_at)
-
-    def _update(self, answer: _Answer) -> Update:
-        """Moves the cursor past a shard's response."""
-        head, count = answer.response.head, answer.response.head.shards or 1
-        shard, cursor = answer.shard % count, head.cursor
-        if head.HasField("spec"):
-            spec = spec_from_message(head.spec)
-            spec.check_kind(self._target.kind)
-            self._spec = spec
-        assert self._spec
-        begun = [each for each in self._cursors if each.uid]
-        reset = head.reset and (
-            not begun
-            or count != len(self._cursors)
-            or bool(self._cursors[shard].uid)
-            or (begun[0].uid, begun[0].fields) != (cursor.uid, cursor.fields)
-        )
-        if reset:
-            self.close()
-            self._cursors, self._as_of, self._ends = [Cursor() for _ in range(count)], {}, {}
-        self._cursors[shard], self._nodes[shard] = cursor, head.node
-        self._ends.setdefault(shard, head.latest.position)
-        if cursor == head.latest:
-            self._as_of[shard] = answer.sent_at + head.waited_seconds
-            self._not_before[shard] = answer.sent_at + FEED_PACE_SECONDS
-        is_spread = self._spec.kind is Kind.EMBEDDING and count > 1
-        change_of = partial(_change_of, (shard, count) if is_spread else None)
+        feed = self._feed
+        if (answer := feed.read(wait=wait)) is None:
+            return None
+        assert feed.spec
+        head = answer.response.head
         contents, records = (answer.response.children[name] for name in ("contents", "records"))
         return Update(
-            self._spec,
-            cursor.uid,
-            reset,
-            change_of(contents[0]) if contents else None,
-            list(map(change_of, records)),
-            self.is_complete,
+            feed.spec,
+            head.cursor.uid,
+            head.reset,
+            _change_of(contents[0]) if contents else None,
+            list(map(_change_of, records)),
+            feed.is_complete,
             self.cursor,
-            min(self._as_of.values()) if len(self._as_of) == count else None,
-            shard,
-            count,
+            feed.as_of,
+            answer.shard,
+            len(feed.cursors),
             [record.head.epoch for record in records],
             progress_from_message(head.progress) if head.HasField("progress") else None,
         )
 
-
-class _Polls:
-    """The calls to a cluster's shards, each on a thread, so that none waits for another."""
-
-    def __init__(self) -> None:
-        self.pid = os.getpid()
-        self.running: set[int] = set()
-        self._done: queue.SimpleQueue[tuple[int, _Answer | Exception]] = queue.SimpleQueue()
-
-    def start(self, shard: int, ask: partial[_Answer]) -> None:
-        def run() -> None:
-            try:
-                self._done.put((shard, ask()))
-            except Exception as error:
-                self._done.put((shard, error))
-
-        threading.Thread(target=run, name="tensortable-feed", daemon=True).start()
-        self.running.add(shard)
-
-    def next_answer(self) -> _Answer | None:
-        while not is_cancelled():
-            with contextlib.suppress(queue.Empty):
-                shard, outcome = self._done.get(timeout=_CANCELLATION_SECONDS)
-                self.running.remove(shard)
-                if isinstance(outcome, Exception):
-                    raise outcome
-                return outcome
-        return None
+    def close(self) -> None:
+        self._feed.close()
 
 
 def read_between(
@@ -299,14 +189,7 @@ def _may_lead_to(start: Cursor, end: Cursor) -> bool:
 
 def present_cursor(context: Context, resolved: Resolved) -> bytes:
     """The cursor of a reader that has every write so far. It takes a small call for each shard."""
-    while True:
-        first = _ask(context, resolved, ChangesRequest(latest_only=True), 0, "").head
-        shards = [first.latest]
-        for shard in range(1, first.shards):
-            head = _ask(context, resolved, ChangesRequest(latest_only=True), shard, "").head
-            shards.append(head.latest)
-        if len({each.uid for each in shards}) == 1:
-            return encode_cursor(shards)
+    return encode_cursor(each.latest for each in latest_of_each(partial(_ask, context, resolved)))
 
 
 def has_reached(cursor: bytes, present: bytes) -> bool:
@@ -331,26 +214,15 @@ def _ask(
     request.MergeFrom(given)
     if resolved.shards:
         request.resource.shard.number, request.resource.shard.node = shard, node
-    # With `reads`, the reader gets the response as bytes.
-    call = Call(methods.NEXT_CHANGES, [Packet(request)].copy, _only_response, reads=(None,))
-    return context.call(call)
+    return context.call(feed_call(methods.NEXT_CHANGES, request))
 
 
-def _only_response(messages: Any) -> Packet[ChangesResponse]:
-    *_, message = messages
-    return decode_changes(message)
-
-
-def _change_of(spread: tuple[int, int] | None, record: Packet[JournalRecord]) -> Change:
-    """`spread` is the shard and the count of shards, if the keys are one shard's row numbers."""
-    keys: Any = flatten(record.required("keys"))
-    if spread:
-        keys = keys * spread[1] + spread[0]
+def _change_of(record: Packet[JournalRecord]) -> Change:
     gone: Sequence[Array] = [*record.repeated("expired"), *record.repeated("evicted")]
     head, buckets = record.head, record.optional("buckets")
     assert not isinstance(buckets, Strings)
     return Change(
-        keys,
+        flatten(record.required("keys")),
         record.repeated("values"),
         record.repeated("state"),
         progress_from_message(head.progress) if head.HasField("progress") else None,

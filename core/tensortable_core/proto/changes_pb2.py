@@ -17,7 +17,7 @@ from tensortable_core.proto import resource_pb2 as tensortable_dot_v1_dot_resour
 from tensortable_core.proto import training_pb2 as tensortable_dot_v1_dot_training__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctensortable/v1/changes.proto\x12\x0etensortable.v1\x1a\x1ctensortable/v1/backups.proto\x1a\x1dtensortable/v1/resource.proto\x1a\x1dtensortable/v1/training.proto\"\xda\x01\n\x06\x43ursor\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x04\x12\r\n\x05\x65poch\x18\x03 \x01(\x06\x12\x0f\n\x07spec_id\x18\x04 \x01(\x06\x12\x0e\n\x06\x66ields\x18\x05 \x01(\r\x12\x31\n\x08\x64ownload\x18\x06 \x01(\x0b\x32\x1f.tensortable.v1.Cursor.Download\x1aN\n\x08\x44ownload\x12\r\n\x05order\x18\x01 \x01(\x06\x12\x10\n\x08next_row\x18\x02 \x01(\x04\x12\x0f\n\x07\x65nd_row\x18\x03 \x01(\x04\x12\x10\n\x08position\x18\x04 \x01(\x04\"\x8b\x02\n\x0e\x43hangesRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12&\n\x06\x63ursor\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Cursor\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x04 \x01(\x01\x12\x11\n\tmax_bytes\x18\x05 \x01(\r\x12\x12\n\nwith_state\x18\x06 \x01(\x08\x12\x15\n\rwith_receipts\x18\x07 \x01(\x08\x12\x13\n\x0blatest_only\x18\x08 \x01(\x08\x12\x16\n\x0e\x61\x63\x63\x65pts_packed\x18\t \x01(\x08\x12\x19\n\x11\x61\x63\x63\x65pts_quantized\x18\n \x01(\x08\"\x90\x03\n\x0f\x43hangesResponse\x12\r\n\x05reset\x18\x01 \x01(\x08\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.tensortable.v1.Spec\x12/\n\x08\x63ontents\x18\x03 \x01(\x0b\x32\x1d.tensortable.v1.JournalRecord\x12.\n\x07records\x18\x04 \x03(\x0b\x32\x1d.tensortable.v1.JournalRecord\x12&\n\x06\x63ursor\x18\x05 \x01(\x0b\x32\x16.tensortable.v1.Cursor\x12&\n\x06latest\x18\x06 \x01(\x0b\x32\x16.tensortable.v1.Cursor\x12\x16\n\x0ewaited_seconds\x18\x07 \x01(\x01\x12\x0c\n\x04size\x18\x08 \x01(\x04\x12*\n\x08progress\x18\t \x01(\x0b\x32\x18.tensortable.v1.Progress\x12)\n\x08receipts\x18\n \x03(\x0b\x32\x17.tensortable.v1.Receipt\x12\x0e\n\x06shards\x18\x0b \x01(\r\x12\x0c\n\x04node\x18\x0c \x01(\t\"1\n\x07\x43ursors\x12&\n\x06shards\x18\x01 \x03(\x0b\x32\x16.tensortable.v1.Cursor2\xa5\x01\n\x05\x46\x65\x65\x64s\x12L\n\x07\x43hanges\x12\x1e.tensortable.v1.ChangesRequest\x1a\x1f.tensortable.v1.ChangesResponse0\x01\x12N\n\x0bNextChanges\x12\x1e.tensortable.v1.ChangesRequest\x1a\x1f.tensortable.v1.ChangesResponseB>\n\x0etensortable.v1B\x0c\x43hangesProtoP\x01Z\x1ctensortable/v1;tensortablev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctensortable/v1/changes.proto\x12\x0etensortable.v1\x1a\x1ctensortable/v1/backups.proto\x1a\x1dtensortable/v1/resource.proto\x1a\x1dtensortable/v1/training.proto\"\xea\x01\n\x06\x43ursor\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x04\x12\r\n\x05\x65poch\x18\x03 \x01(\x06\x12\x0f\n\x07spec_id\x18\x04 \x01(\x06\x12\x0e\n\x06\x66ields\x18\x05 \x01(\r\x12\x31\n\x08\x64ownload\x18\x06 \x01(\x0b\x32\x1f.tensortable.v1.Cursor.Download\x12\x0e\n\x06shards\x18\x07 \x01(\x0c\x1aN\n\x08\x44ownload\x12\r\n\x05order\x18\x01 \x01(\x06\x12\x10\n\x08next_row\x18\x02 \x01(\x04\x12\x0f\n\x07\x65nd_row\x18\x03 \x01(\x04\x12\x10\n\x08position\x18\x04 \x01(\x04\"\x8b\x02\n\x0e\x43hangesRequest\x12%\n\x08resource\x18\x01 \x01(\x0b\x32\x13.tensortable.v1.Ref\x12&\n\x06\x63ursor\x18\x02 \x01(\x0b\x32\x16.tensortable.v1.Cursor\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x04 \x01(\x01\x12\x11\n\tmax_bytes\x18\x05 \x01(\r\x12\x12\n\nwith_state\x18\x06 \x01(\x08\x12\x15\n\rwith_receipts\x18\x07 \x01(\x08\x12\x13\n\x0blatest_only\x18\x08 \x01(\x08\x12\x16\n\x0e\x61\x63\x63\x65pts_packed\x18\t \x01(\x08\x12\x19\n\x11\x61\x63\x63\x65pts_quantized\x18\n \x01(\x08\"\x90\x03\n\x0f\x43hangesResponse\x12\r\n\x05reset\x18\x01 \x01(\x08\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.tensortable.v1.Spec\x12/\n\x08\x63ontents\x18\x03 \x01(\x0b\x32\x1d.tensortable.v1.JournalRecord\x12.\n\x07records\x18\x04 \x03(\x0b\x32\x1d.tensortable.v1.JournalRecord\x12&\n\x06\x63ursor\x18\x05 \x01(\x0b\x32\x16.tensortable.v1.Cursor\x12&\n\x06latest\x18\x06 \x01(\x0b\x32\x16.tensortable.v1.Cursor\x12\x16\n\x0ewaited_seconds\x18\x07 \x01(\x01\x12\x0c\n\x04size\x18\x08 \x01(\x04\x12*\n\x08progress\x18\t \x01(\x0b\x32\x18.tensortable.v1.Progress\x12)\n\x08receipts\x18\n \x03(\x0b\x32\x17.tensortable.v1.Receipt\x12\x0e\n\x06shards\x18\x0b \x01(\r\x12\x0c\n\x04node\x18\x0c \x01(\t\"1\n\x07\x43ursors\x12&\n\x06shards\x18\x01 \x03(\x0b\x32\x16.tensortable.v1.Cursor2\xa5\x01\n\x05\x46\x65\x65\x64s\x12L\n\x07\x43hanges\x12\x1e.tensortable.v1.ChangesRequest\x1a\x1f.tensortable.v1.ChangesResponse0\x01\x12N\n\x0bNextChanges\x12\x1e.tensortable.v1.ChangesRequest\x1a\x1f.tensortable.v1.ChangesResponseB>\n\x0etensortable.v1B\x0c\x43hangesProtoP\x01Z\x1ctensortable/v1;tensortablev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,15 +26,15 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\016tensortable.v1B\014ChangesProtoP\001Z\034tensortable/v1;tensortablev1'
   _globals['_CURSOR']._serialized_start=141
-  _globals['_CURSOR']._serialized_end=359
-  _globals['_CURSOR_DOWNLOAD']._serialized_start=281
-  _globals['_CURSOR_DOWNLOAD']._serialized_end=359
-  _globals['_CHANGESREQUEST']._serialized_start=362
-  _globals['_CHANGESREQUEST']._serialized_end=629
-  _globals['_CHANGESRESPONSE']._serialized_start=632
-  _globals['_CHANGESRESPONSE']._serialized_end=1032
-  _globals['_CURSORS']._serialized_start=1034
-  _globals['_CURSORS']._serialized_end=1083
-  _globals['_FEEDS']._serialized_start=1086
-  _globals['_FEEDS']._serialized_end=1251
+  _globals['_CURSOR']._serialized_end=375
+  _globals['_CURSOR_DOWNLOAD']._serialized_start=297
+  _globals['_CURSOR_DOWNLOAD']._serialized_end=375
+  _globals['_CHANGESREQUEST']._serialized_start=378
+  _globals['_CHANGESREQUEST']._serialized_end=645
+  _globals['_CHANGESRESPONSE']._serialized_start=648
+  _globals['_CHANGESRESPONSE']._serialized_end=1048
+  _globals['_CURSORS']._serialized_start=1050
+  _globals['_CURSORS']._serialized_end=1099
+  _globals['_FEEDS']._serialized_start=1102
+  _globals['_FEEDS']._serialized_end=1267
 # @@protoc_insertion_point(module_scope)

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Cursor(_message.Message):
-    __slots__ = ("uid", "position", "epoch", "spec_id", "fields", "download")
+    __slots__ = ("uid", "position", "epoch", "spec_id", "fields", "download", "shards")
     class Download(_message.Message):
         __slots__ = ("order", "next_row", "end_row", "position")
         ORDER_FIELD_NUMBER: _ClassVar[int]
@@ -27,13 +27,15 @@ class Cursor(_message.Message):
     SPEC_ID_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     DOWNLOAD_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
     uid: str
     position: int
     epoch: int
     spec_id: int
     fields: int
     download: Cursor.Download
-    def __init__(self, uid: _Optional[str] = ..., position: _Optional[int] = ..., epoch: _Optional[int] = ..., spec_id: _Optional[int] = ..., fields: _Optional[int] = ..., download: _Optional[_Union[Cursor.Download, _Mapping]] = ...) -> None: ...
+    shards: bytes
+    def __init__(self, uid: _Optional[str] = ..., position: _Optional[int] = ..., epoch: _Optional[int] = ..., spec_id: _Optional[int] = ..., fields: _Optional[int] = ..., download: _Optional[_Union[Cursor.Download, _Mapping]] = ..., shards: _Optional[bytes] = ...) -> None: ...
 
 class ChangesRequest(_message.Message):
     __slots__ = ("resource", "cursor", "follow", "wait_seconds", "max_bytes", "with_state", "with_receipts", "latest_only", "accepts_packed", "accepts_quantized")

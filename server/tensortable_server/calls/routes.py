@@ -24,6 +24,10 @@ Interceptor: TypeAlias = Callable[[Method[Any, Any], Packet[Any], Packet[Any]], 
 class Call(Protocol):
     """A call in progress, as its handler sees it on any transport."""
 
+    @property
+    def traceparent(self) -> str:
+        """The W3C trace context as the client sent it, or an empty string."""
+
     async def receive(self) -> Packet[Any] | None:
         """Returns the next request, or None after the last one."""
 

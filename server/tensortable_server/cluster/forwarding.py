@@ -172,7 +172,7 @@ class _Relay:
 
     def __init__(self, call: Call, budget: MemoryBudget, forwarded: ForwardedCall) -> None:
         self._call, self._budget, self._forwarded = call, budget, forwarded
-        self._loop = asyncio.get_running_loop()
+        self._loop, self._traceparent = asyncio.get_running_loop(), call.traceparent
         # From the thread: a response and whether it is the last, an error, or None for a request.
         self._orders: asyncio.Queue[tuple[Packet[Any], bool] | Exception | None] = asyncio.Queue()
         # To the thread: a request, None once an order is done, or the error that unwinds it.
@@ -241,7 +241,9 @@ class _Relay:
     def _work(self, first: memoryview) -> None:
         outcome: Any = None
         try:
-            for outcome in self._forwarded.run(self._requests(first), self._count):
+            for outcome in self._forwarded.run(
+                self._requests(first), self._count, self._traceparent
+            ):
                 if not outcome[1]:
                     self._order(outcome)
         except Exception as error:

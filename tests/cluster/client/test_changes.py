@@ -42,7 +42,6 @@ def test_one_shards_reset_loses_no_other_shards_rows(own):
 def test_a_waiting_reader_follows_publishes_to_other_counts_of_shards(own, monkeypatch):
     _, client = own
     monkeypatch.setattr(changes, "_RESPONSE_BYTES", 1)
-    monkeypatch.setattr(changes, "MIB", 4)
     follower, feed = Follower(), numbers(client).changes()
     for shards, replicas in ((1, 3), (4, 2), (2, 1)):
         keys = np.arange(4000) + shards

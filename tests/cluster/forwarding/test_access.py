@@ -1,4 +1,4 @@
-"""The shards see the caller's own token."""
+"""The shards see the caller's own token and trace context."""
 
 import grpc
 import pytest
@@ -9,10 +9,12 @@ from tensortable_core.proto.tables_pb2 import FindRequest, FindResponse, InsertR
 from tensortable_server import Cluster, Server
 from tensortable_server.access.token_edits import add_token
 from tensortable_server.access.tokens import Level
+from tensortable_server.monitoring import slow_calls
 from tests.cluster.nodes.rig import KEYS, mutable
 from tests.cluster.nodes.test_security import pem  # noqa: F401
 from tests.support.cluster import Nodes
 from tests.support.plain import Stubs, tensor
+from tests.support.processes import wait_until
 
 FIND = FindRequest(table=Ref(name="counts"), keys=tensor(KEYS))
 INSERT = InsertRequest(table=Ref(name="counts"), keys=tensor(KEYS), values=[tensor(KEYS)])
@@ -69,3 +71,19 @@ def test_a_node_forwards_with_its_own_certificate(url, stack, pem):  # noqa: F81
     ) as channel:
         answer = channel.unary_unary("/tensortable.v1.Tables/Find")(FIND.SerializeToString())
     assert FindResponse.FromString(answer).values[0] == tensor(KEYS * 10)
+
+
+def test_the_shards_get_the_callers_trace_context(start, caplog, monkeypatch):
+    monkeypatch.setattr(slow_calls, "_MOST_LINES", 1000)
+    nodes, client = start(1, slow_call_seconds=0)
+    mutable(client, shards=2)
+    metadata = [("traceparent", f"00-{'a' * 32}-{'b' * 16}-01")]
+    caplog.set_level("INFO")
+    with Stubs(nodes.address) as stubs:
+        call = stubs.channel.unary_unary("/tensortable.v1.Tables/Insert")
+        call(INSERT.SerializeToString(), metadata=metadata)
+
+    def traced():
+        return [it for it in caplog.messages if "Tables/Insert" in it and "a" * 32 in it]
+
+    wait_until(lambda: len(traced()) == 3, "the node's line and each shard's")

@@ -18,7 +18,6 @@ NOT_FORWARDED = {
     **dict.fromkeys(
         ("CountSteps", "RaiseSteps", "ReadFenced", "Transfer"), "it is a router's step"
     ),
-    "Changes": "it is one shard's stream, and NextChanges reads each shard's feed in turn",
     "Exchange": "it carries the other calls",
 }
 

@@ -14,7 +14,7 @@ del test_a_stream_that_fails_after_some_responses_still_gives_its_reason  # noqa
 OF_CLUSTERS = {
     name for name, rpc in RPCS.items() if rpc.containing_service.name in alone.SERVICES_OF_CLUSTERS
 }
-REFUSED = {"Backup", "Changes"}
+REFUSED = {"Backup"}
 
 
 @pytest.mark.parametrize("name", sorted(RPCS.keys() - {*alone.UNDEMANDING, *OF_CLUSTERS, *REFUSED}))
