@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from numbers import Integral
 from pathlib import Path
@@ -73,20 +73,18 @@ class MemoryBudget:
         used = self.kept + self.in_transit + self.forwarded
         return nbytes <= UNCOUNTED_TRANSIT_BYTES or used + nbytes <= self.limit
 
-    @contextmanager
-    def transit(self, nbytes: int, *, is_essential: bool = False) -> Iterator[None]:
-        """Counts a call's own memory. For the event loop only.
+    def transit(self, nbytes: int, *, is_essential: bool = False) -> AbstractContextManager[None]:
+        """Counts a call's own memory. Enter it at once, and on the event loop only.
 
         A call that does not fit is shed while others are in transit. Alone, it may overdraw by one
         atomic message or, if it is essential, by what an atomic answer takes to make.
         """
-        nbytes = nbytes if nbytes > UNCOUNTED_TRANSIT_BYTES else 0
-        if nbytes:
-            overdraft = _ESSENTIAL_OVERDRAFT_BYTES if is_essential else _OVERDRAFT_BYTES
-            # Forwarded calls wait for this node's shards, so they alone never shed a shard's call.
-            self._check_fits(nbytes, 0, overdraft, is_alone=self.in_transit <= _own_transit.get())
-        with self.holding(nbytes):
-            yield
+        if nbytes <= UNCOUNTED_TRANSIT_BYTES:
+            return nullcontext()
+        overdraft = _ESSENTIAL_OVERDRAFT_BYTES if is_essential else _OVERDRAFT_BYTES
+        # Forwarded calls wait for this node's shards, so they alone never shed a shard's call.
+        self._check_fits(nbytes, 0, overdraft, is_alone=self.in_transit <= _own_transit.get())
+        return self.holding(nbytes)
 
     def count_forwarded(self, before: int, nbytes: int) -> int:
         """Changes and returns what a forwarded call holds, or refuses as transit() does."""

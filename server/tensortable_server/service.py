@@ -135,12 +135,13 @@ class Service:
             *reads.routes,
             *self._feeds.routes,
             *instants.routes,
+            *WriteCalls(self.catalog, self._deduplicator, gate).routes,
             *BatchCalls(reads, self._deduplicator, gate).routes,
             *DownloadCalls(self.catalog, instants).routes,
             *FillCalls(self.catalog, self._deduplicator, instants).routes,
             *SearchCalls(self.catalog).routes,
         ]
-        for calls in (CatalogCalls, LeaseCalls, LoadCalls, WriteCalls, MapCalls):
+        for calls in (CatalogCalls, LeaseCalls, LoadCalls, MapCalls):
             routes += calls(self.catalog, self._deduplicator).routes
         routes = node.routes(routes) if node else routes + routes_of_a_lone_server()
         guard = None if keyring is None else Guard(node.view if node else self.catalog.leases)

@@ -102,14 +102,17 @@ def _check_linked_size(requests: list[Request]) -> None:
 
 
 def run_one_step(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Done]:
-    """Serves apply_gradients as a batch, so that all the shards know the step by one id."""
+    """Serves apply_gradients with a batch's id, by which all the shards know the step."""
     request, ids = Request(call.method, call.first_request, None), cluster.fan_out.tunnels.write_ids
     batch_id = ids.borrow()
     head = WriteBatchRequest(batch_id=cluster.write_id or batch_id)
+
+    def prepare(found: list[ShardMap]) -> Callable[[], None]:
+        (only,) = found
+        return prepare_steps(cluster, [(request, only)], head, only.layout.version, deadline)
+
     try:
-        cluster.write(
-            [request.ref], deadline, partial(_prepare, cluster, [request], head, deadline)
-        )
+        cluster.write([request.ref], deadline, prepare)
     finally:
         ids.give_back(batch_id)
     return Packet(Done())

@@ -27,9 +27,11 @@ from tensortable._transport.deadlines import Deadline
 from tensortable_core.errors import Reason, TensorTableError
 from tensortable_core.limits import MAX_BATCH_STEPS
 from tensortable_core.proto.batches_pb2 import Step, WriteBatchRequest
+from tensortable_core.proto.rows_pb2 import ApplyGradientsRequest
 from tensortable_core.sharding import uid_tag
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
+from tensortable_core.wire.methods import Method
 from tensortable_core.wire.write_ids import id_of_batch
 
 _Steps: TypeAlias = Sequence[tuple[Request, ShardMap]]
@@ -43,13 +45,16 @@ class _Part(NamedTuple):
     shard: int
     packet: Packet[Any]
 
-    def as_step(self, node: str, version: int | None) -> Packet[Step]:
+    def addressed(self, node: str, version: int | None) -> Packet[ApplyGradientsRequest]:
         addressed = self.packet.with_new_head()
         self.shard_map.address(addressed.head.resource, self.shard, node, version)
         # Gradients suit any initializer, and a refusal of some shards' parts would lose those.
         addressed.head.resource.spec_id = 0
+        return addressed
+
+    def as_step(self, node: str, version: int | None) -> Packet[Step]:
         step = Step(number=self.number, is_alone=self.number is None)
-        return Packet(step).holding("apply_gradients", [addressed])
+        return Packet(step).holding("apply_gradients", [self.addressed(node, version)])
 
 
 def prepare_steps(
@@ -67,14 +72,22 @@ def prepare_steps(
             part = _Part(request.number, shard_map, shard, packet)
             parts.setdefault((shard_map.description.uid, shard), []).append(part)
     resources = [*{own[0].shard_map: None for own in parts.values()}]
-    written = {uid_tag(each.description.uid) ^ each.generation for each in resources}
+    written = [*{uid_tag(each.description.uid) ^ each.generation for each in resources}]
 
     def shard_write(node: str, shards: list[ShardId], by_name: bool) -> ShardWrite:
         own = [part for shard in shards for part in parts[shard]]
-        packets = [part.as_step(node, version if by_name else None) for part in own]
-        batch = Packet(head).with_new_head().holding("steps", packets)
-        batch.head.resources.extend(written)
-        call = unary(methods.RUN_WRITE_BATCH, batch, is_bound=True)
+        least = version if by_name else None
+        method: Method[Any, Any]
+        request: Packet[Any]
+        if len(own) == 1 and own[0].number is None:
+            # A batch around one part would only add to the work at both ends.
+            method, request = methods.APPLY_GRADIENTS, own[0].addressed(node, least)
+            request.head.batch_id.CopyFrom(head.batch_id)
+        else:
+            method, request = methods.RUN_WRITE_BATCH, Packet(head).with_new_head()
+            request.holding("steps", [part.as_step(node, least) for part in own])
+        request.head.resources[:] = written
+        call = unary(method, request, is_bound=True)
         return ShardWrite(cluster.node_call(own[0].shard_map, own[0].shard, node, call), (*shards,))
 
     def calls_for(left: Collection[ShardId], by_name: bool) -> list[ShardWrite]:

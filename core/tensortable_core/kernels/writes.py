@@ -374,9 +374,10 @@ def _plan_rows(contents: RowContents, writes: Sequence[RowWrite]) -> Plan:
         change = write.plan(pending, start)
         if len(evicted):
             change = pending.with_eviction(change, evicted)
-        changes.append(
-            change if pending.progress is before else replace(change, progress=pending.progress)
-        )
+        # The record of a lone write is the merged change, which has the progress.
+        if pending.progress is not before and len(writes) > 1:
+            change = replace(change, progress=pending.progress)
+        changes.append(change)
     columns = zip(*(write.values(contents.spec) for write in writes), strict=True)
     arrays: list[Array] = [*(pending.arrays or places.pick(list(map(joined, columns))))]
     removed = NO_ROWS

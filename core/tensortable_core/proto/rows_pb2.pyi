@@ -137,20 +137,24 @@ class AddRequest(_message.Message):
     def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., deltas: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class ApplyGradientsRequest(_message.Message):
-    __slots__ = ("write_id", "resource", "keys", "gradients", "lr", "is_counted")
+    __slots__ = ("write_id", "resource", "keys", "gradients", "lr", "is_counted", "batch_id", "resources")
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     GRADIENTS_FIELD_NUMBER: _ClassVar[int]
     LR_FIELD_NUMBER: _ClassVar[int]
     IS_COUNTED_FIELD_NUMBER: _ClassVar[int]
+    BATCH_ID_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
     write_id: _resource_pb2.WriteId
     resource: _resource_pb2.Ref
     keys: _tensor_pb2.Tensor
     gradients: _tensor_pb2.Tensor
     lr: float
     is_counted: bool
-    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., gradients: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lr: _Optional[float] = ..., is_counted: bool = ...) -> None: ...
+    batch_id: _resource_pb2.WriteId
+    resources: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, write_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., gradients: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lr: _Optional[float] = ..., is_counted: bool = ..., batch_id: _Optional[_Union[_resource_pb2.WriteId, _Mapping]] = ..., resources: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ConfigureRequest(_message.Message):
     __slots__ = ("write_id", "resource", "settings", "names", "shards")

@@ -16,7 +16,11 @@ def id_of_batch(head: WriteBatchRequest) -> WriteId:
     """The id in the receipt of each resource that the batch writes."""
     if head.HasField("rank"):
         return WriteId(writer=_PART_OF_A_GROUP + head.rank.group, sequence=head.rank.sequence)
-    given = head.batch_id if head.batch_id.writer else head.write_id
+    return id_of_step(head.batch_id if head.batch_id.writer else head.write_id)
+
+
+def id_of_step(given: WriteId) -> WriteId:
+    """The id in the receipts of a step that has this batch_id."""
     return WriteId(writer=given.writer and _PART_OF_A_BATCH + given.writer, sequence=given.sequence)
 
 

@@ -5,7 +5,6 @@ RunBatch is served in reads.py.
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -41,7 +40,7 @@ from tensortable_server.calls.deduplication import Deduplicator, check_writer
 from tensortable_server.calls.ranks import Rendezvous, check_rank
 from tensortable_server.calls.reads import Answer, Batch, ReadCalls, ReadStep, Step, holding
 from tensortable_server.calls.routes import Call, Route
-from tensortable_server.calls.step_gate import StepGate, counted_receipt
+from tensortable_server.calls.step_gate import StepGate
 from tensortable_server.calls.write_calls import gradients_of
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources import writer
@@ -182,15 +181,9 @@ class _BatchWrites:
         receipt = receipt_for(self.id, TakenSteps.Taken(resources=tags))
         transaction = writer.Transaction(writes, receipt, is_resumable=True)
         try:
-            async with (
-                self._gate.passing(self._writes, receipt)
-                if receipt and self._tags
-                else nullcontext()
-            ):
-                counted = counted_receipt(self.id.writer, self.id.sequence) if self._tags else None
-                for resource, own in gradients.items():
-                    if counted and resource.receipts.has(counted):
-                        writes[resource] = Steps([replace(it, is_counted=True) for it in own])
+            if receipt and self._tags:
+                await self._gate.commit(transaction, gradients)
+            else:
                 await writer.commit(transaction)
         except TensorTableError:
             assert transaction.failed_at

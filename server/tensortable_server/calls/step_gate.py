@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tensortable_core.errors import FailedPreconditionError, Reason
-from tensortable_core.limits import MAX_WRITER_BYTES
+from tensortable_core.kernels.deltas import Deltas
+from tensortable_core.kernels.writes import Steps
+from tensortable_core.limits import MAX_WRITER_BYTES, WRITE_MEMORY_SECONDS
 from tensortable_core.proto.instants_pb2 import TakenSteps
-from tensortable_core.proto.resource_pb2 import Done, WriteId
-from tensortable_server.receipts import Receipt, receipt_for
+from tensortable_core.proto.resource_pb2 import WriteId
+from tensortable_server.receipts import Receipt
 from tensortable_server.resources.resource import Resource
+from tensortable_server.resources.writer import Transaction, commit
 
 _PAUSE_SECONDS = 2.0
 # A live client tries a step again at least once a second.
@@ -47,7 +51,7 @@ class _Step:
 
 
 class StepGate:
-    """Every batch that writes on several nodes passes it. See Instants.PauseSteps."""
+    """Every step of a cluster's client passes it. See Instants.PauseSteps."""
 
     def __init__(self) -> None:
         self._pauses: dict[bytes, _Pause] = {}
@@ -62,17 +66,23 @@ class StepGate:
         self._given_up.update(steps)
         self._notify()
 
-    @contextlib.asynccontextmanager
-    async def passing(
-        self, resources: Collection[Resource], receipt: Receipt
-    ) -> AsyncIterator[None]:
-        """Waits until no pause holds the step. Commit it inside the block."""
-        self._steps.add(step := _Step(resources, receipt))
+    async def commit(
+        self, transaction: Transaction, steps: Mapping[Resource, list[Deltas]]
+    ) -> None:
+        """Commits the transaction of these steps, once no pause holds it."""
+        receipt = transaction.receipt
+        assert receipt
+        self._steps.add(step := _Step(steps, receipt))
         try:
-            while any(pause.holds(step) for pause in self._pauses.values()):
+            while self._pauses and any(pause.holds(step) for pause in self._pauses.values()):
                 await self._changed.wait()
-            step.has_passed = True
-            yield
+            step.has_passed, counted = True, counted_receipt(receipt.writer, receipt.sequence)
+            for resource, own in steps.items():
+                if resource.receipts.has(counted):
+                    transaction.writes[resource] = Steps(
+                        [replace(it, is_counted=True) for it in own]
+                    )
+            await commit(transaction)
         finally:
             self._steps.remove(step)
             if self._pauses:
@@ -198,9 +208,7 @@ def _lacking(taken: TakenSteps, tags: Mapping[Resource, int]) -> Iterator[tuple[
 
 def counted_receipt(writer: bytes, sequence: int) -> Receipt:
     """The receipt by which a shard knows that it has counted a step without its gradients."""
-    receipt = receipt_for(WriteId(writer=_COUNTED + writer, sequence=sequence), Done())
-    assert receipt
-    return receipt
+    return Receipt(_COUNTED + writer, sequence, time.time() + WRITE_MEMORY_SECONDS, b"")
 
 
 def instant_ended() -> FailedPreconditionError:

@@ -6,16 +6,24 @@ from functools import partial
 from typing import Any
 
 from tensortable_core.arrays import flatten
-from tensortable_core.errors import InvalidArgumentError, Reason, quoted
+from tensortable_core.errors import (
+    InvalidArgumentError,
+    Reason,
+    TensorTableError,
+    UnavailableError,
+    quoted,
+)
 from tensortable_core.kernels.changes import Change
 from tensortable_core.kernels.deltas import Deltas, checked_deltas
 from tensortable_core.kernels.matrix import checked_update
 from tensortable_core.kernels.upserts import IfAbsent, Upsert
 from tensortable_core.kernels.writes import Add, Configure, Remove, Steps, Store, Write
+from tensortable_core.proto.instants_pb2 import TakenSteps
 from tensortable_core.proto.resource_pb2 import Done, WriteId
-from tensortable_core.proto.rows_pb2 import ConfigureRequest
+from tensortable_core.proto.rows_pb2 import ApplyGradientsRequest, ConfigureRequest
 from tensortable_core.proto.tables_pb2 import InsertRequest, Stored
 from tensortable_core.settings import SETTING_NAMES
+from tensortable_core.shared_errors import check_step_count
 from tensortable_core.spec import ROW_KINDS, Kind, Spec
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import M, Packet, optional_field, parse
@@ -24,9 +32,11 @@ from tensortable_core.wire.reads import by_field
 from tensortable_core.wire.settings import settings_from_message
 from tensortable_core.wire.specs import changed_spec
 from tensortable_core.wire.stored import stored_to_message
+from tensortable_core.wire.write_ids import id_of_step
 from tensortable_server import work
-from tensortable_server.calls.deduplication import Deduplicator, superseded
+from tensortable_server.calls.deduplication import Deduplicator, check_writer, superseded
 from tensortable_server.calls.routes import Route, write
+from tensortable_server.calls.step_gate import StepGate
 from tensortable_server.catalog.catalog import Catalog
 from tensortable_server.receipts import receipt_for
 from tensortable_server.resources import writer
@@ -39,15 +49,15 @@ _TABLE, _EMBEDDING = (Kind.TABLE,), (Kind.EMBEDDING,)
 class WriteCalls:
     """Checks each request against its resource, and gives the result to the resource's writer."""
 
-    def __init__(self, catalog: Catalog, deduplicator: Deduplicator) -> None:
-        self._catalog, self._deduplicator = catalog, deduplicator
+    def __init__(self, catalog: Catalog, deduplicator: Deduplicator, gate: StepGate) -> None:
+        self._catalog, self._deduplicator, self._gate = catalog, deduplicator, gate
         self.routes = [
             self._route(methods.INSERT, _TABLE, _insert),
             write(methods.INSERT_ABSENT, self.insert_absent, deduplicator),
             self._route(methods.REMOVE, _TABLE, _remove),
             self._route(methods.UPDATE, _EMBEDDING, _update),
             self._route(methods.ADD, ROW_KINDS, _add),
-            self._route(methods.APPLY_GRADIENTS, ROW_KINDS, _apply_gradients),
+            write(methods.APPLY_GRADIENTS, self.apply_gradients, deduplicator),
             write(methods.ADD_FIELDS, self.change_spec, deduplicator),
             write(methods.SET_INITIALIZER, self.change_spec, deduplicator),
             write(methods.CONFIGURE, self.configure, deduplicator),
@@ -69,6 +79,27 @@ class WriteCalls:
             return Packet(Done())
 
         return write(method, handle, self._deduplicator)
+
+    async def apply_gradients(self, request: Packet[ApplyGradientsRequest]) -> Packet[Done]:
+        """With a batch_id, it takes effect as a batch of this one step would."""
+        head = request.head
+        check_writer(head.batch_id, "batch id")
+        check_step_count(len(head.resources))
+        id_ = id_of_step(head.batch_id)
+        with self._catalog.using(head.resource, *ROW_KINDS) as resource:
+            try:
+                resource.spec.check_mutable()
+                steps = [await gradients_of(resource, request)]
+                if receipt := receipt_for(id_, TakenSteps.Taken(resources=head.resources)):
+                    step = writer.Transaction({resource: Steps(steps)}, receipt, is_resumable=True)
+                    await self._gate.commit(step, {resource: steps})
+                else:
+                    await writer.write(resource, Steps(steps), receipt_for(head.write_id, Done()))
+            except TensorTableError as error:
+                if id_.writer and not isinstance(error, UnavailableError):
+                    self._gate.give_up_on([(id_.writer, id_.sequence)])
+                raise
+        return Packet(Done())
 
     async def insert_absent(self, request: Packet[InsertRequest]) -> Packet[Stored]:
         with self._catalog.using(request.head.table, Kind.TABLE) as table:
@@ -153,10 +184,6 @@ async def _update(embedding: Resource, request: Packet[Any]) -> Write:
 
 async def _add(resource: Resource, request: Packet[Any]) -> Write:
     return Add(await _deltas(resource, request, "deltas", None))
-
-
-async def _apply_gradients(resource: Resource, request: Packet[Any]) -> Write:
-    return Steps([await gradients_of(resource, request)])
 
 
 def entries_of(spec: Spec, request: Packet[Any]) -> Change:

@@ -199,7 +199,7 @@ def test_a_step_whose_client_froze_midway_counts_once(client, other, monkeypatch
     table, try_once, frozen = adam(client, shards=3), FanOut.try_once, []
 
     def freeze_midway(fan_out, node_calls, deadline):
-        if frozen or node_calls[0].call.method is not methods.RUN_WRITE_BATCH:
+        if frozen or node_calls[0].call.method is not methods.APPLY_GRADIENTS:
             return try_once(fan_out, node_calls, deadline)
         frozen.append(True)
         try_once(fan_out, node_calls[:1], deadline)
