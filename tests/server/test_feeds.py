@@ -1,6 +1,7 @@
 """The feed as a plain gRPC stream, and what its readers cost the server."""
 
 import asyncio
+import tracemalloc
 
 import grpc
 import numpy as np
@@ -14,6 +15,7 @@ from tensortable_server import Server, service, work
 from tensortable_server.access import keyring
 from tensortable_server.access.token_edits import revoke_token
 from tensortable_server.storage.journal import Journal
+from tensortable_server.transport.dispatcher import ServerCall
 from tests.support.followers import following, rows_of
 from tests.support.plain import Stubs
 from tests.support.processes import PATIENCE, wait_until
@@ -118,20 +120,65 @@ def test_memory_is_bounded_and_a_busy_table_leaves_a_quiet_ones_changes_alone():
 
 
 def test_a_reader_that_keeps_up_reads_no_journal_and_leaves_little_in_memory(tmp_path, monkeypatch):
+    def write(numbers):
+        for number in numbers:
+            table.insert([0], np.full((1, 5 << 17), number, "f"))
+
     with Server(data_dir=tmp_path) as server, tt.connect(server.address) as client:
-        table, rings = numbers(client, value_shape=1 << 17), server._service.catalog.store.rings
+        table, rings = numbers(client, value_shape=5 << 17), server._service.catalog.store.rings
         feed = table.changes()
-        table.insert([0], np.zeros((1, 1 << 17), "f"))
         next(feed)
-        for number in range(1, 30):
-            table.insert([0], np.full((1, 1 << 17), number, "f"))
-            if number < 15:
+        write([0])
+        next(feed)
+        with monkeypatch.context() as patch:
+            patch.setattr(Journal, "read", None)
+            write([1])
+            # A response has one of these writes, so the reader is always one behind.
+            for number in range(1, 7):
+                write([number + 1])
                 assert next(feed).values[0, 0] == number
-            if number == 1:
-                monkeypatch.setattr(Journal, "read", None)
-        assert rings.nbytes <= 6 << 20
-        monkeypatch.undo()
-        assert [next(feed).values[0, 0] for _ in range(15, 30)] == list(range(15, 30))
+        write(range(8, 13))
+        assert rings.nbytes <= 12 << 20
+        assert [next(feed).values[0, 0] for _ in range(7, 13)] == list(range(7, 13))
+
+
+def test_a_kept_write_does_not_hold_the_rest_of_its_batch_s_request():
+    with Server() as server, tt.connect(server.address) as client:
+        small = numbers(client, optimizer=tt.Sgd(1))
+        large = numbers(client, "large", value_shape=256, optimizer=tt.Sgd(1))
+        keys, follower, held = np.arange(4096), following(small), []
+        batch = client.batch().apply_gradients(small, keys, np.ones(4096, "f"))
+        batch = batch.apply_gradients(large, keys, np.ones((4096, 256), "f"))
+        tracemalloc.start()
+        try:
+            for _ in range(8):
+                batch.run()
+                held.append(tracemalloc.get_traced_memory()[0])
+        finally:
+            tracemalloc.stop()
+        # Each request has 4 MiB.
+        assert min(held[-2:]) - held[0] < 12 << 20
+        assert (follower.catch_up(small), follower.resets) == (rows_of(small), 1)
+
+
+def test_a_write_is_answered_before_the_reader_that_waits_for_it(
+    server, client, container, monkeypatch, background
+):
+    def send(call, *arguments):
+        answered.append(call.route.method.name)
+        return real_send(call, *arguments)
+
+    table, answered, real_send = numbers(client), [], ServerCall.send
+    feed = server._service.catalog._by_uid[table.info().uid].feed
+    with Stubs(server.address) as stubs:
+        cursor = stubs.NextChanges(request(container, latest_only=True)).latest
+        asked = request(container, cursor=cursor, follow=True, wait_seconds=10)
+        monkeypatch.setattr(ServerCall, "send", send)
+        waiting = background(stubs.NextChanges, asked)
+        wait_until(lambda: feed._waiters)
+        table.insert([1], [1])
+        assert waiting.result().records
+    assert answered.index("Insert") < answered.index("NextChanges")
 
 
 def test_a_cursor_from_before_the_restart_of_a_server_in_memory_gets_a_reset():

@@ -19,7 +19,8 @@ _NBYTES: Callable[[Array], int] = attrgetter("nbytes")
 class Change:
     """Checked rows to store under keys, or with no values, keys to remove.
 
-    It holds results and never deltas, so applying it again does no harm.
+    It holds results and never deltas, so applying it again does no harm. Its arrays must never be
+    reused or written to, as a feed may keep them.
     """
 
     keys: Array

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Sequence
 
+from tensortable_server.storage.records import Body, size_of_body
 from tensortable_server.storage.timeline import Timeline
 
 # What Python takes for each record beyond its bytes.
-_RECORD_OVERHEAD = 160
+_RECORD_OVERHEAD = 400
+# The turns of the loop that it takes the calls of a committed group to send their replies.
+_REPLY_TURNS = 3
 
 
 class Rings:
@@ -42,21 +46,22 @@ class Feed:
         self.resets = 0
         # By time.monotonic().
         self.swept_at = 0.0
-        # Encoded records by their positions, which have no gaps.
-        self._ring: dict[int, bytes] = {}
+        # Encoded records by their positions, which have no gaps, and the memory of each.
+        self._ring: dict[int, tuple[Body, int]] = {}
         self._oldest = 0
         self._waiters: set[asyncio.Future[None]] = set()
 
-    def advance(self, records: int, bodies: Sequence[bytes]) -> None:
-        """Counts records that have been applied, and keeps their bodies if those are given."""
+    def advance(self, records: int, bodies: Sequence[Body], room: float = math.inf) -> None:
+        """Counts records that have been applied, and keeps any bodies that fit in `room`."""
         first = self.timeline.position + 1
         self.timeline = self.timeline.advanced(records, self.epoch)
-        if bodies and self.rings:
+        sizes = [size_of_body(body) + _RECORD_OVERHEAD for body in bodies]
+        if self.rings and 0 < (nbytes := sum(sizes)) <= room:
             if first != self._oldest + len(self._ring):
                 self.clear()
                 self._oldest = first
-            self._ring.update(enumerate(bodies, first))
-            self._count(nbytes := sum(map(len, bodies)) + _RECORD_OVERHEAD * len(bodies))
+            self._ring.update(enumerate(zip(bodies, sizes, strict=True), first))
+            self._count(nbytes)
             self.tail_room -= nbytes
             self.rings.trim()
         if self._waiters:
@@ -68,20 +73,19 @@ class Feed:
         self.clear()
         self.wake()
 
-    def in_ring(self, after: int, until: int, max_bytes: int) -> list[memoryview]:
+    def in_ring(self, after: int, until: int, max_bytes: int) -> list[Body]:
         """The bodies from the position after `after`, if the ring has that one."""
-        bodies: list[memoryview] = []
-        while after < until and max_bytes > 0 and (body := self._ring.get(after := after + 1)):
-            if bodies and len(body) > max_bytes:
+        bodies: list[Body] = []
+        while after < until and (kept := self._ring.get(after := after + 1)):
+            if (max_bytes := max_bytes - kept[1]) < 0 and bodies:
                 break
-            bodies.append(memoryview(body))
-            max_bytes -= len(body) + _RECORD_OVERHEAD
+            bodies.append(kept[0])
         return bodies
 
     def drop_oldest(self, nbytes: int) -> None:
         freed = 0
         while freed < nbytes and self._ring:
-            freed += len(self._ring.pop(self._oldest)) + _RECORD_OVERHEAD
+            freed += self._ring.pop(self._oldest)[1]
             self._oldest += 1
         self._count(-freed)
 
@@ -96,7 +100,7 @@ class Feed:
             (rings.feeds.add if self.ring_bytes else rings.feeds.discard)(self)
 
     async def wait(self, seconds: float) -> None:
-        """Returns at the next wake(), or after the seconds."""
+        """Returns at the next wake(), or after the seconds. A write's own reply is sent first."""
         loop = asyncio.get_running_loop()
         self._waiters.add(woken := loop.create_future())
         timer = loop.call_later(seconds, _finish, woken)
@@ -105,6 +109,8 @@ class Feed:
         finally:
             timer.cancel()
             self._waiters.discard(woken)
+        for _ in range(_REPLY_TURNS):
+            await asyncio.sleep(0)
 
     def wake(self) -> None:
         """Has the readers look again, as the contents, the specification or a name has changed."""

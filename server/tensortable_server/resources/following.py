@@ -7,7 +7,7 @@ results and never deltas, so those that are sent meanwhile make the parts exact.
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 
@@ -31,12 +31,12 @@ from tensortable_server import work
 from tensortable_server.resources import writer
 from tensortable_server.resources.feed import Rings
 from tensortable_server.resources.resource import Resource
-from tensortable_server.storage.records import as_sent, receipt_to_message
+from tensortable_server.storage.records import Body, as_sent, joined, receipt_to_message
 
 _CONTENTS, _RECORDS = (tag_of(ChangesResponse, name) for name in ("contents", "records"))
 _DEFAULT_BYTES, _MAX_BYTES = MIB, 16 * MIB
-# What the ring takes of a stored resource's writes after a read, and what it keeps from before.
-_TAIL_ROOM, _TAIL_KEPT = 4 * MIB, 2 * MIB
+# The most that the ring holds of a stored resource's writes. Each read leaves half of it free.
+_TAIL_BYTES = 12 * MIB
 # How often readers that wait have an idle table's expired rows removed.
 SWEEP_SECONDS = 0.1
 
@@ -122,7 +122,7 @@ async def read(resource: Resource, request: ChangesRequest) -> tuple[ChangesResp
         if not _can_go_on(resource, cursor, now):
             continue
         if cursor.position < now.position:
-            bodies = await bodies_of(resource, cursor.position, now.position, max_bytes)
+            bodies = await _kept_bodies(resource, cursor.position, now.position, max_bytes)
             if not (bodies or response.reset):
                 may_go_on = False
                 continue
@@ -141,7 +141,7 @@ async def read(resource: Resource, request: ChangesRequest) -> tuple[ChangesResp
             response.spec.CopyFrom(spec_to_message(spec))
             cursor.spec_id = now.spec_id
         resource.check_usable()
-        if request.follow and cursor == now:
+        if request.follow:
             _keep_tail(resource)
         response.latest.CopyFrom(now)
         return response, pieces
@@ -151,8 +151,8 @@ def _keep_tail(resource: Resource) -> None:
     """Has the next writes kept in memory, so a reader that keeps up reads no journal back."""
     feed = resource.feed
     if resource.stored_files and feed.rings:
-        feed.tail_room = min(_TAIL_ROOM, feed.rings.limit)
-        feed.drop_oldest(feed.ring_bytes - _TAIL_KEPT)
+        feed.drop_oldest(feed.ring_bytes - _TAIL_BYTES // 2)
+        feed.tail_room = min(_TAIL_BYTES - feed.ring_bytes, feed.rings.limit)
 
 
 def _can_go_on(resource: Resource, cursor: Cursor, now: Cursor) -> bool:
@@ -226,8 +226,16 @@ def _rows_from(
     return stop, [*ids, *values], arrays[width:]
 
 
-async def bodies_of(resource: Resource, after: int, until: int, max_bytes: int) -> list[memoryview]:
+async def bodies_of(
+    resource: Resource, after: int, until: int, max_bytes: int
+) -> list[bytes | memoryview]:
     """The records from the position after `after`, or none if that one is no longer kept."""
+    return list(map(joined, await _kept_bodies(resource, after, until, max_bytes)))
+
+
+async def _kept_bodies(
+    resource: Resource, after: int, until: int, max_bytes: int
+) -> Sequence[Body]:
     if bodies := resource.feed.in_ring(after, until, max_bytes):
         return bodies
     if (files := resource.stored_files) is None:

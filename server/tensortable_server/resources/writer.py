@@ -14,7 +14,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -48,7 +47,13 @@ from tensortable_server.replication.messages import Records, Snapshot, tip
 from tensortable_server.resources.resource import Resource
 from tensortable_server.resources.shipping import shipment_of
 from tensortable_server.resources.snapshotting import snapshot_if_due
-from tensortable_server.storage.records import Record, encode_record
+from tensortable_server.storage.records import (
+    Body,
+    Record,
+    body_to_keep,
+    encode_record,
+    size_of_body,
+)
 from tensortable_server.storage.snapshots import SnapshotWriter
 from tensortable_server.storage.timeline import Timeline
 
@@ -96,7 +101,7 @@ class _Planned:
     # One for each write that makes a change.
     records: list[Record]
     # The same encoded, if they go to followers or the feed is to keep them in memory.
-    bodies: list[bytes]
+    bodies: Sequence[Body]
 
 
 async def write(
@@ -267,8 +272,7 @@ async def _plan(
         plan = await work.run(cost + plan.edit.extra_cost, name)
     pairs = zip(plan.changes, transactions, strict=True)
     records = [Record(change, each.receipt, time, feed.epoch) for change, each in pairs if change]
-    room = math.inf if resource.replica and resource.replica.has_members else _ring_room(resource)
-    bodies = await _encoded(records, room) if room > 0 else []
+    bodies = await _encoded(resource, records)
     apply = await prepare(resource, plan.edit, cost)
     return _Planned(resource, transactions, plan, apply, records, bodies)
 
@@ -278,11 +282,18 @@ def _ring_room(resource: Resource) -> int:
     return feed.rings.limit if feed.rings and not resource.stored_files else feed.tail_room
 
 
-async def _encoded(records: list[Record], limit: float) -> list[bytes]:
-    """Encodes the records, unless they would not fit."""
-    if (nbytes := sum(record.change.nbytes for record in records)) >= limit:
+async def _encoded(resource: Resource, records: list[Record]) -> Sequence[Body]:
+    """Encodes the records for followers, or for the feed's ring if they fit there."""
+    is_shipped, room = resource.replica and resource.replica.has_members, _ring_room(resource)
+    if not (is_shipped or room > 0):
         return []
-    return await work.run(nbytes, lambda: [b"".join(encode_record(each)) for each in records])
+    nbytes = sum(record.change.nbytes for record in records)
+    if is_shipped:
+        return await work.run(nbytes, lambda: [b"".join(encode_record(each)) for each in records])
+    if nbytes >= room:
+        return []
+    # At worst this is one plain copy, which is several times as quick as other work on the bytes.
+    return await work.run(nbytes // 4, lambda: list(map(body_to_keep, records)))
 
 
 async def _plan_with_room(
@@ -309,14 +320,15 @@ def _journal(planned: _Planned) -> Awaitable[None] | None:
     resource, records, bodies = planned.resource, planned.records, planned.bodies
     files, replica = resource.stored_files, resource.replica
     if not (replica and records):
-        return work.in_thread(partial(files.append, records)) if files and records else None
+        return work.in_thread(partial(files.append, records, bodies)) if files and records else None
 
     async def store() -> None:
         if files:
             await work.in_thread(partial(files.append, records, bodies))
 
     end = tip(resource.feed.timeline.advanced(len(records), resource.feed.epoch))
-    return asyncio.ensure_future(replica.commit(Records(bodies, sum(map(len, bodies))), end, store))
+    entry = Records(bodies, sum(map(size_of_body, bodies)))
+    return asyncio.ensure_future(replica.commit(entry, end, store))
 
 
 async def _apply_once_synced(planned: _Planned, synced: Awaitable[None] | None) -> None:
@@ -334,9 +346,7 @@ async def _apply_once_synced(planned: _Planned, synced: Awaitable[None] | None) 
         return
     await planned.apply()
     if planned.records:
-        # Bodies that were encoded for followers may be more than the ring is to take.
-        is_kept = planned.bodies and sum(map(len, planned.bodies)) < _ring_room(resource)
-        resource.feed.advance(len(planned.records), planned.bodies if is_kept else [])
+        resource.feed.advance(len(planned.records), planned.bodies, _ring_room(resource))
         resource.last_write = planned.records[0].time
     for change, transaction in zip(planned.plan.changes, planned.transactions, strict=True):
         del transaction.writes[resource]

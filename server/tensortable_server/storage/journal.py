@@ -18,7 +18,7 @@ import xxhash
 from tensortable_core.errors import InvalidArgumentError, TensorTableError
 from tensortable_core.limits import KIB
 from tensortable_core.wire.codec import size_of
-from tensortable_server.storage.records import Record, encode_record, parse_record
+from tensortable_server.storage.records import Body, Record, encode_record, parse_record, pieces_of
 from tensortable_server.storage.volume import Volume, damaged, reading
 
 # Checksum, synced length.
@@ -63,9 +63,9 @@ class Journal:
             file.write(0, [self.header()])
             file.sync()
 
-    def append(self, records: Sequence[Record], bodies: Sequence[bytes] = ()) -> None:
+    def append(self, records: Sequence[Record], bodies: Sequence[Body] = ()) -> None:
         """Appends the records, or these encodings of them, with one sync. Or else none stays."""
-        self.append_bodies([[it] for it in bodies] or list(map(encode_record, records)))
+        self.append_bodies(list(map(pieces_of, bodies)) or list(map(encode_record, records)))
         self.last_write = records[-1].time
 
     def append_bodies(self, bodies: Sequence[Sequence[bytes | memoryview]]) -> None:

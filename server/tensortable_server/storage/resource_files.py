@@ -33,7 +33,7 @@ from tensortable_server.storage.manifest import (
     Snapshot,
     read_manifest,
 )
-from tensortable_server.storage.records import Record
+from tensortable_server.storage.records import Body, Record
 from tensortable_server.storage.replay import replay
 from tensortable_server.storage.snapshots import SnapshotWriter, map_snapshot, open_snapshot
 from tensortable_server.storage.spools import FileSpool
@@ -127,7 +127,7 @@ class ResourceFiles:
         """A scratch file. No manifest names it, so the next start removes it."""
         return FileSpool(self.volume, self._new_path("array"))
 
-    def append(self, records: Sequence[Record], bodies: Sequence[bytes] = ()) -> None:
+    def append(self, records: Sequence[Record], bodies: Sequence[Body] = ()) -> None:
         self._journals[-1].append(records, bodies)
         for epoch, run in itertools.groupby(record.epoch for record in records):
             self.timeline = self.timeline.advanced(len([*run]), epoch)
