@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from tensortable._mirrors.locks import ReadWriteLock
 from tensortable._operations.changes import Update
 from tensortable._operations.target import Resolved
-from tensortable_core.arrays import Array, concatenate
+from tensortable_core.arrays import Array
 from tensortable_core.errors import Reason, ResourceExhaustedError
 from tensortable_core.kernels.changes import Change, Steps
 from tensortable_core.kernels.layers import Layered, layered
+from tensortable_core.kernels.pending import joined
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.scans import PointInTimeScan, Scan
 from tensortable_core.limits import MIB
@@ -227,7 +228,7 @@ def _joined(changes: Iterable[Change]) -> Iterator[Change]:
 
 def _as_one(run: list[Change]) -> Change:
     columns = zip(*([change.keys, *change.values] for change in run), strict=True)
-    keys, *values = (each[0] if len(run) == 1 else concatenate(each) for each in columns)
+    keys, *values = map(joined, columns)
     return Change(keys, values, evicted=run[0].evicted)
 
 

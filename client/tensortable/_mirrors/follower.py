@@ -258,11 +258,10 @@ class Follower:
 
 
 def _next(reader: FeedReader, *, wait: bool) -> Update:
-    check_cancelled()
-    update = reader.read(wait=wait)
-    if update is None:
-        raise DeadlineExceededError("it was cancelled", Reason.TIMED_OUT)
-    return update
+    while True:
+        check_cancelled()
+        if update := reader.read(wait=wait):
+            return update
 
 
 def _before_fork() -> None:
