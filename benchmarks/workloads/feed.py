@@ -11,7 +11,8 @@ def feed(run: Run) -> None:
     scale = run.scale
     run.result.about = (
         f"A durable table of {scale.rows:,} rows of 64 float32, with Adagrad. One process inserts "
-        "without pause, and another iterates over `changes()`. Lag counts from a write's start."
+        "without pause, and another iterates over `changes()`. Lag counts from a write's start, "
+        "so it includes the write."
     )
     with Stage(run.scratch, durable=True) as stage:
         writer, reader = stage.new_clients(OURS, 2, "feed:FeedClient")
@@ -34,6 +35,7 @@ def feed(run: Run) -> None:
                 lags += reader.result()
             median, p99 = 1000 * np.percentile(lags, [50, 99])
             slowed = 100 * (np.median(followed) / np.median(alone) - 1)
+            run.report(f"{count:,} keys: a write with no reader", 1000 * np.median(alone), " ms")
             run.report(f"{count:,} keys: median lag", median, " ms", at_most=10)
             run.report(f"{count:,} keys: p99 lag", p99, " ms", at_most=100)
             run.report(f"{count:,} keys: the writer is slowed by", slowed, "%", at_most=10)
