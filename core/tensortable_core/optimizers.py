@@ -37,8 +37,19 @@ class Sgd(Parameters):
         object.__setattr__(self, "nesterov", bool(self.nesterov))
 
 
+class _AdagradChecks(Parameters):
+    """The checks of both kinds of Adagrad, neither of which may be an instance of the other."""
+
+    initial_accumulator: float
+
+    def __post_init__(self) -> None:
+        self._check(lr=NOT_NEGATIVE, initial_accumulator=_ACCUMULATOR, weight_decay=NOT_NEGATIVE)
+        self._check(epsilon=NOT_NEGATIVE if self.initial_accumulator else POSITIVE)
+        self._check_integer("seed", 0, 64)
+
+
 @dataclass(frozen=True, repr=False)
-class Adagrad(Parameters):
+class Adagrad(_AdagradChecks):
     """Adagrad, with `epsilon` added outside the square root."""
 
     lr: float
@@ -47,14 +58,9 @@ class Adagrad(Parameters):
     weight_decay: float = added_later(0)
     seed: int = added_later(0)
 
-    def __post_init__(self) -> None:
-        self._check(lr=NOT_NEGATIVE, initial_accumulator=_ACCUMULATOR, weight_decay=NOT_NEGATIVE)
-        self._check(epsilon=NOT_NEGATIVE if self.initial_accumulator else POSITIVE)
-        self._check_integer("seed", 0, 64)
-
 
 @dataclass(frozen=True, repr=False)
-class RowwiseAdagrad(Parameters):
+class RowwiseAdagrad(_AdagradChecks):
     """Adagrad with one accumulator for each row, as in FBGEMM, whose defaults it has."""
 
     lr: float
@@ -62,11 +68,6 @@ class RowwiseAdagrad(Parameters):
     epsilon: float = 1e-8
     weight_decay: float = added_later(0)
     seed: int = added_later(0)
-
-    def __post_init__(self) -> None:
-        self._check(lr=NOT_NEGATIVE, initial_accumulator=_ACCUMULATOR, weight_decay=NOT_NEGATIVE)
-        self._check(epsilon=NOT_NEGATIVE if self.initial_accumulator else POSITIVE)
-        self._check_integer("seed", 0, 64)
 
 
 @dataclass(frozen=True, repr=False)
