@@ -30,6 +30,8 @@ class Persistence:
         self.no_snapshot_before = 0.0
         # Runs for BURST_SECONDS after each snapshot.
         self.burst_timer: asyncio.TimerHandle | None = None
+        # Whether the last snapshot reused or spared a journal, whose room a later one must free.
+        self.reuses_journals = False
         self.failed_snapshots = 0
         # The size of the files that the snapshot under way has replaced, but not yet deleted.
         self.superseded_bytes = 0
@@ -49,6 +51,21 @@ class Persistence:
     def is_snapshot_due(self, live_bytes: int) -> bool:
         if self.snapshot or time.monotonic() < self.no_snapshot_before:
             return False
+        return self._has_outgrown(live_bytes) or (self.reuses_journals and not self.burst_timer)
+
+    def should_reuse_journals(self, live_bytes: int) -> bool:
+        """Whether the snapshot that is due is one of a run that quick writes cause.
+
+        A large resource has no room for a spare journal, and a feed keeps the old ones.
+        """
+        if live_bytes > BURST_BYTES // 2 or self.files.timeline.is_followed:
+            return False
+        if self.reuses_journals:
+            return self._has_outgrown(live_bytes)
+        stored = self.files.snapshot_bytes + self.files.journal_bytes
+        return self.burst_timer is not None and stored >= BURST_BYTES
+
+    def _has_outgrown(self, live_bytes: int) -> bool:
         if self.files.journal_records > live_bytes // _RECORD_WEIGHT + SLACK_RECORDS:
             return True
         journal_bytes = self.files.journal_bytes

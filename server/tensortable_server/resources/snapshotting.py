@@ -62,13 +62,13 @@ def _after_burst(resource: Resource, persistence: Persistence) -> None:
 
 async def _take_snapshot(resource: Resource, persistence: Persistence) -> None:
     """Copies rows while writes go on. Replaying the new journal over the copy makes it exact."""
-    files = persistence.files
+    files, reuse = persistence.files, persistence.should_reuse_journals(resource.live_bytes)
     while shutil.disk_usage(files.path).free < resource.live_bytes:
         if not await work.in_thread(files.volume.make_room):
             raise disk_full(files.path, "no room for a snapshot")
     async with resource.write_lock:
         resource.check_sound()
-        await work.in_thread(files.start_journal)
+        await work.in_thread(partial(files.start_journal, reuse=reuse))
         generation, contents = files.generation, resource.contents
         entries = list(contents.entries()) if isinstance(contents, MapContents) else []
         scan = None
@@ -92,6 +92,9 @@ async def _take_snapshot(resource: Resource, persistence: Persistence) -> None:
                 before = files.snapshot_bytes + files.journal_bytes
                 await work.in_thread(lambda: files.install_snapshot(writer, snapshot, receipts))
                 persistence.superseded_bytes = before - files.journal_bytes
+                persistence.reuses_journals = reuse
+                if reuse:
+                    files.spare_a_journal()
     finally:
         await work.in_thread(writer.close)
     await work.in_thread(files.remove_superseded)

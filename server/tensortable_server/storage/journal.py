@@ -1,7 +1,8 @@
 """A journal: the changes made to one resource since a snapshot began, one record for each write.
 
 The header says how much of the file is known to be synced. A bad or missing byte below that is
-damage. Above it, it is the torn tail of writes that were never acknowledged.
+damage. Above it, it is the torn tail of writes that were never acknowledged, or what the
+file held before it was reused.
 """
 
 from __future__ import annotations
@@ -58,8 +59,10 @@ class Journal:
     def header(self) -> bytes:
         return _HEADER.pack(self._checksum(0, self.size, []), self.size)
 
-    def create(self) -> None:
-        with self._volume.open(self.path, create=True) as file:
+    def create(self, spare: Path | None = None) -> None:
+        """Makes the file, out of a spare one if it can, as overwriting is faster than growing."""
+        is_reused = spare is not None and self._volume.reuse(spare, self.path)
+        with self._volume.open(self.path, create=not is_reused) as file:
             file.write(0, [self.header()])
             file.sync()
 
@@ -181,7 +184,7 @@ class Journal:
         return body if checksum == self._checksum(offset, length, [body]) else None
 
     def resume(self) -> int:
-        """After replay(), drops a torn tail, and gives its length."""
+        """After replay(), drops what follows the last whole record, and gives its length."""
         with reading(self.path):
             torn = self.path.stat().st_size - self.size
         with self._volume.open(self.path) as file:

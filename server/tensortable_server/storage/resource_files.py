@@ -87,6 +87,8 @@ class ResourceFiles:
         self._numbers = itertools.count(1)
         self._keepers = 0
         self._superseded: list[Path] = []
+        # A superseded journal that is not deleted yet, because the next journal may overwrite it.
+        self._spare: Path | None = None
         self._lock = threading.Lock()
 
     @property
@@ -166,10 +168,15 @@ class ResourceFiles:
         spare = self.volume.spare
         return sum(it.nbytes for it in self.manifest.retained if self.path / it.name in spare)
 
-    def start_journal(self) -> None:
+    def start_journal(self, *, reuse: bool = False) -> None:
         """Starts a new journal, which is the only one that the next snapshot will need."""
         manifest = replace(self.manifest, timeline=self.timeline)
-        self._install_with_new_journal(manifest, self._journals)
+        try:
+            self._install_with_new_journal(manifest, self._journals, self._spare if reuse else None)
+        finally:
+            if self._spare:
+                self.volume.spare.discard(self._spare)
+                self._spare = None
 
     def install_snapshot(
         self, writer: SnapshotWriter, snapshot: Snapshot, receipts: Sequence[Receipt]
@@ -225,12 +232,14 @@ class ResourceFiles:
         finally:
             writer.close()
 
-    def _install_with_new_journal(self, manifest: Manifest, kept: list[Journal]) -> None:
+    def _install_with_new_journal(
+        self, manifest: Manifest, kept: list[Journal], spare: Path | None = None
+    ) -> None:
         journal = Journal(
             self.volume, self._new_path("journal"), manifest.uid, manifest.timeline.position
         )
         try:
-            journal.create()
+            journal.create(spare)
             self._install(manifest, [*kept, journal])
         except BaseException:
             self.volume.remove(journal.path)
@@ -258,12 +267,22 @@ class ResourceFiles:
         self.manifest, self.timeline, self.is_installed = manifest, timeline, True
         self._journals, self._readable = journals, retained + journals
 
+    def spare_a_journal(self) -> None:
+        """Keeps a superseded journal for start_journal(), unless a backup may be reading it."""
+        with self._lock:
+            journals = [path for path in self._superseded if path.suffix == ".journal"]
+            if journals and not self._keepers:
+                self._spare = journals[-1]
+                self.volume.spare.add(self._spare)
+
     def remove_superseded(self) -> None:
         """Deletes the files that the manifest no longer names. It is slow, and needs no lock."""
         with self._lock:
             if self._keepers:
                 return
-            paths, self._superseded = self._superseded, []
+            spare = self._spare
+            paths = [path for path in self._superseded if path != spare]
+            self._superseded = [spare] if spare else []
         for path in paths:
             self.volume.remove(path)
 
@@ -339,9 +358,8 @@ class ResourceFiles:
         self.volume.sync_directory(self.path)
         for journal in self._journals:
             if torn := journal.resume():
-                _log.warning(
-                    "dropped an unfinished write of %d bytes from %s", torn, shown(journal.path)
-                )
+                message = "dropped %d bytes of an unfinished write or of unused room from %s"
+                _log.warning(message, torn, shown(journal.path))
         with reading(self.path):
             names = {path.name for path in self.path.iterdir()}
         numbered = {

@@ -82,7 +82,7 @@ class Volume:
         self.disk = Disk()
         # The most bytes of old journals that each resource keeps for its feed, if there is a limit.
         self.retention: int | None = None
-        # Those journals. They are deleted when anything else needs their room.
+        # Those journals, and any that await reuse. They are deleted when their room is needed.
         self.spare: set[Path] = set()
         self._making_room = threading.Lock()
         self._times_made_room = 0
@@ -134,11 +134,23 @@ class Volume:
         with self._making_room:
             if not (paths := self.spare.copy()):
                 return False
-            _log.warning("the disk is full, so the journals that were kept for feeds are deleted")
+            _log.warning("the disk is full, so old journals, such as those of feeds, are deleted")
             for path in paths:
                 self.spare.discard(path)
                 self.remove(path)
             self._times_made_room += 1
+            return True
+
+    def reuse(self, path: Path, target: Path) -> bool:
+        """Renames a file that no manifest names, and says so, if it is still spare."""
+        with self._making_room:
+            if path not in self.spare:
+                return False
+            try:
+                with self.recoverable_errors(target):
+                    self.disk.rename(path, target)
+            finally:
+                self.spare.discard(path)
             return True
 
     def with_room(self, path: Path, write: Callable[[], T]) -> T:
