@@ -18,7 +18,6 @@ from tensortable.torch._keys import Keys, as_objects
 from tensortable.torch._ranks import Ranks
 from tensortable_core.arrays import Numbers
 from tensortable_core.dtypes import DType
-from tensortable_core.errors import FailedPreconditionError, Reason
 from tensortable_core.strings import Strings
 
 _MAX_PARTS = 64
@@ -45,6 +44,8 @@ class Gradient:
         self.chosen_group: weakref.ref[Any] | None = None
         self.ddp_group: weakref.ref[Any] | None = None
         self.parts: list[Part] = []
+        # Whether any backward pass has reached the rows.
+        self.has_learned = False
         # The parts of backward passes that are still running, by autograd's id for the pass.
         self._offered: dict[int, list[Part]] = {}
         self._start_over()
@@ -61,26 +62,12 @@ class Gradient:
         part = Part(keys, rows.detach().to(self.no_rows))
         self._offered.setdefault(torch._C._current_graph_task_id(), []).append(part)
 
-    def expect(self, _grad: Any) -> None:
-        """Fails the running pass if it ends with no `accept`, as it gave out an empty gradient."""
-        task = torch._C._current_graph_task_id()
-
-        def check() -> None:
-            if self._offered.pop(task, None):
-                raise FailedPreconditionError(
-                    f"torch.autograd.grad cannot give the gradient of {self.resource!r}; call "
-                    "backward, or ask only for tensortable.torch.local_parameters(model) or the "
-                    "module's result",
-                    Reason.BAD_ARGUMENT,
-                )
-
-        torch.autograd.Variable._execution_engine.queue_callback(check)
-
     def accept(self, _placeholder: Any) -> None:
         if self.is_hidden:
             # An optimizer's step raised, and so zero_grad could not see these.
             self.parts = []
         self.parts += self._offered.pop(torch._C._current_graph_task_id(), ())
+        self.has_learned = True
         self._start_over()
         if len(self.parts) > _MAX_PARTS:
             self.whole()

@@ -29,9 +29,6 @@ STEPS = "remote_steps"
 class RemoteModule(torch.nn.Module):  # type: ignore[misc]
     """A module whose rows are in a table, an embedding or a mirror."""
 
-    # A Placeholder, or None if the rows are static.
-    placeholder: Any
-
     def __init__(self, resource: Resource, *, padding_idx: int | str | bytes | None = None) -> None:
         super().__init__()
         check_type(resource, "resource", Table, Embedding, TableMirror, EmbeddingMirror)
@@ -43,7 +40,6 @@ class RemoteModule(torch.nn.Module):  # type: ignore[misc]
         self._padding_idx = _checked_padding(resource, padding_idx)
         # It has the results' dtype and device. It is no buffer, which DDP would broadcast.
         self._like = torch.empty(0, dtype=getattr(torch, str(spec.fields[0].dtype)))
-        self.register_parameter("placeholder", None)
         self._bind(resource, has_placeholder=spec.mutable)
 
     @classmethod
@@ -84,6 +80,11 @@ class RemoteModule(torch.nn.Module):  # type: ignore[misc]
         self._bind(resource, has_placeholder=spec_of(resource).mutable)
 
     @property
+    def _placeholder(self) -> Any:
+        """Its `weight`, or None if it has none because the rows are static."""
+        return self._parameters.get("weight")
+
+    @property
     def padding_idx(self) -> int | str | bytes | None:
         return self._padding_idx
 
@@ -108,19 +109,28 @@ class RemoteModule(torch.nn.Module):  # type: ignore[misc]
         if self._source.gradient:
             self._source.gradient.drop()
 
+    def register_parameter(self, name: str, param: Any) -> None:
+        """Refuses another `weight`, which no read would use."""
+        if name == "weight" and param is not self._placeholder:
+            raise FailedPreconditionError(
+                f"the module reads {self.resource!r}, and would ignore another weight; to start "
+                "from a matrix use from_pretrained, and to tie modules build them on one resource",
+                Reason.BAD_ARGUMENT,
+            )
+        super().register_parameter(name, param)
+
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx!r}"
         return f"{self.resource!r}{padding}"
 
     def _bind(self, resource: Any, *, has_placeholder: bool) -> None:
         if not has_placeholder:
-            self.placeholder = None
-        elif self.placeholder is None:
-            self.placeholder = Placeholder.of(Gradient(resource), self._like.clone(), True)
-            self.placeholder.gradient.move_to(self._like.device)
+            self._parameters.pop("weight", None)
+        elif self._placeholder is None:
+            self._parameters["weight"] = Placeholder.of(Gradient(resource), self._like, True)
         else:
-            self.placeholder.gradient.resource = resource
-        gradient = None if self.placeholder is None else self.placeholder.gradient
+            self._placeholder.gradient.resource = resource
+        gradient = None if self._placeholder is None else self._placeholder.gradient
         self._source = Source(resource, self._padding_idx, gradient)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -129,12 +139,12 @@ class RemoteModule(torch.nn.Module):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         resource = self.__dict__.pop("resource")
-        self._bind(resource, has_placeholder=self.placeholder is not None)
+        self._bind(resource, has_placeholder=self._placeholder is not None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """The placeholder refuses this, unless the rows are static."""
         twin = memo[id(self)] = object.__new__(type(self))
-        if (own := self.placeholder) is not None and not spec_of(self.resource).mutable:
+        if (own := self._placeholder) is not None and not spec_of(self.resource).mutable:
             memo[id(own)] = copy.copy(own)
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return twin
@@ -142,16 +152,16 @@ class RemoteModule(torch.nn.Module):  # type: ignore[misc]
     def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
         """Where `to`, `cuda`, `half` and their like arrive."""
         self._like = fn(self._like)
-        placeholder, self._parameters["placeholder"] = self.placeholder, None
+        placeholder = self._parameters.pop("weight", None)
         try:
             return super()._apply(fn, recurse)
         finally:
             if placeholder is not None:
-                self._parameters["placeholder"] = placeholder.converted(self._like.clone())
+                self._parameters["weight"] = placeholder.converted(self._like)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination.pop(prefix + "placeholder", None)
+        destination.pop(prefix + "weight", None)
         if spec_of(self.resource).mutable:
             destination[prefix + STEPS] = torch.tensor(self._steps() or 0, device="cpu")
 
@@ -165,11 +175,12 @@ class RemoteModule(torch.nn.Module):  # type: ignore[misc]
                 f"local weights anyway, delete the entries whose names end in {STEPS!r}",
                 Reason.CONFLICTING_VALUES,
             )
-        placeholder, self._parameters["placeholder"] = self.placeholder, None
+        placeholder = self._parameters.pop("weight", None)
         try:
             super()._load_from_state_dict(state_dict, prefix, *rest)
         finally:
-            self._parameters["placeholder"] = placeholder
+            if placeholder is not None:
+                self._parameters["weight"] = placeholder
 
     def _finish_steps(self) -> None:
         _in_flight.finish(_in_flight.steps_on([self.resource]))
@@ -184,7 +195,7 @@ class RemoteModule(torch.nn.Module):  # type: ignore[misc]
 
     def _gather(self, given: Any) -> tuple[Any, Any]:
         """The distinct keys' rows, in at least 32 bits, and each key's position among them."""
-        source, placeholder = self._source, self.placeholder
+        source, placeholder = self._source, self._placeholder
         learns = placeholder is not None and placeholder.requires_grad and torch.is_grad_enabled()
         if not isinstance(given, Traced) and not is_traceable(source, given):
             gathered: tuple[Any, Any] = self._gather_eagerly(given, learns=learns)
@@ -209,7 +220,7 @@ class RemoteModule(torch.nn.Module):  # type: ignore[misc]
         device = device or self._like.device
         rows = self._converted(read.rows(), device)
         if learns:
-            rows = _ops.Track.apply(rows, self.placeholder, read.keys.distinct, source)
+            rows = _ops.Track.apply(rows, self._placeholder, read.keys.distinct, source)
         return rows, read.positions.to(device)
 
     def _converted(self, rows: Any, device: Any) -> Any:

@@ -48,7 +48,7 @@ class RemoteOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         self._blocking = checked_flag(blocking, "blocking")
         self._learners = learning_modules(model, group, independent)
         self._local = local
-        placeholders = list(dict.fromkeys(module.placeholder for module in self._learners))
+        placeholders = list(dict.fromkeys(module._placeholder for module in self._learners))
         resources = [placeholder.gradient.resource for placeholder in placeholders]
         tied: dict[Hashable, list[Placeholder]] = {}
         for identity, placeholder in zip(identities(resources), placeholders, strict=True):

@@ -14,25 +14,25 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook as before_ste
 from tensortable import Embedding, Table
 from tensortable.torch._grad_view import GradView, drop_unless_missed, is_being_inspected
 from tensortable.torch._gradients import Gradient, Part
+from tensortable.torch._valueless import Valueless
 from tensortable_core.errors import FailedPreconditionError, Reason
 from tensortable_core.parameters import bad_argument
 
 
-class Placeholder(torch.nn.Parameter):  # type: ignore[misc]
+class Placeholder(Valueless, torch.nn.Parameter):  # type: ignore[misc]
     """An empty parameter, whose `grad` is the gradient of the remote rows.
 
     So whatever torch does through `parameters()` reaches those rows. Autograd and DDP see only
     the empty gradient beneath this property.
     """
 
-    gradient: Gradient
-
     @staticmethod
-    def of(gradient: Gradient, data: Any, requires_grad: bool) -> Placeholder:
+    def of(gradient: Gradient, like: Any, requires_grad: bool) -> Placeholder:
+        """One with the dtype and the device of `like`."""
         _install_hooks()
-        placeholder = Placeholder(data)
+        gradient.move_to(like.device)
+        placeholder = Placeholder(like.new_empty(gradient.no_rows.shape))
         placeholder.gradient = gradient
-        torch.Tensor.register_hook(placeholder, gradient.expect)
         placeholder.register_post_accumulate_grad_hook(gradient.accept)
         placeholder.requires_grad = requires_grad
         return placeholder
@@ -76,18 +76,19 @@ class Placeholder(torch.nn.Parameter):  # type: ignore[misc]
 
         return super().register_hook(checked)
 
-    def converted(self, data: Any) -> Placeholder:
+    def converted(self, like: Any) -> Placeholder:
         """It on another device or with another dtype. Optimizers need it to stay one object."""
-        self.gradient.move_to(data.device)
-        if not torch._has_compatible_shallow_copy_type(self, data):
-            return Placeholder.of(self.gradient, data, self.requires_grad)
-        torch.Tensor.grad.__set__(self, None)
-        self.data = data
+        with torch._C.DisableTorchFunctionSubclass():
+            if not torch._has_compatible_shallow_copy_type(self, like):
+                return Placeholder.of(self.gradient, like, self.requires_grad)
+            self.gradient.move_to(like.device)
+            torch.Tensor.grad.__set__(self, None)
+            self.data = like.new_empty(self.shape)
         return self
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         # A copy trains the same rows, so a gradient that went with it would be applied twice.
-        return _unpickled, (self.gradient.resource, self.data, self.requires_grad)
+        return _unpickled, (self.gradient.resource, self.new_empty(0), self.requires_grad)
 
     def __deepcopy__(self, memo: Any) -> Placeholder:
         raise FailedPreconditionError(
@@ -97,14 +98,9 @@ class Placeholder(torch.nn.Parameter):  # type: ignore[misc]
             Reason.MUTABLE,
         )
 
-    def __repr__(self) -> str:
-        return f"<Placeholder for the rows of {self.gradient.resource!r}>"
 
-
-def _unpickled(resource: Table | Embedding, data: Any, requires_grad: bool) -> Placeholder:
-    gradient = Gradient(resource)
-    gradient.move_to(data.device)
-    return Placeholder.of(gradient, data, requires_grad)
+def _unpickled(resource: Table | Embedding, like: Any, requires_grad: bool) -> Placeholder:
+    return Placeholder.of(Gradient(resource), like, requires_grad)
 
 
 def local_parameters(model: torch.nn.Module) -> Iterator[torch.nn.Parameter]:

@@ -30,7 +30,7 @@ def step(
     `update`. A step whose gradients overflowed is then skipped.
     """
     modules = learning_modules(model, group, independent)
-    placeholders = [module.placeholder for module in modules]
+    placeholders = [module._placeholder for module in modules]
     gradients = [placeholder.gradient for placeholder in placeholders]
 
     def check() -> None:
@@ -54,7 +54,7 @@ def zero_grad(model: torch.nn.Module) -> None:
 
 def learning_modules(model: torch.nn.Module, group: Any, independent: bool) -> list[RemoteModule]:
     """The modules that may have gradients, each of which is told which ranks step together."""
-    modules = [module for module in remote_modules(model) if module.placeholder is not None]
+    modules = [module for module in remote_modules(model) if module._placeholder is not None]
     check_group(group)
     if checked_flag(independent, "independent") and group is not None:
         raise bad_argument("group", "None, to go with independent=True", group)
@@ -65,5 +65,5 @@ def learning_modules(model: torch.nn.Module, group: Any, independent: bool) -> l
             Reason.STATIC,
         )
     for module in modules:
-        module.placeholder.gradient.choose(group, independent=independent)
+        module._placeholder.gradient.choose(group, independent=independent)
     return modules

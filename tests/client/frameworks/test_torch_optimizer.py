@@ -188,7 +188,7 @@ def test_a_local_optimizer_s_closure_can_clip_the_rows(compare):
 def test_a_gradient_s_rows_cannot_be_picked_by_number(model, pick):
     model(*twins.batches(1)[0]).backward()
     with pytest.raises(tt.FailedPreconditionError, match=r"'users'.*not its key"):
-        pick(model.users.placeholder.grad)
+        pick(model.users.weight.grad)
 
 
 def test_a_gradient_s_columns_and_elements_can_be_picked(compare):
@@ -207,9 +207,9 @@ def test_autograd_grad_of_the_rows_is_refused(model):
 
 
 def test_a_hook_may_watch_a_placeholder_but_not_change_its_gradient(model):
-    model.users.placeholder.register_hook(lambda grad: None)
+    model.users.weight.register_hook(lambda grad: None)
     model(*twins.batches(1)[0]).backward()
-    model.users.placeholder.register_hook(lambda grad: grad.clamp(-1, 1))
+    model.users.weight.register_hook(lambda grad: grad.clamp(-1, 1))
     with pytest.raises(tt.FailedPreconditionError, match=r"hook.*'users'"):
         model(*twins.batches(1)[0]).backward()
 

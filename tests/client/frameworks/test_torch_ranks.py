@@ -129,7 +129,7 @@ def rank_main(rank, address, container, folder):
     module([1]).sum().backward()
     seen["rate"] = outcome(ttt.step, module, lr=-rank)
     module([1]).sum().backward()
-    seen["by hand"] = outcome(module.placeholder.grad.norm)
+    seen["by hand"] = outcome(module.weight.grad.norm)
     CLIPS["norm"](module.parameters())
     seen["told late"] = outcome(ttt.step, module, independent=True)
     if rank:
