@@ -71,6 +71,7 @@ def test_a_failed_reuse_loses_nothing(simulate, tmp_path, fault):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(1800)
 def test_a_power_cut_or_a_fault_at_every_operation_of_a_reuse_loses_nothing(simulate, tmp_path):
     disk, rng = simulate(tmp_path / "whole"), random.Random(0)
     moments = moments_of(0, disk, overlap=False, kind=Overwrites)
