@@ -1,6 +1,7 @@
 """The feed as a plain gRPC stream, and what its readers cost the server."""
 
 import asyncio
+import gc
 import tracemalloc
 
 import grpc
@@ -11,9 +12,11 @@ import tensortable as tt
 from tensortable_core import limits
 from tensortable_core.proto.changes_pb2 import ChangesRequest
 from tensortable_core.proto.resource_pb2 import Ref
+from tensortable_core.wire import fields
 from tensortable_server import Server, service, work
 from tensortable_server.access import keyring
 from tensortable_server.access.token_edits import revoke_token
+from tensortable_server.storage import records
 from tensortable_server.storage.journal import Journal
 from tensortable_server.transport.dispatcher import ServerCall
 from tests.support.followers import following, rows_of
@@ -159,6 +162,46 @@ def test_a_kept_write_does_not_hold_the_rest_of_its_batch_s_request():
         # Each request has 4 MiB.
         assert min(held[-2:]) - held[0] < 12 << 20
         assert (follower.catch_up(small), follower.resets) == (rows_of(small), 1)
+
+
+@pytest.mark.parametrize("transport", ["grpc", "direct"])
+@pytest.mark.parametrize("rows", [100, 1000, 20_000])
+def test_later_writes_do_not_change_the_writes_that_are_kept(
+    server, container, tmp_path, transport, rows
+):
+    """The sizes are those of a request in one read, in one frame and in several."""
+    draw, keys, expected = np.random.default_rng(0), np.arange(rows), []
+    values = np.empty((rows, 96), "f")
+    with tt.connect(server.address, container=container, transport=transport) as client:
+        table = numbers(client, value_shape=96, optimizer=tt.Sgd(1, momentum=0.5))
+        cursor = following(table).cursor
+        for write in [table.insert, table.apply_gradients, table.add] * 2:
+            write(keys, draw.random(out=values, dtype="f"))
+            expected.append((keys.copy(), table.find(keys)))
+            draw.shuffle(keys)
+        for change, pair in zip(table.changes(cursor, follow=False), expected, strict=True):
+            assert all(map(np.array_equal, (change.keys, change.values), pair))
+
+
+def test_a_kept_write_of_many_fields_takes_the_memory_that_is_counted():
+    row = {"long": ["x" * 17_000]} | {f"f{number}": ["ab"] for number in range(300)}
+    with Server() as server, tt.connect(server.address) as client:
+        table = client.create_table("t", key_dtype="int64", value_dtype=dict.fromkeys(row, "str"))
+        table.insert([1], row)
+        following(table)
+        rings = server._service.catalog.store.rings
+        tracemalloc.start()
+        try:
+            for _ in range(10):
+                table.insert([1], row)
+            gc.collect()
+            counted, snapshot = rings.nbytes, tracemalloc.take_snapshot()
+        finally:
+            tracemalloc.stop()
+    # Nearly all that is left of what these two modules allocated is in the ring.
+    filters = [tracemalloc.Filter(True, module.__file__) for module in (records, fields)]
+    held = sum(trace.size for trace in snapshot.filter_traces(filters).traces)
+    assert 0.5 * counted < held < 1.3 * counted
 
 
 def test_a_write_is_answered_before_the_reader_that_waits_for_it(

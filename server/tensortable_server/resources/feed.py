@@ -6,12 +6,13 @@ import asyncio
 import math
 from collections.abc import Sequence
 
-from tensortable_server.storage.records import Body, size_of_body
+from tensortable_server.storage.records import Body, memory_of
 from tensortable_server.storage.timeline import Timeline
 
 # What Python takes for each record beyond its bytes.
 _RECORD_OVERHEAD = 400
-# The turns of the loop that it takes the calls of a committed group to send their replies.
+# The turns of the loop from a commit to its last reply: one wakes the group's other calls, and two
+# leave `work.uncancellable`. A wrong count costs only time.
 _REPLY_TURNS = 3
 
 
@@ -55,7 +56,7 @@ class Feed:
         """Counts records that have been applied, and keeps any bodies that fit in `room`."""
         first = self.timeline.position + 1
         self.timeline = self.timeline.advanced(records, self.epoch)
-        sizes = [size_of_body(body) + _RECORD_OVERHEAD for body in bodies]
+        sizes = [memory_of(body) + _RECORD_OVERHEAD for body in bodies]
         if self.rings and 0 < (nbytes := sum(sizes)) <= room:
             if first != self._oldest + len(self._ring):
                 self.clear()

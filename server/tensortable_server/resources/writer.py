@@ -47,13 +47,7 @@ from tensortable_server.replication.messages import Records, Snapshot, tip
 from tensortable_server.resources.resource import Resource
 from tensortable_server.resources.shipping import shipment_of
 from tensortable_server.resources.snapshotting import snapshot_if_due
-from tensortable_server.storage.records import (
-    Body,
-    Record,
-    body_to_keep,
-    encode_record,
-    size_of_body,
-)
+from tensortable_server.storage.records import Body, Record, body_to_keep, encode_record, memory_of
 from tensortable_server.storage.snapshots import SnapshotWriter
 from tensortable_server.storage.timeline import Timeline
 
@@ -284,13 +278,10 @@ def _ring_room(resource: Resource) -> int:
 
 async def _encoded(resource: Resource, records: list[Record]) -> Sequence[Body]:
     """Encodes the records for followers, or for the feed's ring if they fit there."""
-    is_shipped, room = resource.replica and resource.replica.has_members, _ring_room(resource)
-    if not (is_shipped or room > 0):
-        return []
     nbytes = sum(record.change.nbytes for record in records)
-    if is_shipped:
+    if resource.replica and resource.replica.has_members:
         return await work.run(nbytes, lambda: [b"".join(encode_record(each)) for each in records])
-    if nbytes >= room:
+    if nbytes >= _ring_room(resource):
         return []
     # At worst this is one plain copy, which is several times as quick as other work on the bytes.
     return await work.run(nbytes // 4, lambda: list(map(body_to_keep, records)))
@@ -327,7 +318,7 @@ def _journal(planned: _Planned) -> Awaitable[None] | None:
             await work.in_thread(partial(files.append, records, bodies))
 
     end = tip(resource.feed.timeline.advanced(len(records), resource.feed.epoch))
-    entry = Records(bodies, sum(map(size_of_body, bodies)))
+    entry = Records(bodies, sum(map(memory_of, bodies)))
     return asyncio.ensure_future(replica.commit(entry, end, store))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 import sys
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ from tensortable_core.kernels.changes import Change
 from tensortable_core.kernels.waiting import checked_change
 from tensortable_core.proto import backups_pb2
 from tensortable_core.proto.backups_pb2 import JournalRecord
-from tensortable_core.wire.codec import decode, size_of, tag_of
+from tensortable_core.wire.codec import decode, tag_of
 from tensortable_core.wire.fields import Pieces, split_fields, tensor_field
 from tensortable_core.wire.settings import progress_from_message, progress_to_message
 from tensortable_server.receipts import Receipt
@@ -28,8 +29,9 @@ _KEYS, _VALUES, _STATE, _PROGRESS, _EVICTED, _BUCKETS, _EXPIRED = (
 _WITH_STATE = _STATE, _PROGRESS, _BUCKETS
 
 _Part: TypeAlias = Sequence[bytes | memoryview]
-# An encoded record: whole, or as its receipt, what every reader gets, and what comes with state.
-# The parts are plain tuples, which the garbage collector stops visiting.
+# An encoded record. It is whole if it comes from a journal, or passes between replicas. Otherwise
+# it has three parts: its receipt, what every reader gets, and what comes with state. Those are
+# plain tuples, which the garbage collector stops visiting.
 Body: TypeAlias = bytes | memoryview | tuple[bytes, _Part, _Part]
 
 
@@ -79,18 +81,29 @@ def body_to_keep(record: Record) -> Body:
 
 
 def _to_keep(pieces: Pieces) -> _Part:
-    if memoryview not in map(type, pieces):
-        return (b"".join(pieces),) if pieces else ()
-    return tuple(it if _owner_bytes(it) <= len(it) * 9 // 8 else bytes(it) for it in pieces)
+    """The pieces, with each run of those that are not shared joined, as objects take memory too."""
+    kept: Pieces = []
+    for is_shared, run in groupby(pieces, _is_worth_sharing):
+        if is_shared:
+            kept += run
+        else:
+            kept.append(b"".join(run))
+    return tuple(kept)
+
+
+def _is_worth_sharing(piece: bytes | memoryview) -> bool:
+    return isinstance(piece, memoryview) and _owner_bytes(piece) <= len(piece) * 9 // 8
 
 
 def _owner_bytes(view: object) -> int:
     """The size of the memory that a view keeps alive, which may be a whole batch's request."""
+    if isinstance(view, bytes):
+        return len(view)
     if isinstance(view, memoryview):
         return _owner_bytes(view.obj)
     if isinstance(view, np.ndarray):
         return view.nbytes if view.base is None else _owner_bytes(view.base)
-    return len(view) if isinstance(view, bytes) else sys.maxsize
+    return sys.maxsize
 
 
 def pieces_of(body: Body) -> Pieces:
@@ -101,8 +114,9 @@ def joined(body: Body) -> bytes | memoryview:
     return b"".join(pieces_of(body)) if isinstance(body, tuple) else body
 
 
-def size_of_body(body: Body) -> int:
-    return size_of(pieces_of(body))
+def memory_of(body: Body) -> int:
+    """The bytes that it keeps alive. For whole `bytes`, that is their length."""
+    return sum(map(_owner_bytes, pieces_of(body)))
 
 
 def parse_record(body: memoryview, *, with_expired: bool = False) -> Record:
