@@ -1,6 +1,7 @@
 """Applying a feed's changes in order gives the exact contents."""
 
 import asyncio
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -88,6 +89,23 @@ def test_an_expired_key_that_is_written_again_is_not_also_removed(client, clock)
     clock.advance(11)
     table.insert([2], [7])
     assert list(map(shown, table.changes(cursor, follow=False))) == [(False, [2], [7], [1])]
+
+
+def test_a_reader_needs_no_memory_for_the_rows_of_removed_keys(client, clock):
+    table = numbers(client, value_shape=2048, ttl=10)
+    table.insert(np.arange(1000), np.zeros((1000, 2048), "int64"))
+    *_, last = table.changes(follow=False)
+    clock.advance(11)
+    table.insert([7], np.ones((1, 2048), "int64"))
+    tracemalloc.start()
+    try:
+        (change,) = table.changes(last.cursor, follow=False)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (change.keys.tolist(), change.values.min(), len(change.removed)) == ([7], 1, 999)
+    # The removed rows had 16 MB.
+    assert peak < 4 << 20
 
 
 def test_a_compaction_loses_no_expired_key(client, clock):

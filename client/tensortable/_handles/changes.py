@@ -7,18 +7,24 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tensortable._arrays.outputs import exported, exported_as_arrow, keys_as_numpy
 from tensortable._operations.changes import FeedReader, Update
 from tensortable._transport.deadlines import is_cancelled
 from tensortable_core.arrays import Array
+from tensortable_core.dtypes import DType
 from tensortable_core.errors import TensorTableError
+from tensortable_core.fields import Field
 from tensortable_core.kernels import changes
 from tensortable_core.kernels.copies import as_read
 from tensortable_core.kernels.net_changes import NetChanges
+from tensortable_core.kernels.pending import joined
 from tensortable_core.kernels.words import take_rows
-from tensortable_core.spec import Kind
+from tensortable_core.spec import Kind, Spec
+
+_ROW_NUMBER = Field("", DType.INT64)
 
 
 class Change:
@@ -36,15 +42,9 @@ class Change:
         self.cursor = cursor
         # False from a reset until the last part of its contents. Until then, rows may be missing.
         self.complete = update.is_complete
-        self._spec = spec = update.spec
-        net = NetChanges(spec.key_field, spec.stored_fields[spec.kind is Kind.TABLE :])
-        for write in writes:
-            net.add(write)
-        arrays, is_removed = net.result()
-        self._removed = take_rows(arrays[0], is_removed.nonzero()[0])
-        if len(self._removed):
-            arrays = [take_rows(array, (~is_removed).nonzero()[0]) for array in arrays]
-        self._arrays: list[Array] = as_read(spec, arrays)
+        self._spec = update.spec
+        arrays, self._removed = _merged(update.spec, writes)
+        self._arrays: list[Array] = as_read(update.spec, arrays)
 
     @cached_property
     def keys(self) -> NDArray[Any]:
@@ -113,6 +113,25 @@ class Changes(Iterator[Change]):
                 if not (self._ready or isinstance(error, TensorTableError)):
                     reader.seek(cursor)
                 raise
+
+
+def _merged(spec: Spec, writes: list[changes.Change]) -> tuple[list[Array], Array]:
+    """The keys and values that the writes leave stored, and the keys that they leave removed."""
+    # Numbers stand in for the rows, or each removed key would take a whole blank row.
+    net, count = NetChanges(spec.key_field, [_ROW_NUMBER]), 0
+    for write in writes:
+        numbers: list[Array] = [np.arange(count, count + len(write.keys))] if write.values else []
+        net.add(changes.Change(write.keys, numbers, evicted=write.evicted))
+        count += sum(map(len, numbers))
+    (keys, sources), is_removed = net.result()
+    stores = [[write.keys, *write.values] for write in writes if write.values]
+    if not stores:
+        fields = spec.key_field, *spec.stored_fields[spec.kind is Kind.TABLE :]
+        return [field.zeros((0,)) for field in fields], keys
+    arrays = list(map(joined, zip(*stores, strict=True)))
+    if len(kept := np.asarray(sources)[~is_removed]) < count:
+        arrays = [take_rows(array, kept) for array in arrays]
+    return arrays, take_rows(keys, is_removed.nonzero()[0])
 
 
 def _changes_in(update: Update, *, was_complete: bool) -> Iterator[Change]:
