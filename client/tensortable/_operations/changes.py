@@ -19,13 +19,10 @@ from tensortable_core.kernels.changes import Change
 from tensortable_core.limits import MIB
 from tensortable_core.proto.backups_pb2 import JournalRecord
 from tensortable_core.proto.changes_pb2 import ChangesRequest, ChangesResponse, Cursor
-from tensortable_core.settings import Progress
 from tensortable_core.spec import Spec
-from tensortable_core.strings import Strings
 from tensortable_core.wire import methods
 from tensortable_core.wire.changes import decode_cursor, encode_cursor
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.settings import progress_from_message
 from tensortable_core.wire.specs import spec_from_message
 
 _RESPONSE_BYTES = 4 * MIB
@@ -55,12 +52,9 @@ class Update:
     cursor: bytes
     # The reader has every write that was acknowledged before this time.monotonic(), or it is None.
     as_of: float | None
-    # The shard that it is from, the count of shards, and the epoch of each write.
+    # The shard that it is from, and the epoch of each write.
     shard: int
-    shards: int
     epochs: list[int]
-    # With state, in the first update of each shard's reset.
-    progress: Progress | None
 
     def cursors(self) -> list[bytes]:
         """The cursor after each write, in an update that has no contents."""
@@ -141,9 +135,7 @@ class FeedReader:
             self.cursor,
             feed.as_of,
             answer.shard,
-            len(feed.cursors),
             [record.head.epoch for record in records],
-            progress_from_message(head.progress) if head.HasField("progress") else None,
         )
 
     def close(self) -> None:
@@ -218,14 +210,11 @@ def _ask(
 
 
 def _change_of(record: Packet[JournalRecord]) -> Change:
+    """Its rows. An increment takes the progress and the admission counts from a scan instead."""
     gone: Sequence[Array] = [*record.repeated("expired"), *record.repeated("evicted")]
-    head, buckets = record.head, record.optional("buckets")
-    assert not isinstance(buckets, Strings)
     return Change(
         flatten(record.required("keys")),
         record.repeated("values"),
         record.repeated("state"),
-        progress_from_message(head.progress) if head.HasField("progress") else None,
-        concatenate(gone) if gone else None,
-        buckets,
+        evicted=concatenate(gone) if gone else None,
     )
