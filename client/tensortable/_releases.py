@@ -238,6 +238,12 @@ class _Watcher:
 
     def check(self, timeout: float | None) -> None:
         """Moves to what the names mean now."""
+        self._check_once(timeout)
+        if time.monotonic() - self.as_of > self.following.max_staleness / 2:
+            # The lag counts from before any wait for the server or for a download.
+            self._check_once(timeout)
+
+    def _check_once(self, timeout: float | None) -> None:
         following, session = self.following, self.following.session
         # One at a time, or a slow one could move it back after a later one.
         with self._turns.take(session.begin(timeout).deadline, "check"):

@@ -1,12 +1,15 @@
 """What the tests of live mirrors and of releases share."""
 
 import threading
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from tensortable import _releases
-from tensortable._mirrors import follower, saves, upkeep
+from tensortable._cluster import feeds
+from tensortable._mirrors import copies, follower, saves, sources, upkeep
 from tensortable._operations.changes import FeedReader
 
 
@@ -25,6 +28,28 @@ def hurry(set_attribute=setattr):
     set_attribute(_releases, "_SAVE_SECONDS", 0)
     set_attribute(saves, "_LEAST_FOLDED_BYTES", 1 << 14)
     set_attribute(saves, "_DUTY", 1)
+
+
+@pytest.fixture
+def delays(monkeypatch):
+    """A list of seconds, whose sum is added to the clock by which mirrors and releases age."""
+    seconds = []
+    shifted = SimpleNamespace(**vars(time) | {"monotonic": lambda: time.monotonic() + sum(seconds)})
+    for module in (_releases, copies, feeds, follower, saves, sources, upkeep):
+        monkeypatch.setattr(module, "time", shifted)
+    return seconds
+
+
+def delay_next_call(monkeypatch, owner, name, delays):
+    """Has a function's next call seem to take 1,000 seconds."""
+
+    def delayed(*arguments):
+        monkeypatch.setattr(owner, name, real)
+        delays.append(1000)
+        return real(*arguments)
+
+    real = getattr(owner, name)
+    monkeypatch.setattr(owner, name, delayed)
 
 
 @pytest.fixture

@@ -63,6 +63,9 @@ class Follower:
                 if known and (is_forked or known.lag <= self._max_staleness):
                     upkeep.probe(subject.session, known.resolved.ref, timeout)
                 self.copy = self._current(known, subject.session.seconds(timeout))
+                if self.copy.lag > self._max_staleness / 2:
+                    # Its lag counts from before a wait for the server, so reads would be refused.
+                    self.copy = self._current(self.copy, subject.session.seconds(timeout))
                 self.following.error = None
             except TensorTableError as error:
                 self._forget_if_deleted(error)
@@ -99,7 +102,10 @@ class Follower:
             self.following.join(upkeep.POLL_SECONDS)
 
     def sync(self, timeout: float | None) -> None:
-        """Waits until the copy has every write that was acknowledged before this call."""
+        """Waits until the copy has every write that was acknowledged before this call.
+
+        It also waits while the lag is over the limit, as the next read would be refused.
+        """
         started, context = time.monotonic(), self._subject.session.begin(timeout)
         present = self._target_of(self.copy).attempt(context, present_cursor)
         task = self.following
@@ -107,7 +113,8 @@ class Follower:
         with self._advanced:
             while True:
                 (cursor, as_of), error = self.copy.position, task.error
-                if not error and (as_of >= started or has_reached(cursor, present)):
+                has_all = as_of >= started or has_reached(cursor, present)
+                if has_all and not error and self.copy.lag <= self._max_staleness:
                     return
                 if error and task.failed_at >= started and not upkeep.is_outage(error):
                     raise copy.copy(error)

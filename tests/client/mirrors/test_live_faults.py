@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import tensortable as tt
-from tensortable._mirrors import change_files, copies, files, saves, upkeep
+from tensortable._mirrors import change_files, copies, files, follower, saves, upkeep
+from tensortable._operations import changes
 from tensortable_core.kernels import layers
 from tensortable_server import Server
 from tensortable_server.access.token_edits import revoke_token
@@ -22,6 +23,8 @@ from tests.support.mirrors import (  # noqa: F401
     base_of,
     bases,
     cache,
+    delay_next_call,
+    delays,
     fetched,
     fill,
     hurry,
@@ -91,6 +94,26 @@ def test_it_answers_through_an_outage_until_max_staleness(tmp_path, monkeypatch)
             fill(table, [1], 1)
             wait_until(lambda: not reason_of(strict.size) and strict.size() == patient.size() == 2)
     wait_until(lambda: reason_of(patient.size) == "CLIENT_CLOSED")
+
+
+def test_a_sync_does_not_end_while_reads_would_be_stale(client, monkeypatch, delays):  # noqa: F811
+    with monkeypatch.context() as paused:
+        paused.setattr(follower.Follower, "_poll", lambda self: time.sleep(0.01) or True)
+        mirror = vectors(client, 1).mirror(live=True, max_staleness=100)
+        delays.append(1000)
+        assert reason_of(lambda: mirror.sync(timeout=0.2)) == "TIMED_OUT"
+    with mirror:
+        mirror.sync()
+        assert mirror.size() == 1
+
+
+def test_a_mirror_that_waited_for_the_server_opens_fresh(client, monkeypatch, delays):  # noqa: F811
+    monkeypatch.setattr(follower.Follower, "_poll", lambda self: time.sleep(0.01) or True)
+    table = vectors(client, 1)
+    table.mirror(live=True).close()
+    delay_next_call(monkeypatch, changes, "_ask", delays)
+    with table.mirror(live=True, max_staleness=100) as mirror:
+        assert (delays, mirror.size()) == ([1000], 1)
 
 
 def test_a_start_during_an_outage_opens_only_that_name_s_recent_copy(monkeypatch):
