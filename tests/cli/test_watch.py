@@ -28,6 +28,12 @@ def test_watch_prints_the_contents_and_goes_on_from_its_cursor(cli, table):
     assert cli("watch", "t", "--cursor", "nonsense").code == 2
 
 
+def test_watch_does_not_advise_a_damaged_cursor(cli, table):
+    refused = cli("watch", "t", "--cursor", "abcd").err
+    assert "damaged" in refused
+    assert "abcd" not in refused
+
+
 def test_watch_prints_nulls(cli, client):
     pytest.importorskip("pyarrow")
     table = client.create_table("t", key_dtype="int64", value_dtype={"a": "int64?", "b": "str"})

@@ -35,14 +35,15 @@ def watch(
       tensortable watch users
       tensortable watch users --json --no-follow --cursor "$(cat cursor.txt)"
     """
-    start = last = cursor_from(cursor, "--cursor")
+    last = cursor_from(cursor, "--cursor")
     with remote.connect() as client:
         resource = open_any(client, name)
         if not isinstance(resource, tt.Table | tt.Embedding):
             problem = f"{quoted(name)} is a map, and only tables and embeddings have changes"
             raise tt.InvalidArgumentError(problem, Reason.WRONG_KIND)
+        changes = resource.changes(last, follow=follow)
         try:
-            for change in resource.changes(start, follow=follow):
+            for change in changes:
                 (_print_as_json if json else _print_as_text)(change)
                 last = change.cursor
         finally:
