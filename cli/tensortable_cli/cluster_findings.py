@@ -109,7 +109,7 @@ def _unexplained(shard: ShardReport, lost: set[str]) -> list[str]:
 
 def _remedy_for_down(shard: ShardReport, up: set[str]) -> str:
     if shard.is_waiting:
-        return "Start the nodes that it waits for, or else use `cluster accept-loss`."
+        return "Start any node that it waits for, or else use `cluster accept-loss`."
     down = [node for node in shard.in_sync if node not in up]
     if not down:
         return "Its primary is up, and gives the cause."

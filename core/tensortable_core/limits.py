@@ -72,6 +72,8 @@ MAX_FORWARDED_CALLS = 128
 MAX_FOLLOWERS = 8192
 # A reader that has caught up gets at most one response in this time, so writes share responses.
 FEED_PACE_SECONDS = 0.005
+# The size of a feed's response if the reader gives none, and the most that it may ask for.
+DEFAULT_FEED_BYTES, MAX_FEED_BYTES = MIB, 16 * MIB
 MAX_TUNNELS = 16_384
 # How long a server keeps a tunnel that has no call, and a connection that has no stream.
 IDLE_SECONDS = 120.0

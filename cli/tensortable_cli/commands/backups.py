@@ -1,6 +1,7 @@
 """`tensortable backup`, `restore` and `check`, which work on data directories."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -41,7 +42,11 @@ def backup(
       tensortable backup backups/ranking --container ranking
     """
     with remote.connect(container or "") as client:
-        verdicts = stored.write_backup(directory, lambda: admin.download_backup(client, container))
+        download = partial(admin.download_backup, client, container)
+        try:
+            verdicts = stored.write_backup(directory, download)
+        except (tt.UnavailableError, tt.DeadlineExceededError) as error:
+            raise error.about("nothing was backed up") from None
     _report(verdicts, f"Backed up {{}} to {directory}.", json=json)
 
 

@@ -15,7 +15,15 @@ from tensortable_cli.cluster_report import Report, ShardReport
 from tensortable_cli.commands.kept import discard, kept, recover
 from tensortable_cli.connection import AsJson, Name, Remote, RemoteContainer
 from tensortable_cli.options import with_option_groups
-from tensortable_cli.output import counted, print_error, print_json, print_line, print_table, shown
+from tensortable_cli.output import (
+    counted,
+    print_error,
+    print_json,
+    print_line,
+    print_note,
+    print_table,
+    shown,
+)
 from tensortable_core.errors import Reason
 from tensortable_core.limits import MAX_REPLICAS, MAX_SHARDS, format_bytes
 from tensortable_core.proto.cluster_pb2 import ClusterStatus
@@ -170,7 +178,7 @@ def accept_loss(
     everything: Annotated[
         bool,
         typer.Option(
-            "--all", help="Each shard, in any container, that waits after a restart or a restore."
+            "--all", help="Each named resource's shard that waits after a restart or a restore."
         ),
     ] = False,
     *,
@@ -199,7 +207,9 @@ def accept_loss(
                 print_error(f"{each}: {error}")
                 refused += 1
     if not waiting:
-        print_line("No shard waits for a node.")
+        print_line("No named resource waits for a node.")
+    if any(it.is_waiting and not it.names for it in shards):
+        print_note("Private resources still wait. They are freed when their clients end.")
     if refused:
         raise typer.Exit(1)
 

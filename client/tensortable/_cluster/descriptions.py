@@ -11,7 +11,7 @@ from tensortable._cluster.fan_out import NodeCall
 from tensortable._cluster.resolver import ShardMap
 from tensortable._transport.calls import Call, unary
 from tensortable._transport.deadlines import Deadline
-from tensortable_core.errors import DataLossError
+from tensortable_core.errors import DataLossError, Reason
 from tensortable_core.proto.catalog_pb2 import DescribeRequest, ListResourcesResponse
 from tensortable_core.proto.cluster_pb2 import Checkup, ClusterStatus, ListRequest, StatusRequest
 from tensortable_core.proto.resource_pb2 import Description, Ref
@@ -26,6 +26,8 @@ _STATUS_TIMEOUT_SECONDS = 2.0
 # Each takes a connection.
 _MAX_CONCURRENT = 16
 _DESCRIBE = unary(methods.DESCRIBE, DescribeRequest())
+# These refusals say nothing of the node's other shards.
+_OF_ONE_SHARD = (Reason.NOT_PRIMARY, Reason.RESHARDING)
 
 
 def describe(cluster: Cluster, call: Call[Any], deadline: Deadline) -> Packet[Description]:
@@ -71,7 +73,9 @@ def _from_nodes_that_answer(
     while waiting := [each for each in waiting if each.node not in silent]:
         some, waiting = waiting[:_MAX_CONCURRENT], waiting[_MAX_CONCURRENT:]
         cluster.fan_out.try_once(some, deadline)
-        silent.update(each.node for each in some if each.is_unanswered)
+        for each in some:
+            if each.error and each.is_unanswered and each.error.reason not in _OF_ONE_SHARD:
+                silent.add(each.node)
     answers = [[each.result.head for each in replicas if each.result] for replicas in shards]
     unreached = [shard for shard, answered in enumerate(answers) if not answered]
     errors = [each.error for shard in unreached for each in shards[shard]]

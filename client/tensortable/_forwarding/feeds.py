@@ -10,12 +10,11 @@ from contextvars import copy_context
 from tensortable._cluster.feeds import HEARTBEAT_SECONDS, JoinedFeed, feed_call, latest_of_each
 from tensortable._cluster.router import Router
 from tensortable._transport.deadlines import Deadline
-from tensortable_core.limits import MAX_SHARDS, MIB
+from tensortable_core.limits import DEFAULT_FEED_BYTES, MAX_FEED_BYTES, MAX_SHARDS
 from tensortable_core.proto.changes_pb2 import ChangesRequest, ChangesResponse, Cursor, Cursors
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet, parse
 
-_DEFAULT_BYTES, _MAX_BYTES = MIB, 16 * MIB
 # Each idle shard answers twice a second, and the caller is sent about one of those in a second.
 _QUIET_SECONDS = 1.8 * HEARTBEAT_SECONDS
 
@@ -43,7 +42,7 @@ def stream_changes(
         yield Packet(ChangesResponse(latest=latest, spec=heads[0].spec)), True
         return
     options = ChangesRequest(with_state=given.with_state, with_receipts=given.with_receipts)
-    options.max_bytes = min(given.max_bytes or _DEFAULT_BYTES, _MAX_BYTES)
+    options.max_bytes = min(given.max_bytes or DEFAULT_FEED_BYTES, MAX_FEED_BYTES)
     with contextlib.closing(JoinedFeed(ask, options)) as feed:
         feed.seek(parse(Cursors, given.cursor.shards).shards[:MAX_SHARDS] or [given.cursor])
         sent, sent_at, sizes = ChangesResponse(cursor=given.cursor), 0.0, dict[int, int]()

@@ -120,9 +120,12 @@ class ReplicaSetCalls:
                 Reason.NO_LOSS,
             )
         if not census.sound:
+            remedies = [f"start {self._view.show_node(node)}" for node in census.silent]
+            if old.is_outdated:
+                remedies.append("look for its rows with `tensortable cluster kept`")
+            remedies.append("delete the resource and load its checkpoint")
             raise DataLossError(
-                f"no node that is up has a replica of shard {shard}; start one of "
-                f"{', '.join(replies)}, or delete the resource and load its checkpoint",
+                f"no node that is up has a replica of shard {shard}; {', or '.join(remedies)}",
                 Reason.DAMAGED,
             )
         return census.led_by_latest()

@@ -40,7 +40,7 @@ _POLL_SECONDS = 0.5
 # etcd takes 1.5 MiB in one change.
 _MAX_HANDOVER_BYTES = MIB
 # The fields of a record that belong to its shards.
-_SWAPPED = ("data_id", "shard_count", "shards", "moves", "tombstones", "size", "nbytes")
+_SWAPPED = ("data_id", "shard_count", "shards", "moves", "tombstones", "size", "nbytes", "restores")
 
 
 class ReshardingCalls:

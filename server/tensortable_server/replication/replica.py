@@ -184,6 +184,8 @@ class Replica:
         replicas, show, primary = self.replicas, self.show_node, self.leading
         if doubt := self.doubt:
             problem = doubt
+        elif replicas.is_outdated and self._census and not self._census.sound:
+            problem = "etcd was restored, and none of its nodes has a sound replica"
         elif replicas.is_outdated:
             problem = "etcd was restored, and its replicas are comparing their histories"
         elif primary:

@@ -193,6 +193,7 @@ def test_a_shard_that_is_down_fails_the_backup_and_leaves_nothing(start, command
     nodes.servers[2].stop()
     result = command("backup", nodes)
     assert (result.code, "'counts'" in result.err, "shard" in result.err) == (3, True, True)
+    assert "nothing was backed up" in result.err
     assert files_in(backup) == {}
 
 

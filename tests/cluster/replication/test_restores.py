@@ -9,7 +9,7 @@ import tensortable as tt
 from tensortable import admin
 from tensortable_core.proto.cluster_records_pb2 import HeadRecord
 from tensortable_server.cluster.etcd_member import Member
-from tests.cluster.nodes.rig import KEYS, etcdctl, keys_in, node_id, settled
+from tests.cluster.nodes.rig import KEYS, etcdctl, keys_in, node_id, settled, stored
 from tests.cluster.nodes.test_etcd_failures import snapshot
 from tests.cluster.replication.rig import Rig, counts, crash
 from tests.support.processes import wait_until
@@ -145,6 +145,72 @@ def test_the_loss_of_an_awaited_node_can_be_accepted_for_all_shards(
     wait_until(lambda: not keys_in(own_etcd.url, "restore"), "the wait to end")
     gone.start()
     assert np.array_equal(find(gone), KEYS)
+
+
+@pytest.fixture
+def awaiting(begin, save):
+    """Restores etcd to what `fill` made, and starts only the one of two nodes that has it."""
+
+    def restore_with(fill):
+        rig = begin(1)
+        fill(rig.client)
+        restore = save()
+        (old,), gone = rig.nodes.servers[:], rig.nodes.add()
+        for server in (gone, old):
+            server.stop()
+        restore()
+        old.start()
+        return old, gone
+
+    return restore_with
+
+
+def test_new_shards_do_not_wait_with_those_from_before_the_restore(awaiting, cluster_command):
+    old, gone = awaiting(lambda client: [counts(client, name) for name in ("counts", "other")])
+    assert cluster_command(old.address, "accept-loss", "counts", "0").code == 0
+    assert not find(old).any()
+    assert cluster_command(old.address, "reshard", "counts", "2").code == 0
+    assert not find(old).any()
+    assert_waits_for(gone, old, "other")
+
+
+def test_a_shard_that_waits_hides_no_other_from_the_list(awaiting):
+    old, gone = awaiting(lambda client: counts(client).copy("static"))
+    assert_waits_for(gone, old)
+    with tt.connect(old.address) as client:
+        counts(client, "new")
+        listed = {it.name: (it.size, it.unreached_shards) for it in client.list_resources()}
+    assert listed == {"counts": (0, (0,)), "new": (len(KEYS), ()), "static": (len(KEYS), ())}
+
+
+def test_accepting_all_losses_tells_of_the_private_shards_that_still_wait(
+    awaiting, cluster_command
+):
+    pinned = []
+    old, _ = awaiting(lambda client: pinned.append(counts(client, None)))
+    result = cluster_command(old.address, "accept-loss", "--all")
+    assert (result.code, result.out) == (0, "No named resource waits for a node.\n")
+    assert "Private resources still wait" in result.err
+
+
+def test_a_shard_that_was_replaced_after_the_snapshot_points_to_the_kept_ones(
+    begin, save, cluster_command
+):
+    rig = begin(2)
+    counts(rig.client, replicas=2)
+    restore = save()
+    admin.reshard(rig.client, "counts", 2)
+    folders = [*map(rig.folder, rig.nodes.servers)]
+    wait_until(lambda: [len(stored(it)) for it in folders] == [2, 2], "the old shard to be freed")
+    for server in rig.nodes.servers:
+        server.stop()
+    restore()
+    for server in rig.nodes.servers:
+        server.start()
+    assert_refuses(server, "damaged or missing")
+    assert "comparing" not in cluster_command(server.address, "status").out
+    refusal = cluster_command(server.address, "accept-loss", "counts", "0").err
+    assert ("cluster kept" in refusal, "start " in refusal) == (True, False)
 
 
 def test_a_running_node_notices_a_restore_that_left_the_head_as_it_was(
