@@ -22,7 +22,7 @@ from tensortable._cluster.reads import Request
 from tensortable._cluster.resolver import ShardMap
 from tensortable._cluster.step_counts import level_if_due, note_uneven
 from tensortable._cluster.writes import parts_of
-from tensortable._transport.calls import unary
+from tensortable._transport.calls import Call, unary
 from tensortable._transport.deadlines import Deadline
 from tensortable_core.errors import Reason, TensorTableError
 from tensortable_core.limits import MAX_BATCH_STEPS
@@ -31,7 +31,6 @@ from tensortable_core.proto.rows_pb2 import ApplyGradientsRequest
 from tensortable_core.sharding import uid_tag
 from tensortable_core.wire import methods
 from tensortable_core.wire.codec import Packet
-from tensortable_core.wire.methods import Method
 from tensortable_core.wire.write_ids import id_of_batch
 
 _Steps: TypeAlias = Sequence[tuple[Request, ShardMap]]
@@ -77,17 +76,17 @@ def prepare_steps(
     def shard_write(node: str, shards: list[ShardId], by_name: bool) -> ShardWrite:
         own = [part for shard in shards for part in parts[shard]]
         least = version if by_name else None
-        method: Method[Any, Any]
-        request: Packet[Any]
         if len(own) == 1 and own[0].number is None:
             # A batch around one part would only add to the work at both ends.
-            method, request = methods.APPLY_GRADIENTS, own[0].addressed(node, least)
-            request.head.batch_id.CopyFrom(head.batch_id)
+            step = own[0].addressed(node, least)
+            step.head.batch_id.CopyFrom(head.batch_id)
+            step.head.resources[:] = written
+            call: Call[Any] = unary(methods.APPLY_GRADIENTS, step, is_bound=True)
         else:
-            method, request = methods.RUN_WRITE_BATCH, Packet(head).with_new_head()
-            request.holding("steps", [part.as_step(node, least) for part in own])
-        request.head.resources[:] = written
-        call = unary(method, request, is_bound=True)
+            packets = [part.as_step(node, least) for part in own]
+            batch = Packet(head).with_new_head().holding("steps", packets)
+            batch.head.resources[:] = written
+            call = unary(methods.RUN_WRITE_BATCH, batch, is_bound=True)
         return ShardWrite(cluster.node_call(own[0].shard_map, own[0].shard, node, call), (*shards,))
 
     def calls_for(left: Collection[ShardId], by_name: bool) -> list[ShardWrite]:
