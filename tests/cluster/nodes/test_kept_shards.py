@@ -136,7 +136,12 @@ def test_a_table_that_was_resharded_after_the_snapshot_is_recovered(
         wait_until(lambda: len(stored(tmp_path)) == 4, "the old shards to be freed")
 
     nodes, client = after(lambda client: mutable(client, replicas=2), reshard)
-    assert "its rows with `cluster kept`" in cluster_command(nodes.address, "status", "--check").out
+
+    def points_to_them():
+        advice = cluster_command(nodes.address, "status", "--check").out
+        return "its rows with `cluster kept`" in advice
+
+    wait_until(points_to_them, "the nodes to hear that the last one has reported")
     (kept,) = cluster_command(nodes.address, "kept", "--json").json
     arguments = ("recover", kept["id"], "counts", "--shards", "2", "--replace")
     assert cluster_command(nodes.address, *arguments).code == 0
