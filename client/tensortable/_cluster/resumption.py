@@ -6,8 +6,10 @@ Replicas hold a table's rows in different orders, so only their keys can say whi
 from __future__ import annotations
 
 import contextlib
+import math
 import tempfile
 from collections.abc import Iterator
+from itertools import chain
 from typing import IO, TypeAlias
 
 import numpy as np
@@ -57,7 +59,8 @@ def resuming(
                 if deadline.has_passed or (failures := failures + 1) == _MOST_FAILURES:
                     raise
                 try:
-                    responses = given.rest_of(_reopened(cluster, found, shard, head, deadline))
+                    again = _reopened(cluster, found, shard, head, deadline, given.position)
+                    responses = given.rest_of(again)
                 except _CannotResumeError as cause:
                     message = f"{error}; the scan cannot go on at another replica, as {cause}"
                     raise UnavailableError(message, error.reason) from None
@@ -68,9 +71,9 @@ class _CannotResumeError(Exception):
 
 
 def _reopened(
-    cluster: Cluster, old: ShardMap, shard: int, head: ScanRequest, deadline: Deadline
+    cluster: Cluster, old: ShardMap, shard: int, head: ScanRequest, deadline: Deadline, since: float
 ) -> Responses:
-    """A new scan of the shard, whatever became of its resource's name."""
+    """A new scan of the contents that the shard had at `since`, whatever became of its name."""
 
     def job(attempt: Attempt) -> Responses:
         (found,) = attempt.found
@@ -79,7 +82,10 @@ def _reopened(
         found.label = old.label
         call: Call[Responses] = streamed(methods.SCAN, head, None)
         node_call = cluster.shard_call(found, shard, attempt.choose(found, shard), call, None)
-        return attempt.watched(node_call, *attempt.run([node_call]))
+        responses = attempt.watched(node_call, *attempt.run([node_call]))
+        if (first := next(responses)).head.unreplaced_since > since:
+            raise _CannotResumeError("the resource's rows have been replaced")
+        return chain([first], responses)
 
     cluster.resolver.forget([old.by_uid])
     try:
@@ -98,6 +104,8 @@ class _Given:
         self._file: IO[bytes] = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         self._lengths: list[int] = []
         self._count = 0
+        # The shard's position in its feed when the first of them was read.
+        self.position = math.inf
         self._failure: OSError | None = None
 
     def close(self) -> None:
@@ -105,6 +113,7 @@ class _Given:
             self._file.close()
 
     def add(self, response: Packet[ScanResponse]) -> None:
+        self.position = min(self.position, response.head.position)
         self._count += len(scanned_arrays(response)[0])
         if self._spec.kind is Kind.TABLE and not self._failure:
             message = b"".join(encode(Packet(ScanResponse(), keys=response.required("keys"))))

@@ -79,7 +79,7 @@ class ScanRequest(_message.Message):
     def __init__(self, resource: _Optional[_Union[_resource_pb2.Ref, _Mapping]] = ..., with_checksum: bool = ..., at_one_instant: bool = ..., with_state: bool = ..., large_parts: bool = ..., accepts_packed: bool = ..., accepts_quantized: bool = ..., with_cursor: bool = ..., instant: _Optional[bytes] = ..., verifies_files: bool = ...) -> None: ...
 
 class ScanResponse(_message.Message):
-    __slots__ = ("keys", "values", "size", "checksum", "state", "progress", "shards", "cursors")
+    __slots__ = ("keys", "values", "size", "checksum", "state", "progress", "shards", "cursors", "position", "unreplaced_since")
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -88,6 +88,8 @@ class ScanResponse(_message.Message):
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     CURSORS_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    UNREPLACED_SINCE_FIELD_NUMBER: _ClassVar[int]
     keys: _tensor_pb2.Tensor
     values: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     size: int
@@ -96,7 +98,9 @@ class ScanResponse(_message.Message):
     progress: _training_pb2.Progress
     shards: int
     cursors: _containers.RepeatedCompositeFieldContainer[_changes_pb2.Cursor]
-    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., size: _Optional[int] = ..., checksum: _Optional[int] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., shards: _Optional[int] = ..., cursors: _Optional[_Iterable[_Union[_changes_pb2.Cursor, _Mapping]]] = ...) -> None: ...
+    position: int
+    unreplaced_since: int
+    def __init__(self, keys: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., size: _Optional[int] = ..., checksum: _Optional[int] = ..., state: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., progress: _Optional[_Union[_training_pb2.Progress, _Mapping]] = ..., shards: _Optional[int] = ..., cursors: _Optional[_Iterable[_Union[_changes_pb2.Cursor, _Mapping]]] = ..., position: _Optional[int] = ..., unreplaced_since: _Optional[int] = ...) -> None: ...
 
 class TopKRequest(_message.Message):
     __slots__ = ("resource", "queries", "k", "metric", "exclude", "exclude_offsets")

@@ -69,9 +69,14 @@ class DownloadCalls:
                 at_one_instant=head.at_one_instant,
                 with_state=head.with_state,
             )
+            position = resource.feed.timeline.position
             async with with_cursors(scanning, resource, head, self._catalog.store.rings) as begun:
                 scan, cursors = begun
                 progress = progress_to_message(scan.progress) if head.with_state else None
+                whole = ScanResponse(size=scan.size, cursors=cursors)
+                if resource.replica:
+                    whole.position = position
+                    whole.unreplaced_since = resource.feed.timeline.epochs[0][0]
                 parts = scan_in_parts(resource, scan, large=head.large_parts)
                 if resource.spec.quantization and not head.accepts_quantized:
                     parts = _dequantized(resource.spec, parts)
@@ -79,10 +84,10 @@ class DownloadCalls:
                     if not isinstance(scan, PointInTimeScan):
                         resource.check_usable()
                     checksum = scan_checksum(arrays[:width]) if head.with_checksum else 0
+                    response = ScanResponse(checksum=checksum, progress=progress)
+                    response.MergeFrom(whole)
                     yield Packet(
-                        ScanResponse(
-                            size=scan.size, checksum=checksum, progress=progress, cursors=cursors
-                        ),
+                        response,
                         keys=arrays[:has_keys],
                         values=arrays[has_keys:width],
                         state=arrays[width:],

@@ -126,6 +126,18 @@ def test_a_scan_that_cannot_go_on_says_why(nodes, client, stall, monkeypatch, tm
         list(batches)
 
 
+def test_a_scan_does_not_go_on_in_rows_that_replaced_its_own(client, down, stall):
+    table = client.create_table("t", key_dtype="int64", value_dtype="int64", replicas=3)
+    table.insert(IDS, IDS)
+    wait_until(lambda: are_in_sync(client))
+    ((primary,),) = addresses_of(client, table)
+    stall(primary)
+    next(batches := table.scan(1))
+    table.assign(IDS, -IDS)
+    with down(primary, "kill"), pytest.raises(tt.UnavailableError, match="have been replaced"):
+        list(batches)
+
+
 @pytest.mark.long
 def test_a_reader_may_pause_for_longer_than_the_timeout(client):
     batches = static_table(client).scan(1, timeout=1.5)
