@@ -17,7 +17,7 @@ from tensortable_core.kernels.copies import as_read
 from tensortable_core.kernels.rows import RowContents
 from tensortable_core.kernels.scans import Scan
 from tensortable_core.kernels.writes import Store
-from tensortable_core.limits import MIB
+from tensortable_core.limits import DEFAULT_FEED_BYTES, MAX_FEED_BYTES, MIB
 from tensortable_core.proto.backups_pb2 import JournalRecord
 from tensortable_core.proto.changes_pb2 import ChangesRequest, ChangesResponse, Cursor
 from tensortable_core.proto.resource_pb2 import Ref
@@ -34,7 +34,6 @@ from tensortable_server.resources.resource import Resource
 from tensortable_server.storage.records import Body, as_sent, joined, receipt_to_message
 
 _CONTENTS, _RECORDS = (tag_of(ChangesResponse, name) for name in ("contents", "records"))
-_DEFAULT_BYTES, _MAX_BYTES = MIB, 16 * MIB
 # The most that the ring holds of a stored resource's writes. Each read leaves half of it free.
 _TAIL_BYTES = 12 * MIB
 # How often readers that wait have an idle table's expired rows removed.
@@ -107,7 +106,7 @@ async def sweep(resource: Resource, *, is_urgent: bool) -> None:
 
 async def read(resource: Resource, request: ChangesRequest) -> tuple[ChangesResponse, Pieces]:
     """The next response: its small fields, and its contents and records, encoded."""
-    max_bytes = min(request.max_bytes or _DEFAULT_BYTES, _MAX_BYTES)
+    max_bytes = min(request.max_bytes or DEFAULT_FEED_BYTES, MAX_FEED_BYTES)
     may_go_on = request.HasField("cursor")
     while True:
         response, pieces = ChangesResponse(cursor=request.cursor), Pieces()
