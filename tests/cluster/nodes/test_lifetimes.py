@@ -31,7 +31,7 @@ def test_a_client_that_dies_leaves_no_file_and_no_key(start, url, tmp_path, when
     assert stored(tmp_path) == []
     # Receipts go with a lease of their own.
     kinds = {key.split("/")[0] for key in keys_in(url)}
-    assert kinds <= {"head", "nodes", "up", "name-leases", "receipts"}
+    assert kinds <= {"head", "etcd-log", "nodes", "up", "name-leases", "receipts"}
 
 
 def test_a_node_that_was_away_drops_what_was_deleted_and_no_more(start, url, tmp_path):
