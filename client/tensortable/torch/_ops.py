@@ -36,7 +36,11 @@ def read_in_graph(sources: list[Source], keys: list[Any], tickets: list[Any]) ->
     return results
 
 
-@torch.library.custom_op("tensortable::read", mutates_args=())  # type: ignore[untyped-decorator]
+# torch 2.4 cannot infer a schema from `list`.
+_READ = "(Tensor[] sources, Tensor[] tickets, Tensor[] keys, Tensor[] likes) -> Tensor[]"
+
+
+@torch.library.custom_op("tensortable::read", mutates_args=(), schema=_READ)  # type: ignore[untyped-decorator]
 def _read(
     sources: list[Tensor], tickets: list[Tensor], keys: list[Tensor], likes: list[Tensor]
 ) -> list[Tensor]:
