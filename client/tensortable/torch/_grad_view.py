@@ -33,10 +33,12 @@ class GradView(torch.Tensor):  # type: ignore[misc]
     gradient: Gradient
 
     @staticmethod
-    def of(gradient: Gradient) -> GradView:
+    def of(gradient: Gradient, *, is_tied: bool = True) -> GradView:
+        """If `is_tied`, clipping adds it up with the other views of its resource."""
         view: GradView = torch.Tensor._make_subclass(GradView, gradient.no_rows)
         view.gradient = gradient
-        _alive[id(view)] = view
+        if is_tied:
+            _alive[id(view)] = view
         return view
 
     @classmethod

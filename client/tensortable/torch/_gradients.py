@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import weakref
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +62,15 @@ class Gradient:
         """Notes a part. It counts only after `accept`, which torch.autograd.grad never reaches."""
         part = Part(keys, rows.detach().to(self.no_rows))
         self._offered.setdefault(torch._C._current_graph_task_id(), []).append(part)
+
+    @contextlib.contextmanager
+    def of_running_pass(self) -> Iterator[Gradient]:
+        """What this rank's backward pass has offered, to read or to change in place."""
+        own, task = Gradient(self.resource), torch._C._current_graph_task_id()
+        own.no_rows, own.is_independent = self.no_rows, True
+        own.parts = self._offered.pop(task, [])
+        yield own
+        self._offered[task] = own.parts
 
     def accept(self, _placeholder: Any) -> None:
         if self.is_hidden:

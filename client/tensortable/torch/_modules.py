@@ -206,11 +206,19 @@ class RemoteModule(torch.nn.Module):  # type: ignore[misc]
         device = read.device or self._like.device
         rows = self._converted(read.rows, device)
         if learns:
-            rows = _ops.track_in_graph(rows, placeholder, read.distinct, source.ticket)
+            # torch 2.6 and 2.7 cannot trace a call that a parameter's subclass overrides.
+            with torch._C.DisableTorchFunctionSubclass():
+                rows = _ops.track_in_graph(rows, placeholder, read.distinct, source.ticket)
         return rows, read.positions.to(device)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _gather_eagerly(self, given: Any, *, learns: bool) -> tuple[Any, Any]:
+        if torch.jit.is_tracing():
+            raise FailedPreconditionError(
+                f"a trace would give these rows of {self.resource!r} for any keys; use "
+                "torch.compile, or trace a model that takes the module's result as its input",
+                Reason.BAD_ARGUMENT,
+            )
         source = self._source
         if isinstance(given, Fetched):
             read, device = given._read, given._device

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tensortable.adapters import spec_of, to_integers
-from tensortable.torch._reads import Read, Source, by_ticket, check_source, start
+from tensortable.torch._reads import Read, Source, check_source, holder_of, start
 from tensortable_core.parameters import bad_argument
 
 
@@ -44,13 +44,13 @@ _READ = "(Tensor[] sources, Tensor[] tickets, Tensor[] keys, Tensor[] likes) -> 
 def _read(
     sources: list[Tensor], tickets: list[Tensor], keys: list[Tensor], likes: list[Tensor]
 ) -> list[Tensor]:
-    holders = [by_ticket[int(ticket)] for ticket in tickets]
+    holders = [holder_of(ticket) for ticket in tickets]
     pairs = zip(holders, keys, strict=True)
     reads = [it if isinstance(it, Read) else Read(it, given) for it, given in pairs]
     start([read for read in reads if not read.pieces], blocking=True)
     results = _read_results(sources, tickets, keys, likes)
     for number, read in enumerate(reads):
-        check_source(read, cast(Source, by_ticket[int(sources[number])]))
+        check_source(read, cast(Source, holder_of(sources[number])))
         rows, positions, distinct = results[3 * number : 3 * number + 3]
         found = read.rows()
         rows[: len(found)] = found
@@ -84,7 +84,7 @@ def track_in_graph(rows: Tensor, placeholder: Tensor, distinct: Tensor, source: 
 @torch.library.custom_op("tensortable::offer", mutates_args=())  # type: ignore[untyped-decorator]
 def _offer(grad: Tensor, placeholder: Tensor, distinct: Tensor, source: Tensor) -> Tensor:
     """Returns the placeholder's empty gradient, which keeps the compiler from dropping this op."""
-    owner = cast(Source, by_ticket[int(source)])
+    owner = cast(Source, holder_of(source))
     count = int(distinct[0])
     keys = distinct.numpy()[1 : 1 + count].astype(spec_of(owner.resource).key_dtype.numpy)
     if owner.gradient:

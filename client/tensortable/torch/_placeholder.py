@@ -62,14 +62,17 @@ class Placeholder(Valueless, torch.nn.Parameter):  # type: ignore[misc]
         gradient.parts = [Part(keys, given.detach().to(rows))]
 
     def register_hook(self, hook: Callable[[Any], Any]) -> Any:
-        """A hook sees only the empty gradient, so one that gives another is refused."""
-        resource = self.gradient.resource
+        """A hook sees the rows' gradient. One that gives another may have taken places for keys."""
+        gradient = self.gradient
 
-        def checked(grad: Any) -> None:
-            if hook(grad) is not None:
+        def checked(_empty: Any) -> None:
+            with gradient.of_running_pass() as own:
+                view = GradView.of(own, is_tied=False)
+                result = hook(view)
+            if result is not None and result is not view:
                 raise FailedPreconditionError(
-                    f"a hook on a parameter cannot change the gradient of {resource!r}; change "
-                    "its grad after the backward pass, or put the hook on the module's result. "
+                    f"a hook on a parameter cannot replace the gradient of {gradient.resource!r}; "
+                    "change it in place, or put the hook on the module's result. "
                     "tensortable.torch.local_parameters(model) gives the other parameters",
                     Reason.BAD_ARGUMENT,
                 )
@@ -97,6 +100,11 @@ class Placeholder(Valueless, torch.nn.Parameter):  # type: ignore[misc]
             "build one on resource.copy()",
             Reason.MUTABLE,
         )
+
+
+if torch.__version__ < "2.8":
+    # These releases keep a subclass in a compiled graph only if it is listed.
+    torch._dynamo.config.traceable_tensor_subclasses.add(Placeholder)
 
 
 def _unpickled(resource: Table | Embedding, like: Any, requires_grad: bool) -> Placeholder:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
+import secrets
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self, TypeAlias
@@ -20,19 +21,30 @@ from tensortable.torch._in_flight import Answers
 from tensortable.torch._keys import Keys
 from tensortable.torch._resources import route_of
 from tensortable_core.arrays import Numbers
-from tensortable_core.errors import Reason, TensorTableError
+from tensortable_core.errors import FailedPreconditionError, Reason, TensorTableError
 from tensortable_core.parameters import bad_argument
 
 Resource: TypeAlias = Table | Embedding | TableMirror | EmbeddingMirror
 
 # A compiled graph holds only tensors, so it names a Source or a Read by a number in one.
-by_ticket: weakref.WeakValueDictionary[int, Source | Read] = weakref.WeakValueDictionary()
-_numbers = itertools.count()
+_by_ticket: weakref.WeakValueDictionary[int, Source | Read] = weakref.WeakValueDictionary()
+# A saved graph keeps its numbers, which must name nothing in another process.
+_numbers = itertools.count(secrets.randbits(62))
 
 
 def _ticket_for(holder: Source | Read) -> Any:
-    by_ticket[number := next(_numbers)] = holder
+    _by_ticket[number := next(_numbers)] = holder
     return torch.from_numpy(np.array(number))
+
+
+def holder_of(ticket: Any) -> Source | Read:
+    if (holder := _by_ticket.get(int(ticket))) is None:
+        raise FailedPreconditionError(
+            "this graph reads a remote module that is not in this process; keep the model that it "
+            "was exported from, or build the model here and load its state_dict",
+            Reason.BAD_ARGUMENT,
+        )
+    return holder
 
 
 class Source:

@@ -25,10 +25,13 @@ _UNCHECKED += [torch.empty_like, _OPS.track.default, _OPS.offer.default]
 # A compiled graph may also ask these. Anything else breaks the graph, and is then checked.
 _TRACED = [_Tensor.dim, _Tensor.is_floating_point, _Tensor.numel, _Tensor.size]
 _TRACED += [_Tensor.is_cuda.__get__, _Tensor.ndim.__get__, _Tensor.shape.__get__]
-# These give a tensor or change one, but need no values.
-_HARMLESS = {"_grad", "requires_grad_", "share_memory_"}
+_TRACED += [_Tensor.new_empty, _Tensor.new_full, _Tensor.new_ones, _Tensor.new_zeros]
 # These take only the dtype and the device of their second tensor.
-_CONVERSIONS = {"to", "type_as"}
+_CONVERSIONS = [_Tensor.to, _Tensor.type_as]
+# These give a tensor or change one, but need no values. No step leaves a row that is not finite.
+_HARMLESS = {"_grad", "detach_", "requires_grad_", "share_memory_", "isfinite", "isinf", "isnan"}
+# With nothing to change, these give the tensor itself.
+_CASTS = {"bfloat16", "contiguous", "cpu", "cuda", "double", "float", "half", "to"}
 # These use values, although they give no tensor.
 _READS = {"__array__", "__contains__", "__reduce_ex__", "__setitem__", "numpy", "tolist"}
 _READS |= {"__len__", "allclose", "equal", "unbind"}
@@ -48,7 +51,11 @@ class Valueless(torch.Tensor):  # type: ignore[misc]
         cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func in _UNCHECKED or (torch.compiler.is_dynamo_compiling() and func in _TRACED):
+        if (
+            func in _UNCHECKED
+            or (func in _CONVERSIONS and not isinstance(args[0], Valueless))
+            or (torch.compiler.is_dynamo_compiling() and func in _TRACED)
+        ):
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs)
         return _checked(func, args, kwargs)
@@ -70,31 +77,31 @@ def _checked(func: Any, args: Sequence[Any], kwargs: Any) -> Any:
         # Lightning replaces each parameter's data with a clone, before any training.
         is_copy = name in ("clone", "data") and not own[0].has_learned
         if func.__name__ == "__set__" and name == "data":
-            if not (is_copy and len(own) == 2 and own[0] is own[1]):
+            is_own = len(own) == 2 and own[0] is own[1]
+            if not (is_own and (is_copy or args[0].is_set_to(args[1]))):
                 raise _refusal("setting data", own[0])
             return func(*args)
         if is_copy or name in ("data", "detach"):
             alias = func(*args, **kwargs).as_subclass(Valueless)
             alias.gradient = own[0]
             return alias
-        if _is_harmless(name, args, own):
+        if _is_harmless(name, own):
             return func(*args, **kwargs)
-        is_read = name in _READS or (name == "size" and args[1:] == (0,))
+        is_read = name in _READS or (name == "size" and (*args[1:], *kwargs.values()) == (0,))
         if not (is_read or _is_in_place(name) or func is torch.autograd.grad):
             # What is left either describes the tensor, as `shape` does, or computes from it.
             try:
                 result = func(*args, **kwargs)
             except (IndexError, RuntimeError) as error:
                 raise _refusal(name, own[0]) from error
-            if not any(map(torch.is_tensor, tree_leaves(result))):
+            is_same = name in _CASTS and result is args[0]
+            if is_same or not any(map(torch.is_tensor, tree_leaves(result))):
                 return result
         raise _refusal(name, own[0])
 
 
-def _is_harmless(name: str, args: Sequence[Any], own: list[Gradient]) -> bool:
+def _is_harmless(name: str, own: list[Gradient]) -> bool:
     if name in _HARMLESS or name.endswith("_like") or name.partition("_")[0] == "new":
-        return True
-    if name in _CONVERSIONS and not isinstance(args[0], Valueless):
         return True
     is_averaging = name.removeprefix("_foreach").strip("_").removeprefix("r") in _AVERAGING
     # A local optimizer leaves the rows alone, even if it goes through every parameter.
@@ -116,6 +123,6 @@ def _refusal(what: str, gradient: Gradient) -> FailedPreconditionError:
         "tensortable.torch.local_parameters(model) gives the other parameters. For the rows, use "
         "the resource's initializer or from_pretrained to set them, a RemoteOptimizer to step "
         "them, their optimizer's weight_decay or a penalty on the module's result to shrink them, "
-        "and tensortable.torch.save to keep them",
+        "tensortable.torch.save to keep them, and the module's num_embeddings to count them",
         Reason.BAD_ARGUMENT,
     )

@@ -1,5 +1,7 @@
 """Remote modules under torch.compile."""
 
+import gc
+
 import pytest
 
 import tensortable as tt
@@ -87,3 +89,25 @@ def test_string_keys_are_read_between_graphs(client):
     model(["a", "b", "a"], [0, 2]).sum().backward()
     ttt.step(model)
     assert words.find(["a", "b"]).tolist() == [-2, -1]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_that_would_keep_its_example_s_rows_is_refused(client):
+    module = ttt.RemoteEmbedding.from_pretrained(twins.ROWS[0], client=client)
+    with pytest.raises(tt.FailedPreconditionError, match=r"torch\.compile"):
+        torch.jit.trace(module, torch.tensor([1]))
+
+
+def test_a_saved_graph_is_refused_without_its_module(client, tmp_path):
+    module, keys = (
+        ttt.RemoteEmbedding.from_pretrained(twins.ROWS[0], client=client),
+        torch.arange(2),
+    )
+    torch.export.save(torch.export.export(module, (keys,)), tmp_path / "graph.pt2")
+    loaded = torch.export.load(tmp_path / "graph.pt2").module()
+    torch.testing.assert_close(loaded(keys), module(keys))
+    del module
+    torch.compiler.reset()
+    gc.collect()
+    with pytest.raises(tt.FailedPreconditionError, match="not in this process"):
+        loaded(keys)

@@ -3,6 +3,7 @@
 import copy
 import functools
 import pickle
+import uuid
 
 import pytest
 
@@ -206,11 +207,25 @@ def test_autograd_grad_of_the_rows_is_refused(model):
     torch.autograd.grad(model(*twins.batches(1)[0]), list(ttt.local_parameters(model)))
 
 
-def test_a_hook_may_watch_a_placeholder_but_not_change_its_gradient(model):
-    model.users.weight.register_hook(lambda grad: None)
-    model(*twins.batches(1)[0]).backward()
-    model.users.weight.register_hook(lambda grad: grad.clamp(-1, 1))
-    with pytest.raises(tt.FailedPreconditionError, match=r"hook.*'users'"):
+def test_a_hook_sees_the_gradient_of_each_pass_and_may_change_it_in_place(model):
+    both, norms = (model, twins.local_model()), []
+    for each in both:
+        kept = []
+        each.users.weight.register_hook(lambda grad: norms.append(grad.norm().item()))
+        each.users.weight.register_hook(lambda grad: grad.clamp_(-0.05, 0.05))
+        each.users.weight.register_hook(kept.append)
+        for batch in twins.batches(2):
+            each(*batch).backward()
+        nn.utils.clip_grad_norm_(each.parameters(), 3)
+        twins.rows_optimizer(each).step()
+    assert norms[:2] == pytest.approx(norms[2:])
+    twins.assert_alike(*map(twins.weights, both))
+
+
+@pytest.mark.parametrize("hook", [lambda grad: grad.clamp(-1, 1), lambda grad: grad[0].zero_()])
+def test_a_hook_cannot_replace_a_gradient_or_pick_its_rows(model, hook):
+    model.users.weight.register_hook(hook)
+    with pytest.raises(tt.FailedPreconditionError, match="'users'"):
         model(*twins.batches(1)[0]).backward()
 
 
@@ -289,11 +304,11 @@ def test_lightning_accumulates_clips_schedules_and_resumes(model, tmp_path):
             return self.model(*batch)
 
         def on_save_checkpoint(self, checkpoint):
-            checkpoint["rows"] = str(tmp_path / f"step-{self.global_step}")
+            checkpoint["rows"] = str(tmp_path / f"{self.run_id}-step-{self.global_step}")
             ttt.save(self, checkpoint["rows"])
 
         def setup(self, stage):
-            self.is_fitting = stage == "fit"
+            self.is_fitting, self.run_id = stage == "fit", uuid.uuid4().hex
 
         def on_load_checkpoint(self, checkpoint):
             if self.is_fitting:

@@ -18,7 +18,7 @@ USES = {
     "moving average": lambda p: torch.zeros_like(p).mul_(0.9).add_(p.data, alpha=0.1),
     "moving average of all": lambda p: torch._foreach_lerp_([torch.zeros_like(p)], [p], 0.1),
     "copy": lambda p: p.detach().clone(),
-    "copy on the CPU": lambda p: p.detach().cpu(),
+    "converted copy": lambda p: p.detach().cpu().double(),
     "pickled data": lambda p: pickle.dumps(p.data),
     "deep copy of data": lambda p: copy.deepcopy(p.data),
     "numpy": lambda p: p.detach().numpy(),
@@ -28,6 +28,7 @@ USES = {
     "row": lambda p: p[3],
     "rows": iter,
     "count of rows": lambda p: p.size(0),
+    "count of rows by name": lambda p: p.size(dim=0),
     "L2 penalty": lambda p: (p**2).sum(),
     "norm": torch.linalg.norm,
     "transpose": lambda p: p.T,
@@ -35,6 +36,7 @@ USES = {
     "step": lambda p: p.__isub__(0.1 * p.grad),
     "step of data": lambda p: p.data.add_(p.grad, alpha=-0.1),
     "decay in the gradient": lambda p: p.grad.add_(p, alpha=0.1),
+    "division": lambda p: p.data.__itruediv__(2),
     "clamp": lambda p: p.data.clamp_(-1, 1),
     "assigned rows": lambda p: p.data.__setitem__(slice(None), 0),
     "assigned data": lambda p: setattr(p, "data", torch.ones(12, 3)),
@@ -71,7 +73,7 @@ def test_each_use_of_the_values_is_refused(model):
 def test_a_copy_from_before_training_cannot_be_put_back_after_it(model):
     weight = model.users.weight
     first = weight.data.clone()
-    weight.data = first
+    weight.data = weight.data.clone()
     with pytest.raises(tt.FailedPreconditionError, match="local_parameters"):
         weight.data = model.items.weight.data.clone()
     model(*twins.batches(1)[0]).backward()
@@ -93,6 +95,34 @@ def test_a_weight_describes_the_rows_and_freezes_them(model):
         each(*twins.batches(1)[0]).backward()
         twins.rows_optimizer(each).step()
     twins.assert_alike(*map(twins.weights, both))
+
+
+def test_code_that_needs_no_values_leaves_the_training_as_it_is(model):
+    both = model, twins.local_model()
+    for each in both:
+        optimizer = twins.rows_optimizer(each)
+        for batch in twins.batches(2):
+            each.zero_grad()
+            each(*batch).backward()
+            optimizer.step()
+            for p in each.parameters():
+                p.data = p.data.to("cpu").float().contiguous()
+                assert torch.isfinite(p).all()
+                assert not (p.isnan() | p.data.isinf()).any()
+            each.users.weight.detach_()
+    twins.assert_alike(*map(twins.weights, both))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="earlier releases may break the graph")
+def test_a_whole_graph_makes_tensors_like_a_weight(model):
+    @torch.compile(backend="eager", fullgraph=True)
+    def loss(batch):
+        weight = next(model.parameters())
+        return model(*batch) + weight.new_ones(()) + torch.ones((), dtype=int).type_as(weight)
+
+    batch = twins.batches(1)[0]
+    torch.testing.assert_close(loss(batch), model(*batch) + 2)
+    torch.compiler.reset()
 
 
 def test_a_module_takes_no_other_weight(model):
