@@ -39,6 +39,7 @@ class Follower:
         self.is_here = False
         # Where a download counts its rows.
         self.counted = Progress()
+        self._is_deleted = False
 
     def _begin_here(self) -> None:
         inherited: Task | None = getattr(self, "following", None)
@@ -135,7 +136,7 @@ class Follower:
             self._close_reader()
             self._forget_if_deleted(error)
             raise
-        self.following.error = None
+        self.following.error, self._is_deleted = None, False
         with self._advanced:
             self._advanced.notify_all()
         return 0
@@ -224,6 +225,13 @@ class Follower:
     def _forget_if_deleted(self, error: BaseException) -> None:
         """Or a process that starts during an outage would bring the deleted rows back."""
         if getattr(error, "reason", None) == Reason.RESOURCE_NOT_FOUND:
+            self._is_deleted = True
+            self._saves.forget()
+
+    def _keep_recent(self, live: LiveCopy, *, is_last: bool = False) -> None:
+        self._saves.keep_recent(live, is_last=is_last)
+        if self._is_deleted:
+            # A save that was under way has written the record again.
             self._saves.forget()
 
     def _save(self) -> float:
@@ -234,7 +242,7 @@ class Follower:
             return _SAVE_SECONDS
         base = live.folder.path.name
         if not record or record.base in (base, self._refused):
-            self._saves.keep_recent(live)
+            self._keep_recent(live)
             record = self._saves.record()
         if record and record.base not in (base, self._refused) and not self.following.error:
             self._prepare_successor(record.base)
@@ -242,10 +250,6 @@ class Follower:
             self._saves.clean_up()
             self._cleaned_for = latest
         return _SAVE_SECONDS
-
-    @property
-    def _is_deleted(self) -> bool:
-        return getattr(self.following.error, "reason", None) == Reason.RESOURCE_NOT_FOUND
 
     def _prepare_successor(self, base: str) -> None:
         if (saved := self._saves.open()) and self._catch_up(saved, self._timeout):
@@ -261,7 +265,7 @@ class Follower:
         self.following.stop()
         record = self._saves.record()
         if record and record.base in (self.copy.folder.path.name, self._refused):
-            self._saves.keep_recent(self.copy, is_last=True)
+            self._keep_recent(self.copy, is_last=True)
 
 
 def _next(reader: FeedReader, *, wait: bool) -> Update:

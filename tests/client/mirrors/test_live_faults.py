@@ -116,6 +116,27 @@ def test_a_mirror_that_waited_for_the_server_opens_fresh(client, monkeypatch, de
         assert (delays, mirror.size()) == ([1000], 1)
 
 
+def test_a_save_under_way_does_not_bring_back_a_deleted_table(monkeypatch):
+    is_saving, may_go_on = threading.Event(), threading.Event()
+
+    def write_record(*arguments):
+        is_saving.set()
+        may_go_on.wait(PATIENCE)
+        files.write_record(*arguments)
+
+    with Server() as server, tt.connect(server.address) as client:
+        table = vectors(client, 2)
+        with table.mirror(live=True) as mirror:
+            monkeypatch.setattr(saves, "write_record", write_record)
+            assert is_saving.wait(PATIENCE)
+            table.delete()
+            wait_until(lambda: mirror.error)
+            server.stop()
+            may_go_on.set()
+    with tt.connect(server.address, wait_for_ready=False) as later:
+        assert reason_of(lambda: later.mirror_table("t", live=True)) == "UNREACHABLE"
+
+
 def test_a_start_during_an_outage_opens_only_that_name_s_recent_copy(monkeypatch):
     with Server() as server, tt.connect(server.address) as client:
         table, deleted = vectors(client, 2), vectors(client, 1, "deleted")
