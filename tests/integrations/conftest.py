@@ -1,13 +1,25 @@
+"""The shared servers are processes of their own, because Ray forks this one when it starts."""
+
 import pytest
 
 import tensortable as tt
 from tests.examples.test_docs import ROOT, samples_in
-from tests.support.cluster import Etcd, Nodes
+from tests.support.cluster import Etcd, NodeProcesses
+from tests.support.processes import ServerProcess
+
+
+@pytest.fixture(scope="session")
+def server():
+    with ServerProcess() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")
 def nodes(tmp_path_factory):
-    with Etcd(tmp_path_factory.mktemp("etcd")) as etcd, Nodes(etcd.new_cluster_url(), 2) as running:
+    with (
+        Etcd(tmp_path_factory.mktemp("etcd")) as etcd,
+        NodeProcesses(etcd.new_cluster_url(), 2, tmp_path_factory.mktemp("nodes")) as running,
+    ):
         yield running
 
 
