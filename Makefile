@@ -11,6 +11,9 @@ JOBS ?= 3
 # Installs skip compiling, so without this every process that a test starts would compile numpy.
 unexport PYTHONDONTWRITEBYTECODE
 
+PARALLEL = -n $(JOBS) --dist worksteal
+# These folders have targets of their own.
+SEPARATE := $(addprefix --ignore=tests/,cluster integrations kubernetes)
 PINNED := -c requirements/constraints.txt
 WITH_ETCD := PATH="$$PATH:$(CURDIR)/.venv-etcd/bin"
 INPUTS := pyproject.toml $(wildcard requirements/*.txt)
@@ -24,10 +27,10 @@ demo: .venv/ready ## Start a server, load a small sample and print lookups
 	@.venv/bin/python examples/demo.py
 
 test: .venv/ready-test ## Run the tests
-	.venv/bin/python -m pytest -n $(JOBS) $(ARGS)
+	.venv/bin/python -m pytest $(PARALLEL) $(SEPARATE) $(ARGS)
 
 test-cluster: .venv-full/ready .venv-etcd/ready ## Test shards and replicas on a real etcd
-	$(WITH_ETCD) .venv-full/bin/python -m pytest -n $(JOBS) tests/cluster $(ARGS)
+	$(WITH_ETCD) .venv-full/bin/python -m pytest $(PARALLEL) tests/cluster $(ARGS)
 
 # The time limit on a test must leave out the build of the image, which has its own.
 test-compose: .venv/ready-test .venv-etcd/ready ## Build the image, and test it with Docker Compose
@@ -49,7 +52,7 @@ test-long: .venv-full/ready .venv-etcd/ready ## Run the fault, kill, fuzz and so
 	$(WITH_ETCD) .venv-full/bin/python -m pytest -m long -s $(ARGS)
 
 test-oldest: .venv-oldest/ready ## Run the core tests on the oldest dependencies allowed
-	.venv-oldest/bin/python -m pytest -n $(JOBS) $(addprefix --ignore=tests/,benchmarks examples model server/lifetimes soak) $(ARGS)
+	.venv-oldest/bin/python -m pytest $(PARALLEL) $(SEPARATE) $(addprefix --ignore=tests/,benchmarks examples model server/lifetimes soak) $(ARGS)
 
 test-packaging: .venv-lint/ready ## Install as users do, and use the result
 	.venv-lint/bin/python -m pytest -m packaging tests/packaging $(ARGS)

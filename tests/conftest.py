@@ -1,5 +1,6 @@
 """Every test reaches a real server through the real client."""
 
+import gc
 import os
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +11,17 @@ import tensortable as tt
 from tensortable_server import Server
 from tests.support.clock import clock  # noqa: F401
 
+# Each process that a test starts would otherwise spend a quarter of its start in spinning threads.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 
 def pytest_addoption(parser):
     parser.addoption("--transport", choices=["grpc", "direct"], help="in place of auto")
+
+
+def pytest_collection_finish():
+    """Spares each later run of the garbage collector a walk through thousands of tests."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
