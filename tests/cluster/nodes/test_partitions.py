@@ -10,6 +10,7 @@ import pytest
 import tensortable as tt
 from tensortable import admin
 from tensortable_core.errors import Reason, UnavailableError
+from tensortable_server.cluster import placement
 from tensortable_server.cluster.name_lease import NAME_LEASE_SECONDS
 from tensortable_server.cluster.peers import Peers
 from tests.cluster.nodes.rig import KEYS, ROWS, is_whole, keys_in, mutable, node_id, static
@@ -111,6 +112,8 @@ def test_a_repeated_change_succeeds_only_once_it_is_confirmed(
     nodes.url = url
     alone = nodes.add()
     client = stack.enter_context(tt.connect(alone.address))
+    # The drain sends new resources to the third node, but "t" must stay where it is.
+    monkeypatch.setattr(placement, "repairs", lambda view, lost_after: ())
     for server in nodes.servers[:2]:
         admin.drain(client, server.address, undo=False)
     doomed, _, _ = client.open_table("t"), mutable(client, "other"), static(client)
