@@ -24,7 +24,7 @@ class Workload:
         writes = [self._insert, self._insert, self._remove, self._update, self._map_insert] * 2
         writes += [self._update, self._map_erase, self._assign, self._insert]
         writes += [self._step] * 4 + [self._add_to_matrix, self._configure, self._change_optimizer]
-        writes += [self._gated_step] * 4
+        writes += [self._gated_step] * 3
         self._rng.shuffle(writes)
         for write in writes:
             write()
@@ -62,13 +62,14 @@ class Workload:
         )
         # The last step evicts the row of fewer writes, which is the one that was written later.
         self._gated_steps = [
-            ([1], {}),
             ([1, 2, 3], {1: -1}),
             ([1, 2], {1: -2, 2: -1}),
             ([3], {1: -2, 3: -1}),
         ]
         gated = options | {"max_rows": 2, "evict": "least_frequent", "admit_after": 2}
         self._add(lambda c: c.create_table("gated", optimizer=tt.Sgd(1), **gated), gated={})
+        # With this row every step changes the rows, so a test can tell whether a step has happened.
+        self._add(lambda c: c.open_table("gated").insert([1], [0]), gated={1: 0})
 
     def _gated_step(self):
         """Its results show whether the counts of waiting keys, and of rows' writes, have lasted."""
