@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-PROGRAM = """
+SURVIVORS = """
 import gc, weakref
 import numpy as np
 import tensortable as tt
@@ -28,9 +28,53 @@ with Server() as server, tt.connect(server.address) as client:
     print(len(kept))
 """
 
+CYCLE = """
+import gc, weakref
+from tensortable_server import interpreter
+
+class Cycle:
+    def __init__(self):
+        self.itself = self
+
+interpreter._LONG_COLLECTION_SECONDS = -1
+cycle = Cycle()
+kept = weakref.ref(cycle)
+interpreter.keep_pauses_short()
+del cycle
+for interpreter._UNFREEZE_SECONDS in (3600, -1):
+    gc.collect()
+    print("freed" if kept() is None else "kept")
+"""
+
+STORING = """
+import gc, sys
+import tensortable as tt
+from tensortable_server import Server
+
+with Server(data_dir=sys.argv[1]) as server, tt.connect(server.address) as client:
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    client.create_embedding("e", [[1.0]]).delete()
+    client.create_embedding("e", [[1.0]], mutable=True).delete()
+    gc.collect()
+    modules = {str(type(each).__module__) for each in gc.garbage}
+    print([each for each in modules if each.startswith("tensortable_server")])
+"""
+
+
+def output_of(program, *arguments):
+    command = [sys.executable, "-c", program, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return done.stdout + done.stderr
+
 
 def test_survivors_of_a_long_collection_are_not_walked_again_and_are_still_freed():
-    done = subprocess.run(
-        [sys.executable, "-c", PROGRAM], capture_output=True, text=True, check=False
-    )
-    assert (done.stdout, done.stderr) == ("2\n", "")
+    assert output_of(SURVIVORS) == "2\n"
+
+
+def test_a_cycle_among_the_survivors_is_freed_by_the_hourly_collection():
+    assert output_of(CYCLE) == "kept\nfreed\n"
+
+
+def test_storing_a_resource_leaves_no_cycle(tmp_path):
+    assert output_of(STORING, tmp_path) == "[]\n"

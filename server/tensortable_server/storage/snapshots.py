@@ -58,12 +58,15 @@ class SnapshotWriter(Workspace):
         self.paths: list[Path] = []
 
     def sink(self, dtype: Any, row_shape: Shape) -> ArrayWriter:
-        self._writers.append(ArrayWriter(self._volume, self._claim_path, dtype, row_shape))
-        return self._writers[-1]
+        # A bound method would make a reference cycle, which `serve` is slow to collect.
+        paths, new_path = self.paths, self._new_path
 
-    def _claim_path(self) -> Path:
-        self.paths.append(self._new_path())
-        return self.paths[-1]
+        def claim_path() -> Path:
+            paths.append(new_path())
+            return paths[-1]
+
+        self._writers.append(ArrayWriter(self._volume, claim_path, dtype, row_shape))
+        return self._writers[-1]
 
     def _seal(self, rows: int = 0, seed: int = 0) -> Snapshot:
         return Snapshot(tuple(writer.seal() for writer in self._writers), rows, seed)
